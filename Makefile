@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test quick lint
+
+demo: $(VENV)/.has-moorage
+	@$(BIN)/moorage demo
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q -n 2 --dist loadscope
+
+quick: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q -n 2 -m "not live"
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+$(VENV)/.has-moorage: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) -e .
+	@touch $@
+
+$(VENV)/.has-%: $(VENV)/.has-moorage
+	$(INSTALL) -e ".[$*]"
+	@touch $@

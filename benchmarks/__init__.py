@@ -1,0 +1,1 @@
+"""Benchmark commands. Run one with `python -m benchmarks.NAME --help`."""

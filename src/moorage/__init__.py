@@ -1,0 +1,1 @@
+"""A Kubernetes scheduler for shared batch and GPU clusters."""

@@ -1,0 +1,17 @@
+"""The command line: one small module per command, which imports heavy modules only when run."""
+
+import sys
+
+import typer
+
+from moorage.cli.app import app
+from moorage.kube.errors import InputError
+from moorage.kube.text import printable
+
+
+def main() -> None:
+    try:
+        app()
+    except InputError as error:
+        typer.echo(f"moorage: {printable(str(error), keep_lines=True)}", err=True)
+        sys.exit(2)

@@ -1,0 +1,13 @@
+"""The table of commands."""
+
+import typer
+
+app = typer.Typer(
+    name="moorage",
+    help="A Kubernetes scheduler for shared batch and GPU clusters.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)

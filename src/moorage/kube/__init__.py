@@ -1,0 +1,1 @@
+"""Kubernetes' own vocabulary: typed objects, quantities, selectors, conditions and writes."""

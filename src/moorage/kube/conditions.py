@@ -1,0 +1,67 @@
+"""Status conditions, and the one way to change them."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from moorage.kube.meta import Fields, Json
+from moorage.kube.times import format_time, seconds_of
+
+
+class Condition(Fields, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+    observed_generation: int = 0
+
+    @property
+    def changed_at(self) -> float:
+        return seconds_of(self.last_transition_time) if self.last_transition_time else 0.0
+
+
+def find_condition(conditions: Iterable[Condition], type_: str) -> Condition | None:
+    for condition in conditions:
+        if condition.type == type_:
+            return condition
+    return None
+
+
+def is_true(conditions: Iterable[Condition], type_: str) -> bool:
+    found = find_condition(conditions, type_)
+    return found is not None and found.status == "True"
+
+
+def says(conditions: Iterable[Condition], wanted: Condition) -> bool:
+    """Whether writing `wanted` would tell nothing new."""
+    found = find_condition(conditions, wanted.type)
+    return (
+        found is not None
+        and found.status == wanted.status
+        and found.reason == wanted.reason
+        and found.message == wanted.message
+    )
+
+
+def condition_json(conditions: Iterable[Condition], wanted: Condition, now: float) -> Json:
+    """`wanted` for the wire. Its time moves only when its status does."""
+    found = find_condition(conditions, wanted.type)
+    steady = found is not None and found.status == wanted.status and found.changed_at
+    written: Json = {
+        "type": wanted.type,
+        "status": wanted.status,
+        "reason": wanted.reason,
+        "message": wanted.message,
+        "lastTransitionTime": format_time(steady or now),
+    }
+    if wanted.observed_generation:
+        written["observedGeneration"] = wanted.observed_generation
+    return written
+
+
+def with_conditions(
+    conditions: tuple[Condition, ...], *wanted: Condition, now: float
+) -> list[Json]:
+    """The whole list with `wanted` set, as a merge patch of a custom resource needs it."""
+    merged = {condition.type: condition for condition in (*conditions, *wanted)}
+    return [condition_json(conditions, condition, now) for condition in merged.values()]

@@ -1,0 +1,45 @@
+"""The objects that group pods: their controllers and Services."""
+
+from moorage.kube.meta import ApiObject, Fields, Kind
+from moorage.kube.selectors import LabelSelector, Selector
+
+
+class SetSpec(Fields, frozen=True):
+    replicas: int = 1
+    selector: LabelSelector = LabelSelector()
+
+
+class _Set(ApiObject, frozen=True):
+    spec: SetSpec = SetSpec()
+
+    @property
+    def selector(self) -> Selector:
+        return self.spec.selector.compiled()
+
+
+class ReplicaSet(_Set, frozen=True):
+    KIND = Kind("apps", "ReplicaSet", "replicasets")
+
+
+class StatefulSet(_Set, frozen=True):
+    KIND = Kind("apps", "StatefulSet", "statefulsets")
+
+
+class LabelsSpec(Fields, frozen=True):
+    selector: dict[str, str] = {}
+
+
+class _ByLabels(ApiObject, frozen=True):
+    spec: LabelsSpec = LabelsSpec()
+
+    @property
+    def selector(self) -> Selector:
+        return Selector.of(self.spec.selector)
+
+
+class ReplicationController(_ByLabels, frozen=True):
+    KIND = Kind("", "ReplicationController", "replicationcontrollers")
+
+
+class Service(_ByLabels, frozen=True):
+    KIND = Kind("", "Service", "services")

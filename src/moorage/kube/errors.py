@@ -1,0 +1,24 @@
+"""The two ways in which what a user gave us can be wrong."""
+
+
+class BadValue(ValueError):
+    """A value or field is wrong. Raised by code that does not know which file it came from."""
+
+    def __init__(self, problem: str, field: str = "") -> None:
+        super().__init__(f"{field}: {problem}" if field else problem)
+        self.problem = problem
+        self.field = field
+
+    def under(self, parent: str) -> "BadValue":
+        """The same fault, as seen from the field that contains it."""
+        return BadValue(self.problem, ".".join(filter(None, (parent, self.field))))
+
+
+class InputError(Exception):
+    """Input, configuration or usage is wrong. The message names the place and the remedy."""
+
+
+def shown(value: object) -> str:
+    """A user's value, quoted and cut short for an error message."""
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."

@@ -1,0 +1,31 @@
+"""Every kind of object that the engine reads."""
+
+from moorage.kube import controllers, node, pod, policy, storage
+from moorage.kube.meta import ApiObject, Kind
+
+TYPES: tuple[type[ApiObject], ...] = (
+    node.Namespace,
+    node.Node,
+    policy.PriorityClass,
+    policy.PodDisruptionBudget,
+    storage.StorageClass,
+    storage.CsiNode,
+    storage.PersistentVolume,
+    storage.PersistentVolumeClaim,
+    controllers.Service,
+    controllers.ReplicationController,
+    controllers.ReplicaSet,
+    controllers.StatefulSet,
+    pod.Pod,
+)
+
+_BY_NAME = {(each.KIND.group, each.KIND.name): each for each in TYPES}
+
+
+def type_named(api_version: str, kind: str) -> type[ApiObject] | None:
+    """The type for a manifest's `apiVersion` and `kind`. Several groups share kind names."""
+    return _BY_NAME.get((api_version.rpartition("/")[0], kind))
+
+
+def type_of(kind: Kind) -> type[ApiObject]:
+    return _BY_NAME[kind.group, kind.name]

@@ -1,0 +1,97 @@
+"""What every API object has: a kind, metadata and a way to refer to it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, ClassVar, NamedTuple
+
+import msgspec
+
+from moorage.kube.times import seconds_of
+
+Json = dict[str, Any]
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class Fields(msgspec.Struct, rename="camel", frozen=True, gc=False, omit_defaults=True):
+    """Part of an API object, with only the fields that moorage reads."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kind:
+    group: str
+    name: str
+    plural: str
+    versions: tuple[str, ...] = ("v1",)
+    """The versions that moorage reads, the one it prefers first."""
+    namespaced: bool = True
+    custom: bool = False
+    """Defined by a CRD, so a cluster may lack it."""
+
+    def api_version(self, version: str = "") -> str:
+        version = version or self.versions[0]
+        return f"{self.group}/{version}" if self.group else version
+
+
+class Ref(NamedTuple):
+    """One object, for good: a later object of the same name has another UID."""
+
+    kind: Kind
+    namespace: str
+    name: str
+    uid: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class OwnerReference(Fields, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class ObjectMeta(Fields, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    finalizers: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        # It is a second copy of the whole object, and nothing here reads it.
+        self.annotations.pop(_LAST_APPLIED, None)
+
+    @property
+    def created_at(self) -> float:
+        return seconds_of(self.creation_timestamp) if self.creation_timestamp else 0.0
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        for owner in self.owner_references:
+            if owner.controller:
+                return owner
+        return None
+
+
+class ApiObject(Fields, frozen=True, kw_only=True):
+    KIND: ClassVar[Kind]
+
+    api_version: str = ""
+    metadata: ObjectMeta = ObjectMeta()
+
+    @property
+    def ref(self) -> Ref:
+        meta = self.metadata
+        return Ref(self.KIND, meta.namespace, meta.name, meta.uid)
+
+    def check(self) -> None:
+        """Raise `BadValue` for what the API server would refuse and the field types allow."""

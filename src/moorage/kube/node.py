@@ -1,0 +1,46 @@
+"""Nodes and namespaces."""
+
+from moorage.kube.conditions import Condition, find_condition
+from moorage.kube.meta import ApiObject, Fields, Kind
+from moorage.kube.quantity import NOTHING, Amounts
+from moorage.kube.taints import Taint
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+
+
+class NodeSpec(Fields, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[Taint, ...] = ()
+
+
+class NodeImage(Fields, frozen=True):
+    names: tuple[str, ...] = ()
+    size_bytes: int = 0
+
+
+class NodeStatus(Fields, frozen=True):
+    allocatable: Amounts | None = None
+    capacity: Amounts | None = None
+    conditions: tuple[Condition, ...] = ()
+    images: tuple[NodeImage, ...] = ()
+
+
+class Node(ApiObject, frozen=True):
+    KIND = Kind("", "Node", "nodes", namespaced=False)
+
+    spec: NodeSpec = NodeSpec()
+    status: NodeStatus = NodeStatus()
+
+    @property
+    def allocatable(self) -> Amounts:
+        return self.status.allocatable or self.status.capacity or NOTHING
+
+    @property
+    def is_ready(self) -> bool:
+        ready = find_condition(self.status.conditions, "Ready")
+        return ready is None or ready.status == "True"
+
+
+class Namespace(ApiObject, frozen=True):
+    KIND = Kind("", "Namespace", "namespaces", namespaced=False)

@@ -1,0 +1,152 @@
+"""Pods and pod templates."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from moorage.kube.affinity import Affinity, SpreadConstraint
+from moorage.kube.conditions import Condition
+from moorage.kube.meta import ApiObject, Fields, Kind, ObjectMeta
+from moorage.kube.quantity import NOTHING, Amounts
+from moorage.kube.taints import Toleration
+
+DEFAULT_SCHEDULER = "default-scheduler"
+DEFAULT_GRACE_SECONDS = 30
+
+Port = Annotated[int, Meta(ge=0, le=65535)]
+Priority = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
+
+
+class Present(Fields, frozen=True):
+    """A part of which only the presence matters."""
+
+
+class Named(Fields, frozen=True):
+    name: str = ""
+
+
+class Resources(Fields, frozen=True):
+    requests: Amounts | None = None
+    limits: Amounts | None = None
+
+    @property
+    def wanted(self) -> Amounts:
+        """The requests, with a limit standing in for a missing one as the API server has it."""
+        if self.limits and self.requests:
+            return Amounts(self.limits | self.requests)
+        return self.requests or self.limits or NOTHING
+
+
+class ContainerPort(Fields, frozen=True):
+    container_port: Port = 0
+    host_port: Port = 0
+    host_ip: str = field(default="", name="hostIP")
+    protocol: str = "TCP"
+
+
+class Container(Fields, frozen=True):
+    name: str = ""
+    image: str = ""
+    resources: Resources = Resources()
+    ports: tuple[ContainerPort, ...] = ()
+    restart_policy: str = ""
+
+    @property
+    def is_sidecar(self) -> bool:
+        """Whether this init container keeps running beside the main ones."""
+        return self.restart_policy == "Always"
+
+
+class ClaimVolume(Fields, frozen=True):
+    claim_name: str
+
+
+class ImageVolume(Fields, frozen=True):
+    reference: str = ""
+
+
+class Volume(Fields, frozen=True):
+    name: str = ""
+    persistent_volume_claim: ClaimVolume | None = None
+    ephemeral: Present | None = None
+    image: ImageVolume | None = None
+    empty_dir: Present | None = None
+    host_path: Present | None = None
+    aws_elastic_block_store: Present | None = None
+    gce_persistent_disk: Present | None = None
+    iscsi: Present | None = None
+    rbd: Present | None = None
+
+
+class SchedulingGroup(Fields, frozen=True):
+    pod_group_name: str = ""
+
+
+class PodSpec(Fields, frozen=True):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: Amounts | None = None
+    node_name: str = ""
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    host_network: bool = False
+    scheduler_name: str = DEFAULT_SCHEDULER
+    scheduling_gates: tuple[Named, ...] = ()
+    scheduling_group: SchedulingGroup | None = None
+    resource_claims: tuple[Named, ...] = ()
+    runtime_class_name: str = ""
+    priority: Priority | None = None
+    priority_class_name: str = ""
+    preemption_policy: Literal["", "PreemptLowerPriority", "Never"] = ""
+    termination_grace_period_seconds: int = DEFAULT_GRACE_SECONDS
+
+    def check(self, path: str) -> None:
+        if self.affinity:
+            self.affinity.check(f"{path}.affinity")
+        for index, constraint in enumerate(self.topology_spread_constraints):
+            if constraint.label_selector:
+                where = f"{path}.topologySpreadConstraints[{index}].labelSelector"
+                constraint.label_selector.check(where)
+
+
+class ContainerStatus(Fields, frozen=True):
+    name: str = ""
+    allocated_resources: Amounts | None = None
+    resources: Resources | None = None
+
+
+class PodStatus(Fields, frozen=True):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+    start_time: datetime | None = None
+    nominated_node_name: str = ""
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(ApiObject, frozen=True):
+    KIND = Kind("", "Pod", "pods")
+
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    def check(self) -> None:
+        self.spec.check("spec")
+
+
+class PodTemplateSpec(Fields, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: PodSpec = PodSpec()

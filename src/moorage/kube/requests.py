@@ -1,0 +1,85 @@
+"""What a pod asks of a node in total: containers, sidecars, init containers and overhead."""
+
+from collections.abc import Mapping
+
+from moorage.kube.conditions import find_condition
+from moorage.kube.pod import Container, PodSpec, PodStatus
+from moorage.kube.quantity import CPU, MEMORY, NOTHING
+
+
+def pod_requests(
+    spec: PodSpec, status: PodStatus | None = None, if_missing: Mapping[str, int] = NOTHING
+) -> dict[str, int]:
+    """The pod's effective requests.
+
+    With `status`, a container being resized counts at the larger of its two sizes. `if_missing`
+    stands in for a request that a container does not make.
+    """
+    total = _container_requests(spec, status, if_missing)
+    if spec.resources:
+        total |= _pod_level_requests(spec)
+    if spec.overhead:
+        _add(total, spec.overhead)
+    return total
+
+
+def _pod_level_requests(spec: PodSpec) -> dict[str, int]:
+    assert spec.resources is not None
+    wanted = dict(spec.resources.requests or NOTHING)
+    if spec.resources.limits:
+        # The API server fills in a missing request from the containers, and else from the limit.
+        inner = _container_requests(spec, None, NOTHING)
+        inner = {name: amount for name, amount in inner.items() if name in (CPU, MEMORY)}
+        wanted = spec.resources.limits | inner | wanted
+    return {
+        name: amount
+        for name, amount in wanted.items()
+        if name in (CPU, MEMORY) or name.startswith("hugepages-")
+    }
+
+
+def _container_requests(
+    spec: PodSpec, status: PodStatus | None, if_missing: Mapping[str, int]
+) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for container in spec.containers:
+        _add(total, {**if_missing, **_actual(container, status)})
+    sidecars: dict[str, int] = {}
+    peak: dict[str, int] = {}
+    for container in spec.init_containers:
+        if container.is_sidecar:
+            wanted = {**if_missing, **_actual(container, status)}
+            _add(total, wanted)
+            _add(sidecars, wanted)
+        else:
+            # It runs alone, but for the sidecars that started before it.
+            wanted = {**if_missing, **container.resources.wanted}
+            _add(wanted, sidecars)
+            _raise_to(peak, wanted)
+    _raise_to(total, peak)
+    return total
+
+
+def _actual(container: Container, status: PodStatus | None) -> Mapping[str, int]:
+    wanted = container.resources.wanted
+    if status is None:
+        return wanted
+    for state in status.container_statuses + status.init_container_statuses:
+        if state.name == container.name and state.resources is not None:
+            resize = find_condition(status.conditions, "PodResizePending")
+            # The kubelet will never grant an infeasible size, so the spec says nothing.
+            actual = {} if resize and resize.reason == "Infeasible" else dict(wanted)
+            _raise_to(actual, state.resources.requests or NOTHING)
+            _raise_to(actual, state.allocated_resources or NOTHING)
+            return actual
+    return wanted
+
+
+def _add(total: dict[str, int], more: Mapping[str, int]) -> None:
+    for name, amount in more.items():
+        total[name] = total.get(name, 0) + amount
+
+
+def _raise_to(total: dict[str, int], floor: Mapping[str, int]) -> None:
+    for name, amount in floor.items():
+        total[name] = max(total.get(name, 0), amount)
