@@ -1,0 +1,192 @@
+"""From parsed values to documents: lists flattened, nulls dropped, the envelope checked."""
+
+import gc
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import date, datetime
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+from moorage.kube.document import Document
+from moorage.kube.errors import BadValue, InputError, shown
+from moorage.kube.meta import Json
+from moorage.kube.times import format_time, seconds_of
+from moorage.reading import limits
+from moorage.reading.faults import unrendered
+
+_TEXT_MAPS = frozenset(("labels", "annotations", "nodeSelector", "matchLabels"))
+_LEAVES = frozenset((str, int, bool, float))
+
+
+def read_objects(objects: Iterable[Mapping[str, Any]], source: str) -> list[Document]:
+    """Documents that share nothing with `objects`. Raises `InputError`."""
+    documents: list[Document] = []
+    with collector_paused():
+        for number, each in enumerate([objects] if isinstance(objects, Mapping) else objects, 1):
+            where = f"{source}, item {number}"
+            try:
+                copy = _Copier().copy(each, 0)
+            except BadValue as fault:
+                raise InputError(f"{where}: {fault}") from None
+            add_documents(documents, copy, where)
+    if not documents:
+        raise InputError(f"{source}: there are no objects; give at least one, such as a Node")
+    return documents
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Reading makes millions of containers and no cycles, so collecting only costs time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def add_documents(documents: list[Document], value: Any, source: str) -> None:
+    """Add the objects in a freshly parsed value, which is changed in place."""
+    if type(value) in (dict, list):
+        try:
+            _drop_nulls(value, limits.MOST_DEPTH)
+        except BadValue as fault:
+            raise InputError(f"{source}: {fault}") from None
+    if value is not None:
+        _flatten(documents, value, source)
+
+
+def _drop_nulls(container: Any, room: int, is_text_map: bool = False) -> None:
+    """As the API server does: a null field is absent, but a null label is empty."""
+    if not room:
+        raise BadValue(limits.TOO_DEEP)
+    has_null = False
+    is_mapping = type(container) is dict
+    for key, each in container.items() if is_mapping else enumerate(container):
+        if type(each) in _LEAVES:
+            continue
+        if each is not None:
+            _drop_nulls(each, room - 1, key in _TEXT_MAPS)
+        elif is_text_map and is_mapping:
+            container[key] = ""
+        else:
+            has_null = True
+    if has_null and is_mapping:
+        for key in [key for key, each in container.items() if each is None]:
+            del container[key]
+    elif has_null:
+        container[:] = [each for each in container if each is not None]
+
+
+def _flatten(documents: list[Document], value: Any, source: str) -> None:
+    if type(value) is list:
+        items = value
+    elif type(value) is not dict:
+        raise InputError(f"{source}: {_not_an_object(value)}")
+    elif _is_list(value):
+        items = _items_of(value, source)
+    else:
+        documents.append(_checked(Document(value, source)))
+        return
+    for number, item in enumerate(items, 1):
+        _flatten(documents, item, f"{source}, item {number}")
+
+
+def _not_an_object(value: object) -> str:
+    return unrendered(str(value)) or (
+        f"{shown(value)} is not a Kubernetes object; give a mapping with apiVersion and kind"
+    )
+
+
+def _is_list(body: Json) -> bool:
+    kind = body.get("kind")
+    if type(kind) is not str or not kind.endswith("List"):
+        return False
+    # A custom kind may end in List too, but its objects have names.
+    meta = body.get("metadata")
+    return "items" in body or not (type(meta) is dict and meta.get("name"))
+
+
+def _items_of(body: Json, source: str) -> list[Any]:
+    items = body.get("items", [])
+    if type(items) is not list:
+        raise InputError(f"{source}: {body['kind']}: items is not a list; start each item with -")
+    if kind := body["kind"].removesuffix("List"):
+        for item in items:
+            if type(item) is dict:
+                item["kind"] = item.get("kind") or kind
+                item["apiVersion"] = item.get("apiVersion") or body.get("apiVersion")
+    return items
+
+
+def _checked(document: Document) -> Document:
+    body = document.body
+    for field, example in (("kind", "Pod"), ("apiVersion", "v1")):
+        value = body.get(field)
+        if type(value) is not str or not value:
+            raise InputError(f"{document.source}: {_envelope_problem(document, field, example)}")
+    if body["kind"] == "Status" and body.get("status") == "Failure":
+        raise InputError(
+            f"{document.source}: this is the API server's refusal, {shown(body.get('message'))}; "
+            "fetch the objects again"
+        )
+    return document
+
+
+def _envelope_problem(document: Document, field: str, example: str) -> str:
+    body = document.body
+    if field == "kind" and "items" in body:
+        return (
+            "a list has items but no kind, so it may be cut off; fetch it again or add kind: List"
+        )
+    meta = body.get("metadata")
+    name = meta.get("name") if type(meta) is dict else None
+    which = f"the object {shown(name)}" if name else "the object"
+    if body.get(field):
+        return f"{which} has {shown(body[field])} as its {field}; write it like {field}: {example}"
+    return f"{which} has no {field}; add a line such as {field}: {example}"
+
+
+class _Copier:
+    """Copies one Python value as JSON, within the limits that hold for files."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, object] = {}
+        self._repeats_left = limits.MOST_REPEATED_VALUES
+
+    def copy(self, value: Any, depth: int) -> Any:
+        if type(value) in (str, int, bool) or value is None:
+            return value
+        if not isinstance(value, dict | list | tuple | Mapping):
+            return _json_scalar(value)
+        if depth >= limits.MOST_DEPTH:
+            raise BadValue(f"{limits.TOO_DEEP}, and check that none contains itself")
+        self._repeats_left += -len(value) if id(value) in self._seen else 100
+        self._seen[id(value)] = value
+        if self._repeats_left < 0:
+            raise BadValue("shared values repeat more than the limit allows; give fewer")
+        if isinstance(value, list | tuple):
+            return [self.copy(each, depth + 1) for each in value]
+        return {
+            key if type(key) is str else str(_json_scalar(key)): self.copy(each, depth + 1)
+            for key, each in value.items()
+        }
+
+
+def _json_scalar(value: object) -> object:
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Real | Decimal) and math.isfinite(value):
+        return float(value)
+    if isinstance(value, datetime):
+        return format_time(seconds_of(value))
+    if isinstance(value, date):
+        return value.isoformat()
+    raise BadValue(
+        f"{shown(value)} cannot be written as JSON; use text, a number, a list or a dict"
+    )

@@ -1,0 +1,180 @@
+"""Any YAML, built straight from libyaml's events.
+
+PyYAML's own composer recurses in C without a limit, and its constructor is slow and reads values
+otherwise than kubectl does.
+"""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from moorage.kube.errors import shown
+from moorage.kube.text import printable
+from moorage.reading import limits
+from moorage.reading.faults import BadText, unrendered
+from moorage.reading.scalars import plain_value
+
+_log = logging.getLogger("moorage")
+
+_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+_TOP_KEYS = ("apiVersion", "kind", "metadata")
+
+
+class EventReader:
+    """Reads pieces of one file, which share its anchors and its allowance for aliases."""
+
+    def __init__(self, name: str, size_bytes: int) -> None:
+        self._name = name
+        self._values_left = (
+            limits.MOST_REPEATED_VALUES + limits.REPEATED_VALUES_PER_BYTE * size_bytes
+        )
+        self._characters_left = limits.MOST_REPEATED_CHARACTERS
+        self._anchors: dict[str, Any] = {}
+        self._first_line = 1
+        self._has_warned = False
+
+    def documents(self, text: str, first_line: int = 1) -> Iterator[tuple[Any, int]]:
+        """Each document's value and line. Raises `BadText`."""
+        self._first_line = first_line
+        try:
+            self._next = _Parser(text).get_event
+            while type(event := self._next()) is not yaml.StreamEndEvent:
+                if type(event) is yaml.DocumentStartEvent:
+                    self._anchors = {}
+                    root = self._next()
+                    yield self._value(root, 0), self._line(root)
+        except yaml.YAMLError as error:
+            raise _explained(error, text, first_line) from None
+        except BadText as fault:
+            raise _or_template(fault, text, first_line, fault.line) from None
+
+    def _value(self, event: Any, depth: int) -> Any:
+        kind = type(event)
+        if kind is yaml.ScalarEvent:
+            value = event.value
+            if event.tag in _TYPED_TAGS if event.tag else not event.style:
+                try:
+                    value = plain_value(value)
+                except BadText as fault:
+                    raise BadText(fault.problem, self._line(event)) from None
+        elif depth >= limits.MOST_DEPTH:
+            raise BadText(limits.TOO_DEEP, self._line(event))
+        elif kind is yaml.MappingStartEvent:
+            value = self._mapping(depth + 1)
+        elif kind is yaml.SequenceStartEvent:
+            value = []
+            while type(item := self._next()) is not yaml.SequenceEndEvent:
+                value.append(self._value(item, depth + 1))
+        else:
+            return self._alias(event, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = value
+        return value
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            is_usual = type(event) is yaml.ScalarEvent and not event.anchor
+            key = event.value if is_usual else self._unusual_key(event, depth)
+            value = self._value(self._next(), depth)
+            if key == "<<" and is_usual and not event.style:
+                merged |= self._merged(value, event)
+                continue
+            if key in mapping:
+                self._repeated(key, mapping, value, event)
+            mapping[key] = value
+        return merged | mapping if merged else mapping
+
+    def _unusual_key(self, event: Any, depth: int) -> str:
+        key = self._value(event, depth)
+        if isinstance(key, dict | list):
+            raise BadText("a key is a mapping or a list; write text there", self._line(event))
+        return str(event.value if type(event) is yaml.ScalarEvent else key)
+
+    def _merged(self, value: Any, event: Any) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        for each in reversed(value) if isinstance(value, list) else (value,):
+            if not isinstance(each, dict):
+                raise BadText("<< merges only mappings; give it one or a list", self._line(event))
+            merged |= each
+        return merged
+
+    def _repeated(self, key: str, mapping: dict[str, Any], value: Any, event: Any) -> None:
+        line = self._line(event)
+        # Keeping the last would silently lose a whole object.
+        if key in _TOP_KEYS and "metadata" in mapping and "kind" in mapping:
+            raise BadText(f"{key} is given twice; put a line of --- between two objects", line)
+        if mapping[key] != value and not self._has_warned:
+            self._has_warned = True
+            _log.warning(
+                "%s:%d: the key %s is given twice; as for kubectl, the last one counts",
+                printable(self._name),
+                line,
+                shown(key),
+            )
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        try:
+            if event.anchor not in self._anchors:
+                raise BadText(
+                    f"the alias {shown(event.anchor)} has no finished anchor before it in this "
+                    "document; define it with &, or quote the value"
+                )
+            return self._copy(self._anchors[event.anchor], depth)
+        except BadText as fault:
+            raise BadText(fault.problem, self._line(event)) from None
+
+    def _copy(self, value: Any, depth: int) -> Any:
+        self._values_left -= 1
+        if type(value) is str:
+            self._characters_left -= len(value)
+        if self._values_left < 0 or self._characters_left < 0:
+            raise BadText("aliases repeat more than the limit allows; write the values out")
+        if type(value) not in (dict, list):
+            return value
+        if depth >= limits.MOST_DEPTH:
+            raise BadText(limits.TOO_DEEP)
+        if type(value) is list:
+            return [self._copy(each, depth + 1) for each in value]
+        self._characters_left -= sum(map(len, value))
+        return {key: self._copy(each, depth + 1) for key, each in value.items()}
+
+    def _line(self, event: Any) -> int:
+        return int(event.start_mark.line) + self._first_line
+
+
+def _explained(error: yaml.YAMLError, text: str, first_line: int) -> BadText:
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        offset = getattr(error, "position", 0)
+        line = first_line + text.encode().count(b"\n", 0, offset)
+        return BadText("a control character is not allowed in YAML; remove it", line)
+    line = first_line + error.problem_mark.line
+    opened = first_line + error.context_mark.line if error.context_mark else line
+    context = error.context or ""
+    if "quoted scalar" in context and "escape" not in str(error.problem):
+        problem = "a quotation is never closed; close it, or check whether the file is cut off"
+        line = opened
+    elif "\t" in _line_text(text, line - first_line):
+        problem = "YAML does not allow a tab here; indent with spaces"
+    elif "flow" in context or "simple key" in context:
+        problem = f"{error.problem} {context}; check brackets, commas and colons from here on"
+        line = opened
+    else:
+        problem = f"this is not valid YAML ({error.problem}); check the indentation and quotes"
+    return _or_template(BadText(problem, line), text, first_line, line, line - 1, opened)
+
+
+def _or_template(fault: BadText, text: str, first_line: int, *suspects: int) -> BadText:
+    for line in suspects:
+        if problem := unrendered(_line_text(text, line - first_line)):
+            return BadText(problem, line)
+    return fault
+
+
+def _line_text(text: str, index: int) -> str:
+    lines = text.split("\n", index + 1)
+    return lines[index] if 0 <= index < len(lines) else ""
