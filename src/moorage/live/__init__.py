@@ -1,0 +1,1 @@
+"""The driver for a real cluster: client, watches, writer, lease and metrics."""

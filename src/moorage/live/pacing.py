@@ -1,0 +1,39 @@
+"""How long to wait: after a failure, and between requests."""
+
+import asyncio
+import random
+import time
+
+
+def jittered(seconds: float) -> float:
+    """Between half and all of `seconds`, so that clients that failed together spread out."""
+    return seconds * random.uniform(0.5, 1)
+
+
+class Backoff:
+    def __init__(self, first_seconds: float = 0.2, longest_seconds: float = 5) -> None:
+        self._first = self._next = first_seconds
+        self._longest = longest_seconds
+
+    async def wait(self) -> None:
+        seconds, self._next = self._next, min(self._next * 2, self._longest)
+        await asyncio.sleep(jittered(seconds))
+
+    def reset(self) -> None:
+        self._next = self._first
+
+
+class RateLimit:
+    """A steady rate, with a burst of one second's worth. Callers are served in order."""
+
+    def __init__(self, per_second: float) -> None:
+        self._interval = 1 / per_second
+        self._burst_seconds = max(0, 1 - self._interval)
+        self._next_at = 0.0
+
+    async def wait(self) -> None:
+        now = time.monotonic()
+        turn = max(self._next_at, now - self._burst_seconds)
+        self._next_at = turn + self._interval
+        if turn > now:
+            await asyncio.sleep(turn - now)

@@ -1,0 +1,83 @@
+"""The server's JSON as typed objects, and what to do about an object that does not parse."""
+
+import logging
+from typing import Any, TypeVar
+
+import msgspec
+
+from moorage.kube.decode import from_dict, from_json
+from moorage.kube.errors import BadValue
+from moorage.kube.meta import ApiObject, Json
+from moorage.kube.node import Node, NodeSpec, NodeStatus
+from moorage.kube.pod import Pod, PodSpec, PodStatus
+from moorage.live.client import Answer, NoAnswer
+
+T = TypeVar("T")
+ObjectT = TypeVar("ObjectT", bound=ApiObject)
+
+log = logging.getLogger(__name__)
+
+_SIZE_FIELDS = {"containers", "initContainers", "overhead", "resources"}
+_FILLS_ANY_NODE = [{"resources": {"requests": {"cpu": "1M", "memory": "1Pi"}}}]
+
+
+def parse_answer(type_: type[T], answer: Answer) -> T:
+    """Raises `RequestFailed` for anything but a success of that shape."""
+    return parse_envelope(type_, answer.checked())
+
+
+def parse_envelope(type_: type[T], data: bytes | msgspec.Raw) -> T:
+    try:
+        return from_json(type_, data)
+    except (ValueError, RecursionError):
+        raise NoAnswer("the answer is not one that a Kubernetes API server gives") from None
+
+
+def parse_object(type_: type[ObjectT], data: bytes | msgspec.Raw, version: str) -> ObjectT | None:
+    """The object; or, after a warning, what can safely stand in for it, if anything can."""
+    try:
+        parsed = from_json(type_, data)
+    except BadValue as fault:
+        body = msgspec.json.decode(data)
+        stand_in, consequence = _stand_in(type_, body)
+        meta = body.get("metadata", {})
+        name = "/".join(filter(None, (meta.get("namespace"), meta.get("name"))))
+        log.warning("cannot read %s %s, so %s: %s", type_.KIND.name, name, consequence, fault)
+        if stand_in is None:
+            return None
+        parsed = from_dict(type_, stand_in)
+    if not parsed.api_version:
+        # The items of a built-in kind's list carry none.
+        msgspec.structs.force_setattr(parsed, "api_version", type_.KIND.api_version(version))
+    return parsed
+
+
+def _stand_in(type_: type[ApiObject], body: Json) -> tuple[Json | None, str]:
+    """To drop a bound pod would free its room, and to drop a node would hide its pods."""
+    spec, status = body.get("spec"), body.get("status") or {}
+    if type_ is Node and isinstance(spec, dict):
+        spec = _readable(NodeSpec, spec) | {"unschedulable": True}
+        parts = {"spec": spec, "status": _readable(NodeStatus, status)}
+        return body | parts, "nothing new is placed on it"
+    if type_ is not Pod or not isinstance(spec, dict):
+        return None, "this version of it is ignored"
+    kept, consequence = _readable(PodSpec, spec), "it is counted by the fields that can be read"
+    if not spec.get("nodeName"):
+        # Placing it would ignore a constraint, and a gate is how a pod says "not yet".
+        kept["schedulingGates"] = [{"name": "moorage.dev/unreadable"}]
+        consequence = "it is not scheduled"
+    elif _SIZE_FIELDS & (spec.keys() - kept.keys()):
+        kept = {key: kept[key] for key in kept if key not in _SIZE_FIELDS}
+        kept["containers"], consequence = _FILLS_ANY_NODE, "its node counts as full"
+    return body | {"spec": kept, "status": _readable(PodStatus, status)}, consequence
+
+
+def _readable(type_: type[Any], fields: Json) -> Json:
+    kept = {}
+    for key, value in fields.items():
+        try:
+            from_dict(type_, {key: value})
+        except BadValue:
+            continue
+        kept[key] = value
+    return kept

@@ -1,0 +1,194 @@
+"""List a kind, then follow its changes for ever, through every kind of interruption."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from typing import Generic, NoReturn
+from urllib.parse import urlencode
+
+import msgspec
+
+from moorage.kube.meta import Fields, Kind, ObjectMeta, Ref
+from moorage.live.client import Client, Rejected, RequestFailed
+from moorage.live.pacing import Backoff, jittered
+from moorage.live.parsing import ObjectT, parse_answer, parse_envelope, parse_object
+from moorage.live.resources import DISCOVERY_SECONDS, Discovery, path_of, resource_name
+
+log = logging.getLogger(__name__)
+
+PAGE_SIZE = 500
+_EXPIRED = 410
+
+
+class _Meta(Fields, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _Stub(Fields, frozen=True):
+    metadata: _Meta = _Meta()
+
+
+class Page(Fields, frozen=True):
+    metadata: _Meta
+    items: list[msgspec.Raw] | None = None
+
+
+class _Change(Fields, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class _Failure(Fields, frozen=True):
+    code: int = 0
+    message: str = ""
+
+
+async def list_pages(client: Client, path: str, **query: str) -> AsyncIterator[Page | None]:
+    """A consistent list. None means that the pages so far are void and the list starts again."""
+    paging = {"limit": str(PAGE_SIZE)}
+    while True:
+        answer = await client.send("GET", f"{path}?{urlencode(query | paging)}")
+        if answer.code == _EXPIRED and "continue" in paging:
+            # Paging took longer than the server remembers, and might again.
+            paging = {}
+            yield None
+            continue
+        page = parse_answer(Page, answer)
+        yield page
+        if not page.metadata.next_page:
+            return
+        paging["continue"] = page.metadata.next_page
+
+
+class Watch(Generic[ObjectT]):
+    """Tells `observe` of each object added or changed, and `forget` of each one deleted."""
+
+    def __init__(
+        self,
+        client: Client,
+        type_: type[ObjectT],
+        observe: Callable[[ObjectT], object],
+        forget: Callable[[Ref], object],
+        *,
+        discovery: Discovery | None = None,
+        field_selector: str = "",
+        renew_seconds: float = 60,
+    ) -> None:
+        self.kind: Kind = type_.KIND
+        self.listed = asyncio.Event()
+        """Set once the first list is complete, or the kind is known to be absent."""
+        self.is_current = False
+        """Whether changes are arriving as they happen."""
+        self.lists = 0
+        self._client, self._type = client, type_
+        self._observe, self._forget = observe, forget
+        self._discovery = discovery or Discovery(client)
+        self._query = {"fieldSelector": field_selector} if field_selector else {}
+        self._renew_seconds = renew_seconds
+        self._uids: dict[tuple[str, str], str] = {}
+        self._version = self._resource_version = self._complaint = ""
+        self._backoff = Backoff()
+
+    async def run(self) -> NoReturn:
+        while True:
+            try:
+                await (self._follow() if self._resource_version else self._list())
+            except RequestFailed as failure:
+                self._recover(failure)
+                await self._backoff.wait()
+
+    def note(self, ref: Ref) -> None:
+        """Learn of an object from a write's answer, so that a later list can miss it."""
+        self._uids.setdefault((ref.namespace, ref.name), ref.uid)
+
+    def _recover(self, failure: RequestFailed) -> None:
+        self.is_current = False
+        code = failure.code if isinstance(failure, Rejected) else 0
+        # After etcd is restored from a backup, our version lies in the server's future.
+        if code in (_EXPIRED, 404) or "Too large resource version" in str(failure):
+            self._resource_version = ""
+        if code != _EXPIRED and str(failure) != self._complaint:
+            self._complaint = str(failure)
+            log.warning("cannot watch %s, trying again: %s", resource_name(self.kind), failure)
+
+    async def _list(self) -> None:
+        version = await self._discovery.find(self.kind)
+        missing = dict(self._uids)
+        if version is not None:
+            self._version = version
+            path = path_of(self.kind, version=version)
+            async for page in list_pages(self._client, path, **self._query):
+                if page is None:
+                    missing = dict(self._uids)
+                    continue
+                for item in page.items or ():
+                    meta = self._take(item)
+                    missing.pop((meta.namespace, meta.name), None)
+                listed_at = page.metadata.resource_version
+            self._resource_version = listed_at
+            self.lists += 1
+        for (namespace, name), uid in missing.items():
+            self._drop(namespace, name, uid)
+        self.is_current = True
+        self.listed.set()
+        if version is None:
+            await asyncio.sleep(DISCOVERY_SECONDS)
+
+    async def _follow(self) -> None:
+        # The server ends each watch on time, so a longer silence is a dead connection.
+        seconds = max(1, round(jittered(self._renew_seconds)))
+        query = self._query | {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._resource_version,
+            "timeoutSeconds": str(seconds),
+        }
+        path = f"{path_of(self.kind, version=self._version)}?{urlencode(query)}"
+        started_at = asyncio.get_running_loop().time()
+        async with aclosing(self._client.lines(path, seconds * 1.1 + 1)) as batches:
+            async for lines in batches:
+                self.is_current = True
+                for line in lines:
+                    self._apply(parse_envelope(_Change, line))
+        if asyncio.get_running_loop().time() - started_at < seconds / 2:
+            await self._backoff.wait()
+        else:
+            self._recovered()
+
+    def _apply(self, change: _Change) -> None:
+        if change.type == "ERROR":
+            failure = parse_envelope(_Failure, change.object)
+            raise Rejected(failure.code, failure.message)
+        if change.type in ("ADDED", "MODIFIED"):
+            meta = self._take(change.object)
+        else:
+            meta = parse_envelope(_Stub, change.object).metadata
+            if change.type == "DELETED":
+                self._drop(meta.namespace, meta.name, meta.uid)
+        self._resource_version = meta.resource_version
+        self._recovered()
+
+    def _recovered(self) -> None:
+        self._backoff.reset()
+        self._complaint = ""
+
+    def _take(self, data: msgspec.Raw) -> _Meta | ObjectMeta:
+        parsed = parse_object(self._type, data, self._version)
+        meta = parsed.metadata if parsed else parse_envelope(_Stub, data).metadata
+        key = (meta.namespace, meta.name)
+        if (known := self._uids.get(key, meta.uid)) != meta.uid:
+            self._drop(*key, known)
+        if parsed:
+            self._uids[key] = meta.uid
+            self._observe(parsed)
+        return meta
+
+    def _drop(self, namespace: str, name: str, uid: str) -> None:
+        if self._uids.get((namespace, name)) == uid:
+            del self._uids[namespace, name]
+            self._forget(Ref(self.kind, namespace, name, uid))
