@@ -1,0 +1,80 @@
+"""What each feature may do in a cluster. The sandbox's roles and the Helm chart's come from here.
+
+Resources are written as kubectl writes them: `jobs.batch`, `pods/binding`, `jobs.batch/status`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from moorage.kube import kinds
+from moorage.kube.meta import Json, Kind
+
+READ = "get list watch"
+ALWAYS_ON = ("scheduling",)
+LEASE_NAMESPACE = "default"
+
+FEATURES: dict[str, dict[str, str]] = {
+    "scheduling": {
+        "pods/binding": "create",
+        "pods/status": "patch",
+        "persistentvolumes": "patch",
+        "persistentvolumeclaims": "patch",
+        "events": "create",
+        "events.events.k8s.io": "create",
+    },
+}
+"""Each feature's verbs by resource.
+
+Every kind in `kinds.TYPES` may be read, unless only optional features list it with `READ`.
+"""
+
+
+def rules(enabled: Iterable[str] = ()) -> list[Json]:
+    """The ClusterRole of `run`, with these optional features on."""
+    return _as_rules([_common_reads(), *(FEATURES[name] for name in {*ALWAYS_ON, *enabled})])
+
+
+def optional_rules() -> dict[str, list[Json]]:
+    """What each optional feature adds to `rules()`."""
+    return {name: _as_rules([each]) for name, each in FEATURES.items() if name not in ALWAYS_ON}
+
+
+def shadow_rules() -> list[Json]:
+    """The ClusterRole of `run --shadow`, `explain` and `simulate --from-cluster`."""
+    return _as_rules([{_resource(each.KIND): READ for each in kinds.TYPES}])
+
+
+def lease_rules() -> list[Json]:
+    """The Role for leader election, in the Lease's namespace."""
+    return _as_rules([{"leases.coordination.k8s.io": "create get update"}])
+
+
+def _common_reads() -> dict[str, str]:
+    optional = {
+        resource
+        for name, grants in FEATURES.items()
+        for resource, verbs in grants.items()
+        if name not in ALWAYS_ON and READ in verbs
+    }
+    resources = (_resource(each.KIND) for each in kinds.TYPES)
+    return {resource: READ for resource in resources if resource not in optional}
+
+
+def _resource(kind: Kind) -> str:
+    return f"{kind.plural}.{kind.group}" if kind.group else kind.plural
+
+
+def _as_rules(grants: Iterable[Mapping[str, str]]) -> list[Json]:
+    verbs_of: dict[str, set[str]] = defaultdict(set)
+    for each in grants:
+        for resource, verbs in each.items():
+            verbs_of[resource].update(verbs.split())
+    alike: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
+    for resource, allowed in verbs_of.items():
+        qualified, slash, subresource = resource.partition("/")
+        plural, _, group = qualified.partition(".")
+        alike[group, tuple(sorted(allowed))].append(plural + slash + subresource)
+    return [
+        {"apiGroups": [group], "resources": sorted(resources), "verbs": list(verbs)}
+        for (group, verbs), resources in sorted(alike.items())
+    ]

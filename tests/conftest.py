@@ -1,0 +1,70 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from moorage.sandbox.plane import ControlPlane
+from tests.support.cluster import Cluster
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_real_cluster(tmp_path_factory):
+    """No test, and no process it starts, can find the developer's own cluster."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", str(tmp_path_factory.getbasetemp() / "no-such-kubeconfig"))
+        patch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+        patch.delenv("KUBERNETES_SERVICE_PORT", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def _shared_cluster():
+    with ControlPlane() as plane:
+        yield Cluster(plane)
+
+
+@pytest.fixture
+def cluster(_shared_cluster):
+    """An empty cluster with moorage's CRDs, and no controllers, kubelets or scheduler yet."""
+    _shared_cluster.use_crds(None)
+    yield _shared_cluster
+    _shared_cluster.clean_up()
+
+
+@pytest.fixture(params=["own-crds", "upstream-crds"])
+def cluster_with_either_crds(request, _shared_cluster):
+    """Like `cluster`, but the test runs a second time under upstream's CRDs."""
+    folder = None
+    if request.param == "upstream-crds":
+        if not os.environ.get("MOORAGE_UPSTREAM_CRDS"):
+            pytest.skip("set MOORAGE_UPSTREAM_CRDS to a folder of upstream's CRDs")
+        folder = Path(os.environ["MOORAGE_UPSTREAM_CRDS"])
+    _shared_cluster.use_crds(folder)
+    yield _shared_cluster
+    _shared_cluster.clean_up()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "_shared_cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.live)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and report.when == "call" and "_shared_cluster" in item.funcargs:
+        for process in item.funcargs["_shared_cluster"].processes:
+            report.sections.append((f"log of {process.name}", process.last_words(60)))
+    return report
