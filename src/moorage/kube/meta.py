@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
 
@@ -17,6 +17,28 @@ class Fields(msgspec.Struct, rename="camel", frozen=True, gc=False, omit_default
     """Part of an API object, with only the fields that moorage reads."""
 
 
+class Column(NamedTuple):
+    """A column of `kubectl get`."""
+
+    name: str
+    json_path: str
+    type: Literal["string", "integer", "boolean", "date"] = "string"
+
+
+@dataclass(frozen=True, slots=True)
+class Crd:
+    """What a custom kind's definition says beyond its names and fields."""
+
+    short_names: tuple[str, ...] = ()
+    columns: tuple[Column, ...] = ()
+    has_status: bool = True
+    """Whether `status` is a subresource. Follow upstream, whose controllers rely on it."""
+    has_scale: bool = False
+    """Whether a `scale` subresource stands for `spec.replicas` and `status.replicas`."""
+    is_foreign: bool = False
+    """Another program brings and serves it, so only a sandbox installs our definition."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Kind:
     group: str
@@ -27,6 +49,12 @@ class Kind:
     namespaced: bool = True
     custom: bool = False
     """Defined by a CRD, so a cluster may lack it."""
+    crd: Crd = Crd()
+
+    @property
+    def resource(self) -> str:
+        """As kubectl and RBAC messages have it: `pods`, `leases.coordination.k8s.io`."""
+        return f"{self.plural}.{self.group}" if self.group else self.plural
 
     def api_version(self, version: str = "") -> str:
         version = version or self.versions[0]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from moorage.kube import kinds
-from moorage.kube.meta import Json, Kind
+from moorage.kube.meta import Json
 
 READ = "get list watch"
 ALWAYS_ON = ("scheduling",)
@@ -41,7 +41,7 @@ def optional_rules() -> dict[str, list[Json]]:
 
 def shadow_rules() -> list[Json]:
     """The ClusterRole of `run --shadow`, `explain` and `simulate --from-cluster`."""
-    return _as_rules([{_resource(each.KIND): READ for each in kinds.TYPES}])
+    return _as_rules([{each.KIND.resource: READ for each in kinds.TYPES}])
 
 
 def lease_rules() -> list[Json]:
@@ -56,12 +56,8 @@ def _common_reads() -> dict[str, str]:
         for resource, verbs in grants.items()
         if name not in ALWAYS_ON and READ in verbs
     }
-    resources = (_resource(each.KIND) for each in kinds.TYPES)
+    resources = (each.KIND.resource for each in kinds.TYPES)
     return {resource: READ for resource in resources if resource not in optional}
-
-
-def _resource(kind: Kind) -> str:
-    return f"{kind.plural}.{kind.group}" if kind.group else kind.plural
 
 
 def _as_rules(grants: Iterable[Mapping[str, str]]) -> list[Json]:
