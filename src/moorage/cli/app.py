@@ -2,6 +2,9 @@
 
 import typer
 
+from moorage.cli.crds import crds
+from moorage.cli.sandbox import sandbox
+
 app = typer.Typer(
     name="moorage",
     help="A Kubernetes scheduler for shared batch and GPU clusters.",
@@ -11,3 +14,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+app.command()(sandbox)
+app.command()(crds)

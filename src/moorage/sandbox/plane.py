@@ -147,9 +147,8 @@ class ControlPlane:
         """Until `probe` returns something true, without an error from the API server."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while time.monotonic() < deadline:
-            for server in self.etcd, self.api_server:
-                if server.poll() is not None:
-                    raise InputError(f"{server.name} stopped, saying:\n{server.last_words()}")
+            self.etcd.check()
+            self.api_server.check()
             try:
                 if probe():
                     return

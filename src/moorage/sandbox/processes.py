@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from moorage.kube.errors import InputError
 from moorage.sandbox.credentials import LOOPBACK
 
 # The pipe closes however the parent ends, even by SIGKILL. The keeper leads the process group
@@ -32,6 +33,11 @@ class Process(subprocess.Popen[bytes]):
 
     def last_words(self, lines: int = 15) -> str:
         return "\n".join(self.log.splitlines()[-lines:])
+
+    def check(self) -> None:
+        """Raise `InputError` if the process has ended."""
+        if self.poll() is not None:
+            raise InputError(f"{self.name} stopped, saying:\n{self.last_words()}")
 
     def kill(self) -> None:
         """Send SIGKILL, and wait until the process has gone."""
