@@ -1,11 +1,8 @@
-import os
-from pathlib import Path
-
 import pytest
 from hypothesis import HealthCheck, settings
 
 from moorage.sandbox.plane import ControlPlane
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, upstream_folder
 
 settings.register_profile(
     "seeded",
@@ -44,12 +41,7 @@ def cluster(_shared_cluster):
 @pytest.fixture(params=["own-crds", "upstream-crds"])
 def cluster_with_either_crds(request, _shared_cluster):
     """Like `cluster`, but the test runs a second time under upstream's CRDs."""
-    folder = None
-    if request.param == "upstream-crds":
-        if not os.environ.get("MOORAGE_UPSTREAM_CRDS"):
-            pytest.skip("set MOORAGE_UPSTREAM_CRDS to a folder of upstream's CRDs")
-        folder = Path(os.environ["MOORAGE_UPSTREAM_CRDS"])
-    _shared_cluster.use_crds(folder)
+    _shared_cluster.use_crds(upstream_folder() if request.param == "upstream-crds" else None)
     yield _shared_cluster
     _shared_cluster.clean_up()
 

@@ -9,11 +9,14 @@ A kind is its name, or "group/version/Kind" where groups share a name. An object
 "name" (in `default`, if the kind has namespaces) or "namespace/name".
 """
 
+import os
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
+import pytest
 import yaml
 
 from moorage.kube import crds
@@ -22,6 +25,11 @@ from moorage.sandbox.admin import Refused
 CRD = "CustomResourceDefinition"
 # The API server makes and owns these.
 _SERVERS_OWN = {"APIService", "FlowSchema", "PriorityLevelConfiguration", "IPAddress", CRD}
+_ACT = """
+import asyncio, pathlib, sys
+from moorage.sandbox.actors import act
+asyncio.run(act(pathlib.Path(sys.argv[1])))
+"""
 
 
 def wait_until(probe, timeout=60):
@@ -54,7 +62,11 @@ class Cluster:
         """Create each, with its `status` if it has one. Returns the last as stored."""
         for body in bodies:
             stored = self.plane.admin.create(body)
-            if body.get("status") and body["kind"] != "Node":
+            if (
+                body.get("status")
+                and body["kind"] != "Node"
+                and stored.get("status") != body["status"]
+            ):
                 kind, name = f"{body['apiVersion']}/{body['kind']}", _name_of(stored)
                 stored = self.patch(kind, name, {"status": body["status"]}, "status")
         return stored
@@ -94,6 +106,10 @@ class Cluster:
         """A Python process that ends with the test. Its log is shown if the test fails."""
         return self._keep(self.plane.family.start(name, sys.executable, *python_arguments))
 
+    def start_kubelets(self):
+        """The sandbox's fake kubelets, and its other actors."""
+        return self.start("kubelets", "-c", _ACT, self.kubeconfig)
+
     def start_controllers(self):
         return self._keep(self.plane.start_controllers())
 
@@ -111,7 +127,9 @@ class Cluster:
         if folder == self._crds:
             return
         self.remove_crds()
-        self.plane.install_crds(upstream_crds(folder) if folder else crds.definitions())
+        self.plane.install_crds(
+            upstream_crds(folder) if folder else crds.definitions(with_foreign=True)
+        )
         self._crds = folder
         self._crd_uids = self._installed_crds()
         self._resources = self._discover()
@@ -157,9 +175,8 @@ class Cluster:
 
     def _stays(self, body):
         meta = body["metadata"]
-        is_servers = meta["name"].startswith(("system-", "apiserver-", "kube-", "extension-api"))
-        is_servers &= meta.get("namespace", "kube-system") == "kube-system"
-        return is_servers or meta["name"] == "kubernetes" or meta["uid"] in self._furniture
+        writers = {each.get("manager") for each in meta.get("managedFields", ())}
+        return writers == {"kube-apiserver"} or meta["uid"] in self._furniture
 
     def _installed_crds(self):
         return {each["metadata"]["uid"] for each in self.list(CRD)}
@@ -187,6 +204,12 @@ class Cluster:
     def _keep(self, process):
         self.processes.append(process)
         return process
+
+
+def upstream_folder():
+    if not os.environ.get("MOORAGE_UPSTREAM_CRDS"):
+        pytest.skip("set MOORAGE_UPSTREAM_CRDS to a folder of upstream's CRDs")
+    return Path(os.environ["MOORAGE_UPSTREAM_CRDS"])
 
 
 def upstream_crds(folder):

@@ -52,7 +52,7 @@ async def _serve(plane: ControlPlane) -> None:
         for child in plane.family.children:
             child.check()
         if acting.done():
-            return acting.result()
+            acting.result()  # Actors end only by raising.
         await asyncio.sleep(0.1)
 
 
