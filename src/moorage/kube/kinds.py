@@ -10,6 +10,8 @@ TYPES: tuple[type[ApiObject], ...] = (
     policy.PodDisruptionBudget,
     storage.StorageClass,
     storage.CsiNode,
+    storage.CsiDriver,
+    storage.CsiStorageCapacity,
     storage.PersistentVolume,
     storage.PersistentVolumeClaim,
     controllers.Service,

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from moorage.kube.affinity import Affinity, SpreadConstraint
 from moorage.kube.conditions import Condition
@@ -66,6 +67,18 @@ class ImageVolume(Fields, frozen=True):
     reference: str = ""
 
 
+class Disk(Fields, frozen=True):
+    """An in-line disk of any of the four types that one node cannot mount twice."""
+
+    volume_id: str = field(default="", name="volumeID")
+    pd_name: str = ""
+    iqn: str = ""
+    monitors: tuple[str, ...] = ()
+    pool: str = "rbd"
+    image: str = ""
+    read_only: bool = False
+
+
 class Volume(Fields, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimVolume | None = None
@@ -73,10 +86,10 @@ class Volume(Fields, frozen=True):
     image: ImageVolume | None = None
     empty_dir: Present | None = None
     host_path: Present | None = None
-    aws_elastic_block_store: Present | None = None
-    gce_persistent_disk: Present | None = None
-    iscsi: Present | None = None
-    rbd: Present | None = None
+    aws_elastic_block_store: Disk | None = None
+    gce_persistent_disk: Disk | None = None
+    iscsi: Disk | None = None
+    rbd: Disk | None = None
 
 
 class SchedulingGroup(Fields, frozen=True):
@@ -150,3 +163,8 @@ class Pod(ApiObject, frozen=True):
 class PodTemplateSpec(Fields, frozen=True):
     metadata: ObjectMeta = ObjectMeta()
     spec: PodSpec = PodSpec()
+
+    def stand_in(self, namespace: str, name: str, uid: str) -> Pod:
+        """A pod that exists only in memory, so that room for it can be found and held."""
+        meta = replace(self.metadata, namespace=namespace, name=name, uid=uid)
+        return Pod(spec=self.spec, metadata=meta)

@@ -1,8 +1,9 @@
 """Persistent volumes, their claims and classes, and what a node can attach."""
 
+from moorage.kube.errors import BadValue
 from moorage.kube.meta import ApiObject, Fields, Kind
 from moorage.kube.pod import Resources
-from moorage.kube.quantity import Amounts
+from moorage.kube.quantity import Amounts, parse_quantity
 from moorage.kube.selectors import LabelSelector, NodeSelector
 
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
@@ -125,3 +126,37 @@ class CsiNode(ApiObject, frozen=True):
     KIND = Kind(_GROUP, "CSINode", "csinodes", namespaced=False)
 
     spec: CsiNodeSpec = CsiNodeSpec()
+
+
+class CsiDriverSpec(Fields, frozen=True):
+    storage_capacity: bool = False
+
+
+class CsiDriver(ApiObject, frozen=True):
+    KIND = Kind(_GROUP, "CSIDriver", "csidrivers", namespaced=False)
+
+    spec: CsiDriverSpec = CsiDriverSpec()
+
+
+class CsiStorageCapacity(ApiObject, frozen=True):
+    KIND = Kind(_GROUP, "CSIStorageCapacity", "csistoragecapacities")
+
+    storage_class_name: str = ""
+    node_topology: LabelSelector | None = None
+    capacity: str | int | None = None
+    maximum_volume_size: str | int | None = None
+
+    @property
+    def largest_bytes(self) -> int:
+        largest = self.capacity if self.maximum_volume_size is None else self.maximum_volume_size
+        return parse_quantity(largest or 0)
+
+    def check(self) -> None:
+        for field, size in (
+            ("capacity", self.capacity),
+            ("maximumVolumeSize", self.maximum_volume_size),
+        ):
+            try:
+                parse_quantity(size or 0)
+            except BadValue as error:
+                raise error.under(field) from None
