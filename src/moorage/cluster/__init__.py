@@ -1,0 +1,17 @@
+"""What every feature may read and use: the objects, the time and the way out for writes."""
+
+from collections import Counter
+
+from moorage.cluster.clock import Clock
+from moorage.cluster.outbox import Outbox
+from moorage.cluster.publisher import Publisher
+from moorage.cluster.store import Store
+
+
+class Cluster:
+    def __init__(self, now: float) -> None:
+        self.store = Store()
+        self.clock = Clock(now)
+        self.outbox = Outbox(self.store)
+        self.publisher = Publisher(self.store, self.outbox, self.clock)
+        self.counters: Counter[tuple[str, str]] = Counter()

@@ -1,0 +1,106 @@
+"""The newest known state of every object."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, TypeVar
+
+from moorage.kube.meta import ApiObject, Kind, Ref
+
+T = TypeVar("T", bound=ApiObject)
+
+Listener = Callable[[T | None, T | None], None]
+"""Called with the old and the new object. Both have one UID; `None` means added or deleted."""
+
+
+class Table(Generic[T]):
+    """The objects of one kind, in order of arrival."""
+
+    def __init__(self) -> None:
+        self._objects: dict[tuple[str, str], T] = {}
+        self._listeners: list[Listener[T]] = []
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._objects.values())
+
+    def __len__(self) -> int:
+        return len(self._objects)
+
+    def get(self, name: str, namespace: str = "") -> T | None:
+        return self._objects.get((namespace, name))
+
+    def find(self, ref: Ref) -> T | None:
+        """That very object, not a later one of its name."""
+        found = self._objects.get((ref.namespace, ref.name))
+        return found if found is not None and ref.uid in ("", found.metadata.uid) else None
+
+    def listen(self, listener: Listener[T]) -> None:
+        """Listeners are called in the order in which they were added."""
+        self._listeners.append(listener)
+
+    def put(self, new: T) -> None:
+        key = (new.metadata.namespace, new.metadata.name)
+        old = self._objects.get(key)
+        if old is not None and old.metadata.uid != new.metadata.uid:
+            self.drop(old)
+            old = None
+        self._objects[key] = new
+        for listener in self._listeners:
+            listener(old, new)
+
+    def drop(self, old: T) -> None:
+        del self._objects[old.metadata.namespace, old.metadata.name]
+        for listener in self._listeners:
+            listener(old, None)
+
+
+class Store:
+    """Takes objects from the watch and from the answers to our own writes, in either order."""
+
+    def __init__(self) -> None:
+        self._tables: dict[Kind, Table[Any]] = {}
+        # Objects known from an answer whose echo has not come yet, with that answer's version.
+        self._ahead: dict[tuple[Kind, str, str], int] = {}
+
+    def __getitem__(self, type_: type[T]) -> Table[T]:
+        return self._table(type_.KIND)
+
+    def find(self, ref: Ref) -> ApiObject | None:
+        found: ApiObject | None = self._table(ref.kind).find(ref)
+        return found
+
+    def observe(self, seen: ApiObject) -> None:
+        """Take an object from the watch, unless an answer has told us something newer."""
+        if self._ahead:
+            key = (seen.KIND, seen.metadata.namespace, seen.metadata.name)
+            if key in self._ahead:
+                if _version(seen) < self._ahead[key]:
+                    return
+                del self._ahead[key]
+        self._table(seen.KIND).put(seen)
+
+    def learn(self, answered: ApiObject, *, created: bool = False) -> None:
+        """Take an object from an answer, unless the watch has told us something newer."""
+        table, meta = self._table(answered.KIND), answered.metadata
+        known = table.get(meta.name, meta.namespace)
+        if known is not None and _version(known) >= _version(answered):
+            return
+        if created or (known is not None and known.metadata.uid == meta.uid):
+            self._ahead[answered.KIND, meta.namespace, meta.name] = _version(answered)
+            table.put(answered)
+
+    def forget(self, ref: Ref) -> None:
+        table = self._table(ref.kind)
+        if (known := table.find(ref)) is not None:
+            self._ahead.pop((ref.kind, ref.namespace, ref.name), None)
+            table.drop(known)
+
+    def _table(self, kind: Kind) -> Table[Any]:
+        table = self._tables.get(kind)
+        if table is None:
+            table = self._tables[kind] = Table()
+        return table
+
+
+def _version(of: ApiObject) -> int:
+    """Within one kind the API server's versions are numbers that only grow."""
+    version = of.metadata.resource_version
+    return int(version) if version.isdecimal() else 0
