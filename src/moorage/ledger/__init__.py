@@ -1,0 +1,1 @@
+"""Who occupies what: node columns, GPU devices, claims and transactions."""

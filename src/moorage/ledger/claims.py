@@ -1,0 +1,139 @@
+"""All that takes room on a node is a claim: a pod, or a hold that keeps room for pods to come."""
+
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import NamedTuple
+
+from moorage.kube.meta import Ref
+from moorage.kube.pod import Pod
+from moorage.kube.quantity import NOTHING
+from moorage.ledger.devices import device_amounts
+from moorage.ledger.nodes import Row
+from moorage.ledger.shape import Shape
+
+
+class Standing(NamedTuple):
+    """How a claim counts. Only the ledger changes it."""
+
+    now: bool = True
+    """False for a hold that waits for victims to leave."""
+    soon: bool = True
+    """False for a pod that is leaving."""
+    inside: "Hold | None" = None
+    """The hold whose room it draws on first."""
+
+
+SETTLED = Standing()
+
+
+class Charge(NamedTuple):
+    """What one claim adds to its node in each view, and whether selectors see it there."""
+
+    now: Mapping[str, int]
+    soon: Mapping[str, int]
+    seen: bool
+    seen_soon: bool
+
+
+NO_CHARGE = Charge(NOTHING, NOTHING, False, False)
+
+
+class Claim:
+    __slots__ = ("amounts", "charged", "devices", "pod", "row", "shape", "standing")
+
+    def __init__(self, pod: Pod, shape: Shape, row: Row, devices: tuple[int, ...] = ()) -> None:
+        self.pod = pod
+        """For a hold, the stand-in that was placed."""
+        self.shape = shape
+        self.row = row
+        self.devices = devices
+        self.amounts = shape.amounts
+        if devices and shape.gpu:
+            shares = device_amounts(shape.gpu.core, shape.gpu.memory, devices)
+            self.amounts = {**shape.amounts, **shares}
+        self.standing: Standing | None = None
+        """`None` while it is not on the ledger."""
+        self.charged = NO_CHARGE
+
+    @property
+    def inside(self) -> "Hold | None":
+        return self.standing.inside if self.standing else None
+
+    def around(self) -> Iterator["Hold"]:
+        """The holds that it lies in, innermost first."""
+        hold = self.inside
+        while hold is not None:
+            yield hold
+            hold = hold.inside
+
+    def charge(self) -> Charge:
+        if self.standing is None:
+            return NO_CHARGE
+        now, soon, _ = self.standing
+        amounts = self.amounts
+        return Charge(amounts if now else NOTHING, amounts if soon else NOTHING, now or soon, soon)
+
+
+class PodClaim(Claim):
+    """A pod that is bound, being bound or leaving. It always charges its full request."""
+
+    __slots__ = ()
+
+
+class HoldKind(Enum):
+    RESERVATION = "Reservation"
+    SLOT = "slot"
+    PLACE = "place"
+    NOMINATION = "nomination"
+    MOVE = "move"
+
+
+class Hold(Claim):
+    """It charges only its idle part, so a hold and the claims inside it never count twice."""
+
+    __slots__ = ("annotations", "kind", "members", "owner", "priority")
+
+    def __init__(
+        self,
+        pod: Pod,
+        shape: Shape,
+        row: Row,
+        devices: tuple[int, ...] = (),
+        *,
+        kind: HoldKind,
+        owner: Ref,
+        priority: int = 0,
+        annotations: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(pod, shape, row, devices)
+        self.kind = kind
+        self.owner = owner
+        self.priority = priority
+        self.annotations = annotations or {}
+        """Written with the binding of a pod that takes it."""
+        self.members: dict[Claim, None] = {}
+
+    def within(self) -> Iterator[Claim]:
+        """Every claim inside it, at any depth."""
+        for member in self.members:
+            yield member
+            if isinstance(member, Hold):
+                yield from member.within()
+
+    def charge(self) -> Charge:
+        whole = super().charge()
+        if not self.members:
+            return whole
+        inner = [claim.charged for claim in self.within()]
+        now = _less(whole.now, [each.now for each in inner])
+        soon = _less(whole.soon, [each.soon for each in inner])
+        # A pod in a hold stands for it, but a Reservation stays visible beside its members.
+        taken = self.kind is not HoldKind.RESERVATION and any(each.seen_soon for each in inner)
+        return Charge(now, soon, whole.seen and not taken, whole.seen_soon and not taken)
+
+
+def _less(size: Mapping[str, int], drawn: list[Mapping[str, int]]) -> dict[str, int]:
+    return {
+        name: max(0, amount - sum(each.get(name, 0) for each in drawn))
+        for name, amount in size.items()
+    }

@@ -1,0 +1,77 @@
+"""Each resource's capacity and use on every node."""
+
+from collections.abc import Mapping
+from enum import Enum
+
+import numpy as np
+
+from moorage.kube.quantity import LARGEST
+from moorage.ledger.arrays import Floats, Ints, grown
+from moorage.ledger.nodes import Row
+
+
+class View(Enum):
+    """*Now* is all pods and the holds that wait for no victim. *Soon* is the pods that stay and
+    all holds."""
+
+    BOTH = "now and soon"
+    """What a bind or an ordinary hold must fit."""
+    SOON = "soon"
+    """Enough for a preemptor's hold."""
+
+
+class Column:
+    """Fit is decided on the integers. The floats serve scores, which divide."""
+
+    __slots__ = ("divisor", "free", "free_soon", "left", "offered")
+
+    def __init__(self, size: int) -> None:
+        self.free: Ints = np.zeros(size, np.int64)
+        self.free_soon: Ints = np.zeros(size, np.int64)
+        self.left: Floats = np.zeros(size)
+        """`free`, as floats."""
+        self.divisor: Floats = np.ones(size)
+        """The capacity, or 1 where there is none."""
+        self.offered: Floats = np.zeros(size)
+        """1 where the node has any of the resource, else 0."""
+
+    def room(self, view: View) -> Ints:
+        return self.free if view is View.BOTH else self.free_soon
+
+
+class Columns(dict[str, Column]):
+    """By resource name. A resource that no node has reads as zero everywhere."""
+
+    size = 0
+
+    def __missing__(self, name: str) -> Column:
+        column = self[name] = Column(self.size)
+        return column
+
+    def grow(self, size: int) -> None:
+        self.size = size
+        for column in self.values():
+            column.free, column.free_soon = grown(column.free, size), grown(column.free_soon, size)
+            column.left, column.offered = grown(column.left, size), grown(column.offered, size)
+            column.divisor = grown(column.divisor, size, 1)
+
+    def set_capacity(self, row: Row, capacity: dict[str, int]) -> None:
+        changed = dict.fromkeys(row.capacity | capacity, 0)
+        row.capacity = capacity
+        for name in changed:
+            column, amount = self[name], capacity.get(name, 0)
+            column.divisor[row.index] = amount or 1
+            column.offered[row.index] = amount > 0
+        self.charge(row, changed, changed, 1)
+
+    def charge(self, row: Row, now: Mapping[str, int], soon: Mapping[str, int], sign: int) -> None:
+        index, used_now, used_soon = row.index, row.now, row.soon
+        for name in now if now is soon else {**now, **soon}:
+            in_now = used_now[name] = used_now.get(name, 0) + sign * now.get(name, 0)
+            in_soon = used_soon[name] = used_soon.get(name, 0) + sign * soon.get(name, 0)
+            capacity, column = row.capacity.get(name, 0), self[name]
+            # Pods that others bound may ask for more in sum than 64 bits hold.
+            free_soon = capacity - in_soon if in_soon < LARGEST else -1
+            free = free_soon if in_now <= in_soon else max(capacity - in_now, -LARGEST)
+            column.free_soon[index] = free_soon
+            column.left[index] = column.free[index] = free

@@ -1,0 +1,94 @@
+"""Keeps the ledger equal to the cluster's Nodes and bound Pods, whoever bound them."""
+
+from moorage.cluster.store import Store
+from moorage.kube.gpu import recorded_devices
+from moorage.kube.node import Namespace, Node
+from moorage.kube.pod import Pod
+from moorage.kube.selectors import Selector
+from moorage.ledger.claims import Hold, PodClaim, Standing
+from moorage.ledger.columns import View
+from moorage.ledger.devices import device_room, guess_devices
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.nodes import Row
+from moorage.ledger.shape import Shape, Shapes
+
+
+class Mirror:
+    def __init__(self, store: Store, ledger: Ledger, shapes: Shapes, pool: Selector | None) -> None:
+        self._ledger = ledger
+        self._shapes = shapes
+        self._pool = pool
+        store[Node].listen(self._on_node)
+        store[Pod].listen(self._on_pod)
+        store[Namespace].listen(self._on_namespace)
+
+    def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
+        if new is not None and (old is None or old.metadata.labels != new.metadata.labels):
+            self._ledger.census.label_namespace(new.metadata.name, new.metadata.labels)
+        elif old is not None and new is None:
+            self._ledger.census.label_namespace(old.metadata.name, None)
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        if new is not None and (self._pool is None or self._pool.matches(new.metadata.labels)):
+            devices = self._ledger.row(new.metadata.name).devices
+            row = self._ledger.put_node(new)
+            if row.devices != devices:
+                self._reseat(row)
+        elif old is not None and (known := self._ledger.nodes.get(old.metadata.name)):
+            self._ledger.remove_node(known)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if new is None or new.is_finished:
+            pod = new or old
+            if pod and (claim := self._ledger.pods.get(pod.metadata.uid)):
+                self._ledger.remove(claim)
+        elif new.spec.node_name:
+            self._count(new)
+
+    def _count(self, pod: Pod) -> None:
+        ledger = self._ledger
+        row, shape = ledger.row(pod.spec.node_name), self._shapes.of(pod)
+        claim = ledger.pods.get(pod.metadata.uid)
+        inside = claim.inside if claim and claim.row is row else None
+        named = _named_devices(pod, shape, row)
+        if claim and claim.row is row and claim.shape is shape and named in ((), claim.devices):
+            claim.pod = pod
+            ledger.add(claim, Standing(True, not pod.is_leaving, inside))
+            return
+        with ledger.transaction() as transaction:
+            if claim:
+                ledger.remove(claim)
+            self._seat(pod, shape, row, inside)
+            if named and any(min(room) < 0 for room in device_room(row, View.BOTH)):
+                self._reseat(row)
+            transaction.keep()
+
+    def _seat(self, pod: Pod, shape: Shape, row: Row, inside: Hold | None) -> None:
+        devices: tuple[int, ...] = ()
+        if shape.gpu and row.devices:
+            devices = _named_devices(pod, shape, row) or guess_devices(row, shape.gpu)
+        claim = PodClaim(pod, shape, row, devices)
+        self._ledger.add(claim, Standing(True, not pod.is_leaving, inside))
+
+    def _reseat(self, row: Row) -> None:
+        """Guess devices afresh, after those of the pods that name theirs."""
+        bound = [
+            (claim, claim.inside)
+            for claim in row.claims
+            if isinstance(claim, PodClaim) and claim.shape.gpu and claim.pod.spec.node_name
+        ]
+        bound.sort(key=lambda each: not _named_devices(each[0].pod, each[0].shape, row))
+        with self._ledger.transaction() as transaction:
+            for claim, _ in bound:
+                self._ledger.remove(claim)
+            for claim, inside in bound:
+                self._seat(claim.pod, claim.shape, row, inside)
+            transaction.keep()
+
+
+def _named_devices(pod: Pod, shape: Shape, row: Row) -> tuple[int, ...]:
+    if shape.gpu is None or not row.devices:
+        return ()
+    named = recorded_devices(pod.metadata.annotations)
+    usable = len(named) == shape.gpu.devices and all(0 <= minor < row.devices for minor in named)
+    return tuple(sorted(named)) if usable else ()

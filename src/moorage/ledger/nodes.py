@@ -1,0 +1,208 @@
+"""The ledger's rows, and what their Node objects say, as columns."""
+
+import heapq
+from collections.abc import Callable, Hashable, Iterator
+from enum import Enum
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import numpy as np
+
+from moorage.kube.node import Node
+from moorage.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement, Selector
+from moorage.kube.taints import Taint
+from moorage.ledger.arrays import Mask, grown
+
+if TYPE_CHECKING:
+    from moorage.ledger.claims import Claim
+
+V = TypeVar("V", bound=Hashable)
+
+
+class Presence(Enum):
+    ABSENT = "absent"
+    """Claims name this node, but it is not (or no longer) known."""
+    ORDERED = "ordered"
+    """Asked for but not arrived. It takes only holds."""
+    PRESENT = "present"
+
+
+class Row:
+    """One node. The exact amounts live here, and the columns mirror them."""
+
+    __slots__ = (
+        "capacity",
+        "claims",
+        "devices",
+        "index",
+        "name",
+        "node",
+        "now",
+        "presence",
+        "soon",
+        "version",
+    )
+
+    def __init__(self, index: int, name: str) -> None:
+        self.index = index
+        self.name = name
+        self.node = Node()
+        self.presence = Presence.ABSENT
+        self.devices = 0
+        """How many GPU devices can be shared."""
+        self.capacity: dict[str, int] = {}
+        self.now: dict[str, int] = {}
+        self.soon: dict[str, int] = {}
+        self.claims: dict[Claim, None] = {}
+        self.version = 0
+        """Grows with every change to the node or its claims, undone ones included."""
+
+
+class Attribute(Generic[V]):
+    """One property of every node, as a small number per row. Number 0 means it has none."""
+
+    def __init__(self, read: Callable[[Row], V | None], size: int) -> None:
+        self._read = read
+        self.numbers: dict[V | None, int] = {None: 0}
+        self.of_row = np.zeros(size, np.int64)
+
+    def update(self, row: Row) -> None:
+        value = None if row.presence is Presence.ABSENT else self._read(row)
+        self.of_row[row.index] = self.numbers.setdefault(value, len(self.numbers))
+
+    def where(self, holds: Callable[[V | None], bool]) -> Mask:
+        return np.array([holds(value) for value in self.numbers], np.bool_)[self.of_row]
+
+    def among(self, values: tuple[V, ...]) -> Mask:
+        chosen = np.zeros(len(self.numbers), np.bool_)
+        chosen[[self.numbers[value] for value in values if value in self.numbers]] = True
+        return chosen[self.of_row]
+
+
+class Nodes:
+    def __init__(self) -> None:
+        self.size = 0
+        """The length of every column. Spare rows are neither present nor ordered."""
+        self.version = 0
+        """Grows when a node changes in a way that placement can see."""
+        self.present: Mask = np.zeros(0, np.bool_)
+        self.ordered: Mask = np.zeros(0, np.bool_)
+        self.ready: Mask = np.zeros(0, np.bool_)
+        self.cordoned: Mask = np.zeros(0, np.bool_)
+        self.shares_gpus: Mask = np.zeros(0, np.bool_)
+        self.images: dict[str, dict[int, int]] = {}
+        """Image name to row to size in bytes."""
+        self._rows: dict[int, Row] = {}
+        self._by_name: dict[str, Row] = {}
+        self._spare: list[int] = []
+        self._attributes: dict[str, Attribute[str]] = {}
+        self.taints: Attribute[tuple[Taint, ...]] = Attribute(lambda row: row.node.spec.taints, 0)
+
+    def __getitem__(self, index: int) -> Row:
+        return self._rows[index]
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self._by_name.values())
+
+    def get(self, name: str) -> Row | None:
+        return self._by_name.get(name)
+
+    def open(self, name: str) -> Row:
+        if not self._spare:
+            self._grow()
+        row = Row(heapq.heappop(self._spare), name)
+        self._rows[row.index] = self._by_name[name] = row
+        return row
+
+    def close(self, row: Row) -> None:
+        del self._rows[row.index], self._by_name[row.name]
+        heapq.heappush(self._spare, row.index)
+
+    def describe(self, row: Row, node: Node, presence: Presence) -> None:
+        self._unlist_images(row)
+        row.node, row.presence = node, presence
+        index = row.index
+        self.present[index] = presence is Presence.PRESENT
+        self.ordered[index] = presence is Presence.ORDERED
+        self.ready[index] = presence is Presence.PRESENT and node.is_ready
+        self.cordoned[index] = node.spec.unschedulable
+        self.shares_gpus[index] = row.devices > 0
+        self.taints.update(row)
+        for key, attribute in list(self._attributes.items()):
+            attribute.update(row)
+            # The names of nodes long gone would otherwise stay for ever.
+            if len(attribute.numbers) > 2 * self.size:
+                del self._attributes[key]
+        for image in node.status.images:
+            for name in image.names:
+                self.images.setdefault(name, {})[index] = image.size_bytes
+        self.version += 1
+
+    def label(self, key: str) -> Attribute[str]:
+        attribute = self._attributes.get(key)
+        if attribute is None:
+            attribute = Attribute(lambda row: row.node.metadata.labels.get(key), self.size)
+            for row in self:
+                attribute.update(row)
+            self._attributes[key] = attribute
+        return attribute
+
+    def everywhere(self) -> Mask:
+        return np.ones(self.size, np.bool_)
+
+    def nowhere(self) -> Mask:
+        return np.zeros(self.size, np.bool_)
+
+    def named(self, names: tuple[str, ...]) -> Mask:
+        mask = self.nowhere()
+        mask[[self._by_name[name].index for name in names if name in self._by_name]] = True
+        return mask
+
+    def matching(self, selector: Selector) -> Mask:
+        mask = self.everywhere()
+        for requirement in selector.requirements:
+            mask &= self._meeting(requirement)
+        return mask
+
+    def matching_term(self, term: NodeSelectorTerm) -> Mask:
+        if not term.can_match:
+            return self.nowhere()
+        mask = self.matching(Selector(term.match_expressions))
+        for field in term.match_fields:
+            named = self.named(field.values if field.key == "metadata.name" else ())
+            mask &= named if field.operator == "In" else ~named
+        return mask
+
+    def matching_any(self, selector: NodeSelector) -> Mask:
+        mask = self.nowhere()
+        for term in selector.node_selector_terms:
+            mask |= self.matching_term(term)
+        return mask
+
+    def _meeting(self, requirement: Requirement) -> Mask:
+        label = self.label(requirement.key)
+        if requirement.operator == "In":
+            return label.among(requirement.values)
+        if requirement.operator == "NotIn":
+            return ~label.among(requirement.values)
+        return label.where(requirement.allows)
+
+    def _unlist_images(self, row: Row) -> None:
+        for image in row.node.status.images:
+            for name in image.names:
+                rows = self.images.get(name, {})
+                rows.pop(row.index, None)
+                if not rows:
+                    self.images.pop(name, None)
+
+    def _grow(self) -> None:
+        # Every decision reads whole columns, so spare rows cost time: grow in small steps.
+        size = self.size + self.size // 32 + 8
+        self._spare = list(range(self.size, size))
+        self.size = size
+        self.present, self.ordered = grown(self.present, size), grown(self.ordered, size)
+        self.ready, self.cordoned = grown(self.ready, size), grown(self.cordoned, size)
+        self.shares_gpus = grown(self.shares_gpus, size)
+        self.taints.of_row = grown(self.taints.of_row, size)
+        for attribute in self._attributes.values():
+            attribute.of_row = grown(attribute.of_row, size)
+        self.version += 1

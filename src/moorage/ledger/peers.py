@@ -1,0 +1,113 @@
+"""Pod affinity and spread rules, compiled for the pod that carries them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from moorage.kube.affinity import Affinity, PodAffinityTerm, SpreadConstraint
+from moorage.kube.selectors import Requirement, Selector
+
+
+@dataclass(slots=True, eq=False, weakref_slot=True)
+class Identity:
+    """What other pods' selectors can see of a pod. Equal identities are one object."""
+
+    namespace: str
+    labels: Mapping[str, str]
+
+
+class Peers(NamedTuple):
+    """The pods that a rule is about."""
+
+    selector: Selector
+    namespaces: frozenset[str]
+    namespace_selector: Selector | None = None
+
+    def include(self, identity: Identity, namespace_labels: Mapping[str, str]) -> bool:
+        return (
+            identity.namespace in self.namespaces
+            or (
+                self.namespace_selector is not None
+                and self.namespace_selector.matches(namespace_labels)
+            )
+        ) and self.selector.matches(identity.labels)
+
+
+NOBODY = Peers(Selector(), frozenset())
+
+
+class Stance(NamedTuple):
+    """One pod affinity or anti-affinity term."""
+
+    peers: Peers
+    topology_key: str
+    kind: Literal["require", "forbid", "prefer"]
+    weight: int = 0
+    """Of a preference; negative for anti-affinity."""
+
+
+class Spread(NamedTuple):
+    peers: Peers
+    """Whom to count."""
+    counts_itself: bool
+    topology_key: str
+    max_skew: int
+    is_hard: bool
+    min_domains: int
+    honours_affinity: bool
+    honours_taints: bool
+
+
+def stances_of(affinity: Affinity, identity: Identity) -> tuple[Stance, ...]:
+    near, far = affinity.pod_affinity, affinity.pod_anti_affinity
+    terms: list[tuple[PodAffinityTerm, Literal["require", "forbid", "prefer"], int]] = []
+    terms += [(term, "require", 0) for term in near.required]
+    terms += [(term, "forbid", 0) for term in far.required]
+    terms += [(wish.pod_affinity_term, "prefer", wish.weight) for wish in near.preferred]
+    terms += [(wish.pod_affinity_term, "prefer", -wish.weight) for wish in far.preferred]
+    return tuple(
+        Stance(_peers_of(term, identity), term.topology_key, kind, weight)
+        for term, kind, weight in terms
+    )
+
+
+def _peers_of(term: PodAffinityTerm, identity: Identity) -> Peers:
+    if term.label_selector is None:
+        return NOBODY
+    selector = term.label_selector.compiled()
+    selector = _with_own(selector, term.match_label_keys, "In", identity)
+    selector = _with_own(selector, term.mismatch_label_keys, "NotIn", identity)
+    if term.namespace_selector is not None:
+        return Peers(selector, frozenset(term.namespaces), term.namespace_selector.compiled())
+    return Peers(selector, frozenset(term.namespaces or (identity.namespace,)))
+
+
+def spread_of(
+    constraint: SpreadConstraint, identity: Identity, selector: Selector | None = None
+) -> Spread:
+    """`selector` stands in for the constraint's own, as default constraints have none."""
+    if selector is None and constraint.label_selector is not None:
+        own = constraint.label_selector.compiled()
+        selector = _with_own(own, constraint.match_label_keys, "In", identity)
+    # Unlike everywhere else, an empty selector counts no other pod; yet it matches this one.
+    counted = selector is not None and bool(selector.requirements)
+    return Spread(
+        Peers(selector, frozenset((identity.namespace,))) if selector and counted else NOBODY,
+        selector is not None and selector.matches(identity.labels),
+        constraint.topology_key,
+        constraint.max_skew,
+        constraint.when_unsatisfiable == "DoNotSchedule",
+        constraint.min_domains,
+        constraint.node_affinity_policy == "Honor",
+        constraint.node_taints_policy == "Honor",
+    )
+
+
+def _with_own(
+    selector: Selector, keys: tuple[str, ...], operator: Literal["In", "NotIn"], identity: Identity
+) -> Selector:
+    """Fold in the pod's own label values. The API server may have done so; twice is harmless."""
+    labels = identity.labels
+    return selector.narrowed(
+        *(Requirement(key, operator, (labels[key],)) for key in keys if key in labels)
+    )

@@ -1,0 +1,192 @@
+"""The part of a pod that decides where it can go, parsed once for all pods that share it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from moorage.kube.affinity import NodeAffinity
+from moorage.kube.errors import BadValue
+from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE, GpuNeed, gpu_need
+from moorage.kube.pod import Pod, PodSpec, Volume
+from moorage.kube.quantity import CPU, LARGEST, MEMORY, PODS
+from moorage.kube.requests import pod_requests
+from moorage.kube.selectors import Selector
+from moorage.kube.taints import Toleration
+from moorage.ledger.marks import ClaimName, Exclusive, Mark, claim_names, disks, host_ports
+from moorage.ledger.peers import Identity, Spread, Stance, spread_of, stances_of
+
+SCORED = {CPU: "cpu as scored", MEMORY: "memory as scored"}
+"""Columns in which a container that asks for nothing counts as asking for a little, so that
+such pods do not all look free and pile onto one node."""
+
+_A_LITTLE = {CPU: 100, MEMORY: 200 * 1024**2}
+_SPREAD_BY = ("ReplicaSet", "StatefulSet", "ReplicationController")
+_GPU_MEMORY_BYTES = "koordinator.sh/gpu-memory"
+_NO_AFFINITY = NodeAffinity()
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+@dataclass(slots=True, eq=False, weakref_slot=True)
+class NodeRules:
+    """What a pod asks of the Node object alone. Equal rules are one object."""
+
+    selector: Selector
+    affinity: NodeAffinity
+    tolerations: tuple[Toleration, ...]
+
+
+@dataclass(slots=True, eq=False, weakref_slot=True)
+class Shape:
+    """Equal shapes are one object, so they compare and hash by identity. Never change one."""
+
+    identity: Identity
+    scheduler_name: str
+    requests: Mapping[str, int]
+    """The non-zero effective requests, and one of the node's `pods`."""
+    amounts: Mapping[str, int]
+    """What a claim charges: `requests` and the `SCORED` columns."""
+    scored: Mapping[str, int]
+    """CPU and memory as they count while this pod is being scored."""
+    gpu: GpuNeed | None
+    rules: NodeRules
+    images: tuple[str, ...]
+    ports: tuple[Exclusive, ...]
+    disks: tuple[Exclusive, ...]
+    volumes: Mapping[ClaimName, bool]
+    stances: tuple[Stance, ...]
+    spreads: tuple[Spread, ...]
+    controller: tuple[str, str] | None
+    """The kind and name of a controller whose pods are spread by default."""
+    unsupported: str
+    """A field that would change the decision and that moorage cannot honour."""
+    marks: tuple[Mark, ...] = ()
+    row_key: object = None
+    """Equal for shapes that every single node answers alike, whatever their labels."""
+
+
+class Shapes:
+    """Interns shapes. One lives only as long as a pod, a claim or a cache refers to it."""
+
+    def __init__(self) -> None:
+        self._shapes: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+        self._rules: WeakValueDictionary[bytes, NodeRules] = WeakValueDictionary()
+        self._identities: WeakValueDictionary[bytes, Identity] = WeakValueDictionary()
+
+    def of(self, pod: Pod, requests: Mapping[str, int] | None = None) -> Shape:
+        """`requests` overrides what the pod's spec asks for."""
+        meta, spec = pod.metadata, pod.spec
+        owner = meta.controller
+        controller = (owner.kind, owner.name) if owner and owner.kind in _SPREAD_BY else None
+        # Most volumes, such as the token with its random name, say nothing about placement.
+        volumes = [each for each in spec.volumes if _matters(each)] if spec.volumes else ()
+        key = _encode(
+            (
+                (meta.namespace, meta.labels, controller, spec.scheduler_name),
+                (spec.containers, spec.init_containers, spec.resources, spec.overhead),
+                (spec.node_selector, spec.affinity, spec.tolerations, spec.host_network),
+                (spec.topology_spread_constraints, bool(spec.resource_claims), volumes),
+                meta.name if volumes and any(each.ephemeral for each in volumes) else "",
+                repr(requests) if requests is not None else None,
+            )
+        )
+        shape = self._shapes.get(key)
+        if shape is None:
+            shape = self._shapes[key] = self._parse(pod, controller, requests)
+        if requests is None and pod.status.container_statuses:
+            resized = pod_requests(spec, pod.status)
+            if _placeable(resized) != shape.requests:
+                return self.of(pod, resized)
+        return shape
+
+    def _parse(
+        self, pod: Pod, controller: tuple[str, str] | None, override: Mapping[str, int] | None
+    ) -> Shape:
+        spec = pod.spec
+        identity = self._identity(pod.metadata.namespace, pod.metadata.labels)
+        asked = pod_requests(spec) if override is None else override
+        requests = _placeable(asked)
+        scored, resident = _scored(spec, asked, resized=override is not None)
+        gpu, unsupported = _gpu_and_unsupported(spec, requests)
+        containers = (*spec.init_containers, *spec.containers)
+        shape = Shape(
+            identity,
+            spec.scheduler_name,
+            requests,
+            requests | {SCORED[name]: resident[name] for name in SCORED},
+            scored,
+            gpu,
+            self._node_rules(spec),
+            tuple([each.image for each in containers]),
+            tuple(host_ports(spec)) if any(each.ports for each in containers) else (),
+            tuple(disks(spec)) if spec.volumes else (),
+            claim_names(pod),
+            stances_of(spec.affinity, identity) if spec.affinity else (),
+            tuple([spread_of(each, identity) for each in spec.topology_spread_constraints]),
+            controller,
+            unsupported,
+        )
+        exclusive = (mark for each in shape.ports + shape.disks for mark in each.marks)
+        shape.marks = (*dict.fromkeys(exclusive), *shape.volumes, *shape.stances)
+        room = _encode((requests, scored, shape.images, shape.ports, shape.disks))
+        shape.row_key = (shape.rules, room)
+        return shape
+
+    def _identity(self, namespace: str, labels: Mapping[str, str]) -> Identity:
+        key = _encode((namespace, labels))
+        identity = self._identities.get(key)
+        if identity is None:
+            identity = self._identities[key] = Identity(namespace, labels)
+        return identity
+
+    def _node_rules(self, spec: PodSpec) -> NodeRules:
+        affinity = spec.affinity.node_affinity if spec.affinity else _NO_AFFINITY
+        key = _encode((spec.node_selector, affinity, spec.tolerations))
+        rules = self._rules.get(key)
+        if rules is None:
+            selector = Selector.of(spec.node_selector or {})
+            rules = self._rules[key] = NodeRules(selector, affinity, spec.tolerations)
+        return rules
+
+
+def _matters(volume: Volume) -> bool:
+    return bool(
+        volume.persistent_volume_claim
+        or volume.ephemeral
+        or volume.aws_elastic_block_store
+        or volume.gce_persistent_disk
+        or volume.iscsi
+        or volume.rbd
+    )
+
+
+def _placeable(asked: Mapping[str, int]) -> dict[str, int]:
+    requests = {PODS: 1} | {name: min(amount, LARGEST) for name, amount in asked.items() if amount}
+    if share := requests.pop(GPU_SHARE, 0):
+        for name in (GPU_CORE, GPU_MEMORY_RATIO):
+            requests[name] = max(requests.get(name, 0), share)
+    return requests
+
+
+def _scored(
+    spec: PodSpec, asked: Mapping[str, int], *, resized: bool
+) -> tuple[dict[str, int], dict[str, int]]:
+    """CPU and memory for scoring: while the pod is placed, and once it is on its node."""
+    padded = {**_A_LITTLE, **asked} if resized else pod_requests(spec, if_missing=_A_LITTLE)
+    scored = {name: min(padded.get(name, 0), LARGEST) for name in SCORED}
+    if spec.resources is None or not spec.resources.wanted:
+        return scored, scored
+    # With pod-level resources, kube-scheduler pads a running pod only where nothing is asked.
+    return scored, {name: asked.get(name, scored[name]) for name in SCORED}
+
+
+def _gpu_and_unsupported(spec: PodSpec, requests: Mapping[str, int]) -> tuple[GpuNeed | None, str]:
+    try:
+        gpu = gpu_need(requests)
+    except BadValue as error:
+        return None, str(error)
+    if spec.resource_claims:
+        return gpu, "spec.resourceClaims"
+    return gpu, _GPU_MEMORY_BYTES if _GPU_MEMORY_BYTES in requests else ""
