@@ -8,7 +8,9 @@ import msgspec
 
 from moorage.reading import limits
 from moorage.reading.faults import BadText, line_at, line_of, unrendered
-from moorage.reading.yaml_events import EventReader
+from moorage.reading.trace_rows import is_trace, trace_rows
+from moorage.reading.traces import manifest_of
+from moorage.reading.yaml_blocks import yaml_documents
 
 _JSON_START = re.compile(rb'\s*+(?:\[\s*+){0,200}+(?:\{\s*+["}]|[\[\]]|\{?\s*+\Z)')
 _LARGEST_SECOND_TRY_BYTES = 4 * 1024**2
@@ -24,6 +26,8 @@ _HELM_PULL = re.compile(rb"\A(?:Pulled: .*\nDigest: .*\n)+")
 
 def values_in(data: bytes, name: str) -> Iterator[tuple[Any, str]]:
     """Each top-level value with its source. Raises `BadText`."""
+    if is_trace(data):
+        return ((manifest_of(row), f"{name}:{line}") for row, line in trace_rows(data))
     if _TABLE.match(data) or _DESCRIPTION.match(data):
         raise BadText("this is kubectl's output for people; use kubectl get with -o yaml or json")
     if not _JSON_START.match(data):
@@ -60,7 +64,7 @@ def _after_json_failed(complaint: str, data: bytes, name: str) -> Iterator[tuple
 
 def _yaml_values(data: bytes, name: str) -> Iterator[tuple[Any, str]]:
     text = _without_helm_prose(data)
-    for value, line in EventReader(name, len(data)).documents(text):
+    for value, line in yaml_documents(text, name):
         yield value, f"{name}:{line}"
 
 

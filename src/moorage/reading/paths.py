@@ -13,6 +13,8 @@ from moorage.reading.encoding import check_size, read_text
 from moorage.reading.faults import BadText, NotText
 from moorage.reading.formats import values_in
 from moorage.reading.objects import add_documents, collector_paused
+from moorage.reading.templates import may_hold_templates, refuse_templates
+from moorage.reading.trace_rows import NodeRow, PodRow, is_trace, trace_rows
 
 _STDIN = "standard input"
 
@@ -23,11 +25,12 @@ def read_paths(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
     documents: list[Document] = []
     with collector_paused():
         for name in names:
-            with errors_naming(_shown(name)):
+            with _errors_naming(_shown(name)):
                 if name != "-" and os.path.isdir(name):
-                    _add_folder(documents, name)
+                    documents += _folder_documents(name)
                 else:
-                    _add_values(documents, values_in(text_of(name), _shown(name)))
+                    data = _text_of(name)
+                    documents += _documents(values_in(data, _shown(name)), data)
     if not documents:
         raise InputError(
             f"{', '.join(map(_shown, names[:5])) or 'the input'}: there are no objects; give "
@@ -36,8 +39,17 @@ def read_paths(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
     return documents
 
 
+def read_trace(path: str | os.PathLike[str]) -> tuple[list[NodeRow], list[PodRow]]:
+    """A trace file's rows. `manifest_of` turns one into its object. Raises `InputError`."""
+    name = os.fspath(path)
+    with _errors_naming(_shown(name)):
+        rows = [row for row, _ in trace_rows(_text_of(name))]
+    nodes = [row for row in rows if isinstance(row, NodeRow)]
+    return nodes, [row for row in rows if isinstance(row, PodRow)]
+
+
 @contextmanager
-def errors_naming(name: str) -> Iterator[None]:
+def _errors_naming(name: str) -> Iterator[None]:
     try:
         yield
     except BadText as fault:
@@ -52,7 +64,7 @@ def errors_naming(name: str) -> Iterator[None]:
         ) from None
 
 
-def text_of(name: str) -> bytes:
+def _text_of(name: str) -> bytes:
     if name == "-":
         if sys.stdin is None:
             raise BadText("it is closed; pipe manifests in, or name a file")
@@ -66,35 +78,41 @@ def _shown(name: str) -> str:
     return _STDIN if name == "-" else name
 
 
-def _add_values(documents: list[Document], values: Iterable[tuple[Any, str]]) -> None:
+def _documents(values: Iterable[tuple[Any, str]], data: bytes) -> list[Document]:
+    documents: list[Document] = []
     for value, source in values:
         add_documents(documents, value, source)
+    if may_hold_templates(data):
+        for document in documents:
+            refuse_templates(document)
+    return documents
 
 
-def _add_folder(documents: list[Document], folder: str) -> None:
+def _folder_documents(folder: str) -> Iterator[Document]:
     for path in folders.files_in(folder, set()):
-        with errors_naming(path):
-            values = _manifests_in(path)
-            if values is None:
-                folders.pass_over(path, "it holds no Kubernetes objects")
-            else:
-                _add_values(documents, values)
+        with _errors_naming(path):
+            documents = _manifests_in(path)
+        if documents is None:
+            folders.pass_over(path, "it holds no Kubernetes objects")
+        else:
+            yield from documents
 
 
-def _manifests_in(path: str) -> Iterable[tuple[Any, str]] | None:
+def _manifests_in(path: str) -> list[Document] | None:
     """None for a file that is plainly something else. A broken manifest is an error."""
     try:
-        data = text_of(path)
+        data = _text_of(path)
     except NotText:
         if folders.has_manifest_name(path):
             raise
         return None
-    if folders.is_helm_values(path, data):
+    is_candidate = folders.has_manifest_name(path) or folders.has_manifest_keys(data)
+    if folders.is_helm_values(path, data) or not (is_candidate or is_trace(data)):
         return None
-    if not folders.has_manifest_name(path):
-        return values_in(data, path) if folders.has_manifest_keys(data) else None
     values = [(value, source) for value, source in values_in(data, path) if value is not None]
-    return values if not values or any(_resembles_object(value) for value, _ in values) else None
+    if values and not any(_resembles_object(value) for value, _ in values):
+        return None
+    return _documents(values, data)
 
 
 def _resembles_object(value: Any) -> bool:
