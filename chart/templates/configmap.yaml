@@ -1,0 +1,10 @@
+{{- if .Values.config }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "moorage.metadata" . | nindent 2 }}
+data:
+  {{- range $name, $content := .Values.config }}
+  {{ quote $name }}: {{ ternary $content (toYaml $content) (kindIs "string" $content) | toJson }}
+  {{- end }}
+{{- end }}

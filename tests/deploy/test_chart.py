@@ -1,0 +1,159 @@
+import json
+import os
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+
+from chart.generate import RULES, rules_text
+from moorage.kube import rbac
+from moorage.sandbox import binaries
+from moorage.sandbox.admin import Refused
+from tests.support.cluster import wait_until
+
+CHART = RULES.parent
+IMAGE = {"image": {"repository": "moorage"}}
+
+
+@pytest.fixture
+def helm(tmp_path):
+    folder = binaries.installed(
+        "helm", ["kubernetes-helm"], "run `make quick`, which needs no helm"
+    )
+    homes = {f"HELM_{each}_HOME": str(tmp_path / each) for each in ("CACHE", "CONFIG", "DATA")}
+    # HELM_KUBEAPISERVER and its like would override the test's kubeconfig.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("HELM_")}
+
+    def run(*arguments, values=None):
+        command = [folder / "helm", *arguments, *(["--values=-"] if values is not None else [])]
+        done = subprocess.run(
+            command, input=json.dumps(values), env=env | homes, capture_output=True, text=True
+        )
+        if done.returncode:
+            raise ValueError(done.stdout + done.stderr)
+        return done.stdout
+
+    return run
+
+
+def render(helm, chart=CHART, **values):
+    text = helm("template", "moorage", chart, values=IMAGE | values)
+    return {each["kind"]: each for each in yaml.safe_load_all(text) if each}
+
+
+def install(helm, cluster, **values):
+    place = ["--namespace=harbour", f"--kubeconfig={cluster.kubeconfig}"]
+    helm("upgrade", "--install", "pilot", CHART, *place, values=IMAGE | values)
+    return cluster.get("Deployment", "harbour/pilot")["spec"]
+
+
+def restricted_namespace():
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    metadata = {"name": "harbour", "labels": labels}
+    return {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
+
+
+def grants(rules):
+    return {
+        (verb, group, resource)
+        for rule in rules
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    }
+
+
+def may(cluster, verb, resource, **attributes):
+    spec = {
+        "user": "system:serviceaccount:harbour:pilot",
+        "resourceAttributes": {"verb": verb, "resource": resource, **attributes},
+    }
+    path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    return cluster.request("POST", path, {"spec": spec})["status"]["allowed"]
+
+
+def arguments(deployment_spec):
+    return deployment_spec["template"]["spec"]["containers"][0]["args"]
+
+
+def test_the_rules_are_up_to_date():
+    assert RULES.read_text() == rules_text(), "run `python -m chart.generate`"
+
+
+def test_the_chart_names_this_version():
+    project = tomllib.loads((CHART.parent / "pyproject.toml").read_text())["project"]
+
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == project["version"]
+
+
+@pytest.mark.live
+def test_the_role_holds_what_the_enabled_features_need_and_no_more(helm, tmp_path, monkeypatch):
+    monkeypatch.setitem(rbac.FEATURES, "towing", {"boats.example.com": f"{rbac.READ} patch"})
+    chart = Path(shutil.copytree(CHART, tmp_path / "chart"))
+    (chart / RULES.name).write_text(rules_text())
+    optional = sorted(rbac.optional_rules())
+
+    for enable, features in ([], []), (["all"], optional), *(([it], [it]) for it in optional):
+        objects = render(helm, chart, enable=enable)
+
+        assert grants(objects["ClusterRole"]["rules"]) == grants(rbac.rules(features))
+        assert objects["Role"]["rules"] == rbac.lease_rules()
+        flags = [it for it in arguments(objects["Deployment"]["spec"]) if "--enable" in it]
+        assert flags == ([f"--enable={','.join(features)}"] if features else [])
+
+
+@pytest.mark.live
+@pytest.mark.parametrize(
+    ("values", "complaint"),
+    [
+        ({"image": {"repository": ""}}, "set image.repository"),
+        ({"enable": ["queuing"]}, 'no feature "queuing"; choose from'),
+        ({"enable": ["all"], "nodePool": "pool=a"}, "drop enable or nodePool"),
+        ({"replicaCount": 3}, "replicaCount"),
+        ({"schedulerNames": []}, "schedulerNames"),
+        ({"config": {"a/b.yaml": ""}}, "a/b.yaml"),
+    ],
+)
+def test_bad_values_are_refused_by_name(helm, values, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        render(helm, **values)
+
+
+def test_a_release_goes_from_shadow_to_scheduling_and_away(helm, cluster):
+    cluster.create(restricted_namespace())
+    lease = {"group": "coordination.k8s.io", "namespace": "harbour"}
+    helm("lint", "--strict", CHART, values=IMAGE)
+
+    shadow = install(helm, cluster, shadow=True)
+
+    assert shadow["replicas"] == 1 and "--shadow" in arguments(shadow)
+    role = cluster.get("ClusterRole", "moorage:harbour:pilot")
+    assert role["rules"] == rbac.shadow_rules()
+    wait_until(lambda: may(cluster, "watch", "pods"))
+    assert not may(cluster, "create", "pods", subresource="binding")
+    assert not may(cluster, "update", "leases", **lease)
+
+    text = 'a: "{{ b }}"\n---\n  c: \\ é\n'
+    active = install(helm, cluster, config={"text.yaml": text, "tree.yaml": {"kind": "Tree"}})
+
+    assert active["replicas"] == 2
+    assert "--config=/etc/moorage/text.yaml" in arguments(active)
+    files = cluster.get("ConfigMap", "harbour/pilot")["data"]
+    assert files == {"text.yaml": text, "tree.yaml": "kind: Tree"}
+    assert active["template"]["metadata"] != shadow["template"]["metadata"]
+    wait_until(lambda: may(cluster, "create", "pods", subresource="binding"))
+    wait_until(lambda: may(cluster, "update", "leases", **lease))
+    assert not may(cluster, "update", "leases", **lease | {"namespace": "kube-system"})
+    assert not may(cluster, "get", "secrets")
+    pods, pod = "/api/v1/namespaces/harbour/pods", {"metadata": {"name": "replica"}}
+    cluster.request("POST", pods, pod | {"spec": active["template"]["spec"]}, dryRun="All")
+    lax = active["template"]["spec"] | {"securityContext": {}}
+    with pytest.raises(Refused, match="violates PodSecurity"):
+        cluster.request("POST", pods, pod | {"spec": lax}, dryRun="All")
+
+    helm("uninstall", "pilot", "--namespace=harbour", f"--kubeconfig={cluster.kubeconfig}")
+
+    wait_until(lambda: not may(cluster, "watch", "pods"))
