@@ -1,6 +1,7 @@
 """The objects that group pods: their controllers and Services."""
 
 from moorage.kube.meta import ApiObject, Fields, Kind
+from moorage.kube.pod import PodTemplateSpec
 from moorage.kube.selectors import LabelSelector, Selector
 
 
@@ -23,6 +24,16 @@ class ReplicaSet(_Set, frozen=True):
 
 class StatefulSet(_Set, frozen=True):
     KIND = Kind("apps", "StatefulSet", "statefulsets")
+
+
+class DaemonSetSpec(Fields, frozen=True):
+    template: PodTemplateSpec = PodTemplateSpec()
+
+
+class DaemonSet(ApiObject, frozen=True):
+    KIND = Kind("apps", "DaemonSet", "daemonsets")
+
+    spec: DaemonSetSpec = DaemonSetSpec()
 
 
 class LabelsSpec(Fields, frozen=True):

@@ -1,6 +1,6 @@
 """Every kind of object that the engine reads."""
 
-from moorage.kube import controllers, node, pod, policy, storage
+from moorage.kube import cluster_api, controllers, node, pod, policy, provisioning, storage
 from moorage.kube.meta import ApiObject, Kind
 
 TYPES: tuple[type[ApiObject], ...] = (
@@ -18,7 +18,15 @@ TYPES: tuple[type[ApiObject], ...] = (
     controllers.ReplicationController,
     controllers.ReplicaSet,
     controllers.StatefulSet,
+    controllers.DaemonSet,
     pod.Pod,
+    cluster_api.MachineDeployment,
+    cluster_api.MachinePool,
+    cluster_api.MachineSet,
+    cluster_api.Machine,
+    provisioning.ExpanderPriorities,
+    provisioning.PodTemplate,
+    provisioning.ProvisioningRequest,
 )
 
 _BY_NAME = {(each.KIND.group, each.KIND.name): each for each in TYPES}

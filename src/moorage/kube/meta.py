@@ -50,6 +50,8 @@ class Kind:
     custom: bool = False
     """Defined by a CRD, so a cluster may lack it."""
     crd: Crd = Crd()
+    only_named: str = ""
+    """Of this kind moorage reads, and may read, only the objects with this name."""
 
     @property
     def resource(self) -> str:

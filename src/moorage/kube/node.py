@@ -1,5 +1,7 @@
 """Nodes and namespaces."""
 
+from msgspec import field
+
 from moorage.kube.conditions import Condition, find_condition
 from moorage.kube.meta import ApiObject, Fields, Kind
 from moorage.kube.quantity import NOTHING, Amounts
@@ -12,6 +14,7 @@ ZONE = "topology.kubernetes.io/zone"
 class NodeSpec(Fields, frozen=True):
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
+    provider_id: str = field(default="", name="providerID")
 
 
 class NodeImage(Fields, frozen=True):

@@ -29,6 +29,14 @@ class PodTemplate(ApiObject, frozen=True):
         self.template.spec.check("template.spec")
 
 
+class ExpanderPriorities(ApiObject, frozen=True):
+    """The one ConfigMap that moorage reads: it ranks node groups for the `priority` expander."""
+
+    KIND = Kind("", "ConfigMap", "configmaps", only_named="cluster-autoscaler-priority-expander")
+
+    data: dict[str, str] = {}
+
+
 class RequestedPods(Fields, frozen=True):
     pod_template_ref: Named = Named()
     count: int = 0

@@ -22,6 +22,20 @@ FEATURES: dict[str, dict[str, str]] = {
         "events": "create",
         "events.events.k8s.io": "create",
     },
+    "provisioning": {
+        "provisioningrequests.autoscaling.x-k8s.io": f"{READ} delete",
+        "provisioningrequests.autoscaling.x-k8s.io/status": "patch",
+        "podtemplates": READ,
+        "daemonsets.apps": READ,
+        "configmaps": READ,
+        "nodes": "patch",
+        "machinedeployments.cluster.x-k8s.io": READ,
+        "machinedeployments.cluster.x-k8s.io/scale": "patch",
+        "machinepools.cluster.x-k8s.io": READ,
+        "machinepools.cluster.x-k8s.io/scale": "patch",
+        "machinesets.cluster.x-k8s.io": READ,
+        "machines.cluster.x-k8s.io": f"{READ} patch",
+    },
 }
 """Each feature's verbs by resource.
 
@@ -65,12 +79,15 @@ def _as_rules(grants: Iterable[Mapping[str, str]]) -> list[Json]:
     for each in grants:
         for resource, verbs in each.items():
             verbs_of[resource].update(verbs.split())
-    alike: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
+    only_named = {each.KIND.resource: each.KIND.only_named for each in kinds.TYPES}
+    alike: dict[tuple[str, tuple[str, ...], str], list[str]] = defaultdict(list)
     for resource, allowed in verbs_of.items():
         qualified, slash, subresource = resource.partition("/")
         plural, _, group = qualified.partition(".")
-        alike[group, tuple(sorted(allowed))].append(plural + slash + subresource)
+        name = only_named.get(resource, "")
+        alike[group, tuple(sorted(allowed)), name].append(plural + slash + subresource)
     return [
         {"apiGroups": [group], "resources": sorted(resources), "verbs": list(verbs)}
-        for (group, verbs), resources in sorted(alike.items())
+        | ({"resourceNames": [name]} if name else {})
+        for (group, verbs, name), resources in sorted(alike.items())
     ]
