@@ -1,8 +1,20 @@
-"""How long to wait: after a failure, and between requests."""
+"""Clocks, and how long to wait: after a failure, and between requests."""
 
 import asyncio
 import random
+import sys
 import time
+from datetime import UTC, datetime
+
+
+def uptime() -> float:
+    """Seconds on a clock that never steps and, on Linux, runs on while the machine sleeps."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) if sys.platform == "linux" else time.monotonic()
+
+
+def micro_time(seconds: float) -> str:
+    """Kubernetes' `MicroTime`."""
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
 def jittered(seconds: float) -> float:

@@ -11,6 +11,7 @@ import msgspec
 
 from moorage.kube.meta import Fields, Kind, ObjectMeta, Ref
 from moorage.live.client import Client, Rejected, RequestFailed
+from moorage.live.logs import warn_sparingly
 from moorage.live.pacing import Backoff, jittered
 from moorage.live.parsing import ObjectT, parse_answer, parse_envelope, parse_object
 from moorage.live.resources import DISCOVERY_SECONDS, Discovery, path_of, resource_name
@@ -91,8 +92,11 @@ class Watch(Generic[ObjectT]):
         self._query = {"fieldSelector": field_selector} if field_selector else {}
         self._renew_seconds = renew_seconds
         self._uids: dict[tuple[str, str], str] = {}
-        self._version = self._resource_version = self._complaint = ""
+        self._version = self._resource_version = ""
         self._backoff = Backoff()
+
+    def __len__(self) -> int:
+        return len(self._uids)
 
     async def run(self) -> NoReturn:
         while True:
@@ -112,9 +116,9 @@ class Watch(Generic[ObjectT]):
         # After etcd is restored from a backup, our version lies in the server's future.
         if code in (_EXPIRED, 404) or "Too large resource version" in str(failure):
             self._resource_version = ""
-        if code != _EXPIRED and str(failure) != self._complaint:
-            self._complaint = str(failure)
-            log.warning("cannot watch %s, trying again: %s", resource_name(self.kind), failure)
+        if code != _EXPIRED:
+            what = resource_name(self.kind) if code else "the cluster"
+            warn_sparingly(log, f"cannot watch {what}, trying again: {failure}")
 
     async def _list(self) -> None:
         version = await self._discovery.find(self.kind)
@@ -158,7 +162,7 @@ class Watch(Generic[ObjectT]):
         if asyncio.get_running_loop().time() - started_at < seconds / 2:
             await self._backoff.wait()
         else:
-            self._recovered()
+            self._backoff.reset()
 
     def _apply(self, change: _Change) -> None:
         if change.type == "ERROR":
@@ -171,11 +175,7 @@ class Watch(Generic[ObjectT]):
             if change.type == "DELETED":
                 self._drop(meta.namespace, meta.name, meta.uid)
         self._resource_version = meta.resource_version
-        self._recovered()
-
-    def _recovered(self) -> None:
         self._backoff.reset()
-        self._complaint = ""
 
     def _take(self, data: msgspec.Raw) -> _Meta | ObjectMeta:
         parsed = parse_object(self._type, data, self._version)

@@ -1,0 +1,120 @@
+"""Before anything else: can we reach the server, and may we do all that we will need to?"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import aclosing, contextmanager
+from typing import NamedTuple
+
+from moorage.kube.errors import InputError
+from moorage.kube.meta import Json, Kind
+from moorage.live.client import Client, Rejected, RequestFailed
+from moorage.live.credentials import CredentialError
+from moorage.live.parsing import parse_answer
+from moorage.live.resources import Discovery, path_of, resource_name
+from moorage.live.watch import Page
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+_PATIENCE_SECONDS = 15
+_GRANT = "bind this user to the roles in moorage's Helm chart, or to ones like them"
+
+
+class Permission(NamedTuple):
+    verb: str
+    group: str
+    resource: str
+    subresource: str = ""
+    namespace: str = ""
+
+    @property
+    def subject(self) -> str:
+        name = ".".join(filter(None, (self.resource, self.group)))
+        name = "/".join(filter(None, (name, self.subresource)))
+        return f"{name} in the namespace {self.namespace}" if self.namespace else name
+
+
+def permissions_of(rules: Iterable[Json], namespace: str = "") -> list[Permission]:
+    return [
+        Permission(verb, group, *resource.partition("/")[::2], namespace)
+        for rule in rules
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    ]
+
+
+@contextmanager
+def explained_failures(client: Client) -> Iterator[None]:
+    """Turn a failed request into a message with its remedy."""
+    where = f"the API server at {client.server} (from {client.access.source})"
+    try:
+        yield
+    except Rejected as failure:
+        if failure.code == 401:
+            problem = "does not accept these credentials; log in again, or pass another --context"
+            raise InputError(f"{where} {problem}") from None
+        if failure.code == 403:
+            raise InputError(f"{failure}; {_GRANT}") from None
+        raise InputError(f"{where} answered: {failure}; check that it is healthy") from None
+    except RequestFailed as failure:
+        if isinstance(failure.__cause__, CredentialError):
+            raise failure.__cause__ from None
+        remedy = (
+            "check the kubeconfig's certificate-authority and tls-server-name"
+            if "certificate" in str(failure)
+            else "check that it is running, or pass another --kubeconfig or --context"
+        )
+        raise InputError(f"cannot reach {where}: {failure}; {remedy}") from None
+
+
+async def check_server(client: Client) -> None:
+    parse_answer(Json, await client.send("GET", "/api", seconds=_PATIENCE_SECONDS))
+
+
+async def check_permissions(
+    client: Client, discovery: Discovery, kinds: Iterable[Kind], needed: Iterable[Permission]
+) -> None:
+    """Ask the server about each. Nothing is needed of a kind that the cluster lacks."""
+    absent = {(kind.group, kind.plural) for kind in kinds if not await discovery.find(kind)}
+    asked = [each for each in needed if (each.group, each.resource) not in absent]
+    lanes = asyncio.Semaphore(4)
+
+    async def is_denied(permission: Permission) -> bool:
+        body = {"spec": {"resourceAttributes": permission._asdict()}}
+        async with lanes:
+            answer = await client.send("POST", _REVIEWS, body, urgent=True)
+        # Some clusters do not let a user ask. The requests themselves will tell.
+        return answer.is_ok and not parse_answer(Json, answer)["status"]["allowed"]
+
+    denied = await asyncio.gather(*map(is_denied, asked))
+    _refuse([(each.verb, each.subject) for each, no in zip(asked, denied, strict=True) if no])
+
+
+async def check_reading(client: Client, discovery: Discovery, kinds: Iterable[Kind]) -> None:
+    """Find out by trying, for a mode that promises to send nothing but GET."""
+    denied = []
+    for kind in kinds:
+        if version := await discovery.find(kind):
+            path, verb = path_of(kind, version=version), "list"
+            try:
+                page = parse_answer(Page, await client.send("GET", f"{path}?limit=1"))
+                verb = "watch"
+                path += f"?watch=true&resourceVersion={page.metadata.resource_version}"
+                async with aclosing(client.lines(path, _PATIENCE_SECONDS)) as stream:
+                    await anext(stream)
+            except Rejected as failure:
+                if failure.code != 403:
+                    raise
+                denied.append((verb, resource_name(kind)))
+    _refuse(denied)
+
+
+def _refuse(denied: list[tuple[str, str]]) -> None:
+    verbs = defaultdict(list)
+    for verb, subject in denied:
+        verbs[subject].append(verb)
+    if verbs:
+        lines = "".join(f"\n  {', '.join(each)} {subject}" for subject, each in verbs.items())
+        raise InputError(f"these permissions are missing; {_GRANT}:{lines}")
+
+

@@ -1,0 +1,161 @@
+"""Writes in lanes, so that what matters most never queues behind what matters less."""
+
+import asyncio
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+from moorage.kube.writes import Call, Create, Event, Outcome, Patch, Result, Write
+from moorage.live.logs import warn_sparingly
+from moorage.live.pacing import jittered
+from moorage.live.sender import Direct, Sender
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+MOST_ACTS = 256
+"""Placement pauses at this many unanswered binds and other acts, until half are answered."""
+MOST_EVENTS = 50_000
+_EVENT_TRICKLE_SECONDS = 1
+_EVENT_TRIES = 5
+
+
+class _Lane(Generic[T]):
+    """First in, first out, with at most `width` items under way."""
+
+    def __init__(
+        self, tasks: asyncio.TaskGroup, width: int, carry: Callable[[T], Awaitable[None]]
+    ) -> None:
+        self.waiting: deque[T] = deque()
+        self.idle = asyncio.Event()
+        self.idle.set()
+        self._tasks, self._width, self._carry = tasks, width, carry
+        self._workers: set[asyncio.Task[None]] = set()
+
+    def __len__(self) -> int:
+        return len(self.waiting) + len(self._workers)
+
+    def add(self, item: T) -> None:
+        if len(self._workers) < self._width:
+            self.idle.clear()
+            self._workers.add(self._tasks.create_task(self._work(item)))
+        else:
+            self.waiting.append(item)
+
+    def abandon(self) -> None:
+        self.waiting.clear()
+        for worker in self._workers:
+            worker.cancel()
+
+    async def _work(self, first: T) -> None:
+        try:
+            await self._carry(first)
+            while self.waiting:
+                await self._carry(self.waiting.popleft())
+        finally:
+            self._workers.discard(asyncio.current_task())
+            if not self._workers:
+                self.idle.set()
+
+
+class Writer:
+    def __init__(
+        self,
+        tasks: asyncio.TaskGroup,
+        sender: Sender,
+        settle: Callable[[Write, Outcome], None],
+        *,
+        most_acts: int = MOST_ACTS,
+    ) -> None:
+        self.results: Counter[tuple[str, str]] = Counter()
+        """How many writes of each type ended how."""
+        self._sender, self._settle, self._most_acts = sender, settle, most_acts
+        self._is_full = False
+        self._acts = _Lane(tasks, 32, self._send)
+        self._status = _Lane(tasks, 8, self._send)
+        self._refusals = _Lane(tasks, 8, self._send)
+        self._calls = _Lane(tasks, 128, self._call)
+        self._events = _Lane(tasks, 4, self._record)
+        self._lanes = {
+            "acts": self._acts,
+            "status": self._status,
+            "refusals": self._refusals,
+            "calls": self._calls,
+            "events": self._events,
+        }
+
+    @property
+    def has_room(self) -> bool:
+        backlog = len(self._acts) + len(self._calls)
+        self._is_full = backlog >= (self._most_acts // 2 if self._is_full else self._most_acts)
+        return not self._is_full
+
+    def backlogs(self) -> dict[str, int]:
+        return {name: len(lane) for name, lane in self._lanes.items()}
+
+    def submit(self, writes: Iterable[Write]) -> None:
+        for write in writes:
+            if isinstance(write, Event):
+                if len(self._events) < MOST_EVENTS:
+                    self._events.add((write, time.time()))
+                else:
+                    self.results["event", "dropped"] += 1
+            elif isinstance(write, Call):
+                self._calls.add(write)
+            elif isinstance(write, Patch) and write.subresource == "status":
+                (self._refusals if _only_refuses_a_pod(write) else self._status).add(write)
+            else:
+                self._acts.add(write)
+
+    async def drain(self, seconds: float, event_seconds: float) -> None:
+        """Finish what was submitted, and abandon what that much time is too little for."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                for lane in self._acts, self._calls, self._status, self._refusals:
+                    await lane.idle.wait()
+                await asyncio.wait_for(self._events.idle.wait(), event_seconds)
+        for each in self._lanes.values():
+            each.abandon()
+
+    async def _send(self, write: Direct) -> None:
+        outcome = await self._sender.send(write)
+        self._count(write, outcome)
+        self._settle(write, outcome)
+
+    async def _call(self, write: Call) -> None:
+        outcome = await self._sender.call(write)
+        self._count(write, outcome)
+        self._settle(write, outcome)
+
+    async def _record(self, timed: tuple[Event, float]) -> None:
+        # An Event costs the API server as much as a bind, so under a backlog they only trickle.
+        if self._acts.waiting:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._acts.idle.wait(), _EVENT_TRICKLE_SECONDS)
+        for tries in range(1, _EVENT_TRIES + 1):
+            outcome = await self._sender.record(*timed)
+            was_never_sent = outcome.result is Result.REFUSED and not outcome.code
+            if not was_never_sent or tries == _EVENT_TRIES:
+                break
+            await asyncio.sleep(jittered(2**tries))
+        self._count(timed[0], outcome)
+
+    def _count(self, write: Write, outcome: Outcome) -> None:
+        verb, result = type(write).__name__.lower(), outcome.result
+        self.results[verb, result.value] += 1
+        if result in (Result.REFUSED, Result.IN_DOUBT):
+            kind = write.kind if isinstance(write, Create) else write.target.kind
+            what = kind.name if isinstance(write, Create) else f"{kind.name} {write.target}"
+            message = f"{verb} for {what} is {result.value}: {outcome.message}"
+            warn_sparingly(log, message, topic=f"{verb} {kind.name} {result} {outcome.code}")
+
+
+def _only_refuses_a_pod(patch: Patch) -> bool:
+    """There can be thousands of these at once, and no decision waits for any of them."""
+    status = patch.body.get("status", {})
+    types = [each.get("type") for each in status.get("conditions") or ()]
+    return types == ["PodScheduled"] and not status.get("nominatedNodeName")
