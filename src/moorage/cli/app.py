@@ -3,6 +3,7 @@
 import typer
 
 from moorage.cli.crds import crds
+from moorage.cli.run import run
 from moorage.cli.sandbox import sandbox
 
 app = typer.Typer(
@@ -15,5 +16,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+app.command()(run)
 app.command()(sandbox)
 app.command()(crds)

@@ -14,13 +14,17 @@ import math
 import secrets
 import socket
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NoReturn
+
+from prometheus_client.core import Metric
 
 from moorage.kube.meta import Json, Kind
 from moorage.kube.writes import SERVER_TIMEOUT_SECONDS
 from moorage.live.client import Answer, Client, RequestFailed
 from moorage.live.logs import warn_sparingly
+from moorage.live.monitoring import gauge
 from moorage.live.pacing import jittered, micro_time, uptime
 from moorage.live.parsing import parse_answer
 from moorage.live.resources import path_of
@@ -39,7 +43,10 @@ class LeaseTerms:
     name: str
     namespace: str
     duration_seconds: float
-    renew_deadline_seconds: float
+
+    @property
+    def renew_deadline_seconds(self) -> float:
+        return self.duration_seconds * 2 / 3
 
 
 class Lease:
@@ -57,6 +64,14 @@ class Lease:
 
     def is_held(self) -> bool:
         return uptime() < self._held_until
+
+    def why_unready(self) -> str:
+        """A standby is ready, or a rolling update would wait for it for ever."""
+        return "taking the Lease" if self.holder in (None, "", self.identity) else ""
+
+    def metrics(self) -> Iterable[Metric]:
+        held = {self._terms.name: self.is_held()}
+        yield gauge("leader", "1 while this replica leads.", "lease", held)
 
     async def acquire(self) -> None:
         while True:

@@ -47,7 +47,6 @@ class _Json(logging.Formatter):
             "time": micro_time(record.created),
             "level": record.levelname.lower(),
             "message": printable(record.getMessage()),
-            **getattr(record, "fields", {}),
         }
         if record.exc_info:
             entry["traceback"] = self.formatException(record.exc_info)

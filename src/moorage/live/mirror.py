@@ -1,9 +1,9 @@
 """A watch for each kind that the engine reads."""
 
-import asyncio
 import gc
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
 
 from prometheus_client.core import Metric
 
@@ -12,7 +12,8 @@ from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.live.client import Client
 from moorage.live.monitoring import counter, gauge
-from moorage.live.resources import Discovery, resource_name
+from moorage.live.resources import Discovery
+from moorage.live.tasks import beside
 from moorage.live.watch import Watch
 
 log = logging.getLogger(__name__)
@@ -39,18 +40,18 @@ class Mirror:
         """Whether changes to pods and nodes are reaching us."""
         return self._watches[Pod.KIND].is_current and self._watches[Node.KIND].is_current
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator[None]:
+        """Entered once every kind is listed."""
+        async with beside(*(watch.run() for watch in self._watches.values())):
             for watch in self._watches.values():
-                tasks.create_task(watch.run())
-
-    async def listed(self) -> None:
-        for watch in self._watches.values():
-            await watch.listed.wait()
-        self.is_listed = True
-        # Most of what exists now is here to stay, and the collector need not walk it again.
-        gc.freeze()
-        log.info("listed %d nodes and %d pods", *(len(self._watches[t.KIND]) for t in (Node, Pod)))
+                await watch.listed.wait()
+            self.is_listed = True
+            # Most of what exists now is here to stay, and the collector need not walk it again.
+            gc.freeze()
+            nodes, pods = (len(self._watches[each.KIND]) for each in (Node, Pod))
+            log.info("listed %d nodes and %d pods", nodes, pods)
+            yield
 
     def note(self, ref: Ref) -> None:
         self._watches[ref.kind].note(ref)
@@ -59,7 +60,7 @@ class Mirror:
         return "" if self.is_listed else "listing the cluster"
 
     def metrics(self) -> Iterable[Metric]:
-        watches = {resource_name(kind): watch for kind, watch in self._watches.items()}
+        watches = {kind.resource: watch for kind, watch in self._watches.items()}
         sizes = {name: len(watch) for name, watch in watches.items()}
         current = {name: watch.is_current for name, watch in watches.items()}
         lists: dict[tuple[str, ...], float] = {(name,): w.lists for name, w in watches.items()}

@@ -6,10 +6,26 @@ import sys
 import time
 from datetime import UTC, datetime
 
+_SLEW = 0.01
+
 
 def uptime() -> float:
     """Seconds on a clock that never steps and, on Linux, runs on while the machine sleeps."""
     return time.clock_gettime(time.CLOCK_BOOTTIME) if sys.platform == "linux" else time.monotonic()
+
+
+class SteadyClock:
+    """The time of day without its jumps, which would cut short the wait for a write in doubt."""
+
+    def __init__(self) -> None:
+        self._read_at = uptime()
+        self._offset = time.time() - self._read_at
+
+    def now(self) -> float:
+        last, self._read_at = self._read_at, uptime()
+        most = (self._read_at - last) * _SLEW
+        self._offset += max(-most, min(most, time.time() - self._read_at - self._offset))
+        return self._read_at + self._offset
 
 
 def micro_time(seconds: float) -> str:

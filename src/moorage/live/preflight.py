@@ -11,7 +11,7 @@ from moorage.kube.meta import Json, Kind
 from moorage.live.client import Client, Rejected, RequestFailed
 from moorage.live.credentials import CredentialError
 from moorage.live.parsing import parse_answer
-from moorage.live.resources import Discovery, path_of, resource_name
+from moorage.live.resources import Discovery, path_of
 from moorage.live.watch import Page
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -105,7 +105,7 @@ async def check_reading(client: Client, discovery: Discovery, kinds: Iterable[Ki
             except Rejected as failure:
                 if failure.code != 403:
                     raise
-                denied.append((verb, resource_name(kind)))
+                denied.append(verb(kind))
     _refuse(denied)
 
 
@@ -116,5 +116,3 @@ def _refuse(denied: list[tuple[str, str]]) -> None:
     if verbs:
         lines = "".join(f"\n  {', '.join(each)} {subject}" for subject, each in verbs.items())
         raise InputError(f"these permissions are missing; {_GRANT}:{lines}")
-
-

@@ -22,11 +22,6 @@ def path_of(kind: Kind, namespace: str = "", name: str = "", *, version: str = "
     return f"{path}/{kind.plural}/{_segment(name)}" if name else f"{path}/{kind.plural}"
 
 
-def resource_name(kind: Kind) -> str:
-    """As kubectl and RBAC messages have it: `pods`, `leases.coordination.k8s.io`."""
-    return f"{kind.plural}.{kind.group}" if kind.group else kind.plural
-
-
 def _segment(name: str) -> str:
     return name.replace(".", "%2E") if name in (".", "..") else quote(name, safe="")
 

@@ -14,7 +14,7 @@ from moorage.live.client import Client, Rejected, RequestFailed
 from moorage.live.logs import warn_sparingly
 from moorage.live.pacing import Backoff, jittered
 from moorage.live.parsing import ObjectT, parse_answer, parse_envelope, parse_object
-from moorage.live.resources import DISCOVERY_SECONDS, Discovery, path_of, resource_name
+from moorage.live.resources import DISCOVERY_SECONDS, Discovery, path_of
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ class Watch(Generic[ObjectT]):
         if code in (_EXPIRED, 404) or "Too large resource version" in str(failure):
             self._resource_version = ""
         if code != _EXPIRED:
-            what = resource_name(self.kind) if code else "the cluster"
+            what = self.kind.resource if code else "the cluster"
             warn_sparingly(log, f"cannot watch {what}, trying again: {failure}")
 
     async def _list(self) -> None:

@@ -8,8 +8,20 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from moorage.kube.writes import Call, Create, Event, Outcome, Patch, Result, Write
+from prometheus_client.core import Metric
+
+from moorage.kube.writes import (
+    SERVER_TIMEOUT_SECONDS,
+    Call,
+    Create,
+    Event,
+    Outcome,
+    Patch,
+    Result,
+    Write,
+)
 from moorage.live.logs import warn_sparingly
+from moorage.live.monitoring import counter, gauge
 from moorage.live.pacing import jittered
 from moorage.live.sender import Direct, Sender
 
@@ -46,8 +58,7 @@ class _Lane(Generic[T]):
         else:
             self.waiting.append(item)
 
-    def abandon(self) -> None:
-        self.waiting.clear()
+    def cancel(self) -> None:
         for worker in self._workers:
             worker.cancel()
 
@@ -68,12 +79,9 @@ class Writer:
         tasks: asyncio.TaskGroup,
         sender: Sender,
         settle: Callable[[Write, Outcome], None],
-        *,
-        most_acts: int = MOST_ACTS,
     ) -> None:
-        self.results: Counter[tuple[str, str]] = Counter()
-        """How many writes of each type ended how."""
-        self._sender, self._settle, self._most_acts = sender, settle, most_acts
+        self._results: Counter[tuple[str, ...]] = Counter()
+        self._sender, self._settle = sender, settle
         self._is_full = False
         self._acts = _Lane(tasks, 32, self._send)
         self._status = _Lane(tasks, 8, self._send)
@@ -91,11 +99,17 @@ class Writer:
     @property
     def has_room(self) -> bool:
         backlog = len(self._acts) + len(self._calls)
-        self._is_full = backlog >= (self._most_acts // 2 if self._is_full else self._most_acts)
+        self._is_full = backlog >= (MOST_ACTS // 2 if self._is_full else MOST_ACTS)
         return not self._is_full
 
-    def backlogs(self) -> dict[str, int]:
-        return {name: len(lane) for name, lane in self._lanes.items()}
+    @property
+    def is_idle(self) -> bool:
+        return not any(self._lanes.values())
+
+    def metrics(self) -> Iterable[Metric]:
+        backlogs = {name: len(lane) for name, lane in self._lanes.items()}
+        yield gauge("writes_waiting", "Writes not yet answered.", "lane", backlogs)
+        yield counter("writes", "Writes, by how they ended.", ("verb", "result"), self._results)
 
     def submit(self, writes: Iterable[Write]) -> None:
         for write in writes:
@@ -103,7 +117,7 @@ class Writer:
                 if len(self._events) < MOST_EVENTS:
                     self._events.add((write, time.time()))
                 else:
-                    self.results["event", "dropped"] += 1
+                    self._results["event", "dropped"] += 1
             elif isinstance(write, Call):
                 self._calls.add(write)
             elif isinstance(write, Patch) and write.subresource == "status":
@@ -111,15 +125,16 @@ class Writer:
             else:
                 self._acts.add(write)
 
-    async def drain(self, seconds: float, event_seconds: float) -> None:
-        """Finish what was submitted, and abandon what that much time is too little for."""
+    async def close(self) -> None:
+        """Drop what has not been sent, and await the answers to the rest."""
+        for lane in self._lanes.values():
+            lane.waiting.clear()
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(SERVER_TIMEOUT_SECONDS):
                 for lane in self._acts, self._calls, self._status, self._refusals:
                     await lane.idle.wait()
-                await asyncio.wait_for(self._events.idle.wait(), event_seconds)
-        for each in self._lanes.values():
-            each.abandon()
+        for lane in self._lanes.values():
+            lane.cancel()
 
     async def _send(self, write: Direct) -> None:
         outcome = await self._sender.send(write)
@@ -146,7 +161,7 @@ class Writer:
 
     def _count(self, write: Write, outcome: Outcome) -> None:
         verb, result = type(write).__name__.lower(), outcome.result
-        self.results[verb, result.value] += 1
+        self._results[verb, result.value] += 1
         if result in (Result.REFUSED, Result.IN_DOUBT):
             kind = write.kind if isinstance(write, Create) else write.target.kind
             what = kind.name if isinstance(write, Create) else f"{kind.name} {write.target}"

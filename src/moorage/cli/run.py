@@ -1,0 +1,153 @@
+"""`moorage run`"""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from moorage.cli.connection import Context, Kubeconfig
+from moorage.kube.document import Document
+from moorage.kube.errors import BadValue, InputError, shown
+from moorage.kube.rbac import LEASE_NAMESPACE
+from moorage.kube.selectors import parse_selector
+from moorage.kube.times import parse_duration
+
+if TYPE_CHECKING:
+    from moorage.live.lease import LeaseTerms
+    from moorage.live.monitoring import Address
+    from moorage.live.replica import Replica
+
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([-.\w]{0,253})):(\d{1,5})", re.ASCII)
+
+
+def run(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    scheduler_name: Annotated[
+        list[str] | None,
+        typer.Option(help="Bind the pods that name it. Repeatable.  [default: moorage]"),
+    ] = None,
+    config: Annotated[
+        list[Path] | None, typer.Option(help="A configuration file. Repeatable.")
+    ] = None,
+    enable: Annotated[
+        list[str] | None,
+        typer.Option(help="More features: queueing,provisioning,descheduling or all."),
+    ] = None,
+    shadow: Annotated[
+        bool,
+        typer.Option("--shadow", help="Write nothing; report where another scheduler differs."),
+    ] = False,
+    scoring: Annotated[
+        Literal["spread", "pack"], typer.Option(help="Prefer the emptiest or the fullest node.")
+    ] = "spread",
+    node_selector: Annotated[
+        str, typer.Option(help="Place pods only on nodes with these labels, such as pool=gpu.")
+    ] = "",
+    qps: Annotated[float, typer.Option(min=0, help="Most requests a second; 0 is no limit.")] = 0,
+    leader_elect: Annotated[bool, typer.Option(help="Act only while holding a Lease.")] = True,
+    lease_name: Annotated[
+        str, typer.Option(help="[default: moorage; with --node-selector, the scheduler's name]")
+    ] = "",
+    lease_namespace: Annotated[str, typer.Option(help="Where the Lease is.")] = LEASE_NAMESPACE,
+    lease_duration: Annotated[
+        str, typer.Option(help="How long a silent leader keeps the Lease.")
+    ] = "15s",
+    listen: Annotated[
+        str, typer.Option(help="HOST:PORT for health and metrics.  [default: 127.0.0.1:10280]")
+    ] = "",
+    log_format: Annotated[Literal["text", "json"], typer.Option()] = "text",
+) -> None:
+    """Schedule a real cluster."""
+    from moorage.engine import Settings
+    from moorage.live.kubeconfig import find_access
+    from moorage.live.logs import log_to_stderr
+    from moorage.live.replica import Options, Replica
+
+    log_to_stderr(log_format)
+    names, features = scheduler_name or ["moorage"], _features(enable or [])
+    if node_selector and features:
+        raise InputError("a shard runs only scheduling and reservations; drop --enable")
+    with _blaming("--node-selector"):
+        selector = parse_selector(node_selector) if node_selector else None
+    served = None if shadow and not scheduler_name else frozenset(names)
+    settings = Settings(served, features, _configuration(config or []), scoring, selector)
+    lease = None
+    if leader_elect and not shadow:
+        lease_name = lease_name or (names[0] if node_selector else "moorage")
+        lease = _lease_terms(lease_name, lease_namespace, lease_duration)
+    options = Options(shadow, lease, qps, _address(listen) if listen else None, log_format)
+    _run_to_the_end(Replica(find_access(kubeconfig, context), settings, options))
+
+
+def _run_to_the_end(replica: "Replica") -> None:
+    from moorage.live.client import run_async
+    from moorage.live.lease import LeadershipLost
+
+    log = logging.getLogger("moorage")
+    try:
+        run_async(replica.run())
+    except InputError:
+        raise
+    except LeadershipLost as why:
+        log.error("no longer the leader, so exiting: %s", why)
+        raise typer.Exit(1) from None
+    except Exception:
+        log.exception("exiting on a fault in moorage; please report this")
+        raise typer.Exit(1) from None
+
+
+def _features(flags: list[str]) -> frozenset[str]:
+    from moorage.engine import OPTIONAL_FEATURES
+
+    names = {name.strip() for flag in flags for name in flag.split(",")} - {""}
+    for name in sorted(names - {"all", *OPTIONAL_FEATURES}):
+        known = ", ".join(OPTIONAL_FEATURES)
+        raise InputError(f"--enable: {shown(name)} is not a feature; choose from {known} or all")
+    return frozenset(OPTIONAL_FEATURES if "all" in names else names)
+
+
+def _configuration(paths: list[Path]) -> tuple[Document, ...]:
+    from moorage.engine import is_configuration
+    from moorage.reading import read_paths
+
+    documents = read_paths(paths) if paths else []
+    for document in documents:
+        if not is_configuration(document.body):
+            remedy = "if it is an API object, apply it to the cluster with kubectl"
+            raise document.error(BadValue(f"this is no configuration that moorage reads; {remedy}"))
+    return tuple(documents)
+
+
+def _lease_terms(name: str, namespace: str, duration: str) -> "LeaseTerms":
+    from moorage.live.lease import LeaseTerms
+
+    for flag, value in ("--lease-name", name), ("--lease-namespace", namespace):
+        if not _NAME.fullmatch(value):
+            raise InputError(f"{flag}: {shown(value)} is not a name; use a-z, 0-9, - and .")
+    with _blaming("--lease-duration"):
+        if not 1 <= (seconds := parse_duration(duration)) <= 3600:
+            raise BadValue(f"{shown(duration)} is out of range; choose from 1s to 1h")
+    return LeaseTerms(name, namespace, seconds)
+
+
+def _address(text: str) -> "Address":
+    from moorage.live.monitoring import Address
+
+    parts = _ADDRESS.fullmatch(text)
+    if not parts or int(parts[3]) > 65535:
+        raise InputError(f"--listen: {shown(text)} is no address; write it like 0.0.0.0:10280")
+    return Address(parts[1] or parts[2], int(parts[3]))
+
+
+@contextmanager
+def _blaming(flag: str) -> Iterator[None]:
+    try:
+        yield
+    except BadValue as fault:
+        raise InputError(f"{flag}: {fault}") from None

@@ -1,0 +1,113 @@
+"""Feeds the engine from the watches, steps it, and hands its writes to the writer."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable
+
+from prometheus_client.core import Metric
+
+from moorage.engine import Engine
+from moorage.kube.meta import ApiObject, Ref
+from moorage.kube.writes import Create, Outcome, Write
+from moorage.live.client import Client
+from moorage.live.mirror import Mirror
+from moorage.live.monitoring import Monitor, counter, gauge
+from moorage.live.pacing import SteadyClock, uptime
+from moorage.live.resources import Discovery
+from moorage.live.sender import Sender
+from moorage.live.writer import Writer
+
+log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 5
+_LONGEST_PAUSE_SECONDS = 60.0
+_POLL_SECONDS = 0.1
+"""How often to look again at what wakes nobody: a watch that reopens, an Event that was sent."""
+
+
+class Driver:
+    def __init__(
+        self, engine: Engine, client: Client, discovery: Discovery, may_send: Callable[[], bool]
+    ) -> None:
+        self._engine = engine
+        self._clock = SteadyClock()
+        self._news = asyncio.Event()
+        self._is_stopping = False
+        self._writing = asyncio.TaskGroup()
+        self._mirror = Mirror(client, discovery, engine.types, self._observe, self._forget)
+        self._sender = Sender(client, discovery, engine.types, may_send)
+        self._writer = Writer(self._writing, self._sender, self._settle)
+
+    @property
+    def has_begun(self) -> bool:
+        """Until then nothing is written, and `run` may simply be cancelled."""
+        return self._mirror.is_listed
+
+    async def run(self, monitor: Monitor) -> None:
+        """Returns after `stop`, once no write of ours can land any more."""
+        monitor.why_unready = self._mirror.why_unready
+        monitor.sources += [self._metrics, self._mirror.metrics, self._writer.metrics]
+        async with self._mirror.following(), self._writing:
+            while not self._is_stopping:
+                may_bind = self._writer.has_room and self._mirror.knows_the_room
+                self._step(may_bind=may_bind)
+                await self._pause(may_bind=may_bind)
+            await self._drain()
+        if (seconds := self._sender.calm_at - uptime()) > 0:
+            log.info("a write is in doubt; waiting %.0f s until it can no longer land", seconds)
+            await asyncio.sleep(seconds)
+
+    def stop(self) -> None:
+        self._is_stopping = True
+        self._news.set()
+
+    async def _drain(self) -> None:
+        """Go on with what is under way, such as a gang's binds, but place nothing more."""
+        deadline = uptime() + _DRAIN_SECONDS
+        self._step(may_bind=False)
+        while uptime() < deadline and not self._writer.is_idle:
+            await self._pause(may_bind=False)
+            self._step(may_bind=False)
+        await self._writer.close()
+
+    def _step(self, *, may_bind: bool) -> None:
+        self._news.clear()
+        self._engine.advance(self._clock.now())
+        self._writer.submit(self._engine.step(may_bind=may_bind))
+
+    async def _pause(self, *, may_bind: bool) -> None:
+        if may_bind and self._engine.is_busy:
+            await asyncio.sleep(0)
+            return
+        wake_at = self._engine.wake_at
+        pause = _LONGEST_PAUSE_SECONDS if may_bind else _POLL_SECONDS
+        if wake_at is not None:
+            pause = min(pause, max(0, wake_at - self._clock.now()))
+        alarm = asyncio.get_running_loop().call_later(pause, self._news.set)
+        await self._news.wait()
+        alarm.cancel()
+
+    def _observe(self, seen: ApiObject) -> None:
+        self._prepare()
+        self._engine.observe(seen)
+
+    def _forget(self, ref: Ref) -> None:
+        self._prepare()
+        self._engine.forget(ref)
+
+    def _settle(self, write: Write, outcome: Outcome) -> None:
+        if isinstance(write, Create) and outcome.stored is not None:
+            self._mirror.note(outcome.stored.ref)
+        self._prepare()
+        self._engine.settle(write, outcome)
+
+    def _prepare(self) -> None:
+        self._engine.advance(self._clock.now())
+        self._news.set()
+
+    def _metrics(self) -> Iterable[Metric]:
+        yield gauge("queued", "Units that wait.", "queue", self._engine.queue_sizes())
+        counts = self._engine.counters
+        for name in sorted({key[0] for key in counts}):
+            values = {("/".join(key[1:]),): counts[key] for key in counts if key[0] == name}
+            yield counter(name, f"The engine's {name}, by result.", ("result",), values)

@@ -1,0 +1,104 @@
+"""One process of `moorage run`, from its first request until it is told to stop."""
+
+import asyncio
+import logging
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from moorage.engine import Engine, Settings
+from moorage.kube import kinds, rbac
+from moorage.live.client import Client
+from moorage.live.driver import Driver
+from moorage.live.kubeconfig import Access
+from moorage.live.lease import Lease, LeaseTerms
+from moorage.live.logs import LogFormat
+from moorage.live.monitoring import Address, Monitor
+from moorage.live.preflight import (
+    check_permissions,
+    check_reading,
+    check_server,
+    explained_failures,
+    permissions_of,
+)
+from moorage.live.resources import Discovery
+from moorage.live.shadow import Shadow
+from moorage.live.tasks import beside
+
+log = logging.getLogger(__name__)
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    shadow: bool
+    lease: LeaseTerms | None
+    qps: float
+    listen: Address | None
+    log_format: LogFormat
+
+
+class Replica:
+    def __init__(self, access: Access, settings: Settings, options: Options) -> None:
+        self._settings, self._options = settings, options
+        self._engine = Engine(settings, time.time())
+        self._client = Client(access, qps=options.qps)
+        self._discovery = Discovery(self._client)
+        self._monitor = Monitor()
+        self._lease = Lease(self._client, options.lease) if options.lease else None
+        may_send = self._lease.is_held if self._lease else lambda: True
+        self._driver = Driver(self._engine, self._client, self._discovery, may_send)
+
+    async def run(self) -> None:
+        """Until SIGTERM or Ctrl-C. Raises `InputError` at the start, or `LeadershipLost`."""
+        async with self._client, self._monitor.serving(self._options.listen):
+            work = asyncio.create_task(self._shadow() if self._options.shadow else self._lead())
+            for each in _STOP_SIGNALS:
+                asyncio.get_running_loop().add_signal_handler(each, self._stop, work)
+            with suppress(asyncio.CancelledError):
+                await work
+            if self._lease:
+                await self._lease.resign()
+
+    def _stop(self, work: asyncio.Task[None]) -> None:
+        log.info("stopping")
+        for each in _STOP_SIGNALS:
+            # A second signal ends the process at once, which is as safe as any crash.
+            signal.signal(each, signal.SIG_DFL)
+        if self._driver.has_begun:
+            self._driver.stop()
+        else:
+            work.cancel()
+
+    async def _shadow(self) -> None:
+        with explained_failures(self._client):
+            await check_server(self._client)
+            await check_reading(self._client, self._discovery, (t.KIND for t in self._engine.types))
+        names, log_format = self._settings.scheduler_names, self._options.log_format
+        shadow = Shadow(self._engine, self._client, self._discovery, names, log_format)
+        await shadow.run(self._monitor)
+
+    async def _lead(self) -> None:
+        await self._check_permissions()
+        names = ", ".join(sorted(self._settings.scheduler_names or ()))
+        log.info("connected to %s, for pods with the schedulerName %s", self._client.server, names)
+        if self._lease is None:
+            await self._driver.run(self._monitor)
+            return
+        self._monitor.why_unready = self._lease.why_unready
+        self._monitor.sources.append(self._lease.metrics)
+        await self._lease.acquire()
+        async with beside(self._lease.keep()):
+            await self._lease.outwait_predecessor()
+            await self._driver.run(self._monitor)
+
+    async def _check_permissions(self) -> None:
+        needed = permissions_of(rbac.rules(self._settings.features & rbac.FEATURES.keys()))
+        if terms := self._options.lease:
+            needed += permissions_of(rbac.lease_rules(), terms.namespace)
+        with explained_failures(self._client):
+            await check_server(self._client)
+            known = (each.KIND for each in kinds.TYPES)
+            await check_permissions(self._client, self._discovery, known, needed)

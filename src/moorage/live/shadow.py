@@ -1,0 +1,165 @@
+"""Beside another scheduler: judge what it does, and write nothing.
+
+The other scheduler counts pods before their binds show, and our watches run apart from one another.
+So a verdict against it is reported only if it still holds a few seconds later.
+"""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, NoReturn
+
+import msgspec
+from prometheus_client.core import Metric
+
+from moorage.engine import Engine
+from moorage.kube.conditions import find_condition
+from moorage.kube.meta import ApiObject, Ref
+from moorage.kube.pod import Pod
+from moorage.kube.text import printable
+from moorage.live.client import Client
+from moorage.live.logs import LogFormat
+from moorage.live.mirror import Mirror
+from moorage.live.monitoring import Monitor, counter
+from moorage.live.resources import Discovery
+
+log = logging.getLogger(__name__)
+
+_SECOND_LOOK_SECONDS = 3
+
+
+class Disagreement(msgspec.Struct, frozen=True):
+    pod: str
+    scheduler: str
+    action: Literal["bound", "refused"]
+    node: str
+    """Where the other scheduler bound the pod, or where moorage would have."""
+    reason: str
+    """Of whichever of the two says no."""
+
+    def __str__(self) -> str:
+        if self.action == "bound":
+            what = f"bound it to {self.node}, which moorage refuses: {self.reason}"
+        else:
+            what = f"refused it, but moorage finds room on {self.node}: {self.reason}"
+        return printable(f"{self.pod}: {self.scheduler} {what}")
+
+
+class _Doubt(NamedTuple):
+    due_at: float
+    pending: Pod
+    node: str
+    """Empty if the pod was refused."""
+
+
+class Shadow:
+    def __init__(
+        self,
+        engine: Engine,
+        client: Client,
+        discovery: Discovery,
+        scheduler_names: frozenset[str] | None,
+        log_format: LogFormat,
+    ) -> None:
+        self._engine, self._names, self._format = engine, scheduler_names, log_format
+        self._mirror = Mirror(client, discovery, engine.types, self._observe, self._forget)
+        self._pending: dict[Ref, Pod] = {}
+        self._doubts: dict[Ref, _Doubt] = {}
+        self._latest: dict[Ref, Pod] = {}
+        """Each pod in doubt, as it is now."""
+        self._verdicts: Counter[tuple[str, ...]] = Counter()
+
+    async def run(self, monitor: Monitor) -> NoReturn:
+        monitor.why_unready = self._mirror.why_unready
+        monitor.sources += [self._metrics, self._mirror.metrics]
+        try:
+            async with self._mirror.following():
+                for ref in list(self._pending):
+                    if (pod := self._pending.get(ref)) and _refusal(pod):
+                        self._first_look(pod, pod)
+                        await asyncio.sleep(0)
+                while True:
+                    await asyncio.sleep(0.5)
+                    await self._look_again()
+        finally:
+            agreed, disagreed = self._verdicts["agreed",], self._verdicts["disagreed",]
+            log.info("agreed with %d decisions and disagreed with %d", agreed, disagreed)
+
+    def _observe(self, seen: ApiObject) -> None:
+        if isinstance(seen, Pod) and (not self._names or seen.spec.scheduler_name in self._names):
+            ref = seen.ref
+            old = self._pending.pop(ref, None)
+            if not seen.spec.node_name and not seen.is_leaving:
+                self._pending[ref] = seen
+            if ref in self._latest:
+                self._latest[ref] = seen
+            if old and self._mirror.is_listed and _is_decided_anew(old, seen):
+                # The engine has yet to hear of the bind, so it sees what the other one saw.
+                self._first_look(old, seen)
+        self._engine.observe(seen)
+
+    def _forget(self, ref: Ref) -> None:
+        for known in self._pending, self._doubts, self._latest:
+            known.pop(ref, None)
+        self._engine.forget(ref)
+
+    def _first_look(self, pending: Pod, decided: Pod) -> None:
+        ref, node = pending.ref, decided.spec.node_name
+        self._doubts.pop(ref, None)
+        self._latest.pop(ref, None)
+        if self._objection(pending, decided):
+            self._doubts[ref] = _Doubt(time.monotonic() + _SECOND_LOOK_SECONDS, pending, node)
+            self._latest[ref] = decided
+        else:
+            self._verdicts["agreed",] += 1
+
+    async def _look_again(self) -> None:
+        while self._doubts and self._mirror.knows_the_room:
+            ref, doubt = next(iter(self._doubts.items()))
+            if doubt.due_at > time.monotonic():
+                break
+            del self._doubts[ref]
+            latest = self._latest.pop(ref)
+            self._engine.observe(doubt.pending if doubt.node else latest)
+            objection = self._objection(doubt.pending, latest)
+            self._engine.observe(latest)
+            self._verdicts["disagreed" if objection else "agreed",] += 1
+            if objection:
+                as_json = self._format == "json"
+                print(msgspec.json.encode(objection).decode() if as_json else objection, flush=True)
+            await asyncio.sleep(0)
+
+    def _objection(self, pending: Pod, decided: Pod) -> Disagreement | None:
+        self._engine.advance(time.time())
+        judgement = self._engine.explain(pending)
+        name, scheduler, node = (
+            str(pending.ref),
+            pending.spec.scheduler_name,
+            decided.spec.node_name,
+        )
+        if not node:
+            if judgement.node is None:
+                return None
+            return Disagreement(name, scheduler, "refused", judgement.node, _refusal(decided))
+        verdict = next((each for each in judgement.nodes if each.name == node), None)
+        if verdict is not None and verdict.fits:
+            return None
+        reason = "; ".join(verdict.reasons) if verdict else judgement.message
+        return Disagreement(name, scheduler, "bound", node, reason or "it is not a known node")
+
+    def _metrics(self) -> Iterable[Metric]:
+        meaning = "The other scheduler's decisions, by moorage's verdict."
+        yield counter("shadow_decisions", meaning, ("verdict",), self._verdicts)
+
+
+def _refusal(pod: Pod) -> str:
+    condition = find_condition(pod.status.conditions, "PodScheduled")
+    if condition is None or condition.reason != "Unschedulable":
+        return ""
+    return condition.message or condition.reason
+
+
+def _is_decided_anew(old: Pod, new: Pod) -> bool:
+    return bool(new.spec.node_name) or _refusal(new) not in ("", _refusal(old))
