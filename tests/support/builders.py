@@ -116,6 +116,16 @@ def job(name, *, parallelism=1, completions=None, suspend=None, namespace="defau
     return manifest("batch/v1", "Job", name, namespace=namespace, spec=spec)
 
 
+def scheduler_configuration(strategy, **profile):
+    """One profile, with this `scoringStrategy` for NodeResourcesFit."""
+    fit = {"name": "NodeResourcesFit", "args": {"scoringStrategy": strategy}}
+    return {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "profiles": [{"schedulerName": "default-scheduler", "pluginConfig": [fit], **profile}],
+    }
+
+
 def taint(key, value="", effect="NoSchedule"):
     return {"key": key, "value": value, "effect": effect}
 

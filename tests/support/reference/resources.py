@@ -26,7 +26,8 @@ def fit_filter(cluster, pod):
 def fit_score(cluster, pod, nodes, strategy):
     listed = strategy.get("resources") or [{"name": "cpu"}, {"name": "memory"}]
     weights = {each["name"]: each.get("weight", 1) for each in listed}
-    wanted = m.requests(pod, if_missing=ASSUMED)
+    # In 1.34 this score alone overlooks the pod-level resources of the pod being placed.
+    wanted = m.requests(pod, if_missing=ASSUMED, with_pod_level=False)
 
     def score(node):
         room = m.allocatable(node)
