@@ -22,6 +22,10 @@ class ReplicaSet(_Set, frozen=True):
     KIND = Kind("apps", "ReplicaSet", "replicasets")
 
 
+class Deployment(_Set, frozen=True):
+    KIND = Kind("apps", "Deployment", "deployments")
+
+
 class StatefulSet(_Set, frozen=True):
     KIND = Kind("apps", "StatefulSet", "statefulsets")
 
@@ -37,6 +41,7 @@ class DaemonSet(ApiObject, frozen=True):
 
 
 class LabelsSpec(Fields, frozen=True):
+    replicas: int = 1
     selector: dict[str, str] = {}
 
 

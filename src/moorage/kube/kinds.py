@@ -1,6 +1,16 @@
 """Every kind of object that the engine reads."""
 
-from moorage.kube import cluster_api, controllers, node, pod, policy, provisioning, storage
+from moorage.kube import (
+    cluster_api,
+    controllers,
+    migration,
+    node,
+    pod,
+    policy,
+    provisioning,
+    storage,
+    usage,
+)
 from moorage.kube.meta import ApiObject, Kind
 
 TYPES: tuple[type[ApiObject], ...] = (
@@ -17,6 +27,7 @@ TYPES: tuple[type[ApiObject], ...] = (
     controllers.Service,
     controllers.ReplicationController,
     controllers.ReplicaSet,
+    controllers.Deployment,
     controllers.StatefulSet,
     controllers.DaemonSet,
     pod.Pod,
@@ -27,6 +38,10 @@ TYPES: tuple[type[ApiObject], ...] = (
     provisioning.ExpanderPriorities,
     provisioning.PodTemplate,
     provisioning.ProvisioningRequest,
+    migration.PodMigrationJob,
+    usage.NodeMetric,
+    usage.NodeMetrics,
+    usage.PodMetrics,
 )
 
 _BY_NAME = {(each.KIND.group, each.KIND.name): each for each in TYPES}

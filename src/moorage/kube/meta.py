@@ -52,6 +52,8 @@ class Kind:
     crd: Crd = Crd()
     only_named: str = ""
     """Of this kind moorage reads, and may read, only the objects with this name."""
+    poll_seconds: float = 0
+    """For a kind that cannot be watched, the pause between lists."""
 
     @property
     def resource(self) -> str:
@@ -73,6 +75,14 @@ class Ref(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class ObjectReference(Fields, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
 
 
 class OwnerReference(Fields, frozen=True):

@@ -127,19 +127,33 @@ class PodSpec(Fields, frozen=True):
                 constraint.label_selector.check(where)
 
 
+class StateDetail(Fields, frozen=True):
+    reason: str = ""
+    exit_code: int = 0
+
+
+class ContainerState(Fields, frozen=True):
+    waiting: StateDetail | None = None
+    terminated: StateDetail | None = None
+
+
 class ContainerStatus(Fields, frozen=True):
     name: str = ""
+    restart_count: int = 0
+    state: ContainerState = ContainerState()
     allocated_resources: Amounts | None = None
     resources: Resources | None = None
 
 
 class PodStatus(Fields, frozen=True):
     phase: str = ""
+    reason: str = ""
     conditions: tuple[Condition, ...] = ()
     start_time: datetime | None = None
     nominated_node_name: str = ""
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class Pod(ApiObject, frozen=True):

@@ -36,6 +36,17 @@ FEATURES: dict[str, dict[str, str]] = {
         "machinesets.cluster.x-k8s.io": READ,
         "machines.cluster.x-k8s.io": f"{READ} patch",
     },
+    "descheduling": {
+        "pods": "delete",
+        "pods/eviction": "create",
+        "deployments.apps": READ,
+        "podmigrationjobs.scheduling.koordinator.sh": f"{READ} create patch delete",
+        "podmigrationjobs.scheduling.koordinator.sh/status": "patch",
+        "reservations.scheduling.koordinator.sh": "create patch delete",
+        "nodemetrics.slo.koordinator.sh": READ,
+        "nodes.metrics.k8s.io": READ,
+        "pods.metrics.k8s.io": READ,
+    },
 }
 """Each feature's verbs by resource.
 
