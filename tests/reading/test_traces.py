@@ -82,6 +82,11 @@ def test_a_table_reads_the_same_however_it_was_saved(saved, text):
     assert read_trace(saved(text)) == ([NodeRow("a", 64000, 262144, 2, "T4")], [])
 
 
+def test_a_row_named_sum_is_no_spreadsheet_total(saved):
+    nodes, _ = read_trace(saved(f"{NODES}sum,1,1,0,\nSum,1,1,0,\n"))
+    assert [node.name for node in nodes] == ["sum"]
+
+
 def test_joined_files_are_read_table_by_table(saved):
     text = f"{NODES}a,1,1,0,\nname,cpu_milli,memory_mib,num_gpu,gpu_milli\na,1,1,0,0\n"
     assert [each.label for each in read_paths([saved(text)])] == ["Node a", "Pod default/a"]
@@ -96,6 +101,8 @@ def test_joined_files_are_read_table_by_table(saved):
         (f"{NODES}a,,1,0,\n", ":2: 'a': cpu_milli: there is no value"),
         (f"{NODES}a,64,000,1,0,T4\n", ":2: the row has more cells than the header"),
         (f"{NODES}a,1,1,0,\na,1,1,0,\n", ":3: 'a' is also on line 2"),
+        (f'{NODES}a,1,1,1,"T4\nb,1,1,1,T4\n', ":2: a quotation is never closed"),
+        (f"```csv\n{NODES}a,1,1,0,\n```\n", ":4: this is a Markdown code fence"),
         (f"{NODES}a,1000,26", ":2: the last row is cut off"),
         ("sn;cpu_milli;memory_mib;gpu\na;64.000;1;0\n", "may have decimals or thousands"),
         (f"{PODS}a,1,1,2,500,,,,,\n", "a share lies on one device"),

@@ -4,7 +4,11 @@ import re
 
 from moorage.kube.errors import shown
 
-_PLACEHOLDER = re.compile(r"\{\{.{0,200}?(?:\}\}|$)|\{%.{0,200}?%\}|\$\{\w[^}]{0,200}\}")
+NO_BREAK_SPACE = "\xa0"
+FENCE = "this is a Markdown code fence; remove the lines of ```"
+PASTED_SPACE = "there is a no-break space, as in text copied from a web page; use plain spaces"
+
+_PLACEHOLDER = re.compile(r"\{\{(?:.{0,200}?\}\}|.{0,200})|\{%.{0,200}?%\}|\$\{\w[^}]{0,200}\}")
 
 
 class BadText(Exception):
@@ -26,6 +30,17 @@ def unrendered(text: str) -> str | None:
         tool = "envsubst" if found[0].startswith("$") else "helm template"
         return f"{shown(found[0])} is an unrendered template; render it first, such as with {tool}"
     return None
+
+
+def foreign_text(text: str) -> str | None:
+    """What a template, a web page or another language left in `text`, which could not be read."""
+    if text.lstrip().startswith("```"):
+        return FENCE
+    if text.lstrip().startswith(("//", "/*")):
+        return "YAML and JSON have no // or /* comments; remove it"
+    if NO_BREAK_SPACE in text:
+        return PASTED_SPACE
+    return unrendered(text)
 
 
 def line_of(data: bytes, offset: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from moorage.reading import limits
-from moorage.reading.faults import BadText, line_at, line_of, unrendered
+from moorage.reading.faults import BadText, foreign_text, line_at, line_of
 from moorage.reading.trace_rows import is_trace, trace_rows
 from moorage.reading.traces import manifest_of
 from moorage.reading.yaml_blocks import yaml_documents
@@ -59,7 +59,7 @@ def _after_json_failed(complaint: str, data: bytes, name: str) -> Iterator[tuple
                 raise
     reason = located[1] if located else complaint
     problem = f"this is not valid JSON ({reason}); check the commas, quotes and brackets"
-    raise BadText(unrendered(near) or problem, line_of(data, offset) if located else 0)
+    raise BadText(foreign_text(near) or problem, line_of(data, offset) if located else 0)
 
 
 def _yaml_values(data: bytes, name: str) -> Iterator[tuple[Any, str]]:

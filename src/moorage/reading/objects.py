@@ -2,22 +2,35 @@
 
 import gc
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, InputError, shown
+from moorage.kube.kinds import TYPES
 from moorage.kube.meta import Json
 from moorage.kube.times import format_time, seconds_of
 from moorage.reading import limits
-from moorage.reading.faults import unrendered
+from moorage.reading.faults import foreign_text
 
 _TEXT_MAPS = frozenset(("labels", "annotations", "nodeSelector", "matchLabels"))
-_LEAVES = frozenset((str, int, bool, float))
+_KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
+_API_VERSION = re.compile(r"(?:[a-z0-9.-]+/)?[a-z][a-z0-9-]*")
+_KINDS = {
+    (group, name.lower()): name
+    for group, kind in (
+        *((each.KIND.group, each.KIND.name) for each in TYPES),
+        *(("apps", "Deployment"), ("apps", "DaemonSet"), ("batch", "Job"), ("batch", "CronJob")),
+        ("", ""),
+    )
+    for name in (kind, f"{kind}List")
+}
 
 
 def read_objects(objects: Iterable[Mapping[str, Any]], source: str) -> list[Document]:
@@ -59,26 +72,29 @@ def add_documents(documents: list[Document], value: Any, source: str) -> None:
         _flatten(documents, value, source)
 
 
-def _drop_nulls(container: Any, room: int, is_text_map: bool = False) -> None:
+def _drop_nulls(container: Any, room: int, parent: Any = None) -> None:
     """As the API server does: a null field is absent, but a null label is empty."""
     if not room:
         raise BadValue(limits.TOO_DEEP)
     has_null = False
-    is_mapping = type(container) is dict
-    for key, each in container.items() if is_mapping else enumerate(container):
-        if type(each) in _LEAVES:
+    for each in container.values() if type(container) is dict else container:
+        if type(each) is str:
             continue
-        if each is not None:
-            _drop_nulls(each, room - 1, key in _TEXT_MAPS)
-        elif is_text_map and is_mapping:
+        if type(each) is dict or type(each) is list:
+            _drop_nulls(each, room - 1, container)
+        elif each is None:
+            has_null = True
+    if not has_null:
+        return
+    if type(container) is list:
+        container[:] = [each for each in container if each is not None]
+        return
+    is_text_map = type(parent) is dict and any(parent.get(key) is container for key in _TEXT_MAPS)
+    for key in [key for key, each in container.items() if each is None]:
+        if is_text_map:
             container[key] = ""
         else:
-            has_null = True
-    if has_null and is_mapping:
-        for key in [key for key, each in container.items() if each is None]:
             del container[key]
-    elif has_null:
-        container[:] = [each for each in container if each is not None]
 
 
 def _flatten(documents: list[Document], value: Any, source: str) -> None:
@@ -96,7 +112,7 @@ def _flatten(documents: list[Document], value: Any, source: str) -> None:
 
 
 def _not_an_object(value: object) -> str:
-    return unrendered(str(value)) or (
+    return foreign_text(str(value)) or (
         f"{shown(value)} is not a Kubernetes object; give a mapping with apiVersion and kind"
     )
 
@@ -128,12 +144,27 @@ def _checked(document: Document) -> Document:
         value = body.get(field)
         if type(value) is not str or not value:
             raise InputError(f"{document.source}: {_envelope_problem(document, field, example)}")
+    if problem := _misspelling(body["apiVersion"], body["kind"]):
+        raise InputError(f"{document.source}: {problem}")
     if body["kind"] == "Status" and body.get("status") == "Failure":
         raise InputError(
             f"{document.source}: this is the API server's refusal, {shown(body.get('message'))}; "
             "fetch the objects again"
         )
     return document
+
+
+@lru_cache(maxsize=256)
+def _misspelling(api_version: str, kind: str) -> str | None:
+    """A misspelt kind would be passed over, like any that does not matter."""
+    if not _API_VERSION.fullmatch(api_version):
+        return foreign_text(api_version) or (
+            f"{shown(api_version)} is not an apiVersion; write it like v1 or apps/v1"
+        )
+    if not _KIND.fullmatch(kind):
+        return foreign_text(kind) or f"{shown(kind)} is not a kind; write one word, such as Pod"
+    meant = _KINDS.get((api_version.rpartition("/")[0], kind.lower()), kind)
+    return None if meant == kind else f"{shown(kind)} is not a kind; write {meant}"
 
 
 def _envelope_problem(document: Document, field: str, example: str) -> str:

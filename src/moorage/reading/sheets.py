@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 
 from moorage.kube.errors import BadValue, shown
-from moorage.reading.faults import BadText
+from moorage.reading.faults import FENCE, BadText
 
 _SEPARATORS = ",;\t| "
 _MOST_TITLE_LINES = 30
@@ -42,9 +42,16 @@ def rows_of(text: str, above: int, separator: str) -> Iterator[tuple[int, list[s
     """Each row's line and trimmed cells, without blank rows."""
     below = io.StringIO(text.split("\n", above)[-1])
     reader = csv.reader(below, delimiter=separator, skipinitialspace=True)
+    # An open quotation would swallow the rows below it without a word.
+    has_odd_quotes = text.count('"') % 2
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
+            if cells and cells[0].startswith("```"):
+                raise BadText(FENCE, above + reader.line_num)
+            if row and "\n" in row[-1] and has_odd_quotes:
+                first = above + reader.line_num - row[-1].removesuffix("\n").count("\n")
+                raise BadText("a quotation is never closed; close it", first)
             if any(cells):
                 yield above + reader.line_num, cells
     except csv.Error as error:

@@ -27,7 +27,8 @@ _BUILT_IN = ("v1", "apps/v1", "batch/v1")
 
 
 def may_hold_templates(data: bytes) -> bool:
-    return b"{{" in data or b"${" in data
+    # One byte is found many times faster than two.
+    return b"{{" in data or (b"$" in data and b"${" in data)
 
 
 def refuse_templates(document: Document) -> None:

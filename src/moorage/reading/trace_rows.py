@@ -82,6 +82,11 @@ def _is_header(cells: list[str]) -> bool:
     return len(known) >= 3
 
 
+def _is_total(cell: str) -> bool:
+    """A spreadsheet's `Total` row. In lower case it is a valid name, and may be a pod."""
+    return not cell.islower() and sheets.column_name(cell) in _TOTALS
+
+
 class _Table:
     def __init__(self, header: list[str], line: int, separator: str) -> None:
         self.rows: list[tuple[int, list[str]]] = []
@@ -118,7 +123,7 @@ class _Table:
                 raise BadText("the row has more cells than the header; check its separators", line)
             named = {name: row[at] for name, at in self._columns.items() if at < len(row)}
             name = named.get("sn" if self._has_nodes else "name", "")
-            if sheets.column_name(name) in _TOTALS or sheets.column_name(row[0]) in _TOTALS:
+            if _is_total(name) or (not name and _is_total(row[0])):
                 continue
             if not name:
                 raise BadText("the row has no name; add one, or remove the row", line)

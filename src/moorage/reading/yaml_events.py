@@ -13,7 +13,7 @@ import yaml
 from moorage.kube.errors import shown
 from moorage.kube.text import printable
 from moorage.reading import limits
-from moorage.reading.faults import BadText, unrendered
+from moorage.reading.faults import NO_BREAK_SPACE, PASTED_SPACE, BadText, foreign_text
 from moorage.reading.scalars import plain_value
 
 _log = logging.getLogger("moorage")
@@ -49,7 +49,7 @@ class EventReader:
         except yaml.YAMLError as error:
             raise _explained(error, text, first_line) from None
         except BadText as fault:
-            raise _or_template(fault, text, first_line, fault.line) from None
+            raise _or_foreign_text(fault, text, first_line, fault.line) from None
 
     def _value(self, event: Any, depth: int) -> Any:
         kind = type(event)
@@ -84,6 +84,9 @@ class EventReader:
             if key == "<<" and is_usual and not event.style:
                 merged |= self._merged(value, event)
                 continue
+            if key.startswith(NO_BREAK_SPACE) and is_usual and not event.style:
+                # As indentation it is valid YAML, which moves the field to another parent.
+                raise BadText(PASTED_SPACE, self._line(event))
             if key in mapping:
                 self._repeated(key, mapping, value, event)
             mapping[key] = value
@@ -155,7 +158,9 @@ def _explained(error: yaml.YAMLError, text: str, first_line: int) -> BadText:
     line = first_line + error.problem_mark.line
     opened = first_line + error.context_mark.line if error.context_mark else line
     context = error.context or ""
-    if "quoted scalar" in context and "escape" not in str(error.problem):
+    if "nesting depth" in str(error.problem):
+        problem = limits.TOO_DEEP
+    elif "quoted scalar" in context and "escape" not in str(error.problem):
         problem = "a quotation is never closed; close it, or check whether the file is cut off"
         line = opened
     elif "\t" in _line_text(text, line - first_line):
@@ -165,12 +170,12 @@ def _explained(error: yaml.YAMLError, text: str, first_line: int) -> BadText:
         line = opened
     else:
         problem = f"this is not valid YAML ({error.problem}); check the indentation and quotes"
-    return _or_template(BadText(problem, line), text, first_line, line, line - 1, opened)
+    return _or_foreign_text(BadText(problem, line), text, first_line, line, line - 1, opened)
 
 
-def _or_template(fault: BadText, text: str, first_line: int, *suspects: int) -> BadText:
+def _or_foreign_text(fault: BadText, text: str, first_line: int, *suspects: int) -> BadText:
     for line in suspects:
-        if problem := unrendered(_line_text(text, line - first_line)):
+        if problem := foreign_text(_line_text(text, line - first_line)):
             return BadText(problem, line)
     return fault
 
