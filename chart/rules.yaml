@@ -86,16 +86,256 @@ lease:
   - create
   - get
   - update
-optional: {}
+optional:
+  descheduling:
+  - apiGroups:
+    - ''
+    resources:
+    - pods/eviction
+    verbs:
+    - create
+  - apiGroups:
+    - ''
+    resources:
+    - pods
+    verbs:
+    - delete
+  - apiGroups:
+    - apps
+    resources:
+    - deployments
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - metrics.k8s.io
+    resources:
+    - nodes
+    - pods
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - scheduling.koordinator.sh
+    resources:
+    - podmigrationjobs
+    verbs:
+    - create
+    - delete
+    - get
+    - list
+    - patch
+    - watch
+  - apiGroups:
+    - scheduling.koordinator.sh
+    resources:
+    - reservations
+    verbs:
+    - create
+    - delete
+    - patch
+  - apiGroups:
+    - scheduling.koordinator.sh
+    resources:
+    - podmigrationjobs/status
+    verbs:
+    - patch
+  - apiGroups:
+    - slo.koordinator.sh
+    resources:
+    - nodemetrics
+    verbs:
+    - get
+    - list
+    - watch
+  provisioning:
+  - apiGroups:
+    - ''
+    resources:
+    - podtemplates
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - ''
+    resourceNames:
+    - cluster-autoscaler-priority-expander
+    resources:
+    - configmaps
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - ''
+    resources:
+    - nodes
+    verbs:
+    - patch
+  - apiGroups:
+    - apps
+    resources:
+    - daemonsets
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - autoscaling.x-k8s.io
+    resources:
+    - provisioningrequests
+    verbs:
+    - delete
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - autoscaling.x-k8s.io
+    resources:
+    - provisioningrequests/status
+    verbs:
+    - patch
+  - apiGroups:
+    - cluster.x-k8s.io
+    resources:
+    - machines
+    verbs:
+    - get
+    - list
+    - patch
+    - watch
+  - apiGroups:
+    - cluster.x-k8s.io
+    resources:
+    - machinedeployments
+    - machinepools
+    - machinesets
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - cluster.x-k8s.io
+    resources:
+    - machinedeployments/scale
+    - machinepools/scale
+    verbs:
+    - patch
+  queueing:
+  - apiGroups:
+    - ''
+    resources:
+    - podtemplates
+    verbs:
+    - create
+    - delete
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - ''
+    resources:
+    - pods
+    verbs:
+    - delete
+    - patch
+  - apiGroups:
+    - ''
+    resources:
+    - limitranges
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - autoscaling.x-k8s.io
+    resources:
+    - provisioningrequests
+    verbs:
+    - create
+    - delete
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - batch
+    resources:
+    - jobs
+    verbs:
+    - get
+    - list
+    - patch
+    - watch
+  - apiGroups:
+    - batch
+    resources:
+    - jobs/status
+    verbs:
+    - patch
+  - apiGroups:
+    - kueue.x-k8s.io
+    resources:
+    - workloads
+    verbs:
+    - create
+    - delete
+    - get
+    - list
+    - patch
+    - watch
+  - apiGroups:
+    - kueue.x-k8s.io
+    resources:
+    - clusterqueues
+    verbs:
+    - get
+    - list
+    - patch
+    - watch
+  - apiGroups:
+    - kueue.x-k8s.io
+    resources:
+    - admissionchecks
+    - cohorts
+    - localqueues
+    - provisioningrequestconfigs
+    - resourceflavors
+    - workloadpriorityclasses
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - kueue.x-k8s.io
+    resources:
+    - admissionchecks/status
+    - clusterqueues/status
+    - localqueues/status
+    - workloads/status
+    verbs:
+    - patch
+  - apiGroups:
+    - node.k8s.io
+    resources:
+    - runtimeclasses
+    verbs:
+    - get
+    - list
+    - watch
 shadow:
 - apiGroups:
   - ''
   resources:
+  - limitranges
   - namespaces
   - nodes
   - persistentvolumeclaims
   - persistentvolumes
   - pods
+  - podtemplates
   - replicationcontrollers
   - services
   verbs:
@@ -103,10 +343,81 @@ shadow:
   - list
   - watch
 - apiGroups:
+  - ''
+  resourceNames:
+  - cluster-autoscaler-priority-expander
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - apps
   resources:
+  - daemonsets
+  - deployments
   - replicasets
   - statefulsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - autoscaling.x-k8s.io
+  resources:
+  - provisioningrequests
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinedeployments
+  - machinepools
+  - machines
+  - machinesets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - admissionchecks
+  - clusterqueues
+  - cohorts
+  - localqueues
+  - provisioningrequestconfigs
+  - resourceflavors
+  - workloadpriorityclasses
+  - workloads
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - metrics.k8s.io
+  resources:
+  - nodes
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - node.k8s.io
+  resources:
+  - runtimeclasses
   verbs:
   - get
   - list
@@ -123,6 +434,22 @@ shadow:
   - scheduling.k8s.io
   resources:
   - priorityclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.koordinator.sh
+  resources:
+  - podmigrationjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - slo.koordinator.sh
+  resources:
+  - nodemetrics
   verbs:
   - get
   - list

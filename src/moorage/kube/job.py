@@ -1,0 +1,60 @@
+"""Jobs."""
+
+from datetime import datetime
+
+from moorage.kube.conditions import Condition
+from moorage.kube.decode import from_dict
+from moorage.kube.errors import BadValue
+from moorage.kube.meta import ApiObject, Fields, Json, Kind
+from moorage.kube.pod import PodTemplateSpec
+
+
+class JobSpec(Fields, frozen=True):
+    parallelism: int = 1
+    completions: int | None = None
+    suspend: bool = False
+    template: Json = {}
+    """Whole, because it is copied into the Job's Workload. `parse_template` reads it."""
+
+
+class JobStatus(Fields, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    start_time: datetime | None = None
+    active: int = 0
+    succeeded: int = 0
+
+
+class Job(ApiObject, frozen=True):
+    KIND = Kind("batch", "Job", "jobs")
+
+    spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
+
+    @property
+    def pods_at_once(self) -> int:
+        spec = self.spec
+        return min(
+            spec.parallelism, spec.parallelism if spec.completions is None else spec.completions
+        )
+
+    @property
+    def ending(self) -> Condition | None:
+        """The condition `Complete` or `Failed`, once one is true."""
+        for condition in self.status.conditions:
+            if condition.type in ("Complete", "Failed") and condition.status == "True":
+                return condition
+        return None
+
+    def check(self) -> None:
+        if self.pods_at_once < 0:
+            raise BadValue("parallelism or completions is negative; use zero or more", "spec")
+        parse_template(self.spec.template, "spec.template")
+
+
+def parse_template(template: Json, path: str = "template") -> PodTemplateSpec:
+    try:
+        parsed = from_dict(PodTemplateSpec, template)
+        parsed.spec.check("spec")
+    except BadValue as error:
+        raise error.under(path) from None
+    return parsed
