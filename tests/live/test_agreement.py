@@ -11,7 +11,8 @@ from tests.support.kube_scheduler import KubeScheduler, install
 
 @pytest.mark.parametrize("seed", range(3 * EFFORT))
 def test_generated_pods_fit_and_score_as_they_do_for_kube_scheduler(cluster, seed):
-    generator = Generator(seed)
+    # kube-scheduler 1.34 takes a pod's own NotIn or DoesNotExist to select every namespace.
+    generator = Generator(seed, without=["negative namespace selectors"])
     objects, strategy = install(cluster, generator.cluster()), generator.strategy()
     kube_scheduler = KubeScheduler(cluster, strategy)
 

@@ -9,10 +9,9 @@ from tests.support import manifests as m
 from tests.support.builders import scheduler_configuration
 from tests.support.cluster import wait_until
 
-KINDS = (
-    "Namespace Node CSINode StorageClass PersistentVolume PersistentVolumeClaim "
-    "Service ReplicaSet StatefulSet ReplicationController Pod"
-).split()
+_STORAGE = ("CSINode", "StorageClass", "PersistentVolume", "PersistentVolumeClaim")
+_SELECTING = ("Service", "ReplicaSet", "StatefulSet", "ReplicationController")
+_KINDS = ("Namespace", "Node", *_STORAGE, *_SELECTING, "Pod")
 # An offer must leave no trace, so nobody is preempted and no volume is bound.
 _NO_SIDE_EFFECTS = {
     "postFilter": {"disabled": [{"name": "*"}]},
@@ -32,7 +31,7 @@ def install(cluster, objects):
             cluster.delete(obj["kind"], m.key_of(obj), grace_seconds=3600)
     return [
         cluster.get(kind, f"{each['metadata'].get('namespace', '')}/{m.name_of(each)}")
-        for kind in KINDS
+        for kind in _KINDS
         for each in cluster.list(kind)
     ]
 

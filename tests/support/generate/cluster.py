@@ -12,8 +12,8 @@ CONTROLLERS = {"ReplicaSet": "apps/v1", "StatefulSet": "apps/v1", "ReplicationCo
 
 
 class Generator:
-    def __init__(self, seed):
-        self.dice = Dice(seed)
+    def __init__(self, seed, without=()):
+        self.dice = Dice(seed, without)
         self.node_names = [f"node-{index}" for index in range(self.dice.randint(2, 9))]
         self._serial = itertools.count()
 

@@ -21,17 +21,17 @@ IMAGE_BYTES = {"cuda:12": 5 * 10**9, "app:1": 4 * 10**8, "tool:latest": 9 * 10**
 
 
 class Dice(random.Random):
-    def __init__(self, seed):
+    def __init__(self, seed, banned):
         super().__init__(seed)
         self._seed = seed
-        self.banned = set()
+        self._banned = banned
 
     def chance(self, probability):
         return self.random() < probability
 
     def uses(self, feature, probability):
         """By chance, but never if this seed has the feature switched off."""
-        is_on = feature not in self.banned and _is_switched_on(self._seed, feature)
+        is_on = feature not in self._banned and _is_switched_on(self._seed, feature)
         return is_on and self.chance(probability)
 
     def pick(self, *options):

@@ -129,8 +129,14 @@ def _pod_term(dice):
     return _peers(dice, "matchLabelKeys", "mismatchLabelKeys") | present(
         topologyKey=dice.choice(words.TOPOLOGY_KEYS),
         namespaces=dice.chance(0.2) and dice.subset(words.NAMESPACES),
-        namespaceSelector=dice.chance(0.25) and dice.selector(words.NAMESPACE_LABELS),
+        namespaceSelector=dice.chance(0.25) and _namespace_selector(dice),
     )
+
+
+def _namespace_selector(dice):
+    selector = dice.selector(words.NAMESPACE_LABELS)
+    is_negative = selector and m.selects(selector, {})
+    return selector if not is_negative or dice.uses("negative namespace selectors", 1) else {}
 
 
 def _spread_constraints(dice):
