@@ -46,8 +46,9 @@ class ControlPlane:
         self.family = Family()
         self.folder = self.family.folder
         try:
-            self.port, self._etcd_port, peer_port = free_ports(3)
+            self.port, etcd_port, peer_port = free_ports(3)
             self.url = f"https://{LOOPBACK}:{self.port}"
+            self.etcd_url = f"https://{LOOPBACK}:{etcd_port}"
             self._write_credentials()
             self.admin = self.connect()
             self.etcd = self._start_etcd(etcd, peer_port)
@@ -72,7 +73,7 @@ class ControlPlane:
     def start_api_server(self) -> None:
         """Start it, or start it again on the same port, and wait until it is ready."""
         flags = {
-            "etcd-servers": f"https://{LOOPBACK}:{self._etcd_port}",
+            "etcd-servers": self.etcd_url,
             "etcd-cafile": self.folder / "ca.crt",
             "etcd-certfile": self.folder / "server.crt",
             "etcd-keyfile": self.folder / "server.key",
@@ -178,7 +179,7 @@ class ControlPlane:
     def _start_etcd(self, program: Path, peer_port: int) -> Process:
         if self._data is not None:
             shutil.copytree(self._data, self.folder / "etcd")
-        clients, peers = (f"https://{LOOPBACK}:{port}" for port in (self._etcd_port, peer_port))
+        clients, peers = self.etcd_url, f"https://{LOOPBACK}:{peer_port}"
         flags: dict[str, object] = {
             "data-dir": self.folder / "etcd",
             "listen-client-urls": clients,
