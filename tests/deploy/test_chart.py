@@ -1,17 +1,22 @@
+import http.client
 import json
 import os
 import shutil
 import subprocess
 import tomllib
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
 import yaml
 
+from benchmarks import loads
 from chart.generate import RULES, rules_text
 from moorage.kube import rbac
-from moorage.sandbox import binaries
+from moorage.sandbox import binaries, credentials
 from moorage.sandbox.admin import Refused
+from moorage.sandbox.processes import free_ports
 from tests.support.cluster import wait_until
 
 CHART = RULES.parent
@@ -77,6 +82,13 @@ def may(cluster, verb, resource, **attributes):
 
 def arguments(deployment_spec):
     return deployment_spec["template"]["spec"]["containers"][0]["args"]
+
+
+def answers(port, path):
+    connection = http.client.HTTPConnection(credentials.LOOPBACK, port, timeout=5)
+    with closing(connection), suppress(OSError):
+        connection.request("GET", path)
+        return connection.getresponse().status == 200
 
 
 def test_the_rules_are_up_to_date():
@@ -157,3 +169,25 @@ def test_a_release_goes_from_shadow_to_scheduling_and_away(helm, cluster):
     helm("uninstall", "pilot", "--namespace=harbour", f"--kubeconfig={cluster.kubeconfig}")
 
     wait_until(lambda: not may(cluster, "watch", "pods"))
+
+
+def test_both_replicas_pass_their_probes_and_a_pod_is_bound(helm, cluster, tmp_path):
+    pytest.importorskip("moorage.engine")
+    [pod], [node] = loads.identical(1), loads.nodes(1)
+    pod["spec"]["schedulerName"] = "moorage"
+    cluster.create(restricted_namespace(), node, pod)
+    [container] = install(helm, cluster)["template"]["spec"]["containers"]
+    account = "/api/v1/namespaces/harbour/serviceaccounts/pilot"
+    token = cluster.request("POST", f"{account}/token", {"spec": {}})["status"]["token"]
+    plane, kubeconfig = cluster.plane, tmp_path / "kubeconfig"
+    kubeconfig.write_text(credentials.kubeconfig(plane.url, plane.folder / "ca.crt", "it", token))
+    flags = [each for each in container["args"] if not each.startswith("--listen=")]
+
+    for port in free_ports(2):
+        local = [f"--listen={credentials.LOOPBACK}:{port}", f"--kubeconfig={kubeconfig}"]
+        cluster.start("replica", "-m", "moorage", *flags, *local)
+        for probe in "startupProbe", "livenessProbe", "readinessProbe":
+            wait_until(partial(answers, port, container[probe]["httpGet"]["path"]))
+
+    assert wait_until(cluster.placements) == {"pod-000000": "node-00000"}
+    assert cluster.get("Lease", "harbour/pilot")["spec"]["holderIdentity"]

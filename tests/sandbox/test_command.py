@@ -1,0 +1,79 @@
+import asyncio
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+
+from moorage.live.client import Client
+from moorage.live.kubeconfig import find_access
+from tests.support.cluster import is_alive, wait_until
+
+pytestmark = pytest.mark.live
+
+
+@contextmanager
+def sandbox(*flags):
+    command = [sys.executable, "-m", "moorage", "sandbox", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def kubeconfig_of(process):
+    line = process.stdout.readline()
+    assert line.startswith("export KUBECONFIG=")
+    return Path(line.strip().partition("=")[2])
+
+
+def request(kubeconfig, method, path, body=None):
+    async def once():
+        async with Client(find_access(kubeconfig)) as client:
+            code, answer = await client.request(method, path, body)
+        assert code < 300, answer
+        return answer
+
+    return asyncio.run(once())
+
+
+def test_a_plain_deployment_becomes_ready_and_ctrl_c_leaves_nothing():
+    pytest.importorskip("moorage.engine")
+    labels = {"app": "web"}
+    container = {"name": "web", "image": "web", "resources": {"limits": {"nvidia.com/gpu": 1}}}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
+    spec = {"replicas": 3, "selector": {"matchLabels": labels}, "template": template}
+    path = "/apis/apps/v1/namespaces/default/deployments"
+    with sandbox("--nodes", "3", "--gpus", "1") as process:
+        kubeconfig = kubeconfig_of(process)
+
+        request(kubeconfig, "POST", path, {"metadata": {"name": "web"}, "spec": spec})
+
+        wait_until(
+            lambda: request(kubeconfig, "GET", f"{path}/web")["status"]["readyReplicas"] == 3
+        )
+        pods = request(kubeconfig, "GET", "/api/v1/pods")["items"]
+        assert sorted(each["spec"]["nodeName"] for each in pods) == ["node-0", "node-1", "node-2"]
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 0
+
+    assert len(children) == 5
+    assert not any(map(is_alive, children))
+    assert not kubeconfig.parent.exists()
+
+
+def test_sigterm_during_the_start_leaves_nothing():
+    with sandbox("--no-scheduler") as process:
+        parent = psutil.Process(process.pid)
+        wait_until(lambda: "kube-apiserver" in [each.name() for each in parent.children()])
+        children = parent.children()
+
+        process.terminate()
+
+        assert process.wait() == 0
+    assert not any(map(is_alive, children))
