@@ -30,14 +30,16 @@ def run(
     context: Context = None,
     scheduler_name: Annotated[
         list[str] | None,
-        typer.Option(help="Bind the pods that name it. Repeatable.  [default: moorage]"),
+        typer.Option(
+            metavar="NAME", help="Bind the pods that name it. Repeatable.  [default: moorage]"
+        ),
     ] = None,
     config: Annotated[
-        list[Path] | None, typer.Option(help="A configuration file. Repeatable.")
+        list[Path] | None, typer.Option(metavar="FILE", help="A configuration file. Repeatable.")
     ] = None,
     enable: Annotated[
         list[str] | None,
-        typer.Option(help="More features: queueing,provisioning,descheduling or all."),
+        typer.Option(metavar="FEATURE,...", help="queueing, provisioning, descheduling, or all."),
     ] = None,
     shadow: Annotated[
         bool,
@@ -61,7 +63,7 @@ def run(
     listen: Annotated[
         str, typer.Option(help="HOST:PORT for health and metrics.  [default: 127.0.0.1:10280]")
     ] = "",
-    log_format: Annotated[Literal["text", "json"], typer.Option()] = "text",
+    log_format: Annotated[Literal["text", "json"], typer.Option(help="Of each line.")] = "text",
 ) -> None:
     """Schedule a real cluster."""
     from moorage.engine import Settings

@@ -109,5 +109,6 @@ class Driver:
         yield gauge("queued", "Units that wait.", "queue", self._engine.queue_sizes())
         counts = self._engine.counters
         for name in sorted({key[0] for key in counts}):
-            values = {("/".join(key[1:]),): counts[key] for key in counts if key[0] == name}
+            keys = (key for key in counts if key[0] == name)
+            values: dict[tuple[str, ...], float] = {("/".join(k[1:]),): counts[k] for k in keys}
             yield counter(name, f"The engine's {name}, by result.", ("result",), values)

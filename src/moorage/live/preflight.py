@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from typing import NamedTuple
+from urllib.parse import urlencode
 
 from moorage.kube.errors import InputError
 from moorage.kube.meta import Json, Kind
 from moorage.live.client import Client, Rejected, RequestFailed
 from moorage.live.credentials import CredentialError
 from moorage.live.parsing import parse_answer
-from moorage.live.resources import Discovery, path_of
+from moorage.live.resources import Discovery, path_of, selection_of
 from moorage.live.watch import Page
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
@@ -25,20 +26,23 @@ class Permission(NamedTuple):
     resource: str
     subresource: str = ""
     namespace: str = ""
+    name: str = ""
 
     @property
     def subject(self) -> str:
         name = ".".join(filter(None, (self.resource, self.group)))
         name = "/".join(filter(None, (name, self.subresource)))
+        name = f"{name} named {self.name}" if self.name else name
         return f"{name} in the namespace {self.namespace}" if self.namespace else name
 
 
 def permissions_of(rules: Iterable[Json], namespace: str = "") -> list[Permission]:
     return [
-        Permission(verb, group, *resource.partition("/")[::2], namespace)
+        Permission(verb, group, resource, subresource, namespace, name)
         for rule in rules
         for group in rule["apiGroups"]
-        for resource in rule["resources"]
+        for resource, _, subresource in (each.partition("/") for each in rule["resources"])
+        for name in rule.get("resourceNames", [""])
         for verb in rule["verbs"]
     ]
 
@@ -96,10 +100,11 @@ async def check_reading(client: Client, discovery: Discovery, kinds: Iterable[Ki
     for kind in kinds:
         if version := await discovery.find(kind):
             path, verb = path_of(kind, version=version), "list"
+            path += "?" + urlencode(selection_of(kind) | {"limit": "1"})
             try:
-                page = parse_answer(Page, await client.send("GET", f"{path}?limit=1"))
+                page = parse_answer(Page, await client.send("GET", path))
                 verb = "watch"
-                path += f"?watch=true&resourceVersion={page.metadata.resource_version}"
+                path += f"&watch=true&resourceVersion={page.metadata.resource_version}"
                 async with aclosing(client.lines(path, _PATIENCE_SECONDS)) as stream:
                     await anext(stream)
             except Rejected as failure:

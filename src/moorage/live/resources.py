@@ -22,6 +22,11 @@ def path_of(kind: Kind, namespace: str = "", name: str = "", *, version: str = "
     return f"{path}/{kind.plural}/{_segment(name)}" if name else f"{path}/{kind.plural}"
 
 
+def selection_of(kind: Kind) -> dict[str, str]:
+    """The query with which a kind is listed and watched."""
+    return {"fieldSelector": f"metadata.name={kind.only_named}"} if kind.only_named else {}
+
+
 def _segment(name: str) -> str:
     return name.replace(".", "%2E") if name in (".", "..") else quote(name, safe="")
 

@@ -134,7 +134,7 @@ class Sender:
                 seconds=_CLIENT_SECONDS,
                 may_send=self._may_send,
             )
-            is_in_doubt &= answer.code >= 500
+            is_in_doubt &= _leaves_doubt(answer)
             return answer
         except NotSent:
             is_in_doubt = False
@@ -167,7 +167,7 @@ def _returns_object(write: Direct) -> bool:
 
 def _request_for(write: Direct, version: str) -> _Request:
     if isinstance(write, Create):
-        body = {"apiVersion": write.kind.api_version(version), "kind": write.kind.name} | write.body
+        body = _typed(write.kind.api_version(version), write.kind.name, write.body)
         namespace = body["metadata"].get("namespace", "")
         version = body["apiVersion"].rpartition("/")[2]
         return _Request("POST", path_of(write.kind, namespace, version=version), body)
@@ -207,9 +207,13 @@ def _delete_options(target: Ref, grace_seconds: int | None) -> Json:
     return options
 
 
+def _leaves_doubt(answer: Answer) -> bool:
+    return answer.code >= 500 and not any(refusal in answer.message for refusal in _REFUSALS)
+
+
 def _failed(answer: Answer) -> Outcome:
     code, message = answer.code, answer.message
-    if code >= 500 and not any(refusal in message for refusal in _REFUSALS):
+    if _leaves_doubt(answer):
         result = Result.IN_DOUBT
     elif code == 422 and "metadata.uid" in message:
         # A patch has no preconditions, so a stale UID reads as an attempt to change it.

@@ -50,8 +50,7 @@ class Disagreement(msgspec.Struct, frozen=True):
 class _Doubt(NamedTuple):
     due_at: float
     pending: Pod
-    node: str
-    """Empty if the pod was refused."""
+    latest: Pod
 
 
 class Shadow:
@@ -67,8 +66,6 @@ class Shadow:
         self._mirror = Mirror(client, discovery, engine.types, self._observe, self._forget)
         self._pending: dict[Ref, Pod] = {}
         self._doubts: dict[Ref, _Doubt] = {}
-        self._latest: dict[Ref, Pod] = {}
-        """Each pod in doubt, as it is now."""
         self._verdicts: Counter[tuple[str, ...]] = Counter()
 
     async def run(self, monitor: Monitor) -> NoReturn:
@@ -93,25 +90,23 @@ class Shadow:
             old = self._pending.pop(ref, None)
             if not seen.spec.node_name and not seen.is_leaving:
                 self._pending[ref] = seen
-            if ref in self._latest:
-                self._latest[ref] = seen
+            if doubt := self._doubts.get(ref):
+                self._doubts[ref] = doubt._replace(latest=seen)
             if old and self._mirror.is_listed and _is_decided_anew(old, seen):
                 # The engine has yet to hear of the bind, so it sees what the other one saw.
                 self._first_look(old, seen)
         self._engine.observe(seen)
 
     def _forget(self, ref: Ref) -> None:
-        for known in self._pending, self._doubts, self._latest:
-            known.pop(ref, None)
+        self._pending.pop(ref, None)
+        self._doubts.pop(ref, None)
         self._engine.forget(ref)
 
     def _first_look(self, pending: Pod, decided: Pod) -> None:
-        ref, node = pending.ref, decided.spec.node_name
+        ref = pending.ref
         self._doubts.pop(ref, None)
-        self._latest.pop(ref, None)
         if self._objection(pending, decided):
-            self._doubts[ref] = _Doubt(time.monotonic() + _SECOND_LOOK_SECONDS, pending, node)
-            self._latest[ref] = decided
+            self._doubts[ref] = _Doubt(time.monotonic() + _SECOND_LOOK_SECONDS, pending, decided)
         else:
             self._verdicts["agreed",] += 1
 
@@ -121,15 +116,22 @@ class Shadow:
             if doubt.due_at > time.monotonic():
                 break
             del self._doubts[ref]
-            latest = self._latest.pop(ref)
-            self._engine.observe(doubt.pending if doubt.node else latest)
-            objection = self._objection(doubt.pending, latest)
-            self._engine.observe(latest)
+            objection = self._objection_in_hindsight(doubt.pending, doubt.latest)
             self._verdicts["disagreed" if objection else "agreed",] += 1
             if objection:
                 as_json = self._format == "json"
                 print(msgspec.json.encode(objection).decode() if as_json else objection, flush=True)
             await asyncio.sleep(0)
+
+    def _objection_in_hindsight(self, pending: Pod, latest: Pod) -> Disagreement | None:
+        if not latest.spec.node_name:
+            return self._objection(latest, latest) if _refusal(latest) else None
+        # The pod must not stand in its own way.
+        self._engine.forget(latest.ref)
+        self._engine.observe(pending)
+        objection = self._objection(pending, latest)
+        self._engine.observe(latest)
+        return objection
 
     def _objection(self, pending: Pod, decided: Pod) -> Disagreement | None:
         self._engine.advance(time.time())

@@ -14,7 +14,7 @@ from moorage.live.client import Client, Rejected, RequestFailed
 from moorage.live.logs import warn_sparingly
 from moorage.live.pacing import Backoff, jittered
 from moorage.live.parsing import ObjectT, parse_answer, parse_envelope, parse_object
-from moorage.live.resources import DISCOVERY_SECONDS, Discovery, path_of
+from moorage.live.resources import DISCOVERY_SECONDS, Discovery, path_of, selection_of
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +90,7 @@ class Watch(Generic[ObjectT]):
         self._observe, self._forget = observe, forget
         self._discovery = discovery or Discovery(client)
         self._query = {"fieldSelector": field_selector} if field_selector else {}
+        self._query |= selection_of(self.kind)
         self._renew_seconds = renew_seconds
         self._uids: dict[tuple[str, str], str] = {}
         self._version = self._resource_version = ""

@@ -6,7 +6,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from prometheus_client.core import Metric
 
@@ -88,7 +88,7 @@ class Writer:
         self._refusals = _Lane(tasks, 8, self._send)
         self._calls = _Lane(tasks, 128, self._call)
         self._events = _Lane(tasks, 4, self._record)
-        self._lanes = {
+        self._lanes: dict[str, _Lane[Any]] = {
             "acts": self._acts,
             "status": self._status,
             "refusals": self._refusals,

@@ -1,0 +1,85 @@
+import asyncio
+import time
+
+import pytest
+
+from moorage.live import pacing
+from moorage.live.client import NoAnswer, NotSent
+from tests.live.mock import client_of, cut, failure, hang, mocked, reply, serving
+
+
+@mocked
+async def test_a_throttled_request_is_repeated_when_the_server_says(mock, client):
+    mock.will(failure(429, Retry_After="1"), reply({}))
+    began = time.monotonic()
+    assert (await client.send("POST", "/x", {})).code == 200
+    assert time.monotonic() - began >= 1
+
+
+@mocked
+async def test_endless_throttling_ends_in_the_refusal(mock, client):
+    mock.will(*[failure(429, Retry_After="0")] * 10)
+    assert (await client.send("POST", "/x", {})).code == 429
+    assert len(mock.seen) == 6
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        failure(429, "it would violate the pod's disruption budget"),
+        failure(500),
+        failure(307, Location="/elsewhere"),
+    ],
+)
+@mocked
+async def test_other_failures_are_not_repeated(mock, client, answer):
+    mock.will(answer, reply({}))
+    assert not (await client.send("POST", "/x", {})).is_ok
+    assert len(mock.seen) == 1
+
+
+@pytest.mark.parametrize("fault", [cut, hang])
+@mocked
+async def test_a_request_that_left_and_got_no_answer_may_have_landed(mock, client, fault):
+    mock.will(reply({}), fault, reply({}))
+    await client.send("POST", "/warm", {})
+    with pytest.raises(NoAnswer):
+        await client.send("POST", "/x", {}, seconds=0.3)
+    assert len(mock.seen) == 2
+
+
+@mocked
+async def test_a_request_to_a_stopped_server_certainly_did_not(mock, _):
+    async with serving(mock.answer) as url:
+        pass
+    async with client_of(url) as client:
+        with pytest.raises(NotSent):
+            await client.send("POST", "/x", {})
+
+
+@mocked
+async def test_the_fence_is_asked_again_before_a_repeat(mock, client):
+    mock.will(failure(429, Retry_After="0"), reply({}))
+    with pytest.raises(NotSent, match="no longer leads"):
+        await client.send("POST", "/x", {}, may_send=lambda: not mock.seen)
+    assert len(mock.seen) == 1
+
+
+@mocked
+async def test_the_rate_limit_holds_back_all_but_urgent_requests(mock, unlimited):
+    mock.will(*[reply({})] * 6)
+    async with client_of(unlimited.server, qps=0.1) as client:
+        await client.send("GET", "/first")
+        held = asyncio.create_task(client.send("GET", "/second"))
+        await client.send("GET", "/lease", urgent=True)
+        await asyncio.sleep(0.1)
+        held.cancel()
+    assert [each.path for each in mock.seen] == ["/first", "/lease"]
+
+
+def test_the_engines_clock_does_not_jump_with_the_time_of_day(monkeypatch):
+    clock = pacing.SteadyClock()
+    before, wall = clock.now(), time.time()
+    for jump in 3600, -3600:
+        monkeypatch.setattr(time, "time", lambda jump=jump: wall + jump)
+        assert before <= clock.now() < before + 5
