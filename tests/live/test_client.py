@@ -4,8 +4,9 @@ import time
 import pytest
 
 from moorage.live import pacing
-from moorage.live.client import NoAnswer, NotSent
-from tests.live.mock import client_of, cut, failure, hang, mocked, reply, serving
+from moorage.live.client import Client, NoAnswer, NotSent
+from moorage.live.kubeconfig import Access, Server, User
+from tests.live.mock import client_of, cut, failure, hang, mocked, reply, serving, stream, until
 
 
 @mocked
@@ -49,7 +50,7 @@ async def test_a_request_that_left_and_got_no_answer_may_have_landed(mock, clien
 
 
 @mocked
-async def test_a_request_to_a_stopped_server_certainly_did_not(mock, _):
+async def test_a_request_to_a_stopped_server_certainly_did_not(mock, client):
     async with serving(mock.answer) as url:
         pass
     async with client_of(url) as client:
@@ -75,6 +76,37 @@ async def test_the_rate_limit_holds_back_all_but_urgent_requests(mock, unlimited
         await asyncio.sleep(0.1)
         held.cancel()
     assert [each.path for each in mock.seen] == ["/first", "/lease"]
+
+
+@mocked
+async def test_a_write_is_answered_in_chunks_or_by_a_server_that_then_hangs_up(mock, client):
+    mock.will(stream(("A", 1), chunk_bytes=3), reply(2, Connection="close"), reply(3))
+    answers = [(await client.request("POST", "/x", {}))[1] for _ in range(3)]
+    assert answers == [{"type": "A", "object": 1}, 2, 3]
+
+
+@mocked
+async def test_a_write_that_is_given_up_does_not_answer_the_next(mock, client):
+    mock.will(hang, reply("second"))
+    first = asyncio.create_task(client.request("POST", "/x", {}))
+    await until(lambda: mock.seen)
+    first.cancel()
+    assert await client.request("POST", "/x", {}) == (200, "second")
+
+
+@mocked
+async def test_a_path_cannot_add_headers(mock, client):
+    with pytest.raises(NotSent, match="control character"):
+        await client.send("POST", "/x HTTP/1.1\r\nImpersonate-User: admin", {})
+
+
+@mocked
+async def test_the_kubeconfigs_proxy_carries_writes_too(mock, client):
+    mock.will(reply({}))
+    async with serving(hang) as behind:
+        access = Access(Server(server=behind, proxy_url=client.server), User(), "", "the test")
+        async with Client(access) as proxied:
+            assert (await proxied.send("POST", "/x", {})).is_ok
 
 
 def test_the_engines_clock_does_not_jump_with_the_time_of_day(monkeypatch):

@@ -50,34 +50,50 @@ def tokens(mock):
     return [each.headers["Authorization"].removeprefix("Bearer ") for each in mock.seen]
 
 
+@pytest.mark.parametrize("method", ["GET", "POST"])
 @mocked
-async def test_a_server_is_verified_unless_the_kubeconfig_says_not(mock, _, tls, tmp_path):
+async def test_a_server_is_verified_unless_the_kubeconfig_says_not(
+    mock, client, tls, tmp_path, method
+):
     mock.will(reply({}))
     async with serving(mock.answer, tls) as url:
         async with Client(find_access(kubeconfig(tmp_path, url, {"token": "t"}, {}))) as client:
             with pytest.raises(NotSent, match="certificate is not trusted"):
-                await client.send("GET", "/api")
+                await client.send(method, "/api")
         assert mock.seen == []
         trusting = kubeconfig(tmp_path, url, {"token": "t"}, {"insecure-skip-tls-verify": True})
         async with Client(find_access(trusting)) as client:
-            await client.send("GET", "/api")
+            await client.send(method, "/api")
     assert tokens(mock) == ["t"]
 
 
+@pytest.mark.parametrize("method", ["GET", "POST"])
 @mocked
-async def test_a_client_certificate_is_presented(mock, _, tls, tmp_path):
+async def test_a_certificate_for_another_name_is_not_trusted(mock, client, tls, tmp_path, method):
+    cluster = {"certificate-authority": "ca.crt", "tls-server-name": "another.test"}
+    async with (
+        serving(mock.answer, tls) as url,
+        Client(find_access(kubeconfig(tmp_path, url, {}, cluster))) as client,
+    ):
+        with pytest.raises(NotSent, match="certificate is not trusted"):
+            await client.send(method, "/api")
+
+
+@mocked
+async def test_a_client_certificate_is_presented(mock, client, tls, tmp_path):
     tls.verify_mode = ssl.CERT_REQUIRED
-    mock.will(reply({}))
+    mock.will(reply({}), reply({}))
     user = {"client-certificate": "server.crt", "client-key": "server.key"}
     async with (
         serving(mock.answer, tls) as url,
         Client(find_access(kubeconfig(tmp_path, url, user))) as client,
     ):
         assert (await client.send("GET", "/api")).is_ok
+        assert (await client.send("POST", "/api")).is_ok
 
 
 @mocked
-async def test_a_pods_token_is_read_again_when_it_rotates(mock, _, tls, tmp_path, monkeypatch):
+async def test_a_pods_token_is_read_again_when_it_rotates(mock, client, tls, tmp_path, monkeypatch):
     (tmp_path / "namespace").write_text("ours")
     (tmp_path / "token").write_text("old\n")
     mock.will(reply({}), failure(401), reply({}))
@@ -94,7 +110,7 @@ async def test_a_pods_token_is_read_again_when_it_rotates(mock, _, tls, tmp_path
 @pytest.mark.parametrize(("year", "expected"), [(2999, ["x", "x"]), (2001, ["x", "xx"])])
 @mocked
 async def test_a_plugin_runs_again_only_when_its_token_expires(
-    mock, _, tls, tmp_path, year, expected
+    mock, client, tls, tmp_path, year, expected
 ):
     mock.will(reply({}), reply({}))
     user = plugin(PLUGIN, str(tmp_path / "runs"), f"{year}-01-01T00:00:00Z")
@@ -109,7 +125,7 @@ async def test_a_plugin_runs_again_only_when_its_token_expires(
 
 @pytest.mark.parametrize("user", [plugin("print('s3' + 'cret')"), {"token": "s3cret\nmore"}])
 @mocked
-async def test_a_bad_credential_is_never_quoted(_, client, tmp_path, user):
+async def test_a_bad_credential_is_never_quoted(mock, client, tmp_path, user):
     async with Client(find_access(kubeconfig(tmp_path, client.server, user, {}))) as bad:
         with pytest.raises(NotSent) as caught:
             await bad.send("GET", "/api")

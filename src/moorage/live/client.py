@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 import urllib.request
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextvars import ContextVar
@@ -13,6 +14,7 @@ import msgspec
 from yarl import URL
 
 from moorage.kube.meta import Json
+from moorage.live.connections import CONNECT_SECONDS, IDLE_SECONDS, Pool, Reply, keep_probing
 from moorage.live.credentials import CredentialError, Credentials, Identity
 from moorage.live.kubeconfig import Access
 from moorage.live.pacing import RateLimit, jittered
@@ -23,7 +25,7 @@ JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
-_CONNECT_SECONDS = 10
+_HEADERS = (("User-Agent", "moorage"), ("Accept", JSON))
 _THROTTLED_TRIES = 6
 _LONGEST_RETRY_AFTER_SECONDS = 30
 _TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
@@ -74,10 +76,26 @@ class Answer(NamedTuple):
         return self.body
 
 
+class _Request(NamedTuple):
+    method: str
+    path: str
+    identity: Identity
+    data: bytes | None = None
+    content_type: str = JSON
+
+
 @dataclass(slots=True)
 class _Attempt:
     may_send: Callable[[], bool] | None
+    seconds: float = 0
     is_sent: bool = False
+
+    def begin(self, hang_up: Callable[[], None]) -> None:
+        """Connecting can take seconds, so the fence is asked only once that is done."""
+        if self.may_send and not self.may_send():
+            hang_up()
+            raise ConnectionAbortedError("this replica no longer leads")
+        self.is_sent = True
 
 
 _attempt: ContextVar[_Attempt] = ContextVar("attempt")
@@ -85,13 +103,8 @@ _attempt: ContextVar[_Attempt] = ContextVar("attempt")
 
 class _Connector(aiohttp.TCPConnector):
     async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
-        # Connecting can take seconds, so this is the last moment at which to ask.
         connection = await super().connect(*args, **kwargs)
-        attempt = _attempt.get()
-        if attempt.may_send and not attempt.may_send():
-            connection.close()
-            raise ConnectionAbortedError("this replica no longer leads")
-        attempt.is_sent = True
+        _attempt.get().begin(connection.close)
         return connection
 
 
@@ -102,6 +115,7 @@ class Client:
         self.access = access
         self.server = access.server.server
         self._credentials = Credentials(access)
+        self._pool = Pool(self.server, access.server.tls_server_name)
         self._limit = RateLimit(qps) if qps else None
         host = URL(self.server).host or ""
         is_local = host in ("localhost", "::1") or host.startswith("127.")
@@ -110,14 +124,17 @@ class Client:
 
     async def __aenter__(self) -> Self:
         self._session = aiohttp.ClientSession(
-            connector=_Connector(limit=0, keepalive_timeout=60, socket_factory=_probed_socket),
-            headers={"User-Agent": "moorage", "Accept": JSON, "Accept-Encoding": self._encoding},
+            connector=_Connector(
+                limit=0, keepalive_timeout=IDLE_SECONDS, socket_factory=_probed_socket
+            ),
+            headers=(*_HEADERS, ("Accept-Encoding", self._encoding)),
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=2**18,
         )
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        self._pool.close()
         await self._session.close()
 
     async def request(
@@ -143,37 +160,36 @@ class Client:
         An `urgent` request waits neither for the rate limit nor for a `Retry-After`.
         """
         data = None if body is None else msgspec.json.encode(body)
-        timeout = aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS)
+        carry = self._by_aiohttp if method == "GET" or self._proxy else self._by_pool
         tries = 0
         while True:
             tries += 1
             if self._limit and not urgent:
                 await self._limit.wait()
             identity = await self._identity()
-            attempt = _Attempt(may_send)
-            _attempt.set(attempt)
+            attempt = _Attempt(may_send, seconds)
             try:
-                async with self._open(method, path, identity, timeout, data, content_type) as reply:
-                    answer = Answer(reply.status, await reply.read())
+                reply = await carry(_Request(method, path, identity, data, content_type), attempt)
             except _TRANSPORT_ERRORS as error:
                 raise (NoAnswer if attempt.is_sent else NotSent)(_described(error)) from None
+            answer = Answer(reply.code, reply.body)
             if answer.code == 401 and tries == 1 and await self._renewed(identity):
                 continue
             if urgent or tries == _THROTTLED_TRIES or not _is_throttled(answer):
                 return answer
-            await asyncio.sleep(_retry_after(reply))
+            await _wait_as_asked(reply.retry_after)
 
     async def lines(self, path: str, silence_seconds: float) -> AsyncGenerator[list[bytes], None]:
         """The lines of a stream, in batches as they arrive. The first, empty, means it is open."""
-        timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence_seconds)
+        timeout = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=silence_seconds)
         identity = await self._identity()
         _attempt.set(_Attempt(None))
         try:
-            async with self._open("GET", path, identity, timeout) as reply:
+            async with self._open(_Request("GET", path, identity), timeout) as reply:
                 if reply.status == 401:
                     await self._renewed(identity)
                 elif reply.status == 429:
-                    await asyncio.sleep(_retry_after(reply))
+                    await _wait_as_asked(reply.headers.get("Retry-After", ""))
                 if reply.status != 200:
                     raise Rejected(reply.status, Answer(reply.status, await reply.read()).message)
                 yield []
@@ -184,15 +200,23 @@ class Client:
         except _TRANSPORT_ERRORS as error:
             raise NoAnswer(_described(error)) from None
 
+    async def _by_pool(self, request: _Request, attempt: _Attempt) -> Reply:
+        headers = (*_HEADERS, *request.identity.headers, ("Content-Type", request.content_type))
+        text = self._pool.request(request.method, request.path, headers, request.data or b"")
+        connection = await self._pool.take(request.identity)
+        attempt.begin(connection.close)
+        return await self._pool.exchange(connection, text, attempt.seconds)
+
+    async def _by_aiohttp(self, request: _Request, attempt: _Attempt) -> Reply:
+        _attempt.set(attempt)
+        timeout = aiohttp.ClientTimeout(total=attempt.seconds, connect=CONNECT_SECONDS)
+        async with self._open(request, timeout) as reply:
+            return Reply(reply.status, await reply.read(), reply.headers.get("Retry-After", ""))
+
     def _open(
-        self,
-        method: str,
-        path: str,
-        identity: Identity,
-        timeout: aiohttp.ClientTimeout,
-        data: bytes | None = None,
-        content_type: str = JSON,
+        self, request: _Request, timeout: aiohttp.ClientTimeout
     ) -> "aiohttp.client._RequestContextManager":
+        method, path, identity, data, content_type = request
         return self._session.request(
             method,
             URL(self.server + path, encoded=True),
@@ -232,10 +256,9 @@ def _is_throttled(answer: Answer) -> bool:
     return answer.code == 429 and b"disruption budget" not in answer.body
 
 
-def _retry_after(reply: aiohttp.ClientResponse) -> float:
-    asked = reply.headers.get("Retry-After", "")
+async def _wait_as_asked(asked: str) -> None:
     seconds = int(asked) if asked.isdecimal() and len(asked) < 10 else 1
-    return min(seconds, _LONGEST_RETRY_AFTER_SECONDS) + jittered(0.2)
+    await asyncio.sleep(min(seconds, _LONGEST_RETRY_AFTER_SECONDS) + jittered(0.2))
 
 
 def _described(error: BaseException) -> str:
@@ -248,7 +271,9 @@ def _described(error: BaseException) -> str:
         return f"the proxy answered {error.status}"
     if isinstance(error, TimeoutError):
         return "no answer in time"
-    return str(error) if isinstance(error, OSError) else "the connection broke"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted: {error}"
+    return (isinstance(error, OSError) and str(error)) or "the connection broke"
 
 
 def _proxy_for(server: str) -> str | None:
@@ -259,10 +284,6 @@ def _proxy_for(server: str) -> str | None:
 
 
 def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """A socket that notices within half a minute that its peer has vanished."""
     opened = socket.socket(*address[:3])
-    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    for option, value in (("TCP_KEEPIDLE", 15), ("TCP_KEEPINTVL", 5), ("TCP_KEEPCNT", 3)):
-        if hasattr(socket, option):
-            opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    keep_probing(opened)
     return opened

@@ -110,7 +110,7 @@ async def check_reading(client: Client, discovery: Discovery, kinds: Iterable[Ki
             except Rejected as failure:
                 if failure.code != 403:
                     raise
-                denied.append(verb(kind))
+                denied.append((verb, kind.resource))
     _refuse(denied)
 
 
