@@ -114,6 +114,20 @@ async def test_an_unreadable_node_takes_no_pods(mock, client):
     assert log.objects["n"].spec.unschedulable
 
 
+class Gauge(ApiObject, frozen=True):
+    KIND = Kind("example.test", "Gauge", "gauges", poll_seconds=0.01)
+
+
+@mocked
+async def test_a_kind_that_cannot_be_watched_is_polled_and_may_be_down(mock, client):
+    down = await played(mock, client, failure(503), type_=Gauge)
+    assert down.watch.listed.is_set()
+    mock.seen.clear()
+    one, two = ({"metadata": {"name": name, "uid": name}} for name in "ab")
+    assert await played(mock, client, listing(one), listing(two), type_=Gauge) == ["+a", "+b", "-a"]
+    assert not any("watch" in each.query for each in mock.seen)
+
+
 class Widget(ApiObject, frozen=True):
     KIND = Kind("example.test", "Widget", "widgets", ("v2", "v1"), custom=True)
 

@@ -79,7 +79,7 @@ async def check_permissions(
     client: Client, discovery: Discovery, kinds: Iterable[Kind], needed: Iterable[Permission]
 ) -> None:
     """Ask the server about each. Nothing is needed of a kind that the cluster lacks."""
-    absent = {(kind.group, kind.plural) for kind in kinds if not await discovery.find(kind)}
+    absent = {(kind.group, kind.plural) for kind in kinds if not await _version(discovery, kind)}
     asked = [each for each in needed if (each.group, each.resource) not in absent]
     lanes = asyncio.Semaphore(4)
 
@@ -98,11 +98,13 @@ async def check_reading(client: Client, discovery: Discovery, kinds: Iterable[Ki
     """Find out by trying, for a mode that promises to send nothing but GET."""
     denied = []
     for kind in kinds:
-        if version := await discovery.find(kind):
+        if version := await _version(discovery, kind):
             path, verb = path_of(kind, version=version), "list"
             path += "?" + urlencode(selection_of(kind) | {"limit": "1"})
             try:
                 page = parse_answer(Page, await client.send("GET", path))
+                if kind.poll_seconds:
+                    continue
                 verb = "watch"
                 path += f"&watch=true&resourceVersion={page.metadata.resource_version}"
                 async with aclosing(client.lines(path, _PATIENCE_SECONDS)) as stream:
@@ -112,6 +114,15 @@ async def check_reading(client: Client, discovery: Discovery, kinds: Iterable[Ki
                     raise
                 denied.append((verb, kind.resource))
     _refuse(denied)
+
+
+async def _version(discovery: Discovery, kind: Kind) -> str | None:
+    try:
+        return await discovery.find(kind)
+    except RequestFailed:
+        if kind.poll_seconds:
+            return None  # Its add-on server is down, which is no reason not to start.
+        raise
 
 
 def _refuse(denied: list[tuple[str, str]]) -> None:

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 PAGE_SIZE = 500
 _EXPIRED = 410
+_ADD_ON_PATIENCE_SECONDS = 5
 
 
 class _Meta(Fields, frozen=True):
@@ -100,6 +101,8 @@ class Watch(Generic[ObjectT]):
         return len(self._uids)
 
     async def run(self) -> NoReturn:
+        if self.kind.poll_seconds:
+            await self._poll()
         while True:
             try:
                 await (self._follow() if self._resource_version else self._list())
@@ -110,6 +113,17 @@ class Watch(Generic[ObjectT]):
     def note(self, ref: Ref) -> None:
         """Learn of an object from a write's answer, so that a later list can miss it."""
         self._uids.setdefault((ref.namespace, ref.name), ref.uid)
+
+    async def _poll(self) -> NoReturn:
+        """Such kinds come from add-on servers, whose outage must not keep moorage from starting."""
+        asyncio.get_running_loop().call_later(_ADD_ON_PATIENCE_SECONDS, self.listed.set)
+        while True:
+            try:
+                await self._list()
+            except RequestFailed as failure:
+                self._recover(failure)
+                self.listed.set()
+            await asyncio.sleep(self.kind.poll_seconds)
 
     def _recover(self, failure: RequestFailed) -> None:
         self.is_current = False
