@@ -146,6 +146,10 @@ class Nodes:
             self._attributes[key] = attribute
         return attribute
 
+    def open_to(self, *, with_ordered: bool) -> Mask:
+        """A new mask of the rows that stand for nodes."""
+        return self.present | self.ordered if with_ordered else self.present.copy()
+
     def everywhere(self) -> Mask:
         return np.ones(self.size, np.bool_)
 

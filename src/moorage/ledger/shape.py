@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.kube.affinity import NodeAffinity
 from moorage.kube.errors import BadValue
@@ -178,8 +179,11 @@ def _scored(
     scored = {name: min(padded.get(name, 0), LARGEST) for name in SCORED}
     if spec.resources is None or not spec.resources.wanted:
         return scored, scored
-    # With pod-level resources, kube-scheduler pads a running pod only where nothing is asked.
-    return scored, {name: asked.get(name, scored[name]) for name in SCORED}
+    # kube-scheduler counts pod-level resources only once the pod is on its node, and then pads
+    # only what is not asked for at all.
+    inner = pod_requests(replace(spec, resources=None), if_missing=_A_LITTLE)
+    placing = {name: min(inner.get(name, 0), LARGEST) for name in SCORED}
+    return placing, {name: asked.get(name, scored[name]) for name in SCORED}
 
 
 def _gpu_and_unsupported(spec: PodSpec, requests: Mapping[str, int]) -> tuple[GpuNeed | None, str]:

@@ -1,0 +1,36 @@
+"""Who wants room, and where it may be looked for."""
+
+from typing import NamedTuple
+
+from moorage.kube.pod import Pod
+from moorage.ledger.arrays import Mask
+from moorage.ledger.claims import HoldKind
+from moorage.ledger.columns import View
+from moorage.ledger.shape import Shape
+
+
+class Applicant(NamedTuple):
+    pod: Pod
+    shape: Shape
+    is_stand_in: bool = False
+    """Made from a template. Its `nodeName` pins it, and its ephemeral volumes do not exist yet."""
+
+    @property
+    def priority(self) -> int:
+        return self.pod.spec.priority or 0
+
+
+class Scope(NamedTuple):
+    view: View = View.BOTH
+    among: Mask | None = None
+    """Only these nodes. A mask is good until the ledger gains a row."""
+    outside: str = "node(s) were outside the allowed set"
+    """The reason given for the others."""
+    with_ordered: bool = False
+    """Also nodes that have not arrived, which take only holds."""
+    takes: frozenset[HoldKind] = frozenset(HoldKind)
+    """The kinds of hold whose keepers are asked. With none, it is a stranger to all."""
+
+
+ANYWHERE = Scope()
+AS_STRANGER = Scope(takes=frozenset())

@@ -1,0 +1,132 @@
+"""What a third party's plugin sees and answers. `moorage.plugins` makes these public."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from enum import Enum
+from types import MappingProxyType
+from typing import Protocol
+
+from moorage.kube.pod import Pod
+from moorage.ledger.claims import Claim, PodClaim
+from moorage.ledger.nodes import Row
+from moorage.ledger.shape import Shape
+
+_log = logging.getLogger("moorage")
+
+
+class Code(Enum):
+    SUCCESS = "Success"
+    ERROR = "Error"
+    UNSCHEDULABLE = "Unschedulable"
+    UNSCHEDULABLE_AND_UNRESOLVABLE = "UnschedulableAndUnresolvable"
+    """Evicting pods would not help."""
+    WAIT = "Wait"
+    SKIP = "Skip"
+    PREEMPTION_SUCCEED = "PreemptionSucceed"
+    PREEMPTION_FAIL = "PreemptionFail"
+    PREEMPTION_NOT_SURE = "PreemptionNotSure"
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    """A plugin's answer. `None` means the same as `Status(Code.SUCCESS)`."""
+
+    code: Code
+    message: str = ""
+    timeout_seconds: float = 0
+    """With `Code.WAIT`: how long. At most 15 minutes count."""
+    plugin: str = ""
+    """Filled in by moorage."""
+
+    @property
+    def is_unschedulable(self) -> bool:
+        return self.code in (Code.UNSCHEDULABLE, Code.UNSCHEDULABLE_AND_UNRESOLVABLE)
+
+
+SUCCESS = Status(Code.SUCCESS)
+
+
+class PodInfo:
+    """A pod, read-only. Amounts are whole numbers: CPU in thousandths, memory in bytes."""
+
+    __slots__ = (
+        "_pod",
+        "annotations",
+        "labels",
+        "name",
+        "namespace",
+        "priority",
+        "requests",
+        "uid",
+    )
+
+    def __init__(self, pod: Pod, shape: Shape) -> None:
+        meta = pod.metadata
+        self._pod = pod
+        self.name = meta.name
+        self.namespace = meta.namespace
+        self.uid = meta.uid
+        self.labels: Mapping[str, str] = MappingProxyType(meta.labels)
+        self.annotations: Mapping[str, str] = MappingProxyType(meta.annotations)
+        self.priority = pod.spec.priority or 0
+        self.requests: Mapping[str, int] = MappingProxyType(shape.requests)
+
+
+class NodeInfo:
+    """A node, read-only, and good only during the call that was given it."""
+
+    __slots__ = ("_row", "_without", "allocatable", "annotations", "labels", "name")
+
+    def __init__(self, row: Row, without: Collection[Claim] = ()) -> None:
+        self._row = row
+        self._without = without
+        self.name = row.name
+        self.labels: Mapping[str, str] = MappingProxyType(row.node.metadata.labels)
+        self.annotations: Mapping[str, str] = MappingProxyType(row.node.metadata.annotations)
+        self.allocatable: Mapping[str, int] = MappingProxyType(row.node.allocatable)
+
+    @property
+    def pods(self) -> list[PodInfo]:
+        """Those that are bound or being bound."""
+        return [PodInfo(c.pod, c.shape) for c in self._claims() if isinstance(c, PodClaim)]
+
+    @property
+    def requested(self) -> Mapping[str, int]:
+        """What its pods ask for, and what is held for pods to come."""
+        charges = [claim.charged.now for claim in self._claims()]
+        return {name: sum(each.get(name, 0) for each in charges) for name in self.allocatable}
+
+    def _claims(self) -> list[Claim]:
+        return [claim for claim in self._row.claims if claim not in self._without]
+
+
+class FilterPlugin(Protocol):
+    def filter(self, pod: PodInfo, node: NodeInfo) -> Status | None:
+        """Whether the pod may run on the node."""
+
+
+class ScorePlugin(Protocol):
+    def score(self, pod: PodInfo, node: NodeInfo) -> int:
+        """From 0 to 100, for a node that fits."""
+
+
+class PluginFailed(Exception):
+    """A filter or score plugin raised or answered `Error`. Only the unit in hand suffers."""
+
+
+def ask(plugin: str, method: Callable[..., object], *arguments: object) -> Status:
+    """Call a plugin. Whatever it raises becomes `Error`."""
+    try:
+        return as_status(plugin, method(*arguments))
+    except Exception as error:
+        _log.warning("plugin %s raised %r", plugin, error)
+        return Status(Code.ERROR, repr(error), plugin=plugin)
+
+
+def as_status(plugin: str, answer: object) -> Status:
+    if answer is None:
+        return SUCCESS
+    if isinstance(answer, Status):
+        return replace(answer, plugin=plugin)
+    return Status(Code.ERROR, f"answered {type(answer).__name__}, not a Status", plugin=plugin)

@@ -1,0 +1,65 @@
+"""How a feature tells placement which of its holds a pod may take."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import NamedTuple, Protocol
+
+from moorage.ledger.arrays import Mask
+from moorage.ledger.claims import Hold, HoldKind
+from moorage.placement.applicant import Applicant, Scope
+
+_ASKED_IN_ORDER = (
+    HoldKind.NOMINATION,
+    HoldKind.PLACE,
+    HoldKind.SLOT,
+    HoldKind.MOVE,
+    HoldKind.RESERVATION,
+)
+
+
+class Terms(NamedTuple):
+    """What one keeper grants a pod, and asks of it."""
+
+    holds: Iterable[Hold] = ()
+    """Those it may take, best first. It gets the first that it passes all filters in; if there
+    is none it is placed as a stranger. May be lazy, and is read once."""
+    only_holds: str = ""
+    """If set, it may go nowhere but into a hold, and this is the reason for all other nodes."""
+    ignores: Collection[Hold] = ()
+    """Holds that it does not see at all, and takes no part of."""
+    among: Mask | None = None
+    outside: str = ""
+    """The reason for the nodes that `among` leaves out."""
+    waits_for: str = ""
+    """If set, it must not be placed yet, and this is the whole message."""
+    notes: tuple[str, ...] = ()
+    """Added to the message if it is refused."""
+
+
+class Keeper(Protocol):
+    def terms(self, who: Applicant) -> Terms | None:
+        """`None` for a stranger, and quickly: every pod is asked about. It changes nothing.
+
+        The keeper learns that a hold was taken, or given back, from the ledger's listeners.
+        """
+
+
+class Offers:
+    def __init__(self) -> None:
+        self._keepers: list[tuple[HoldKind, Keeper]] = []
+        self.listeners: list[Callable[[Iterable[str]], None]] = []
+
+    def register(self, kind: HoldKind, keeper: Keeper) -> None:
+        self._keepers.append((kind, keeper))
+        self._keepers.sort(key=lambda each: _ASKED_IN_ORDER.index(each[0]))
+
+    def changed(self, pod_uids: Collection[str]) -> None:
+        """The terms for these pods are better now, so any that wait are tried again."""
+        for listener in self.listeners:
+            listener(pod_uids)
+
+    def to(self, who: Applicant, scope: Scope) -> list[Terms]:
+        found = []
+        for kind, keeper in self._keepers:
+            if kind in scope.takes and (terms := keeper.terms(who)) is not None:
+                found.append(terms)
+        return found

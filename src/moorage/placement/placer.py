@@ -1,0 +1,186 @@
+"""Finds the best node for one pod. Every feature's fit check is this one."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from moorage.kube.meta import Ref
+from moorage.kube.pod import DEFAULT_SCHEDULER
+from moorage.ledger.arrays import ALL, Floats, Mask
+from moorage.ledger.claims import SETTLED, Claim, Hold, HoldKind, PodClaim, Standing
+from moorage.ledger.devices import pick_devices
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.nodes import Row
+from moorage.ledger.shape import Shape
+from moorage.placement.applicant import ANYWHERE, Applicant, Scope
+from moorage.placement.offers import Offers, Terms
+from moorage.placement.profile import Profile
+from moorage.placement.refusal import Reason, Subject
+from moorage.placement.rules.contracts import Filter
+from moorage.placement.volumes.matching import Matcher, VolumeChoice
+
+_NO_NODE = Reason("node(s) were not found", Subject.NODE)
+
+
+class Spot(NamedTuple):
+    """Good until the ledger changes."""
+
+    row: Row
+    devices: tuple[int, ...] = ()
+    inside: Hold | None = None
+    volumes: tuple[VolumeChoice, ...] = ()
+
+
+class Placer:
+    def __init__(self, ledger: Ledger, profiles: Mapping[str, Profile], matcher: Matcher) -> None:
+        self.ledger = ledger
+        self.offers = Offers()
+        self.matcher = matcher
+        self._profiles = profiles
+        self._fallback = profiles[DEFAULT_SCHEDULER]
+
+    def profile(self, shape: Shape) -> Profile:
+        return self._profiles.get(shape.scheduler_name, self._fallback)
+
+    def find(self, who: Applicant, scope: Scope = ANYWHERE) -> Spot | None:
+        """The best spot; among equals, the first node. `verdict.refusal` says why there is none.
+
+        Raises `PluginFailed`.
+        """
+        if who.shape.unsupported or not self.ledger.nodes.size:
+            return None
+        if not (granted := self.offers.to(who, scope)):
+            return self._best(who, scope)
+        if any(terms.waits_for for terms in granted):
+            return None
+        with self.seen_under(granted, scope) as scope:
+            for terms in granted:
+                for hold in terms.holds:
+                    if isinstance(spot := self.try_hold(who, hold, scope), Spot):
+                        return spot
+            return None if any(terms.only_holds for terms in granted) else self._best(who, scope)
+
+    def seat(self, who: Applicant, spot: Spot) -> PodClaim:
+        """Put the pod on the ledger. Only the binder makes that a commitment."""
+        claim = PodClaim(who.pod, who.shape, spot.row, spot.devices)
+        self.ledger.add(claim, Standing(inside=spot.inside) if spot.inside else SETTLED)
+        if spot.volumes:
+            self.matcher.assume(claim, spot.volumes)
+        return claim
+
+    def hold(
+        self,
+        who: Applicant,
+        spot: Spot,
+        kind: HoldKind,
+        owner: Ref,
+        *,
+        priority: int = 0,
+        annotations: Mapping[str, str] | None = None,
+        waits_for_victims: bool = False,
+    ) -> Hold:
+        """Keep the spot for a pod to come."""
+        hold = Hold(
+            *(who.pod, who.shape, spot.row, spot.devices),
+            kind=kind,
+            owner=owner,
+            priority=priority,
+            annotations=annotations,
+        )
+        self.ledger.add(hold, Standing(not waits_for_victims, True, spot.inside))
+        return hold
+
+    def check(self, who: Applicant, row: Row, scope: Scope = ANYWHERE) -> list[Reason]:
+        """Why this one node refuses the pod, as the ledger stands. No keeper is asked."""
+        profile = self.profile(who.shape)
+        if scope.among is not None and not scope.among[row.index]:
+            return [Reason(scope.outside, Subject.TERMS)]
+        has_room = profile.sheets.has_room(who, scope, row.index)
+        filters = _uncached(profile, who) if has_room else profile.filters
+        if reasons := self._first_refusal(filters, who, row, scope):
+            return reasons
+        reason = profile.plugin_filters.reason(who, row) if profile.plugin_filters else None
+        return [reason] if reason else []
+
+    def spot_on(
+        self, who: Applicant, row: Row, scope: Scope = ANYWHERE, inside: Hold | None = None
+    ) -> Spot:
+        """For a node that `check` passes: the devices and volumes that the pod would get."""
+        shape = who.shape
+        devices: tuple[int, ...] = ()
+        if shape.gpu and row.devices:
+            devices = pick_devices(row, shape.gpu, scope.view, inside.devices if inside else ())
+        binds_volumes = shape.volumes and self.profile(shape).binds_volumes
+        matches = self.matcher.match(who) if binds_volumes else None
+        return Spot(row, devices, inside, matches.on(row.index) if matches else ())
+
+    def try_hold(self, who: Applicant, hold: Hold, scope: Scope) -> Spot | list[Reason]:
+        with self.ledger.transaction():
+            self.ledger.lift((hold, *hold.around()))
+            return self.check(who, hold.row, scope) or self.spot_on(who, hold.row, scope, hold)
+
+    def conflicts(self, claim: Claim) -> list[Reason]:
+        """Why a claim that is on the ledger would no longer get its node."""
+        who, around = Applicant(claim.pod, claim.shape), list(claim.around())
+        filters = self.profile(claim.shape).reading(Subject.NODE, Subject.ROOM, Subject.VOLUMES)
+        with self.seen_under(self.offers.to(who, ANYWHERE), ANYWHERE), self.ledger.transaction():
+            self.ledger.remove(claim)
+            self.ledger.lift(around)
+            return self._first_refusal(filters, who, claim.row, ANYWHERE)
+
+    @contextmanager
+    def seen_under(self, granted: list[Terms], scope: Scope) -> Iterator[Scope]:
+        """Show the ledger, and narrow the scope, as the keepers' terms have it."""
+        for terms in granted:
+            if terms.among is not None:
+                among = terms.among if scope.among is None else terms.among & scope.among
+                scope = scope._replace(among=among, outside=terms.outside or scope.outside)
+        with self.ledger.transaction():
+            self.ledger.lift(hold for terms in granted for hold in terms.ignores)
+            yield scope
+
+    def _best(self, who: Applicant, scope: Scope) -> Spot | None:
+        profile = self.profile(who.shape)
+        totals = profile.sheets.totals(who, scope)
+        allowed = scope.among
+        for each in _uncached(profile, who):
+            for _, refused in each.vetoes(who, scope, ALL):
+                allowed = ~refused if allowed is None else allowed > refused
+        if allowed is not None:
+            totals = totals * allowed
+        if profile.plugin_filters is not None:
+            for refused in profile.plugin_filters.vetoes_among(who, totals > 0).values():
+                totals = totals * ~refused
+        index = int(totals.argmax())
+        if not totals[index]:
+            return None
+        if (rated := _with_relative_scores(profile, who, scope, totals)) is not totals:
+            index = int(rated.argmax())
+        return self.spot_on(who, self.ledger.nodes[index], scope)
+
+    def _first_refusal(
+        self, filters: list[Filter], who: Applicant, row: Row, scope: Scope
+    ) -> list[Reason]:
+        nodes, index = self.ledger.nodes, row.index
+        if not (nodes.present[index] or (scope.with_ordered and nodes.ordered[index])):
+            return [_NO_NODE]
+        for each in filters:
+            if reasons := [reason for reason, refused in each.vetoes(who, scope, index) if refused]:
+                return reasons if each.tells_all else reasons[:1]
+        return []
+
+
+def _uncached(profile: Profile, who: Applicant) -> list[Filter]:
+    filters = profile.peer_filters
+    if who.shape.volumes or who.shape.disks:
+        filters = profile.volume_filters + filters
+    return profile.pin_filters + filters if who.is_stand_in else filters
+
+
+def _with_relative_scores(profile: Profile, who: Applicant, scope: Scope, totals: Floats) -> Floats:
+    fits: Mask | None = None
+    for _, weight, score in profile.relative_scores:
+        if (rating := score.rating(who, scope)) is not None:
+            fits = totals > 0 if fits is None else fits
+            totals = totals + weight * rating(fits)
+    return totals if fits is None else totals * fits

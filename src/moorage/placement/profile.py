@@ -1,0 +1,151 @@
+"""One scheduler name's filters and scores, built from its configuration."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from moorage.cluster.store import Store
+from moorage.ledger.ledger import Ledger
+from moorage.placement import config
+from moorage.placement.refusal import Subject
+from moorage.placement.rules import nodes, room
+from moorage.placement.rules.affinity import PodAffinities
+from moorage.placement.rules.allocation import Balance, Fullness
+from moorage.placement.rules.contracts import Filter, NodeScore, RelativeScore
+from moorage.placement.rules.default_spread import DefaultSpreads
+from moorage.placement.rules.images import Images
+from moorage.placement.rules.spread import Spreading
+from moorage.placement.rules.third_party import PluginFilters, PluginScore
+from moorage.placement.sheets import Sheets
+from moorage.placement.volumes import filters as volumes
+from moorage.placement.volumes.catalog import Catalog
+from moorage.placement.volumes.limits import VolumeLimits
+from moorage.placement.volumes.matching import Matcher
+
+DEFAULT_PLUGINS = {
+    "SchedulingGates": 1,
+    "PrioritySort": 1,
+    "NodeUnschedulable": 1,
+    "NodeName": 1,
+    "TaintToleration": 3,
+    "NodeAffinity": 2,
+    "NodePorts": 1,
+    "NodeResourcesFit": 1,
+    "VolumeRestrictions": 1,
+    "NodeVolumeLimits": 1,
+    "VolumeBinding": 1,
+    "VolumeZone": 1,
+    "PodTopologySpread": 2,
+    "InterPodAffinity": 2,
+    "DefaultPreemption": 1,
+    "NodeResourcesBalancedAllocation": 1,
+    "ImageLocality": 1,
+    "DefaultBinder": 1,
+}
+"""kube-scheduler's, in its order, with their weights as scores."""
+
+
+class Profile:
+    def __init__(
+        self,
+        settings: config.ProfileConfig,
+        plugins: Mapping[str, Any],
+        store: Store,
+        ledger: Ledger,
+        matcher: Matcher,
+        *,
+        packs: bool,
+    ) -> None:
+        """`plugins` are the third parties' that the configuration names."""
+        self.settings = settings
+        self.preempts = "DefaultPreemption" in settings.at("postFilter", DEFAULT_PLUGINS)
+        built_in = _BuiltIn(settings, store, ledger, matcher, packs=packs)
+        self.spreading = built_in.spreading
+
+        filtering = settings.at("filter", DEFAULT_PLUGINS)
+        self.binds_volumes = "VolumeBinding" in filtering
+        self.fit = built_in.fit if "NodeResourcesFit" in filtering else None
+        self.filters = [each for name in filtering for each in built_in.filters.get(name, ())]
+        if "NodeAffinity" in filtering:
+            self.filters.insert(0, nodes.ListedNodes(ledger.nodes))
+        theirs = {name: plugins[name] for name in filtering if hasattr(plugins.get(name), "filter")}
+        self.plugin_filters = PluginFilters(ledger.nodes, theirs) if theirs else None
+
+        self.node_scores: list[tuple[str, int, NodeScore]] = []
+        self.relative_scores: list[tuple[str, int, RelativeScore]] = []
+        for name, weight in settings.at("score", DEFAULT_PLUGINS).items():
+            if name in built_in.node_scores:
+                self.node_scores.append((name, weight, built_in.node_scores[name]))
+            elif name in built_in.relative_scores:
+                self.relative_scores.append((name, weight, built_in.relative_scores[name]))
+            elif hasattr(plugins.get(name), "score"):
+                score = PluginScore(ledger.nodes, name, plugins[name])
+                self.relative_scores.append((name, weight, score))
+
+        self.peer_filters = self.reading(Subject.PEERS)
+        self.volume_filters = self.reading(Subject.VOLUMES)
+        self.pin_filters = self.reading(Subject.TERMS)
+        self.sheets = Sheets(
+            ledger, self.reading(Subject.NODE), self.reading(Subject.ROOM), self.node_scores
+        )
+
+    def reading(self, *subjects: Subject) -> list[Filter]:
+        return [each for each in self.filters if each.subject in subjects]
+
+
+class _BuiltIn:
+    def __init__(
+        self,
+        settings: config.ProfileConfig,
+        store: Store,
+        ledger: Ledger,
+        matcher: Matcher,
+        *,
+        packs: bool,
+    ) -> None:
+        fit = settings.args("NodeResourcesFit", config.FitArgs)
+        balance = settings.args("NodeResourcesBalancedAllocation", config.BalanceArgs)
+        spread = settings.args("PodTopologySpread", config.SpreadArgs)
+        added = settings.args("NodeAffinity", config.NodeAffinityArgs).added_affinity
+        strategy = fit.scoring_strategy
+        catalog = Catalog(store)
+        taints = nodes.Taints(ledger.nodes)
+        node_affinity = nodes.NodeAffinities(ledger.nodes, added)
+        pod_affinity = PodAffinities(
+            ledger, settings.args("InterPodAffinity", config.PodAffinityArgs)
+        )
+        defaults = DefaultSpreads(store, spread.constraints)
+        self.spreading = Spreading(
+            ledger, defaults, are_built_in=spread.defaulting_type == "System"
+        )
+        self.fit = room.Resources(ledger, fit.ignored_resources, fit.ignored_resource_groups)
+        self.filters: dict[str, list[Filter]] = {
+            "NodeUnschedulable": [nodes.Cordon(ledger.nodes)],
+            "NodeName": [nodes.NodeName(ledger.nodes)],
+            "TaintToleration": [taints],
+            "NodeAffinity": [node_affinity],
+            "NodePorts": [room.Ports(ledger)],
+            "NodeResourcesFit": [self.fit, room.GpuDevices(ledger)],
+            "VolumeRestrictions": [volumes.VolumeRestrictions(catalog, ledger)],
+            "NodeVolumeLimits": [VolumeLimits(catalog, ledger)],
+            "VolumeBinding": [volumes.VolumeBinding(catalog, ledger, matcher)],
+            "VolumeZone": [volumes.VolumeZone(catalog, ledger)],
+            "PodTopologySpread": [self.spreading],
+            "InterPodAffinity": [pod_affinity],
+        }
+        self.node_scores: dict[str, NodeScore] = {
+            "NodeResourcesFit": Fullness(
+                ledger, replace(strategy, type="MostAllocated") if packs else strategy
+            ),
+            "NodeResourcesBalancedAllocation": Balance(
+                ledger, {each.name: 1 for each in balance.resources}
+            ),
+            "ImageLocality": Images(ledger.nodes),
+        }
+        self.relative_scores: dict[str, RelativeScore] = {
+            "TaintToleration": taints,
+            "NodeAffinity": node_affinity,
+            "PodTopologySpread": self.spreading,
+            "InterPodAffinity": pod_affinity,
+        }

@@ -1,0 +1,58 @@
+"""Why there is no room, as the code that refused recorded it."""
+
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from typing import NamedTuple
+
+from moorage.ledger.arrays import Values
+
+
+class Subject(Enum):
+    """What a filter reads, and so what must change before it answers differently."""
+
+    NODE = "the Node object"
+    ROOM = "the claims on that node"
+    VOLUMES = "storage objects"
+    PEERS = "claims on other nodes"
+    TERMS = "the pod, or its feature's terms"
+    PLUGIN = "whatever a third party likes"
+
+
+class Reason(NamedTuple):
+    text: str
+    subject: Subject
+    is_curable: bool = False
+    """Whether evicting pods from the node might help."""
+    is_about_pod: bool = False
+    """It holds for every node alike, so it is told once and alone."""
+
+
+Veto = tuple[Reason, Values]
+"""A reason, and for each row asked about whether it applies."""
+
+
+class Refusal(NamedTuple):
+    message: str
+    nodes_by_reason: Mapping[Reason, int] = {}
+
+    @property
+    def subjects(self) -> set[Subject]:
+        return {reason.subject for reason in self.nodes_by_reason}
+
+    @classmethod
+    def because(cls, message: str) -> "Refusal":
+        """For a unit that no node was asked about."""
+        return cls(message, {Reason(message, Subject.TERMS, is_about_pod=True): 0})
+
+    @classmethod
+    def counting(
+        cls, nodes: int, counts: Mapping[Reason, int], notes: Iterable[str] = ()
+    ) -> "Refusal":
+        """In kube-scheduler's words."""
+        if not nodes:
+            return cls("no nodes available to schedule pods", counts)
+        parts = [
+            reason.text if reason.is_about_pod else f"{count} {reason.text}"
+            for reason, count in counts.items()
+        ]
+        return cls(f"0/{nodes} nodes are available: {', '.join([*sorted(parts), *notes])}.", counts)

@@ -1,0 +1,1 @@
+"""kube-scheduler's filters and scores, each worked out for all nodes at once."""

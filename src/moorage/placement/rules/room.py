@@ -1,0 +1,93 @@
+"""Whether a node has room: resources, GPU devices and host ports."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from moorage.kube.gpu import GpuNeed
+from moorage.kube.quantity import PODS
+from moorage.ledger.arrays import Rows, Values
+from moorage.ledger.columns import View
+from moorage.ledger.devices import device_columns, device_room
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.marks import Exclusive
+from moorage.placement.applicant import Applicant, Scope
+from moorage.placement.refusal import Reason, Subject, Veto
+
+_NO_PORTS = Reason(
+    "node(s) didn't have free ports for the requested pod ports", Subject.ROOM, is_curable=True
+)
+_NO_DEVICES = Reason("Insufficient gpu devices", Subject.ROOM, is_curable=True)
+
+
+@lru_cache(maxsize=1024)
+def insufficient(resource: str) -> Reason:
+    text = "Too many pods" if resource == PODS else f"Insufficient {resource}"
+    return Reason(text, Subject.ROOM, is_curable=True)
+
+
+def clashing(ledger: Ledger, uses: Iterable[Exclusive], view: View, rows: Rows) -> Values:
+    tallies = (ledger.census.marked(mark) for each in uses for mark in each.clashes)
+    taken = [tally.rows[view] for tally in tallies if tally is not None]
+    if isinstance(rows, int):
+        return any(rows in each for each in taken)
+    mask = ledger.nodes.nowhere()
+    for each in taken:
+        mask[list(each)] = True
+    return mask[rows]
+
+
+class _RoomFilter:
+    subject = Subject.ROOM
+    tells_all = True
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+
+class Ports(_RoomFilter):
+    def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
+        if who.shape.ports:
+            yield _NO_PORTS, clashing(self._ledger, who.shape.ports, scope.view, rows)
+
+
+class Resources(_RoomFilter):
+    def __init__(
+        self, ledger: Ledger, ignored: Iterable[str], ignored_groups: Iterable[str]
+    ) -> None:
+        super().__init__(ledger)
+        # Only extended resources, which are those with a group, can be ignored.
+        self._ignored = {name for name in ignored if "/" in name}
+        self._ignored_groups = tuple(f"{group}/" for group in ignored_groups)
+        self._ignores_some = bool(self._ignored or self._ignored_groups)
+
+    def ignores(self, resource: str) -> bool:
+        return resource in self._ignored or resource.startswith(self._ignored_groups)
+
+    def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
+        columns, view = self._ledger.columns, scope.view
+        for name, amount in who.shape.requests.items():
+            if not (self._ignores_some and self.ignores(name)):
+                yield insufficient(name), columns[name].room(view)[rows] < amount
+
+
+class GpuDevices(_RoomFilter):
+    """A share cannot span devices, so the node's total proves nothing."""
+
+    def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
+        if need := who.shape.gpu:
+            short = self._roomy_devices(need, scope.view, rows) < need.devices
+            yield _NO_DEVICES, self._ledger.nodes.shares_gpus[rows] & short
+
+    def _roomy_devices(self, need: GpuNeed, view: View, rows: Rows) -> Values:
+        if isinstance(rows, int):
+            room = device_room(self._ledger.nodes[rows], view)
+            return sum(core >= need.core and memory >= need.memory for core, memory in room)
+        columns, minor = self._ledger.columns, 0
+        count: Values = np.int16(0)
+        while (names := device_columns(minor))[0] in columns:
+            core, memory = (columns[name].room(view)[rows] for name in names)
+            count = count + ((core >= need.core) & (memory >= need.memory))
+            minor += 1
+        return count

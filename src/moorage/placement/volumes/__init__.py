@@ -1,0 +1,1 @@
+"""Where a pod's volumes let it run, and which volumes its unbound claims get."""

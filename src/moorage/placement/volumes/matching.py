@@ -1,0 +1,186 @@
+"""Finds volumes for `WaitForFirstConsumer` claims: ones that exist, or ones to provision."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.kube.selectors import NodeSelector, Requirement, Selector
+from moorage.kube.storage import (
+    NO_PROVISIONER,
+    SELECTED_NODE,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+)
+from moorage.ledger.arrays import Ints, Mask
+from moorage.ledger.claims import Claim
+from moorage.ledger.nodes import Nodes
+from moorage.placement.applicant import Applicant
+from moorage.placement.memo import NodeMemo
+from moorage.placement.volumes.catalog import Catalog
+
+_NEW = -1
+
+
+class VolumeChoice(NamedTuple):
+    claim: PersistentVolumeClaim
+    volume: PersistentVolume | None
+    """`None` means that one is provisioned."""
+
+
+class Matches(NamedTuple):
+    """For all nodes at once."""
+
+    unserved: Mask
+    out_of_space: Mask
+    volumes: list[PersistentVolume]
+    picks: list[tuple[PersistentVolumeClaim, Ints]]
+    """For each claim, each node's index into `volumes`."""
+
+    def on(self, row: int) -> tuple[VolumeChoice, ...]:
+        return tuple(
+            VolumeChoice(claim, None if pick[row] == _NEW else self.volumes[pick[row]])
+            for claim, pick in self.picks
+        )
+
+
+class Matcher:
+    def __init__(self, catalog: Catalog, nodes: Nodes) -> None:
+        self._catalog = catalog
+        self._nodes = nodes
+        self._reach = NodeMemo(nodes, self._rows_matching, most=65536)
+        # A choice counts while the pod's claim is on the ledger, so undoing needs nothing more.
+        self._assumed: dict[str, list[tuple[Claim, VolumeChoice]]] = {}
+
+    def assume(self, holder: Claim, choices: tuple[VolumeChoice, ...]) -> None:
+        for choice in choices:
+            self._assumed.setdefault(choice.claim.metadata.uid, []).append((holder, choice))
+
+    def chosen_for(self, holder: Claim) -> list[VolumeChoice]:
+        claims = (self._catalog.claim(name) for name in holder.shape.volumes)
+        assumed = (self._assumed.get(claim.metadata.uid, ()) for claim in claims if claim)
+        return [choice for each in assumed for by, choice in each if by is holder]
+
+    def tidy(self) -> None:
+        """Forget choices that are undone or carried out. Call it between decisions."""
+        for uid, assumed in list(self._assumed.items()):
+            assumed[:] = [each for each in assumed if _is_pending(each[0])]
+            if not assumed:
+                del self._assumed[uid]
+
+    def match(self, who: Applicant) -> Matches | None:
+        """Smallest claim first, each takes the smallest volume that suits it, else a new one."""
+        claims = [each for each in self._catalog.claims_of(who) if not each.is_bound]
+        if not claims:
+            return None
+        classes = {each.class_name for each in claims}
+        volumes = [each for each in self._catalog.volumes if each.class_name in classes]
+        volumes.sort(key=lambda each: each.size_bytes)
+        promised = {
+            uid: (holder, choice)
+            for uid, assumed in self._assumed.items()
+            for holder, choice in assumed
+            if holder.standing is not None
+        }
+        taken = {c.volume.metadata.name: uid for uid, (_, c) in promised.items() if c.volume}
+        matches = Matches(self._nodes.nowhere(), self._nodes.nowhere(), volumes, [])
+        for claim in sorted(claims, key=lambda each: each.size_bytes):
+            node = claim.metadata.annotations.get(SELECTED_NODE)
+            if (promise := promised.get(claim.metadata.uid)) and promise[1].volume is None:
+                node = promise[0].row.name
+            self._serve(claim, node, taken, matches)
+        return matches
+
+    def _serve(
+        self, claim: PersistentVolumeClaim, node: str | None, taken: dict[str, str], so_far: Matches
+    ) -> None:
+        pick = np.full(self._nodes.size, _NEW)
+        suitable, is_promised = ([], False) if node else _suitable(so_far.volumes, claim, taken)
+        for index in reversed(suitable):
+            rows = self._reach[so_far.volumes[index].spec.node_affinity.required]
+            for _, earlier in so_far.picks:
+                rows = rows[earlier[rows] != index]
+            pick[rows] = index
+        so_far.picks.append((claim, pick))
+        storage_class = self._catalog.classes.get(claim.class_name)
+        new, unserved, out_of_space = pick == _NEW, so_far.unserved, so_far.out_of_space
+        if (
+            is_promised
+            or storage_class is None
+            or storage_class.provisioner in ("", NO_PROVISIONER)
+        ):
+            unserved |= new
+            return
+        allowed = self._allowed_by(storage_class)
+        if node:
+            allowed &= self._nodes.named((node,))
+        unserved |= new & ~allowed
+        out_of_space |= new & ~self._with_space(storage_class, claim)
+
+    def _allowed_by(self, storage_class: StorageClass) -> Mask:
+        terms = storage_class.allowed_topologies
+        allowed = self._nodes.nowhere() if terms else self._nodes.everywhere()
+        for term in terms:
+            labels = [
+                Requirement(each.key, "In", each.values) for each in term.match_label_expressions
+            ]
+            if labels:
+                allowed |= self._nodes.matching(Selector(tuple(labels)))
+        return allowed
+
+    def _with_space(self, storage_class: StorageClass, claim: PersistentVolumeClaim) -> Mask:
+        driver = self._catalog.drivers.get(storage_class.provisioner)
+        if driver is None or not driver.spec.storage_capacity or not claim.size_bytes:
+            return self._nodes.everywhere()
+        roomy = self._nodes.nowhere()
+        for each in self._catalog.capacities:
+            if (
+                each.storage_class_name == claim.class_name
+                and each.node_topology is not None
+                and each.largest_bytes >= claim.size_bytes
+            ):
+                roomy[self._reach[each.node_topology.compiled()]] = True
+        return roomy
+
+    def _rows_matching(self, selector: NodeSelector | Selector | None) -> Ints:
+        if isinstance(selector, NodeSelector):
+            return np.flatnonzero(self._nodes.matching_any(selector))
+        return np.flatnonzero(self._nodes.matching(selector or Selector()))
+
+
+def _is_pending(holder: Claim) -> bool:
+    return holder.standing is not None and not holder.pod.spec.node_name
+
+
+def _suitable(
+    volumes: list[PersistentVolume], claim: PersistentVolumeClaim, taken: dict[str, str]
+) -> tuple[list[int], bool]:
+    """Their indexes, and whether it is the one volume that is promised to this claim."""
+    meta, wanted, found = claim.metadata, claim.spec, []
+    selector = wanted.selector.compiled() if wanted.selector else Selector()
+    for index, volume in enumerate(volumes):
+        offered, ref = volume.spec, volume.spec.claim_ref
+        if (
+            volume.class_name != claim.class_name
+            or volume.size_bytes < claim.size_bytes
+            or volume.metadata.deletion_timestamp
+            or offered.volume_mode != wanted.volume_mode
+            or offered.volume_attributes_class_name != wanted.volume_attributes_class_name
+        ):
+            continue
+        if ref is not None:
+            if (ref.namespace, ref.name) == (meta.namespace, meta.name) and ref.uid in (
+                "",
+                meta.uid,
+            ):
+                return [index], True
+        elif volume.metadata.name in taken:
+            if taken[volume.metadata.name] == meta.uid:
+                return [index], True
+        elif (
+            volume.status.phase == "Available"
+            and selector.matches(volume.metadata.labels)
+            and all(mode in offered.access_modes for mode in wanted.access_modes)
+        ):
+            found.append(index)
+    return found, False

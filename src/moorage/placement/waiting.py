@@ -1,0 +1,245 @@
+"""Where blocked units wait until something changes that could unblock them."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from moorage.cluster.selector_index import SelectorIndex
+from moorage.cluster.store import Store
+from moorage.kube.node import Namespace
+from moorage.ledger.arrays import Ints, grown
+from moorage.ledger.claims import Claim, Standing
+from moorage.ledger.columns import View
+from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.peers import Peers
+from moorage.placement.applicant import ANYWHERE, Applicant
+from moorage.placement.placer import Placer
+from moorage.placement.refusal import Refusal, Subject
+from moorage.placement.rules.affinity import SHUNNED
+from moorage.placement.volumes.catalog import on_storage_change
+
+T = TypeVar("T")
+
+Rank = tuple[int, float, int]
+"""Lowest first: the negated priority, the time of creation, and the order of arrival."""
+
+_NEVER = np.iinfo(np.int64).max
+_SOON = ANYWHERE._replace(view=View.SOON)
+
+
+class Need(NamedTuple):
+    """What a blocked unit waits for."""
+
+    members: Sequence[Applicant]
+    """One for each of its shapes. Room for any of them is worth another try."""
+    refusal: Refusal
+    free_room_only: bool = True
+    """False if it may evict, or take holds: then any room freed on a node it could use counts."""
+    is_typical: bool = False
+    """Any other typical unit of this one shape and priority would get the same answer."""
+
+
+@dataclass(slots=True, eq=False)
+class _Class:
+    """Units that wait for the same thing."""
+
+    key: Hashable
+    number: int
+    need: Need
+    size: int = 0
+    peers: list[Peers] = field(default_factory=list)
+
+
+class WaitingRoom(Generic[T]):
+    """Its units are columns, so one freed node is held against all of them at once."""
+
+    def __init__(self, placer: Placer, store: Store) -> None:
+        self._placer = placer
+        self._ledger = placer.ledger
+        self._slots: dict[T, int] = {}
+        self._seated: dict[int, tuple[T, _Class]] = {}
+        self._spare: list[int] = []
+        self._classes: dict[Hashable, _Class] = {}
+        self._tick = 0
+        # By slot: when it was last known not to fit, its class, its rank, and what it asks for.
+        self._refused_at, self._class = np.zeros(0, np.int64), np.zeros(0, np.int64)
+        self._rank = [np.zeros(0), np.zeros(0), np.zeros(0)]
+        self._asks: dict[str, Ints] = {}
+        self._opened: dict[int, int] = {}
+        """The rows that gained room, and when."""
+        self._stirred: dict[_Class, None] = {}
+        self._by_peers: SelectorIndex[_Class] = SelectorIndex()
+        self._social: dict[_Class, None] = {}
+        self._shunned: dict[_Class, None] = {}
+        self._on_volumes: dict[_Class, None] = {}
+        self._ledger.claim_listeners.append(self._on_claim)
+        self._ledger.node_listeners.append(self._on_node)
+        store[Namespace].listen(lambda old, new: self._stirred.update(self._social))
+        on_storage_change(store, lambda: self._stirred.update(self._on_volumes))
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def __contains__(self, unit: T) -> bool:
+        return unit in self._slots
+
+    @property
+    def is_stirred(self) -> bool:
+        return bool(self._opened or self._stirred)
+
+    def add(self, unit: T, rank: Rank, need: Need) -> None:
+        """The unit was refused just now."""
+        self.remove(unit)
+        self._tick += 1
+        if not self._spare:
+            self._grow()
+        slot = self._slots[unit] = self._spare.pop()
+        kind = self._class_for(unit, need)
+        kind.size += 1
+        self._seated[slot] = (unit, kind)
+        self._refused_at[slot], self._class[slot] = self._tick, kind.number
+        for column, value in zip(self._rank, rank, strict=True):
+            column[slot] = value
+        asks = self._least_asked(need)
+        for name in asks.keys() - self._asks.keys():
+            self._asks[name] = np.zeros(len(self._class), np.int64)
+        for name, asked in self._asks.items():
+            asked[slot] = asks.get(name, 0)
+        if kind.size > 1 and self.is_stirred:
+            self._dismiss(kind)
+
+    def remove(self, unit: T) -> None:
+        if (slot := self._slots.pop(unit, None)) is None:
+            return
+        _, kind = self._seated.pop(slot)
+        self._refused_at[slot], self._class[slot] = _NEVER, 0
+        self._spare.append(slot)
+        kind.size -= 1
+        if not kind.size:
+            del self._classes[kind.key]
+            for peers in kind.peers:
+                self._by_peers.remove(peers.selector, kind)
+            for group in (self._stirred, self._social, self._shunned, self._on_volumes):
+                group.pop(kind, None)
+
+    def take_next(self) -> T | None:
+        """Remove and return the first unit that may fit now. Try it before asking again."""
+        while len(slots := self._candidates()):
+            for column in self._rank:
+                values = column[slots]
+                slots = slots[values == values.min()]
+            unit, kind = self._seated[int(slots[0])]
+            if kind in self._stirred or self._could_use_opened(kind, int(slots[0])):
+                self.remove(unit)
+                return unit
+            self._tick += 1
+            self._dismiss(kind)
+        self._opened.clear()
+        return None
+
+    def _candidates(self) -> Ints:
+        maybe = np.zeros(len(self._class), np.bool_)
+        if self._opened and self._slots:
+            rows = list(self._opened)
+            maybe = self._refused_at < max(self._opened.values())
+            for name, asked in self._asks.items():
+                maybe &= asked <= max(0, self._ledger.columns[name].free_soon[rows].max())
+        if self._stirred:
+            maybe |= np.isin(self._class, [each.number for each in self._stirred])
+        return np.flatnonzero(maybe)
+
+    def _could_use_opened(self, kind: _Class, slot: int) -> bool:
+        since = self._refused_at[slot]
+        opened = [row for row, tick in self._opened.items() if tick > since]
+        rows = opened[0] if len(opened) == 1 else np.array(opened)
+        for who in kind.need.members:
+            sheets = self._placer.profile(who.shape).sheets
+            if kind.need.free_room_only:
+                usable = sheets.has_room(who, ANYWHERE, rows)
+            else:
+                usable = sheets.eligible(who, _SOON)[rows]
+            if np.any(usable):
+                return True
+        return False
+
+    def _dismiss(self, kind: _Class) -> None:
+        self._refused_at[self._class == kind.number] = self._tick
+        self._stirred.pop(kind, None)
+
+    def _least_asked(self, need: Need) -> dict[str, int]:
+        if not (need.free_room_only and need.members):
+            return {}
+        shapes = [who.shape for who in need.members]
+        fit = self._placer.profile(shapes[0]).fit
+        return {
+            name: min(shape.requests.get(name, 0) for shape in shapes)
+            for name in shapes[0].requests
+            if fit is not None and not fit.ignores(name)
+        }
+
+    def _class_for(self, unit: T, need: Need) -> _Class:
+        key: Hashable = unit
+        if need.is_typical:
+            key = (need.members[0].shape, need.members[0].priority, need.free_room_only)
+        kind = self._classes.get(key)
+        if kind is None:
+            kind = self._classes[key] = _Class(key, self._tick, need)
+        elif kind.need.refusal is need.refusal:
+            return kind
+        kind.need, subjects = need, need.refusal.subjects
+        if Subject.VOLUMES in subjects or any(who.shape.volumes for who in need.members):
+            self._on_volumes[kind] = None
+        if SHUNNED in need.refusal.nodes_by_reason:
+            self._shunned[kind] = None
+        # Room is judged first, so a refusal for room may hide one for a unit's later members.
+        if kind not in self._social and (Subject.PEERS in subjects or not need.is_typical):
+            self._watch_peers(kind)
+        return kind
+
+    def _watch_peers(self, kind: _Class) -> None:
+        for who in kind.need.members:
+            spreads = self._placer.profile(who.shape).spreading.of(who.shape)
+            kind.peers += [each.peers for each in spreads if each.is_hard]
+            kind.peers += [each.peers for each in who.shape.stances if each.kind != "prefer"]
+        for peers in kind.peers:
+            self._by_peers.add(peers.selector, kind)
+        if kind.peers or kind in self._shunned:
+            self._social[kind] = None
+
+    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
+        if not self._slots:
+            return
+        after, shape, includes = claim.standing, claim.shape, self._ledger.census.includes
+        for kind in self._by_peers.candidates(shape.identity.labels):
+            if any(includes(peers, shape.identity) for peers in kind.peers):
+                self._stirred[kind] = None
+        if before is None or (after is not None and after == before._replace(now=True)):
+            return
+        self._open(claim.row)
+        if shape.volumes:
+            self._stirred.update(self._on_volumes)
+        for stance in shape.stances if self._shunned else ():
+            for kind in self._shunned:
+                if any(includes(stance.peers, who.shape.identity) for who in kind.need.members):
+                    self._stirred[kind] = None
+
+    def _on_node(self, row: Row) -> None:
+        if self._slots:
+            self._stirred.update(self._social)
+            self._open(row)
+
+    def _open(self, row: Row) -> None:
+        if row.presence is Presence.PRESENT:
+            self._tick += 1
+            self._opened[row.index] = self._tick
+
+    def _grow(self) -> None:
+        size = len(self._class)
+        larger = size * 2 + 16
+        self._spare = list(range(larger - 1, size - 1, -1))
+        self._refused_at = grown(self._refused_at, larger, _NEVER)
+        self._class = grown(self._class, larger)
+        self._rank = [grown(column, larger) for column in self._rank]
+        self._asks = {name: grown(asked, larger) for name, asked in self._asks.items()}
