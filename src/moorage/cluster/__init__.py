@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from moorage.cluster.budgets import Budgets
 from moorage.cluster.clock import Clock
 from moorage.cluster.outbox import Outbox
 from moorage.cluster.publisher import Publisher
@@ -14,4 +15,5 @@ class Cluster:
         self.clock = Clock(now)
         self.outbox = Outbox(self.store)
         self.publisher = Publisher(self.store, self.outbox, self.clock)
+        self.budgets = Budgets(self.store, self.clock)
         self.counters: Counter[tuple[str, str]] = Counter()

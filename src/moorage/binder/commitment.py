@@ -1,0 +1,15 @@
+"""A unit whose members must all be ready before the first of them is bound."""
+
+from moorage.binder.member import Member, Report
+
+
+class Commitment:
+    __slots__ = ("has_waited", "members", "report", "unready")
+
+    def __init__(self, report: Report, size: int) -> None:
+        self.report = report
+        self.members: list[Member] = []
+        self.unready = size
+        """Members that have not passed PreBind. From 0 on, each is on its own."""
+        self.has_waited = False
+        """Whether the cluster may have changed since the proposal."""

@@ -1,0 +1,131 @@
+"""The binder's extension points, in the order in which a pod meets them.
+
+A plugin has the methods of the points that it wants. `pre_bind`, `bind`, `post_bind` and
+`unreserve` may be `async`; all others must be quick and do no I/O.
+"""
+
+from collections.abc import Awaitable, Mapping
+from typing import Any, Protocol
+
+from moorage.kube.errors import BadValue, shown
+from moorage.kube.writes import Api
+from moorage.placement.contracts import NodeInfo, PodInfo, Status
+
+_RESOURCE_TYPE = "godel.bytedance.com/pod-resource-type"
+_LAUNCHER = "godel.bytedance.com/pod-launcher"
+_QOS_LEVEL = "katalyst.kubewharf.io/qos_level"
+_TYPE_OF_LEVEL = {
+    "reclaimed_cores": "best-effort",
+    "shared_cores": "guaranteed",
+    "dedicated_cores": "guaranteed",
+    "system_cores": "guaranteed",
+}
+
+
+class CycleState(dict[str, Any]):
+    """Plugins' notes on one attempt to bind one pod, or on one unit. Key them by plugin name."""
+
+    resource_type = "guaranteed"
+    launcher = "kubelet"
+
+
+def initial_state(annotations: Mapping[str, str]) -> CycleState:
+    """Raises `BadValue`."""
+    state = CycleState()
+    if annotations:
+        by_level = _TYPE_OF_LEVEL.get(annotations.get(_QOS_LEVEL, ""))
+        state.resource_type = by_level or _one_of(
+            annotations, _RESOURCE_TYPE, "guaranteed", "best-effort"
+        )
+        state.launcher = _one_of(annotations, _LAUNCHER, "kubelet", "node-manager")
+    return state
+
+
+def _one_of(annotations: Mapping[str, str], key: str, default: str, other: str) -> str:
+    value = annotations.get(key) or default
+    if value not in (default, other):
+        raise BadValue(f"{shown(value)} is not known; write {default} or {other}", key)
+    return value
+
+
+class Handle(Protocol):
+    """Given to a plugin's factory, with the plugin's `args`."""
+
+    @property
+    def api(self) -> Api:
+        """The API server. Only inside an `async` step."""
+
+    def allow(self, pod_uid: str) -> None:
+        """End this plugin's Permit wait for the pod. It may come before the wait begins."""
+
+    def reject(self, pod_uid: str, message: str) -> None:
+        """End the pod's Permit wait as unschedulable."""
+
+    def list_plugins(self) -> dict[str, list[str]]:
+        """The names at each of the seven points from `CheckTopology` to `PostBind`."""
+
+    def has_plugin(self, name: str) -> bool:
+        """Whether the name is at any of those points."""
+
+
+class ClusterPrePreemptingPlugin(Protocol):
+    def cluster_pre_preempting(
+        self, state: CycleState, common: CycleState, pod: PodInfo
+    ) -> Status | None:
+        """Once for each pod that has victims. Any status but success fails it."""
+
+
+class VictimCheckingPlugin(Protocol):
+    def victim_checking(
+        self, state: CycleState, common: CycleState, pod: PodInfo, victim: PodInfo
+    ) -> Status:
+        """`PREEMPTION_SUCCEED`, `PREEMPTION_FAIL`, or `PREEMPTION_NOT_SURE` to ask the next."""
+
+
+class PostVictimCheckingPlugin(Protocol):
+    def post_victim_checking(
+        self, state: CycleState, common: CycleState, pod: PodInfo, victim: PodInfo
+    ) -> Status | None:
+        """After each accepted victim, to charge `common`. Any status but success fails the pod."""
+
+
+class CheckTopologyPlugin(Protocol):
+    def check_topology(self, state: CycleState, pod: PodInfo, node: NodeInfo) -> Status | None:
+        """Rules across nodes. `state` is one for the whole unit."""
+
+
+class CheckConflictsPlugin(Protocol):
+    def check_conflicts(self, state: CycleState, pod: PodInfo, node: NodeInfo) -> Status | None:
+        """Rules on one node, which is shown with the members that have passed already."""
+
+
+class ReservePlugin(Protocol):
+    def reserve(self, state: CycleState, pod: PodInfo, node_name: str) -> Status | None:
+        """Any status but success is an error."""
+
+    def unreserve(self, state: CycleState, pod: PodInfo, node_name: str) -> Awaitable[None] | None:
+        """After any failure from `reserve` on, even if this plugin's never ran."""
+
+
+class PermitPlugin(Protocol):
+    def permit(self, state: CycleState, pod: PodInfo, node_name: str) -> Status | None:
+        """`WAIT` parks the pod, with its room, until `Handle.allow`, `reject` or the timeout."""
+
+
+class PreBindPlugin(Protocol):
+    def pre_bind(
+        self, state: CycleState, pod: PodInfo, node_name: str
+    ) -> Status | Awaitable[Status | None] | None:
+        """Any status but success is an error. Volumes are bound by now."""
+
+
+class BindPlugin(Protocol):
+    def bind(
+        self, state: CycleState, pod: PodInfo, node_name: str
+    ) -> Status | Awaitable[Status | None] | None:
+        """Post the Binding, with `state["annotations"]`, or answer `SKIP` to ask the next."""
+
+
+class PostBindPlugin(Protocol):
+    def post_bind(self, state: CycleState, pod: PodInfo, node_name: str) -> Awaitable[None] | None:
+        """Only after a successful bind. It cannot fail the pod."""

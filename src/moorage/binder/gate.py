@@ -1,0 +1,209 @@
+"""Takes each proposal through the stages, and undoes it if any member fails before Bind."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from moorage.binder import stages
+from moorage.binder.commitment import Commitment
+from moorage.binder.contracts import initial_state
+from moorage.binder.member import Member, Report, Steps
+from moorage.binder.pipeline import Pipeline
+from moorage.binder.volumes import bind_volumes
+from moorage.cluster import Cluster
+from moorage.kube.errors import BadValue
+from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
+from moorage.kube.writes import Outcome
+from moorage.ledger.claims import PodClaim
+from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.shape import Shape
+from moorage.placement.contracts import SUCCESS, Code, Status
+from moorage.placement.placer import Placer
+from moorage.placement.volumes.catalog import on_storage_change
+
+
+class Answers:
+    """Permit answers are inputs: they are taken in at the next step, wherever they came from."""
+
+    def __init__(self) -> None:
+        self.unread: deque[tuple[str, Status]] = deque()
+        self.on_arrival: Callable[[], object] = lambda: None
+
+    def add(self, pod_uid: str, answer: Status) -> None:
+        self.unread.append((pod_uid, answer))
+        self.on_arrival()
+
+
+class Binder:
+    def __init__(
+        self, cluster: Cluster, placer: Placer, pipelines: Mapping[str, Pipeline], answers: Answers
+    ) -> None:
+        self._cluster = cluster
+        self._placer = placer
+        self._ledger = placer.ledger
+        self._pipelines = pipelines
+        self._answers = answers
+        self._members: dict[str, Member] = {}
+        self._on_volumes: dict[Member, None] = {}
+        self._nudged: dict[Member, None] = {}
+        self._doomed: dict[Commitment, Status] = {}
+        cluster.store[Pod].listen(self._on_pod)
+        on_storage_change(cluster.store, lambda: self._nudged.update(self._on_volumes))
+        self._ledger.node_listeners.append(self._on_node)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._answers.unread or self._nudged or self._doomed)
+
+    def pipeline(self, shape: Shape) -> Pipeline:
+        return self._pipelines.get(shape.scheduler_name) or self._pipelines[DEFAULT_SCHEDULER]
+
+    def commit(self, claims: Sequence[PodClaim], report: Report) -> None:
+        """Bind pods that were seated just now. Call it outside any transaction.
+
+        `report` may be called before this returns.
+        """
+        commitment = Commitment(report, len(claims))
+        members = commitment.members = [
+            Member(claim, self.pipeline(claim.shape), commitment) for claim in claims
+        ]
+        status, is_simple = SUCCESS, True
+        for member in members:
+            self._members[member.ref.uid] = member
+            if member.pipeline.has_steps_before_bind or member.claim.shape.volumes:
+                is_simple = False
+            try:
+                if annotations := member.claim.pod.metadata.annotations:
+                    member.state = initial_state(annotations)
+            except BadValue as error:
+                status = Status(Code.UNSCHEDULABLE_AND_UNRESOLVABLE, str(error))
+        if status is SUCCESS and is_simple:
+            self._bind_all(commitment)
+        elif status is SUCCESS and (status := stages.check(members)) is SUCCESS:
+            for member in members:
+                if member.ref.uid in self._members:
+                    self._start(member, self._prepare(member))
+        if status is not SUCCESS:
+            self._roll_back(commitment, status)
+
+    def withdraw(self, pod_uid: str, why: str) -> None:
+        """Undo the pod's commitment at the next step, unless its binds have been sent by then."""
+        if (member := self._members.get(pod_uid)) is not None and member.commitment.unready:
+            self._doomed.setdefault(member.commitment, Status(Code.UNSCHEDULABLE, why))
+
+    def step(self) -> None:
+        while self._doomed:
+            commitment = next(iter(self._doomed))
+            self._roll_back(commitment, self._doomed[commitment])
+        while self._answers.unread:
+            uid, answer = self._answers.unread.popleft()
+            if (member := self._members.get(uid)) is not None:
+                member.answers.setdefault(answer.plugin, answer)
+                self._nudged[member] = None
+        nudged, self._nudged = self._nudged, {}
+        for member in nudged:
+            if member.timer is not None and member.steps is not None:
+                self._resume(member, member.steps, None)
+
+    def _prepare(self, member: Member) -> Steps[None]:
+        commitment, status = member.commitment, stages.reserve(member)
+        if status is SUCCESS:
+            status = yield from stages.permit(self._cluster, member)
+        if status is SUCCESS and (choices := self._placer.matcher.chosen_for(member.claim)):
+            self._on_volumes[member] = None
+            if fault := (yield from bind_volumes(self._cluster, member, choices)):
+                status = Status(Code.ERROR, f"binding volumes: {fault}", plugin="VolumeBinding")
+            del self._on_volumes[member]
+            # Its volumes are new, so it must be checked against them whatever its node did.
+            member.version = -1
+        if status is SUCCESS:
+            status = yield from stages.pre_bind(member)
+        if status is SUCCESS and commitment.unready == 1:
+            status = self._doomed.get(commitment) or self._recheck(commitment)
+        if status is not SUCCESS:
+            self._roll_back(commitment, status)
+        elif commitment.unready == 1:
+            self._bind_all(commitment)
+        else:
+            commitment.unready -= 1
+
+    def _recheck(self, commitment: Commitment) -> Status:
+        if not commitment.has_waited:
+            return SUCCESS
+        changed = [each for each in commitment.members if each.claim.row.version != each.version]
+        for member in changed:
+            if reasons := self._placer.conflicts(member.claim):
+                why = ", ".join(reason.text for reason in reasons)
+                return Status(Code.UNSCHEDULABLE, f"node {member.claim.row.name} changed: {why}")
+        return SUCCESS
+
+    def _bind_all(self, commitment: Commitment) -> None:
+        commitment.unready = 0
+        members, commitment.members = commitment.members, []
+        for member in members:
+            self._start(member, self._bind(member))
+
+    def _bind(self, member: Member) -> Steps[None]:
+        status = yield from stages.bind(self._cluster, member)
+        del self._members[member.ref.uid]
+        if status is SUCCESS:
+            member.commitment.report(member.claim, status)
+            if member.pipeline.post_bind:
+                yield from stages.post_bind(member)
+        else:
+            self._give_back(member.claim)
+            member.commitment.report(member.claim, status)
+            yield from stages.unreserve(member)
+
+    def _roll_back(self, commitment: Commitment, status: Status) -> None:
+        self._doomed.pop(commitment, None)
+        members, commitment.members = commitment.members, []
+        for member in members:
+            del self._members[member.ref.uid]
+            self._on_volumes.pop(member, None)
+            self._give_back(member.claim)
+            self._start(member, stages.unreserve(member))
+        for member in members:
+            commitment.report(member.claim, status)
+
+    def _give_back(self, claim: PodClaim) -> None:
+        if not claim.pod.spec.node_name:
+            self._ledger.remove(claim)
+
+    def _start(self, member: Member, steps: Steps[None]) -> None:
+        """What the member was doing before is dropped."""
+        member.steps = steps
+        self._resume(member, steps, None)
+
+    def _resume(self, member: Member, steps: Steps[None], outcome: Outcome | None) -> None:
+        if member.steps is not steps:
+            return
+        if member.timer is not None:
+            member.timer.cancel()
+            member.timer = None
+        try:
+            awaited = steps.send(outcome)
+        except StopIteration:
+            if member.steps is steps:
+                member.steps = None
+            return
+        member.commitment.has_waited = True
+        resume = partial(self._resume, member, steps)
+        if isinstance(awaited, float | int):
+            member.timer = self._cluster.clock.at(awaited, partial(resume, None))
+        else:
+            self._cluster.outbox.send(awaited, resume)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old is None or (member := self._members.get(old.metadata.uid)) is None:
+            return
+        if new is None or new.is_leaving or new.is_finished or new.spec.node_name:
+            if member.commitment.unready:
+                self.withdraw(old.metadata.uid, f"pod {old.ref} was deleted or bound meanwhile")
+            elif member.timer is not None:
+                self._nudged[member] = None
+
+    def _on_node(self, row: Row) -> None:
+        if row.presence is Presence.ABSENT:
+            for claim in row.claims:
+                self.withdraw(claim.pod.metadata.uid, f"node {row.name} was deleted")

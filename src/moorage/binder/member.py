@@ -1,0 +1,56 @@
+"""One pod on its way through the binder."""
+
+from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, TypeVar
+
+from moorage.binder.contracts import CycleState
+from moorage.binder.pipeline import Pipeline
+from moorage.cluster.clock import Timer
+from moorage.kube.writes import Outcome, Write
+from moorage.ledger.claims import PodClaim
+from moorage.placement.contracts import PodInfo, Status
+
+if TYPE_CHECKING:
+    from moorage.binder.commitment import Commitment
+
+T = TypeVar("T")
+
+Steps = Generator[Write | float, Outcome | None, T]
+"""A sequence of steps, written straight through. It yields a write to get its outcome, or a time
+to sleep until; a sleeper gets `None`, and may be woken early."""
+
+Report = Callable[[PodClaim, Status], None]
+"""Called once for each member: with success once it is bound, else once its claim is gone."""
+
+
+class Member:
+    __slots__ = (
+        "answers",
+        "claim",
+        "commitment",
+        "is_reserved",
+        "pipeline",
+        "ref",
+        "state",
+        "steps",
+        "timer",
+        "version",
+    )
+
+    def __init__(self, claim: PodClaim, pipeline: Pipeline, commitment: "Commitment") -> None:
+        self.claim = claim
+        self.ref = claim.pod.ref
+        self.pipeline = pipeline
+        self.commitment = commitment
+        self.version = claim.row.version
+        """Of its node, when it was proposed."""
+        self.state = CycleState()
+        self.is_reserved = False
+        self.answers: dict[str, Status] = {}
+        """From `Handle.allow` and `reject`, by plugin."""
+        self.steps: Steps[None] | None = None
+        self.timer: Timer | None = None
+
+    @property
+    def arguments(self) -> tuple[CycleState, PodInfo, str]:
+        return self.state, PodInfo(self.claim.pod, self.claim.shape), self.claim.row.name

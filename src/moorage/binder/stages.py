@@ -1,0 +1,147 @@
+"""Each extension point's rule for when to stop, skip and undo."""
+
+import itertools
+from collections.abc import Sequence
+
+from moorage.binder.calls import as_error, call
+from moorage.binder.contracts import CycleState
+from moorage.binder.member import Member, Steps
+from moorage.cluster import Cluster
+from moorage.cluster.clock import backoff_seconds
+from moorage.kube.gpu import device_annotation
+from moorage.kube.pod import Pod
+from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Bind, Read, Result
+from moorage.ledger.claims import PodClaim
+from moorage.placement.contracts import SUCCESS, Code, NodeInfo, Status, ask
+
+LONGEST_WAIT_SECONDS = 15 * 60
+
+_SKIP = Status(Code.SKIP)
+_DOUBT_SECONDS = SERVER_TIMEOUT_SECONDS + 1
+
+
+def check(members: Sequence[Member]) -> Status:
+    """CheckTopology for the whole unit, then CheckConflicts. The first refusal stops it."""
+    common = CycleState()
+    for is_topology in (True, False):
+        not_passed = {member.claim for member in members}
+        for member in members:
+            pipeline = member.pipeline
+            for name, method in (
+                pipeline.check_topology if is_topology else pipeline.check_conflicts
+            ):
+                state, pod, _ = member.arguments
+                node = NodeInfo(member.claim.row, not_passed)
+                status = ask(name, method, common if is_topology else state, pod, node)
+                if status.code is not Code.SUCCESS:
+                    return _told("CheckTopology" if is_topology else "CheckConflicts", status)
+            not_passed.remove(member.claim)
+    return SUCCESS
+
+
+def reserve(member: Member) -> Status:
+    member.is_reserved = True
+    for name, method in member.pipeline.reserve:
+        if (status := ask(name, method, *member.arguments)).code is not Code.SUCCESS:
+            return as_error("Reserve", status)
+    return SUCCESS
+
+
+def unreserve(member: Member) -> Steps[None]:
+    for step in member.pipeline.unreserve if member.is_reserved else ():
+        yield from call(member, "Unreserve", step)
+
+
+def permit(cluster: Cluster, member: Member) -> Steps[Status]:
+    deadlines: dict[str, float] = {}
+    for name, method in member.pipeline.permit:
+        status = ask(name, method, *member.arguments)
+        if status.code is Code.WAIT:
+            seconds = max(0, min(LONGEST_WAIT_SECONDS, status.timeout_seconds))
+            deadlines[name] = cluster.clock.now + seconds
+        elif status.code is not Code.SUCCESS:
+            return _told("Permit", status)
+    while deadlines:
+        for name, answer in member.answers.items():
+            if answer.code is not Code.SUCCESS:
+                return _told("Permit", answer)
+            deadlines.pop(name, None)
+        if deadlines:
+            name = min(deadlines, key=deadlines.__getitem__)
+            if cluster.clock.now >= deadlines[name]:
+                return _told("Permit", Status(Code.UNSCHEDULABLE, "its wait timed out", 0, name))
+            yield deadlines[name]
+    return SUCCESS
+
+
+def pre_bind(member: Member) -> Steps[Status]:
+    for step in member.pipeline.pre_bind:
+        if (status := (yield from call(member, "PreBind", step))).code is not Code.SUCCESS:
+            return as_error("PreBind", status)
+    return SUCCESS
+
+
+def bind(cluster: Cluster, member: Member) -> Steps[Status]:
+    claim = member.claim
+    annotations = member.state["annotations"] = _annotations(claim)
+    for step in member.pipeline.bind:
+        status = yield from call(member, "Bind", step, if_skipped=_SKIP)
+        if status.code is Code.SUCCESS:
+            return SUCCESS
+        if status.code is not Code.SKIP:
+            # A plugin that fails may still have sent its Binding.
+            return (yield from _unless_landed(cluster, member, status, _DOUBT_SECONDS))
+    if not member.pipeline.ends_with_default_binder:
+        return Status(Code.ERROR, "every Bind plugin skipped the pod")
+    outcome = yield Bind(member.ref, claim.row.name, annotations)
+    assert outcome is not None
+    if outcome.result is Result.DONE:
+        return SUCCESS
+    failure = Status(Code.ERROR, outcome.message, plugin="DefaultBinder")
+    if outcome.result in (Result.GONE, Result.REFUSED):
+        return as_error("Bind", failure)
+    doubt_seconds = _DOUBT_SECONDS if outcome.result is Result.IN_DOUBT else 0
+    return (yield from _unless_landed(cluster, member, failure, doubt_seconds))
+
+
+def post_bind(member: Member) -> Steps[None]:
+    for step in member.pipeline.post_bind:
+        yield from call(member, "PostBind", step)
+
+
+def _unless_landed(
+    cluster: Cluster, member: Member, failure: Status, doubt_seconds: float
+) -> Steps[Status]:
+    """Keep the claim until the Binding is known to have landed, or to be unable to."""
+    pods, clock = cluster.store[Pod], cluster.clock
+    read_at = clock.now + doubt_seconds
+    tries = itertools.count(1)
+    while (pod := pods.find(member.ref)) is not None and not pod.spec.node_name:
+        if clock.now < read_at:
+            yield read_at
+            continue
+        outcome = yield Read(member.ref)
+        assert outcome is not None
+        if outcome.result in (Result.DONE, Result.GONE, Result.CONFLICT):
+            pod = pods.find(member.ref)
+            break
+        read_at = clock.now + backoff_seconds(next(tries), longest=10)
+    landed = pod is not None and pod.spec.node_name == member.claim.row.name
+    return SUCCESS if landed else as_error("Bind", failure)
+
+
+def _annotations(claim: PodClaim) -> dict[str, str]:
+    gpu = claim.shape.gpu
+    annotations = device_annotation(gpu, claim.devices) if gpu and claim.devices else {}
+    if claim.inside is not None:
+        for hold in claim.around():
+            annotations = {**hold.annotations, **annotations}
+    return annotations
+
+
+def _told(point: str, status: Status) -> Status:
+    """An unschedulable code is kept, and any other is an error."""
+    if not status.is_unschedulable:
+        return as_error(point, status)
+    message = f'{point} plugin "{status.plugin}" refused the pod: {status.message}'
+    return Status(status.code, message.removesuffix(": "), plugin=status.plugin)

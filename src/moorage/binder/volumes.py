@@ -1,0 +1,78 @@
+"""Binds a pod's `WaitForFirstConsumer` claims before the pod itself."""
+
+from moorage.binder.member import Member, Steps
+from moorage.cluster import Cluster
+from moorage.kube.meta import Json
+from moorage.kube.storage import (
+    BOUND_BY_CONTROLLER,
+    SELECTED_NODE,
+    PersistentVolume,
+    PersistentVolumeClaim,
+)
+from moorage.kube.writes import Patch, Result
+from moorage.placement.volumes.matching import VolumeChoice
+
+
+def bind_volumes(cluster: Cluster, member: Member, choices: list[VolumeChoice]) -> Steps[str]:
+    """Returns what went wrong, if anything."""
+    node = member.claim.row.name
+    deadline = cluster.clock.now + member.pipeline.volume_timeout_seconds
+    for choice in choices:
+        if (patch := _request(cluster, choice, node)) is not None:
+            outcome = yield patch
+            assert outcome is not None
+            if outcome.result is not Result.DONE:
+                return f"cannot update {patch.target.kind.name} {patch.target}: {outcome.message}"
+    while True:
+        unbound = [each for each in choices if not _is_bound(cluster, each)]
+        if fault := next(filter(None, (_fault(cluster, each, node) for each in unbound)), ""):
+            return fault
+        if not unbound:
+            return ""
+        if cluster.clock.now >= deadline:
+            return f"timed out waiting for PersistentVolumeClaim {unbound[0].claim.ref} to be bound"
+        yield deadline
+
+
+def _request(cluster: Cluster, choice: VolumeChoice, node: str) -> Patch | None:
+    """`None` if it has been asked for already, or if `_fault` will say why it cannot be."""
+    claim = cluster.store[PersistentVolumeClaim].find(choice.claim.ref)
+    if claim is None or claim.is_bound:
+        return None
+    meta = claim.metadata
+    if choice.volume is None:
+        if SELECTED_NODE in meta.annotations:
+            return None
+        selecting = {"metadata": {"annotations": {SELECTED_NODE: node}}}
+        return Patch(claim.ref, selecting, resource_version=meta.resource_version)
+    volume = cluster.store[PersistentVolume].find(choice.volume.ref)
+    if volume is None or volume.spec.claim_ref is not None:
+        return None
+    claim_ref = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "uid": meta.uid}
+    body: Json = {
+        "metadata": {"annotations": {BOUND_BY_CONTROLLER: "yes"}},
+        "spec": {"claimRef": claim_ref | {"namespace": meta.namespace, "name": meta.name}},
+    }
+    return Patch(volume.ref, body, resource_version=volume.metadata.resource_version)
+
+
+def _is_bound(cluster: Cluster, choice: VolumeChoice) -> bool:
+    """The volume must be known too, or its node affinity could not be checked."""
+    claim = cluster.store[PersistentVolumeClaim].find(choice.claim.ref)
+    volumes = cluster.store[PersistentVolume]
+    return claim is not None and claim.is_bound and volumes.get(claim.spec.volume_name) is not None
+
+
+def _fault(cluster: Cluster, choice: VolumeChoice, node: str) -> str:
+    claim = cluster.store[PersistentVolumeClaim].find(choice.claim.ref)
+    if claim is None:
+        return f"PersistentVolumeClaim {choice.claim.ref} was deleted"
+    if choice.volume is None:
+        # A provisioner asks for another node by taking the annotation off.
+        is_selected = claim.metadata.annotations.get(SELECTED_NODE) == node
+        return "" if is_selected else f"provisioning failed for PersistentVolumeClaim {claim.ref}"
+    volume = cluster.store[PersistentVolume].find(choice.volume.ref)
+    ref = volume.spec.claim_ref if volume else None
+    if ref is None or (ref.namespace, ref.name) != (claim.ref.namespace, claim.ref.name):
+        return f"PersistentVolume {choice.volume.ref} is no longer kept for {claim.ref}"
+    return ""
