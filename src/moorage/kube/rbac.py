@@ -77,7 +77,12 @@ Every kind in `kinds.TYPES` may be read, unless only optional features list it w
 
 def rules(enabled: Iterable[str] = ()) -> list[Json]:
     """The ClusterRole of `run`, with these optional features on."""
-    return _as_rules([_common_reads(), *(FEATURES[name] for name in {*ALWAYS_ON, *enabled})])
+    return _as_rules(_grants(enabled))
+
+
+def readable(enabled: Iterable[str]) -> set[str]:
+    """The resources that the engine reads, with these optional features on."""
+    return {name for each in _grants(enabled) for name, verbs in each.items() if READ in verbs}
 
 
 def optional_rules() -> dict[str, list[Json]]:
@@ -93,6 +98,10 @@ def shadow_rules() -> list[Json]:
 def lease_rules() -> list[Json]:
     """The Role for leader election, in the Lease's namespace."""
     return _as_rules([{"leases.coordination.k8s.io": "create get update"}])
+
+
+def _grants(enabled: Iterable[str]) -> list[dict[str, str]]:
+    return [_common_reads(), *(FEATURES[name] for name in {*ALWAYS_ON, *enabled})]
 
 
 def _common_reads() -> dict[str, str]:

@@ -1,0 +1,142 @@
+"""Objects, write outcomes and the time go in; writes come out. No I/O, and no clock of its own."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from moorage.binder import config as binder_config
+from moorage.feature import Core, Feature, Settings
+from moorage.kube import kinds, rbac
+from moorage.kube.meta import ApiObject, Json, Ref
+from moorage.kube.pod import Pod
+from moorage.kube.writes import Outcome, Write
+from moorage.placement import config as scheduler_config
+from moorage.placement.verdict import Judgement, judge
+from moorage.scheduling.scheduler import Scheduler
+
+__all__ = ["OPTIONAL_FEATURES", "Engine", "Judgement", "Settings", "is_configuration"]
+
+OPTIONAL_FEATURES = ("queueing", "provisioning", "descheduling")
+
+_FEATURES: dict[str, Callable[[Core], Feature]] = {
+    "scheduling": Scheduler,
+}
+"""In the order of a step: reservations, provisioning, queueing, scheduling, descheduling."""
+
+_START_ORDER = ("reservations", "scheduling", "queueing", "provisioning", "descheduling")
+"""Holds with a recorded node are rebuilt before those that may have to be placed afresh."""
+
+_CONFIGURATIONS = {
+    ("kubescheduler.config.k8s.io", scheduler_config.KIND),
+    ("godelbinder.config.kubewharf.io", binder_config.KIND),
+}
+
+
+def is_configuration(body: Json) -> bool:
+    """Whether the document configures moorage, and is no object of the cluster."""
+    return (str(body.get("apiVersion")).partition("/")[0], body.get("kind")) in _CONFIGURATIONS
+
+
+class Engine:
+    def __init__(self, settings: Settings, now: float) -> None:
+        """Raises `InputError` for a bad configuration."""
+        self.core = core = Core(settings, now)
+        self.features = {
+            name: build(core)
+            for name, build in _FEATURES.items()
+            if name in settings.features or name not in OPTIONAL_FEATURES
+        }
+        core.features += self.features.values()
+        self._cluster = core.cluster
+        self._has_started = False
+
+    @property
+    def types(self) -> tuple[type[ApiObject], ...]:
+        """The kinds to feed it."""
+        readable = rbac.readable(self.core.settings.features)
+        return tuple(each for each in kinds.TYPES if each.KIND.resource in readable)
+
+    @property
+    def counters(self) -> Counter[tuple[str, str]]:
+        return self._cluster.counters
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether to step again without waiting for news."""
+        cluster = self._cluster
+        return (
+            not self._has_started
+            or len(cluster.outbox) > 0
+            or cluster.publisher.is_busy
+            or self.core.binder.is_busy
+            or any(feature.is_busy for feature in self.core.features)
+            or ((due := cluster.clock.next_at) is not None and due <= cluster.clock.now)
+        )
+
+    @property
+    def wake_at(self) -> float | None:
+        return self._cluster.clock.next_at
+
+    @property
+    def awaited_at(self) -> float | None:
+        """The next time that a simulation with no end must not stop before."""
+        return self._cluster.clock.next_awaited_at
+
+    def on_plugin_input(self, wake: Callable[[], object]) -> None:
+        """`wake` is called, on any thread, when a plugin's answer makes the engine busy."""
+        self.core.answers.on_arrival = wake
+
+    def advance(self, now: float) -> None:
+        self._cluster.clock.now = max(now, self._cluster.clock.now)
+
+    def observe(self, seen: ApiObject) -> None:
+        self._cluster.store.observe(seen)
+
+    def forget(self, ref: Ref) -> None:
+        self._cluster.outbox.note_deletion(ref)
+        self._cluster.store.forget(ref)
+
+    def settle(self, write: Write, outcome: Outcome) -> None:
+        self._cluster.outbox.settle(write, outcome)
+
+    def start(self) -> None:
+        """Everything is listed, so rebuild the holds. The first step or `explain` implies it."""
+        if not self._has_started:
+            self._has_started = True
+            for name in sorted(self.features, key=_START_ORDER.index):
+                self.features[name].start()
+
+    def step(self, may_bind: bool = True) -> list[Write]:
+        """Do a bounded amount of work. Without `may_bind`, nothing new is decided."""
+        self.start()
+        core, cluster = self.core, self._cluster
+        cluster.clock.run_due()
+        core.binder.step()
+        for feature in core.features if may_bind else ():
+            feature.step()
+            if feature.is_busy:
+                break
+        core.ledger.tidy()
+        core.placer.matcher.tidy()
+        cluster.publisher.flush()
+        return cluster.outbox.drain()
+
+    def pending_pods(self) -> list[Pod]:
+        """Every pod without a node, whichever scheduler it names."""
+        pods = self._cluster.store[Pod]
+        return [
+            pod for pod in pods if not (pod.spec.node_name or pod.is_finished or pod.is_leaving)
+        ]
+
+    def explain(self, pod: Pod) -> Judgement:
+        """The pod alone against the cluster as it stands."""
+        self.start()
+        if gates := ", ".join(gate.name for gate in pod.spec.scheduling_gates):
+            return Judgement(pod, None, f"waiting for scheduling gates: {gates}", [])
+        ledger = self.core.ledger
+        with ledger.transaction():
+            if (claim := ledger.pods.get(pod.metadata.uid)) is not None:
+                ledger.remove(claim)
+            return judge(self.core.placer, self.core.applicant(pod))
+
+    def queue_sizes(self) -> dict[str, int]:
+        return self.core.queue.sizes

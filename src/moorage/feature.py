@@ -1,0 +1,125 @@
+"""What each of the five features is given, and what the engine asks of it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, TypeVar
+
+from moorage.binder import config as binder_config
+from moorage.binder.gate import Answers
+from moorage.binder.profiles import assemble
+from moorage.binder.registry import Factory
+from moorage.cluster import Cluster
+from moorage.kube.decode import from_dict
+from moorage.kube.document import Document
+from moorage.kube.errors import BadValue, InputError
+from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
+from moorage.kube.selectors import Selector
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.mirror import Mirror
+from moorage.ledger.shape import Shapes
+from moorage.placement import config as scheduler_config
+from moorage.placement.applicant import Applicant
+from moorage.placement.queue import Queue
+from moorage.placement.refusal import Refusal
+from moorage.placement.units import Unit
+
+T = TypeVar("T")
+
+WORK_PER_STEP = 128
+"""In pods tried. It keeps watches and the lease served during a backlog."""
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    scheduler_names: frozenset[str] | None = None
+    """`None` serves every name."""
+    features: frozenset[str] = frozenset()
+    """The optional ones that are on."""
+    config: tuple[Document, ...] = ()
+    scoring: str = "spread"
+    node_selector: Selector | None = None
+    plugins: Mapping[str, Factory] = field(default_factory=dict)
+    """Beside those that are installed."""
+
+    def document(self, *kinds: str) -> Document | None:
+        """The configuration of one of these kinds. There may be only one."""
+        found = [each for each in self.config if each.body.get("kind") in kinds]
+        if len(found) > 1 and any(each.body != found[0].body for each in found):
+            places = " and ".join(each.source for each in found[:2])
+            raise InputError(f"{places}: there are two of {found[1].body['kind']}; merge them")
+        return found[0] if found else None
+
+    def read(self, kind: str, type_: type[T]) -> T:
+        """That configuration, or its defaults."""
+        if (document := self.document(kind)) is None:
+            return type_()
+        try:
+            return from_dict(type_, document.body)
+        except BadValue as error:
+            raise document.error(error) from None
+
+
+class Blocked(NamedTuple):
+    """A unit that lacks only room, so that more nodes or fewer pods might start it."""
+
+    unit: Unit
+    refusal: Refusal
+
+
+class Feature(Protocol):
+    """It listens to the store and the ledger from when it is made, but acts only in `step`."""
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it has work left. Later features then wait, so it must run out."""
+
+    def start(self) -> None:
+        """Everything is listed: rebuild the holds. All features start before any steps."""
+
+    def step(self) -> None:
+        """Do at most about `WORK_PER_STEP`."""
+
+    def blocked(self) -> Iterable[Blocked]:
+        """In the order of its queue."""
+
+
+class Core:
+    def __init__(self, settings: Settings, now: float) -> None:
+        self.settings = settings
+        self.cluster = Cluster(now)
+        self.ledger = Ledger()
+        self.shapes = Shapes()
+        # First, so that every later listener finds the ledger up to date.
+        Mirror(self.cluster.store, self.ledger, self.shapes, settings.node_selector)
+        self.config = settings.read(scheduler_config.KIND, scheduler_config.SchedulerConfig)
+        self.answers = Answers()
+        try:
+            self.placer, self.binder = assemble(
+                *(self.cluster, self.ledger, self.config),
+                settings.read(binder_config.KIND, binder_config.BinderConfig),
+                self.answers,
+                plugins=settings.plugins,
+                packs=settings.scoring == "pack",
+            )
+        except BadValue as error:
+            kind = scheduler_config.KIND if error.field else binder_config.KIND
+            document = settings.document(kind)
+            raise (document.error(error) if document else InputError(error)) from None
+        self.offers = self.placer.offers
+        self.queue = Queue(self.cluster, self.placer)
+        """Of pods, gangs and whatever takes its turn among them."""
+        self.features: list[Feature] = []
+        # Serving that one by accident would race with the cluster's own scheduler.
+        profiles = {each.scheduler_name for each in self.config.profiles} - {DEFAULT_SCHEDULER}
+        names = settings.scheduler_names
+        self._served = None if names is None else names | profiles
+
+    def serves(self, scheduler_name: str) -> bool:
+        return self._served is None or (scheduler_name or DEFAULT_SCHEDULER) in self._served
+
+    def applicant(self, pod: Pod, *, is_stand_in: bool = False) -> Applicant:
+        return Applicant(pod, self.shapes.of(pod), is_stand_in)
+
+    def blocked(self) -> Iterator[Blocked]:
+        for feature in self.features:
+            yield from feature.blocked()

@@ -1,0 +1,55 @@
+"""Tells a pod's owner what became of it, as kube-scheduler does, but never twice."""
+
+from functools import partial
+
+from moorage.cluster import Cluster
+from moorage.kube.conditions import Condition, condition_json, says
+from moorage.kube.meta import Json
+from moorage.kube.pod import Pod
+
+POD_SCHEDULED = "PodScheduled"
+UNSCHEDULABLE = "Unschedulable"
+SCHEDULER_ERROR = "SchedulerError"
+
+_LONGEST_MESSAGE = 1024
+
+
+class Announcer:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def scheduled(self, pod: Pod, node: str) -> None:
+        ref = pod.ref
+        self._cluster.counters["attempts", "scheduled"] += 1
+        message = f"Successfully assigned {ref.namespace}/{ref.name} to {node}"
+        source = pod.spec.scheduler_name
+        self._cluster.outbox.tell(ref, "Scheduled", message, action="Binding", source=source)
+
+    def pending(self, pod: Pod, message: str, reason: str = UNSCHEDULABLE) -> None:
+        result = "unschedulable" if reason == UNSCHEDULABLE else "failed"
+        self._cluster.counters["attempts", result] += 1
+        if len(message) > _LONGEST_MESSAGE:
+            message = f"{message[: _LONGEST_MESSAGE - 4]} ..."
+        wanted = Condition(POD_SCHEDULED, "False", reason, message)
+        # Wished even if it says so now: an earlier wish may still be on its way.
+        self._cluster.publisher.publish(pod, _Telling(self._cluster, wanted), topic=POD_SCHEDULED)
+
+
+class _Telling:
+    """The Event goes with the first try at writing the condition, so the two coalesce alike."""
+
+    def __init__(self, cluster: Cluster, wanted: Condition) -> None:
+        self._cluster = cluster
+        self._wanted = wanted
+        self._is_told = False
+
+    def __call__(self, pod: Pod) -> Json | None:
+        wanted, conditions = self._wanted, pod.status.conditions
+        if pod.spec.node_name or says(conditions, wanted):
+            return None
+        if not self._is_told:
+            self._is_told = True
+            warn = partial(self._cluster.outbox.warn, pod.ref, "FailedScheduling", wanted.message)
+            warn(action="Scheduling", source=pod.spec.scheduler_name)
+        condition = condition_json(conditions, wanted, self._cluster.clock.now)
+        return {"status": {"conditions": [condition]}}
