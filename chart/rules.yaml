@@ -12,6 +12,7 @@ always:
   resources:
   - persistentvolumeclaims
   - persistentvolumes
+  - pods
   verbs:
   - get
   - list
@@ -22,7 +23,6 @@ always:
   resources:
   - namespaces
   - nodes
-  - pods
   - replicationcontrollers
   - services
   verbs:
@@ -66,6 +66,21 @@ always:
   - get
   - list
   - watch
+- apiGroups:
+  - scheduling.koordinator.sh
+  resources:
+  - reservations
+  verbs:
+  - delete
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.koordinator.sh
+  resources:
+  - reservations/status
+  verbs:
+  - patch
 - apiGroups:
   - storage.k8s.io
   resources:
@@ -442,6 +457,7 @@ shadow:
   - scheduling.koordinator.sh
   resources:
   - podmigrationjobs
+  - reservations
   verbs:
   - get
   - list

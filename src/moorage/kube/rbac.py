@@ -10,7 +10,7 @@ from moorage.kube import kinds
 from moorage.kube.meta import Json
 
 READ = "get list watch"
-ALWAYS_ON = ("scheduling",)
+ALWAYS_ON = ("scheduling", "reservations")
 LEASE_NAMESPACE = "default"
 
 FEATURES: dict[str, dict[str, str]] = {
@@ -21,6 +21,11 @@ FEATURES: dict[str, dict[str, str]] = {
         "persistentvolumeclaims": "patch",
         "events": "create",
         "events.events.k8s.io": "create",
+    },
+    "reservations": {
+        "reservations.scheduling.koordinator.sh": "delete",
+        "reservations.scheduling.koordinator.sh/status": "patch",
+        "pods": "patch",
     },
     "provisioning": {
         "provisioningrequests.autoscaling.x-k8s.io": f"{READ} delete",
