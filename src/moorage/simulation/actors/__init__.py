@@ -1,0 +1,34 @@
+"""Those who act on a cluster besides moorage: kubelets and controllers.
+
+An actor listens to the server's shelves, and does its writing from a `WorkQueue` or a timer on
+`server.clock`. To add one, add a line to `start_actors`.
+"""
+
+from moorage.simulation.actors.broods import Broods
+from moorage.simulation.actors.budgets import Budgets
+from moorage.simulation.actors.daemon_sets import DaemonSets
+from moorage.simulation.actors.deployments import Deployments
+from moorage.simulation.actors.garbage import GarbageCollector
+from moorage.simulation.actors.jobs import Jobs
+from moorage.simulation.actors.kubelets import Kubelets
+from moorage.simulation.actors.nodes import NodeLifecycle
+from moorage.simulation.actors.replacements import Replacements
+from moorage.simulation.actors.replica_sets import ReplicaSets
+from moorage.simulation.actors.stateful_sets import StatefulSets
+from moorage.simulation.actors.volumes import Volumes
+from moorage.simulation.server import ApiServer
+
+
+def start_actors(server: ApiServer) -> None:
+    """The server's listeners keep them alive."""
+    Kubelets(server)
+    NodeLifecycle(server)
+    Replacements(server, GarbageCollector(server))
+    broods = Broods(server)
+    Deployments(server, broods)
+    ReplicaSets(server, broods)
+    StatefulSets(server, broods)
+    DaemonSets(server, broods)
+    Jobs(server, broods)
+    Budgets(server)
+    Volumes(server)

@@ -1,0 +1,195 @@
+"""The pods of each controller, counted as they change, and how a controller makes more."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from moorage.kube.decode import from_dict
+from moorage.kube.errors import BadValue, InputError
+from moorage.kube.meta import Json, Kind
+from moorage.kube.pod import Pod
+from moorage.simulation.actors.queue import Reconciler
+from moorage.simulation.annotations import RUNS_FOR
+from moorage.simulation.limits import MOST_PODS
+from moorage.simulation.merging import dig, without
+from moorage.simulation.pod_status import is_ready
+from moorage.simulation.schemas import Controller, ControllerSpec
+from moorage.simulation.server import ApiServer, letters_of
+from moorage.simulation.shelf import Stored
+
+TEMPLATE_HASH = "pod-template-hash"
+
+Key = tuple[str, str, str]
+"""A controller's kind, namespace and name."""
+
+
+class Brood:
+    """One controller's pods, by name."""
+
+    def __init__(self) -> None:
+        self.active: dict[str, Stored[Pod]] = {}
+        self.leaving: dict[str, Stored[Pod]] = {}
+        self.retired: dict[str, Stored[Pod]] = {}
+        """Those that ran for their `runs-for`. They keep their places, or runs would not end."""
+        self.ready = 0
+        self.newly_finished: list[Pod] = []
+        """For a Job's controller to take and count."""
+
+    def __len__(self) -> int:
+        return len(self.active) + len(self.retired)
+
+    def add(self, stored: Stored[Pod]) -> None:
+        pod, name = stored.view, stored.view.metadata.name
+        if not pod.is_finished:
+            (self.leaving if pod.is_leaving else self.active)[name] = stored
+            self.ready += not pod.is_leaving and is_ready(pod)
+        elif pod.status.phase == "Succeeded" and RUNS_FOR in pod.metadata.annotations:
+            self.retired[name] = stored
+
+    def remove(self, pod: Pod) -> None:
+        name = pod.metadata.name
+        if self.active.pop(name, None) is not None:
+            self.ready -= is_ready(pod)
+        else:
+            self.leaving.pop(name, None)
+            self.retired.pop(name, None)
+
+    def least_wanted(self, count: int) -> list[Stored[Pod]]:
+        """Unplaced pods go first, then those not ready, then the youngest."""
+
+        def worth(stored: Stored[Pod]) -> tuple[bool, bool, float]:
+            pod = stored.view
+            return bool(pod.spec.node_name), is_ready(pod), -pod.metadata.created_at
+
+        return sorted(reversed(self.active.values()), key=worth)[:count] if count > 0 else []
+
+
+class Broods:
+    def __init__(self, server: ApiServer) -> None:
+        self._server = server
+        self._broods: dict[Key, Brood] = {}
+        self._wakers: dict[str, list[Callable[[str, str], object]]] = {}
+        server[Pod].listen(self._on_pod)
+
+    def __getitem__(self, key: Key) -> Brood:
+        brood = self._broods.get(key)
+        if brood is None:
+            brood = self._broods[key] = Brood()
+        return brood
+
+    def of(self, owner: Stored[Any]) -> Brood:
+        return self[owner.kind.name, owner.view.metadata.namespace, owner.view.metadata.name]
+
+    def listen(self, kind: Kind, wake: Callable[[str, str], object]) -> None:
+        """`wake` gets the namespace and name of each controller whose pods change."""
+        self._wakers.setdefault(kind.name, []).append(wake)
+
+    def control(
+        self, kind: Kind, reconcile: Callable[[Stored[Any], Controller], object]
+    ) -> Reconciler:
+        """Call `reconcile` whenever a controller of this kind or one of its pods changes."""
+
+        def if_able(stored: Stored[Any]) -> None:
+            owner = from_dict(Controller, stored.body)
+            if owner.spec.template.spec.containers and not owner.metadata.deletion_timestamp:
+                reconcile(stored, owner)
+
+        reconciler = Reconciler(self._server, kind, if_able)
+        self.listen(kind, reconciler.wake)
+        return reconciler
+
+    def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
+        if old is not None and old.view.metadata.owner_references:
+            if (brood := self._woken(old.view)) is not None:
+                brood.remove(old.view)
+        if new is not None and new.view.metadata.owner_references:
+            if (brood := self._woken(new.view)) is not None:
+                brood.add(new)
+                if new.view.is_finished and not (old and old.view.is_finished):
+                    brood.newly_finished.append(new.view)
+
+    def _woken(self, pod: Pod) -> Brood | None:
+        owner, namespace = pod.metadata.controller, pod.metadata.namespace
+        if owner is None or owner.kind not in self._wakers:
+            return None
+        for wake in self._wakers[owner.kind]:
+            wake(namespace, owner.name)
+        return self[owner.kind, namespace, owner.name]
+
+
+def owner_reference(owner: Stored[Any]) -> Json:
+    return {
+        "apiVersion": owner.body["apiVersion"],
+        "kind": owner.kind.name,
+        "name": owner.view.metadata.name,
+        "uid": owner.view.metadata.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
+
+
+def pod_of(owner: Stored[Any], labels: dict[str, str] | None = None) -> Json:
+    """A new pod from the owner's template. Its `metadata` is the caller's to change."""
+    template, meta = owner.body["spec"]["template"], owner.view.metadata
+    metadata = {
+        "generateName": f"{meta.name}-",
+        "namespace": meta.namespace,
+        "labels": {**(dig(template, "metadata", "labels") or {}), **(labels or {})},
+        "ownerReferences": [owner_reference(owner)],
+    }
+    for field in ("annotations", "finalizers"):
+        if given := dig(template, "metadata", field):
+            metadata[field] = given
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+
+
+def make_pods(server: ApiServer, owner: Stored[Any], body: Json, count: int = 1) -> None:
+    if count < 1:
+        return
+    count_pods_made(server, owner, count)
+    try:
+        first = server.create(body, owner.rank)
+    except BadValue as fault:
+        raise InputError(f"{owner.kind.name} {owner.ref}: {fault.under('spec.template')}") from None
+    for _ in range(count - 1):
+        server.create_twin(first)
+
+
+def count_pods_made(server: ApiServer, owner: Stored[Any], count: int) -> None:
+    server.pods_made += count
+    if server.pods_made > MOST_PODS:
+        raise InputError(
+            f"{owner.kind.name} {owner.ref}: controllers have made {MOST_PODS:,} pods, which is "
+            "the limit; ask for fewer, or stop sooner with --until"
+        )
+
+
+def fingerprint(spec: ControllerSpec) -> str:
+    """Of what placement reads in the template, so a manifest equals its own defaulted dump."""
+    meta = spec.template.metadata
+    parts = without(meta.labels, (TEMPLATE_HASH,)), meta.annotations, spec.template.spec
+    return letters_of(msgspec.json.encode(parts, order="sorted"), 10)
+
+
+class Revisions:
+    """Notices a new template, and deletes the pods of the one before, all at once."""
+
+    def __init__(self, server: ApiServer, broods: Broods, kind: Kind) -> None:
+        self._server = server
+        self._broods = broods
+        self._revised: set[str] = set()
+        server.shelf(kind).listen(self._on_change)
+
+    def roll_out(self, owner: Stored[Any], spec: ControllerSpec) -> None:
+        if owner.view.metadata.uid in self._revised:
+            self._revised.remove(owner.view.metadata.uid)
+            if spec.update_strategy.type != "OnDelete":
+                for pod in list(self._broods.of(owner).active.values()):
+                    self._server.delete(pod)
+
+    def _on_change(self, old: Stored[Any] | None, new: Stored[Any] | None) -> None:
+        if old and new and old.view.metadata.generation != new.view.metadata.generation:
+            before, after = (from_dict(Controller, each.body).spec for each in (old, new))
+            if fingerprint(before) != fingerprint(after):
+                self._revised.add(new.view.metadata.uid)

@@ -1,0 +1,97 @@
+"""Start the pods that are bound, finish those that have run their time, and stop the deleted."""
+
+from functools import partial
+
+from moorage.cluster.clock import Timer
+from moorage.kube.decode import from_dict
+from moorage.kube.meta import Ref
+from moorage.kube.pod import Pod, PodStatus
+from moorage.kube.times import seconds_of
+from moorage.simulation import pod_status
+from moorage.simulation.actors.queue import WorkQueue
+from moorage.simulation.annotations import RUNS_FOR, seconds_in
+from moorage.simulation.server import ApiServer
+from moorage.simulation.shelf import Stored
+
+
+class Kubelets:
+    def __init__(self, server: ApiServer) -> None:
+        self._server = server
+        self._pods = server[Pod]
+        self._run = pod_status.Turn(pod_status.running)
+        self._bound = WorkQueue(server, self._start)
+        self._ends: dict[str, Timer] = {}
+        # `startTime` has whole seconds only, and an update may drop the annotation.
+        self._finishes: dict[str, tuple[float, float]] = {}
+        self._pods.listen(self._on_pod)
+
+    def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
+        if new is None:
+            assert old is not None
+            self._forget(old.view)
+            return
+        pod, meta = new.view, new.view.metadata
+        was_bound = old is not None and old.view.spec.node_name
+        if old is not None and pod.spec.node_name and not was_bound:
+            self._bound.add((meta.namespace, meta.name))
+        if meta.deletion_timestamp or RUNS_FOR in meta.annotations or meta.uid in self._ends:
+            self._plan_end(new, is_just_bound=old is not None and not was_bound)
+
+    def _start(self, keys: list[tuple[str, str]]) -> None:
+        for key in keys:
+            pod = self._pods.by_name.get(key)
+            if pod is not None and pod.view.spec.node_name and not pod.view.is_finished:
+                status, typed = self._run(pod.body["status"], self._server.clock.now)
+                self._server.set_pod_status(pod, status, typed)
+
+    def _plan_end(self, stored: Stored[Pod], *, is_just_bound: bool) -> None:
+        pod, meta, clock = stored.view, stored.view.metadata, self._server.clock
+        end, phase = None, "Failed"
+        if pod.spec.node_name and not pod.is_finished:
+            end, phase = self._finish_of(pod, is_just_bound), "Succeeded"
+        if meta.deletion_timestamp is not None:
+            is_running = pod.spec.node_name and not pod.is_finished
+            stop = seconds_of(meta.deletion_timestamp) if is_running else clock.now
+            is_stopped = not is_running and meta.finalizers
+            if not is_stopped and (end is None or stop < end):
+                end, phase = stop, "Failed"
+        timer = self._ends.pop(meta.uid, None)
+        if timer is not None and timer.action is not None and timer.when == end:
+            self._ends[meta.uid] = timer
+            return
+        if timer is not None:
+            timer.cancel()
+        if end is not None:
+            action = partial(self._end, stored.ref, phase, end)
+            self._ends[meta.uid] = clock.at(end, action, awaited=True)
+
+    def _finish_of(self, pod: Pod, is_just_bound: bool) -> float | None:
+        start, runs_for = self._finishes.get(pod.metadata.uid, (None, None))
+        if RUNS_FOR in pod.metadata.annotations:
+            runs_for = seconds_in(pod.metadata.annotations, RUNS_FOR)
+        if runs_for is None:
+            return None
+        if start is None:
+            given = None if is_just_bound else pod.status.start_time
+            start = seconds_of(given) if given else self._server.clock.now
+        self._finishes[pod.metadata.uid] = start, runs_for
+        return start + runs_for
+
+    def _end(self, ref: Ref, phase: str, when: float) -> None:
+        server = self._server
+        pod = server.find(ref)
+        assert pod is not None
+        self._forget(pod.view)
+        if pod.view.spec.node_name and not pod.view.is_finished:
+            status = pod.body["status"]
+            if "startTime" not in status:
+                status = pod_status.running(status, when)
+            status = pod_status.ended(pod.view, status, phase, when)
+            pod = server.set_pod_status(pod, status, from_dict(PodStatus, status))
+        if pod.view.is_leaving:
+            server.delete(pod, 0)
+
+    def _forget(self, pod: Pod) -> None:
+        self._finishes.pop(pod.metadata.uid, None)
+        if (timer := self._ends.pop(pod.metadata.uid, None)) is not None:
+            timer.cancel()

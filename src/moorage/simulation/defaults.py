@@ -1,0 +1,197 @@
+"""What the API server, its admission plugins and CRD schemas fill in.
+
+To default another kind, add a line to `DEFAULTS`.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from moorage.cluster.clock import Clock
+from moorage.kube.errors import shown
+from moorage.kube.meta import Json, Kind
+from moorage.kube.node import Namespace, Node
+from moorage.kube.pod import DEFAULT_GRACE_SECONDS, DEFAULT_SCHEDULER, Pod
+from moorage.kube.policy import PriorityClass
+from moorage.kube.storage import PersistentVolumeClaim, StorageClass
+from moorage.kube.times import format_time
+from moorage.simulation import pod_status
+from moorage.simulation.kinds import (
+    DEPLOYMENT,
+    JOB,
+    LIMIT_RANGE,
+    REPLICA_SET,
+    RUNTIME_CLASS,
+    STATEFUL_SET,
+)
+from moorage.simulation.merging import dig, filled, merged
+from moorage.simulation.shelf import Shelf
+
+_SYSTEM_PRIORITIES = {"system-cluster-critical": 2000000000, "system-node-critical": 2000001000}
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+_POD_SPEC = {
+    "restartPolicy": "Always",
+    "schedulerName": DEFAULT_SCHEDULER,
+    "terminationGracePeriodSeconds": DEFAULT_GRACE_SECONDS,
+}
+
+
+class Surroundings(Protocol):
+    """What defaulting may use of the server."""
+
+    clock: Clock
+    priorities_seen: dict[str, int]
+
+    def shelf(self, kind: Kind) -> Shelf[Any]: ...
+
+    def note(self, message: str) -> None: ...
+
+
+Default = Callable[[Json, Surroundings], Json]
+"""Returns the body with its defaults and leaves the given one as it is. A body with no
+`resourceVersion` is new to the cluster; any other has been through admission before."""
+
+
+def constants(defaults: Json) -> Default:
+    """Fills in whatever is absent, as a CRD's schema does."""
+    return lambda body, _: filled(body, defaults)
+
+
+def _namespace(body: Json, _: Surroundings) -> Json:
+    labels = {"kubernetes.io/metadata.name": body["metadata"]["name"]}
+    return merged(body, {"metadata": {"labels": labels}})
+
+
+def _node(body: Json, _: Surroundings) -> Json:
+    status = body.get("status", {})
+    if "allocatable" in status or "capacity" not in status:
+        return body
+    return {**body, "status": {**status, "allocatable": status["capacity"]}}
+
+
+def _job(body: Json, _: Surroundings) -> Json:
+    spec = {"parallelism": 1, "backoffLimit": 6, "completionMode": "NonIndexed", "suspend": False}
+    if "parallelism" not in body.get("spec", {}):
+        spec["completions"] = 1
+    return filled(body, {"spec": spec})
+
+
+def _claim(body: Json, server: Surroundings) -> Json:
+    if "storageClassName" in body.get("spec", {}) or dig(body, "spec", "volumeName"):
+        return body
+    classes = [each.view.metadata for each in server.shelf(StorageClass.KIND)]
+    defaults = [each for each in classes if each.annotations.get(_DEFAULT_CLASS) == "true"]
+    if not defaults:
+        return body
+    newest = min(defaults, key=lambda each: (-each.created_at, each.name))
+    return filled(body, {"spec": {"storageClassName": newest.name}})
+
+
+def _pod(body: Json, server: Surroundings) -> Json:
+    spec = dict(body.get("spec", {}))
+    for field, value in _POD_SPEC.items():
+        if spec.get(field, "") == "":
+            spec[field] = value
+    is_new = "resourceVersion" not in body["metadata"]
+    ranges = _container_ranges(body["metadata"]["namespace"], server) if is_new else []
+    for field in ("containers", "initContainers"):
+        if field in spec:
+            spec[field] = [_container(each, ranges) for each in spec[field]]
+    if "priority" not in spec:
+        _add_priority(spec, server)
+    elif "priorityClassName" in spec:
+        server.priorities_seen[spec["priorityClassName"]] = spec["priority"]
+    if is_new and spec.get("runtimeClassName"):
+        _add_runtime_class(spec, server)
+    return {**body, "spec": spec, "status": _pod_status(body, spec, server.clock.now)}
+
+
+def _container_ranges(namespace: str, server: Surroundings) -> list[Json]:
+    return [
+        limit
+        for each in server.shelf(LIMIT_RANGE)
+        if each.view.metadata.namespace == namespace
+        for limit in dig(each.body, "spec", "limits") or ()
+        if limit.get("type") == "Container"
+    ]
+
+
+def _container(container: Json, ranges: list[Json]) -> Json:
+    resources = container.get("resources", {})
+    if not ranges and "limits" not in resources:
+        return container
+    limits = resources.get("limits", {})
+    requests = {**limits, **resources.get("requests", {})}
+    for each in ranges:
+        default_limits = {**each.get("max", {}), **each.get("default", {})}
+        limits = {**default_limits, **limits}
+        requests = {
+            **each.get("min", {}),
+            **default_limits,
+            **each.get("defaultRequest", {}),
+            **requests,
+        }
+    present = {name: each for name, each in (("limits", limits), ("requests", requests)) if each}
+    return {**container, "resources": {**resources, **present}}
+
+
+def _add_priority(spec: Json, server: Surroundings) -> None:
+    classes, name = server.shelf(PriorityClass.KIND), spec.get("priorityClassName")
+    found = classes.get(name) if name else None
+    if classes and not name:
+        defaults = (each for each in classes if each.view.global_default)
+        found = min(defaults, key=lambda each: each.view.value, default=None)
+    if found is not None:
+        spec["priorityClassName"], spec["priority"] = found.view.metadata.name, found.view.value
+        spec.setdefault("preemptionPolicy", found.view.preemption_policy or "PreemptLowerPriority")
+    elif not name:
+        spec["priority"] = 0
+    elif (known := _SYSTEM_PRIORITIES.get(name, server.priorities_seen.get(name))) is not None:
+        spec["priority"] = known
+    else:
+        # A dump seldom includes the classes, so this is no reason to stop.
+        spec["priority"] = 0
+        server.note(f"PriorityClass {shown(name)} is not in the input, so its pods get priority 0")
+
+
+def _add_runtime_class(spec: Json, server: Surroundings) -> None:
+    found = server.shelf(RUNTIME_CLASS).get(spec["runtimeClassName"])
+    if found is None:
+        name = shown(spec["runtimeClassName"])
+        server.note(f"RuntimeClass {name} is not in the input, so its pods get no overhead")
+        return
+    if overhead := dig(found.body, "overhead", "podFixed"):
+        spec.setdefault("overhead", overhead)
+    if selector := dig(found.body, "scheduling", "nodeSelector"):
+        spec["nodeSelector"] = {**selector, **spec.get("nodeSelector", {})}
+    if tolerations := dig(found.body, "scheduling", "tolerations"):
+        own = spec.get("tolerations", [])
+        spec["tolerations"] = [*own, *(each for each in tolerations if each not in own)]
+
+
+def _pod_status(body: Json, spec: Json, now: float) -> Json:
+    status: Json = body.get("status", {})
+    phase = status.get("phase")
+    if spec.get("nodeName"):
+        if not phase:
+            return pod_status.running(status, now)
+        is_dated = "startTime" in status or phase in ("Succeeded", "Failed")
+        return status if is_dated else {**status, "startTime": format_time(now)}
+    if phase:
+        return status
+    fresh = pod_status.gated(now) if spec.get("schedulingGates") else pod_status.PENDING
+    return filled(status, fresh) if status else fresh
+
+
+DEFAULTS: dict[Kind, Default] = {
+    Namespace.KIND: _namespace,
+    Node.KIND: _node,
+    Pod.KIND: _pod,
+    PersistentVolumeClaim.KIND: _claim,
+    DEPLOYMENT: constants({"spec": {"replicas": 1}}),
+    REPLICA_SET: constants({"spec": {"replicas": 1}}),
+    STATEFUL_SET: constants({"spec": {"replicas": 1}}),
+    JOB: _job,
+}
+
+READ_BY_DEFAULTS = (Namespace.KIND, PriorityClass.KIND, StorageClass.KIND, LIMIT_RANGE, RUNTIME_CLASS)
+"""Of objects that arrive together, these are stored first."""

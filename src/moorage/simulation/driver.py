@@ -1,0 +1,122 @@
+"""Runs the engine against the in-memory cluster, on a clock that skips idle time."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from moorage.engine import OPTIONAL_FEATURES, Engine, Settings
+from moorage.kube.document import Document
+from moorage.kube.times import format_time
+from moorage.simulation.actors import start_actors
+from moorage.simulation.connection import Connection, Watch
+from moorage.simulation.scenario import Scenario
+from moorage.simulation.server import ApiServer
+from moorage.simulation.timeline import Timeline
+
+_ROUNDS_PER_OBJECT = 20
+_SPARE_ROUNDS = 5000
+
+
+class Options(NamedTuple):
+    start: float | None = None
+    """By default, the newest time in the input."""
+    until_seconds: float | None = None
+    """By default, until all arrivals, finishes, boots and grace periods are over."""
+    scoring: str = "spread"
+
+
+class Simulation:
+    """Raises `InputError`, when made or while it runs. Configuration may be among `documents`."""
+
+    def __init__(self, documents: Iterable[Document], options: Options, *, is_timeless: bool = False) -> None:
+        self.scenario = scenario = Scenario(documents)
+        self.start = scenario.newest_time() if options.start is None else options.start
+        self.end = None if options.until_seconds is None else self.start + options.until_seconds
+        self.settings = Settings(
+            features=frozenset(OPTIONAL_FEATURES),
+            config=tuple(scenario.config),
+            scoring=options.scoring,
+        )
+        self.server = ApiServer(self.start, scenario.last_version, scenario.uids)
+        self.connection = Connection(self.server)
+        self.round_listeners: list[Callable[[], object]] = []
+        """Called after each of the engine's steps."""
+        self.moment_listeners: list[Callable[[], object]] = []
+        """Called when all that happens at one moment has happened."""
+        self.start_engine()
+        entries = scenario.entries
+        if is_timeless:
+            in_order = sorted(entries, key=lambda entry: entry.arrives_after)
+            entries = [each._replace(arrives_after=0.0, deleted_after=None) for each in in_order]
+        Timeline(self.server, entries)
+        start_actors(self.server)
+
+    @property
+    def now(self) -> float:
+        return self.server.clock.now
+
+    @property
+    def notes(self) -> list[str]:
+        """What could not be modelled."""
+        calls = self.connection.skipped_calls.items()
+        skipped = (f"{count} {point} calls of {name} were skipped" for (name, point), count in calls)
+        return [*self.scenario.notes, *self.server.notes, *skipped]
+
+    def start_engine(self) -> None:
+        """A new engine, which knows only what it lists."""
+        self.engine = Engine(self.settings, self.now)
+        self.watch = Watch(self.server, self.engine.types)
+
+    def run(self) -> None:
+        self._settle()
+        while (moment := self._next_moment()) is not None:
+            self.server.clock.now = moment
+            self._settle()
+
+    def catch_up(self) -> None:
+        """Let the actors do what is due, and show the engine what has changed."""
+        self.server.clock.run_due()
+        deleted, changed = self.watch.drain()
+        engine = self.engine
+        engine.advance(self.now)
+        for ref in deleted:
+            engine.forget(ref)
+        for each in changed:
+            engine.observe(each)
+
+    def _settle(self) -> None:
+        rounds, most_rounds = 0, _SPARE_ROUNDS
+        while self._play_round():
+            rounds += 1
+            if rounds > most_rounds:
+                most_rounds = _SPARE_ROUNDS + _ROUNDS_PER_OBJECT * len(self.server)
+                if rounds > most_rounds:
+                    raise RuntimeError(f"the engine never comes to rest at {format_time(self.now)}")
+        for listener in self.moment_listeners:
+            listener()
+
+    def _play_round(self) -> bool:
+        """Whether there is more to do at this moment."""
+        self.catch_up()
+        engine, carry_out = self.engine, self.connection.carry_out
+        writes = engine.step()
+        for write in writes:
+            if (outcome := carry_out(write)) is not None:
+                engine.settle(write, outcome)
+        for listener in self.round_listeners:
+            listener()
+        if writes or engine.is_busy:
+            return True
+        return engine.wake_at is not None and engine.wake_at <= self.now
+
+    def _next_moment(self) -> float | None:
+        clock = self.server.clock
+        horizon = self.end
+        if horizon is None:
+            horizon = _earliest(clock.next_awaited_at, self.engine.awaited_at)
+        if horizon is None or horizon <= self.now:
+            return None
+        return _earliest(horizon, clock.next_at, self.engine.wake_at)
+
+
+def _earliest(*moments: float | None) -> float | None:
+    return min((each for each in moments if each is not None), default=None)

@@ -1,0 +1,188 @@
+"""Users' documents, checked and sorted into configuration and a timeline of objects."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from moorage.engine import is_configuration
+from moorage.kube.decode import from_dict
+from moorage.kube.document import Document
+from moorage.kube.errors import BadValue
+from moorage.kube.meta import ApiObject, Json, Kind
+from moorage.kube.node import Node
+from moorage.kube.times import parse_time
+from moorage.simulation import kinds
+from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER, RUNS_FOR, seconds_in
+from moorage.simulation.limits import MOST_PODS
+from moorage.simulation.merging import dig, merged
+from moorage.simulation.schemas import CONTROLLERS, Controller, check_played_fields
+from moorage.simulation.server import decoded
+
+DEFAULT_START = "2030-01-01T00:00:00Z"
+
+_NOT_MODELLED = {
+    "CronJob": "CronJobs start no Jobs",
+    "HorizontalPodAutoscaler": "HorizontalPodAutoscalers change no replica counts",
+    "ReplicationController": "ReplicationControllers make no pods",
+    "ResourceQuota": "ResourceQuotas are not enforced",
+}
+_TIMES = ("lastTimestamp", "eventTime", "timestamp")
+_STATUS_TIMES = ("startTime", "completionTime", "updateTime")
+
+
+class Entry(NamedTuple):
+    document: Document
+    kind: Kind
+    rank: int
+    arrives_after: float
+    deleted_after: float | None
+
+
+class Scenario:
+    """Raises `InputError`. An object that is there at the start is checked as it is stored."""
+
+    def __init__(self, documents: Iterable[Document]) -> None:
+        self.config: list[Document] = []
+        self.entries: list[Entry] = []
+        self.passed_over: Counter[str] = Counter()
+        self.notes: dict[str, None] = {}
+        self.last_version = 0
+        self.uids: set[str] = set()
+        for document in documents:
+            try:
+                self._add(document)
+            except BadValue as fault:
+                raise document.error(fault) from None
+        self._check_size()
+
+    def newest_time(self) -> float:
+        """Of all that has happened already. A deadline or an expiry does not count."""
+        texts = {
+            each
+            for entry in self.entries
+            for each in _past_times(entry.document.body)
+            if type(each) is str
+        }
+        times = []
+        for text in texts:
+            with suppress(BadValue):
+                times.append(parse_time(text))
+        # Go writes its zero time, in the year 1, for "never".
+        return max((each for each in times if each > 0), default=parse_time(DEFAULT_START))
+
+    def _add(self, document: Document) -> None:
+        body = document.body
+        if is_configuration(body):
+            self.config.append(document)
+            return
+        kind, meta = kinds.kind_named(body["apiVersion"], body["kind"]), body.get("metadata")
+        if kind.name in _NOT_MODELLED:
+            self.notes[_NOT_MODELLED[kind.name]] = None
+        if not kinds.matters(kind, dig(meta, "name")):
+            self.passed_over[kind.name] += 1
+            if not _is_storable(body):
+                return
+        _check_metadata(body)
+        assert isinstance(meta, dict)
+        check_played_fields(kind, body)
+        arrives_after = deleted_after = None
+        if annotations := meta.get("annotations"):
+            seconds_in(annotations, RUNS_FOR)
+            arrives_after = seconds_in(annotations, ARRIVES_AFTER)
+            deleted_after = seconds_in(annotations, DELETED_AFTER)
+        if arrives_after:
+            decoded(kind, body)
+        if "uid" in meta:
+            self.uids.add(meta["uid"])
+        if "resourceVersion" in meta:
+            document = self._versioned(document)
+        rank = len(self.entries) + 1
+        self.entries.append(Entry(document, kind, rank, arrives_after or 0.0, deleted_after))
+
+    def _versioned(self, document: Document) -> Document:
+        """The engine orders an object's versions as numbers, so new ones must be greater."""
+        version = str(document.body["metadata"]["resourceVersion"])
+        if version.isascii() and version.isdecimal() and len(version) < 20:
+            self.last_version = max(self.last_version, int(version))
+        else:
+            version = "0"
+        if version == document.body["metadata"]["resourceVersion"]:
+            return document
+        body = merged(document.body, {"metadata": {"resourceVersion": version}})
+        return Document(body, document.source)
+
+    def _check_size(self) -> None:
+        nodes = sum(entry.kind is Node.KIND for entry in self.entries)
+        asked: Counter[tuple[str, ...]] = Counter()
+        total = 0
+        for document, kind, *_ in (each for each in self.entries if each.kind in CONTROLLERS):
+            count, field = _most_pods(kind, document.body, nodes)
+            # An update, or a Deployment's ReplicaSet, asks for the same pods again.
+            key = _workload_of(kind, document.body)
+            total += max(0, count - asked[key])
+            asked[key] = max(count, asked[key])
+            if total > MOST_PODS:
+                problem = f"this makes {total:,} pods, and the limit is {MOST_PODS:,}; ask for fewer"
+                raise document.error(BadValue(problem, field))
+
+
+def _check_metadata(body: Json) -> None:
+    """Just what is read before the object is decoded."""
+    meta = body.get("metadata", {})
+    if not (
+        type(meta) is dict
+        and type(meta.get("name", "")) is type(meta.get("namespace", "")) is str
+        and type(meta.get("uid", "")) is str
+        and type(meta.get("annotations", meta)) is dict
+    ):
+        from_dict(ApiObject, body)
+    if not meta.get("name") and not (type(prefix := meta.get("generateName")) is str and prefix):
+        raise BadValue("the object has no name; add one", "metadata.name")
+
+
+def _is_storable(body: Json) -> bool:
+    """A kind that does not matter is no reason to stop, however odd its object is."""
+    try:
+        return bool(from_dict(ApiObject, body).metadata.name)
+    except BadValue:
+        return False
+
+
+def _workload_of(kind: Kind, body: Json) -> tuple[str, ...]:
+    meta = from_dict(ApiObject, body).metadata
+    if (owner := meta.controller) and owner.kind == kinds.DEPLOYMENT.name:
+        return meta.namespace or "default", owner.kind, owner.name
+    return meta.namespace or "default", kind.name, meta.name or str(id(body))
+
+
+def _most_pods(kind: Kind, body: Json, nodes: int) -> tuple[int, str]:
+    spec = from_dict(Controller, body).spec
+    if kind is kinds.DAEMON_SET:
+        is_choosy = spec.template.spec.node_selector or spec.template.spec.affinity
+        return 0 if is_choosy else nodes, ""
+    if kind is not kinds.JOB:
+        return spec.replicas, "spec.replicas"
+    if spec.completions is None:
+        return spec.parallelism, "spec.parallelism"
+    if RUNS_FOR in spec.template.metadata.annotations:
+        return spec.completions, "spec.completions"
+    return min(spec.parallelism, spec.completions), "spec.parallelism"
+
+
+def _past_times(body: Json) -> Iterator[Any]:
+    yield body["metadata"].get("creationTimestamp")
+    if "spec" not in body:
+        yield from map(body.get, _TIMES)
+    if type(status := body.get("status")) is dict:
+        yield from map(status.get, _STATUS_TIMES)
+        for condition in _listed(status, "conditions"):
+            yield dig(condition, "lastTransitionTime")
+            yield dig(condition, "lastHeartbeatTime")
+        for container in _listed(status, "containerStatuses"):
+            yield dig(container, "state", "terminated", "finishedAt")
+
+
+def _listed(status: Json, field: str) -> list[Any]:
+    value = status.get(field)
+    return value if type(value) is list else []

@@ -1,0 +1,147 @@
+"""The fields that only the simulated cluster reads, of kinds that make or default pods."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from moorage.kube.conditions import Condition
+from moorage.kube.decode import from_dict
+from moorage.kube.errors import BadValue, shown
+from moorage.kube.meta import Fields, Json, Kind, ObjectMeta
+from moorage.kube.pod import PodTemplateSpec
+from moorage.kube.policy import PodDisruptionBudget
+from moorage.kube.quantity import Amounts
+from moorage.kube.selectors import LabelSelector
+from moorage.kube.storage import ClaimSpec
+from moorage.kube.taints import Toleration
+from moorage.simulation import kinds
+from moorage.simulation.annotations import DELETED_AFTER, RUNS_FOR, seconds_in
+
+Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+
+
+class RollingUpdate(Fields, frozen=True):
+    max_surge: Count | str = "25%"
+    max_unavailable: Count | str = "25%"
+
+
+class Strategy(Fields, frozen=True):
+    type: str = "RollingUpdate"
+    rolling_update: RollingUpdate = RollingUpdate()
+
+
+class Ordinals(Fields, frozen=True):
+    start: Count = 0
+
+
+class ClaimTemplate(Fields, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: ClaimSpec = ClaimSpec()
+
+
+class ControllerSpec(Fields, frozen=True):
+    """The spec of a Deployment, ReplicaSet, StatefulSet, DaemonSet or Job."""
+
+    template: PodTemplateSpec = PodTemplateSpec()
+    selector: LabelSelector = LabelSelector()
+    replicas: Count = 1
+    paused: bool = False
+    strategy: Strategy = Strategy()
+    update_strategy: Strategy = Strategy()
+    ordinals: Ordinals = Ordinals()
+    volume_claim_templates: tuple[ClaimTemplate, ...] = ()
+    parallelism: Count = 1
+    completions: Count | None = None
+    completion_mode: Literal["NonIndexed", "Indexed"] = "NonIndexed"
+    backoff_limit: Count = 6
+    active_deadline_seconds: Count | None = None
+    suspend: bool = False
+    managed_by: str = "kubernetes.io/job-controller"
+
+    def check(self) -> None:
+        self.selector.check("spec.selector")
+        self.template.spec.check("spec.template.spec")
+        for field, value in (
+            ("maxSurge", self.strategy.rolling_update.max_surge),
+            ("maxUnavailable", self.strategy.rolling_update.max_unavailable),
+        ):
+            check_share(value, f"spec.strategy.rollingUpdate.{field}")
+        try:
+            for key in (RUNS_FOR, DELETED_AFTER):
+                seconds_in(self.template.metadata.annotations, key)
+        except BadValue as fault:
+            raise fault.under("spec.template") from None
+
+
+class ControllerStatus(Fields, frozen=True):
+    succeeded: Count = 0
+    failed: Count = 0
+    completed_indexes: Annotated[str, Meta(pattern=r"^(\d{1,6}(-\d{1,6})?(,|$))*$")] = ""
+    start_time: datetime | None = None
+    conditions: tuple[Condition, ...] = ()
+
+
+class Controller(Fields, frozen=True):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: ControllerSpec = ControllerSpec()
+    status: ControllerStatus = ControllerStatus()
+
+
+class _Limit(Fields, frozen=True):
+    min: Amounts | None = None
+    max: Amounts | None = None
+    default: Amounts | None = None
+    default_request: Amounts | None = None
+
+
+class _Limits(Fields, frozen=True):
+    limits: tuple[_Limit, ...] = ()
+
+
+class _LimitRange(Fields, frozen=True):
+    spec: _Limits = _Limits()
+
+
+class _Overhead(Fields, frozen=True):
+    pod_fixed: Amounts | None = None
+
+
+class _Scheduling(Fields, frozen=True):
+    node_selector: dict[str, str] | None = None
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class _RuntimeClass(Fields, frozen=True):
+    overhead: _Overhead = _Overhead()
+    scheduling: _Scheduling = _Scheduling()
+
+
+CONTROLLERS = (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.DAEMON_SET, kinds.JOB)
+_OTHERS: dict[Kind, type[Any]] = {kinds.LIMIT_RANGE: _LimitRange, kinds.RUNTIME_CLASS: _RuntimeClass}
+
+
+def check_played_fields(kind: Kind, body: Json) -> None:
+    """Raise `BadValue` now for what would trip an actor later."""
+    if kind in CONTROLLERS:
+        from_dict(Controller, body).spec.check()
+    elif kind in _OTHERS:
+        from_dict(_OTHERS[kind], body)
+    elif kind is PodDisruptionBudget.KIND:
+        spec = from_dict(PodDisruptionBudget, body).spec
+        check_share(spec.min_available or 0, "spec.minAvailable")
+        check_share(spec.max_unavailable or 0, "spec.maxUnavailable")
+
+
+def check_share(value: int | str, field: str) -> None:
+    if not re.fullmatch(r"\d{1,10}%?", str(value), re.ASCII):
+        raise BadValue(f"{shown(value)} is no count or percentage; write it like 2 or 25%", field)
+
+
+def share_of(value: int | str, total: int, *, round_up: bool = True) -> int:
+    """A count, or a percentage of `total`."""
+    if isinstance(value, int) or not value.endswith("%"):
+        return int(value)
+    hundredths = int(value[:-1]) * total
+    return (hundredths + 99 * round_up) // 100
