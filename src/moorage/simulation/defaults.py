@@ -11,6 +11,7 @@ from moorage.kube.errors import shown
 from moorage.kube.meta import Json, Kind
 from moorage.kube.node import Namespace, Node
 from moorage.kube.pod import DEFAULT_GRACE_SECONDS, DEFAULT_SCHEDULER, Pod
+from moorage.kube.pod_defaults import LimitRange, RuntimeClass
 from moorage.kube.policy import PriorityClass
 from moorage.kube.storage import PersistentVolumeClaim, StorageClass
 from moorage.kube.times import format_time
@@ -18,9 +19,7 @@ from moorage.simulation import pod_status
 from moorage.simulation.kinds import (
     DEPLOYMENT,
     JOB,
-    LIMIT_RANGE,
     REPLICA_SET,
-    RUNTIME_CLASS,
     STATEFUL_SET,
 )
 from moorage.simulation.merging import dig, filled, merged
@@ -108,7 +107,7 @@ def _pod(body: Json, server: Surroundings) -> Json:
 def _container_ranges(namespace: str, server: Surroundings) -> list[Json]:
     return [
         limit
-        for each in server.shelf(LIMIT_RANGE)
+        for each in server.shelf(LimitRange.KIND)
         if each.view.metadata.namespace == namespace
         for limit in dig(each.body, "spec", "limits") or ()
         if limit.get("type") == "Container"
@@ -154,7 +153,7 @@ def _add_priority(spec: Json, server: Surroundings) -> None:
 
 
 def _add_runtime_class(spec: Json, server: Surroundings) -> None:
-    found = server.shelf(RUNTIME_CLASS).get(spec["runtimeClassName"])
+    found = server.shelf(RuntimeClass.KIND).get(spec["runtimeClassName"])
     if found is None:
         name = shown(spec["runtimeClassName"])
         server.note(f"RuntimeClass {name} is not in the input, so its pods get no overhead")
@@ -193,5 +192,5 @@ DEFAULTS: dict[Kind, Default] = {
     JOB: _job,
 }
 
-READ_BY_DEFAULTS = (Namespace.KIND, PriorityClass.KIND, StorageClass.KIND, LIMIT_RANGE, RUNTIME_CLASS)
+READ_BY_DEFAULTS = (Namespace.KIND, PriorityClass.KIND, StorageClass.KIND, LimitRange.KIND, RuntimeClass.KIND)
 """Of objects that arrive together, these are stored first."""

@@ -1,27 +1,19 @@
 """Runs the engine against the in-memory cluster, on a clock that skips idle time."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from moorage.engine import OPTIONAL_FEATURES, Engine, Settings
 from moorage.kube.document import Document
 from moorage.kube.times import format_time
 from moorage.simulation.actors import start_actors
 from moorage.simulation.connection import Connection, Watch
+from moorage.simulation.options import Options
 from moorage.simulation.scenario import Scenario
 from moorage.simulation.server import ApiServer
 from moorage.simulation.timeline import Timeline
 
 _ROUNDS_PER_OBJECT = 20
 _SPARE_ROUNDS = 5000
-
-
-class Options(NamedTuple):
-    start: float | None = None
-    """By default, the newest time in the input."""
-    until_seconds: float | None = None
-    """By default, until all arrivals, finishes, boots and grace periods are over."""
-    scoring: str = "spread"
 
 
 class Simulation:

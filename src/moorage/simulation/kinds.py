@@ -1,17 +1,19 @@
-"""The kinds that the in-memory API server knows: the engine's, and those of its own actors."""
+"""The kinds that the in-memory API server knows: the engine's, Events, and any other by name."""
 
 from functools import cache
 
+from moorage.kube.controllers import DaemonSet, Deployment, ReplicaSet, StatefulSet
+from moorage.kube.job import Job
 from moorage.kube.kinds import type_named
 from moorage.kube.meta import Kind
 
-_PLAYED = (
-    Kind("", "Event", "events"),
-    Kind("", "LimitRange", "limitranges"),
-    Kind("apps", "Deployment", "deployments"),
-    Kind("batch", "Job", "jobs"),
-    Kind("node.k8s.io", "RuntimeClass", "runtimeclasses", namespaced=False),
-)
+EVENT = Kind("", "Event", "events")
+
+DAEMON_SET = DaemonSet.KIND
+DEPLOYMENT = Deployment.KIND
+JOB = Job.KIND
+REPLICA_SET = ReplicaSet.KIND
+STATEFUL_SET = StatefulSet.KIND
 
 
 @cache
@@ -23,20 +25,10 @@ def kind_named(api_version: str, name: str) -> Kind:
 
 @cache
 def _other_kind(group: str, name: str) -> Kind:
-    played = (kind for kind in _PLAYED if (kind.group, kind.name) == (group, name))
-    return next(played, Kind(group, name, "", namespaced=False))
+    is_event = (group, name) == (EVENT.group, EVENT.name)
+    return EVENT if is_event else Kind(group, name, "", namespaced=False)
 
 
 def matters(kind: Kind, name: object) -> bool:
-    """Whether the engine or an actor reads an object of this kind and name."""
+    """Whether the simulation has a use for an object of this kind and name."""
     return bool(kind.plural) and (not kind.only_named or name == kind.only_named)
-
-
-DAEMON_SET = kind_named("apps/v1", "DaemonSet")
-DEPLOYMENT = kind_named("apps/v1", "Deployment")
-EVENT = kind_named("v1", "Event")
-JOB = kind_named("batch/v1", "Job")
-LIMIT_RANGE = kind_named("v1", "LimitRange")
-REPLICA_SET = kind_named("apps/v1", "ReplicaSet")
-RUNTIME_CLASS = kind_named("node.k8s.io/v1", "RuntimeClass")
-STATEFUL_SET = kind_named("apps/v1", "StatefulSet")

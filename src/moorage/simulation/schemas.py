@@ -1,4 +1,4 @@
-"""The fields that only the simulated cluster reads, of kinds that make or default pods."""
+"""The fields that only the simulated cluster reads, of kinds that make or guard pods."""
 
 import re
 from datetime import datetime
@@ -89,45 +89,13 @@ class Controller(Fields, frozen=True):
     status: ControllerStatus = ControllerStatus()
 
 
-class _Limit(Fields, frozen=True):
-    min: Amounts | None = None
-    max: Amounts | None = None
-    default: Amounts | None = None
-    default_request: Amounts | None = None
-
-
-class _Limits(Fields, frozen=True):
-    limits: tuple[_Limit, ...] = ()
-
-
-class _LimitRange(Fields, frozen=True):
-    spec: _Limits = _Limits()
-
-
-class _Overhead(Fields, frozen=True):
-    pod_fixed: Amounts | None = None
-
-
-class _Scheduling(Fields, frozen=True):
-    node_selector: dict[str, str] | None = None
-    tolerations: tuple[Toleration, ...] = ()
-
-
-class _RuntimeClass(Fields, frozen=True):
-    overhead: _Overhead = _Overhead()
-    scheduling: _Scheduling = _Scheduling()
-
-
 CONTROLLERS = (kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.DAEMON_SET, kinds.JOB)
-_OTHERS: dict[Kind, type[Any]] = {kinds.LIMIT_RANGE: _LimitRange, kinds.RUNTIME_CLASS: _RuntimeClass}
 
 
 def check_played_fields(kind: Kind, body: Json) -> None:
     """Raise `BadValue` now for what would trip an actor later."""
     if kind in CONTROLLERS:
         from_dict(Controller, body).spec.check()
-    elif kind in _OTHERS:
-        from_dict(_OTHERS[kind], body)
     elif kind is PodDisruptionBudget.KIND:
         spec = from_dict(PodDisruptionBudget, body).spec
         check_share(spec.min_available or 0, "spec.minAvailable")

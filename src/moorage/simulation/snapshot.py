@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from moorage.kube.document import Document
-from moorage.simulation.driver import Options, Simulation
+from moorage.simulation.driver import Simulation
+from moorage.simulation.options import Options
 
 
 def snapshot(documents: Iterable[Document], scoring: str = "spread") -> Simulation:

@@ -1,0 +1,56 @@
+"""What the commands that run the engine offline share: flags, warnings and printing."""
+
+import gc
+import logging
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from moorage.kube.errors import InputError
+from moorage.kube.text import printable
+
+Scoring = Annotated[
+    Literal["spread", "pack"], typer.Option(help="Prefer the emptiest or the fullest node.")
+]
+Config = Annotated[list[Path] | None, typer.Option(help="A configuration file. Repeatable.")]
+
+_ALLOCATIONS_PER_COLLECTION = 1_000_000
+
+
+def prepare_process() -> None:
+    # A run makes millions of containers that live to its end, and few cycles.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, 100)
+    log = logging.getLogger("moorage")
+    if not log.handlers:
+        log.addHandler(_Warnings(logging.WARNING))
+
+
+def warn(message: str) -> None:
+    typer.echo(f"moorage: {printable(message)}", err=True)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print_bytes(f"{line}\n".encode(encoding, "backslashreplace") for line in lines)
+
+
+def print_bytes(pieces: Iterable[bytes]) -> None:
+    if sys.stdout is None:
+        return
+    try:
+        sys.stdout.buffer.writelines(pieces)
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        # Python flushes once more on its way out, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise InputError(f"cannot write the output ({error.strerror}); check where it goes") from None
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())

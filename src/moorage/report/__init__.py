@@ -1,0 +1,1 @@
+"""What a simulation or an explanation came to, for people and for programs."""

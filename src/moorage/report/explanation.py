@@ -1,0 +1,118 @@
+"""Why pending pods fit, or do not fit, each node."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypedDict
+
+from moorage.kube.errors import InputError, shown
+from moorage.kube.pod import Pod
+from moorage.kube.text import printable
+from moorage.placement.verdict import Judgement
+from moorage.report.text import counted, table
+
+_MOST_NODES = 20
+
+
+class NodeVerdict(TypedDict):
+    name: str
+    fits: bool
+    score: int | None
+    """None where the pod does not fit."""
+    reasons: list[str]
+    scores: dict[str, int]
+    """By plugin, weighted."""
+
+
+class Explanation(TypedDict):
+    pod: str
+    """As `namespace/name`."""
+    node: str | None
+    """The best one."""
+    message: str
+    nodes: list[NodeVerdict]
+
+
+def explanation(judgement: Judgement) -> Explanation:
+    nodes: list[NodeVerdict] = [
+        {"name": name, "fits": fits, "score": score, "reasons": reasons, "scores": scores}
+        for name, fits, score, reasons, scores in judgement.nodes
+    ]
+    pod, message = str(judgement.pod.ref), judgement.message
+    return {"pod": pod, "node": judgement.node, "message": message, "nodes": nodes}
+
+
+def pods_named(names: Sequence[str], pending: list[Pod], every: Iterable[Pod]) -> list[Pod]:
+    """A name is a pod's or its workload's, with or without the namespace. None means all."""
+    if not names:
+        return pending
+    chosen: dict[str, Pod] = {}
+    for name in names:
+        found = [pod for pod in pending if name in _own_names(pod)]
+        found = found or [pod for pod in pending if name in _workload_names(pod)]
+        if not found:
+            raise InputError(_why_not_found(name, pending, every))
+        chosen |= {pod.metadata.uid: pod for pod in found}
+    return list(chosen.values())
+
+
+def _own_names(pod: Pod) -> tuple[str, ...]:
+    return pod.metadata.name, str(pod.ref), f"pod/{pod.metadata.name}"
+
+
+def _workload_names(pod: Pod) -> list[str]:
+    owner, meta = pod.metadata.controller, pod.metadata
+    if owner is None:
+        return []
+    owners = [(owner.kind.lower(), owner.name)]
+    if owner.kind == "ReplicaSet" and "pod-template-hash" in meta.labels:
+        owners.append(("deployment", owner.name.rpartition("-")[0]))
+    return [
+        f"{lead}{name}" for kind, name in owners for lead in ("", f"{meta.namespace}/", f"{kind}/")
+    ]
+
+
+def _why_not_found(name: str, pending: list[Pod], every: Iterable[Pod]) -> str:
+    for pod in every:
+        if name in _own_names(pod):
+            state = f"on node {pod.spec.node_name}" if pod.spec.node_name else "finished or leaving"
+            return f"pod {pod.ref} is not pending: it is {state}; name a pending pod"
+    spellings = {pod.metadata.name: str(pod.ref) for pod in pending}
+    nearest = difflib.get_close_matches(name.rpartition("/")[2][:253], spellings)
+    remedy = "give no name to see all that are pending"
+    if nearest:
+        remedy = f"did you mean {' or '.join(spellings[each] for each in nearest)}?"
+    return f"no pending pod is named {shown(name)}; {remedy}"
+
+
+def explanation_lines(judgements: Iterable[Judgement], *, with_nodes: bool) -> Iterator[str]:
+    for judgement in judgements:
+        verdict = f"fits best on {judgement.node}" if judgement.node else "has no node"
+        yield printable(f"{judgement.pod.ref} {verdict}")
+        yield printable(f"  {judgement.message}")
+        if with_nodes and judgement.nodes:
+            yield from ("", *_node_lines(judgement), "")
+
+
+def _node_lines(judgement: Judgement) -> Iterator[str]:
+    """The best nodes first, then those that miss by the least."""
+    nodes = sorted(
+        judgement.nodes,
+        key=lambda each: (each.name != judgement.node, len(each.reasons), -(each.score or 0)),
+    )
+    fitting = [each.scores for each in nodes if each.fits]
+    # A score that is the same everywhere decided nothing.
+    telling = [
+        plugin
+        for plugin in (fitting[0] if fitting else ())
+        if any(scores.get(plugin) != fitting[0][plugin] for scores in fitting)
+    ]
+    rows = [("node", "score", "why")]
+    for each in nodes[:_MOST_NODES]:
+        if each.fits:
+            parts = ", ".join(f"{plugin} {each.scores.get(plugin, 0)}" for plugin in telling)
+            rows.append((each.name, str(each.score), parts or "fits"))
+        else:
+            rows.append((each.name, "-", "; ".join(each.reasons)))
+    yield from table(rows, "<><")
+    if len(nodes) > _MOST_NODES:
+        yield f"  and {counted(len(nodes) - _MOST_NODES, 'more node')}; -o json has them all"

@@ -1,0 +1,157 @@
+"""A simulation's outcome in a screenful."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from moorage.kube.gpu import FULL
+from moorage.kube.node import Node
+from moorage.kube.pod import Pod
+from moorage.kube.quantity import CPU, MEMORY, PODS
+from moorage.kube.text import printable
+from moorage.kube.times import format_duration, format_time
+from moorage.report.pending import pending_reasons
+from moorage.report.text import counted, rounded_amount, some_of, table
+from moorage.report.usage import GPU_PERCENT, Usage
+from moorage.simulation.driver import Simulation
+from moorage.simulation.merging import dig
+from moorage.simulation.server import ApiServer
+from moorage.simulation.shelf import Stored
+
+_MOST_ROWS = 10
+_FIRST_RESOURCES = (CPU, MEMORY, GPU_PERCENT, PODS)
+_UNITS = ("Job", "Workload", "PodGroup", "Reservation", "ProvisioningRequest", "PodMigrationJob")
+_STATES = (
+    *("Failed", "Complete", "Finished", "Suspended", "CapacityRevoked", "BookingExpired"),
+    *("Provisioned", "Admitted", "QuotaReserved", "Evicted"),
+)
+"""Of the conditions that are true, the first here tells most."""
+_ROUTINE_EVENTS = ("Scheduled", "FailedScheduling")
+_UNSUPPORTED = "unsupported: "
+
+
+def summary(simulation: Simulation, usage: Usage) -> Iterator[str]:
+    pending = pending_reasons(simulation.server)
+    yield from _headline(simulation, usage, len(pending))
+    sections = {
+        "Pending": _pending(pending),
+        "Placed": _placed(simulation.server),
+        "Resources": _resources(usage),
+        "Other work": _other_work(simulation.server),
+        "Not modelled": (f"  {printable(note)}" for note in not_modelled(simulation)),
+    }
+    for title, lines in sections.items():
+        if listed := list(lines):
+            yield from ("", title, *listed)
+    if passed_over := simulation.scenario.passed_over:
+        yield ""
+        yield printable(f"Passed over: {_tally(passed_over)}")
+
+
+def not_modelled(simulation: Simulation) -> list[str]:
+    refused: dict[str, dict[str, None]] = {}
+    for event, _, _ in simulation.server.events:
+        if event.type == "Warning" and _UNSUPPORTED in event.message:
+            what = event.message[event.message.index(_UNSUPPORTED) :]
+            refused.setdefault(what, {})[f"{event.target.kind.name} {event.target}"] = None
+    return simulation.notes + [f"{what} ({some_of(list(who))})" for what, who in refused.items()]
+
+
+def _headline(simulation: Simulation, usage: Usage, pending: int) -> Iterator[str]:
+    server = simulation.server
+    nodes, elapsed = counted(len(server[Node]), "node"), simulation.now - simulation.start
+    yield f"Simulated {format_duration(elapsed)} from {format_time(simulation.start)} on {nodes}."
+    finished = sum(each.view.is_finished for each in server[Pod])
+    running = len(server[Pod]) - finished - pending
+    yield (
+        f"Placed {counted(len(usage.waits), 'pod')}. "
+        f"Now {running:,} running, {finished:,} finished, {pending:,} pending."
+    )
+    waits = sorted(usage.waits)
+    if waits and waits[-1]:
+        median, high = (format_duration(waits[len(waits) * rank // 100]) for rank in (50, 95))
+        yield (
+            f"{sum(map(bool, waits)):,} waited for a node. Of all placed, the median wait was "
+            f"{median}, the 95th percentile {high} and the longest {format_duration(waits[-1])}."
+        )
+    elif waits:
+        yield "No placed pod had to wait."
+    reasons = Counter(event.reason for event, _, _ in server.events)
+    for routine in _ROUTINE_EVENTS:
+        del reasons[routine]
+    if reasons:
+        yield printable(f"Events: {_tally(reasons)}")
+
+
+def _pending(reasons: dict[str, str]) -> Iterator[str]:
+    groups: dict[str, list[str]] = {}
+    for pod, reason in reasons.items():
+        groups.setdefault(reason, []).append(pod)
+    ranked = sorted(groups.items(), key=lambda group: -len(group[1]))
+    for reason, pods in ranked[:_MOST_ROWS]:
+        yield printable(f"  {counted(len(pods), 'pod')}: {some_of(pods)}")
+        yield printable(f"    {reason}")
+    if rest := ranked[_MOST_ROWS:]:
+        pods_left = counted(sum(len(pods) for _, pods in rest), "more pod")
+        yield f"  {pods_left} for {counted(len(rest), 'other reason')}; -o yaml has them all"
+
+
+def _placed(server: ApiServer) -> Iterator[str]:
+    """Where the pods went, by controller."""
+    placed = {event.target.uid for event, _, _ in server.events if event.reason == "Scheduled"}
+    groups: dict[str, list[str]] = {}
+    for pod in (each.view for each in server[Pod] if each.view.metadata.uid in placed):
+        owner, meta = pod.metadata.controller, pod.metadata
+        name = f"{owner.kind} {meta.namespace}/{owner.name}" if owner else f"Pod {pod.ref}"
+        groups.setdefault(name, []).append(pod.spec.node_name)
+    ranked = sorted(groups.items(), key=lambda group: -len(group[1]))
+    rows = [
+        (name, counted(len(nodes), "pod"), f"on {some_of(sorted(set(nodes)))}")
+        for name, nodes in ranked[:_MOST_ROWS]
+    ]
+    yield from table(rows, "<><") if rows else ()
+    if rest := ranked[_MOST_ROWS:]:
+        yield f"  and {counted(sum(len(nodes) for _, nodes in rest), 'more pod')}"
+
+
+def _resources(usage: Usage) -> Iterator[str]:
+    asked_for = sorted(usage.peak_share.keys() - _FIRST_RESOURCES)
+    rows: list[tuple[str, ...]] = [("", "requested", "allocatable", "now", "peak")]
+    for name in (*_FIRST_RESOURCES, *asked_for):
+        if room := usage.allocatable[name]:
+            amounts = (_amount(name, each) for each in (usage.requested[name], room))
+            shares = usage.requested[name] / room, usage.peak_share.get(name, 0)
+            rows.append((name, *amounts, *(f"{share:.0%}" for share in shares)))
+    yield from table(rows, "<>>>>") if len(rows) > 1 else ()
+
+
+def _amount(resource: str, amount: int) -> str:
+    if resource == GPU_PERCENT:
+        return rounded_amount(CPU, amount * 1000 // FULL)
+    return rounded_amount(resource, amount)
+
+
+def _other_work(server: ApiServer) -> Iterator[str]:
+    states: dict[str, Counter[str]] = {name: Counter() for name in _UNITS}
+    for each in server:
+        if each.kind.name in states and each.kind.plural:
+            states[each.kind.name][_state(each)] += 1
+    rows = [(f"{name}s", _tally(counts)) for name, counts in states.items() if counts]
+    yield from table(rows, "<<") if rows else ()
+
+
+def _state(stored: Stored[Any]) -> str:
+    if phase := dig(stored.body, "status", "phase"):
+        return str(phase)
+    conditions = dig(stored.body, "status", "conditions")
+    true = [
+        dig(each, "type")
+        for each in (conditions if isinstance(conditions, list) else ())
+        if dig(each, "status") == "True"
+    ]
+    otherwise = "Active" if dig(stored.body, "status", "active") else "Pending"
+    return next((state for state in _STATES if state in true), otherwise)
+
+
+def _tally(counts: Counter[str]) -> str:
+    return some_of([f"{count:,} {name}" for name, count in counts.most_common()], _MOST_ROWS)

@@ -1,0 +1,51 @@
+"""When a simulation starts and stops, and how it scores."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from moorage.kube.errors import BadValue, InputError, shown
+from moorage.kube.times import parse_duration, parse_time, seconds_of
+
+_LATEST_START = parse_time("9000-01-01T00:00:00Z")
+
+
+class Options(NamedTuple):
+    start: float | None = None
+    """By default, the newest time in the input."""
+    until_seconds: float | None = None
+    """By default, until all arrivals, finishes, boots and grace periods are over."""
+    scoring: str = "spread"
+
+
+def options_from(
+    start: datetime | str | None, until: timedelta | str | None, scoring: str, lead: str = ""
+) -> Options:
+    """Raises `InputError`, with `lead` before the name of the option."""
+    try:
+        if scoring not in ("spread", "pack"):
+            raise BadValue(f"{shown(scoring)} is not known; choose spread or pack", "scoring")
+        return Options(_start(start), _until(until), scoring)
+    except BadValue as fault:
+        raise InputError(f"{lead}{fault}") from None
+
+
+def _start(given: datetime | str | None) -> float | None:
+    if given is None:
+        return None
+    try:
+        seconds = seconds_of(given) if isinstance(given, datetime) else parse_time(str(given))
+    except BadValue as fault:
+        raise fault.under("start") from None
+    if not 0 <= seconds <= _LATEST_START:
+        raise BadValue(f"{shown(given)} is out of range; choose a year from 1970 to 9000", "start")
+    return seconds
+
+
+def _until(given: timedelta | str | None) -> float | None:
+    if given is None:
+        return None
+    try:
+        text = f"{given.total_seconds():f}s" if isinstance(given, timedelta) else str(given)
+        return parse_duration(text)
+    except BadValue as fault:
+        raise fault.under("until") from None
