@@ -83,8 +83,11 @@ def _documents(sources: tuple[Source, ...]) -> list[Document]:
     for number, source in enumerate(sources, 1):
         if not isinstance(source, os.PathLike | Iterable) or isinstance(source, bytes):
             raise InputError(f"{shown(source)} is no source; give a path or a manifest, or a list")
-        items: Iterable[Any] = [source] if isinstance(source, str | os.PathLike | Mapping) else source
-        for is_path, run in groupby(items, lambda each: isinstance(each, str | os.PathLike)):
+        items: Iterable[Any] = (
+            [source] if isinstance(source, str | os.PathLike | Mapping) else source
+        )
+        for is_path, group in groupby(items, lambda each: isinstance(each, str | os.PathLike)):
+            run = list(group)
             documents += read_paths(run) if is_path else read_objects(run, f"argument {number}")
     if not documents:
         raise InputError("there are no objects; give a path or a manifest, such as a Node's")

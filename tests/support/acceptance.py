@@ -6,6 +6,7 @@ bound.
 
 import json
 from collections import Counter, defaultdict
+from fractions import Fraction
 
 import msgspec
 
@@ -57,11 +58,15 @@ def problems_of(case):
 
 
 def _failure(line, state):
-    words = {word: getattr(state, word) for word in _WORDS} | {"qty": m.quantity, "json": json}
+    words = {word: getattr(state, word) for word in _WORDS} | {"qty": _quantity, "json": json}
     try:
         return None if eval(line, words) else f"false: {line}"
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         return f"{error!r}: {line}"
+
+
+def _quantity(text):
+    return Fraction(m.amount("cpu", text or 0), 1000)
 
 
 _WORDS = [

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from moorage.cli.offline import Config, Scoring, prepare_process, print_bytes, print_lines, warn
-from moorage.cli.run import configuration
+from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
+from moorage.cli.configuration import Config, Scoring, configuration
 from moorage.kube.document import Document
 from moorage.kube.errors import InputError
 
@@ -19,7 +19,9 @@ _MOST_PODS_IN_FULL = 5
 def explain(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="Pods or their workloads.  [default: all pending]"),
+        typer.Argument(
+            metavar="[NAME]...", help="Pods or their workloads.  [default: all pending]"
+        ),
     ] = None,
     files: Annotated[
         list[str] | None,

@@ -1,4 +1,4 @@
-"""What the commands that run the engine offline share: flags, warnings and printing."""
+"""What the commands that run the engine offline share: warnings and printing."""
 
 import gc
 import logging
@@ -12,11 +12,6 @@ import typer
 
 from moorage.kube.errors import InputError
 from moorage.kube.text import printable
-
-Scoring = Annotated[
-    Literal["spread", "pack"], typer.Option(help="Prefer the emptiest or the fullest node.")
-]
-Config = Annotated[list[Path] | None, typer.Option(help="A configuration file. Repeatable.")]
 
 _ALLOCATIONS_PER_COLLECTION = 1_000_000
 
@@ -48,7 +43,9 @@ def print_bytes(pieces: Iterable[bytes]) -> None:
         # Python flushes once more on its way out, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
-            raise InputError(f"cannot write the output ({error.strerror}); check where it goes") from None
+            raise InputError(
+                f"cannot write the output ({error.strerror}); check where it goes"
+            ) from None
 
 
 class _Warnings(logging.Handler):

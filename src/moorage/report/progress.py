@@ -44,7 +44,9 @@ class _Bar:
         untried = simulation.engine.queue_sizes().get("active", 0)
         done = max(0, len(simulation.server[Pod]) - untried)
         clock = f"at {format_duration(simulation.now - simulation.start)}"
-        progress.update(progress.task_ids[0], total=total, completed=done, clock=clock, refresh=True)
+        progress.update(
+            progress.task_ids[0], total=total, completed=done, clock=clock, refresh=True
+        )
 
     def close(self) -> None:
         if self._progress is not None:

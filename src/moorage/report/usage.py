@@ -54,7 +54,9 @@ class Usage:
 
     def _note_peaks(self) -> None:
         for resource, room in self.allocatable.items():
-            if room and (share := self.requested[resource] / room) > self.peak_share.get(resource, 0):
+            if room and (share := self.requested[resource] / room) > self.peak_share.get(
+                resource, 0
+            ):
                 self.peak_share[resource] = share
 
 

@@ -192,5 +192,11 @@ DEFAULTS: dict[Kind, Default] = {
     JOB: _job,
 }
 
-READ_BY_DEFAULTS = (Namespace.KIND, PriorityClass.KIND, StorageClass.KIND, LimitRange.KIND, RuntimeClass.KIND)
+READ_BY_DEFAULTS = (
+    Namespace.KIND,
+    PriorityClass.KIND,
+    StorageClass.KIND,
+    LimitRange.KIND,
+    RuntimeClass.KIND,
+)
 """Of objects that arrive together, these are stored first."""

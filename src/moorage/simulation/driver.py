@@ -19,7 +19,9 @@ _SPARE_ROUNDS = 5000
 class Simulation:
     """Raises `InputError`, when made or while it runs. Configuration may be among `documents`."""
 
-    def __init__(self, documents: Iterable[Document], options: Options, *, is_timeless: bool = False) -> None:
+    def __init__(
+        self, documents: Iterable[Document], options: Options, *, is_timeless: bool = False
+    ) -> None:
         self.scenario = scenario = Scenario(documents)
         self.start = scenario.newest_time() if options.start is None else options.start
         self.end = None if options.until_seconds is None else self.start + options.until_seconds
@@ -50,7 +52,9 @@ class Simulation:
     def notes(self) -> list[str]:
         """What could not be modelled."""
         calls = self.connection.skipped_calls.items()
-        skipped = (f"{count} {point} calls of {name} were skipped" for (name, point), count in calls)
+        skipped = (
+            f"{count} {point} calls of {name} were skipped" for (name, point), count in calls
+        )
         return [*self.scenario.notes, *self.server.notes, *skipped]
 
     def start_engine(self) -> None:

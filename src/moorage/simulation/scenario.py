@@ -123,7 +123,9 @@ class Scenario:
             total += max(0, count - asked[key])
             asked[key] = max(count, asked[key])
             if total > MOST_PODS:
-                problem = f"this makes {total:,} pods, and the limit is {MOST_PODS:,}; ask for fewer"
+                problem = (
+                    f"this makes {total:,} pods, and the limit is {MOST_PODS:,}; ask for fewer"
+                )
                 raise document.error(BadValue(problem, field))
 
 

@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -12,10 +12,8 @@ from moorage.kube.errors import BadValue, shown
 from moorage.kube.meta import Fields, Json, Kind, ObjectMeta
 from moorage.kube.pod import PodTemplateSpec
 from moorage.kube.policy import PodDisruptionBudget
-from moorage.kube.quantity import Amounts
 from moorage.kube.selectors import LabelSelector
 from moorage.kube.storage import ClaimSpec
-from moorage.kube.taints import Toleration
 from moorage.simulation import kinds
 from moorage.simulation.annotations import DELETED_AFTER, RUNS_FOR, seconds_in
 

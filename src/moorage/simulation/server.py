@@ -37,7 +37,9 @@ class Exists(Exception):
 class ApiServer:
     """Storage and the verbs that actors use. `connection` adds what a client sees of them."""
 
-    def __init__(self, now: float, last_version: int = 0, given_uids: Set[str] = frozenset()) -> None:
+    def __init__(
+        self, now: float, last_version: int = 0, given_uids: Set[str] = frozenset()
+    ) -> None:
         self.clock = Clock(now)
         self.version = last_version
         self.frozen_up_to = -1

@@ -62,7 +62,8 @@ class Brood:
             pod = stored.view
             return bool(pod.spec.node_name), is_ready(pod), -pod.metadata.created_at
 
-        return sorted(reversed(self.active.values()), key=worth)[:count] if count > 0 else []
+        newest_first = reversed(self.active.values()) if count > 0 else ()
+        return sorted(newest_first, key=worth)[:count]
 
 
 class Broods:
@@ -100,14 +101,12 @@ class Broods:
         return reconciler
 
     def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
-        if old is not None and old.view.metadata.owner_references:
-            if (brood := self._woken(old.view)) is not None:
-                brood.remove(old.view)
-        if new is not None and new.view.metadata.owner_references:
-            if (brood := self._woken(new.view)) is not None:
-                brood.add(new)
-                if new.view.is_finished and not (old and old.view.is_finished):
-                    brood.newly_finished.append(new.view)
+        if old is not None and (brood := self._woken(old.view)) is not None:
+            brood.remove(old.view)
+        if new is not None and (brood := self._woken(new.view)) is not None:
+            brood.add(new)
+            if new.view.is_finished and not (old and old.view.is_finished):
+                brood.newly_finished.append(new.view)
 
     def _woken(self, pod: Pod) -> Brood | None:
         owner, namespace = pod.metadata.controller, pod.metadata.namespace

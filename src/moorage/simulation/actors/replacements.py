@@ -75,4 +75,7 @@ class Replacements:
         if owner.kind == kinds.STATEFUL_SET.name:
             return {"name": given["name"], **meta}
         prefix = given.get("generateName")
-        return {"generateName": prefix if type(prefix) is str and prefix else f"{owner.name}-", **meta}
+        return {
+            "generateName": prefix if type(prefix) is str and prefix else f"{owner.name}-",
+            **meta,
+        }

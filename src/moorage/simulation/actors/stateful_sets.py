@@ -25,7 +25,10 @@ class StatefulSets:
     def _reconcile(self, stored: Stored[Any], owner: Controller) -> None:
         spec, meta, brood = owner.spec, owner.metadata, self._broods.of(stored)
         self._revisions.roll_out(stored, spec)
-        if len(brood) != spec.replicas or self._checked_generations.get(meta.uid) != meta.generation:
+        if (
+            len(brood) != spec.replicas
+            or self._checked_generations.get(meta.uid) != meta.generation
+        ):
             self._checked_generations[meta.uid] = meta.generation
             self._fill(stored, spec)
         self._server.patch(stored, {"status": replica_status(brood)})
