@@ -3,8 +3,11 @@
 import typer
 
 from moorage.cli.crds import crds
+from moorage.cli.demo import demo
+from moorage.cli.explain import explain
 from moorage.cli.run import run
 from moorage.cli.sandbox import sandbox
+from moorage.cli.simulate import simulate
 
 app = typer.Typer(
     name="moorage",
@@ -16,6 +19,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
+app.command()(demo)
+app.command()(simulate)
+app.command()(explain)
 app.command()(run)
 app.command()(sandbox)
 app.command()(crds)

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
 from moorage.cli.configuration import Config, Scoring, configuration
+from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
 from moorage.kube.document import Document
 from moorage.kube.errors import InputError
 

@@ -5,8 +5,6 @@ import logging
 import os
 import sys
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Annotated, Literal
 
 import typer
 

@@ -4,13 +4,12 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from moorage.cli.configuration import Config, Scoring, configuration
 from moorage.cli.connection import Context, Kubeconfig
-from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, InputError, shown
 from moorage.kube.rbac import LEASE_NAMESPACE
 from moorage.kube.selectors import parse_selector
@@ -34,9 +33,7 @@ def run(
             metavar="NAME", help="Bind the pods that name it. Repeatable.  [default: moorage]"
         ),
     ] = None,
-    config: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="A configuration file. Repeatable.")
-    ] = None,
+    config: Config = None,
     enable: Annotated[
         list[str] | None,
         typer.Option(metavar="FEATURE,...", help="queueing, provisioning, descheduling, or all."),
@@ -45,9 +42,7 @@ def run(
         bool,
         typer.Option("--shadow", help="Write nothing; report where another scheduler differs."),
     ] = False,
-    scoring: Annotated[
-        Literal["spread", "pack"], typer.Option(help="Prefer the emptiest or the fullest node.")
-    ] = "spread",
+    scoring: Scoring = "spread",
     node_selector: Annotated[
         str, typer.Option(help="Place pods only on nodes with these labels, such as pool=gpu.")
     ] = "",
@@ -78,7 +73,7 @@ def run(
     with _blaming("--node-selector"):
         selector = parse_selector(node_selector) if node_selector else None
     served = None if shadow and not scheduler_name else frozenset(names)
-    settings = Settings(served, features, _configuration(config or []), scoring, selector)
+    settings = Settings(served, features, configuration(config or []), scoring, selector)
     lease = None
     if leader_elect and not shadow:
         lease_name = lease_name or (names[0] if node_selector else "moorage")
@@ -112,18 +107,6 @@ def _features(flags: list[str]) -> frozenset[str]:
         known = ", ".join(OPTIONAL_FEATURES)
         raise InputError(f"--enable: {shown(name)} is not a feature; choose from {known} or all")
     return frozenset(OPTIONAL_FEATURES if "all" in names else names)
-
-
-def _configuration(paths: list[Path]) -> tuple[Document, ...]:
-    from moorage.engine import is_configuration
-    from moorage.reading import read_paths
-
-    documents = read_paths(paths) if paths else []
-    for document in documents:
-        if not is_configuration(document.body):
-            remedy = "if it is an API object, apply it to the cluster with kubectl"
-            raise document.error(BadValue(f"this is no configuration that moorage reads; {remedy}"))
-    return tuple(documents)
 
 
 def _lease_terms(name: str, namespace: str, duration: str) -> "LeaseTerms":

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
 from moorage.cli.configuration import Config, Scoring, configuration
+from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
 
 if TYPE_CHECKING:
     from moorage.simulation.driver import Simulation
