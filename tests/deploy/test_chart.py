@@ -172,7 +172,6 @@ def test_a_release_goes_from_shadow_to_scheduling_and_away(helm, cluster):
 
 
 def test_both_replicas_pass_their_probes_and_a_pod_is_bound(helm, cluster, tmp_path):
-    pytest.importorskip("moorage.engine")
     [pod], [node] = loads.identical(1), loads.nodes(1)
     pod["spec"]["schedulerName"] = "moorage"
     cluster.create(restricted_namespace(), node, pod)

@@ -42,7 +42,6 @@ def request(kubeconfig, method, path, body=None):
 
 
 def test_a_plain_deployment_becomes_ready_and_ctrl_c_leaves_nothing():
-    pytest.importorskip("moorage.engine")
     labels = {"app": "web"}
     container = {"name": "web", "image": "web", "resources": {"limits": {"nvidia.com/gpu": 1}}}
     template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
