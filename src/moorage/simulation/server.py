@@ -13,6 +13,7 @@ from moorage.kube.kinds import type_named
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.node import Namespace
 from moorage.kube.pod import Pod, PodStatus
+from moorage.kube.reservation import ALLOCATED
 from moorage.kube.times import format_time, seconds_of
 from moorage.kube.writes import Event
 from moorage.simulation.defaults import DEFAULTS
@@ -24,7 +25,6 @@ T = TypeVar("T", bound=ApiObject)
 
 _NOT_SPEC = ("metadata", "status")
 _LETTER_OF_BYTE = (b"bcdfghjklmnpqrstvwxz2456789" * 10)[:256]
-_RESERVATION_ALLOCATED = "scheduling.koordinator.sh/reservation-allocated"
 _LONGEST_PREFIX = 58
 _IMPLIED = -1
 """The rank of a namespace that was used but not listed."""
@@ -49,7 +49,7 @@ class ApiServer:
         self.notes: dict[str, None] = {}
         self.pods_made = 0
         self.priorities_seen: dict[str, int] = {}
-        self.placing_annotations = {DEVICE_ALLOCATED, _RESERVATION_ALLOCATED}
+        self.placing_annotations = {DEVICE_ALLOCATED, ALLOCATED}
         self.eviction_listeners: list[Callable[[Stored[Pod]], object]] = []
         self._listeners: list[Listener[Any]] = []
         self._shelves: dict[Kind, Shelf[Any]] = {}

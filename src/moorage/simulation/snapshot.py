@@ -16,5 +16,5 @@ def snapshot(documents: Iterable[Document], scoring: str = "spread") -> Simulati
     simulation = Simulation(documents, Options(scoring=scoring), is_timeless=True)
     simulation.server.frozen_up_to = simulation.scenario.last_version
     simulation.catch_up()
-    simulation.engine.step(may_bind=False)
+    simulation.engine.start()
     return simulation
