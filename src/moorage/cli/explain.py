@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from moorage.cli.configuration import Config, Scoring, configuration
+from moorage.cli.connection import Context, Kubeconfig, read_cluster
 from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
 from moorage.kube.document import Document
 from moorage.kube.errors import InputError
@@ -30,14 +31,18 @@ def explain(
     output: Annotated[Format, typer.Option("--output", "-o")] = "table",
     scoring: Scoring = "spread",
     config: Config = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
-    """Judge pending pods, each alone, against every node."""
+    """Judge pending pods, each alone, against every node. With no -f, read the cluster."""
     prepare_process()
     from moorage.reading import read_paths
 
-    if not files:
-        raise InputError("there is nothing to read; give manifests with -f PATH")
-    _explain([*configuration(config or []), *read_paths(files)], names or [], output, scoring)
+    if files and (kubeconfig or context):
+        raise InputError("with -f no cluster is read; drop it, or --kubeconfig and --context")
+    settings = configuration(config or [])
+    objects = read_paths(files) if files else read_cluster(kubeconfig, context)
+    _explain([*settings, *objects], names or [], output, scoring)
 
 
 def _explain(documents: Iterable[Document], names: list[str], output: Format, scoring: str) -> None:

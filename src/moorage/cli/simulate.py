@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from moorage.cli.configuration import Config, Scoring, configuration
+from moorage.cli.connection import Context, Kubeconfig, read_cluster
 from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
+from moorage.kube.errors import InputError
 
 if TYPE_CHECKING:
     from moorage.simulation.driver import Simulation
@@ -16,9 +18,9 @@ Output = Annotated[Format, typer.Option("--output", "-o", help="A summary, or th
 
 def simulate(
     paths: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(metavar="PATH...", help="Files or folders; - is standard input."),
-    ],
+    ] = None,
     start: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="[default: the newest timestamp in the input]"),
@@ -33,6 +35,11 @@ def simulate(
         bool, typer.Option("--fail-on-pending", help="Exit 1 if a pod is left without a node.")
     ] = False,
     config: Config = None,
+    from_cluster: Annotated[
+        bool, typer.Option("--from-cluster", help="Start from a live cluster, which is only read.")
+    ] = False,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
     """Show what would run where, and why the rest would not."""
     prepare_process()
@@ -42,7 +49,13 @@ def simulate(
     from moorage.simulation.options import options_from
 
     options = options_from(start, until, scoring, "--")
-    simulation = Simulation([*configuration(config or []), *read_paths(paths)], options)
+    if not from_cluster and not paths:
+        raise InputError("there is nothing to simulate; give a PATH, or --from-cluster")
+    if not from_cluster and (kubeconfig or context):
+        raise InputError("--kubeconfig and --context need --from-cluster; add it, or drop them")
+    given = [*configuration(config or []), *(read_paths(paths) if paths else ())]
+    existing = read_cluster(kubeconfig, context) if from_cluster else []
+    simulation = Simulation([*existing, *given], options)
     run_and_print(simulation, output)
     if fail_on_pending and pending_reasons(simulation.server):
         raise typer.Exit(1)

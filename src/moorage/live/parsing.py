@@ -1,15 +1,15 @@
 """The server's JSON as typed objects, and what to do about an object that does not parse."""
 
 import logging
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from moorage.kube.decode import from_dict, from_json
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import ApiObject, Json
-from moorage.kube.node import Node, NodeSpec, NodeStatus
-from moorage.kube.pod import Pod, PodSpec, PodStatus
+from moorage.kube.node import Node
+from moorage.kube.pod import Pod
 from moorage.live.client import Answer, NoAnswer
 
 T = TypeVar("T")
@@ -38,11 +38,7 @@ def parse_object(type_: type[ObjectT], data: bytes | msgspec.Raw, version: str) 
     try:
         parsed = from_json(type_, data)
     except BadValue as fault:
-        body = msgspec.json.decode(data)
-        stand_in, consequence = _stand_in(type_, body)
-        meta = body.get("metadata", {})
-        name = "/".join(filter(None, (meta.get("namespace"), meta.get("name"))))
-        log.warning("cannot read %s %s, so %s: %s", type_.KIND.name, name, consequence, fault)
+        stand_in = _reported_stand_in(type_, msgspec.json.decode(data), fault)
         if stand_in is None:
             return None
         parsed = from_dict(type_, stand_in)
@@ -52,16 +48,33 @@ def parse_object(type_: type[ObjectT], data: bytes | msgspec.Raw, version: str) 
     return parsed
 
 
+def readable_body(type_: type[ApiObject], body: Json) -> Json | None:
+    """Like `parse_object`, for a simulation, which also refuses what fails an object's `check`."""
+    try:
+        from_dict(type_, body).check()
+    except BadValue as fault:
+        return _reported_stand_in(type_, body, fault)
+    return body
+
+
+def _reported_stand_in(type_: type[ApiObject], body: Json, fault: BadValue) -> Json | None:
+    stand_in, consequence = _stand_in(type_, body)
+    meta = body.get("metadata", {})
+    name = "/".join(filter(None, (meta.get("namespace"), meta.get("name"))))
+    log.warning("cannot read %s %s, so %s: %s", type_.KIND.name, name, consequence, fault)
+    return stand_in
+
+
 def _stand_in(type_: type[ApiObject], body: Json) -> tuple[Json | None, str]:
     """To drop a bound pod would free its room, and to drop a node would hide its pods."""
     spec, status = body.get("spec"), body.get("status") or {}
     if type_ is Node and isinstance(spec, dict):
-        spec = _readable(NodeSpec, spec) | {"unschedulable": True}
-        parts = {"spec": spec, "status": _readable(NodeStatus, status)}
+        spec = _readable(Node, "spec", spec) | {"unschedulable": True}
+        parts = {"spec": spec, "status": _readable(Node, "status", status)}
         return body | parts, "nothing new is placed on it"
     if type_ is not Pod or not isinstance(spec, dict):
         return None, "this version of it is ignored"
-    kept, consequence = _readable(PodSpec, spec), "it is counted by the fields that can be read"
+    kept, consequence = _readable(Pod, "spec", spec), "it is counted by the fields that can be read"
     if not spec.get("nodeName"):
         # Placing it would ignore a constraint, and a gate is how a pod says "not yet".
         kept["schedulingGates"] = [{"name": "moorage.dev/unreadable"}]
@@ -69,14 +82,14 @@ def _stand_in(type_: type[ApiObject], body: Json) -> tuple[Json | None, str]:
     elif _SIZE_FIELDS & (spec.keys() - kept.keys()):
         kept = {key: kept[key] for key in kept if key not in _SIZE_FIELDS}
         kept["containers"], consequence = _FILLS_ANY_NODE, "its node counts as full"
-    return body | {"spec": kept, "status": _readable(PodStatus, status)}, consequence
+    return body | {"spec": kept, "status": _readable(Pod, "status", status)}, consequence
 
 
-def _readable(type_: type[Any], fields: Json) -> Json:
+def _readable(type_: type[ApiObject], part: str, fields: Json) -> Json:
     kept = {}
     for key, value in fields.items():
         try:
-            from_dict(type_, {key: value})
+            from_dict(type_, {part: {key: value}}).check()
         except BadValue:
             continue
         kept[key] = value

@@ -91,7 +91,9 @@ async def check_permissions(
         return answer.is_ok and not parse_answer(Json, answer)["status"]["allowed"]
 
     denied = await asyncio.gather(*map(is_denied, asked))
-    _refuse([(each.verb, each.subject) for each, no in zip(asked, denied, strict=True) if no])
+    refuse_missing(
+        [(each.verb, each.subject) for each, no in zip(asked, denied, strict=True) if no]
+    )
 
 
 async def check_reading(client: Client, discovery: Discovery, kinds: Iterable[Kind]) -> None:
@@ -113,7 +115,7 @@ async def check_reading(client: Client, discovery: Discovery, kinds: Iterable[Ki
                 if failure.code != 403:
                     raise
                 denied.append((verb, kind.resource))
-    _refuse(denied)
+    refuse_missing(denied)
 
 
 async def _version(discovery: Discovery, kind: Kind) -> str | None:
@@ -125,7 +127,7 @@ async def _version(discovery: Discovery, kind: Kind) -> str | None:
         raise
 
 
-def _refuse(denied: list[tuple[str, str]]) -> None:
+def refuse_missing(denied: list[tuple[str, str]]) -> None:
     verbs = defaultdict(list)
     for verb, subject in denied:
         verbs[subject].append(verb)
