@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from moorage.kube.conditions import find_condition
-from moorage.kube.pod import Container, PodSpec, PodStatus
+from moorage.kube.pod import Container, Pod, PodSpec, PodStatus
 from moorage.kube.quantity import CPU, MEMORY, NOTHING
 
 
@@ -21,6 +21,12 @@ def pod_requests(
     if spec.overhead:
         _add(total, spec.overhead)
     return total
+
+
+def is_resizing(pod: Pod) -> bool:
+    """Whether its status gives some container another size than its spec does."""
+    containers = pod.spec.containers + pod.spec.init_containers
+    return any(_actual(each, pod.status) != each.resources.wanted for each in containers)
 
 
 def _pod_level_requests(spec: PodSpec) -> dict[str, int]:

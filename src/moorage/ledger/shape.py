@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from moorage.kube.affinity import NodeAffinity
 from moorage.kube.errors import BadValue
 from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE, GpuNeed, gpu_need
-from moorage.kube.pod import Pod, PodSpec, Volume
+from moorage.kube.pod import Pod, PodSpec, PodStatus, Volume
 from moorage.kube.quantity import CPU, LARGEST, MEMORY, PODS
-from moorage.kube.requests import pod_requests
+from moorage.kube.requests import is_resizing, pod_requests
 from moorage.kube.selectors import Selector
 from moorage.kube.taints import Toleration
 from moorage.ledger.marks import ClaimName, Exclusive, Mark, claim_names, disks, host_ports
@@ -83,6 +83,7 @@ class Shapes:
         controller = (owner.kind, owner.name) if owner and owner.kind in _SPREAD_BY else None
         # Most volumes, such as the token with its random name, say nothing about placement.
         volumes = [each for each in spec.volumes if _matters(each)] if spec.volumes else ()
+        status = pod.status if pod.status.container_statuses and is_resizing(pod) else None
         key = _encode(
             (
                 (meta.namespace, meta.labels, controller, spec.scheduler_name),
@@ -91,25 +92,29 @@ class Shapes:
                 (spec.topology_spread_constraints, bool(spec.resource_claims), volumes),
                 meta.name if volumes and any(each.ephemeral for each in volumes) else "",
                 repr(requests) if requests is not None else None,
+                status and [pod_requests(spec, status, each) for each in ({}, _A_LITTLE)],
             )
         )
         shape = self._shapes.get(key)
         if shape is None:
-            shape = self._shapes[key] = self._parse(pod, controller, requests)
-        if requests is None and pod.status.container_statuses:
-            resized = pod_requests(spec, pod.status)
-            if _placeable(resized) != shape.requests:
-                return self.of(pod, resized)
+            shape = self._shapes[key] = self._parse(pod, controller, status, requests)
         return shape
 
     def _parse(
-        self, pod: Pod, controller: tuple[str, str] | None, override: Mapping[str, int] | None
+        self,
+        pod: Pod,
+        controller: tuple[str, str] | None,
+        status: PodStatus | None,
+        override: Mapping[str, int] | None,
     ) -> Shape:
         spec = pod.spec
         identity = self._identity(pod.metadata.namespace, pod.metadata.labels)
-        asked = pod_requests(spec) if override is None else override
+        if override is None:
+            asked, padded = pod_requests(spec, status), pod_requests(spec, status, _A_LITTLE)
+        else:
+            asked, padded = dict(override), {**_A_LITTLE, **override}
         requests = _placeable(asked)
-        scored, resident = _scored(spec, asked, resized=override is not None)
+        scored, resident = _scored(spec, asked, padded)
         gpu, unsupported = _gpu_and_unsupported(spec, requests)
         containers = (*spec.init_containers, *spec.containers)
         shape = Shape(
@@ -172,10 +177,9 @@ def _placeable(asked: Mapping[str, int]) -> dict[str, int]:
 
 
 def _scored(
-    spec: PodSpec, asked: Mapping[str, int], *, resized: bool
+    spec: PodSpec, asked: Mapping[str, int], padded: Mapping[str, int]
 ) -> tuple[dict[str, int], dict[str, int]]:
     """CPU and memory for scoring: while the pod is placed, and once it is on its node."""
-    padded = {**_A_LITTLE, **asked} if resized else pod_requests(spec, if_missing=_A_LITTLE)
     scored = {name: min(padded.get(name, 0), LARGEST) for name in SCORED}
     if spec.resources is None or not spec.resources.wanted:
         return scored, scored
