@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
+import moorage
 from tests.support import manifests as m
 from tests.support import reference
+from tests.support.answers import assert_agrees, verdict_of
 
 RECORDINGS = sorted((Path(__file__).parent / "recordings").glob("*.json.gz"))
 
@@ -19,6 +21,15 @@ RECORDINGS = sorted((Path(__file__).parent / "recordings").glob("*.json.gz"))
 @pytest.fixture(params=RECORDINGS, ids=lambda path: path.name.partition(".")[0])
 def recording(request):
     return json.loads(gzip.decompress(request.param.read_bytes()))
+
+
+def test_moorage_gives_kube_schedulers_answers(recording):
+    explained = {each["pod"]: each for each in moorage.explain(recording["objects"])}
+
+    assert explained.keys() == recording["answers"].keys()
+    for key, answer in recording["answers"].items():
+        assert_agrees(verdict_of(explained[key]), answer, key)
+        assert explained[key]["node"] in (answer["best"] or [None]), key
 
 
 def test_the_reference_gives_kube_schedulers_answers(recording):

@@ -76,14 +76,16 @@ class Generator:
         ]
 
     def service(self, name):
-        spec = {"clusterIP": "None", "selector": self.dice.labels(words.POD_LABELS, 0.35)}
+        vocabulary = {key: words.POD_LABELS[key] for key in ("app", "rev")}
+        spec = {"clusterIP": "None", "selector": self.dice.labels(vocabulary, 0.4)}
         return manifest(
             "v1", "Service", name, namespace=self.dice.pick("default", "red"), spec=spec
         )
 
     def controller(self, kind):
-        labels = {"app": self.dice.choice(words.POD_LABELS["app"])}
-        either = {"key": "app", "operator": "In", "values": [labels["app"], "db"]}
+        # Not by a Service's labels: no real pod has a controller that contradicts its Service.
+        labels = {"tier": self.dice.choice(words.POD_LABELS["tier"])}
+        either = {"key": "tier", "operator": "In", "values": [labels["tier"], "back"]}
         selector = self.dice.pick({"matchLabels": labels}, {"matchExpressions": [either]})
         spec = {
             "replicas": 0,

@@ -48,6 +48,8 @@ class Verdict:
 
 def judge(cluster, pod, strategy=None):
     """`strategy` is the `scoringStrategy` of NodeResourcesFit's arguments."""
+    if not cluster.nodes:
+        return Verdict({}, {}, "no nodes available to schedule pods")
     unavailable = f"0/{len(cluster.nodes)} nodes are available"
     try:
         filters = [nodes.name_filter(pod), *(each(cluster, pod) for each in FILTERS)]
