@@ -42,7 +42,7 @@ class Simulation:
             in_order = sorted(entries, key=lambda entry: entry.arrives_after)
             entries = [each._replace(arrives_after=0.0, deleted_after=None) for each in in_order]
         Timeline(self.server, entries)
-        start_actors(self.server)
+        start_actors(self.server, is_timeless=is_timeless)
 
     @property
     def now(self) -> float:

@@ -19,9 +19,11 @@ from moorage.simulation.actors.volumes import Volumes
 from moorage.simulation.server import ApiServer
 
 
-def start_actors(server: ApiServer) -> None:
+def start_actors(server: ApiServer, *, is_timeless: bool = False) -> None:
     """The server's listeners keep them alive."""
-    Kubelets(server)
+    if not is_timeless:
+        # They end pods, and a pod that is overdue to go may be the very thing to explain.
+        Kubelets(server)
     NodeLifecycle(server)
     Replacements(server, GarbageCollector(server))
     broods = Broods(server)
