@@ -109,8 +109,9 @@ class Engine:
         """Do a bounded amount of work. Without `may_bind`, nothing new is decided."""
         self.start()
         core, cluster = self.core, self._cluster
-        cluster.clock.run_due()
+        # First, so that a Permit answer that came in time is not beaten by its timeout.
         core.binder.step()
+        cluster.clock.run_due()
         for feature in core.features if may_bind else ():
             feature.step()
             if feature.is_busy:
