@@ -50,6 +50,7 @@ def third_party_plugins(
     configs = binder.profile.plugin_configs + binder.profile.preemption_plugin_configs
     args = {each.name: each.args for each in configs}
     plugins: dict[str, Any] = {}
+    _refuse_slips(profile, known={*_BUILT_IN, *(name for name, _ in named)})
     for name, point in named:
         if name in _BUILT_IN and (point != "victims" or name == PDB_CHECKER):
             continue
@@ -65,6 +66,15 @@ def third_party_plugins(
         if method is not None and not hasattr(plugins[name], method):
             raise BadValue(f"plugin {name} has no {method} method; enable it at another point")
     return plugins
+
+
+def _refuse_slips(profile: ProfileConfig, known: set[str]) -> None:
+    """Disabling or configuring another scheduler's plugin is harmless, but a misspelt name would
+    leave the plugin that was meant as it is."""
+    disabled = [each.name for at in profile.plugins.values() for each in at.disabled]
+    for name in (*disabled, *(each.name for each in profile.plugin_config)):
+        if name not in known and (near := get_close_matches(name, sorted(known), 1, cutoff=0.9)):
+            raise BadValue(f"no plugin is named {shown(name)}; did you mean {near[0]}?")
 
 
 def _installed(name: str) -> Factory:
