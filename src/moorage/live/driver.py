@@ -47,6 +47,8 @@ class Driver:
         """Returns after `stop`, once no write of ours can land any more."""
         monitor.why_unready = self._mirror.why_unready
         monitor.sources += [self._metrics, self._mirror.metrics, self._writer.metrics]
+        loop = asyncio.get_running_loop()
+        self._engine.on_plugin_input(lambda: loop.call_soon_threadsafe(self._news.set))
         async with self._mirror.following(), self._writing:
             while not self._is_stopping:
                 may_bind = self._writer.has_room and self._mirror.knows_the_room
@@ -107,8 +109,8 @@ class Driver:
 
     def _metrics(self) -> Iterable[Metric]:
         yield gauge("queued", "Units that wait.", "queue", self._engine.queue_sizes())
-        counts = self._engine.counters
-        for name in sorted({key[0] for key in counts}):
-            keys = (key for key in counts if key[0] == name)
-            values: dict[tuple[str, ...], float] = {("/".join(k[1:]),): counts[k] for k in keys}
+        by_name: dict[str, dict[tuple[str, ...], float]] = {}
+        for (name, result), count in sorted(self._engine.counters.items()):
+            by_name.setdefault(name, {})[result,] = count
+        for name, values in by_name.items():
             yield counter(name, f"The engine's {name}, by result.", ("result",), values)

@@ -19,6 +19,7 @@ from moorage.kube.conditions import find_condition
 from moorage.kube.meta import ApiObject, Ref
 from moorage.kube.pod import Pod
 from moorage.kube.text import printable
+from moorage.kube.writes import Outcome, Result
 from moorage.live.client import Client
 from moorage.live.logs import LogFormat
 from moorage.live.mirror import Mirror
@@ -79,10 +80,17 @@ class Shadow:
                         await asyncio.sleep(0)
                 while True:
                     await asyncio.sleep(0.5)
+                    self._keep_house()
                     await self._look_again()
         finally:
             agreed, disagreed = self._verdicts["agreed",], self._verdicts["disagreed",]
             log.info("agreed with %d decisions and disagreed with %d", agreed, disagreed)
+
+    def _keep_house(self) -> None:
+        """Holds expire, and the engine drops what it no longer needs, only in a step."""
+        self._engine.advance(time.time())
+        for write in self._engine.step(may_bind=False):
+            self._engine.settle(write, Outcome(Result.SKIPPED))
 
     def _observe(self, seen: ApiObject) -> None:
         if isinstance(seen, Pod) and (not self._names or seen.spec.scheduler_name in self._names):
@@ -126,12 +134,7 @@ class Shadow:
     def _objection_in_hindsight(self, pending: Pod, latest: Pod) -> Disagreement | None:
         if not latest.spec.node_name:
             return self._objection(latest, latest) if _refusal(latest) else None
-        # The pod must not stand in its own way.
-        self._engine.forget(latest.ref)
-        self._engine.observe(pending)
-        objection = self._objection(pending, latest)
-        self._engine.observe(latest)
-        return objection
+        return self._objection(pending, latest)
 
     def _objection(self, pending: Pod, decided: Pod) -> Disagreement | None:
         self._engine.advance(time.time())

@@ -1,0 +1,87 @@
+"""The modes that only read."""
+
+import json
+import subprocess
+import sys
+
+from tests.live.helpers import metric, pod
+from tests.live.mock import failure
+from tests.live.proxy import Proxy
+from tests.support.builders import deployment, manifest, node
+from tests.support.cluster import wait_until
+
+
+def test_a_shadow_reports_wrong_decisions_and_writes_nothing(cluster):
+    def bind(name):
+        binding = manifest("v1", "Binding", name, target={"name": "a"})
+        cluster.request("POST", f"/api/v1/namespaces/default/pods/{name}/binding", binding)
+
+    def refuse(name):
+        no = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no"}
+        cluster.patch("Pod", name, {"status": {"conditions": [no]}}, "status")
+
+    def verdicts():
+        names = ("agreed", "disagreed")
+        return [metric(shadow, f'moorage_shadow_decisions_total{{verdict="{n}"}}') for n in names]
+
+    cluster.create(node("a", cpu=2), pod("for-moorage"))
+    sizes = {"fits": 1, "too-big": 3, "rightly": 3, "wrongly": 0, "raced": 1}
+    cluster.create(*(pod(name, cpu=cpu, schedulerName="other") for name, cpu in sizes.items()))
+    refuse("wrongly")
+    with Proxy(cluster.plane, "shadow").running() as proxy:
+        flags = ("--shadow", "--enable=all", "--listen=127.0.0.1:0")
+        shadow = cluster.run_moorage(*flags, "--kubeconfig", proxy.kubeconfig)
+        wait_until(lambda: "listed 1 nodes" in shadow.log)
+        bind("fits")
+        refuse("rightly")
+        refuse("raced")  # For room that the other scheduler has given away, by the next line.
+        bind("too-big")
+        wait_until(lambda: sum(verdicts()) == len(sizes))
+        assert verdicts() == [3, 2]
+        shadow.terminate()
+        assert shadow.wait(30) == 0
+
+    assert {method for method, _ in proxy.requests} == {"GET"}
+    assert [line for line in shadow.log.splitlines() if line.startswith("default/")] == [
+        "default/wrongly: other refused it, but moorage finds room on a: no",
+        "default/too-big: other bound it to a, which moorage refuses: Insufficient cpu",
+    ]
+    assert "agreed with 3 decisions and disagreed with 2" in shadow.log
+
+
+def moorage(*arguments):
+    command = [sys.executable, "-m", "moorage", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def test_explain_and_simulate_read_a_cluster_and_leave_it_alone(cluster, tmp_path):
+    cluster.create(node("a", cpu=3), pod("running", cpu=1, on="a"), pod("big", cpu=3))
+    (tmp_path / "new.json").write_text(json.dumps(deployment("web", replicas=3, cpu=1)))
+    with Proxy(cluster.plane, "shadow").running() as proxy:
+        flags = ("--kubeconfig", proxy.kubeconfig, "-o", "json")
+        explained = moorage("explain", "big", *flags)
+        simulated = moorage("simulate", "--from-cluster", tmp_path / "new.json", *flags)
+
+    assert {method for method, _ in proxy.requests} == {"GET"}
+    assert explained.stderr == simulated.stderr == ""
+    [big] = json.loads(explained.stdout)
+    assert (big["pod"], big["node"]) == ("default/big", None)
+    assert big["nodes"][0]["reasons"] == ["Insufficient cpu"]
+    pods = [each for each in json.loads(simulated.stdout)["items"] if each["kind"] == "Pod"]
+    new = [each for each in pods if each["metadata"]["name"].startswith("web-")]
+    assert sorted(each["spec"].get("nodeName", "") for each in new) == ["", "a", "a"]
+
+
+def test_reading_without_permission_names_what_is_missing(cluster):
+    with Proxy(cluster.plane, "kube-scheduler").running() as proxy:
+
+        async def hide_nodes(request):
+            is_hidden = request.path == "/api/v1/nodes"
+            return await (failure(403) if is_hidden else proxy.forward)(request)
+
+        proxy.meddle = hide_nodes
+        for command in ["explain"], ["run", "--shadow", "--listen=127.0.0.1:0"]:
+            refused = moorage(*command, "--kubeconfig", proxy.kubeconfig)
+            assert refused.returncode == 2
+            assert "permissions are missing" in refused.stderr
+            assert "  list nodes\n" in refused.stderr
