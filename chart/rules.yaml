@@ -21,6 +21,7 @@ always:
 - apiGroups:
   - ''
   resources:
+  - limitranges
   - namespaces
   - nodes
   - replicationcontrollers
@@ -51,6 +52,14 @@ always:
   verbs:
   - create
 - apiGroups:
+  - node.k8s.io
+  resources:
+  - runtimeclasses
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - policy
   resources:
   - poddisruptionbudgets
@@ -74,6 +83,7 @@ always:
   - delete
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - scheduling.koordinator.sh
@@ -258,14 +268,6 @@ optional:
     - delete
     - patch
   - apiGroups:
-    - ''
-    resources:
-    - limitranges
-    verbs:
-    - get
-    - list
-    - watch
-  - apiGroups:
     - autoscaling.x-k8s.io
     resources:
     - provisioningrequests
@@ -332,14 +334,6 @@ optional:
     - workloads/status
     verbs:
     - patch
-  - apiGroups:
-    - node.k8s.io
-    resources:
-    - runtimeclasses
-    verbs:
-    - get
-    - list
-    - watch
 shadow:
 - apiGroups:
   - ''

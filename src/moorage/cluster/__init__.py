@@ -7,6 +7,7 @@ from moorage.cluster.clock import Clock
 from moorage.cluster.outbox import Outbox
 from moorage.cluster.publisher import Publisher
 from moorage.cluster.store import Store
+from moorage.cluster.templates import Templates
 
 
 class Cluster:
@@ -16,4 +17,5 @@ class Cluster:
         self.outbox = Outbox(self.store)
         self.publisher = Publisher(self.store, self.outbox, self.clock)
         self.budgets = Budgets(self.store, self.clock)
+        self.templates = Templates(self.store)
         self.counters: Counter[tuple[str, str]] = Counter()

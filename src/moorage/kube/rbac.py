@@ -23,7 +23,7 @@ FEATURES: dict[str, dict[str, str]] = {
         "events.events.k8s.io": "create",
     },
     "reservations": {
-        "reservations.scheduling.koordinator.sh": "delete",
+        "reservations.scheduling.koordinator.sh": "patch delete",
         "reservations.scheduling.koordinator.sh/status": "patch",
         "pods": "patch",
     },
@@ -57,8 +57,6 @@ FEATURES: dict[str, dict[str, str]] = {
         "jobs.batch": f"{READ} patch",
         "jobs.batch/status": "patch",
         "pods": "patch delete",
-        "limitranges": READ,
-        "runtimeclasses.node.k8s.io": READ,
         "podtemplates": f"{READ} create delete",
         "provisioningrequests.autoscaling.x-k8s.io": f"{READ} create delete",
     },

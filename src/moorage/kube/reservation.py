@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import field
@@ -25,6 +25,8 @@ RESTRICTED_OPTIONS = f"{GROUP}/reservation-restricted-options"
 PRE_ALLOCATION_REQUIRED = f"{GROUP}/pre-allocation-required"
 DISABLE_PREEMPTIBLE = f"{GROUP}/disable-preemptible"
 OPERATING_MODE = f"{GROUP}/operating-mode"
+STAND_IN = f"{GROUP}/reserve-pod"
+"""On the pod made from a template, which exists only in memory."""
 PRIORITY = "koordinator.sh/priority"
 
 DEFAULT_TTL = "24h"
@@ -87,7 +89,7 @@ class ReservationCondition(Condition, frozen=True):
 
 
 class ReservationStatus(Fields, frozen=True):
-    phase: Literal["", "Pending", "Waiting", "Available", "Succeeded", "Failed"] = ""
+    phase: str = ""
     conditions: tuple[ReservationCondition, ...] = ()
     node_name: str = ""
     allocatable: Amounts | None = None

@@ -21,6 +21,8 @@ class Standing(NamedTuple):
     """False for a pod that is leaving."""
     inside: "Hold | None" = None
     """The hold whose room it draws on first."""
+    is_hidden: bool = False
+    """It takes its room, but its labels, terms and ports do not count."""
 
 
 SETTLED = Standing()
@@ -69,8 +71,10 @@ class Claim:
     def charge(self) -> Charge:
         if self.standing is None:
             return NO_CHARGE
-        now, soon, _ = self.standing
+        now, soon, _, is_hidden = self.standing
         amounts = self.amounts
+        if is_hidden:
+            return Charge(amounts if now else NOTHING, amounts if soon else NOTHING, False, False)
         return Charge(amounts if now else NOTHING, amounts if soon else NOTHING, now or soon, soon)
 
 
@@ -91,7 +95,7 @@ class HoldKind(Enum):
 class Hold(Claim):
     """It charges only its idle part, so a hold and the claims inside it never count twice."""
 
-    __slots__ = ("annotations", "kind", "members", "owner", "priority")
+    __slots__ = ("annotations", "caps", "kind", "members", "owner", "priority")
 
     def __init__(
         self,
@@ -111,6 +115,8 @@ class Hold(Claim):
         self.priority = priority
         self.annotations = annotations or {}
         """Written with the binding of a pod that takes it."""
+        self.caps: Mapping[str, int] = NOTHING
+        """The most of these resources that the claims inside it may ask for in sum."""
         self.members: dict[Claim, None] = {}
 
     def within(self) -> Iterator[Claim]:

@@ -66,6 +66,13 @@ class Ledger:
         for hold in holds:
             self.add(hold, Standing(False, False, hold.inside))
 
+    def hide(self, holds: Iterable[Hold]) -> None:
+        """Like `lift`, but the holds keep their room."""
+        assert self._depth
+        for hold in holds:
+            assert hold.standing is not None
+            self.add(hold, hold.standing._replace(is_hidden=True))
+
     def row(self, name: str) -> Row:
         """The node's row, even if the node is not known: a pod may be seen before its node."""
         row = self.nodes.get(name)

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from moorage.ledger.arrays import Mask
 from moorage.ledger.claims import Hold, HoldKind
+from moorage.ledger.nodes import Row
 from moorage.placement.applicant import Applicant, Scope
 
 _ASKED_IN_ORDER = (
@@ -31,8 +32,10 @@ class Terms(NamedTuple):
     """The reason for the nodes that `among` leaves out."""
     waits_for: str = ""
     """If set, it must not be placed yet, and this is the whole message."""
-    notes: tuple[str, ...] = ()
-    """Added to the message if it is refused."""
+    notes: Iterable[str] = ()
+    """Added to the message if it is refused. May be lazy, and is read once."""
+    overlooks: Collection[Hold] = ()
+    """Holds whose labels, terms and ports it does not see. Their room stays kept."""
 
 
 class Keeper(Protocol):
@@ -47,6 +50,8 @@ class Offers:
     def __init__(self) -> None:
         self._keepers: list[tuple[HoldKind, Keeper]] = []
         self.listeners: list[Callable[[Iterable[str]], None]] = []
+        self.remarkers: list[Callable[[Applicant], Iterable[tuple[Row, str]]]] = []
+        """For `explain`: what holds have to do with the answers of these nodes."""
 
     def register(self, kind: HoldKind, keeper: Keeper) -> None:
         self._keepers.append((kind, keeper))

@@ -13,6 +13,7 @@ from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
+from moorage.placement.caps import over_caps
 from moorage.placement.offers import Offers, Terms
 from moorage.placement.profile import Profile
 from moorage.placement.refusal import Reason, Subject
@@ -116,7 +117,11 @@ class Placer:
 
     def try_hold(self, who: Applicant, hold: Hold, scope: Scope) -> Spot | list[Reason]:
         with self.ledger.transaction():
-            self.ledger.lift((hold, *hold.around()))
+            around = (hold, *hold.around())
+            self.ledger.lift(around)
+            for each in around:
+                if each.caps and (reasons := over_caps(who.shape, each, scope.view)):
+                    return reasons
             return self.check(who, hold.row, scope) or self.spot_on(who, hold.row, scope, hold)
 
     def conflicts(self, claim: Claim) -> list[Reason]:
@@ -136,6 +141,7 @@ class Placer:
                 among = terms.among if scope.among is None else terms.among & scope.among
                 scope = scope._replace(among=among, outside=terms.outside or scope.outside)
         with self.ledger.transaction():
+            self.ledger.hide(hold for terms in granted for hold in terms.overlooks)
             self.ledger.lift(hold for terms in granted for hold in terms.ignores)
             yield scope
 

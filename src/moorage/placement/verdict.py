@@ -7,12 +7,15 @@ import numpy as np
 
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import ALL, Floats, Mask
+from moorage.ledger.nodes import Row
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.offers import Terms
 from moorage.placement.placer import Placer, Spot
 from moorage.placement.refusal import Reason, Refusal, Subject
 from moorage.placement.rules.contracts import Filter
+
+_MOST_REMARKS = 3
 
 
 class Verdict:
@@ -140,6 +143,10 @@ def judge(placer: Placer, who: Applicant) -> Judgement:
     for reason, refused in found.refused.items():
         for index in np.flatnonzero(refused).tolist():
             reasons.setdefault(index, []).append(reason.text)
+    remarks = [each for remarker in placer.offers.remarkers for each in remarker(who)]
+    for row, remark in remarks:
+        if row.index in reasons:
+            reasons[row.index].append(remark)
     listed = {name: values.astype(np.int64).tolist() for name, values in scores.items()}
     nodes = []
     for index in np.flatnonzero(found.asked).tolist():
@@ -150,9 +157,16 @@ def judge(placer: Placer, who: Applicant) -> Judgement:
             own = {plugin: values[index] for plugin, values in listed.items()}
             nodes.append(NodeJudgement(name, True, sum(own.values()), [], own))
     if spot is None:
-        return Judgement(who.pod, None, found.refusal.message, nodes)
-    fitting = len(nodes) - len(reasons)
-    return Judgement(who.pod, spot.row.name, f"{fitting}/{len(nodes)} nodes are available.", nodes)
+        return Judgement(who.pod, None, _with_remarks(found.refusal.message, remarks), nodes)
+    message = f"{len(nodes) - len(reasons)}/{len(nodes)} nodes are available."
+    return Judgement(who.pod, spot.row.name, _with_remarks(message, remarks), nodes)
+
+
+def _with_remarks(message: str, remarks: list[tuple[Row, str]]) -> str:
+    told = [f"On {row.name}, {remark}." for row, remark in remarks[:_MOST_REMARKS]]
+    if len(remarks) > len(told):
+        told.append(f"And {len(remarks) - len(told)} more.")
+    return " ".join([message, *told])
 
 
 def _scores(placer: Placer, who: Applicant, fits: Mask) -> dict[str, Floats]:

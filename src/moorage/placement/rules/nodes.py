@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from moorage.kube.affinity import NodeAffinity
+from moorage.kube.reservation import STAND_IN
 from moorage.kube.selectors import NodeSelector
 from moorage.kube.taints import CORDON, is_tolerated
 from moorage.ledger.arrays import Floats, Mask, Rows
@@ -17,6 +18,7 @@ from moorage.placement.refusal import Reason, Subject, Veto
 from moorage.placement.rules.contracts import TOP_SCORE, Rating
 
 _OTHER_NAME = Reason("node(s) didn't match the requested node name", Subject.NODE)
+_NOT_BOOKED = Reason("node(s) didn't match the nodeName specified by reservation", Subject.NODE)
 _CORDONED = Reason("node(s) were unschedulable", Subject.NODE)
 _TAINTED = Reason("node(s) had untolerated taint(s)", Subject.NODE)
 _UNSELECTED = Reason("node(s) didn't match Pod's node affinity/selector", Subject.NODE)
@@ -53,7 +55,8 @@ class NodeName(_NodeFilter):
 
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
         if who.is_stand_in and who.pod.spec.node_name:
-            yield _OTHER_NAME, ~self._nodes.named((who.pod.spec.node_name,))[rows]
+            reason = _NOT_BOOKED if STAND_IN in who.pod.metadata.annotations else _OTHER_NAME
+            yield reason, ~self._nodes.named((who.pod.spec.node_name,))[rows]
 
 
 class ListedNodes(_NodeFilter):

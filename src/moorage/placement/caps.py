@@ -1,0 +1,22 @@
+"""Holds whose members may not draw on the node's free room, however much there is."""
+
+from moorage.ledger.claims import Hold
+from moorage.ledger.columns import View
+from moorage.ledger.shape import Shape
+from moorage.placement.refusal import Reason
+from moorage.placement.rules.room import insufficient
+
+
+def over_caps(shape: Shape, hold: Hold, view: View) -> list[Reason]:
+    """Why the hold cannot take one more claim of this shape."""
+    inner = [claim.charged for claim in hold.within()]
+    reasons = []
+    for name, cap in hold.caps.items():
+        if asked := shape.requests.get(name):
+            drawn = sum(each.soon.get(name, 0) for each in inner)
+            if view is View.BOTH:
+                drawn = max(drawn, sum(each.now.get(name, 0) for each in inner))
+            if drawn + asked > cap:
+                reason = insufficient(name)
+                reasons.append(reason._replace(text=f"{hold.kind.value}(s) {reason.text}"))
+    return reasons
