@@ -54,7 +54,7 @@ class CheckedEngine:
         assert waiting.keys() == set(map(m.key_of, cluster.pending))
         for pod in cluster.pending:
             expected = reference.judge(cluster, pod, self._strategy)
-            assert not expected.fits, f"{m.key_of(pod)} was left pending"
+            assert not expected.fits, f"{m.key_of(pod)} was left pending, yet fits {expected.fits}"
             assert_same(self._explain(waiting[m.key_of(pod)]), expected, m.key_of(pod))
 
     def _bind(self, write):

@@ -95,6 +95,16 @@ def requests(pod, *, if_missing=None, with_status=True, with_pod_level=True):
     return total + Counter(amounts(spec.get("overhead")))
 
 
+def requested_names(pod):
+    """The resources that it asks for, even if it asks for 0."""
+    spec = pod["spec"]
+    sizes = [dig(spec, "resources", "requests"), spec.get("overhead")]
+    for each in spec["containers"] + (spec.get("initContainers") or []):
+        may_resize = each in spec["containers"] or is_sidecar(each)
+        sizes.append(_resized(pod, each, _asked(each)) if may_resize else _asked(each))
+    return {name for size in sizes for name in size or ()}
+
+
 def _asked(container):
     given = container.get("resources") or {}
     return amounts(given.get("limits")) | amounts(given.get("requests"))

@@ -18,8 +18,9 @@ class Cluster:
         self.namespaces = {m.name_of(ns): m.labels_of(ns) for ns in self.all("Namespace")}
         unfinished = [pod for pod in self.all("Pod") if not m.is_finished(pod)]
         self.pending = [pod for pod in unfinished if not m.node_of(pod)]
+        self.bound = [pod for pod in unfinished if m.node_of(pod)]
         self._pods_on = defaultdict(list)
-        for pod in unfinished:
+        for pod in self.bound:
             self._pods_on[m.node_of(pod)].append(pod)
 
     def all(self, kind):

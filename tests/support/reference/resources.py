@@ -49,7 +49,7 @@ def fit_score(cluster, pod, nodes, strategy):
 def _assumed_of_running(pod):
     assumed = ASSUMED
     if m.dig(pod["spec"], "resources", "requests"):
-        asked = m.requests(pod)
+        asked = m.requested_names(pod)
         assumed = {name: value for name, value in ASSUMED.items() if name not in asked}
     return m.requests(pod, if_missing=assumed)
 

@@ -50,9 +50,10 @@ def conflict_filter(cluster, pod):
             raise Refused(f'persistentvolumeclaim "{name}" not found')
         if "ReadWriteOncePod" in claim["spec"]["accessModes"]:
             exclusive.add(name)
+    # Stricter than kube-scheduler, on purpose: a pod whose Node is gone may still have it mounted.
     is_in_use = any(
         m.namespace_of(other) == m.namespace_of(pod) and exclusive & set(_named_claims(other))
-        for other, _ in cluster.placed()
+        for other in cluster.bound
     )
 
     def reasons(node):
