@@ -1,5 +1,200 @@
-# Half an hour in a small GPU cluster.
+# Half an hour in a small GPU cluster:
+#    0m  A Reservation keeps 4 of the 16 GPUs for a launch. The Job `sweep` gets the other 12.
+#    1m  The Job `finetune` waits for quota until `sweep` has finished.
+#    2m  A ProvisioningRequest orders two more GPU nodes, both or none.
+#    5m  The gang `pretrain` starts on them.
+#   10m  `inference` launches into its Reservation.
+#   15m  The node cpu-1 is tainted for repair, and its `web` pods move.
+#   20m  `notebook` asks for a GPU model that no node has.
+# To change the story: moorage demo --manifests > demo.yaml; moorage simulate demo.yaml --until 30m
+---
 apiVersion: v1
 kind: Node
-metadata: {name: gpu-1}
-status: {allocatable: {cpu: "32", memory: 128Gi, pods: "110"}}
+metadata: {name: gpu-1, labels: {pool: gpu, kubernetes.io/hostname: gpu-1}}
+status: {allocatable: {cpu: "64", memory: 512Gi, nvidia.com/gpu: "8", pods: "110"}}
+---
+apiVersion: v1
+kind: Node
+metadata: {name: gpu-2, labels: {pool: gpu, kubernetes.io/hostname: gpu-2}}
+status: {allocatable: {cpu: "64", memory: 512Gi, nvidia.com/gpu: "8", pods: "110"}}
+---
+apiVersion: v1
+kind: Node
+metadata: {name: cpu-1, labels: {pool: cpu, kubernetes.io/hostname: cpu-1}}
+status: {allocatable: {cpu: "16", memory: 64Gi, pods: "110"}}
+---
+apiVersion: v1
+kind: Node
+metadata: {name: cpu-2, labels: {pool: cpu, kubernetes.io/hostname: cpu-2}}
+status: {allocatable: {cpu: "16", memory: 64Gi, pods: "110"}}
+---
+apiVersion: scheduling.koordinator.sh/v1alpha1
+kind: Reservation
+metadata: {name: launch}
+spec:
+  allocateOnce: false
+  owners: [{labelSelector: {matchLabels: {app: inference}}}]
+  template:
+    spec:
+      containers:
+        - {name: main, image: serve, resources: {limits: {cpu: "16", memory: 128Gi, nvidia.com/gpu: "4"}}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: inference, annotations: {moorage.dev/arrives-after: 10m}}
+spec:
+  replicas: 2
+  selector: {matchLabels: {app: inference}}
+  template:
+    metadata: {labels: {app: inference}}
+    spec:
+      containers:
+        - {name: main, image: serve, resources: {limits: {cpu: "8", memory: 64Gi, nvidia.com/gpu: "2"}}}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ResourceFlavor
+metadata: {name: gpu}
+spec: {nodeLabels: {pool: gpu}}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata: {name: research}
+spec:
+  namespaceSelector: {}
+  resourceGroups:
+    - coveredResources: [cpu, memory, nvidia.com/gpu]
+      flavors:
+        - name: gpu
+          resources:
+            - {name: cpu, nominalQuota: 96}
+            - {name: memory, nominalQuota: 768Gi}
+            - {name: nvidia.com/gpu, nominalQuota: 12}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata: {name: research}
+spec: {clusterQueue: research}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: sweep, labels: {kueue.x-k8s.io/queue-name: research}}
+spec:
+  suspend: true
+  parallelism: 6
+  completions: 6
+  template:
+    metadata: {annotations: {moorage.dev/runs-for: 12m}}
+    spec:
+      restartPolicy: Never
+      containers:
+        - {name: main, image: train, resources: {limits: {cpu: "8", memory: 64Gi, nvidia.com/gpu: "2"}}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: finetune
+  labels: {kueue.x-k8s.io/queue-name: research}
+  annotations: {moorage.dev/arrives-after: 1m}
+spec:
+  suspend: true
+  parallelism: 3
+  completions: 3
+  template:
+    metadata: {annotations: {moorage.dev/runs-for: 1h}}
+    spec:
+      restartPolicy: Never
+      containers:
+        - {name: main, image: train, resources: {limits: {cpu: "16", memory: 128Gi, nvidia.com/gpu: "4"}}}
+---
+apiVersion: cluster.x-k8s.io/v1beta1
+kind: MachineDeployment
+metadata:
+  name: burst
+  annotations:
+    cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size: "0"
+    cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size: "2"
+    capacity.cluster-autoscaler.kubernetes.io/cpu: "64"
+    capacity.cluster-autoscaler.kubernetes.io/memory: 512Gi
+    capacity.cluster-autoscaler.kubernetes.io/gpu-type: nvidia.com/gpu
+    capacity.cluster-autoscaler.kubernetes.io/gpu-count: "8"
+    capacity.cluster-autoscaler.kubernetes.io/labels: pool=burst
+spec: {clusterName: main, replicas: 0}
+---
+apiVersion: v1
+kind: PodTemplate
+metadata: {name: pretrain}
+template:
+  spec:
+    nodeSelector: {pool: burst}
+    containers:
+      - {name: main, image: train, resources: {limits: {cpu: "48", memory: 384Gi, nvidia.com/gpu: "8"}}}
+---
+apiVersion: autoscaling.x-k8s.io/v1
+kind: ProvisioningRequest
+metadata: {name: pretrain, annotations: {moorage.dev/arrives-after: 2m}}
+spec:
+  provisioningClassName: best-effort-atomic-scale-up.autoscaling.x-k8s.io
+  podSets: [{podTemplateRef: {name: pretrain}, count: 2}]
+---
+apiVersion: scheduling.x-k8s.io/v1alpha1
+kind: PodGroup
+metadata: {name: pretrain, annotations: {moorage.dev/arrives-after: 5m}}
+spec: {minMember: 2}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: pretrain, annotations: {moorage.dev/arrives-after: 5m}}
+spec:
+  parallelism: 2
+  completions: 2
+  template:
+    metadata:
+      labels: {scheduling.x-k8s.io/pod-group: pretrain}
+      annotations:
+        moorage.dev/runs-for: 6h
+        autoscaling.x-k8s.io/consume-provisioning-request: pretrain
+        autoscaling.x-k8s.io/provisioning-class-name: best-effort-atomic-scale-up.autoscaling.x-k8s.io
+    spec:
+      restartPolicy: Never
+      nodeSelector: {pool: burst}
+      containers:
+        - {name: main, image: train, resources: {limits: {cpu: "48", memory: 384Gi, nvidia.com/gpu: "8"}}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  replicas: 4
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      nodeSelector: {pool: cpu}
+      containers: [{name: main, image: web, resources: {requests: {cpu: "2", memory: 4Gi}}}]
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: web}
+spec: {maxUnavailable: 1, selector: {matchLabels: {app: web}}}
+---
+apiVersion: descheduler/v1alpha2
+kind: DeschedulerPolicy
+profiles:
+  - name: main
+    plugins: {deschedule: {enabled: [RemovePodsViolatingNodeTaints]}}
+    pluginConfig: [{name: RemovePodsViolatingNodeTaints}]
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: cpu-1
+  labels: {pool: cpu, kubernetes.io/hostname: cpu-1}
+  annotations: {moorage.dev/arrives-after: 15m}
+spec: {taints: [{key: repair, effect: NoSchedule}]}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: notebook, annotations: {moorage.dev/arrives-after: 20m}}
+spec:
+  nodeSelector: {nvidia.com/gpu.product: B200}
+  containers: [{name: main, image: jupyter, resources: {limits: {nvidia.com/gpu: "1"}}}]

@@ -26,7 +26,7 @@ def explain(
     ] = None,
     files: Annotated[
         list[str] | None,
-        typer.Option("--file", "-f", metavar="PATH", help="A file, a folder or -. Repeatable."),
+        typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder or -. Repeatable."),
     ] = None,
     output: Annotated[Format, typer.Option("--output", "-o")] = "table",
     scoring: Scoring = "spread",

@@ -1,4 +1,7 @@
-"""How large a simulation may be. The manual states this figure."""
+"""How large a simulation may be. The manual states these figures."""
 
 MOST_PODS = 500_000
 """That controllers make, in all."""
+
+MOST_AWAITED_EVICTIONS = 50
+"""Of a pod and its replacements. Past it, a run with no end time no longer waits for them."""

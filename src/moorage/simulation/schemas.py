@@ -96,12 +96,12 @@ def check_played_fields(kind: Kind, body: Json) -> None:
         from_dict(Controller, body).spec.check()
     elif kind is PodDisruptionBudget.KIND:
         spec = from_dict(PodDisruptionBudget, body).spec
-        check_share(spec.min_available or 0, "spec.minAvailable")
-        check_share(spec.max_unavailable or 0, "spec.maxUnavailable")
+        check_share(spec.min_available, "spec.minAvailable")
+        check_share(spec.max_unavailable, "spec.maxUnavailable")
 
 
-def check_share(value: int | str, field: str) -> None:
-    if not re.fullmatch(r"\d{1,10}%?", str(value), re.ASCII):
+def check_share(value: int | str | None, field: str) -> None:
+    if value is not None and not re.fullmatch(r"\d{1,10}%?", str(value), re.ASCII):
         raise BadValue(f"{shown(value)} is no count or percentage; write it like 2 or 25%", field)
 
 

@@ -48,6 +48,8 @@ class ApiServer:
         """With the time and the version of each."""
         self.notes: dict[str, None] = {}
         self.pods_made = 0
+        self.churning: set[str] = set()
+        """The UIDs of pods that seem to be evicted without end, so that no run waits for them."""
         self.priorities_seen: dict[str, int] = {}
         self.placing_annotations = {DEVICE_ALLOCATED, ALLOCATED}
         self.eviction_listeners: list[Callable[[Stored[Pod]], object]] = []
@@ -138,7 +140,8 @@ class ApiServer:
         body = {**body, "metadata": meta}
         new = Stored(old.kind, body, decoded(old.kind, body), old.rank if rank is None else rank)
         self._store(old, new)
-        if meta.get("deletionGracePeriodSeconds") == 0 and not meta.get("finalizers"):
+        is_due = "deletionTimestamp" in meta and not meta.get("deletionGracePeriodSeconds")
+        if is_due and old.view.metadata.finalizers and not meta.get("finalizers"):
             self.remove(new)
         return new
 

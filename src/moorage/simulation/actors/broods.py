@@ -110,7 +110,7 @@ class Broods:
 
     def _woken(self, pod: Pod) -> Brood | None:
         owner, namespace = pod.metadata.controller, pod.metadata.namespace
-        if owner is None or owner.kind not in self._wakers:
+        if owner is None or not owner.name or owner.kind not in self._wakers:
             return None
         for wake in self._wakers[owner.kind]:
             wake(namespace, owner.name)

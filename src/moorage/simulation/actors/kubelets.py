@@ -63,7 +63,9 @@ class Kubelets:
             timer.cancel()
         if end is not None:
             action = partial(self._end, stored.ref, phase, end)
-            self._ends[meta.uid] = clock.at(end, action, awaited=True)
+            self._ends[meta.uid] = clock.at(
+                end, action, awaited=meta.uid not in self._server.churning
+            )
 
     def _finish_of(self, pod: Pod, is_just_bound: bool) -> float | None:
         start, runs_for = self._finishes.get(pod.metadata.uid, (None, None))

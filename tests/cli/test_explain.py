@@ -1,0 +1,53 @@
+from tests.support.builders import deployment, node, pod, taint
+
+CLUSTER = [
+    node("small", cpu=2),
+    node("large", cpu=8),
+    node("kept", cpu=8, taints=[taint("team")]),
+    pod("running", cpu=1, on="small"),
+    pod("trainer", cpu=6, namespace="ml"),
+    deployment("web", replicas=2, cpu=6),
+    pod("huge", cpu=64),
+]
+
+
+def test_each_pending_pod_is_judged_alone(moorage):
+    answers = moorage("explain", "-f", CLUSTER, "-o", "json").json()
+
+    assert [each["node"] for each in answers] == ["large", "large", "large", None]
+    assert answers[0]["pod"] == "ml/trainer"
+    assert {each["name"]: each["reasons"] for each in answers[0]["nodes"]}["small"] == [
+        "Insufficient cpu"
+    ]
+    assert answers[-1]["message"].startswith("0/3 nodes are available: ")
+
+
+def test_a_name_is_a_pods_or_its_workloads(moorage):
+    def count(*names):
+        return len(moorage("explain", *names, "-f", CLUSTER, "-o", "json").json())
+
+    assert count("trainer") == count("ml/trainer") == count("trainer", "ml/trainer") == 1
+    assert count("web") == count("deployment/web") == 2
+
+
+def test_the_table_has_the_best_node_first(moorage):
+    lines = moorage("explain", "trainer", "-f", CLUSTER).out.splitlines()
+
+    assert lines[0] == "ml/trainer fits best on large"
+    assert lines[4].split()[0] == "large"
+    assert lines[5].split() == ["small", "-", "Insufficient", "cpu"]
+
+
+def test_a_wrong_name_gets_the_nearest_or_the_pods_node(moorage):
+    misspelt, bound = (moorage("explain", name, "-f", CLUSTER) for name in ("trianer", "running"))
+
+    assert misspelt.code == bound.code == 2
+    assert "did you mean ml/trainer?" in misspelt.err
+    assert "on node small" in bound.err
+
+
+def test_controllers_that_were_read_from_a_cluster_make_no_pods(moorage):
+    dumped = deployment("web", replicas=2)
+    dumped["metadata"]["resourceVersion"] = "7"
+
+    assert moorage("explain", "-f", [node("a"), dumped], "-o", "json").json() == []
