@@ -5,7 +5,6 @@ import sys
 from typing import NamedTuple
 
 import pytest
-import yaml
 
 from moorage.cli import main
 
@@ -29,8 +28,8 @@ def moorage(capsys, monkeypatch, tmp_path):
     def spelled(argument):
         if not isinstance(argument, list):
             return str(argument)
-        (tmp_path / "input.yaml").write_text(yaml.safe_dump_all(argument))
-        return "input.yaml"
+        (tmp_path / "input.json").write_text(json.dumps(argument))
+        return "input.json"
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["moorage", *map(spelled, arguments)])

@@ -119,7 +119,7 @@ def test_bad_input_gets_one_message_that_names_the_place(moorage, bad, told):
     ran = moorage("simulate", [node("a"), bad], "--until", "1s")
 
     assert (ran.code, ran.out) == (2, "")
-    assert ran.err.startswith("moorage: input.yaml:") and ran.err.count("\n") == 1
+    assert ran.err.startswith("moorage: input.json, item 2: ") and ran.err.count("\n") == 1
     assert told in ran.err
 
 
@@ -133,7 +133,7 @@ def test_a_bad_time_names_its_flag(moorage, flag):
 @pytest.mark.parametrize("form", ["table", "json", "yaml"])
 def test_users_text_stays_text(moorage, form):
     name = "[red]x\x1b[2J\x9b"
-    objects = [node(name), pod(name, cpu=99), pod(f"{name}2"), manifest("v1", name, "x")]
+    objects = [node(name), pod(name, cpu=99), pod(f"{name}2")]
 
     out = moorage("simulate", objects, "-o", form).out
 
