@@ -1,7 +1,7 @@
 """Small cases of what generated clusters once found wrong."""
 
 import moorage
-from tests.support.builders import container, node, pod
+from tests.support.builders import container, manifest, node, pod
 
 
 def scores(plugin, *objects):
@@ -30,3 +30,19 @@ def test_explain_counts_a_pod_that_is_stuck_terminating():
     [explained] = moorage.explain(node("a"), stuck, new)
 
     assert explained["message"] == "0/1 nodes are available: 1 Insufficient cpu."
+
+
+def test_a_pod_over_the_volume_limit_follows_another_that_attached_its_volume():
+    driver = {"name": "disk.example.com", "nodeID": "a", "allocatable": {"count": 0}}
+    limit = manifest("storage.k8s.io/v1", "CSINode", "a", spec={"drivers": [driver]})
+    csi = {"driver": "disk.example.com", "volumeHandle": "h"}
+    volume = manifest("v1", "PersistentVolume", "pv", spec={"csi": csi})
+    bound = {"pv.kubernetes.io/bind-completed": "yes"}
+    spec = {"volumeName": "pv"}
+    claim = manifest("v1", "PersistentVolumeClaim", "data", annotations=bound, spec=spec)
+    mounts = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
+    objects = [node("a"), limit, volume, claim, pod("waits", volumes=mounts)]
+    foreign = pod("foreign", on="a", volumes=mounts, arrives_after="10s")
+
+    assert "max volume count" in moorage.simulate(objects).pending["default/waits"]
+    assert moorage.simulate(objects, foreign).placed["default/waits"] == "a"

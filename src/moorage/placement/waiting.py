@@ -215,6 +215,9 @@ class WaitingRoom(Generic[T]):
         for kind in self._by_peers.candidates(shape.identity.labels):
             if any(includes(peers, shape.identity) for peers in kind.peers):
                 self._stirred[kind] = None
+        if before is None and shape.volumes and claim.pod.spec.node_name:
+            # Another scheduler may attach a volume past the node's limit, and sharing it is free.
+            self._stirred.update(self._on_volumes)
         if before is None or (after is not None and after == before._replace(now=True)):
             return
         self._open(claim.row)
