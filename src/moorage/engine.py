@@ -11,6 +11,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.writes import Outcome, Write
 from moorage.placement import config as scheduler_config
 from moorage.placement.verdict import Judgement, judge
+from moorage.queueing import Queueing
 from moorage.scheduling.scheduler import Scheduler
 
 __all__ = ["OPTIONAL_FEATURES", "Engine", "Judgement", "Settings", "is_configuration"]
@@ -18,6 +19,7 @@ __all__ = ["OPTIONAL_FEATURES", "Engine", "Judgement", "Settings", "is_configura
 OPTIONAL_FEATURES = ("queueing", "provisioning", "descheduling")
 
 _FEATURES: dict[str, Callable[[Core], Feature]] = {
+    "queueing": Queueing,
     "scheduling": Scheduler,
 }
 """In the order of a step: reservations, provisioning, queueing, scheduling, descheduling."""
@@ -28,6 +30,7 @@ _START_ORDER = ("reservations", "scheduling", "queueing", "provisioning", "desch
 _CONFIGURATIONS = {
     ("kubescheduler.config.k8s.io", scheduler_config.KIND),
     ("godelbinder.config.kubewharf.io", binder_config.KIND),
+    ("config.kueue.x-k8s.io", "Configuration"),
 }
 
 

@@ -1,6 +1,6 @@
 """What each of the five features is given, and what the engine asks of it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -109,6 +109,8 @@ class Core:
         self.queue = Queue(self.cluster, self.placer)
         """Of pods, gangs and whatever takes its turn among them."""
         self.features: list[Feature] = []
+        self.as_placed: Callable[[Pod], Pod] | None = None
+        """Adds to a pending pod what binds it but cannot be written into it, such as a flavor."""
         # Serving that one by accident would race with the cluster's own scheduler.
         profiles = {each.scheduler_name for each in self.config.profiles} - {DEFAULT_SCHEDULER}
         names = settings.scheduler_names
@@ -118,6 +120,8 @@ class Core:
         return self._served is None or (scheduler_name or DEFAULT_SCHEDULER) in self._served
 
     def applicant(self, pod: Pod, *, is_stand_in: bool = False) -> Applicant:
+        if self.as_placed is not None:
+            pod = self.as_placed(pod)
         return Applicant(pod, self.shapes.of(pod), is_stand_in)
 
     def blocked(self) -> Iterator[Blocked]:

@@ -49,6 +49,14 @@ class WorkloadSpec(Fields, frozen=True):
     def class_name(self) -> str:
         return self.priority_class_ref.name or self.priority_class_name
 
+    @property
+    def has_workload_class(self) -> bool:
+        """Whether its class is a WorkloadPriorityClass."""
+        return GROUP in (
+            self.priority_class_ref.group,
+            self.priority_class_source.partition("/")[0],
+        )
+
 
 class Assignment(Fields, frozen=True):
     name: str = MAIN

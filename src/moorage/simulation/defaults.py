@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from moorage.cluster.clock import Clock
+from moorage.kube import kueue
 from moorage.kube.errors import shown
 from moorage.kube.meta import Json, Kind
 from moorage.kube.node import Namespace, Node
@@ -15,6 +16,7 @@ from moorage.kube.pod_defaults import LimitRange, RuntimeClass
 from moorage.kube.policy import PriorityClass
 from moorage.kube.storage import PersistentVolumeClaim, StorageClass
 from moorage.kube.times import format_time
+from moorage.kube.workload import MAIN, Workload
 from moorage.simulation import pod_status
 from moorage.simulation.kinds import (
     DEPLOYMENT,
@@ -32,6 +34,17 @@ _POD_SPEC = {
     "schedulerName": DEFAULT_SCHEDULER,
     "terminationGracePeriodSeconds": DEFAULT_GRACE_SECONDS,
 }
+_CLUSTER_QUEUE_SPEC = {
+    "queueingStrategy": "BestEffortFIFO",
+    "stopPolicy": "None",
+    "flavorFungibility": {"whenCanBorrow": "MayStopSearch", "whenCanPreempt": "TryNextFlavor"},
+    "preemption": {
+        "withinClusterQueue": "Never",
+        "reclaimWithinCohort": "Never",
+        "borrowWithinCohort": {"policy": "Never"},
+    },
+}
+_RETRY_STRATEGY = {"backoffLimitCount": 3, "backoffBaseSeconds": 60, "backoffMaxSeconds": 1800}
 
 
 class Surroundings(Protocol):
@@ -72,6 +85,12 @@ def _job(body: Json, _: Surroundings) -> Json:
     if "parallelism" not in body.get("spec", {}):
         spec["completions"] = 1
     return filled(body, {"spec": spec})
+
+
+def _workload(body: Json, _: Surroundings) -> Json:
+    spec = body.get("spec", {})
+    pod_sets = [{"name": MAIN, "count": 1, **each} for each in spec.get("podSets", ())]
+    return {**body, "spec": {"active": True, **spec, "podSets": pod_sets}}
 
 
 def _claim(body: Json, server: Surroundings) -> Json:
@@ -190,6 +209,10 @@ DEFAULTS: dict[Kind, Default] = {
     REPLICA_SET: constants({"spec": {"replicas": 1}}),
     STATEFUL_SET: constants({"spec": {"replicas": 1}}),
     JOB: _job,
+    kueue.ClusterQueue.KIND: constants({"spec": _CLUSTER_QUEUE_SPEC}),
+    kueue.LocalQueue.KIND: constants({"spec": {"stopPolicy": "None"}}),
+    kueue.ProvisioningRequestConfig.KIND: constants({"spec": {"retryStrategy": _RETRY_STRATEGY}}),
+    Workload.KIND: _workload,
 }
 
 READ_BY_DEFAULTS = (

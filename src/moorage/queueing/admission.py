@@ -1,0 +1,418 @@
+"""Rounds in which the head of each ClusterQueue is admitted, preempts, or steps aside."""
+
+import heapq
+import itertools
+import logging
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import NamedTuple
+
+from moorage.feature import WORK_PER_STEP, Core
+from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
+from moorage.placement.contracts import PluginFailed
+from moorage.placement.refusal import Subject
+from moorage.placement.rules.affinity import SHUNNED
+from moorage.placement.units import Shortfall
+from moorage.placement.waiting import Rank, WaitingRoom
+from moorage.queueing.backlog import STRICT, Line
+from moorage.queueing.entry import Entry, Eviction, Grant, Phase, Share
+from moorage.queueing.flavors import Denial, Plan, lowest_level, plan_for
+from moorage.queueing.places import Places
+from moorage.queueing.queues import Queue, Queues, Tree
+from moorage.queueing.quota import Usage
+from moorage.queueing.refusal import Refusal, Stage
+from moorage.queueing.room import Room
+from moorage.queueing.status import Scribe
+from moorage.queueing.victims import Ground, could_reach
+
+_log = logging.getLogger("moorage")
+
+_RETRY_SECONDS = 60
+_PREEMPTING = "WaitingForPreemptedWorkloads"
+
+Turn = tuple[bool, int, Rank]
+"""Lowest first: a preemptor that a restart interrupted, then by borrowing level and rank."""
+
+
+class _Guard(NamedTuple):
+    """Unused quota that a refused head keeps from the heads after it."""
+
+    turn: Turn
+    queue: Queue
+    usage: Usage
+
+
+class Admission:
+    def __init__(
+        self,
+        core: Core,
+        queues: Queues,
+        room: Room,
+        places: Places,
+        scribe: Scribe,
+        review: Callable[[Entry], None],
+    ) -> None:
+        self._clock = core.cluster.clock
+        self._counters = core.cluster.counters
+        self._queues = queues
+        self._room = room
+        self._places = places
+        self._scribe = scribe
+        self._review = review
+        self._serials = itertools.count()
+        self._due: dict[Queue, None] = {}
+        self._freed: dict[Tree, None] = {}
+        self._crowded: WaitingRoom[Line] = WaitingRoom(core.placer, core.cluster.store)
+        self._crowded_lines: dict[Line, Queue] = {}
+        self._guards: dict[Line, _Guard] = {}
+        """Those of StrictFIFO heads, which never step aside."""
+        self._pledged: dict[Entry, object] = {}
+        """With the state of their nodes when they were last found still occupied."""
+        self._offers_epoch = 0
+        self.unready: dict[Entry, None] = {}
+        """While there are any, `blockAdmission` lets nobody else in."""
+        self.blocks_on_unready = False
+        core.ledger.claim_listeners.append(self._on_claim)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._due or self._freed or self._crowded.is_stirred) and not self.unready
+
+    def enqueue(self, entry: Entry, queue: Queue, rank: Rank) -> None:
+        line = entry.line
+        if line is None or line.backlog is not queue.backlog or entry.rank != rank:
+            self.dequeue(entry)
+            entry.rank = rank
+            self._line_up(entry, queue, self._likeness(entry, queue))
+
+    def dequeue(self, entry: Entry) -> None:
+        if (line := entry.line) is None:
+            return
+        line.backlog.remove(entry)
+        if not line.entries or not line.is_blocked:
+            self._stop_waiting(line)
+        if line.likeness is STRICT and entry.posting and entry.posting.queue:
+            self._due[entry.posting.queue] = None
+
+    def note_freed(self, tree: Tree) -> None:
+        self._freed[tree] = None
+
+    def note_new_terms(self) -> None:
+        """The queues or the node groups changed, so every refusal may be out of date."""
+        for queue in self._queues.by_name.values():
+            for line in list(queue.backlog.blocked):
+                self._reopen(line, queue)
+
+    def note_new_room(self) -> None:
+        for line, queue in list(self._crowded_lines.items()):
+            self._reopen(line, queue)
+
+    def revoke(self, entry: Entry) -> None:
+        """Take back its quota and its places."""
+        grant = entry.grant
+        assert grant is not None
+        self._places.release(entry)
+        self._pledged.pop(entry, None)
+        self.unready.pop(entry, None)
+        for victim in grant.victims:
+            if victim.evictor is entry:
+                victim.eviction = victim.evictor = None
+                self._review(victim)
+        entry.grant = entry.eviction = entry.evictor = entry.withdrawal = None
+        if grant.phase is Phase.PLEDGED:
+            entry.obstacle = None
+        entry.has_started = False
+        self._queues.post(entry)
+        self._freed[grant.queue.tree] = self._due[grant.queue] = None
+
+    def tend_pledges(self) -> None:
+        for entry in list(self._pledged):
+            self._tend(entry)
+
+    def step(self) -> None:
+        work = WORK_PER_STEP
+        while work > 0 and self.is_busy:
+            self._wake()
+            work -= 1 + self._play_round()
+
+    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
+        kinds = (HoldKind.RESERVATION, HoldKind.SLOT)
+        if before is None and isinstance(claim, Hold) and claim.kind in kinds:
+            self._offers_epoch += 1
+            self.note_new_room()
+
+    def _likeness(self, entry: Entry, queue: Queue) -> Hashable:
+        if queue.spec.queueing_strategy == "StrictFIFO":
+            return STRICT
+        pod_sets = [
+            (
+                each.name,
+                entry.needed(each),
+                each.min_count,
+                *each.requests.items(),
+                self._room.likeness(each),
+            )
+            for each in entry.demands
+        ]
+        return entry.priority, *pod_sets
+
+    def _line_up(self, entry: Entry, queue: Queue, likeness: Hashable) -> None:
+        queue.backlog.add(entry, likeness)
+        assert entry.line is not None
+        if not entry.line.is_blocked:
+            self._stop_waiting(entry.line)
+            self._due[queue] = None
+
+    def _stop_waiting(self, line: Line) -> None:
+        if self._crowded_lines.pop(line, None):
+            self._crowded.remove(line)
+        if guard := self._guards.pop(line, None):
+            self._freed[guard.queue.tree] = None
+
+    def _reopen(self, line: Line, queue: Queue) -> None:
+        if line.is_blocked and line.entries:
+            # Its guard goes only until its next turn, so nobody needs to hear of it.
+            self._guards.pop(line, None)
+            self._stop_waiting(line)
+            queue.backlog.reopen(line)
+            self._due[queue] = None
+
+    def _wake(self) -> None:
+        while (line := self._crowded.take_next()) is not None:
+            self._reopen(line, self._crowded_lines[line])
+        freed, self._freed = self._freed, {}
+        for tree in freed:
+            for queue in tree.queues:
+                for line in [each for each in queue.backlog.blocked if self._may_pass(each, queue)]:
+                    self._reopen(line, queue)
+
+    def _may_pass(self, line: Line, queue: Queue) -> bool:
+        """Whether the quota that was freed could change the line's answer."""
+        refusal, head = line.refusal, line.entries[0]
+        assert refusal is not None
+        if refusal.stage is Stage.FLAVOR:
+            return False
+        if refusal.stage is not Stage.QUOTA or len(head.demands) > 1 or line in self._guards:
+            return True
+        return could_reach(head, queue, refusal.shortages, self._queues.leaving)
+
+    def _play_round(self) -> int:
+        due, self._due = self._due, {}
+        turns = [
+            ((not _was_preempting(head), lowest_level(head, queue), head.rank), head, queue)
+            for queue in due
+            if (head := self._head_of(queue)) is not None
+        ]
+        heapq.heapify(turns)
+        guards: list[_Guard] = []
+        work = 0
+        while turns:
+            turn, entry, queue = heapq.heappop(turns)
+            self._due[queue] = None
+            if self.unready or entry.line is None:
+                continue
+            answer = self._decide(entry, queue)
+            work += 1
+            if isinstance(answer, Denial):
+                self._refuse(entry, queue, answer, guards)
+                continue
+            true_turn = (turn[0], max(turn[1], answer.level), turn[2])
+            if turns and turns[0][0] < true_turn:
+                heapq.heappush(turns, (true_turn, entry, queue))
+            elif not self._is_kept_off(entry, queue, answer, true_turn, guards):
+                self._commit(entry, queue, answer)
+                work += sum(choice.count for choice in answer.choices)
+        return work
+
+    def _head_of(self, queue: Queue) -> Entry | None:
+        head = queue.backlog.head
+        if head is None or head.line is None or head.line.likeness is not STRICT:
+            return head
+        ahead = (each for each in self._pledged if each in queue.holders and each.rank < head.rank)
+        return None if any(ahead) else head
+
+    def _decide(self, entry: Entry, queue: Queue) -> Plan | Denial:
+        try:
+            return plan_for(entry, queue, self._queues, self._room)
+        except Exception as error:
+            # A fault that one Workload sets off must not stop the others.
+            if not isinstance(error, PluginFailed):
+                _log.exception("cannot admit %s; please report this fault", entry.workload.ref)
+            assert entry.line is not None
+            self._clock.after(_RETRY_SECONDS, partial(self._reopen, entry.line, queue))
+            return Denial(Refusal(Stage.ROOM, "PendingEvaluation", str(error)))
+
+    def _refuse(self, entry: Entry, queue: Queue, denial: Denial, guards: list[_Guard]) -> None:
+        self._counters["admission_attempts", "inadmissible"] += 1
+        if denial.need is not None:
+            self._part_from_unlike(
+                entry, queue, is_shunned=SHUNNED in denial.need.refusal.nodes_by_reason
+            )
+        line = entry.line
+        assert line is not None
+        self._block(line, queue, denial.refusal)
+        if denial.need is not None:
+            self._crowded_lines[line] = queue
+            self._crowded.add(line, entry.rank, denial.need)
+            if Subject.PLUGIN in denial.need.refusal.subjects:
+                self._clock.after(_RETRY_SECONDS, partial(self._reopen, line, queue))
+        if denial.claim and queue.parent and queue.spec.preemption.reclaim_within_cohort != "Any":
+            turn = (True, queue.level(denial.claim), entry.rank)
+            guard = _Guard(turn, queue, queue.unused_part(denial.claim))
+            if line.likeness is STRICT:
+                self._guards[line] = guard
+            else:
+                guards.append(guard)
+
+    def _part_from_unlike(self, entry: Entry, queue: Queue, *, is_shunned: bool) -> None:
+        """Labels and owners do not decide a line, but Reservations and anti-affinity read them."""
+        line = entry.line
+        assert line is not None
+        if line.likeness is STRICT or len(line.entries) == 1:
+            return
+        if is_shunned:
+            self.dequeue(entry)
+            self._line_up(entry, queue, entry)
+        elif line.offers_epoch != self._offers_epoch:
+            line.offers_epoch = self._offers_epoch
+            own = self._likeness(entry, queue)
+            for other in line.entries[1:]:
+                if (likeness := self._likeness(other, queue)) != own:
+                    self.dequeue(other)
+                    self._line_up(other, queue, (likeness, self._offers_epoch))
+
+    def _block(self, line: Line, queue: Queue, refusal: Refusal) -> None:
+        earlier = line.refusal
+        queue.backlog.block(line, refusal)
+        if earlier is None or (earlier.reason, earlier.stage) != (refusal.reason, refusal.stage):
+            for entry in line.entries[:1] if line.likeness is STRICT else line.entries:
+                self._scribe.publish(entry)
+        elif earlier.message != refusal.message:
+            self._scribe.publish_in_time(line.entries[0])
+
+    def _is_kept_off(
+        self, entry: Entry, queue: Queue, plan: Plan, turn: Turn, guards: list[_Guard]
+    ) -> bool:
+        def ahead(of: list[_Guard]) -> list[_Guard]:
+            return [each for each in of if each.queue.tree is queue.tree and each.turn < turn]
+
+        lasting = ahead(list(self._guards.values()))
+        if lasting and not plan.fits_beside(queue, [(each.queue, each.usage) for each in lasting]):
+            names = ", ".join(each.queue.name for each in lasting)
+            message = (
+                f"the unused quota is kept for the head of the StrictFIFO ClusterQueue {names}"
+            )
+            assert entry.line is not None
+            self._block(entry.line, queue, Refusal(Stage.PRECEDENCE, "WaitingForQuota", message))
+            return True
+        everyone = [(each.queue, each.usage) for each in lasting + ahead(guards)]
+        return bool(everyone) and not plan.fits_beside(queue, everyone)
+
+    def _commit(self, entry: Entry, queue: Queue, plan: Plan) -> None:
+        party = self._room.party(entry, queue, plan.choices)
+        victims = None if plan.victims is None else [each.entry for each in plan.victims]
+        placed = self._room.take(party, victims)
+        if isinstance(placed, Shortfall):
+            # Only a plugin that changes its mind gets here.
+            assert entry.line is not None
+            self._clock.after(_RETRY_SECONDS, partial(self._reopen, entry.line, queue))
+            self._block(
+                entry.line, queue, Refusal(Stage.ROOM, "WaitingForQuota", placed.refusal.message)
+            )
+            return
+        if entry.line and entry.line.likeness is STRICT:
+            self._freed[queue.tree] = None
+        self.dequeue(entry)
+        shares = {
+            each.demand.name: Share(each.demand.name, each.count, each.flavors, each.amounts)
+            for each in plan.choices
+        }
+        entry.grant = Grant(queue, shares, Phase.PLEDGED, self._moment(), may_order=party.may_order)
+        self._places.keep(entry, party, placed)
+        if plan.victims is None:
+            self._grant(entry)
+        else:
+            self._pledge(entry, plan)
+
+    def _moment(self) -> tuple[float, int]:
+        return self._clock.now, next(self._serials)
+
+    def _grant(self, entry: Entry) -> None:
+        grant = entry.grant
+        assert grant is not None
+        grant.phase, grant.since, entry.obstacle = Phase.DECIDED, self._moment(), None
+        self._counters["admission_attempts", "success"] += 1
+        self._queues.post(entry)
+        if self.blocks_on_unready:
+            self.unready[entry] = None
+        self._scribe.publish(entry)
+
+    def _pledge(self, entry: Entry, plan: Plan) -> None:
+        grant, ref = entry.grant, entry.workload.ref
+        assert grant is not None
+        assert plan.victims is not None
+        grant.victims = tuple(each.entry for each in plan.victims)
+        for victim, _, ground, _ in plan.victims:
+            if victim in self._pledged:
+                # What it was waiting for goes to this one, with the evictions that it began.
+                assert victim.grant is not None
+                grant.victims += victim.grant.victims
+                for each in victim.grant.victims:
+                    each.evictor = entry if each.evictor is victim else each.evictor
+                self.revoke(victim)
+                self._review(victim)
+            elif ground is not Ground.LEAVING:
+                message = f"Preempted to accommodate a workload ({ref}) due to {ground.why}"
+                victim.eviction, victim.evictor = (
+                    Eviction("Preempted", message, ground.reason),
+                    entry,
+                )
+                self._queues.post(victim)
+        others = tuple(each.workload.ref for each in grant.victims if each.grant)
+        message = (
+            f"Pending the preemption of {len(others)} workload(s)"
+            if others
+            else "Waiting for pods to leave"
+        )
+        entry.obstacle = Refusal(Stage.PREEMPTION, _PREEMPTING, message, waits_for=others)
+        self._pledged[entry] = None
+        self._queues.post(entry)
+        self._clock.after(_RETRY_SECONDS, partial(self._expire, grant))
+        self._scribe.publish(entry, then=partial(self._evict_for, entry, grant))
+
+    def _evict_for(self, entry: Entry, grant: Grant) -> None:
+        for victim in grant.victims:
+            if victim.evictor is entry:
+                victim.evictor = None
+                self._review(victim)
+
+    def _expire(self, grant: Grant) -> None:
+        """Victims can be slow to leave, and by now there may be room elsewhere."""
+        grant.is_void = True
+
+    def _tend(self, entry: Entry) -> None:
+        grant = entry.grant
+        assert grant is not None
+        queue, usage = grant.queue, grant.queue.holders[entry]
+        queue.charge(usage, -1)
+        has_quota = queue.fits(usage)
+        queue.charge(usage)
+        if grant.is_void or not (has_quota or self._queues.leaving):
+            self.revoke(entry)
+            self._review(entry)
+        elif has_quota and not self.unready and self._pledged[entry] != _state_of_nodes(grant):
+            if self._places.make_firm(entry):
+                del self._pledged[entry]
+                self._due[queue] = None
+                self._grant(entry)
+            else:
+                self._pledged[entry] = _state_of_nodes(grant)
+
+
+def _state_of_nodes(grant: Grant) -> int:
+    return sum(hold.row.version for share in grant.shares.values() for hold in share.places)
+
+
+def _was_preempting(entry: Entry) -> bool:
+    found = entry.condition("QuotaReserved")
+    return found is not None and found.reason == _PREEMPTING

@@ -1,0 +1,259 @@
+"""The admission check that asks for nodes through a ProvisioningRequest."""
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from moorage.cluster import Cluster
+from moorage.cluster.clock import backoff_seconds
+from moorage.cluster.templates import steered
+from moorage.kube import provisioning
+from moorage.kube.conditions import find_condition, is_true
+from moorage.kube.encode import to_json
+from moorage.kube.kueue import MANAGED, PROVISIONING_PARAMETER, RequestConfigSpec
+from moorage.kube.meta import ApiObject, Json, Kind
+from moorage.kube.provisioning import PodTemplate, ProvisioningRequest
+from moorage.kube.workload import CheckState, PodSetUpdate, Workload
+from moorage.kube.writes import Create, Delete, Outcome, Result
+from moorage.queueing.demand import Demand
+from moorage.queueing.entry import Entry, Phase
+from moorage.queueing.owner import additions, owner_reference
+from moorage.queueing.queues import Queues
+
+_LONGEST_NAME = 253
+_RETRY_SECONDS = 10
+
+_Name = tuple[Kind, str]
+
+
+def is_managed(demand: Demand, config: RequestConfigSpec) -> bool:
+    resources = config.managed_resources
+    return not resources or any(demand.shape.requests.get(each) for each in resources)
+
+
+def parameters_for(workload: Workload, config: RequestConfigSpec) -> dict[str, str]:
+    return config.parameters | {
+        key.removeprefix(PROVISIONING_PARAMETER): value
+        for key, value in workload.metadata.annotations.items()
+        if key.startswith(PROVISIONING_PARAMETER)
+    }
+
+
+class ProvisioningChecks:
+    def __init__(self, cluster: Cluster, queues: Queues, review: Callable[[str], None]) -> None:
+        """`review` has the Workload with that UID reconciled in the next step."""
+        self._cluster = cluster
+        self._queues = queues
+        self._review = review
+        self._owned: dict[str, dict[_Name, ApiObject]] = {}
+        """Requests and templates, by their Workload's UID."""
+        self._doomed: set[str] = set()
+        """Those of an earlier admission. A later one has the same names."""
+        self._writing: set[tuple[str, _Name]] = set()
+        self._refusals: dict[str, str] = {}
+        cluster.store[ProvisioningRequest].listen(self._on_object)
+        cluster.store[PodTemplate].listen(self._on_object)
+
+    def _on_object(self, old: ApiObject | None, new: ApiObject | None) -> None:
+        found = new or old
+        assert found is not None
+        owner, name = found.metadata.controller, (found.KIND, found.metadata.name)
+        if owner is None or owner.kind != Workload.KIND.name:
+            return
+        owned = self._owned.setdefault(owner.uid, {})
+        if new is None:
+            owned.pop(name, None)
+            self._doomed.discard(found.metadata.uid)
+            self._writing.discard((owner.uid, name))
+        else:
+            owned[name] = new
+        if not owned:
+            del self._owned[owner.uid]
+        self._review(owner.uid)
+
+    def reconcile(self, entry: Entry) -> None:
+        """Set `entry.answers`, make the objects that are missing and delete those left over."""
+        workload, grant = entry.workload, entry.grant
+        uid, wanted = workload.metadata.uid, set[_Name]()
+        entry.answers = {}
+        if grant and grant.phase is Phase.RECORDED and not workload.has("Evicted"):
+            for state in workload.status.admission_checks:
+                if config := self._queues.request_config(state.name):
+                    entry.answers[state.name] = self._answer(entry, state, config, wanted)
+        else:
+            self._refusals.pop(uid, None)
+        for name, found in self._owned.get(uid, {}).items():
+            if name not in wanted or found.metadata.uid in self._doomed:
+                self._doomed.add(found.metadata.uid)
+                self._send(uid, name, Delete(found.ref))
+
+    def _answer(
+        self, entry: Entry, state: CheckState, config: RequestConfigSpec, wanted: set[_Name]
+    ) -> CheckState:
+        workload = entry.workload
+        groups = self._merged(entry, config)
+        if not groups:
+            return replace(state, state="Ready", message="the provisioning request is not needed")
+        name = _short(f"{workload.metadata.name}-{state.name}-{state.retry_count + 1}")
+        templates = {_short(f"ppt-{name}-{group[0].name}"): group for group in groups}
+        wanted.update(
+            [(ProvisioningRequest.KIND, name), *((PodTemplate.KIND, n) for n in templates)]
+        )
+        request = self._find(workload, (ProvisioningRequest.KIND, name))
+        if state.state in ("Retry", "Rejected"):
+            return state
+        if isinstance(request, ProvisioningRequest):
+            return _verdict(
+                workload, state, config, request, [each for group in groups for each in group]
+            )
+        if state.state == "Pending":
+            self._ask(entry, config, name, templates)
+        return replace(state, message=self._refusals.get(workload.metadata.uid, state.message))
+
+    def _find(self, workload: Workload, name: _Name) -> ApiObject | None:
+        found = self._owned.get(workload.metadata.uid, {}).get(name)
+        return None if found is None or found.metadata.uid in self._doomed else found
+
+    def _merged(self, entry: Entry, config: RequestConfigSpec) -> list[list[Demand]]:
+        """The pod sets that need nodes, with those that can share a template together."""
+        assert entry.grant is not None
+        groups: list[tuple[object, list[Demand]]] = []
+        for demand, pod_set in zip(entry.demands, entry.workload.spec.pod_sets, strict=True):
+            share = entry.grant.shares.get(demand.name)
+            if share is None or not share.count or not is_managed(demand, config):
+                continue
+            shape = demand.shape
+            likeness = {
+                "": demand.name,
+                "IdenticalPodTemplates": pod_set.template,
+                "IdenticalWorkloadSchedulingRequirements": (
+                    shape.requests,
+                    shape.rules,
+                    demand.pod.spec.affinity,
+                ),
+            }[config.pod_set_merge_policy]
+            key = (likeness, share.flavors)
+            if alike := next((group for each, group in groups if each == key), None):
+                alike.append(demand)
+            else:
+                groups.append((key, [demand]))
+        return [group for _, group in groups]
+
+    def _ask(
+        self, entry: Entry, config: RequestConfigSpec, name: str, templates: dict[str, list[Demand]]
+    ) -> None:
+        """The templates come first: a request that lacks one fails at once."""
+        workload = entry.workload
+        missing = [each for each in templates if not self._find(workload, (PodTemplate.KIND, each))]
+        for each in missing:
+            template = self._template(entry, templates[each][0])
+            self._create(workload, PodTemplate.KIND, each, {"template": template})
+        if missing:
+            return
+        pod_sets = [
+            {"podTemplateRef": {"name": each}, "count": sum(map(entry.needed, group)) or 1}
+            for each, group in templates.items()
+        ]
+        spec: Json = {"provisioningClassName": config.provisioning_class_name, "podSets": pod_sets}
+        if parameters := parameters_for(workload, config):
+            spec["parameters"] = parameters
+        self._create(workload, ProvisioningRequest.KIND, name, {"spec": spec})
+
+    def _template(self, entry: Entry, demand: Demand) -> Json:
+        whole = entry.workload.spec.pod_sets[entry.demands.index(demand)].template
+        added = additions(self._cluster, entry, demand.name)
+        flavored = steered(demand.pod.spec, added.node_selector, added.tolerations)
+        changed = {
+            "nodeSelector": flavored.node_selector,
+            "tolerations": to_json(flavored.tolerations),
+        }
+        spec = whole.get("spec", {}) | {key: value for key, value in changed.items() if value}
+        return whole | {"spec": spec}
+
+    def _create(self, workload: Workload, kind: Kind, name: str, fields: Json) -> None:
+        meta = workload.metadata
+        if (kind, name) in self._owned.get(meta.uid, {}):
+            return
+        metadata = {
+            "name": name,
+            "namespace": meta.namespace,
+            "labels": {MANAGED: "true"},
+            "ownerReferences": [owner_reference(workload.ref, workload.api_version)],
+        }
+        body = {"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, **fields}
+        self._send(meta.uid, (kind, name), Create(kind, body))
+
+    def _send(self, uid: str, name: _Name, write: Create | Delete) -> None:
+        if (uid, name) not in self._writing:
+            self._writing.add((uid, name))
+            self._cluster.outbox.send(write, partial(self._settle, uid, name, write))
+
+    def _settle(self, uid: str, name: _Name, write: Create | Delete, outcome: Outcome) -> None:
+        def resume() -> None:
+            self._writing.discard((uid, name))
+            self._review(uid)
+
+        if isinstance(write, Create) and outcome.result is not Result.DONE:
+            self._refusals[uid] = f"cannot create {name[0].name} {name[1]}: {outcome.message}"
+            self._review(uid)
+        if isinstance(write, Create) and outcome.result is Result.DONE:
+            self._refusals.pop(uid, None)
+            resume()
+        elif isinstance(write, Delete) and name not in self._owned.get(uid, {}):
+            resume()
+        else:
+            self._cluster.clock.after(_RETRY_SECONDS, resume)
+
+
+def _verdict(
+    workload: Workload,
+    state: CheckState,
+    config: RequestConfigSpec,
+    request: ProvisioningRequest,
+    managed: list[Demand],
+) -> CheckState:
+    conditions = request.status.conditions
+    if is_true(conditions, provisioning.CAPACITY_REVOKED):
+        return replace(state, state="Rejected", message="the capacity was revoked")
+    endings = [
+        provisioning.FAILED,
+        *(() if workload.has("Admitted") else [provisioning.BOOKING_EXPIRED]),
+    ]
+    for ending in (find_condition(conditions, each) for each in endings):
+        if ending and ending.status == "True":
+            return _after_failure(state, config, ending.message or ending.reason)
+    provisioned = find_condition(conditions, provisioning.PROVISIONED)
+    if provisioned is None or state.state == "Ready":
+        return state
+    if provisioned.status != "True":
+        return replace(state, message=provisioned.message)
+    details = request.status.provisioning_class_details
+    selector = {
+        each.key: details[each.value_from_provisioning_class_detail]
+        for each in config.pod_set_updates.node_selector
+        if each.value_from_provisioning_class_detail in details
+    }
+    annotations = {
+        provisioning.CONSUMES: request.metadata.name,
+        provisioning.CLASS_NAME: request.spec.provisioning_class_name,
+    }
+    updates = tuple(PodSetUpdate(each.name, {}, annotations, selector) for each in managed)
+    return replace(state, state="Ready", message=provisioned.message, pod_set_updates=updates)
+
+
+def _after_failure(state: CheckState, config: RequestConfigSpec, why: str) -> CheckState:
+    attempt, retries = state.retry_count + 1, config.retry_strategy
+    if attempt > retries.backoff_limit_count:
+        return replace(state, state="Rejected", message=why)
+    pause = backoff_seconds(attempt, retries.backoff_base_seconds, retries.backoff_max_seconds)
+    message = f"Retrying after failure: {why}"
+    return replace(state, state="Retry", message=message, requeue_after_seconds=int(pause))
+
+
+def _short(name: str) -> str:
+    if len(name) <= _LONGEST_NAME:
+        return name
+    digest = hashlib.sha1(name.encode(), usedforsecurity=False).hexdigest()
+    return f"{name[: _LONGEST_NAME - 6].rstrip('.')}-{digest[:5]}"

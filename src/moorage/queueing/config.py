@@ -1,0 +1,140 @@
+"""Kueue's `Configuration` document: the parts that change a decision."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from moorage.kube.decode import from_dict
+from moorage.kube.document import Document
+from moorage.kube.errors import BadValue
+from moorage.kube.kueue import GROUP, Count
+from moorage.kube.meta import Fields, Json
+from moorage.kube.selectors import LabelSelector, Selector
+from moorage.kube.times import parse_duration
+
+_API_VERSIONS = (f"config.{GROUP}/v1beta2", f"config.{GROUP}/v1beta1")
+
+
+@dataclass(frozen=True, slots=True)
+class PodsReadyPolicy:
+    timeout_seconds: float
+    recovery_seconds: float | None
+    blocks_admission: bool
+    keeps_age: bool
+    """Whether a Workload that timed out queues again by its creation, not by its eviction."""
+    most_requeues: int | None
+    backoff_base_seconds: int
+    backoff_max_seconds: int
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    pods_ready: PodsReadyPolicy | None = None
+    excluded_prefixes: tuple[str, ...] = ()
+    managed_namespaces: Selector | None = None
+
+
+class _Requeuing(Fields, frozen=True, forbid_unknown_fields=True):
+    timestamp: Literal["Eviction", "Creation"] = "Eviction"
+    backoff_limit_count: Count | None = None
+    backoff_base_seconds: Count = 60
+    backoff_max_seconds: Count = 3600
+
+
+class _WaitForPodsReady(Fields, frozen=True, forbid_unknown_fields=True):
+    enable: bool | None = None
+    timeout: str = ""
+    recovery_timeout: str = ""
+    block_admission: bool | None = None
+    requeuing_strategy: _Requeuing = _Requeuing()
+
+
+class _Switch(Fields, frozen=True):
+    enable: bool | None = None
+
+
+class _Resources(Fields, frozen=True):
+    exclude_resource_prefixes: tuple[str, ...] = ()
+    transformations: tuple[Json, ...] = ()
+    device_class_mappings: tuple[Json, ...] = ()
+    quota_check_strategy: str = ""
+
+
+class _Configuration(Fields, frozen=True):
+    api_version: str
+    wait_for_pods_ready: _WaitForPodsReady | None = None
+    resources: _Resources = _Resources()
+    managed_jobs_namespace_selector: LabelSelector | None = None
+    manage_jobs_without_queue_name: bool = False
+    fair_sharing: _Switch | None = None
+    admission_fair_sharing: Json | None = None
+
+    @property
+    def is_old(self) -> bool:
+        return self.api_version.endswith("/v1beta1")
+
+    def turns_on(self, section: _Switch | _WaitForPodsReady | None) -> bool:
+        """v1beta1 wants `enable: true`; in v1beta2 it is enough that the section is there."""
+        if section is None:
+            return False
+        return not self.is_old if section.enable is None else section.enable
+
+
+def read_config(document: Document | None) -> Config:
+    """Raises `InputError`."""
+    if document is None:
+        return Config()
+    try:
+        return _config_of(from_dict(_Configuration, document.body))
+    except BadValue as error:
+        raise document.error(error) from None
+
+
+def _config_of(given: _Configuration) -> Config:
+    if given.api_version not in _API_VERSIONS:
+        raise BadValue(f"use {' or '.join(_API_VERSIONS)}", "apiVersion")
+    resources = given.resources
+    unsupported = {
+        "fairSharing": given.turns_on(given.fair_sharing),
+        "admissionFairSharing": given.admission_fair_sharing is not None,
+        "manageJobsWithoutQueueName": given.manage_jobs_without_queue_name,
+        "resources.transformations": resources.transformations,
+        "resources.deviceClassMappings": resources.device_class_mappings,
+        "resources.quotaCheckStrategy": resources.quota_check_strategy == "IgnoreUndeclared",
+    }
+    for field, is_asked in unsupported.items():
+        if is_asked:
+            raise BadValue("moorage does not support this; remove it", field)
+    namespaces = given.managed_jobs_namespace_selector
+    if namespaces:
+        namespaces.check("managedJobsNamespaceSelector")
+    return Config(
+        _pods_ready(given),
+        resources.exclude_resource_prefixes,
+        namespaces.compiled() if namespaces else None,
+    )
+
+
+def _pods_ready(given: _Configuration) -> PodsReadyPolicy | None:
+    wait = given.wait_for_pods_ready
+    if wait is None or not given.turns_on(wait):
+        return None
+    timeout = _seconds(wait.timeout or ("5m" if given.is_old else "30m"), "timeout")
+    if not timeout:
+        raise BadValue("no pod is ready at once; give it some time", "waitForPodsReady.timeout")
+    strategy = wait.requeuing_strategy
+    return PodsReadyPolicy(
+        timeout,
+        _seconds(wait.recovery_timeout or "0", "recoveryTimeout") or None,
+        given.is_old if wait.block_admission is None else wait.block_admission,
+        strategy.timestamp == "Creation",
+        strategy.backoff_limit_count,
+        strategy.backoff_base_seconds,
+        strategy.backoff_max_seconds,
+    )
+
+
+def _seconds(text: str, field: str) -> float:
+    try:
+        return parse_duration(text)
+    except BadValue as error:
+        raise error.under(f"waitForPodsReady.{field}") from None

@@ -1,0 +1,142 @@
+"""What a Workload's pod sets ask for, and what a flavor makes of their pods."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from moorage.cluster import Cluster
+from moorage.cluster.templates import steered
+from moorage.kube.job import parse_template
+from moorage.kube.kueue import POD_SET, ResourceFlavor
+from moorage.kube.meta import ObjectMeta
+from moorage.kube.pod import Pod, PodSpec
+from moorage.kube.requests import pod_requests
+from moorage.kube.selectors import Selector
+from moorage.kube.taints import is_tolerated
+from moorage.kube.workload import PodSet, Workload
+from moorage.ledger.shape import Shape, Shapes
+
+_TOPOLOGY_WISHES = ("required", "preferred", "podSetSliceRequiredTopology", "podSetGroupName")
+
+
+@dataclass(slots=True, eq=False)
+class Demand:
+    """One pod set."""
+
+    name: str
+    count: int
+    min_count: int | None
+    pod: Pod
+    """A stand-in, as the API server would admit it and with no flavor applied."""
+    shape: Shape
+    requests: Mapping[str, int]
+    """What one pod costs in quota."""
+    unsupported: str
+
+    @property
+    def is_sociable(self) -> bool:
+        """Whether it depends on other pods or on volumes, and not only on a node's free room."""
+        return bool(self.shape.stances or self.shape.spreads or self.shape.volumes)
+
+
+@dataclass(slots=True, eq=False)
+class Choice:
+    """A pod set with its flavors."""
+
+    demand: Demand
+    count: int
+    amounts: Mapping[str, int]
+    """By resource, for all `count` pods."""
+    flavors: Mapping[str, str]
+    """By resource."""
+    applied: tuple[ResourceFlavor, ...]
+
+    @property
+    def pod(self) -> Pod:
+        return flavored(self.demand.pod, self.applied)
+
+
+class Demands:
+    def __init__(
+        self, cluster: Cluster, shapes: Shapes, excluded_prefixes: tuple[str, ...]
+    ) -> None:
+        self._store = cluster.store
+        self._templates = cluster.templates
+        self._shapes = shapes
+        self._excluded_prefixes = excluded_prefixes
+
+    def of(self, workload: Workload) -> tuple[Demand, ...]:
+        return tuple([self._demand(workload, each) for each in workload.spec.pod_sets])
+
+    def _demand(self, workload: Workload, pod_set: PodSet) -> Demand:
+        pod = self._stand_in(workload, pod_set)
+        shape = self._shapes.of(pod)
+        requests = {
+            name: amount
+            for name, amount in pod_requests(pod.spec).items()
+            if not name.startswith(self._excluded_prefixes)
+        }
+        unsupported = shape.unsupported
+        if any(wish in pod_set.topology_request for wish in _TOPOLOGY_WISHES):
+            unsupported = "spec.podSets.topologyRequest"
+        elif workload.spec.preemption_gates:
+            unsupported = "spec.preemptionGates"
+        return Demand(
+            pod_set.name, pod_set.count, pod_set.min_count, pod, shape, requests, unsupported
+        )
+
+    def _stand_in(self, workload: Workload, pod_set: PodSet) -> Pod:
+        meta, template = workload.metadata, parse_template(pod_set.template)
+        spec, uid = template.spec, f"{meta.uid}/{pod_set.name}"
+        owner = meta.controller
+        if (
+            owner
+            and owner.kind == "Pod"
+            and (real := self._store[Pod].get(owner.name, meta.namespace))
+        ):
+            return Pod(spec=replace(spec, node_name=""), metadata=replace(real.metadata, uid=uid))
+        return Pod(
+            spec=self._templates.defaulted(spec, meta.namespace),
+            metadata=ObjectMeta(
+                name=meta.name,
+                namespace=meta.namespace,
+                uid=uid,
+                creation_timestamp=meta.creation_timestamp,
+                labels={**template.metadata.labels, POD_SET: pod_set.name},
+                annotations=template.metadata.annotations,
+                owner_references=(owner,) if owner else (),
+            ),
+        )
+
+
+def flavored(pod: Pod, flavors: Iterable[ResourceFlavor]) -> Pod:
+    spec = pod.spec
+    for flavor in flavors:
+        spec = steered(spec, flavor.spec.node_labels, flavor.spec.tolerations)
+    return pod if spec is pod.spec else replace(pod, spec=spec)
+
+
+def objection(spec: PodSpec, flavor: ResourceFlavor) -> str:
+    """Why pods with this spec cannot have the flavor, whatever its quota; empty if they can."""
+    name, given = flavor.metadata.name, flavor.spec
+    for taint in given.node_taints:
+        if taint.is_hard and not is_tolerated(taint, spec.tolerations + given.tolerations):
+            shown = f"{taint.key}={taint.value}" if taint.value else taint.key
+            return f"untolerated taint {shown}:{taint.effect} in flavor {name}"
+    if given.node_labels and not _allows(spec, given.node_labels):
+        return f"flavor {name} doesn't match node affinity"
+    return ""
+
+
+def _allows(spec: PodSpec, labels: Mapping[str, str]) -> bool:
+    """Only the keys that the flavor has are looked at: real nodes have more."""
+    if any(labels.get(key, value) != value for key, value in (spec.node_selector or {}).items()):
+        return False
+    required = spec.affinity.node_affinity.required if spec.affinity else None
+    return required is None or any(
+        Selector(tuple(each for each in term.match_expressions if each.key in labels)).matches(
+            labels
+        )
+        for term in required.node_selector_terms
+    )

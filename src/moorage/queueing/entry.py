@@ -1,0 +1,167 @@
+"""What is kept about each Workload beside its object."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import TYPE_CHECKING, NamedTuple
+
+from moorage.cluster.clock import Timer
+from moorage.kube.conditions import Condition, find_condition
+from moorage.kube.pod import Pod
+from moorage.kube.workload import CheckState, Workload
+from moorage.ledger.claims import Hold
+from moorage.placement.waiting import Rank
+from moorage.queueing.demand import Demand
+from moorage.queueing.quota import Stock, Usage
+from moorage.queueing.refusal import Refusal
+
+if TYPE_CHECKING:
+    from moorage.queueing.backlog import Line
+    from moorage.queueing.queues import Posting, Queue
+
+
+class Phase(Enum):
+    PLEDGED = "pledged"
+    """Quota and room are kept for a preemptor while its victims leave."""
+    DECIDED = "decided"
+    """The quota is its own, but its status does not say so yet."""
+    RECORDED = "recorded"
+
+
+@dataclass(slots=True, eq=False)
+class Share:
+    """What one pod set was given."""
+
+    name: str
+    count: int
+    flavors: Mapping[str, str]
+    """By resource."""
+    amounts: Mapping[str, int]
+    """By resource, for all `count` pods."""
+    needs_places: bool = False
+    """False if it was admitted on quota alone."""
+    places: OrderedDict[Hold, None] = field(default_factory=OrderedDict)
+    """The idle ones first, so that a pod finds one at once."""
+
+
+@dataclass(slots=True, eq=False)
+class Grant:
+    queue: "Queue"
+    shares: dict[str, Share]
+    phase: Phase
+    since: tuple[float, int]
+    """When, and in which order, it was given."""
+    victims: tuple["Entry", ...] = ()
+    is_void: bool = False
+    """For a pledge: it must be decided anew."""
+    may_order: bool = False
+    records_places: bool = True
+    """False for one that somebody else wrote: that stays as it is."""
+    has_moved: bool = False
+    """Whether its places are no longer where its status says."""
+
+
+class Eviction(NamedTuple):
+    reason: str
+    message: str
+    preemption_reason: str = ""
+
+
+class Progress(NamedTuple):
+    """How the Job or pods behind a Workload are doing."""
+
+    is_stopped: bool = True
+    are_ready: bool | None = None
+    """`None` if there is no owner to ask."""
+    reclaimable: Mapping[str, int] = {}
+    ending: Condition | None = None
+    obstacle: Refusal | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    workload: Workload
+    serial: int
+    demands: tuple[Demand, ...]
+    pods: Mapping[str, Pod] = field(default_factory=dict)
+    """Its owner's, by UID."""
+    has_started: bool = False
+    """Whether a pod has been placed under its present grant."""
+    progress: Progress = Progress()  # noqa: RUF009
+    rank: Rank = (0, 0.0, 0)
+    line: "Line | None" = None
+    obstacle: Refusal | None = None
+    """Why it is in no line."""
+    grant: Grant | None = None
+    posting: "Posting | None" = None
+    eviction: Eviction | None = None
+    """Decided, but not yet in its status."""
+    evictor: "Entry | None" = None
+    """A preemptor whose own status must be written before this eviction is."""
+    withdrawal: Refusal | None = None
+    """Why it must give back quota before it was admitted, which is no eviction."""
+    deactivation: str = ""
+    """Why moorage has set, or is setting, `spec.active` to false."""
+    answers: dict[str, CheckState] = field(default_factory=dict)
+    """Those of the checks that moorage runs itself."""
+    told_at: float = float("-inf")
+    """When its status last said why it waits."""
+    timer: Timer | None = None
+    is_gone: bool = False
+
+    @property
+    def priority(self) -> int:
+        return self.workload.spec.priority or 0
+
+    @property
+    def refusal(self) -> Refusal | None:
+        return self.obstacle or (self.line.refusal_of(self) if self.line else None)
+
+    @property
+    def is_leaving(self) -> bool:
+        """Whether its quota is on its way back."""
+        if self.grant is None:
+            return False
+        if self.eviction or self.withdrawal or self.progress.ending:
+            return True
+        return self.grant.phase is Phase.RECORDED and self.workload.has("Evicted")
+
+    @property
+    def may_run(self) -> bool:
+        """Its owner is started only once the admission is stored, and stopped once the eviction
+        is."""
+        grant, workload = self.grant, self.workload
+        if grant is None or grant.phase is not Phase.RECORDED:
+            return False
+        is_ending = workload.has("Evicted") or workload.metadata.deletion_timestamp is not None
+        return workload.has("Admitted") and not is_ending
+
+    def condition(self, type_: str) -> Condition | None:
+        return find_condition(self.workload.status.conditions, type_)
+
+    def needed(self, demand: Demand) -> int:
+        """How many of the set's pods have yet to finish."""
+        done = sum(
+            each.count for each in self.workload.status.reclaimable_pods if each.name == demand.name
+        )
+        count = max(0, demand.count - done)
+        share = self.grant.shares.get(demand.name) if self.grant else None
+        return min(count, share.count) if share else count
+
+    def wanted(self, share: Share) -> int:
+        """How many places the share should have."""
+        return sum(self.needed(each) for each in self.demands if each.name == share.name)
+
+    def usage(self) -> Usage:
+        """What its grant costs now."""
+        assert self.grant is not None
+        needed = {demand.name: self.needed(demand) for demand in self.demands}
+        usage: dict[Stock, int] = defaultdict(int)
+        for share in self.grant.shares.values():
+            count = needed.get(share.name, share.count)
+            for resource, flavor in share.flavors.items():
+                amount = share.amounts.get(resource, 0)
+                scaled = amount if count == share.count else amount * count // share.count
+                usage[Stock(flavor, resource)] += scaled
+        return dict(usage)

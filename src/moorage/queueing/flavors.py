@@ -1,0 +1,332 @@
+"""Gives each pod set its flavors, with quota, room and victims decided together."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from moorage.kube.kueue import ResourceFlavor, ResourceGroup
+from moorage.kube.quantity import PODS, format_amount
+from moorage.placement.applicant import Applicant
+from moorage.placement.refusal import Reason
+from moorage.placement.refusal import Refusal as NoRoom
+from moorage.placement.waiting import Need
+from moorage.queueing.demand import Choice, Demand, objection
+from moorage.queueing.entry import Entry
+from moorage.queueing.queues import Queue, Queues
+from moorage.queueing.quota import Stock, Usage
+from moorage.queueing.refusal import Refusal, Shortage, Stage
+from moorage.queueing.room import Crowded, Party, Room
+from moorage.queueing.victims import Ground, Victim, VictimSearch, has_policy, is_entitled
+
+_MOST_TRIALS = 256
+"""Combinations of flavors that are tried on the nodes, for one pod set."""
+
+
+class Mode(IntEnum):
+    FITS = 0
+    RECLAIMS = 1
+    PREEMPTS = 2
+    """Within its own ClusterQueue."""
+
+
+@dataclass(slots=True)
+class Plan:
+    choices: tuple[Choice, ...]
+    usage: Usage
+    levels: Mapping[Stock, int]
+    """How far it borrows, once its victims are gone."""
+    victims: Sequence[Victim] | None = None
+    """`None` if it fits at once. Empty if it waits only for pods that are leaving."""
+    short: Sequence[Stock] = ()
+
+    @property
+    def level(self) -> int:
+        return max(self.levels.values(), default=0)
+
+    def fits_beside(self, queue: Queue, kept: list[tuple[Queue, Usage]]) -> bool:
+        with _supposing(_without(self.victims or ()) + [(each, usage, 1) for each, usage in kept]):
+            return queue.fits(self.usage)
+
+    def judged_by(self, stocks: Sequence[Stock]) -> tuple[Mode, int]:
+        level = max(self.levels[stock] for stock in stocks)
+        if self.victims is None or not any(stock in self.short for stock in stocks):
+            return Mode.FITS, level
+        at_home = any(victim.ground is Ground.OWN_QUEUE for victim in self.victims)
+        return Mode.PREEMPTS if at_home else Mode.RECLAIMS, level
+
+
+class Denial(NamedTuple):
+    refusal: Refusal
+    claim: Usage | None = None
+    """Quota that it is entitled to but could not get by preemption."""
+    need: Need | None = None
+    """Room that would let it in."""
+
+
+def amounts_of(queue: Queue, demand: Demand) -> Mapping[str, int]:
+    """What one pod costs in this queue. A zero request for an uncovered resource is dropped."""
+    covered = queue.group_of
+    amounts = {name: each for name, each in demand.requests.items() if each or name in covered}
+    if PODS in covered:
+        amounts[PODS] = 1
+    return amounts
+
+
+def lowest_level(entry: Entry, queue: Queue) -> int:
+    """A bound that is quick to find: no plan for it borrows less."""
+    if queue.parent is None:
+        return 0
+    frees_own = queue.spec.preemption.within_cluster_queue != "Never" and any(
+        other.priority <= entry.priority for other in queue.holders
+    )
+    for demand in entry.demands:
+        count = min(entry.needed(demand), demand.min_count or demand.count)
+        for resource, amount in demand.requests.items():
+            group = queue.group_of.get(resource)
+            stocks = [Stock(each.name, resource) for each in group.flavors] if group else ()
+            if amount * count and all(
+                amount * count + (0 if frees_own else queue.usage[stock]) > queue.subtree[stock]
+                for stock in stocks
+            ):
+                return 1
+    return 0
+
+
+def plan_for(entry: Entry, queue: Queue, queues: Queues, room: Room) -> Plan | Denial:
+    """Nothing is changed: the caller commits the plan."""
+    full = [entry.needed(demand) for demand in entry.demands]
+    spare = [
+        max(0, count - (demand.min_count or count))
+        for demand, count in zip(entry.demands, full, strict=True)
+    ]
+    total = sum(spare)
+
+    def without(cut: int) -> Plan | Denial:
+        counts = (
+            [n - each * cut // total for n, each in zip(full, spare, strict=True)] if cut else full
+        )
+        return _Search(entry, queue, queues, room).run(counts)
+
+    best = without(0)
+    if isinstance(best, Plan) or not total:
+        return best
+    # If even the least it would take fails, that is what the user must make room for.
+    best, fails, fits = without(total), 0, total
+    while isinstance(best, Plan) and fits - fails > 1:
+        middle = (fails + fits) // 2
+        if isinstance(found := without(middle), Plan):
+            best, fits = found, middle
+        else:
+            fails = middle
+    return best
+
+
+class _Search:
+    def __init__(self, entry: Entry, queue: Queue, queues: Queues, room: Room) -> None:
+        self._entry = entry
+        self._queue = queue
+        self._queues = queues
+        self._room = room
+        self._claim: Usage | None = None
+        self._unseated: dict[object, Applicant] = {}
+        self._reasons_of_nodes: dict[Reason, int] = {}
+        self._start_pod_set()
+
+    def _start_pod_set(self) -> None:
+        self._trials = 0
+        self._notes: dict[str, None] = {}
+        self._reasons: set[str] = set()
+        self._shortages: dict[Stock, Shortage] = {}
+        self._crowded: dict[str, None] = {}
+
+    def run(self, counts: Sequence[int]) -> Plan | Denial:
+        plan: Plan | None = None
+        for demand, count in zip(self._entry.demands, counts, strict=True):
+            plan = self._add_pod_set(plan.choices if plan else (), demand, count)
+            if plan is None:
+                return Denial(self._refusal(demand.name), self._claim, self._need())
+            self._start_pod_set()
+        assert plan is not None
+        return plan
+
+    def _add_pod_set(self, before: tuple[Choice, ...], demand: Demand, count: int) -> Plan | None:
+        amounts = {name: each * count for name, each in amounts_of(self._queue, demand).items()}
+        groups: dict[str, tuple[ResourceGroup, list[str]]] = {}
+        for resource in amounts:
+            group = self._queue.group_of.get(resource)
+            if group is None or not group.flavors:
+                self._note("NoMatchingFlavor", f"resource {resource} unavailable in ClusterQueue")
+                return None
+            groups.setdefault(group.covered_resources[0], (group, []))[1].append(resource)
+        is_last = len(before) + 1 == len(self._entry.demands)
+        # With nothing to choose, room can wait for the later pod sets, which these pods may need.
+        seats = is_last or any(len(group.flavors) > 1 for group, _ in groups.values())
+        taken = _usage_of(before)
+
+        def choose(rest: Sequence[tuple[ResourceGroup, list[str]]], so_far: Choice) -> Plan | None:
+            if not rest:
+                return self._attempt((*before, so_far), seats=seats)
+            group, resources = rest[0]
+
+            def with_flavor(flavor: ResourceFlavor) -> Plan | None:
+                stocks = [Stock(flavor.metadata.name, resource) for resource in resources]
+                wanted = {each: taken.get(each, 0) + amounts[each.resource] for each in stocks}
+                if not self._is_eligible(so_far, flavor) or not self._is_within_reach(wanted):
+                    return None
+                flavors = {**so_far.flavors, **dict.fromkeys(resources, flavor.metadata.name)}
+                applied = (*so_far.applied, flavor)
+                return choose(rest[1:], Choice(demand, count, amounts, flavors, applied))
+
+            return self._best_flavor(group, resources, with_flavor)
+
+        return choose(list(groups.values()), Choice(demand, count, amounts, {}, ()))
+
+    def _best_flavor(
+        self,
+        group: ResourceGroup,
+        resources: list[str],
+        plan_with: Callable[[ResourceFlavor], Plan | None],
+    ) -> Plan | None:
+        rules = self._queue.spec.flavor_fungibility
+        found: list[tuple[tuple[int, int], Plan]] = []
+        for listed in group.flavors:
+            flavor = self._queues.flavor(listed.name)
+            plan = plan_with(flavor) if flavor and self._trials < _MOST_TRIALS else None
+            if plan is None:
+                continue
+            mode, level = plan.judged_by([Stock(listed.name, each) for each in resources])
+            goes_on = (mode is not Mode.FITS and rules.when_can_preempt == "TryNextFlavor") or (
+                level > 0 and rules.when_can_borrow == "TryNextFlavor"
+            )
+            if not goes_on:
+                return plan
+            borrowing_first = rules.preference == "PreemptionOverBorrowing"
+            found.append(((level, mode) if borrowing_first else (mode, level), plan))
+        return min(found, key=lambda each: each[0])[1] if found else None
+
+    def _is_eligible(self, so_far: Choice, flavor: ResourceFlavor) -> bool:
+        if why := objection(so_far.pod.spec, flavor):
+            self._note("NoMatchingFlavor", why)
+        return not why
+
+    def _is_within_reach(self, wanted: Usage) -> bool:
+        queue, reachable = self._queue, True
+        for stock, amount in wanted.items():
+            if amount and amount > (available := queue.available(stock)):
+                self._note_shortage(Shortage(stock, amount, available, queue.most(stock)))
+                reachable &= is_entitled(queue, stock, amount)
+        return reachable
+
+    def _attempt(self, choices: tuple[Choice, ...], *, seats: bool) -> Plan | None:
+        self._trials += 1
+        queue, usage = self._queue, _usage_of(choices)
+        party = self._room.party(self._entry, queue, choices if seats else ())
+        short = [key for key, each in usage.items() if each and each > queue.available(key)]
+        if not short:
+            if (crowded := self._room.lack(party)) is None:
+                return Plan(choices, usage, self._levels(usage, ()))
+            self._note_crowded(choices[-1], party, crowded)
+            if crowded.is_hopeless:
+                return None
+        plan = self._preempt(choices, party, usage, short) if has_policy(queue) else None
+        if plan is None and short and self._claim is None:
+            self._claim = usage
+        return plan
+
+    def _preempt(
+        self, choices: tuple[Choice, ...], party: Party, usage: Usage, short: list[Stock]
+    ) -> Plan | None:
+        """Where room is what lacks, all that it asks for counts as being in short supply."""
+        queue = self._queue
+        asked = [stock for stock, amount in usage.items() if amount]
+        met_quota = False
+        with self._room.vacancy(party) as vacancy:
+            for stocks in (short, asked) if short and short != asked else (asked,):
+                if not all(is_entitled(queue, stock, usage[stock]) for stock in stocks):
+                    break
+                search = VictimSearch(self._entry, queue, usage, stocks)
+                victims = search.run(self._queues.leaving, vacancy.fits_without)
+                if victims is not None:
+                    return Plan(choices, usage, self._levels(usage, victims), victims, stocks)
+                if not search.met_quota:
+                    break
+                met_quota = True
+        if short and met_quota and (crowded := self._room.lack(party)):
+            why = f"no preemption that it may make gives it room, and now {crowded.why}"
+            self._note_crowded(choices[-1], party, crowded._replace(why=why))
+        return None
+
+    def _levels(self, usage: Usage, victims: Sequence[Victim]) -> dict[Stock, int]:
+        with _supposing(_without(victims)):
+            return {stock: self._queue.level({stock: amount}) for stock, amount in usage.items()}
+
+    def _need(self) -> Need | None:
+        if not self._unseated:
+            return None
+        members = list(self._unseated.values())
+        is_modest = not has_policy(self._queue) and all(map(self._room.is_stranger, members))
+        return Need(members, NoRoom("", self._reasons_of_nodes), free_room_only=is_modest)
+
+    def _note(self, reason: str, text: str) -> None:
+        self._reasons.add(reason)
+        self._notes[text] = None
+
+    def _note_shortage(self, shortage: Shortage) -> None:
+        (flavor, resource), wanted, available, most = shortage
+        self._shortages[shortage.stock] = shortage
+        where = f"{resource} in flavor {flavor}"
+        if wanted > most:
+            asked, limit = format_amount(resource, wanted), format_amount(resource, most)
+            text = f"insufficient quota for {where}, request ({asked}) > maximum capacity ({limit})"
+            self._note("ExceedsMaxQuota", text)
+        else:
+            more = format_amount(resource, wanted - max(0, available))
+            self._note(
+                "WaitingForQuota", f"insufficient unused quota for {where}, {more} more needed"
+            )
+
+    def _note_crowded(self, choice: Choice, party: Party, crowded: Crowded) -> None:
+        self._unseated |= {each.who.shape: each.who for each in party.pod_sets}
+        self._reasons_of_nodes |= crowded.refusal.nodes_by_reason
+        names = " and ".join(each.metadata.name for each in choice.applied)
+        text = f"no room in flavor {names}: {crowded.why}" if names else f"no room: {crowded.why}"
+        self._crowded[text] = None
+        self._note("TopologyPlacementFailed" if crowded.is_hopeless else "WaitingForQuota", text)
+
+    def _refusal(self, pod_set: str) -> Refusal:
+        shortages = tuple(self._shortages.values())
+        reasons = set(self._reasons)
+        beyond = {each.stock.flavor for each in shortages if each.wanted > each.most}
+        if not self._crowded and all(each.stock.flavor in beyond for each in shortages):
+            reasons.discard("WaitingForQuota")
+        hopeful_first = ("WaitingForQuota", "TopologyPlacementFailed", "ExceedsMaxQuota")
+        reason = next((each for each in hopeful_first if each in reasons), "NoMatchingFlavor")
+        stage = Stage.ROOM if self._crowded else Stage.QUOTA if shortages else Stage.FLAVOR
+        message = f"couldn't assign flavors to pod set {pod_set}: {', '.join(self._notes)}"
+        return Refusal(stage, reason, message, shortages, tuple(self._crowded))
+
+
+def _usage_of(choices: Iterable[Choice]) -> dict[Stock, int]:
+    usage: dict[Stock, int] = defaultdict(int)
+    for choice in choices:
+        for resource, flavor in choice.flavors.items():
+            usage[Stock(flavor, resource)] += choice.amounts[resource]
+    return dict(usage)
+
+
+def _without(victims: Iterable[Victim]) -> list[tuple[Queue, Usage, int]]:
+    return [(each.queue, each.queue.holders[each.entry], -1) for each in victims]
+
+
+@contextmanager
+def _supposing(charges: list[tuple[Queue, Usage, int]]) -> Iterator[None]:
+    for queue, usage, sign in charges:
+        queue.charge(usage, sign)
+    try:
+        yield
+    finally:
+        for queue, usage, sign in charges:
+            queue.charge(usage, -sign)

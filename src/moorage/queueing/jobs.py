@@ -1,0 +1,242 @@
+"""A Job's Workload, and suspending and resuming the Job."""
+
+from collections.abc import Mapping
+
+from moorage.cluster.templates import steered
+from moorage.kube import kueue
+from moorage.kube.conditions import Condition, is_true
+from moorage.kube.encode import to_json
+from moorage.kube.errors import BadValue
+from moorage.kube.job import Job, parse_template
+from moorage.kube.meta import Json, Ref
+from moorage.kube.pod import PodTemplateSpec
+from moorage.kube.workload import MAIN, PodSet, PodSetUpdate, workload_name
+from moorage.queueing.entry import Entry, Progress
+from moorage.queueing.owner import Desk, Key, Owner, additions, owner_reference, whole_number
+
+_MIN_PARALLELISM = f"{kueue.GROUP}/job-min-parallelism"
+_COMPLETIONS_FOLLOW = f"{kueue.GROUP}/job-completions-equal-parallelism"
+
+
+class JobOwner(Owner):
+    def __init__(self, key: Key, serial: int, desk: Desk) -> None:
+        super().__init__(key, serial, desk)
+        self._ref = Ref(Job.KIND, key.namespace, key.name, key.uid)
+        self._was_managed = False
+        self._ran_unadmitted = False
+        """Its pods lack their flavors, so it must be suspended even if it is admitted first."""
+
+    @property
+    def _job(self) -> Job | None:
+        """If it exists and is in a queue."""
+        job = self._cluster.store[Job].find(self._ref)
+        is_there = job is not None and job.metadata.deletion_timestamp is None
+        return job if job and is_there and self._desk.manages(job) else None
+
+    @property
+    def is_idle(self) -> bool:
+        return super().is_idle and self._job is None
+
+    @property
+    def holds_pods_back(self) -> bool:
+        return self._job is not None
+
+    def reconcile(self) -> None:
+        job, entry = self._job, self.entry
+        if job is None:
+            if entry and self._was_managed:
+                self._delete(entry.workload)
+            return
+        self._was_managed = True
+        if job.ending or (entry and entry.workload.has("Finished")):
+            return
+        if entry is None:
+            self._create_workload(job)
+        elif not entry.workload.metadata.deletion_timestamp:
+            self._follow(job, entry)
+        if job.spec.suspend:
+            self._ran_unadmitted = False
+        elif not (entry and entry.may_run):
+            self._ran_unadmitted = True
+        if job.spec.suspend or self._ran_unadmitted or self._is_too_wide(job):
+            publish = self._cluster.publisher.publish
+            if job.spec.suspend and job.status.start_time:
+                publish(job, _without_start_time)
+            publish(job, self._patch, subresource="")
+
+    def progress(self) -> Progress:
+        job, entry = self._job, self.entry
+        if job is None or entry is None:
+            return Progress()
+        if ending := job.ending:
+            reason = "Succeeded" if ending.type == "Complete" else "Failed"
+            return Progress(ending=Condition("Finished", "True", reason, ending.message))
+        pod_set, succeeded = entry.workload.spec.pod_sets[0], job.status.succeeded
+        total = job.spec.parallelism if job.spec.completions is None else job.spec.completions
+        spare = min(pod_set.count, pod_set.count - (total - succeeded))
+        return Progress(
+            is_stopped=self._is_at_rest(job) and not self._restoration(job, entry),
+            are_ready=self._are_ready(job) if self._desk.config.pods_ready else None,
+            reclaimable={pod_set.name: spare} if succeeded and spare > 0 and total > 1 else {},
+        )
+
+    def note_finish(self) -> None:
+        assert self.entry is not None
+        message = f"Workload '{self.entry.workload.ref}' is declared finished"
+        self._tell(self._ref, "FinishedWorkload", message)
+
+    def _are_ready(self, job: Job) -> bool:
+        running = (pod for pod in self.pods.values() if not pod.is_finished and not pod.is_leaving)
+        ready = sum(is_true(pod.status.conditions, "Ready") for pod in running)
+        return ready + job.status.succeeded >= job.pods_at_once
+
+    def _is_at_rest(self, job: Job) -> bool:
+        if not job.spec.suspend or job.status.active:
+            return False
+        return all(pod.is_finished or pod.is_leaving for pod in self.pods.values())
+
+    def _create_workload(self, job: Job) -> None:
+        if self._adopt_prebuilt(job):
+            return
+        metadata = {
+            "name": workload_name(self._ref),
+            "labels": {kueue.JOB_UID: self._ref.uid},
+            "ownerReferences": [owner_reference(self._ref)],
+        }
+        self._create(job, _pod_class(job), metadata, lambda: [_pod_set(job)])
+
+    def _follow(self, job: Job, entry: Entry) -> None:
+        """Keep the Workload true to a Job that its user has edited."""
+        workload = entry.workload
+        if kueue.PREBUILT_WORKLOAD in job.metadata.labels:
+            return
+        self._follow_labels(job, _pod_class(job))
+        pod_set, is_applied = workload.spec.pod_sets[0], _is_applied(job, entry)
+        if is_applied and pod_set.min_count is not None:
+            return
+        if job.pods_at_once == pod_set.count and (is_applied or _is_alike(job, pod_set)):
+            return
+        if workload.status.admission is not None:
+            self._delete(workload)
+        elif not is_applied:
+            try:
+                self._change_spec("pod sets", {"podSets": [_pod_set(job)]})
+            except BadValue as error:
+                self._complain(self._ref, str(error))
+
+    def _is_too_wide(self, job: Job) -> bool:
+        return self.entry is not None and self.entry.may_run and bool(_width(job, self.entry))
+
+    def _patch(self, job: Job) -> Json | None:
+        entry = self.entry
+        may_run = entry is not None and entry.may_run and not self._ran_unadmitted
+        if job.ending or self._job is None:
+            return None
+        if not job.spec.suspend:
+            if entry and may_run:
+                return {"spec": width} if (width := _width(job, entry)) else None
+            evicted = entry and entry.condition("Evicted")
+            why = evicted.message if evicted and evicted.status == "True" else "Not admitted"
+            self._tell(self._ref, "Stopped", why)
+            return {"spec": {"suspend": True}}
+        # The API server lets a template change only while the Job has no start time.
+        if entry is None or job.status.start_time:
+            return None
+        if not may_run:
+            return {"spec": changes} if (changes := self._restoration(job, entry)) else None
+        if not self._is_at_rest(job):
+            return None
+        assert entry.grant is not None
+        self._tell(self._ref, "Started", f"Admitted by clusterQueue {entry.grant.queue.name}")
+        pod_set = entry.workload.spec.pod_sets[0]
+        template = _template_patch(job, pod_set, additions(self._cluster, entry, pod_set.name))
+        return {"spec": {"suspend": False, "template": template, **_width(job, entry)}}
+
+    def _restoration(self, job: Job, entry: Entry) -> Json:
+        """What takes back the changes of admission, so that another flavor can be used."""
+        if entry.may_run or not _is_applied(job, entry):
+            return {}
+        pod_set = entry.workload.spec.pod_sets[0]
+        template = _template_patch(job, pod_set, PodSetUpdate())
+        return ({"template": template} if template else {}) | _width(job, entry)
+
+
+def _without_start_time(job: Job) -> Json | None:
+    return {"status": {"startTime": None}} if job.spec.suspend and job.status.start_time else None
+
+
+def _pod_class(job: Job) -> str:
+    return str((job.spec.template.get("spec") or {}).get("priorityClassName") or "")
+
+
+def _pod_set(job: Job) -> Json:
+    count = job.pods_at_once
+    pod_set = {"name": MAIN, "count": count, "template": job.spec.template}
+    if (least := whole_number(job.metadata.annotations, _MIN_PARALLELISM)) and least < count:
+        pod_set["minCount"] = least
+    return pod_set
+
+
+def _is_applied(job: Job, entry: Entry) -> bool:
+    """Whether the Job may carry what admission wrote into it."""
+
+    def mark(template: Json) -> object:
+        return ((template.get("metadata") or {}).get("labels") or {}).get(kueue.POD_SET)
+
+    workload = entry.workload
+    return workload.has("Admitted") or mark(job.spec.template) != mark(
+        workload.spec.pod_sets[0].template
+    )
+
+
+def _is_alike(job: Job, pod_set: PodSet) -> bool:
+    if job.spec.template == pod_set.template:
+        return True
+    # Upstream's CRD fills in some defaults and prunes some fields.
+    ours, theirs = parse_template(job.spec.template), parse_template(pod_set.template)
+    return (ours.spec, ours.metadata.labels) == (theirs.spec, theirs.metadata.labels)
+
+
+def _width(job: Job, entry: Entry) -> Json:
+    """With partial admission: the count that was admitted while it may run, else the full one."""
+    pod_set = entry.workload.spec.pod_sets[0]
+    share = entry.grant.shares.get(pod_set.name) if entry.grant and entry.may_run else None
+    count = share.count if share else pod_set.count
+    if pod_set.min_count is None or job.pods_at_once == count:
+        return {}
+    follows = job.metadata.annotations.get(_COMPLETIONS_FOLLOW) == "true"
+    return {"parallelism": count} | ({"completions": count} if follows else {})
+
+
+def _template_patch(job: Job, pod_set: PodSet, added: PodSetUpdate) -> Json:
+    """From the Job's template as it is to the Workload's with the additions."""
+    present, original = parse_template(job.spec.template), parse_template(pod_set.template)
+    wanted = steered(original.spec, added.node_selector, added.tolerations)
+    spec: Json = _changes(
+        "nodeSelector", present.spec.node_selector or {}, wanted.node_selector or {}
+    )
+    if present.spec.tolerations != wanted.tolerations:
+        spec["tolerations"] = to_json(wanted.tolerations) or None
+    metadata = _metadata_patch(present, original, added)
+    return {key: part for key, part in (("metadata", metadata), ("spec", spec)) if part}
+
+
+def _metadata_patch(
+    present: PodTemplateSpec, original: PodTemplateSpec, added: PodSetUpdate
+) -> Json:
+    now, once = present.metadata, original.metadata
+    # Kueue leaves the Job controller's own labels out of its Workloads. They must stay.
+    own = {
+        key: value
+        for key, value in now.labels.items()
+        if key.endswith(("controller-uid", "job-name"))
+    }
+    labels = _changes("labels", now.labels, once.labels | own | added.labels)
+    return labels | _changes("annotations", now.annotations, once.annotations | added.annotations)
+
+
+def _changes(field: str, present: Mapping[str, str], wanted: Mapping[str, str]) -> Json:
+    changed = {
+        key: wanted.get(key) for key in (*present, *wanted) if present.get(key) != wanted.get(key)
+    }
+    return {field: changed if wanted else None} if changed else {}

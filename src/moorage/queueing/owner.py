@@ -1,0 +1,322 @@
+"""What stands behind a Workload and is started and stopped for it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+from moorage.cluster import Cluster
+from moorage.cluster.clock import backoff_seconds
+from moorage.kube import kueue
+from moorage.kube.errors import BadValue, shown
+from moorage.kube.kueue import ClusterQueue, LocalQueue, ResourceFlavor, WorkloadPriorityClass
+from moorage.kube.meta import ApiObject, Json, Ref
+from moorage.kube.node import Namespace
+from moorage.kube.pod import Pod
+from moorage.kube.policy import PriorityClass
+from moorage.kube.taints import Toleration
+from moorage.kube.workload import PodSetUpdate, Workload, class_fields
+from moorage.kube.writes import Create, Delete, Outcome, Result
+from moorage.ledger.ledger import Ledger
+from moorage.queueing.config import Config
+from moorage.queueing.entry import Entry, Progress
+
+WORKLOAD = f"{kueue.GROUP}/workload"
+SOURCE = "moorage-queueing"
+
+_LONGEST_LABEL = 63
+_SYSTEM_PRIORITIES = {
+    "system-cluster-critical": 2_000_000_000,
+    "system-node-critical": 2_000_001_000,
+}
+
+
+class Key(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+    uid: str = ""
+
+
+@dataclass(slots=True)
+class Desk:
+    """What all owners work with."""
+
+    cluster: Cluster
+    ledger: Ledger
+    config: Config
+    review: Callable[["Owner"], None]
+    """Have the owner reconciled in the next step."""
+    creating: dict["Owner", float] = field(default_factory=dict)
+    """Those whose Workload is on its way, and since when."""
+    default_class: PriorityClass | None = None
+
+    def manages(self, of: ApiObject) -> bool:
+        meta, namespaces = of.metadata, self.config.managed_namespaces
+        if not meta.labels.get(kueue.QUEUE_NAME):
+            return False
+        return namespaces is None or namespaces.matches(
+            namespace_labels(self.cluster, meta.namespace)
+        )
+
+
+def namespace_labels(cluster: Cluster, name: str) -> dict[str, str]:
+    found = cluster.store[Namespace].get(name)
+    return {**(found.metadata.labels if found else {}), "kubernetes.io/metadata.name": name}
+
+
+def without_finalizer(name: str, of: ApiObject) -> Json | None:
+    finalizers = of.metadata.finalizers
+    kept = [each for each in finalizers if each != name]
+    return {"metadata": {"finalizers": kept or None}} if name in finalizers else None
+
+
+def owner_reference(to: Ref, version: str = "", *, is_controller: bool = True) -> Json:
+    reference: Json = {"apiVersion": version or to.kind.api_version(), "kind": to.kind.name}
+    return (
+        reference
+        | {"name": to.name, "uid": to.uid}
+        | ({"controller": True} if is_controller else {})
+    )
+
+
+def whole_number(values: Mapping[str, str], key: str) -> int | None:
+    """The value of a label or annotation that must be 1 or more."""
+    text = values.get(key)
+    if text is None:
+        return None
+    if not (text.isascii() and text.isdecimal() and len(text) <= 10 and 0 < int(text) < 2**31):
+        raise BadValue(f"{shown(text)} is not a number above 0; write one, in quotes", key)
+    return int(text)
+
+
+def additions(cluster: Cluster, entry: Entry, pod_set: str) -> PodSetUpdate:
+    """What admission adds to the pods of a set: its flavors, and what the checks ask for."""
+    assert entry.grant is not None
+    workload, share = entry.workload, entry.grant.shares.get(pod_set)
+    names = {
+        kueue.POD_SET: pod_set,
+        f"{kueue.GROUP}/local-queue-name": workload.spec.queue_name,
+        f"{kueue.GROUP}/cluster-queue-name": entry.grant.queue.name,
+    }
+    labels = {key: name for key, name in names.items() if len(name) <= _LONGEST_LABEL}
+    annotations = {WORKLOAD: workload.metadata.name}
+    selector: dict[str, str] = {}
+    tolerations: list[Toleration] = []
+    for name in dict.fromkeys(share.flavors.values() if share else ()):
+        if flavor := cluster.store[ResourceFlavor].get(name):
+            selector |= flavor.spec.node_labels
+            tolerations += flavor.spec.tolerations
+    for check in workload.status.admission_checks:
+        for update in check.pod_set_updates:
+            if update.name == pod_set:
+                labels |= update.labels
+                annotations |= update.annotations
+                selector |= update.node_selector
+                tolerations += update.tolerations
+    return PodSetUpdate(pod_set, labels, annotations, selector, tuple(dict.fromkeys(tolerations)))
+
+
+class Owner:
+    """As it is, the owner of a bare Workload: nothing to start or stop, though pods that name
+    the Workload take its places."""
+
+    def __init__(self, key: Key, serial: int, desk: Desk) -> None:
+        self.key = key
+        self.serial = serial
+        self.pods: dict[str, Pod] = {}
+        self.entry: Entry | None = None
+        self.problem = ""
+        """Why it has no Workload."""
+        self.last_told = ""
+        """What its pending pods were last told."""
+        self._desk = desk
+        self._cluster = desk.cluster
+        self._failures = 0
+        self._is_backing_off = False
+        self._deleted: set[str] = set()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether it can be forgotten."""
+        return not self.pods and self.entry is None and self not in self._desk.creating
+
+    @property
+    def holds_pods_back(self) -> bool:
+        """Whether its pods must wait for admission."""
+        return False
+
+    def why_waiting(self) -> str:
+        """What its pods are told while they are held back; empty once they may run."""
+        if self.entry is None:
+            return self.problem or "waiting for its Workload to be created"
+        return (
+            ""
+            if self.entry.may_run
+            else f"waiting for Workload {self.entry.workload.ref} to be admitted"
+        )
+
+    def pod_set_of(self, pod: Pod) -> str | None:
+        assert self.entry is not None
+        pod_sets = self.entry.workload.spec.pod_sets
+        return pod_sets[0].name if len(pod_sets) == 1 else pod.metadata.labels.get(kueue.POD_SET)
+
+    def reconcile(self) -> None:
+        """Make, correct or delete its Workload, and start or stop what it runs."""
+
+    def progress(self) -> Progress:
+        return Progress()
+
+    def note_finish(self) -> None:
+        """Its Workload has just been marked `Finished`."""
+
+    def _tell(self, about: Ref, reason: str, message: str) -> None:
+        self._cluster.outbox.tell(about, reason, message, action="Queueing", source=SOURCE)
+
+    def _complain(self, about: Ref, problem: str) -> None:
+        if problem != self.problem:
+            self.problem = problem
+            reason = "FailedCreateWorkload"
+            self._cluster.outbox.warn(about, reason, problem, action="Queueing", source=SOURCE)
+
+    def _spec(self, of: ApiObject, pod_class: str, version: str) -> Json:
+        """A Workload's spec, but for its pod sets. Raises `BadValue`."""
+        labels, store = of.metadata.labels, self._cluster.store
+        spec: Json = {"queueName": labels[kueue.QUEUE_NAME], "priority": 0}
+        if seconds := whole_number(labels, kueue.MAX_EXEC_TIME):
+            spec["maximumExecutionTimeSeconds"] = seconds
+        if name := labels.get(kueue.PRIORITY_CLASS):
+            if (own := store[WorkloadPriorityClass].get(name)) is None:
+                raise BadValue(f"there is no WorkloadPriorityClass {shown(name)}; create it")
+            return (
+                spec
+                | {"priority": own.value}
+                | class_fields(version, "WorkloadPriorityClass", name)
+            )
+        found = store[PriorityClass].get(pod_class) if pod_class else self._desk.default_class
+        if found is None and not pod_class:
+            return spec
+        value = found.value if found else _SYSTEM_PRIORITIES.get(pod_class)
+        if value is None:
+            raise BadValue(f"there is no PriorityClass {shown(pod_class)}; create it")
+        name = found.metadata.name if found else pod_class
+        return spec | {"priority": value} | class_fields(version, "PriorityClass", name)
+
+    def _version_for(self, of: ApiObject) -> str:
+        store, meta = self._cluster.store, of.metadata
+        local = store[LocalQueue].get(meta.labels[kueue.QUEUE_NAME], meta.namespace)
+        model = (local and store[ClusterQueue].get(local.spec.cluster_queue)) or local
+        model = model or next(iter(store[ClusterQueue]), None)
+        return (model and model.api_version) or Workload.KIND.api_version()
+
+    def _create(
+        self, of: ApiObject, pod_class: str, metadata: Json, pod_sets: Callable[[], list[Json]]
+    ) -> None:
+        if self in self._desk.creating or self._is_backing_off:
+            return
+        version = self._version_for(of)
+        try:
+            spec = self._spec(of, pod_class, version) | {"podSets": pod_sets()}
+        except BadValue as error:
+            self._complain(of.ref, str(error))
+            return
+        parameters = {
+            key: value
+            for key, value in of.metadata.annotations.items()
+            if key.startswith(kueue.PROVISIONING_PARAMETER)
+        }
+        metadata |= {"namespace": of.metadata.namespace, "finalizers": [kueue.RESOURCE_IN_USE]}
+        if parameters:
+            metadata["annotations"] = parameters | metadata.get("annotations", {})
+        body = {"apiVersion": version, "kind": "Workload", "metadata": metadata, "spec": spec}
+        self._desk.creating[self] = self._cluster.clock.now
+        then = partial(self._created, of.ref, metadata["name"])
+        self._cluster.outbox.send(Create(Workload.KIND, body), then)
+
+    def _created(self, about: Ref, name: str, outcome: Outcome) -> None:
+        del self._desk.creating[self]
+        self._desk.review(self)
+        if outcome.result is Result.DONE:
+            self.problem, self._failures = "", 0
+            self._tell(about, "CreatedWorkload", f"Created Workload: {about.namespace}/{name}")
+            return
+        # At first a conflict is most likely a Workload that the watch is about to bring.
+        if outcome.result is Result.REFUSED or (
+            outcome.result is Result.CONFLICT and self._failures
+        ):
+            self._complain(about, f"cannot create Workload {name}: {outcome.message}")
+        self._back_off()
+
+    def _back_off(self) -> None:
+        def resume() -> None:
+            self._is_backing_off = False
+            self._desk.review(self)
+
+        self._failures += 1
+        if not self._is_backing_off:
+            self._is_backing_off = True
+            self._cluster.clock.after(backoff_seconds(self._failures), resume)
+
+    def _follow_labels(self, of: ApiObject, pod_class: str) -> None:
+        """Carry a change of queue or priority over to the Workload, as far as its state allows."""
+        assert self.entry is not None
+        present = self.entry.workload
+        try:
+            wanted = self._spec(of, pod_class, present.api_version)
+        except BadValue:
+            return
+        spec, has_own_class = present.spec, kueue.PRIORITY_CLASS in of.metadata.labels
+        changed: Json = {}
+        if present.status.admission is None:
+            limit = wanted.get("maximumExecutionTimeSeconds")
+            if (wanted["queueName"], limit) != (
+                spec.queue_name,
+                spec.maximum_execution_time_seconds,
+            ):
+                changed = {"queueName": wanted["queueName"], "maximumExecutionTimeSeconds": limit}
+        elif not spec.has_workload_class:
+            return
+        label = of.metadata.labels.get(kueue.PRIORITY_CLASS)
+        if has_own_class and (label, wanted["priority"]) != (spec.class_name, spec.priority):
+            changed |= {key: value for key, value in wanted.items() if key.startswith("priority")}
+        if changed:
+            self._change_spec("labels", changed)
+
+    def _change_spec(self, topic: str, changed: Json) -> None:
+        assert self.entry is not None
+        seen = self.entry.workload
+
+        def patch(workload: Workload) -> Json | None:
+            # If it has changed since, the owner is reconciled again and asks anew.
+            return {"spec": changed} if workload is seen else None
+
+        self._cluster.publisher.publish(seen, patch, subresource="", topic=topic)
+
+    def _delete(self, target: ApiObject) -> None:
+        uid = target.metadata.uid
+        if target.metadata.deletion_timestamp or uid in self._deleted or self._is_backing_off:
+            return
+
+        def settle(outcome: Outcome) -> None:
+            if outcome.result in (Result.REFUSED, Result.IN_DOUBT):
+                self._deleted.discard(uid)
+                self._back_off()
+
+        self._deleted.add(uid)
+        self._cluster.outbox.send(Delete(target.ref), settle)
+
+    def _adopt_prebuilt(self, of: ApiObject) -> bool:
+        """Whether it names a Workload that somebody else makes. If so, become its owner."""
+        name = of.metadata.labels.get(kueue.PREBUILT_WORKLOAD)
+        if not name:
+            return False
+        self.problem = f"waiting for the prebuilt Workload {name}"
+
+        def patch(workload: Workload) -> Json | None:
+            references = [owner_reference(of.ref)]
+            is_free = not workload.metadata.owner_references
+            return {"metadata": {"ownerReferences": references}} if is_free else None
+
+        if found := self._cluster.store[Workload].get(name, of.metadata.namespace):
+            self._cluster.publisher.publish(found, patch, subresource="", topic="owner")
+        return True

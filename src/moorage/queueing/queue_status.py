@@ -1,0 +1,152 @@
+"""The status of ClusterQueues, LocalQueues and provisioning checks."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from msgspec.structs import replace
+
+from moorage.cluster import Cluster
+from moorage.kube.conditions import Condition, says, with_conditions
+from moorage.kube.kueue import (
+    RESOURCE_IN_USE,
+    AdmissionCheck,
+    ClusterQueue,
+    LocalQueue,
+    is_v1beta1,
+)
+from moorage.kube.meta import Json
+from moorage.kube.quantity import format_amount
+from moorage.queueing.owner import without_finalizer
+from moorage.queueing.queues import PROVISIONING_CONTROLLER, Local, Queue, Queues, Tally
+from moorage.queueing.quota import Stock
+
+_PAUSE_SECONDS = 1.0
+"""A busy queue's counts change all the time, and each write wakes all who watch it."""
+
+
+class QueueStatuses:
+    def __init__(self, cluster: Cluster, queues: Queues) -> None:
+        self._cluster = cluster
+        self._queues = queues
+        self._written_at = float("-inf")
+        self._is_pausing = False
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._queues.recounted) and not self._is_pausing
+
+    def publish(self) -> None:
+        clock = self._cluster.clock
+        if not self.is_busy:
+            return
+        if self._written_at < clock.now < self._written_at + _PAUSE_SECONDS:
+            self._is_pausing = True
+            clock.at(self._written_at + _PAUSE_SECONDS, self._resume, awaited=True)
+            return
+        self._written_at = clock.now
+        recounted, self._queues.recounted = self._queues.recounted, {}
+        for counted in recounted:
+            if isinstance(counted, Queue):
+                self._publish_cluster_queue(counted)
+            else:
+                self._publish_local_queue(counted)
+
+    def publish_checks(self) -> None:
+        for check in self._cluster.store[AdmissionCheck]:
+            if check.spec.controller_name == PROVISIONING_CONTROLLER:
+                self._cluster.publisher.publish(check, self._check_patch)
+
+    def _resume(self) -> None:
+        self._is_pausing = False
+
+    def _publish_cluster_queue(self, queue: Queue) -> None:
+        found = self._cluster.store[ClusterQueue].get(queue.name)
+        if found is None:
+            return
+        publisher = self._cluster.publisher
+        publisher.publish(found, partial(self._cluster_queue_patch, queue))
+        if found.metadata.deletion_timestamp and not queue.holders:
+            publisher.publish(found, partial(without_finalizer, RESOURCE_IN_USE), subresource="")
+
+    def _publish_local_queue(self, local: Local) -> None:
+        if found := self._cluster.store[LocalQueue].get(local.name, local.namespace):
+            self._cluster.publisher.publish(found, partial(self._local_queue_patch, local))
+        elif not local.entries:
+            self._queues.locals.pop((local.namespace, local.name), None)
+
+    def _cluster_queue_patch(self, queue: Queue, of: ClusterQueue) -> Json | None:
+        reserved, used = (
+            _flavors_json(queue, each, with_borrowed=True)
+            for each in (queue.tally.reserved, queue.tally.used)
+        )
+        return self._patch(of, queue.state, queue.tally, reserved, used)
+
+    def _local_queue_patch(self, local: Local, of: LocalQueue) -> Json | None:
+        queue = self._queues.by_name.get(of.spec.cluster_queue)
+        reserved, used = (
+            _flavors_json(queue, each, with_borrowed=False) if queue else []
+            for each in (local.tally.reserved, local.tally.used)
+        )
+        return self._patch(of, _local_state(of, queue), local.tally, reserved, used)
+
+    def _patch(
+        self,
+        of: ClusterQueue | LocalQueue,
+        state: Condition,
+        tally: Tally,
+        reserved: list[Json],
+        used: list[Json],
+    ) -> Json | None:
+        status, is_singular = of.status, isinstance(of, LocalQueue) and is_v1beta1(of)
+        fields = (
+            ("pendingWorkloads", status.pending_workloads, tally.pending),
+            ("reservingWorkloads", status.reserving_workloads, tally.reserving),
+            ("admittedWorkloads", status.admitted_workloads, tally.admitted),
+            ("flavorsReservation", status.flavors_reservation, reserved),
+            ("flavorUsage", status.flavor_usage, used)
+            if is_singular
+            else ("flavorsUsage", status.flavors_usage, used),
+        )
+        changed: Json = {name: wanted for name, present, wanted in fields if present != wanted}
+        changed |= self._condition_patch(of, state)
+        return {"status": changed} if changed else None
+
+    def _check_patch(self, check: AdmissionCheck) -> Json | None:
+        if self._queues.request_config(check.metadata.name) is None:
+            message = "spec.parameters must name a ProvisioningRequestConfig that exists"
+            state = Condition("Active", "False", "BadParametersRef", message)
+        else:
+            state = Condition("Active", "True", "Active", "The admission check is active")
+        changed = self._condition_patch(check, state)
+        return {"status": changed} if changed else None
+
+    def _condition_patch(
+        self, of: ClusterQueue | LocalQueue | AdmissionCheck, state: Condition
+    ) -> Json:
+        if says(of.status.conditions, state):
+            return {}
+        state = replace(state, observed_generation=of.metadata.generation)
+        now = self._cluster.clock.now
+        return {"conditions": with_conditions(of.status.conditions, state, now=now)}
+
+
+def _local_state(local: LocalQueue, queue: Queue | None) -> Condition:
+    if local.spec.stop_policy != "None":
+        return Condition("Active", "False", "Stopped", "LocalQueue is stopped")
+    if queue is not None and queue.is_active:
+        return Condition("Active", "True", "Ready", "Can submit new workloads to localQueue")
+    reason = "ClusterQueueIsInactive" if queue and queue.exists else "ClusterQueueDoesNotExist"
+    return Condition("Active", "False", reason, "Can't submit new workloads to clusterQueue")
+
+
+def _flavors_json(queue: Queue, totals: Mapping[Stock, int], *, with_borrowed: bool) -> list[Json]:
+    by_flavor: dict[str, list[Json]] = {}
+    for stock, quota in queue.quotas.items():
+        flavor, resource = stock
+        total = totals.get(stock, 0)
+        line = {"name": resource, "total": format_amount(resource, total)}
+        if with_borrowed:
+            borrowed = max(0, total - quota.nominal) if queue.parent else 0
+            line["borrowed"] = format_amount(resource, borrowed)
+        by_flavor.setdefault(flavor, []).append(line)
+    return [{"name": flavor, "resources": lines} for flavor, lines in by_flavor.items()]

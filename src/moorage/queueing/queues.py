@@ -1,0 +1,318 @@
+"""ClusterQueues, LocalQueues and the trees that they form, with who holds and waits for what."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from moorage.cluster.store import Store
+from moorage.kube.conditions import Condition, is_true
+from moorage.kube.kueue import (
+    AdmissionCheck,
+    ClusterQueue,
+    ClusterQueueSpec,
+    Cohort,
+    LocalQueue,
+    ProvisioningRequestConfig,
+    RequestConfigSpec,
+    ResourceFlavor,
+    ResourceGroup,
+)
+from moorage.kube.selectors import Selector
+from moorage.queueing.backlog import Backlog
+from moorage.queueing.entry import Entry, Phase
+from moorage.queueing.quota import Account, Stock, Usage, quotas_of
+
+PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
+ELASTIC = "moorage.dev/elastic"
+
+_DEEPEST_TREE = 100
+_READY = Condition("Active", "True", "Ready", "Can admit new workloads")
+
+
+@dataclass(slots=True)
+class Tally:
+    pending: int = 0
+    reserving: int = 0
+    admitted: int = 0
+    reserved: Counter[Stock] = field(default_factory=Counter)
+    used: Counter[Stock] = field(default_factory=Counter)
+
+
+@dataclass(slots=True, eq=False)
+class Tree:
+    """ClusterQueues that can share quota."""
+
+    queues: list["Queue"] = field(default_factory=list)
+
+
+class Queue(Account):
+    """A ClusterQueue. It outlives its object while Workloads are charged to it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.spec = ClusterQueueSpec()
+        self.exists = False
+        self.state = _inactive("NotFound", "it does not exist")
+        self.namespaces: Selector | None = None
+        self.group_of: dict[str, ResourceGroup] = {}
+        self.tree = Tree([self])
+        self.backlog = Backlog()
+        self.holders: dict[Entry, Usage] = {}
+        """Those that have quota or a pledge of it."""
+        self.tally = Tally()
+
+    @property
+    def is_active(self) -> bool:
+        return self.state.status == "True"
+
+    def checks_for(self, flavors: set[str]) -> list[str]:
+        rules = self.spec.check_rules
+        applying = (each for each in rules if not each.on_flavors or flavors & {*each.on_flavors})
+        return list(dict.fromkeys(each.name for each in applying))
+
+
+@dataclass(slots=True, eq=False)
+class Local:
+    """A LocalQueue's name, whether or not there is such an object, and who uses it."""
+
+    namespace: str
+    name: str
+    entries: dict[Entry, None] = field(default_factory=dict)
+    tally: Tally = field(default_factory=Tally)
+
+
+class Posting(NamedTuple):
+    """How one Workload is counted."""
+
+    local: Local
+    queue: Queue | None = None
+    is_pending: bool = False
+    is_reserving: bool = False
+    is_admitted: bool = False
+    usage: Usage | None = None
+
+
+class Queues:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.by_name: dict[str, Queue] = {}
+        self.locals: dict[tuple[str, str], Local] = {}
+        self.is_stale = False
+        self.recounted: dict[Queue | Local, None] = {}
+        """Those whose status may be out of date."""
+        self.leaving: dict[Entry, None] = {}
+        """Those whose quota is on its way back."""
+        self.flavor: Callable[[str], ResourceFlavor | None] = store[ResourceFlavor].get
+        kinds = (ClusterQueue, Cohort, ResourceFlavor, AdmissionCheck, ProvisioningRequestConfig)
+        for type_ in kinds:
+            store[type_].listen(self._on_change)
+
+    def _on_change(self, old: Any, new: Any) -> None:
+        if old is None or new is None or _essence(old) != _essence(new):
+            self.is_stale = True
+
+    def named(self, name: str) -> Queue:
+        queue = self.by_name.get(name)
+        if queue is None:
+            queue = self.by_name[name] = Queue(name)
+        return queue
+
+    def local(self, namespace: str, name: str) -> Local:
+        local = self.locals.get((namespace, name))
+        if local is None:
+            local = self.locals[namespace, name] = Local(namespace, name)
+        return local
+
+    def behind(self, namespace: str, name: str) -> Queue | None:
+        """The ClusterQueue that a LocalQueue leads to."""
+        local = self._store[LocalQueue].get(name, namespace)
+        return self.by_name.get(local.spec.cluster_queue) if local else None
+
+    def request_config(self, check_name: str) -> RequestConfigSpec | None:
+        """How to ask for nodes, if this is a provisioning check that says so."""
+        check = self._store[AdmissionCheck].get(check_name)
+        if check is None or check.spec.controller_name != PROVISIONING_CONTROLLER:
+            return None
+        given, kind = check.spec.parameters, ProvisioningRequestConfig.KIND
+        config = self._store[ProvisioningRequestConfig].get(given.name)
+        is_right_kind = (given.api_group, given.kind) == (kind.group, kind.name)
+        return config.spec if config and is_right_kind else None
+
+    def post(self, entry: Entry, *, is_pending: bool = False) -> bool:
+        """Count the Workload as it stands now. Return whether that freed quota."""
+        if entry.is_leaving:
+            self.leaving[entry] = None
+        else:
+            self.leaving.pop(entry, None)
+        old, new = entry.posting, self._posting(entry, is_pending)
+        if old == new:
+            return False
+        entry.posting = new
+        if old is not None:
+            self._count(entry, old, -1)
+        if new is not None:
+            self._count(entry, new, 1)
+        if old is None or old.usage is None:
+            return False
+        return new is None or (new.queue, new.usage) != (old.queue, old.usage)
+
+    def _posting(self, entry: Entry, is_pending: bool) -> Posting | None:
+        if entry.is_gone:
+            return None
+        workload, grant = entry.workload, entry.grant
+        local = self.local(workload.metadata.namespace, workload.spec.queue_name)
+        if grant is None:
+            return Posting(local, self.behind(local.namespace, local.name), is_pending)
+        is_pledged = grant.phase is Phase.PLEDGED
+        is_admitted = grant.phase is Phase.RECORDED and workload.has("Admitted")
+        return Posting(local, grant.queue, is_pledged, not is_pledged, is_admitted, entry.usage())
+
+    def _count(self, entry: Entry, posting: Posting, sign: int) -> None:
+        local, queue, is_pending, is_reserving, is_admitted, usage = posting
+        if sign > 0:
+            local.entries[entry] = None
+        else:
+            del local.entries[entry]
+        if queue is not None and usage is not None:
+            queue.charge(usage, sign)
+            if sign > 0:
+                queue.holders[entry] = usage
+            else:
+                del queue.holders[entry]
+        for counted in (local, queue) if queue else (local,):
+            self.recounted[counted] = None
+            tally = counted.tally
+            tally.pending += sign * is_pending
+            tally.reserving += sign * is_reserving
+            tally.admitted += sign * is_admitted
+            for stock, amount in usage.items() if usage and is_reserving else ():
+                tally.reserved[stock] += sign * amount
+                tally.used[stock] += sign * amount * is_admitted
+
+    def refresh(self) -> list[Queue]:
+        """Build the trees afresh, and return the queues whose own terms changed."""
+        self.is_stale = False
+        objects = {each.metadata.name: each for each in self._store[ClusterQueue]}
+        for name in objects:
+            self.named(name)
+        cohorts = _Cohorts(self._store)
+        changed = []
+        for queue in self.by_name.values():
+            found = objects.get(queue.name)
+            before = (queue.spec, queue.state)
+            _describe(queue, found)
+            fault = cohorts.attach(queue, queue.spec.parent_name)
+            queue.state = self._state_of(found, fault)
+            if before != (queue.spec, queue.state):
+                changed.append(queue)
+        trees: dict[Account, Tree] = {}
+        for queue in self.by_name.values():
+            *_, root = queue, *queue.ancestors()
+            queue.tree = trees.setdefault(root, Tree())
+            queue.tree.queues.append(queue)
+        for root in trees:
+            root.add_up()
+        self.by_name = {
+            name: queue for name, queue in self.by_name.items() if queue.exists or queue.holders
+        }
+        return changed
+
+    def _state_of(self, queue: ClusterQueue | None, cohort_fault: str) -> Condition:
+        if queue is None:
+            return _inactive("NotFound", "it does not exist")
+        if queue.metadata.deletion_timestamp:
+            return _inactive("Terminating", "it is being deleted")
+        spec = queue.spec
+        flavors = [flavor.name for group in spec.resource_groups for flavor in group.flavors]
+        checks = {
+            each.name: self._store[AdmissionCheck].get(each.name) for each in spec.check_rules
+        }
+        lost_flavors = ", ".join(name for name in flavors if not self.flavor(name))
+        lost_checks = ", ".join(name for name, check in checks.items() if not check)
+        idle = ", ".join(name for name, check in checks.items() if check and not self._works(check))
+        unsupported = _unsupported(spec)
+        faults = (
+            (spec.stop_policy != "None", "Stopped", "it is stopped"),
+            (lost_flavors, "FlavorNotFound", f"there is no ResourceFlavor {lost_flavors}"),
+            (lost_checks, "AdmissionCheckNotFound", f"there is no AdmissionCheck {lost_checks}"),
+            (idle, "AdmissionCheckInactive", f"AdmissionCheck {idle} is not active"),
+            (cohort_fault, "CohortHasCycle", cohort_fault),
+            (unsupported, "Unsupported", f"unsupported: {unsupported}"),
+        )
+        return next((_inactive(reason, why) for found, reason, why in faults if found), _READY)
+
+    def _works(self, check: AdmissionCheck) -> bool:
+        if check.spec.controller_name == PROVISIONING_CONTROLLER:
+            return self.request_config(check.metadata.name) is not None
+        return is_true(check.status.conditions, "Active")
+
+
+class _Cohorts:
+    """Cohorts need no object: naming one is enough."""
+
+    def __init__(self, store: Store) -> None:
+        self._specs = {each.metadata.name: each.spec for each in store[Cohort]}
+        self._accounts: dict[str, Account] = {}
+        # A cohort with no ClusterQueue under it still lends its quota.
+        for name in self._specs:
+            if not self._fault(name):
+                self._account(name)
+
+    def attach(self, queue: Queue, cohort: str) -> str:
+        """Return what is wrong with the way to the root, if anything."""
+        fault = self._fault(cohort)
+        queue.parent = self._account(cohort) if cohort and not fault else None
+        if queue.parent:
+            queue.parent.children.append(queue)
+        return fault
+
+    def _fault(self, name: str) -> str:
+        path: list[str] = []
+        while name in self._specs:
+            if name in path:
+                cycle = " -> ".join([*path[path.index(name) :], name])
+                return f"its cohorts form a cycle, {cycle}; change one parentName"
+            if len(path) == _DEEPEST_TREE:
+                return f"its cohorts are nested more than {_DEEPEST_TREE} deep; flatten them"
+            path.append(name)
+            name = self._specs[name].parent_name
+        return ""
+
+    def _account(self, name: str) -> Account:
+        if name not in self._accounts:
+            spec = self._specs.get(name)
+            account = Account(name, quotas_of(spec.resource_groups) if spec else None)
+            self._accounts[name] = account
+            if spec and spec.parent_name:
+                account.parent = self._account(spec.parent_name)
+                account.parent.children.append(account)
+        return self._accounts[name]
+
+
+def _describe(queue: Queue, found: ClusterQueue | None) -> None:
+    queue.exists = found is not None
+    spec = found.spec if found else ClusterQueueSpec()
+    if spec != queue.spec:
+        queue.spec, queue.quotas = spec, quotas_of(spec.resource_groups)
+        queue.namespaces = spec.namespace_selector.compiled() if spec.namespace_selector else None
+        groups = spec.resource_groups
+        queue.group_of = {name: group for group in groups for name in group.covered_resources}
+
+
+def _inactive(reason: str, why: str) -> Condition:
+    return Condition("Active", "False", reason, f"Can't admit new workloads: {why}")
+
+
+def _essence(of: Any) -> object:
+    """What the trees and the queues' states are built from."""
+    meta = of.metadata
+    is_active = isinstance(of, AdmissionCheck) and is_true(of.status.conditions, "Active")
+    return of.spec, meta.deletion_timestamp, meta.annotations.get(ELASTIC), is_active
+
+
+def _unsupported(spec: ClusterQueueSpec) -> str:
+    if spec.concurrent_admission_policy is not None:
+        return "spec.concurrentAdmissionPolicy"
+    is_fair = spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing"
+    return "spec.admissionScope" if is_fair else ""

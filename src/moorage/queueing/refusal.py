@@ -1,0 +1,79 @@
+"""Why a Workload waits, as recorded by the code that refused it."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from moorage.kube.meta import Ref
+from moorage.queueing.quota import Stock
+
+
+class Stage(Enum):
+    """How far it got."""
+
+    QUEUE = "queue"
+    """It is in no line: its queue is missing or stopped, or it is inactive or unsupported."""
+    IMPORT = "import"
+    """Its pod runs already, and its admission is for the importer to write."""
+    BACKOFF = "backoff"
+    ORDER = "order"
+    """It has not been looked at, because others are ahead of it."""
+    FLAVOR = "flavor"
+    QUOTA = "quota"
+    PRECEDENCE = "precedence"
+    """The quota is there, but the head of another queue comes first."""
+    ROOM = "room"
+    PREEMPTION = "preemption"
+    """Quota and room are kept for it while others leave."""
+    CHECKS = "checks"
+
+
+class Shortage(NamedTuple):
+    stock: Stock
+    wanted: int
+    available: int
+    most: int
+    """What its ClusterQueue could have if nobody used anything."""
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    stage: Stage
+    reason: str
+    """As in the condition `QuotaReserved`."""
+    message: str
+    shortages: tuple[Shortage, ...] = ()
+    crowded: tuple[str, ...] = ()
+    """For each choice of flavors that had quota, why the nodes had no room."""
+    waits_for: tuple[Ref, ...] = ()
+    """The Workload ahead of it, or the victims that have yet to leave."""
+
+
+class Holder(NamedTuple):
+    workload: Ref
+    cluster_queue: str
+    stock: Stock
+    amount: int
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """All that is known of one Workload that is not admitted."""
+
+    workload: Ref
+    local_queue: str
+    cluster_queue: str
+    priority: int
+    position: int | None
+    """Its place in its ClusterQueue, from 1; `None` if it is in no line."""
+    refusal: Refusal
+    holders: tuple[Holder, ...]
+    """Who has the quota that it lacks, the largest first."""
+
+
+def misconfigured(message: str) -> Refusal:
+    return Refusal(Stage.QUEUE, "Misconfigured", message)
+
+
+def suspended(message: str) -> Refusal:
+    return Refusal(Stage.QUEUE, "Suspended", message)

@@ -1,0 +1,216 @@
+"""Asks the nodes whether a Workload's pods fit, now or once some Workloads have left."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.feature import Core
+from moorage.kube.provisioning import ATOMIC_SCALE_UP, is_our_class
+from moorage.ledger.arrays import Floats, Ints
+from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
+from moorage.ledger.columns import View
+from moorage.placement.applicant import Applicant, Scope
+from moorage.placement.placer import Spot
+from moorage.placement.refusal import Refusal
+from moorage.placement.units import PodSet, Shortfall, Unit, place_unit
+from moorage.placement.verdict import refusal
+from moorage.queueing.checks import is_managed, parameters_for
+from moorage.queueing.demand import Choice, Demand
+from moorage.queueing.entry import Entry
+from moorage.queueing.queues import ELASTIC, Queue, Queues
+
+FOR_PLACES = Scope(takes=frozenset({HoldKind.RESERVATION, HoldKind.SLOT}))
+"""A place may lie in a Reservation that its pods own, or in a booking that they consume."""
+
+_FEW_PODS = 4
+
+
+class Party(NamedTuple):
+    """The pods of a Workload that need places."""
+
+    entry: Entry
+    pod_sets: Sequence[PodSet]
+    may_order: bool = False
+    """Whether a provisioning check will buy the nodes that are missing."""
+
+
+class Crowded(NamedTuple):
+    why: str
+    refusal: Refusal
+    is_hopeless: bool = False
+    """It would not fit on empty nodes either."""
+
+
+class Room:
+    def __init__(self, core: Core, queues: Queues) -> None:
+        self._core = core
+        self._placer = core.placer
+        self._ledger = core.ledger
+        self._queues = queues
+        self._has_provisioning = "provisioning" in core.settings.features
+
+    def party(self, entry: Entry, queue: Queue, choices: Sequence[Choice]) -> Party:
+        """Pods whose nodes somebody else brings are admitted on quota alone."""
+        may_order = False
+        if queue.spec.check_rules:
+            flavors = {name for choice in choices for name in choice.flavors.values()}
+            for check in queue.checks_for(flavors):
+                config = self._queues.request_config(check)
+                if config is None or not any(is_managed(each.demand, config) for each in choices):
+                    continue
+                class_name = config.provisioning_class_name
+                is_ours = is_our_class(class_name, parameters_for(entry.workload, config))
+                if not (is_ours and self._has_provisioning):
+                    return Party(entry, ())
+                may_order |= class_name == ATOMIC_SCALE_UP
+        pod_sets = [
+            PodSet(self.applicant(choice), choice.count, choice.demand.name)
+            for choice in choices
+            if choice.count
+            and not any(each.metadata.annotations.get(ELASTIC) == "true" for each in choice.applied)
+        ]
+        return Party(entry, pod_sets, may_order)
+
+    def applicant(self, choice: Choice) -> Applicant:
+        pod, demand = choice.pod, choice.demand
+        return Applicant(
+            pod, demand.shape if pod is demand.pod else self._core.shapes.of(pod), True
+        )
+
+    def likeness(self, demand: Demand) -> Hashable:
+        """Equal for pod sets that the nodes answer alike."""
+        shape, who = demand.shape, Applicant(demand.pod, demand.shape, True)
+        is_special = demand.is_sociable or self._placer.profile(shape).plugin_filters is not None
+        privileges = tuple(
+            (
+                tuple(terms.holds),
+                tuple(terms.ignores),
+                terms.only_holds,
+                terms.waits_for,
+                terms.outside,
+            )
+            for terms in self._placer.offers.to(who, FOR_PLACES)
+        )
+        seen_as = shape if is_special else (shape.row_key, shape.scheduler_name)
+        return seen_as, privileges, demand.pod.spec.node_name
+
+    def is_stranger(self, who: Applicant) -> bool:
+        return not self._placer.offers.to(who, FOR_PLACES)
+
+    def lack(self, party: Party) -> Crowded | None:
+        """Why its pods do not fit now, if they do not."""
+        if not party.pod_sets:
+            return None
+        first, everyone = party.pod_sets[0].who, sum(each.size for each in party.pod_sets)
+        if everyone == 1 and not party.may_order:
+            if self._placer.find(first, FOR_PLACES) is not None:
+                return None
+            why, tally = refusal(self._placer, first, FOR_PLACES), ""
+        else:
+            with self._ledger.transaction():
+                placed = self.place(party, View.BOTH)
+            if not isinstance(placed, Shortfall):
+                return None
+            why, tally = (
+                placed.refusal,
+                f"{placed.placed} of {everyone} pods fit, and for the next ",
+            )
+        is_hopeless = not party.may_order and not all(map(self._fits_empty_nodes, party.pod_sets))
+        return Crowded(tally + why.message.removesuffix("."), why, is_hopeless)
+
+    def place(self, party: Party, view: View) -> list[tuple[PodSet, Hold]] | Shortfall:
+        owner = party.entry.workload.ref
+
+        def seat(pod_set: PodSet, spot: Spot) -> Hold:
+            who = pod_set.who
+            return self._placer.hold(
+                *(who, spot, HoldKind.PLACE, owner),
+                priority=who.priority,
+                waits_for_victims=view is View.SOON,
+            )
+
+        unit, scope = Unit(owner, party.pod_sets), FOR_PLACES._replace(view=view)
+        return place_unit(self._placer, unit, seat, scope) if party.pod_sets else []
+
+    def take(
+        self, party: Party, victims: Sequence[Entry] | None
+    ) -> list[tuple[PodSet, Hold]] | Shortfall:
+        """Keep the places. With `victims`, even none, they count only once those have left."""
+        if victims is None:
+            return self.place(party, View.BOTH)
+        with self._ledger.transaction() as transaction:
+            vacancy = Vacancy(self, self._core, party)
+            vacancy.clear(victims)
+            placed = self.place(party, View.SOON)
+            vacancy.clear(())
+            transaction.keep()
+        return placed
+
+    @contextmanager
+    def vacancy(self, party: Party) -> Iterator["Vacancy"]:
+        with self._ledger.transaction():
+            yield Vacancy(self, self._core, party)
+
+    def may_fit_soon(self, pod_set: PodSet) -> bool:
+        """A quick bound, so that a large Workload is not placed pod by pod for each victim."""
+        if pod_set.size <= _FEW_PODS or not self.is_stranger(pod_set.who):
+            return True
+        columns = self._ledger.columns
+        return self._has_slots(
+            pod_set, {name: columns[name].free_soon for name in pod_set.who.shape.requests}
+        )
+
+    def _fits_empty_nodes(self, pod_set: PodSet) -> bool:
+        columns = {name: self._ledger.columns[name] for name in pod_set.who.shape.requests}
+        return self._has_slots(
+            pod_set, {name: each.divisor * each.offered for name, each in columns.items()}
+        )
+
+    def _has_slots(self, pod_set: PodSet, room: dict[str, Ints] | dict[str, Floats]) -> bool:
+        who = pod_set.who
+        profile = self._placer.profile(who.shape)
+        slots = profile.sheets.eligible(who, FOR_PLACES) * float(pod_set.size)
+        for name, amounts in room.items():
+            if profile.fit is not None and not profile.fit.ignores(name):
+                slots = np.minimum(slots, np.maximum(amounts, 0) // who.shape.requests[name])
+        return bool(slots.sum() >= pod_set.size)
+
+
+class Vacancy:
+    """The nodes as they will be once some Workloads have left. It lives inside a transaction."""
+
+    def __init__(self, room: Room, core: Core, party: Party) -> None:
+        self._room = room
+        self._ledger = core.ledger
+        self._party = party
+        self._cleared: dict[Entry, list[tuple[Claim, Standing]]] = {}
+
+    def fits_without(self, entries: Sequence[Entry]) -> bool:
+        party = self._party
+        if not party.pod_sets:
+            return True
+        self.clear(entries)
+        if not party.may_order and not all(map(self._room.may_fit_soon, party.pod_sets)):
+            return False
+        with self._ledger.transaction():
+            return not isinstance(self._room.place(party, View.SOON), Shortfall)
+
+    def clear(self, entries: Sequence[Entry]) -> None:
+        """These and no others."""
+        ledger, wanted = self._ledger, dict.fromkeys(entries)
+        for entry in [each for each in self._cleared if each not in wanted]:
+            for claim, standing in self._cleared.pop(entry):
+                ledger.add(claim, standing)
+        for entry in wanted:
+            if entry not in self._cleared:
+                self._cleared[entry] = claims = self._claims_of(entry)
+                for claim, standing in claims:
+                    ledger.add(claim, standing._replace(soon=False))
+
+    def _claims_of(self, entry: Entry) -> list[tuple[Claim, Standing]]:
+        assert entry.grant is not None
+        places = (hold for share in entry.grant.shares.values() for hold in share.places)
+        claims = (*places, *map(self._ledger.pods.get, entry.pods))
+        return [(claim, claim.standing) for claim in claims if claim and claim.standing]

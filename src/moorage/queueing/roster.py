@@ -1,0 +1,165 @@
+"""Which Job, pod or pod group each Workload and each pod belongs to."""
+
+import itertools
+
+from moorage.feature import Core
+from moorage.kube import kueue
+from moorage.kube.job import Job
+from moorage.kube.meta import ApiObject
+from moorage.kube.node import Namespace
+from moorage.kube.pod import Pod
+from moorage.kube.policy import PriorityClass
+from moorage.kube.workload import Workload
+from moorage.queueing.config import Config
+from moorage.queueing.jobs import JobOwner
+from moorage.queueing.owner import WORKLOAD, Desk, Key, Owner
+from moorage.queueing.pods import IS_GROUP, GroupOwner, PodOwner
+
+_OWNERS: dict[str, type[Owner]] = {
+    "Job": JobOwner,
+    "Pod": PodOwner,
+    "group": GroupOwner,
+    "Workload": Owner,
+}
+
+
+class Roster:
+    """News is filed in a step and not as it comes, so that its order does not matter."""
+
+    def __init__(self, core: Core, config: Config) -> None:
+        self._store = store = core.cluster.store
+        self.desk = Desk(core.cluster, core.ledger, config, self.review)
+        self.due: dict[Owner, None] = {}
+        self._owners: dict[Key, Owner] = {}
+        self._of_pod: dict[str, Owner] = {}
+        self._news: dict[str, ApiObject] = {}
+        self._serials = itertools.count()
+        store[Pod].listen(self._on_pod)
+        store[Job].listen(self._on_job)
+        store[Workload].listen(self._note)
+        store[PriorityClass].listen(self._on_class)
+        store[kueue.WorkloadPriorityClass].listen(self._on_class)
+        if config.managed_namespaces is not None:
+            store[Namespace].listen(self._on_namespace)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._news or self.due)
+
+    def review(self, owner: Owner) -> None:
+        self.due[owner] = None
+
+    def owner_of(self, pod: Pod) -> Owner | None:
+        return self._of_pod.get(pod.metadata.uid)
+
+    def file_news(self) -> list[Workload]:
+        """Returns the Workloads that came, changed or went, each as it was last seen."""
+        news, self._news = self._news, {}
+        workloads = []
+        for each in news.values():
+            if isinstance(each, Pod):
+                self._file_pod(each)
+            elif isinstance(each, Job):
+                meta = each.metadata
+                self.review(self._owner(Key("Job", meta.namespace, meta.name, meta.uid)))
+            elif isinstance(each, Workload):
+                workloads.append(each)
+                self._claim_pod(self.owner_for(each))
+        return workloads
+
+    def owner_for(self, workload: Workload) -> Owner:
+        meta = workload.metadata
+        owner = meta.controller
+        if meta.annotations.get(IS_GROUP) == "true":
+            return self._owner(Key("group", meta.namespace, meta.name))
+        if owner and (owner.api_version, owner.kind) in (("batch/v1", "Job"), ("v1", "Pod")):
+            found = self._owner(Key(owner.kind, meta.namespace, owner.name, owner.uid))
+            if found.entry is None or found.entry.workload.metadata.name == meta.name:
+                return found
+        return self._owner(Key("Workload", meta.namespace, meta.name))
+
+    def forget_if_idle(self, owner: Owner) -> None:
+        if owner.is_idle and self._owners.get(owner.key) is owner:
+            del self._owners[owner.key]
+
+    def _note(self, old: ApiObject | None, new: ApiObject | None) -> None:
+        found = new or old
+        assert found is not None
+        self._news[found.metadata.uid] = found
+
+    def _on_job(self, old: Job | None, new: Job | None) -> None:
+        if any(each and kueue.QUEUE_NAME in each.metadata.labels for each in (old, new)):
+            self._note(old, new)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        assert pod is not None
+        meta = pod.metadata
+        is_marked = kueue.QUEUE_NAME in meta.labels or WORKLOAD in meta.annotations
+        if is_marked or meta.uid in self._of_pod or meta.uid in self._news or _job_of(pod):
+            self._news[meta.uid] = pod
+
+    def _on_class(self, old: ApiObject | None, new: ApiObject | None) -> None:
+        defaults = (each for each in self._store[PriorityClass] if each.global_default)
+        self.desk.default_class = min(defaults, key=lambda each: each.value, default=None)
+        self.due.update(dict.fromkeys(self._owners.values()))
+
+    def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
+        if new is not None and (old is None or old.metadata.labels != new.metadata.labels):
+            for each in (*self._store[Job], *self._store[Pod]):
+                meta = each.metadata
+                if meta.namespace == new.metadata.name and kueue.QUEUE_NAME in meta.labels:
+                    self._note(None, each)
+
+    def _owner(self, key: Key) -> Owner:
+        owner = self._owners.get(key)
+        if owner is None:
+            owner = self._owners[key] = _OWNERS[key.kind](key, next(self._serials), self.desk)
+            self.review(owner)
+        return owner
+
+    def _claim_pod(self, owner: Owner) -> None:
+        """An imported pod belongs to its own Workload, whatever its labels and its controller."""
+        key = owner.key
+        if key.kind == "Pod" and not owner.pods:
+            pod = self._store[Pod].get(key.name, key.namespace)
+            if pod is not None and pod.metadata.uid == key.uid:
+                self._move(pod, owner)
+
+    def _file_pod(self, pod: Pod) -> None:
+        key = self._key_of(pod) if self._store[Pod].find(pod.ref) else None
+        self._move(pod, self._owner(key) if key else None)
+
+    def _move(self, pod: Pod, owner: Owner | None) -> None:
+        uid = pod.metadata.uid
+        if (before := self._of_pod.get(uid)) is not None and before is not owner:
+            del before.pods[uid], self._of_pod[uid]
+            self.review(before)
+        if owner is not None:
+            owner.pods[uid], self._of_pod[uid] = pod, owner
+            self.review(owner)
+
+    def _key_of(self, pod: Pod) -> Key | None:
+        meta = pod.metadata
+        own, of_job = Key("Pod", meta.namespace, meta.name, meta.uid), _job_of(pod)
+        if own in self._owners:
+            return own
+        if self.desk.manages(pod):
+            job = self._store[Job].get(of_job.name, meta.namespace) if of_job else None
+            if job is None or not self.desk.manages(job):
+                group = meta.labels.get(kueue.POD_GROUP_NAME)
+                return Key("group", meta.namespace, group) if group else own
+        elif (name := meta.annotations.get(WORKLOAD)) and (
+            named := self._store[Workload].get(name, meta.namespace)
+        ):
+            # Other controllers' Workloads, such as a JobSet's, name their pods this way.
+            found = self.owner_for(named).key
+            return found if found.kind == "Workload" else of_job
+        return of_job
+
+
+def _job_of(pod: Pod) -> Key | None:
+    owner = pod.metadata.controller
+    if owner is None or (owner.api_version, owner.kind) != ("batch/v1", "Job"):
+        return None
+    return Key("Job", pod.metadata.namespace, owner.name, owner.uid)

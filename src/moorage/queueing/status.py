@@ -1,0 +1,275 @@
+"""A Workload's next status, worked out from its present one and from what was decided."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+
+from msgspec.structs import replace
+
+from moorage.cluster import Cluster
+from moorage.cluster.clock import backoff_seconds
+from moorage.kube.conditions import Condition, find_condition, says, with_conditions
+from moorage.kube.encode import to_json
+from moorage.kube.kueue import is_v1beta1
+from moorage.kube.meta import Json
+from moorage.kube.node import HOSTNAME
+from moorage.kube.quantity import format_amounts
+from moorage.kube.times import format_time, seconds_of
+from moorage.kube.workload import CheckState, Workload
+from moorage.ledger.nodes import Presence
+from moorage.queueing.config import Config
+from moorage.queueing.entry import Entry, Eviction, Grant, Phase, Share
+from moorage.queueing.refusal import Refusal, Stage
+from moorage.queueing.topology import topology_json
+
+_LONGEST_MESSAGE = 4096
+_RETELL_SECONDS = 30
+_REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")
+_COMEBACKS = {
+    "Deactivated": ("Reactivated", "The workload was reactivated"),
+    "ClusterQueueStopped": ("ClusterQueueRestarted", "The ClusterQueue was restarted"),
+    "LocalQueueStopped": ("LocalQueueRestarted", "The LocalQueue was restarted"),
+}
+
+
+class Scribe:
+    def __init__(self, cluster: Cluster, config: Config) -> None:
+        self._clock = cluster.clock
+        self._publisher = cluster.publisher
+        self._config = config
+
+    def publish(self, entry: Entry, then: Callable[[], object] | None = None) -> None:
+        self._publisher.publish(entry.workload, partial(self._patch, entry), then=then)
+
+    def publish_in_time(self, entry: Entry) -> None:
+        """For a message that differs only in its figures, as it does whenever quota moves."""
+        if entry.told_at <= self._clock.now:
+            entry.told_at = max(self._clock.now, entry.told_at + _RETELL_SECONDS)
+            self._clock.at(entry.told_at, partial(self.publish, entry))
+
+    def _patch(self, entry: Entry, workload: Workload) -> Json | None:
+        # A newer object is reconciled first, and that publishes again.
+        if workload is not entry.workload or workload.has("Finished"):
+            return None
+        draft, grant = _Draft(entry, workload, self._config, self._clock.now), entry.grant
+        if entry.progress.ending:
+            draft.conditions["Finished"] = entry.progress.ending
+            return draft.patch()
+        if workload.status.admission is not None:
+            draft.carry_on()
+        elif grant is not None and grant.phase is Phase.DECIDED:
+            draft.reserve(grant)
+        else:
+            draft.wait()
+        draft.note_progress()
+        return draft.patch()
+
+
+def checks_of(grant: Grant) -> list[str]:
+    shares = grant.shares.values()
+    return grant.queue.checks_for({name for each in shares for name in each.flavors.values()})
+
+
+class _Draft:
+    def __init__(self, entry: Entry, workload: Workload, config: Config, now: float) -> None:
+        self._entry = entry
+        self._workload = workload
+        self._status = workload.status
+        self._config = config
+        self._now = now
+        self._fields: Json = {}
+        self.conditions: dict[str, Condition] = {}
+
+    def patch(self) -> Json | None:
+        present = self._status.conditions
+        if news := [each for each in self.conditions.values() if not says(present, each)]:
+            generation = self._workload.metadata.generation
+            news = [replace(each, observed_generation=generation) for each in news]
+            self._fields["conditions"] = with_conditions(present, *news, now=self._now)
+        return {"status": self._fields} if self._fields else None
+
+    def _set(self, type_: str, is_true: bool, reason: str, message: str) -> None:
+        self.conditions[type_] = Condition(type_, str(is_true), reason, message[:_LONGEST_MESSAGE])
+
+    def _get(self, type_: str) -> Condition | None:
+        return self.conditions.get(type_) or find_condition(self._status.conditions, type_)
+
+    def _holds(self, type_: str) -> Condition | None:
+        found = self._get(type_)
+        return found if found and found.status == "True" else None
+
+    def reserve(self, grant: Grant) -> None:
+        self._write_admission(grant)
+        name = grant.queue.name
+        self._set("QuotaReserved", True, "QuotaReserved", f"Quota reserved in ClusterQueue {name}")
+        for type_ in ("Evicted", "Preempted"):
+            if earlier := self._holds(type_):
+                self._set(type_, False, "QuotaReserved", f"Previously: {earlier.message}")
+        self._note_comeback()
+        self._admit_if_checked(grant, self._checks_reset())
+
+    def wait(self) -> None:
+        refusal = self._entry.refusal
+        if self._entry.obstacle is None:
+            self._note_comeback()
+        if refusal is not None and refusal.stage not in (Stage.ORDER, Stage.IMPORT):
+            self._set("QuotaReserved", False, refusal.reason, refusal.message)
+            self._entry.told_at = max(self._entry.told_at, self._now)
+        if not self._workload.spec.active:
+            self._forget_history()
+
+    def carry_on(self) -> None:
+        entry, grant = self._entry, self._entry.grant
+        if entry.eviction and not entry.evictor and not self._holds("Evicted"):
+            self._evict(entry.eviction)
+        if evicted := self._holds("Evicted"):
+            if entry.progress.is_stopped:
+                self._give_back(Refusal(Stage.QUEUE, "PendingEvaluation", evicted.message))
+                is_requeued = evicted.reason in _REQUEUED_AT_ONCE
+                self._set("Requeued", is_requeued, evicted.reason, evicted.message)
+        elif entry.withdrawal:
+            self._give_back(entry.withdrawal)
+        elif grant is not None and not entry.eviction:
+            if grant.has_moved:
+                self._write_admission(grant)
+            if not self._holds("QuotaReserved"):
+                message = f"Quota reserved in ClusterQueue {grant.queue.name}"
+                self._set("QuotaReserved", True, "QuotaReserved", message)
+            self._admit_if_checked(
+                grant, {each.name: each for each in self._status.admission_checks}
+            )
+
+    def note_progress(self) -> None:
+        progress = self._entry.progress
+        recorded = {each.name: each.count for each in self._status.reclaimable_pods}
+        if grown := {
+            name: n for name, n in progress.reclaimable.items() if n > recorded.get(name, 0)
+        }:
+            counts = (recorded | grown).items()
+            self._fields["reclaimablePods"] = [{"name": name, "count": n} for name, n in counts]
+        if self._config.pods_ready is None or progress.are_ready is None:
+            return
+        earlier, is_admitted = self._get("PodsReady"), bool(self._holds("Admitted"))
+        has_started = bool(earlier and earlier.reason != "WaitForStart") and is_admitted
+        if progress.are_ready and is_admitted:
+            if not self._holds("PodsReady"):
+                reason = "Recovered" if has_started else "Started"
+                self._set("PodsReady", True, reason, "All pods reached readiness")
+        elif has_started:
+            self._set("PodsReady", False, "WaitForRecovery", "At least one pod has failed")
+        elif earlier or is_admitted:
+            self._set("PodsReady", False, "WaitForStart", "Not all pods are ready or succeeded")
+
+    def _write_admission(self, grant: Grant) -> None:
+        assignments = [self._assignment(share) for share in grant.shares.values()]
+        wanted = {"clusterQueue": grant.queue.name, "podSetAssignments": assignments}
+        written = self._status.admission.pod_set_assignments if self._status.admission else None
+        recorded = written and [each.topology_assignment for each in written]
+        if recorded != [each.get("topologyAssignment", {}) for each in assignments]:
+            self._fields["admission"] = wanted
+
+    def _assignment(self, share: Share) -> Json:
+        assignment = {
+            "name": share.name,
+            "count": share.count,
+            "flavors": dict(share.flavors),
+            "resourceUsage": format_amounts(share.amounts),
+        }
+        rows = (hold.row for hold in share.places if hold.row.presence is Presence.PRESENT)
+        hostnames = (row.node.metadata.labels.get(HOSTNAME, row.name) for row in rows)
+        if topology := topology_json(hostnames, v1beta1=is_v1beta1(self._workload)):
+            assignment["topologyAssignment"] = topology
+        return assignment
+
+    def _admit_if_checked(self, grant: Grant, known: dict[str, CheckState]) -> None:
+        answers, is_admitted = self._entry.answers, self._holds("Admitted")
+        # Checks added to the queue since do not reach work that is already running.
+        names = list(known) if is_admitted else checks_of(grant)
+        states = [answers.get(name) or known.get(name) or CheckState(name) for name in names]
+        self._write_checks(states)
+        if not is_admitted and all(each.state == "Ready" for each in states):
+            self._set("Admitted", True, "Admitted", "The workload is admitted")
+
+    def _checks_reset(self) -> dict[str, CheckState]:
+        return {
+            each.name: each
+            if each.state == "Pending"
+            else CheckState(
+                each.name,
+                message=f"Reset to Pending after eviction. Previously: {each.state}",
+                retry_count=each.retry_count + (each.state == "Retry"),
+            )
+            for each in self._status.admission_checks
+        }
+
+    def _write_checks(self, states: list[CheckState]) -> None:
+        known = {each.name: each for each in self._status.admission_checks}
+        now = datetime.fromtimestamp(int(self._now), UTC)
+        timed = []
+        for state in states:
+            old = known.get(state.name)
+            since = old.last_transition_time if old and old.state == state.state else now
+            timed.append(replace(state, last_transition_time=since))
+        if tuple(timed) != self._status.admission_checks:
+            self._fields["admissionChecks"] = [
+                {
+                    "state": each.state,
+                    "message": each.message,
+                    "lastTransitionTime": format_time(self._now),
+                    **to_json(each),
+                }
+                for each in timed
+            ]
+
+    def _evict(self, eviction: Eviction) -> None:
+        self._set("Evicted", True, eviction.reason, eviction.message)
+        if eviction.preemption_reason:
+            self._set("Preempted", True, eviction.preemption_reason, eviction.message)
+        count, policy = self._status.requeue_state.count, self._config.pods_ready
+        if eviction.reason == "PodsReadyTimeout" and policy:
+            pause = backoff_seconds(
+                count + 1, policy.backoff_base_seconds, policy.backoff_max_seconds
+            )
+            at = format_time(self._now + pause)
+            self._fields["requeueState"] = {"count": count + 1, "requeueAt": at}
+        elif delays := [
+            (seconds_of(each.last_transition_time) if each.last_transition_time else self._now)
+            + each.requeue_after_seconds
+            for each in self._status.admission_checks
+            if each.state == "Retry" and each.requeue_after_seconds
+        ]:
+            self._fields["requeueState"] = {
+                "count": count + 1,
+                "requeueAt": format_time(max(delays)),
+            }
+
+    def _give_back(self, refusal: Refusal) -> None:
+        self._fields["admission"] = None
+        self._set("QuotaReserved", False, refusal.reason, refusal.message)
+        if admitted := self._holds("Admitted"):
+            ran = max(0, int(self._now - admitted.changed_at)) if admitted.changed_at else 0
+            self._write_past_seconds(self._status.past_seconds + ran)
+        if admitted or self._holds("Evicted"):
+            self._set("Admitted", False, "NoReservation", "The workload has no reservation")
+        self._write_checks(list(self._checks_reset().values()))
+
+    def _note_comeback(self) -> None:
+        requeued = self._get("Requeued")
+        if requeued and requeued.status == "False":
+            backoff = ("BackoffFinished", "The workload backoff was finished")
+            self._set("Requeued", True, *_COMEBACKS.get(requeued.reason, backoff))
+        if self._status.requeue_state.requeue_at:
+            self._fields["requeueState"] = {"requeueAt": None}
+
+    def _forget_history(self) -> None:
+        """So that, once it is active again, it has its retries and its time anew."""
+        status, limit = self._status, self._workload.spec.maximum_execution_time_seconds
+        if status.requeue_state.count or status.requeue_state.requeue_at:
+            self._fields["requeueState"] = None
+        if limit is not None and status.past_seconds >= limit:
+            self._write_past_seconds(None)
+        self._write_checks([replace(each, retry_count=0) for each in self._checks_reset().values()])
+
+    def _write_past_seconds(self, seconds: int | None) -> None:
+        spelling = "Exexcution" if is_v1beta1(self._workload) else "Execution"
+        self._fields[f"accumulatedPast{spelling}TimeSeconds"] = seconds

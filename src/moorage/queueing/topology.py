@@ -1,0 +1,77 @@
+"""Where a pod set's places are, in the field that Kueue has for it: `topologyAssignment`."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from moorage.kube.decode import from_dict
+from moorage.kube.errors import BadValue
+from moorage.kube.kueue import Count
+from moorage.kube.meta import Fields, Json
+from moorage.kube.node import HOSTNAME
+
+
+class _Domain(Fields, frozen=True):
+    values: tuple[str, ...] = ()
+    count: Count = 0
+
+
+class _Names(Fields, frozen=True):
+    prefix: str = ""
+    roots: tuple[str, ...] = ()
+    suffix: str = ""
+
+
+class _Values(Fields, frozen=True):
+    universal: str = ""
+    individual: _Names = _Names()
+
+
+class _Counts(Fields, frozen=True):
+    universal: Count = 0
+    individual: tuple[Count, ...] = ()
+
+
+class _Slice(Fields, frozen=True):
+    values_per_level: tuple[_Values, ...] = ()
+    pod_counts: _Counts = _Counts()
+
+
+class _Assignment(Fields, frozen=True):
+    levels: tuple[str, ...] = ()
+    domains: tuple[_Domain, ...] = ()
+    slices: tuple[_Slice, ...] = ()
+
+
+def topology_json(hostnames: Iterable[str], *, v1beta1: bool) -> Json | None:
+    """One hostname for each place."""
+    counts = Counter(hostnames)
+    if not counts:
+        return None
+    if v1beta1:
+        domains = [{"values": [name], "count": count} for name, count in counts.items()]
+        return {"levels": [HOSTNAME], "domains": domains}
+    whole = {
+        "domainCount": len(counts),
+        "valuesPerLevel": [{"individual": {"roots": list(counts)}}],
+        "podCounts": {"individual": list(counts.values())},
+    }
+    return {"levels": [HOSTNAME], "slices": [whole]}
+
+
+def recorded_hosts(topology: Json) -> list[tuple[str, int]]:
+    """Hostnames with their numbers of places; none if it is unreadable or stops above the nodes."""
+    try:
+        given = from_dict(_Assignment, topology)
+    except BadValue:
+        return []
+    if given.levels[-1:] != (HOSTNAME,):
+        return []
+    found = [(each.values[-1], each.count) for each in given.domains if each.values]
+    for part in given.slices:
+        for values in part.values_per_level[-1:]:
+            names = values.individual
+            hosts = [f"{names.prefix}{root}{names.suffix}" for root in names.roots]
+            hosts = hosts or [values.universal]
+            counts = part.pod_counts.individual or [part.pod_counts.universal] * len(hosts)
+            found.extend(zip(hosts, counts, strict=False))
+    return found
