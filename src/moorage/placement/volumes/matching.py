@@ -21,6 +21,9 @@ from moorage.placement.volumes.catalog import Catalog
 
 _NEW = -1
 
+_Shelf = str | tuple[str, str]
+"""A free volume's class, or the namespace and name of the claim that a volume is kept for."""
+
 
 class VolumeChoice(NamedTuple):
     claim: PersistentVolumeClaim
@@ -51,6 +54,18 @@ class Matcher:
         self._reach = NodeMemo(nodes, self._rows_matching, most=65536)
         # A choice counts while the pod's claim is on the ledger, so undoing needs nothing more.
         self._assumed: dict[str, list[tuple[Claim, VolumeChoice]]] = {}
+        # Most volumes belong to other claims, and a match must not look at those.
+        self._volumes: dict[_Shelf, dict[str, PersistentVolume]] = {}
+        catalog.volumes.listen(self._on_volume)
+
+    def _on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        if old is not None:
+            shelf = self._volumes[_shelf_of(old)]
+            del shelf[old.metadata.name]
+            if not shelf:
+                del self._volumes[_shelf_of(old)]
+        if new is not None:
+            self._volumes.setdefault(_shelf_of(new), {})[new.metadata.name] = new
 
     def assume(self, holder: Claim, choices: tuple[VolumeChoice, ...]) -> None:
         for choice in choices:
@@ -73,8 +88,9 @@ class Matcher:
         claims = [each for each in self._catalog.claims_of(who) if not each.is_bound]
         if not claims:
             return None
-        classes = {each.class_name for each in claims}
-        volumes = [each for each in self._catalog.volumes if each.class_name in classes]
+        shelves: list[_Shelf] = [(each.metadata.namespace, each.metadata.name) for each in claims]
+        shelves += dict.fromkeys(each.class_name for each in claims)
+        volumes = [each for key in shelves for each in self._volumes.get(key, {}).values()]
         volumes.sort(key=lambda each: each.size_bytes)
         promised = {
             uid: (holder, choice)
@@ -146,6 +162,11 @@ class Matcher:
         if isinstance(selector, NodeSelector):
             return np.flatnonzero(self._nodes.matching_any(selector))
         return np.flatnonzero(self._nodes.matching(selector or Selector()))
+
+
+def _shelf_of(volume: PersistentVolume) -> _Shelf:
+    ref = volume.spec.claim_ref
+    return volume.class_name if ref is None else (ref.namespace, ref.name)
 
 
 def _is_pending(holder: Claim) -> bool:
