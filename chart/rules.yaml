@@ -10,9 +10,18 @@ always:
 - apiGroups:
   - ''
   resources:
+  - pods
+  verbs:
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - ''
+  resources:
   - persistentvolumeclaims
   - persistentvolumes
-  - pods
   verbs:
   - get
   - list
@@ -68,13 +77,34 @@ always:
   - list
   - watch
 - apiGroups:
+  - scheduling.godel.kubewharf.io
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.godel.kubewharf.io
+  resources:
+  - podgroups/status
+  verbs:
+  - patch
+- apiGroups:
   - scheduling.k8s.io
   resources:
+  - podgroups
   - priorityclasses
   verbs:
   - get
   - list
   - watch
+- apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - podgroups/status
+  verbs:
+  - patch
 - apiGroups:
   - scheduling.koordinator.sh
   resources:
@@ -89,6 +119,38 @@ always:
   - scheduling.koordinator.sh
   resources:
   - reservations/status
+  verbs:
+  - patch
+- apiGroups:
+  - scheduling.sigs.k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - scheduling.x-k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.x-k8s.io
+  resources:
+  - podgroups/status
   verbs:
   - patch
 - apiGroups:
@@ -440,8 +502,17 @@ shadow:
   - list
   - watch
 - apiGroups:
+  - scheduling.godel.kubewharf.io
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - scheduling.k8s.io
   resources:
+  - podgroups
   - priorityclasses
   verbs:
   - get
@@ -452,6 +523,30 @@ shadow:
   resources:
   - podmigrationjobs
   - reservations
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.sigs.k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - podgroups
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.x-k8s.io
+  resources:
+  - podgroups
   verbs:
   - get
   - list

@@ -4,6 +4,7 @@ from collections import Counter
 
 from moorage.cluster.budgets import Budgets
 from moorage.cluster.clock import Clock
+from moorage.cluster.gangs import Gangs
 from moorage.cluster.outbox import Outbox
 from moorage.cluster.publisher import Publisher
 from moorage.cluster.store import Store
@@ -18,4 +19,5 @@ class Cluster:
         self.publisher = Publisher(self.store, self.outbox, self.clock)
         self.budgets = Budgets(self.store, self.clock)
         self.templates = Templates(self.store)
+        self.gangs = Gangs(self.store)
         self.counters: Counter[tuple[str, str]] = Counter()

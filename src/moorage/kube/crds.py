@@ -26,7 +26,7 @@ _SCALARS = {
 def definitions(
     types: Iterable[type[ApiObject]] = kinds.TYPES, *, with_foreign: bool = False
 ) -> list[Json]:
-    custom = (each for each in types if each.KIND.custom)
+    custom = (each for each in types if each.KIND.custom and not each.KIND.crd.is_gated)
     return [_definition(each) for each in custom if with_foreign or not each.KIND.crd.is_foreign]
 
 

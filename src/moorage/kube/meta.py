@@ -37,6 +37,8 @@ class Crd:
     """Whether a `scale` subresource stands for `spec.replicas` and `status.replicas`."""
     is_foreign: bool = False
     """Another program brings and serves it, so only a sandbox installs our definition."""
+    is_gated: bool = False
+    """Built in behind a feature gate: a cluster may lack it, and no definition can add it."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

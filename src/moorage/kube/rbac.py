@@ -17,6 +17,13 @@ FEATURES: dict[str, dict[str, str]] = {
     "scheduling": {
         "pods/binding": "create",
         "pods/status": "patch",
+        "pods": "delete",
+        "podgroups.scheduling.godel.kubewharf.io/status": "patch",
+        "podgroups.scheduling.x-k8s.io/status": "patch",
+        "podgroups.scheduling.k8s.io/status": "patch",
+        # These two have no status subresource.
+        "podgroups.scheduling.volcano.sh": "patch",
+        "podgroups.scheduling.sigs.k8s.io": "patch",
         "persistentvolumes": "patch",
         "persistentvolumeclaims": "patch",
         "events": "create",

@@ -53,7 +53,9 @@ class Mirror:
         named = _named_devices(pod, shape, row)
         if claim and claim.row is row and claim.shape is shape and named in ((), claim.devices):
             claim.pod = pod
-            ledger.add(claim, Standing(True, not pod.is_leaving, inside))
+            # A victim counts as leaving from the decision on, before its deletion is seen.
+            stays = claim.standing is not None and claim.standing.soon and not pod.is_leaving
+            ledger.add(claim, Standing(True, stays, inside))
             return
         with ledger.transaction() as transaction:
             if claim:

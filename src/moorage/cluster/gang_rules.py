@@ -1,0 +1,220 @@
+"""Reads what a gang asks for, in any of the five dialects, into one form."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from moorage.cluster.store import Table
+from moorage.kube import pod_group as api
+from moorage.kube.errors import BadValue, shown
+from moorage.kube.gpu import WHOLE_GPU
+from moorage.kube.pod import Pod
+from moorage.kube.pod_group import KOORDINATOR, SIGS_GROUP, Dialect, GangKey, PodGroup
+from moorage.kube.policy import PriorityClass
+from moorage.kube.quantity import CPU, MEMORY
+from moorage.kube.selectors import NodeSelector
+
+_GODEL_TIMEOUT_SECONDS = 300
+_MOST_TOPOLOGY_KEYS = 16
+_MOST_TIES = 256
+_COUNT = re.compile(r"\+?\d{1,10}", re.ASCII)
+_SORTED_BY = {"CPU": CPU, "Memory": MEMORY, "GPU": WHOLE_GPU}
+_AFFINITY = "spec.affinity.podGroupAffinity"
+
+
+class Sorting(NamedTuple):
+    resource: str = CPU
+    by_available: bool = False
+    is_descending: bool = False
+
+
+class Topology(NamedTuple):
+    """Job-level affinity."""
+
+    required: tuple[str, ...] = ()
+    preferred: tuple[str, ...] = ()
+    """From coarse to fine."""
+    selector: NodeSelector | None = None
+    sortings: tuple[Sorting, ...] = (Sorting(),)
+
+
+class GangRules(NamedTuple):
+    minimum: int = 0
+    minimum_by_role: Mapping[str, int] = {}
+    min_resources: Mapping[str, int] = {}
+    topology: Topology | None = None
+    priority: int | None = None
+    """In place of its pods' own."""
+    may_preempt: bool = True
+    timeout_seconds: int | None = None
+    """From the group's creation. It is final."""
+    is_once_satisfied: bool = False
+    """Members go singly as long as any member is counted."""
+    counts_bound: bool = True
+    goes_whole: bool = False
+    """As a victim it gives up all of its members or none."""
+    ties: tuple[GangKey, ...] = ()
+    """The other gangs that must reach their minimums with it."""
+    fault: str = ""
+    """Why none of its pods can be placed."""
+
+
+def read_rules(
+    key: GangKey, group: PodGroup | None, first: Pod | None, classes: Table[PriorityClass]
+) -> GangRules:
+    """`first` is the member that arrived first. A fault is part of the answer."""
+    try:
+        rules = _read(key, group, first)
+        return rules if group is None else _with_class(rules, group, classes)
+    except BadValue as error:
+        return GangRules(fault=str(error))
+
+
+def _read(key: GangKey, group: PodGroup | None, first: Pod | None) -> GangRules:
+    match group:
+        case api.GodelGroup():
+            return _godel(group.spec)
+        case api.PluginsGroup():
+            return GangRules(_minimum(group.spec.min_member), {}, group.spec.min_resources or {})
+        case api.VolcanoGroup():
+            return _volcano(group.spec)
+        case api.KubernetesGroup():
+            return _kubernetes(group.spec)
+    is_annotated = first is not None and not first.metadata.labels.get(SIGS_GROUP)
+    if key.dialect is Dialect.KOORDINATOR and (group is not None or is_annotated):
+        return _koordinator(key, group, first)
+    api_version = api.GROUP_TYPES[key.dialect].KIND.api_version()
+    raise BadValue(f"its PodGroup ({api_version}) does not exist; create it")
+
+
+def _minimum(count: int, field: str = "spec.minMember") -> int:
+    if count < 0:
+        raise BadValue(f"{count} is below zero; write the number of pods that must start", field)
+    return count
+
+
+def _godel(spec: api.GodelSpec) -> GangRules:
+    timeout, affinity = spec.schedule_timeout_seconds, spec.affinity.pod_group_affinity
+    return GangRules(
+        _minimum(spec.min_member),
+        topology=_topology(affinity) if affinity else None,
+        timeout_seconds=_GODEL_TIMEOUT_SECONDS if timeout is None else min(timeout, 2**31),
+        is_once_satisfied=True,
+    )
+
+
+def _topology(affinity: api.GroupAffinity) -> Topology | None:
+    selector = affinity.node_selector
+    if selector is not None and not selector.node_selector_terms:
+        selector = None
+    if selector is not None:
+        if any(term.match_fields for term in selector.node_selector_terms):
+            raise BadValue(f"unsupported: {_AFFINITY}.nodeSelector.nodeSelectorTerms.matchFields")
+        selector.check(f"{_AFFINITY}.nodeSelector")
+    required = _keys([each.topology_key for each in affinity.required], f"{_AFFINITY}.required")
+    preferred = _keys([each.topology_key for each in affinity.preferred], f"{_AFFINITY}.preferred")
+    sortings = tuple(map(_sorting, dict.fromkeys(affinity.sort_rules))) or (Sorting(),)
+    is_set = required or preferred or selector
+    return Topology(required, preferred, selector, sortings) if is_set else None
+
+
+def _keys(keys: list[str], field: str) -> tuple[str, ...]:
+    if not all(keys):
+        raise BadValue("a term has no key; name a node label", field)
+    if len(keys) > _MOST_TOPOLOGY_KEYS:
+        raise BadValue(f"there are {len(keys)} terms; give at most {_MOST_TOPOLOGY_KEYS}", field)
+    return tuple(keys)
+
+
+def _sorting(rule: api.SortRule) -> Sorting:
+    field = f"{_AFFINITY}.sortRules"
+    resource = _one_of(rule.resource, f"{field}.resource", *_SORTED_BY)
+    dimension = _one_of(rule.dimension or "Capacity", f"{field}.dimension", "Capacity", "Available")
+    order = _one_of(rule.order, f"{field}.order", "Ascending", "Descending")
+    return Sorting(_SORTED_BY[resource], dimension == "Available", order == "Descending")
+
+
+def _one_of(value: str, field: str, *allowed: str) -> str:
+    if value not in allowed:
+        raise BadValue(f"{shown(value)} is not known; write {' or '.join(allowed)}", field)
+    return value
+
+
+def _volcano(spec: api.VolcanoSpec) -> GangRules:
+    if spec.network_topology is not None:
+        raise BadValue("unsupported: spec.networkTopology")
+    if spec.sub_group_policy:
+        raise BadValue("unsupported: spec.subGroupPolicy")
+    roles = {role: count for role, count in spec.min_task_member.items() if count > 0}
+    if sum(roles.values()) > spec.min_member:
+        roles = {}
+    return GangRules(_minimum(spec.min_member), roles, spec.min_resources or {})
+
+
+def _kubernetes(spec: api.KubernetesSpec) -> GangRules:
+    policy = spec.scheduling_policy
+    if spec.resource_claims:
+        raise BadValue("unsupported: spec.resourceClaims")
+    if (policy.gang is None) == (policy.basic is None):
+        raise BadValue("set either gang or basic", "spec.schedulingPolicy")
+    listed = [each.key for each in spec.scheduling_constraints.topology]
+    keys = _keys(listed, "spec.schedulingConstraints.topology")
+    mode = _one_of(spec.disruption_mode or "Pod", "spec.disruptionMode", "Pod", "PodGroup")
+    return GangRules(
+        _minimum(policy.gang.min_count if policy.gang else 0, "spec.schedulingPolicy.gang"),
+        topology=Topology(keys) if keys else None,
+        priority=spec.priority,
+        goes_whole=mode == "PodGroup",
+    )
+
+
+def _koordinator(key: GangKey, group: api.KoordinatorGroup | None, first: Pod | None) -> GangRules:
+    labels = first.metadata.labels if first else {}
+    notes = first.metadata.annotations if first else {}
+    if group is not None:
+        notes = notes | group.metadata.annotations
+    label, annotation = f"{SIGS_GROUP}/min-available", f"{KOORDINATOR}/min-available"
+    field, text = (label, labels[label]) if label in labels else (annotation, notes.get(annotation))
+    if group is not None and (text is None or labels.get(SIGS_GROUP)):
+        minimum = _minimum(group.spec.min_member)
+    elif text is not None and _COUNT.fullmatch(text):
+        minimum = int(text)
+    else:
+        problem = "it is missing" if text is None else f"{shown(text)} is not a number"
+        raise BadValue(f"{problem}; write the number of pods that must start", field)
+    field = f"{KOORDINATOR}/match-policy"
+    policy = notes.get(field) or notes.get(f"{SIGS_GROUP}/match-policy") or "once-satisfied"
+    _one_of(policy, field, "once-satisfied", "waiting-and-running", "only-waiting")
+    return GangRules(
+        minimum,
+        min_resources=(group.spec.min_resources if group else None) or {},
+        is_once_satisfied=policy == "once-satisfied",
+        counts_bound=policy != "only-waiting",
+        ties=_ties(key, notes.get(f"{KOORDINATOR}/groups", "")),
+    )
+
+
+def _ties(key: GangKey, text: str) -> tuple[GangKey, ...]:
+    try:
+        names = msgspec.json.decode(text or "[]", type=list[str])
+    except msgspec.DecodeError:
+        names = [""]
+    if len(names) > _MOST_TIES or any(name.count("/") != 1 for name in names):
+        remedy = f'write a JSON list of at most {_MOST_TIES} names like ["namespace/name"]'
+        raise BadValue(f"{shown(text)} is no list of gangs; {remedy}", f"{KOORDINATOR}/groups")
+    keys = (GangKey(key.dialect, *name.split("/")) for name in dict.fromkeys(names))
+    return tuple(each for each in keys if each != key)
+
+
+def _with_class(rules: GangRules, group: PodGroup, classes: Table[PriorityClass]) -> GangRules:
+    if not (name := getattr(group.spec, "priority_class_name", "")):
+        return rules
+    if (found := classes.get(name)) is not None:
+        priority = found.value if rules.priority is None else rules.priority
+        return rules._replace(priority=priority, may_preempt=found.preemption_policy != "Never")
+    if rules.priority is not None:
+        return rules
+    # The minimum stays, for the sake of the members that run already.
+    return rules._replace(fault=f"its PriorityClass {shown(name)} does not exist; create it")

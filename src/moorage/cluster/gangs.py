@@ -1,0 +1,138 @@
+"""Which pods make up each gang, and how they stand."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+
+from moorage.cluster.gang_rules import GangRules, read_rules
+from moorage.cluster.store import Store, Table
+from moorage.kube.meta import Ref
+from moorage.kube.pod import Pod
+from moorage.kube.pod_group import GROUP_TYPES, Dialect, GangKey, PodGroup, gang_key, role_of
+from moorage.kube.policy import PriorityClass
+
+
+class Gang:
+    """It exists as long as its group object or any of its pods does."""
+
+    def __init__(self, key: GangKey, classes: Table[PriorityClass]) -> None:
+        self.key = key
+        self.group: PodGroup | None = None
+        self.pods: dict[str, Pod] = {}
+        """Every member by UID, in order of arrival."""
+        self.counted: dict[str, Pod] = {}
+        """Those that are bound, not leaving and not failed. Succeeded ones count."""
+        self.phases: Counter[str] = Counter()
+        self._classes = classes
+        self._rules: GangRules | None = None
+
+    @property
+    def ref(self) -> Ref:
+        """Its group's, which has no UID if there is no such object."""
+        if self.group is not None:
+            return self.group.ref
+        return Ref(GROUP_TYPES[self.key.dialect].KIND, self.key.namespace, self.key.name)
+
+    @property
+    def rules(self) -> GangRules:
+        if self._rules is None:
+            first = next(iter(self.pods.values()), None)
+            self._rules = read_rules(self.key, self.group, first, self._classes)
+        return self._rules
+
+    def spare(self, leaving: Collection[str] = ()) -> int:
+        """How many more members it can lose, beside those with these UIDs."""
+        if self.rules.goes_whole:
+            return 0
+        staying = len(self.counted) - sum(uid in self.counted for uid in leaving)
+        return max(0, staying - self.rules.minimum)
+
+    def can_spare(self, pod: Pod, leaving: Collection[str] = ()) -> bool:
+        """Whether it keeps its minimum, and the pod's role its own, without the pod."""
+        if not self.spare(leaving):
+            return False
+        role = role_of(pod)
+        if not (least := self.rules.minimum_by_role.get(role)):
+            return True
+        staying = (each for uid, each in self.counted.items() if uid not in leaving)
+        return sum(role_of(each) == role for each in staying) > least
+
+    def _put(self, pod: Pod) -> None:
+        uid = pod.metadata.uid
+        if (old := self.pods.get(uid)) is not None:
+            self.phases[old.status.phase] -= 1
+        self.pods[uid] = pod
+        self.phases[pod.status.phase] += 1
+        if pod.spec.node_name and not pod.is_leaving and pod.status.phase != "Failed":
+            self.counted[uid] = pod
+        else:
+            self.counted.pop(uid, None)
+        self._reread_if_first(uid)
+
+    def _drop(self, uid: str) -> None:
+        self._reread_if_first(uid)
+        self.phases[self.pods.pop(uid).status.phase] -= 1
+        self.counted.pop(uid, None)
+
+    def _reread_if_first(self, uid: str) -> None:
+        if self.key.dialect is Dialect.KOORDINATOR and next(iter(self.pods)) == uid:
+            self._rules = None
+
+
+class Gangs:
+    def __init__(self, store: Store) -> None:
+        self._classes = store[PriorityClass]
+        self._gangs: dict[GangKey, Gang] = {}
+        self._of_pod: dict[str, Gang] = {}
+        self.listeners: list[Callable[[Gang], None]] = []
+        """Hear of every change to a gang's group object, members or priority class."""
+        store[Pod].listen(self._on_pod)
+        self._classes.listen(self._on_class)
+        for dialect, type_ in GROUP_TYPES.items():
+            store[type_].listen(partial(self._on_group, dialect))
+
+    def __iter__(self) -> Iterator[Gang]:
+        return iter(self._gangs.values())
+
+    def get(self, key: GangKey) -> Gang | None:
+        return self._gangs.get(key)
+
+    def of(self, pod: Pod) -> Gang | None:
+        """For a stand-in, which is nobody's member, ask `get(gang_key(pod))`."""
+        return self._of_pod.get(pod.metadata.uid)
+
+    def _open(self, key: GangKey) -> Gang:
+        gang = self._gangs.get(key)
+        if gang is None:
+            gang = self._gangs[key] = Gang(key, self._classes)
+        return gang
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        key = None if new is None else gang_key(new)
+        if old is not None and (left := self._of_pod.get(old.metadata.uid)) and left.key != key:
+            del self._of_pod[old.metadata.uid]
+            left._drop(old.metadata.uid)
+            self._announce(left)
+        if new is not None and key is not None:
+            gang = self._of_pod[new.metadata.uid] = self._open(key)
+            gang._put(new)
+            self._announce(gang)
+
+    def _on_group(self, dialect: Dialect, old: PodGroup | None, new: PodGroup | None) -> None:
+        if (group := new or old) is not None:
+            gang = self._open(GangKey(dialect, group.metadata.namespace, group.metadata.name))
+            gang.group, gang._rules = new, None
+            self._announce(gang)
+
+    def _on_class(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
+        names = [each.metadata.name for each in (old, new) if each is not None]
+        for gang in list(self._gangs.values()):
+            if gang.group and getattr(gang.group.spec, "priority_class_name", "") in names:
+                gang._rules = None
+                self._announce(gang)
+
+    def _announce(self, gang: Gang) -> None:
+        if gang.group is None and not gang.pods:
+            del self._gangs[gang.key]
+        for listener in self.listeners:
+            listener(gang)

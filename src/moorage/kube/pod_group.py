@@ -1,0 +1,208 @@
+"""The five kinds named `PodGroup`, and the ways in which a pod joins one."""
+
+from datetime import datetime
+from enum import Enum
+from typing import Any, NamedTuple
+
+from moorage.kube.conditions import Condition
+from moorage.kube.meta import ApiObject, Column, Crd, Fields, Kind
+from moorage.kube.pod import Pod, Present, Priority
+from moorage.kube.quantity import Amounts
+from moorage.kube.selectors import NodeSelector
+
+GODEL_NAME = "godel.bytedance.com/pod-group-name"
+PLUGINS_NAME = "scheduling.x-k8s.io/pod-group"
+VOLCANO_NAME = "scheduling.k8s.io/group-name"
+VOLCANO_ROLE = "volcano.sh/task-spec"
+KOORDINATOR = "gang.scheduling.koordinator.sh"
+KOORDINATOR_NAME = f"{KOORDINATOR}/name"
+SIGS_GROUP = "pod-group.scheduling.sigs.k8s.io"
+SIGS_NAME = f"{SIGS_GROUP}/name"
+
+_COLUMNS = (Column("Phase", ".status.phase"), Column("MinMember", ".spec.minMember", "integer"))
+
+
+def _kind(group: str, version: str, crd: Crd) -> Kind:
+    return Kind(group, "PodGroup", "podgroups", (version,), custom=True, crd=crd)
+
+
+class Dialect(Enum):
+    GODEL = "Gödel"
+    PLUGINS = "scheduler-plugins"
+    VOLCANO = "Volcano"
+    KOORDINATOR = "Koordinator"
+    KUBERNETES = "Kubernetes"
+
+
+class GangKey(NamedTuple):
+    dialect: Dialect
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+def gang_key(pod: Pod) -> GangKey | None:
+    """The gang that the pod names. If it names several, the first here counts."""
+    meta = pod.metadata
+    labels, annotations = meta.labels, meta.annotations
+    if (group := pod.spec.scheduling_group) is not None and group.pod_group_name:
+        return GangKey(Dialect.KUBERNETES, meta.namespace, group.pod_group_name)
+    if name := annotations.get(GODEL_NAME) or labels.get(GODEL_NAME):
+        return GangKey(Dialect.GODEL, meta.namespace, name)
+    if name := labels.get(PLUGINS_NAME):
+        return GangKey(Dialect.PLUGINS, meta.namespace, name)
+    if name := annotations.get(VOLCANO_NAME):
+        return GangKey(Dialect.VOLCANO, meta.namespace, name)
+    if name := labels.get(SIGS_GROUP) or labels.get(SIGS_NAME) or annotations.get(KOORDINATOR_NAME):
+        return GangKey(Dialect.KOORDINATOR, meta.namespace, name)
+    return None
+
+
+def role_of(pod: Pod) -> str:
+    meta = pod.metadata
+    return meta.annotations.get(VOLCANO_ROLE) or meta.labels.get(VOLCANO_ROLE, "")
+
+
+class TopologyTerm(Fields, frozen=True):
+    topology_key: str = ""
+
+
+class SortRule(Fields, frozen=True):
+    resource: str = ""
+    dimension: str = ""
+    order: str = ""
+
+
+class GroupAffinity(Fields, frozen=True):
+    required: tuple[TopologyTerm, ...] = ()
+    preferred: tuple[TopologyTerm, ...] = ()
+    node_selector: NodeSelector | None = None
+    sort_rules: tuple[SortRule, ...] = ()
+
+
+class GodelAffinity(Fields, frozen=True):
+    pod_group_affinity: GroupAffinity | None = None
+
+
+class GodelSpec(Fields, frozen=True):
+    min_member: int = 0
+    priority_class_name: str = ""
+    schedule_timeout_seconds: int | None = None
+    affinity: GodelAffinity = GodelAffinity()
+
+
+class GodelCondition(Fields, frozen=True):
+    phase: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class GodelStatus(Fields, frozen=True):
+    phase: str = ""
+    conditions: tuple[GodelCondition, ...] = ()
+    schedule_start_time: datetime | None = None
+
+
+class GodelGroup(ApiObject, frozen=True):
+    KIND = _kind("scheduling.godel.kubewharf.io", "v1alpha1", Crd(columns=_COLUMNS))
+
+    spec: GodelSpec = GodelSpec()
+    status: GodelStatus = GodelStatus()
+
+
+class PluginsSpec(Fields, frozen=True):
+    min_member: int = 0
+    min_resources: Amounts | None = None
+
+
+class PluginsStatus(Fields, frozen=True):
+    phase: str = ""
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+
+
+class PluginsGroup(ApiObject, frozen=True):
+    KIND = _kind("scheduling.x-k8s.io", "v1alpha1", Crd(("pg", "pgs"), _COLUMNS))
+
+    spec: PluginsSpec = PluginsSpec()
+    status: PluginsStatus = PluginsStatus()
+
+
+class KoordinatorGroup(ApiObject, frozen=True):
+    KIND = _kind("scheduling.sigs.k8s.io", "v1alpha1", Crd(columns=_COLUMNS, has_status=False))
+
+    spec: PluginsSpec = PluginsSpec()
+    status: PluginsStatus = PluginsStatus()
+
+
+class VolcanoSpec(Fields, frozen=True):
+    min_member: int = 0
+    min_task_member: dict[str, int] = {}
+    min_resources: Amounts | None = None
+    priority_class_name: str = ""
+    network_topology: Present | None = None
+    sub_group_policy: tuple[Present, ...] = ()
+
+
+class VolcanoStatus(PluginsStatus, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class VolcanoGroup(ApiObject, frozen=True):
+    KIND = _kind("scheduling.volcano.sh", "v1beta1", Crd(("pg",), _COLUMNS, has_status=False))
+
+    spec: VolcanoSpec = VolcanoSpec()
+    status: VolcanoStatus = VolcanoStatus()
+
+
+class GangPolicy(Fields, frozen=True):
+    min_count: int = 0
+
+
+class SchedulingPolicy(Fields, frozen=True):
+    basic: Present | None = None
+    gang: GangPolicy | None = None
+
+
+class TopologyConstraint(Fields, frozen=True):
+    key: str = ""
+
+
+class SchedulingConstraints(Fields, frozen=True):
+    topology: tuple[TopologyConstraint, ...] = ()
+
+
+class KubernetesSpec(Fields, frozen=True):
+    scheduling_policy: SchedulingPolicy = SchedulingPolicy()
+    scheduling_constraints: SchedulingConstraints = SchedulingConstraints()
+    disruption_mode: str = ""
+    priority_class_name: str = ""
+    priority: Priority | None = None
+    resource_claims: tuple[Any, ...] = ()
+
+
+class KubernetesStatus(Fields, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+
+
+class KubernetesGroup(ApiObject, frozen=True):
+    KIND = _kind("scheduling.k8s.io", "v1alpha2", Crd(is_gated=True))
+
+    spec: KubernetesSpec = KubernetesSpec()
+    status: KubernetesStatus = KubernetesStatus()
+
+
+PodGroup = GodelGroup | PluginsGroup | VolcanoGroup | KoordinatorGroup | KubernetesGroup
+
+GROUP_TYPES: dict[Dialect, type[PodGroup]] = {
+    Dialect.GODEL: GodelGroup,
+    Dialect.PLUGINS: PluginsGroup,
+    Dialect.VOLCANO: VolcanoGroup,
+    Dialect.KOORDINATOR: KoordinatorGroup,
+    Dialect.KUBERNETES: KubernetesGroup,
+}
