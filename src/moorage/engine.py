@@ -12,6 +12,7 @@ from moorage.kube.writes import Outcome, Write
 from moorage.placement import config as scheduler_config
 from moorage.placement.verdict import Judgement, judge
 from moorage.queueing import Queueing
+from moorage.reservations.lifecycle import Reservations
 from moorage.scheduling.scheduler import Scheduler
 
 __all__ = ["OPTIONAL_FEATURES", "Engine", "Judgement", "Settings", "is_configuration"]
@@ -19,6 +20,7 @@ __all__ = ["OPTIONAL_FEATURES", "Engine", "Judgement", "Settings", "is_configura
 OPTIONAL_FEATURES = ("queueing", "provisioning", "descheduling")
 
 _FEATURES: dict[str, Callable[[Core], Feature]] = {
+    "reservations": Reservations,
     "queueing": Queueing,
     "scheduling": Scheduler,
 }

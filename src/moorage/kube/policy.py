@@ -6,6 +6,9 @@ from moorage.kube.meta import ApiObject, Fields, Kind
 from moorage.kube.pod import Priority
 from moorage.kube.selectors import LabelSelector
 
+SYSTEM_PRIORITIES = {"system-cluster-critical": 2000000000, "system-node-critical": 2000001000}
+"""Every cluster has these classes, though a dump may not."""
+
 
 class PriorityClass(ApiObject, frozen=True):
     KIND = Kind("scheduling.k8s.io", "PriorityClass", "priorityclasses", namespaced=False)

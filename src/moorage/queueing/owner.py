@@ -13,7 +13,7 @@ from moorage.kube.kueue import ClusterQueue, LocalQueue, ResourceFlavor, Workloa
 from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.node import Namespace
 from moorage.kube.pod import Pod
-from moorage.kube.policy import PriorityClass
+from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.taints import Toleration
 from moorage.kube.workload import PodSetUpdate, Workload, class_fields
 from moorage.kube.writes import Create, Delete, Outcome, Result
@@ -25,10 +25,6 @@ WORKLOAD = f"{kueue.GROUP}/workload"
 SOURCE = "moorage-queueing"
 
 _LONGEST_LABEL = 63
-_SYSTEM_PRIORITIES = {
-    "system-cluster-critical": 2_000_000_000,
-    "system-node-critical": 2_000_001_000,
-}
 
 
 class Key(NamedTuple):
@@ -196,7 +192,7 @@ class Owner:
         found = store[PriorityClass].get(pod_class) if pod_class else self._desk.default_class
         if found is None and not pod_class:
             return spec
-        value = found.value if found else _SYSTEM_PRIORITIES.get(pod_class)
+        value = found.value if found else SYSTEM_PRIORITIES.get(pod_class)
         if value is None:
             raise BadValue(f"there is no PriorityClass {shown(pod_class)}; create it")
         name = found.metadata.name if found else pod_class

@@ -13,7 +13,8 @@ from moorage.kube.meta import Json, Kind
 from moorage.kube.node import Namespace, Node
 from moorage.kube.pod import DEFAULT_GRACE_SECONDS, DEFAULT_SCHEDULER, Pod
 from moorage.kube.pod_defaults import LimitRange, RuntimeClass
-from moorage.kube.policy import PriorityClass
+from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
+from moorage.kube.reservation import DEFAULT_TTL, Reservation
 from moorage.kube.storage import PersistentVolumeClaim, StorageClass
 from moorage.kube.times import format_time
 from moorage.kube.workload import MAIN, Workload
@@ -27,7 +28,6 @@ from moorage.simulation.kinds import (
 from moorage.simulation.merging import dig, filled, merged
 from moorage.simulation.shelf import Shelf
 
-_SYSTEM_PRIORITIES = {"system-cluster-critical": 2000000000, "system-node-critical": 2000001000}
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _POD_SPEC = {
     "restartPolicy": "Always",
@@ -91,6 +91,13 @@ def _workload(body: Json, _: Surroundings) -> Json:
     spec = body.get("spec", {})
     pod_sets = [{"name": MAIN, "count": 1, **each} for each in spec.get("podSets", ())]
     return {**body, "spec": {"active": True, **spec, "podSets": pod_sets}}
+
+
+def _reservation(body: Json, _: Surroundings) -> Json:
+    spec: Json = {"ttl": DEFAULT_TTL, "allocateOnce": True}
+    if "preAllocationPolicy" in body.get("spec", {}):
+        spec["preAllocationPolicy"] = {"mode": "Default", "enableMultiple": False}
+    return filled(body, {"spec": spec, "status": {"phase": "Pending"}})
 
 
 def _claim(body: Json, server: Surroundings) -> Json:
@@ -163,7 +170,7 @@ def _add_priority(spec: Json, server: Surroundings) -> None:
         spec.setdefault("preemptionPolicy", found.view.preemption_policy or "PreemptLowerPriority")
     elif not name:
         spec["priority"] = 0
-    elif (known := _SYSTEM_PRIORITIES.get(name, server.priorities_seen.get(name))) is not None:
+    elif (known := SYSTEM_PRIORITIES.get(name, server.priorities_seen.get(name))) is not None:
         spec["priority"] = known
     else:
         # A dump seldom includes the classes, so this is no reason to stop.
@@ -209,6 +216,7 @@ DEFAULTS: dict[Kind, Default] = {
     REPLICA_SET: constants({"spec": {"replicas": 1}}),
     STATEFUL_SET: constants({"spec": {"replicas": 1}}),
     JOB: _job,
+    Reservation.KIND: _reservation,
     kueue.ClusterQueue.KIND: constants({"spec": _CLUSTER_QUEUE_SPEC}),
     kueue.LocalQueue.KIND: constants({"spec": {"stopPolicy": "None"}}),
     kueue.ProvisioningRequestConfig.KIND: constants({"spec": {"retryStrategy": _RETRY_STRATEGY}}),

@@ -1,0 +1,129 @@
+"""What the engine knows of one Reservation."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from moorage.cluster.clock import Timer
+from moorage.kube.gpu import GPU_CORE, GPU_SHARE
+from moorage.kube.pod import Pod
+from moorage.kube.quantity import NOTHING
+from moorage.kube.reservation import Reservation
+from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim
+from moorage.reservations.config import Args
+from moorage.reservations.spec import Spec
+
+
+class Use(NamedTuple):
+    """Who is bound inside a reservation, and what they ask of the resources that it holds."""
+
+    members: tuple[Pod, ...] = ()
+    allocated: Mapping[str, int] = NOTHING
+
+
+class Ending(NamedTuple):
+    phase: str
+    reason: str
+    message: str
+    use: Use | None
+    """Frozen. `None` leaves it as the status has it."""
+
+
+class Booking:
+    __slots__ = (
+        "args",
+        "ending",
+        "hold",
+        "is_ours",
+        "is_overrun",
+        "listed_on",
+        "node_name",
+        "ref",
+        "refusal",
+        "reservation",
+        "size",
+        "spec",
+        "timer",
+        "was_used",
+    )
+
+    def __init__(self, reservation: Reservation, spec: Spec, args: Args, is_ours: bool) -> None:
+        self.reservation = reservation
+        self.ref = reservation.ref
+        self.spec = spec
+        self.args = args
+        self.is_ours = is_ours
+        """Every scheduler counts a reservation, but only its own places it and writes to it."""
+        self.hold: Hold | None = None
+        self.node_name = ""
+        self.listed_on = ""
+        """The node under which it is indexed."""
+        self.size: Mapping[str, int] = NOTHING
+        """As `status.allocatable` has it. It is fixed once the reservation is placed."""
+        self.refusal = ""
+        """Why it is Pending."""
+        self.ending: Ending | None = None
+        self.was_used: Use | None = None
+        """Of a single-use one: its member, which may be gone again by the next step."""
+        self.is_overrun = False
+        self.timer: Timer | None = None
+        """For its expiry, and then for its deletion."""
+
+    def __str__(self) -> str:
+        return f"Reservation {self.ref}"
+
+    @property
+    def is_over(self) -> bool:
+        return self.ending is not None or self.reservation.is_final
+
+    @property
+    def is_single_use(self) -> bool:
+        return self.reservation.spec.allocate_once
+
+    @property
+    def is_taken(self) -> bool:
+        """A single-use one is, from when its first member is chosen."""
+        return self.hold is not None and bool(self.hold.members) and self.is_single_use
+
+    @property
+    def is_cordoned(self) -> bool:
+        reservation = self.reservation
+        return reservation.spec.unschedulable or bool(reservation.metadata.deletion_timestamp)
+
+    def set_timer(self, timer: Timer | None) -> None:
+        if self.timer is not None:
+            self.timer.cancel()
+        self.timer = timer
+
+    def pod_claims(self) -> Iterator[PodClaim]:
+        """Its members, whether or not they are bound yet."""
+        within = self.hold.within() if self.hold is not None else ()
+        return (claim for claim in within if isinstance(claim, PodClaim))
+
+    def use(self) -> Use:
+        bound = [claim for claim in self.pod_claims() if claim.pod.spec.node_name]
+        return self.use_by([(claim.pod, claim.shape.requests) for claim in bound])
+
+    def use_by(self, members: list[tuple[Pod, Mapping[str, int]]]) -> Use:
+        if not members:
+            return Use()
+        allocated = {
+            name: total
+            for name in self.size
+            if (total := sum(asked.get(as_placed(name), 0) for _, asked in members))
+        }
+        pods = sorted((pod for pod, _ in members), key=lambda pod: pod.metadata.uid)
+        return Use(tuple(pods), allocated)
+
+
+def as_placed(resource: str) -> str:
+    """The name under which a shape has the resource."""
+    return GPU_CORE if resource == GPU_SHARE else resource
+
+
+def reservation_around(claim: Claim | None) -> Hold | None:
+    """The claim itself, or the hold that it lies in, if that is a Reservation's."""
+    while claim is not None:
+        if isinstance(claim, Hold) and claim.kind is HoldKind.RESERVATION:
+            return claim
+        claim = claim.inside
+    return None

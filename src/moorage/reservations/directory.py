@@ -1,0 +1,148 @@
+"""Finds a pod's reservations, best first, without looking at the others.
+
+Reservations with the same `owners` form an audience, which one match serves. Within it, those of
+the same order, size and use form a level, which one score serves.
+"""
+
+import heapq
+from bisect import bisect_left, insort
+from collections.abc import Iterator, Mapping
+from operator import itemgetter
+
+from moorage.cluster.selector_index import SelectorIndex
+from moorage.kube.pod import Pod
+from moorage.kube.quantity import PODS
+from moorage.reservations.booking import Booking
+from moorage.reservations.owners import Owner, traits
+
+Level = tuple[tuple[str, int, int], ...]
+"""Each resource's name, size and use."""
+
+_Ranked = Iterator[tuple[tuple[float, int], Booking]]
+
+
+class Audience:
+    __slots__ = ("bookings", "levels", "orders", "owners", "with_stances")
+
+    def __init__(self, owners: tuple[Owner, ...]) -> None:
+        self.owners = owners
+        self.bookings: dict[Booking, tuple[float, Level] | None] = {}
+        """Where each is ranked; `None` while it is taken."""
+        self.with_stances: dict[Booking, None] = {}
+        self.orders: list[float] = []
+        self.levels: dict[float, dict[Level, dict[Booking, int]]] = {}
+        """With the number of members that each had when it was ranked."""
+
+    def rank(self, booking: Booking) -> None:
+        self.unrank(booking)
+        if booking.is_taken or booking.hold is None:
+            return
+        order, level = self.bookings[booking] = booking.spec.order, _level(booking)
+        if order not in self.levels:
+            insort(self.orders, order)
+            self.levels[order] = {}
+        self.levels[order].setdefault(level, {})[booking] = len(booking.hold.members)
+
+    def unrank(self, booking: Booking) -> None:
+        place, self.bookings[booking] = self.bookings.get(booking), None
+        if place is not None:
+            order, level = place
+            levels = self.levels[order]
+            del levels[level][booking]
+            if not levels[level]:
+                del levels[level]
+            if not levels:
+                del self.levels[order], self.orders[bisect_left(self.orders, order)]
+
+    def ranked(self, requests: Mapping[str, int]) -> _Ranked:
+        for order in self.orders:
+            scored = [(_fullness(each, requests), of) for each, of in self.levels[order].items()]
+            scored.sort(key=itemgetter(0), reverse=True)
+            # Inside a transaction, earlier members of a unit may have filled one up.
+            demoted: list[tuple[int, Booking]] = []
+            for score, bookings in scored:
+                for booking, members in bookings.items():
+                    assert booking.hold is not None
+                    actual = score
+                    if len(booking.hold.members) != members:
+                        actual = _fullness(_level(booking), requests)
+                    if actual >= score:
+                        yield (order, -actual), booking
+                    else:
+                        demoted.append((actual, booking))
+            for score, booking in sorted(demoted, key=itemgetter(0), reverse=True):
+                yield (order, -score), booking
+
+
+class Directory:
+    """Of the Available reservations."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Booking] = {}
+        self._audiences: dict[tuple[Owner, ...], Audience] = {}
+        self._audience_of: dict[Booking, Audience] = {}
+        self._index: SelectorIndex[Audience] = SelectorIndex()
+
+    def add(self, booking: Booking) -> None:
+        self.remove(booking)
+        owners = booking.spec.owners
+        audience = self._audiences.get(owners)
+        if audience is None:
+            audience = self._audiences[owners] = Audience(owners)
+            for owner in owners:
+                self._index.add(owner.clues, audience)
+        self._audience_of[booking] = audience
+        self.by_name[booking.ref.name] = booking
+        audience.rank(booking)
+        if booking.hold is not None and booking.hold.shape.stances:
+            audience.with_stances[booking] = None
+
+    def remove(self, booking: Booking) -> None:
+        if (audience := self._audience_of.pop(booking, None)) is None:
+            return
+        audience.unrank(booking)
+        audience.with_stances.pop(booking, None)
+        del audience.bookings[booking], self.by_name[booking.ref.name]
+        if not audience.bookings:
+            del self._audiences[audience.owners]
+            for owner in audience.owners:
+                self._index.remove(owner.clues, audience)
+
+    def note_use(self, booking: Booking) -> None:
+        if (audience := self._audience_of.get(booking)) is not None:
+            audience.rank(booking)
+
+    def owned_by(self, pod: Pod) -> list[Audience]:
+        if not (self._audiences and (candidates := self._index.candidates(traits(pod)))):
+            return []
+        return [
+            audience
+            for audience in dict.fromkeys(candidates)
+            if any(owner.fits(pod) for owner in audience.owners)
+        ]
+
+
+def best_first(audiences: list[Audience], requests: Mapping[str, int]) -> Iterator[Booking]:
+    """By the order label, and then the fullest."""
+    each = [audience.ranked(requests) for audience in audiences]
+    ranked = each[0] if len(each) == 1 else heapq.merge(*each, key=itemgetter(0))
+    return map(itemgetter(1), ranked)
+
+
+def _level(booking: Booking) -> Level:
+    hold = booking.hold
+    assert hold is not None
+    inner = [claim.charged.now for claim in hold.within()]
+    return tuple(
+        (name, amount, sum(each.get(name, 0) for each in inner))
+        for name, amount in hold.shape.requests.items()
+        if name != PODS
+    )
+
+
+def _fullness(level: Level, requests: Mapping[str, int]) -> int:
+    total = 0
+    for name, size, used in level:
+        if (wanted := used + requests.get(name, 0)) <= size:
+            total += 100 * wanted // size
+    return total // len(level) if level else 0

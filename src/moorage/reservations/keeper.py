@@ -1,0 +1,150 @@
+"""Tells placement which reservations a pod may use, and `explain` what they did to it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from moorage.kube.quantity import PODS, format_amount
+from moorage.kube.reservation import IGNORED, OPERATING_MODE
+from moorage.ledger.claims import Hold, HoldKind
+from moorage.ledger.nodes import Row
+from moorage.placement.applicant import ANYWHERE, Applicant
+from moorage.placement.offers import Terms
+from moorage.placement.placer import Placer, Spot
+from moorage.reservations.booking import Booking
+from moorage.reservations.directory import Audience, Directory, best_first
+from moorage.reservations.wishes import Wishes, wishes_of
+
+_NO_MATCH = "node(s) no reservations match reservation affinity"
+_TAKEN = "is taken by another pod"
+
+
+class Keeper:
+    def __init__(self, placer: Placer, directory: Directory) -> None:
+        self._placer = placer
+        self._directory = directory
+
+    def terms(self, who: Applicant) -> Terms | None:
+        labels, wishes = who.pod.metadata.labels, wishes_of(who.pod)
+        if wishes.fault:
+            return Terms(waits_for=wishes.fault)
+        if labels.get(OPERATING_MODE) == "Reservation":
+            return Terms(waits_for=f"unsupported: label {OPERATING_MODE}")
+        if labels.get(IGNORED) == "true":
+            return Terms(ignores=self._in_sight(who))
+        audiences = self._directory.owned_by(who.pod)
+        if not audiences and wishes.affinity is None:
+            return None
+        return Terms(
+            self._usable(who, wishes, audiences),
+            only_holds=_NO_MATCH if wishes.affinity else "",
+            notes=_notes(who, wishes, audiences),
+            overlooks=self._overlooked(who, wishes, audiences),
+        )
+
+    def remarks(self, who: Applicant) -> Iterator[tuple[Row, str]]:
+        wishes = wishes_of(who.pod)
+        if wishes.fault or who.pod.metadata.labels.get(IGNORED) == "true":
+            return
+        owned = {each: None for of in self._directory.owned_by(who.pod) for each in of.bookings}
+        named = self._directory.by_name.get(wishes.affinity.name) if wishes.affinity else None
+        if named is not None and named not in owned:
+            yield _hold(named).row, f"{named} does not have the pod among its owners"
+        for booking in owned:
+            if why := self._why_unusable(who, wishes, booking):
+                yield _hold(booking).row, f"the pod owns {booking} but cannot use it: {why}"
+        others: dict[Row, list[Booking]] = {}
+        for booking in self._directory.by_name.values() if wishes.affinity is None else ():
+            if booking not in owned:
+                others.setdefault(_hold(booking).row, []).append(booking)
+        for row, bookings in others.items():
+            if self._keep_out(who, row, bookings):
+                yield from (
+                    (row, f"{each} keeps {_idle(each)} for its owners") for each in bookings
+                )
+
+    def _named(self, wishes: Wishes, audiences: list[Audience]) -> list[Booking] | None:
+        """`None` unless the pod names one."""
+        if wishes.affinity is None or not wishes.affinity.name:
+            return None
+        named = self._directory.by_name.get(wishes.affinity.name)
+        return [named] if named and any(named in each.bookings for each in audiences) else []
+
+    def _usable(self, who: Applicant, wishes: Wishes, audiences: list[Audience]) -> Iterator[Hold]:
+        requests, named = who.shape.requests, self._named(wishes, audiences)
+        for booking in best_first(audiences, requests) if named is None else named:
+            if not (_is_taken_from(who, booking) or wishes.objection(booking, requests)):
+                yield _hold(booking)
+
+    def _overlooked(self, who: Applicant, wishes: Wishes, audiences: list[Audience]) -> list[Hold]:
+        """A pod does not see the stand-ins that it may use. Most pods would not notice them."""
+        shape = who.shape
+        bookings: Iterable[Booking] | None = self._named(wishes, audiences)
+        if bookings is None:
+            looks = shape.marks or shape.spreads
+            groups = [of.bookings if looks else of.with_stances for of in audiences]
+            bookings = (booking for group in groups for booking in group)
+        return [_hold(each) for each in bookings if not wishes.objection(each, shape.requests)]
+
+    def _in_sight(self, who: Applicant) -> list[Hold]:
+        """Every reservation that could make a difference to the pod."""
+        shape, every = who.shape, self._directory.by_name
+        nodes, census = self._placer.ledger.nodes, self._placer.ledger.census
+        rows = np.flatnonzero(self._placer.profile(shape).sheets.eligible(who, ANYWHERE))
+        looks_far = shape.stances or shape.spreads or census.stances_on(shape.identity)
+        if looks_far or len(rows) >= len(every):
+            return [_hold(each) for each in every.values()]
+        return [
+            claim
+            for index in rows.tolist()
+            for claim in nodes[index].claims
+            if isinstance(claim, Hold) and claim.kind is HoldKind.RESERVATION
+        ]
+
+    def _why_unusable(self, who: Applicant, wishes: Wishes, booking: Booking) -> str:
+        if objection := _objection(who, wishes, booking):
+            return f"it {objection}"
+        answer = self._placer.try_hold(who, _hold(booking), ANYWHERE)
+        return "" if isinstance(answer, Spot) else ", ".join(reason.text for reason in answer)
+
+    def _keep_out(self, who: Applicant, row: Row, bookings: list[Booking]) -> bool:
+        """Whether the node would take the pod but for these."""
+        if not self._placer.check(who, row):
+            return False
+        with self._placer.ledger.transaction():
+            self._placer.ledger.lift(map(_hold, bookings))
+            return not self._placer.check(who, row)
+
+
+def _hold(booking: Booking) -> Hold:
+    assert booking.hold is not None
+    return booking.hold
+
+
+def _is_taken_from(who: Applicant, booking: Booking) -> bool:
+    """A pod's own nomination does not bar it."""
+    uid = who.pod.metadata.uid
+    return booking.is_taken and any(each.pod.metadata.uid != uid for each in _hold(booking).members)
+
+
+def _objection(who: Applicant, wishes: Wishes, booking: Booking) -> str:
+    taken = _is_taken_from(who, booking)
+    return _TAKEN if taken else wishes.objection(booking, who.shape.requests)
+
+
+def _notes(who: Applicant, wishes: Wishes, audiences: list[Audience]) -> Iterator[str]:
+    counts = Counter(_objection(who, wishes, each) for of in audiences for each in of.bookings)
+    yield from (f"{count} Reservation(s) {why}" for why, count in sorted(counts.items()) if why)
+    if counts:
+        yield f"{counts.total()} Reservation(s) matched owner total"
+
+
+def _idle(booking: Booking) -> str:
+    hold = _hold(booking)
+    idle = [
+        f"{format_amount(name, amount)} {name}"
+        for name in sorted(hold.shape.requests)
+        if name != PODS and (amount := hold.charged.now.get(name, 0))
+    ]
+    return " and ".join(idle) or "its place"

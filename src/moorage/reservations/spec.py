@@ -1,0 +1,201 @@
+"""What a Reservation asks for, parsed once for each edit."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage.cluster import Cluster
+from moorage.kube import reservation as api
+from moorage.kube.decode import from_dict, from_json
+from moorage.kube.errors import BadValue, shown
+from moorage.kube.meta import Fields
+from moorage.kube.migration import MOVE
+from moorage.kube.pod import DEFAULT_SCHEDULER, Pod, PodSpec, PodTemplateSpec
+from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
+from moorage.kube.reservation import Reservation
+from moorage.kube.taints import Taint
+from moorage.kube.times import format_time, parse_duration, seconds_of
+from moorage.reservations.owners import Owner, read_owners
+
+T = TypeVar("T")
+
+HIGHEST_PRIORITY = 2**31 - 1
+
+_INTEGER = re.compile(r"[+-]?\d{1,19}", re.ASCII)
+_RESTRICTED = "Restricted"
+
+
+class Expiry(NamedTuple):
+    at: float
+    message: str
+
+
+class _RestrictedOptions(Fields, frozen=True):
+    resources: tuple[str, ...] = ()
+
+
+@dataclass(slots=True)
+class Spec:
+    """A fault spoils only its own part, so a bad edit never frees room that is booked."""
+
+    stand_in: Pod
+    is_move: bool
+    order: float
+    is_restricted: bool
+    has_priority: bool = False
+    """If so it queues among the pods, and else before them."""
+    owners: tuple[Owner, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    restricted_to: tuple[str, ...] = ()
+    expiry: Expiry | None = None
+    invalid: str = ""
+    """Why it cannot be placed."""
+    unusable: str = ""
+    """Why it fits no pod."""
+
+    @property
+    def scheduler_name(self) -> str:
+        return self.stand_in.spec.scheduler_name
+
+
+def read_spec(reservation: Reservation, cluster: Cluster) -> Spec:
+    given, meta = reservation.spec, reservation.metadata
+    faults = _omissions(reservation)
+    try:
+        template = given.read_template()
+    except BadValue as error:
+        faults.append(str(error))
+        template = PodTemplateSpec(spec=PodSpec(scheduler_name=_scheduler_in(given.raw_template)))
+    is_move = MOVE in meta.annotations
+    spec = Spec(
+        _stand_in(reservation, template, cluster),
+        is_move,
+        -math.inf if is_move else _integer(meta.labels.get(api.ORDER)) or math.inf,
+        given.allocate_policy == _RESTRICTED,
+    )
+    for read in (_read_priority, _read_expiry, _read_admission):
+        try:
+            read(spec, reservation, cluster)
+        except BadValue as error:
+            faults.append(str(error))
+            if read is _read_admission:
+                spec.unusable = str(error)
+    try:
+        spec.owners = () if spec.unusable else read_owners(given.owners)
+    except BadValue as error:
+        spec.unusable = str(error)
+    spec.invalid = "; ".join(faults)
+    return spec
+
+
+def read_annotation(type_: type[T], annotations: Mapping[str, str], key: str) -> T | None:
+    """Raises `BadValue`."""
+    if not (text := annotations.get(key)):
+        return None
+    try:
+        return from_json(type_, text.encode(errors="replace"))
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise BadValue(f"this is not JSON ({error}); correct it", f"annotation {key}") from None
+    except BadValue as error:
+        raise BadValue(str(error), f"annotation {key}") from None
+
+
+def _omissions(reservation: Reservation) -> list[str]:
+    given, faults = reservation.spec, []
+    if given.raw_template is None:
+        faults.append("the reservation misses the template spec")
+    if not given.owners:
+        faults.append("the reservation misses the owner spec")
+    if given.pre_allocation and (mode := given.pre_allocation_policy.mode) not in ("", "Default"):
+        faults.append(f"unsupported: spec.preAllocationPolicy.mode {shown(mode)}")
+    return faults
+
+
+def _scheduler_in(template: Any) -> str:
+    """Of a template that cannot be read: somebody must still say so."""
+    spec = template.get("spec") if isinstance(template, dict) else None
+    name = spec.get("schedulerName") if isinstance(spec, dict) else None
+    return name if isinstance(name, str) else DEFAULT_SCHEDULER
+
+
+def _stand_in(reservation: Reservation, template: PodTemplateSpec, cluster: Cluster) -> Pod:
+    own, inner = reservation.metadata, template.metadata
+    meta = replace(
+        inner,
+        namespace=inner.namespace or "default",
+        name=own.name,
+        uid=own.uid,
+        creation_timestamp=own.creation_timestamp,
+        deletion_timestamp=None,
+        labels=inner.labels | own.labels,
+        annotations={**inner.annotations, **own.annotations, api.STAND_IN: "true"},
+    )
+    return Pod(spec=cluster.templates.defaulted(template.spec, meta.namespace), metadata=meta)
+
+
+def _read_priority(spec: Spec, _: Reservation, cluster: Cluster) -> None:
+    pod = spec.stand_in
+    priority, policy, name = (
+        pod.spec.priority,
+        pod.spec.preemption_policy,
+        pod.spec.priority_class_name,
+    )
+    if name and (found := cluster.store[PriorityClass].get(name)) is not None:
+        priority = found.value if priority is None else priority
+        policy = policy or ("Never" if found.preemption_policy == "Never" else "")
+    elif name and priority is None and (priority := SYSTEM_PRIORITIES.get(name)) is None:
+        problem = f"no PriorityClass is named {shown(name)}; create it, or name another"
+        raise BadValue(problem, "spec.template.spec.priorityClassName")
+    if priority is None:
+        labelled = _integer(pod.metadata.labels.get(api.PRIORITY))
+        priority = labelled if labelled is not None and abs(labelled) <= HIGHEST_PRIORITY else None
+    spec.has_priority = priority is not None
+    priority = HIGHEST_PRIORITY if priority is None else priority
+    spec.stand_in = replace(
+        pod, spec=replace(pod.spec, priority=priority, preemption_policy=policy)
+    )
+
+
+def _read_expiry(spec: Spec, reservation: Reservation, _: Cluster) -> None:
+    given = reservation.spec
+    if given.expires is not None:
+        at = seconds_of(given.expires)
+        spec.expiry = Expiry(at, f"its expires time, {format_time(max(at, 0))}, was reached")
+    ttl = given.ttl or api.DEFAULT_TTL
+    try:
+        seconds = parse_duration(ttl)
+    except BadValue as error:
+        raise error.under("spec.ttl") from None
+    at = reservation.metadata.created_at + seconds
+    if not seconds:
+        spec.expiry = None
+    elif spec.expiry is None:
+        spec.expiry = Expiry(at, f"its ttl of {ttl} ran out")
+    elif at < spec.expiry.at:
+        spec.expiry = Expiry(at, f"its ttl of {ttl} ran out before its expires time")
+
+
+def _read_admission(spec: Spec, reservation: Reservation, _: Cluster) -> None:
+    given = reservation.spec
+    if given.allocate_policy not in ("", "Aligned", _RESTRICTED):
+        problem = f"{shown(given.allocate_policy)} is no policy; use Aligned or Restricted"
+        raise BadValue(problem, "spec.allocatePolicy")
+    for index, each in enumerate(given.taints):
+        try:
+            spec.taints += (from_dict(Taint, each),)
+        except BadValue as error:
+            raise error.under(f"spec.taints[{index}]") from None
+    annotations = reservation.metadata.annotations
+    if spec.is_restricted and (
+        options := read_annotation(_RestrictedOptions, annotations, api.RESTRICTED_OPTIONS)
+    ):
+        spec.restricted_to = options.resources
+
+
+def _integer(text: str | None) -> int | None:
+    return int(text) if text and _INTEGER.fullmatch(text) else None

@@ -1,0 +1,41 @@
+"""Deletes reservations some time after they have ended."""
+
+from functools import partial
+
+from moorage.cluster import Cluster
+from moorage.cluster.clock import backoff_seconds
+from moorage.kube.conditions import find_condition
+from moorage.kube.node import Node
+from moorage.kube.reservation import Reservation
+from moorage.kube.writes import Delete, Outcome, Result
+from moorage.reservations.booking import Booking
+from moorage.reservations.status import READY
+
+
+class Sweeper:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+
+    def watch(self, booking: Booking) -> None:
+        """Of a final one. Call it again when its node goes."""
+        reservation, args, clock = booking.reservation, booking.args, self._cluster.clock
+        status, meta = reservation.status, reservation.metadata
+        ready = find_condition(status.conditions, READY)
+        has_run_out = status.phase == "Succeeded" or (ready and ready.reason == "Expired")
+        if args.disable_garbage_collection or meta.deletion_timestamp or not has_run_out:
+            return
+        ended_at = (ready and ready.changed_at) or meta.created_at
+        due = ended_at + args.gc_duration_seconds
+        if status.node_name and self._cluster.store[Node].get(status.node_name) is None:
+            due = min(due, clock.now + args.gc_interval_seconds)
+        if booking.timer is None or due < booking.timer.when:
+            booking.set_timer(clock.at(due, partial(self._delete, booking, 1)))
+
+    def _delete(self, booking: Booking, tries: int) -> None:
+        def settle(outcome: Outcome) -> None:
+            if outcome.result in (Result.REFUSED, Result.IN_DOUBT):
+                again = partial(self._delete, booking, tries + 1)
+                self._cluster.clock.after(backoff_seconds(tries), again)
+
+        if self._cluster.store[Reservation].find(booking.ref) is not None:
+            self._cluster.outbox.send(Delete(booking.ref), settle)

@@ -1,0 +1,105 @@
+"""What a pod asks of the reservation that it joins, and what that asks of the pod."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from msgspec import field
+
+from moorage.kube.errors import BadValue
+from moorage.kube.meta import Fields
+from moorage.kube.pod import Pod
+from moorage.kube.quantity import PODS
+from moorage.kube.reservation import AFFINITY, EXACT_MATCH
+from moorage.kube.selectors import NodeSelector, NodeSelectorTerm
+from moorage.kube.taints import CORDON, Toleration, is_tolerated
+from moorage.reservations.booking import Booking, as_placed
+from moorage.reservations.spec import read_annotation
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class _Terms(Fields, frozen=True):
+    reservation_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class Affinity(Fields, frozen=True):
+    name: str = ""
+    reservation_selector: dict[str, str] | None = None
+    required: _Terms | None = field(default=None, name=_REQUIRED)
+    tolerations: tuple[Toleration, ...] = ()
+
+    def __post_init__(self) -> None:
+        for index, term in enumerate(
+            self.required.reservation_selector_terms if self.required else ()
+        ):
+            term.check(f"{_REQUIRED}.reservationSelectorTerms[{index}]")
+
+    def selects(self, name: str, labels: Mapping[str, str]) -> bool:
+        if not (self.reservation_selector or {}).items() <= labels.items():
+            return False
+        return self.required is None or (
+            NodeSelector(self.required.reservation_selector_terms).matches(name, labels)
+        )
+
+
+class _ExactMatch(Fields, frozen=True):
+    resource_names: tuple[str, ...] = ()
+
+
+class Wishes(NamedTuple):
+    affinity: Affinity | None = None
+    """With it, the pod runs nowhere but in a reservation."""
+    exact: tuple[str, ...] = ()
+    fault: str = ""
+
+    def objection(self, booking: Booking, requests: Mapping[str, int]) -> str:
+        """Why an owner may not use the reservation, whatever room it has; empty if it may."""
+        assert booking.hold is not None
+        held, affinity = booking.hold.shape.requests, self.affinity
+        if affinity is not None:
+            if why := _against_affinity(affinity, booking):
+                return why
+        elif booking.is_cordoned:
+            return "is unschedulable"
+        elif len(held.keys() & requests.keys()) == 1 and not booking.spec.is_move:
+            # Every shape has `pods`.
+            return "holds none of the requested resources"
+        for name in map(as_placed, self.exact):
+            if name != PODS and held.get(name, 0) != requests.get(name, 0):
+                return "didn't exactly match the requested resources"
+        return ""
+
+
+_NO_WISHES = Wishes()
+
+
+def wishes_of(pod: Pod) -> Wishes:
+    annotations = pod.metadata.annotations
+    if AFFINITY in annotations or EXACT_MATCH in annotations:
+        return _parsed(annotations.get(AFFINITY, ""), annotations.get(EXACT_MATCH, ""))
+    return _NO_WISHES
+
+
+@lru_cache(maxsize=256)
+def _parsed(affinity: str, exact: str) -> Wishes:
+    annotations = {AFFINITY: affinity, EXACT_MATCH: exact}
+    try:
+        match = read_annotation(_ExactMatch, annotations, EXACT_MATCH) or _ExactMatch()
+        return Wishes(read_annotation(Affinity, annotations, AFFINITY), match.resource_names)
+    except BadValue as error:
+        return Wishes(fault=str(error))
+
+
+def _against_affinity(affinity: Affinity, booking: Booking) -> str:
+    assert booking.hold is not None
+    meta = booking.reservation.metadata
+    if affinity.name:
+        return "" if affinity.name == meta.name else "didn't match the requested reservation name"
+    if booking.is_cordoned and not is_tolerated(CORDON, affinity.tolerations):
+        return "is unschedulable"
+    for taint in booking.spec.taints:
+        if taint.is_hard and not is_tolerated(taint, affinity.tolerations):
+            return f"had untolerated taint {{{taint.key}: {taint.value}}}"
+    labels = booking.hold.row.node.metadata.labels | meta.labels
+    return "" if affinity.selects(meta.name, labels) else "didn't match affinity rules"
