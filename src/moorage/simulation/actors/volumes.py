@@ -78,9 +78,8 @@ class Volumes:
         if volume is None:
             self._waiting[meta.namespace, meta.name] = None
             return
-        reference = {"kind": claim.kind.name, "namespace": meta.namespace, "name": meta.name}
         bound = {"status": {"phase": "Bound"}}
-        self._server.patch(volume, {"spec": {"claimRef": {**reference, "uid": meta.uid}}, **bound})
+        self._server.patch(volume, {"spec": {"claimRef": _reference(claim)}, **bound})
         completed = {"annotations": {BIND_COMPLETED: "yes"}}
         spec = {"volumeName": volume.view.metadata.name}
         self._server.patch(claim, {"metadata": completed, "spec": spec, **bound})
@@ -146,6 +145,11 @@ class Volumes:
             raise InputError(f"Pod {pod.ref}: {where}") from None
 
 
+def _reference(claim: Claim) -> Json:
+    kind, namespace, name, uid = claim.ref
+    return {"kind": kind.name, "namespace": namespace, "name": name, "uid": uid}
+
+
 def _fits(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
     selector = claim.spec.selector
     return (
@@ -163,6 +167,7 @@ def _provisioned(claim: Claim, storage_class: Stored[StorageClass], node: Node |
     volume: Json = {
         "accessModes": list(spec.access_modes),
         "capacity": {"storage": format_amount("storage", claim.view.size_bytes)},
+        "claimRef": _reference(claim),
         "csi": {"driver": storage_class.view.provisioner, "volumeHandle": name},
         "persistentVolumeReclaimPolicy": storage_class.body.get("reclaimPolicy", "Delete"),
         "storageClassName": claim.view.class_name,
