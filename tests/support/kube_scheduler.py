@@ -6,7 +6,6 @@ from collections import defaultdict
 
 from moorage.sandbox import binaries
 from tests.support import manifests as m
-from tests.support.builders import scheduler_configuration
 from tests.support.cluster import wait_until
 
 _STORAGE = ("CSINode", "StorageClass", "PersistentVolume", "PersistentVolumeClaim")
@@ -37,9 +36,11 @@ def install(cluster, objects):
 
 
 class KubeScheduler:
-    def __init__(self, cluster, strategy):
+    def __init__(self, cluster, config):
         self._cluster = cluster
-        config = scheduler_configuration(strategy, plugins=_NO_SIDE_EFFECTS)
+        [profile] = config["profiles"]
+        plugins = profile.get("plugins", {}) | _NO_SIDE_EFFECTS
+        config = config | {"profiles": [profile | {"plugins": plugins}]}
         kubeconfig = str(cluster.plane.kubeconfig("kube-scheduler"))
         config["clientConnection"] = {"kubeconfig": kubeconfig, "qps": 1000, "burst": 1000}
         config["leaderElection"] = {"leaderElect": False}
@@ -67,5 +68,6 @@ class KubeScheduler:
         return stored, answer or {"fits": [m.node_of(decided)]}
 
     def _decided(self, key):
+        self.process.check()
         pod = self._cluster.get("Pod", key)
         return pod if pod["status"].get("conditions") else None
