@@ -1,5 +1,6 @@
 """What the commands that run the engine offline share: warnings and printing."""
 
+import atexit
 import gc
 import logging
 import os
@@ -17,6 +18,8 @@ _ALLOCATIONS_PER_COLLECTION = 1_000_000
 def prepare_process() -> None:
     # A run makes millions of containers that live to its end, and few cycles.
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, 100)
+    # Freeing them one by one on the way out would take a tenth of the run.
+    atexit.register(gc.freeze)
     log = logging.getLogger("moorage")
     if not log.handlers:
         log.addHandler(_Warnings(logging.WARNING))
