@@ -1,6 +1,7 @@
 """One process of `moorage run`, from its first request until it is told to stop."""
 
 import asyncio
+import gc
 import logging
 import signal
 import time
@@ -29,6 +30,7 @@ from moorage.live.tasks import beside
 log = logging.getLogger(__name__)
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_ALLOCATIONS_PER_COLLECTION = 50_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +55,7 @@ class Replica:
 
     async def run(self) -> None:
         """Until SIGTERM or Ctrl-C. Raises `InputError` at the start, or `LeadershipLost`."""
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         async with self._client, self._monitor.serving(self._options.listen):
             work = asyncio.create_task(self._shadow() if self._options.shadow else self._lead())
             for each in _STOP_SIGNALS:

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from moorage.kube.meta import Fields, Kind, ObjectMeta, Ref
-from moorage.live.client import Client, Rejected, RequestFailed
+from moorage.live.client import Answer, Client, Rejected, RequestFailed
 from moorage.live.logs import warn_sparingly
 from moorage.live.pacing import Backoff, jittered
 from moorage.live.parsing import ObjectT, parse_answer, parse_envelope, parse_object
@@ -19,6 +19,7 @@ from moorage.live.resources import DISCOVERY_SECONDS, Discovery, path_of, select
 log = logging.getLogger(__name__)
 
 PAGE_SIZE = 500
+_OBJECTS_AT_A_TIME = 50
 _EXPIRED = 410
 _ADD_ON_PATIENCE_SECONDS = 5
 
@@ -52,19 +53,28 @@ class _Failure(Fields, frozen=True):
 
 async def list_pages(client: Client, path: str, **query: str) -> AsyncIterator[Page | None]:
     """A consistent list. None means that the pages so far are void and the list starts again."""
-    paging = {"limit": str(PAGE_SIZE)}
-    while True:
-        answer = await client.send("GET", f"{path}?{urlencode(query | paging)}")
-        if answer.code == _EXPIRED and "continue" in paging:
-            # Paging took longer than the server remembers, and might again.
-            paging = {}
-            yield None
-            continue
-        page = parse_answer(Page, answer)
-        yield page
-        if not page.metadata.next_page:
-            return
-        paging["continue"] = page.metadata.next_page
+
+    def ask(paging: dict[str, str]) -> asyncio.Task[Answer]:
+        return asyncio.create_task(client.send("GET", f"{path}?{urlencode(query | paging)}"))
+
+    asked, is_continued = ask({"limit": str(PAGE_SIZE)}), False
+    try:
+        while True:
+            answer = await asked
+            if answer.code == _EXPIRED and is_continued:
+                # Paging took longer than the server remembers, and might again.
+                asked, is_continued = ask({}), False
+                yield None
+                continue
+            page = parse_answer(Page, answer)
+            if token := page.metadata.next_page:
+                # The server prepares the next page while this one is taken in.
+                asked, is_continued = ask({"limit": str(PAGE_SIZE), "continue": token}), True
+            yield page
+            if not token:
+                return
+    finally:
+        asked.cancel()
 
 
 class Watch(Generic[ObjectT]):
@@ -145,7 +155,9 @@ class Watch(Generic[ObjectT]):
                 if page is None:
                     missing = dict(self._uids)
                     continue
-                for item in page.items or ():
+                for count, item in enumerate(page.items or ()):
+                    if count % _OBJECTS_AT_A_TIME == 0:
+                        await asyncio.sleep(0)
                     meta = self._take(item)
                     missing.pop((meta.namespace, meta.name), None)
                 listed_at = page.metadata.resource_version

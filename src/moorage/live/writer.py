@@ -83,11 +83,11 @@ class Writer:
         self._results: Counter[tuple[str, ...]] = Counter()
         self._sender, self._settle = sender, settle
         self._is_full = False
-        self._acts = _Lane(tasks, 32, self._send)
+        self._acts = _Lane(tasks, 64, self._send)
         self._status = _Lane(tasks, 8, self._send)
         self._refusals = _Lane(tasks, 8, self._send)
         self._calls = _Lane(tasks, 128, self._call)
-        self._events = _Lane(tasks, 4, self._record)
+        self._events = _Lane(tasks, 16, self._record)
         self._lanes: dict[str, _Lane[Any]] = {
             "acts": self._acts,
             "status": self._status,
