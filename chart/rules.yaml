@@ -3,7 +3,6 @@ always:
 - apiGroups:
   - ''
   resources:
-  - events
   - pods/binding
   verbs:
   - create

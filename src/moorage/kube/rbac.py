@@ -26,7 +26,6 @@ FEATURES: dict[str, dict[str, str]] = {
         "podgroups.scheduling.sigs.k8s.io": "patch",
         "persistentvolumes": "patch",
         "persistentvolumeclaims": "patch",
-        "events": "create",
         "events.events.k8s.io": "create",
     },
     "reservations": {
