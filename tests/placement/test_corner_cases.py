@@ -1,7 +1,8 @@
 """Small cases of what generated clusters once found wrong."""
 
 import moorage
-from tests.support.builders import container, manifest, node, pod
+from tests.support.builders import container, manifest, node, pod, scheduler_configuration
+from tests.support.manifests import REQUIRED
 
 
 def scores(plugin, *objects):
@@ -46,3 +47,13 @@ def test_a_pod_over_the_volume_limit_follows_another_that_attached_its_volume():
 
     assert "max volume count" in moorage.simulate(objects).pending["default/waits"]
     assert moorage.simulate(objects, foreign).placed["default/waits"] == "a"
+
+
+def test_a_pod_pinned_by_name_stays_pinned_with_only_the_affinity_filter_off():
+    config = scheduler_configuration(
+        {}, plugins={"filter": {"disabled": [{"name": "NodeAffinity"}]}}
+    )
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["b"]}]}
+    pinned = pod("daemon", affinity={"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}})
+
+    assert scores("ImageLocality", config, node("a"), node("b"), pinned).keys() == {"b"}

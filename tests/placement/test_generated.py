@@ -26,7 +26,9 @@ def test_every_reason_and_score_is_the_references(seed):
     objects, strategy = generator.cluster(), generator.strategy()
     pods = {m.key_of(pod): pod for pod in (generator.pod() for _ in range(12))}
 
-    explained = moorage.explain(as_dump([*objects, *pods.values()]), scheduler_configuration(strategy))
+    explained = moorage.explain(
+        as_dump([*objects, *pods.values()]), scheduler_configuration(strategy)
+    )
 
     assert sorted(each["pod"] for each in explained) == sorted(pods)
     cluster = reference.Cluster(objects)

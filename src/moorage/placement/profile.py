@@ -67,7 +67,7 @@ class Profile:
         self.binds_volumes = "VolumeBinding" in filtering
         self.fit = built_in.fit if "NodeResourcesFit" in filtering else None
         self.filters = [each for name in filtering for each in built_in.filters.get(name, ())]
-        if "NodeAffinity" in filtering:
+        if "NodeAffinity" in settings.at("preFilter", DEFAULT_PLUGINS):
             self.filters.insert(0, nodes.ListedNodes(ledger.nodes))
         theirs = {name: plugins[name] for name in filtering if hasattr(plugins.get(name), "filter")}
         self.plugin_filters = PluginFilters(ledger.nodes, theirs) if theirs else None
