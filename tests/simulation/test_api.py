@@ -88,3 +88,13 @@ def test_importing_moorage_loads_no_engine():
     check = "import sys, moorage.cli; assert 'numpy' not in sys.modules"
 
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_a_node_that_states_no_room_for_pods_is_pointed_out():
+    forgetful = node("a")
+    forgetful["status"] = {"allocatable": {"cpu": "4"}}
+
+    result = moorage.simulate(forgetful, pod("p"))
+
+    assert "Too many pods" in result.pending["default/p"]
+    assert 'add pods: "110"' in result.not_modelled[0]

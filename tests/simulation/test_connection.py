@@ -9,6 +9,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.writes import Bind, Call, Create, Delete, Evict, Patch, Read, Result
 from moorage.simulation.actors import start_actors
 from moorage.simulation.connection import Connection, Watch
+from moorage.simulation.limits import MOST_AWAITED_EVICTIONS
 from moorage.simulation.server import ApiServer
 from tests.support.builders import job, manifest, node, pod
 
@@ -201,3 +202,18 @@ def test_a_watch_lists_first_and_then_gives_the_last_of_each_objects_changes():
     world.wait(0)
 
     assert watch.drain() == ([doomed], [world.pod("p").view])
+
+
+def test_a_pod_that_is_evicted_without_end_stops_holding_up_the_run():
+    world = World(owned(web("p"), "ReplicaSet"))
+    awaited = []
+
+    for _ in range(MOST_AWAITED_EVICTIONS + 1):
+        (name,) = world.pods()
+        world.send(Bind(world.ref(name), "a", {}))
+        world.send(Evict(world.ref(name)))
+        awaited.append(world.server.clock.next_awaited_at is not None)
+        world.wait(30)
+
+    assert awaited == [True] * MOST_AWAITED_EVICTIONS + [False]
+    assert "evicted again and again" in next(iter(world.server.notes))

@@ -75,7 +75,7 @@ def _headline(simulation: Simulation, usage: Usage, pending: int) -> Iterator[st
             f"{median}, the 95th percentile {high} and the longest {format_duration(waits[-1])}."
         )
     elif waits:
-        yield "No placed pod had to wait."
+        yield "None of them waited for a node."
     reasons = Counter(event.reason for event, _, _ in server.events)
     for routine in _ROUTINE_EVENTS:
         del reasons[routine]

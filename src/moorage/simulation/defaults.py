@@ -73,8 +73,10 @@ def _namespace(body: Json, _: Surroundings) -> Json:
     return merged(body, {"metadata": {"labels": labels}})
 
 
-def _node(body: Json, _: Surroundings) -> Json:
+def _node(body: Json, server: Surroundings) -> Json:
     status = body.get("status", {})
+    if "pods" not in (status.get("allocatable") or status.get("capacity", ())):
+        server.note('a Node with no pods in status.allocatable takes none; add pods: "110"')
     if "allocatable" in status or "capacity" not in status:
         return body
     return {**body, "status": {**status, "allocatable": status["capacity"]}}
