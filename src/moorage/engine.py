@@ -11,6 +11,8 @@ from moorage.kube.pod import Pod
 from moorage.kube.writes import Outcome, Write
 from moorage.placement import config as scheduler_config
 from moorage.placement.verdict import Judgement, judge
+from moorage.provisioning import settings as provisioning_config
+from moorage.provisioning.feature import Provisioning
 from moorage.queueing import Queueing
 from moorage.reservations.lifecycle import Reservations
 from moorage.scheduling.scheduler import Scheduler
@@ -21,6 +23,7 @@ OPTIONAL_FEATURES = ("queueing", "provisioning", "descheduling")
 
 _FEATURES: dict[str, Callable[[Core], Feature]] = {
     "reservations": Reservations,
+    "provisioning": Provisioning,
     "queueing": Queueing,
     "scheduling": Scheduler,
 }
@@ -32,6 +35,7 @@ _START_ORDER = ("reservations", "scheduling", "queueing", "provisioning", "desch
 _CONFIGURATIONS = {
     ("kubescheduler.config.k8s.io", scheduler_config.KIND),
     ("godelbinder.config.kubewharf.io", binder_config.KIND),
+    (provisioning_config.GROUP, provisioning_config.KIND),
     ("config.kueue.x-k8s.io", "Configuration"),
 }
 
@@ -51,6 +55,7 @@ class Engine:
             if name in settings.features or name not in OPTIONAL_FEATURES
         }
         core.features += self.features.values()
+        self._stages = (*core.upkeep, *core.features, *core.remedies)
         self._cluster = core.cluster
         self._has_started = False
 
@@ -73,7 +78,7 @@ class Engine:
             or len(cluster.outbox) > 0
             or cluster.publisher.is_busy
             or self.core.binder.is_busy
-            or any(feature.is_busy for feature in self.core.features)
+            or any(stage.is_busy for stage in self._stages)
             or ((due := cluster.clock.next_at) is not None and due <= cluster.clock.now)
         )
 
@@ -107,6 +112,8 @@ class Engine:
         """Everything is listed, so rebuild the holds. The first step or `explain` implies it."""
         if not self._has_started:
             self._has_started = True
+            for stage in self.core.upkeep:
+                stage.step()
             for name in sorted(self.features, key=_START_ORDER.index):
                 self.features[name].start()
 
@@ -117,9 +124,9 @@ class Engine:
         # First, so that a Permit answer that came in time is not beaten by its timeout.
         core.binder.step()
         cluster.clock.run_due()
-        for feature in core.features if may_bind else ():
-            feature.step()
-            if feature.is_busy:
+        for stage in self._stages if may_bind else ():
+            stage.step()
+            if stage.is_busy:
                 break
         core.ledger.tidy()
         core.placer.matcher.tidy()

@@ -21,7 +21,7 @@ from moorage.placement import config as scheduler_config
 from moorage.placement.applicant import Applicant
 from moorage.placement.queue import Queue
 from moorage.placement.refusal import Refusal
-from moorage.placement.units import Unit
+from moorage.placement.units import Supply, Unit
 
 T = TypeVar("T")
 
@@ -66,18 +66,20 @@ class Blocked(NamedTuple):
     refusal: Refusal
 
 
-class Feature(Protocol):
+class Stage(Protocol):
     """It listens to the store and the ledger from when it is made, but acts only in `step`."""
 
     @property
     def is_busy(self) -> bool:
-        """Whether it has work left. Later features then wait, so it must run out."""
-
-    def start(self) -> None:
-        """Everything is listed: rebuild the holds. All features start before any steps."""
+        """Whether it has work left. Later stages then wait, so it must run out."""
 
     def step(self) -> None:
         """Do at most about `WORK_PER_STEP`."""
+
+
+class Feature(Stage, Protocol):
+    def start(self) -> None:
+        """Everything is listed: rebuild the holds. All features start before any steps."""
 
     def blocked(self) -> Iterable[Blocked]:
         """In the order of its queue."""
@@ -109,6 +111,12 @@ class Core:
         self.queue = Queue(self.cluster, self.placer)
         """Of pods, gangs and whatever takes its turn among them."""
         self.features: list[Feature] = []
+        self.upkeep: list[Stage] = []
+        """Stepped before every feature, and once before they start."""
+        self.remedies: list[Stage] = []
+        """Stepped once every feature has done what it can."""
+        self.supply: Supply | None = None
+        """`None` unless provisioning is on."""
         self.as_placed: Callable[[Pod], Pod] | None = None
         """Adds to a pending pod what binds it but cannot be written into it, such as a flavor."""
         # Serving that one by accident would race with the cluster's own scheduler.

@@ -1,6 +1,7 @@
 """Taints and tolerations."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Literal
 
 from moorage.kube.meta import Fields
@@ -10,6 +11,8 @@ class Taint(Fields, frozen=True):
     key: str
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
     value: str = ""
+    time_added: datetime | None = None
+    """Read only so that it survives when the whole list is written."""
 
     @property
     def is_hard(self) -> bool:

@@ -47,15 +47,18 @@ class Claim:
         self.pod = pod
         """For a hold, the stand-in that was placed."""
         self.shape = shape
-        self.row = row
-        self.devices = devices
-        self.amounts = shape.amounts
-        if devices and shape.gpu:
-            shares = device_amounts(shape.gpu.core, shape.gpu.memory, devices)
-            self.amounts = {**shape.amounts, **shares}
         self.standing: Standing | None = None
         """`None` while it is not on the ledger."""
         self.charged = NO_CHARGE
+        self.move_to(row, devices)
+
+    def move_to(self, row: Row, devices: tuple[int, ...]) -> None:
+        """Only while it is off the ledger. No transaction undoes it."""
+        self.row = row
+        self.devices = devices
+        self.amounts = self.shape.amounts
+        if devices and (gpu := self.shape.gpu):
+            self.amounts = {**self.amounts, **device_amounts(gpu.core, gpu.memory, devices)}
 
     @property
     def inside(self) -> "Hold | None":

@@ -1,6 +1,6 @@
 """Finds the best node for one pod. Every feature's fit check is this one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -36,6 +36,8 @@ class Placer:
     def __init__(self, ledger: Ledger, profiles: Mapping[str, Profile], matcher: Matcher) -> None:
         self.ledger = ledger
         self.offers = Offers()
+        self.on_blocked: list[Callable[[], object]] = []
+        """Called whenever a unit starts to wait for room."""
         self.matcher = matcher
         self._profiles = profiles
         self._fallback = profiles[DEFAULT_SCHEDULER]
@@ -124,14 +126,18 @@ class Placer:
                     return reasons
             return self.check(who, hold.row, scope) or self.spot_on(who, hold.row, scope, hold)
 
+    def misfits(self, who: Applicant, row: Row, scope: Scope = ANYWHERE) -> list[Reason]:
+        """Like `check`, for room that was granted already: pods on other nodes have no say."""
+        filters = self.profile(who.shape).reading(Subject.NODE, Subject.ROOM, Subject.VOLUMES)
+        return self._first_refusal(filters, who, row, scope)
+
     def conflicts(self, claim: Claim) -> list[Reason]:
         """Why a claim that is on the ledger would no longer get its node."""
         who, around = Applicant(claim.pod, claim.shape), list(claim.around())
-        filters = self.profile(claim.shape).reading(Subject.NODE, Subject.ROOM, Subject.VOLUMES)
         with self.seen_under(self.offers.to(who, ANYWHERE), ANYWHERE), self.ledger.transaction():
             self.ledger.remove(claim)
             self.ledger.lift(around)
-            return self._first_refusal(filters, who, claim.row, ANYWHERE)
+            return self.misfits(who, claim.row)
 
     @contextmanager
     def seen_under(self, granted: list[Terms], scope: Scope) -> Iterator[Scope]:

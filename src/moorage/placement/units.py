@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from moorage.kube.gpu import GPU_CORE, WHOLE_GPU
 from moorage.kube.meta import Ref
@@ -47,6 +47,19 @@ class Shortfall(NamedTuple):
 
 Seat = Callable[[PodSet, Spot], C]
 """Puts one claim on the ledger, with `Placer.seat` or `Placer.hold`."""
+
+
+class Supply(Protocol):
+    """Places units on nodes that could be ordered, too."""
+
+    listeners: list[Callable[[], object]]
+    """Called when a node group may be able to help where it could not."""
+
+    def place(
+        self, unit: Unit, seat: Seat[C], scope: Scope = ANYWHERE
+    ) -> list[tuple[PodSet, C]] | Shortfall:
+        """Like `place_unit`. Rows that it adds are undone with the transaction, go when their
+        last hold does, and are ordered only once a ProvisioningRequest adopts their holds."""
 
 
 def place_unit(

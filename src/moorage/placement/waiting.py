@@ -91,6 +91,8 @@ class WaitingRoom(Generic[T]):
 
     def add(self, unit: T, rank: Rank, need: Need) -> None:
         """The unit was refused just now."""
+        for listener in self._placer.on_blocked:
+            listener()
         self.remove(unit)
         self._tick += 1
         if not self._spare:

@@ -37,6 +37,7 @@ def summary(simulation: Simulation, usage: Usage) -> Iterator[str]:
         "Pending": _pending(pending),
         "Placed": _placed(simulation.server),
         "Resources": _resources(usage),
+        "Node groups": usage.groups.lines(),
         "Other work": _other_work(simulation.server),
         "Not modelled": (f"  {printable(note)}" for note in not_modelled(simulation)),
     }

@@ -7,6 +7,7 @@ from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
 from moorage.kube.requests import pod_requests
+from moorage.report.node_groups import GroupUsage
 from moorage.simulation.driver import Simulation
 from moorage.simulation.shelf import Stored
 
@@ -27,6 +28,7 @@ class Usage:
         self.peak_share: dict[str, float] = {}
         self.waits: list[float] = []
         """Of each pod that was bound: the seconds since it arrived."""
+        self.groups = GroupUsage(simulation)
         simulation.server[Node].listen(self._on_node)
         simulation.server[Pod].listen(self._on_pod)
         simulation.moment_listeners.append(self._note_peaks)

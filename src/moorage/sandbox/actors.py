@@ -6,8 +6,9 @@ from pathlib import Path
 from moorage.live.client import Client
 from moorage.live.kubeconfig import find_access
 from moorage.sandbox.kubelets import Kubelets
+from moorage.sandbox.machines import Machines
 
-ACTORS = (Kubelets,)
+ACTORS = (Kubelets, Machines)
 
 
 async def act(kubeconfig: Path) -> None:

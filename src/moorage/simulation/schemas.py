@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from moorage.kube.cluster_api import MachineDeployment, MachinePool, Scalable
 from moorage.kube.conditions import Condition
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, shown
@@ -16,6 +17,7 @@ from moorage.kube.selectors import LabelSelector
 from moorage.kube.storage import ClaimSpec
 from moorage.simulation import kinds
 from moorage.simulation.annotations import DELETED_AFTER, RUNS_FOR, seconds_in
+from moorage.simulation.machine_types import check_group
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
@@ -94,6 +96,8 @@ def check_played_fields(kind: Kind, body: Json) -> None:
     """Raise `BadValue` now for what would trip an actor later."""
     if kind in CONTROLLERS:
         from_dict(Controller, body).spec.check()
+    elif kind in (MachineDeployment.KIND, MachinePool.KIND):
+        check_group(from_dict(Scalable, body))
     elif kind is PodDisruptionBudget.KIND:
         spec = from_dict(PodDisruptionBudget, body).spec
         check_share(spec.min_available, "spec.minAvailable")

@@ -26,8 +26,8 @@ T = TypeVar("T", bound=ApiObject)
 _NOT_SPEC = ("metadata", "status")
 _LETTER_OF_BYTE = (b"bcdfghjklmnpqrstvwxz2456789" * 10)[:256]
 _LONGEST_PREFIX = 58
-_IMPLIED = -1
-"""The rank of a namespace that was used but not listed."""
+IMPLIED = -1
+"""The rank of an object that is needed but not printed, such as an unlisted namespace."""
 
 
 class Exists(Exception):
@@ -68,7 +68,7 @@ class ApiServer:
     def __iter__(self) -> Iterator[Stored[Any]]:
         """Every object that was listed or made, kind by kind."""
         for shelf in self._shelves.values():
-            yield from (each for each in shelf if each.rank != _IMPLIED)
+            yield from (each for each in shelf if each.rank != IMPLIED)
 
     def shelf(self, kind: Kind) -> Shelf[Any]:
         shelf = self._shelves.get(kind)
@@ -113,7 +113,7 @@ class ApiServer:
         new = Stored(kind, body, decoded(kind, body), rank)
         if kind.namespaced and ("", namespace) not in self._namespaces.by_name:
             implied = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
-            self.create(implied, _IMPLIED)
+            self.create(implied, IMPLIED)
         self._store(None, new)
         return new
 

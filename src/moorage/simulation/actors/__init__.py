@@ -11,6 +11,7 @@ from moorage.simulation.actors.deployments import Deployments
 from moorage.simulation.actors.garbage import GarbageCollector
 from moorage.simulation.actors.jobs import Jobs
 from moorage.simulation.actors.kubelets import Kubelets
+from moorage.simulation.actors.machines import Machines
 from moorage.simulation.actors.nodes import NodeLifecycle
 from moorage.simulation.actors.replacements import Replacements
 from moorage.simulation.actors.replica_sets import ReplicaSets
@@ -25,6 +26,7 @@ def start_actors(server: ApiServer, *, is_timeless: bool = False) -> None:
         # They end pods, and a pod that is overdue to go may be the very thing to explain.
         Kubelets(server)
     NodeLifecycle(server)
+    Machines(server)
     Replacements(server, GarbageCollector(server))
     broods = Broods(server)
     Deployments(server, broods)

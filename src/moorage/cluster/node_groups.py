@@ -1,0 +1,129 @@
+"""Node groups, as Cluster Autoscaler's annotations on Cluster API objects describe them."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from moorage.kube.cluster_api import DEPLOYMENT_NAME, Scalable
+from moorage.kube.decode import from_dict
+from moorage.kube.errors import BadValue, shown
+from moorage.kube.meta import Ref
+from moorage.kube.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, parse_amount
+from moorage.kube.taints import Taint
+from moorage.kube.times import parse_duration
+
+T = TypeVar("T")
+
+MIN_SIZE = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size"
+MAX_SIZE = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size"
+CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
+OPTION = "cluster.x-k8s.io/autoscaling-options-"
+
+DEFAULT_PODS = 110
+PLATFORM = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+
+_RESOURCES = {"cpu": CPU, "memory": MEMORY, "ephemeral-disk": EPHEMERAL_STORAGE, "maxPods": PODS}
+_WHOLE_NUMBER = re.compile(r"\+?\d{1,9}", re.ASCII)
+_TAINT = re.compile(r"(?P<key>[^=:\s]+)(?:=(?P<value>[^=:\s]*))?:(?P<effect>\w+)")
+
+
+class Outline(NamedTuple):
+    """What a group says of the nodes that it makes. Any part may be missing."""
+
+    capacity: Mapping[str, int]
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+
+    @property
+    def is_complete(self) -> bool:
+        return CPU in self.capacity and MEMORY in self.capacity
+
+
+@dataclass(frozen=True, slots=True)
+class NodeGroup:
+    ref: Ref
+    size: int
+    """How many nodes it has been asked for."""
+    min_size: int
+    max_size: int
+    outline: Outline
+    unneeded_seconds: float | None = None
+    provision_seconds: float | None = None
+
+
+def node_group(source: Scalable) -> NodeGroup | None:
+    """`None` if it is not meant to be scaled. Raises `BadValue` for a malformed annotation."""
+    annotations = source.metadata.annotations
+    least = annotated(annotations, MIN_SIZE, whole_number) or 0
+    most = annotated(annotations, MAX_SIZE, whole_number) or 0
+    if most == 0 or source.metadata.deletion_timestamp is not None:
+        return None
+    if most < least:
+        raise BadValue(f"{most} is below the minimum of {least}; raise it", MAX_SIZE)
+    if source.spec.replicas is None:
+        raise BadValue("it is not set, so there is no size to change; set it", "spec.replicas")
+    return NodeGroup(
+        source.ref,
+        source.spec.replicas,
+        least,
+        most,
+        outline_of(source),
+        annotated(annotations, f"{OPTION}scaledownunneededtime", parse_duration),
+        annotated(annotations, f"{OPTION}maxnodeprovisiontime", parse_duration),
+    )
+
+
+def outline_of(source: Scalable) -> Outline:
+    annotations = source.metadata.annotations
+    resources = dict(_RESOURCES)
+    if gpu_type := annotations.get(f"{CAPACITY}gpu-type", "").strip():
+        resources["gpu-count"] = gpu_type
+    capacity = {}
+    for key, resource in resources.items():
+        if (text := annotations.get(CAPACITY + key)) is not None:
+            try:
+                capacity[resource] = parse_amount(resource, text)
+            except BadValue as fault:
+                raise fault.under(CAPACITY + key) from None
+    labels = annotated(annotations, f"{CAPACITY}labels", _labels) or {}
+    taints = annotated(annotations, f"{CAPACITY}taints", _taints) or ()
+    return Outline(capacity, {DEPLOYMENT_NAME: source.metadata.name, **labels}, taints)
+
+
+def annotated(annotations: Mapping[str, str], key: str, parse: Callable[[str], T]) -> T | None:
+    try:
+        return parse(annotations[key]) if key in annotations else None
+    except BadValue as fault:
+        raise fault.under(key) from None
+
+
+def whole_number(text: str) -> int:
+    if not _WHOLE_NUMBER.fullmatch(text.strip()):
+        raise BadValue(f"{shown(text)} is not a number of nodes; write a whole number such as 10")
+    return int(text)
+
+
+def _labels(text: str) -> dict[str, str]:
+    labels = {}
+    for item in _items(text):
+        key, equals, value = item.partition("=")
+        if not key or not equals:
+            raise BadValue(f"{shown(item)} is not a label; write the list like pool=gpu,disk=ssd")
+        labels[key.strip()] = value.strip()
+    return labels
+
+
+def _taints(text: str) -> tuple[Taint, ...]:
+    taints = []
+    for item in _items(text):
+        parts = _TAINT.fullmatch(item)
+        if parts is None:
+            raise BadValue(f"{shown(item)} is not a taint; write it like accel=gpu:NoSchedule")
+        fields: dict[str, Any] = parts.groupdict()
+        taints.append(from_dict(Taint, fields))
+    return tuple(taints)
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]

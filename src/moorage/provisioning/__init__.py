@@ -1,0 +1,1 @@
+"""ProvisioningRequests and node groups: capacity that is checked, bought and then kept."""

@@ -1,0 +1,109 @@
+"""Hands the holds on an ordered node's row over to the real node, once that has started."""
+
+from functools import partial
+
+from moorage.feature import Core
+from moorage.kube.controllers import DaemonSet
+from moorage.ledger.claims import Claim, Hold, Standing
+from moorage.ledger.nodes import Presence, Row
+from moorage.placement.applicant import Applicant
+from moorage.provisioning.fleet import Fleet
+from moorage.provisioning.gates import Gates, daemon_set_of
+from moorage.provisioning.pools import NewNode, Stage
+from moorage.provisioning.templates import daemon_pods, has_started
+
+_DAEMON_PATIENCE_SECONDS = 30
+
+
+class Arrivals:
+    def __init__(self, core: Core, fleet: Fleet, gates: Gates) -> None:
+        self._core = core
+        self._ledger = core.ledger
+        self._fleet = fleet
+        self._gates = gates
+        self._starting: dict[str, NewNode] = {}
+        self._changed: dict[str, None] = {}
+        fleet.on_news.append(self._on_news)
+        fleet.on_membership.append(self._note)
+        core.ledger.node_listeners.append(lambda row: self._note(row.name))
+        core.ledger.claim_listeners.append(self._on_claim)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._changed)
+
+    def step(self) -> None:
+        changed, self._changed = self._changed, {}
+        for name in changed:
+            new, row = self._starting.get(name), self._ledger.nodes.get(name)
+            if new is None:
+                continue
+            if not new.is_coming or new.name != name:
+                del self._starting[name]
+                self._gates.open(name, self)
+            elif row is None or row.presence is not Presence.PRESENT:
+                continue
+            elif self._has_arrived(new, row):
+                del self._starting[name]
+                self._hand_over(new, row)
+            elif new.row.claims:
+                self._gates.close(row, self)
+            else:
+                self._gates.open(name, self)
+
+    def _has_arrived(self, new: NewNode, row: Row) -> bool:
+        expected = dict(new.pool.group.outline.capacity)
+        for claim in new.row.claims:
+            expected |= claim.shape.requests
+        if not has_started(row.node, expected):
+            return False
+        # The Node comes before its DaemonSet pods, and strangers would take their room.
+        cluster = self._core.cluster
+        wanted = daemon_pods(cluster.store[DaemonSet], row.node) if new.row.claims else {}
+        if not wanted.keys() - {daemon_set_of(claim.pod) for claim in row.claims}:
+            return True
+        if new.started_at is None:
+            new.started_at = cluster.clock.now
+            cluster.clock.after(
+                _DAEMON_PATIENCE_SECONDS, partial(self._note, row.name), awaited=True
+            )
+        return cluster.clock.now >= new.started_at + _DAEMON_PATIENCE_SECONDS
+
+    def _hand_over(self, new: NewNode, real: Row) -> None:
+        """The real node may be smaller than was thought. A hold that it refuses stays behind."""
+        holds = [claim for claim in new.row.claims if isinstance(claim, Hold)]
+        self._gates.open(real.name, self)
+        with self._ledger.transaction() as transaction:
+            for hold in holds:
+                self._move(hold, real)
+            transaction.keep()
+        pool = new.pool
+        pool.has_delivered = pool.is_model_stale = True
+        if holds and len(new.row.claims) == len(holds):
+            why = f"node {real.name} of group {pool.name} suits none of the pods it was ordered for"
+            self._fleet.back_off(pool, why)
+        self._core.cluster.counters["nodes", "arrived"] += 1
+        self._fleet.end(new, Stage.ARRIVED)
+
+    def _move(self, hold: Hold, real: Row) -> None:
+        standing, placer = hold.standing, self._core.placer
+        assert standing is not None
+        who = Applicant(hold.pod, hold.shape, is_stand_in=True)
+        self._ledger.remove(hold)
+        if not placer.misfits(who, real):
+            hold.move_to(real, placer.spot_on(who, real).devices)
+        self._ledger.add(hold, standing)
+
+    def _on_news(self, new: NewNode) -> None:
+        if new.name and new.is_coming:
+            self._starting[new.name] = new
+        self._note(new.name)
+
+    def _on_claim(self, claim: Claim, _: Standing | None) -> None:
+        if self._starting:
+            new = self._fleet.coming(claim.row)
+            self._note(new.name if new else claim.row.name)
+
+    def _note(self, name: str) -> None:
+        if name in self._starting:
+            self._changed[name] = None

@@ -1,0 +1,280 @@
+"""The room that one request holds or waits for: its slots, and the nodes bought for them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from moorage.kube.pod import Pod
+from moorage.kube.provisioning import ProvisioningRequest
+from moorage.ledger.claims import Claim, Hold
+from moorage.ledger.nodes import Presence, Row
+from moorage.placement.applicant import AS_STRANGER
+from moorage.placement.units import PodSet, Shortfall, Unit
+from moorage.provisioning.pools import NewNode, Pool, Stage
+from moorage.provisioning.records import Layout, Order, details_of, read_used
+from moorage.provisioning.refusal import Unmet
+from moorage.provisioning.slots import Slots
+
+if TYPE_CHECKING:
+    from moorage.provisioning.requests import Requests
+
+
+class Booking:
+    def __init__(
+        self, requests: "Requests", source: ProvisioningRequest, pod_sets: Sequence[PodSet]
+    ) -> None:
+        self.slots = Slots(requests.core.placer, source.ref, pod_sets)
+        self.doubted: dict[Hold, None] = {}
+        """Slots whose nodes have changed."""
+        self._requests = requests
+        self._core = requests.core
+        self._fleet = requests.supply.fleet
+        self._source = source
+        owner = source.metadata.controller
+        self._owner_uid = owner.uid if owner else ""
+        self._is_adopted = False
+        self._bought: dict[NewNode, None] = {}
+        self._ordered_at = 0.0
+        self._unrestored: Layout | None = None
+        self._is_overdue = False
+        self._encoded: dict[str, str] | None = None
+
+    @property
+    def has_bought(self) -> bool:
+        return bool(self._bought) or bool(self._ordered_at)
+
+    def adopt(self) -> bool:
+        """If its owner is a Workload that has places, those are its slots from now on."""
+        self._is_adopted = self._is_adopted or bool(self._requests.places.of(self._owner_uid))
+        return self._is_adopted
+
+    def use(self, consumer: Pod, claim: Claim | None) -> None:
+        self.slots.use(self._core.shapes.of(consumer), claim)
+
+    def count_earlier_consumers(self, *, was_booked: bool) -> None:
+        """The record may be behind the pods, and some of the pods may be gone."""
+        recorded = read_used(self._source.status.provisioning_class_details)
+        if len(recorded) == len(self.slots.used):
+            self.slots.used = [
+                min(count, each.size)
+                for count, each in zip(recorded, self.slots.pod_sets, strict=True)
+            ]
+        # Under an undecided request, finished pods are those of an earlier one of its name.
+        bound = [pod for pod in self._bound_consumers() if was_booked or not pod.is_finished]
+        for consumer in bound[sum(self.slots.used) :]:
+            self.use(consumer, None)
+
+    def mend(self, *, may_grow: bool) -> Unmet | None:
+        """Give every slot that lacks a node one, or none of them."""
+        self._release_misfits()
+        unit = self.slots.wanted()
+        if self._is_adopted or not unit.pod_sets:
+            return None
+        placed = self.place(unit, may_grow=may_grow)
+        if isinstance(placed, Unmet):
+            return placed
+        for hold in placed:
+            self.slots.keep(hold)
+        self._encoded = None
+        return None
+
+    def place(self, unit: Unit, *, may_grow: bool) -> list[Hold] | Unmet:
+        """The holds are on the ledger, but are not slots yet."""
+        supply, seat = self._requests.supply, self.slots.seat
+        placed = (
+            supply.place(unit, seat, AS_STRANGER) if may_grow else supply.place_on_ready(unit, seat)
+        )
+        if not isinstance(placed, Shortfall):
+            return [hold for _, hold in placed]
+        if not may_grow or placed.pod_set is None:
+            return Unmet(placed)
+        return Unmet(placed, supply.estimator.verdicts(placed.pod_set, AS_STRANGER))
+
+    def rehouse(self) -> tuple[int, Unmet | None]:
+        """Of a booking: move as many homeless slots as there is room for on Ready nodes."""
+        self._release_misfits()
+        missing = sum(each.size for each in self.slots.wanted().pod_sets)
+        if self._is_adopted or not missing or (unmet := self.mend(may_grow=False)) is None:
+            return 0 if self._is_adopted else missing, None
+        moved = 0
+        for pod_set in self.slots.wanted().pod_sets:
+            one = Unit(self._source.ref, [pod_set._replace(size=1)])
+            while self.slots.missing(self.slots.number_of(pod_set)) and not isinstance(
+                placed := self.place(one, may_grow=False), Unmet
+            ):
+                self.slots.keep(placed[0])
+                self._encoded = None
+                moved += 1
+        return moved, unmet if moved < missing else None
+
+    def failure(self) -> str:
+        """Why the nodes that it waits for will not all come, if they will not."""
+        if self._is_overdue:
+            return "its nodes did not arrive in time"
+        return next((new.failure for new in self._bought if new.stage is Stage.FAILED), "")
+
+    def is_on_ready_nodes(self) -> bool:
+        holds, ready = self.holds(), self._core.ledger.nodes.ready
+        return len(holds) >= self.slots.unused and all(ready[hold.row.index] for hold in holds)
+
+    def note_coming(self) -> list[NewNode]:
+        """The nodes to come that it has holds on, and had none on before."""
+        coming = (self._fleet.coming(row) for row in dict.fromkeys(h.row for h in self.holds()))
+        fresh = [new for new in coming if new is not None and new not in self._bought]
+        self._bought |= dict.fromkeys(fresh)
+        if any(new.stage is Stage.PLANNED for new in fresh) or not self._ordered_at:
+            self._ordered_at = self._core.cluster.clock.now if self._bought else 0.0
+        self._encoded = None
+        return fresh
+
+    def progress(self) -> str:
+        groups = _by_group(new for new in self._bought if new.is_coming)
+        return f"waiting for nodes: {groups}" if groups else "waiting for its Workload's places"
+
+    def outlook(self, holds: list[Hold]) -> str:
+        coming = (self._fleet.coming(row) for row in dict.fromkeys(hold.row for hold in holds))
+        groups = _by_group(new for new in coming if new is not None)
+        return f"it fits with new nodes: {groups}" if groups else "it fits on the nodes there are"
+
+    def settle(self) -> None:
+        """It is provisioned, so its nodes are no longer its to give back."""
+        self._bought, self._ordered_at, self._encoded = {}, 0.0, None
+
+    def give_up(self) -> None:
+        """Release the slots. Nodes that this leaves empty are closed before any pod is tried."""
+        self.slots.release_all()
+        self.doubted.clear()
+        self._requests.removal.undo(self._bought)
+        # A Workload's places may still be on some. Those are given back if it is evicted.
+        kept = [new for new in self._bought if new.stage is not Stage.FAILED and self._is_adopted]
+        self._bought = dict.fromkeys(kept)
+        self._ordered_at, self._is_overdue, self._encoded = 0.0, False, None
+
+    def details(self) -> dict[str, str]:
+        if self._encoded is None:
+            self._encoded = details_of([], self._layout())
+        return self._encoded | details_of(self.slots.used, None)
+
+    def restore_slots(self, layout: Layout, *, is_booked: bool) -> None:
+        """Hold again the slots whose nodes are recorded. The rest wait for `mend`."""
+        self._is_adopted = layout.is_adopted
+        self._unrestored = None if is_booked else layout
+        if self.adopt():
+            return
+        # A booking's record is not rewritten for each consumer, so it still has their slots.
+        taken = Counter(pod.spec.node_name for pod in self._bound_consumers() if is_booked)
+        nodes = self._core.ledger.nodes
+        for number, counts in enumerate(layout.slots[: len(self.slots.pod_sets)]):
+            for name, count in counts.items():
+                spent = min(count, taken[name], self.slots.used[number])
+                taken[name] -= spent
+                if (row := nodes.get(name)) is not None and nodes.ready[row.index]:
+                    wanted = min(count - spent, self.slots.missing(number))
+                    for hold in self.slots.seat_on(row, number, wanted):
+                        self.slots.keep(hold)
+
+    def restore_orders(self) -> list[NewNode]:
+        """Find the nodes that were ordered before a restart, so that none is ordered again."""
+        layout, self._unrestored = self._unrestored, None
+        if layout is None or not layout.orders:
+            return []
+        self._ordered_at, now = layout.ordered_at, self._core.cluster.clock.now
+        pools = {_key_of(pool): pool for pool in self._fleet.pools.values()}
+        for order in layout.orders:
+            if (pool := pools.get(order.group)) is None:
+                continue
+            for name in order.arrived:
+                if name in pool.nodes:
+                    self._bought[self._arrived(pool, name)] = None
+            candidates = self._candidates(pool, order)
+            for counts in order.coming:
+                found = next((new for new in candidates if self._seat_all(new.row, counts)), None)
+                if found is None:
+                    self._is_overdue |= now >= self._ordered_at + self._fleet.provision_seconds(
+                        pool
+                    )
+                    break
+                self._bought[found] = None
+                if found.is_coming:
+                    self._fleet.reclaim(found, self._ordered_at)
+        return list(self._bought)
+
+    def _candidates(self, pool: Pool, order: Order) -> Iterator[NewNode]:
+        """Nodes that arrived while nobody watched, and then those that are still to come."""
+        known = {*order.arrived, *(new.name for new in pool.coming.values())}
+        nodes = self._core.ledger.nodes
+        for name in pool.nodes:
+            row = nodes.get(name)
+            is_fresh = row is not None and row.node.metadata.created_at >= int(self._ordered_at)
+            if is_fresh and name not in known and row is not None and nodes.ready[row.index]:
+                yield self._arrived(pool, name)
+        yield from [new for new in pool.coming.values() if new.stage is Stage.ORDERED]
+
+    def _arrived(self, pool: Pool, name: str) -> NewNode:
+        return NewNode(pool, self._core.ledger.row(name), Stage.ARRIVED, is_ours=True, name=name)
+
+    def _seat_all(self, row: Row, counts: Sequence[int]) -> bool:
+        if self._is_adopted:
+            return any(isinstance(c, Hold) and c.owner.uid == self._owner_uid for c in row.claims)
+        holds: list[Hold] = []
+        with self._core.ledger.transaction() as transaction:
+            for number, count in enumerate(counts[: len(self.slots.pod_sets)]):
+                wanted = min(count, self.slots.missing(number))
+                holds += (seated := self.slots.seat_on(row, number, wanted))
+                if len(seated) < wanted:
+                    return False
+            transaction.keep()
+        for hold in holds:
+            self.slots.keep(hold)
+        return True
+
+    def _layout(self) -> Layout | None:
+        by_row = self.slots.counts_by_row()
+        if not any(by_row) and not self._bought and not self._is_adopted:
+            return None
+        slots = tuple(
+            {row.name: count for row, count in counts.items() if row.presence is Presence.PRESENT}
+            for counts in by_row
+        )
+        by_pool: dict[Pool, list[NewNode]] = {}
+        for new in self._bought:
+            by_pool.setdefault(new.pool, []).append(new)
+        orders = tuple(
+            Order(
+                _key_of(pool),
+                tuple(
+                    tuple(counts[new.row] for counts in by_row) for new in nodes if new.is_coming
+                ),
+                tuple(new.name for new in nodes if new.stage is Stage.ARRIVED),
+            )
+            for pool, nodes in by_pool.items()
+        )
+        return Layout(slots if any(slots) else (), orders, self._ordered_at, self._is_adopted)
+
+    def holds(self) -> list[Hold]:
+        return self._requests.places.of(self._owner_uid) if self._is_adopted else list(self.slots)
+
+    def _bound_consumers(self) -> list[Pod]:
+        meta = self._source.metadata
+        consumers = self._requests.consumers.of((meta.namespace, meta.name))
+        return [pod for pod in consumers if pod.spec.node_name]
+
+    def _release_misfits(self) -> None:
+        doubted, self.doubted = self.doubted, {}
+        nodes = self._core.ledger.nodes
+        for slot in doubted:
+            if slot not in self.slots or slot.row.presence is Presence.ORDERED:
+                continue
+            is_lost = not nodes.ready[slot.row.index]
+            if is_lost or (not slot.members and self._core.placer.conflicts(slot)):
+                self.slots.release(slot)
+                self._encoded = None
+
+
+def _by_group(nodes: Iterable[NewNode]) -> str:
+    counts = Counter(new.pool.name for new in nodes)
+    return ", ".join(f"{count} of group {name}" for name, count in counts.items())
+
+
+def _key_of(pool: Pool) -> str:
+    return f"{pool.group.ref.kind.name}/{pool.name}"

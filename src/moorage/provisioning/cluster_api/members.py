@@ -1,0 +1,229 @@
+"""Which Machines and Nodes belong to which group, kept up to date change by change."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
+
+from moorage.cluster.store import Store
+from moorage.kube.cluster_api import (
+    DEPLOYMENT_NAME,
+    MACHINE_OF_NODE,
+    NAMESPACE_OF_NODE,
+    POOL_NAME,
+    Machine,
+    MachineDeployment,
+    MachinePool,
+    MachineSet,
+    Scalable,
+)
+from moorage.kube.meta import ApiObject, Ref
+from moorage.kube.node import Node
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_DEPLOYMENT, _POOL, _SET = MachineDeployment.KIND.name, MachinePool.KIND.name, MachineSet.KIND.name
+
+
+class Key(NamedTuple):
+    """An object by its name, as others refer to it."""
+
+    kind: str
+    namespace: str
+    name: str
+
+
+def key_of(ref: Ref) -> Key:
+    return Key(ref.kind.name, ref.namespace, ref.name)
+
+
+_Clue = tuple[str, ...]
+"""Something that a Node and its Machine or group both say, such as a provider ID."""
+
+
+class _Place(NamedTuple):
+    group: Key
+    machine: Key | None
+
+
+class Members:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._machines_by_clue: defaultdict[_Clue, dict[Key, None]] = defaultdict(dict)
+        self._groups_by_clue: defaultdict[_Clue, dict[Key, None]] = defaultdict(dict)
+        self._nodes_by_clue: defaultdict[_Clue, dict[str, None]] = defaultdict(dict)
+        self._machines_by_owner: defaultdict[Key, dict[Key, None]] = defaultdict(dict)
+        self._sets_by_owner: defaultdict[Key, dict[Key, None]] = defaultdict(dict)
+        self._places: dict[str, _Place] = {}
+        self._nodes: defaultdict[Key, dict[str, None]] = defaultdict(dict)
+        self._stale_nodes: dict[str, None] = {}
+        self._changed: dict[Key, None] = {}
+        store[Node].listen(self._on_node)
+        store[Machine].listen(self._on_machine)
+        store[MachineSet].listen(self._on_set)
+        store[MachineDeployment].listen(self._on_group)
+        store[MachinePool].listen(self._on_group)
+
+    @property
+    def is_stale(self) -> bool:
+        return bool(self._stale_nodes or self._changed)
+
+    def take_changes(self) -> dict[Key, None]:
+        self._refresh()
+        changed, self._changed = self._changed, {}
+        return changed
+
+    def staying(self, group: Key) -> dict[str, Machine | None]:
+        """The group's nodes, less those whose Machines are being deleted."""
+        self._refresh()
+        found = {name: self.machine_of(name) for name in self._nodes.get(group, ())}
+        return {name: each for name, each in found.items() if each is None or not each.is_leaving}
+
+    def machines(self, group: Key) -> list[Machine]:
+        """Those that count towards the group's size."""
+        owners = (group, *self._sets_by_owner.get(group, ()))
+        keys = (key for owner in owners for key in self._machines_by_owner.get(owner, ()))
+        return [each for key in keys if (each := self._machine(key)) and not each.is_leaving]
+
+    def without_node(self, group: Key) -> list[Machine]:
+        self._refresh()
+        taken = {self._places[name].machine for name in self._nodes.get(group, ())}
+        return [each for each in self.machines(group) if key_of(each.ref) not in taken]
+
+    def vacancies(self, group: Key) -> int:
+        return sum(bool(each.status.node_ref.name) for each in self.without_node(group))
+
+    def machine_of(self, node: str) -> Machine | None:
+        place = self._places.get(node)
+        return self._machine(place.machine) if place and place.machine else None
+
+    def _machine(self, key: Key) -> Machine | None:
+        return self._store[Machine].get(key.name, key.namespace)
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        name = _either(old, new).metadata.name
+        before, after = (_clues_of_node(each) if each else [] for each in (old, new))
+        if before != after:
+            _refile(self._nodes_by_clue, name, before, after)
+            self._stale_nodes[name] = None
+
+    def _on_machine(self, old: Machine | None, new: Machine | None) -> None:
+        key = key_of(_either(old, new).ref)
+        before, after = (_clues_of_machine(each) if each else [] for each in (old, new))
+        _refile(self._machines_by_clue, key, before, after)
+        owned, owns = (_owners(each) for each in (old, new))
+        _refile(self._machines_by_owner, key, owned, owns)
+        self._doubt([*before, *after])
+        self._changed |= {group: None for each in owned + owns if (group := self._group_of(each))}
+
+    def _on_set(self, old: MachineSet | None, new: MachineSet | None) -> None:
+        key = key_of(_either(old, new).ref)
+        owned, owns = (_owners(each) for each in (old, new))
+        if owned != owns:
+            _refile(self._sets_by_owner, key, owned, owns)
+            self._changed |= dict.fromkeys(owned + owns)
+            for member in self._machines_by_owner.get(key, ()):
+                if machine := self._machine(member):
+                    self._doubt(_clues_of_machine(machine))
+
+    def _on_group(self, old: Scalable | None, new: Scalable | None) -> None:
+        before, after = (_clues_of_group(each) if each else {} for each in (old, new))
+        gone = [clue for clue in before if clue not in after]
+        added = [clue for clue in after if clue not in before]
+        _refile(self._groups_by_clue, key_of(_either(old, new).ref), gone, added)
+        self._doubt(gone + added)
+
+    def _doubt(self, clues: Iterable[_Clue]) -> None:
+        for clue in clues:
+            self._stale_nodes |= self._nodes_by_clue.get(clue, {})
+
+    def _refresh(self) -> None:
+        stale, self._stale_nodes = self._stale_nodes, {}
+        for name in stale:
+            node = self._store[Node].get(name)
+            old, new = self._places.pop(name, None), self._find_place(node) if node else None
+            if new is not None:
+                self._places[name] = new
+            if old != new:
+                left, joined = ([each.group] if each else [] for each in (old, new))
+                _refile(self._nodes, name, left, joined)
+                self._changed |= dict.fromkeys(left + joined)
+
+    def _find_place(self, node: Node) -> _Place | None:
+        clues = _clues_of_node(node)
+        for clue in clues:
+            for key in self._machines_by_clue.get(clue, ()):
+                machine = self._machine(key)
+                if machine is None or _contradict(machine, node):
+                    continue
+                for owner in _owners(machine):
+                    if group := self._group_of(owner):
+                        return _Place(group, key)
+        groups = (group for clue in clues for group in self._groups_by_clue.get(clue, ()))
+        return next((_Place(group, None) for group in groups), None)
+
+    def _group_of(self, owner: Key) -> Key | None:
+        if owner.kind != _SET:
+            return owner
+        return next(iter(_owners(self._store[MachineSet].get(owner.name, owner.namespace))), None)
+
+
+def _owners(of: ApiObject | None) -> list[Key]:
+    """The one set or group that it belongs to, if any."""
+    if of is None:
+        return []
+    meta = of.metadata
+    named = [(each.kind, each.name) for each in meta.owner_references]
+    named += [(_DEPLOYMENT, meta.labels.get(DEPLOYMENT_NAME, ""))]
+    named += [(_POOL, meta.labels.get(POOL_NAME, ""))]
+    kinds = (_DEPLOYMENT, _POOL, _SET) if isinstance(of, Machine) else (_DEPLOYMENT,)
+    return [Key(kind, meta.namespace, name) for kind, name in named if name and kind in kinds][:1]
+
+
+def _clues_of_node(node: Node) -> list[_Clue]:
+    """The most trustworthy first."""
+    meta = node.metadata
+    namespace = meta.annotations.get(NAMESPACE_OF_NODE, "")
+    clues: list[_Clue] = [
+        ("provider", node.spec.provider_id),
+        ("machine", namespace, meta.annotations.get(MACHINE_OF_NODE, "")),
+        ("node", meta.name),
+        ("group", namespace, meta.labels.get(DEPLOYMENT_NAME, "")),
+    ]
+    return [clue for clue in clues if clue[-1]]
+
+
+def _clues_of_machine(machine: Machine) -> list[_Clue]:
+    clues: list[_Clue] = [
+        ("provider", machine.spec.provider_id),
+        ("machine", machine.metadata.namespace, machine.metadata.name),
+        ("node", machine.status.node_ref.name),
+    ]
+    return [clue for clue in clues if clue[-1]]
+
+
+def _clues_of_group(group: Scalable) -> dict[_Clue, None]:
+    meta = group.metadata
+    clues: list[_Clue] = [("provider", each) for each in group.spec.provider_id_list]
+    return dict.fromkeys([*clues, ("group", meta.namespace, meta.name), ("group", "", meta.name)])
+
+
+def _contradict(machine: Machine, node: Node) -> bool:
+    """A management cluster has Machines of other clusters, whose nodes may have our names."""
+    ids = (machine.spec.provider_id, node.spec.provider_id)
+    return all(ids) and ids[0] != ids[1]
+
+
+def _either(old: ApiObject | None, new: ApiObject | None) -> ApiObject:
+    found = new or old
+    assert found is not None
+    return found
+
+
+def _refile(index: defaultdict[K, dict[V, None]], item: V, old: list[K], new: list[K]) -> None:
+    for key in old:
+        index[key].pop(item, None)
+        if not index[key]:
+            del index[key]
+    for key in new:
+        index[key][item] = None

@@ -1,0 +1,67 @@
+"""Closes a node to pods, at once and whatever they tolerate, with a hold on all its `pods`."""
+
+from moorage.kube.meta import ObjectMeta
+from moorage.kube.pod import Pod
+from moorage.kube.quantity import PODS
+from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.nodes import Row
+from moorage.ledger.shape import Shapes
+from moorage.placement.applicant import Applicant
+from moorage.placement.offers import Offers, Terms
+
+_MIRROR = "kubernetes.io/config.mirror"
+_ABOVE_ALL = 2**31
+
+
+class Gates:
+    def __init__(self, ledger: Ledger, shapes: Shapes, offers: Offers) -> None:
+        self._ledger = ledger
+        self._gates: dict[str, Hold] = {}
+        self._closers: dict[str, set[object]] = {}
+        self._stand_in = Pod(metadata=ObjectMeta(name="closed"))
+        self._shape = shapes.of(self._stand_in, {PODS: _ABOVE_ALL})
+        offers.register(HoldKind.NOMINATION, self)
+
+    def close(self, row: Row, by: object) -> None:
+        """It stays closed until all who closed it have opened it."""
+        self._closers.setdefault(row.name, set()).add(by)
+        if row.name not in self._gates:
+            gate = self._gates[row.name] = Hold(
+                *(self._stand_in, self._shape, row),
+                kind=HoldKind.NOMINATION,
+                owner=row.node.ref,
+                priority=_ABOVE_ALL,
+            )
+            self._ledger.add(gate)
+
+    def open(self, name: str, by: object) -> None:
+        if by in self._closers.get(name, ()):
+            self._closers[name].remove(by)
+            if not self._closers[name]:
+                del self._closers[name]
+                self._ledger.remove(self._gates.pop(name))
+
+    def is_load(self, claim: Claim) -> bool:
+        """Whether the claim keeps its node from being empty."""
+        if isinstance(claim, PodClaim):
+            return not daemon_set_of(claim.pod) and _MIRROR not in claim.pod.metadata.annotations
+        return claim.shape is not self._shape
+
+    def is_empty(self, row: Row) -> bool:
+        return not any(map(self.is_load, row.claims))
+
+    def terms(self, who: Applicant) -> Terms | None:
+        """A DaemonSet's pod passes the gate of its node, which may not start without it."""
+        if not self._gates or not daemon_set_of(who.pod):
+            return None
+        required = who.shape.rules.affinity.required
+        terms = required.node_selector_terms if required else ()
+        names = (name for term in terms for field in term.match_fields for name in field.values)
+        return Terms(ignores=[self._gates[name] for name in names if name in self._gates])
+
+
+def daemon_set_of(pod: Pod) -> str:
+    """The UID of the DaemonSet that the pod belongs to, if it does."""
+    owner = pod.metadata.controller
+    return owner.uid or owner.name if owner is not None and owner.kind == "DaemonSet" else ""

@@ -1,0 +1,172 @@
+"""Packs pods onto nodes to come: first fit, largest first, under placement's own filters."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from moorage.kube.node import HOSTNAME
+from moorage.kube.quantity import CPU, MEMORY
+from moorage.ledger.arrays import Ints
+from moorage.ledger.nodes import Row
+from moorage.ledger.shape import Shape
+from moorage.placement.applicant import Scope
+from moorage.placement.placer import Placer, Spot
+from moorage.placement.refusal import Reason, Subject
+from moorage.placement.units import PodSet
+
+Put = Callable[[int, Spot], object]
+"""Puts a claim on the ledger for one pod of the batch with that number."""
+
+
+class Batch:
+    """Pods that any node answers alike. A gang or a backlog has a pod set for each of them."""
+
+    def __init__(self, first: PodSet, placer: Placer, scope: Scope) -> None:
+        self.pod_sets = deque([first])
+        self.scope = first.scope or scope
+        self.ahead = self.scope._replace(among=None, with_ordered=True)
+        """For nodes to come, which no mask that was made before them can speak for."""
+        shape = first.who.shape
+        self.shape = shape
+        self.priority = first.who.priority
+        self.has_terms = bool(placer.offers.to(first.who, self.scope))
+        self.is_solitary = (
+            not shape.volumes
+            and not any(each.is_hard for each in placer.profile(shape).spreading.of(shape))
+            and all(
+                each.kind == "prefer" or (each.kind, each.topology_key) == ("forbid", HOSTNAME)
+                for each in shape.stances
+            )
+        )
+        """Whether a node's answer is the same whatever is on other new nodes."""
+        self._taken = 0
+
+    @property
+    def next(self) -> PodSet:
+        return self.pod_sets[0]
+
+    def take(self) -> PodSet:
+        taken = self.pod_sets[0]
+        self._taken += 1
+        if self._taken == taken.size and len(self.pod_sets) > 1:
+            self.pod_sets.popleft()
+            self._taken = 0
+        return taken
+
+
+class Load:
+    """The pods that are still to be placed, with their requests as a matrix."""
+
+    def __init__(self, placer: Placer, pod_sets: Iterable[PodSet], scope: Scope) -> None:
+        self._placer = placer
+        found: dict[object, Batch] = {}
+        for pod_set in pod_sets:
+            if pod_set.size > 0:
+                key = _likeness(pod_set, has_terms=bool(placer.offers.to(pod_set.who, scope)))
+                if key in found:
+                    found[key].pod_sets.append(pod_set)
+                else:
+                    found[key] = Batch(pod_set, placer, scope)
+        self.batches = list(found.values())
+        sizes = [sum(each.size for each in batch.pod_sets) for batch in self.batches]
+        self.left: Ints = np.array(sizes, np.int64)
+        self.solitary = np.array([batch.is_solitary for batch in self.batches], np.bool_)
+        shapes = [batch.shape for batch in self.batches]
+        self.resources = list({name: None for shape in shapes for name in counted(placer, shape)})
+        self._asks = np.array(
+            [[counted(placer, shape).get(name, 0) for shape in shapes] for name in self.resources],
+            np.int64,
+        ).reshape(len(self.resources), len(shapes))
+        self._priorities = np.array([batch.priority for batch in self.batches], np.int64)
+        self.first: int | None = None
+        """A batch to place before the others."""
+
+    def order(self, capacity: Mapping[str, int]) -> Ints:
+        """By priority, then by the share of such a node's CPU and memory. Devices weigh most."""
+        share = np.zeros(len(self.batches))
+        for name, asks in zip(self.resources, self._asks, strict=True):
+            if capacity.get(name) and (name in (CPU, MEMORY) or "/" in name):
+                share += asks / capacity[name] * (4 if "/" in name else 1)
+        is_later = np.arange(len(self.batches)) != self.first
+        order: Ints = np.lexsort((-share, -self._priorities, is_later))
+        return order
+
+    def least_asked(self) -> dict[str, int]:
+        waiting = self._asks[:, self.left > 0]
+        return dict(zip(self.resources, waiting.min(axis=1).tolist(), strict=True))
+
+    def requested(self, counts: Ints) -> dict[str, int]:
+        totals = self._asks.astype(np.float64) @ counts
+        return dict(zip(self.resources, map(int, totals), strict=True))
+
+    def suited_to(self, row: Row, order: Ints) -> Ints:
+        """Those batches that the node's labels and taints let in."""
+        answers: dict[object, bool] = {}
+        suited = []
+        for number in order[self.left[order] > 0].tolist():
+            batch = self.batches[number]
+            profile = self._placer.profile(batch.shape)
+            key = (batch.shape.rules, profile)
+            if key not in answers:
+                answers[key] = profile.sheets.eligible(batch.next.who, batch.ahead)[row.index]
+            if answers[key]:
+                suited.append(number)
+        return np.array(suited, np.int64)
+
+    def fill(self, row: Row, order: Ints, left: Ints, put: Put) -> dict[int, int]:
+        """Put as many pods on the node as go, and take them off `left`. Returns their counts."""
+        placed: dict[int, int] = {}
+        while self._sweep(row, order[left[order] > 0], left, put, placed):
+            # A pod that was refused may have affinity to one that came after it.
+            if self.solitary[order].all():
+                break
+        return placed
+
+    def refusals(self, batch: Batch, row: Row) -> list[Reason]:
+        who = batch.next.who
+        for terms in self._placer.offers.to(who, batch.ahead) if batch.has_terms else ():
+            if bar := terms.waits_for or terms.only_holds:
+                return [Reason(bar, Subject.TERMS)]
+            if terms.among is not None and not terms.among[row.index]:
+                return [Reason(terms.outside, Subject.TERMS)]
+        return self._placer.check(who, row, batch.ahead)
+
+    def _sweep(self, row: Row, order: Ints, left: Ints, put: Put, placed: dict[int, int]) -> bool:
+        columns, before = self._placer.ledger.columns, sum(placed.values())
+        is_stale = True
+        while len(order):
+            if is_stale and len(order) > 1:
+                # Only a sieve, so that the filters need not see thousands of hopeless shapes.
+                for name, asks in zip(self.resources, self._asks, strict=True):
+                    order = order[asks[order] <= max(0, columns[name].free_soon[row.index])]
+                is_stale = False
+                continue
+            number, order = int(order[0]), order[1:]
+            batch = self.batches[number]
+            while left[number] and not self.refusals(batch, row):
+                put(number, self._placer.spot_on(batch.next.who, row, batch.ahead))
+                left[number] -= 1
+                placed[number] = placed.get(number, 0) + 1
+                is_stale = True
+        return sum(placed.values()) > before
+
+
+def counted(placer: Placer, shape: Shape) -> Mapping[str, int]:
+    """The requests that its profile holds against a node's room."""
+    fit = placer.profile(shape).fit
+    return {name: n for name, n in shape.requests.items() if fit and not fit.ignores(name)}
+
+
+def _likeness(pod_set: PodSet, *, has_terms: bool) -> object:
+    """Labels count only where its own rules read them, or an indexed Job would be all unlike."""
+    who = pod_set.who
+    shape, labels = who.shape, who.shape.identity.labels
+    peers = [each.peers for each in shape.stances] + [each.peers for each in shape.spreads]
+    read = tuple(labels.get(it.key) for each in peers for it in each.selector.requirements)
+    return (
+        (shape.row_key, shape.scheduler_name, shape.identity.namespace, shape.controller),
+        (shape.stances, shape.spreads, read, tuple(shape.volumes), shape.unsupported),
+        (who.priority, who.pod.spec.node_name, pod_set.name, id(pod_set.scope)),
+        shape if has_terms else None,
+    )

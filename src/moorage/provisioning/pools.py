@@ -1,0 +1,93 @@
+"""What moorage knows of each node group beyond what its provider says."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from moorage.cluster.clock import Timer, backoff_seconds
+from moorage.cluster.node_groups import NodeGroup
+from moorage.ledger.nodes import Row
+from moorage.placement.applicant import Applicant
+from moorage.provisioning.settings import Settings
+from moorage.provisioning.templates import Template
+
+
+class Stage(Enum):
+    PLANNED = "planned"
+    """It has holds, but nobody has asked for it yet."""
+    ASKED = "asked"
+    """The increase is on its way to the provider."""
+    ORDERED = "ordered"
+    ARRIVED = "arrived"
+    DROPPED = "dropped"
+    """It was no longer wanted."""
+    FAILED = "failed"
+
+
+@dataclass(slots=True, eq=False)
+class NewNode:
+    """A node to come. Until it has arrived, `row` stands for it on the ledger."""
+
+    pool: "Pool"
+    row: Row
+    stage: Stage = Stage.PLANNED
+    is_ours: bool = False
+    """Whether moorage raised the group's size for it."""
+    name: str = ""
+    """The real node's, once that has registered."""
+    deadline: Timer | None = None
+    started_at: float | None = None
+    failure: str = ""
+
+    @property
+    def is_coming(self) -> bool:
+        return self.stage in (Stage.PLANNED, Stage.ASKED, Stage.ORDERED)
+
+
+class Model(NamedTuple):
+    """A group's next node, once its DaemonSet pods are on it."""
+
+    whole: Template
+    free: Template
+    """With the DaemonSet pods' requests deducted."""
+    daemons: tuple[Applicant, ...]
+    """Stand-ins for those pods that use a host port or shun others. They request nothing."""
+
+
+@dataclass(slots=True, eq=False)
+class Pool:
+    group: NodeGroup
+    expected_size: int
+    """The group's size if nobody else has changed it since we last looked."""
+    nodes: dict[str, None] = field(default_factory=dict)
+    coming: dict[Row, NewNode] = field(default_factory=dict)
+    written_off: int = 0
+    """Nodes that its size includes, but that we have stopped waiting for."""
+    to_cancel: int = 0
+    has_delivered: bool = False
+    model: Model | None = None
+    is_model_stale: bool = True
+    failures: int = 0
+    failed_at: float = 0.0
+    resting_until: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return str(self.group.ref)
+
+    @property
+    def final_size(self) -> int:
+        """Its size once all that is planned has been ordered."""
+        unordered = (Stage.PLANNED, Stage.ASKED)
+        return self.expected_size + sum(each.stage in unordered for each in self.coming.values())
+
+    def back_off(self, now: float, settings: Settings) -> None:
+        if now < self.resting_until:
+            return
+        if now - self.failed_at >= settings.node_group_backoff_reset_timeout:
+            self.failures = 0
+        self.failures += 1
+        self.failed_at = now
+        first = settings.initial_node_group_backoff_duration
+        longest = settings.max_node_group_backoff_duration
+        self.resting_until = now + backoff_seconds(self.failures, first, longest)

@@ -1,0 +1,50 @@
+"""What provisioning needs of whoever supplies machines."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple, Protocol
+
+from moorage.cluster.node_groups import NodeGroup
+from moorage.kube.meta import Ref
+
+
+class Resized(NamedTuple):
+    """How a change of size turned out."""
+
+    change: int = 0
+    """By how much the size was changed."""
+    spared: tuple[str, ...] = ()
+    """Nodes that were to go and are staying."""
+    problem: str = ""
+
+
+Then = Callable[[Resized], object]
+
+
+class Provider(Protocol):
+    """A group is known by its `Ref`. Changes of one group's size are made in turn."""
+
+    @property
+    def has_news(self) -> bool: ...
+
+    def news(self) -> list[Ref]:
+        """The groups that appeared, went or changed, nodes included, since the last call."""
+
+    def group(self, ref: Ref) -> NodeGroup | None: ...
+
+    def nodes(self, ref: Ref) -> Collection[str]:
+        """Its registered nodes, less those whose machines are being deleted."""
+
+    def vacancies(self, ref: Ref) -> int:
+        """How many machines count towards its size, but have lost their nodes."""
+
+    def is_resizing(self, ref: Ref) -> bool:
+        """While it is, the group's `size` may or may not include the change."""
+
+    def removable(self, ref: Ref, nodes: Collection[str]) -> list[str]:
+        """Those of these nodes that can be removed together with no risk to any other."""
+
+    def grow(self, ref: Ref, count: int, then: Then) -> None:
+        """By all of `count`, once, or not at all."""
+
+    def shrink(self, ref: Ref, nodes: Sequence[str], unborn: int, then: Then) -> None:
+        """Remove these nodes, and cancel so many that have not registered. Never any other."""

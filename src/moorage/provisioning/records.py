@@ -1,0 +1,66 @@
+"""What a request's status keeps of its booking, so that a restart loses nothing."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from moorage.kube.meta import Fields
+
+_USED = "moorage.dev/used-slots-v1"
+_LAYOUT = "moorage.dev/slots-v1."
+_LONGEST_VALUE = 32768
+_MOST_PARTS = 24
+"""Of the 64 values that the API allows. With them the object stays under etcd's limit."""
+
+
+class Order(Fields, frozen=True):
+    """The nodes that a request waits for, or waited for, from one group."""
+
+    group: str
+    coming: tuple[tuple[int, ...], ...] = ()
+    """For each node to come, how many slots of each pod set it has."""
+    arrived: tuple[str, ...] = ()
+
+
+class Layout(Fields, frozen=True):
+    slots: tuple[dict[str, int], ...] = ()
+    """For each pod set, how many slots each node has."""
+    orders: tuple[Order, ...] = ()
+    ordered_at: float = 0.0
+    is_adopted: bool = False
+    """Whether its slots are a Workload's places."""
+
+
+def details_of(used: list[int], layout: Layout | None) -> dict[str, str]:
+    details = {_USED: ",".join(map(str, used))} if any(used) else {}
+    if layout is not None:
+        text = msgspec.json.encode(layout).decode()
+        if len(text) > _LONGEST_VALUE * _MOST_PARTS:
+            # Slots with no recorded node are placed afresh, so those can go unsaid.
+            text = msgspec.json.encode(msgspec.structs.replace(layout, slots=())).decode()
+        for part, start in zip(
+            range(_MOST_PARTS), range(0, len(text), _LONGEST_VALUE), strict=False
+        ):
+            details[f"{_LAYOUT}{part}"] = text[start : start + _LONGEST_VALUE]
+    return details
+
+
+def details_patch(stored: Mapping[str, str], wanted: Mapping[str, str]) -> dict[str, str | None]:
+    """Only our own keys, and only those that change."""
+    stale = [key for key in stored if key.startswith((_USED, _LAYOUT)) and key not in wanted]
+    return dict.fromkeys(stale) | {k: text for k, text in wanted.items() if stored.get(k) != text}
+
+
+def read_used(details: Mapping[str, str]) -> list[int]:
+    counts = details.get(_USED, "").split(",")
+    is_sound = all(each.isascii() and each.isdecimal() and len(each) < 11 for each in counts)
+    return [int(each) for each in counts] if is_sound else []
+
+
+def read_layout(details: Mapping[str, str]) -> Layout:
+    """Empty if it is absent or unreadable: the slots are then placed afresh."""
+    text = "".join(details.get(f"{_LAYOUT}{part}", "") for part in range(_MOST_PARTS))
+    try:
+        return msgspec.json.decode(text, type=Layout)
+    except (msgspec.DecodeError, RecursionError):
+        return Layout()

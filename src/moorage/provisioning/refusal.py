@@ -1,0 +1,42 @@
+"""Why a request has no room, kept as data for its condition and for `explain`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from moorage.kube.meta import Ref
+from moorage.placement.units import Shortfall
+from moorage.provisioning.estimates import GroupVerdict
+
+_MOST_GROUPS_TOLD = 10
+
+
+class Unmet(NamedTuple):
+    shortfall: Shortfall
+    groups: Sequence[GroupVerdict] | None = None
+    """`None` if its class never adds nodes."""
+
+    @property
+    def headline(self) -> str:
+        placed, needed, pod_set, refusal = self.shortfall
+        name = pod_set.name if pod_set else ""
+        why = refusal.message.rstrip(".")
+        return f"pod set {name} is short, and {placed} of {needed} pods fit: {why}"
+
+    @property
+    def message(self) -> str:
+        return self.headline if self.groups is None else f"{self.headline}. {told(self.groups)}"
+
+
+class RequestJudgement(NamedTuple):
+    request: Ref
+    message: str
+    unmet: Unmet | None = None
+
+
+def told(groups: Sequence[GroupVerdict]) -> str:
+    if not groups:
+        return "There is no node group."
+    parts = [f"{group}: {reason}" for group, reason in groups[:_MOST_GROUPS_TOLD]]
+    if rest := len(groups[_MOST_GROUPS_TOLD:]):
+        parts.append(f"and {rest} more")
+    return f"No node group can help: {'; '.join(parts)}."

@@ -1,0 +1,328 @@
+"""One request, from its first attempt to its deletion."""
+
+from collections.abc import Callable
+from enum import Enum
+from functools import partial
+from typing import TYPE_CHECKING
+
+from moorage.cluster.clock import Timer, backoff_seconds
+from moorage.kube import provisioning as api
+from moorage.kube.conditions import find_condition
+from moorage.kube.pod import Pod
+from moorage.kube.provisioning import ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISIONED
+from moorage.kube.times import format_duration
+from moorage.kube.writes import Delete, Outcome, Result
+from moorage.ledger.claims import Claim
+from moorage.placement.waiting import Need, Rank
+from moorage.provisioning.booking import Booking
+from moorage.provisioning.records import read_layout
+from moorage.provisioning.refusal import Unmet
+from moorage.provisioning.specs import BadRequest, MissingTemplate, pod_sets_of, valid_seconds
+from moorage.provisioning.status import Status
+
+if TYPE_CHECKING:
+    from moorage.provisioning.requests import Requests
+
+NOT_FOUND = "CapacityIsNotFound"
+WAITING_FOR_NODES = "WaitingForNodes"
+
+_PODS_TRIED_PER_SECOND = 500
+"""A large request that fails late is not tried again each time a pod ends."""
+
+
+class Phase(Enum):
+    UNDECIDED = "undecided"
+    BOOTING = "waiting for nodes"
+    BOOKED = "booked"
+    OVER = "over"
+
+
+class Request:
+    def __init__(self, source: api.ProvisioningRequest, requests: "Requests") -> None:
+        self.source = source
+        self.phase = Phase.UNDECIDED
+        self.booking: Booking | None = None
+        """`None` until its templates are read, and again once it is over."""
+        self.unmet: Unmet | None = None
+        self.note = ""
+        """Why it waits, when that is not for room."""
+        self._requests = requests
+        self._cluster = requests.core.cluster
+        self._clock = requests.core.cluster.clock
+        self._settings = requests.settings
+        self._status = Status(self._cluster, self._details)
+        self._order = requests.queue.rank(0, source.metadata.created_at)
+        self._timers: dict[str, Timer] = {}
+        self._newly_bound: list[tuple[Pod, Claim | None]] = []
+        self._misses = 0
+        self._is_warned = False
+
+    def __str__(self) -> str:
+        return f"ProvisioningRequest {self.source.ref}"
+
+    @property
+    def rank(self) -> Rank:
+        """What is promised already comes before what is only asked for."""
+        return (self.phase is Phase.UNDECIDED, *self._order[1:])
+
+    @property
+    def may_grow(self) -> bool:
+        return self.source.spec.provisioning_class_name == api.ATOMIC_SCALE_UP
+
+    def resume(self) -> None:
+        """Take up where its status says that it stands."""
+        booked_at, failed_at = self._true_since(PROVISIONED), self._true_since(FAILED)
+        if booked_at is not None or failed_at is not None:
+            self._delete_after(min(each for each in (booked_at, failed_at) if each is not None))
+        provisioned = find_condition(self.source.status.conditions, PROVISIONED)
+        if failed_at is not None or self._true_since(BOOKING_EXPIRED) is not None:
+            self.phase = Phase.OVER
+        elif booked_at is not None:
+            self._start_booking(booked_at)
+        else:
+            if provisioned and provisioned.reason == WAITING_FOR_NODES and self.may_grow:
+                self.phase = Phase.BOOTING
+            patience = min(self._settings.request_expiration_time, valid_seconds(self.source))
+            due = self.source.metadata.created_at + patience
+            if self.phase is Phase.BOOTING:
+                # Its nodes must be found again before they can be given back.
+                self._timers["end"] = self._clock.at(due, self._expire)
+            else:
+                self._set_timer("end", due, self._expire)
+        if self.phase is not Phase.OVER:
+            self._read_templates()
+
+    def is_overtaken(self, newer: api.ProvisioningRequest) -> bool:
+        """Whether someone else has decided or ended it."""
+        true = {each.type for each in newer.status.conditions if each.status == "True"}
+        if self.phase is Phase.OVER:
+            return False
+        is_booked = PROVISIONED in true and self.phase is not Phase.BOOKED
+        return is_booked or bool(true & {FAILED, BOOKING_EXPIRED}) or newer.spec != self.source.spec
+
+    def note_bound(self, consumer: Pod) -> None:
+        if self.booking is not None:
+            claim = self._requests.core.ledger.pods.get(consumer.metadata.uid)
+            self._newly_bound.append((consumer, claim))
+            self._requests.queue.add(self)
+
+    def drop(self) -> None:
+        """It was deleted."""
+        self._finish()
+        for timer in self._timers.values():
+            timer.cancel()
+
+    def attempt(self) -> int:
+        if self.phase is Phase.OVER or (booking := self.booking or self._read_templates()) is None:
+            return 1
+        bound, self._newly_bound = self._newly_bound, []
+        for consumer, claim in bound:
+            booking.use(consumer, claim)
+        if bound:
+            self._status.publish(self.source)
+        if self.phase is Phase.BOOKED:
+            return self._keep_booked(booking)
+        if self.phase is Phase.BOOTING:
+            return self._keep_waiting(booking)
+        return self._decide(booking)
+
+    def _decide(self, booking: Booking) -> int:
+        provisioned = find_condition(self.source.status.conditions, PROVISIONED)
+        if self._is_set("rest") or (provisioned is not None and provisioned.status == "Unknown"):
+            return 1
+        wanted = booking.slots.unused
+        if booking.adopt() or (unmet := booking.mend(may_grow=self.may_grow)) is None:
+            self.phase, self.unmet = Phase.BOOTING, None
+            self._cancel("retry")
+            return wanted + self._keep_waiting(booking)
+        self._miss(booking, unmet)
+        return 1 + min(wanted, unmet.shortfall.placed)
+
+    def _miss(self, booking: Booking, unmet: Unmet) -> None:
+        self.unmet = unmet
+        stuck, message = unmet.shortfall.pod_set, unmet.message
+        if stuck is not None and stuck.who.shape.unsupported and not self._is_warned:
+            self._is_warned = True
+            warning = unmet.shortfall.refusal.message
+            self._cluster.outbox.warn(self.source.ref, NOT_FOUND, warning, action="Provision")
+        if not self.may_grow and self.source.spec.parameters.get("noRetry") == "true":
+            self._accept()
+            self._fail(NOT_FOUND, message)
+            return
+        # An early retry, on news of room, is no step of the backoff and tells nothing new.
+        if not self._is_set("retry"):
+            self._refuse(NOT_FOUND, message)
+            self._retry_later("retry")
+        if (seconds := unmet.shortfall.placed // _PODS_TRIED_PER_SECOND) > 0:
+            self._wake_at("rest", min(self._clock.now + seconds, self._timers["retry"].when))
+        self._await_room(booking, unmet)
+
+    def _keep_waiting(self, booking: Booking) -> int:
+        if not (failure := booking.failure()) and (unmet := booking.mend(may_grow=self.may_grow)):
+            failure = f"a slot lost its node, and {unmet.message}"
+        if failure:
+            self._roll_back(booking, failure)
+        elif booking.is_on_ready_nodes():
+            self._book(booking)
+        else:
+            planned = self._requests.await_nodes(self, booking.note_coming())
+            self._refuse(WAITING_FOR_NODES, booking.progress(), then=planned)
+        return 1
+
+    def _roll_back(self, booking: Booking, why: str) -> None:
+        booking.give_up()
+        self.phase = Phase.UNDECIDED
+        self._refuse(NOT_FOUND, f"the scale-up was undone: {why}")
+        self._retry_later("rest")
+        self._cluster.counters["provisioning_requests", "rolled_back"] += 1
+
+    def _book(self, booking: Booking) -> None:
+        self._accept()
+        if booking.has_bought:
+            self._status.set(PROVISIONED, True, "CapacityIsProvisioned", "nodes were added for it")
+        else:
+            self._status.set(PROVISIONED, True, "CapacityIsFound", "every pod has a slot")
+        booking.settle()
+        self._status.publish(self.source)
+        self._cluster.counters["provisioning_requests", "provisioned"] += 1
+        self._delete_after(self._clock.now)
+        self._start_booking(self._clock.now)
+        if self.phase is Phase.BOOKED:
+            self._keep_booked(booking)
+            self._requests.offer_slots(self)
+
+    def _start_booking(self, since: float) -> None:
+        self.phase, self.note = Phase.BOOKED, ""
+        time = self._settings.request_booking_time
+        message = f"its slots were held for {format_duration(time)}"
+        self._set_timer("end", since + time, self._end, "CapacityReservationTimeExpired", message)
+
+    def _keep_booked(self, booking: Booking) -> int:
+        if booking.slots.unused <= 0:
+            self._end("CapacityBookingConsumed", "every slot has been used")
+            return 1
+        moved, unmet = booking.rehouse()
+        if moved:
+            self._status.publish(self.source)
+            self._requests.offer_slots(self)
+        if unmet is not None:
+            self._await_room(booking, unmet)
+        return 1 + moved
+
+    def _await_room(self, booking: Booking, unmet: Unmet) -> None:
+        members = [each.who for each in booking.slots.wanted().pod_sets]
+        self._requests.queue.block(self, Need(members, unmet.shortfall.refusal))
+
+    def _read_templates(self) -> Booking | None:
+        is_promised = self.phase is not Phase.UNDECIDED
+        layout = read_layout(self.source.status.provisioning_class_details if is_promised else {})
+        try:
+            pod_sets = pod_sets_of(self._requests.core, self.source, blank=layout.is_adopted)
+        except (BadRequest, MissingTemplate) as fault:
+            self._cannot_read(fault)
+            return None
+        self._cancel("template")
+        self.note = ""
+        self.booking = Booking(self._requests, self.source, pod_sets)
+        self.booking.count_earlier_consumers(was_booked=self.phase is Phase.BOOKED)
+        if is_promised:
+            self.booking.restore_slots(layout, is_booked=self.phase is Phase.BOOKED)
+        return self.booking
+
+    def _cannot_read(self, fault: BadRequest | MissingTemplate) -> None:
+        self.note = str(fault)
+        until = self.source.metadata.created_at + self._settings.request_template_wait_time
+        if self.phase is not Phase.BOOKED:
+            self._accept()
+        if isinstance(fault, BadRequest) or self._clock.now >= until:
+            is_booked = self.phase is Phase.BOOKED
+            self._fail("FailedToBookCapacity" if is_booked else "FailedToCreatePods", self.note)
+            return
+        self._requests.await_template(self, fault.name)
+        self._wake_at("template", until)
+        if self.phase is Phase.UNDECIDED:
+            self._refuse("WaitingForPodTemplate", self.note)
+
+    def _accept(self) -> None:
+        if self._true_since(ACCEPTED) is None:
+            self._status.set(ACCEPTED, True, ACCEPTED, "moorage answers this request")
+
+    def _refuse(self, reason: str, message: str, then: Callable[[], object] | None = None) -> None:
+        self.note = message
+        self._accept()
+        self._status.set(PROVISIONED, False, reason, message)
+        self._status.publish(self.source, then)
+
+    def _expire(self) -> None:
+        age = format_duration(self._clock.now - self.source.metadata.created_at)
+        message = f"it was not provisioned {age} after its creation"
+        if self.phase is Phase.BOOTING:
+            self._status.set(PROVISIONED, False, NOT_FOUND, f"the scale-up was undone: {message}")
+        self._fail("Expired", message)
+
+    def _fail(self, reason: str, message: str) -> None:
+        if self.phase is not Phase.BOOKED:
+            self._delete_after(self._clock.now)
+        self._finish()
+        self.note = message
+        self._status.set(FAILED, True, reason, message)
+        self._status.publish(self.source)
+        self._cluster.counters["provisioning_requests", "failed"] += 1
+
+    def _end(self, reason: str, message: str) -> None:
+        self._finish()
+        self._status.set(BOOKING_EXPIRED, True, reason, message)
+        self._status.publish(self.source)
+
+    def _finish(self) -> None:
+        if self.booking is not None:
+            self.booking.give_up()
+        self.phase, self.booking = Phase.OVER, None
+        self._requests.queue.remove(self)
+        for name in ("end", "retry", "rest", "template"):
+            self._cancel(name)
+
+    def _delete_after(self, since: float) -> None:
+        self._set_timer("delete", since + self._settings.request_retention_time, self._delete)
+
+    def _delete(self) -> None:
+        def retry(outcome: Outcome) -> None:
+            if outcome.result in (Result.REFUSED, Result.IN_DOUBT):
+                later = self._clock.now + self._settings.request_max_backoff_time
+                self._set_timer("delete", later, self._delete)
+
+        self._cluster.outbox.send(Delete(self.source.ref), retry)
+
+    def _retry_later(self, timer: str) -> None:
+        self._misses += 1
+        first = self._settings.request_initial_backoff_time
+        pause = backoff_seconds(self._misses, first, self._settings.request_max_backoff_time)
+        self._wake_at(timer, self._clock.now + pause)
+
+    def _wake_at(self, timer: str, when: float) -> None:
+        self._set_timer(timer, when, self._requests.queue.add, self)
+
+    def _set_timer(
+        self, name: str, when: float, action: Callable[..., object], *args: object
+    ) -> None:
+        self._cancel(name)
+        if when <= self._clock.now:
+            action(*args)
+        else:
+            self._timers[name] = self._clock.at(when, partial(action, *args))
+
+    def _cancel(self, name: str) -> None:
+        if (timer := self._timers.pop(name, None)) is not None:
+            timer.cancel()
+
+    def _is_set(self, name: str) -> bool:
+        return name in self._timers and self._timers[name].action is not None
+
+    def _true_since(self, type_: str) -> float | None:
+        found = find_condition(self.source.status.conditions, type_)
+        if found is None or found.status != "True":
+            return None
+        return found.changed_at or self._clock.now
+
+    def _details(self) -> dict[str, str]:
+        return self.booking.details() if self.booking else {}

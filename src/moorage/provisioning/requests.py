@@ -1,0 +1,204 @@
+"""Every request that is ours, and the news that gives each its next turn."""
+
+from collections.abc import Callable
+from functools import partial
+
+from moorage.feature import WORK_PER_STEP, Core
+from moorage.kube.pod import Pod
+from moorage.kube.provisioning import PodTemplate, ProvisioningRequest, is_our_class
+from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim, Standing
+from moorage.ledger.nodes import Row
+from moorage.placement.applicant import Applicant
+from moorage.placement.offers import Terms
+from moorage.placement.queue import Queue
+from moorage.provisioning.consumers import Consumers, Name, Places, request_of
+from moorage.provisioning.pools import NewNode
+from moorage.provisioning.refusal import RequestJudgement, Unmet
+from moorage.provisioning.removal import Removal
+from moorage.provisioning.request import Phase, Request
+from moorage.provisioning.settings import Settings
+from moorage.provisioning.supply import Supply
+
+
+class Requests:
+    def __init__(self, core: Core, settings: Settings, supply: Supply, removal: Removal) -> None:
+        self.core = core
+        self.settings = settings
+        self.supply = supply
+        self.removal = removal
+        self.queue = Queue(core.cluster, core.placer)
+        self.consumers = Consumers(core, self._on_consumer_bound)
+        self.places = Places(core, self._on_places)
+        self._requests: dict[Name, Request] = {}
+        self._by_owner: dict[str, dict[Request, None]] = {}
+        self._growers: dict[Request, None] = {}
+        self._new: dict[Request, None] = {}
+        self._gone: list[Request] = []
+        self._awaiting_template: dict[Name, dict[Request, None]] = {}
+        self._awaiting_node: dict[NewNode, list[Request]] = {}
+        core.cluster.store[ProvisioningRequest].listen(self._on_request)
+        core.cluster.store[PodTemplate].listen(self._on_template)
+        core.ledger.node_listeners.append(self._doubt)
+        core.ledger.claim_listeners.append(self._on_claim)
+        core.offers.register(HoldKind.SLOT, self)
+        supply.fleet.on_news.append(self._on_new_node)
+        supply.listeners.append(self._on_groups)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._new or self._gone) or self.queue.is_busy
+
+    def take_news(self) -> None:
+        """Drop what was deleted, and hold again what was promised: recorded nodes first."""
+        gone, self._gone = self._gone, []
+        for request in gone:
+            request.drop()
+        new, self._new = sorted(self._new, key=lambda each: each.rank), {}
+        for request in new:
+            request.resume()
+        for request in new:
+            if request.phase is Phase.BOOTING and request.booking is not None:
+                self.await_nodes(request, request.booking.restore_orders())
+        for request in new:
+            if request.phase in (Phase.BOOTING, Phase.BOOKED):
+                request.attempt()
+                self.offer_slots(request)
+            elif request.phase is Phase.UNDECIDED:
+                self.queue.add(request)
+
+    def step(self) -> None:
+        self.take_news()
+        self.queue.run(WORK_PER_STEP)
+
+    def terms(self, who: Applicant) -> Terms | None:
+        name = request_of(who.pod)
+        request = self._requests.get(name) if name else None
+        if request is None or request.booking is None or request.phase is not Phase.BOOKED:
+            return None
+        return Terms(request.booking.slots.offered_to(who))
+
+    def judgements(self) -> list[RequestJudgement]:
+        """Each request that is not provisioned yet, alone against the cluster as it stands."""
+        waiting = (each for each in self._requests.values() if each.phase is not Phase.BOOKED)
+        return [self._judge(each) for each in waiting if each.phase is not Phase.OVER or each.note]
+
+    def offer_slots(self, request: Request) -> None:
+        consumers = self.consumers.of(_name_of(request.source))
+        self.core.offers.changed([pod.metadata.uid for pod in consumers if not pod.spec.node_name])
+
+    def await_template(self, request: Request, name: str) -> None:
+        key = (request.source.metadata.namespace, name)
+        self._awaiting_template.setdefault(key, {})[request] = None
+
+    def await_nodes(self, request: Request, nodes: list[NewNode]) -> Callable[[], object]:
+        """Returns the action that buys them. It must wait until the request's record is written."""
+        for new in nodes:
+            if new.is_coming:
+                self._awaiting_node.setdefault(new, []).append(request)
+        return partial(self.supply.fleet.buy, nodes)
+
+    def _judge(self, request: Request) -> RequestJudgement:
+        ref, booking = request.source.ref, request.booking
+        if booking is None or request.phase is not Phase.UNDECIDED:
+            return RequestJudgement(ref, request.note)
+        with self.core.ledger.transaction():
+            wanted = booking.slots.wanted()
+            placed = (
+                booking.holds()
+                if booking.adopt()
+                else booking.place(wanted, may_grow=request.may_grow)
+            )
+            if isinstance(placed, Unmet):
+                return RequestJudgement(ref, placed.message, placed)
+            return RequestJudgement(ref, booking.outlook(placed))
+
+    def _on_request(self, old: ProvisioningRequest | None, new: ProvisioningRequest | None) -> None:
+        source = new or old
+        assert source is not None
+        name = _name_of(source)
+        known = self._requests.get(name)
+        is_ours = new is not None and _is_ours(new)
+        if known is not None and new is not None and is_ours and not known.is_overtaken(new):
+            known.source = new
+            return
+        if known is not None:
+            self._forget(known)
+        if new is not None and is_ours:
+            request = self._requests[name] = Request(new, self)
+            self._new[request] = None
+            if request.may_grow:
+                self._growers[request] = None
+            if owner := new.metadata.controller:
+                self._by_owner.setdefault(owner.uid, {})[request] = None
+
+    def _forget(self, request: Request) -> None:
+        meta = request.source.metadata
+        del self._requests[meta.namespace, meta.name]
+        self._new.pop(request, None)
+        self._growers.pop(request, None)
+        self._gone.append(request)
+        for each in request.source.spec.pod_sets:
+            key = (meta.namespace, each.pod_template_ref.name)
+            if key in self._awaiting_template:
+                self._awaiting_template[key].pop(request, None)
+                if not self._awaiting_template[key]:
+                    del self._awaiting_template[key]
+        for owner in meta.owner_references:
+            self._by_owner.get(owner.uid, {}).pop(request, None)
+            if not self._by_owner.get(owner.uid, True):
+                del self._by_owner[owner.uid]
+
+    def _on_template(self, _: PodTemplate | None, new: PodTemplate | None) -> None:
+        if new is not None:
+            for request in self._awaiting_template.pop((new.ref.namespace, new.ref.name), ()):
+                self.queue.add(request)
+
+    def _on_consumer_bound(self, name: Name, pod: Pod) -> None:
+        if (request := self._requests.get(name)) is not None:
+            request.note_bound(pod)
+
+    def _on_places(self, owner_uid: str) -> None:
+        for request in self._by_owner.get(owner_uid, ()):
+            if request.phase in (Phase.UNDECIDED, Phase.BOOTING) and request not in self._new:
+                self.queue.add(request)
+
+    def _on_new_node(self, new: NewNode) -> None:
+        if not new.is_coming:
+            for request in self._awaiting_node.pop(new, ()):
+                self.queue.add(request)
+
+    def _on_groups(self) -> None:
+        self._growers = {each: None for each in self._growers if each.phase is not Phase.OVER}
+        for request in self._growers:
+            self.queue.wake(request)
+
+    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
+        # A pod that was bound before we knew of it is another scheduler's, which sees no slots.
+        if (
+            self._requests
+            and type(claim) is PodClaim
+            and before is None
+            and claim.pod.spec.node_name
+        ):
+            self._doubt(claim.row)
+
+    def _doubt(self, row: Row) -> None:
+        for claim in row.claims if self._requests else ():
+            if isinstance(claim, Hold) and claim.kind is HoldKind.SLOT:
+                request = self._requests.get((claim.owner.namespace, claim.owner.name))
+                if request is not None and request.booking is not None:
+                    request.booking.doubted[claim] = None
+                    self.queue.add(request)
+            elif isinstance(claim, Hold) and claim.kind is HoldKind.PLACE:
+                self._on_places(claim.owner.uid)
+
+
+def _name_of(request: ProvisioningRequest) -> Name:
+    return request.metadata.namespace, request.metadata.name
+
+
+def _is_ours(request: ProvisioningRequest) -> bool:
+    is_leaving = request.metadata.deletion_timestamp is not None
+    return not is_leaving and is_our_class(
+        request.spec.provisioning_class_name, request.spec.parameters
+    )

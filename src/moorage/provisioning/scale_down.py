@@ -1,0 +1,102 @@
+"""Finds the nodes that have been empty for long enough."""
+
+from moorage.cluster.clock import Timer
+from moorage.feature import Core
+from moorage.kube.node import Node
+from moorage.ledger.claims import Claim, Standing
+from moorage.provisioning.fleet import Fleet
+from moorage.provisioning.gates import Gates
+from moorage.provisioning.pools import Pool
+from moorage.provisioning.removal import Removal
+from moorage.provisioning.settings import Settings
+
+
+class ScaleDown:
+    def __init__(
+        self, core: Core, settings: Settings, fleet: Fleet, gates: Gates, removal: Removal
+    ) -> None:
+        self._clock = core.cluster.clock
+        self._settings = settings
+        self._fleet = fleet
+        self._gates = gates
+        self._removal = removal
+        self._timers: dict[str, Timer] = {}
+        self._ripe: dict[str, None] = {}
+        self._changed: dict[str, None] = {}
+        self._is_due = False
+        self._after_growth: Timer | None = None
+        self._seen_version = 0
+        if settings.scale_down_enabled:
+            fleet.on_membership.append(self._restart)
+            core.ledger.claim_listeners.append(self._on_claim)
+            core.cluster.store[Node].listen(self._on_node)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._changed) or self._is_due
+
+    def step(self) -> None:
+        changed, self._changed = self._changed, {}
+        for name in changed:
+            self._look_at(name)
+        is_due, self._is_due = self._is_due or self._seen_version != self._fleet.version, False
+        self._seen_version = self._fleet.version
+        if not (is_due and self._ripe):
+            return
+        calm_at = self._fleet.last_grown_at + self._settings.scale_down_delay_after_add
+        if self._clock.now >= calm_at:
+            self._remove_ripe()
+        elif self._after_growth is None or self._after_growth.action is None:
+            self._after_growth = self._clock.at(calm_at, self._wake)
+
+    def _remove_ripe(self) -> None:
+        by_pool: dict[Pool, list[str]] = {}
+        for name in self._ripe:
+            if (pool := self._fleet.pool_of(name)) is not None and not pool.coming:
+                by_pool.setdefault(pool, []).append(name)
+        for pool, names in by_pool.items():
+            # Nodes beyond the group's size are going anyway, and cannot stand for its minimum.
+            beyond = max(0, len(pool.nodes) - pool.expected_size)
+            if pool.expected_size > pool.group.min_size:
+                self._removal.remove(pool, names, down_to=pool.group.min_size + beyond)
+        for name in [name for name in self._ripe if name in self._removal.going]:
+            del self._ripe[name]
+
+    def _look_at(self, name: str) -> None:
+        pool = self._fleet.pool_of(name)
+        if pool is None or name in self._removal.going or not self._removal.is_unneeded(name):
+            self._forget(name)
+        elif name not in self._timers and name not in self._ripe:
+            seconds = pool.group.unneeded_seconds
+            if seconds is None:
+                seconds = self._settings.scale_down_unneeded_time
+            self._timers[name] = self._clock.after(max(1, seconds), lambda: self._ripen(name))
+
+    def _ripen(self, name: str) -> None:
+        del self._timers[name]
+        self._ripe[name] = None
+        self._is_due = True
+
+    def _wake(self) -> None:
+        self._is_due = True
+
+    def _forget(self, name: str) -> None:
+        self._ripe.pop(name, None)
+        if (timer := self._timers.pop(name, None)) is not None:
+            timer.cancel()
+
+    def _restart(self, name: str) -> None:
+        self._forget(name)
+        self._changed[name] = None
+
+    def _on_claim(self, claim: Claim, _: Standing | None) -> None:
+        name = claim.row.name
+        if self._fleet.pool_of(name) is not None:
+            if claim.standing is None:
+                self._changed[name] = None
+            elif self._gates.is_load(claim):
+                self._forget(name)
+
+    def _on_node(self, _: Node | None, new: Node | None) -> None:
+        if new is not None and self._fleet.pool_of(new.metadata.name) is not None:
+            self._changed[new.metadata.name] = None

@@ -1,0 +1,231 @@
+"""Adds nodes for the pods, gangs and Reservations still blocked after all have had a turn."""
+
+from contextlib import suppress
+from functools import partial
+from itertools import groupby
+
+from moorage.cluster.clock import Timer
+from moorage.cluster.node_groups import annotated
+from moorage.feature import Blocked, Core
+from moorage.kube.errors import BadValue
+from moorage.kube.meta import Ref
+from moorage.kube.pod import Pod
+from moorage.kube.times import parse_duration
+from moorage.kube.workload import Workload
+from moorage.ledger.claims import Hold, HoldKind
+from moorage.placement.placer import Spot
+from moorage.placement.refusal import Refusal
+from moorage.placement.units import PodSet, Shortfall, Unit
+from moorage.provisioning.consumers import Consumers, request_of
+from moorage.provisioning.gates import daemon_set_of
+from moorage.provisioning.limits import Limits
+from moorage.provisioning.notices import Notices
+from moorage.provisioning.pools import Stage
+from moorage.provisioning.refusal import told
+from moorage.provisioning.settings import Settings
+from moorage.provisioning.shares import Share, Shares
+from moorage.provisioning.supply import Supply
+
+_OWN_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
+_CONSUMES = "it consumes ProvisioningRequest {}/{}, so it adds no nodes itself"
+_BETWEEN_PASSES_SECONDS = 1
+_TAKING_SECONDS = 30
+"""A unit that has not started this long after its nodes arrived is not going to."""
+
+
+class ScaleUp:
+    def __init__(
+        self,
+        core: Core,
+        settings: Settings,
+        supply: Supply,
+        limits: Limits,
+        shares: Shares,
+        consumers: Consumers,
+    ) -> None:
+        self._core = core
+        self._clock = core.cluster.clock
+        self._settings = settings
+        self._supply = supply
+        self._fleet = supply.fleet
+        self._limits = limits
+        self._shares = shares
+        self._consumers = consumers
+        self._notices = Notices(core.cluster)
+        self._is_due = False
+        self._passed_at = float("-inf")
+        self._timers: dict[bool, Timer] = {}
+        self._hopeless: dict[Ref, Refusal] = {}
+        self._resting: dict[Ref, float] = {}
+        self._outlook = (0, 0)
+        core.placer.on_blocked.append(self._ask_for_pass)
+        supply.listeners.append(self._ask_for_pass)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._is_due or self._notices.is_busy
+
+    def step(self) -> None:
+        if self._shares.released != self._outlook[1]:
+            self._ask_for_pass()
+        if self._is_due:
+            self._pass()
+            self._is_due, self._passed_at = False, self._clock.now
+        self._notices.step()
+
+    def _ask_for_pass(self) -> None:
+        """A pass reads every blocked unit, so there is at most one a second."""
+        if self._fleet.pools or self._consumers:
+            self._pass_at(self._passed_at + _BETWEEN_PASSES_SECONDS, awaited=True)
+
+    def _pass_at(self, when: float, *, awaited: bool) -> None:
+        timer = self._timers.get(awaited)
+        if when <= self._clock.now:
+            self._is_due = True
+        elif timer is None or timer.action is None or when < timer.when:
+            if timer is not None:
+                timer.cancel()
+            self._timers[awaited] = self._clock.at(when, self._make_due, awaited=awaited)
+
+    def _make_due(self) -> None:
+        self._is_due = True
+
+    def _pass(self) -> None:
+        blocked = {each.unit.owner: each for each in self._core.blocked()}
+        self._notices.keep_only({ref for each in blocked.values() for ref in _members(each.unit)})
+        self._resting = {ref: at for ref, at in self._resting.items() if at > self._clock.now}
+        for share in list(self._shares.by_owner.values()):
+            self._review(share, blocked.get(share.unit.owner))
+        if self._outlook != (self._fleet.version, self._shares.released):
+            self._hopeless.clear()
+        self._hopeless = {ref: why for ref, why in self._hopeless.items() if ref in blocked}
+        demand = [each for each in blocked.values() if self._is_demand(each)]
+        if unmet := self._serve(demand):
+            self._displace_for(unmet, blocked)
+        if self._settings.enforce_node_group_min_size:
+            self._raise_to_minimums()
+        self._outlook = (self._fleet.version, self._shares.released)
+        if self._shares.by_owner:
+            # Nothing tells us that a unit has stopped waiting.
+            self._pass_at(self._clock.now + _TAKING_SECONDS, awaited=False)
+        for until in self._resting.values():
+            self._pass_at(until, awaited=False)
+
+    def _review(self, share: Share, blocked: Blocked | None) -> None:
+        done_at, now = share.complete_at, self._clock.now
+        if blocked is None or _signature(blocked.unit) != _signature(share.unit):
+            self._shares.release(share)
+        elif done_at is not None and now >= done_at + _TAKING_SECONDS:
+            self._shares.release(share)
+            rest = self._settings.initial_node_group_backoff_duration
+            self._resting[share.unit.owner] = now + rest
+
+    def _is_demand(self, blocked: Blocked) -> bool:
+        unit = blocked.unit
+        owner, pods = unit.owner, [each.who.pod for each in unit.pod_sets]
+        if owner in self._shares.by_owner or self._hopeless.get(owner) is blocked.refusal:
+            return False
+        consumers = [(pod, name) for pod in pods if (name := request_of(pod))]
+        for pod, name in consumers:
+            self._notices.add(pod.ref, partial(_CONSUMES.format, *name))
+        if (
+            consumers
+            or not self._fleet.pools
+            or owner in self._resting
+            or owner.kind is Workload.KIND
+            or unit.priority < self._settings.expendable_pods_priority_cutoff
+            or any(daemon_set_of(pod) for pod in pods)
+        ):
+            return False
+        ripe_at = max(map(self._ripe_at, pods), default=0)
+        if ripe_at > self._clock.now:
+            self._pass_at(ripe_at, awaited=True)
+        return ripe_at <= self._clock.now
+
+    def _ripe_at(self, pod: Pod) -> float:
+        own = None
+        with suppress(BadValue):
+            own = annotated(pod.metadata.annotations, _OWN_DELAY, parse_duration)
+        delay = max(own or 0, self._settings.new_pod_scale_up_delay)
+        return pod.metadata.created_at + delay if delay else 0
+
+    def _serve(self, demand: list[Blocked]) -> list[Blocked]:
+        """Lone pods are packed together, and each gang by itself. Returns those left without."""
+        in_turn = sorted(demand, key=lambda each: -each.unit.priority)
+        shares: list[Share] = []
+        for is_lone, run in groupby(in_turn, lambda each: len(each.unit.pod_sets) == 1):
+            units = [each.unit for each in run]
+            shares += self._serve_pods(units) if is_lone else self._serve_gangs(units)
+        self._announce(shares)
+        self._fleet.buy(new for share in shares for new in share.nodes)
+        unmet = [each for each in demand if each.unit.owner not in self._shares.by_owner]
+        for each in unmet:
+            self._hopeless[each.unit.owner] = each.refusal
+            for pod_set, ref in zip(each.unit.pod_sets, _members(each.unit), strict=True):
+                self._notices.add(ref, partial(self._why_not, pod_set))
+        return unmet
+
+    def _serve_pods(self, units: list[Unit]) -> list[Share]:
+        unit_of = {unit.pod_sets[0].who.pod.metadata.uid: unit for unit in units}
+
+        def seat(pod_set: PodSet, spot: Spot) -> Hold:
+            return self._seat(unit_of[pod_set.who.pod.metadata.uid], pod_set, spot)
+
+        placed = self._supply.place_each([unit.pod_sets[0] for unit in units], seat)
+        return [self._shares.grant(unit_of[hold.pod.metadata.uid], [hold]) for _, hold in placed]
+
+    def _serve_gangs(self, units: list[Unit]) -> list[Share]:
+        shares = []
+        for unit in units:
+            with self._core.ledger.transaction() as transaction:
+                placed = self._supply.place(unit, partial(self._seat, unit))
+                holds = [] if isinstance(placed, Shortfall) else [hold for _, hold in placed]
+                # If it fits as things are, then room is not what it lacks.
+                if not any(self._fleet.coming(hold.row) for hold in holds):
+                    continue
+                transaction.keep()
+            shares.append(self._shares.grant(unit, holds))
+        return shares
+
+    def _seat(self, unit: Unit, pod_set: PodSet, spot: Spot) -> Hold:
+        kind = HoldKind.NOMINATION
+        return self._core.placer.hold(pod_set.who, spot, kind, unit.owner, priority=unit.priority)
+
+    def _displace_for(self, unmet: list[Blocked], blocked: dict[Ref, Blocked]) -> None:
+        """Where no more nodes can be had, those that are coming go to the higher priority."""
+        top = max(each.unit.priority for each in unmet)
+        lower = [
+            share
+            for share in self._shares.by_owner.values()
+            if share.unit.priority < top and share.complete_at is None
+        ]
+        if lower:
+            for share in lower:
+                self._shares.release(share)
+            self._serve([*unmet, *(blocked[share.unit.owner] for share in lower)])
+
+    def _announce(self, shares: list[Share]) -> None:
+        pools = self._fleet.pools.values()
+        changes = {each: f"{each.name} {each.expected_size}->{each.final_size}" for each in pools}
+        for share in shares:
+            if grown := [changes[new.pool] for new in share.nodes if new.stage is Stage.PLANNED]:
+                message = f"it triggered a scale-up: {', '.join(dict.fromkeys(grown))}"
+                for ref in _members(share.unit):
+                    self._core.cluster.outbox.tell(ref, "TriggeredScaleUp", message, action="Scale")
+
+    def _why_not(self, pod_set: PodSet) -> str:
+        return f"it adds no nodes. {told(self._supply.estimator.verdicts(pod_set))}"
+
+    def _raise_to_minimums(self) -> None:
+        for pool in self._fleet.pools.values():
+            short = min(pool.group.min_size - pool.final_size, self._limits.headroom(pool, 0).nodes)
+            self._fleet.buy([self._fleet.plan(pool) for _ in range(short)])
+
+
+def _members(unit: Unit) -> list[Ref]:
+    """Whom to tell. A Reservation's stand-in is no object of the cluster."""
+    return [unit.owner if each.who.is_stand_in else each.who.pod.ref for each in unit.pod_sets]
+
+
+def _signature(unit: Unit) -> object:
+    return unit.minimum, {each.who.pod.metadata.uid: each.who.shape for each in unit.pod_sets}

@@ -1,0 +1,121 @@
+"""A blocked unit's share of the nodes ordered for it, held until its pods take it."""
+
+from dataclasses import dataclass, field
+
+from moorage.feature import Core
+from moorage.kube.meta import Ref
+from moorage.kube.pod import Pod
+from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
+from moorage.ledger.nodes import Presence, Row
+from moorage.placement.applicant import Applicant
+from moorage.placement.offers import Terms
+from moorage.placement.units import Unit
+from moorage.provisioning.fleet import Fleet
+from moorage.provisioning.pools import NewNode, Stage
+from moorage.provisioning.removal import Removal
+
+
+@dataclass(slots=True, eq=False)
+class Share:
+    unit: Unit
+    holds: dict[str, Hold] = field(default_factory=dict)
+    """By the UID of the pod that each is for."""
+    nodes: list[NewNode] = field(default_factory=list)
+    complete_at: float | None = None
+    """When the last of its nodes arrived."""
+
+
+class Shares:
+    def __init__(self, core: Core, fleet: Fleet, removal: Removal) -> None:
+        self.by_owner: dict[Ref, Share] = {}
+        self.released = 0
+        """Grows whenever room on nodes to come is given back."""
+        self._core = core
+        self._fleet = fleet
+        self._removal = removal
+        self._by_pod: dict[str, Share] = {}
+        self._awaiting: dict[NewNode, list[Share]] = {}
+        self._spent: dict[str, None] = {}
+        self._changed: dict[Share, None] = {}
+        core.offers.register(HoldKind.NOMINATION, self)
+        core.ledger.claim_listeners.append(self._on_claim)
+        core.ledger.node_listeners.append(self._on_node)
+        core.cluster.store[Pod].listen(self._on_pod)
+        fleet.on_news.append(self._on_new_node)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._spent or self._changed)
+
+    def step(self) -> None:
+        spent, self._spent = self._spent, {}
+        for uid in spent:
+            if (share := self._by_pod.get(uid)) is not None:
+                self._release_one(share, uid)
+        changed, self._changed = self._changed, {}
+        for share in changed:
+            if share.holds:
+                self._review(share)
+
+    def grant(self, unit: Unit, holds: list[Hold]) -> Share:
+        rows = dict.fromkeys(hold.row for hold in holds)
+        nodes = [new for row in rows if (new := self._fleet.coming(row))]
+        share = Share(unit, {hold.pod.metadata.uid: hold for hold in holds}, nodes)
+        self.by_owner[unit.owner] = share
+        self._by_pod |= dict.fromkeys(share.holds, share)
+        for new in nodes:
+            self._awaiting.setdefault(new, []).append(share)
+        self._changed[share] = None
+        return share
+
+    def release(self, share: Share) -> None:
+        for uid in list(share.holds):
+            self._release_one(share, uid)
+
+    def terms(self, who: Applicant) -> Terms | None:
+        uid = who.pod.metadata.uid
+        if (share := self._by_pod.get(uid)) is None or (hold := share.holds[uid]).standing is None:
+            return None
+        is_there = hold.row.presence is Presence.PRESENT
+        return Terms(holds=(hold,)) if is_there else Terms(ignores=(hold,))
+
+    def _review(self, share: Share) -> None:
+        holds = share.holds.values()
+        if any(each.standing is None or each.row.presence is Presence.ABSENT for each in holds):
+            self.release(share)
+            if any(new.stage is Stage.FAILED for new in share.nodes):
+                self._removal.undo(share.nodes)
+        elif not any(new.is_coming for new in share.nodes):
+            share.complete_at = self._core.cluster.clock.now
+            self._core.offers.changed(list(share.holds))
+
+    def _release_one(self, share: Share, uid: str) -> None:
+        hold = share.holds.pop(uid)
+        del self._by_pod[uid]
+        self.released += hold.row.presence is not Presence.PRESENT
+        self._core.ledger.remove(hold)
+        if not share.holds:
+            del self.by_owner[share.unit.owner]
+
+    def _on_claim(self, claim: Claim, _: Standing | None) -> None:
+        uid = claim.pod.metadata.uid
+        if (share := self._by_pod.get(uid)) is None:
+            return
+        if claim is share.holds[uid]:
+            self._changed[share] = None
+        elif claim.standing is not None:
+            self._spent[uid] = None
+
+    def _on_node(self, row: Row) -> None:
+        if self._by_pod and row.presence is Presence.ABSENT:
+            shares = (self._by_pod.get(claim.pod.metadata.uid) for claim in row.claims)
+            self._changed |= dict.fromkeys(filter(None, shares))
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        is_gone = new is None or new.is_leaving or new.is_finished
+        if old is not None and is_gone and old.metadata.uid in self._by_pod:
+            self._spent[old.metadata.uid] = None
+
+    def _on_new_node(self, new: NewNode) -> None:
+        if not new.is_coming:
+            self._changed |= dict.fromkeys(self._awaiting.pop(new, ()))

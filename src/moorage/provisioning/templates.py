@@ -1,0 +1,105 @@
+"""What a group's next node will look like, and when a real one has finished starting."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from moorage.cluster.node_groups import DEFAULT_PODS, PLATFORM, Outline
+from moorage.kube.controllers import DaemonSet
+from moorage.kube.meta import ObjectMeta
+from moorage.kube.node import HOSTNAME, Node, NodeSpec, NodeStatus
+from moorage.kube.pod import Pod
+from moorage.kube.quantity import PODS, Amounts
+from moorage.kube.selectors import Selector
+from moorage.kube.taints import Taint, is_tolerated
+
+TO_BE_DELETED = "ToBeDeletedByClusterAutoscaler"
+
+_STARTING = (
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/network-unavailable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cluster.x-k8s.io/uninitialized",
+    "node.cilium.io/agent-not-ready",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+)
+_PASSING = (
+    *_STARTING,
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "node.cluster.x-k8s.io/outdated-revision",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "DeletionCandidateOfClusterAutoscaler",
+    TO_BE_DELETED,
+)
+"""Taints that say how one node is doing, not what the group's nodes are for."""
+
+
+class Template(NamedTuple):
+    allocatable: Amounts
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+
+    def node(self, name: str) -> Node:
+        return Node(
+            metadata=ObjectMeta(name=name, labels={**self.labels, HOSTNAME: name}),
+            spec=NodeSpec(taints=self.taints),
+            status=NodeStatus(allocatable=self.allocatable),
+        )
+
+
+def template_of(
+    outline: Outline, members: Iterable[Node], *, trusts_members: bool
+) -> Template | None:
+    """A copy of the newest healthy member.
+
+    The outline fills in what that lacks, as the member may be older than the outline, unless
+    the members are trusted to show what the group makes today.
+    """
+    healthy = [
+        node
+        for node in members
+        if not node.spec.unschedulable and has_started(node, outline.capacity)
+    ]
+    if not healthy:
+        if not outline.is_complete:
+            return None
+        room = Amounts({PODS: DEFAULT_PODS, **outline.capacity})
+        return Template(room, {**PLATFORM, **outline.labels}, outline.taints)
+    if trusts_members:
+        outline = Outline({}, {}, ())
+    model = max(healthy, key=lambda node: node.metadata.created_at)
+    labels = {**PLATFORM, **outline.labels, **model.metadata.labels}
+    labels.pop(HOSTNAME, None)
+    lasting = [taint for taint in model.spec.taints if not taint.key.startswith(_PASSING)]
+    taints = {(taint.key, taint.effect): taint for taint in (*outline.taints, *lasting)}
+    room = Amounts({**outline.capacity, **model.allocatable})
+    return Template(room, labels, tuple(taints.values()))
+
+
+def has_started(node: Node, expected: Mapping[str, int]) -> bool:
+    """A node is often Ready before its network is up or its GPUs are reported."""
+    devices = (name for name, amount in expected.items() if amount and "/" in name)
+    return (
+        node.is_ready
+        and not any(taint.key.startswith(_STARTING) for taint in node.spec.taints)
+        and all(node.allocatable.get(name) for name in devices)
+    )
+
+
+def daemon_pods(daemon_sets: Iterable[DaemonSet], node: Node) -> dict[str, Pod]:
+    """Stand-ins for the pods that DaemonSets want on the node, by the DaemonSet's UID."""
+    pods = {}
+    for each in daemon_sets:
+        meta, template = each.metadata, each.spec.template
+        spec, labels = template.spec, node.metadata.labels
+        required = spec.affinity.node_affinity.required if spec.affinity else None
+        barriers = (t for t in node.spec.taints if t.is_hard and not t.key.startswith(_PASSING))
+        if (
+            meta.deletion_timestamp is None
+            and Selector.of(spec.node_selector or {}).matches(labels)
+            and (required is None or required.matches(node.metadata.name, labels))
+            and all(is_tolerated(taint, spec.tolerations) for taint in barriers)
+        ):
+            pods[meta.uid] = template.stand_in(meta.namespace, meta.name, meta.uid)
+    return pods

@@ -1,0 +1,152 @@
+"""Play Cluster API and its cloud: `replicas` become Machines, and those become Nodes.
+
+The Machines that it makes are not printed. Every listed Node of a group gets one, to be marked.
+"""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from moorage.cluster.clock import Timer
+from moorage.cluster.node_groups import Outline
+from moorage.kube.cluster_api import (
+    DEPLOYMENT_NAME,
+    Machine,
+    MachineDeployment,
+    MachinePool,
+    Scalable,
+)
+from moorage.kube.errors import BadValue
+from moorage.kube.node import Node
+from moorage.provisioning.templates import template_of
+from moorage.simulation.actors.queue import Reconciler
+from moorage.simulation.machine_types import MachineType, group_of, machine_manifest
+from moorage.simulation.server import IMPLIED, ApiServer
+from moorage.simulation.shelf import Stored
+
+
+@dataclass(slots=True)
+class _Order:
+    """What has been asked of one group."""
+
+    size: int
+    booting: dict[str, Timer] = field(default_factory=dict)
+    delivered: int = 0
+
+
+class Machines:
+    def __init__(self, server: ApiServer) -> None:
+        self._server = server
+        self._orders: dict[str, _Order] = {}
+        self._machines: dict[tuple[str, str], dict[str, Stored[Machine]]] = {}
+        self._labelled: dict[str, dict[str, None]] = {}
+        self._reconcilers = [
+            Reconciler(server, each.KIND, self._reconcile)
+            for each in (MachineDeployment, MachinePool)
+        ]
+        server[Node].listen(self._on_node)
+        server[Machine].listen(self._on_machine)
+
+    def _on_node(self, old: Stored[Node] | None, new: Stored[Node] | None) -> None:
+        before, after = (
+            each and each.view.metadata.labels.get(DEPLOYMENT_NAME) for each in (old, new)
+        )
+        if old is not None and before and before != after:
+            del self._labelled[before][old.view.metadata.name]
+        if new is not None and after and before != after:
+            self._labelled.setdefault(after, {})[new.view.metadata.name] = None
+            for type_ in (MachineDeployment, MachinePool):
+                for namespace, name in self._server[type_].by_name:
+                    if name == after:
+                        self._wake(namespace, name)
+
+    def _on_machine(self, old: Stored[Machine] | None, new: Stored[Machine] | None) -> None:
+        if old is not None and (new is None or group_of(new.view) != group_of(old.view)):
+            del self._machines[group_of(old.view)][old.view.metadata.name]
+        if new is not None:
+            self._machines.setdefault(group_of(new.view), {})[new.view.metadata.name] = new
+            if new.view.is_marked:
+                self._wake(*group_of(new.view))
+
+    def _wake(self, namespace: str, name: str) -> None:
+        for reconciler in self._reconcilers:
+            reconciler.wake(namespace, name)
+
+    def _reconcile(self, group: Stored[Any]) -> None:
+        view: Scalable = group.view
+        if (size := view.spec.replicas) is None:
+            return
+        machines = self._machines.setdefault((group.ref.namespace, group.ref.name), {})
+        self._adopt(view, machines)
+        order = self._orders.setdefault(view.metadata.uid, _Order(min(size, len(machines))))
+        change, order.size = size - order.size, size
+        for _ in range(change):
+            self._make(view)
+        marked = [each for each in machines.values() if each.view.is_marked]
+        doomed = marked[: max(0, len(machines) - size)]
+        unborn = [each for each in machines.values() if not _node_of(each) and each not in doomed]
+        for machine in doomed + unborn[::-1][: max(0, -change - len(doomed))]:
+            self._remove(machine, order)
+        self._start_booting(group, order, [n for n, each in machines.items() if not _node_of(each)])
+
+    def _adopt(self, group: Scalable, machines: dict[str, Stored[Machine]]) -> None:
+        nodes = dict(self._labelled.get(group.metadata.name, {}))
+        if listed := set(group.spec.provider_id_list):
+            every = (each.view for each in self._server[Node])
+            nodes |= {node.metadata.name: None for node in every if node.spec.provider_id in listed}
+        known = {_node_of(each) for each in machines.values()}
+        for name in nodes:
+            if name not in known:
+                self._make(group, status={"nodeRef": {"name": name}})
+
+    def _make(self, group: Scalable, **fields: object) -> None:
+        server, meta = self._server, group.metadata
+        name = server.free_name(Machine.KIND, meta.namespace, f"{meta.name}-")
+        while server[Node].get(name):
+            name = server.free_name(Machine.KIND, meta.namespace, f"{meta.name}-")
+        server.create(machine_manifest(group, name) | fields, IMPLIED)
+
+    def _remove(self, machine: Stored[Machine], order: _Order) -> None:
+        if (timer := order.booting.pop(machine.view.metadata.name, None)) is not None:
+            timer.cancel()
+        if (node := self._server[Node].get(_node_of(machine))) is not None:
+            self._server.remove(node)
+        self._server.remove(machine)
+
+    def _start_booting(self, group: Stored[Any], order: _Order, unborn: list[str]) -> None:
+        if not (names := [name for name in unborn if name not in order.booting]):
+            return
+        try:
+            type_ = self._machine_type(group.view)
+        except BadValue as fault:
+            self._server.note(f"{group.kind.name} {group.ref} makes no nodes: {fault}")
+            return
+        for name in names:
+            boot = partial(self._boot, group, order, type_, name)
+            order.booting[name] = self._server.clock.after(type_.boot_seconds, boot, awaited=True)
+
+    def _machine_type(self, group: Scalable) -> MachineType:
+        """A group that does not say what its nodes are like makes more of those that it has."""
+        type_ = MachineType.of(group)
+        if type_.outline.is_complete:
+            return type_
+        machines = self._machines[group.metadata.namespace, group.metadata.name].values()
+        nodes = (self._server[Node].get(_node_of(each)) for each in machines)
+        members = [each.view for each in nodes if each]
+        if (template := template_of(type_.outline, members, trusts_members=False)) is None:
+            raise BadValue("it has no healthy node to copy, and no cpu and memory annotations")
+        return type_._replace(outline=Outline(*template))
+
+    def _boot(self, group: Stored[Any], order: _Order, type_: MachineType, name: str) -> None:
+        server = self._server
+        machine = server[Machine].get(name, group.ref.namespace)
+        if machine is None or order.delivered >= type_.stock or server[Node].get(name):
+            return
+        order.delivered += 1
+        del order.booting[name]
+        server.patch(machine, {"status": {"nodeRef": {"name": name}}})
+        server.create(type_.node(machine.ref, server.clock.now), group.rank)
+
+
+def _node_of(machine: Stored[Machine]) -> str:
+    return machine.view.status.node_ref.name

@@ -1,0 +1,116 @@
+"""The Machines and Nodes that a played cloud makes, in a simulation and in the sandbox."""
+
+import math
+from typing import NamedTuple, Self
+
+from moorage.cluster.node_groups import (
+    DEFAULT_PODS,
+    PLATFORM,
+    Outline,
+    annotated,
+    outline_of,
+    whole_number,
+)
+from moorage.kube.cluster_api import (
+    DEPLOYMENT_NAME,
+    MACHINE_OF_NODE,
+    NAMESPACE_OF_NODE,
+    POOL_NAME,
+    Machine,
+    MachinePool,
+    Scalable,
+)
+from moorage.kube.conditions import Condition, condition_json
+from moorage.kube.encode import to_json
+from moorage.kube.errors import BadValue
+from moorage.kube.meta import Json, Ref
+from moorage.kube.node import HOSTNAME
+from moorage.kube.quantity import PODS, format_amounts
+from moorage.kube.times import parse_duration
+from moorage.simulation.limits import MOST_NODES
+
+BOOT_TIME = "moorage.dev/boot-time"
+STOCK = "moorage.dev/stock"
+
+_DEFAULT_BOOT_SECONDS = 120
+
+
+class MachineType(NamedTuple):
+    outline: Outline
+    boot_seconds: float
+    stock: float
+    """How many nodes the group can ever deliver."""
+
+    @classmethod
+    def of(cls, group: Scalable) -> Self:
+        """Raises `BadValue`."""
+        annotations = group.metadata.annotations
+        boot = annotated(annotations, BOOT_TIME, parse_duration)
+        stock = annotated(annotations, STOCK, whole_number)
+        return cls(
+            outline_of(group),
+            _DEFAULT_BOOT_SECONDS if boot is None else boot,
+            math.inf if stock is None else stock,
+        )
+
+    def node(self, machine: Ref, now: float) -> Json:
+        """A Ready Node, named after its Machine."""
+        capacity, labels, taints = self.outline
+        room = format_amounts({PODS: DEFAULT_PODS, **capacity})
+        ready = Condition(type="Ready", status="True", reason="KubeletReady")
+        return {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {
+                "name": machine.name,
+                "labels": {**PLATFORM, **labels, HOSTNAME: machine.name},
+                "annotations": {
+                    MACHINE_OF_NODE: machine.name,
+                    NAMESPACE_OF_NODE: machine.namespace,
+                },
+            },
+            "spec": {"taints": to_json(taints)} if taints else {},
+            "status": {
+                "capacity": room,
+                "allocatable": room,
+                "conditions": [condition_json((), ready, now)],
+            },
+        }
+
+
+def machine_manifest(group: Scalable, name: str) -> Json:
+    """It belongs straight to its group: nothing here plays MachineSets."""
+    meta, version = group.metadata, group.api_version or group.KIND.api_version()
+    label = POOL_NAME if isinstance(group, MachinePool) else DEPLOYMENT_NAME
+    owner = {"apiVersion": version, "kind": group.KIND.name, "name": meta.name, "uid": meta.uid}
+    return {
+        "apiVersion": version,
+        "kind": "Machine",
+        "metadata": {
+            "name": name,
+            "namespace": meta.namespace,
+            "labels": {label: meta.name},
+            "ownerReferences": [owner | {"controller": True}],
+        },
+        "spec": {
+            "clusterName": group.spec.cluster_name,
+            "bootstrap": {"dataSecretName": "none"},
+            "infrastructureRef": to_json(group.spec.template.spec.infrastructure_ref),
+        },
+    }
+
+
+def group_of(machine: Machine) -> tuple[str, str]:
+    """The namespace and name of its group, by the labels that Cluster API gives every Machine."""
+    labels = machine.metadata.labels
+    return machine.metadata.namespace, labels.get(DEPLOYMENT_NAME) or labels.get(POOL_NAME, "")
+
+
+def check_group(group: Scalable) -> None:
+    """Raise `BadValue` for what only a played cloud reads. The engine reports on the rest."""
+    annotated(group.metadata.annotations, BOOT_TIME, parse_duration)
+    annotated(group.metadata.annotations, STOCK, whole_number)
+    if not 0 <= (group.spec.replicas or 0) <= MOST_NODES:
+        raise BadValue(
+            f"a simulated group has 0 to {MOST_NODES:,} nodes; change it", "spec.replicas"
+        )
