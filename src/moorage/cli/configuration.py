@@ -8,7 +8,9 @@ import typer
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue
 
-Config = Annotated[list[Path] | None, typer.Option(help="A configuration file. Repeatable.")]
+Config = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="A configuration file. Repeatable.")
+]
 Scoring = Annotated[
     Literal["spread", "pack"], typer.Option(help="Prefer the emptiest or the fullest node.")
 ]

@@ -20,9 +20,7 @@ _MOST_PODS_IN_FULL = 5
 def explain(
     names: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[NAME]...", help="Pods or their workloads.  [default: all pending]"
-        ),
+        typer.Argument(metavar="NAME", help="Pods or their workloads.  [default: all pending]"),
     ] = None,
     files: Annotated[
         list[str] | None,

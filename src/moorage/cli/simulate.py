@@ -19,7 +19,7 @@ Output = Annotated[Format, typer.Option("--output", "-o", help="A summary, or th
 def simulate(
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="PATH...", help="Files or folders; - is standard input."),
+        typer.Argument(metavar="PATH", help="Files or folders; - is standard input."),
     ] = None,
     start: Annotated[
         str | None,
