@@ -11,6 +11,7 @@ from datetime import datetime
 from itertools import combinations
 
 from tests.support import manifests as m
+from tests.support.quota_audit import no_pod_runs_unadmitted, no_quota_is_exceeded
 
 WHOLE_GPU = "nvidia.com/gpu"
 GPU_CORE = "koordinator.sh/gpu-core"
@@ -205,4 +206,6 @@ CHECKS = (
     no_host_port_is_shared,
     every_pod_is_on_a_node_it_may_use,
     no_pod_is_beside_one_that_repels_it,
+    no_quota_is_exceeded,
+    no_pod_runs_unadmitted,
 )

@@ -5,6 +5,7 @@ import typer
 from moorage.cli.crds import crds
 from moorage.cli.demo import demo
 from moorage.cli.explain import explain
+from moorage.cli.queues import queues
 from moorage.cli.run import run
 from moorage.cli.sandbox import sandbox
 from moorage.cli.simulate import simulate
@@ -22,6 +23,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(simulate)
 app.command()(explain)
+app.command()(queues)
 app.command()(run)
 app.command()(sandbox)
 app.command()(crds)

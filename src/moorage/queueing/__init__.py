@@ -20,7 +20,7 @@ class Queueing:
         self._admission = self._lifecycle.admission
         self._places = self._lifecycle.places
         self._statuses = QueueStatuses(core.cluster, self._queues)
-        self.overview = Overview(self._queues, self._lifecycle.entries)
+        self.overview = Overview(self._queues, self._lifecycle.room, self._lifecycle.entries)
         """Quota, use and who waits for what."""
         core.as_placed = self._places.as_placed
 

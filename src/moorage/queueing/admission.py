@@ -15,20 +15,20 @@ from moorage.placement.rules.affinity import SHUNNED
 from moorage.placement.units import Shortfall
 from moorage.placement.waiting import Rank, WaitingRoom
 from moorage.queueing.backlog import STRICT, Line
-from moorage.queueing.entry import Entry, Eviction, Grant, Phase, Share
+from moorage.queueing.entry import Entry, Grant, Phase, Share
 from moorage.queueing.flavors import Denial, Plan, lowest_level, plan_for
 from moorage.queueing.places import Places
+from moorage.queueing.pledges import Pledges, was_preempting
 from moorage.queueing.queues import Queue, Queues, Tree
 from moorage.queueing.quota import Usage
 from moorage.queueing.refusal import Refusal, Stage
 from moorage.queueing.room import Room
 from moorage.queueing.status import Scribe
-from moorage.queueing.victims import Ground, could_reach
+from moorage.queueing.victims import could_reach
 
 _log = logging.getLogger("moorage")
 
 _RETRY_SECONDS = 60
-_PREEMPTING = "WaitingForPreemptedWorkloads"
 
 Turn = tuple[bool, int, Rank]
 """Lowest first: a preemptor that a restart interrupted, then by borrowing level and rank."""
@@ -66,8 +66,7 @@ class Admission:
         self._crowded_lines: dict[Line, Queue] = {}
         self._guards: dict[Line, _Guard] = {}
         """Those of StrictFIFO heads, which never step aside."""
-        self._pledged: dict[Entry, object] = {}
-        """With the state of their nodes when they were last found still occupied."""
+        self._pledges = Pledges(self._clock, queues, places, scribe, review)
         self._offers_epoch = 0
         self.unready: dict[Entry, None] = {}
         """While there are any, `blockAdmission` lets nobody else in."""
@@ -112,12 +111,8 @@ class Admission:
         grant = entry.grant
         assert grant is not None
         self._places.release(entry)
-        self._pledged.pop(entry, None)
+        self._pledges.drop(entry)
         self.unready.pop(entry, None)
-        for victim in grant.victims:
-            if victim.evictor is entry:
-                victim.eviction = victim.evictor = None
-                self._review(victim)
         entry.grant = entry.eviction = entry.evictor = entry.withdrawal = None
         if grant.phase is Phase.PLEDGED:
             entry.obstacle = None
@@ -126,8 +121,12 @@ class Admission:
         self._freed[grant.queue.tree] = self._due[grant.queue] = None
 
     def tend_pledges(self) -> None:
-        for entry in list(self._pledged):
-            self._tend(entry)
+        for entry in self._pledges.all():
+            if self._pledges.is_hopeless(entry):
+                self.revoke(entry)
+                self._review(entry)
+            elif not self.unready and self._pledges.fulfil(entry):
+                self._grant(entry)
 
     def step(self) -> None:
         work = WORK_PER_STEP
@@ -199,7 +198,7 @@ class Admission:
     def _play_round(self) -> int:
         due, self._due = self._due, {}
         turns = [
-            ((not _was_preempting(head), lowest_level(head, queue), head.rank), head, queue)
+            ((not was_preempting(head), lowest_level(head, queue), head.rank), head, queue)
             for queue in due
             if (head := self._head_of(queue)) is not None
         ]
@@ -228,8 +227,7 @@ class Admission:
         head = queue.backlog.head
         if head is None or head.line is None or head.line.likeness is not STRICT:
             return head
-        ahead = (each for each in self._pledged if each in queue.holders and each.rank < head.rank)
-        return None if any(ahead) else head
+        return None if self._pledges.is_ahead_of(head, queue) else head
 
     def _decide(self, entry: Entry, queue: Queue) -> Plan | Denial:
         try:
@@ -331,8 +329,10 @@ class Admission:
         self._places.keep(entry, party, placed)
         if plan.victims is None:
             self._grant(entry)
-        else:
-            self._pledge(entry, plan)
+            return
+        for displaced in self._pledges.make(entry, plan.victims):
+            self.revoke(displaced)
+            self._review(displaced)
 
     def _moment(self) -> tuple[float, int]:
         return self._clock.now, next(self._serials)
@@ -343,76 +343,7 @@ class Admission:
         grant.phase, grant.since, entry.obstacle = Phase.DECIDED, self._moment(), None
         self._counters["admission_attempts", "success"] += 1
         self._queues.post(entry)
+        self._due[grant.queue] = None
         if self.blocks_on_unready:
             self.unready[entry] = None
         self._scribe.publish(entry)
-
-    def _pledge(self, entry: Entry, plan: Plan) -> None:
-        grant, ref = entry.grant, entry.workload.ref
-        assert grant is not None
-        assert plan.victims is not None
-        grant.victims = tuple(each.entry for each in plan.victims)
-        for victim, _, ground, _ in plan.victims:
-            if victim in self._pledged:
-                # What it was waiting for goes to this one, with the evictions that it began.
-                assert victim.grant is not None
-                grant.victims += victim.grant.victims
-                for each in victim.grant.victims:
-                    each.evictor = entry if each.evictor is victim else each.evictor
-                self.revoke(victim)
-                self._review(victim)
-            elif ground is not Ground.LEAVING:
-                message = f"Preempted to accommodate a workload ({ref}) due to {ground.why}"
-                victim.eviction, victim.evictor = (
-                    Eviction("Preempted", message, ground.reason),
-                    entry,
-                )
-                self._queues.post(victim)
-        others = tuple(each.workload.ref for each in grant.victims if each.grant)
-        message = (
-            f"Pending the preemption of {len(others)} workload(s)"
-            if others
-            else "Waiting for pods to leave"
-        )
-        entry.obstacle = Refusal(Stage.PREEMPTION, _PREEMPTING, message, waits_for=others)
-        self._pledged[entry] = None
-        self._queues.post(entry)
-        self._clock.after(_RETRY_SECONDS, partial(self._expire, grant))
-        self._scribe.publish(entry, then=partial(self._evict_for, entry, grant))
-
-    def _evict_for(self, entry: Entry, grant: Grant) -> None:
-        for victim in grant.victims:
-            if victim.evictor is entry:
-                victim.evictor = None
-                self._review(victim)
-
-    def _expire(self, grant: Grant) -> None:
-        """Victims can be slow to leave, and by now there may be room elsewhere."""
-        grant.is_void = True
-
-    def _tend(self, entry: Entry) -> None:
-        grant = entry.grant
-        assert grant is not None
-        queue, usage = grant.queue, grant.queue.holders[entry]
-        queue.charge(usage, -1)
-        has_quota = queue.fits(usage)
-        queue.charge(usage)
-        if grant.is_void or not (has_quota or self._queues.leaving):
-            self.revoke(entry)
-            self._review(entry)
-        elif has_quota and not self.unready and self._pledged[entry] != _state_of_nodes(grant):
-            if self._places.make_firm(entry):
-                del self._pledged[entry]
-                self._due[queue] = None
-                self._grant(entry)
-            else:
-                self._pledged[entry] = _state_of_nodes(grant)
-
-
-def _state_of_nodes(grant: Grant) -> int:
-    return sum(hold.row.version for share in grant.shares.values() for hold in share.places)
-
-
-def _was_preempting(entry: Entry) -> bool:
-    found = entry.condition("QuotaReserved")
-    return found is not None and found.reason == _PREEMPTING

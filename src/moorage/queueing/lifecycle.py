@@ -42,7 +42,7 @@ class Lifecycle:
         self._demands = Demands(cluster, core.shapes, config.excluded_prefixes)
         self._scribe = Scribe(cluster, config)
         self.roster = Roster(core, config)
-        room = Room(core, queues)
+        self.room = room = Room(core, queues)
         self.places = Places(core, queues, self.roster, room, self.review)
         self.admission = Admission(core, queues, room, self.places, self._scribe, self.review)
         self.admission.blocks_on_unready = bool(

@@ -1,19 +1,21 @@
 """Quota, use and who waits for what, for people to read. No decision depends on it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from moorage.kube.conditions import Condition
 from moorage.kube.kueue import Quota
 from moorage.kube.workload import Workload
+from moorage.queueing.backlog import Line
 from moorage.queueing.entry import Entry, Phase
+from moorage.queueing.flavors import Denial, Plan, plan_for
 from moorage.queueing.queues import Queue, Queues
 from moorage.queueing.quota import Stock
 from moorage.queueing.refusal import Holder, Refusal, Stage, Waiting
+from moorage.queueing.room import Room
 
 _MOST_HOLDERS = 10
-_UNTRIED = Refusal(Stage.ORDER, "PendingEvaluation", "it has not had its turn yet")
-_ADMITTING = Refusal(Stage.ORDER, "PendingEvaluation", "it fits, and is being admitted")
+_FITS = Refusal(Stage.ORDER, "PendingEvaluation", "judged alone it fits, and waits for its turn")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +39,8 @@ class QueueUse:
 
 
 class Overview:
-    def __init__(self, queues: Queues, entries: Mapping[str, Entry]) -> None:
+    def __init__(self, queues: Queues, room: Room, entries: Mapping[str, Entry]) -> None:
+        self._room = room
         self._queues = queues
         self._entries = entries
 
@@ -49,10 +52,8 @@ class Overview:
         positions: dict[Entry, int] = {}
         for queue in self._queues.by_name.values():
             positions |= {entry: place for place, entry in enumerate(queue.backlog, 1)}
-        holders: dict[object, tuple[Holder, ...]] = {}
-        found = (
-            self._waiting(each, positions.get(each), holders) for each in self._entries.values()
-        )
+        memo = _Memo()
+        found = (self._waiting(each, positions.get(each), memo) for each in self._entries.values())
         return sorted(
             filter(None, found), key=lambda each: (each.cluster_queue, each.position or 0)
         )
@@ -63,35 +64,62 @@ class Overview:
         if entry is None:
             return None
         position = list(entry.line.backlog).index(entry) + 1 if entry.line else None
-        return self._waiting(entry, position, {})
+        return self._waiting(entry, position, _Memo())
 
-    def _waiting(
-        self, entry: Entry, position: int | None, holders: dict[object, tuple[Holder, ...]]
-    ) -> Waiting | None:
+    def _waiting(self, entry: Entry, position: int | None, memo: "_Memo") -> Waiting | None:
         workload = entry.workload
         if workload.has("Finished") or (entry.grant and workload.has("Admitted")):
             return None
-        queue, refusal = entry.posting.queue if entry.posting else None, _refusal_of(entry)
+        queue = entry.posting.queue if entry.posting else None
+        refusal = self._refusal_of(entry, queue, memo)
         key = (queue, refusal.shortages)
-        if key not in holders:
+        if key not in memo.holders:
             ranked = (
                 sorted(_holders(queue, refusal), key=lambda each: -each.amount) if queue else []
             )
-            holders[key] = tuple(ranked[:_MOST_HOLDERS])
+            memo.holders[key] = tuple(ranked[:_MOST_HOLDERS])
         name, local = queue.name if queue else "", workload.spec.queue_name
-        return Waiting(workload.ref, local, name, entry.priority, position, refusal, holders[key])
+        return Waiting(
+            workload.ref, local, name, entry.priority, position, refusal, memo.holders[key]
+        )
+
+    def _refusal_of(self, entry: Entry, queue: Queue | None, memo: "_Memo") -> Refusal:
+        if entry.grant is not None and entry.grant.phase is not Phase.PLEDGED:
+            return _checks_of(entry)
+        recorded, line = entry.refusal, entry.line
+        if line is None or queue is None:
+            return recorded or _FITS
+        if recorded is not None and recorded.stage in (Stage.ORDER, Stage.PRECEDENCE):
+            return recorded
+        # A line is tried again only when it might pass, so its figures may be old, or missing.
+        if line not in memo.answers:
+            answer = plan_for(entry, queue, self._queues, self._room)
+            memo.answers[line] = answer.refusal if isinstance(answer, Denial) else _passing(answer)
+        return memo.answers[line]
 
 
-def _refusal_of(entry: Entry) -> Refusal:
-    if entry.grant is None or entry.grant.phase is Phase.PLEDGED:
-        return entry.refusal or _UNTRIED
+@dataclass(slots=True)
+class _Memo:
+    answers: dict[Line, Refusal] = field(default_factory=dict)
+    holders: dict[object, tuple[Holder, ...]] = field(default_factory=dict)
+
+
+def _passing(plan: Plan) -> Refusal:
+    if plan.victims is None:
+        return _FITS
+    victims = tuple(each.entry.workload.ref for each in plan.victims)
+    message = f"it fits once {len(victims)} other Workload(s) and all leaving pods are gone"
+    return Refusal(Stage.ORDER, "PendingEvaluation", message, waits_for=victims)
+
+
+def _checks_of(entry: Entry) -> Refusal:
     unready = [
         f"admission check {each.name} is {each.state}"
         + (f": {each.message}" if each.message else "")
         for each in entry.workload.status.admission_checks
         if each.state != "Ready"
     ]
-    return Refusal(Stage.CHECKS, "QuotaReserved", "; ".join(unready)) if unready else _ADMITTING
+    return Refusal(Stage.CHECKS, "QuotaReserved", "; ".join(unready)) if unready else _FITS
 
 
 def _holders(queue: Queue, refusal: Refusal) -> Iterator[Holder]:

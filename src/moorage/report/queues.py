@@ -1,0 +1,151 @@
+"""Quota, use, borrowing and who is waiting."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from moorage.kube.document import Document
+from moorage.kube.errors import InputError, shown
+from moorage.kube.meta import Json
+from moorage.kube.quantity import format_amount
+from moorage.kube.text import printable
+from moorage.kube.workload import Workload
+from moorage.kube.writes import Create
+from moorage.queueing import Queueing
+from moorage.queueing.overview import QueueUse, StockUse
+from moorage.queueing.refusal import Waiting
+from moorage.report.text import counted, rounded_amount, some_of, table
+from moorage.simulation.driver import Simulation
+from moorage.simulation.options import Options
+
+_MOST_WAITING = 10
+
+
+def survey(
+    documents: Iterable[Document], names: Sequence[str]
+) -> tuple[list[QueueUse], list[Waiting]]:
+    """A cluster or a dump is shown as it stands; plain manifests as they would first settle."""
+    simulation = Simulation(documents, Options(until_seconds=0), is_timeless=True)
+    if simulation.scenario.last_version:
+        _take_in_as_given(simulation)
+    else:
+        simulation.run()
+    feature = simulation.engine.features["queueing"]
+    assert isinstance(feature, Queueing)
+    queues, waiting = feature.overview.queues(), feature.overview.waiting()
+    known = [each.name for each in queues]
+    if unknown := next((name for name in names if name not in known), None):
+        remedy = f"there are {some_of(known, 10)}" if known else "there are none"
+        raise InputError(f"there is no ClusterQueue {shown(unknown)}; {remedy}")
+    if names:
+        queues = [each for each in queues if each.name in names]
+        waiting = [each for each in waiting if each.cluster_queue in names]
+    return queues, waiting
+
+
+def _take_in_as_given(simulation: Simulation) -> None:
+    """Nothing is admitted, but a Job that has no Workload yet gets one, so that it is listed."""
+    engine = simulation.engine
+    simulation.server.frozen_up_to = simulation.scenario.last_version
+    simulation.catch_up()
+    for write in engine.step(may_bind=False):
+        if isinstance(write, Create) and write.kind is Workload.KIND:
+            simulation.connection.carry_out(write)
+    simulation.catch_up()
+    engine.features["queueing"].start()
+
+
+def queues_json(queues: list[QueueUse], waiting: list[Waiting]) -> Json:
+    return {
+        "clusterQueues": [_queue_json(each) for each in queues],
+        "waiting": [_waiting_json(each) for each in waiting],
+    }
+
+
+def _queue_json(queue: QueueUse) -> Json:
+    return {
+        "name": queue.name,
+        "cohorts": queue.cohorts,
+        "active": queue.state.status == "True",
+        "message": queue.state.message,
+        "admittedWorkloads": queue.admitted,
+        "reservingWorkloads": queue.reserving,
+        "resources": [_stock_json(each) for each in queue.stocks],
+    }
+
+
+def _stock_json(use: StockUse) -> Json:
+    flavor, resource = use.stock
+    amounts = {
+        "nominalQuota": use.quota.nominal,
+        "borrowingLimit": use.quota.borrowing_limit,
+        "lendingLimit": use.quota.lending_limit,
+        "reserved": use.reserved,
+        "borrowed": use.borrowed,
+        "available": max(0, use.available),
+    }
+    quantities = {key: format_amount(resource, n) for key, n in amounts.items() if n is not None}
+    return {"flavor": flavor, "resource": resource, **quantities}
+
+
+def _waiting_json(waiting: Waiting) -> Json:
+    refusal = waiting.refusal
+    return {
+        "workload": str(waiting.workload),
+        "localQueue": waiting.local_queue,
+        "clusterQueue": waiting.cluster_queue or None,
+        "priority": waiting.priority,
+        "position": waiting.position,
+        "stage": refusal.stage.value,
+        "reason": refusal.reason,
+        "message": refusal.message,
+        "heldBy": list(dict.fromkeys(str(each.workload) for each in waiting.holders)),
+    }
+
+
+def queues_lines(queues: list[QueueUse], waiting: list[Waiting], *, in_full: bool) -> Iterator[str]:
+    if not queues:
+        yield "There is no ClusterQueue."
+    by_queue: dict[str, list[Waiting]] = {}
+    for each in waiting:
+        by_queue.setdefault(each.cluster_queue, []).append(each)
+    for index, queue in enumerate(queues):
+        own = by_queue.pop(queue.name, [])
+        yield from ("",) if index else ()
+        yield printable(_headline(queue, len(own)))
+        if queue.state.status != "True":
+            yield printable(f"  {queue.state.message}")
+        yield from _quota_table(queue)
+        yield from _waiting_lines(own, in_full=in_full)
+    if astray := [each for listed in by_queue.values() for each in listed]:
+        yield from ("", f"In no ClusterQueue: {counted(len(astray), 'Workload')}")
+        yield from _waiting_lines(astray, in_full=in_full)
+
+
+def _headline(queue: QueueUse, waiting: int) -> str:
+    cohorts = f" in cohort {' < '.join(queue.cohorts)}" if queue.cohorts else ""
+    return f"{queue.name}{cohorts}: {queue.admitted:,} admitted, {waiting:,} waiting"
+
+
+def _quota_table(queue: QueueUse) -> Iterator[str]:
+    rows = [("flavor", "resource", "quota", "reserved", "borrowed", "available")]
+    for use in queue.stocks:
+        flavor, resource = use.stock
+        amounts = (use.quota.nominal, use.reserved, use.borrowed, max(0, use.available))
+        quota, reserved, borrowed, available = (rounded_amount(resource, each) for each in amounts)
+        rows.append((flavor, resource, quota, reserved, borrowed, available))
+    yield from table(rows, "<<>>>>") if queue.stocks else ()
+
+
+def _waiting_lines(waiting: list[Waiting], *, in_full: bool) -> Iterator[str]:
+    listed = waiting if in_full else waiting[:_MOST_WAITING]
+    for each in listed:
+        place = f"{each.position}." if each.position else "-"
+        yield printable(f"  {place} {each.workload}, priority {each.priority}")
+        yield printable(f"       {each.refusal.message}")
+        if holders := list(dict.fromkeys(str(holder.workload) for holder in each.holders)):
+            yield printable(
+                f"       held by {', '.join(holders[:3])}{', ...' * (len(holders) > 3)}"
+            )
+    if rest := Counter(each.refusal.stage.value for each in waiting[len(listed) :]):
+        stages = ", ".join(f"{stage} {count:,}" for stage, count in rest.most_common())
+        yield f"  and {rest.total():,} more ({stages}); -o json has them all"

@@ -1,0 +1,139 @@
+"""The auditor's recount of quota. Nothing here may be imported from moorage."""
+
+from collections import Counter, defaultdict
+
+from tests.support import manifests as m
+
+QUEUE_NAME = "kueue.x-k8s.io/queue-name"
+
+
+def no_quota_is_exceeded(scene):
+    """For each Workload whose first pods have just been placed."""
+    started = {id(each): each for _, each in _placed_under_quota(scene) if each}
+    if not started:
+        return
+    older = {uid for pod in scene.of_kind["Pod"] if _ran_before(scene, pod) for uid in _uids(pod)}
+    for workload in started.values():
+        if not older & _owners(workload):
+            yield from excess(scene.of_kind, workload)
+
+
+def no_pod_runs_unadmitted(scene):
+    for pod, workload in _placed_under_quota(scene):
+        is_ending = m.is_finished(pod) or m.dig(pod, "metadata", "deletionTimestamp")
+        if not is_ending and not (workload and _true(workload, "Admitted")):
+            yield f"pod {m.key_of(pod)} is in a queue and is bound, but was not admitted"
+
+
+def excess(of_kind, workload):
+    """Where this Workload and those that got quota no later than it use more than there is."""
+    reserved = _true(workload, "QuotaReserved")
+    # An import asks for no free quota, and lowering a quota evicts nothing.
+    if not reserved or reserved["reason"] == "Imported" or _true(workload, "Finished"):
+        return
+    specs = {("queue", m.name_of(each)): each for each in of_kind["ClusterQueue"]}
+    specs |= {("cohort", m.name_of(each)): each for each in of_kind["Cohort"]}
+    if any(m.dig(each, "metadata", "generation", default=1) > 1 for each in specs.values()):
+        return
+    used = defaultdict(Counter)
+    for other in of_kind["Workload"]:
+        since = _true(other, "QuotaReserved")
+        if since and since["lastTransitionTime"] <= reserved["lastTransitionTime"]:
+            used[_queue_of(other)].update({} if _true(other, "Finished") else _usage(other))
+    for stock in +_usage(workload):
+        name = _queue_of(workload)
+        while name:
+            own, taken, limit, _ = _recount(name, stock, specs, used)
+            parent = _parent(name, specs)
+            if (not parent or limit is not None) and taken > own + (limit or 0):
+                yield f"{' '.join(name)} uses {taken} of {stock}, but may use {own + (limit or 0)}"
+            is_within_kept = taken <= _kept(name, stock, specs, used)
+            name = None if is_within_kept else parent
+
+
+def _recount(name, stock, specs, used):
+    """A subtree's quota, its use, and its borrowing and lending limits."""
+    own, borrowing, lending = _quota(specs.get(name, {}), stock)
+    taken = used[name][stock]
+    for child in _children(name, specs):
+        lent, spent, _, _ = _recount(child, stock, specs, used)
+        kept = _kept(child, stock, specs, used)
+        own, taken = own + lent - kept, taken + max(0, spent - kept)
+    return own, taken, borrowing, lending
+
+
+def _kept(name, stock, specs, used):
+    own, _, _, lending = _recount(name, stock, specs, used)
+    return 0 if lending is None else max(0, own - lending)
+
+
+def _quota(holder, stock):
+    for group in m.dig(holder, "spec", "resourceGroups", default=[]):
+        for flavor in group["flavors"]:
+            for each in flavor["resources"]:
+                if (flavor["name"], each["name"]) == stock:
+                    fields = ("nominalQuota", "borrowingLimit", "lendingLimit")
+                    return [m.amount(stock[1], each[f]) if f in each else None for f in fields]
+    return 0, None, None
+
+
+def _parent(name, specs):
+    spec = specs.get(name, {}).get("spec", {})
+    parent = spec.get("cohortName") or spec.get("cohort") or spec.get("parentName")
+    return ("cohort", parent) if parent else None
+
+
+def _children(name, specs):
+    return [each for each in specs if _parent(each, specs) == name]
+
+
+def _queue_of(workload):
+    return "queue", m.dig(workload, "status", "admission", "clusterQueue")
+
+
+def _usage(workload):
+    """From the pod sets, so that a wrong `resourceUsage` cannot hide anything."""
+    usage, status = Counter(), workload["status"]
+    done = {each["name"]: each["count"] for each in status.get("reclaimablePods", [])}
+    given = m.dig(status, "admission", "podSetAssignments", default=[])
+    for pod_set, assigned in zip(workload["spec"]["podSets"], given, strict=False):
+        left = pod_set.get("count", 1) - done.get(assigned["name"], 0)
+        asked = m.requests(pod_set["template"]) + Counter(pods=1)
+        for resource, flavor in assigned.get("flavors", {}).items():
+            usage[flavor, resource] += asked[resource] * min(left, assigned.get("count", left))
+    return usage
+
+
+def _placed_under_quota(scene):
+    queued = {
+        m.dig(each, "metadata", "uid")
+        for each in (*scene.of_kind["Job"], *scene.placed.values())
+        if QUEUE_NAME in m.labels_of(each)
+    } - {None}
+    if not queued or not scene.of_kind["ClusterQueue"]:
+        return
+    by_owner = {uid: each for each in scene.of_kind["Workload"] for uid in _owners(each)}
+    for pod in scene.placed.values():
+        if queued & _uids(pod):
+            yield pod, next((by_owner[uid] for uid in _uids(pod) if uid in by_owner), None)
+
+
+def _ran_before(scene, pod):
+    return m.node_of(pod) and m.key_of(pod) not in scene.placed
+
+
+def _owners(obj):
+    return {
+        each["uid"]
+        for each in m.dig(obj, "metadata", "ownerReferences", default=[])
+        if "uid" in each
+    }
+
+
+def _uids(pod):
+    return _owners(pod) | {m.dig(pod, "metadata", "uid")}
+
+
+def _true(obj, type_):
+    conditions = m.dig(obj, "status", "conditions", default=[])
+    return next((c for c in conditions if (c["type"], c["status"]) == (type_, "True")), None)
