@@ -93,17 +93,17 @@ class _Pods(Owner):
                 if not pod.spec.node_name:
                     self._cluster.publisher.publish(pod, self._start_patch, subresource="")
         else:
-            for pod in self._to_stop(entry):
+            for pod in self._started(entry):
                 if not pod.is_leaving:
                     self._stop(pod, entry)
 
-    def _to_stop(self, entry: Entry) -> list[Pod]:
-        """A pod that has not started can wait for the next admission, but a gate cannot be put
-        back."""
+    def _started(self, entry: Entry) -> list[Pod]:
+        """Those that an eviction deletes. A gate cannot be put back, but a pod that has neither
+        lost one nor been placed can wait for the next admission."""
         workload, admitted = entry.workload, entry.condition("Admitted")
-        if entry.may_run or admitted is None or admitted.status != "True":
+        if admitted is None or admitted.status != "True":
             return []
-        if admitted.reason == "Imported" and not workload.has("Evicted"):
+        if admitted.reason == "Imported" and workload.metadata.deletion_timestamp:
             return []  # Deleting its Workload undoes an import.
         first = {each.uid for each in workload.metadata.owner_references}
         return [
@@ -176,7 +176,7 @@ class PodOwner(_Pods):
             message = f"The pod has {pod.status.phase.lower()}"
             return Progress(ending=Condition("Finished", "True", pod.status.phase, message))
         return Progress(
-            is_stopped=not self._to_stop(self.entry),
+            is_stopped=not self._started(self.entry),
             are_ready=is_true(pod.status.conditions, "Ready"),
             obstacle=_IMPORTING if pod.spec.node_name else _NO_PODS if pod.is_leaving else None,
         )
@@ -293,7 +293,7 @@ class GroupOwner(_Pods):
             return Progress(ending=Condition("Finished", "True", reason, summary))
         ready = sum(is_true(pod.status.conditions, "Ready") for pod in live)
         return Progress(
-            is_stopped=not self._to_stop(entry),
+            is_stopped=not self._started(entry),
             are_ready=ready + done.total() >= total,
             reclaimable={each.name: min(done[each.name], each.count) for each in entry.demands},
             obstacle=None if live else _NO_PODS,

@@ -1,0 +1,169 @@
+"""Admission at scale: `python -m benchmarks.queueing`.
+
+The loads follow Kueue's own performance configurations: small, medium and large Jobs with rising
+priorities, in queues that borrow from their cohort and preempt.
+"""
+
+import argparse
+import statistics
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from benchmarks.figures import figure, heading
+from moorage.kube.meta import Json
+from moorage.kube.workload import Workload
+from moorage.reading import read_objects
+from moorage.reading.objects import collector_paused
+from moorage.simulation.driver import Simulation
+from moorage.simulation.options import Options
+
+_KUEUE = "kueue.x-k8s.io/v1beta2"
+_QUOTA_CPUS = 20
+_TIMED_MOMENTS = 200
+
+
+class Size(NamedTuple):
+    name: str
+    cpus: int
+    priority: int
+    per_queue: int
+    every_seconds: int
+    runs_seconds: int
+
+
+_SIZES = (
+    Size("small", 1, 50, 350, 10, 20),
+    Size("medium", 5, 100, 100, 50, 50),
+    Size("large", 20, 200, 50, 120, 100),
+)
+
+
+def _object(kind: str, name: str, api_version: str = _KUEUE, **fields: object) -> Json:
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def _cluster(nodes: int, queues: int, cohorts: int) -> Iterator[Json]:
+    room = {"cpu": "32", "memory": "256Gi", "pods": "110"}
+    for index in range(nodes):
+        yield _object("Node", f"node-{index}", "v1", status={"allocatable": room})
+    yield _object("ResourceFlavor", "std")
+    for size in _SIZES:
+        yield _object("WorkloadPriorityClass", size.name, value=size.priority)
+    quota = {"name": "cpu", "nominalQuota": _QUOTA_CPUS, "borrowingLimit": 100}
+    group = {"coveredResources": ["cpu"], "flavors": [{"name": "std", "resources": [quota]}]}
+    for index in range(queues):
+        spec = {
+            "cohortName": f"cohort-{index % cohorts}",
+            "namespaceSelector": {},
+            "resourceGroups": [group],
+            "preemption": {"withinClusterQueue": "LowerPriority", "reclaimWithinCohort": "Any"},
+        }
+        yield _object("ClusterQueue", f"queue-{index}", spec=spec)
+        yield _object("LocalQueue", f"queue-{index}", spec={"clusterQueue": f"queue-{index}"})
+
+
+def _template(cpus: int) -> Json:
+    container = {"name": "main", "image": "app:1", "resources": {"requests": {"cpu": str(cpus)}}}
+    return {"spec": {"restartPolicy": "Never", "containers": [container]}}
+
+
+def _job(name: str, queue: int, size: Size, arrives_seconds: int) -> Json:
+    runs = {"metadata": {"annotations": {"moorage.dev/runs-for": f"{size.runs_seconds}s"}}}
+    job = _object(
+        "Job", name, "batch/v1", spec={"suspend": True, "template": _template(size.cpus) | runs}
+    )
+    job["metadata"] |= {
+        "labels": {
+            "kueue.x-k8s.io/queue-name": f"queue-{queue}",
+            "kueue.x-k8s.io/priority-class": size.name,
+        },
+        "annotations": {"moorage.dev/arrives-after": f"{arrives_seconds}s"},
+    }
+    return job
+
+
+def _workload(name: str, queue: int, size: Size, **timing: int) -> Json:
+    pod_sets = [{"template": _template(size.cpus)}]
+    spec = {"queueName": f"queue-{queue}", "priority": size.priority, "podSets": pod_sets}
+    workload = _object("Workload", name, spec=spec)
+    annotations = {f"moorage.dev/{key}-after": f"{seconds}s" for key, seconds in timing.items()}
+    workload["metadata"]["annotations"] = annotations
+    return workload
+
+
+def _simulation(objects: list[Json]) -> Simulation:
+    return Simulation(read_objects(objects, "benchmark"), Options())
+
+
+def to_completion(shrink: int) -> None:
+    jobs = [
+        _job(f"{size.name}-{queue}-{index}", queue, size, index * size.every_seconds + queue % 10)
+        for queue in range(30)
+        for size in _SIZES
+        for index in range(size.per_queue // shrink)
+    ]
+    heading(f"{len(jobs):,} Jobs over 30 queues in 5 cohorts on 1,000 nodes, to completion")
+    objects = [*_cluster(1000, 30, 5), *jobs]
+    began, began_cpu = time.perf_counter(), time.process_time()
+    with collector_paused():
+        simulation = _simulation(objects)
+        simulation.run()
+    wall, cpu = time.perf_counter() - began, time.process_time() - began_cpu
+    finished = sum(each.view.has("Finished") for each in simulation.server[Workload])
+    events = Counter(event.reason for event, _, _ in simulation.server.events)
+    figure("Workloads finished", finished, at_least=len(jobs))
+    figure("wall time", wall, "s", at_most=30 / shrink)
+    figure("CPU time", cpu, "s")
+    figure("admissions", events["Admitted"])
+    figure("preemptions", events["Preempted"])
+
+
+def _seconds_per_moment(queues: int, waiting_each: int) -> tuple[float, int]:
+    """Every queue is full. Each second one Workload ends, and a waiting one takes its quota."""
+    large = _SIZES[-1]
+    objects = list(_cluster(queues, queues, max(1, queues // 100)))
+    moments = min(queues, _TIMED_MOMENTS)
+    for queue in range(queues):
+        ends = {"deleted": 10 + queue} if queue < moments else {}
+        objects.append(_workload(f"running-{queue}", queue, large, **ends))
+        # Without a backlog, the successor comes just as it is needed.
+        if not waiting_each and ends:
+            objects.append(_workload(f"next-{queue}", queue, large, arrives=10 + queue))
+        for index in range(waiting_each):
+            size = _SIZES[-1 - index % len(_SIZES)]
+            objects.append(_workload(f"waiting-{queue}-{index}", queue, size, arrives=1))
+    simulation = _simulation(objects)
+    stamps: list[float] = []
+    simulation.moment_listeners.append(lambda: stamps.append(time.process_time()))
+    simulation.run()
+    waiting = sum(each.view.status.admission is None for each in simulation.server[Workload])
+    timed = stamps[-moments - 1 :]
+    return statistics.median(b - a for a, b in zip(timed, timed[1:], strict=False)), waiting
+
+
+def with_backlog(shrink: int) -> None:
+    queues = 1000 // shrink
+    heading(f"A step that ends one Workload and admits the next, over {queues:,} queues")
+    with collector_paused():
+        idle, _ = _seconds_per_moment(queues, 0)
+        loaded, waiting = _seconds_per_moment(queues, 50)
+    figure("with none waiting", idle * 1000, "ms")
+    figure(f"with {waiting:,} waiting", loaded * 1000, "ms")
+    figure("slowdown", loaded / idle, "x", at_most=2)
+
+
+def main() -> None:
+    parts = {"completion": to_completion, "backlog": with_backlog}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--part", choices=parts, help="run only this one")
+    parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this")
+    arguments = parser.parse_args()
+    for name, part in parts.items():
+        if arguments.part in (None, name):
+            part(arguments.shrink)
+
+
+if __name__ == "__main__":
+    main()
