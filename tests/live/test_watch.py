@@ -1,7 +1,9 @@
 import asyncio
+import json
 from contextlib import asynccontextmanager
 
 import pytest
+from aiohttp import web
 
 from moorage.kube.meta import ApiObject, Kind
 from moorage.kube.node import Node
@@ -106,6 +108,19 @@ async def test_an_unreadable_pod_is_reported_and_stops_nothing(mock, client, cap
     assert log.objects["pending"].spec.scheduling_gates
     assert log.objects["bound"].spec.containers[0].resources.wanted["cpu"] > 1_000_000
     assert "cannot read Pod default/pending" in caplog.text
+
+
+@mocked
+async def test_an_object_nested_deeper_than_python_can_stops_nothing(mock, client):
+    async def deep(_):
+        text = json.dumps({"metadata": {"resourceVersion": "1"}, "items": items})
+        return web.Response(text=text.replace('"DEEP"', '[{"a]":' * 3000 + "1" + "}]" * 3000))
+
+    labels = {"brackets": '\\"' + "[" * 99}
+    items = [pod("deep", labels=labels, unknown="DEEP"), pod("good")]
+    log = await played(mock, client, deep)
+    assert log == ["+deep", "+good"]
+    assert log.objects["deep"].metadata.labels == labels
 
 
 @mocked

@@ -6,10 +6,11 @@ import msgspec
 
 from moorage.kube import kinds, rbac
 from moorage.kube.document import Document
-from moorage.kube.meta import ApiObject, Json
+from moorage.kube.errors import InputError
+from moorage.kube.meta import ApiObject
 from moorage.live.client import Client, Rejected, RequestFailed
 from moorage.live.kubeconfig import Access
-from moorage.live.parsing import readable_body
+from moorage.live.parsing import readable_body, shallow
 from moorage.live.preflight import check_server, explained_failures, permissions_of, refuse_missing
 from moorage.live.resources import Discovery, path_of, selection_of
 from moorage.live.watch import list_pages
@@ -22,7 +23,8 @@ async def dump(access: Access) -> list[Document]:
     """Raises `InputError`. What only optional features read may be left out, with a warning."""
     essential = {each.subject for each in permissions_of(rbac.rules())}
     documents: list[Document] = []
-    denied, left_out = [], []
+    denied: list[str] = []
+    left_out: list[str] = []
     async with Client(access) as client:
         discovery = Discovery(client)
         with explained_failures(client), collector_paused():
@@ -30,7 +32,7 @@ async def dump(access: Access) -> list[Document]:
             for type_ in kinds.TYPES:
                 resource = type_.KIND.resource
                 try:
-                    add_documents(documents, await _list(client, discovery, type_), "the cluster")
+                    documents += await _list(client, discovery, type_)
                 except RequestFailed as failure:
                     is_denied = isinstance(failure, Rejected) and failure.code == 403
                     if not is_denied and not type_.KIND.poll_seconds:
@@ -42,18 +44,27 @@ async def dump(access: Access) -> list[Document]:
     return documents
 
 
-async def _list(client: Client, discovery: Discovery, type_: type[ApiObject]) -> list[Json]:
+async def _list(client: Client, discovery: Discovery, type_: type[ApiObject]) -> list[Document]:
     kind = type_.KIND
     if (version := await discovery.find(kind)) is None:
         return []
-    bodies: list[Json] = []
-    envelope = {"apiVersion": kind.api_version(version), "kind": kind.name}
+    documents: list[Document] = []
     async for page in list_pages(client, path_of(kind, version=version), **selection_of(kind)):
         if page is None:
-            bodies.clear()
+            documents.clear()
             continue
         for item in page.items or ():
-            if body := readable_body(type_, envelope | msgspec.json.decode(item)):
-                body["metadata"].pop("managedFields", None)
-                bodies.append(body)
-    return bodies
+            try:
+                _add(documents, type_, version, item)
+            except (InputError, RecursionError):
+                _add(documents, type_, version, shallow(item))
+    return documents
+
+
+def _add(
+    documents: list[Document], type_: type[ApiObject], version: str, data: bytes | msgspec.Raw
+) -> None:
+    envelope = {"apiVersion": type_.KIND.api_version(version), "kind": type_.KIND.name}
+    if body := readable_body(type_, envelope | msgspec.json.decode(data)):
+        body["metadata"].pop("managedFields", None)
+        add_documents(documents, body, "the cluster")

@@ -1,6 +1,7 @@
 """The server's JSON as typed objects, and what to do about an object that does not parse."""
 
 import logging
+import re
 from typing import TypeVar
 
 import msgspec
@@ -17,6 +18,8 @@ ObjectT = TypeVar("ObjectT", bound=ApiObject)
 
 log = logging.getLogger(__name__)
 
+_DEEPEST = 40
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
 _SIZE_FIELDS = {"containers", "initContainers", "overhead", "resources"}
 _FILLS_ANY_NODE = [{"resources": {"requests": {"cpu": "1M", "memory": "1Pi"}}}]
 
@@ -28,7 +31,7 @@ def parse_answer(type_: type[T], answer: Answer) -> T:
 
 def parse_envelope(type_: type[T], data: bytes | msgspec.Raw) -> T:
     try:
-        return from_json(type_, data)
+        return _decoded(type_, data)
     except (ValueError, RecursionError):
         raise NoAnswer("the answer is not one that a Kubernetes API server gives") from None
 
@@ -36,9 +39,11 @@ def parse_envelope(type_: type[T], data: bytes | msgspec.Raw) -> T:
 def parse_object(type_: type[ObjectT], data: bytes | msgspec.Raw, version: str) -> ObjectT | None:
     """The object; or, after a warning, what can safely stand in for it, if anything can."""
     try:
-        parsed = from_json(type_, data)
+        parsed = _decoded(type_, data)
+        if type_.KIND.custom:
+            parsed.check()  # A CRD's schema lets through what the server refuses of its own kinds.
     except BadValue as fault:
-        stand_in = _reported_stand_in(type_, msgspec.json.decode(data), fault)
+        stand_in = _reported_stand_in(type_, msgspec.json.decode(shallow(data)), fault)
         if stand_in is None:
             return None
         parsed = from_dict(type_, stand_in)
@@ -55,6 +60,29 @@ def readable_body(type_: type[ApiObject], body: Json) -> Json | None:
     except BadValue as fault:
         return _reported_stand_in(type_, body, fault)
     return body
+
+
+def shallow(data: bytes | msgspec.Raw) -> bytes:
+    """The JSON with null for whatever lies deeper than any field that moorage reads."""
+    text, kept, depth, start = bytes(data), [], 0, 0
+    for token in _STRING_OR_BRACKET.finditer(text):
+        if token[0] in b"[{":
+            depth += 1
+            if depth == _DEEPEST:
+                kept.append(text[start : token.start()] + b"null")
+        elif token[0] in b"]}":
+            if depth == _DEEPEST:
+                start = token.end()
+            depth -= 1
+    return b"".join([*kept, text[start:]])
+
+
+def _decoded(type_: type[T], data: bytes | msgspec.Raw) -> T:
+    try:
+        return from_json(type_, data)
+    except RecursionError:
+        # A custom resource may nest deeper than Python can, and must not stop its whole kind.
+        return from_json(type_, shallow(data))
 
 
 def _reported_stand_in(type_: type[ApiObject], body: Json, fault: BadValue) -> Json | None:
