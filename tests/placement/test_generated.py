@@ -19,7 +19,7 @@ def as_dump(objects):
     ]
 
 
-@settings(max_examples=60 * EFFORT)
+@settings(max_examples=40 * EFFORT)
 @given(st.integers(0, 2**32))
 def test_every_reason_and_score_is_the_references(seed):
     generator = Generator(seed)

@@ -10,6 +10,7 @@ from moorage.engine import Engine, Settings
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
 from moorage.kube.kinds import type_named
+from moorage.kube.pod import Pod
 from moorage.kube.writes import DONE, Bind, Event
 from tests.support import manifests as m
 from tests.support import reference
@@ -19,8 +20,8 @@ from tests.support.generate import EFFORT, Generator
 from tests.support.generate.history import CHANGES, History
 
 SEEDS = st.integers(0, 2**32)
-CHANGE = st.tuples(st.just("pods_arrive") | st.sampled_from(CHANGES), SEEDS)
-TURNS = st.lists(st.lists(CHANGE, min_size=1, max_size=3), min_size=1, max_size=25)
+CHANGE = st.tuples(st.sampled_from([*CHANGES, "pods_arrive", "pods_arrive"]), SEEDS)
+TURNS = st.lists(st.lists(CHANGE, min_size=1, max_size=3), min_size=10, max_size=30)
 
 
 class CheckedEngine:
@@ -57,6 +58,13 @@ class CheckedEngine:
             assert not expected.fits, f"{m.key_of(pod)} was left pending, yet fits {expected.fits}"
             assert_same(self._explain(waiting[m.key_of(pod)]), expected, m.key_of(pod))
 
+    def check_the_templates(self):
+        """A stale score seldom changes a bind, so compare them all, before and after a change."""
+        cluster = self._cluster()
+        for pod in self.history.templates:
+            expected = reference.judge(cluster, pod, self._strategy)
+            assert_same(self._explain(from_dict(Pod, pod)), expected, m.key_of(pod))
+
     def _bind(self, write):
         pod = self.history.pod(write.target.namespace, write.target.name)
         expected = reference.judge(self._cluster(), pod, self._strategy)
@@ -78,7 +86,7 @@ class CheckedEngine:
         return reference.Cluster(self.history.objects.values())
 
 
-@settings(max_examples=60 * EFFORT)
+@settings(max_examples=25 * EFFORT)
 @given(SEEDS, TURNS)
 def test_every_bind_is_a_best_one_and_no_pod_that_fits_is_left_pending(seed, turns):
     engine = CheckedEngine(seed)
@@ -87,3 +95,6 @@ def test_every_bind_is_a_best_one_and_no_pod_that_fits_is_left_pending(seed, tur
             engine.history.change(name, change_seed)
         engine.run()
         engine.check_the_pending()
+        # Asking repairs the caches, so half of the histories let them age.
+        if seed % 2 or changes is turns[-1]:
+            engine.check_the_templates()

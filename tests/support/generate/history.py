@@ -20,7 +20,7 @@ class History:
         self._versions = itertools.count(1)
         self.objects = {}
         # Few templates make many pods, so that what is cached for one is used for the next.
-        self._templates = [self._generator.pod() for _ in range(6)]
+        self.templates = [self._generator.pod() for _ in range(6)]
         for obj in [self._generator.namespace("default"), *self._generator.cluster()]:
             self.put(obj)
 
@@ -45,7 +45,7 @@ class History:
         getattr(self, name)()
 
     def pods_arrive(self):
-        template = self._dice.choice(self._templates)
+        template = self._dice.choice(self.templates)
         for _ in range(self._dice.pick(1, 1, 2, 5)):
             self.put(self._copy_of(template))
 
@@ -58,7 +58,7 @@ class History:
             self.put(pod)
 
     def a_bound_pod_appears(self):
-        pod = self._copy_of(self._dice.choice(self._templates))
+        pod = self._copy_of(self._dice.choice(self.templates))
         pod["spec"]["nodeName"] = self._node_name()
         self.put(self._dice.pick(pod, self._generator.running_pod()))
 
