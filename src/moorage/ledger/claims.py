@@ -40,6 +40,26 @@ class Charge(NamedTuple):
 NO_CHARGE = Charge(NOTHING, NOTHING, False, False)
 
 
+def net_change(changes: list[tuple[Charge, Charge]]) -> tuple[dict[str, int], dict[str, int]]:
+    """From old charges to new ones, in each view. What a pod takes of a hold cancels out."""
+    now = _net([(old.now, new.now) for old, new in changes])
+    for old, new in changes:
+        if old.now is not old.soon or new.now is not new.soon:
+            return now, _net([(old.soon, new.soon) for old, new in changes])
+    return now, now
+
+
+def _net(changes: list[tuple[Mapping[str, int], Mapping[str, int]]]) -> dict[str, int]:
+    net: dict[str, int] = {}
+    for old, new in changes:
+        if old is not new:
+            for name, amount in new.items():
+                net[name] = net.get(name, 0) + amount
+            for name, amount in old.items():
+                net[name] = net.get(name, 0) - amount
+    return {name: amount for name, amount in net.items() if amount}
+
+
 class Claim:
     __slots__ = ("amounts", "charged", "devices", "pod", "row", "shape", "standing")
 
@@ -134,15 +154,18 @@ class Hold(Claim):
         if not self.members:
             return whole
         inner = [claim.charged for claim in self.within()]
-        now = _less(whole.now, [each.now for each in inner])
-        soon = _less(whole.soon, [each.soon for each in inner])
+        soon = now = _less(whole.now, [each.now for each in inner])
+        if whole.now is not whole.soon or any(each.now is not each.soon for each in inner):
+            soon = _less(whole.soon, [each.soon for each in inner])
         # A pod in a hold stands for it, but a Reservation stays visible beside its members.
         taken = self.kind is not HoldKind.RESERVATION and any(each.seen_soon for each in inner)
         return Charge(now, soon, whole.seen and not taken, whole.seen_soon and not taken)
 
 
 def _less(size: Mapping[str, int], drawn: list[Mapping[str, int]]) -> dict[str, int]:
-    return {
-        name: max(0, amount - sum(each.get(name, 0) for each in drawn))
-        for name, amount in size.items()
-    }
+    left = dict(size)
+    for each in drawn:
+        for name, amount in each.items():
+            if have := left.get(name):
+                left[name] = have - amount if have > amount else 0
+    return left

@@ -8,7 +8,16 @@ from typing import Self
 from moorage.kube.gpu import FULL
 from moorage.kube.node import Node
 from moorage.ledger.census import Census
-from moorage.ledger.claims import NO_CHARGE, SETTLED, Claim, Hold, PodClaim, Standing
+from moorage.ledger.claims import (
+    NO_CHARGE,
+    SETTLED,
+    Charge,
+    Claim,
+    Hold,
+    PodClaim,
+    Standing,
+    net_change,
+)
 from moorage.ledger.columns import Columns
 from moorage.ledger.devices import device_amounts, device_count
 from moorage.ledger.nodes import Nodes, Presence, Row
@@ -143,22 +152,31 @@ class Ledger:
                 del left.members[claim]
             if entered is not None:
                 entered.members[claim] = None
-        self._recharge(claim)
-        for hold in (entered, None if left is entered else left):
-            while hold is not None:
-                self._recharge(hold)
-                hold = hold.inside
+        self._charge_columns(claim, left)
         self._touch(row)
 
-    def _recharge(self, claim: Claim) -> None:
+    def _charge_columns(self, claim: Claim, left: Hold | None) -> None:
+        row, entered = claim.row, claim.inside
+        old, new = self._recharge(claim)
+        if entered is None and left is None and old is NO_CHARGE:
+            self.columns.charge(row, new.now, new.soon, 1)
+        elif entered is None and left is None and new is NO_CHARGE:
+            self.columns.charge(row, old.now, old.soon, -1)
+        else:
+            changes = [(old, new)]
+            for hold in (entered, None if left is entered else left):
+                while hold is not None:
+                    changes.append(self._recharge(hold))
+                    hold = hold.inside
+            self.columns.charge(row, *net_change(changes), 1)
+
+    def _recharge(self, claim: Claim) -> tuple[Charge, Charge]:
+        """Return what it charged before and does now, for the caller to put in the columns."""
         old, new = claim.charged, claim.charge()
         claim.charged = new
-        if old is not NO_CHARGE:
-            self.columns.charge(claim.row, old.now, old.soon, -1)
-        if new is not NO_CHARGE:
-            self.columns.charge(claim.row, new.now, new.soon, 1)
         if new.seen != old.seen or new.seen_soon != old.seen_soon:
             self.census.count(claim, new.seen - old.seen, new.seen_soon - old.seen_soon)
+        return old, new
 
     def _change_node(self, row: Row, node: Node, presence: Presence) -> None:
         undo = partial(self._describe, row, row.node, row.presence)

@@ -20,3 +20,11 @@ def over_caps(shape: Shape, hold: Hold, view: View) -> list[Reason]:
                 reason = insufficient(name)
                 reasons.append(reason._replace(text=f"{hold.kind.value}(s) {reason.text}"))
     return reasons
+
+
+def short_by_node(reasons: list[Reason]) -> list[Reason]:
+    """In Koordinator's words, for a member that the node's free room cannot top up."""
+    return [
+        each._replace(text=f"{each.text} by node") if each.text.startswith("Insufficient") else each
+        for each in reasons
+    ]

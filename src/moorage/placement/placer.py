@@ -13,7 +13,7 @@ from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
-from moorage.placement.caps import over_caps
+from moorage.placement.caps import over_caps, short_by_node
 from moorage.placement.offers import Offers, Terms
 from moorage.placement.profile import Profile
 from moorage.placement.refusal import Reason, Subject
@@ -56,12 +56,12 @@ class Placer:
             return self._best(who, scope)
         if any(terms.waits_for for terms in granted):
             return None
+        if not any(
+            terms.overlooks or terms.ignores or terms.among is not None for terms in granted
+        ):
+            return self._best_under(who, granted, scope)
         with self.seen_under(granted, scope) as scope:
-            for terms in granted:
-                for hold in terms.holds:
-                    if isinstance(spot := self.try_hold(who, hold, scope), Spot):
-                        return spot
-            return None if any(terms.only_holds for terms in granted) else self._best(who, scope)
+            return self._best_under(who, granted, scope)
 
     def seat(self, who: Applicant, spot: Spot) -> PodClaim:
         """Put the pod on the ledger. Only the binder makes that a commitment."""
@@ -118,13 +118,18 @@ class Placer:
         return Spot(row, devices, inside, matches.on(row.index) if matches else ())
 
     def try_hold(self, who: Applicant, hold: Hold, scope: Scope) -> Spot | list[Reason]:
+        if hold.caps and (reasons := over_caps(who.shape, hold, scope.view)):
+            return reasons
+        if self._plainly_fits(who, hold, scope):
+            return Spot(hold.row, (), hold)
         with self.ledger.transaction():
-            around = (hold, *hold.around())
-            self.ledger.lift(around)
-            for each in around:
+            self.ledger.lift((hold, *hold.around()))
+            for each in hold.around():
                 if each.caps and (reasons := over_caps(who.shape, each, scope.view)):
                     return reasons
-            return self.check(who, hold.row, scope) or self.spot_on(who, hold.row, scope, hold)
+            if reasons := self.check(who, hold.row, scope):
+                return short_by_node(reasons) if hold.kind is HoldKind.RESERVATION else reasons
+            return self.spot_on(who, hold.row, scope, hold)
 
     def misfits(self, who: Applicant, row: Row, scope: Scope = ANYWHERE) -> list[Reason]:
         """Like `check`, for room that was granted already: pods on other nodes have no say."""
@@ -150,6 +155,31 @@ class Placer:
             self.ledger.hide(hold for terms in granted for hold in terms.overlooks)
             self.ledger.lift(hold for terms in granted for hold in terms.ignores)
             yield scope
+
+    def _best_under(self, who: Applicant, granted: list[Terms], scope: Scope) -> Spot | None:
+        for terms in granted:
+            for hold in terms.holds:
+                if isinstance(spot := self.try_hold(who, hold, scope), Spot):
+                    return spot
+        return None if any(terms.only_holds for terms in granted) else self._best(who, scope)
+
+    def _plainly_fits(self, who: Applicant, hold: Hold, scope: Scope) -> bool:
+        """A quick yes where only amounts are at stake, which spares lifting the hold."""
+        shape, row, idle = who.shape, hold.row, hold.charged
+        profile = self.profile(shape)
+        if shape.marks or shape.gpu or hold.shape.marks or hold.inside or profile.plugin_filters:
+            return False
+        for name, amount in shape.requests.items():
+            now = row.now.get(name, 0) - idle.now.get(name, 0)
+            soon = row.soon.get(name, 0) - idle.soon.get(name, 0)
+            if (now if now > soon else soon) + amount > row.capacity.get(name, 0):
+                return False
+        return bool(
+            (scope.among is None or scope.among[row.index])
+            and profile.sheets.eligible(who, scope)[row.index]
+            and not any(each.is_hard for each in profile.spreading.of(shape))
+            and not self._first_refusal(_uncached(profile, who), who, row, scope)
+        )
 
     def _best(self, who: Applicant, scope: Scope) -> Spot | None:
         profile = self.profile(who.shape)
