@@ -86,7 +86,9 @@ def _reservation(index: int, layout: Layout) -> Json:
         "metadata": {"name": f"reservation-{index:05}"},
         "spec": {
             "allocateOnce": layout.members == 1,
-            "owners": [{"labelSelector": {"matchLabels": {"app": f"app-{index // layout.per_app}"}}}],
+            "owners": [
+                {"labelSelector": {"matchLabels": {"app": f"app-{index // layout.per_app}"}}}
+            ],
             "template": {"spec": {"containers": [container]}},
         },
     }
@@ -95,7 +97,9 @@ def _reservation(index: int, layout: Layout) -> Json:
 def _pods(count: int, layout: Layout, prefix: str) -> list[Json]:
     pods = loads.identical(count)
     for index, pod in enumerate(pods):
-        pod["metadata"]["labels"] = {"app": f"{prefix}-{index // (layout.members * layout.per_app)}"}
+        pod["metadata"]["labels"] = {
+            "app": f"{prefix}-{index // (layout.members * layout.per_app)}"
+        }
     return pods
 
 

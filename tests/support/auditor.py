@@ -12,6 +12,7 @@ from itertools import combinations
 
 from tests.support import manifests as m
 from tests.support.quota_audit import no_pod_runs_unadmitted, no_quota_is_exceeded
+from tests.support.reservations import every_member_may_be_one, no_reservation_loses_its_room
 
 WHOLE_GPU = "nvidia.com/gpu"
 GPU_CORE = "koordinator.sh/gpu-core"
@@ -34,6 +35,8 @@ def audit_history(objects, foreign=()):
     """The broken promises at any instant of a simulation, by its pods' starts and finishes."""
     starts, finishes = defaultdict(list), defaultdict(list)
     scene = Scene(objects, foreign)
+    # Their status tells only how they ended up.
+    scene.reservations = []
     for pod in filter(m.node_of, scene.of_kind["Pod"]):
         start, finish = _lifetime(pod)
         # One that lasted less than the timestamps can tell overlaps nothing for certain.
@@ -74,6 +77,7 @@ class Scene:
             self.of_kind[obj["kind"]].append(obj)
         self.nodes = {m.name_of(node): node for node in self.of_kind["Node"]}
         self.namespaces = {m.name_of(ns): m.labels_of(ns) for ns in self.of_kind["Namespace"]}
+        self.reservations = self.of_kind["Reservation"]
         self.foreign = set(foreign)
         self.running = defaultdict(dict)
         self.repelling = {}
@@ -208,4 +212,6 @@ CHECKS = (
     no_pod_is_beside_one_that_repels_it,
     no_quota_is_exceeded,
     no_pod_runs_unadmitted,
+    no_reservation_loses_its_room,
+    every_member_may_be_one,
 )
