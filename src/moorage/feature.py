@@ -19,6 +19,7 @@ from moorage.ledger.mirror import Mirror
 from moorage.ledger.shape import Shapes
 from moorage.placement import config as scheduler_config
 from moorage.placement.applicant import Applicant
+from moorage.placement.packing.mix import Mix
 from moorage.placement.queue import Queue
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import Supply, Unit
@@ -101,7 +102,7 @@ class Core:
                 settings.read(binder_config.KIND, binder_config.BinderConfig),
                 self.answers,
                 plugins=settings.plugins,
-                packs=settings.scoring == "pack",
+                mix=Mix(self.cluster.store, self.shapes) if settings.scoring == "pack" else None,
             )
         except BadValue as error:
             kind = scheduler_config.KIND if error.field else binder_config.KIND

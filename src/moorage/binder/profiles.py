@@ -15,6 +15,7 @@ from moorage.kube.writes import Api
 from moorage.ledger.ledger import Ledger
 from moorage.placement.config import ProfileConfig, SchedulerConfig
 from moorage.placement.contracts import Code, Status
+from moorage.placement.packing.mix import Mix
 from moorage.placement.placer import Placer
 from moorage.placement.profile import Profile
 from moorage.placement.volumes.catalog import Catalog
@@ -59,7 +60,7 @@ def assemble(
     answers: Answers,
     *,
     plugins: Mapping[str, Factory],
-    packs: bool,
+    mix: Mix | None,
 ) -> tuple[Placer, Binder]:
     """Raises `BadValue`. A scheduler name with no profile of its own gets `default-scheduler`'s."""
     matcher = Matcher(Catalog(cluster.store), ledger.nodes)
@@ -71,7 +72,7 @@ def assemble(
         theirs = third_party_plugins(
             settings, binder, lambda plugin: _Handle(pipelines, name, answers, plugin), plugins
         )
-        profiles[name] = Profile(settings, theirs, cluster.store, ledger, matcher, packs=packs)
+        profiles[name] = Profile(settings, theirs, cluster.store, ledger, matcher, mix)
         pipelines[name] = Pipeline(settings, theirs, VictimChecks(binder, theirs, cluster.budgets))
 
     for index, settings in enumerate(scheduler.profiles):

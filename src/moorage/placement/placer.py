@@ -112,7 +112,10 @@ class Placer:
         shape = who.shape
         devices: tuple[int, ...] = ()
         if shape.gpu and row.devices:
-            devices = pick_devices(row, shape.gpu, scope.view, inside.devices if inside else ())
+            if inside is None and (packing := self.profile(shape).packing) is not None:
+                devices = packing.devices(row, shape.gpu, scope.view)
+            else:
+                devices = pick_devices(row, shape.gpu, scope.view, inside.devices if inside else ())
         binds_volumes = shape.volumes and self.profile(shape).binds_volumes
         matches = self.matcher.match(who) if binds_volumes else None
         return Spot(row, devices, inside, matches.on(row.index) if matches else ())

@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from moorage.cluster.store import Store
 from moorage.ledger.ledger import Ledger
 from moorage.placement import config
+from moorage.placement.packing.mix import Mix
+from moorage.placement.packing.score import Packing
 from moorage.placement.refusal import Subject
 from moorage.placement.rules import nodes, room
 from moorage.placement.rules.affinity import PodAffinities
@@ -54,14 +56,14 @@ class Profile:
         store: Store,
         ledger: Ledger,
         matcher: Matcher,
-        *,
-        packs: bool,
+        mix: Mix | None,
     ) -> None:
-        """`plugins` are the third parties' that the configuration names."""
+        """`plugins` are the third parties' that the configuration names. With `mix` it packs."""
         self.settings = settings
         self.preempts = "DefaultPreemption" in settings.at("postFilter", DEFAULT_PLUGINS)
-        built_in = _BuiltIn(settings, store, ledger, matcher, packs=packs)
+        built_in = _BuiltIn(settings, store, ledger, matcher, mix)
         self.spreading = built_in.spreading
+        self.packing = built_in.packing
 
         filtering = settings.at("filter", DEFAULT_PLUGINS)
         self.binds_volumes = "VolumeBinding" in filtering
@@ -89,6 +91,8 @@ class Profile:
         self.sheets = Sheets(
             ledger, self.reading(Subject.NODE), self.reading(Subject.ROOM), self.node_scores
         )
+        if mix is not None:
+            mix.listeners.append(self.sheets.forget_scores)
 
     def reading(self, *subjects: Subject) -> list[Filter]:
         return [each for each in self.filters if each.subject in subjects]
@@ -101,8 +105,7 @@ class _BuiltIn:
         store: Store,
         ledger: Ledger,
         matcher: Matcher,
-        *,
-        packs: bool,
+        mix: Mix | None,
     ) -> None:
         fit = settings.args("NodeResourcesFit", config.FitArgs)
         balance = settings.args("NodeResourcesBalancedAllocation", config.BalanceArgs)
@@ -115,7 +118,8 @@ class _BuiltIn:
         pod_affinity = PodAffinities(
             ledger, settings.args("InterPodAffinity", config.PodAffinityArgs)
         )
-        defaults = DefaultSpreads(store, spread.constraints)
+        # Packing keeps what pods and the configuration ask for, but not the built-in spreading.
+        defaults = DefaultSpreads(store, spread.default_constraints if mix else spread.constraints)
         self.spreading = Spreading(
             ledger, defaults, are_built_in=spread.defaulting_type == "System"
         )
@@ -134,15 +138,15 @@ class _BuiltIn:
             "PodTopologySpread": [self.spreading],
             "InterPodAffinity": [pod_affinity],
         }
-        self.node_scores: dict[str, NodeScore] = {
-            "NodeResourcesFit": Fullness(
-                ledger, replace(strategy, type="MostAllocated") if packs else strategy
-            ),
-            "NodeResourcesBalancedAllocation": Balance(
-                ledger, {each.name: 1 for each in balance.resources}
-            ),
-            "ImageLocality": Images(ledger.nodes),
-        }
+        self.packing: Packing | None = None
+        self.node_scores: dict[str, NodeScore] = {"ImageLocality": Images(ledger.nodes)}
+        if mix is None:
+            evenness = Balance(ledger, {each.name: 1 for each in balance.resources})
+            self.node_scores["NodeResourcesFit"] = Fullness(ledger, strategy)
+            self.node_scores["NodeResourcesBalancedAllocation"] = evenness
+        else:
+            fullness = Fullness(ledger, replace(strategy, type="MostAllocated"))
+            self.packing = self.node_scores["NodeResourcesFit"] = Packing(ledger, mix, fullness)
         self.relative_scores: dict[str, RelativeScore] = {
             "TaintToleration": taints,
             "NodeAffinity": node_affinity,

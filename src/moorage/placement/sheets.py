@@ -92,6 +92,9 @@ class Sheets:
                 fits = fits > refused
         return fits
 
+    def forget_scores(self) -> None:
+        self._sheets.clear()
+
     def _work_out(self, who: Applicant, scope: Scope, rows: Rows) -> Values:
         fits = self.has_room(who, scope, rows)
         if fits is False:
