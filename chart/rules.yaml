@@ -310,6 +310,12 @@ optional:
     - machinepools/scale
     verbs:
     - patch
+  - apiGroups:
+    - infrastructure.cluster.x-k8s.io
+    resources:
+    - '*'
+    verbs:
+    - get
   queueing:
   - apiGroups:
     - ''

@@ -16,6 +16,10 @@ schedulerNames: [moorage]
 # Any of queueing, provisioning and descheduling, or all. Each adds its own permissions.
 enable: []
 
+# For provisioning, if Cluster API's objects are in another cluster: the name of a Secret
+# with that cluster's kubeconfig under the key `value`.
+managementKubeconfigSecret: ""
+
 # Watch and compare, with one replica that may only read.
 shadow: false
 

@@ -63,6 +63,9 @@ spec:
             {{- with include "moorage.features" . }}
             - --enable={{ . }}
             {{- end }}
+            {{- if .Values.managementKubeconfigSecret }}
+            - --management-kubeconfig=/etc/moorage-management/value
+            {{- end }}
             {{- end }}
             {{- with .Values.nodePool }}
             - {{ print "--node-selector=" . | quote }}
@@ -102,9 +105,17 @@ spec:
             {{- if .Values.config }}
             - {name: config, mountPath: /etc/moorage, readOnly: true}
             {{- end }}
+            {{- if .Values.managementKubeconfigSecret }}
+            - {name: management, mountPath: /etc/moorage-management, readOnly: true}
+            {{- end }}
       volumes:
         - name: tmp
           emptyDir: {medium: Memory, sizeLimit: 16Mi}
+        {{- with .Values.managementKubeconfigSecret }}
+        - name: management
+          secret:
+            secretName: {{ quote . }}
+        {{- end }}
         {{- if .Values.config }}
         - name: config
           configMap:

@@ -13,6 +13,7 @@ from moorage.placement import config as scheduler_config
 from moorage.placement.verdict import Judgement, judge
 from moorage.provisioning import settings as provisioning_config
 from moorage.provisioning.feature import Provisioning
+from moorage.provisioning.requests import Requests
 from moorage.queueing import Queueing
 from moorage.reservations.lifecycle import Reservations
 from moorage.scheduling.scheduler import Scheduler
@@ -150,6 +151,13 @@ class Engine:
             if (claim := ledger.pods.get(pod.metadata.uid)) is not None:
                 ledger.remove(claim)
             return judge(self.core.placer, self.core.applicant(pod))
+
+    @property
+    def requests(self) -> Requests | None:
+        """For `explain`: the ProvisioningRequests that are ours, if provisioning is on."""
+        self.start()
+        feature = self.features.get("provisioning")
+        return feature.requests if isinstance(feature, Provisioning) else None
 
     def queue_sizes(self) -> dict[str, int]:
         return self.core.queue.sizes

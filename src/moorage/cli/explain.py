@@ -20,7 +20,9 @@ _MOST_PODS_IN_FULL = 5
 def explain(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="NAME", help="Pods or their workloads.  [default: all pending]"),
+        typer.Argument(
+            metavar="NAME", help="Pods, workloads or provreq/NAME.  [default: all pending]"
+        ),
     ] = None,
     files: Annotated[
         list[str] | None,
@@ -47,17 +49,27 @@ def _explain(documents: Iterable[Document], names: list[str], output: Format, sc
     from moorage.kube.pod import Pod
     from moorage.report.explanation import explanation, explanation_lines, pods_named
     from moorage.report.manifests import json_array
+    from moorage.report.requests import request_explanation, request_lines, requests_named
     from moorage.simulation.snapshot import snapshot
 
     simulation = snapshot(documents, scoring)
     engine, every = simulation.engine, (each.view for each in simulation.server[Pod])
-    pods = pods_named(names, engine.pending_pods(), every)
+    pending, requests = engine.pending_pods(), engine.requests
+    assert requests is not None
+    taken = {name for pod in pending for name in (pod.metadata.name, str(pod.ref))}
+    named, rest = requests_named(names, requests.refs(waiting_only=False), taken)
+    pods = pods_named(rest, pending, every) if rest or not names else []
+    if not names and output == "table":
+        named = requests.refs(waiting_only=True)
     for note in simulation.notes:
         warn(f"not modelled: {note}")
     judgements = map(engine.explain, pods)
     if output == "json":
-        print_bytes(chain(json_array(map(explanation, judgements), batch=1), [b"\n"]))
-    elif pods:
+        of_requests = map(request_explanation, map(requests.judge, named))
+        items = chain(map(explanation, judgements), of_requests)
+        print_bytes(chain(json_array(items, batch=1), [b"\n"]))
+    elif pods or named:
         print_lines(explanation_lines(judgements, with_nodes=len(pods) <= _MOST_PODS_IN_FULL))
+        print_lines(request_lines(map(requests.judge, named)))
     else:
         print_lines(["No pod is pending."])

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -37,6 +38,10 @@ def run(
     enable: Annotated[
         list[str] | None,
         typer.Option(metavar="FEATURE,...", help="queueing, provisioning, descheduling, or all."),
+    ] = None,
+    management_kubeconfig: Annotated[
+        Path | None,
+        typer.Option(help="The cluster that has the node groups.  [default: the same one]"),
     ] = None,
     shadow: Annotated[
         bool,
@@ -78,7 +83,11 @@ def run(
     if leader_elect and not shadow:
         lease_name = lease_name or (names[0] if node_selector else "moorage")
         lease = _lease_terms(lease_name, lease_namespace, lease_duration)
-    options = Options(shadow, lease, qps, _address(listen) if listen else None, log_format)
+    if management_kubeconfig and (shadow or "provisioning" not in features):
+        raise InputError("--management-kubeconfig needs --enable provisioning, and no --shadow")
+    management = find_access(management_kubeconfig) if management_kubeconfig else None
+    address = _address(listen) if listen else None
+    options = Options(shadow, lease, qps, address, log_format, management)
     _run_to_the_end(Replica(find_access(kubeconfig, context), settings, options))
 
 

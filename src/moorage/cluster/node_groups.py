@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from moorage.kube.cluster_api import DEPLOYMENT_NAME, Scalable
+from moorage.kube.cluster_api import DEPLOYMENT_NAME, Infrastructure, InfrastructureStatus, Scalable
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.meta import Ref
@@ -52,7 +52,7 @@ class NodeGroup:
     provision_seconds: float | None = None
 
 
-def node_group(source: Scalable) -> NodeGroup | None:
+def node_group(source: Scalable, infrastructure: Infrastructure | None = None) -> NodeGroup | None:
     """`None` if it is not meant to be scaled. Raises `BadValue` for a malformed annotation."""
     annotations = source.metadata.annotations
     least = annotated(annotations, MIN_SIZE, whole_number) or 0
@@ -68,25 +68,29 @@ def node_group(source: Scalable) -> NodeGroup | None:
         source.spec.replicas,
         least,
         most,
-        outline_of(source),
+        outline_of(source, infrastructure),
         annotated(annotations, f"{OPTION}scaledownunneededtime", parse_duration),
         annotated(annotations, f"{OPTION}maxnodeprovisiontime", parse_duration),
     )
 
 
-def outline_of(source: Scalable) -> Outline:
+def outline_of(source: Scalable, infrastructure: Infrastructure | None = None) -> Outline:
+    """The annotations win over what the infrastructure template reports."""
+    reported = infrastructure.status if infrastructure else InfrastructureStatus()
     annotations = source.metadata.annotations
     resources = dict(_RESOURCES)
     if gpu_type := annotations.get(f"{CAPACITY}gpu-type", "").strip():
         resources["gpu-count"] = gpu_type
-    capacity = {}
+    capacity = dict(reported.capacity or {})
     for key, resource in resources.items():
         if (text := annotations.get(CAPACITY + key)) is not None:
             try:
                 capacity[resource] = parse_amount(resource, text)
             except BadValue as fault:
                 raise fault.under(CAPACITY + key) from None
-    labels = annotated(annotations, f"{CAPACITY}labels", _labels) or {}
+    platform = (reported.node_info.operating_system, reported.node_info.architecture)
+    labels = {key: value for key, value in zip(PLATFORM, platform, strict=True) if value}
+    labels |= annotated(annotations, f"{CAPACITY}labels", _labels) or {}
     taints = annotated(annotations, f"{CAPACITY}taints", _taints) or ()
     return Outline(capacity, {DEPLOYMENT_NAME: source.metadata.name, **labels}, taints)
 

@@ -1,11 +1,16 @@
 """Cluster API's node groups and their machines. They may live in a management cluster."""
 
-from msgspec import field
+import re
+from functools import cache
 
-from moorage.kube.meta import ApiObject, Column, Crd, Fields, Kind
+from msgspec import defstruct, field
+
+from moorage.kube.meta import ApiObject, Column, Crd, Fields, Kind, Ref
 from moorage.kube.pod import Named
+from moorage.kube.quantity import Amounts
 
 GROUP = "cluster.x-k8s.io"
+INFRASTRUCTURE_GROUP = f"infrastructure.{GROUP}"
 
 DEPLOYMENT_NAME = "cluster.x-k8s.io/deployment-name"
 POOL_NAME = "cluster.x-k8s.io/pool-name"
@@ -15,6 +20,48 @@ NAMESPACE_OF_NODE = "cluster.x-k8s.io/cluster-namespace"
 
 _REPLICAS = (Column("Replicas", ".spec.replicas", "integer"),)
 _SCALABLE = Crd(columns=_REPLICAS, has_scale=True, is_foreign=True)
+_INFRASTRUCTURE_KIND = re.compile(r"[A-Z][A-Za-z0-9]{0,50}Machine(Template|Pool)")
+_INFRASTRUCTURE_VERSIONS = (
+    "v1",
+    "v1beta3",
+    "v1beta2",
+    "v1beta1",
+    *(f"v1alpha{n}" for n in "7654321"),
+)
+
+
+def is_in_management_cluster(api_group: str) -> bool:
+    return api_group in (GROUP, INFRASTRUCTURE_GROUP)
+
+
+class NodeInfo(Fields, frozen=True):
+    architecture: str = ""
+    operating_system: str = ""
+
+
+class InfrastructureStatus(Fields, frozen=True):
+    capacity: Amounts | None = None
+    node_info: NodeInfo = NodeInfo()
+
+
+class Infrastructure(ApiObject, frozen=True):
+    """A cloud's own template for a group's machines, such as an AWSMachineTemplate."""
+
+    status: InfrastructureStatus = InfrastructureStatus()
+
+
+def infrastructure_type(kind: str) -> type[Infrastructure] | None:
+    return _infrastructure_type(kind) if _INFRASTRUCTURE_KIND.fullmatch(kind) else None
+
+
+@cache
+def _infrastructure_type(name: str) -> type[Infrastructure]:
+    kind = Kind(
+        INFRASTRUCTURE_GROUP, name, f"{name.lower()}s", _INFRASTRUCTURE_VERSIONS, custom=True
+    )
+    made = defstruct(name, (), bases=(Infrastructure,), namespace={"KIND": kind}, frozen=True)
+    assert issubclass(made, Infrastructure)
+    return made
 
 
 def _kind(name: str, crd: Crd) -> Kind:
@@ -48,6 +95,12 @@ class GroupSpec(Fields, frozen=True):
 
 class Scalable(ApiObject, frozen=True):
     spec: GroupSpec = GroupSpec()
+
+    @property
+    def infrastructure(self) -> Ref | None:
+        named = self.spec.template.spec.infrastructure_ref
+        type_ = infrastructure_type(named.kind) if named.name else None
+        return Ref(type_.KIND, self.metadata.namespace, named.name) if type_ else None
 
 
 class MachineDeployment(Scalable, frozen=True):

@@ -68,7 +68,10 @@ _BY_NAME = {(each.KIND.group, each.KIND.name): each for each in TYPES}
 
 def type_named(api_version: str, kind: str) -> type[ApiObject] | None:
     """The type for a manifest's `apiVersion` and `kind`. Several groups share kind names."""
-    return _BY_NAME.get((api_version.rpartition("/")[0], kind))
+    group = api_version.rpartition("/")[0]
+    if group == cluster_api.INFRASTRUCTURE_GROUP:
+        return cluster_api.infrastructure_type(kind)
+    return _BY_NAME.get((group, kind))
 
 
 def type_of(kind: Kind) -> type[ApiObject]:

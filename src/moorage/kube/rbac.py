@@ -44,6 +44,8 @@ FEATURES: dict[str, dict[str, str]] = {
         "machinedeployments.cluster.x-k8s.io/scale": "patch",
         "machinepools.cluster.x-k8s.io": READ,
         "machinepools.cluster.x-k8s.io/scale": "patch",
+        # Each cloud has its own kind of machine template.
+        "*.infrastructure.cluster.x-k8s.io": "get",
         "machinesets.cluster.x-k8s.io": READ,
         "machines.cluster.x-k8s.io": f"{READ} patch",
     },

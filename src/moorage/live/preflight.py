@@ -76,16 +76,19 @@ async def check_server(client: Client) -> None:
 
 
 async def check_permissions(
-    client: Client, discovery: Discovery, kinds: Iterable[Kind], needed: Iterable[Permission]
+    discovery: Discovery, kinds: Iterable[Kind], needed: Iterable[Permission]
 ) -> None:
     """Ask the server about each. Nothing is needed of a kind that the cluster lacks."""
     absent = {(kind.group, kind.plural) for kind in kinds if not await _version(discovery, kind)}
-    asked = [each for each in needed if (each.group, each.resource) not in absent]
+    # A wildcard stands for kinds that may never be needed.
+    named = (each for each in needed if each.resource != "*")
+    asked = [each for each in named if (each.group, each.resource) not in absent]
     lanes = asyncio.Semaphore(4)
 
     async def is_denied(permission: Permission) -> bool:
         body = {"spec": {"resourceAttributes": permission._asdict()}}
         async with lanes:
+            client = discovery.client_for(permission.group)
             answer = await client.send("POST", _REVIEWS, body, urgent=True)
         # Some clusters do not let a user ask. The requests themselves will tell.
         return answer.is_ok and not parse_answer(Json, answer)["status"]["allowed"]

@@ -5,7 +5,7 @@ import gc
 import logging
 import signal
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from moorage.engine import Engine, Settings
@@ -40,6 +40,8 @@ class Options:
     qps: float
     listen: Address | None
     log_format: LogFormat
+    management: Access | None = None
+    """The cluster that has Cluster API's objects, if that is another."""
 
 
 class Replica:
@@ -47,7 +49,10 @@ class Replica:
         self._settings, self._options = settings, options
         self._engine = Engine(settings, time.time())
         self._client = Client(access, qps=options.qps)
-        self._discovery = Discovery(self._client)
+        self._management = (
+            Client(options.management, qps=options.qps) if options.management else None
+        )
+        self._discovery = Discovery(self._client, self._management)
         self._monitor = Monitor()
         self._lease = Lease(self._client, options.lease) if options.lease else None
         may_send = self._lease.is_held if self._lease else lambda: True
@@ -56,7 +61,8 @@ class Replica:
     async def run(self) -> None:
         """Until SIGTERM or Ctrl-C. Raises `InputError` at the start, or `LeadershipLost`."""
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-        async with self._client, self._monitor.serving(self._options.listen):
+        management = self._management or nullcontext()
+        async with self._client, management, self._monitor.serving(self._options.listen):
             work = asyncio.create_task(self._shadow() if self._options.shadow else self._lead())
             for each in _STOP_SIGNALS:
                 asyncio.get_running_loop().add_signal_handler(each, self._stop, work)
@@ -101,7 +107,10 @@ class Replica:
         needed = permissions_of(rbac.rules(self._settings.features & rbac.FEATURES.keys()))
         if terms := self._options.lease:
             needed += permissions_of(rbac.lease_rules(), terms.namespace)
+        if self._management is not None:
+            with explained_failures(self._management):
+                await check_server(self._management)
         with explained_failures(self._client):
             await check_server(self._client)
             known = (each.KIND for each in kinds.TYPES)
-            await check_permissions(self._client, self._discovery, known, needed)
+            await check_permissions(self._discovery, known, needed)

@@ -7,6 +7,7 @@ import math
 import time
 from urllib.parse import quote
 
+from moorage.kube.cluster_api import is_in_management_cluster
 from moorage.kube.meta import Fields, Kind
 from moorage.live.client import Client
 from moorage.live.parsing import parse_answer
@@ -55,21 +56,28 @@ class _Resources(Fields, frozen=True):
 class Discovery:
     """Which custom kinds the cluster has. It needs no permission to read CRDs."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, management: Client | None = None) -> None:
+        """With `management`, Cluster API's kinds are that cluster's."""
         self._client = client
+        self._management = Discovery(management) if management else None
         self._versions: dict[Kind, str | None] = {}
         self._served: set[str] = set()
         self._asked_at = -math.inf
         self._asking = asyncio.Lock()
 
+    def client_for(self, api_group: str) -> Client:
+        return self._home_of(api_group)._client
+
     async def version_of(self, kind: Kind) -> str | None:
         """The version last found, if any was."""
-        return self._versions.get(kind) or await self.find(kind)
+        return self._home_of(kind.group)._versions.get(kind) or await self.find(kind)
 
     async def find(self, kind: Kind) -> str | None:
         """The storage version if moorage reads it, else one that it reads; None if absent."""
         if not kind.custom:
             return kind.versions[0]
+        if (home := self._home_of(kind.group)) is not self:
+            return await home.find(kind)
         served = await self._served_versions()
         hashes = {}
         for version in kind.versions:
@@ -82,6 +90,10 @@ class Discovery:
         stored = [each for each in hashes if hashes[each] == _storage_hash(kind, each)]
         found = self._versions[kind] = next(iter(stored or hashes), None)
         return found
+
+    def _home_of(self, api_group: str) -> "Discovery":
+        management = self._management
+        return management if management and is_in_management_cluster(api_group) else self
 
     async def _served_versions(self) -> set[str]:
         async with self._asking:

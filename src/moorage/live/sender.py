@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from moorage.kube.cluster_api import infrastructure_type
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.writes import (
     DONE,
@@ -80,16 +81,18 @@ class Sender:
         if version is None:
             return Outcome(Result.REFUSED, f"the cluster has no CRD for {kind.name}; install it")
         try:
-            answer = await self._exchange(_request_for(write, version))
+            client = self._discovery.client_for(kind.group)
+            answer = await self._exchange(client, _request_for(write, version))
         except NotSent as failure:
             return Outcome(Result.REFUSED, str(failure))
         except NoAnswer as failure:
             return Outcome(Result.IN_DOUBT, str(failure))
         if not answer.is_ok:
             return _failed(answer)
-        if not _returns_object(write) or kind not in self._types:
+        type_ = self._types.get(kind) or infrastructure_type(kind.name)
+        if not _returns_object(write) or type_ is None:
             return DONE
-        return self._with_stored(write, self._types[kind], answer, version)
+        return self._with_stored(write, type_, answer, version)
 
     async def call(self, write: Call) -> Outcome:
         try:
@@ -106,7 +109,7 @@ class Sender:
     ) -> tuple[int, Any]:
         if not path.startswith("/"):
             raise NotSent("a path on the API server starts with /")
-        answer = await self._exchange(_Request(method, path, body, content_type))
+        answer = await self._exchange(self._client, _Request(method, path, body, content_type))
         return answer.code, answer.decoded()
 
     async def record(self, event: Event, at: float) -> Outcome:
@@ -115,7 +118,7 @@ class Sender:
             version = await self._discovery.version_of(event.target.kind) or ""
             path = path_of(EVENT, event.target.namespace or "default")
             body = _event_json(event, version, at, self._host)
-            answer = await self._client.send(
+            answer = await self._discovery.client_for(event.target.kind.group).send(
                 "POST", _timed(path), body, seconds=_CLIENT_SECONDS, may_send=self._may_send
             )
         except RequestFailed as failure:
@@ -123,10 +126,10 @@ class Sender:
             return Outcome(result, str(failure))
         return DONE if answer.is_ok else _failed(answer)
 
-    async def _exchange(self, request: _Request) -> Answer:
+    async def _exchange(self, client: Client, request: _Request) -> Answer:
         is_in_doubt = request.method != "GET"
         try:
-            answer = await self._client.send(
+            answer = await client.send(
                 request.method,
                 _timed(request.path),
                 request.body,

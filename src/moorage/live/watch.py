@@ -97,7 +97,8 @@ class Watch(Generic[ObjectT]):
         self.is_current = False
         """Whether changes are arriving as they happen."""
         self.lists = 0
-        self._client, self._type = client, type_
+        self._client = discovery.client_for(self.kind.group) if discovery else client
+        self._type = type_
         self._observe, self._forget = observe, forget
         self._discovery = discovery or Discovery(client)
         self._query = {"fieldSelector": field_selector} if field_selector else {}

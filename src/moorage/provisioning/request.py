@@ -10,7 +10,7 @@ from moorage.kube import provisioning as api
 from moorage.kube.conditions import find_condition
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISIONED
-from moorage.kube.times import format_duration
+from moorage.kube.times import format_duration, format_time
 from moorage.kube.writes import Delete, Outcome, Result
 from moorage.ledger.claims import Claim
 from moorage.placement.waiting import Need, Rank
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 NOT_FOUND = "CapacityIsNotFound"
 WAITING_FOR_NODES = "WaitingForNodes"
 
+_ENDS = (FAILED, BOOKING_EXPIRED)
 _PODS_TRIED_PER_SECOND = 500
 """A large request that fails late is not tried again each time a pod ends."""
 
@@ -69,6 +70,15 @@ class Request:
     def may_grow(self) -> bool:
         return self.source.spec.provisioning_class_name == api.ATOMIC_SCALE_UP
 
+    def standing(self) -> str:
+        """In words, where it is not that it lacks room."""
+        if self.phase is Phase.BOOKED and self.booking is not None:
+            until = format_time(self._timers["end"].when)
+            return f"it is provisioned, with {self.booking.slots.unused} slot(s) held until {until}"
+        ends = (find_condition(self.source.status.conditions, each) for each in _ENDS)
+        told = (f"{each.type}: {each.reason}" for each in ends if each and each.status == "True")
+        return self.note or next(told, "its booking is over")
+
     def resume(self) -> None:
         """Take up where its status says that it stands."""
         booked_at, failed_at = self._true_since(PROVISIONED), self._true_since(FAILED)
@@ -98,7 +108,7 @@ class Request:
         if self.phase is Phase.OVER:
             return False
         is_booked = PROVISIONED in true and self.phase is not Phase.BOOKED
-        return is_booked or bool(true & {FAILED, BOOKING_EXPIRED}) or newer.spec != self.source.spec
+        return is_booked or bool(true.intersection(_ENDS)) or newer.spec != self.source.spec
 
     def note_bound(self, consumer: Pod) -> None:
         if self.booking is not None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from moorage.feature import WORK_PER_STEP, Core
+from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import PodTemplate, ProvisioningRequest, is_our_class
 from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim, Standing
@@ -77,10 +78,9 @@ class Requests:
             return None
         return Terms(request.booking.slots.offered_to(who))
 
-    def judgements(self) -> list[RequestJudgement]:
-        """Each request that is not provisioned yet, alone against the cluster as it stands."""
-        waiting = (each for each in self._requests.values() if each.phase is not Phase.BOOKED)
-        return [self._judge(each) for each in waiting if each.phase is not Phase.OVER or each.note]
+    def refs(self, *, waiting_only: bool) -> list[Ref]:
+        skipped = (Phase.BOOKED, Phase.OVER) if waiting_only else ()
+        return [each.source.ref for each in self._requests.values() if each.phase not in skipped]
 
     def offer_slots(self, request: Request) -> None:
         consumers = self.consumers.of(_name_of(request.source))
@@ -97,10 +97,11 @@ class Requests:
                 self._awaiting_node.setdefault(new, []).append(request)
         return partial(self.supply.fleet.buy, nodes)
 
-    def _judge(self, request: Request) -> RequestJudgement:
-        ref, booking = request.source.ref, request.booking
-        if booking is None or request.phase is not Phase.UNDECIDED:
-            return RequestJudgement(ref, request.note)
+    def judge(self, ref: Ref) -> RequestJudgement:
+        """The request alone against the cluster as it stands. Nothing changes."""
+        request = self._requests[ref.namespace, ref.name]
+        if (booking := request.booking) is None or request.phase is not Phase.UNDECIDED:
+            return RequestJudgement(ref, request.standing())
         with self.core.ledger.transaction():
             wanted = booking.slots.wanted()
             placed = (

@@ -66,7 +66,7 @@ class Machines:
 
     async def _reconcile(self, group: Scalable) -> list[float]:
         """Returns how long each booting Machine still needs."""
-        type_, machines = MachineType.of(group), await self._machines_of(group)
+        type_, machines = MachineType.of(group, None), await self._machines_of(group)
         size = len(machines) if group.spec.replicas is None else group.spec.replicas
         for _ in range(size - len(machines)):
             name = f"{group.metadata.name}-{secrets.token_hex(4)}"

@@ -16,6 +16,7 @@ from moorage.kube.cluster_api import (
     MACHINE_OF_NODE,
     NAMESPACE_OF_NODE,
     POOL_NAME,
+    Infrastructure,
     Machine,
     MachinePool,
     Scalable,
@@ -42,13 +43,13 @@ class MachineType(NamedTuple):
     """How many nodes the group can ever deliver."""
 
     @classmethod
-    def of(cls, group: Scalable) -> Self:
+    def of(cls, group: Scalable, infrastructure: Infrastructure | None) -> Self:
         """Raises `BadValue`."""
         annotations = group.metadata.annotations
         boot = annotated(annotations, BOOT_TIME, parse_duration)
         stock = annotated(annotations, STOCK, whole_number)
         return cls(
-            outline_of(group),
+            outline_of(group, infrastructure),
             _DEFAULT_BOOT_SECONDS if boot is None else boot,
             math.inf if stock is None else stock,
         )

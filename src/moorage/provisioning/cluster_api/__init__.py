@@ -8,6 +8,7 @@ from moorage.cluster.node_groups import NodeGroup, node_group
 from moorage.kube.cluster_api import MachineDeployment, MachinePool, Scalable
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Ref
+from moorage.provisioning.cluster_api.infrastructure import InfrastructureReader
 from moorage.provisioning.cluster_api.members import Key, Members, key_of
 from moorage.provisioning.cluster_api.resizing import Resizer
 from moorage.provisioning.provider import Resized, Then
@@ -25,6 +26,7 @@ class ClusterApi:
         self._resizers: dict[Ref, Resizer] = {}
         self._faults: dict[Key, str] = {}
         self._changed: dict[Key, None] = {}
+        self._infrastructure = InfrastructureReader(cluster, self._note)
         cluster.store[MachineDeployment].listen(self._on_source)
         cluster.store[MachinePool].listen(self._on_source)
 
@@ -74,15 +76,19 @@ class ClusterApi:
 
     def _noting(self, ref: Ref, then: Then) -> Then:
         def note(resized: Resized) -> None:
-            self._changed[key_of(ref)] = None
+            self._note(ref)
             then(resized)
 
         return note
+
+    def _note(self, ref: Ref) -> None:
+        self._changed[key_of(ref)] = None
 
     def _on_source(self, old: Scalable | None, new: Scalable | None) -> None:
         were_several = len(self._cluster_names) > 1
         if old is not None and key_of(old.ref) in self._sources:
             del self._sources[key_of(old.ref)]
+            self._infrastructure.drop(old.ref)
             self._cluster_names -= Counter([old.spec.cluster_name])
             self._changed[key_of(old.ref)] = None
         if new is not None and self._is_in_scope(new):
@@ -110,6 +116,8 @@ class ClusterApi:
                     "ProvisioningConfiguration's clusterName",
                     "spec.clusterName",
                 )
+            if group and not group.outline.is_complete and (template := source.infrastructure):
+                group = node_group(source, self._infrastructure.follow(source.ref, template))
         except BadValue as fault:
             message = self._faults[key] = f"not scaled: {fault}"
             if message != earlier_fault:

@@ -127,7 +127,8 @@ class Machines:
 
     def _machine_type(self, group: Scalable) -> MachineType:
         """A group that does not say what its nodes are like makes more of those that it has."""
-        type_ = MachineType.of(group)
+        found = self._server.find(group.infrastructure) if group.infrastructure else None
+        type_ = MachineType.of(group, found.view if found else None)
         if type_.outline.is_complete:
             return type_
         machines = self._machines[group.metadata.namespace, group.metadata.name].values()
