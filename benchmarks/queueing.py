@@ -1,23 +1,30 @@
 """Admission at scale: `python -m benchmarks.queueing`.
 
-The loads follow Kueue's own performance configurations: small, medium and large Jobs with rising
-priorities, in queues that borrow from their cohort and preempt.
+The loads follow those of Kueue: small, medium and large Workloads with rising priorities, in
+queues that borrow from their cohort and preempt.
 """
 
 import argparse
 import statistics
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from benchmarks.figures import figure, heading
+from moorage.cluster.clock import Timer
+from moorage.kube.conditions import Condition, with_conditions
 from moorage.kube.meta import Json
 from moorage.kube.workload import Workload
 from moorage.reading import read_objects
 from moorage.reading.objects import collector_paused
 from moorage.simulation.driver import Simulation
+from moorage.simulation.merging import merged
 from moorage.simulation.options import Options
+from moorage.simulation.server import ApiServer
+from moorage.simulation.shelf import Stored
 
 _KUEUE = "kueue.x-k8s.io/v1beta2"
 _QUOTA_CPUS = 20
@@ -69,7 +76,7 @@ def _template(cpus: int) -> Json:
     return {"spec": {"restartPolicy": "Never", "containers": [container]}}
 
 
-def _job(name: str, queue: int, size: Size, arrives_seconds: int) -> Json:
+def _job(name: str, queue: int, size: Size, arrives: int) -> Json:
     runs = {"metadata": {"annotations": {"moorage.dev/runs-for": f"{size.runs_seconds}s"}}}
     job = _object(
         "Job", name, "batch/v1", spec={"suspend": True, "template": _template(size.cpus) | runs}
@@ -79,7 +86,7 @@ def _job(name: str, queue: int, size: Size, arrives_seconds: int) -> Json:
             "kueue.x-k8s.io/queue-name": f"queue-{queue}",
             "kueue.x-k8s.io/priority-class": size.name,
         },
-        "annotations": {"moorage.dev/arrives-after": f"{arrives_seconds}s"},
+        "annotations": {"moorage.dev/arrives-after": f"{arrives}s"},
     }
     return job
 
@@ -97,24 +104,53 @@ def _simulation(objects: list[Json]) -> Simulation:
     return Simulation(read_objects(objects, "benchmark"), Options())
 
 
-def to_completion(shrink: int) -> None:
-    jobs = [
-        _job(f"{size.name}-{queue}-{index}", queue, size, index * size.every_seconds + queue % 10)
+def _finish_in_time(server: ApiServer) -> None:
+    """As Kueue's own runner does, mark each Workload `Finished` once it has run for its time."""
+    runs_seconds = {size.priority: size.runs_seconds for size in _SIZES}
+    timers: dict[str, Timer] = {}
+
+    def finish(name: str) -> None:
+        stored = server[Workload].get(name, "default")
+        assert stored is not None
+        done = Condition("Finished", "True", "Succeeded")
+        conditions = with_conditions(stored.view.status.conditions, done, now=server.clock.now)
+        server.update(stored, merged(stored.body, {"status": {"conditions": conditions}}))
+
+    def follow(_: object, stored: Stored[Workload] | None) -> None:
+        assert stored is not None
+        workload, name = stored.view, stored.view.metadata.name
+        if workload.status.admission is None:
+            if timer := timers.pop(name, None):
+                timer.cancel()
+        elif name not in timers:
+            seconds = runs_seconds[workload.spec.priority or 0]
+            timers[name] = server.clock.after(seconds, partial(finish, name), awaited=True)
+
+    server[Workload].listen(follow)
+
+
+def to_completion(shrink: int, *, as_jobs: bool = False) -> None:
+    make = _job if as_jobs else _workload
+    work = [
+        make(f"{size.name}-{queue}-{n}", queue, size, arrives=n * size.every_seconds + queue % 10)
         for queue in range(30)
         for size in _SIZES
-        for index in range(size.per_queue // shrink)
+        for n in range(size.per_queue // shrink)
     ]
-    heading(f"{len(jobs):,} Jobs over 30 queues in 5 cohorts on 1,000 nodes, to completion")
-    objects = [*_cluster(1000, 30, 5), *jobs]
+    what = "Jobs, with their Workloads and pods," if as_jobs else "Workloads"
+    heading(f"{len(work):,} {what} over 30 queues in 5 cohorts on 1,000 nodes, to completion")
+    objects = [*_cluster(1000, 30, 5), *work]
     began, began_cpu = time.perf_counter(), time.process_time()
     with collector_paused():
         simulation = _simulation(objects)
+        if not as_jobs:
+            _finish_in_time(simulation.server)
         simulation.run()
     wall, cpu = time.perf_counter() - began, time.process_time() - began_cpu
     finished = sum(each.view.has("Finished") for each in simulation.server[Workload])
     events = Counter(event.reason for event, _, _ in simulation.server.events)
-    figure("Workloads finished", finished, at_least=len(jobs))
-    figure("wall time", wall, "s", at_most=30 / shrink)
+    figure("Workloads finished", finished, at_least=len(work))
+    figure("wall time", wall, "s", at_most=None if as_jobs else 30 / shrink)
     figure("CPU time", cpu, "s")
     figure("admissions", events["Admitted"])
     figure("preemptions", events["Preempted"])
@@ -140,7 +176,7 @@ def _seconds_per_moment(queues: int, waiting_each: int) -> tuple[float, int]:
     simulation.run()
     waiting = sum(each.view.status.admission is None for each in simulation.server[Workload])
     timed = stamps[-moments - 1 :]
-    return statistics.median(b - a for a, b in zip(timed, timed[1:], strict=False)), waiting
+    return statistics.median(b - a for a, b in pairwise(timed)), waiting
 
 
 def with_backlog(shrink: int) -> None:
@@ -155,7 +191,11 @@ def with_backlog(shrink: int) -> None:
 
 
 def main() -> None:
-    parts = {"completion": to_completion, "backlog": with_backlog}
+    parts: dict[str, Callable[[int], None]] = {
+        "completion": to_completion,
+        "backlog": with_backlog,
+        "jobs": partial(to_completion, as_jobs=True),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=parts, help="run only this one")
     parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this")

@@ -14,6 +14,7 @@ from moorage.queueing.queues import Queues
 class Queueing:
     def __init__(self, core: Core) -> None:
         config = read_config(core.settings.document("Configuration"))
+        self._core = core
         self._cluster = core.cluster
         self._queues = Queues(core.cluster.store)
         self._lifecycle = Lifecycle(core, config, self._queues)
@@ -34,10 +35,12 @@ class Queueing:
         )
 
     def start(self) -> None:
-        self._catch_up()
+        if self._core.supply is not None:
+            self._core.supply.listeners.append(self._admission.note_new_room)
+        self.catch_up()
 
     def step(self) -> None:
-        self._catch_up()
+        self.catch_up()
         self._admission.tend_pledges()
         self._lifecycle.step()
         if not self._awaits_workloads():
@@ -48,7 +51,8 @@ class Queueing:
         """None: a Workload gets new nodes only through a provisioning check."""
         return ()
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
+        """Take in the news, and admit nothing."""
         if self._queues.is_stale:
             self._refresh_queues()
         self._lifecycle.step()

@@ -4,31 +4,28 @@ import heapq
 import itertools
 import logging
 from collections.abc import Callable, Hashable
-from functools import partial
 from typing import NamedTuple
 
 from moorage.feature import WORK_PER_STEP, Core
 from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
 from moorage.placement.contracts import PluginFailed
-from moorage.placement.refusal import Subject
 from moorage.placement.rules.affinity import SHUNNED
 from moorage.placement.units import Shortfall
-from moorage.placement.waiting import Rank, WaitingRoom
+from moorage.placement.waiting import Rank
 from moorage.queueing.backlog import STRICT, Line
+from moorage.queueing.bounds import lowest_level
 from moorage.queueing.entry import Entry, Grant, Phase, Share
-from moorage.queueing.flavors import Denial, Plan, lowest_level, plan_for
+from moorage.queueing.flavors import Denial, Plan, plan_for
 from moorage.queueing.places import Places
 from moorage.queueing.pledges import Pledges, was_preempting
-from moorage.queueing.queues import Queue, Queues, Tree
+from moorage.queueing.queues import Queue, Queues
 from moorage.queueing.quota import Usage
 from moorage.queueing.refusal import Refusal, Stage
 from moorage.queueing.room import Room
+from moorage.queueing.sidelines import Sidelines
 from moorage.queueing.status import Scribe
-from moorage.queueing.victims import could_reach
 
 _log = logging.getLogger("moorage")
-
-_RETRY_SECONDS = 60
 
 Turn = tuple[bool, int, Rank]
 """Lowest first: a preemptor that a restart interrupted, then by borrowing level and rank."""
@@ -60,10 +57,7 @@ class Admission:
         self._scribe = scribe
         self._review = review
         self._serials = itertools.count()
-        self._due: dict[Queue, None] = {}
-        self._freed: dict[Tree, None] = {}
-        self._crowded: WaitingRoom[Line] = WaitingRoom(core.placer, core.cluster.store)
-        self._crowded_lines: dict[Line, Queue] = {}
+        self._sidelines = Sidelines(core, queues)
         self._guards: dict[Line, _Guard] = {}
         """Those of StrictFIFO heads, which never step aside."""
         self._pledges = Pledges(self._clock, queues, places, scribe, review)
@@ -75,7 +69,7 @@ class Admission:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._due or self._freed or self._crowded.is_stirred) and not self.unready
+        return self._sidelines.is_stirred and not self.unready
 
     def enqueue(self, entry: Entry, queue: Queue, rank: Rank) -> None:
         line = entry.line
@@ -88,23 +82,20 @@ class Admission:
         if (line := entry.line) is None:
             return
         line.backlog.remove(entry)
-        if not line.entries or not line.is_blocked:
-            self._stop_waiting(line)
+        if not line.entries or (line.likeness is STRICT and line.refusal is None):
+            self._forget(line)
         if line.likeness is STRICT and entry.posting and entry.posting.queue:
-            self._due[entry.posting.queue] = None
+            self._sidelines.due[entry.posting.queue] = None
 
-    def note_freed(self, tree: Tree) -> None:
-        self._freed[tree] = None
+    def note_freed(self, queue: Queue) -> None:
+        self._sidelines.note_freed(queue)
 
     def note_new_terms(self) -> None:
-        """The queues or the node groups changed, so every refusal may be out of date."""
-        for queue in self._queues.by_name.values():
-            for line in list(queue.backlog.blocked):
-                self._reopen(line, queue)
+        """The queues changed, so every refusal may be out of date."""
+        self._sidelines.reopen_all()
 
     def note_new_room(self) -> None:
-        for line, queue in list(self._crowded_lines.items()):
-            self._reopen(line, queue)
+        self._sidelines.reopen_crowded()
 
     def revoke(self, entry: Entry) -> None:
         """Take back its quota and its places."""
@@ -118,7 +109,7 @@ class Admission:
             entry.obstacle = None
         entry.has_started = False
         self._queues.post(entry)
-        self._freed[grant.queue.tree] = self._due[grant.queue] = None
+        self._sidelines.note_freed(grant.queue)
 
     def tend_pledges(self) -> None:
         for entry in self._pledges.all():
@@ -131,7 +122,6 @@ class Admission:
     def step(self) -> None:
         work = WORK_PER_STEP
         while work > 0 and self.is_busy:
-            self._wake()
             work -= 1 + self._play_round()
 
     def _on_claim(self, claim: Claim, before: Standing | None) -> None:
@@ -158,70 +148,55 @@ class Admission:
     def _line_up(self, entry: Entry, queue: Queue, likeness: Hashable) -> None:
         queue.backlog.add(entry, likeness)
         assert entry.line is not None
-        if not entry.line.is_blocked:
-            self._stop_waiting(entry.line)
-            self._due[queue] = None
+        if entry.line.entries[0] is entry:
+            self._forget(entry.line)
+            self._sidelines.due[queue] = None
 
-    def _stop_waiting(self, line: Line) -> None:
-        if self._crowded_lines.pop(line, None):
-            self._crowded.remove(line)
-        if guard := self._guards.pop(line, None):
-            self._freed[guard.queue.tree] = None
-
-    def _reopen(self, line: Line, queue: Queue) -> None:
-        if line.is_blocked and line.entries:
-            # Its guard goes only until its next turn, so nobody needs to hear of it.
-            self._guards.pop(line, None)
-            self._stop_waiting(line)
-            queue.backlog.reopen(line)
-            self._due[queue] = None
-
-    def _wake(self) -> None:
-        while (line := self._crowded.take_next()) is not None:
-            self._reopen(line, self._crowded_lines[line])
-        freed, self._freed = self._freed, {}
-        for tree in freed:
-            for queue in tree.queues:
-                for line in [each for each in queue.backlog.blocked if self._may_pass(each, queue)]:
-                    self._reopen(line, queue)
-
-    def _may_pass(self, line: Line, queue: Queue) -> bool:
-        """Whether the quota that was freed could change the line's answer."""
-        refusal, head = line.refusal, line.entries[0]
-        assert refusal is not None
-        if refusal.stage is Stage.FLAVOR:
-            return False
-        if refusal.stage is not Stage.QUOTA or len(head.demands) > 1 or line in self._guards:
-            return True
-        return could_reach(head, queue, refusal.shortages, self._queues.leaving)
+    def _forget(self, line: Line) -> None:
+        self._guards.pop(line, None)
+        self._sidelines.forget(line)
 
     def _play_round(self) -> int:
-        due, self._due = self._due, {}
-        turns = [
-            ((not was_preempting(head), lowest_level(head, queue), head.rank), head, queue)
-            for queue in due
-            if (head := self._head_of(queue)) is not None
-        ]
-        heapq.heapify(turns)
+        """Each queue has one turn. Returns the work done."""
+        sidelines = self._sidelines
+        sidelines.wake()
+        seen: dict[Queue, None] = {}
+        turns = self._new_turns(seen)
         guards: list[_Guard] = []
-        work = 0
-        while turns:
-            turn, entry, queue = heapq.heappop(turns)
-            self._due[queue] = None
-            if self.unready or entry.line is None:
+        work, has_woken_borrowers = 0, False
+        while turns or not has_woken_borrowers:
+            if not has_woken_borrowers and (not turns or turns[0][0][:2] > (True, 0)):
+                has_woken_borrowers = True
+                sidelines.wake_borrowers()
+                turns = sorted(turns + self._new_turns(seen))
                 continue
-            answer = self._decide(entry, queue)
+            turn, entry, queue = heapq.heappop(turns)
+            sidelines.due[queue] = None
+            if self.unready or entry.line is None or entry.line.is_blocked:
+                continue
+            answer = sidelines.standing_denial(entry.line) or self._decide(entry, queue)
             work += 1
             if isinstance(answer, Denial):
                 self._refuse(entry, queue, answer, guards)
                 continue
             true_turn = (turn[0], max(turn[1], answer.level), turn[2])
-            if turns and turns[0][0] < true_turn:
+            is_early = answer.level > turn[1] and not has_woken_borrowers and turn[0]
+            if is_early or (turns and turns[0][0] < true_turn):
                 heapq.heappush(turns, (true_turn, entry, queue))
             elif not self._is_kept_off(entry, queue, answer, true_turn, guards):
                 self._commit(entry, queue, answer)
                 work += sum(choice.count for choice in answer.choices)
         return work
+
+    def _new_turns(self, seen: dict[Queue, None]) -> list[tuple[Turn, Entry, Queue]]:
+        turns, due, leaving = [], self._sidelines.due, self._queues.leaving
+        for queue in [each for each in due if each not in seen]:
+            del due[queue]
+            if (head := self._head_of(queue)) is not None:
+                seen[queue] = None
+                turn = (not was_preempting(head), lowest_level(head, queue, leaving), head.rank)
+                turns.append((turn, head, queue))
+        return sorted(turns)
 
     def _head_of(self, queue: Queue) -> Entry | None:
         head = queue.backlog.head
@@ -236,9 +211,7 @@ class Admission:
             # A fault that one Workload sets off must not stop the others.
             if not isinstance(error, PluginFailed):
                 _log.exception("cannot admit %s; please report this fault", entry.workload.ref)
-            assert entry.line is not None
-            self._clock.after(_RETRY_SECONDS, partial(self._reopen, entry.line, queue))
-            return Denial(Refusal(Stage.ROOM, "PendingEvaluation", str(error)))
+            return Denial(Refusal(Stage.ROOM, "PendingEvaluation", str(error)), is_blind=True)
 
     def _refuse(self, entry: Entry, queue: Queue, denial: Denial, guards: list[_Guard]) -> None:
         self._counters["admission_attempts", "inadmissible"] += 1
@@ -248,12 +221,7 @@ class Admission:
             )
         line = entry.line
         assert line is not None
-        self._block(line, queue, denial.refusal)
-        if denial.need is not None:
-            self._crowded_lines[line] = queue
-            self._crowded.add(line, entry.rank, denial.need)
-            if Subject.PLUGIN in denial.need.refusal.subjects:
-                self._clock.after(_RETRY_SECONDS, partial(self._reopen, line, queue))
+        self._block(line, queue, denial)
         if denial.claim and queue.parent and queue.spec.preemption.reclaim_within_cohort != "Any":
             turn = (True, queue.level(denial.claim), entry.rank)
             guard = _Guard(turn, queue, queue.unused_part(denial.claim))
@@ -279,9 +247,10 @@ class Admission:
                     self.dequeue(other)
                     self._line_up(other, queue, (likeness, self._offers_epoch))
 
-    def _block(self, line: Line, queue: Queue, refusal: Refusal) -> None:
-        earlier = line.refusal
-        queue.backlog.block(line, refusal)
+    def _block(self, line: Line, queue: Queue, denial: Denial) -> None:
+        earlier, refusal = line.refusal, denial.refusal
+        self._guards.pop(line, None)
+        self._sidelines.block(line, queue, denial)
         if earlier is None or (earlier.reason, earlier.stage) != (refusal.reason, refusal.stage):
             for entry in line.entries[:1] if line.likeness is STRICT else line.entries:
                 self._scribe.publish(entry)
@@ -294,14 +263,16 @@ class Admission:
         def ahead(of: list[_Guard]) -> list[_Guard]:
             return [each for each in of if each.queue.tree is queue.tree and each.turn < turn]
 
-        lasting = ahead(list(self._guards.values()))
+        lasting = ahead([guard for line, guard in self._guards.items() if line.is_blocked])
         if lasting and not plan.fits_beside(queue, [(each.queue, each.usage) for each in lasting]):
             names = ", ".join(each.queue.name for each in lasting)
             message = (
                 f"the unused quota is kept for the head of the StrictFIFO ClusterQueue {names}"
             )
             assert entry.line is not None
-            self._block(entry.line, queue, Refusal(Stage.PRECEDENCE, "WaitingForQuota", message))
+            self._block(
+                entry.line, queue, Denial(Refusal(Stage.PRECEDENCE, "WaitingForQuota", message))
+            )
             return True
         everyone = [(each.queue, each.usage) for each in lasting + ahead(guards)]
         return bool(everyone) and not plan.fits_beside(queue, everyone)
@@ -313,13 +284,9 @@ class Admission:
         if isinstance(placed, Shortfall):
             # Only a plugin that changes its mind gets here.
             assert entry.line is not None
-            self._clock.after(_RETRY_SECONDS, partial(self._reopen, entry.line, queue))
-            self._block(
-                entry.line, queue, Refusal(Stage.ROOM, "WaitingForQuota", placed.refusal.message)
-            )
+            refusal = Refusal(Stage.ROOM, "WaitingForQuota", placed.refusal.message)
+            self._block(entry.line, queue, Denial(refusal, is_blind=True))
             return
-        if entry.line and entry.line.likeness is STRICT:
-            self._freed[queue.tree] = None
         self.dequeue(entry)
         shares = {
             each.demand.name: Share(each.demand.name, each.count, each.flavors, each.amounts)
@@ -343,7 +310,7 @@ class Admission:
         grant.phase, grant.since, entry.obstacle = Phase.DECIDED, self._moment(), None
         self._counters["admission_attempts", "success"] += 1
         self._queues.post(entry)
-        self._due[grant.queue] = None
+        self._sidelines.due[grant.queue] = None
         if self.blocks_on_unready:
             self.unready[entry] = None
         self._scribe.publish(entry)

@@ -64,6 +64,8 @@ class Denial(NamedTuple):
     """Quota that it is entitled to but could not get by preemption."""
     need: Need | None = None
     """Room that would let it in."""
+    is_blind: bool = False
+    """Nothing tells when it would be worth another try."""
 
 
 def amounts_of(queue: Queue, demand: Demand) -> Mapping[str, int]:
@@ -73,26 +75,6 @@ def amounts_of(queue: Queue, demand: Demand) -> Mapping[str, int]:
     if PODS in covered:
         amounts[PODS] = 1
     return amounts
-
-
-def lowest_level(entry: Entry, queue: Queue) -> int:
-    """A bound that is quick to find: no plan for it borrows less."""
-    if queue.parent is None:
-        return 0
-    frees_own = queue.spec.preemption.within_cluster_queue != "Never" and any(
-        other.priority <= entry.priority for other in queue.holders
-    )
-    for demand in entry.demands:
-        count = min(entry.needed(demand), demand.min_count or demand.count)
-        for resource, amount in demand.requests.items():
-            group = queue.group_of.get(resource)
-            stocks = [Stock(each.name, resource) for each in group.flavors] if group else ()
-            if amount * count and all(
-                amount * count + (0 if frees_own else queue.usage[stock]) > queue.subtree[stock]
-                for stock in stocks
-            ):
-                return 1
-    return 0
 
 
 def plan_for(entry: Entry, queue: Queue, queues: Queues, room: Room) -> Plan | Denial:

@@ -170,7 +170,7 @@ class Lifecycle:
             if grant is not None and grant.phase is not Phase.RECORDED and not new.status.admission:
                 self.admission.revoke(entry)
             elif grant is not None:
-                self.admission.note_freed(grant.queue.tree)
+                self.admission.note_freed(grant.queue)
         elif old.status.reclaimable_pods != new.status.reclaimable_pods:
             self.admission.dequeue(entry)
         if old.status.conditions == new.status.conditions:
@@ -292,7 +292,7 @@ class Lifecycle:
             return
         self._evictions.judge(entry)
         if self._queues.post(entry):
-            self.admission.note_freed(grant.queue.tree)
+            self.admission.note_freed(grant.queue)
             self.places.trim(entry)
         if self.admission.blocks_on_unready:
             workload = entry.workload

@@ -44,6 +44,8 @@ class Tree:
     """ClusterQueues that can share quota."""
 
     queues: list["Queue"] = field(default_factory=list)
+    restless: dict["Queue", None] = field(default_factory=dict)
+    """Those whose refused Workloads are looked at whenever quota is freed in the tree."""
 
 
 class Queue(Account):
@@ -56,15 +58,32 @@ class Queue(Account):
         self.state = _inactive("NotFound", "it does not exist")
         self.namespaces: Selector | None = None
         self.group_of: dict[str, ResourceGroup] = {}
+        self.stocks_of: dict[str, list[Stock]] = {}
+        """By resource."""
         self.tree = Tree([self])
         self.backlog = Backlog()
         self.holders: dict[Entry, Usage] = {}
         """Those that have quota or a pledge of it."""
+        self.by_priority: dict[int, dict[Stock, int]] = {}
+        """What the holders of each priority have."""
         self.tally = Tally()
 
     @property
     def is_active(self) -> bool:
         return self.state.status == "True"
+
+    def hold(self, entry: Entry, usage: Usage, priority: int, sign: int) -> None:
+        self.charge(usage, sign)
+        self.tree.restless[self] = None
+        if sign > 0:
+            self.holders[entry] = usage
+        else:
+            del self.holders[entry]
+        used = self.by_priority.setdefault(priority, {})
+        for stock, amount in usage.items():
+            used[stock] = used.get(stock, 0) + sign * amount
+        if not any(used.values()):
+            del self.by_priority[priority]
 
     def checks_for(self, flavors: set[str]) -> list[str]:
         rules = self.spec.check_rules
@@ -91,6 +110,7 @@ class Posting(NamedTuple):
     is_reserving: bool = False
     is_admitted: bool = False
     usage: Usage | None = None
+    priority: int = 0
 
 
 class Queues:
@@ -166,20 +186,17 @@ class Queues:
             return Posting(local, self.behind(local.namespace, local.name), is_pending)
         is_pledged = grant.phase is Phase.PLEDGED
         is_admitted = grant.phase is Phase.RECORDED and workload.has("Admitted")
-        return Posting(local, grant.queue, is_pledged, not is_pledged, is_admitted, entry.usage())
+        counts = (is_pledged, not is_pledged, is_admitted)
+        return Posting(local, grant.queue, *counts, entry.usage(), entry.priority)
 
     def _count(self, entry: Entry, posting: Posting, sign: int) -> None:
-        local, queue, is_pending, is_reserving, is_admitted, usage = posting
+        local, queue, is_pending, is_reserving, is_admitted, usage, priority = posting
         if sign > 0:
             local.entries[entry] = None
         else:
             del local.entries[entry]
         if queue is not None and usage is not None:
-            queue.charge(usage, sign)
-            if sign > 0:
-                queue.holders[entry] = usage
-            else:
-                del queue.holders[entry]
+            queue.hold(entry, usage, priority, sign)
         for counted in (local, queue) if queue else (local,):
             self.recounted[counted] = None
             tally = counted.tally
@@ -298,6 +315,10 @@ def _describe(queue: Queue, found: ClusterQueue | None) -> None:
         queue.namespaces = spec.namespace_selector.compiled() if spec.namespace_selector else None
         groups = spec.resource_groups
         queue.group_of = {name: group for group in groups for name in group.covered_resources}
+        queue.stocks_of = {
+            name: [Stock(flavor.name, name) for flavor in group.flavors]
+            for name, group in queue.group_of.items()
+        }
 
 
 def _inactive(reason: str, why: str) -> Condition:

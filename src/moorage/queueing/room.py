@@ -49,7 +49,6 @@ class Room:
         self._placer = core.placer
         self._ledger = core.ledger
         self._queues = queues
-        self._has_provisioning = "provisioning" in core.settings.features
 
     def party(self, entry: Entry, queue: Queue, choices: Sequence[Choice]) -> Party:
         """Pods whose nodes somebody else brings are admitted on quota alone."""
@@ -62,7 +61,7 @@ class Room:
                     continue
                 class_name = config.provisioning_class_name
                 is_ours = is_our_class(class_name, parameters_for(entry.workload, config))
-                if not (is_ours and self._has_provisioning):
+                if not is_ours or self._core.supply is None:
                     return Party(entry, ())
                 may_order |= class_name == ATOMIC_SCALE_UP
         pod_sets = [
@@ -132,7 +131,11 @@ class Room:
             )
 
         unit, scope = Unit(owner, party.pod_sets), FOR_PLACES._replace(view=view)
-        return place_unit(self._placer, unit, seat, scope) if party.pod_sets else []
+        if not party.pod_sets:
+            return []
+        if party.may_order and self._core.supply is not None:
+            return self._core.supply.place(unit, seat, scope)
+        return place_unit(self._placer, unit, seat, scope)
 
     def take(
         self, party: Party, victims: Sequence[Entry] | None

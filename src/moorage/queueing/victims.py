@@ -7,7 +7,6 @@ from typing import NamedTuple
 from moorage.queueing.entry import Entry, Phase
 from moorage.queueing.queues import Queue
 from moorage.queueing.quota import Account, Stock, Usage
-from moorage.queueing.refusal import Shortage
 
 
 class Ground(Enum):
@@ -72,45 +71,6 @@ def is_entitled(queue: Queue, stock: Stock, amount: int) -> bool:
         or queue.spec.preemption.borrow_within_cohort.policy != "Never"
         or queue.lowest_to_hold(stock, amount).parent is not None
     )
-
-
-def could_reach(
-    entry: Entry, queue: Queue, shortages: Iterable[Shortage], leaving: Collection[Entry]
-) -> bool:
-    """A quick bound: if not, no flavor that it was short of has enough now, whoever it preempts."""
-    policy = queue.spec.preemption
-    spares_own = policy.within_cluster_queue == "Never"
-    highest = entry.priority - (policy.within_cluster_queue == "LowerPriority")
-    for stock, wanted, _, most in shortages:
-        if wanted > most:
-            continue
-        lacking = wanted - queue.available(stock)
-        if lacking <= 0:
-            return True
-        if not has_policy(queue):
-            continue
-        if any(each.grant and each.grant.queue.tree is queue.tree for each in leaving):
-            return True
-        own = (
-            0
-            if spares_own
-            else sum(
-                usage.get(stock, 0)
-                for other, usage in queue.holders.items()
-                if other.priority <= highest
-            )
-        )
-        if own >= lacking or (
-            policy.reclaim_within_cohort != "Never" and _may_reclaim(queue, stock, wanted - own)
-        ):
-            return True
-    return False
-
-
-def _may_reclaim(queue: Queue, stock: Stock, amount: int) -> bool:
-    if queue.spec.preemption.borrow_within_cohort.policy != "Never":
-        return True
-    return queue.lowest_to_hold(stock, amount).parent is not None
 
 
 class VictimSearch:

@@ -25,12 +25,12 @@ def survey(
 ) -> tuple[list[QueueUse], list[Waiting]]:
     """A cluster or a dump is shown as it stands; plain manifests as they would first settle."""
     simulation = Simulation(documents, Options(until_seconds=0), is_timeless=True)
-    if simulation.scenario.last_version:
-        _take_in_as_given(simulation)
-    else:
-        simulation.run()
     feature = simulation.engine.features["queueing"]
     assert isinstance(feature, Queueing)
+    if simulation.scenario.last_version:
+        _take_in_as_given(simulation, feature)
+    else:
+        simulation.run()
     queues, waiting = feature.overview.queues(), feature.overview.waiting()
     known = [each.name for each in queues]
     if unknown := next((name for name in names if name not in known), None):
@@ -42,7 +42,7 @@ def survey(
     return queues, waiting
 
 
-def _take_in_as_given(simulation: Simulation) -> None:
+def _take_in_as_given(simulation: Simulation, feature: Queueing) -> None:
     """Nothing is admitted, but a Job that has no Workload yet gets one, so that it is listed."""
     engine = simulation.engine
     simulation.server.frozen_up_to = simulation.scenario.last_version
@@ -51,7 +51,7 @@ def _take_in_as_given(simulation: Simulation) -> None:
         if isinstance(write, Create) and write.kind is Workload.KIND:
             simulation.connection.carry_out(write)
     simulation.catch_up()
-    engine.features["queueing"].start()
+    feature.catch_up()
 
 
 def queues_json(queues: list[QueueUse], waiting: list[Waiting]) -> Json:
