@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from moorage.binder import config as binder_config
+from moorage.descheduling import policy as descheduler_config
+from moorage.descheduling.descheduler import Descheduler
 from moorage.feature import Core, Feature, Settings
 from moorage.kube import kinds, rbac
 from moorage.kube.meta import ApiObject, Json, Ref
@@ -27,6 +29,7 @@ _FEATURES: dict[str, Callable[[Core], Feature]] = {
     "provisioning": Provisioning,
     "queueing": Queueing,
     "scheduling": Scheduler,
+    "descheduling": Descheduler,
 }
 """In the order of a step: reservations, provisioning, queueing, scheduling, descheduling."""
 
@@ -36,6 +39,7 @@ _START_ORDER = ("reservations", "scheduling", "queueing", "provisioning", "desch
 _CONFIGURATIONS = {
     ("kubescheduler.config.k8s.io", scheduler_config.KIND),
     ("godelbinder.config.kubewharf.io", binder_config.KIND),
+    *(("descheduler", kind) for kind in descheduler_config.KINDS),
     (provisioning_config.GROUP, provisioning_config.KIND),
     ("config.kueue.x-k8s.io", "Configuration"),
 }
@@ -64,7 +68,8 @@ class Engine:
     def types(self) -> tuple[type[ApiObject], ...]:
         """The kinds to feed it."""
         readable = rbac.readable(self.core.settings.features)
-        return tuple(each for each in kinds.TYPES if each.KIND.resource in readable)
+        watched = (each for each in kinds.TYPES if not each.KIND.poll_seconds)
+        return (*(each for each in watched if each.KIND.resource in readable), *self.core.polled)
 
     @property
     def counters(self) -> Counter[tuple[str, str]]:

@@ -12,6 +12,7 @@ from moorage.cluster import Cluster
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, InputError
+from moorage.kube.meta import ApiObject
 from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
 from moorage.kube.selectors import Selector
 from moorage.ledger.ledger import Ledger
@@ -112,6 +113,8 @@ class Core:
         self.queue = Queue(self.cluster, self.placer)
         """Of pods, gangs and whatever takes its turn among them."""
         self.features: list[Feature] = []
+        self.polled: list[type[ApiObject]] = []
+        """Polling is costly, so a kind that needs it is read only if a feature adds it here."""
         self.upkeep: list[Stage] = []
         """Stepped before every feature, and once before they start."""
         self.remedies: list[Stage] = []

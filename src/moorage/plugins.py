@@ -14,19 +14,55 @@ from moorage.binder.contracts import (
     ReservePlugin,
     VictimCheckingPlugin,
 )
+from moorage.descheduling.protocols import (
+    EVICTION_PLUGIN_NAME,
+    EVICTION_REASON,
+    BalancePlugin,
+    DeschedulePlugin,
+    EvictOptions,
+    Evictor,
+    EvictPlugin,
+    PluginsRunner,
+    PodFilter,
+    Steps,
+    all_of,
+    context_with_plugin_name,
+    eviction_reason,
+)
+from moorage.descheduling.protocols import FilterPlugin as EvictionFilterPlugin
+from moorage.descheduling.protocols import Handle as DeschedulerHandle
+from moorage.descheduling.protocols import Status as DeschedulerStatus
+from moorage.kube.migration import DeleteOptions
+from moorage.kube.node import Node
+from moorage.kube.pod import Pod
 from moorage.placement.contracts import Code, FilterPlugin, NodeInfo, PodInfo, ScorePlugin, Status
 
 __all__ = [
+    "EVICTION_PLUGIN_NAME",
+    "EVICTION_REASON",
+    "BalancePlugin",
     "BindPlugin",
     "CheckConflictsPlugin",
     "CheckTopologyPlugin",
     "ClusterPrePreemptingPlugin",
     "Code",
     "CycleState",
+    "DeleteOptions",
+    "DeschedulePlugin",
+    "DeschedulerHandle",
+    "DeschedulerStatus",
+    "EvictOptions",
+    "EvictPlugin",
+    "EvictionFilterPlugin",
+    "Evictor",
     "FilterPlugin",
     "Handle",
+    "Node",
     "NodeInfo",
     "PermitPlugin",
+    "PluginsRunner",
+    "Pod",
+    "PodFilter",
     "PodInfo",
     "PostBindPlugin",
     "PostVictimCheckingPlugin",
@@ -34,5 +70,9 @@ __all__ = [
     "ReservePlugin",
     "ScorePlugin",
     "Status",
+    "Steps",
     "VictimCheckingPlugin",
+    "all_of",
+    "context_with_plugin_name",
+    "eviction_reason",
 ]

@@ -4,6 +4,7 @@ import typer
 
 from moorage.cli.crds import crds
 from moorage.cli.demo import demo
+from moorage.cli.deschedule import deschedule
 from moorage.cli.explain import explain
 from moorage.cli.queues import queues
 from moorage.cli.run import run
@@ -24,6 +25,7 @@ app.command()(demo)
 app.command()(simulate)
 app.command()(explain)
 app.command()(queues)
+app.command()(deschedule)
 app.command()(run)
 app.command()(sandbox)
 app.command()(crds)

@@ -1,0 +1,50 @@
+"""`moorage deschedule`"""
+
+import time
+from typing import Annotated
+
+import typer
+
+from moorage.cli.configuration import Config, Scoring, configuration
+from moorage.cli.connection import Context, Kubeconfig, read_cluster
+from moorage.cli.offline import prepare_process, print_lines, warn
+from moorage.kube.errors import InputError
+
+
+def deschedule(
+    config: Config = None,
+    files: Annotated[
+        list[str] | None,
+        typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder or -. Repeatable."),
+    ] = None,
+    scoring: Scoring = "spread",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Print the plan of one descheduling pass, and change nothing. With no -f, read the cluster."""
+    prepare_process()
+    from moorage.descheduling.descheduler import Descheduler
+    from moorage.descheduling.plan import plan_pass
+    from moorage.descheduling.policy import KINDS
+    from moorage.reading import read_paths
+    from moorage.report.plan import plan_lines
+    from moorage.simulation.snapshot import snapshot
+
+    if files and (kubeconfig or context):
+        raise InputError("with -f no cluster is read; drop it, or --kubeconfig and --context")
+    documents = [*configuration(config or []), *(read_paths(files) if files else ())]
+    if not any(each.body.get("kind") in KINDS for each in documents):
+        raise InputError(f"there is no {' or '.join(KINDS)}; give one with --config")
+    simulation = snapshot(
+        [*documents, *(() if files else read_cluster(kubeconfig, context))], scoring
+    )
+    if not files:
+        simulation.engine.advance(time.time())
+    descheduler = simulation.engine.features["descheduling"]
+    assert isinstance(descheduler, Descheduler)
+    plan = plan_pass(descheduler)
+    for note in simulation.notes:
+        warn(f"not modelled: {note}")
+    if plan.error:
+        warn(plan.error)
+    print_lines(plan_lines(plan))

@@ -1,0 +1,1 @@
+"""PodMigrationJobs, and the plugin that files them."""

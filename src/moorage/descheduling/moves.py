@@ -1,0 +1,190 @@
+"""The moves and removals under way, and their part of the ledger.
+
+From the moment a move begins its pod stands as leaving and its destination is held, so that
+every plugin, and the scheduler, sees it as done.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+from moorage.cluster import Cluster
+from moorage.descheduling.protocols import EvictOptions
+from moorage.descheduling.residents import Owner, owner_of
+from moorage.kube.migration import DeleteOptions
+from moorage.kube.pod import Pod
+from moorage.kube.reservation import Reservation
+from moorage.ledger.claims import Claim, Hold, HoldKind
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.nodes import Presence, Row
+
+
+@dataclass(slots=True, eq=False)
+class Move:
+    pod: Pod
+    """As it was when the move began."""
+    source: Row
+    destination: Row | None
+    """`None` for a removal."""
+    options: EvictOptions
+    hold: Hold | None = None
+    """Until the Reservation adopts it."""
+    profile: str = ""
+    is_dry: bool = False
+    record: str = ""
+    """The name of the Reservation."""
+    is_recorded: bool = False
+    is_evicting: bool = False
+    """The eviction was sent, and has not been refused."""
+    is_evicted: bool = False
+    together: list["Move"] = field(default_factory=list)
+    """The set that it belongs to. None is evicted until all are recorded."""
+    carry: Callable[["Move"], object] | None = None
+    """What the evict plugin wants done once the whole set is accepted."""
+    if_given_up: list[Callable[[], object]] = field(default_factory=list)
+    wake: Callable[[], object] | None = None
+    """Has whoever carries it out look at it again."""
+    is_given_up: bool = False
+    is_overdue: bool = False
+    """Its pod should have been gone for a while."""
+    began_at: float = 0
+    gone_at: float = math.inf
+    arrived_at: float = math.inf
+    replacement: tuple[str, str] = ("", "")
+
+    @property
+    def uid(self) -> str:
+        return self.pod.metadata.uid
+
+    @property
+    def is_set_recorded(self) -> bool:
+        return all(each.is_recorded for each in self.together)
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Another move of its set was given up, so evicting this pod would serve nobody."""
+        return any(each.is_given_up for each in self.together)
+
+    @property
+    def grace_seconds(self) -> int:
+        given = (self.options.delete_options or DeleteOptions()).grace_period_seconds
+        return self.pod.spec.termination_grace_period_seconds if given is None else given
+
+    @property
+    def description(self) -> str:
+        onward = f", to be replaced on {self.destination.name}" if self.destination else ""
+        reason = f": {self.options.reason}" if self.options.reason else ""
+        return f"{self.options.plugin_name} evicts it from {self.source.name}{onward}{reason}"
+
+
+class Moves:
+    def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
+        self._clock = cluster.clock
+        self._ledger = ledger
+        self._by_pod: dict[str, Move] = {}
+        self._by_owner: dict[Owner | None, dict[Move, None]] = {}
+        self._by_record: dict[str, Move] = {}
+        self.listeners: list[Callable[[Move, int], None]] = []
+        """Told 1 when a move begins, and -1 when it is given up with its pod still in place."""
+        cluster.store[Pod].listen(self._on_pod)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_pod)
+
+    def of(self, pod: Pod) -> Move | None:
+        return self._by_pod.get(pod.metadata.uid)
+
+    def of_owner(self, owner: Owner | None) -> Collection[Move]:
+        return self._by_owner.get(owner, ())
+
+    def is_open(self, move: Move) -> bool:
+        return self._by_pod.get(move.uid) is move
+
+    def is_destination(self, claim: Claim) -> bool:
+        return isinstance(claim, Hold) and (
+            claim.kind is HoldKind.MOVE
+            or (claim.kind is HoldKind.RESERVATION and claim.owner.name in self._by_record)
+        )
+
+    def recorded_in(self, reservation: str) -> Move | None:
+        return self._by_record.get(reservation)
+
+    def idle_hold(self, move: Move) -> Hold | None:
+        """Its destination, while that is held and no pod has taken it."""
+        for claim in move.destination.claims if move.destination else ():
+            if type(claim) is Hold and (
+                claim is move.hold
+                or (claim.owner.kind is Reservation.KIND and claim.owner.name == move.record != "")
+            ):
+                return None if claim.members else claim
+        return None
+
+    def begin(self, move: Move) -> None:
+        move.began_at = self._clock.now
+        self.show(move)
+        for listener in self.listeners:
+            listener(move, 1)
+
+    def name_record(self, move: Move, name: str) -> None:
+        move.record = name
+        self._by_record[name] = move
+        if move.hold is not None:
+            move.hold.owner = move.hold.owner._replace(name=name)
+
+    def note_arrival(self, move: Move, namespace: str, name: str) -> None:
+        move.arrived_at = min(move.arrived_at, self._clock.now)
+        move.replacement = (namespace, name)
+
+    def end(self, move: Move) -> None:
+        """A pod that was not evicted stands as it did before."""
+        if not self.is_open(move):
+            return
+        self.hide(move)
+        if self._by_record.get(move.record) is move:
+            del self._by_record[move.record]
+        if move.is_evicted:
+            move.arrived_at = min(move.arrived_at, self._clock.now)
+            move.gone_at = min(move.gone_at, self._clock.now)
+        else:
+            self.retract(move)
+
+    def retract(self, move: Move) -> None:
+        """Tell everybody that a move, which is off the ledger already, will not happen."""
+        move.is_given_up = True
+        for listener in self.listeners:
+            listener(move, -1)
+        for action in move.if_given_up:
+            action()
+
+    def show(self, move: Move) -> None:
+        """With `hide`, this keeps a dry run's moves out of everybody else's sight."""
+        self._by_pod[move.uid] = move
+        self._by_owner.setdefault(owner_of(move.pod), {})[move] = None
+        self._set_staying(move.uid, is_staying=False)
+        if move.hold is not None and move.hold.row.presence is Presence.PRESENT:
+            self._ledger.add(move.hold)
+
+    def hide(self, move: Move) -> None:
+        del self._by_pod[move.uid]
+        owner = owner_of(move.pod)
+        del self._by_owner[owner][move]
+        if not self._by_owner[owner]:
+            del self._by_owner[owner]
+        self._set_staying(move.uid, is_staying=not move.is_evicted)
+        if move.hold is not None:
+            self._ledger.remove(move.hold)
+
+    def _set_staying(self, uid: str, *, is_staying: bool) -> None:
+        claim = self._ledger.pods.get(uid)
+        if claim is not None and claim.standing is not None:
+            soon = is_staying and not claim.pod.is_leaving
+            self._ledger.add(claim, claim.standing._replace(soon=soon))
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old is None or (move := self._by_pod.get(old.metadata.uid)) is None:
+            return
+        if new is None:
+            move.gone_at = self._clock.now
+        else:
+            # The ledger has just taken the pod's standing from the object again.
+            self._set_staying(move.uid, is_staying=False)

@@ -1,0 +1,135 @@
+"""Asks placement where a running pod could go, as if it had left its node."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from moorage.descheduling.moves import Move
+from moorage.kube.meta import Ref
+from moorage.kube.pod import Pod
+from moorage.kube.reservation import Reservation
+from moorage.ledger.arrays import Ints, Mask
+from moorage.ledger.claims import Hold, HoldKind, PodClaim
+from moorage.placement.applicant import AS_STRANGER, Applicant, Scope
+from moorage.placement.contracts import PluginFailed
+from moorage.placement.placer import Spot
+from moorage.placement.verdict import verdict
+
+if TYPE_CHECKING:
+    from moorage.descheduling.world import World
+
+_SEARCH_EFFORT = 200
+_UNNAMED = Ref(Reservation.KIND, "", "")
+_BOUND_BY = Scope(takes=frozenset((HoldKind.PLACE, HoldKind.RESERVATION)))
+
+
+class Places:
+    def __init__(self, world: "World") -> None:
+        self._world = world
+        self._ledger = world.ledger
+        self._placer = world.core.placer
+
+    def find(
+        self,
+        claim: PodClaim,
+        allowed: Mask,
+        rank: Ints | None = None,
+        vetoes: Mapping[str, Mask] = {},
+        *,
+        explains: bool = False,
+    ) -> Hold | str:
+        """A hold on the best place, not yet on the ledger; or why there is none.
+
+        `vetoes` are nodes to leave out, each with its reason.
+        """
+        if not self._world.core.serves(claim.shape.scheduler_name):
+            return f"{claim.shape.scheduler_name} schedules it, and would not honour a hold"
+        who = Applicant(claim.pod, claim.shape)
+        among = allowed & self._ledger.nodes.ready & self._with_its_gang(claim)
+        among[claim.row.index] = False
+        for terms in self._placer.offers.to(who, _BOUND_BY):
+            if terms.only_holds:
+                return "it may run only in room that is kept for it"
+            if terms.among is not None:
+                among &= terms.among
+        unvetoed = among.copy()
+        for forbidden in vetoes.values():
+            unvetoed &= ~forbidden
+        try:
+            if spot := self._best(claim, unvetoed, rank):
+                kind = HoldKind.MOVE
+                return Hold(who.pod, who.shape, spot.row, spot.devices, kind=kind, owner=_UNNAMED)
+            return self._why_not(claim, among, vetoes) if explains else "it has no place"
+        except PluginFailed as error:
+            return str(error)
+
+    def exists(self, claim: PodClaim, allowed: Mask) -> bool:
+        among = allowed & self._ledger.nodes.ready
+        among[claim.row.index] = False
+        return self._best(claim, among, None) is not None
+
+    def fitting(self, stand_in: Pod, instead_of: PodClaim) -> Mask:
+        """Where a template fits."""
+        with self._without(instead_of):
+            who = self._world.core.applicant(stand_in, is_stand_in=True)
+            return verdict(self._placer, who, AS_STRANGER).fits
+
+    def can_take(self, pod: Pod, move: Move) -> bool:
+        """Whether the pod could take the move's destination, once the old pod is gone."""
+        hold = self._world.moves.idle_hold(move)
+        if hold is None or not self._ledger.nodes.ready[hold.row.index]:
+            return False
+        with self._without(self._ledger.pods.get(move.uid)):
+            try:
+                answer = self._placer.try_hold(self._world.core.applicant(pod), hold, AS_STRANGER)
+            except PluginFailed:
+                return False
+        return isinstance(answer, Spot)
+
+    def _with_its_gang(self, claim: PodClaim) -> Mask:
+        """The replacement will have to join the members that stay."""
+        nodes, gang = self._ledger.nodes, self._world.core.cluster.gangs.of(claim.pod)
+        topology = gang.rules.topology if gang else None
+        if topology is None:
+            return nodes.everywhere()
+        among = nodes.matching_any(topology.selector) if topology.selector else nodes.everywhere()
+        for key in topology.required:
+            domains = nodes.label(key).of_row
+            among &= domains == domains[claim.row.index]
+        return among
+
+    def _best(self, claim: PodClaim, among: Mask, rank: Ints | None) -> Spot | None:
+        self._world.effort += _SEARCH_EFFORT // 4
+        if not among.any():
+            return None
+        self._world.effort += _SEARCH_EFFORT
+        who = Applicant(claim.pod, claim.shape)
+        with self._without(claim):
+            spot = self._placer.find(who, _only(_highest(among, rank)))
+            if spot is None and rank is not None:
+                self._world.effort += 2 * _SEARCH_EFFORT
+                fits = verdict(self._placer, who, _only(among)).fits
+                spot = self._placer.find(who, _only(_highest(fits, rank))) if fits.any() else None
+        return spot
+
+    def _why_not(self, claim: PodClaim, among: Mask, vetoes: Mapping[str, Mask]) -> str:
+        with self._without(claim):
+            found = verdict(self._placer, Applicant(claim.pod, claim.shape), _only(among))
+        if reasons := [reason for reason, nodes in vetoes.items() if (nodes & found.fits).any()]:
+            return f"it has a place, but {' or '.join(reasons)}"
+        return f"it has no place: {found.refusal.message}"
+
+    @contextmanager
+    def _without(self, claim: PodClaim | None) -> Iterator[None]:
+        with self._ledger.transaction():
+            if claim is not None:
+                self._ledger.remove(claim)
+            yield
+
+
+def _only(among: Mask) -> Scope:
+    return AS_STRANGER._replace(among=among, outside="node(s) were its own or no better")
+
+
+def _highest(among: Mask, rank: Ints | None) -> Mask:
+    return among if rank is None else among & (rank == rank[among].max())

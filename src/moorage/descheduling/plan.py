@@ -1,0 +1,48 @@
+"""What one pass would do."""
+
+from typing import NamedTuple
+
+from moorage.descheduling.descheduler import Descheduler
+from moorage.descheduling.moves import Move
+from moorage.descheduling.tally import PassedOver
+from moorage.descheduling.world import World
+from moorage.kube.gpu import WHOLE_GPU
+from moorage.kube.quantity import CPU, MEMORY, PODS
+
+Balance = dict[str, dict[str, float]]
+"""Requests as a percentage of allocatable, by resource and then by node."""
+
+
+class Plan(NamedTuple):
+    moves: list[Move]
+    passed_over: list[PassedOver]
+    before: Balance
+    after: Balance
+    error: str
+
+
+def plan_pass(descheduler: Descheduler) -> Plan:
+    """The moves stay on the ledger, so the engine is good for nothing else afterwards."""
+    world = descheduler.world
+    world.is_planning = True
+    for profile in descheduler.profiles:
+        profile.is_dry_run = True
+    before = _balance(world)
+    dry_run = descheduler.begin_pass()
+    dry_run.finish()
+    moves = list(dry_run.tally.moves)
+    moved = {move.uid for move in moves}
+    staying = [each for (uid, _), each in dry_run.tally.passed_over.items() if uid not in moved]
+    return Plan(moves, staying, before, _balance(world), dry_run.status.error)
+
+
+def _balance(world: World) -> Balance:
+    balance: Balance = {}
+    nodes = world.ledger.nodes
+    chosen = nodes.ready & nodes.matching(world.policy.node_selector)
+    for row in nodes:
+        requested = world.requested_on(row)
+        for name in (CPU, MEMORY, PODS, WHOLE_GPU) if chosen[row.index] else ():
+            if capacity := row.capacity.get(name):
+                balance.setdefault(name, {})[row.name] = 100 * requested.get(name, 0) / capacity
+    return balance

@@ -1,0 +1,106 @@
+"""The kinds of pod that DefaultEvictor and MigrationController both leave alone."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from moorage.descheduling.args import Strict
+from moorage.descheduling.residents import is_owned_by
+from moorage.kube.errors import BadValue, shown
+from moorage.kube.pod import Pod, Priority
+from moorage.kube.policy import PriorityClass
+from moorage.kube.selectors import Selector
+
+if TYPE_CHECKING:
+    from moorage.descheduling.world import World
+
+EVICT = "descheduler.alpha.kubernetes.io/evict"
+
+_SYSTEM_CRITICAL = 2_000_000_000
+
+Check = Callable[[Pod], str]
+"""Says why a pod must stay, or `""`."""
+
+
+class PriorityThreshold(Strict, frozen=True):
+    value: Priority | None = None
+    name: str = ""
+
+    def check(self) -> None:
+        if self.value is not None and self.name:
+            raise BadValue("value and name are both given; keep one", "priorityThreshold")
+
+
+def first_refusal(checks: Iterable[Check], pod: Pod) -> str:
+    for check in checks:
+        if refusal := check(pod):
+            return refusal
+    return ""
+
+
+def unmanaged(pod: Pod) -> str:
+    if annotations := pod.metadata.annotations:
+        if "kubernetes.io/config.mirror" in annotations:
+            return "it is a mirror pod"
+        if annotations.get("kubernetes.io/config.source", "api") != "api":
+            return "it is a static pod"
+    return ""
+
+
+def bare(pod: Pod) -> str:
+    return "" if pod.metadata.owner_references else "it has no owner"
+
+
+def bare_unless_failed(pod: Pod) -> str:
+    return "" if pod.status.phase == "Failed" else bare(pod)
+
+
+def daemon(pod: Pod) -> str:
+    return "it belongs to a DaemonSet" if is_owned_by(pod, ("DaemonSet",)) else ""
+
+
+def critical(pod: Pod) -> str:
+    return "it is system-critical" if (pod.spec.priority or 0) >= _SYSTEM_CRITICAL else ""
+
+
+def local_storage(pod: Pod) -> str:
+    for volume in pod.spec.volumes:
+        if volume.empty_dir or volume.host_path:
+            return "it has local storage"
+    return ""
+
+
+def volume_claim(pod: Pod) -> str:
+    has_claim = any(volume.persistent_volume_claim for volume in pod.spec.volumes)
+    return "it has a PersistentVolumeClaim" if has_claim else ""
+
+
+def unselected(selector: Selector) -> list[Check]:
+    def check(pod: Pod) -> str:
+        return "" if selector.matches(pod.metadata.labels) else "it is outside the labelSelector"
+
+    return [check] if selector.requirements else []
+
+
+def too_important(threshold: PriorityThreshold, world: "World") -> list[Check]:
+    def check(pod: Pod) -> str:
+        limit = threshold.value
+        if limit is None:
+            named = world.store[PriorityClass].get(threshold.name)
+            if named is None:
+                problem = (
+                    f"the PriorityClass {shown(threshold.name)} of priorityThreshold is missing"
+                )
+                world.tally.report(problem)
+                return problem
+            limit = named.value
+        return "" if (pod.spec.priority or 0) < limit else f"its priority is not below {limit}"
+
+    return [check] if threshold.name or threshold.value is not None else []
+
+
+def no_other_node(pod: Pod, selector: Selector, world: "World") -> str:
+    """The check that `nodeFit` asks for."""
+    claim = world.ledger.pods.get(pod.metadata.uid)
+    if claim is None or world.places.exists(claim, world.ledger.nodes.matching(selector)):
+        return ""
+    return "it fits no other node"

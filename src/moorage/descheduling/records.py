@@ -1,0 +1,126 @@
+"""The Reservation that records a move, and the annotation that lets a successor resume it."""
+
+import hashlib
+
+import msgspec
+
+from moorage.descheduling.moves import Move
+from moorage.descheduling.protocols import EvictOptions
+from moorage.kube.decode import from_json
+from moorage.kube.encode import to_json
+from moorage.kube.meta import ApiObject, Fields, Json, ObjectMeta, OwnerReference
+from moorage.kube.migration import MOVE, DeleteOptions
+from moorage.kube.pod import Pod
+from moorage.kube.reservation import ORDER, Reservation
+
+
+class Record(Fields, frozen=True):
+    namespace: str
+    pod: str
+    uid: str
+    source: str
+    destination: str = ""
+    controller: OwnerReference | None = None
+    profile: str = ""
+    plugin: str = ""
+    reason: str = ""
+    grace_seconds: int | None = None
+    job: str = ""
+    """The PodMigrationJob that carries it out, if one does."""
+
+    @classmethod
+    def of(cls, move: Move, job: str = "") -> "Record":
+        meta, options = move.pod.metadata, move.options
+        return cls(
+            *(meta.namespace, meta.name, meta.uid, move.source.name),
+            destination=move.destination.name if move.destination else "",
+            controller=meta.controller,
+            profile=move.profile,
+            plugin=options.plugin_name,
+            reason=options.reason,
+            grace_seconds=(options.delete_options or DeleteOptions()).grace_period_seconds,
+            job=job,
+        )
+
+    @property
+    def annotation(self) -> dict[str, str]:
+        return {MOVE: msgspec.json.encode(self).decode()}
+
+    @property
+    def options(self) -> EvictOptions:
+        return EvictOptions(self.plugin, self.reason, DeleteOptions(self.grace_seconds))
+
+    def stand_in(self) -> Pod:
+        """For the pod, once it is gone."""
+        owners = (self.controller,) if self.controller else ()
+        meta = ObjectMeta(self.pod, self.namespace, self.uid, owner_references=owners)
+        return Pod(metadata=meta)
+
+
+def record_on(holder: ApiObject) -> Record | None:
+    try:
+        return from_json(Record, holder.metadata.annotations.get(MOVE, "").encode())
+    except ValueError:
+        return None
+
+
+def name_for(move: Move) -> str:
+    """The same pod may be tried again while the last try's objects are still there."""
+    return "move-" + hashlib.sha256(f"{move.uid} {move.began_at}".encode()).hexdigest()[:20]
+
+
+def reservation_json(name: str, pod: Pod, ttl: str, now: float, given: Json | None = None) -> Json:
+    """Single-use room for the pod's replacement, or for the pod itself if it has no node.
+
+    `given` is a user's template, whose fields win.
+    """
+    meta, own = (given or {}).get("metadata", {}), (given or {}).get("spec", {})
+    labels = {
+        "app.kubernetes.io/created-by": "koord-descheduler",
+        ORDER: str(int(now * 1000)),
+    }
+    spec = {"template": _template(pod), "owners": [_owner(pod)], "allocateOnce": True}
+    return {
+        "apiVersion": Reservation.KIND.api_version(),
+        "kind": Reservation.KIND.name,
+        "metadata": {
+            "name": name,
+            "labels": labels | meta.get("labels", {}),
+            "annotations": dict(meta.get("annotations", {})),
+        },
+        "spec": spec | ({"ttl": ttl} if ttl else {}) | own | {"allocateOnce": True},
+    }
+
+
+def as_move(reservation: Json, record: Record) -> Json:
+    """Mark it as a move's, and pin it if the destination is known."""
+    reservation["metadata"]["annotations"] |= record.annotation
+    if record.destination:
+        template = reservation["spec"]["template"]
+        pinned = template.get("spec", {}) | {"nodeName": record.destination}
+        reservation["spec"]["template"] = template | {"spec": pinned}
+    return reservation
+
+
+def _template(pod: Pod) -> Json:
+    spec = to_json(msgspec.structs.replace(pod.spec, node_name="", scheduling_group=None))
+    if pod.spec.node_name:
+        elsewhere = {"key": "metadata.name", "operator": "NotIn", "values": [pod.spec.node_name]}
+        nodes = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+        required = nodes.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
+        for term in required.setdefault("nodeSelectorTerms", [{}]):
+            term.setdefault("matchFields", []).append(dict(elsewhere))
+    meta = {"namespace": pod.metadata.namespace, "labels": dict(pod.metadata.labels)}
+    return {"metadata": meta, "spec": spec}
+
+
+def _owner(pod: Pod) -> Json:
+    meta = pod.metadata
+    if meta.controller is not None and pod.spec.node_name:
+        return {"controller": to_json(meta.controller) | {"namespace": meta.namespace}}
+    return {"object": pod_reference(pod)}
+
+
+def pod_reference(pod: Pod) -> Json:
+    meta = pod.metadata
+    return {"namespace": meta.namespace, "name": meta.name, "uid": meta.uid}

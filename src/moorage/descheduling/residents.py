@@ -1,0 +1,103 @@
+"""Pods by node and by owner, finished ones included, and the workloads that they make up."""
+
+from collections.abc import Callable, Collection, Hashable
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from moorage.cluster.store import Store
+from moorage.kube.controllers import Deployment, ReplicaSet, ReplicationController, StatefulSet
+from moorage.kube.meta import ApiObject
+from moorage.kube.pod import Pod
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T", bound=ApiObject)
+
+_Scalable = Deployment | ReplicaSet | ReplicationController | StatefulSet
+_SCALABLE: dict[str, type[_Scalable]] = {
+    "Deployment": Deployment,
+    "ReplicaSet": ReplicaSet,
+    "ReplicationController": ReplicationController,
+    "StatefulSet": StatefulSet,
+}
+
+
+class Owner(NamedTuple):
+    namespace: str
+    kind: str
+    name: str
+
+
+def owner_of(child: ApiObject) -> Owner | None:
+    """Its controller, or else its first owner."""
+    meta = child.metadata
+    if not meta.owner_references:
+        return None
+    owner = meta.controller or meta.owner_references[0]
+    return Owner(meta.namespace, owner.kind, owner.name)
+
+
+def is_owned_by(pod: Pod, kinds: Collection[str]) -> bool:
+    return any(owner.kind in kinds for owner in pod.metadata.owner_references)
+
+
+class Residents:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._on_node: dict[str, dict[str, Pod]] = {}
+        self._owned: dict[Owner, dict[str, Pod]] = {}
+        self._sets: dict[Owner, dict[str, ReplicaSet]] = {}
+        store[Pod].listen(self._on_pod)
+        store[ReplicaSet].listen(partial(_refile, self._sets, owner_of))
+
+    def on(self, node: str) -> Collection[Pod]:
+        return self._on_node.get(node, {}).values()
+
+    def owners(self) -> list[Owner]:
+        return list(self._owned)
+
+    def owned_by(self, owner: Owner) -> Collection[Pod]:
+        return self._owned.get(owner, {}).values()
+
+    def workload_of(self, pod: Pod) -> Owner | None:
+        """The pod's owner, but the Deployment of a ReplicaSet that has one."""
+        owner = owner_of(pod)
+        if owner is not None and owner.kind == "ReplicaSet":
+            replica_set = self._store[ReplicaSet].get(owner.name, owner.namespace)
+            above = owner_of(replica_set) if replica_set else None
+            if above is not None and above.kind == "Deployment":
+                return above
+        return owner
+
+    def pods_of(self, workload: Owner) -> list[Pod]:
+        """Its unfinished pods."""
+        sets = self._sets.get(workload, {}).values()
+        owners = [Owner(workload.namespace, "ReplicaSet", each.metadata.name) for each in sets]
+        owners.append(workload)
+        return [pod for owner in owners for pod in self.owned_by(owner) if not pod.is_finished]
+
+    def desired_replicas(self, workload: Owner) -> int:
+        if type_ := _SCALABLE.get(workload.kind):
+            found: _Scalable | None = self._store[type_].get(workload.name, workload.namespace)
+            if found is not None:
+                return found.spec.replicas
+        return sum(not pod.is_leaving for pod in self.pods_of(workload))
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        _refile(self._on_node, _node_of, old, new)
+        _refile(self._owned, owner_of, old, new)
+
+
+def _node_of(pod: Pod) -> str | None:
+    return pod.spec.node_name or None
+
+
+def _refile(
+    index: dict[K, dict[str, T]], key_of: Callable[[T], K | None], old: T | None, new: T | None
+) -> None:
+    key = None if new is None else key_of(new)
+    if old is not None and (was := key_of(old)) is not None and was != key:
+        del index[was][old.metadata.uid]
+        if not index[was]:
+            del index[was]
+    if new is not None and key is not None:
+        index.setdefault(key, {})[new.metadata.uid] = new

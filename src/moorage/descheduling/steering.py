@@ -1,0 +1,56 @@
+"""Keeps a replacement from going elsewhere while the place held for it is good."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from moorage.descheduling.moves import Move
+from moorage.descheduling.residents import Owner, owner_of
+from moorage.ledger.claims import HoldKind
+from moorage.placement.applicant import Applicant
+from moorage.placement.offers import Terms
+
+if TYPE_CHECKING:
+    from moorage.descheduling.world import World
+
+_PATIENCE_SECONDS = 30
+
+
+class Steering:
+    """The Reservation offers the place. But the old pod may repel its replacement until it is
+    gone, and other room may be kept for the replacement on the very node that it is to leave."""
+
+    def __init__(self, world: "World") -> None:
+        self._world = world
+        world.core.offers.register(HoldKind.MOVE, self)
+
+    def terms(self, who: Applicant) -> Terms | None:
+        world = self._world
+        if not world.moves or who.is_stand_in:
+            return None
+        awaited = [
+            (move, hold)
+            for move in world.moves.of_owner(owner_of(who.pod))
+            if move.is_evicting and not move.is_overdue and (hold := world.moves.idle_hold(move))
+        ]
+        if not any(world.places.can_take(who.pod, move) for move, _ in awaited):
+            return None
+        among = world.ledger.nodes.named(tuple(hold.row.name for _, hold in awaited))
+        return Terms(among=among, outside="node(s) were not where the pod is being moved to")
+
+    def follow(self, move: Move) -> None:
+        """A pod that is stuck terminating must not keep its replacement waiting."""
+        if move.destination is not None:
+            wait = move.grace_seconds + _PATIENCE_SECONDS
+            self._world.clock.after(wait, partial(self._let_go, move))
+
+    def review(self, owner: Owner | None) -> None:
+        """The owner's moves changed, so its waiting pods may have more freedom."""
+        pods = self._world.residents.owned_by(owner) if owner else ()
+        self._world.core.offers.changed(
+            [pod.metadata.uid for pod in pods if not pod.spec.node_name]
+        )
+
+    def _let_go(self, move: Move) -> None:
+        move.is_overdue = True
+        if self._world.moves.is_open(move):
+            self.review(owner_of(move.pod))

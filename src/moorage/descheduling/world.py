@@ -1,0 +1,96 @@
+"""What the plugins, the evictor and the job controller share."""
+
+from functools import cached_property
+
+from moorage.descheduling.disruptions import Disruptions
+from moorage.descheduling.evictions import Evictions
+from moorage.descheduling.gauge import Use
+from moorage.descheduling.history import History
+from moorage.descheduling.measured import KoordinatorMeter, KubernetesMeter, Meter
+from moorage.descheduling.migration.arbiter import Arbiter
+from moorage.descheduling.migration.controller import Controller
+from moorage.descheduling.mover import Mover
+from moorage.descheduling.moves import Moves
+from moorage.descheduling.places import Places
+from moorage.descheduling.policy import Policy
+from moorage.descheduling.residents import Residents
+from moorage.descheduling.steering import Steering
+from moorage.descheduling.strategy import Strategy
+from moorage.descheduling.tally import Tally
+from moorage.feature import Core
+from moorage.kube.pod import Pod
+from moorage.kube.quantity import PODS
+from moorage.kube.usage import NodeMetrics, PodMetrics
+from moorage.ledger.claims import Hold, PodClaim
+from moorage.ledger.nodes import Row
+
+
+class World:
+    def __init__(self, core: Core, policy: Policy) -> None:
+        self.core = core
+        self.policy = policy
+        self.store = core.cluster.store
+        self.clock = core.cluster.clock
+        self.outbox = core.cluster.outbox
+        self.ledger = core.ledger
+        self.effort = 0
+        """Work done in this slice of a pass, in units of about one look at one pod."""
+        self.is_planning = False
+        """This pass stands alone, and is for people to read."""
+        self.tally = Tally(policy.limits)
+        self.strategies: list[Strategy] = []
+        self.meters: list[Meter] = []
+        self.residents = Residents(self.store)
+        self.moves = Moves(core.cluster, core.ledger)
+        self.history = History(core.cluster)
+        self.places = Places(self)
+        self.disruptions = Disruptions(self)
+        self.steering = Steering(self)
+        self.evictions = Evictions(self)
+        self.mover = Mover(self)
+        self.arbiter = Arbiter(self)
+        self.jobs = Controller(self)
+
+    @cached_property
+    def koordinator_meter(self) -> KoordinatorMeter:
+        self.meters.append(meter := KoordinatorMeter(self.core.cluster, self.moves))
+        return meter
+
+    @cached_property
+    def kubernetes_meter(self) -> KubernetesMeter:
+        self.core.polled += [NodeMetrics, PodMetrics]
+        self.meters.append(meter := KubernetesMeter(self.core.cluster, self.moves))
+        return meter
+
+    def is_staying(self, pod: Pod) -> bool:
+        """Bound, and neither terminating nor chosen to go."""
+        if not pod.spec.node_name or pod.is_leaving or self.moves.of(pod) is not None:
+            return False
+        claim = self.ledger.pods.get(pod.metadata.uid)
+        return claim is None or claim.charged.seen_soon
+
+    def staying_on(self, row: Row) -> list[PodClaim]:
+        """The unfinished pods for which `is_staying` holds."""
+        self.effort += len(row.claims)
+        return [
+            claim
+            for claim in row.claims
+            if type(claim) is PodClaim and claim.charged.seen_soon and claim.pod.spec.node_name
+        ]
+
+    def requested_on(self, row: Row) -> Use:
+        """By the pods that stay and those that moves bring, but not by other holds."""
+        self.effort += len(row.claims) // 4
+        use = row.soon
+        for claim in row.claims:
+            if type(claim) is Hold and not self.moves.is_destination(claim):
+                idle = claim.charged.soon
+                use = {name: amount - idle.get(name, 0) for name, amount in use.items()}
+        return use
+
+    def requested_by(self, pod: Pod) -> Use | None:
+        claim = self.ledger.pods.get(pod.metadata.uid)
+        return claim.shape.requests if claim else None
+
+    def with_pod_count(self, row: Row, use: Use | None) -> Use | None:
+        return None if use is None else {**use, PODS: self.requested_on(row).get(PODS, 0)}
