@@ -12,7 +12,8 @@ Config = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A configuration file. Repeatable.")
 ]
 Scoring = Annotated[
-    Literal["spread", "pack"], typer.Option(help="Prefer the emptiest or the fullest node.")
+    Literal["spread", "pack"],
+    typer.Option(help="Prefer the emptiest node, or keep the most GPUs usable."),
 ]
 
 

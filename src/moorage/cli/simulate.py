@@ -7,10 +7,11 @@ import typer
 from moorage.cli.configuration import Config, Scoring, configuration
 from moorage.cli.connection import Context, Kubeconfig, read_cluster
 from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
-from moorage.kube.errors import InputError
+from moorage.kube.errors import InputError, shown
 
 if TYPE_CHECKING:
     from moorage.simulation.driver import Simulation
+    from moorage.simulation.options import Options
 
 Format = Literal["table", "json", "yaml"]
 Output = Annotated[Format, typer.Option("--output", "-o", help="A summary, or the final objects.")]
@@ -30,6 +31,10 @@ def simulate(
         typer.Option(metavar="DURATION", help="Such as 10m.  [default: until nothing is due]"),
     ] = None,
     scoring: Scoring = "spread",
+    compare: Annotated[
+        str | None,
+        typer.Option(metavar="spread,pack", help="Run under each scoring, and print both."),
+    ] = None,
     output: Output = "table",
     fail_on_pending: Annotated[
         bool, typer.Option("--fail-on-pending", help="Exit 1 if a pod is left without a node.")
@@ -49,16 +54,46 @@ def simulate(
     from moorage.simulation.options import options_from
 
     options = options_from(start, until, scoring, "--")
+    rivals = [] if compare is None else _rivals(options, compare, output)
     if not from_cluster and not paths:
         raise InputError("there is nothing to simulate; give a PATH, or --from-cluster")
     if not from_cluster and (kubeconfig or context):
         raise InputError("--kubeconfig and --context need --from-cluster; add it, or drop them")
     given = [*configuration(config or []), *(read_paths(paths) if paths else ())]
     existing = read_cluster(kubeconfig, context) if from_cluster else []
-    simulation = Simulation([*existing, *given], options)
-    run_and_print(simulation, output)
-    if fail_on_pending and pending_reasons(simulation.server):
+    simulations = [Simulation([*existing, *given], each) for each in rivals or [options]]
+    if rivals:
+        _run_side_by_side(simulations)
+    else:
+        run_and_print(simulations[0], output)
+    if fail_on_pending and any(pending_reasons(each.server) for each in simulations):
         raise typer.Exit(1)
+
+
+def _rivals(options: "Options", names: str, output: Format) -> list["Options"]:
+    scorings = dict.fromkeys(name.strip() for name in names.split(","))
+    if len(scorings) < 2 or not scorings.keys() <= {"spread", "pack"}:
+        raise InputError(f"--compare: {shown(names)} is not a list of scorings; write spread,pack")
+    if output != "table":
+        raise InputError(f"--compare prints a table; for -o {output}, run each --scoring in turn")
+    return [options._replace(scoring=name) for name in scorings]
+
+
+def _run_side_by_side(simulations: list["Simulation"]) -> None:
+    from moorage.report.comparison import outcome, side_by_side
+    from moorage.report.progress import showing_progress
+    from moorage.report.summary import not_modelled
+    from moorage.report.usage import Usage
+
+    columns = {}
+    for simulation in simulations:
+        usage = Usage(simulation)
+        with showing_progress(simulation):
+            simulation.run()
+        columns[simulation.settings.scoring] = outcome(simulation, usage)
+    for note in not_modelled(simulations[0]):
+        warn(f"not modelled: {note}")
+    print_lines(side_by_side(columns))
 
 
 def run_and_print(simulation: "Simulation", output: Format) -> None:

@@ -11,6 +11,7 @@ from moorage.kube.quantity import CPU, MEMORY, PODS
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration, format_time
 from moorage.report.pending import pending_reasons
+from moorage.report.stranded import stranded, stranded_lines
 from moorage.report.text import counted, rounded_amount, some_of, table
 from moorage.report.usage import GPU_PERCENT, Usage
 from moorage.simulation.driver import Simulation
@@ -37,6 +38,7 @@ def summary(simulation: Simulation, usage: Usage) -> Iterator[str]:
         "Pending": _pending(pending),
         "Placed": _placed(simulation.server),
         "Resources": _resources(usage),
+        "Stranded GPUs": stranded_lines(stranded(simulation.engine)),
         "Node groups": usage.groups.lines(),
         "Other work": _other_work(simulation.server),
         "Not modelled": (f"  {printable(note)}" for note in not_modelled(simulation)),

@@ -46,7 +46,7 @@ class Packing:
         if share == FULL or not self._mix.counts:
             return pick_devices(row, need, view)
         worth = self._worth[None]
-        room = np.array([min(each) for each in device_room(row, view)]).clip(0)
+        room = np.array([max(0, min(each)) for each in device_room(row, view)])
         classes = worth.class_of_row[[row.index]]
         parts, whole = np.where(room == FULL, 0, room), np.array([np.count_nonzero(room == FULL)])
         of_parts, of_whole = _share_losses(worth, classes, IdleGpus(whole, parts[:, None]), share)
@@ -69,7 +69,7 @@ class Packing:
         elif gpu:
             of_parts, of_whole = _share_losses(worth, classes, idle, share)
             # A node that is being freed for this pod may have no such device yet.
-            loss += np.minimum(of_parts.min(axis=0, initial=np.inf), of_whole).clip(max=2 * FULL)
+            loss += np.minimum(of_parts.min(axis=0, initial=2 * FULL), of_whole)
         return loss
 
 

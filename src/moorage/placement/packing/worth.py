@@ -1,6 +1,5 @@
 """What idle GPU capacity is worth to the mix, as tables that any node's state can look up."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -51,7 +50,7 @@ class Worth:
 
     def of_whole(self, classes: Ints, count: Ints) -> Floats:
         """Of a node's untouched devices, which together also serve pods that need several."""
-        return self._of_whole[classes, np.clip(count, 0, MOST_DEVICES)]
+        return self._of_whole[classes, np.minimum(np.maximum(count, 0), MOST_DEVICES)]
 
     def stranded(self, idle: Ints, cpu: Floats, memory: Floats) -> Floats:
         """The idle capacity that the node's CPU and memory would run out before."""
@@ -81,13 +80,13 @@ def _ratios(
     counts: Mapping[GpuKind, int], weights: Mapping[GpuKind, float]
 ) -> tuple[Floats, Floats, Floats]:
     """The GPU capacity that a unit of CPU and of memory feeds, and the weight of each ratio."""
-    sizes: Counter[tuple[int, int, int]] = Counter()
+    sizes: dict[tuple[int, int, int], float] = {}
     totals = np.zeros(3)
     for kind, weight in weights.items():
         size = (kind.devices * kind.share, kind.cpu, kind.memory)
-        sizes[size] += weight  # type: ignore[assignment]
+        sizes[size] = sizes.get(size, 0) + weight
         totals += np.array(size, np.float64) * counts[kind]
-    common = sizes.most_common(_MOST_RATIOS)
+    common = sorted(sizes.items(), key=lambda each: -each[1])[:_MOST_RATIOS]
     gpu, cpu, memory = np.array([totals, *(size for size, _ in common)], np.float64).T[..., None]
     own = np.array([weight for _, weight in common], np.float64)
     ratio_weights = np.append(_STRANDED_FOR_AVERAGE, _STRANDED_FOR_ONE * own / own.sum())

@@ -1,0 +1,97 @@
+"""Idle GPU capacity that no pod can use, and why."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.engine import Engine
+from moorage.kube.gpu import FULL
+from moorage.kube.pod import Pod
+from moorage.kube.quantity import CPU, MEMORY
+from moorage.ledger.arrays import ALL, Ints, Mask
+from moorage.placement.applicant import ANYWHERE, Applicant
+from moorage.placement.packing.idle import IdleGpus, idle_gpus
+from moorage.report.text import rounded_amount
+
+CAUSES = (
+    "on nodes that such pods may not use",
+    "in pieces too small",
+    "on nodes short of CPU",
+    "on nodes short of memory",
+    "on nodes short of something else",
+)
+"""The hurdles in order. Capacity is stranded by the one that stops the pod which gets furthest."""
+USABLE = len(CAUSES)
+
+_MOST_KINDS = 1000
+
+
+class Stranded(NamedTuple):
+    """In percent of a device."""
+
+    percent: Ints
+    """Idle capacity by piece and node. The last piece is all of the node's untouched devices."""
+    cause: Ints
+    """For each of those, an index into `CAUSES`, or `USABLE`."""
+    is_for_waiting: bool
+    """Whether it is judged by the GPU pods that wait. If none does, all GPU pods count."""
+
+    @property
+    def by_cause(self) -> dict[str, int]:
+        sums = (int(self.percent[self.cause == index].sum()) for index in range(USABLE))
+        return {cause: amount for cause, amount in zip(CAUSES, sums, strict=True) if amount}
+
+
+def stranded(engine: Engine) -> Stranded:
+    ledger = engine.core.ledger
+    idle = idle_gpus(ledger, ALL)
+    percent = np.vstack([idle.parts, idle.whole * FULL]) * ledger.nodes.present
+    if not percent.any():
+        return Stranded(percent, np.full_like(percent, USABLE), False)
+    waiting = _gpu_kinds(engine, engine.pending_pods())
+    kinds = waiting or _gpu_kinds(engine, list(engine.core.cluster.store[Pod]))
+    furthest = np.full_like(percent, 0 if kinds else USABLE)
+    for who in kinds:
+        passed = np.ones(percent.shape, np.bool_)
+        for count, hurdle in enumerate(_hurdles(engine, who, idle), 1):
+            passed &= hurdle
+            np.maximum(furthest, count, out=furthest, where=passed)
+    return Stranded(percent, furthest, bool(waiting))
+
+
+def stranded_lines(found: Stranded) -> Iterator[str]:
+    if not (by_cause := found.by_cause):
+        return
+    whom = "waiting GPU pod" if found.is_for_waiting else "GPU pod of the sizes seen"
+    total, idle = gpus(sum(by_cause.values())), gpus(int(found.percent.sum()))
+    yield f"  {total} of {idle} idle GPUs can be used by no {whom}:"
+    for cause, amount in sorted(by_cause.items(), key=lambda each: -each[1]):
+        yield f"    {gpus(amount)} {cause}"
+
+
+def gpus(percent: int) -> str:
+    return rounded_amount(CPU, percent * 1000 // FULL)
+
+
+def _gpu_kinds(engine: Engine, pods: list[Pod]) -> list[Applicant]:
+    counts: Counter[object] = Counter()
+    examples: dict[object, Applicant] = {}
+    for who in map(engine.core.applicant, pods):
+        if who.shape.gpu is not None:
+            key = (who.shape.rules, *who.shape.requests.items())
+            counts[key] += 1
+            examples.setdefault(key, who)
+    return [examples[key] for key, _ in counts.most_common(_MOST_KINDS)]
+
+
+def _hurdles(engine: Engine, who: Applicant, idle: IdleGpus) -> Iterator[Mask]:
+    ledger, gpu, asked = engine.core.ledger, who.shape.gpu, who.shape.requests
+    assert gpu is not None
+    share, sheets = max(gpu.core, gpu.memory), engine.core.placer.profile(who.shape).sheets
+    yield sheets.eligible(who, ANYWHERE) & (ledger.nodes.shares_gpus | (share == FULL))
+    yield np.vstack([idle.parts >= share, idle.whole >= gpu.devices])
+    yield ledger.columns[CPU].free >= asked.get(CPU, 0)
+    yield ledger.columns[MEMORY].free >= asked.get(MEMORY, 0)
+    yield sheets.has_room(who, ANYWHERE, ALL)

@@ -1,0 +1,41 @@
+from tests.support.builders import node, pod
+
+
+def lines_of(ran):
+    return [" ".join(line.split()) for line in ran.out.splitlines()]
+
+
+def test_the_summary_says_what_strands_idle_gpus(moorage):
+    objects = [
+        *(node("n", cpu=64, shared_gpus=1), pod("running", gpu_share=70, on="n")),
+        node("starved", cpu=1, shared_gpus=2),
+        node("cordoned", cpu=64, shared_gpus=4, unschedulable=True),
+        pod("waiting", cpu=2, gpu_share=50),
+    ]
+
+    lines = lines_of(moorage("simulate", objects))
+
+    start = lines.index("Stranded GPUs")
+    assert lines[start + 1 : start + 5] == [
+        "6.3 of 6.3 idle GPUs can be used by no waiting GPU pod:",
+        "4 on nodes that such pods may not use",
+        "2 on nodes short of CPU",
+        "0.3 in pieces too small",
+    ]
+
+
+def test_compare_prints_both_outcomes(moorage):
+    small = [pod(name, cpu=1, gpus=1) for name in "ab"]
+    objects = [node("x", gpus=2), node("y", gpus=2), *small, pod("large", gpus=2)]
+
+    lines = lines_of(moorage("simulate", objects, "--compare", "spread,pack"))
+
+    assert lines[0] == "spread pack"
+    assert {"pods pending 1 0", "GPUs allocated 50.0% 100.0%", "GPUs stranded 2 0"} <= set(lines)
+
+
+def test_compare_names_the_scorings_that_it_knows(moorage):
+    ran = moorage("simulate", [node("x")], "--compare", "spread,best")
+
+    assert ran.code == 2
+    assert "write spread,pack" in ran.err
