@@ -6,7 +6,7 @@ from typing import NamedTuple
 from moorage.kube.errors import BadValue, InputError, shown
 from moorage.kube.times import parse_duration, parse_time, seconds_of
 
-_LATEST_START = parse_time("9000-01-01T00:00:00Z")
+LATEST_START = parse_time("9000-01-01T00:00:00Z")
 
 
 class Options(NamedTuple):
@@ -36,7 +36,7 @@ def _start(given: datetime | str | None) -> float | None:
         seconds = seconds_of(given) if isinstance(given, datetime) else parse_time(str(given))
     except BadValue as fault:
         raise fault.under("start") from None
-    if not 0 <= seconds <= _LATEST_START:
+    if not 0 <= seconds <= LATEST_START:
         raise BadValue(f"{shown(given)} is out of range; choose a year from 1970 to 9000", "start")
     return seconds
 

@@ -16,6 +16,7 @@ from moorage.simulation import kinds
 from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER, RUNS_FOR, seconds_in
 from moorage.simulation.limits import MOST_PODS
 from moorage.simulation.merging import dig, merged
+from moorage.simulation.options import LATEST_START
 from moorage.simulation.schemas import CONTROLLERS, Controller, check_played_fields
 from moorage.simulation.server import decoded
 
@@ -68,8 +69,9 @@ class Scenario:
         for text in texts:
             with suppress(BadValue):
                 times.append(parse_time(text))
-        # Go writes its zero time, in the year 1, for "never".
-        return max((each for each in times if each > 0), default=parse_time(DEFAULT_START))
+        # The years 1 and 9999 both stand for "never".
+        real = (each for each in times if 0 < each <= LATEST_START)
+        return max(real, default=parse_time(DEFAULT_START))
 
     def _add(self, document: Document) -> None:
         body = document.body
