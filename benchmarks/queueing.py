@@ -14,12 +14,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from benchmarks.figures import figure, heading
+from moorage.cli.offline import prepare_process
 from moorage.cluster.clock import Timer
 from moorage.kube.conditions import Condition, with_conditions
 from moorage.kube.meta import Json
 from moorage.kube.workload import Workload
 from moorage.reading import read_objects
-from moorage.reading.objects import collector_paused
 from moorage.simulation.driver import Simulation
 from moorage.simulation.merging import merged
 from moorage.simulation.options import Options
@@ -141,11 +141,10 @@ def to_completion(shrink: int, *, as_jobs: bool = False) -> None:
     heading(f"{len(work):,} {what} over 30 queues in 5 cohorts on 1,000 nodes, to completion")
     objects = [*_cluster(1000, 30, 5), *work]
     began, began_cpu = time.perf_counter(), time.process_time()
-    with collector_paused():
-        simulation = _simulation(objects)
-        if not as_jobs:
-            _finish_in_time(simulation.server)
-        simulation.run()
+    simulation = _simulation(objects)
+    if not as_jobs:
+        _finish_in_time(simulation.server)
+    simulation.run()
     wall, cpu = time.perf_counter() - began, time.process_time() - began_cpu
     finished = sum(each.view.has("Finished") for each in simulation.server[Workload])
     events = Counter(event.reason for event, _, _ in simulation.server.events)
@@ -182,9 +181,8 @@ def _seconds_per_moment(queues: int, waiting_each: int) -> tuple[float, int]:
 def with_backlog(shrink: int) -> None:
     queues = 1000 // shrink
     heading(f"A step that ends one Workload and admits the next, over {queues:,} queues")
-    with collector_paused():
-        idle, _ = _seconds_per_moment(queues, 0)
-        loaded, waiting = _seconds_per_moment(queues, 50)
+    idle, _ = _seconds_per_moment(queues, 0)
+    loaded, waiting = _seconds_per_moment(queues, 50)
     figure("with none waiting", idle * 1000, "ms")
     figure(f"with {waiting:,} waiting", loaded * 1000, "ms")
     figure("slowdown", loaded / idle, "x", at_most=2)
@@ -200,6 +198,7 @@ def main() -> None:
     parser.add_argument("--part", choices=parts, help="run only this one")
     parser.add_argument("--shrink", type=int, default=1, help="divide the sizes by this")
     arguments = parser.parse_args()
+    prepare_process()
     for name, part in parts.items():
         if arguments.part in (None, name):
             part(arguments.shrink)

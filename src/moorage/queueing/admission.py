@@ -278,8 +278,8 @@ class Admission:
         return bool(everyone) and not plan.fits_beside(queue, everyone)
 
     def _commit(self, entry: Entry, queue: Queue, plan: Plan) -> None:
-        party = self._room.party(entry, queue, plan.choices)
-        victims = None if plan.victims is None else [each.entry for each in plan.victims]
+        party = plan.party
+        victims = [each.entry for each in plan.victims or ()] if plan.needs_their_room else None
         placed = self._room.take(party, victims)
         if isinstance(placed, Shortfall):
             # Only a plugin that changes its mind gets here.

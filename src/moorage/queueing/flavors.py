@@ -13,6 +13,7 @@ from moorage.placement.applicant import Applicant
 from moorage.placement.refusal import Reason
 from moorage.placement.refusal import Refusal as NoRoom
 from moorage.placement.waiting import Need
+from moorage.queueing.bounds import could_reach
 from moorage.queueing.demand import Choice, Demand, objection
 from moorage.queueing.entry import Entry
 from moorage.queueing.queues import Queue, Queues
@@ -36,11 +37,13 @@ class Mode(IntEnum):
 class Plan:
     choices: tuple[Choice, ...]
     usage: Usage
+    party: Party
     levels: Mapping[Stock, int]
     """How far it borrows, once its victims are gone."""
     victims: Sequence[Victim] | None = None
     """`None` if it fits at once. Empty if it waits only for pods that are leaving."""
     short: Sequence[Stock] = ()
+    needs_their_room: bool = False
 
     @property
     def level(self) -> int:
@@ -197,10 +200,13 @@ class _Search:
     def _is_within_reach(self, wanted: Usage) -> bool:
         queue, reachable = self._queue, True
         for stock, amount in wanted.items():
-            if amount and amount > (available := queue.available(stock)):
-                self._note_shortage(Shortage(stock, amount, available, queue.most(stock)))
+            if amount and amount > queue.available(stock):
+                self._note_shortage(self._shortage(stock, amount))
                 reachable &= is_entitled(queue, stock, amount)
         return reachable
+
+    def _shortage(self, stock: Stock, amount: int) -> Shortage:
+        return Shortage(stock, amount, self._queue.available(stock), self._queue.most(stock))
 
     def _attempt(self, choices: tuple[Choice, ...], *, seats: bool) -> Plan | None:
         self._trials += 1
@@ -209,7 +215,7 @@ class _Search:
         short = [key for key, each in usage.items() if each and each > queue.available(key)]
         if not short:
             if (crowded := self._room.lack(party)) is None:
-                return Plan(choices, usage, self._levels(usage, ()))
+                return Plan(choices, usage, party, self._levels(usage, ()))
             self._note_crowded(choices[-1], party, crowded)
             if crowded.is_hopeless:
                 return None
@@ -224,21 +230,30 @@ class _Search:
         """Where room is what lacks, all that it asks for counts as being in short supply."""
         queue = self._queue
         asked = [stock for stock, amount in usage.items() if amount]
+        shortages = ([self._shortage(stock, usage[stock])] for stock in short)
+        if not all(
+            could_reach(self._entry, queue, each, self._queues.leaving) for each in shortages
+        ):
+            return None
+        # Its pods may have affinity to a victim's, so room that is there now may not stay.
+        is_aloof = not any(each.demand.is_sociable for each in choices)
+        crowded = self._room.lack(party) if short else None
+        needs_room = not (short and is_aloof and crowded is None)
         met_quota = False
         with self._room.vacancy(party) as vacancy:
+            has_room = vacancy.fits_without if needs_room else lambda _: True
             for stocks in (short, asked) if short and short != asked else (asked,):
                 if not all(is_entitled(queue, stock, usage[stock]) for stock in stocks):
                     break
                 search = VictimSearch(self._entry, queue, usage, stocks)
-                victims = search.run(self._queues.leaving, vacancy.fits_without)
-                if victims is not None:
-                    return Plan(choices, usage, self._levels(usage, victims), victims, stocks)
+                if (victims := search.run(self._queues.leaving, has_room)) is not None:
+                    levels = self._levels(usage, victims)
+                    return Plan(choices, usage, party, levels, victims, stocks, needs_room)
                 if not search.met_quota:
                     break
                 met_quota = True
-        if short and met_quota and (crowded := self._room.lack(party)):
-            why = f"no preemption that it may make gives it room, and now {crowded.why}"
-            self._note_crowded(choices[-1], party, crowded._replace(why=why))
+        if met_quota and short:
+            self._note_crowded(choices[-1], party, _despite_preemption(crowded))
         return None
 
     def _levels(self, usage: Usage, victims: Sequence[Victim]) -> dict[Stock, int]:
@@ -297,6 +312,13 @@ def _usage_of(choices: Iterable[Choice]) -> dict[Stock, int]:
         for resource, flavor in choice.flavors.items():
             usage[Stock(flavor, resource)] += choice.amounts[resource]
     return dict(usage)
+
+
+def _despite_preemption(crowded: Crowded | None) -> Crowded:
+    why = "no preemption that it may make gives it room"
+    if crowded is None:
+        return Crowded(why, NoRoom.because(why))
+    return crowded._replace(why=f"{why}, and now {crowded.why}")
 
 
 def _without(victims: Iterable[Victim]) -> list[tuple[Queue, Usage, int]]:

@@ -134,7 +134,8 @@ class Places:
         """Have a preemptor's places count now, if those who were in them have left."""
         assert entry.grant is not None
         with self._ledger.transaction() as transaction:
-            for hold in [hold for share in entry.grant.shares.values() for hold in share.places]:
+            places = (hold for share in entry.grant.shares.values() for hold in share.places)
+            for hold in [each for each in places if each.standing and not each.standing.now]:
                 who = Applicant(hold.pod, hold.shape, is_stand_in=True)
                 if not isinstance(self._core.placer.try_hold(who, hold, _ANY_ROW), Spot):
                     return False

@@ -112,6 +112,14 @@ class Posting(NamedTuple):
     usage: Usage | None = None
     priority: int = 0
 
+    @property
+    def holding(self) -> tuple[Queue, Usage, int] | None:
+        return (
+            (self.queue, self.usage, self.priority)
+            if self.queue and self.usage is not None
+            else None
+        )
+
 
 class Queues:
     def __init__(self, store: Store) -> None:
@@ -169,13 +177,14 @@ class Queues:
         if old == new:
             return False
         entry.posting = new
-        if old is not None:
-            self._count(entry, old, -1)
-        if new is not None:
-            self._count(entry, new, 1)
-        if old is None or old.usage is None:
-            return False
-        return new is None or (new.queue, new.usage) != (old.queue, old.usage)
+        before, after = (each.holding if each else None for each in (old, new))
+        for sign, posting, holding in ((-1, old, before), (1, new, after)):
+            if posting is not None:
+                self._count(entry, posting, sign)
+            if holding is not None and before != after:
+                queue, usage, priority = holding
+                queue.hold(entry, usage, priority, sign)
+        return before is not None and before != after
 
     def _posting(self, entry: Entry, is_pending: bool) -> Posting | None:
         if entry.is_gone:
@@ -190,13 +199,11 @@ class Queues:
         return Posting(local, grant.queue, *counts, entry.usage(), entry.priority)
 
     def _count(self, entry: Entry, posting: Posting, sign: int) -> None:
-        local, queue, is_pending, is_reserving, is_admitted, usage, priority = posting
+        local, queue, is_pending, is_reserving, is_admitted, usage, _ = posting
         if sign > 0:
             local.entries[entry] = None
         else:
             del local.entries[entry]
-        if queue is not None and usage is not None:
-            queue.hold(entry, usage, priority, sign)
         for counted in (local, queue) if queue else (local,):
             self.recounted[counted] = None
             tally = counted.tally

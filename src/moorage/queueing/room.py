@@ -49,6 +49,8 @@ class Room:
         self._placer = core.placer
         self._ledger = core.ledger
         self._queues = queues
+        self._last_found: tuple[Party, int, Spot] | None = None
+        """A lone pod's spot, which is good while the ledger's cursor stands still."""
 
     def party(self, entry: Entry, queue: Queue, choices: Sequence[Choice]) -> Party:
         """Pods whose nodes somebody else brings are admitted on quota alone."""
@@ -104,7 +106,8 @@ class Room:
             return None
         first, everyone = party.pod_sets[0].who, sum(each.size for each in party.pod_sets)
         if everyone == 1 and not party.may_order:
-            if self._placer.find(first, FOR_PLACES) is not None:
+            if (spot := self._placer.find(first, FOR_PLACES)) is not None:
+                self._last_found = (party, self._ledger.cursor, spot)
                 return None
             why, tally = refusal(self._placer, first, FOR_PLACES), ""
         else:
@@ -133,6 +136,9 @@ class Room:
         unit, scope = Unit(owner, party.pod_sets), FOR_PLACES._replace(view=view)
         if not party.pod_sets:
             return []
+        found = self._last_found
+        if found and found[0] is party and found[1] == self._ledger.cursor and view is View.BOTH:
+            return [(party.pod_sets[0], seat(party.pod_sets[0], found[2]))]
         if party.may_order and self._core.supply is not None:
             return self._core.supply.place(unit, seat, scope)
         return place_unit(self._placer, unit, seat, scope)

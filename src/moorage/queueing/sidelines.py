@@ -131,7 +131,8 @@ class Sidelines:
                 queue.backlog.reopen(line)
                 self.due[queue] = None
                 continue
-            self._recount_in_time(line, record)
+            if with_borrowers or not is_borrower:
+                self._recount_in_time(line, record)
             if is_borrower:
                 thresholds = self._thresholds.setdefault(queue.tree, {})
                 for key, least in self._thresholds_of(line, record):
@@ -157,11 +158,15 @@ class Sidelines:
 
     def _recount_in_time(self, line: Line, record: _Record) -> None:
         """Its message says how much it lacks. That need not follow every change."""
-        shortages, available = record.denial.refusal.shortages, record.queue.available
-        if not record.is_recount_due and any(available(s.stock) != s.available for s in shortages):
+        if not record.is_recount_due and _is_outdated(record):
             record.is_recount_due = True
             when = max(self._clock.now + 1, record.at + _RECOUNT_SECONDS)
-            self._clock.at(when, lambda: self._records.get(line) is record and self._reopen(line))
+            self._clock.at(when, partial(self._recount, line, record))
+
+    def _recount(self, line: Line, record: _Record) -> None:
+        record.is_recount_due = False
+        if self._records.get(line) is record and _is_outdated(record):
+            self._reopen(line)
 
     def _reopen(self, line: Line) -> None:
         if (record := self._records.get(line)) is not None:
@@ -179,3 +184,8 @@ def _is_plain(line: Line, record: _Record) -> bool:
         and len(line.entries[0].demands) == 1
         and not keeps_quota
     )
+
+
+def _is_outdated(record: _Record) -> bool:
+    shortages, available = record.denial.refusal.shortages, record.queue.available
+    return any(max(0, available(each.stock)) != max(0, each.available) for each in shortages)
