@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
 from moorage.binder import config as binder_config
+from moorage.binder.eviction import Evictor
 from moorage.binder.gate import Answers
+from moorage.binder.preemption import Preemption
 from moorage.binder.profiles import assemble
 from moorage.binder.registry import Factory
 from moorage.cluster import Cluster
@@ -110,6 +112,8 @@ class Core:
             document = settings.document(kind)
             raise (document.error(error) if document else InputError(error)) from None
         self.offers = self.placer.offers
+        self.preemption = Preemption(self.cluster, self.placer, self.binder)
+        self.evictor = Evictor(self.cluster, self.ledger, self.binder, self.preemption)
         self.queue = Queue(self.cluster, self.placer)
         """Of pods, gangs and whatever takes its turn among them."""
         self.features: list[Feature] = []

@@ -86,6 +86,10 @@ class Binder:
         if status is not SUCCESS:
             self._roll_back(commitment, status)
 
+    def is_preparing(self, pod_uid: str) -> bool:
+        """Whether the pod's commitment may still be undone as a whole."""
+        return (member := self._members.get(pod_uid)) is not None and member.commitment.unready > 0
+
     def withdraw(self, pod_uid: str, why: str) -> None:
         """Undo the pod's commitment at the next step, unless its binds have been sent by then."""
         if (member := self._members.get(pod_uid)) is not None and member.commitment.unready:

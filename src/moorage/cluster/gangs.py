@@ -101,6 +101,11 @@ class Gangs:
         """For a stand-in, which is nobody's member, ask `get(gang_key(pod))`."""
         return self._of_pod.get(pod.metadata.uid)
 
+    def touch(self, pod: Pod) -> None:
+        """The pod has begun or ceased to count as leaving, though its object does not say so."""
+        if (gang := self.of(pod)) is not None:
+            self._announce(gang)
+
     def _open(self, key: GangKey) -> Gang:
         gang = self._gangs.get(key)
         if gang is None:

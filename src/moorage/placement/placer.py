@@ -63,6 +63,22 @@ class Placer:
         with self.seen_under(granted, scope) as scope:
             return self._best_under(who, granted, scope)
 
+    def find_on(self, who: Applicant, row: Row, scope: Scope = ANYWHERE) -> Spot | None:
+        """Like `find`, for one node."""
+        if who.shape.unsupported:
+            return None
+        if not (granted := self.offers.to(who, scope)):
+            return None if self.check(who, row, scope) else self.spot_on(who, row, scope)
+        if any(terms.waits_for for terms in granted):
+            return None
+        with self.seen_under(granted, scope) as scope:
+            for hold in (hold for terms in granted for hold in terms.holds if hold.row is row):
+                if isinstance(spot := self.try_hold(who, hold, scope), Spot):
+                    return spot
+            if any(terms.only_holds for terms in granted) or self.check(who, row, scope):
+                return None
+            return self.spot_on(who, row, scope)
+
     def seat(self, who: Applicant, spot: Spot) -> PodClaim:
         """Put the pod on the ledger. Only the binder makes that a commitment."""
         claim = PodClaim(who.pod, who.shape, spot.row, spot.devices)
@@ -162,7 +178,8 @@ class Placer:
     def _best_under(self, who: Applicant, granted: list[Terms], scope: Scope) -> Spot | None:
         for terms in granted:
             for hold in terms.holds:
-                if isinstance(spot := self.try_hold(who, hold, scope), Spot):
+                is_outside = scope.among is not None and not scope.among[hold.row.index]
+                if not is_outside and isinstance(spot := self.try_hold(who, hold, scope), Spot):
                     return spot
         return None if any(terms.only_holds for terms in granted) else self._best(who, scope)
 

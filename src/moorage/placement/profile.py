@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from moorage.cluster.store import Store
 from moorage.ledger.ledger import Ledger
+from moorage.ledger.shape import Shape
 from moorage.placement import config
 from moorage.placement.packing.mix import Mix
 from moorage.placement.packing.score import Packing
@@ -67,6 +68,8 @@ class Profile:
 
         filtering = settings.at("filter", DEFAULT_PLUGINS)
         self.binds_volumes = "VolumeBinding" in filtering
+        self.checks_ports = "NodePorts" in filtering
+        self.checks_pod_affinity = "InterPodAffinity" in filtering
         self.fit = built_in.fit if "NodeResourcesFit" in filtering else None
         self.filters = [each for name in filtering for each in built_in.filters.get(name, ())]
         if "NodeAffinity" in settings.at("preFilter", DEFAULT_PLUGINS):
@@ -93,6 +96,12 @@ class Profile:
         )
         if mix is not None:
             mix.listeners.append(self.sheets.forget_scores)
+
+    def checked(self, shape: Shape) -> dict[str, int]:
+        """The requests that a node must have room for."""
+        if (fit := self.fit) is None:
+            return {}
+        return {name: amount for name, amount in shape.requests.items() if not fit.ignores(name)}
 
     def reading(self, *subjects: Subject) -> list[Filter]:
         return [each for each in self.filters if each.subject in subjects]

@@ -8,6 +8,7 @@ from moorage.kube.gpu import GPU_CORE, WHOLE_GPU
 from moorage.kube.meta import Ref
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.ledger.claims import Claim
+from moorage.ledger.shape import Shape
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.placer import Placer, Spot
 from moorage.placement.refusal import Refusal
@@ -35,6 +36,10 @@ class Unit(NamedTuple):
     minimum_by_name: Mapping[str, int] = {}
     priority: int = 0
 
+    @property
+    def needed(self) -> int:
+        return sum(each.size for each in self.pod_sets) if self.minimum is None else self.minimum
+
 
 class Shortfall(NamedTuple):
     placed: int
@@ -47,6 +52,8 @@ class Shortfall(NamedTuple):
 
 Seat = Callable[[PodSet, Spot], C]
 """Puts one claim on the ledger, with `Placer.seat` or `Placer.hold`."""
+
+Find = Callable[[Applicant, Scope], Spot | None]
 
 
 class Supply(Protocol):
@@ -63,33 +70,50 @@ class Supply(Protocol):
 
 
 def place_unit(
-    placer: Placer, unit: Unit, seat: Seat[C], scope: Scope = ANYWHERE
+    placer: Placer,
+    unit: Unit,
+    seat: Seat[C],
+    scope: Scope = ANYWHERE,
+    finder: Callable[[], Find] | None = None,
 ) -> list[tuple[PodSet, C]] | Shortfall:
-    """On success the claims stay on the ledger; to only try, call it inside a transaction."""
-    order = sorted(unit.pod_sets, key=_size, reverse=True)
-    first = _Attempt(placer, unit, seat, scope).run(order)
+    """On success the claims stay on the ledger; to only try, call it inside a transaction.
+
+    `finder` gives each attempt something to use in place of `placer.find`.
+    """
+    order = sorted(unit.pod_sets, key=lambda each: bulk(each.who.shape), reverse=True)
+    finder = finder or (lambda: placer.find)
+    first = _Attempt(placer, unit, seat, scope, finder()).run(order)
     if not isinstance(first, Shortfall) or (stuck := first.pod_set) is None:
         return first
-    if stuck.who.shape is order[0].who.shape:
+    if stuck is order[0] or all(_are_alike(stuck.who.shape, each.who.shape) for each in order):
         return first
     # An earlier member may have taken the only node that suits this one.
-    order.sort(key=lambda each: each.who.shape is not stuck.who.shape)
-    second = _Attempt(placer, unit, seat, scope).run(order)
+    order.sort(key=lambda each: not _are_alike(each.who.shape, stuck.who.shape))
+    second = _Attempt(placer, unit, seat, scope, finder()).run(order)
     return first if isinstance(second, Shortfall) and second.placed <= first.placed else second
 
 
-def _size(pod_set: PodSet) -> tuple[int, int, int]:
-    asked = pod_set.who.shape.requests.get
+def _are_alike(one: Shape, other: Shape) -> bool:
+    """The pods of an indexed Job differ in a label, which matters only to rules about peers."""
+    return one is other or (
+        one.row_key == other.row_key
+        and not any(each.stances or each.spreads or each.volumes for each in (one, other))
+    )
+
+
+def bulk(shape: Shape) -> tuple[int, int, int]:
+    """Sorts by size."""
+    asked = shape.requests.get
     return asked(WHOLE_GPU, 0) * 100 + asked(GPU_CORE, 0), asked(CPU, 0), asked(MEMORY, 0)
 
 
 class _Attempt(Generic[C]):
-    def __init__(self, placer: Placer, unit: Unit, seat: Seat[C], scope: Scope) -> None:
+    def __init__(self, placer: Placer, unit: Unit, seat: Seat[C], scope: Scope, find: Find) -> None:
+        self._find = find
         self._placer = placer
         self._seat = seat
         self._scope = scope
-        everyone = sum(each.size for each in unit.pod_sets)
-        self._needed = everyone if unit.minimum is None else unit.minimum
+        self._needed = unit.needed
         self._lacking = Counter(unit.minimum_by_name)
         self._placed: list[tuple[PodSet, C]] = []
 
@@ -115,7 +139,7 @@ class _Attempt(Generic[C]):
         wanted = self._lacking[pod_set.name] if named_only else self._needed - len(self._placed)
         count = 0
         while count < min(left, wanted):
-            if (spot := self._placer.find(pod_set.who, pod_set.scope or self._scope)) is None:
+            if (spot := self._find(pod_set.who, pod_set.scope or self._scope)) is None:
                 break
             self._placed.append((pod_set, self._seat(pod_set, spot)))
             count += 1

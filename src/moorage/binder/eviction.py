@@ -1,0 +1,153 @@
+"""Carries out a plan's evictions: marks each victim, deletes it and says why."""
+
+from collections.abc import Callable
+from functools import partial
+
+from moorage.binder.gate import Binder
+from moorage.binder.preemption import Preemption
+from moorage.cluster import Cluster
+from moorage.cluster.clock import backoff_seconds
+from moorage.kube.conditions import Condition, condition_json, is_true, says, with_conditions
+from moorage.kube.meta import Json
+from moorage.kube.pod import Pod
+from moorage.kube.pod_group import KubernetesGroup
+from moorage.kube.writes import Delete, Outcome, Result
+from moorage.ledger.claims import PodClaim
+from moorage.ledger.ledger import Ledger
+from moorage.placement.applicant import Applicant
+from moorage.placement.preemption.eligibility import PATIENCE_SECONDS
+from moorage.placement.preemption.planner import Plan
+from moorage.placement.preemption.victims import own_holds, set_staying
+
+DISRUPTION_TARGET = "DisruptionTarget"
+BY_SCHEDULER = "PreemptionByScheduler"
+
+_TRIES = 3
+
+
+class Evictor:
+    def __init__(
+        self, cluster: Cluster, ledger: Ledger, binder: Binder, preemption: Preemption
+    ) -> None:
+        self.cluster = cluster
+        self.ledger = ledger
+        self.binder = binder
+        self.unyielding = preemption.unyielding
+
+    def doom(self, plan: Plan, on_failure: Callable[[str], object]) -> "Eviction":
+        """From now on the victims count as leaving, and their budgets as spent.
+
+        Put the preemptor's holds on the ledger, record them, and then `start` the eviction.
+        `on_failure` hears of a victim that cannot be deleted, which then counts as staying.
+        """
+        for claim in plan.victims:
+            set_staying(self.ledger, claim, stays=False)
+            self.cluster.budgets.spend(claim.pod)
+            self.cluster.gangs.touch(claim.pod)
+            # One that is not bound yet need only give its room back.
+            self.binder.withdraw(claim.pod.metadata.uid, "a pod of higher priority needs its room")
+        return Eviction(self, plan, on_failure)
+
+
+class Eviction:
+    def __init__(self, evictor: Evictor, plan: Plan, on_failure: Callable[[str], object]) -> None:
+        self._evictor = evictor
+        self._cluster = evictor.cluster
+        self._on_failure = on_failure
+        self._broken = plan.broken
+        self._undeleted = dict(plan.victims)
+        self._in_flight: set[PodClaim] = set()
+        self._places = {claim: own_holds(claim) for claim in plan.victims}
+        self.has_started = False
+
+    def start(self) -> None:
+        self.has_started = True
+        publisher = self._cluster.publisher
+        for claim, who in list(self._undeleted.items()):
+            if not is_there(self._evictor.ledger, claim):
+                self._pardon(claim)
+                continue
+            for place in self._places.pop(claim):
+                self._evictor.ledger.remove(place)
+            message = (
+                f"{who.pod.spec.scheduler_name}: preempting to accommodate a higher priority pod"
+            )
+            mark = partial(self._mark, Condition(DISRUPTION_TARGET, "True", BY_SCHEDULER, message))
+            delete = partial(self._delete, claim, 1)
+            publisher.publish(claim.pod, mark, topic=DISRUPTION_TARGET, then=delete)
+        for gang in self._broken:
+            if isinstance(gang.group, KubernetesGroup):
+                publisher.publish(gang.group, self._mark_group, topic=DISRUPTION_TARGET)
+
+    def cancel(self) -> None:
+        """Spare the victims whose deletion has not been sent."""
+        for claim in [each for each in self._undeleted if each not in self._in_flight]:
+            self._pardon(claim)
+
+    def _mark(self, wanted: Condition, pod: Pod) -> Json | None:
+        conditions = pod.status.conditions
+        if says(conditions, wanted) or (wanted.status == "False" and not _is_marked(pod)):
+            return None
+        condition = condition_json(conditions, wanted, self._cluster.clock.now)
+        return {"status": {"conditions": [condition]}}
+
+    def _mark_group(self, group: KubernetesGroup) -> Json | None:
+        message = "all of its pods are evicted for a pod of higher priority"
+        wanted, conditions = (
+            Condition(DISRUPTION_TARGET, "True", BY_SCHEDULER, message),
+            group.status.conditions,
+        )
+        if says(conditions, wanted):
+            return None
+        now = self._cluster.clock.now
+        return {"status": {"conditions": with_conditions(conditions, wanted, now=now)}}
+
+    def _delete(self, claim: PodClaim, tries: int) -> None:
+        if claim in self._undeleted:
+            self._in_flight.add(claim)
+            self._cluster.outbox.send(Delete(claim.pod.ref), partial(self._settle, claim, tries))
+
+    def _settle(self, claim: PodClaim, tries: int, outcome: Outcome) -> None:
+        self._in_flight.remove(claim)
+        pod, clock = claim.pod, self._cluster.clock
+        # A conflict means that the name has passed to another pod.
+        if outcome.result in (Result.DONE, Result.GONE, Result.CONFLICT) or pod.is_leaving:
+            self._report(claim, self._undeleted.pop(claim))
+        elif tries < _TRIES:
+            clock.after(backoff_seconds(tries), partial(self._delete, claim, tries + 1))
+        else:
+            unyielding, uid = self._evictor.unyielding, pod.metadata.uid
+            unyielding.add(uid)
+            clock.after(PATIENCE_SECONDS, partial(unyielding.discard, uid))
+            self._pardon(claim)
+            self._on_failure(f"cannot delete the victim {pod.ref}: {outcome.message}")
+
+    def _report(self, claim: PodClaim, who: Applicant) -> None:
+        self._cluster.counters["preemptions", "evicted"] += 1
+        message = f"Preempted by pod {who.pod.ref} on node {claim.row.name}"
+        source = who.pod.spec.scheduler_name
+        self._cluster.outbox.tell(
+            claim.pod.ref, "Preempted", message, action="Preempting", source=source
+        )
+
+    def _pardon(self, claim: PodClaim) -> None:
+        del self._undeleted[claim]
+        for place in self._places.pop(claim, ()):
+            if place.standing is not None:
+                self._evictor.ledger.add(place, place.standing._replace(soon=True))
+        if not claim.pod.is_leaving:
+            set_staying(self._evictor.ledger, claim, stays=True)
+            self._cluster.budgets.refund(claim.pod)
+            self._cluster.gangs.touch(claim.pod)
+            unmark = partial(self._mark, Condition(DISRUPTION_TARGET, "False"))
+            self._cluster.publisher.publish(claim.pod, unmark, topic=DISRUPTION_TARGET)
+
+
+def is_there(ledger: Ledger, victim: PodClaim) -> bool:
+    """Whether it still occupies its node. The ledger may have made a new claim for it."""
+    claim = ledger.pods.get(victim.pod.metadata.uid)
+    return claim is victim or bool(claim and claim.row is victim.row and victim.pod.spec.node_name)
+
+
+def _is_marked(pod: Pod) -> bool:
+    return is_true(pod.status.conditions, DISRUPTION_TARGET) and not pod.is_leaving

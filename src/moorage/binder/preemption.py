@@ -1,0 +1,62 @@
+"""Plans a preemption whose victims pass the victim checks."""
+
+from moorage.binder.gate import Binder
+from moorage.cluster import Cluster
+from moorage.ledger.claims import PodClaim
+from moorage.placement.applicant import ANYWHERE, Applicant, Scope
+from moorage.placement.contracts import Status
+from moorage.placement.domains import Layout
+from moorage.placement.placer import Placer
+from moorage.placement.preemption.eligibility import Preemptor
+from moorage.placement.preemption.planner import Plan, Planner
+from moorage.placement.refusal import Reason, Refusal, Subject
+from moorage.placement.units import Shortfall, Unit
+
+_MOST_PLANS = 16
+
+
+class Preemption:
+    def __init__(self, cluster: Cluster, placer: Placer, binder: Binder) -> None:
+        self.planner = Planner(cluster, placer)
+        self.unyielding: set[str] = set()
+        """The UIDs of pods that lately could not be deleted."""
+        self._binder = binder
+
+    def plan(
+        self,
+        unit: Unit,
+        preemptor: Preemptor,
+        scope: Scope = ANYWHERE,
+        layout: Layout | None = None,
+    ) -> Plan | Shortfall:
+        """Nothing changes: `Evictor.doom` acts on the plan. Raises `PluginFailed`.
+
+        A victim that a check refuses fails that plan, and the next one leaves it alone.
+        """
+        spared, may_evict = set(self.unyielding), preemptor.may_evict
+        preemptor = preemptor._replace(
+            may_evict=lambda claim: claim.pod.metadata.uid not in spared and may_evict(claim)
+        )
+        why = ""
+        for _ in range(_MOST_PLANS):
+            plan = self.planner.plan(unit, preemptor, scope, layout)
+            if isinstance(plan, Shortfall):
+                if not why:
+                    return plan
+                break
+            if (refusal := self._refusal(plan)) is None:
+                return plan
+            status, victim = refusal
+            whom = f"to evict {victim.pod.ref}" if victim else "the preemption"
+            why = f'plugin "{status.plugin}" refused {whom}: {status.message}'.removesuffix(": ")
+            if victim is None:
+                break
+            spared.add(victim.pod.metadata.uid)
+        return Shortfall(0, unit.needed, None, Refusal(why, {Reason(why, Subject.PLUGIN): 0}))
+
+    def _refusal(self, plan: Plan) -> tuple[Status, PodClaim | None] | None:
+        members: dict[int, tuple[Applicant, list[PodClaim]]] = {}
+        for claim, who in plan.victims.items():
+            members.setdefault(id(who), (who, []))[1].append(claim)
+        checks = self._binder.pipeline(plan.seats[0][0].who.shape).victims
+        return checks.refusal(list(members.values()), plan.overspent)

@@ -1,0 +1,162 @@
+"""Plans a whole unit's preemption, or says why there is none."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.cluster import Cluster
+from moorage.cluster.gangs import Gang
+from moorage.kube.quantity import LARGEST
+from moorage.ledger.arrays import Floats, Mask
+from moorage.ledger.claims import Hold, HoldKind, PodClaim
+from moorage.ledger.columns import View
+from moorage.placement.applicant import ANYWHERE, Applicant, Scope
+from moorage.placement.domains import Layout, place_in_domains
+from moorage.placement.placer import Placer, Spot
+from moorage.placement.preemption.eligibility import Eligibility, Preemptor
+from moorage.placement.preemption.residents import Residents
+from moorage.placement.preemption.search import Search
+from moorage.placement.preemption.victims import NodeSearch, set_staying
+from moorage.placement.refusal import Reason, Refusal, Subject
+from moorage.placement.rules.room import insufficient
+from moorage.placement.units import Find, PodSet, Shortfall, Unit
+from moorage.placement.verdict import Verdict
+
+_NOT_HELPFUL = Reason("Preemption is not helpful for scheduling", Subject.NODE)
+_NO_VICTIMS = Reason("No preemption victims found for incoming pod", Subject.ROOM)
+
+
+class Plan(NamedTuple):
+    """Good until the ledger changes. The seats fit `View.SOON` once the victims are leaving."""
+
+    seats: list[tuple[PodSet, Spot]]
+    victims: dict[PodClaim, Applicant]
+    """Each with the member that it makes room for. With none, the unit only has to wait."""
+    broken: list[Gang]
+    """The gangs that go whole."""
+    overspent: set[str]
+    """The UIDs of the budgets that it breaks."""
+
+
+class Planner:
+    def __init__(self, cluster: Cluster, placer: Placer) -> None:
+        self._cluster = cluster
+        self._placer = placer
+        self._ledger = placer.ledger
+        self.eligibility = Eligibility(cluster)
+        self.residents = Residents(cluster, placer.ledger, self.eligibility)
+
+    def plan(
+        self,
+        unit: Unit,
+        preemptor: Preemptor,
+        scope: Scope = ANYWHERE,
+        layout: Layout | None = None,
+    ) -> Plan | Shortfall:
+        """Raises `PluginFailed`."""
+        placer, ledger, residents = self._placer, self._ledger, self.residents
+        residents.refresh()
+        evictable, scope = residents.evictable(preemptor), scope._replace(view=View.SOON)
+        searches: list[Search] = []
+        spots: dict[Hold, Spot] = {}
+
+        def finder() -> Find:
+            on_node = NodeSearch(self._cluster, ledger, self.eligibility, preemptor)
+            searches[:] = [Search(placer, residents, on_node, evictable)]
+            return searches[0].find
+
+        def seat(pod_set: PodSet, spot: Spot) -> Hold:
+            hold = nominate(placer, unit, pod_set.who, spot)
+            spots[hold] = spot
+            return hold
+
+        with ledger.transaction():
+            for claim in residents.overdue():
+                set_staying(ledger, claim, stays=True)
+            placed = place_in_domains(
+                *(placer, unit, seat, scope, layout),
+                finder=finder,
+                room=lambda name: self._room(name, evictable),
+            )
+            if isinstance(placed, Shortfall):
+                return placed
+            [search] = searches
+            self._spare_the_needless(search, [hold for _, hold in placed], scope)
+        seats = [(pod_set, spots[hold]) for pod_set, hold in placed]
+        return Plan(seats, search.victims, search.broken, self._overspent(search.victims))
+
+    def reclaimable(self, preemptor: Preemptor, resource: str) -> Floats:
+        """What each node has free, or could free for the preemptor."""
+        self.residents.refresh()
+        return self._room(resource, self.residents.evictable(preemptor))
+
+    def why_not(self, who: Applicant, preemptor: Preemptor, found: Verdict) -> str:
+        """For a lone pod with no plan, in kube-scheduler's words. `found` is why it has no node."""
+        columns, asked = self._ledger.columns, self._placer.profile(who.shape).checked(who.shape)
+        curable = found.curable
+        for name, amount in asked.items():
+            curable &= columns[name].divisor * columns[name].offered >= min(amount, LARGEST)
+        nodes = {_NOT_HELPFUL: found.asked > curable, _NO_VICTIMS: curable}
+        if preemptor.priority > self.residents.lowest_priority:
+            self.residents.refresh()
+            evictable = self.residents.evictable(preemptor)
+            tried = curable & evictable.any(axis=0)
+            nodes[_NO_VICTIMS], otherwise = curable > tried, tried.copy()
+            for name, amount in asked.items():
+                nodes[insufficient(name)] = short = tried & (self._room(name, evictable) < amount)
+                otherwise &= ~short
+            for reason, refused in found.refused.items():
+                nodes[reason] = nodes.get(reason, False) | (refused & otherwise)
+        counts = {reason: n for reason, mask in nodes.items() if (n := np.count_nonzero(mask))}
+        return Refusal.counting(np.count_nonzero(found.asked), counts).message
+
+    def _room(self, resource: str, evictable: Mask) -> Floats:
+        taken: Floats = (self.residents.requests(resource) * evictable).sum(axis=0)
+        return taken + self._ledger.columns[resource].free_soon
+
+    def _spare_the_needless(self, search: Search, holds: list[Hold], scope: Scope) -> None:
+        """A later member's victims may have freed enough for an earlier member too."""
+        if len(holds) < 2 or any(hold.shape.stances or hold.shape.spreads for hold in holds):
+            return
+        crowded = Counter(hold.row for hold in holds)
+        for claim in sorted(search.victims, key=self.eligibility.importance):
+            is_bound_to_go = (
+                claim.shape.stances or self._cluster.gangs.of(claim.pod) in search.broken
+            )
+            if is_bound_to_go or (crowded[claim.row] < 2 and not search.broken):
+                continue
+            with self._ledger.transaction() as transaction:
+                set_staying(self._ledger, claim, stays=True)
+                if all(still_fits(self._placer, h, scope) for h in holds if h.row is claim.row):
+                    transaction.keep()
+                    del search.victims[claim]
+
+    def _overspent(self, victims: Iterable[PodClaim]) -> set[str]:
+        budgets, left = self._cluster.budgets, dict[str, int]()
+        for claim in victims:
+            for budget in budgets.charged_by(claim.pod):
+                uid = budget.metadata.uid
+                left[uid] = left.get(uid, budgets.allowance(budget)) - 1
+        return {uid for uid, count in left.items() if count < 0}
+
+
+def nominate(placer: Placer, unit: Unit, who: Applicant, spot: Spot) -> Hold:
+    """Keep the spot, and the volumes that go with it, from when its victims have left."""
+    hold = placer.hold(
+        who, spot, HoldKind.NOMINATION, unit.owner, priority=unit.priority, waits_for_victims=True
+    )
+    placer.matcher.assume(hold, spot.volumes)
+    return hold
+
+
+def still_fits(placer: Placer, hold: Hold, scope: Scope = ANYWHERE) -> bool:
+    """Whether a nomination would get its node again, with the pods that are leaving gone."""
+    row, who = hold.row, Applicant(hold.pod, hold.shape)
+    devices = hold.amounts.keys() - hold.shape.amounts.keys()
+    if any(row.soon[name] > row.capacity.get(name, 0) for name in devices):
+        return False
+    with placer.ledger.transaction():
+        placer.ledger.remove(hold)
+        return placer.find_on(who, row, scope._replace(view=View.SOON)) is not None

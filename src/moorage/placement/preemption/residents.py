@@ -1,0 +1,224 @@
+"""The pods of every node as arrays, so that one pass prices preemption on all nodes."""
+
+import math
+from collections.abc import Callable
+from enum import IntEnum
+
+import numpy as np
+
+from moorage.cluster import Cluster
+from moorage.cluster.gangs import Gang
+from moorage.kube.meta import Ref
+from moorage.kube.pod import Pod
+from moorage.kube.policy import PodDisruptionBudget, PriorityClass
+from moorage.ledger.arrays import Floats, Ints, Mask, grown
+from moorage.ledger.claims import Claim, HoldKind, PodClaim, Standing
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.nodes import Row
+from moorage.placement.preemption.eligibility import Eligibility, Preemptor, overdue_at
+
+
+class Fact(IntEnum):
+    """Known of each pod. Its requests follow these."""
+
+    PRIORITY = 0
+    STARTED_AT = 1
+    PROTECTED_UNTIL = 2
+    GANG = 3
+    """A number; 0 for none."""
+    BUDGET = 4
+    """Likewise, of the first that covers it."""
+
+
+class Residents:
+    """Rows are brought up to date only when somebody asks, so binding pays next to nothing."""
+
+    def __init__(self, cluster: Cluster, ledger: Ledger, eligibility: Eligibility) -> None:
+        self._cluster = cluster
+        self._ledger = ledger
+        self._eligibility = eligibility
+        self.lowest_priority = math.inf
+        """Of any claim so far. A unit at or below it has nobody to evict or displace."""
+        self.listeners: list[Callable[[], None]] = []
+        """Hear that some pod may be a victim now, though no room was freed."""
+        self.cells: Floats = np.zeros((len(Fact), 0, 0))
+        """By fact, then by the pod's place on its node (most important first), then by row."""
+        self.gang_weights: Floats = np.ones(16)
+        """How many pods go if one member of the gang does."""
+        self._is_whole: Mask = np.zeros(16, np.bool_)
+        self._counts: Ints = np.zeros(0, np.int64)
+        self._resources: dict[str, int] = {}
+        self._gangs: dict[Gang, tuple[int, int | None]] = {}
+        """Each one's number, and the priority that its members are listed with."""
+        self._spare_numbers: list[int] = []
+        self._budgets: dict[Ref, int] = {}
+        self._leaving: dict[PodClaim, None] = {}
+        self._stale: dict[Row, None] = {}
+        self._stale_namespaces: set[str] = set()
+        self._is_all_stale = True
+        ledger.claim_listeners.append(self._on_claim)
+        cluster.gangs.listeners.append(self._on_gang)
+        cluster.store[Pod].listen(self._on_pod)
+        cluster.store[PodDisruptionBudget].listen(self._on_budget)
+        cluster.store[PriorityClass].listen(self._on_class)
+
+    def refresh(self) -> None:
+        """Call it before reading, and before any trial change to the ledger."""
+        if self._is_all_stale:
+            self._budgets.clear()
+            self._stale.update(dict.fromkeys(self._ledger.nodes))
+        elif namespaces := self._stale_namespaces:
+            claims = self._ledger.pods.values()
+            self._stale.update(
+                {c.row: None for c in claims if c.pod.metadata.namespace in namespaces}
+            )
+        self._is_all_stale, self._stale_namespaces = False, set()
+        self._make_room(0)
+        stale, self._stale = self._stale, {}
+        # A row that was given back must not overwrite the one that has its index now.
+        for row in sorted(stale, key=lambda each: bool(each.claims)):
+            self._list(row)
+
+    def requests(self, resource: str) -> Floats:
+        fact = self._resources.get(resource)
+        return np.zeros(self.cells.shape[1:]) if fact is None else self.cells[fact]
+
+    def evictable(self, preemptor: Preemptor) -> Mask:
+        """By place and row. It may allow a pod that a closer look would not."""
+        cells, now = self.cells, self._cluster.clock.now
+        listed = np.arange(cells.shape[1])[:, None] < self._counts
+        mask: Mask = listed & (cells[Fact.PRIORITY] < preemptor.priority)
+        mask &= cells[Fact.PROTECTED_UNTIL] <= now
+        if self._gangs:
+            numbers = cells[Fact.GANG].astype(np.intp)
+            barred = np.zeros(len(self._is_whole), np.bool_)
+            barred[numbers[listed > mask]] = True
+            barred &= self._is_whole
+            barred[[self._gangs[own][0] for own in preemptor.gangs if own in self._gangs]] = True
+            mask &= ~barred[numbers]
+        return mask
+
+    def exhausted_budgets(self) -> Mask:
+        """By number."""
+        budgets, table = self._cluster.budgets, self._cluster.store[PodDisruptionBudget]
+        found = map(table.find, self._budgets)
+        return np.array([False, *(bool(each and budgets.allowance(each) < 1) for each in found)])
+
+    def next_exposure(self, priority: int) -> float | None:
+        """When the next protection of a pod of lower priority ends."""
+        until = self.cells[Fact.PROTECTED_UNTIL]
+        waiting = (until > self._cluster.clock.now) & (self.cells[Fact.PRIORITY] < priority)
+        first = float(until[waiting].min(initial=math.inf))
+        return first if first < math.inf else None
+
+    def overdue(self) -> list[PodClaim]:
+        """Pods that should have left long ago. Their room is not to be counted on."""
+        now = self._cluster.clock.now
+        return [claim for claim in self._leaving if overdue_at(claim.pod, now) <= now]
+
+    def _list(self, row: Row) -> None:
+        staying = [c for c in row.claims if isinstance(c, PodClaim) and c.charged.seen_soon]
+        ranked = sorted((self._eligibility.importance(c), n, c) for n, c in enumerate(staying))
+        for claim in staying:
+            for name in claim.shape.requests:
+                if name not in self._resources:
+                    self._resources[name] = len(Fact) + len(self._resources)
+        self._make_room(len(ranked))
+        self._counts[row.index] = len(ranked)
+        self.cells[:, :, row.index] = 0
+        if ranked:
+            facts = [self._facts(claim, -rank[0], rank[1]) for rank, _, claim in ranked]
+            self.cells[:, : len(ranked), row.index] = np.array(facts, np.float64).T
+
+    def _facts(self, claim: PodClaim, priority: int, started: float) -> list[float]:
+        pod, budgets, asked = claim.pod, self._cluster.budgets, claim.shape.requests
+        until = self._eligibility.protected_until(pod)
+        if claim.inside and any(hold.kind is HoldKind.RESERVATION for hold in claim.around()):
+            until = math.inf
+        gang, budget = self._cluster.gangs.of(pod), 0
+        if budgets and (covering := budgets.covering(pod)):
+            budget = self._budgets.setdefault(covering[0].ref, len(self._budgets) + 1)
+        facts = [priority, started, until, self._gangs[gang][0] if gang else 0, budget]
+        return facts + [asked.get(name, 0) for name in self._resources]
+
+    def _make_room(self, places: int) -> None:
+        size, old = self._ledger.nodes.size, self.cells
+        shape = (len(Fact) + len(self._resources), max(places, old.shape[1]), size)
+        if shape != old.shape:
+            self.cells = np.zeros(shape)
+            self.cells[: old.shape[0], : old.shape[1], : old.shape[2]] = old
+            self._counts = grown(self._counts, size)
+
+    def _lower_to(self, priority: int) -> None:
+        self.lowest_priority = priority
+        self._announce()
+
+    def _announce(self) -> None:
+        for listener in self.listeners:
+            listener()
+
+    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
+        if type(claim) is not PodClaim:
+            return
+        if not self._is_all_stale:
+            self._stale[claim.row] = None
+        if (standing := claim.standing) is not None and not standing.soon:
+            self._leaving[claim] = None
+        elif self._leaving:
+            self._leaving.pop(claim, None)
+        if (priority := claim.pod.spec.priority or 0) < self.lowest_priority:
+            self._lower_to(priority)
+        if len(self._stale) > 2 * self._ledger.nodes.size:
+            # Or the rows of nodes long gone would pile up while nobody preempts.
+            self._stale.clear()
+            self._is_all_stale = True
+            self._counts[:] = 0
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if self._is_all_stale or old is None or new is None:
+            return
+        if (claim := self._ledger.pods.get(new.metadata.uid)) is not None:
+            self._stale[claim.row] = None
+            until = self._eligibility.protected_until
+            if old.spec.node_name and until(new) < until(old):
+                self._announce()
+
+    def _on_gang(self, gang: Gang) -> None:
+        if not gang.pods:
+            if (known := self._gangs.pop(gang, None)) is not None:
+                self._spare_numbers.append(known[0])
+            return
+        priority = gang.rules.priority
+        if (known := self._gangs.get(gang)) is None:
+            known = (
+                self._spare_numbers.pop() if self._spare_numbers else len(self._gangs) + 1,
+                None,
+            )
+        number, listed_priority = known
+        self._gangs[gang] = (number, priority)
+        if number >= len(self._is_whole):
+            self.gang_weights = grown(self.gang_weights, 2 * number, 1)
+            self._is_whole = grown(self._is_whole, 2 * number)
+        is_whole = not gang.spare() and bool(gang.rules.minimum or gang.rules.goes_whole)
+        self._is_whole[number] = is_whole
+        live = len(gang.counted) - gang.phases["Succeeded"]
+        self.gang_weights[number] = live if is_whole else 1
+        if priority != listed_priority:
+            claims = [claim for uid in gang.pods if (claim := self._ledger.pods.get(uid))]
+            self._stale.update({claim.row: None for claim in claims})
+            if claims:
+                self._announce()
+        if priority is not None and priority < self.lowest_priority:
+            self._lower_to(priority)
+
+    def _on_budget(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
+        if old is None or new is None or old.spec.selector != new.spec.selector:
+            self._stale_namespaces.update(each.metadata.namespace for each in (old, new) if each)
+        if len(self._budgets) > 2 * len(self._cluster.store[PodDisruptionBudget]) + 64:
+            self._is_all_stale = True
+
+    def _on_class(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
+        before, after = (each.metadata.annotations if each else {} for each in (old, new))
+        if before != after:
+            self._is_all_stale = True
+            self._announce()

@@ -1,0 +1,150 @@
+"""Finds room for a unit's members in turn, evicting on paper where none is free."""
+
+import heapq
+import math
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from moorage.cluster.gangs import Gang
+from moorage.ledger.arrays import Mask
+from moorage.ledger.claims import Hold, PodClaim
+from moorage.ledger.nodes import Row
+from moorage.placement.applicant import Applicant, Scope
+from moorage.placement.placer import Placer, Spot
+from moorage.placement.preemption.estimate import estimate
+from moorage.placement.preemption.prospects import Prospects
+from moorage.placement.preemption.residents import Residents
+from moorage.placement.preemption.victims import Choice, NodeSearch, set_staying
+
+_MOST_DOUBTED = 100
+"""Up to so many nodes whose estimate may be wrong are all looked at closely."""
+_MOST_COMPARED = 128
+_UNKNOWN = (-math.inf,) * 5
+
+_Entry = tuple[Any, ...]
+"""The parts of a cost, the node's name and its row."""
+
+
+class Search:
+    """Serves one attempt of one unit, inside its transaction.
+
+    Nodes wait in a heap under what they are thought to cost, and only those that might beat the
+    best so far are judged by the real filters.
+    """
+
+    def __init__(
+        self, placer: Placer, residents: Residents, on_node: NodeSearch, evictable: Mask
+    ) -> None:
+        self._placer = placer
+        self._ledger = placer.ledger
+        self._residents = residents
+        self._on_node = on_node
+        self._evictable = evictable
+        self._prospects = Prospects(placer, on_node.allows)
+        self._heaps: dict[Hashable, list[_Entry]] = {}
+        self._hopeless: set[Hashable] = set()
+        self.victims: dict[PodClaim, Applicant] = {}
+        """Each with the member that it makes room for."""
+        self.broken: list[Gang] = []
+
+    def find(self, who: Applicant, scope: Scope) -> Spot | None:
+        spot = self._placer.find(who, scope) or self._make_room(who, scope)
+        if spot is not None:
+            self._hopeless.clear()
+        return spot
+
+    def _make_room(self, who: Applicant, scope: Scope) -> Spot | None:
+        granted = self._placer.offers.to(who, scope)
+        if who.shape.unsupported or any(terms.waits_for for terms in granted):
+            return None
+        joins = [hold for terms in granted for hold in terms.holds]
+        with self._placer.seen_under(granted, scope) as narrowed:
+            hopeful, is_plain = self._prospects.of(who, narrowed)
+        if any(terms.only_holds for terms in granted):
+            hopeful[:] = False
+        held = {hold.row for hold in (*joins, *(h for terms in granted for h in terms.ignores))}
+        key = (who.shape.row_key, id(scope.among), hopeful.tobytes(), frozenset(held))
+        if key in self._hopeless:
+            return None
+        hopeful[[row.index for row in held]] = True
+        if (heap := self._heaps.get(key[:2])) and (
+            spot := self._take(heap, who, scope, hopeful, joins)
+        ):
+            return spot
+        heap = self._heaps[key[:2]] = self._heap(who, hopeful, held, is_plain=is_plain)
+        if (spot := self._take(heap, who, scope, hopeful, joins)) is None and is_plain:
+            self._hopeless.add(key)
+        return spot
+
+    def _heap(
+        self, who: Applicant, hopeful: Mask, held: set[Row], *, is_plain: bool
+    ) -> list[_Entry]:
+        nodes, asked = self._ledger.nodes, self._placer.profile(who.shape).checked(who.shape)
+        hopeful = hopeful.copy()
+        hopeful[[row.index for row in held]] = False
+        rows, costs, are_plain = estimate(
+            self._ledger, self._residents, asked, self._evictable, np.flatnonzero(hopeful)
+        )
+        doubted = ~(are_plain & is_plain)
+        if np.count_nonzero(doubted) <= _MOST_DOUBTED:
+            costs[0] = np.where(doubted, -math.inf, costs[0])
+        indexes = rows.tolist()
+        names = [nodes[index].name for index in indexes]
+        heap = list(zip(*(part.tolist() for part in costs), names, indexes, strict=True))
+        heap += [(*_UNKNOWN, row.name, row.index) for row in held]
+        heapq.heapify(heap)
+        return heap
+
+    def _take(
+        self, heap: list[_Entry], who: Applicant, scope: Scope, hopeful: Mask, joins: list[Hold]
+    ) -> Spot | None:
+        while (best := self._cheapest(heap, who, scope, hopeful, joins)) is not None:
+            row, choice = best
+            with self._ledger.transaction() as transaction:
+                for claim in choice.victims:
+                    set_staying(self._ledger, claim, stays=False)
+                # The pod may have needed a member of a broken gang that ran on another node.
+                if (spot := self._placer.find_on(who, row, scope)) is None:
+                    continue
+                transaction.keep()
+            self._on_node.charge(choice.victims)
+            self.victims.update(dict.fromkeys(choice.victims, who))
+            self.broken += choice.broken
+            self._reconsider(dict.fromkeys([row, *(claim.row for claim in choice.victims)]))
+            return spot
+        return None
+
+    def _cheapest(
+        self, heap: list[_Entry], who: Applicant, scope: Scope, hopeful: Mask, joins: list[Hold]
+    ) -> tuple[Row, Choice] | None:
+        """Removes that node from the heap, and those that turn out to be useless."""
+        judged: dict[int, tuple[_Entry, Choice]] = {}
+        aside: list[_Entry] = []
+        best: _Entry | None = None
+        while heap and (best is None or (heap[0] < best and len(judged) < _MOST_COMPARED)):
+            entry = heapq.heappop(heap)
+            row = self._ledger.nodes[entry[-1]]
+            if not hopeful[row.index]:
+                aside.append(entry)
+            elif row.index not in judged and (choice := self._judge(who, row, scope, joins)):
+                entry = (*choice.cost, row.name, row.index)
+                judged[row.index] = (entry, choice)
+                best = entry if best is None else min(best, entry)
+        winner = best and (self._ledger.nodes[best[-1]], judged.pop(best[-1])[1])
+        for entry in aside + [entry for entry, _ in judged.values()]:
+            heapq.heappush(heap, entry)
+        return winner or None
+
+    def _judge(self, who: Applicant, row: Row, scope: Scope, joins: list[Hold]) -> Choice | None:
+        around = [each for hold in joins if hold.row is row for each in (hold, *hold.around())]
+        return self._on_node.choose(
+            row, lambda: bool(self._placer.find_on(who, row, scope)), around
+        )
+
+    def _reconsider(self, rows: Iterable[Row]) -> None:
+        """With pods gone, these nodes may cost less than they did."""
+        for row in rows:
+            for heap in self._heaps.values():
+                heapq.heappush(heap, (*_UNKNOWN, row.name, row.index))
