@@ -17,13 +17,10 @@ def test_the_demo_tells_its_story_and_can_be_edited(moorage):
 def test_the_demo_ends_as_its_story_says(moorage):
     state = State(moorage("demo", "-o", "json").json()["items"])
 
-    assert state.bound("app=inference") == 2
-    assert state.bound("app=web") == 4
+    assert len(state.get("Reservation", "launch", "status", "currentOwners")) == 2
+    assert state.get("Job", "finetune", "status", "startTime") == "2030-01-01T00:12:00Z"
+    assert state.bound("job-name=finetune") == 3
+    assert [name[:6] for name in state.nodes("job-name=pretrain")] == ["burst-"] * 2
+    assert state.nodes("app=web") == ["cpu-2"] * 4 and len(state.events("Descheduled")) == 2
     assert state.pending("notebook")
-    assert (
-        audit(
-            state.objects,
-            foreign=[f"default/{p['metadata']['name']}" for p in state.items("Pod", "app=web")],
-        )
-        == []
-    )
+    assert audit(state.objects) == []
