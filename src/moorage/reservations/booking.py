@@ -106,12 +106,13 @@ class Booking:
     def use_by(self, members: list[tuple[Pod, Mapping[str, int]]]) -> Use:
         if not members:
             return Use()
-        allocated = {
-            name: total
-            for name in self.size
-            if (total := sum(asked.get(as_placed(name), 0) for _, asked in members))
-        }
-        pods = sorted((pod for pod, _ in members), key=lambda pod: pod.metadata.uid)
+        allocated: dict[str, int] = {}
+        for name in self.size:
+            placed = as_placed(name)
+            for _, asked in members:
+                if placed in asked:
+                    allocated[name] = allocated.get(name, 0) + asked[placed]
+        pods = sorted([pod for pod, _ in members], key=lambda pod: pod.metadata.uid)
         return Use(tuple(pods), allocated)
 
 

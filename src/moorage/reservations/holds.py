@@ -15,7 +15,7 @@ from moorage.ledger.nodes import Row
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Spot
-from moorage.reservations.booking import Booking, as_placed, reservation_around
+from moorage.reservations.booking import Booking, Use, as_placed, reservation_around
 from moorage.reservations.directory import Directory
 
 
@@ -42,6 +42,17 @@ class Holds:
 
     def claimants(self, booking: Booking) -> Collection[Pod]:
         return self._claimants.get(booking.ref.uid, {}).values()
+
+    def use_on_record(self, booking: Booking) -> Use | None:
+        """By the pods on its node that name it, finished or not; `None` if there are none."""
+        members = []
+        for pod in self.claimants(booking):
+            if pod.spec.node_name == booking.node_name:
+                claim = self._ledger.pods.get(pod.metadata.uid)
+                members.append(
+                    (pod, (claim.shape if claim else self._core.shapes.of(pod)).requests)
+                )
+        return booking.use_by(members) if members else None
 
     def applicant(self, booking: Booking) -> Applicant:
         pod, size = booking.spec.stand_in, size_of(booking)

@@ -102,12 +102,9 @@ class Reservations:
     def _ending(self, booking: Booking) -> Ending | None:
         node, expiry = booking.node_name, booking.spec.expiry
         if node and booking.is_single_use:
-            pods = [pod for pod in self._holds.claimants(booking) if pod.spec.node_name == node]
-            if pods:
-                use = booking.use_by([(pod, self._core.shapes.of(pod).requests) for pod in pods])
+            use = booking.was_used or self._holds.use_on_record(booking)
+            if use is not None or booking.reservation.status.current_owners:
                 return Ending("Succeeded", "Succeeded", "", use)
-            if booking.was_used or booking.reservation.status.current_owners:
-                return Ending("Succeeded", "Succeeded", "", booking.was_used)
         if expiry is not None and expiry.at <= self._core.cluster.clock.now:
             return Ending("Failed", "Expired", expiry.message, booking.use())
         if node and booking.is_ours and self._store[Node].get(node) is None:
@@ -232,10 +229,11 @@ class Reservations:
             self._review_around(self._core.ledger.pods.get(new.metadata.uid))
 
     def _on_member(self, booking: Booking, pod: Pod) -> None:
-        self._holds.gather(booking)
+        if reservation_around(self._core.ledger.pods.get(pod.metadata.uid)) is None:
+            self._holds.gather(booking)
         self._unreviewed[booking] = None
-        if booking.is_single_use and pod.spec.node_name == booking.node_name:
-            booking.was_used = booking.use_by([(pod, self._core.shapes.of(pod).requests)])
+        if booking.is_single_use:
+            booking.was_used = self._holds.use_on_record(booking)
 
     def _review_around(self, claim: Claim | None) -> None:
         if (hold := reservation_around(claim)) and (booking := self._bookings.get(hold.owner.uid)):
