@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from moorage.kube.quantity import PODS, format_amount
 from moorage.kube.reservation import IGNORED, OPERATING_MODE
 from moorage.ledger.claims import Hold, HoldKind
 from moorage.ledger.nodes import Row
+from moorage.ledger.shape import Shape
 from moorage.placement.applicant import ANYWHERE, Applicant
 from moorage.placement.offers import Terms
 from moorage.placement.placer import Placer, Spot
@@ -82,10 +84,18 @@ class Keeper:
         shape = who.shape
         bookings: Iterable[Booking] | None = self._named(wishes, audiences)
         if bookings is None:
-            looks = shape.marks or shape.spreads
-            groups = [of.bookings if looks else of.with_stances for of in audiences]
-            bookings = (booking for group in groups for booking in group)
+            if shape.marks or shape.spreads:
+                notices = cache(partial(self._notices, shape))
+                every = (each for of in audiences for each in of.bookings)
+                bookings = [each for each in every if notices(_hold(each).shape)]
+            else:
+                bookings = [each for of in audiences for each in of.with_stances]
         return [_hold(each) for each in bookings if not wishes.objection(each, shape.requests)]
+
+    def _notices(self, shape: Shape, stand_in: Shape) -> bool:
+        includes = self._placer.ledger.census.includes
+        peers = [each.peers for each in shape.stances] + [each.peers for each in shape.spreads]
+        return bool(stand_in.marks) or any(includes(each, stand_in.identity) for each in peers)
 
     def _in_sight(self, who: Applicant) -> list[Hold]:
         """Every reservation that could make a difference to the pod."""
