@@ -50,6 +50,7 @@ class Offers:
     def __init__(self) -> None:
         self._keepers: list[tuple[HoldKind, Keeper]] = []
         self.listeners: list[Callable[[Iterable[str]], None]] = []
+        self.stand_in_listeners: list[Callable[[Callable[[Applicant], bool]], None]] = []
         self.remarkers: list[Callable[[Applicant], Iterable[tuple[Row, str]]]] = []
         """For `explain`: what holds have to do with the answers of these nodes."""
 
@@ -61,6 +62,11 @@ class Offers:
         """The terms for these pods are better now, so any that wait are tried again."""
         for listener in self.listeners:
             listener(pod_uids)
+
+    def changed_for_stand_ins(self, is_affected: Callable[[Applicant], bool]) -> None:
+        """Like `changed`, for pods that no keeper can know of, as they exist only in memory."""
+        for listener in self.stand_in_listeners:
+            listener(is_affected)
 
     def to(self, who: Applicant, scope: Scope) -> list[Terms]:
         found = []

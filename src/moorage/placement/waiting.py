@@ -1,6 +1,6 @@
 """Where blocked units wait until something changes that could unblock them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
@@ -74,6 +74,8 @@ class WaitingRoom(Generic[T]):
         self._social: dict[_Class, None] = {}
         self._shunned: dict[_Class, None] = {}
         self._on_volumes: dict[_Class, None] = {}
+        self._of_stand_ins: dict[_Class, None] = {}
+        placer.offers.stand_in_listeners.append(self._on_better_terms)
         self._ledger.claim_listeners.append(self._on_claim)
         self._ledger.node_listeners.append(self._on_node)
         store[Namespace].listen(lambda old, new: self._stirred.update(self._social))
@@ -121,6 +123,7 @@ class WaitingRoom(Generic[T]):
         kind.size -= 1
         if not kind.size:
             del self._classes[kind.key]
+            self._of_stand_ins.pop(kind, None)
             for peers in kind.peers:
                 self._by_peers.remove(peers.selector, kind)
             for group in (self._stirred, self._social, self._shunned, self._on_volumes):
@@ -188,6 +191,8 @@ class WaitingRoom(Generic[T]):
         kind = self._classes.get(key)
         if kind is None:
             kind = self._classes[key] = _Class(key, self._tick, need)
+            if any(who.is_stand_in for who in need.members):
+                self._of_stand_ins[kind] = None
         elif kind.need.refusal is need.refusal:
             return kind
         kind.need, subjects = need, need.refusal.subjects
@@ -229,6 +234,11 @@ class WaitingRoom(Generic[T]):
             for kind in self._shunned:
                 if any(includes(stance.peers, who.shape.identity) for who in kind.need.members):
                     self._stirred[kind] = None
+
+    def _on_better_terms(self, is_affected: Callable[[Applicant], bool]) -> None:
+        for kind in self._of_stand_ins:
+            if any(map(is_affected, kind.need.members)):
+                self._stirred[kind] = None
 
     def _on_node(self, row: Row) -> None:
         if self._slots:

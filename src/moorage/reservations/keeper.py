@@ -38,8 +38,14 @@ class Keeper:
         audiences = self._directory.owned_by(who.pod)
         if not audiences and wishes.affinity is None:
             return None
+        among = None
+        if wishes.affinity is not None and not self._has_any(who, wishes, audiences):
+            # Not even in another feature's hold, which may have outlived the reservation.
+            among = self._placer.ledger.nodes.nowhere()
         return Terms(
             self._usable(who, wishes, audiences),
+            among=among,
+            outside=_NO_MATCH,
             only_holds=_NO_MATCH if wishes.affinity else "",
             notes=_notes(who, wishes, audiences),
             overlooks=self._overlooked(who, wishes, audiences),
@@ -72,6 +78,12 @@ class Keeper:
             return None
         named = self._directory.by_name.get(wishes.affinity.name)
         return [named] if named and any(named in each.bookings for each in audiences) else []
+
+    def _has_any(self, who: Applicant, wishes: Wishes, audiences: list[Audience]) -> bool:
+        """Taken ones count, as the pod's own place may be what took one."""
+        named = self._named(wishes, audiences)
+        owned = (each for of in audiences for each in of.bookings) if named is None else named
+        return any(not wishes.objection(each, who.shape.requests) for each in owned)
 
     def _usable(self, who: Applicant, wishes: Wishes, audiences: list[Audience]) -> Iterator[Hold]:
         requests, named = who.shape.requests, self._named(wishes, audiences)

@@ -13,9 +13,10 @@ from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.pod_defaults import LimitRange, RuntimeClass
 from moorage.kube.policy import PriorityClass
-from moorage.kube.reservation import IGNORED, Reservation
+from moorage.kube.reservation import IGNORED, STAND_IN, Reservation
 from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim, Standing
 from moorage.ledger.nodes import Presence, Row
+from moorage.placement.applicant import Applicant
 from moorage.reservations.booking import Booking, Ending, reservation_around
 from moorage.reservations.config import Args, Config
 from moorage.reservations.directory import Directory
@@ -73,12 +74,25 @@ class Reservations:
             self._unreviewed.pop(booking, None)
         if not self._unreviewed:
             self._pending.step()
-        opened, self._holds.opened = self._holds.opened, {}
-        for owner in dict.fromkeys(owner for each in opened for owner in each.spec.owners):
-            self._core.offers.changed(self._unbound.fitting(owner))
+        if self._holds.opened:
+            self._wake_owners()
 
     def blocked(self) -> Iterator[Blocked]:
         return self._pending.blocked()
+
+    def _wake_owners(self) -> None:
+        opened, self._holds.opened = self._holds.opened, {}
+        entries = dict.fromkeys(owner for each in opened for owner in each.spec.owners)
+        for owner in entries:
+            self._core.offers.changed(self._unbound.fitting(owner))
+
+        def is_owner(who: Applicant) -> bool:
+            if STAND_IN in who.pod.metadata.annotations:
+                return False
+            audiences = self._directory.owned_by(who.pod)
+            return any(owner in entries for each in audiences for owner in each.owners)
+
+        self._core.offers.changed_for_stand_ins(is_owner)
 
     def _review(self, booking: Booking) -> None:
         if not booking.is_over and (ending := self._ending(booking)) is not None:
