@@ -2,7 +2,7 @@ import pytest
 
 from moorage.kube.errors import InputError
 from tests.binder.support import Scripted, configuration
-from tests.support.builders import node, pod, taint
+from tests.support.builders import ZONE, manifest, node, pod, taint
 from tests.support.by_hand import ByHand
 
 MOST = {"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}
@@ -76,3 +76,17 @@ def test_a_plugin_gets_its_args():
     ByHand(config, plugins={"A": plugin})
 
     assert plugin.args == {"seats": 3}
+
+
+def test_deleting_a_service_frees_the_pods_that_it_made_spread():
+    rule = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}
+    args = {"defaultingType": "List", "defaultConstraints": [rule]}
+    config = configuration(pluginConfig=[{"name": "PodTopologySpread", "args": args}])
+    web = {"app": "web"}
+    service = manifest("v1", "Service", "web", namespace="default", spec={"selector": web})
+    nodes = (node("a", zone="a"), node("b", zone="b", cpu=0))
+    world = ByHand(config, service, *nodes, *(pod(name, cpu=1, labels=web) for name in "pq"))
+
+    assert world.settle() == {"p": "a"}
+    world.delete("web")
+    assert world.settle() == {"q": "a"}

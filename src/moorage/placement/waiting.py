@@ -8,6 +8,7 @@ import numpy as np
 
 from moorage.cluster.selector_index import SelectorIndex
 from moorage.cluster.store import Store
+from moorage.kube.controllers import Service
 from moorage.kube.node import Namespace
 from moorage.ledger.arrays import Ints, grown
 from moorage.ledger.claims import Claim, Standing
@@ -79,6 +80,7 @@ class WaitingRoom(Generic[T]):
         self._ledger.claim_listeners.append(self._on_claim)
         self._ledger.node_listeners.append(self._on_node)
         store[Namespace].listen(lambda old, new: self._stirred.update(self._social))
+        store[Service].listen(self._on_service)
         on_storage_change(store, lambda: self._stirred.update(self._on_volumes))
 
     def __len__(self) -> int:
@@ -131,7 +133,7 @@ class WaitingRoom(Generic[T]):
 
     def take_next(self) -> T | None:
         """Remove and return the first unit that may fit now. Try it before asking again."""
-        while len(slots := self._candidates()):
+        while self.is_stirred and len(slots := self._candidates()):
             for column in self._rank:
                 values = column[slots]
                 slots = slots[values == values.min()]
@@ -239,6 +241,11 @@ class WaitingRoom(Generic[T]):
         for kind in self._of_stand_ins:
             if any(map(is_affected, kind.need.members)):
                 self._stirred[kind] = None
+
+    def _on_service(self, old: Service | None, new: Service | None) -> None:
+        """Services say who a pod's peers are under default spread constraints."""
+        if old is None or new is None or old.spec != new.spec:
+            self._stirred.update(self._social)
 
     def _on_node(self, row: Row) -> None:
         if self._slots:
