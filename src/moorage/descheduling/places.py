@@ -44,7 +44,7 @@ class Places:
         """
         if not self._world.core.serves(claim.shape.scheduler_name):
             return f"{claim.shape.scheduler_name} schedules it, and would not honour a hold"
-        who = Applicant(claim.pod, claim.shape)
+        who = self._applicant(claim)
         among = allowed & self._ledger.nodes.ready & self._with_its_gang(claim)
         among[claim.row.index] = False
         for terms in self._placer.offers.to(who, _BOUND_BY):
@@ -86,6 +86,12 @@ class Places:
                 return False
         return isinstance(answer, Spot)
 
+    def _applicant(self, claim: PodClaim) -> Applicant:
+        """With the flavor that its Workload would give the replacement."""
+        core = self._world.core
+        pod = core.as_placed(claim.pod) if core.as_placed else claim.pod
+        return Applicant(pod, claim.shape if pod is claim.pod else core.shapes.of(pod))
+
     def _with_its_gang(self, claim: PodClaim) -> Mask:
         """The replacement will have to join the members that stay."""
         nodes, gang = self._ledger.nodes, self._world.core.cluster.gangs.of(claim.pod)
@@ -103,7 +109,7 @@ class Places:
         if not among.any():
             return None
         self._world.effort += _SEARCH_EFFORT
-        who = Applicant(claim.pod, claim.shape)
+        who = self._applicant(claim)
         with self._without(claim):
             spot = self._placer.find(who, _only(_highest(among, rank)))
             if spot is None and rank is not None:
@@ -114,7 +120,7 @@ class Places:
 
     def _why_not(self, claim: PodClaim, among: Mask, vetoes: Mapping[str, Mask]) -> str:
         with self._without(claim):
-            found = verdict(self._placer, Applicant(claim.pod, claim.shape), _only(among))
+            found = verdict(self._placer, self._applicant(claim), _only(among))
         if reasons := [reason for reason, nodes in vetoes.items() if (nodes & found.fits).any()]:
             return f"it has a place, but {' or '.join(reasons)}"
         return f"it has no place: {found.refusal.message}"

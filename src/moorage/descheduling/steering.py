@@ -16,8 +16,8 @@ _PATIENCE_SECONDS = 30
 
 
 class Steering:
-    """The Reservation offers the place. But the old pod may repel its replacement until it is
-    gone, and other room may be kept for the replacement on the very node that it is to leave."""
+    """Left to the Reservations, a replacement might take the place of a sibling that has not been
+    evicted yet, or go elsewhere because the old pod repels it until that is gone."""
 
     def __init__(self, world: "World") -> None:
         self._world = world
@@ -35,7 +35,8 @@ class Steering:
         if not any(world.places.can_take(who.pod, move) for move, _ in awaited):
             return None
         among = world.ledger.nodes.named(tuple(hold.row.name for _, hold in awaited))
-        return Terms(among=among, outside="node(s) were not where the pod is being moved to")
+        holds = [hold for _, hold in awaited]
+        return Terms(holds, among=among, outside="node(s) were not where the pod is being moved to")
 
     def follow(self, move: Move) -> None:
         """A pod that is stuck terminating must not keep its replacement waiting."""

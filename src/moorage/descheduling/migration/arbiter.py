@@ -82,7 +82,7 @@ class Arbiter:
             if rules.has(gate) and 0 < limit <= len(roll.names_in(crowd)):
                 return _reached(gate, limit)
         workload = self._world.residents.workload_of(pod)
-        return self._workload_delay(workload, rules, roll) if workload else ""
+        return self._workload_delay(workload, rules, roll) if workload and node else ""
 
     def in_order(self, pods: list[Pod]) -> list[int]:
         """The positions of waiting jobs' pods, in the order in which they are judged."""

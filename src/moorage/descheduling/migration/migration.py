@@ -125,6 +125,7 @@ class Migration:
     def apply_for_slot(self, pod: Pod) -> bool:
         """Arbitration's turn for this job. The answer is whether anything changed."""
         world, rules = self.world, self.rules
+        self.began_unbound |= not pod.spec.node_name
         if refusal := rules.protection(pod) or ("" if self.move else rules.objection(pod)):
             self.progress.fail(
                 "ForbiddenMigratePod", f"Pod {pod.ref} may not be migrated: {refusal}"
@@ -134,7 +135,6 @@ class Migration:
         if not is_free or world.arbiter.delay(pod, rules, with_waiting=False):
             return False
         self.progress.phase, self._pod_uid = "Running", pod.metadata.uid
-        self.began_unbound = not pod.spec.node_name
         world.arbiter.enter(self, pod, has_passed=True)
         return True
 
