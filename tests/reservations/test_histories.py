@@ -17,11 +17,13 @@ from tests.support import builders as b
 from tests.support import manifests as m
 from tests.support.acceptance import START, State
 from tests.support.auditor import audit
+from tests.support.generate import EFFORT
 from tests.support.reservations import K, joined, reservation
 
 SECONDS = st.sampled_from(["0s", "0s", "10s", "20s", "40s"])
 LATER = st.sampled_from([None, None, "45s", "70s"])
 APPS = st.sampled_from(["web", "web", "db"])
+GANG = {f"gang.{K}name": "g", f"gang.{K}min-available": "2"}
 NODES = ["a", "b"]
 
 
@@ -29,6 +31,7 @@ NODES = ["a", "b"]
 def reservations(draw):
     gone = draw(LATER)
     restricted = draw(st.sampled_from([{}, {"allocatePolicy": "Restricted"}]))
+    annotations = {"moorage.dev/deleted-after": gone} if gone else {}
     return restricted | {
         "app": draw(APPS),
         "once": draw(st.booleans()),
@@ -38,7 +41,8 @@ def reservations(draw):
         "ttl": draw(st.sampled_from(["0s", "15s", "50s"])),
         "preAllocation": bool(restricted) and draw(st.booleans()),
         "arrives_after": draw(SECONDS),
-        "annotations": {"moorage.dev/deleted-after": gone} if gone else {},
+        "annotations": annotations | draw(st.sampled_from([{}, {}, {}, GANG])),
+        "priority": draw(st.sampled_from([5, 20])) if draw(st.booleans()) else None,
     }
 
 
@@ -118,16 +122,19 @@ FAULTS = st.dictionaries(
 )
 
 
-@settings(max_examples=120)
+@settings(max_examples=80 * EFFORT)
 @given(
     st.lists(reservations(), min_size=1, max_size=4),
     st.lists(pods(), min_size=2, max_size=8),
     FAULTS,
+    st.booleans(),
 )
-def test_no_promise_is_broken_and_nothing_leaks(booked, arriving, faults):
+def test_no_promise_is_broken_and_nothing_leaks(booked, arriving, faults, preempts):
     objects = [b.node(name, cpu=6, shared_gpus=1) for name in NODES]
     objects += [reservation(f"r{n}", **each) for n, each in enumerate(booked)]
     objects += [b.pod(f"p{n}", **each) for n, each in enumerate(arriving)]
+    args = {"name": "Reservation", "args": {"enablePreemption": preempts}}
+    objects.append(b.scheduler_configuration({}, pluginConfig=[args]))
     history = History(objects, faults)
 
     state = history.play()

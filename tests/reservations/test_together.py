@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.kube.reservation import NOMINATED
 from tests.support import builders as b
 from tests.support import kueue
 from tests.support.acceptance import play
@@ -45,3 +46,145 @@ def test_a_pod_that_insists_does_not_run_in_a_place_that_outlived_its_reservatio
     state = play([b.node("a"), *QUOTA, reservation("r", cpu=1, ttl="30s"), job], "5m")
 
     assert [bool(pod["spec"].get("nodeName")) for pod in state.items("Pod")] == [True, False]
+
+
+def in_gang(name, minimum, gang="g", notes=None, **rest):
+    marks = {"gang.scheduling.koordinator.sh/name": gang}
+    marks["gang.scheduling.koordinator.sh/min-available"] = str(minimum)
+    return reservation(name, annotations=marks | (notes or {}), **rest)
+
+
+def group(name, cpu, most):
+    sizes = "cluster.x-k8s.io/cluster-api-autoscaler-node-group"
+    capacity = "capacity.cluster-autoscaler.kubernetes.io"
+    notes = {f"{sizes}-min-size": "0", f"{sizes}-max-size": str(most)}
+    notes |= {f"{capacity}/cpu": str(cpu), f"{capacity}/memory": "16Gi"}
+    spec = {"clusterName": "main", "replicas": 0}
+    return b.manifest(
+        "cluster.x-k8s.io/v1beta1", "MachineDeployment", name, annotations=notes, spec=spec
+    )
+
+
+def phases(state):
+    return "".join(each["status"]["phase"][0] for each in state.items(R))
+
+
+def test_a_gang_that_does_not_fit_holds_nothing_until_it_does():
+    gang = [in_gang(f"r{n}", 2, cpu=3) for n in range(3)]
+    objects = [b.node("a"), *gang, b.pod("p", cpu=4, runs_for="10s"), kueue.at("1m", b.node("b"))]
+
+    early = play(objects, "30s")
+    assert (phases(early), early.node("p")) == ("PPP", "a")
+    assert "gang default/g: only 1 of the 2 reservations" in early.message(R, "r2", "Scheduled")
+    assert phases(play(objects)) == "AAP"
+    assert phases(play([*objects, kueue.at("2m", b.node("c"))])) == "AAA"
+
+
+def test_a_gang_waits_for_its_group_and_for_enough_members():
+    marks = {"scheduling.x-k8s.io/pod-group": "g"}
+    group = b.manifest("scheduling.x-k8s.io/v1alpha1", "PodGroup", "g", spec={"minMember": 2})
+    first = reservation("r0", cpu=1, pod_labels=marks)
+    second = reservation("r1", cpu=1, labels=marks, arrives_after="2m")
+    objects = [b.node("a"), first, kueue.at("1m", group), second]
+
+    assert "does not exist" in play(objects, "30s").message(R, "r0", "Scheduled")
+    assert "but 1 are pending" in play(objects, "90s").message(R, "r0", "Scheduled")
+    assert phases(play(objects)) == "AA"
+
+
+def test_tied_gangs_start_together():
+    tie = {"gang.scheduling.koordinator.sh/groups": '["default/g", "default/h"]'}
+    gangs = [in_gang("r0", 1, "g", tie, cpu=3), in_gang("r1", 1, "h", tie, cpu=3)]
+
+    assert phases(play([b.node("a"), *gangs])) == "PP"
+    assert phases(play([b.node("a"), *gangs, kueue.at("1m", b.node("b"))])) == "AA"
+
+
+def test_a_gang_keeps_to_one_domain():
+    affinity = {"podGroupAffinity": {"required": [{"topologyKey": b.ZONE}]}}
+    version = "scheduling.godel.kubewharf.io/v1alpha1"
+    group = b.manifest(version, "PodGroup", "g", spec={"minMember": 2, "affinity": affinity})
+    marks = {"godel.bytedance.com/pod-group-name": "g"}
+    nodes = [b.node(name, zone=zone) for name, zone in ("ax", "by", "cy")]
+    state = play(
+        [*nodes, group, *(reservation(f"r{n}", cpu=3, annotations=marks) for n in range(3))]
+    )
+
+    assert [each["status"].get("nodeName") for each in state.items(R)] == ["b", "c", None]
+
+
+def test_a_gang_of_reservations_buys_all_its_nodes_or_none():
+    def replicas(most):
+        gang = [in_gang(f"r{n}", 3, cpu=3) for n in range(3)]
+        state = play([group("pool", cpu=4, most=most), *gang], "5m")
+        return state.get("MachineDeployment", "pool", "spec", "replicas"), phases(state)
+
+    assert (replicas(2), replicas(3)) == ((0, "PPP"), (3, "AAA"))
+
+
+def test_a_reservation_that_goes_while_its_node_boots_leaves_the_node_to_others():
+    gone = kueue.until("30s", reservation("r", cpu=3))
+    state = play(
+        [group("pool", cpu=4, most=1), gone, b.pod("p", cpu=3, arrives_after="40s")], "130s"
+    )
+
+    assert state.node("p")
+
+
+PREEMPTING = b.scheduler_configuration(
+    {}, pluginConfig=[{"name": R, "args": {"enablePreemption": True}}]
+)
+
+
+def low(name, **rest):
+    return b.pod(name, cpu=4, on=name, priority=1, **rest)
+
+
+@pytest.mark.parametrize(
+    ("config", "booked", "victim", "preempts"),
+    [
+        ([PREEMPTING], {}, {}, True),
+        ([PREEMPTING], {"priority": 2}, {}, True),
+        ([], {}, {}, False),
+        ([PREEMPTING], {"priority": 1}, {}, False),
+        ([PREEMPTING], {"preemptionPolicy": "Never"}, {}, False),
+        ([PREEMPTING], {}, {"labels": {f"{K}disable-preemptible": "true"}}, False),
+    ],
+)
+def test_it_preempts_only_when_enabled_and_by_its_priority(config, booked, victim, preempts):
+    state = play([*config, b.node("a"), low("a", **victim), reservation("r", cpu=3, **booked)])
+
+    assert (not state.exists("Pod", "a"), phases(state) == "A") == (preempts, preempts)
+    assert len(state.events("Preempted")) == preempts
+    assert NOMINATED not in state.get(R, "r", "metadata").get("annotations", {})
+
+
+def test_the_room_that_it_frees_is_kept_for_it_even_across_a_restart():
+    victims = [
+        b.pod(name, cpu=2, on="a", terminationGracePeriodSeconds=grace)
+        for name, grace in (("quick", 5), ("slow", 60))
+    ]
+    early = play([PREEMPTING, b.node("a"), *victims, reservation("r", cpu=4, priority=5)], "10s")
+    assert (phases(early), early.get(R, "r", "metadata", "annotations", NOMINATED)) == ("P", "a")
+
+    kept = [each for each in early.objects if each["kind"] != "Event"]
+    state = play([PREEMPTING, *kept, *QUOTA, kueue.job("j", cpu=2)], start="2030-01-01T00:00:10Z")
+    assert (phases(state), state.get("Job", "j", "spec", "suspend")) == ("A", True)
+
+
+def test_a_gang_preempts_for_all_of_its_minimum_or_for_none():
+    gang = [in_gang(f"r{n}", 2, cpu=3) for n in range(2)]
+    cluster = [PREEMPTING, b.node("a"), b.node("b"), low("a")]
+    protected = low("b", labels={f"{K}disable-preemptible": "true"})
+
+    assert not play([*cluster, protected, *gang]).events("Preempted")
+    assert phases(play([*cluster, low("b"), *gang])) == "AA"
+
+
+def test_a_reservation_is_never_a_victim_however_low_its_priority():
+    urgent = b.pod("p", cpu=3, priority=100, arrives_after="1s")
+    state = play(
+        [b.node("a"), reservation("r", cpu=3, priority=0), b.pod("x", cpu=1), urgent], "2m"
+    )
+
+    assert (phases(state), state.pending("p"), state.events("Preempted")) == ("A", True, [])

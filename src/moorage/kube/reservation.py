@@ -27,6 +27,8 @@ DISABLE_PREEMPTIBLE = f"{GROUP}/disable-preemptible"
 OPERATING_MODE = f"{GROUP}/operating-mode"
 STAND_IN = f"{GROUP}/reserve-pod"
 """On the pod made from a template, which exists only in memory."""
+NOMINATED = "moorage.dev/nominated-node-v1"
+"""On a Pending one that waits for its victims to leave that node."""
 PRIORITY = "koordinator.sh/priority"
 
 DEFAULT_TTL = "24h"

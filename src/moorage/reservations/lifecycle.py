@@ -24,7 +24,7 @@ from moorage.reservations.holds import Holds, lacks_devices
 from moorage.reservations.keeper import Keeper
 from moorage.reservations.owners import UnboundPods
 from moorage.reservations.pending import Pending
-from moorage.reservations.spec import Spec, read_spec
+from moorage.reservations.spec import Spec, given_annotations, read_spec
 from moorage.reservations.status import Reporter
 from moorage.reservations.sweeper import Sweeper
 
@@ -149,11 +149,13 @@ class Reservations:
             assert old is not None
             booking = self._bookings.pop(old.metadata.uid)
             self._end(booking, None)
+            self._pending.gangs.remove(booking)
             self._unlist(booking)
             self._unreviewed.pop(booking, None)
             return
         if old is None:
             booking = self._bookings[new.metadata.uid] = Booking(new, *self._read(new))
+            self._pending.gangs.add(booking)
             self._set_expiry(booking)
         else:
             booking = self._bookings[new.metadata.uid]
@@ -178,9 +180,11 @@ class Reservations:
         return spec, self._config.of(spec.scheduler_name), is_ours
 
     def _reread(self, booking: Booking) -> None:
-        booking.spec, booking.args, booking.is_ours = self._read(booking.reservation)
-        self._set_expiry(booking)
         self._pending.remove(booking)
+        self._pending.gangs.remove(booking)
+        booking.spec, booking.args, booking.is_ours = self._read(booking.reservation)
+        self._pending.gangs.add(booking)
+        self._set_expiry(booking)
         if booking.hold is not None:
             self._holds.renew(booking)
         self._unreviewed[booking] = None
@@ -210,7 +214,8 @@ class Reservations:
 
     def _on_defaults(self, old: object, new: object) -> None:
         for booking in self._bookings.values():
-            if booking.hold is None and not booking.is_over:
+            is_pending = booking.hold is None and not booking.is_over
+            if is_pending and read_spec(booking.reservation, self._core.cluster) != booking.spec:
                 self._reread(booking)
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
@@ -273,6 +278,6 @@ def _differ(old: Reservation, new: Reservation) -> bool:
     return (
         old.spec != new.spec
         or before.labels != after.labels
-        or before.annotations != after.annotations
+        or given_annotations(before) != given_annotations(after)
         or before.deletion_timestamp != after.deletion_timestamp
     )

@@ -13,9 +13,10 @@ from moorage.cluster import Cluster
 from moorage.kube import reservation as api
 from moorage.kube.decode import from_dict, from_json
 from moorage.kube.errors import BadValue, shown
-from moorage.kube.meta import Fields
+from moorage.kube.meta import Fields, ObjectMeta
 from moorage.kube.migration import MOVE
 from moorage.kube.pod import DEFAULT_SCHEDULER, Pod, PodSpec, PodTemplateSpec
+from moorage.kube.pod_group import GangKey, gang_key
 from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.reservation import Reservation
 from moorage.kube.taints import Taint
@@ -47,6 +48,7 @@ class Spec:
     is_move: bool
     order: float
     is_restricted: bool
+    gang: GangKey | None
     has_priority: bool = False
     """If so it queues among the pods, and else before them."""
     owners: tuple[Owner, ...] = ()
@@ -72,11 +74,13 @@ def read_spec(reservation: Reservation, cluster: Cluster) -> Spec:
         faults.append(str(error))
         template = PodTemplateSpec(spec=PodSpec(scheduler_name=_scheduler_in(given.raw_template)))
     is_move = MOVE in meta.annotations
+    stand_in = _stand_in(reservation, template, cluster)
     spec = Spec(
-        _stand_in(reservation, template, cluster),
+        stand_in,
         is_move,
         -math.inf if is_move else _integer(meta.labels.get(api.ORDER)) or math.inf,
         given.allocate_policy == _RESTRICTED,
+        None if is_move else gang_key(stand_in),
     )
     for read in (_read_priority, _read_expiry, _read_admission):
         try:
@@ -91,6 +95,13 @@ def read_spec(reservation: Reservation, cluster: Cluster) -> Spec:
         spec.unusable = str(error)
     spec.invalid = "; ".join(faults)
     return spec
+
+
+def given_annotations(meta: ObjectMeta) -> Mapping[str, str]:
+    """Less the one in which moorage records a nomination, as that is no edit."""
+    if api.NOMINATED not in meta.annotations:
+        return meta.annotations
+    return {key: value for key, value in meta.annotations.items() if key != api.NOMINATED}
 
 
 def read_annotation(type_: type[T], annotations: Mapping[str, str], key: str) -> T | None:
@@ -133,7 +144,7 @@ def _stand_in(reservation: Reservation, template: PodTemplateSpec, cluster: Clus
         creation_timestamp=own.creation_timestamp,
         deletion_timestamp=None,
         labels=inner.labels | own.labels,
-        annotations={**inner.annotations, **own.annotations, api.STAND_IN: "true"},
+        annotations={**inner.annotations, **given_annotations(own), api.STAND_IN: "true"},
     )
     return Pod(spec=cluster.templates.defaulted(template.spec, meta.namespace), metadata=meta)
 

@@ -1,0 +1,245 @@
+"""The turn of one pending reservation, or of all those of one gang."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from moorage.feature import Blocked, Core
+from moorage.kube.pod_group import GangKey, role_of
+from moorage.kube.reservation import PRE_ALLOCATION_REQUIRED
+from moorage.ledger.claims import Hold
+from moorage.placement.contracts import PluginFailed
+from moorage.placement.domains import place_in_domains
+from moorage.placement.placer import Spot
+from moorage.placement.queue import Queue
+from moorage.placement.refusal import Reason, Refusal
+from moorage.placement.units import PodSet, Shortfall, Unit
+from moorage.placement.waiting import Need, Rank
+from moorage.reservations.booking import Booking
+from moorage.reservations.gangs import Gangs, Quorum
+from moorage.reservations.holds import Holds
+from moorage.reservations.nominations import OWN_HOLDS, Nominations
+from moorage.reservations.seating import Seating
+from moorage.reservations.status import Reporter
+
+_NOBODY_TO_ADOPT = "node(s) no pod(s) to meet the pre-allocation requirements"
+_WAITS = "It waits for pods that are leaving."
+
+
+@dataclass(frozen=True, slots=True)
+class Desk:
+    """What all turns share."""
+
+    core: Core
+    holds: Holds
+    reporter: Reporter
+    gangs: Gangs
+    nominations: Nominations
+    seating: Seating
+    turns: Mapping[GangKey, "Turn"]
+    on_seated: Callable[[Booking, Hold], None]
+
+
+class _Party(NamedTuple):
+    """Reservations that are placed all or nothing."""
+
+    bookings: dict[str, Booking]
+    unit: Unit
+    quorum: Quorum
+    gang: GangKey | None = None
+    """Set if this is a gang's minimum."""
+
+
+class Turn:
+    def __init__(self, desk: Desk, queue: Queue, gang: GangKey | None) -> None:
+        self._desk = desk
+        self.queue = queue
+        self.gang = gang
+        self.ties: dict[GangKey, None] = {}
+        self.bookings: dict[str, Booking] = {}
+        self.rank: Rank = (0, 0, 0)
+        self.demand: list[Blocked] = []
+        """What lacks only room, and waits for no victim."""
+        self._refused: list[tuple[_Party, Refusal]] = []
+        self._retry_at: list[float] = []
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.bookings.values()))
+
+    def join(self, booking: Booking) -> None:
+        pod = booking.spec.stand_in
+        overridden = self._desk.gangs.rules(self.gang).priority if self.gang else None
+        priority = (pod.spec.priority or 0) if overridden is None else overridden
+        rank = self.queue.rank(priority, pod.metadata.created_at)
+        self.rank = min(rank, self.rank) if self.bookings else rank
+        self.bookings[booking.ref.uid] = booking
+        self.queue.add(self)
+
+    def leave(self, booking: Booking) -> None:
+        del self.bookings[booking.ref.uid]
+        self.demand = []
+        if self.bookings:
+            self.queue.wake(self)
+        else:
+            self.queue.remove(self)
+
+    def attempt(self) -> int:
+        work = len(self.bookings)
+        self.demand, self._refused, self._retry_at = [], [], []
+        try:
+            if self.gang is None or self._reach_minimums(self.gang):
+                self._place_the_rest()
+        except PluginFailed as error:
+            self.queue.pause(self, self._desk.core.config.pod_max_backoff_seconds)
+            for booking in self.bookings.values():
+                self._desk.reporter.refused(booking, str(error))
+        else:
+            if self.bookings:
+                self._block()
+        return work
+
+    def _reach_minimums(self, gang: GangKey) -> bool:
+        """Its own, and those of the gangs that it is tied to."""
+        keys = [gang]
+        for key in keys:
+            keys += [each for each in self._desk.gangs.rules(key).ties if each not in keys]
+        self.ties = dict.fromkeys(keys[1:])
+        parties = []
+        for key in keys:
+            turn, quorum = self._desk.turns.get(key), self._desk.gangs.quorum(key)
+            if quorum.fault or not quorum.is_met:
+                parties.append(self._party(turn.bookings if turn else {}, quorum, key))
+        return self._place(parties)
+
+    def _place_the_rest(self) -> None:
+        quorum = self._desk.gangs.quorum(self.gang)
+        for booking in list(self.bookings.values()):
+            if quorum.layout is not None and not quorum.layout.pins:
+                quorum = self._desk.gangs.quorum(self.gang)
+            self._place_alone(booking, quorum)
+
+    def _place_alone(self, booking: Booking, quorum: Quorum) -> None:
+        desk = self._desk
+        party = self._party(
+            {booking.ref.uid: booking}, Quorum(1, layout=quorum.layout, rules=quorum.rules)
+        )
+        who = party.unit.pod_sets[0].who
+        if desk.seating.on_move(booking, who) or desk.seating.by_adoption(booking, who):
+            return
+        must_adopt = who.pod.metadata.labels.get(PRE_ALLOCATION_REQUIRED) == "true"
+        if must_adopt and booking.reservation.spec.pre_allocation:
+            self._refused.append((party, Refusal.because(_NOBODY_TO_ADOPT)))
+        else:
+            self._place([party])
+
+    def _party(
+        self, bookings: Mapping[str, Booking], quorum: Quorum, gang: GangKey | None = None
+    ) -> _Party:
+        applicants = map(self._desk.holds.applicant, bookings.values())
+        pod_sets = [PodSet(who, name=role_of(who.pod)) for who in applicants]
+        owner = next(iter((bookings or self.bookings).values())).ref
+        priority = quorum.rules.priority
+        if priority is None:
+            priority = min((each.who.priority for each in pod_sets), default=0)
+        unit = Unit(owner, pod_sets, quorum.needed, quorum.by_role, priority)
+        return _Party(dict(bookings), unit, quorum, gang)
+
+    def _place(self, parties: list[_Party]) -> bool:
+        desk, ledger = self._desk, self._desk.core.ledger
+        bookings = {uid: each for party in parties for uid, each in party.bookings.items()}
+
+        def seat(pod_set: PodSet, spot: Spot) -> Hold:
+            return desk.holds.new_hold(bookings[pod_set.who.pod.metadata.uid], pod_set.who, spot)
+
+        holds: list[Hold] = []
+        failure: tuple[_Party, Shortfall] | None = None
+        with ledger.transaction() as transaction:
+            for hold in desk.nominations.holds(bookings.values()):
+                ledger.remove(hold)
+            for party in parties:
+                placed = _refusal_outright(party) or place_in_domains(
+                    desk.core.placer, party.unit, seat, OWN_HOLDS, party.quorum.layout
+                )
+                if isinstance(placed, Shortfall):
+                    failure = party, placed
+                    break
+                holds += [hold for _, hold in placed]
+            else:
+                transaction.keep()
+        if failure is not None:
+            self._seek_remedy(*failure, is_alone=len(parties) == 1)
+            return False
+        for hold in holds:
+            desk.on_seated(bookings[hold.owner.uid], hold)
+        return True
+
+    def _seek_remedy(self, party: _Party, shortfall: Shortfall, *, is_alone: bool) -> None:
+        why = shortfall.refusal
+        lacks_room = not any(reason.is_about_pod for reason in why.nodes_by_reason)
+        is_move = any(each.spec.is_move for each in party.bookings.values())
+        if party.gang is not None:
+            why = why._replace(message=_of_gang(party, party.gang, shortfall))
+        # Victims are not taken for one of several tied gangs: the others may still not fit.
+        if (until := self._await_victims(party, may_preempt=lacks_room and is_alone)) is not None:
+            self._retry_at.append(until)
+            why = why._replace(message=f"{why.message} {_WAITS}")
+        elif lacks_room and party.gang in (None, self.gang) and not is_move:
+            self.demand.append(Blocked(party.unit, why))
+        self._refused.append((party, why))
+
+    def _await_victims(self, party: _Party, *, may_preempt: bool) -> float | None:
+        nominations, members = self._desk.nominations, party.bookings.values()
+        if may_preempt and (until := nominations.wait_until(members)) is not None:
+            return until
+        for booking in members:
+            nominations.drop(booking)
+        if not (may_preempt and party.quorum.rules.may_preempt and all(map(_preempts, members))):
+            return None
+        retry = partial(self.queue.wake, self)
+        if nominations.preempt(party.unit, party.quorum.layout, party.bookings, retry):
+            return nominations.wait_until(members)
+        residents = self._desk.core.preemption.planner.residents
+        if (exposed_at := residents.next_exposure(party.unit.priority)) is not None:
+            self._retry_at.append(exposed_at)
+        return None
+
+    def _block(self) -> None:
+        desk, reasons = self._desk, dict[Reason, int]()
+        for party, why in self._refused:
+            reasons |= why.nodes_by_reason
+            for booking in (self.bookings if party.gang else party.bookings).values():
+                desk.reporter.refused(booking, why.message)
+        members = {
+            each.who.shape: each.who for party, _ in self._refused for each in party.unit.pod_sets
+        }
+        is_modest = not any(
+            _preempts(each)
+            or each.reservation.spec.pre_allocation
+            or desk.nominations.holds([each])
+            or desk.core.offers.to(desk.holds.applicant(each), OWN_HOLDS)
+            for each in self.bookings.values()
+        )
+        need = Need(list(members.values()), Refusal("", reasons), is_modest)
+        self.queue.block(self, need, until=min(self._retry_at, default=None))
+
+
+def _preempts(booking: Booking) -> bool:
+    is_barred = booking.spec.is_move or booking.spec.stand_in.spec.preemption_policy == "Never"
+    return booking.args.enable_preemption and not is_barred
+
+
+def _refusal_outright(party: _Party) -> Shortfall | None:
+    needed, count = party.quorum.needed, len(party.bookings)
+    fault = party.quorum.fault
+    if not fault and count < needed:
+        fault = f"{needed} more reservations must be placed together, but {count} are pending"
+    return Shortfall(0, needed, None, Refusal.because(fault)) if fault else None
+
+
+def _of_gang(party: _Party, gang: GangKey, shortfall: Shortfall) -> str:
+    name = f"gang {gang.namespace}/{gang.name}"
+    if shortfall.pod_set is None:
+        return f"{name}: {shortfall.refusal.message}"
+    counts = f"only {shortfall.placed} of the {party.quorum.needed} reservations it needs fit"
+    return f"{name}: {counts}. {shortfall.refusal.message}"
