@@ -111,12 +111,12 @@ class _Connector(aiohttp.TCPConnector):
 class Client:
     """Use it with `async with`. Paths must be quoted already, as `resources.path_of` does."""
 
-    def __init__(self, access: Access, *, qps: float = 0) -> None:
+    def __init__(self, access: Access, *, qps: float = 0, burst: int = 0) -> None:
         self.access = access
         self.server = access.server.server
         self._credentials = Credentials(access)
         self._pool = Pool(self.server, access.server.tls_server_name)
-        self._limit = RateLimit(qps) if qps else None
+        self._limit = RateLimit(qps, burst) if qps else None
         host = URL(self.server).host or ""
         is_local = host in ("localhost", "::1") or host.startswith("127.")
         self._proxy = access.server.proxy_url or (None if is_local else _proxy_for(self.server))

@@ -52,11 +52,11 @@ class Backoff:
 
 
 class RateLimit:
-    """A steady rate, with a burst of one second's worth. Callers are served in order."""
+    """A steady rate, with a burst of one second's worth by default. Callers are served in order."""
 
-    def __init__(self, per_second: float) -> None:
+    def __init__(self, per_second: float, burst: int = 0) -> None:
         self._interval = 1 / per_second
-        self._burst_seconds = max(0, 1 - self._interval)
+        self._burst_seconds = max(0, ((burst or per_second) - 1) * self._interval)
         self._next_at = 0.0
 
     async def wait(self) -> None:

@@ -71,10 +71,10 @@ class Denial(NamedTuple):
     """Nothing tells when it would be worth another try."""
 
 
-def amounts_of(queue: Queue, demand: Demand) -> Mapping[str, int]:
+def amounts_of(queue: Queue, requests: Mapping[str, int]) -> Mapping[str, int]:
     """What one pod costs in this queue. A zero request for an uncovered resource is dropped."""
     covered = queue.group_of
-    amounts = {name: each for name, each in demand.requests.items() if each or name in covered}
+    amounts = {name: each for name, each in requests.items() if each or name in covered}
     if PODS in covered:
         amounts[PODS] = 1
     return amounts
@@ -138,7 +138,8 @@ class _Search:
         return plan
 
     def _add_pod_set(self, before: tuple[Choice, ...], demand: Demand, count: int) -> Plan | None:
-        amounts = {name: each * count for name, each in amounts_of(self._queue, demand).items()}
+        per_pod = amounts_of(self._queue, demand.requests)
+        amounts = {name: each * count for name, each in per_pod.items()}
         groups: dict[str, tuple[ResourceGroup, list[str]]] = {}
         for resource in amounts:
             group = self._queue.group_of.get(resource)

@@ -230,7 +230,9 @@ class Lifecycle:
             demand = demands.get(each.name)
             count = each.count if each.count is not None else demand.count if demand else 0
             asked = (
-                {name: n * count for name, n in amounts_of(queue, demand).items()} if demand else {}
+                {name: n * count for name, n in amounts_of(queue, demand.requests).items()}
+                if demand
+                else {}
             )
             amounts = asked if each.resource_usage is None else each.resource_usage
             shares[each.name] = Share(each.name, count, each.flavors, amounts)

@@ -45,7 +45,7 @@ class Overview:
         self._entries = entries
 
     def queues(self) -> list[QueueUse]:
-        return [_use_of(queue) for _, queue in sorted(self._queues.by_name.items())]
+        return [use_of(queue) for _, queue in sorted(self._queues.by_name.items())]
 
     def waiting(self) -> list[Waiting]:
         """Every unfinished Workload that is not admitted, by ClusterQueue and then in order."""
@@ -130,7 +130,7 @@ def _holders(queue: Queue, refusal: Refusal) -> Iterator[Holder]:
                     yield Holder(entry.workload.ref, other.name, shortage.stock, amount)
 
 
-def _use_of(queue: Queue) -> QueueUse:
+def use_of(queue: Queue) -> QueueUse:
     tally, stocks = queue.tally, []
     for stock in dict.fromkeys([*queue.quotas, *+tally.reserved]):
         quota, reserved = queue.quotas.get(stock, Quota()), tally.reserved[stock]

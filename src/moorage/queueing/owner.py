@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
+from moorage.cluster.store import Store
 from moorage.kube import kueue
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.kueue import ClusterQueue, LocalQueue, ResourceFlavor, WorkloadPriorityClass
@@ -84,6 +85,46 @@ def whole_number(values: Mapping[str, str], key: str) -> int | None:
     if not (text.isascii() and text.isdecimal() and len(text) <= 10 and 0 < int(text) < 2**31):
         raise BadValue(f"{shown(text)} is not a number above 0; write one, in quotes", key)
     return int(text)
+
+
+def workload_spec(
+    store: Store,
+    labels: Mapping[str, str],
+    pod_class: str,
+    version: str,
+    default: PriorityClass | None = None,
+) -> Json:
+    """The spec, but for its pod sets, that an owner's labels ask for. Raises `BadValue`."""
+    spec: Json = {"queueName": labels[kueue.QUEUE_NAME], "priority": 0}
+    if seconds := whole_number(labels, kueue.MAX_EXEC_TIME):
+        spec["maximumExecutionTimeSeconds"] = seconds
+    if name := labels.get(kueue.PRIORITY_CLASS):
+        if (own := store[WorkloadPriorityClass].get(name)) is None:
+            raise BadValue(f"there is no WorkloadPriorityClass {shown(name)}; create it")
+        return spec | {"priority": own.value} | class_fields(version, "WorkloadPriorityClass", name)
+    found = store[PriorityClass].get(pod_class) if pod_class else default
+    if found is None and not pod_class:
+        return spec
+    value = found.value if found else SYSTEM_PRIORITIES.get(pod_class)
+    if value is None:
+        raise BadValue(f"there is no PriorityClass {shown(pod_class)}; create it")
+    name = found.metadata.name if found else pod_class
+    return spec | {"priority": value} | class_fields(version, "PriorityClass", name)
+
+
+def workload_body(of: ApiObject, version: str, metadata: Json, spec: Json) -> Json:
+    parameters = {
+        key: value
+        for key, value in of.metadata.annotations.items()
+        if key.startswith(kueue.PROVISIONING_PARAMETER)
+    }
+    metadata = metadata | {
+        "namespace": of.metadata.namespace,
+        "finalizers": [kueue.RESOURCE_IN_USE],
+    }
+    if parameters:
+        metadata["annotations"] = parameters | metadata.get("annotations", {})
+    return {"apiVersion": version, "kind": "Workload", "metadata": metadata, "spec": spec}
 
 
 def additions(cluster: Cluster, entry: Entry, pod_set: str) -> PodSetUpdate:
@@ -177,26 +218,8 @@ class Owner:
 
     def _spec(self, of: ApiObject, pod_class: str, version: str) -> Json:
         """A Workload's spec, but for its pod sets. Raises `BadValue`."""
-        labels, store = of.metadata.labels, self._cluster.store
-        spec: Json = {"queueName": labels[kueue.QUEUE_NAME], "priority": 0}
-        if seconds := whole_number(labels, kueue.MAX_EXEC_TIME):
-            spec["maximumExecutionTimeSeconds"] = seconds
-        if name := labels.get(kueue.PRIORITY_CLASS):
-            if (own := store[WorkloadPriorityClass].get(name)) is None:
-                raise BadValue(f"there is no WorkloadPriorityClass {shown(name)}; create it")
-            return (
-                spec
-                | {"priority": own.value}
-                | class_fields(version, "WorkloadPriorityClass", name)
-            )
-        found = store[PriorityClass].get(pod_class) if pod_class else self._desk.default_class
-        if found is None and not pod_class:
-            return spec
-        value = found.value if found else SYSTEM_PRIORITIES.get(pod_class)
-        if value is None:
-            raise BadValue(f"there is no PriorityClass {shown(pod_class)}; create it")
-        name = found.metadata.name if found else pod_class
-        return spec | {"priority": value} | class_fields(version, "PriorityClass", name)
+        store, default = self._cluster.store, self._desk.default_class
+        return workload_spec(store, of.metadata.labels, pod_class, version, default)
 
     def _version_for(self, of: ApiObject) -> str:
         store, meta = self._cluster.store, of.metadata
@@ -216,15 +239,7 @@ class Owner:
         except BadValue as error:
             self._complain(of.ref, str(error))
             return
-        parameters = {
-            key: value
-            for key, value in of.metadata.annotations.items()
-            if key.startswith(kueue.PROVISIONING_PARAMETER)
-        }
-        metadata |= {"namespace": of.metadata.namespace, "finalizers": [kueue.RESOURCE_IN_USE]}
-        if parameters:
-            metadata["annotations"] = parameters | metadata.get("annotations", {})
-        body = {"apiVersion": version, "kind": "Workload", "metadata": metadata, "spec": spec}
+        body = workload_body(of, version, metadata, spec)
         self._desk.creating[self] = self._cluster.clock.now
         then = partial(self._created, of.ref, metadata["name"])
         self._cluster.outbox.send(Create(Workload.KIND, body), then)

@@ -36,7 +36,7 @@ _SERVING = f"{kueue.GROUP}/pod-group-serving"
 _RETRIABLE = f"{kueue.GROUP}/retriable-in-group"
 _ROLE_HASH = f"{kueue.GROUP}/role-hash"
 
-_IMPORTING = Refusal(Stage.IMPORT, "PendingEvaluation", "its pod runs already; import it")
+_IMPORTING = Refusal(Stage.IMPORT, "PendingEvaluation", "its pod is bound or unlabelled; import it")
 _NO_PODS = Refusal(Stage.QUEUE, "PendingEvaluation", "its pods are gone and not yet replaced")
 
 
@@ -165,7 +165,7 @@ class PodOwner(_Pods):
                 "ownerReferences": [owner_reference(pod.ref)],
             }
             self._create(
-                pod, pod.spec.priority_class_name, metadata, lambda: [_pod_set(MAIN, 1, pod)]
+                pod, pod.spec.priority_class_name, metadata, lambda: [pod_set_json(MAIN, 1, pod)]
             )
 
     def progress(self) -> Progress:
@@ -175,10 +175,12 @@ class PodOwner(_Pods):
         if pod.is_finished:
             message = f"The pod has {pod.status.phase.lower()}"
             return Progress(ending=Condition("Finished", "True", pod.status.phase, message))
+        # An import labels the pod last. Until then its Workload must not compete, or preempt.
+        is_importing = pod.spec.node_name or kueue.QUEUE_NAME not in pod.metadata.labels
         return Progress(
             is_stopped=not self._started(self.entry),
             are_ready=is_true(pod.status.conditions, "Ready"),
-            obstacle=_IMPORTING if pod.spec.node_name else _NO_PODS if pod.is_leaving else None,
+            obstacle=_IMPORTING if is_importing else _NO_PODS if pod.is_leaving else None,
         )
 
 
@@ -227,7 +229,7 @@ class GroupOwner(_Pods):
         }
 
         def pod_sets() -> list[Json]:
-            return [_pod_set(_role_of(first), total, first)] if is_fast else _pod_sets(members)
+            return [pod_set_json(_role_of(first), total, first)] if is_fast else _pod_sets(members)
 
         self._create(first, first.spec.priority_class_name, metadata, pod_sets)
 
@@ -341,10 +343,10 @@ def _pod_sets(pods: list[Pod]) -> list[Json]:
         by_role.setdefault(_role_of(pod), []).append(pod)
     if len(by_role) > MOST_POD_SETS:
         raise BadValue(f"the group's pods have {len(by_role)} shapes; use {MOST_POD_SETS} or fewer")
-    return [_pod_set(role, len(alike), alike[0]) for role, alike in sorted(by_role.items())]
+    return [pod_set_json(role, len(alike), alike[0]) for role, alike in sorted(by_role.items())]
 
 
-def _pod_set(name: str, count: int, pod: Pod) -> Json:
+def pod_set_json(name: str, count: int, pod: Pod) -> Json:
     """The template holds what decides where the pod can run."""
     volumes = tuple(
         Volume(each.name, ClaimVolume(f"{pod.metadata.name}-{each.name}"))

@@ -15,6 +15,7 @@ from moorage.reading.formats import values_in
 from moorage.reading.objects import add_documents, collector_paused
 from moorage.reading.templates import may_hold_templates, refuse_templates
 from moorage.reading.trace_rows import NodeRow, PodRow, is_trace, trace_rows
+from moorage.reading.yaml_events import EventReader
 
 _STDIN = "standard input"
 
@@ -46,6 +47,18 @@ def read_trace(path: str | os.PathLike[str]) -> tuple[list[NodeRow], list[PodRow
         rows = [row for row, _ in trace_rows(_text_of(name))]
     nodes = [row for row in rows if isinstance(row, NodeRow)]
     return nodes, [row for row in rows if isinstance(row, PodRow)]
+
+
+def read_literally(path: str | os.PathLike[str], most_bytes: int) -> list[Any]:
+    """The documents of a YAML file that holds no manifests, with every value as the text that
+    was written: `1.10` and `no` stay as they are. Raises `InputError`."""
+    name = os.fspath(path)
+    with _errors_naming(_shown(name)):
+        data = _text_of(name)
+        if len(data) > most_bytes:
+            raise BadText(f"it holds more than {most_bytes:,} bytes, the limit; check the path")
+        reader = EventReader(_shown(name), len(data), is_literal=True)
+        return [value for value, _ in reader.documents(data.decode()) if value is not None]
 
 
 @contextmanager

@@ -20,14 +20,17 @@ _log = logging.getLogger("moorage")
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+_NULLS = ("", "~", "null", "Null", "NULL")
 _TOP_KEYS = ("apiVersion", "kind", "metadata")
 
 
 class EventReader:
     """Reads pieces of one file, which share its anchors and its allowance for aliases."""
 
-    def __init__(self, name: str, size_bytes: int) -> None:
+    def __init__(self, name: str, size_bytes: int, *, is_literal: bool = False) -> None:
+        """If `is_literal`, every value but a null is the text written, and no key may repeat."""
         self._name = name
+        self._is_literal = is_literal
         self._values_left = (
             limits.MOST_REPEATED_VALUES + limits.REPEATED_VALUES_PER_BYTE * size_bytes
         )
@@ -55,7 +58,8 @@ class EventReader:
         kind = type(event)
         if kind is yaml.ScalarEvent:
             value = event.value
-            if event.tag in _TYPED_TAGS if event.tag else not event.style:
+            is_typed = event.tag in _TYPED_TAGS if event.tag else not event.style
+            if is_typed and (not self._is_literal or value in _NULLS):
                 try:
                     value = plain_value(value)
                 except BadText as fault:
@@ -108,6 +112,8 @@ class EventReader:
 
     def _repeated(self, key: str, mapping: dict[str, Any], value: Any, event: Any) -> None:
         line = self._line(event)
+        if self._is_literal:
+            raise BadText(f"{shown(key)} is given twice; remove one, or start an item with -", line)
         # Keeping the last would silently lose a whole object.
         if key in _TOP_KEYS and "metadata" in mapping and "kind" in mapping:
             raise BadText(f"{key} is given twice; put a line of --- between two objects", line)

@@ -12,6 +12,7 @@ from moorage.kube.workload import Workload
 from moorage.kube.writes import Create
 from moorage.queueing import Queueing
 from moorage.queueing.overview import QueueUse, StockUse
+from moorage.queueing.quota import Usage
 from moorage.queueing.refusal import Waiting
 from moorage.report.text import counted, rounded_amount, some_of, table
 from moorage.simulation.driver import Simulation
@@ -114,7 +115,7 @@ def queues_lines(queues: list[QueueUse], waiting: list[Waiting], *, in_full: boo
         yield printable(_headline(queue, len(own)))
         if queue.state.status != "True":
             yield printable(f"  {queue.state.message}")
-        yield from _quota_table(queue)
+        yield from quota_table(queue)
         yield from _waiting_lines(own, in_full=in_full)
     if astray := [each for listed in by_queue.values() for each in listed]:
         yield from ("", f"In no ClusterQueue: {counted(len(astray), 'Workload')}")
@@ -126,14 +127,16 @@ def _headline(queue: QueueUse, waiting: int) -> str:
     return f"{queue.name}{cohorts}: {queue.admitted:,} admitted, {waiting:,} waiting"
 
 
-def _quota_table(queue: QueueUse) -> Iterator[str]:
-    rows = [("flavor", "resource", "quota", "reserved", "borrowed", "available")]
+def quota_table(queue: QueueUse, imported: Usage | None = None) -> Iterator[str]:
+    """With `imported`, a last column says how much of what is reserved an import brings."""
+    rows = [["flavor", "resource", "quota", "reserved", "borrowed", "available", "imported"]]
     for use in queue.stocks:
         flavor, resource = use.stock
         amounts = (use.quota.nominal, use.reserved, use.borrowed, max(0, use.available))
-        quota, reserved, borrowed, available = (rounded_amount(resource, each) for each in amounts)
-        rows.append((flavor, resource, quota, reserved, borrowed, available))
-    yield from table(rows, "<<>>>>") if queue.stocks else ()
+        added = imported.get(use.stock, 0) if imported else 0
+        rows.append([flavor, resource, *(rounded_amount(resource, n) for n in (*amounts, added))])
+    align = "<<>>>>" if imported is None else "<<>>>>>"
+    yield from table([row[: len(align)] for row in rows], align) if queue.stocks else ()
 
 
 def _waiting_lines(waiting: list[Waiting], *, in_full: bool) -> Iterator[str]:
