@@ -1,0 +1,1 @@
+"""Brings pods that already run under quota, without restarting them."""
