@@ -6,6 +6,7 @@ from moorage.cli.crds import crds
 from moorage.cli.demo import demo
 from moorage.cli.deschedule import deschedule
 from moorage.cli.explain import explain
+from moorage.cli.import_ import ImportCommand, import_
 from moorage.cli.queues import queues
 from moorage.cli.run import run
 from moorage.cli.sandbox import sandbox
@@ -25,6 +26,7 @@ app.command()(demo)
 app.command()(simulate)
 app.command()(explain)
 app.command()(queues)
+app.command("import", cls=ImportCommand)(import_)
 app.command()(deschedule)
 app.command()(run)
 app.command()(sandbox)

@@ -20,6 +20,10 @@ def prepare_process() -> None:
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION, 100)
     # Freeing them one by one on the way out would take a tenth of the run.
     atexit.register(gc.freeze)
+    show_warnings()
+
+
+def show_warnings() -> None:
     log = logging.getLogger("moorage")
     if not log.handlers:
         log.addHandler(_Warnings(logging.WARNING))

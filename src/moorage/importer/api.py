@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from moorage.kube.meta import Json
-from moorage.live.client import MERGE_PATCH, JSON, Answer, Client, NoAnswer, NotSent, Rejected
+from moorage.live.client import JSON, MERGE_PATCH, Answer, Client, NoAnswer, NotSent, Rejected
 from moorage.live.pacing import Backoff
 from moorage.live.parsing import parse_answer, parse_envelope
 from moorage.live.watch import Page

@@ -1,8 +1,7 @@
 """The check, of a dump or of a cluster, and the import that may follow it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable, Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -18,11 +17,11 @@ from moorage.kube import kinds
 from moorage.kube.decode import from_dict, from_json
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, InputError, shown
-from moorage.kube.meta import ApiObject, ObjectMeta
+from moorage.kube.meta import ApiObject
 from moorage.kube.node import Namespace
 from moorage.kube.pod import Pod
 from moorage.kube.workload import Workload
-from moorage.live.client import Client, RequestFailed
+from moorage.live.client import Client
 from moorage.live.parsing import parse_envelope, parse_object
 from moorage.live.preflight import Permission, check_permissions, check_server, explained_failures
 from moorage.live.resources import Discovery, path_of

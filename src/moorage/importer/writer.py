@@ -104,7 +104,9 @@ class Writer:
         if found is None:
             raise Failed("its Workload has just been deleted; run the import again")
         if (owner := found.metadata.controller) is None or owner.uid != meta.uid:
-            raise Failed("another owner's Workload has its Workload's name; delete that, or skip it")
+            raise Failed(
+                "another owner's Workload has its Workload's name; delete that, or skip it"
+            )
         if found.spec.queue_name != plan.local_queue:
             raise Failed(check.IN_ANOTHER_QUEUE)
         state = state_of(found)
