@@ -1,6 +1,6 @@
 """Where blocked units wait until something changes that could unblock them."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
@@ -10,7 +10,7 @@ from moorage.cluster.selector_index import SelectorIndex
 from moorage.cluster.store import Store
 from moorage.kube.controllers import Service
 from moorage.kube.node import Namespace
-from moorage.ledger.arrays import Ints, grown
+from moorage.ledger.arrays import Floats, Ints, grown
 from moorage.ledger.claims import Claim, Standing
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Presence, Row
@@ -40,6 +40,8 @@ class Need(NamedTuple):
     """False if it may evict, or take holds: then any room freed on a node it could use counts."""
     is_typical: bool = False
     """Any other typical unit of this one shape and priority would get the same answer."""
+    in_all: Mapping[str, int] = {}
+    """What must be free in the whole cluster before another try is worth it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -68,6 +70,7 @@ class WaitingRoom(Generic[T]):
         self._refused_at, self._class = np.zeros(0, np.int64), np.zeros(0, np.int64)
         self._rank = [np.zeros(0), np.zeros(0), np.zeros(0)]
         self._asks: dict[str, Ints] = {}
+        self._asks_in_all: dict[str, Floats] = {}
         self._opened: dict[int, int] = {}
         """The rows that gained room, and when."""
         self._stirred: dict[_Class, None] = {}
@@ -113,6 +116,10 @@ class WaitingRoom(Generic[T]):
             self._asks[name] = np.zeros(len(self._class), np.int64)
         for name, asked in self._asks.items():
             asked[slot] = asks.get(name, 0)
+        for name in need.in_all.keys() - self._asks_in_all.keys():
+            self._asks_in_all[name] = np.zeros(len(self._class))
+        for name, total in self._asks_in_all.items():
+            total[slot] = need.in_all.get(name, 0) * (1 - 1e-9)
         if kind.size > 1 and self.is_stirred:
             self._dismiss(kind)
 
@@ -153,6 +160,9 @@ class WaitingRoom(Generic[T]):
             maybe = self._refused_at < max(self._opened.values())
             for name, asked in self._asks.items():
                 maybe &= asked <= max(0, self._ledger.columns[name].free_soon[rows].max())
+            for name, total in self._asks_in_all.items():
+                if maybe.any():
+                    maybe &= total <= np.maximum(self._ledger.columns[name].left, 0).sum()
         if self._stirred:
             maybe |= np.isin(self._class, [each.number for each in self._stirred])
         return np.flatnonzero(maybe)
@@ -265,3 +275,4 @@ class WaitingRoom(Generic[T]):
         self._class = grown(self._class, larger)
         self._rank = [grown(column, larger) for column in self._rank]
         self._asks = {name: grown(asked, larger) for name, asked in self._asks.items()}
+        self._asks_in_all = {name: grown(each, larger) for name, each in self._asks_in_all.items()}

@@ -1,59 +1,134 @@
 """One pending pod's turn."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
-from moorage.cluster.clock import backoff_seconds
 from moorage.kube.pod import Pod
 from moorage.ledger.claims import PodClaim
-from moorage.placement.applicant import ANYWHERE, Applicant
+from moorage.placement.applicant import Applicant
 from moorage.placement.contracts import Code, PluginFailed, Status
+from moorage.placement.preemption.eligibility import Preemptor
 from moorage.placement.refusal import Refusal
-from moorage.placement.verdict import refusal
+from moorage.placement.units import PodSet, Shortfall, Unit
+from moorage.placement.verdict import verdict
 from moorage.placement.waiting import Need
-from moorage.scheduling.announcer import SCHEDULER_ERROR, UNSCHEDULABLE
+from moorage.scheduling.announcer import UNSCHEDULABLE
+from moorage.scheduling.contender import Bid, Contender
 
 if TYPE_CHECKING:
+    from moorage.scheduling.gangs import PendingGang
     from moorage.scheduling.scheduler import Scheduler
 
 
-class PendingPod:
-    __slots__ = ("failures", "is_committed", "need", "pod", "rank", "scheduler")
+_PREEMPTION_WORK = 8
+"""A search for victims counts as trying so many pods."""
+
+
+class Answer(NamedTuple):
+    """To the last pod that was blocked. A run of like pods is refused for the price of one."""
+
+    key: object
+    refusal: Refusal
+    message: str
+    has_planned: bool
+    is_demand: bool
+
+
+class PendingPod(Contender):
+    __slots__ = ("gang", "goes_singly", "is_committed", "pod")
 
     def __init__(self, pod: Pod, scheduler: "Scheduler") -> None:
+        rank = scheduler.core.queue.rank(pod.spec.priority or 0, pod.metadata.created_at)
+        Contender.__init__(self, scheduler, rank)
         self.pod = pod
-        self.scheduler = scheduler
-        self.rank = scheduler.core.queue.rank(pod.spec.priority or 0, pod.metadata.created_at)
         self.is_committed = False
         """With the binder, or bound and not yet seen to be."""
-        self.failures = 0
-        self.need: Need | None = None
-        """Why its last attempt found no room."""
+        self.gang: PendingGang | None = None
+        self.goes_singly = True
+        """False while its gang takes its turn for it."""
 
     def __str__(self) -> str:
         return f"pod {self.pod.ref}"
 
     def attempt(self) -> int:
-        core = self.scheduler.core
-        who, self.need = core.applicant(self.pod), None
-        try:
-            if (spot := core.placer.find(who)) is None:
-                self._block(who)
+        scheduler, self.blocked = self.scheduler, None
+        if self.gang is not None:
+            # An earlier turn of this very step may have evicted the rest of its gang.
+            scheduler.roster.review()
+            if not self.goes_singly:
                 return 1
-        except PluginFailed as error:
-            self._back_off(Status(Code.ERROR, str(error)))
+            scheduler.core.queue.remove(self)
+        core = scheduler.core
+        who = core.applicant(self.pod)
+        if self.gang is None and self.nomination is None:
+            try:
+                if (spot := core.placer.find(who)) is not None:
+                    self.is_committed = True
+                    core.binder.commit((core.placer.seat(who, spot),), self._on_result)
+                    return 1
+            except PluginFailed as error:
+                self.back_off(Status(Code.ERROR, str(error)))
+                return 1
+        bid, last = self.bid(who), scheduler.last_answer
+        if last is not None and self.nomination is None and last.key == self._likeness(bid):
+            has_planned, is_demand = last.has_planned, last.is_demand
+            self.block(
+                bid, last.refusal, last.message, has_planned=has_planned, is_demand=is_demand
+            )
             return 1
-        self.is_committed = True
-        core.binder.commit((core.placer.seat(who, spot),), self._on_result)
-        return 1
+        self.contend(bid)
+        return _PREEMPTION_WORK if scheduler.remedies.outranks_some(bid) else 1
 
-    def _block(self, who: Applicant) -> None:
-        core = self.scheduler.core
-        is_stranger = not core.offers.to(who, ANYWHERE)
-        is_typical = is_stranger and core.placer.profile(who.shape).plugin_filters is None
-        why: Refusal = self.scheduler.refusal(who) if is_typical else refusal(core.placer, who)
-        self.need = Need((who,), why, is_stranger, is_typical)
-        core.queue.block(self, self.need)
-        self.scheduler.announcer.pending(self.pod, why.message)
+    def next_bid(self) -> Bid:
+        return self.bid(self.scheduler.core.applicant(self.pod))
+
+    def bid(self, who: Applicant) -> Bid:
+        may_preempt = self.pod.spec.preemption_policy != "Never"
+        priority = -self.rank[0]
+        unit = Unit(self.pod.ref, (PodSet(who),), priority=priority)
+        if self.gang is None:
+            return Bid(unit, Preemptor(priority), may_preempt)
+        gang = self.gang.gang
+        own = (gang,) if gang.rules.minimum or gang.rules.goes_whole else ()
+        may_preempt = may_preempt and gang.rules.may_preempt
+        return Bid(unit, Preemptor(priority, gangs=own), may_preempt, self.gang.layout())
+
+    def commit(self, claims: Sequence[PodClaim]) -> None:
+        self.is_committed = True
+        self.scheduler.core.binder.commit(claims, self._on_result)
+
+    def tell(self, message: str, reason: str = UNSCHEDULABLE) -> None:
+        self.scheduler.announcer.pending(self.pod, message, reason)
+
+    def describe_failed_plan(self, bid: Bid, shortfall: Shortfall | None) -> str:
+        if shortfall is not None and shortfall.pod_set is None:
+            return shortfall.refusal.message
+        core, who = self.scheduler.core, bid.unit.pod_sets[0].who
+        return core.preemption.planner.why_not(who, bid.preemptor, verdict(core.placer, who))
+
+    def need(self, bid: Bid, refusal: Refusal, *, free_room_only: bool) -> Need:
+        is_typical = self.nomination is None and self._is_typical(bid)
+        return Need((bid.unit.pod_sets[0].who,), refusal, free_room_only, is_typical)
+
+    def block(
+        self, bid: Bid, refusal: Refusal, message: str, *, has_planned: bool, is_demand: bool
+    ) -> None:
+        super().block(bid, refusal, message, has_planned=has_planned, is_demand=is_demand)
+        if (key := self._likeness(bid)) is not None:
+            self.scheduler.last_answer = Answer(key, refusal, message, has_planned, is_demand)
+
+    def _is_typical(self, bid: Bid) -> bool:
+        shape = bid.unit.pod_sets[0].who.shape
+        return (
+            self.gang is None
+            and bid.may_preempt
+            and self.scheduler.remedies.is_stranger(bid)
+            and self.scheduler.core.placer.profile(shape).plugin_filters is None
+        )
+
+    def _likeness(self, bid: Bid) -> object:
+        shape, cursor = bid.unit.pod_sets[0].who.shape, self.scheduler.core.ledger.cursor
+        return (shape, bid.unit.priority, cursor) if self._is_typical(bid) else None
 
     def _on_result(self, claim: PodClaim, status: Status) -> None:
         if status.code is Code.SUCCESS:
@@ -61,16 +136,6 @@ class PendingPod:
             return
         self.is_committed = False
         if self.scheduler.pending.get(self.pod.metadata.uid) is self:
-            self._back_off(status)
-
-    def _back_off(self, status: Status) -> None:
-        """Holding nothing, or a pod that is always refused would win the same room for ever."""
-        self.failures += 1
-        core = self.scheduler.core
-        first, longest = (
-            core.config.pod_initial_backoff_seconds,
-            core.config.pod_max_backoff_seconds,
-        )
-        core.queue.pause(self, backoff_seconds(self.failures, first, longest))
-        reason = UNSCHEDULABLE if status.is_unschedulable else SCHEDULER_ERROR
-        self.scheduler.announcer.pending(self.pod, status.message, reason)
+            self.back_off(status)
+            if self.gang is not None:
+                self.scheduler.roster.touch(self.gang)

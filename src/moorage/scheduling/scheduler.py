@@ -1,65 +1,97 @@
-"""Keeps the queue of the pods that are ours to place."""
+"""Keeps the queue of the pods and gangs that are ours to place."""
 
 from collections.abc import Iterable, Iterator
 
 from moorage.feature import WORK_PER_STEP, Blocked, Core
 from moorage.kube.pod import Pod
-from moorage.placement.applicant import Applicant
-from moorage.placement.refusal import Refusal
-from moorage.placement.units import PodSet, Unit
-from moorage.placement.verdict import refusal
 from moorage.scheduling.announcer import Announcer
-from moorage.scheduling.pods import PendingPod
+from moorage.scheduling.contender import Bid, Contender
+from moorage.scheduling.nominations import Nominations
+from moorage.scheduling.pods import Answer, PendingPod
+from moorage.scheduling.remedies import Remedies
+from moorage.scheduling.roster import Roster
 
 
 class Scheduler:
     def __init__(self, core: Core) -> None:
         self.core = core
         self.announcer = Announcer(core.cluster)
+        self.remedies = Remedies(core)
+        self.nominations = Nominations(core, self.remedies)
+        self.roster = Roster(self)
         self.pending: dict[str, PendingPod] = {}
         """By UID."""
-        self._last_refusal: tuple[object, Refusal] | None = None
+        self.last_answer: Answer | None = None
+        self._has_new_victims = False
         core.cluster.store[Pod].listen(self._on_pod)
         core.offers.listeners.append(self._on_better_terms)
+        self.remedies.residents.listeners.append(self._on_new_victims)
 
     @property
     def is_busy(self) -> bool:
-        return self.core.queue.is_busy
+        has_news = self._has_new_victims or self.roster.is_busy or self.nominations.is_busy
+        return has_news or self.core.queue.is_busy
 
     def start(self) -> None:
-        pass
+        self.roster.review()
+        owners: dict[Contender, None] = {}
+        for each in self.pending.values():
+            if each.pod.status.nominated_node_name:
+                circle = self.roster.circle(each.gang)[0] if each.gang else []
+                leaders = [each] if each.goes_singly else [gang for gang in circle if gang.party]
+                owners.update(dict.fromkeys(leaders))
+                if not leaders:
+                    self.nominations.retract(each.pod)
+        for owner in sorted(owners, key=lambda each: each.rank):
+            if isinstance(bid := owner.next_bid(), Bid):
+                self.nominations.restore(owner, bid)
 
     def step(self) -> None:
-        self._last_refusal = None
+        self.last_answer = None
+        self.roster.review()
+        self.nominations.step()
+        if self._has_new_victims:
+            self._has_new_victims = False
+            for each in self._blocked():
+                if -each.rank[0] > self.remedies.residents.lowest_priority:
+                    self.core.queue.wake(each)
         self.core.queue.run(WORK_PER_STEP)
 
     def blocked(self) -> Iterator[Blocked]:
-        needs = [(each.rank, each.need) for each in self.pending.values() if each.need]
-        for _, need in sorted(needs):
-            who = need.members[0]
-            if not any(reason.is_about_pod for reason in need.refusal.nodes_by_reason):
-                yield Blocked(
-                    Unit(who.pod.ref, (PodSet(who),), priority=who.priority), need.refusal
-                )
+        for each in sorted(self._blocked(), key=lambda each: each.rank):
+            if each.blocked is not None:
+                yield each.blocked
 
-    def refusal(self, who: Applicant) -> Refusal:
-        """A run of like pods is refused for the price of one."""
-        key = (who.shape, self.core.ledger.cursor)
-        if self._last_refusal is None or self._last_refusal[0] != key:
-            self._last_refusal = (key, refusal(self.core.placer, who))
-        return self._last_refusal[1]
+    def _blocked(self) -> list[Contender]:
+        everyone: Iterable[Contender] = (*self.pending.values(), *self.roster.gangs.values())
+        return [each for each in everyone if each.blocked is not None]
+
+    def _on_new_victims(self) -> None:
+        self._has_new_victims = True
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        queue = self.core.queue
         if new is None or new.spec.node_name or not self._is_ours(new):
             if old is not None and (gone := self.pending.pop(old.metadata.uid, None)) is not None:
-                queue.remove(gone)
-        elif (known := self.pending.get(new.metadata.uid)) is None:
-            queue.add(self.pending.setdefault(new.metadata.uid, PendingPod(new, self)))
+                if not gone.is_committed:
+                    gone.stand_down()
+                if gone.gang is not None:
+                    self.roster.enrol(gone, None)
+            return
+        gang = self.core.cluster.gangs.of(new)
+        if (known := self.pending.get(new.metadata.uid)) is None:
+            known = self.pending[new.metadata.uid] = PendingPod(new, self)
         else:
             before, known.pod = known.pod, new
-            if not known.is_committed and _differ(before, new):
-                queue.add(known)
+            if not _differ(before, new):
+                return
+        if gang is not (known.gang.gang if known.gang else None):
+            known.stand_down()
+            known.rank = (-(new.spec.priority or 0), new.metadata.created_at, known.rank[2])
+            self.roster.enrol(known, gang)
+        if known.goes_singly and not known.is_committed:
+            self.core.queue.add(known)
+        elif known.gang is not None:
+            self.roster.retry(known.gang)
 
     def _is_ours(self, pod: Pod) -> bool:
         return not (
@@ -68,8 +100,12 @@ class Scheduler:
 
     def _on_better_terms(self, uids: Iterable[str]) -> None:
         for uid in uids:
-            if (known := self.pending.get(uid)) is not None:
+            if (known := self.pending.get(uid)) is None or known.is_committed:
+                continue
+            if known.gang is None or known.goes_singly:
                 self.core.queue.wake(known)
+            else:
+                self.roster.retry(known.gang)
 
 
 def _differ(old: Pod, new: Pod) -> bool:

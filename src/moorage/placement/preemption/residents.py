@@ -79,6 +79,11 @@ class Residents:
         for row in sorted(stale, key=lambda each: bool(each.claims)):
             self._list(row)
 
+    def note_priority(self, priority: int) -> None:
+        if priority < self.lowest_priority:
+            self.lowest_priority = priority
+            self._announce()
+
     def requests(self, resource: str) -> Floats:
         fact = self._resources.get(resource)
         return np.zeros(self.cells.shape[1:]) if fact is None else self.cells[fact]
@@ -149,10 +154,6 @@ class Residents:
             self.cells[: old.shape[0], : old.shape[1], : old.shape[2]] = old
             self._counts = grown(self._counts, size)
 
-    def _lower_to(self, priority: int) -> None:
-        self.lowest_priority = priority
-        self._announce()
-
     def _announce(self) -> None:
         for listener in self.listeners:
             listener()
@@ -167,7 +168,7 @@ class Residents:
         elif self._leaving:
             self._leaving.pop(claim, None)
         if (priority := claim.pod.spec.priority or 0) < self.lowest_priority:
-            self._lower_to(priority)
+            self.note_priority(priority)
         if len(self._stale) > 2 * self._ledger.nodes.size:
             # Or the rows of nodes long gone would pile up while nobody preempts.
             self._stale.clear()
@@ -208,8 +209,8 @@ class Residents:
             self._stale.update({claim.row: None for claim in claims})
             if claims:
                 self._announce()
-        if priority is not None and priority < self.lowest_priority:
-            self._lower_to(priority)
+        if priority is not None:
+            self.note_priority(priority)
 
     def _on_budget(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
         if old is None or new is None or old.spec.selector != new.spec.selector:

@@ -1,0 +1,171 @@
+"""What a pending pod and a pending gang have in common."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from moorage.cluster.clock import backoff_seconds
+from moorage.feature import Blocked
+from moorage.ledger.claims import PodClaim
+from moorage.placement.applicant import Applicant
+from moorage.placement.contracts import Code, PluginFailed, Status
+from moorage.placement.domains import Layout
+from moorage.placement.preemption.eligibility import Preemptor
+from moorage.placement.refusal import Refusal
+from moorage.placement.units import Shortfall, Unit
+from moorage.placement.waiting import Need, Rank
+from moorage.scheduling.announcer import SCHEDULER_ERROR, UNSCHEDULABLE
+
+if TYPE_CHECKING:
+    from moorage.scheduling.nominations import Nomination
+    from moorage.scheduling.scheduler import Scheduler
+
+
+class Bid(NamedTuple):
+    """What a turn asks for."""
+
+    unit: Unit
+    preemptor: Preemptor
+    may_preempt: bool = True
+    layout: Layout | None = None
+
+
+class Trouble(NamedTuple):
+    """Why there is nothing to ask for."""
+
+    message: str
+    reason: str = UNSCHEDULABLE
+    """A reason of `PodScheduled`, or one of the two for a gang with too few pods."""
+
+
+class Contender:
+    """A `Turn` that may preempt, and be nominated while its victims leave."""
+
+    __slots__ = ("blocked", "failures", "nomination", "rank", "scheduler")
+
+    def __init__(self, scheduler: "Scheduler", rank: Rank) -> None:
+        self.scheduler = scheduler
+        self.rank = rank
+        self.failures = 0
+        self.nomination: Nomination | None = None
+        self.blocked: Blocked | None = None
+        """Set while it lacks only room, and has none promised."""
+
+    def attempt(self) -> int:
+        raise NotImplementedError
+
+    def next_bid(self) -> Bid | Trouble:
+        raise NotImplementedError
+
+    def commit(self, claims: Sequence[PodClaim]) -> None:
+        """Hand the seated pods to the binder."""
+        raise NotImplementedError
+
+    def tell(self, message: str, reason: str = UNSCHEDULABLE) -> None:
+        """Say why its pods are pending."""
+        raise NotImplementedError
+
+    def describe(self, bid: Bid, shortfall: Shortfall) -> str:
+        return shortfall.refusal.message
+
+    def describe_failed_plan(self, bid: Bid, shortfall: Shortfall | None) -> str:
+        """`None` if nobody has a lower priority, so that no plan was tried."""
+        raise NotImplementedError
+
+    def stand_down(self) -> None:
+        """Leave the queue, holding nothing."""
+        self.blocked = None
+        self.scheduler.core.queue.remove(self)
+        if self.nomination is not None:
+            self.scheduler.nominations.end(self.nomination)
+
+    def back_off(self, status: Status) -> None:
+        """Holding nothing, or a unit that is always refused would win the same room for ever."""
+        self.stand_down()
+        self.failures += 1
+        self.scheduler.core.queue.pause(self, self.pause_seconds)
+        self.tell(status.message, UNSCHEDULABLE if status.is_unschedulable else SCHEDULER_ERROR)
+
+    @property
+    def pause_seconds(self) -> float:
+        config = self.scheduler.core.config
+        first, longest = config.pod_initial_backoff_seconds, config.pod_max_backoff_seconds
+        return backoff_seconds(self.failures, first, longest)
+
+    def contend(self, bid: Bid, known: Shortfall | None = None) -> Shortfall | None:
+        """Bind, or keep waiting for victims, or preempt, or block. Returns why it did not fit."""
+        self.blocked = None
+        try:
+            if self.nomination is not None and self._use_nomination(bid):
+                return None
+            placed = self.scheduler.remedies.seat(bid, known=known)
+            if not isinstance(placed, Shortfall):
+                self.commit(placed)
+                return None
+            self._remedy(bid, placed)
+        except PluginFailed as error:
+            self.back_off(Status(Code.ERROR, str(error)))
+            return None
+        return placed
+
+    def need(self, bid: Bid, refusal: Refusal, *, free_room_only: bool) -> Need:
+        members: dict[object, Applicant] = {
+            each.who.shape.row_key: each.who for each in bid.unit.pod_sets
+        }
+        members |= {
+            (who.shape.stances, who.shape.spreads, who.shape.identity.namespace): who
+            for who in (each.who for each in bid.unit.pod_sets)
+            if who.shape.stances or who.shape.spreads
+        }
+        return Need(list(members.values()), refusal, free_room_only)
+
+    def _use_nomination(self, bid: Bid) -> bool:
+        """False if it is of no use any more."""
+        nominations, nomination = self.scheduler.nominations, self.nomination
+        assert nomination is not None
+        if not nominations.serves(nomination, bid):
+            nominations.end(nomination)
+            return False
+        if claims := nominations.redeem(nomination, bid):
+            self.commit(claims)
+        else:
+            self._await_victims(bid)
+        return True
+
+    def _await_victims(self, bid: Bid) -> None:
+        # Room that opens elsewhere meanwhile is as good as the room that it waits for.
+        need = self.need(bid, Refusal("waiting for victims"), free_room_only=True)
+        self.scheduler.core.queue.block(self, need)
+
+    def _remedy(self, bid: Bid, shortfall: Shortfall) -> None:
+        remedies = self.scheduler.remedies
+        message, refusal = self.describe(bid, shortfall), shortfall.refusal
+        is_at_fault = any(reason.is_about_pod for reason in refusal.nodes_by_reason)
+        outranks = not is_at_fault and remedies.outranks_some(bid)
+        if outranks and (claims := remedies.displace(bid)):
+            self.commit(claims)
+            return
+        plan = remedies.plan(bid) if outranks and remedies.may_preempt(bid) else None
+        if plan is not None and not isinstance(plan, Shortfall):
+            self.scheduler.nominations.open(self, bid, plan)
+            self.tell(f"{message} preemption: {remedies.describe(plan)}")
+            self._await_victims(bid)
+            return
+        if refusal.message.startswith("0/") and remedies.is_on(bid):
+            never = "not eligible due to preemptionPolicy=Never."
+            why = self.describe_failed_plan(bid, plan) if bid.may_preempt else never
+            message = f"{message} preemption: {why}"
+        if plan is not None:
+            refusal = refusal._replace(
+                nodes_by_reason={**plan.refusal.nodes_by_reason, **refusal.nodes_by_reason}
+            )
+        self.block(bid, refusal, message, has_planned=plan is not None, is_demand=not is_at_fault)
+
+    def block(
+        self, bid: Bid, refusal: Refusal, message: str, *, has_planned: bool, is_demand: bool
+    ) -> None:
+        core, remedies = self.scheduler.core, self.scheduler.remedies
+        self.blocked = Blocked(bid.unit, refusal) if is_demand else None
+        is_free_only = not remedies.outranks_some(bid) and remedies.is_stranger(bid)
+        until = remedies.residents.next_exposure(bid.preemptor.priority) if has_planned else None
+        core.queue.block(self, self.need(bid, refusal, free_room_only=is_free_only), until=until)
+        self.tell(message)

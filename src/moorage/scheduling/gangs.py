@@ -1,0 +1,266 @@
+"""A gang's turn: the members that bring it, and the gangs tied to it, to the minimum."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from moorage.cluster.clock import Timer
+from moorage.cluster.gangs import Gang
+from moorage.kube.pod import Pod
+from moorage.kube.pod_group import role_of
+from moorage.kube.quantity import format_amounts
+from moorage.ledger.claims import PodClaim
+from moorage.placement.applicant import ANYWHERE
+from moorage.placement.bounds import least_in_all
+from moorage.placement.contracts import Code, Status
+from moorage.placement.domains import Layout
+from moorage.placement.preemption.eligibility import Preemptor
+from moorage.placement.refusal import Refusal
+from moorage.placement.units import PodSet, Shortfall, Unit
+from moorage.placement.waiting import Need
+from moorage.scheduling.announcer import SCHEDULER_ERROR, UNSCHEDULABLE
+from moorage.scheduling.contender import Bid, Contender, Trouble
+from moorage.scheduling.min_resources import missing_resources
+from moorage.scheduling.pods import PendingPod
+
+if TYPE_CHECKING:
+    from moorage.scheduling.scheduler import Scheduler
+
+TOO_FEW_PODS = "NotEnoughTasks"
+TOO_FEW_OF_ROLE = "NotEnoughPodsOfTask"
+
+
+class Lack(NamedTuple):
+    """How many more members must be placed."""
+
+    count: int
+    by_role: dict[str, int]
+
+    @property
+    def needed(self) -> int:
+        return max(self.count, sum(self.by_role.values()))
+
+
+class PendingGang(Contender):
+    """There is one for every gang, whether or not it has pods to place just now."""
+
+    def __init__(self, gang: Gang, scheduler: "Scheduler") -> None:
+        super().__init__(scheduler, scheduler.core.queue.rank(0, 0))
+        self.gang = gang
+        self.members: dict[str, PendingPod] = {}
+        """Those that are ours to place, by UID."""
+        self.party: list[PendingGang] = []
+        """The gangs that it takes its turn for: itself, and those tied to it that are short."""
+        self.trouble: Trouble | None = None
+        self.has_proposed = False
+        self.is_timed_out = False
+        self.timeout: Timer | None = None
+        self.not_before = 0.0
+        self.queued_with: object = None
+        """What it asked for when it was last queued. Nothing else is worth another try."""
+        self.proposed_with: set[str] = set()
+        """The UIDs of the members that waited when it last proposed."""
+        self._unreported: dict[str, PendingPod] = {}
+        self._failure: Status | None = None
+        self._has_bound = False
+        self._told: dict[str, str] = {}
+        self._shortfall: Shortfall | None = None
+        self._in_all: dict[str, int] = {}
+
+    def __str__(self) -> str:
+        return f"gang {self.gang.key}"
+
+    @property
+    def waiting(self) -> list[PendingPod]:
+        return [each for each in self.members.values() if not each.is_committed]
+
+    @property
+    def is_preparing(self) -> bool:
+        """Whether its proposal may still be undone as a whole."""
+        first = next(iter(self._unreported), "")
+        return self.scheduler.core.binder.is_preparing(first)
+
+    def counted(self) -> list[Pod]:
+        """With those that are being bound, and without victims that are not yet deleted."""
+        claims = self.scheduler.core.ledger.pods
+        return [
+            pod
+            for uid, pod in self.gang.pods.items()
+            if (claim.charged.seen_soon if (claim := claims.get(uid)) else uid in self.gang.counted)
+        ]
+
+    def lack(self) -> Lack:
+        rules = self.gang.rules
+        counted = self.counted() if rules.counts_bound else []
+        if counted and rules.is_once_satisfied:
+            return Lack(0, {})
+        roles = Counter(rules.minimum_by_role)
+        roles.subtract(map(role_of, counted if roles else ()))
+        return Lack(max(0, rules.minimum - len(counted)), dict(+roles))
+
+    def priority(self) -> int:
+        if (own := self.gang.rules.priority) is not None:
+            return own
+        live = (pod for pod in self.gang.pods.values() if not (pod.is_finished or pod.is_leaving))
+        return min((pod.spec.priority or 0 for pod in live), default=0)
+
+    def created_at(self) -> float:
+        if self.gang.group is not None:
+            return self.gang.group.metadata.created_at
+        return min((pod.metadata.created_at for pod in self.gang.pods.values()), default=0.0)
+
+    def layout(self) -> Layout | None:
+        if (topology := self.gang.rules.topology) is None:
+            return None
+        claims = map(self.scheduler.core.ledger.pods.get, self.gang.pods)
+        return Layout(topology, [each.row for each in claims if each and each.charged.seen_soon])
+
+    def next_bid(self) -> Bid | Trouble:
+        return self.bid(self.party)
+
+    def bid(self, party: Sequence["PendingGang"]) -> Bid | Trouble:
+        core, pod_sets, by_name = self.scheduler.core, list[PodSet](), dict[str, int]()
+        needed = 0
+        for each in party:
+            lack, sets, held_back = each.lack(), list[PodSet](), ""
+            for member in each.waiting:
+                who = core.applicant(member.pod)
+                bar = next((t.waits_for for t in core.offers.to(who, ANYWHERE) if t.waits_for), "")
+                held_back = held_back or bar
+                if not bar:
+                    name = str(each.gang.key) if len(party) > 1 else role_of(member.pod)
+                    sets.append(PodSet(who, 1, name))
+            if trouble := _too_few(each, lack, sets, held_back):
+                return trouble
+            by_name |= {str(each.gang.key): lack.needed} if len(party) > 1 else lack.by_role
+            pod_sets, needed = pod_sets + sets, needed + lack.needed
+        gangs, priority = [each.gang for each in party], min(each.priority() for each in party)
+        may_preempt = all(gang.rules.may_preempt for gang in gangs) and all(
+            pod.spec.preemption_policy != "Never" for gang in gangs for pod in gang.pods.values()
+        )
+        circle = [each.gang for each in self.scheduler.roster.circle(self)[0]]
+        unit = Unit(self.gang.ref, pod_sets, needed, by_name, priority)
+        return Bid(unit, Preemptor(priority, gangs=circle), may_preempt, self.layout())
+
+    def forget_answers(self) -> None:
+        self._shortfall = None
+        self._told = {uid: told for uid, told in self._told.items() if uid in self.members}
+
+    def attempt(self) -> int:
+        scheduler = self.scheduler
+        scheduler.roster.review()
+        if not self.party:
+            return 1
+        scheduler.core.queue.remove(self)
+        if isinstance(bid := self.next_bid(), Trouble):
+            self.stand_down()
+            self.tell(*bid)
+            return 1
+        if self.nomination is None and (message := self.wants_resources(bid)):
+            self._in_all = {}
+            self.block(bid, Refusal(message), message, has_planned=False, is_demand=True)
+            return 1
+        self._in_all = least_in_all(scheduler.core.placer, bid.unit)
+        self._shortfall = self.contend(bid, self._shortfall)
+        if self.nomination is not None:
+            for each in self.party:
+                each.has_proposed = True
+        return len(bid.unit.pod_sets)
+
+    def wants_resources(self, bid: Bid) -> str:
+        """Why the cluster is too small for a `minResources`, if it is."""
+        for gang in bid.preemptor.gangs:
+            if missing := missing_resources(self.scheduler, gang, bid):
+                amounts = ", ".join(f"{n} {name}" for name, n in format_amounts(missing).items())
+                return f"gang {gang.key} waits for its minResources: the cluster lacks {amounts}."
+        return ""
+
+    def need(self, bid: Bid, refusal: Refusal, *, free_room_only: bool) -> Need:
+        if not self._in_all:
+            free_room_only = False
+        need = super().need(bid, refusal, free_room_only=free_room_only)
+        is_for_free_room = free_room_only and self.nomination is None
+        return need._replace(in_all=self._in_all) if is_for_free_room else need
+
+    def commit(self, claims: Sequence[PodClaim]) -> None:
+        scheduler, party = self.scheduler, self.party
+        proposed = {(uid := c.pod.metadata.uid): scheduler.pending[uid] for c in claims}
+        self._failure, self._has_bound = None, False
+        for each in party:
+            each.has_proposed, each.trouble, each._told = True, None, {}
+            each.proposed_with = {member.pod.metadata.uid for member in each.waiting}
+            each._unreported = proposed
+            scheduler.roster.touch(each)
+        for member in proposed.values():
+            member.is_committed = True
+        scheduler.core.binder.commit(claims, lambda *told: self._on_result(party, proposed, *told))
+        # So that the members past the minimum come next, before any lesser unit.
+        scheduler.roster.review()
+
+    def tell(self, message: str, reason: str = UNSCHEDULABLE) -> None:
+        for each in self.party or [self]:
+            each.trouble = Trouble(message, reason)
+            self.scheduler.roster.report(each)
+            for member in each.waiting:
+                if each._told.get(uid := member.pod.metadata.uid) != message:
+                    each._told[uid] = message
+                    is_too_few = reason in (TOO_FEW_PODS, TOO_FEW_OF_ROLE)
+                    member.tell(message, UNSCHEDULABLE if is_too_few else reason)
+
+    def describe(self, bid: Bid, shortfall: Shortfall) -> str:
+        return f"gang {self.gang.key}: {describe_shortfall(shortfall)}"
+
+    def describe_failed_plan(self, bid: Bid, shortfall: Shortfall | None) -> str:
+        if shortfall is None:
+            return "no pod has a lower priority."
+        if shortfall.pod_set is None:
+            return shortfall.refusal.message
+        return f"evicting would make room for only {shortfall.placed} of {shortfall.needed}."
+
+    def _on_result(
+        self,
+        party: list["PendingGang"],
+        unreported: dict[str, PendingPod],
+        claim: PodClaim,
+        status: Status,
+    ) -> None:
+        member = unreported.pop(claim.pod.metadata.uid)
+        if status.code is Code.SUCCESS:
+            self._has_bound = True
+            self.scheduler.announcer.scheduled(member.pod, claim.row.name)
+        else:
+            member.is_committed, self._failure = False, status
+            reason = UNSCHEDULABLE if status.is_unschedulable else SCHEDULER_ERROR
+            if member.gang is not None:
+                member.gang.trouble = Trouble(status.message, reason)
+                member.tell(status.message, reason)
+        if not unreported:
+            self.failures = self.failures + 1 if self._failure else 0
+        # The rest of a gang that has started in part are planned again at once.
+        is_urgent = self._has_bound and self.failures == 1
+        now = self.scheduler.core.cluster.clock.now
+        for each in party:
+            if self._failure is not None:
+                each.not_before = now if is_urgent else now + max(1.0, self.pause_seconds)
+                each.queued_with = None
+            self.scheduler.roster.touch(each)
+
+
+def describe_shortfall(shortfall: Shortfall) -> str:
+    fitted = f"{shortfall.placed} of the {shortfall.needed} pods that must start together fit"
+    whose = f"for {shortfall.pod_set.who.pod.metadata.name}, " if shortfall.pod_set else ""
+    return f"{fitted}; {whose}{shortfall.refusal.message}"
+
+
+def _too_few(gang: PendingGang, lack: Lack, sets: list[PodSet], held_back: str) -> Trouble | None:
+    roles = Counter(role_of(each.who.pod) for each in sets if lack.by_role)
+    short = [role for role, count in lack.by_role.items() if roles[role] < count]
+    if len(sets) < lack.count:
+        have, what, wanted, reason = len(sets), "pod(s)", lack.count, TOO_FEW_PODS
+    elif short:
+        have, wanted = roles[short[0]], lack.by_role[short[0]]
+        what, reason = f"pod(s) of task {short[0]}", TOO_FEW_OF_ROLE
+    else:
+        return None
+    message = f"{gang} needs {wanted} more {what} to start together, and {have} can be placed"
+    return Trouble(f"{message}: {held_back}" if held_back else f"{message}.", reason)

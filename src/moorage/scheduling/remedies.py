@@ -1,0 +1,126 @@
+"""The ways in which a bid can get room: free, from a lesser nomination, or from victims."""
+
+from collections.abc import Collection
+
+from moorage.feature import Core
+from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim, Standing
+from moorage.ledger.nodes import Presence
+from moorage.placement.applicant import ANYWHERE, Scope
+from moorage.placement.domains import place_in_domains
+from moorage.placement.placer import Spot
+from moorage.placement.preemption.planner import Plan, still_fits
+from moorage.placement.units import PodSet, Shortfall
+from moorage.scheduling.contender import Bid
+
+_ONLY_NOMINATIONS = Scope(takes=frozenset({HoldKind.NOMINATION}))
+
+
+class Remedies:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._ledger = core.ledger
+        self._placer = core.placer
+        self.residents = core.preemption.planner.residents
+        self._nominated: dict[Hold, None] = {}
+        """Ours, and the shares of ordered nodes."""
+        core.ledger.claim_listeners.append(self._on_claim)
+
+    def is_stranger(self, bid: Bid) -> bool:
+        return not any(self._core.offers.to(each.who, ANYWHERE) for each in bid.unit.pod_sets)
+
+    def outranks_some(self, bid: Bid) -> bool:
+        return bid.preemptor.priority > self.residents.lowest_priority
+
+    def is_on(self, bid: Bid) -> bool:
+        return all(self._placer.profile(each.who.shape).preempts for each in bid.unit.pod_sets)
+
+    def may_preempt(self, bid: Bid) -> bool:
+        """A unit that has a share of a node on order waits for that."""
+        first = bid.unit.pod_sets[0].who
+        shares = (
+            h for terms in self._core.offers.to(first, _ONLY_NOMINATIONS) for h in terms.holds
+        )
+        is_promised = any(hold.row.presence is Presence.ORDERED for hold in shares)
+        return bid.may_preempt and self.is_on(bid) and not is_promised
+
+    def seat(
+        self, bid: Bid, scope: Scope = ANYWHERE, known: Shortfall | None = None
+    ) -> list[PodClaim] | Shortfall:
+        """In room that is free."""
+        placer = self._placer
+        placed = place_in_domains(
+            *(placer, bid.unit, lambda each, spot: placer.seat(each.who, spot), scope, bid.layout),
+            known=known,
+        )
+        return placed if isinstance(placed, Shortfall) else [claim for _, claim in placed]
+
+    def displace(self, bid: Bid) -> list[PodClaim] | None:
+        """Seat it in room that is free but for nominations of lower priority."""
+        if not (rivals := self._rivals(bid)):
+            return None
+        placer, spots = self._placer, dict[PodClaim, Spot]()
+
+        def seat(pod_set: PodSet, spot: Spot) -> PodClaim:
+            claim = placer.seat(pod_set.who, spot)
+            spots[claim] = spot
+            return claim
+
+        with self._ledger.transaction():
+            self._ledger.lift(rivals)
+            placed = place_in_domains(placer, bid.unit, seat, ANYWHERE, bid.layout)
+        if isinstance(placed, Shortfall):
+            return None
+        claims = [placer.seat(pod_set.who, spots[claim]) for pod_set, claim in placed]
+        self.oust(bid, claims)
+        return claims
+
+    def plan(self, bid: Bid) -> Plan | Shortfall:
+        """Nothing changes."""
+        plan, rivals = self._core.preemption.plan, self._rivals(bid)
+        if rivals:
+            harmless = bid.preemptor._replace(priority=-(2**31))
+            if not isinstance(found := plan(bid.unit, harmless, ANYWHERE, bid.layout), Shortfall):
+                return found
+        with self._ledger.transaction():
+            self._ledger.lift(rivals)
+            return plan(bid.unit, bid.preemptor, ANYWHERE, bid.layout)
+
+    def oust(self, bid: Bid, claims: Collection[Claim]) -> None:
+        """Each lesser nomination that these new claims leave no room for goes whole."""
+        by_owner: dict[object, list[Hold]] = {}
+        newest_first = self._rivals(bid)[::-1]
+        for hold in sorted(newest_first, key=lambda each: each.priority):
+            by_owner.setdefault(hold.owner, []).append(hold)
+        rows = {claim.row for claim in claims}
+        is_social = any(claim.shape.stances for claim in claims)
+        for holds in by_owner.values():
+            near = (h for h in holds if h.row in rows or is_social or h.shape.stances)
+            if not all(still_fits(self._placer, hold) for hold in near):
+                for hold in holds:
+                    self._ledger.remove(hold)
+
+    def describe(self, plan: Plan) -> str:
+        nodes = list(dict.fromkeys(spot.row.name for _, spot in plan.seats))
+        where = f"node {nodes[0]}" if len(nodes) == 1 else f"{len(nodes)} nodes"
+        if not plan.victims:
+            return f"waiting for pods that are leaving {where}."
+        return f"found a placement on {where}, preempting {len(plan.victims)} pod(s)."
+
+    def _rivals(self, bid: Bid) -> list[Hold]:
+        return [
+            hold
+            for hold in self._nominated
+            if hold.priority < bid.preemptor.priority
+            and hold.standing is not None
+            and hold.row.presence is Presence.PRESENT
+            and hold.owner != bid.unit.owner
+            and not hold.members
+        ]
+
+    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
+        if type(claim) is Hold and claim.kind is HoldKind.NOMINATION:
+            if claim.standing is None:
+                self._nominated.pop(claim, None)
+            else:
+                self._nominated[claim] = None
+                self.residents.note_priority(claim.priority)

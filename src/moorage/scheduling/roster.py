@@ -1,0 +1,234 @@
+"""Decides for each gang that changed whether it queues whole, lets members go singly, or waits."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from moorage.cluster.gangs import Gang
+from moorage.kube.pod_group import GangKey, GodelGroup
+from moorage.kube.times import format_duration
+from moorage.scheduling import gang_status
+from moorage.scheduling.contender import Trouble
+from moorage.scheduling.gangs import TOO_FEW_PODS, PendingGang
+from moorage.scheduling.pods import PendingPod
+
+if TYPE_CHECKING:
+    from moorage.scheduling.scheduler import Scheduler
+
+
+class Roster:
+    def __init__(self, scheduler: "Scheduler") -> None:
+        self._scheduler = scheduler
+        self._core = scheduler.core
+        self.gangs: dict[GangKey, PendingGang] = {}
+        self._stale: dict[PendingGang, None] = {}
+        self._ties: dict[GangKey, tuple[GangKey, ...]] = {}
+        self._tied_by: dict[GangKey, dict[GangKey, None]] = {}
+        self._core.cluster.gangs.listeners.append(self._on_gang)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._stale)
+
+    def touch(self, gang: PendingGang) -> None:
+        self._stale[gang] = None
+
+    def retry(self, gang: PendingGang) -> None:
+        """Something that it cannot see for itself may let it fit."""
+        for each in self.circle(gang)[0]:
+            each.queued_with = None
+        self.touch(gang)
+
+    def review(self) -> None:
+        while self._stale:
+            stale, self._stale = self._stale, {}
+            done: set[PendingGang] = set()
+            for gang in stale:
+                if gang not in done:
+                    circle, missing = self.circle(gang)
+                    done.update(circle)
+                    self._review(circle, missing)
+
+    def circle(self, gang: PendingGang) -> tuple[list[PendingGang], list[GangKey]]:
+        """All that are tied to it, from either side and through others; and those not there."""
+        key = gang.gang.key
+        if key not in self._ties and key not in self._tied_by:
+            return [gang], []
+        keys = [key]
+        for each in keys:
+            near = dict.fromkeys((*self._ties.get(each, ()), *self._tied_by.get(each, ())))
+            keys += [other for other in near if other not in keys]
+        found = [gang, *(self.gangs[each] for each in keys[1:] if each in self.gangs)]
+        found.sort(key=lambda each: each.rank[2])
+        return found, [each for each in keys if each not in self.gangs]
+
+    def obstacle(self, short: list[PendingGang], missing: list[GangKey]) -> Trouble | None:
+        """Why these gangs cannot even be tried."""
+        for each in short:
+            rules = each.gang.rules
+            if rules.fault:
+                return Trouble(f"{each}: {rules.fault}")
+            if self._is_timed_out(each):
+                return Trouble(
+                    f"{each} did not start within {format_duration(rules.timeout_seconds or 0)} of "
+                    "its PodGroup's creation, which includes any wait for quota or new nodes, so "
+                    "it never will; create it again with a larger spec.scheduleTimeoutSeconds"
+                )
+        if short and missing:
+            return Trouble(
+                f"{short[0]} is tied to gang {missing[0]}, which has no pods.", TOO_FEW_PODS
+            )
+        return None
+
+    def is_short(self, gang: PendingGang) -> bool:
+        """Whether its members may not go singly."""
+        return bool(gang.gang.rules.fault or self._is_timed_out(gang) or gang.lack().needed)
+
+    def report(self, gang: PendingGang) -> None:
+        """Write its status, unless its pods show that another scheduler looks after it."""
+        group, pods = gang.gang.group, gang.gang.pods.values()
+        if group is not None and (
+            not pods or any(self._core.serves(pod.spec.scheduler_name) for pod in pods)
+        ):
+            patch = partial(gang_status.patch, gang, self._core.cluster.clock)
+            subresource = "status" if group.KIND.crd.has_status else ""
+            self._core.cluster.publisher.publish(group, patch, subresource=subresource)
+
+    def _review(self, circle: list[PendingGang], missing: list[GangKey]) -> None:
+        for each in circle:
+            self._keep_time(each)
+            self.report(each)
+        is_idle = not any(each.waiting for each in circle)
+        if is_idle or any(each.is_preparing for each in circle):
+            for each in circle:
+                self._rest(each)
+            return
+        short = [each for each in circle if self.is_short(each)]
+        for each in circle:
+            self._release(each, is_short=each in short)
+            if not short or each is not short[0]:
+                self._rest(each)
+        if short:
+            self._lead(short, missing)
+
+    def _rest(self, gang: PendingGang) -> None:
+        gang.party, gang.queued_with = [], None
+        gang.stand_down()
+
+    def _lead(self, short: list[PendingGang], missing: list[GangKey]) -> None:
+        leader, queue = short[0], self._core.queue
+        obstacle = self.obstacle(short, missing)
+        wanted = [
+            (each.gang.rules, each.lack(), [m.pod.metadata.uid for m in each.waiting])
+            for each in short
+        ]
+        priority = min(each.priority() for each in short)
+        if leader.queued_with == (asked := (wanted, priority, obstacle)):
+            return
+        leader.party, leader.queued_with = short, asked
+        leader.forget_answers()
+        if obstacle is not None:
+            leader.stand_down()
+            leader.tell(*obstacle)
+            leader.party = []
+            return
+        leader.rank = (-priority, min(each.created_at() for each in short), leader.rank[2])
+        if (pause := leader.not_before - self._core.cluster.clock.now) > 0:
+            leader.stand_down()
+            queue.pause(leader, pause)
+        else:
+            queue.add(leader)
+
+    def _release(self, gang: PendingGang, *, is_short: bool) -> None:
+        """Give each waiting member its own turn, or take that back."""
+        rules, priority, created_at = gang.gang.rules, gang.priority(), gang.created_at()
+        # Where no bound member counts, those left over from a start would be short for ever.
+        is_started = is_short and not rules.counts_bound and bool(gang.counted())
+        for member in gang.waiting:
+            pod = member.pod
+            if is_short and not (is_started and pod.metadata.uid in gang.proposed_with):
+                if member.goes_singly:
+                    member.goes_singly = False
+                    member.stand_down()
+                continue
+            rank = (-priority, created_at, gang.rank[2])
+            if not rules.minimum:
+                own = (pod.spec.priority or 0) if rules.priority is None else priority
+                rank = (-own, pod.metadata.created_at, member.rank[2])
+            if not member.goes_singly or rank != member.rank:
+                member.goes_singly, member.rank = True, rank
+                self._core.queue.add(member)
+
+    def _is_timed_out(self, gang: PendingGang) -> bool:
+        group, seconds = gang.gang.group, gang.gang.rules.timeout_seconds
+        if not isinstance(group, GodelGroup) or group.status.phase == "Scheduled":
+            return False
+        if gang.is_timed_out or group.status.phase == "Timeout":
+            return True
+        is_nominated = any(each.pod.status.nominated_node_name for each in gang.members.values())
+        if (
+            seconds is None
+            or gang.has_proposed
+            or is_nominated
+            or gang_status.has_started(gang.gang)
+        ):
+            return False
+        return self._core.cluster.clock.now >= group.metadata.created_at + seconds
+
+    def _keep_time(self, gang: PendingGang) -> None:
+        gang.is_timed_out = self._is_timed_out(gang)
+        group, seconds, clock = (
+            gang.gang.group,
+            gang.gang.rules.timeout_seconds,
+            self._core.cluster.clock,
+        )
+        when = None if group is None or seconds is None else group.metadata.created_at + seconds
+        if gang.timeout is not None and gang.timeout.when != when:
+            gang.timeout.cancel()
+            gang.timeout = None
+        if gang.timeout is None and when is not None and when > clock.now:
+            gang.timeout = clock.at(when, partial(self.touch, gang))
+
+    def enrol(self, member: PendingPod, gang: Gang | None) -> None:
+        """Move a pending pod to this gang, or to none."""
+        uid = member.pod.metadata.uid
+        if member.gang is not None:
+            del member.gang.members[uid]
+            self.touch(member.gang)
+        member.gang = None if gang is None else self.gangs[gang.key]
+        member.goes_singly = gang is None
+        if member.gang is not None:
+            member.gang.members[uid] = member
+
+    def _on_gang(self, gang: Gang) -> None:
+        key = gang.key
+        known = self.gangs.get(key)
+        if known is None:
+            known = self.gangs[key] = PendingGang(gang, self._scheduler)
+        if gang.group is None:
+            # A later group of this name starts its time afresh.
+            known.is_timed_out = known.has_proposed = False
+        self.touch(known)
+        self._tie(key, gang.rules.ties if gang.pods else ())
+        if gang.group is None and not gang.pods:
+            del self.gangs[key]
+            self._touch_keys(self._tied_by.get(key, ()))
+
+    def _tie(self, key: GangKey, ties: tuple[GangKey, ...]) -> None:
+        if (before := self._ties.get(key, ())) == ties:
+            return
+        for other in before:
+            del self._tied_by[other][key]
+            if not self._tied_by[other]:
+                del self._tied_by[other]
+        self._touch_keys(before)
+        self._ties.pop(key, None)
+        if ties:
+            self._ties[key] = ties
+        for other in ties:
+            self._tied_by.setdefault(other, {})[key] = None
+
+    def _touch_keys(self, keys: Iterable[GangKey]) -> None:
+        for key in keys:
+            if key in self.gangs:
+                self.touch(self.gangs[key])
