@@ -220,7 +220,7 @@ class Fleet:
     def _follow_size(self, pool: Pool) -> None:
         """Have as many rows as the group has nodes to make, whoever changed its size."""
         group = pool.group
-        lowered, pool.expected_size = max(0, pool.expected_size - group.size), group.size
+        change, pool.expected_size = group.size - pool.expected_size, group.size
         awaited = [
             new for new in pool.coming.values() if new.stage is Stage.ORDERED and not new.name
         ]
@@ -230,12 +230,12 @@ class Fleet:
         if unlisted > 0 and self.model(pool):
             self.last_grown_at = self._clock.now
             for _ in range(unlisted):
-                self._await(self.plan(pool), Stage.ORDERED, self._clock.now)
+                self._await(self.plan(pool), Stage.ORDERED, self._clock.now).is_theirs = change > 0
         excess = len(awaited) - max(0, missing)
         # In a rolling update a group has more nodes than its size, and ours still come.
         theirs = sum(not new.is_ours for new in awaited)
         awaited.sort(key=lambda new: (not new.is_ours, not new.row.claims))
-        doomed = awaited[::-1][: max(0, min(excess, max(theirs, lowered)))]
+        doomed = awaited[::-1][: max(0, min(excess, max(theirs, -change)))]
         self._fail(doomed, f"someone else lowered the size of group {pool.name}")
 
     def _on_grown(self, pool: Pool, asked: list[NewNode], resized: Resized) -> None:
@@ -260,7 +260,8 @@ class Fleet:
         patience = format_duration(self.provision_seconds(pool))
         new.failure = f"a node of group {pool.name} did not arrive in {patience}"
         # What someone else ordered, and nobody here waits for, is theirs to cancel.
-        if new.is_ours or new.row.claims:
+        is_spare = not new.is_theirs and pool.expected_size - pool.to_cancel > pool.group.min_size
+        if new.is_ours or new.row.claims or is_spare:
             new.is_ours = True
             self.cancel(new, Stage.FAILED)
             self.back_off(pool, new.failure)

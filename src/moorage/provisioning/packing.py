@@ -11,6 +11,7 @@ from moorage.ledger.arrays import Ints
 from moorage.ledger.nodes import Row
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Scope
+from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Placer, Spot
 from moorage.placement.refusal import Reason, Subject
 from moorage.placement.units import PodSet
@@ -130,7 +131,10 @@ class Load:
                 return [Reason(bar, Subject.TERMS)]
             if terms.among is not None and not terms.among[row.index]:
                 return [Reason(terms.outside, Subject.TERMS)]
-        return self._placer.check(who, row, batch.ahead)
+        try:
+            return self._placer.check(who, row, batch.ahead)
+        except PluginFailed as error:
+            return [Reason(str(error), Subject.PLUGIN)]
 
     def _sweep(self, row: Row, order: Ints, left: Ints, put: Put, placed: dict[int, int]) -> bool:
         columns, before = self._placer.ledger.columns, sum(placed.values())

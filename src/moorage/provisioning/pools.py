@@ -33,6 +33,8 @@ class NewNode:
     stage: Stage = Stage.PLANNED
     is_ours: bool = False
     """Whether moorage raised the group's size for it."""
+    is_theirs: bool = False
+    """Whether someone else was seen to. Of a node found at the start, neither is known."""
     name: str = ""
     """The real node's, once that has registered."""
     deadline: Timer | None = None

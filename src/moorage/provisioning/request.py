@@ -13,6 +13,7 @@ from moorage.kube.provisioning import ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISI
 from moorage.kube.times import format_duration, format_time
 from moorage.kube.writes import Delete, Outcome, Result
 from moorage.ledger.claims import Claim
+from moorage.placement.contracts import PluginFailed
 from moorage.placement.waiting import Need, Rank
 from moorage.provisioning.booking import Booking
 from moorage.provisioning.records import read_layout
@@ -123,6 +124,15 @@ class Request:
             timer.cancel()
 
     def attempt(self) -> int:
+        try:
+            return self._take_turn()
+        except PluginFailed as error:
+            if self.phase is Phase.UNDECIDED:
+                self._refuse("FailedToCheckCapacity", str(error))
+            self._retry_later("rest")
+            return 1
+
+    def _take_turn(self) -> int:
         if self.phase is Phase.OVER or (booking := self.booking or self._read_templates()) is None:
             return 1
         bound, self._newly_bound = self._newly_bound, []

@@ -13,6 +13,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.times import parse_duration
 from moorage.kube.workload import Workload
 from moorage.ledger.claims import Hold, HoldKind
+from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
@@ -171,20 +172,27 @@ class ScaleUp:
         def seat(pod_set: PodSet, spot: Spot) -> Hold:
             return self._seat(unit_of[pod_set.who.pod.metadata.uid], pod_set, spot)
 
-        placed = self._supply.place_each([unit.pod_sets[0] for unit in units], seat)
+        try:
+            placed = self._supply.place_each([unit.pod_sets[0] for unit in units], seat)
+        except PluginFailed:
+            # It must cost only the pod that set it off.
+            halves = units[: len(units) // 2], units[len(units) // 2 :]
+            return [each for half in halves for each in self._serve_pods(half)] if halves[0] else []
         return [self._shares.grant(unit_of[hold.pod.metadata.uid], [hold]) for _, hold in placed]
 
     def _serve_gangs(self, units: list[Unit]) -> list[Share]:
         shares = []
         for unit in units:
-            with self._core.ledger.transaction() as transaction:
+            holds: list[Hold] = []
+            with suppress(PluginFailed), self._core.ledger.transaction() as transaction:
                 placed = self._supply.place(unit, partial(self._seat, unit))
                 holds = [] if isinstance(placed, Shortfall) else [hold for _, hold in placed]
                 # If it fits as things are, then room is not what it lacks.
                 if not any(self._fleet.coming(hold.row) for hold in holds):
                     continue
                 transaction.keep()
-            shares.append(self._shares.grant(unit, holds))
+            if holds:
+                shares.append(self._shares.grant(unit, holds))
         return shares
 
     def _seat(self, unit: Unit, pod_set: PodSet, spot: Spot) -> Hold:

@@ -107,6 +107,9 @@ class Supply:
     def _excess(self, unit: Unit, scope: Scope, *, may_grow: bool) -> Shortfall | None:
         """Refuses, by arithmetic alone, a count that cannot fit. `count` has no upper bound."""
         needed = _needed(unit)
+        if needed > MOST_PODS:
+            largest = max(unit.pod_sets, key=lambda each: each.size)
+            return Shortfall(0, needed, largest, Refusal.because(f"the limit is {MOST_PODS} pods"))
         spare = sum(each.size for each in unit.pod_sets) - needed
         for pod_set in unit.pod_sets:
             if pod_set.who.shape.unsupported and pod_set.size > spare:
@@ -121,9 +124,6 @@ class Supply:
                 why = refusal(self.core.placer, pod_set.who, ready)
                 room = f"the nodes have room for at most {here}"
                 return Shortfall(here, needed, pod_set, why._replace(message=room) if here else why)
-        if needed > MOST_PODS:
-            largest = max(unit.pod_sets, key=lambda each: each.size)
-            return Shortfall(0, needed, largest, Refusal.because(f"the limit is {MOST_PODS} pods"))
         return None
 
     def _most_pods(self, pod_set: PodSet, scope: Scope) -> int:
@@ -132,7 +132,7 @@ class Supply:
             return pod_set.size
         usable = placer.profile(who.shape).sheets.eligible(who, scope)
         usable = usable & (ledger.nodes.ready | ledger.nodes.ordered)
-        most = np.full(np.count_nonzero(usable), min(pod_set.size, MOST_PODS + 1))
+        most = np.full(np.count_nonzero(usable), pod_set.size)
         for name, amount in counted(placer, who.shape).items():
             most = np.minimum(most, ledger.columns[name].room(scope.view)[usable] // amount)
         return int(most.clip(0).sum())
