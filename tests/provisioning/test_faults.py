@@ -79,7 +79,7 @@ def test_a_crash_after_any_write_of_a_rollback_leaves_the_group_as_it_was():
     objects = group(replicas=1, stock=2), *busy, pod_template(cpu=3), asked
 
     for world, state in at_every_crash_point(objects, "1h"):
-        assert (state.replicas(), state.node_names(), max(world.sizes)) == (1, ["busy"], 4)
+        assert (state.replicas(), state.node_names(), min(world.sizes)) == (1, ["busy"], 1)
 
 
 @pytest.mark.parametrize("time", ["1m", "5m"])
