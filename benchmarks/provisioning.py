@@ -28,6 +28,7 @@ from moorage.simulation.driver import Simulation
 from moorage.simulation.options import options_from
 
 GROUPS = 20
+_ZONES = 4
 _REQUESTS = "/apis/autoscaling.x-k8s.io/v1/namespaces/default/provisioningrequests"
 _PATIENCE_SECONDS = 120
 
@@ -58,14 +59,26 @@ def estimate(shrink: int) -> None:
         f"{wanted:,} new nodes from {GROUPS} groups, beside {5_000 // shrink:,} that are closed"
     )
     full = [each | {"spec": {"unschedulable": True}} for each in loads.nodes(5_000 // shrink)]
+    for index, each in enumerate(full):
+        each["metadata"]["labels"][loads.ZONE] = f"zone-{index % _ZONES}"
     cluster = [*full, *map(_group, range(GROUPS)), _daemon_set()]
     # Eight fill a node of the first group exactly, which therefore wastes least.
     alike = [_pod(index, "4", "16Gi") for index in range(8 * wanted)]
     # No two are of one size, and two fit a node of any group.
     unlike = [_pod(index, f"{16_000 - index}m", "64Gi") for index in range(2 * wanted)]
+    apart, even = (loads.LOADS[name](1)[0] for name in ("anti-affinity", "spread"))
+    even["spec"]["containers"] = alike[0]["spec"]["containers"]
     demands = {
         f"a request for {len(alike):,} pods": [
             _template(alike[0]),
+            _request("big", len(alike), ATOMIC_SCALE_UP),
+        ],
+        f"{wanted:,} pods that shun each other": [
+            _template(apart),
+            _request("big", wanted, ATOMIC_SCALE_UP),
+        ],
+        f"{len(alike):,} pods spread over {_ZONES} zones": [
+            _template(even),
             _request("big", len(alike), ATOMIC_SCALE_UP),
         ],
         f"{len(alike):,} pending pods, all alike": alike,
@@ -74,7 +87,8 @@ def estimate(shrink: int) -> None:
     for name, demand in demands.items():
         simulation, seconds = _timed(cluster, demand)
         sizes = [each.view.spec.replicas for each in simulation.server[MachineDeployment]]
-        assert sizes == [wanted] + [0] * (GROUPS - 1), sizes
+        assert sum(size or 0 for size in sizes[:_ZONES]) == wanted, sizes
+        assert not any(sizes[_ZONES:]), sizes
         assert not any(each.view.spec.node_name for each in simulation.server[Pod])
         figure(f"{name}, ordered in", seconds, "s", at_most=3)
 
@@ -167,11 +181,12 @@ def _request(name: str, count: int, class_name: str = CHECK_CAPACITY) -> Json:
 
 def _group(index: int) -> Json:
     """Every group suits every pod, so all of them have to be estimated."""
+    zone = f"{loads.ZONE}=zone-{index % _ZONES}"
     annotations = {
         "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size": "2000",
         "capacity.cluster-autoscaler.kubernetes.io/cpu": f"{33_000 + 100 * index}m",
         "capacity.cluster-autoscaler.kubernetes.io/memory": f"{129 + index}Gi",
-        "capacity.cluster-autoscaler.kubernetes.io/labels": "new=yes",
+        "capacity.cluster-autoscaler.kubernetes.io/labels": f"new=yes,{zone}",
     }
     return {
         "apiVersion": MachineDeployment.KIND.api_version(),

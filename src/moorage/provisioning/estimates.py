@@ -82,31 +82,43 @@ class Estimator:
         return f"it can add only {nodes} node(s): {limit}" if nodes else limit
 
     def _estimate(self, pool: Pool, load: Load, room: int) -> Estimate:
-        left, nodes, model = load.left.copy(), 0, self._fleet.model(pool)
+        left, model = load.left.copy(), self._fleet.model(pool)
         assert model is not None
-        put = partial(self._put, load, pool.group.ref)
         with self._ledger.transaction():
             row = self._open(pool)
             order = load.suited_to(row, load.order(model.free.allocatable))
-            # Then one row, emptied each time, stands for them all.
-            is_reusable = load.solitary[order].all()
-            while nodes < room and left[order].any():
-                with self._ledger.transaction() as filling:
-                    placed = load.fill(row, order, left, put)
-                    if not is_reusable:
-                        filling.keep()
-                if not placed:
-                    break
-                nodes += 1
-                if load.solitary[list(placed)].all():
-                    nodes += _repeat(placed, left, room - nodes)
-                if not is_reusable:
-                    row = self._open(pool)
+            if len(order) and load.is_plain(row, order):
+                nodes = load.fill_plainly(row, order, left, room)
+            else:
+                nodes = self._fill_in_turn(pool, load, row, order, left, room)
         self._fleet.forget_undone()
         counts = load.left - left
         pods, capacity = int(counts.sum()), model.whole.allocatable
         option = Option(pool.group.ref, nodes, pods, capacity, load.requested(counts))
         return Estimate(pool, option, counts)
+
+    def _fill_in_turn(
+        self, pool: Pool, load: Load, row: Row, order: Ints, left: Ints, most: int
+    ) -> int:
+        nodes, put = 0, partial(self._put, load, pool.group.ref)
+        # Then one row, emptied each time, stands for them all.
+        is_reusable = load.solitary[order].all()
+        before: dict[int, int] = {}
+        while nodes < most and left[order].any():
+            with self._ledger.transaction() as filling:
+                placed = load.fill(row, order, left, put)
+                if not is_reusable:
+                    filling.keep()
+            if not placed:
+                break
+            nodes += 1
+            # For pods that mind their peers this is a hope, which placing them puts to the test.
+            if placed == before or load.solitary[list(placed)].all():
+                nodes += _repeat(placed, left, most - nodes)
+            before = placed
+            if not is_reusable:
+                row = self._open(pool)
+        return nodes
 
     def _open(self, pool: Pool) -> Row:
         row, model = self._fleet.plan(pool).row, self._fleet.model(pool)

@@ -32,13 +32,13 @@ class Provisioning:
         fleet = Fleet(core, settings, provider)
         limits = Limits(core, settings, fleet)
         estimator = Estimator(core, fleet, limits, Expanders(core.cluster, settings))
-        supply = core.supply = Supply(core, fleet, estimator)
+        supply = core.supply = Supply(core, fleet, limits, estimator)
         removal = Removal(core, settings, provider, fleet, gates)
         shares = Shares(core, fleet, removal)
         self.requests = Requests(core, settings, supply, removal)
         core.upkeep += [fleet, Arrivals(core, fleet, gates), removal, shares]
         core.remedies += [
-            ScaleUp(core, settings, supply, limits, shares, self.requests.consumers),
+            ScaleUp(core, settings, supply, shares, self.requests.consumers),
             ScaleDown(core, settings, fleet, gates, removal),
         ]
 

@@ -41,6 +41,13 @@ class Batch:
             )
         )
         """Whether a node's answer is the same whatever is on other new nodes."""
+        profile = placer.profile(shape)
+        self.is_plain = (
+            self.is_solitary
+            and not (shape.marks or self.has_terms or shape.unsupported or profile.plugin_filters)
+            and profile.fit is not None
+        )
+        """Whether a node that takes one of them takes more for as long as its resources last."""
         self._taken = 0
 
     @property
@@ -124,8 +131,52 @@ class Load:
                 break
         return placed
 
+    def is_plain(self, row: Row, order: Ints) -> bool:
+        batches = [self.batches[number] for number in order.tolist()]
+        # GPUs that can be shared are counted device by device.
+        return all(each.is_plain and not (row.devices and each.shape.gpu) for each in batches)
+
+    def fill_plainly(self, row: Row, order: Ints, left: Ints, most: int) -> int:
+        """What `fill` would do on up to `most` nodes like this empty one, without the ledger.
+
+        Returns how many it would use.
+        """
+        columns = self._placer.ledger.columns
+        empty = np.array([columns[name].free[row.index] for name in self.resources], np.int64)
+        free, used = np.repeat(empty[:, None], most, axis=1), 0
+        welcome: dict[object, bool] = {}
+        for number in order[(self._asks[:, order] <= empty[:, None]).all(axis=0)].tolist():
+            batch, asks, count = self.batches[number], self._asks[:, number, None], left[number]
+            shape = batch.shape
+            key = (
+                shape.rules,
+                shape.identity,
+                shape.scheduler_name,
+                batch.next.who.pod.spec.node_name,
+            )
+            if key not in welcome:
+                welcome[key] = not self.refusals(batch, row)
+            if not welcome[key]:
+                continue
+            near = free[:, : used + count]
+            if count == 1:
+                takes = (near >= asks).all(axis=0)
+                if takes[first := int(takes.argmax())]:
+                    free[:, first] -= asks[:, 0]
+                    left[number], used = 0, max(used, first + 1)
+                continue
+            asked = asks[:, 0] > 0
+            takes = (near[asked] // asks[asked]).min(axis=0).clip(max=count)
+            takes = (count - takes.cumsum() + takes).clip(0, takes)
+            near -= asks * takes
+            left[number] -= takes.sum()
+            used = max(used, int(np.flatnonzero(takes).max(initial=-1)) + 1)
+        return used
+
     def refusals(self, batch: Batch, row: Row) -> list[Reason]:
         who = batch.next.who
+        if who.shape.unsupported:
+            return [Reason(f"unsupported: {who.shape.unsupported}", Subject.TERMS)]
         for terms in self._placer.offers.to(who, batch.ahead) if batch.has_terms else ():
             if bar := terms.waits_for or terms.only_holds:
                 return [Reason(bar, Subject.TERMS)]

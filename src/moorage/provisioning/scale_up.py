@@ -19,7 +19,6 @@ from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.provisioning.consumers import Consumers, request_of
 from moorage.provisioning.gates import daemon_set_of
-from moorage.provisioning.limits import Limits
 from moorage.provisioning.notices import Notices
 from moorage.provisioning.pools import Stage
 from moorage.provisioning.refusal import told
@@ -40,7 +39,6 @@ class ScaleUp:
         core: Core,
         settings: Settings,
         supply: Supply,
-        limits: Limits,
         shares: Shares,
         consumers: Consumers,
     ) -> None:
@@ -49,7 +47,7 @@ class ScaleUp:
         self._settings = settings
         self._supply = supply
         self._fleet = supply.fleet
-        self._limits = limits
+        self._limits = supply.limits
         self._shares = shares
         self._consumers = consumers
         self._notices = Notices(core.cluster)

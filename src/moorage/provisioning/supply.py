@@ -1,39 +1,37 @@
-"""Places a unit on Ready nodes, then on nodes that are coming, then on nodes that it plans."""
+"""Places a unit with the help of the node groups: all of its minimum, or nothing."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from moorage.feature import Core
-from moorage.ledger.arrays import Ints, Mask, grown
 from moorage.ledger.claims import Claim
-from moorage.ledger.nodes import Nodes, Row
 from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Scope
-from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit, place_unit
 from moorage.placement.verdict import refusal
-from moorage.provisioning.estimates import Estimate, Estimator
+from moorage.provisioning.estimates import Estimator
 from moorage.provisioning.fleet import Fleet
+from moorage.provisioning.limits import Limits
 from moorage.provisioning.packing import Load, counted
+from moorage.provisioning.placing import Placing, on_ready
 
 C = TypeVar("C", bound=Claim)
 
 MOST_PODS = 150_000
 """In one unit. It is as many as Kubernetes supports in a whole cluster."""
 
-_NOT_READY = "node(s) were not ready"
-
 
 class Supply:
     """It only plans: the rows that it adds are undone with the transaction, and cost nothing
     until they are bought."""
 
-    def __init__(self, core: Core, fleet: Fleet, estimator: Estimator) -> None:
+    def __init__(self, core: Core, fleet: Fleet, limits: Limits, estimator: Estimator) -> None:
         self.core = core
         self.fleet = fleet
+        self.limits = limits
         self.estimator = estimator
         self.listeners = fleet.on_change
 
@@ -72,11 +70,14 @@ class Supply:
     def place_each(self, pod_sets: Sequence[PodSet], seat: Seat[C]) -> list[tuple[PodSet, C]]:
         """As many as can be had, of pods that do not need each other and fit no present node."""
         self.fleet.forget_undone()
-        placing = _Placing(self, Load(self.core.placer, pod_sets, ANYWHERE), seat)
+        placing = self._placing(Load(self.core.placer, pod_sets, ANYWHERE), seat)
         with self.core.ledger.transaction() as transaction:
             placing.run(uses_present=False, wants_all=False)
             transaction.keep()
         return placing.placed
+
+    def _placing(self, load: Load, seat: Seat[C]) -> Placing[C]:
+        return Placing(self.core, self.fleet, self.limits, self.estimator, load, seat)
 
     def _attempt(
         self,
@@ -92,7 +93,7 @@ class Supply:
         for number, batch in enumerate(load.batches):
             if any(each is favourite for each in batch.pod_sets):
                 load.first = number
-        placing, needed = _Placing(self, load, seat), _needed(unit)
+        placing, needed = self._placing(load, seat), _needed(unit)
         with self.core.ledger.transaction() as transaction:
             placing.run(uses_present=uses_present, wants_all=True, needed=needed)
             lacking = Counter(unit.minimum_by_name)
@@ -136,128 +137,6 @@ class Supply:
         for name, amount in counted(placer, who.shape).items():
             most = np.minimum(most, ledger.columns[name].room(scope.view)[usable] // amount)
         return int(most.clip(0).sum())
-
-
-class _Placing(Generic[C]):
-    """One try at a load. Run it inside a transaction."""
-
-    def __init__(self, supply: Supply, load: Load, seat: Seat[C]) -> None:
-        self.placed: list[tuple[PodSet, C]] = []
-        self._placer = supply.core.placer
-        self._ledger = supply.core.ledger
-        self._now = supply.core.cluster.clock.now
-        self._fleet = supply.fleet
-        self._estimator = supply.estimator
-        self._load = load
-        self._seat = seat
-        self._added = 0
-
-    def run(self, *, uses_present: bool, wants_all: bool, needed: int = 0) -> None:
-        load = self._load
-        self._use_room(uses_present)
-        while load.left.any():
-            estimates = self._estimator.ranked(load, self._added)
-            hoped = len(self.placed) + sum(each.option.pods for each in estimates)
-            if hoped < needed and load.solitary.all():
-                return
-            if wants_all:
-                estimates.sort(key=self._incompleteness)
-            if not any(self._grow(each) for each in estimates):
-                return
-            # Pods that were refused for spread or affinity may now be welcome on older nodes.
-            if not load.solitary[load.left > 0].all():
-                self._use_room(uses_present or not wants_all)
-
-    def shortfall(self, needed: int, names: set[str]) -> Shortfall:
-        load = self._load
-        waiting = [batch for batch, left in zip(load.batches, load.left, strict=True) if left]
-        waiting = [batch for batch in waiting if not names or batch.next.name in names]
-        if not waiting:
-            return Shortfall(len(self.placed), needed, None, Refusal.because("too few pods exist"))
-        helped = np.zeros_like(load.left)
-        for estimate in self._estimator.ranked(load, self._added):
-            helped += estimate.counts
-        hopeless = [batch for n, batch in enumerate(load.batches) if helped[n] < load.left[n]]
-        stuck = next((batch for batch in hopeless if batch in waiting), waiting[0])
-        why = refusal(self._placer, stuck.next.who, on_ready(self._ledger.nodes, stuck.scope))
-        return Shortfall(len(self.placed), needed, stuck.next, why)
-
-    def _incompleteness(self, estimate: Estimate) -> tuple[bool, bool, bool]:
-        """Best is a group that takes all, and next one that splits no pod set."""
-        left, counts, first = self._load.left, estimate.counts, self._load.first
-        skips_first = first is not None and counts[first] < left[first]
-        return (
-            bool((counts < left).any()),
-            skips_first,
-            bool(((counts < left) & (counts > 0)).any()),
-        )
-
-    def _use_room(self, uses_present: bool) -> None:
-        before = -1
-        while before < len(self.placed) and self._load.left.any():
-            before = len(self.placed)
-            if uses_present:
-                self._use_present()
-            if self._load.left.any():
-                self._fill(self._roomy_rows(), self._load.left)
-            if self._load.solitary.all():
-                return
-
-    def _use_present(self) -> None:
-        load, nodes = self._load, self._ledger.nodes
-        largest = {
-            name: int(self._ledger.columns[name].divisor.max(initial=1)) for name in load.resources
-        }
-        for number in load.order(largest).tolist():
-            batch = load.batches[number]
-            # Nodes to come are left out by the mask, but count as domains to spread over.
-            scope = on_ready(nodes, batch.scope)._replace(with_ordered=True)
-            while load.left[number] and (spot := self._placer.find(batch.next.who, scope)):
-                self._put(number, spot)
-                load.left[number] -= 1
-
-    def _roomy_rows(self) -> list[Row]:
-        roomy: Mask = self._ledger.nodes.ordered.copy()
-        for name, least in self._load.least_asked().items():
-            roomy &= self._ledger.columns[name].free_soon >= least
-        coming = (self._fleet.coming(self._ledger.nodes[n]) for n in np.flatnonzero(roomy).tolist())
-        return [new.row for new in coming if new and new.pool.resting_until <= self._now]
-
-    def _fill(self, rows: Iterable[Row], left: Ints) -> None:
-        orders: dict[object, Ints] = {}
-        for row in rows:
-            if not left.any():
-                return
-            new = self._fleet.coming(row)
-            key = new.pool if new else None
-            if key not in orders:
-                orders[key] = self._load.suited_to(row, self._load.order(row.capacity))
-            self._load.fill(row, orders[key], left, self._put)
-
-    def _grow(self, estimate: Estimate) -> bool:
-        rows = [self._fleet.plan(estimate.pool).row for _ in range(estimate.option.nodes)]
-        left = estimate.counts.copy()
-        before = -1
-        while before < len(self.placed) and left.any():
-            before = len(self.placed)
-            self._fill(rows, left)
-        self._load.left -= estimate.counts - left
-        unused = [row for row in rows if not row.claims]
-        for row in unused:
-            self._ledger.remove_node(row)
-        self._fleet.forget_undone()
-        self._added += len(rows) - len(unused)
-        return len(unused) < len(rows)
-
-    def _put(self, number: int, spot: Spot) -> None:
-        pod_set = self._load.batches[number].take()
-        self.placed.append((pod_set, self._seat(pod_set, spot)))
-
-
-def on_ready(nodes: Nodes, scope: Scope) -> Scope:
-    if scope.among is None:
-        return scope._replace(among=nodes.ready, outside=_NOT_READY)
-    return scope._replace(among=grown(scope.among, nodes.size) & nodes.ready)
 
 
 def _needed(unit: Unit) -> int:

@@ -1,0 +1,188 @@
+"""One try at placing a load: on Ready nodes, on nodes that are coming, and on planned ones."""
+
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from moorage.feature import Core
+from moorage.ledger.arrays import Ints, Mask, grown
+from moorage.ledger.claims import Claim
+from moorage.ledger.nodes import Nodes, Row
+from moorage.placement.applicant import Scope
+from moorage.placement.placer import Spot
+from moorage.placement.refusal import Refusal
+from moorage.placement.units import PodSet, Seat, Shortfall
+from moorage.placement.verdict import refusal
+from moorage.provisioning.estimates import Estimate, Estimator
+from moorage.provisioning.fleet import Fleet
+from moorage.provisioning.limits import Limits
+from moorage.provisioning.packing import Batch, Load
+from moorage.provisioning.pools import Pool
+
+C = TypeVar("C", bound=Claim)
+
+_NOT_READY = "node(s) were not ready"
+
+
+class Placing(Generic[C]):
+    """Run it inside a transaction."""
+
+    def __init__(
+        self,
+        core: Core,
+        fleet: Fleet,
+        limits: Limits,
+        estimator: Estimator,
+        load: Load,
+        seat: Seat[C],
+    ) -> None:
+        self.placed: list[tuple[PodSet, C]] = []
+        self._placer = core.placer
+        self._ledger = core.ledger
+        self._now = core.cluster.clock.now
+        self._fleet = fleet
+        self._estimator = estimator
+        self._limits = limits
+        self._load = load
+        self._seat = seat
+        self._added = 0
+        self._orders: dict[Pool | None, Ints] = {}
+        """By group: the batches that its nodes let in, in the order to pack them."""
+        self._roomless: set[int] = set()
+        """Batches for which no present node has room, whatever their peers do."""
+        self._chosen: dict[Pool, Mask] = {}
+
+    def run(self, *, uses_present: bool, wants_all: bool, needed: int = 0) -> None:
+        load = self._load
+        self._use_room(uses_present)
+        while load.left.any():
+            if not (self._grow_again() or self._grow_best(wants_all=wants_all, needed=needed)):
+                return
+            # Pods that were refused for spread or affinity may now be welcome on older nodes.
+            if not load.solitary[load.left > 0].all():
+                self._use_room(uses_present or not wants_all)
+
+    def shortfall(self, needed: int, names: set[str]) -> Shortfall:
+        load = self._load
+        waiting = [batch for batch, left in zip(load.batches, load.left, strict=True) if left]
+        waiting = [batch for batch in waiting if not names or batch.next.name in names]
+        if not waiting:
+            return Shortfall(len(self.placed), needed, None, Refusal.because("too few pods exist"))
+        helped = np.zeros_like(load.left)
+        for estimate in self._estimator.ranked(load, self._added):
+            helped += estimate.counts
+        hopeless = [batch for n, batch in enumerate(load.batches) if helped[n] < load.left[n]]
+        stuck = next((batch for batch in hopeless if batch in waiting), waiting[0])
+        why = refusal(self._placer, stuck.next.who, on_ready(self._ledger.nodes, stuck.scope))
+        return Shortfall(len(self.placed), needed, stuck.next, why)
+
+    def _incompleteness(self, estimate: Estimate) -> tuple[bool, bool, bool]:
+        """Best is a group that takes all, and next one that splits no pod set."""
+        left, counts, first = self._load.left, estimate.counts, self._load.first
+        skips_first = first is not None and counts[first] < left[first]
+        return (
+            bool((counts < left).any()),
+            skips_first,
+            bool(((counts < left) & (counts > 0)).any()),
+        )
+
+    def _use_room(self, uses_present: bool) -> None:
+        before = -1
+        while before < len(self.placed) and self._load.left.any():
+            before = len(self.placed)
+            if uses_present:
+                self._use_present()
+            if self._load.left.any():
+                self._fill(self._roomy_rows(), self._load.left)
+            if self._load.solitary.all():
+                return
+
+    def _use_present(self) -> None:
+        load, nodes = self._load, self._ledger.nodes
+        if len(self._roomless) == len(load.batches):
+            return
+        largest = {
+            name: int(self._ledger.columns[name].divisor.max(initial=1)) for name in load.resources
+        }
+        for number in load.order(largest).tolist():
+            if number in self._roomless:
+                continue
+            batch = load.batches[number]
+            # Nodes to come are left out by the mask, but count as domains to spread over.
+            scope = on_ready(nodes, batch.scope)._replace(with_ordered=True)
+            while load.left[number] and (spot := self._placer.find(batch.next.who, scope)):
+                self._put(number, spot)
+                load.left[number] -= 1
+            if batch.is_solitary or not load.left[number] or not self._has_room(batch, scope):
+                self._roomless.add(number)
+
+    def _has_room(self, batch: Batch, scope: Scope) -> bool:
+        totals = self._placer.profile(batch.shape).sheets.totals(batch.next.who, scope)
+        return batch.has_terms or bool(totals[self._ledger.nodes.ready].any())
+
+    def _roomy_rows(self) -> list[Row]:
+        roomy: Mask = self._ledger.nodes.ordered.copy()
+        for name, least in self._load.least_asked().items():
+            roomy &= self._ledger.columns[name].free_soon >= least
+        coming = (self._fleet.coming(self._ledger.nodes[n]) for n in np.flatnonzero(roomy).tolist())
+        return [new.row for new in coming if new and new.pool.resting_until <= self._now]
+
+    def _fill(self, rows: Iterable[Row], left: Ints) -> None:
+        orders = self._orders
+        for row in rows:
+            if not left.any():
+                return
+            new = self._fleet.coming(row)
+            key = new.pool if new else None
+            if key not in orders:
+                orders[key] = self._load.suited_to(row, self._load.order(row.capacity))
+            self._load.fill(row, orders[key], left, self._put)
+
+    def _grow(self, pool: Pool, counts: Ints, nodes: int) -> bool:
+        """Rows are added in ever larger lots, for as long as all of them find use."""
+        left, added = np.minimum(counts, self._load.left), 0
+        wanted = left.copy()
+        while added < nodes and left.any():
+            rows = [self._fleet.plan(pool).row for _ in range(min(added + 1, nodes - added))]
+            self._fill(rows, left)
+            unused = [row for row in rows if not row.claims]
+            for row in unused:
+                self._ledger.remove_node(row)
+            added += len(rows) - len(unused)
+            if unused:
+                break
+        self._fleet.forget_undone()
+        self._load.left -= wanted - left
+        self._added += added
+        if added and (social := counts * ~self._load.solitary).any():
+            # It goes to the back of the line.
+            self._chosen[pool] = self._chosen.pop(pool, False) | (social > 0)
+        return added > 0
+
+    def _grow_again(self) -> bool:
+        """Spreading takes a node from each zone in turn. The groups need not be ranked anew."""
+        for pool, batches in list(self._chosen.items()):
+            nodes = min(1, self._limits.headroom(pool, self._added).nodes)
+            if self._grow(pool, self._load.left * batches, nodes):
+                return True
+        return False
+
+    def _grow_best(self, *, wants_all: bool, needed: int) -> bool:
+        estimates = self._estimator.ranked(self._load, self._added)
+        hoped = len(self.placed) + sum(each.option.pods for each in estimates)
+        if hoped < needed and self._load.solitary.all():
+            return False
+        if wants_all:
+            estimates.sort(key=self._incompleteness)
+        return any(self._grow(each.pool, each.counts, each.option.nodes) for each in estimates)
+
+    def _put(self, number: int, spot: Spot) -> None:
+        pod_set = self._load.batches[number].take()
+        self.placed.append((pod_set, self._seat(pod_set, spot)))
+
+
+def on_ready(nodes: Nodes, scope: Scope) -> Scope:
+    if scope.among is None:
+        return scope._replace(among=nodes.ready, outside=_NOT_READY)
+    return scope._replace(among=grown(scope.among, nodes.size) & nodes.ready)
