@@ -1,5 +1,7 @@
 """`moorage simulate`"""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -15,6 +17,9 @@ if TYPE_CHECKING:
 
 Format = Literal["table", "json", "yaml"]
 Output = Annotated[Format, typer.Option("--output", "-o", help="A summary, or the final objects.")]
+ReportFile = Annotated[
+    str | None, typer.Option("--report", metavar="FILE", help="Also write an HTML page of the run.")
+]
 
 
 def simulate(
@@ -36,6 +41,7 @@ def simulate(
         typer.Option(metavar="spread,pack", help="Run under each scoring, and print both."),
     ] = None,
     output: Output = "table",
+    report: ReportFile = None,
     fail_on_pending: Annotated[
         bool, typer.Option("--fail-on-pending", help="Exit 1 if a pod is left without a node.")
     ] = False,
@@ -49,12 +55,17 @@ def simulate(
     """Show what would run where, and why the rest would not."""
     prepare_process()
     from moorage.reading import read_paths
+    from moorage.report.page.file import check_destination
     from moorage.report.pending import pending_reasons
     from moorage.simulation.driver import Simulation
     from moorage.simulation.options import options_from
 
     options = options_from(start, until, scoring, "--")
     rivals = [] if compare is None else _rivals(options, compare, output)
+    if report is not None:
+        if rivals:
+            raise InputError("--report shows one run; drop --compare, and run each --scoring")
+        check_destination(report)
     if not from_cluster and not paths:
         raise InputError("there is nothing to simulate; give a PATH, or --from-cluster")
     if not from_cluster and (kubeconfig or context):
@@ -65,7 +76,8 @@ def simulate(
     if rivals:
         _run_side_by_side(simulations)
     else:
-        run_and_print(simulations[0], output)
+        with reporting(simulations[0], report):
+            run_and_print(simulations[0], output)
     if fail_on_pending and any(pending_reasons(each.server) for each in simulations):
         raise typer.Exit(1)
 
@@ -94,6 +106,21 @@ def _run_side_by_side(simulations: list["Simulation"]) -> None:
     for note in not_modelled(simulations[0]):
         warn(f"not modelled: {note}")
     print_lines(side_by_side(columns))
+
+
+@contextmanager
+def reporting(simulation: "Simulation", file: str | None) -> Iterator[None]:
+    """Follows the run that the block makes, and then writes its page, if one is asked for."""
+    if file is None:
+        yield
+        return
+    from moorage.report.page.file import save
+    from moorage.report.page.recorder import Recorder
+
+    recorder = Recorder(simulation)
+    yield
+    save(file, recorder.html())
+    warn(f"wrote {file}")
 
 
 def run_and_print(simulation: "Simulation", output: Format) -> None:

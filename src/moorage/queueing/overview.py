@@ -47,6 +47,10 @@ class Overview:
     def queues(self) -> list[QueueUse]:
         return [use_of(queue) for _, queue in sorted(self._queues.by_name.items())]
 
+    def queue(self, name: str) -> QueueUse | None:
+        found = self._queues.by_name.get(name)
+        return None if found is None else use_of(found)
+
     def waiting(self) -> list[Waiting]:
         """Every unfinished Workload that is not admitted, by ClusterQueue and then in order."""
         positions: dict[Entry, int] = {}

@@ -1,0 +1,113 @@
+"""What runs and what is held on each node, kept up to date at the cost of what changes."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+from moorage.kube.gpu import FULL, WHOLE_GPU
+from moorage.kube.quantity import CPU, MEMORY
+from moorage.ledger.claims import Claim, Hold, Standing
+from moorage.ledger.devices import device_columns
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.nodes import Presence, Row
+
+GPU_MODEL = "nvidia.com/gpu.product"
+
+
+class Load(NamedTuple):
+    running: int = 0
+    held: int = 0
+    """Kept for pods to come. A hold and the pods inside it count once."""
+    capacity: int = 0
+
+
+class Devices(NamedTuple):
+    """Neighbouring GPUs that are used alike, with the percentages of each."""
+
+    number: int
+    running: int
+    held: int
+
+
+class NodeLoad(NamedTuple):
+    name: str
+    row_index: int
+    model: str
+    is_ordered: bool
+    gpu: Load
+    """In percent of a device."""
+    cpu: Load
+    memory: Load
+    devices: tuple[Devices, ...]
+
+
+class Loads:
+    def __init__(self, ledger: Ledger) -> None:
+        self.by_node: dict[str, NodeLoad] = {}
+        self.totals = [Load(), Load(), Load()]
+        """Of GPUs, CPU and memory. A node on order adds its holds, but no capacity yet."""
+        self.changes = 0
+        self._stale: dict[Row, None] = {}
+        ledger.claim_listeners.append(self._on_claim)
+        ledger.node_listeners.append(self._on_row)
+
+    def refresh(self) -> None:
+        stale, self._stale = self._stale, {}
+        # All go before any comes back: a name may have passed from one row to another.
+        for row in stale:
+            if (old := self.by_node.pop(row.name, None)) is not None:
+                self._count(old, -1)
+        for row in stale:
+            if row.presence is not Presence.ABSENT:
+                new = self.by_node[row.name] = _load_of(row)
+                self._count(new, 1)
+
+    def _on_claim(self, claim: Claim, _: Standing | None) -> None:
+        self._on_row(claim.row)
+
+    def _on_row(self, row: Row) -> None:
+        self._stale[row] = None
+        self.changes += 1
+
+    def _count(self, node: NodeLoad, sign: int) -> None:
+        self.totals = [
+            Load(
+                total.running + sign * load.running,
+                total.held + sign * load.held,
+                total.capacity + (0 if node.is_ordered else sign * load.capacity),
+            )
+            for total, load in zip(self.totals, (node.gpu, node.cpu, node.memory), strict=True)
+        ]
+
+
+def _load_of(row: Row) -> NodeLoad:
+    holds = [claim.charged.now for claim in row.claims if isinstance(claim, Hold)]
+
+    def load(*columns: str) -> Load:
+        running = max(row.now.get(c, 0) - sum(hold.get(c, 0) for hold in holds) for c in columns)
+        taken = max(view.get(c, 0) for view in (row.now, row.soon) for c in columns)
+        capacity = row.capacity.get(columns[0], 0)
+        return Load(running, max(0, min(taken, capacity) - running), capacity)
+
+    if row.devices:
+        shares = (load(*device_columns(minor)) for minor in range(row.devices))
+        devices = [
+            Devices(len(list(alike)), min(share.running, FULL), share.held)
+            for share, alike in groupby(shares)
+        ]
+    else:
+        running, held, count = load(WHOLE_GPU)
+        running = min(running, count)
+        runs = (running, FULL, 0), (held, 0, FULL), (count - running - held, 0, 0)
+        devices = [Devices(*run) for run in runs if run[0]]
+    gpu = Load(
+        sum(each.number * each.running for each in devices),
+        sum(each.number * each.held for each in devices),
+        sum(each.number for each in devices) * FULL,
+    )
+    model, is_ordered = (
+        row.node.metadata.labels.get(GPU_MODEL, ""),
+        row.presence is Presence.ORDERED,
+    )
+    return NodeLoad(
+        row.name, row.index, model, is_ordered, gpu, load(CPU), load(MEMORY), tuple(devices)
+    )

@@ -1,0 +1,111 @@
+"""Every node and GPU at some moments of the run: running, held, stranded or free."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from moorage.kube.gpu import FULL
+from moorage.kube.meta import Json
+from moorage.kube.quantity import CPU, MEMORY
+from moorage.kube.text import printable
+from moorage.report.page.loads import Load, Loads, NodeLoad
+from moorage.report.page.series import scaled, unit_of
+from moorage.report.page.waits import Waits
+from moorage.report.stranded import CAUSES, USABLE, Stranded, stranded
+from moorage.simulation.driver import Simulation
+
+_MOST_FRAMES = 16
+_MOST_TILES = 60_000
+"""In all frames together, so a larger cluster gets fewer of them."""
+
+
+class Gpus(NamedTuple):
+    """Neighbouring devices that are alike. What is left of each is stranded by `cause`, or free."""
+
+    number: int
+    running: int
+    held: int
+    cause: int
+
+
+class _Frame(NamedTuple):
+    seconds: float
+    nodes: list[NodeLoad]
+    stranded: Stranded
+
+
+class NodeMap:
+    """The end is not known beforehand, so frames are taken at a pace that halves as they add up."""
+
+    def __init__(self, simulation: Simulation, loads: Loads, waits: Waits) -> None:
+        self._simulation = simulation
+        self._loads = loads
+        self._waits = waits
+        self._frames: list[_Frame] = []
+        self._changes_per_frame = 1
+        self._changes_seen = 0
+        self._pending_seen = 0
+        simulation.moment_listeners.append(self._note)
+
+    def json(self) -> Json:
+        last = self._frame()
+        frames = [*(each for each in self._frames if each.seconds < last.seconds), last]
+        names: dict[str, int] = {}
+        tiles: dict[tuple[object, ...], int] = {}
+        listed = []
+        for frame in frames:
+            nodes = sorted(frame.nodes)
+            drawn = (_tile(node, frame.stranded) for node in nodes)
+            listed.append(
+                {
+                    "seconds": frame.seconds,
+                    "isForWaiting": frame.stranded.is_for_waiting,
+                    "names": [names.setdefault(node.name, len(names)) for node in nodes],
+                    "tiles": [tiles.setdefault(tile, len(tiles)) for tile in drawn],
+                }
+            )
+        return {
+            "causes": CAUSES,
+            "names": [printable(name) for name in names],
+            "tiles": list(tiles),
+            "frames": listed,
+        }
+
+    def _note(self) -> None:
+        loads, pending = self._loads, self._waits.pending_pods
+        # What waits decides what is stranded, so it changes the map too.
+        news = loads.changes - self._changes_seen + abs(pending - self._pending_seen)
+        if news < self._changes_per_frame:
+            return
+        self._changes_seen, self._pending_seen = loads.changes, pending
+        self._frames.append(self._frame())
+        if len(self._frames) > min(_MOST_FRAMES, _MOST_TILES // (len(loads.by_node) + 1)):
+            self._frames = self._frames[::2]
+            self._changes_per_frame = max(1, loads.changes // len(self._frames))
+
+    def _frame(self) -> _Frame:
+        simulation = self._simulation
+        self._loads.refresh()
+        nodes = list(self._loads.by_node.values())
+        return _Frame(simulation.now - simulation.start, nodes, stranded(simulation.engine))
+
+
+def gpus_of(node: NodeLoad, found: Stranded) -> Iterator[Gpus]:
+    minor = 0
+    for number, running, held in node.devices:
+        if node.is_ordered or running + held == FULL:
+            cause = USABLE
+        else:
+            # Devices with as much left share their fate, so the first speaks for the rest.
+            cause = int(found.cause[minor if running + held else -1, node.row_index])
+        yield Gpus(number, running, held, cause)
+        minor += number
+
+
+def _tile(node: NodeLoad, found: Stranded) -> tuple[object, ...]:
+    cpu, memory = _scaled(node.cpu, CPU), _scaled(node.memory, MEMORY)
+    return printable(node.model), node.is_ordered, tuple(gpus_of(node, found)), cpu, memory
+
+
+def _scaled(load: Load, resource: str) -> tuple[float, ...]:
+    _, divisor = unit_of(resource)
+    return tuple(scaled(amount, divisor) for amount in load)

@@ -1,0 +1,72 @@
+"""Each ClusterQueue against its quota, over time."""
+
+from moorage.kube.kueue import ClusterQueue
+from moorage.kube.meta import Json
+from moorage.kube.text import printable
+from moorage.queueing import Queueing
+from moorage.queueing.overview import Overview, QueueUse, StockUse
+from moorage.queueing.quota import Stock
+from moorage.report.page.series import Series, scaled, unit_of
+from moorage.simulation.driver import Simulation
+from moorage.simulation.shelf import Stored
+
+_POINTS_IN_ALL = 60_000
+_FEWEST_POINTS, _MOST_POINTS = 12, 900
+
+
+def overview_of(simulation: Simulation) -> Overview:
+    feature = simulation.engine.features["queueing"]
+    assert isinstance(feature, Queueing)
+    return feature.overview
+
+
+class QuotaUse:
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation = simulation
+        self._overview = overview_of(simulation)
+        self._series: dict[tuple[str, Stock], Series] = {}
+        self._changed: dict[str, None] = {}
+        simulation.server[ClusterQueue].listen(self._on_queue)
+        simulation.moment_listeners.append(self._note)
+
+    def json(self) -> list[Json]:
+        """One row for each flavor and resource of each queue."""
+        queues = self._overview.queues()
+        for queue in queues:
+            self._record(queue)
+        points = min(_MOST_POINTS, max(_FEWEST_POINTS, _POINTS_IN_ALL // (len(self._series) + 1)))
+        return [self._row(queue, use, points) for queue in queues for use in queue.stocks]
+
+    def _row(self, queue: QueueUse, use: StockUse, points: int) -> Json:
+        series = self._series[queue.name, use.stock]
+        unit, divisor = unit_of(use.stock.resource)
+        stored = self._simulation.server[ClusterQueue].get(queue.name)
+        return {
+            "queue": printable(queue.name),
+            "cohort": printable(queue.cohorts[0]) if queue.cohorts else "",
+            "flavor": printable(use.stock.flavor),
+            "resource": printable(use.stock.resource),
+            "unit": unit,
+            "quota": scaled(use.quota.nominal, divisor),
+            "reserved": scaled(use.reserved, divisor),
+            "peak": scaled(series.peak(0), divisor),
+            "admitted": queue.admitted,
+            "waiting": stored.view.status.pending_workloads if stored else 0,
+            "series": series.columns(points, divisor),
+        }
+
+    def _on_queue(self, _: Stored[ClusterQueue] | None, new: Stored[ClusterQueue] | None) -> None:
+        if new is not None:
+            self._changed[new.view.metadata.name] = None
+
+    def _note(self) -> None:
+        changed, self._changed = self._changed, {}
+        for name in changed:
+            if (queue := self._overview.queue(name)) is not None:
+                self._record(queue)
+
+    def _record(self, queue: QueueUse) -> None:
+        seconds = self._simulation.now - self._simulation.start
+        for use in queue.stocks:
+            series = self._series.setdefault((queue.name, use.stock), Series(2))
+            series.add(seconds, (use.reserved, use.quota.nominal))
