@@ -122,3 +122,54 @@ def test_like_pod_sets_can_share_a_template():
     world = from_vendor(k.workload("w", sets=sets), podSetMergePolicy="IdenticalPodTemplates")
     (request,) = world.items("ProvisioningRequest")
     assert [each["count"] for each in request["spec"]["podSets"]] == [5, 1]
+
+
+def from_a_group(*more, stock=None):
+    return World(
+        k.burst_group(stock=stock),
+        k.provisioning_check(k.ATOMIC),
+        k.queue(cpu=20, **k.checked_by("capacity")),
+        k.job("j", 3, parallelism=3),
+        *more,
+        nodes=[b.node("old")],
+        until="1m",
+    )
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_room_is_held_once_from_admission_through_the_boot_to_the_bind(restarts):
+    stranger = b.pod("stranger", cpu=3, arrives_after="10s", nodeSelector={b.HOSTNAME: "old"})
+    world = from_a_group(stranger)
+    if restarts:
+        world.restart()
+    assert len(world.run("90s").holds()) == 3
+    assert (world.says("j")[0], world.admitted()) == ("True", [])
+
+    assert world.run("3m").bound("app=j") == 3
+    assert world.holds() == world.nodes("app=j")
+    assert world.get("MachineDeployment", "burst", "spec", "replicas") == 2
+    assert world.pending("stranger")
+
+
+def test_a_workload_beyond_the_groups_maximum_takes_no_quota_until_that_is_raised():
+    world = from_a_group(k.job("large", 3, parallelism=3, after="1s"))
+    assert world.says("large") == ("False", "WaitingForQuota")
+    world.change("MachineDeployment", "burst", {"metadata": k.burst_group(most=5)["metadata"]})
+    assert world.run("5m").bound("app=large") == 3
+
+
+def test_nodes_that_never_come_give_the_quota_back():
+    world = from_a_group(stock=1).run("17m")
+    assert (world.given("j"), world.holds(), world.bound()) == (None, [], 0)
+
+
+def test_check_capacity_admits_only_into_room_that_exists():
+    world = World(
+        k.burst_group(),
+        k.provisioning_check("check-capacity.autoscaling.x-k8s.io"),
+        k.queue(cpu=20, **k.checked_by("capacity")),
+        k.job("fits", 3),
+        k.job("waits", 3),
+        nodes=[b.node("n")],
+    )
+    assert (world.nodes("app=fits"), world.given("waits")) == (["n"], None)

@@ -127,3 +127,13 @@ def test_block_admission_waits_until_the_admitted_are_ready_or_evicted():
     )
     assert world.admitted() == ["stuck"]
     assert world.run("10m30s").admitted() == ["second", "third"]
+
+
+def test_a_job_takes_over_the_workload_that_was_built_for_it():
+    world = World(
+        k.queue(cpu=4),
+        k.job("j", 3, marks={"prebuilt-workload-name": "made"}),
+        k.workload("made", 3, after="1m"),
+        nodes=[b.node("n")],
+    )
+    assert (len(world.items("Workload")), world.of("j"), world.bound("app=j")) == (1, "made", 1)

@@ -74,3 +74,23 @@ def test_pods_that_name_a_bare_workload_run_in_its_places():
     named = b.pod("p", cpu=3, annotations={f"{k.K}workload": "w"}, arrives_after="1m")
     world = World(k.queue(cpu=4), k.workload("w", 3), named, nodes=[b.node("n")])
     assert world.node("p") == "n"
+
+
+def test_a_place_follows_a_pod_that_is_moved():
+    world = World(
+        k.queue(cpu=4),
+        k.job("j", 3),
+        k.at("1m", b.node("a", taints=[b.taint("repair")])),
+        {
+            "apiVersion": "descheduler/v1alpha2",
+            "kind": "DeschedulerPolicy",
+            "profiles": [
+                {
+                    "name": "p",
+                    "plugins": {"deschedule": {"enabled": ["RemovePodsViolatingNodeTaints"]}},
+                }
+            ],
+        },
+        nodes=[b.node("a"), k.at("30s", b.node("b"))],
+    )
+    assert world.holds() == world.nodes("app=j") == ["b"]

@@ -4,6 +4,7 @@ from tests.support import builders as b
 
 K = "kueue.x-k8s.io/"
 V2, V1 = f"{K}v1beta2", f"{K}v1beta1"
+ATOMIC = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
 GATE = [{"name": f"{K}admission"}]
 
 
@@ -116,6 +117,35 @@ def provisioning_check(class_name, name="capacity", **config):
         b.manifest(V2, "ProvisioningRequestConfig", name, spec=config),
         b.manifest(V2, "AdmissionCheck", name, spec=spec),
     ]
+
+
+def burst_group(most=4, boot=None, stock=None):
+    """An empty group of 4-CPU nodes with the label `pool=burst`."""
+    size = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-"
+    capacity = "capacity.cluster-autoscaler.kubernetes.io/"
+    given = {
+        f"{size}min-size": 0,
+        f"{size}max-size": most,
+        f"{capacity}cpu": 4,
+        f"{capacity}memory": "16Gi",
+        f"{capacity}labels": "pool=burst",
+        "moorage.dev/boot-time": boot,
+        "moorage.dev/stock": stock,
+    }
+    infrastructure = {"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "Vm", "name": "burst"}
+    machine = {
+        "clusterName": "main",
+        "bootstrap": {"dataSecretName": "join"},
+        "infrastructureRef": infrastructure,
+    }
+    return b.manifest(
+        "cluster.x-k8s.io/v1beta2",
+        "MachineDeployment",
+        "burst",
+        namespace="default",
+        annotations={key: str(value) for key, value in given.items() if value is not None},
+        spec={"clusterName": "main", "replicas": 0, "selector": {}, "template": {"spec": machine}},
+    )
 
 
 def checked_by(name, **rule):

@@ -149,7 +149,9 @@ class JobOwner(Owner):
         assert entry.grant is not None
         self._tell(self._ref, "Started", f"Admitted by clusterQueue {entry.grant.queue.name}")
         pod_set = entry.workload.spec.pod_sets[0]
-        template = _template_patch(job, pod_set, additions(self._cluster, entry, pod_set.name))
+        template = _template_patch(
+            job, job.spec.template, additions(self._cluster, entry, pod_set.name)
+        )
         return {"spec": {"suspend": False, "template": template, **_width(job, entry)}}
 
     def _restoration(self, job: Job, entry: Entry) -> Json:
@@ -157,7 +159,7 @@ class JobOwner(Owner):
         if entry.may_run or not _is_applied(job, entry):
             return {}
         pod_set = entry.workload.spec.pod_sets[0]
-        template = _template_patch(job, pod_set, PodSetUpdate())
+        template = _template_patch(job, pod_set.template, PodSetUpdate())
         return ({"template": template} if template else {}) | _width(job, entry)
 
 
@@ -201,16 +203,19 @@ def _width(job: Job, entry: Entry) -> Json:
     """With partial admission: the count that was admitted while it may run, else the full one."""
     pod_set = entry.workload.spec.pod_sets[0]
     share = entry.grant.shares.get(pod_set.name) if entry.grant and entry.may_run else None
-    count = share.count if share else pod_set.count
-    if pod_set.min_count is None or job.pods_at_once == count:
+    done = sum(each.count for each in entry.workload.status.reclaimable_pods)
+    is_partial = share is not None and share.count < pod_set.count - done
+    count = share.count if share and is_partial else pod_set.count
+    is_running_on = share is not None and not is_partial and not job.spec.suspend
+    if pod_set.min_count is None or job.pods_at_once == count or is_running_on:
         return {}
     follows = job.metadata.annotations.get(_COMPLETIONS_FOLLOW) == "true"
     return {"parallelism": count} | ({"completions": count} if follows else {})
 
 
-def _template_patch(job: Job, pod_set: PodSet, added: PodSetUpdate) -> Json:
-    """From the Job's template as it is to the Workload's with the additions."""
-    present, original = parse_template(job.spec.template), parse_template(pod_set.template)
+def _template_patch(job: Job, base: Json, added: PodSetUpdate) -> Json:
+    """From the Job's template as it is to `base` with the additions."""
+    present, original = parse_template(job.spec.template), parse_template(base)
     wanted = steered(original.spec, added.node_selector, added.tolerations)
     spec: Json = _changes(
         "nodeSelector", present.spec.node_selector or {}, wanted.node_selector or {}

@@ -46,6 +46,8 @@ class Desk:
     """Have the owner reconciled in the next step."""
     creating: dict["Owner", float] = field(default_factory=dict)
     """Those whose Workload is on its way, and since when."""
+    prebuilt: dict[tuple[str, str], "Owner"] = field(default_factory=dict)
+    """Those that wait for a Workload that somebody else makes, by its namespace and name."""
     default_class: PriorityClass | None = None
 
     def manages(self, of: ApiObject) -> bool:
@@ -330,4 +332,6 @@ class Owner:
 
         if found := self._cluster.store[Workload].get(name, of.metadata.namespace):
             self._cluster.publisher.publish(found, patch, subresource="", topic="owner")
+        else:
+            self._desk.prebuilt[of.metadata.namespace, name] = self
         return True

@@ -47,6 +47,8 @@ class Places:
         self._strays: dict[PodClaim, None] = {}
         """Pods that were bound elsewhere than in a place."""
         self._doubtful: dict[Row, None] = {}
+        self._vacated: dict[Hold, None] = {}
+        """Their nodes may have been cordoned or tainted while their pods ran."""
         self._short: dict[Entry, bool] = {}
         """Those that lack places, and whether they have just lost one."""
         self._waiting: WaitingRoom[Entry] = WaitingRoom(core.placer, core.cluster.store)
@@ -147,6 +149,10 @@ class Places:
         strays, self._strays = self._strays, {}
         for claim in strays:
             self._settle(claim)
+        vacated, self._vacated = self._vacated, {}
+        for hold in vacated:
+            if hold in self._holders and not hold.members and not self._is_sound(hold):
+                self._ledger.remove(hold)
         doubtful, self._doubtful = self._doubtful, {}
         for row in doubtful:
             self._inspect(row)
@@ -181,14 +187,15 @@ class Places:
             entry, share = self._holders[left]
             share.places.move_to_end(left, last=False)
             self._freed[entry] = None
+            self._vacated[left] = None
         if entered in self._holders and entered is not None:
             entry, share = self._holders[entered]
             entry.has_started = True
             if not _is_idle(entered):
                 share.places.move_to_end(entered)
-        elif claim.standing is not None and before is None and self._share_of(claim.pod):
+        elif _has_come(claim, before) and self._share_of(claim.pod):
             self._strays[claim] = None
-        if claim.standing is not None and before is None and self._holders:
+        if self._holders and _has_come(claim, before):
             row = claim.row
             if any(row.now[name] > row.capacity.get(name, 0) for name in claim.amounts):
                 self._doubtful[row] = None
@@ -208,7 +215,7 @@ class Places:
         """Give up idle places that their node can no longer honour, the newest first."""
         for hold in reversed([each for each in row.claims if each in self._holders]):
             assert isinstance(hold, Hold)
-            if row.presence is Presence.ABSENT or (_is_idle(hold) and not self._is_sound(hold)):
+            if row.presence is Presence.ABSENT or not (hold.members or self._is_sound(hold)):
                 self._ledger.remove(hold)
 
     def _is_sound(self, hold: Hold) -> bool:
@@ -331,6 +338,11 @@ class Places:
         entry, share = self._holders.pop(hold)
         del share.places[hold]
         self._short[entry] = True
+
+
+def _has_come(claim: Claim, before: Standing | None) -> bool:
+    """It was bound, or it was to be evicted and stays after all."""
+    return claim.standing is not None and claim.standing.soon and not (before and before.soon)
 
 
 def _is_idle(hold: Hold) -> bool:

@@ -64,6 +64,8 @@ class Roster:
                 self.review(self._owner(Key("Job", meta.namespace, meta.name, meta.uid)))
             elif isinstance(each, Workload):
                 workloads.append(each)
+                if waiting := self.desk.prebuilt.pop((each.ref.namespace, each.ref.name), None):
+                    self.review(waiting)
                 self._claim_pod(self.owner_for(each))
         return workloads
 

@@ -116,6 +116,9 @@ class _Draft:
             self._set("QuotaReserved", False, refusal.reason, refusal.message)
             self._entry.told_at = max(self._entry.told_at, self._now)
         if not self._workload.spec.active:
+            if not self._holds("Evicted"):
+                self._set("Evicted", True, "Deactivated", "The workload is deactivated")
+                self._set("Requeued", False, "Deactivated", "The workload is deactivated")
             self._forget_history()
 
     def carry_on(self) -> None:
