@@ -12,7 +12,7 @@ from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.pod import Pod
 from moorage.kube.writes import Outcome, Write
 from moorage.placement import config as scheduler_config
-from moorage.placement.verdict import Judgement, judge
+from moorage.placement.verdict import Judgement
 from moorage.provisioning import settings as provisioning_config
 from moorage.provisioning.feature import Provisioning
 from moorage.provisioning.requests import Requests
@@ -151,11 +151,9 @@ class Engine:
         self.start()
         if gates := ", ".join(gate.name for gate in pod.spec.scheduling_gates):
             return Judgement(pod, None, f"waiting for scheduling gates: {gates}", [])
-        ledger = self.core.ledger
-        with ledger.transaction():
-            if (claim := ledger.pods.get(pod.metadata.uid)) is not None:
-                ledger.remove(claim)
-            return judge(self.core.placer, self.core.applicant(pod))
+        scheduler = self.features["scheduling"]
+        assert isinstance(scheduler, Scheduler)
+        return scheduler.outlooks.judge(pod)
 
     @property
     def requests(self) -> Requests | None:

@@ -124,12 +124,31 @@ class NodeJudgement(NamedTuple):
     """By plugin, weighted."""
 
 
+class GangOutlook(NamedTuple):
+    name: str
+    needed: int
+    """How many more pods must start together, with those of the gangs tied to it."""
+    fitting: int
+    message: str
+
+
+class PreemptionOutlook(NamedTuple):
+    nodes: dict[str, str]
+    """Where each pod would go. Empty if evicting would not help."""
+    victims: list[str]
+    message: str
+
+
 @dataclass(frozen=True, slots=True)
 class Judgement:
     pod: Pod
     node: str | None
     message: str
     nodes: list[NodeJudgement]
+    gang: GangOutlook | None = None
+    """For a pod that cannot start without others."""
+    preemption: PreemptionOutlook | None = None
+    """For a pod or gang that does not fit and outranks somebody."""
 
 
 def judge(placer: Placer, who: Applicant) -> Judgement:

@@ -2,15 +2,17 @@
 
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from moorage.kube.errors import InputError, shown
 from moorage.kube.pod import Pod
+from moorage.kube.pod_group import gang_key
 from moorage.kube.text import printable
 from moorage.placement.verdict import Judgement
 from moorage.report.text import counted, table
 
 _MOST_NODES = 20
+_MOST_VICTIMS = 20
 
 
 class NodeVerdict(TypedDict):
@@ -23,6 +25,22 @@ class NodeVerdict(TypedDict):
     """By plugin, weighted."""
 
 
+class GangVerdict(TypedDict):
+    name: str
+    needed: int
+    """How many more pods must start together."""
+    fitting: int
+    message: str
+
+
+class PreemptionVerdict(TypedDict):
+    node: str | None
+    """Where this pod would go."""
+    victims: list[str]
+    """Of its whole gang, if it has one."""
+    message: str
+
+
 class Explanation(TypedDict):
     pod: str
     """As `namespace/name`."""
@@ -30,6 +48,8 @@ class Explanation(TypedDict):
     """The best one."""
     message: str
     nodes: list[NodeVerdict]
+    gang: NotRequired[GangVerdict]
+    preemption: NotRequired[PreemptionVerdict]
 
 
 def explanation(judgement: Judgement) -> Explanation:
@@ -38,11 +58,18 @@ def explanation(judgement: Judgement) -> Explanation:
         for name, fits, score, reasons, scores in judgement.nodes
     ]
     pod, message = str(judgement.pod.ref), judgement.message
-    return {"pod": pod, "node": judgement.node, "message": message, "nodes": nodes}
+    made: Explanation = {"pod": pod, "node": judgement.node, "message": message, "nodes": nodes}
+    if (gang := judgement.gang) is not None:
+        name, needed, fitting, message = gang
+        made["gang"] = {"name": name, "needed": needed, "fitting": fitting, "message": message}
+    if (plan := judgement.preemption) is not None:
+        node = plan.nodes.get(pod)
+        made["preemption"] = {"node": node, "victims": plan.victims, "message": plan.message}
+    return made
 
 
 def pods_named(names: Sequence[str], pending: list[Pod], every: Iterable[Pod]) -> list[Pod]:
-    """A name is a pod's or its workload's, with or without the namespace. None means all."""
+    """A name is a pod's, its workload's or its gang's, with or without the namespace. None means all."""
     if not names:
         return pending
     chosen: dict[str, Pod] = {}
@@ -61,10 +88,10 @@ def _own_names(pod: Pod) -> tuple[str, ...]:
 
 def _workload_names(pod: Pod) -> list[str]:
     owner, meta = pod.metadata.controller, pod.metadata
-    if owner is None:
-        return []
-    owners = [(owner.kind.lower(), owner.name)]
-    if owner.kind == "ReplicaSet" and "pod-template-hash" in meta.labels:
+    owners = [(owner.kind.lower(), owner.name)] if owner else []
+    if gang := gang_key(pod):
+        owners += [("gang", gang.name), ("podgroup", gang.name)]
+    if owner and owner.kind == "ReplicaSet" and "pod-template-hash" in meta.labels:
         owners.append(("deployment", owner.name.rpartition("-")[0]))
     return [
         f"{lead}{name}" for kind, name in owners for lead in ("", f"{meta.namespace}/", f"{kind}/")
@@ -85,12 +112,29 @@ def _why_not_found(name: str, pending: list[Pod], every: Iterable[Pod]) -> str:
 
 
 def explanation_lines(judgements: Iterable[Judgement], *, with_nodes: bool) -> Iterator[str]:
+    told = None
     for judgement in judgements:
         verdict = f"fits best on {judgement.node}" if judgement.node else "has no node"
+        if (gang := judgement.gang) is not None and gang.fitting < max(1, gang.needed):
+            verdict = f"waits for its gang {gang.name}; alone it {verdict}"
         yield printable(f"{judgement.pod.ref} {verdict}")
         yield printable(f"  {judgement.message}")
+        if gang is None or gang != told:
+            yield from (printable(f"  {line}") for line in _outlook_lines(judgement))
+        told = gang
         if with_nodes and judgement.nodes:
             yield from ("", *_node_lines(judgement), "")
+
+
+def _outlook_lines(judgement: Judgement) -> Iterator[str]:
+    if judgement.gang is not None:
+        yield judgement.gang.message
+    if (plan := judgement.preemption) is not None:
+        yield f"preemption: {plan.message}"
+        if plan.victims:
+            more = len(plan.victims) - _MOST_VICTIMS
+            rest = f" and {more} more; -o json has them all" if more > 0 else ""
+            yield f"it would evict {', '.join(plan.victims[:_MOST_VICTIMS])}{rest}"
 
 
 def _node_lines(judgement: Judgement) -> Iterator[str]:

@@ -7,6 +7,7 @@ from moorage.kube.pod import Pod
 from moorage.scheduling.announcer import Announcer
 from moorage.scheduling.contender import Bid, Contender
 from moorage.scheduling.nominations import Nominations
+from moorage.scheduling.outlook import Outlooks
 from moorage.scheduling.pods import Answer, PendingPod
 from moorage.scheduling.remedies import Remedies
 from moorage.scheduling.roster import Roster
@@ -19,6 +20,7 @@ class Scheduler:
         self.remedies = Remedies(core)
         self.nominations = Nominations(core, self.remedies)
         self.roster = Roster(self)
+        self.outlooks = Outlooks(self)
         self.pending: dict[str, PendingPod] = {}
         """By UID."""
         self.last_answer: Answer | None = None

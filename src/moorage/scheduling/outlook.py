@@ -1,0 +1,89 @@
+"""For `explain`: a pod's judgement, with what its gang and preemption add to it."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from moorage.kube.pod import Pod
+from moorage.placement.contracts import PluginFailed
+from moorage.placement.units import Shortfall
+from moorage.placement.verdict import GangOutlook, Judgement, PreemptionOutlook, judge
+from moorage.scheduling.contender import Bid, Contender, Trouble
+from moorage.scheduling.gangs import PendingGang, describe_shortfall
+
+if TYPE_CHECKING:
+    from moorage.scheduling.scheduler import Scheduler
+
+_Outlook = tuple[GangOutlook | None, PreemptionOutlook | None]
+
+
+class Outlooks:
+    def __init__(self, scheduler: "Scheduler") -> None:
+        self._scheduler = scheduler
+        self._core = scheduler.core
+        self._known: dict[object, _Outlook] = {}
+        """A gang is tried once for all its members, as long as nothing else changes."""
+        self._known_at: object = None
+
+    def judge(self, pod: Pod) -> Judgement:
+        scheduler, ledger = self._scheduler, self._core.ledger
+        if scheduler.roster.is_busy or self._known_at != (
+            ledger.cursor,
+            self._core.cluster.clock.now,
+        ):
+            self._known.clear()
+        scheduler.roster.review()
+        pending = scheduler.pending.get(pod.metadata.uid)
+        gang = pending.gang if pending and not pending.goes_singly else None
+        circle = scheduler.roster.circle(gang)[0] if gang else []
+        with ledger.transaction():
+            if (claim := ledger.pods.get(pod.metadata.uid)) is not None:
+                ledger.remove(claim)
+            for owner in circle or filter(None, [pending]):
+                for hold in owner.nomination.holds if owner.nomination else ():
+                    ledger.remove(hold)
+            judgement = judge(self._core.placer, self._core.applicant(pod))
+            outlook: _Outlook = (None, None)
+            if gang is not None:
+                if gang not in self._known:
+                    self._known[gang] = self._of_gang(gang)
+                outlook = self._known[gang]
+            elif pending is not None and judgement.node is None:
+                outlook = (None, self._preemption(pending, pending.next_bid()))
+        self._known_at = (ledger.cursor, self._core.cluster.clock.now)
+        return replace(judgement, gang=outlook[0], preemption=outlook[1])
+
+    def _of_gang(self, gang: PendingGang) -> _Outlook:
+        roster, name = self._scheduler.roster, str(gang.gang.key)
+        circle, missing = roster.circle(gang)
+        short = [each for each in circle if roster.is_short(each)] or [gang]
+        needed = sum(each.lack().needed for each in short)
+        bid = roster.obstacle(short, missing) or short[0].bid(short)
+        if isinstance(bid, Trouble):
+            return GangOutlook(name, needed, 0, bid.message), None
+        if message := short[0].wants_resources(bid):
+            return GangOutlook(name, needed, 0, message), None
+        try:
+            with self._core.ledger.transaction():
+                placed = self._scheduler.remedies.seat(bid)
+        except PluginFailed as error:
+            return GangOutlook(name, needed, 0, str(error)), None
+        if isinstance(placed, Shortfall):
+            message = f"{gang}: {describe_shortfall(placed)}"
+            preemption = self._preemption(short[0], bid)
+            return GangOutlook(name, needed, placed.placed, message), preemption
+        message = f"{gang}: all of the {needed} pods that must start together fit."
+        return GangOutlook(name, needed, needed, message), None
+
+    def _preemption(self, owner: Contender, bid: Bid) -> PreemptionOutlook | None:
+        remedies = self._scheduler.remedies
+        if not (remedies.outranks_some(bid) and remedies.may_preempt(bid)):
+            return None
+        try:
+            plan = remedies.plan(bid)
+        except PluginFailed as error:
+            return PreemptionOutlook({}, [], str(error))
+        if isinstance(plan, Shortfall):
+            return PreemptionOutlook({}, [], owner.describe_failed_plan(bid, plan))
+        nodes = {str(each.who.pod.ref): spot.row.name for each, spot in plan.seats}
+        victims = [str(claim.pod.ref) for claim in plan.victims]
+        return PreemptionOutlook(nodes, victims, remedies.describe(plan))
