@@ -5,7 +5,6 @@ is written. Strangers are the owners' twins: the same pods, with another value i
 """
 
 import argparse
-import gc
 import time
 from typing import NamedTuple
 
@@ -19,6 +18,8 @@ from moorage.reading.objects import collector_paused
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import options_from
 from tests.support.auditor import audit
+
+PODS_PER_TURN = 500
 
 
 class Layout(NamedTuple):
@@ -39,42 +40,62 @@ LAYOUTS = {
 def main() -> None:
     options = _options()
     for name in options.layout:
-        compare(LAYOUTS[name], 5_000 // options.shrink, options.repeat)
+        compare(LAYOUTS[name], 5_000 // options.shrink)
 
 
-def compare(layout: Layout, count: int, repeat: int) -> None:
+def compare(layout: Layout, count: int) -> None:
     pods = count * layout.members
     heading(f"{count:,} nodes, {count:,} reservations ({layout.about}), {pods:,} pods")
     nodes = loads.nodes(count)
     booked = nodes + [_reservation(index, layout) for index in range(count)]
     strangers, owners = _pods(pods, layout, "other"), _pods(pods, layout, "app")
-    trials = ((nodes, strangers, 0), (booked, strangers, 0), (booked, owners, pods))
-    rounds = [[_rate(*trial, is_audited=not n) for trial in trials] for n in range(repeat)]
-    alone, beside, inside = map(max, zip(*rounds, strict=True))
+    with collector_paused():
+        trials = [Trial(nodes, strangers), Trial(booked, strangers), Trial(booked, owners)]
+        # In turns, so that a machine whose speed varies treats all three alike.
+        for start in range(0, pods, PODS_PER_TURN):
+            for trial in trials:
+                trial.place(start)
+    alone, beside, inside = (pods / trial.seconds for trial in trials)
     figure("strangers, with no reservations", alone, "pods/s")
     figure("strangers, among the reservations", beside, "pods/s")
     figure("owners", inside, "pods/s")
     figure("strangers are slowed by", 100 * (alone / beside - 1), "%", at_most=15)
     figure("owners' rate against strangers'", inside / beside, "times", at_least=0.5)
-
-
-def _rate(cluster: list[Json], pods: list[Json], members: int, *, is_audited: bool) -> float:
-    simulation = Simulation(read_objects(cluster, "benchmark"), options_from(None, None, "spread"))
-    simulation.run()
-    server = simulation.server
-    assert all(each.view.status.phase == "Available" for each in server[Reservation])
-    for pod in pods:
-        server.create(pod)
-    gc.collect()
-    with collector_paused():
-        started = time.process_time()
-        simulation.run()
-        seconds = time.process_time() - started
     # Speed counts for nothing unless every pod was placed, and placed lawfully.
-    assert all(each.view.spec.node_name for each in server[Pod])
-    assert sum(ALLOCATED in each.view.metadata.annotations for each in server[Pod]) == members
-    assert not (is_audited and (findings := audit([each.body for each in server]))), findings
-    return len(pods) / seconds
+    figure("pods placed", sum(trial.placed for trial in trials), at_least=3 * pods)
+    figure("owners that joined a reservation", trials[2].members, at_least=pods)
+    findings = [each for trial in trials[1:] for each in audit(trial.objects)]
+    figure("findings of the auditor", len(findings), at_most=0)
+
+
+class Trial:
+    def __init__(self, cluster: list[Json], pods: list[Json]) -> None:
+        options = options_from(None, None, "spread")
+        self._simulation = Simulation(read_objects(cluster, "benchmark"), options)
+        self._simulation.run()
+        self._server = self._simulation.server
+        assert all(each.view.status.phase == "Available" for each in self._server[Reservation])
+        self._pods = pods
+        self.seconds = 0.0
+
+    @property
+    def objects(self) -> list[Json]:
+        return [each.body for each in self._server]
+
+    @property
+    def placed(self) -> int:
+        return sum(bool(each.view.spec.node_name) for each in self._server[Pod])
+
+    @property
+    def members(self) -> int:
+        return sum(ALLOCATED in each.view.metadata.annotations for each in self._server[Pod])
+
+    def place(self, start: int) -> None:
+        for pod in self._pods[start : start + PODS_PER_TURN]:
+            self._server.create(pod)
+        started = time.process_time()
+        self._simulation.run()
+        self.seconds += time.process_time() - started
 
 
 def _reservation(index: int, layout: Layout) -> Json:
@@ -109,7 +130,6 @@ def _options() -> argparse.Namespace:
     parser.add_argument(
         "--shrink", type=int, default=1, metavar="N", help="divide every count by N, to profile"
     )
-    parser.add_argument("--repeat", type=int, default=2, metavar="N", help="take the best of N")
     return parser.parse_args()
 
 

@@ -42,7 +42,7 @@ NO_CHARGE = Charge(NOTHING, NOTHING, False, False)
 
 def net_change(changes: list[tuple[Charge, Charge]]) -> tuple[dict[str, int], dict[str, int]]:
     """From old charges to new ones, in each view. What a pod takes of a hold cancels out."""
-    now = _net([(old.now, new.now) for old, new in changes])
+    now = _net([(old.now, new.now) for old, new in changes if old.now is not new.now])
     for old, new in changes:
         if old.now is not old.soon or new.now is not new.soon:
             return now, _net([(old.soon, new.soon) for old, new in changes])
@@ -52,11 +52,10 @@ def net_change(changes: list[tuple[Charge, Charge]]) -> tuple[dict[str, int], di
 def _net(changes: list[tuple[Mapping[str, int], Mapping[str, int]]]) -> dict[str, int]:
     net: dict[str, int] = {}
     for old, new in changes:
-        if old is not new:
-            for name, amount in new.items():
-                net[name] = net.get(name, 0) + amount
-            for name, amount in old.items():
-                net[name] = net.get(name, 0) - amount
+        for name, amount in new.items():
+            net[name] = net.get(name, 0) + amount
+        for name, amount in old.items():
+            net[name] = net.get(name, 0) - amount
     return {name: amount for name, amount in net.items() if amount}
 
 
@@ -151,7 +150,7 @@ class Hold(Claim):
 
     def charge(self) -> Charge:
         whole = super().charge()
-        if not self.members:
+        if not self.members or whole is NO_CHARGE:
             return whole
         inner = [claim.charged for claim in self.within()]
         soon = now = _less(whole.now, [each.now for each in inner])

@@ -60,10 +60,16 @@ class Ledger:
         """What lay inside a hold stays, in whatever lay around it."""
         if claim.standing is None:
             return
-        if isinstance(claim, Hold):
+        if not (isinstance(claim, Hold) and claim.members):
+            self._change(claim, None)
+            return
+        outer = claim.inside
+        with self.transaction() as transaction:
+            # The hold goes first, or its idle part would be charged anew as each member left.
+            self._change(claim, None)
             for member in list(claim.members):
-                self.put_inside(member, claim.inside)
-        self._change(claim, None)
+                self.put_inside(member, outer)
+            transaction.keep()
 
     def put_inside(self, claim: Claim, hold: Hold | None) -> None:
         assert claim.standing is not None
