@@ -94,3 +94,26 @@ def test_a_place_follows_a_pod_that_is_moved():
         nodes=[b.node("a"), k.at("30s", b.node("b"))],
     )
     assert world.holds() == world.nodes("app=j") == ["b"]
+
+
+def test_admission_comes_before_a_pod_that_arrives_with_the_job():
+    world = World(b.pod("stranger", cpu=3), k.queue(cpu=4), k.job("j", 3), nodes=[b.node("n")])
+    assert (world.nodes("app=j"), world.node("stranger")) == (["n"], None)
+
+
+def test_a_preempted_pods_place_goes_to_the_preemptor_and_the_workload_keeps_its_quota():
+    urgent = b.pod("urgent", cpu=3, priority=9, arrives_after="1m", runs_for="9m")
+    world = World(k.queue(cpu=4), k.job("j", 3), urgent, nodes=[b.node("n")])
+    assert (world.node("urgent"), world.bound("app=j"), world.admitted()) == ("n", 0, ["j"])
+    assert world.run("11m").holds() == world.nodes("app=j") == ["n"]
+
+
+def test_an_idle_place_is_not_displaced_by_a_pod_of_higher_priority():
+    urgent = b.pod("urgent", cpu=3, priority=9, arrives_after="1m")
+    world = World(k.queue(cpu=4), k.workload("w", 3), urgent, nodes=[b.node("n")])
+    assert world.pending("urgent")
+
+
+def test_a_vast_count_is_refused_by_arithmetic():
+    world = World(k.queue(cpu="1e9"), k.workload("w", "1m", count=2**31 - 1))
+    assert world.why("w").endswith("room for at most 110 of 2147483647 pods")

@@ -31,7 +31,12 @@ class Queueing:
             self._queues.is_stale
             or self._lifecycle.roster.is_busy
             or self._places.is_busy
-            or (self._admission.is_busy and not self._awaits_workloads())
+            # Pending pods, too, wait for the step in which the Workloads are there.
+            or (
+                len(self._cluster.outbox) > 0
+                if self._awaits_workloads()
+                else self._admission.is_busy
+            )
         )
 
     def start(self) -> None:
@@ -41,9 +46,9 @@ class Queueing:
 
     def step(self) -> None:
         self.catch_up()
-        self._admission.tend_pledges()
-        self._lifecycle.step()
         if not self._awaits_workloads():
+            self._admission.tend_pledges()
+            self._lifecycle.step()
             self._admission.step()
         self._statuses.publish()
 

@@ -1,6 +1,6 @@
 """Asks the nodes whether a Workload's pods fit, now or once some Workloads have left."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from moorage.feature import Core
 from moorage.kube.provisioning import ATOMIC_SCALE_UP, is_our_class
 from moorage.ledger.arrays import Floats, Ints
 from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
-from moorage.ledger.columns import View
+from moorage.ledger.columns import Column, View
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
@@ -102,25 +102,40 @@ class Room:
 
     def lack(self, party: Party) -> Crowded | None:
         """Why its pods do not fit now, if they do not."""
-        if not party.pod_sets:
+        if not party.pod_sets or (why := self._refusal(party)) is None:
             return None
+        is_hopeless = not party.may_order and any(
+            self._slots(each, _when_empty) < each.size for each in party.pod_sets
+        )
+        return Crowded(why.message.removesuffix("."), why, is_hopeless)
+
+    def _refusal(self, party: Party) -> Refusal | None:
         first, everyone = party.pod_sets[0].who, sum(each.size for each in party.pod_sets)
         if everyone == 1 and not party.may_order:
-            if (spot := self._placer.find(first, FOR_PLACES)) is not None:
-                self._last_found = (party, self._ledger.cursor, spot)
-                return None
-            why, tally = refusal(self._placer, first, FOR_PLACES), ""
-        else:
-            with self._ledger.transaction():
-                placed = self.place(party, View.BOTH)
-            if not isinstance(placed, Shortfall):
-                return None
-            why, tally = (
-                placed.refusal,
-                f"{placed.placed} of {everyone} pods fit, and for the next ",
-            )
-        is_hopeless = not party.may_order and not all(map(self._fits_empty_nodes, party.pod_sets))
-        return Crowded(tally + why.message.removesuffix("."), why, is_hopeless)
+            if (spot := self._placer.find(first, FOR_PLACES)) is None:
+                return refusal(self._placer, first, FOR_PLACES)
+            self._last_found = (party, self._ledger.cursor, spot)
+            return None
+        if excess := self.excess(party, View.BOTH):
+            return excess
+        with self._ledger.transaction():
+            placed = self.place(party, View.BOTH)
+        if not isinstance(placed, Shortfall):
+            return None
+        tally = f"{placed.placed} of {everyone} pods fit, and for the next"
+        return placed.refusal._replace(message=f"{tally} {placed.refusal.message}")
+
+    def excess(self, party: Party, view: View) -> Refusal | None:
+        """By arithmetic alone, so that a large Workload is not placed pod by pod in vain."""
+        for pod_set in () if party.may_order else party.pod_sets:
+            if pod_set.size <= _FEW_PODS or not self.is_stranger(pod_set.who):
+                continue
+            slots = self._slots(pod_set, lambda column: column.room(view))
+            if not slots:
+                return refusal(self._placer, pod_set.who, FOR_PLACES._replace(view=view))
+            if slots < pod_set.size:
+                return Refusal(f"the nodes have room for at most {slots} of {pod_set.size} pods")
+        return None
 
     def place(self, party: Party, view: View) -> list[tuple[PodSet, Hold]] | Shortfall:
         owner = party.entry.workload.ref
@@ -162,29 +177,19 @@ class Room:
         with self._ledger.transaction():
             yield Vacancy(self, self._core, party)
 
-    def may_fit_soon(self, pod_set: PodSet) -> bool:
-        """A quick bound, so that a large Workload is not placed pod by pod for each victim."""
-        if pod_set.size <= _FEW_PODS or not self.is_stranger(pod_set.who):
-            return True
-        columns = self._ledger.columns
-        return self._has_slots(
-            pod_set, {name: columns[name].free_soon for name in pod_set.who.shape.requests}
-        )
-
-    def _fits_empty_nodes(self, pod_set: PodSet) -> bool:
-        columns = {name: self._ledger.columns[name] for name in pod_set.who.shape.requests}
-        return self._has_slots(
-            pod_set, {name: each.divisor * each.offered for name, each in columns.items()}
-        )
-
-    def _has_slots(self, pod_set: PodSet, room: dict[str, Ints] | dict[str, Floats]) -> bool:
-        who = pod_set.who
+    def _slots(self, pod_set: PodSet, room_of: Callable[[Column], Ints | Floats]) -> int:
+        """No more of these pods fit than this."""
+        who, columns = pod_set.who, self._ledger.columns
         profile = self._placer.profile(who.shape)
         slots = profile.sheets.eligible(who, FOR_PLACES) * float(pod_set.size)
-        for name, amounts in room.items():
+        for name, amount in who.shape.requests.items():
             if profile.fit is not None and not profile.fit.ignores(name):
-                slots = np.minimum(slots, np.maximum(amounts, 0) // who.shape.requests[name])
-        return bool(slots.sum() >= pod_set.size)
+                slots = np.minimum(slots, np.maximum(room_of(columns[name]), 0) // amount)
+        return int(slots.sum())
+
+
+def _when_empty(column: Column) -> Floats:
+    return column.divisor * column.offered
 
 
 class Vacancy:
@@ -201,7 +206,7 @@ class Vacancy:
         if not party.pod_sets:
             return True
         self.clear(entries)
-        if not party.may_order and not all(map(self._room.may_fit_soon, party.pod_sets)):
+        if self._room.excess(party, View.SOON):
             return False
         with self._ledger.transaction():
             return not isinstance(self._room.place(party, View.SOON), Shortfall)

@@ -71,8 +71,11 @@ class Roster:
 
     def owner_for(self, workload: Workload) -> Owner:
         meta = workload.metadata
-        owner = meta.controller
-        if meta.annotations.get(IS_GROUP) == "true":
+        owner = meta.controller or next(iter(meta.owner_references), None)
+        is_shared = len(meta.owner_references) > 1 and owner is not None and not owner.controller
+        if meta.annotations.get(IS_GROUP) == "true" or (
+            is_shared and owner and owner.kind == "Pod"
+        ):
             return self._owner(Key("group", meta.namespace, meta.name))
         if owner and (owner.api_version, owner.kind) in (("batch/v1", "Job"), ("v1", "Pod")):
             found = self._owner(Key(owner.kind, meta.namespace, owner.name, owner.uid))

@@ -106,7 +106,7 @@ class _Draft:
             if earlier := self._holds(type_):
                 self._set(type_, False, "QuotaReserved", f"Previously: {earlier.message}")
         self._note_comeback()
-        self._admit_if_checked(grant, self._checks_reset())
+        self._admit_if_checked(grant)
 
     def wait(self) -> None:
         refusal = self._entry.refusal
@@ -138,9 +138,7 @@ class _Draft:
             if not self._holds("QuotaReserved"):
                 message = f"Quota reserved in ClusterQueue {grant.queue.name}"
                 self._set("QuotaReserved", True, "QuotaReserved", message)
-            self._admit_if_checked(
-                grant, {each.name: each for each in self._status.admission_checks}
-            )
+            self._admit_if_checked(grant)
 
     def note_progress(self) -> None:
         progress = self._entry.progress
@@ -184,7 +182,8 @@ class _Draft:
             assignment["topologyAssignment"] = topology
         return assignment
 
-    def _admit_if_checked(self, grant: Grant, known: dict[str, CheckState]) -> None:
+    def _admit_if_checked(self, grant: Grant) -> None:
+        known = {each.name: each for each in self._status.admission_checks}
         answers, is_admitted = self._entry.answers, self._holds("Admitted")
         # Checks added to the queue since do not reach work that is already running.
         names = list(known) if is_admitted else checks_of(grant)
