@@ -116,8 +116,8 @@ def live(shrink: int) -> None:
         plane.admin.create(_request("first", 1))
         await_answers(1)
         started = time.monotonic()
-        posts = ((_REQUESTS, _request(f"small-{index}", 4)) for index in range(count))
-        uvloop.run(post_all(plane.kubeconfig(), posts))
+        for index in range(count):
+            plane.admin.create(_request(f"small-{index}", 4))
         await_answers(count + 1)
         figure(
             "from the first creation to the last answer",

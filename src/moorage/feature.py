@@ -22,6 +22,7 @@ from moorage.ledger.mirror import Mirror
 from moorage.ledger.shape import Shapes
 from moorage.placement import config as scheduler_config
 from moorage.placement.applicant import Applicant
+from moorage.placement.domains import Layout
 from moorage.placement.packing.mix import Mix
 from moorage.placement.queue import Queue
 from moorage.placement.refusal import Refusal
@@ -68,6 +69,8 @@ class Blocked(NamedTuple):
 
     unit: Unit
     refusal: Refusal
+    layout: Layout | None = None
+    """Of a gang that must stay in one topology domain."""
 
 
 class Stage(Protocol):

@@ -13,6 +13,7 @@ from itertools import combinations
 from tests.support import manifests as m
 from tests.support.quota_audit import no_pod_runs_unadmitted, no_quota_is_exceeded
 from tests.support.reservations import every_member_may_be_one, no_reservation_loses_its_room
+from tests.support.slots import no_stranger_takes_a_slot
 
 WHOLE_GPU = "nvidia.com/gpu"
 GPU_CORE = "koordinator.sh/gpu-core"
@@ -36,7 +37,7 @@ def audit_history(objects, foreign=()):
     starts, finishes = defaultdict(list), defaultdict(list)
     scene = Scene(objects, foreign)
     # Their status tells only how they ended up.
-    scene.reservations = []
+    scene.reservations = scene.provisioning_requests = []
     for pod in filter(m.node_of, scene.of_kind["Pod"]):
         start, finish = _lifetime(pod)
         # One that lasted less than the timestamps can tell overlaps nothing for certain.
@@ -78,6 +79,7 @@ class Scene:
         self.nodes = {m.name_of(node): node for node in self.of_kind["Node"]}
         self.namespaces = {m.name_of(ns): m.labels_of(ns) for ns in self.of_kind["Namespace"]}
         self.reservations = self.of_kind["Reservation"]
+        self.provisioning_requests = self.of_kind["ProvisioningRequest"]
         self.foreign = set(foreign)
         self.running = defaultdict(dict)
         self.repelling = {}
@@ -214,4 +216,5 @@ CHECKS = (
     no_pod_runs_unadmitted,
     no_reservation_loses_its_room,
     every_member_may_be_one,
+    no_stranger_takes_a_slot,
 )

@@ -138,6 +138,7 @@ class Booking:
 
     def settle(self) -> None:
         """It is provisioned, so its nodes are no longer its to give back."""
+        self._requests.places.keep_nodes(self._owner_uid)
         self._bought, self._ordered_at, self._encoded = {}, 0.0, None
 
     def give_up(self) -> None:
@@ -145,9 +146,9 @@ class Booking:
         self.slots.release_all()
         self.doubted.clear()
         self._requests.removal.undo(self._bought)
-        # A Workload's places may still be on some. Those are given back if it is evicted.
-        kept = [new for new in self._bought if new.stage is not Stage.FAILED and self._is_adopted]
-        self._bought = dict.fromkeys(kept)
+        if self._is_adopted:
+            self._requests.places.leave_behind(self._owner_uid, self._bought)
+        self._bought = {}
         self._ordered_at, self._is_overdue, self._encoded = 0.0, False, None
 
     def details(self) -> dict[str, str]:

@@ -15,6 +15,7 @@ from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Placer, Spot
 from moorage.placement.refusal import Reason, Subject
 from moorage.placement.units import PodSet
+from moorage.provisioning.fences import OPEN, Fence
 
 Put = Callable[[int, Spot], object]
 """Puts a claim on the ledger for one pod of the batch with that number."""
@@ -66,8 +67,11 @@ class Batch:
 class Load:
     """The pods that are still to be placed, with their requests as a matrix."""
 
-    def __init__(self, placer: Placer, pod_sets: Iterable[PodSet], scope: Scope) -> None:
+    def __init__(
+        self, placer: Placer, pod_sets: Iterable[PodSet], scope: Scope, fence: Fence = OPEN
+    ) -> None:
         self._placer = placer
+        self._fence = fence
         found: dict[object, Batch] = {}
         for pod_set in pod_sets:
             if pod_set.size > 0:
@@ -112,7 +116,7 @@ class Load:
         """Those batches that the node's labels and taints let in."""
         answers: dict[object, bool] = {}
         suited = []
-        for number in order[self.left[order] > 0].tolist():
+        for number in order[self.left[order] > 0].tolist() if self._fence.admits(row) else ():
             batch = self.batches[number]
             profile = self._placer.profile(batch.shape)
             key = (batch.shape.rules, profile)

@@ -47,13 +47,15 @@ class Requests:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._new or self._gone) or self.queue.is_busy
+        return bool(self._new or self._gone or self.places.deserted) or self.queue.is_busy
 
     def take_news(self) -> None:
         """Drop what was deleted, and hold again what was promised: recorded nodes first."""
         gone, self._gone = self._gone, []
         for request in gone:
             request.drop()
+        deserted, self.places.deserted = self.places.deserted, []
+        self.removal.undo(deserted)
         new, self._new = sorted(self._new, key=lambda each: each.rank), {}
         for request in new:
             request.resume()

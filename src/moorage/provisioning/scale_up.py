@@ -1,5 +1,6 @@
 """Adds nodes for the pods, gangs and Reservations still blocked after all have had a turn."""
 
+import math
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -18,6 +19,7 @@ from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.provisioning.consumers import Consumers, request_of
+from moorage.provisioning.fences import Fence, fences_for, is_together
 from moorage.provisioning.gates import daemon_set_of
 from moorage.provisioning.notices import Notices
 from moorage.provisioning.pools import Stage
@@ -152,9 +154,11 @@ class ScaleUp:
         """Lone pods are packed together, and each gang by itself. Returns those left without."""
         in_turn = sorted(demand, key=lambda each: -each.unit.priority)
         shares: list[Share] = []
-        for is_lone, run in groupby(in_turn, lambda each: len(each.unit.pod_sets) == 1):
-            units = [each.unit for each in run]
-            shares += self._serve_pods(units) if is_lone else self._serve_gangs(units)
+        for is_lone, run in groupby(in_turn, _is_lone):
+            if is_lone:
+                shares += self._serve_pods([each.unit for each in run])
+            else:
+                shares += [share for gang in run for share in self._serve_gang(gang)]
         self._announce(shares)
         self._fleet.buy(new for share in shares for new in share.nodes)
         unmet = [each for each in demand if each.unit.owner not in self._shares.by_owner]
@@ -178,20 +182,37 @@ class ScaleUp:
             return [each for half in halves for each in self._serve_pods(half)] if halves[0] else []
         return [self._shares.grant(unit_of[hold.pod.metadata.uid], [hold]) for _, hold in placed]
 
-    def _serve_gangs(self, units: list[Unit]) -> list[Share]:
-        shares = []
-        for unit in units:
-            holds: list[Hold] = []
-            with suppress(PluginFailed), self._core.ledger.transaction() as transaction:
-                placed = self._supply.place(unit, partial(self._seat, unit))
-                holds = [] if isinstance(placed, Shortfall) else [hold for _, hold in placed]
-                # If it fits as things are, then room is not what it lacks.
-                if not any(self._fleet.coming(hold.row) for hold in holds):
+    def _serve_gang(self, gang: Blocked) -> list[Share]:
+        models = filter(None, map(self._fleet.model, self._fleet.pools.values()))
+        fences = fences_for(gang.layout, (model.whole for model in models))
+        if len(fences) > 1:
+            fences.sort(key=partial(self._new_nodes_within, gang))
+        for fence in fences:
+            with self._core.ledger.transaction() as transaction:
+                if not (holds := self._hold_gang(gang, fence)):
                     continue
                 transaction.keep()
-            if holds:
-                shares.append(self._shares.grant(unit, holds))
-        return shares
+            return [self._shares.grant(gang.unit, holds)]
+        return []
+
+    def _new_nodes_within(self, gang: Blocked, fence: Fence) -> float:
+        with self._core.ledger.transaction():
+            coming = map(self._fleet.coming, {hold.row for hold in self._hold_gang(gang, fence)})
+            stages = [new.stage for new in coming if new is not None]
+            return stages.count(Stage.PLANNED) if stages else math.inf
+
+    def _hold_gang(self, gang: Blocked, fence: Fence) -> list[Hold]:
+        """Call it in a transaction, and undo that if there are no holds."""
+        try:
+            placed = self._supply.place(gang.unit, partial(self._seat, gang.unit), fence=fence)
+        except PluginFailed:
+            return []
+        holds = [] if isinstance(placed, Shortfall) else [hold for _, hold in placed]
+        rows = [hold.row for hold in holds]
+        # If it fits as things are, then room is not what it lacks.
+        return (
+            holds if any(map(self._fleet.coming, rows)) and is_together(gang.layout, rows) else []
+        )
 
     def _seat(self, unit: Unit, pod_set: PodSet, spot: Spot) -> Hold:
         kind = HoldKind.NOMINATION
@@ -226,6 +247,10 @@ class ScaleUp:
         for pool in self._fleet.pools.values():
             short = min(pool.group.min_size - pool.final_size, self._limits.headroom(pool, 0).nodes)
             self._fleet.buy([self._fleet.plan(pool) for _ in range(short)])
+
+
+def _is_lone(blocked: Blocked) -> bool:
+    return len(blocked.unit.pod_sets) == 1 and blocked.layout is None
 
 
 def _members(unit: Unit) -> list[Ref]:

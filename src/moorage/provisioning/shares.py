@@ -77,7 +77,8 @@ class Shares:
         if (share := self._by_pod.get(uid)) is None or (hold := share.holds[uid]).standing is None:
             return None
         is_there = hold.row.presence is Presence.PRESENT
-        return Terms(holds=(hold,)) if is_there else Terms(ignores=(hold,))
+        # It cannot take a share that has not arrived, and must not be repelled by it.
+        return Terms(holds=(hold,), ignores=() if is_there else (hold,))
 
     def _review(self, share: Share) -> None:
         holds = share.holds.values()

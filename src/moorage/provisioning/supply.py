@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit, place_unit
 from moorage.placement.verdict import refusal
 from moorage.provisioning.estimates import Estimator
+from moorage.provisioning.fences import OPEN, Fence
 from moorage.provisioning.fleet import Fleet
 from moorage.provisioning.limits import Limits
 from moorage.provisioning.packing import Load, counted
@@ -36,13 +38,16 @@ class Supply:
         self.listeners = fleet.on_change
 
     def place(
-        self, unit: Unit, seat: Seat[C], scope: Scope = ANYWHERE
+        self, unit: Unit, seat: Seat[C], scope: Scope = ANYWHERE, fence: Fence = OPEN
     ) -> list[tuple[PodSet, C]] | Shortfall:
         """Like `place_unit`, but with as many pods beyond the minimum as can be had."""
         self.fleet.forget_undone()
         if (excess := self._excess(unit, scope, may_grow=True)) is not None:
             return excess
-        first = self._attempt(unit, unit.pod_sets, seat, scope)
+        if fence is not OPEN:
+            scope = scope._replace(among=fence.mask(self.core.ledger.nodes))
+        load = partial(Load, self.core.placer, scope=scope, fence=fence)
+        first = self._attempt(unit, load(unit.pod_sets), seat)
         if not isinstance(first, Shortfall) or first.pod_set is None:
             return first
         shapes = {each.who.shape for each in unit.pod_sets}
@@ -56,7 +61,7 @@ class Supply:
         if len(shapes) > 1 and unit.minimum is not None:
             retries.append((_smallest(unit), None, True))
         for pod_sets, favourite, uses_present in retries:
-            again = self._attempt(unit, pod_sets, seat, scope, favourite, uses_present=uses_present)
+            again = self._attempt(unit, load(pod_sets), seat, favourite, uses_present=uses_present)
             if not isinstance(again, Shortfall):
                 return again
         return first
@@ -82,14 +87,12 @@ class Supply:
     def _attempt(
         self,
         unit: Unit,
-        pod_sets: Sequence[PodSet],
+        load: Load,
         seat: Seat[C],
-        scope: Scope,
         favourite: PodSet | None = None,
         *,
         uses_present: bool = True,
     ) -> list[tuple[PodSet, C]] | Shortfall:
-        load = Load(self.core.placer, pod_sets, scope)
         for number, batch in enumerate(load.batches):
             if any(each is favourite for each in batch.pod_sets):
                 load.first = number

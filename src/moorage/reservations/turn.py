@@ -185,7 +185,7 @@ class Turn:
             self._retry_at.append(until)
             why = why._replace(message=f"{why.message} {_WAITS}")
         elif lacks_room and party.gang in (None, self.gang) and not is_move:
-            self.demand.append(Blocked(party.unit, why))
+            self.demand.append(Blocked(party.unit, why, party.quorum.layout))
         self._refused.append((party, why))
 
     def _await_victims(self, party: _Party, *, may_preempt: bool) -> float | None:

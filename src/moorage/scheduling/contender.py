@@ -164,7 +164,7 @@ class Contender:
         self, bid: Bid, refusal: Refusal, message: str, *, has_planned: bool, is_demand: bool
     ) -> None:
         core, remedies = self.scheduler.core, self.scheduler.remedies
-        self.blocked = Blocked(bid.unit, refusal) if is_demand else None
+        self.blocked = Blocked(bid.unit, refusal, bid.layout) if is_demand else None
         is_free_only = not remedies.outranks_some(bid) and remedies.is_stranger(bid)
         until = remedies.residents.next_exposure(bid.preemptor.priority) if has_planned else None
         core.queue.block(self, self.need(bid, refusal, free_room_only=is_free_only), until=until)

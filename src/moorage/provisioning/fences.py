@@ -1,0 +1,63 @@
+"""The topology domains in which a gang that must stay together could get new nodes."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from moorage.kube.node import HOSTNAME
+from moorage.kube.selectors import NodeSelector, Requirement, Selector
+from moorage.ledger.arrays import Mask
+from moorage.ledger.nodes import Nodes, Row
+from moorage.placement.domains import Layout
+from moorage.provisioning.templates import Template
+
+
+class Fence(NamedTuple):
+    """Unlike a mask, it also speaks for rows that are added later."""
+
+    domain: Selector = Selector()
+    allowed: NodeSelector | None = None
+    only_new: bool = False
+
+    def admits(self, row: Row) -> bool:
+        labels = row.node.metadata.labels
+        is_allowed = self.allowed is None or self.allowed.matches(row.name, labels)
+        return is_allowed and self.domain.matches(labels)
+
+    def mask(self, nodes: Nodes) -> Mask:
+        if self.only_new:
+            return nodes.nowhere()
+        mask = nodes.matching(self.domain)
+        return mask if self.allowed is None else mask & nodes.matching_any(self.allowed)
+
+
+OPEN = Fence()
+
+
+def fences_for(layout: Layout | None, templates: Iterable[Template]) -> list[Fence]:
+    """One for each domain that a group makes nodes in."""
+    if layout is None:
+        return [OPEN]
+    required = layout.topology.required
+    keys = [key for key in required if key != HOSTNAME]
+    domains = {
+        tuple(each.labels[key] for key in keys)
+        for each in templates
+        if all(key in each.labels for key in keys)
+    }
+    return [
+        Fence(
+            Selector(tuple(Requirement(k, "In", (v,)) for k, v in zip(keys, values, strict=True))),
+            layout.topology.selector,
+            only_new=HOSTNAME in required,
+        )
+        for values in sorted(domains)
+    ]
+
+
+def is_together(layout: Layout | None, rows: Sequence[Row]) -> bool:
+    """Whether these nodes, and those of the members that have one, are in one domain."""
+    if layout is None:
+        return True
+    keys = layout.topology.required
+    domains = {tuple(map(row.node.metadata.labels.get, keys)) for row in (*rows, *layout.pins)}
+    return len({each for each in domains if None not in each}) <= 1
