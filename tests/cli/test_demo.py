@@ -3,24 +3,43 @@ from pathlib import Path
 from tests.support.acceptance import State
 from tests.support.auditor import audit
 
-
-def test_the_demo_tells_its_story_and_can_be_edited(moorage):
-    told = moorage("demo")
-    Path("demo.yaml").write_text(moorage("demo", "--manifests").out)
-
-    simulated = moorage("simulate", "demo.yaml", "--until", "30m")
-
-    assert told.code == 0 and told.out.startswith("Half an hour")
-    assert told.out.endswith(simulated.out) and "default/notebook" in simulated.out
+FEATURES = ("reservations", "queueing", "provisioning", "gangs", "descheduling")
 
 
-def test_the_demo_ends_as_its_story_says(moorage):
+def test_the_demo_tells_of_every_feature_on_one_screen_and_offers_the_report(moorage):
+    ran = moorage("demo")
+
+    lines = ran.out.splitlines()
+    assert (ran.code, ran.err) == (0, "")
+    assert 24 <= len(lines) <= 40 and max(map(len, lines)) <= 100
+    assert [each for each in FEATURES if f"  {each}  " not in ran.out] == []
+    assert "moorage demo --report demo.html" in ran.out
+
+
+def test_the_story_is_what_the_simulation_did(moorage):
+    told = " ".join(moorage("demo").out.split())
     state = State(moorage("demo", "-o", "json").json()["items"])
 
-    assert len(state.get("Reservation", "launch", "status", "currentOwners")) == 2
-    assert state.get("Job", "finetune", "status", "startTime") == "2030-01-01T00:12:00Z"
-    assert state.bound("job-name=finetune") == 3
-    assert [name[:6] for name in state.nodes("job-name=pretrain")] == ["burst-"] * 2
-    assert state.nodes("app=web") == ["cpu-2"] * 4 and len(state.events("Descheduled")) == 2
-    assert state.pending("notebook")
+    assert "keeps 4 GPUs on " + state.get("Reservation", "launch", "status", "nodeName") in told
+    assert "10m reservations The owners of `launch` come" in told
+    assert len(state.get("Reservation", "launch", "status", "currentOwners")) == 3
+    assert "21m queueing Job `finetune` is preempted for Job `hotfix`." in told
+    assert "21m30s queueing Job `hotfix` is admitted" in told
+    assert state.get("Job", "hotfix", "status", "startTime") == "2030-01-01T00:21:30Z"
+    assert state.bound("job-name=finetune") == 0
+    assert " and ".join(sorted(state.nodes("job-name=pretrain"))) + " are up" in told
+    assert (
+        told.count("from cpu-1 to cpu-2, into room held") == len(state.events("Descheduled")) == 2
+    )
+    assert state.nodes("app=web") == ["cpu-2"] * 4
+    assert "Pod `notebook` waits" in told and state.pending("notebook")
+    assert told.count("[######xx]") == 2 and "[#######h]" in told
     assert audit(state.objects) == []
+
+
+def test_the_printed_scenario_plays_as_the_demo_does(moorage):
+    Path("demo.yaml").write_text(moorage("demo", "--manifests").out)
+
+    simulated = moorage("simulate", "demo.yaml", "--until", "30m", "-o", "json")
+
+    assert simulated.json() == moorage("demo", "-o", "json").json()

@@ -1,19 +1,23 @@
 """`moorage demo`"""
 
 from importlib import resources
-from itertools import takewhile
 from typing import Annotated
 
 import typer
 
 from moorage.cli.offline import prepare_process, print_lines
-from moorage.cli.simulate import Output, run_and_print
+from moorage.cli.simulate import Output, ReportFile, reporting, run_and_print
 
 _UNTIL_SECONDS = 30 * 60
+_NEXT_STEPS = (
+    "For charts:  moorage demo --report demo.html",
+    "To edit it:  moorage demo --manifests > demo.yaml; moorage simulate demo.yaml --until 30m",
+)
 
 
 def demo(
     output: Output = "table",
+    report: ReportFile = None,
     manifests: Annotated[
         bool, typer.Option("--manifests", help="Print the scenario, to edit and simulate.")
     ] = False,
@@ -21,16 +25,23 @@ def demo(
     """Simulate a small GPU cluster. It needs no files."""
     prepare_process()
     from moorage.reading import read_paths
+    from moorage.report.page.file import check_destination
+    from moorage.report.story import Story
     from moorage.simulation.driver import Simulation
     from moorage.simulation.options import Options
 
     scenario = resources.files("moorage.cli") / "demo.yaml"
-    lines = scenario.read_text(encoding="utf-8").splitlines()
     if manifests:
-        print_lines(lines)
+        print_lines(scenario.read_text(encoding="utf-8").splitlines())
         return
-    if output == "table":
-        story = takewhile(lambda line: line.startswith("#"), lines)
-        print_lines([*(line[2:] for line in story), ""])
+    if report is not None:
+        check_destination(report)
     with resources.as_file(scenario) as path:
-        run_and_print(Simulation(read_paths([path]), Options(until_seconds=_UNTIL_SECONDS)), output)
+        simulation = Simulation(read_paths([path]), Options(until_seconds=_UNTIL_SECONDS))
+    with reporting(simulation, report):
+        if output != "table":
+            run_and_print(simulation, output)
+            return
+        story = Story(simulation)
+        simulation.run()
+        print_lines([*story.lines(), "", *_NEXT_STEPS[report is not None :]])

@@ -1,12 +1,5 @@
-# Half an hour in a small GPU cluster:
-#    0m  A Reservation keeps 4 of the 16 GPUs for a launch. The Job `sweep` gets the other 12.
-#    1m  The Job `finetune` waits for quota until `sweep` has finished.
-#    2m  A ProvisioningRequest orders two more GPU nodes, both or none.
-#    5m  The gang `pretrain` starts on them.
-#   10m  `inference` launches into its Reservation.
-#   15m  The node cpu-1 is tainted for repair, and its `web` pods move.
-#   20m  `notebook` asks for a GPU model that no node has.
-# To change the story: moorage demo --manifests > demo.yaml; moorage simulate demo.yaml --until 30m
+# The scenario of `moorage demo`: half an hour in a small GPU cluster.
+# Change it, and run:  moorage simulate demo.yaml --until 30m --report demo.html
 ---
 apiVersion: v1
 kind: Node
@@ -28,6 +21,7 @@ kind: Node
 metadata: {name: cpu-2, labels: {pool: cpu, kubernetes.io/hostname: cpu-2}}
 status: {allocatable: {cpu: "16", memory: 64Gi, pods: "110"}}
 ---
+# Four GPUs are kept for a service that launches later, and takes three of them.
 apiVersion: scheduling.koordinator.sh/v1alpha1
 kind: Reservation
 metadata: {name: launch}
@@ -43,14 +37,15 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: inference, annotations: {moorage.dev/arrives-after: 10m}}
 spec:
-  replicas: 2
+  replicas: 3
   selector: {matchLabels: {app: inference}}
   template:
     metadata: {labels: {app: inference}}
     spec:
       containers:
-        - {name: main, image: serve, resources: {limits: {cpu: "8", memory: 64Gi, nvidia.com/gpu: "2"}}}
+        - {name: main, image: serve, resources: {limits: {cpu: "4", memory: 32Gi, nvidia.com/gpu: "1"}}}
 ---
+# A team has quota for 12 GPUs. Its second Job waits for the first, and its third preempts.
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: ResourceFlavor
 metadata: {name: gpu}
@@ -61,6 +56,7 @@ kind: ClusterQueue
 metadata: {name: research}
 spec:
   namespaceSelector: {}
+  preemption: {withinClusterQueue: LowerPriority}
   resourceGroups:
     - coveredResources: [cpu, memory, nvidia.com/gpu]
       flavors:
@@ -97,8 +93,8 @@ metadata:
   annotations: {moorage.dev/arrives-after: 1m}
 spec:
   suspend: true
-  parallelism: 3
-  completions: 3
+  parallelism: 2
+  completions: 2
   template:
     metadata: {annotations: {moorage.dev/runs-for: 1h}}
     spec:
@@ -106,6 +102,29 @@ spec:
       containers:
         - {name: main, image: train, resources: {limits: {cpu: "16", memory: 128Gi, nvidia.com/gpu: "4"}}}
 ---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: WorkloadPriorityClass
+metadata: {name: urgent}
+value: 1000
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: hotfix
+  labels: {kueue.x-k8s.io/queue-name: research, kueue.x-k8s.io/priority-class: urgent}
+  annotations: {moorage.dev/arrives-after: 21m}
+spec:
+  suspend: true
+  parallelism: 3
+  completions: 3
+  template:
+    metadata: {annotations: {moorage.dev/runs-for: 20m}}
+    spec:
+      restartPolicy: Never
+      containers:
+        - {name: main, image: train, resources: {limits: {cpu: "16", memory: 128Gi, nvidia.com/gpu: "4"}}}
+---
+# A request buys two nodes, both or none, and a gang starts on them.
 apiVersion: cluster.x-k8s.io/v1beta1
 kind: MachineDeployment
 metadata:
@@ -127,7 +146,7 @@ template:
   spec:
     nodeSelector: {pool: burst}
     containers:
-      - {name: main, image: train, resources: {limits: {cpu: "48", memory: 384Gi, nvidia.com/gpu: "8"}}}
+      - {name: main, image: train, resources: {limits: {cpu: "48", memory: 384Gi, nvidia.com/gpu: "6"}}}
 ---
 apiVersion: autoscaling.x-k8s.io/v1
 kind: ProvisioningRequest
@@ -158,8 +177,9 @@ spec:
       restartPolicy: Never
       nodeSelector: {pool: burst}
       containers:
-        - {name: main, image: train, resources: {limits: {cpu: "48", memory: 384Gi, nvidia.com/gpu: "8"}}}
+        - {name: main, image: train, resources: {limits: {cpu: "48", memory: 384Gi, nvidia.com/gpu: "6"}}}
 ---
+# A node is tainted for repair, and its pods move one at a time, as their budget allows.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web}
@@ -192,9 +212,9 @@ metadata:
   annotations: {moorage.dev/arrives-after: 15m}
 spec: {taints: [{key: repair, effect: NoSchedule}]}
 ---
+# Four GPUs are idle when it comes, but not on one node.
 apiVersion: v1
 kind: Pod
-metadata: {name: notebook, annotations: {moorage.dev/arrives-after: 20m}}
+metadata: {name: notebook, annotations: {moorage.dev/arrives-after: 25m}}
 spec:
-  nodeSelector: {nvidia.com/gpu.product: B200}
-  containers: [{name: main, image: jupyter, resources: {limits: {nvidia.com/gpu: "1"}}}]
+  containers: [{name: main, image: jupyter, resources: {limits: {nvidia.com/gpu: "4"}}}]

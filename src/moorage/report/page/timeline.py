@@ -1,8 +1,9 @@
 """Admissions, preemptions, moves and changes of node groups, from the engine's Events."""
 
 from collections import Counter
+from collections.abc import Iterator
 
-from moorage.kube.meta import Json
+from moorage.kube.meta import Json, Ref
 from moorage.report.page.listing import Item, listing
 from moorage.simulation.driver import Simulation
 
@@ -19,11 +20,7 @@ _LANES = {
 
 
 def timeline_json(simulation: Simulation) -> Json:
-    items = [
-        Item(at - simulation.start, lane, f"{event.target.kind.name} {event.target}", event.message)
-        for event, at, _ in simulation.server.events
-        if (lane := _lane_of(event.reason))
-    ]
+    items = list(_items(simulation))
     # Events too close to draw apart share a mark, at the time of the first.
     span = (simulation.now - simulation.start) / _SPANS or 1
     firsts: dict[tuple[str, float], float] = {}
@@ -36,6 +33,18 @@ def timeline_json(simulation: Simulation) -> Json:
         for lane, counts in lanes.items()
     ]
     return {**listing(items), "lanes": marks}
+
+
+def _items(simulation: Simulation) -> Iterator[Item]:
+    reserved: dict[Ref, str] = {}
+    for event, at, _ in simulation.server.events:
+        about = event.target
+        if event.reason == "QuotaReserved":
+            # It names the queue, which the admission that follows does not.
+            reserved[about] = event.message
+        elif lane := _lane_of(event.reason):
+            message = reserved.pop(about, event.message) if lane == "Admission" else event.message
+            yield Item(at - simulation.start, lane, f"{about.kind.name} {about}", message)
 
 
 def _lane_of(reason: str) -> str | None:

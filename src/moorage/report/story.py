@@ -1,0 +1,199 @@
+"""Tells a small simulation in sentences, each from something that happened in it."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from moorage.kube.conditions import is_true
+from moorage.kube.gpu import FULL, WHOLE_GPU
+from moorage.kube.meta import Ref
+from moorage.kube.node import Node
+from moorage.kube.provisioning import PROVISIONED, ProvisioningRequest
+from moorage.kube.reservation import ALLOCATED
+from moorage.kube.text import printable
+from moorage.kube.times import format_duration
+from moorage.kube.workload import Workload
+from moorage.kube.writes import Event
+from moorage.ledger.claims import Claim, Hold, HoldKind
+from moorage.report.page.loads import Loads
+from moorage.report.page.node_map import Gpus, gpus_of
+from moorage.report.page.quota import overview_of
+from moorage.report.stranded import USABLE, stranded, stranded_lines
+from moorage.report.text import counted, rounded_amount, some_of
+from moorage.simulation.driver import Simulation
+from moorage.simulation.shelf import Stored
+
+_WIDTH = 100
+_Told = tuple[str, str]
+"""The feature, and the sentence."""
+
+
+class Story:
+    """Make it before the simulation runs. It rescans the cluster, so it suits only small ones."""
+
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation = simulation
+        self._server = simulation.server
+        self._ledger = simulation.engine.core.ledger
+        self._loads = Loads(self._ledger)
+        self._told: list[tuple[float, str, str]] = []
+        self._news: list[_Told] = []
+        self._events_read = 0
+        self._waiting: set[Ref] = set()
+        self._server.listen(self._on_change)
+        simulation.moment_listeners.append(self._tell_moment)
+
+    def lines(self) -> Iterator[str]:
+        length = format_duration(self._simulation.now - self._simulation.start)
+        yield f"{length} in the life of a small GPU cluster, with every feature on one ledger."
+        yield "It is simulated by the engine that `moorage run` uses, and told as it happened."
+        yield ""
+        last = None
+        for seconds, feature, sentence in self._told:
+            start = f"{'' if seconds == last else format_duration(seconds):>7}  {feature:<13} "
+            indents = {"initial_indent": start, "subsequent_indent": " " * len(start)}
+            yield from textwrap.wrap(printable(sentence), _WIDTH, break_on_hyphens=False, **indents)
+            last = seconds
+        yield ""
+        yield from self._gpu_map()
+
+    def _gpu_map(self) -> Iterator[str]:
+        self._loads.refresh()
+        found = stranded(self._simulation.engine)
+        nodes = sorted(each for each in self._loads.by_node.values() if each.devices)
+        yield "GPUs at the end (# running, h held, x stranded, . free):"
+        drawn = (f"{node.name} [{''.join(map(_cells, gpus_of(node, found)))}]" for node in nodes)
+        yield printable(f"  {'   '.join(drawn)}")
+        if why := list(stranded_lines(found)):
+            yield f"  {' '.join(line.strip() for line in why)}"
+
+    def _on_change(self, old: Stored[Any] | None, new: Stored[Any] | None) -> None:
+        if old is None or new is None:
+            return
+        was, now = old.view, new.view
+        name = now.metadata.name
+        if isinstance(now, Node):
+            for taint in (each for each in now.spec.taints if each not in was.spec.taints):
+                self._news.append(("", f"Node {name} gets the taint `{taint.key}`."))
+        elif isinstance(now, ProvisioningRequest) and _is_provisioned(now) > _is_provisioned(was):
+            nodes = _nodes_of(self._holds_of(now.ref))
+            sentence = f"{nodes} are up, and kept for the request `{name}`."
+            self._news.append(("provisioning", sentence))
+
+    def _tell_moment(self) -> None:
+        events = [event for event, _, _ in self._server.events[self._events_read :]]
+        self._events_read = len(self._server.events)
+        told = [*self._news, *filter(None, map(self._of_event, events))]
+        told += [*self._starts(events), *self._new_waits()]
+        self._news = []
+        seconds = self._simulation.now - self._simulation.start
+        self._told += [(seconds, *each) for each in told]
+
+    def _of_event(self, event: Event) -> _Told | None:
+        about = event.target
+        match about.kind.name, event.reason:
+            case "Reservation", "Scheduled":
+                holds = self._holds_of(about)
+                if gpus := _gpus_in(holds):
+                    kept = f"`{about.name}` keeps {gpus} on {_nodes_of(holds)}"
+                    return "reservations", f"The Reservation {kept} for its owners."
+            case "Workload", "Admitted":
+                holds = self._holds_of(about)
+                room = f"{_gpus_in(holds)} on {_nodes_of(holds)}"
+                return "queueing", f"{self._job(about)} is admitted, with quota and room: {room}."
+            case "Workload", "Preempted":
+                heirs = (each.ref for each in self._server[Workload])
+                heir = some_of([self._job(each) for each in heirs if str(each) in event.message])
+                return "queueing", f"{self._job(about)} is preempted for {heir}."
+            case "Job", "FinishedWorkload":
+                return "", f"Job `{about.name}` finishes."
+            case _, "ScaledUpGroup":
+                return "provisioning", f"The node group `{about.name}` is {event.message}."
+            case "Pod", "Descheduled":
+                return self._move(about)
+            case "Pod", "FailedScheduling":
+                return self._refusal(about)
+        return None
+
+    def _move(self, pod: Ref) -> _Told | None:
+        claim = self._ledger.pods.get(pod.uid)
+        if claim is None:
+            return None
+        owner = claim.pod.metadata.controller
+        heirs = [each for each in self._claims() if each.pod.metadata.controller == owner]
+        newest = max(heirs, key=lambda each: each.pod.metadata.created_at)
+        moved = f"{pod.name} moves from {claim.row.name} to {newest.row.name}"
+        held = ", into room held for it" if ALLOCATED in newest.pod.metadata.annotations else ""
+        return "descheduling", f"Pod {moved}{held}."
+
+    def _refusal(self, about: Ref) -> _Told | None:
+        stored = self._server.find(about)
+        if stored is None or stored.view.spec.node_name:
+            return None
+        judged = self._simulation.engine.explain(stored.view)
+        asked = self._simulation.engine.core.applicant(stored.view).shape.requests
+        if gpus := asked.get(WHOLE_GPU):
+            wants = f"it wants {counted(gpus, 'GPU')} on one node"
+            fits = f"{sum(node.fits for node in judged.nodes)} of {len(judged.nodes)} nodes fit"
+            return "scheduling", f"Pod `{about.name}` waits: {wants}, and {fits}."
+        return "scheduling", f"Pod `{about.name}` waits: {judged.message}"
+
+    def _starts(self, events: list[Event]) -> Iterator[_Told]:
+        """Of the pods that were bound, gangs and the owners of Reservations are news."""
+        gangs: dict[str, list[Claim]] = {}
+        owners: dict[str, list[Claim]] = {}
+        bound = (event.target.uid for event in events if event.reason == "Scheduled")
+        for claim in filter(None, map(self._ledger.pods.get, bound)):
+            if (gang := self._simulation.engine.core.cluster.gangs.of(claim.pod)) is not None:
+                gangs.setdefault(gang.ref.name, []).append(claim)
+            for hold in claim.around():
+                if hold.kind is HoldKind.RESERVATION and _gpus_in([claim]):
+                    owners.setdefault(hold.owner.name, []).append(claim)
+        for name, claims in gangs.items():
+            pods = f"{counted(len(claims), 'pod')} with {_gpus_in(claims)}"
+            yield "gangs", f"The gang `{name}` starts, all or none: {pods}."
+        for name, claims in owners.items():
+            pods = f"{counted(len(claims), 'pod')} with {_gpus_in(claims)}"
+            yield "reservations", f"The owners of `{name}` come, and start in it at once: {pods}."
+
+    def _new_waits(self) -> Iterator[_Told]:
+        waiting = [each for each in overview_of(self._simulation).waiting() if each.holders]
+        known, self._waiting = self._waiting, {each.workload for each in waiting}
+        for each in (each for each in waiting if each.workload not in known):
+            (_, resource), wanted, available, _ = each.refusal.shortages[0]
+            unit = "GPUs" if resource == WHOLE_GPU else resource
+            lack = f"{rounded_amount(resource, wanted)} {unit} of quota"
+            left = rounded_amount(resource, max(0, available))
+            holders = some_of(list(dict.fromkeys(self._job(h.workload) for h in each.holders)))
+            job = self._job(each.workload)
+            yield "queueing", f"{job} needs {lack}, and waits: {holders} leaves {left}."
+
+    def _job(self, workload: Ref) -> str:
+        stored = self._server.find(workload)
+        owner = stored and stored.view.metadata.controller
+        return f"{owner.kind} `{owner.name}`" if owner else f"Workload `{workload.name}`"
+
+    def _claims(self) -> Iterable[Claim]:
+        return (claim for row in self._ledger.nodes for claim in row.claims)
+
+    def _holds_of(self, owner: Ref) -> list[Claim]:
+        return [c for c in self._claims() if isinstance(c, Hold) and c.owner.uid == owner.uid]
+
+
+def _is_provisioned(request: ProvisioningRequest) -> bool:
+    return is_true(request.status.conditions, PROVISIONED)
+
+
+def _nodes_of(claims: list[Claim]) -> str:
+    return " and ".join(sorted({claim.row.name for claim in claims}))
+
+
+def _gpus_in(claims: list[Claim]) -> str:
+    count = sum(claim.amounts.get(WHOLE_GPU, 0) for claim in claims)
+    return counted(count, "GPU") if count else ""
+
+
+def _cells(gpus: Gpus) -> str:
+    idle = FULL - gpus.running - gpus.held
+    shares = {"#": gpus.running, "h": gpus.held, "." if gpus.cause == USABLE else "x": idle}
+    return max(shares, key=shares.__getitem__) * gpus.number
