@@ -102,7 +102,9 @@ class Keeper:
                 bookings = [each for each in every if notices(_hold(each).shape)]
             else:
                 bookings = [each for of in audiences for each in of.with_stances]
-        return [_hold(each) for each in bookings if not wishes.objection(each, shape.requests)]
+        # A move's stand-in counts in place of a pod that is leaving, so its siblings must see it.
+        unseen = (each for each in bookings if not each.spec.is_move)
+        return [_hold(each) for each in unseen if not wishes.objection(each, shape.requests)]
 
     def _notices(self, shape: Shape, stand_in: Shape) -> bool:
         includes = self._placer.ledger.census.includes
