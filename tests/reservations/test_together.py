@@ -188,3 +188,30 @@ def test_a_reservation_is_never_a_victim_however_low_its_priority():
     )
 
     assert (phases(state), state.pending("p"), state.events("Preempted")) == ("A", True, [])
+
+
+@pytest.mark.parametrize(
+    ("policy", "cpu", "left"),
+    [
+        ("Aligned", 3, {"inside", "other", "p"}),
+        ("Aligned", 4, {"other", "p"}),
+        ("Aligned", 5, {"inside", "other", "beside", "p"}),
+        ("Restricted", 2, {"other", "beside", "p"}),
+    ],
+)
+def test_an_owner_preempts_fellow_members_and_ordinary_pods_but_no_other_members(policy, cpu, left):
+    state = play(
+        [
+            b.node("a", cpu=6),
+            reservation("mine", cpu=2, allocatePolicy=policy),
+            reservation("theirs", cpu=2, app="db"),
+            b.pod("inside", cpu=1, labels=WEB, priority=2),
+            b.pod("other", cpu=2, labels={"app": "db"}),
+            b.pod("beside", cpu=2),
+            b.pod("p", cpu=cpu, labels=WEB, annotations=INSISTS, priority=9, arrives_after="1s"),
+        ],
+        "2m",
+    )
+
+    assert {pod["metadata"]["name"] for pod in state.items("Pod")} == left
+    assert joined(state.get("Pod", "p")) == (None if cpu == 5 else "mine")
