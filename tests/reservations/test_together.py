@@ -215,3 +215,42 @@ def test_an_owner_preempts_fellow_members_and_ordinary_pods_but_no_other_members
 
     assert {pod["metadata"]["name"] for pod in state.items("Pod")} == left
     assert joined(state.get("Pod", "p")) == (None if cpu == 5 else "mine")
+
+
+def test_an_owner_preempts_to_top_up_a_single_use_one_and_nobody_else_gets_it_meanwhile():
+    state = play(
+        [
+            b.node("a"),
+            reservation("r", cpu=2, once=True),
+            b.pod("victim", cpu=2),
+            b.pod("p", cpu=4, labels=WEB, priority=9, arrives_after="1s"),
+            b.pod("rival", cpu=1, labels=WEB, arrives_after="2s"),
+        ],
+        "2m",
+    )
+
+    assert (members(state), phases(state)) == (["r", None], "S")
+    assert len(state.events("Preempted")) == 1 and state.pending("rival")
+
+
+@pytest.mark.parametrize(("priority", "phase"), [(10, "A"), (1, "P")])
+def test_it_displaces_only_a_nomination_of_lower_priority(priority, phase):
+    state = play(
+        [
+            b.node("a"),
+            b.pod("victim", cpu=2, on="a"),
+            b.pod("p", cpu=4, priority=5),
+            reservation("r", cpu=2, priority=priority, arrives_after="5s"),
+        ],
+        "2m",
+    )
+
+    assert (phases(state), state.pending("p")) == (phase, phase == "A")
+
+
+def test_a_pod_of_higher_priority_displaces_its_nomination():
+    pods = [b.pod("victim", cpu=2, on="a"), b.pod("p", cpu=2, priority=9, arrives_after="5s")]
+    state = play([PREEMPTING, b.node("a"), *pods, reservation("r", cpu=4, priority=5)], "10s")
+
+    assert (phases(state), state.node("p")) == ("P", "a")
+    assert NOMINATED not in state.get(R, "r", "metadata").get("annotations", {})

@@ -9,6 +9,7 @@ from moorage.placement.domains import Layout
 from moorage.placement.placer import Placer
 from moorage.placement.preemption.eligibility import Preemptor
 from moorage.placement.preemption.planner import Plan, Planner
+from moorage.placement.preemption.rivals import Rivals
 from moorage.placement.refusal import Reason, Refusal, Subject
 from moorage.placement.units import Shortfall, Unit
 
@@ -18,6 +19,7 @@ _MOST_PLANS = 16
 class Preemption:
     def __init__(self, cluster: Cluster, placer: Placer, binder: Binder) -> None:
         self.planner = Planner(cluster, placer)
+        self.rivals = Rivals(placer, self.planner.residents)
         self.unyielding: set[str] = set()
         """The UIDs of pods that lately could not be deleted."""
         self._binder = binder

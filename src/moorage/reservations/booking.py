@@ -81,8 +81,12 @@ class Booking:
 
     @property
     def is_taken(self) -> bool:
-        """A single-use one is, from when its first member is chosen."""
-        return self.hold is not None and bool(self.hold.members) and self.is_single_use
+        """A single-use one is, from when its first member is chosen.
+
+        A place or a nomination inside it bars others too, but a trial may lift that.
+        """
+        members = self.hold.members if self.hold is not None and self.is_single_use else ()
+        return any(type(each) is PodClaim for each in members)
 
     @property
     def is_cordoned(self) -> bool:

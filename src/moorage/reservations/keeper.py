@@ -148,8 +148,10 @@ def _hold(booking: Booking) -> Hold:
 
 def _is_taken_from(who: Applicant, booking: Booking) -> bool:
     """A pod's own nomination does not bar it."""
-    uid = who.pod.metadata.uid
-    return booking.is_taken and any(each.pod.metadata.uid != uid for each in _hold(booking).members)
+    hold, uid = _hold(booking), who.pod.metadata.uid
+    if not (hold.members and booking.is_single_use):
+        return False
+    return any(each.charged.seen and each.pod.metadata.uid != uid for each in hold.within())
 
 
 def _objection(who: Applicant, wishes: Wishes, booking: Booking) -> str:

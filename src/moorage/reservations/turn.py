@@ -1,6 +1,6 @@
 """The turn of one pending reservation, or of all those of one gang."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -146,15 +146,35 @@ class Turn:
         return _Party(dict(bookings), unit, quorum, gang)
 
     def _place(self, parties: list[_Party]) -> bool:
-        desk, ledger = self._desk, self._desk.core.ledger
+        if not parties:
+            return True
+        desk, rivals = self._desk, self._desk.core.preemption.rivals
         bookings = {uid: each for party in parties for uid, each in party.bookings.items()}
+        owner, priority = parties[0].unit.owner, min(each.unit.priority for each in parties)
+        placed = self._try(parties, bookings, ())
+        if isinstance(placed, tuple):
+            lesser = [] if _has_move(bookings) else rivals.of(owner, priority)
+            if not lesser or isinstance(anew := self._try(parties, bookings, lesser), tuple):
+                self._seek_remedy(*placed, is_alone=len(parties) == 1)
+                return False
+            rivals.oust(owner, priority, placed := anew)
+        for hold in placed:
+            desk.on_seated(bookings[hold.owner.uid], hold)
+        return True
+
+    def _try(
+        self, parties: list[_Party], bookings: Mapping[str, Booking], lesser: Sequence[Hold]
+    ) -> list[Hold] | tuple[_Party, Shortfall]:
+        """As if their own nominations, and these lesser ones, were not there."""
+        desk, ledger = self._desk, self._desk.core.ledger
 
         def seat(pod_set: PodSet, spot: Spot) -> Hold:
             return desk.holds.new_hold(bookings[pod_set.who.pod.metadata.uid], pod_set.who, spot)
 
         holds: list[Hold] = []
-        failure: tuple[_Party, Shortfall] | None = None
+        standings = {hold: hold.standing for hold in lesser if hold.standing}
         with ledger.transaction() as transaction:
+            ledger.lift(standings)
             for hold in desk.nominations.holds(bookings.values()):
                 ledger.remove(hold)
             for party in parties:
@@ -162,29 +182,24 @@ class Turn:
                     desk.core.placer, party.unit, seat, OWN_HOLDS, party.quorum.layout
                 )
                 if isinstance(placed, Shortfall):
-                    failure = party, placed
-                    break
+                    return party, placed
                 holds += [hold for _, hold in placed]
-            else:
-                transaction.keep()
-        if failure is not None:
-            self._seek_remedy(*failure, is_alone=len(parties) == 1)
-            return False
-        for hold in holds:
-            desk.on_seated(bookings[hold.owner.uid], hold)
-        return True
+            for hold, standing in standings.items():
+                if hold.standing is not None:
+                    ledger.add(hold, standing)
+            transaction.keep()
+        return holds
 
     def _seek_remedy(self, party: _Party, shortfall: Shortfall, *, is_alone: bool) -> None:
         why = shortfall.refusal
         lacks_room = not any(reason.is_about_pod for reason in why.nodes_by_reason)
-        is_move = any(each.spec.is_move for each in party.bookings.values())
         if party.gang is not None:
             why = why._replace(message=_of_gang(party, party.gang, shortfall))
         # Victims are not taken for one of several tied gangs: the others may still not fit.
         if (until := self._await_victims(party, may_preempt=lacks_room and is_alone)) is not None:
             self._retry_at.append(until)
             why = why._replace(message=f"{why.message} {_WAITS}")
-        elif lacks_room and party.gang in (None, self.gang) and not is_move:
+        elif lacks_room and party.gang in (None, self.gang) and not _has_move(party.bookings):
             self.demand.append(Blocked(party.unit, why, party.quorum.layout))
         self._refused.append((party, why))
 
@@ -222,6 +237,10 @@ class Turn:
         )
         need = Need(list(members.values()), Refusal("", reasons), is_modest)
         self.queue.block(self, need, until=min(self._retry_at, default=None))
+
+
+def _has_move(bookings: Mapping[str, Booking]) -> bool:
+    return any(each.spec.is_move for each in bookings.values())
 
 
 def _preempts(booking: Booking) -> bool:

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 
 from moorage.feature import Core
-from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim, Standing
+from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim
 from moorage.ledger.nodes import Presence
 from moorage.placement.applicant import ANYWHERE, Scope
 from moorage.placement.domains import place_in_domains
 from moorage.placement.placer import Spot
-from moorage.placement.preemption.planner import Plan, still_fits
+from moorage.placement.preemption.planner import Plan
 from moorage.placement.units import PodSet, Shortfall
 from moorage.scheduling.contender import Bid
 
@@ -21,9 +21,6 @@ class Remedies:
         self._ledger = core.ledger
         self._placer = core.placer
         self.residents = core.preemption.planner.residents
-        self._nominated: dict[Hold, None] = {}
-        """Ours, and the shares of ordered nodes."""
-        core.ledger.claim_listeners.append(self._on_claim)
 
     def is_stranger(self, bid: Bid) -> bool:
         return not any(self._core.offers.to(each.who, ANYWHERE) for each in bid.unit.pod_sets)
@@ -86,18 +83,7 @@ class Remedies:
             return plan(bid.unit, bid.preemptor, ANYWHERE, bid.layout)
 
     def oust(self, bid: Bid, claims: Collection[Claim]) -> None:
-        """Each lesser nomination that these new claims leave no room for goes whole."""
-        by_owner: dict[object, list[Hold]] = {}
-        newest_first = self._rivals(bid)[::-1]
-        for hold in sorted(newest_first, key=lambda each: each.priority):
-            by_owner.setdefault(hold.owner, []).append(hold)
-        rows = {claim.row for claim in claims}
-        is_social = any(claim.shape.stances for claim in claims)
-        for holds in by_owner.values():
-            near = (h for h in holds if h.row in rows or is_social or h.shape.stances)
-            if not all(still_fits(self._placer, hold) for hold in near):
-                for hold in holds:
-                    self._ledger.remove(hold)
+        self._core.preemption.rivals.oust(bid.unit.owner, bid.preemptor.priority, claims)
 
     def describe(self, plan: Plan) -> str:
         nodes = list(dict.fromkeys(spot.row.name for _, spot in plan.seats))
@@ -107,20 +93,4 @@ class Remedies:
         return f"found a placement on {where}, preempting {len(plan.victims)} pod(s)."
 
     def _rivals(self, bid: Bid) -> list[Hold]:
-        return [
-            hold
-            for hold in self._nominated
-            if hold.priority < bid.preemptor.priority
-            and hold.standing is not None
-            and hold.row.presence is Presence.PRESENT
-            and hold.owner != bid.unit.owner
-            and not hold.members
-        ]
-
-    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
-        if type(claim) is Hold and claim.kind is HoldKind.NOMINATION:
-            if claim.standing is None:
-                self._nominated.pop(claim, None)
-            else:
-                self._nominated[claim] = None
-                self.residents.note_priority(claim.priority)
+        return self._core.preemption.rivals.of(bid.unit.owner, bid.preemptor.priority)
