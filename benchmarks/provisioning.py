@@ -5,16 +5,18 @@ written. The live one is wall time against a real API server.
 """
 
 import argparse
+import asyncio
 import gc
 import sys
 import time
 from collections.abc import Callable
 
+import psutil
 import uvloop
 
 from benchmarks import loads
 from benchmarks.figures import figure, heading
-from benchmarks.live_http import post_all
+from benchmarks.live_http import connect, post, post_all
 from moorage.kube import crds
 from moorage.kube.cluster_api import MachineDeployment
 from moorage.kube.conditions import find_condition
@@ -29,6 +31,7 @@ from moorage.simulation.options import options_from
 
 GROUPS = 20
 _ZONES = 4
+_LANES = 8
 _REQUESTS = "/apis/autoscaling.x-k8s.io/v1/namespaces/default/provisioningrequests"
 _PATIENCE_SECONDS = 120
 
@@ -58,7 +61,9 @@ def estimate(shrink: int) -> None:
     heading(
         f"{wanted:,} new nodes from {GROUPS} groups, beside {5_000 // shrink:,} that are closed"
     )
-    full = [each | {"spec": {"unschedulable": True}} for each in loads.nodes(5_000 // shrink)]
+    full: list[Json] = [
+        each | {"spec": {"unschedulable": True}} for each in loads.nodes(5_000 // shrink)
+    ]
     for index, each in enumerate(full):
         each["metadata"]["labels"][loads.ZONE] = f"zone-{index % _ZONES}"
     cluster = [*full, *map(_group, range(GROUPS)), _daemon_set()]
@@ -115,9 +120,10 @@ def live(shrink: int) -> None:
 
         plane.admin.create(_request("first", 1))
         await_answers(1)
-        started = time.monotonic()
-        for index in range(count):
-            plane.admin.create(_request(f"small-{index}", 4))
+        usage = psutil.Process(process.pid)
+        started, used = time.monotonic(), sum(usage.cpu_times()[:2])
+        uvloop.run(_create_all(plane, [_request(f"small-{index}", 4) for index in range(count)]))
+        figure("creating them took", time.monotonic() - started, "s")
         await_answers(count + 1)
         figure(
             "from the first creation to the last answer",
@@ -125,6 +131,18 @@ def live(shrink: int) -> None:
             "s",
             at_most=10,
         )
+        figure("moorage's CPU time", sum(usage.cpu_times()[:2]) - used, "s")
+
+
+async def _create_all(plane: ControlPlane, requests: list[Json]) -> None:
+    async def lane(bodies: list[Json]) -> None:
+        for body in bodies:
+            await post(session, _REQUESTS, body)
+
+    async with connect(plane.kubeconfig()) as session:
+        # Custom resources are not served as protobuf.
+        session.headers["Accept"] = "application/json"
+        await asyncio.gather(*(lane(requests[first::_LANES]) for first in range(_LANES)))
 
 
 PARTS: dict[str, Callable[[int], None]] = {"decide": decide, "estimate": estimate, "live": live}
