@@ -7,6 +7,7 @@ from moorage.binder.gate import Binder
 from moorage.binder.preemption import Preemption
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
+from moorage.cluster.gangs import Gang
 from moorage.kube.conditions import Condition, condition_json, is_true, says, with_conditions
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
@@ -58,31 +59,36 @@ class Eviction:
         self._undeleted = dict(plan.victims)
         self._in_flight: set[PodClaim] = set()
         self._places = {claim: own_holds(claim) for claim in plan.victims}
-        self.has_started = False
+        self._is_cancelled = False
+        self._cut: set[Gang] = set()
+        """Of the gangs that go whole, those that may have lost a member already."""
 
     def start(self) -> None:
-        self.has_started = True
         publisher = self._cluster.publisher
         for claim, who in list(self._undeleted.items()):
             if not is_there(self._evictor.ledger, claim):
                 self._pardon(claim)
                 continue
-            for place in self._places.pop(claim):
-                self._evictor.ledger.remove(place)
             message = (
                 f"{who.pod.spec.scheduler_name}: preempting to accommodate a higher priority pod"
             )
             mark = partial(self._mark, Condition(DISRUPTION_TARGET, "True", BY_SCHEDULER, message))
-            delete = partial(self._delete, claim, 1)
+            # In the next step, by when all that came with the answer has been taken in.
+            delete = partial(self._cluster.clock.after, 0, partial(self._delete, claim, 1))
             publisher.publish(claim.pod, mark, topic=DISRUPTION_TARGET, then=delete)
         for gang in self._broken:
             if isinstance(gang.group, KubernetesGroup):
                 publisher.publish(gang.group, self._mark_group, topic=DISRUPTION_TARGET)
 
     def cancel(self) -> None:
-        """Spare the victims whose deletion has not been sent."""
-        for claim in [each for each in self._undeleted if each not in self._in_flight]:
-            self._pardon(claim)
+        """Spare the victims whose deletion has not been sent, but leave no gang in part."""
+        self._is_cancelled = True
+        for claim in list(self._undeleted):
+            if claim not in self._in_flight and self._is_spared(claim):
+                self._pardon(claim)
+
+    def _is_spared(self, claim: PodClaim) -> bool:
+        return self._is_cancelled and self._cluster.gangs.of(claim.pod) not in self._cut
 
     def _mark(self, wanted: Condition, pod: Pod) -> Json | None:
         conditions = pod.status.conditions
@@ -103,9 +109,17 @@ class Eviction:
         return {"status": {"conditions": with_conditions(conditions, wanted, now=now)}}
 
     def _delete(self, claim: PodClaim, tries: int) -> None:
-        if claim in self._undeleted:
-            self._in_flight.add(claim)
-            self._cluster.outbox.send(Delete(claim.pod.ref), partial(self._settle, claim, tries))
+        if claim not in self._undeleted:
+            return
+        if not is_there(self._evictor.ledger, claim):
+            self._pardon(claim)
+            return
+        for place in self._places.pop(claim, ()):
+            self._evictor.ledger.remove(place)
+        if (gang := self._cluster.gangs.of(claim.pod)) is not None and gang in self._broken:
+            self._cut.add(gang)
+        self._in_flight.add(claim)
+        self._cluster.outbox.send(Delete(claim.pod.ref), partial(self._settle, claim, tries))
 
     def _settle(self, claim: PodClaim, tries: int, outcome: Outcome) -> None:
         self._in_flight.remove(claim)
@@ -113,6 +127,8 @@ class Eviction:
         # A conflict means that the name has passed to another pod.
         if outcome.result in (Result.DONE, Result.GONE, Result.CONFLICT) or pod.is_leaving:
             self._report(claim, self._undeleted.pop(claim))
+        elif self._is_spared(claim):
+            self._pardon(claim)
         elif tries < _TRIES:
             clock.after(backoff_seconds(tries), partial(self._delete, claim, tries + 1))
         else:

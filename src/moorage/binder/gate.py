@@ -11,6 +11,7 @@ from moorage.binder.member import Member, Report, Steps
 from moorage.binder.pipeline import Pipeline
 from moorage.binder.volumes import bind_volumes
 from moorage.cluster import Cluster
+from moorage.cluster.clock import backoff_seconds
 from moorage.kube.errors import BadValue
 from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
 from moorage.kube.writes import Outcome
@@ -20,6 +21,8 @@ from moorage.ledger.shape import Shape
 from moorage.placement.contracts import SUCCESS, Code, Status
 from moorage.placement.placer import Placer
 from moorage.placement.volumes.catalog import on_storage_change
+
+_MOST_BINDS = 10
 
 
 class Answers:
@@ -58,12 +61,12 @@ class Binder:
     def pipeline(self, shape: Shape) -> Pipeline:
         return self._pipelines.get(shape.scheduler_name) or self._pipelines[DEFAULT_SCHEDULER]
 
-    def commit(self, claims: Sequence[PodClaim], report: Report) -> None:
+    def commit(self, claims: Sequence[PodClaim], report: Report, *, insist: bool = False) -> None:
         """Bind pods that were seated just now. Call it outside any transaction.
 
-        `report` may be called before this returns.
+        `report` may be called before this returns. `insist` is for pods that must start together.
         """
-        commitment = Commitment(report, len(claims))
+        commitment = Commitment(report, len(claims), insists=insist)
         members = commitment.members = [
             Member(claim, self.pipeline(claim.shape), commitment) for claim in claims
         ]
@@ -149,6 +152,8 @@ class Binder:
 
     def _bind(self, member: Member) -> Steps[None]:
         status = yield from stages.bind(self._cluster, member)
+        if status is not SUCCESS and member.commitment.insists:
+            status = yield from self._insist(member, status)
         del self._members[member.ref.uid]
         if status is SUCCESS:
             member.commitment.report(member.claim, status)
@@ -158,6 +163,22 @@ class Binder:
             self._give_back(member.claim)
             member.commitment.report(member.claim, status)
             yield from stages.unreserve(member)
+
+    def _insist(self, member: Member, status: Status) -> Steps[Status]:
+        """Were it to give its room back, a stranger could take it and leave its gang in part."""
+        for failures in range(1, _MOST_BINDS):
+            if status is SUCCESS or not member.may_succeed_later:
+                break
+            yield self._cluster.clock.now + backoff_seconds(failures, longest=10)
+            if not self._is_still_wanted(member):
+                break
+            status = yield from stages.bind(self._cluster, member)
+        return status
+
+    def _is_still_wanted(self, member: Member) -> bool:
+        pod, claim = self._cluster.store[Pod].find(member.ref), member.claim
+        is_pending = pod is not None and not (pod.spec.node_name or pod.is_leaving)
+        return is_pending and claim.charged.seen_soon and not self._placer.conflicts(claim)
 
     def _roll_back(self, commitment: Commitment, status: Status) -> None:
         self._doomed.pop(commitment, None)

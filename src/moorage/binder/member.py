@@ -29,6 +29,7 @@ class Member:
         "claim",
         "commitment",
         "is_reserved",
+        "may_succeed_later",
         "pipeline",
         "ref",
         "state",
@@ -46,6 +47,8 @@ class Member:
         """Of its node, when it was proposed."""
         self.state = CycleState()
         self.is_reserved = False
+        self.may_succeed_later = False
+        """Whether its last Bind was lost or throttled, rather than turned down."""
         self.answers: dict[str, Status] = {}
         """From `Handle.allow` and `reject`, by plugin."""
         self.steps: Steps[None] | None = None

@@ -82,7 +82,7 @@ def pre_bind(member: Member) -> Steps[Status]:
 
 
 def bind(cluster: Cluster, member: Member) -> Steps[Status]:
-    claim = member.claim
+    claim, member.may_succeed_later = member.claim, False
     annotations = member.state["annotations"] = _annotations(claim)
     for step in member.pipeline.bind:
         status = yield from call(member, "Bind", step, if_skipped=_SKIP)
@@ -97,6 +97,7 @@ def bind(cluster: Cluster, member: Member) -> Steps[Status]:
     assert outcome is not None
     if outcome.result is Result.DONE:
         return SUCCESS
+    member.may_succeed_later = outcome.is_passing
     failure = Status(Code.ERROR, outcome.message, plugin="DefaultBinder")
     if outcome.result in (Result.GONE, Result.REFUSED):
         return as_error("Bind", failure)

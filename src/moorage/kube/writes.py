@@ -115,5 +115,11 @@ class Outcome(msgspec.Struct, frozen=True):
     returned: object = None
     """What a `Call` returned."""
 
+    @property
+    def is_passing(self) -> bool:
+        """Whether it failed for the state of the line or the server, and not for what it asks."""
+        is_unheard = self.result is Result.REFUSED and self.code in (0, 429)
+        return is_unheard or self.result is Result.IN_DOUBT
+
 
 DONE = Outcome(Result.DONE)

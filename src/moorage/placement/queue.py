@@ -99,6 +99,11 @@ class Queue:
                 del self._ready[unit]
                 work -= self._attempt(unit)
 
+    def run_now(self, unit: Turn) -> None:
+        """Out of turn."""
+        self.remove(unit)
+        self._attempt(unit)
+
     def _attempt(self, unit: Turn) -> int:
         try:
             return unit.attempt()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.cluster.clock import Timer
@@ -193,7 +194,7 @@ class PendingGang(Contender):
             scheduler.roster.touch(each)
         for member in proposed.values():
             member.is_committed = True
-        scheduler.core.binder.commit(claims, lambda *told: self._on_result(party, proposed, *told))
+        scheduler.core.binder.commit(claims, partial(self._on_result, party, proposed), insist=True)
         # So that the members past the minimum come next, before any lesser unit.
         scheduler.roster.review()
 

@@ -128,8 +128,7 @@ class Nominations:
         self._changed.pop(nomination, None)
         if nomination.timer is not None:
             nomination.timer.cancel()
-        # Once begun it goes on, or a gang of victims would be left in part.
-        if nomination.eviction is not None and not nomination.eviction.has_started:
+        if nomination.eviction is not None:
             nomination.eviction.cancel()
         for hold in nomination.holds:
             self._ledger.remove(hold)
@@ -190,7 +189,7 @@ class Nominations:
         clock = self._core.cluster.clock
         ends = (overdue_at(claim.pod, clock.now) for claim in _leaving(nomination.by_row))
         if deadline := max(ends, default=None):
-            nomination.timer = clock.at(deadline, partial(self._expire, nomination))
+            nomination.timer = clock.at(deadline, partial(self._give_up, nomination))
         return nomination
 
     def _on_record(self, nomination: Nomination) -> None:
@@ -198,11 +197,6 @@ class Nominations:
         is_current = nomination.owner.nomination is nomination
         if is_current and not nomination.unrecorded and nomination.eviction is not None:
             nomination.eviction.start()
-
-    def _expire(self, nomination: Nomination) -> None:
-        if nomination.eviction is not None:
-            nomination.eviction.cancel()
-        self._give_up(nomination)
 
     def _give_up(self, nomination: Nomination) -> None:
         self.end(nomination)

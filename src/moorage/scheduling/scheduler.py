@@ -11,6 +11,7 @@ from moorage.scheduling.outlook import Outlooks
 from moorage.scheduling.pods import Answer, PendingPod
 from moorage.scheduling.remedies import Remedies
 from moorage.scheduling.roster import Roster
+from moorage.scheduling.stragglers import Stragglers
 
 
 class Scheduler:
@@ -25,6 +26,8 @@ class Scheduler:
         """By UID."""
         self.last_answer: Answer | None = None
         self._has_new_victims = False
+        self._stragglers = Stragglers(core.queue)
+        core.upkeep.append(self._stragglers)
         core.cluster.store[Pod].listen(self._on_pod)
         core.offers.listeners.append(self._on_better_terms)
         self.remedies.residents.listeners.append(self._on_new_victims)
@@ -47,6 +50,7 @@ class Scheduler:
         for owner in sorted(owners, key=lambda each: each.rank):
             if isinstance(bid := owner.next_bid(), Bid):
                 self.nominations.restore(owner, bid)
+        self._stragglers.find_among(self.roster.gangs.values())
 
     def step(self) -> None:
         self.last_answer = None
