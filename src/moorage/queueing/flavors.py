@@ -246,8 +246,8 @@ class _Search:
             for stocks in (short, asked) if short and short != asked else (asked,):
                 if not all(is_entitled(queue, stock, usage[stock]) for stock in stocks):
                     break
-                search = VictimSearch(self._entry, queue, usage, stocks)
-                if (victims := search.run(self._queues.leaving, has_room)) is not None:
+                search = VictimSearch(self._entry, queue, usage, stocks, self._queues.leaving)
+                if (victims := search.run(has_room)) is not None:
                     levels = self._levels(usage, victims)
                     return Plan(choices, usage, party, levels, victims, stocks, needs_room)
                 if not search.met_quota:

@@ -156,7 +156,7 @@ class Places:
         doubtful, self._doubtful = self._doubtful, {}
         for row in doubtful:
             self._inspect(row)
-        while (entry := self._waiting.take_next()) is not None:
+        while self._waiting.is_stirred and (entry := self._waiting.take_next()) is not None:
             self._short.setdefault(entry, False)
         short, self._short = self._short, {}
         for entry in sorted(short, key=lambda each: each.grant.since if each.grant else (0, 0)):

@@ -98,13 +98,13 @@ class Sidelines:
 
     def wake(self) -> None:
         """At the start of a round."""
-        while (line := self._crowded.take_next()) is not None:
+        while self._crowded.is_stirred and (line := self._crowded.take_next()) is not None:
             self._reopen(line)
         freed, self._freed = self._freed, {}
         self._undecided |= freed
         for tree in freed:
             restless, tree.restless = tree.restless, {}
-            for queue in restless:
+            for queue in [each for each in restless if each not in self.due]:
                 self._look_at(queue, with_borrowers=False)
         # Within a queue the order is by rank, whoever borrows.
         for queue in [each for each in self.due if each.tree in self._undecided]:
@@ -126,8 +126,11 @@ class Sidelines:
             refusal = record.denial.refusal
             if refusal.stage is Stage.FLAVOR:
                 continue
-            is_borrower = _is_plain(line, record) and is_mere_borrower(head, queue)
-            if (with_borrowers or not is_borrower) and self._may_pass(line, record):
+            passes = with_borrowers and self._may_pass(line, record)
+            is_borrower = not passes and _is_plain(line, record) and is_mere_borrower(head, queue)
+            if not (with_borrowers or is_borrower):
+                passes = self._may_pass(line, record)
+            if passes:
                 queue.backlog.reopen(line)
                 self.due[queue] = None
                 continue

@@ -1,6 +1,7 @@
 """Chooses whom a Workload preempts: as few as give it quota and room."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -74,19 +75,29 @@ def is_entitled(queue: Queue, stock: Stock, amount: int) -> bool:
 
 
 class VictimSearch:
-    def __init__(self, entry: Entry, queue: Queue, usage: Usage, short: Collection[Stock]) -> None:
+    def __init__(
+        self,
+        entry: Entry,
+        queue: Queue,
+        usage: Usage,
+        short: Collection[Stock],
+        leaving: Collection[Entry],
+    ) -> None:
         self._entry = entry
         self._queue = queue
         self._policy = queue.spec.preemption
         self._usage = usage
         self._short = short
+        self._leaving = leaving
         self._gone: list[Victim] = []
         self.met_quota = False
         """Whether some choice of victims freed enough quota, with or without room."""
 
-    def run(self, leaving: Iterable[Entry], has_room: HasRoom) -> list[Victim] | None:
+    def run(self, has_room: HasRoom) -> list[Victim] | None:
         """`None` if it never fits. Quota is left as it was found."""
-        free = [Victim(each, each.grant.queue, Ground.LEAVING) for each in leaving if each.grant]
+        free = [
+            Victim(each, each.grant.queue, Ground.LEAVING) for each in self._leaving if each.grant
+        ]
         candidates = sorted([*free, *self._in_other_queues(), *self._in_own_queue()], key=_order)
         for may_borrow in self._ways({each.ground for each in candidates}):
             try:
@@ -150,9 +161,8 @@ class VictimSearch:
         if policy == "Never":
             return
         takes_newer = policy == "LowerOrNewerEqualPriority"
-        for other in self._users(self._queue):
-            is_newer_equal = other.priority == -negated and other.rank[1] > age
-            if other.priority < -negated or (takes_newer and is_newer_equal):
+        for other in self._users(self._queue, below=-negated + takes_newer):
+            if other.priority < -negated or other.rank[1] > age:
                 yield Victim(other, self._queue, Ground.OWN_QUEUE)
 
     def _in_other_queues(self) -> Iterator[Victim]:
@@ -178,23 +188,30 @@ class VictimSearch:
         for child in account.children:
             yield from self._borrowers(child, below, fits_inside)
         if isinstance(account, Queue):
-            for other in self._users(account):
-                if ground := self._ground(other.priority, fits_inside):
-                    yield Victim(other, account, ground, below)
+            takes_any = self._policy.reclaim_within_cohort == "Any"
+            for other in self._users(
+                account, below=math.inf if takes_any else self._entry.priority
+            ):
+                yield Victim(other, account, self._ground(other.priority, fits_inside), below)
 
-    def _ground(self, priority: int, fits_inside: bool) -> Ground | None:
+    def _ground(self, priority: int, fits_inside: bool) -> Ground:
         is_lower, borrowing = priority < self._entry.priority, self._policy.borrow_within_cohort
-        if not is_lower and self._policy.reclaim_within_cohort != "Any":
-            return None
         if fits_inside:
             return Ground.OUTSIDE
         threshold = borrowing.max_priority_threshold
         is_outranked = is_lower and (threshold is None or priority <= threshold)
         return Ground.OUTRANKED if is_outranked and borrowing.policy != "Never" else Ground.RECLAIM
 
-    def _users(self, queue: Queue) -> list[Entry]:
-        users = (other for other, used in queue.holders.items() if any(map(used.get, self._short)))
-        return [other for other in users if not other.is_leaving]
+    def _users(self, queue: Queue, *, below: float) -> list[Entry]:
+        """Those of lower priority than that which use what is short, and are not leaving anyway."""
+        if min(queue.by_priority, default=below) >= below:
+            return []
+        short, leaving = self._short, self._leaving
+        return [
+            other
+            for other, used in queue.holders.items()
+            if other.priority < below and other not in leaving and any(map(used.get, short))
+        ]
 
     def _is_borrowing(self, account: Account) -> bool:
         return any(map(account.borrows, self._short))
