@@ -174,7 +174,8 @@ class Ledger:
                 while hold is not None:
                     changes.append(self._recharge(hold))
                     hold = hold.inside
-            self.columns.charge(row, *net_change(changes), 1)
+            if changes := [(old, new) for old, new in changes if old != new]:
+                self.columns.charge(row, *net_change(changes), 1)
 
     def _recharge(self, claim: Claim) -> tuple[Charge, Charge]:
         """Return what it charged before and does now, for the caller to put in the columns."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue
-from moorage.kube.meta import ApiObject, Json, Ref
+from moorage.kube.meta import ApiObject, Fields, Json, Ref
 from moorage.kube.pod import Pod, PodStatus
 from moorage.kube.policy import PodDisruptionBudget
 from moorage.kube.writes import (
@@ -148,6 +148,10 @@ class Connection:
         if old.kind is Pod.KIND and patch.keys() == {"status"} and body != old.body:
             status = body["status"]
             new = self._server.set_pod_status(old, status, from_dict(PodStatus, status))
+        elif old.kind.custom and write.subresource == "status" and _has_new_status(old, body):
+            # The rest is as it was, so it needs no defaulting or decoding.
+            typed = _decoded_status(type(old.view.status), body["status"])
+            new = self._server.amend(old, body, replace(old.view, status=typed))
         else:
             new = self._server.update(old, body)
         return Outcome(Result.DONE, stored=new.view)
@@ -180,6 +184,18 @@ class Connection:
         left = status.disruptions_allowed - 1
         self._server.patch(budgets[0], {"status": {"disruptionsAllowed": left}})
         return None
+
+
+def _has_new_status(old: Stored[Any], body: Json) -> bool:
+    is_modelled = isinstance(getattr(old.view, "status", None), Fields)
+    return is_modelled and body.get("status") not in (None, old.body.get("status"))
+
+
+def _decoded_status(type_: type[Fields], status: Json) -> Fields:
+    try:
+        return from_dict(type_, status)
+    except BadValue as error:
+        raise error.under("status") from None
 
 
 def _reachable(write: Patch, old: Stored[Any]) -> Json:
