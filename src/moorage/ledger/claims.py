@@ -81,7 +81,7 @@ class Claim:
 
     @property
     def inside(self) -> "Hold | None":
-        return self.standing.inside if self.standing else None
+        return None if self.standing is None else self.standing.inside
 
     def around(self) -> Iterator["Hold"]:
         """The holds that it lies in, innermost first."""
@@ -165,6 +165,8 @@ def _less(size: Mapping[str, int], drawn: list[Mapping[str, int]]) -> dict[str, 
     left = dict(size)
     for each in drawn:
         for name, amount in each.items():
-            if have := left.get(name):
-                left[name] = have - amount if have > amount else 0
+            if (have := left.get(name, 0)) > amount:
+                left[name] = have - amount
+            elif have:
+                del left[name]
     return left
