@@ -3,6 +3,7 @@
 import pytest
 
 from moorage.kube.reservation import NOMINATED
+from tests.provisioning.objects import group
 from tests.support import builders as b
 from tests.support import kueue
 from tests.support.acceptance import play
@@ -52,17 +53,6 @@ def in_gang(name, minimum, gang="g", notes=None, **rest):
     marks = {"gang.scheduling.koordinator.sh/name": gang}
     marks["gang.scheduling.koordinator.sh/min-available"] = str(minimum)
     return reservation(name, annotations=marks | (notes or {}), **rest)
-
-
-def group(name, cpu, most):
-    sizes = "cluster.x-k8s.io/cluster-api-autoscaler-node-group"
-    capacity = "capacity.cluster-autoscaler.kubernetes.io"
-    notes = {f"{sizes}-min-size": "0", f"{sizes}-max-size": str(most)}
-    notes |= {f"{capacity}/cpu": str(cpu), f"{capacity}/memory": "16Gi"}
-    spec = {"clusterName": "main", "replicas": 0}
-    return b.manifest(
-        "cluster.x-k8s.io/v1beta1", "MachineDeployment", name, annotations=notes, spec=spec
-    )
 
 
 def phases(state):
