@@ -34,7 +34,7 @@ _FEATURES: dict[str, Callable[[Core], Feature]] = {
 """In the order of a step: reservations, provisioning, queueing, scheduling, descheduling."""
 
 _START_ORDER = ("reservations", "scheduling", "queueing", "provisioning", "descheduling")
-"""Holds with a recorded node are rebuilt before those that may have to be placed afresh."""
+"""Nominations name their nodes, so they come before the holds that are placed afresh."""
 
 _CONFIGURATIONS = {
     ("kubescheduler.config.k8s.io", scheduler_config.KIND),
@@ -120,6 +120,8 @@ class Engine:
             self._has_started = True
             for stage in self.core.upkeep:
                 stage.step()
+            for restore in self.core.restorers:
+                restore()
             for name in sorted(self.features, key=_START_ORDER.index):
                 self.features[name].start()
 

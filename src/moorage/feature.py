@@ -86,7 +86,7 @@ class Stage(Protocol):
 
 class Feature(Stage, Protocol):
     def start(self) -> None:
-        """Everything is listed: rebuild the holds. All features start before any steps."""
+        """Rebuild the holds that `Core.restorers` did not. All features start before any steps."""
 
     def blocked(self) -> Iterable[Blocked]:
         """In the order of its queue."""
@@ -124,6 +124,9 @@ class Core:
         """Polling is costly, so a kind that needs it is read only if a feature adds it here."""
         self.upkeep: list[Stage] = []
         """Stepped before every feature, and once before they start."""
+        self.restorers: list[Callable[[], object]] = []
+        """Called once everything is listed, to hold again the room that is promised on a recorded
+        node. No feature has started by then, so nothing else can have taken it."""
         self.remedies: list[Stage] = []
         """Stepped once every feature has done what it can."""
         self.supply: Supply | None = None

@@ -160,6 +160,7 @@ class Binder:
             if member.pipeline.post_bind:
                 yield from stages.post_bind(member)
         else:
+            member.commitment.insists = False
             self._give_back(member.claim)
             member.commitment.report(member.claim, status)
             yield from stages.unreserve(member)
@@ -170,7 +171,7 @@ class Binder:
             if status is SUCCESS or not member.may_succeed_later:
                 break
             yield self._cluster.clock.now + backoff_seconds(failures, longest=10)
-            if not self._is_still_wanted(member):
+            if not (member.commitment.insists and self._is_still_wanted(member)):
                 break
             status = yield from stages.bind(self._cluster, member)
         return status

@@ -33,7 +33,8 @@ class Requests:
         self._requests: dict[Name, Request] = {}
         self._by_owner: dict[str, dict[Request, None]] = {}
         self._growers: dict[Request, None] = {}
-        self._new: dict[Request, None] = {}
+        self._new: dict[Request, bool] = {}
+        """With whether each has been resumed."""
         self._gone: list[Request] = []
         self._awaiting_template: dict[Name, dict[Request, None]] = {}
         self._awaiting_node: dict[NewNode, list[Request]] = {}
@@ -56,18 +57,31 @@ class Requests:
             request.drop()
         deserted, self.places.deserted = self.places.deserted, []
         self.removal.undo(deserted)
-        new, self._new = sorted(self._new, key=lambda each: each.rank), {}
+        self.restore()
+        new, self._new = list(self._new), {}
         for request in new:
-            request.resume()
-        for request in new:
-            if request.phase is Phase.BOOTING and request.booking is not None:
-                self.await_nodes(request, request.booking.restore_orders())
+            self._find_orders(request)
         for request in new:
             if request.phase in (Phase.BOOTING, Phase.BOOKED):
                 request.attempt()
                 self.offer_slots(request)
             elif request.phase is Phase.UNDECIDED:
                 self.queue.add(request)
+
+    def restore(self) -> None:
+        """Hold again the slots that are on record. A Workload's places may not be back yet."""
+        ranked = sorted(self._new, key=lambda each: each.rank)
+        unresumed = [each for each in ranked if not self._new[each]]
+        self._new = dict.fromkeys(ranked, True)
+        for request in unresumed:
+            request.resume()
+        for request in unresumed:
+            if request.booking is not None and not request.booking.adopt():
+                self._find_orders(request)
+
+    def _find_orders(self, request: Request) -> None:
+        if request.phase is Phase.BOOTING and request.booking is not None:
+            self.await_nodes(request, request.booking.restore_orders())
 
     def step(self) -> None:
         self.take_news()
@@ -128,7 +142,7 @@ class Requests:
             self._forget(known)
         if new is not None and is_ours:
             request = self._requests[name] = Request(new, self)
-            self._new[request] = None
+            self._new[request] = False
             if request.may_grow:
                 self._growers[request] = None
             if owner := new.metadata.controller:

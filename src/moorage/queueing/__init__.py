@@ -24,6 +24,7 @@ class Queueing:
         self.overview = Overview(self._queues, self._lifecycle.room, self._lifecycle.entries)
         """Quota, use and who waits for what."""
         core.as_placed = self._places.as_placed
+        core.restorers.append(self._follow_objects)
 
     @property
     def is_busy(self) -> bool:
@@ -58,10 +59,13 @@ class Queueing:
 
     def catch_up(self) -> None:
         """Take in the news, and admit nothing."""
+        self._follow_objects()
+        self._places.step()
+
+    def _follow_objects(self) -> None:
         if self._queues.is_stale:
             self._refresh_queues()
         self._lifecycle.step()
-        self._places.step()
 
     def _awaits_workloads(self) -> bool:
         """Jobs that arrive together compete together, though some Workloads are made later."""

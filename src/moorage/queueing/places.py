@@ -253,6 +253,7 @@ class Places:
             self._ledger.add(hold, Standing(inside=claim.inside))
             self._ledger.put_inside(claim, hold)
             transaction.keep()
+        self._note_move(entry)
 
     def _refill(self, entry: Entry, *, has_lost: bool) -> None:
         grant = entry.grant
@@ -292,11 +293,9 @@ class Places:
             return placed
         if placed:
             entry = party.entry
-            assert entry.grant is not None
             self.keep(entry, party, placed)
-            entry.grant.has_moved = entry.grant.records_places
             self._freed[entry] = None
-            self._review(entry)
+            self._note_move(entry)
         return None
 
     def _party(self, entry: Entry) -> Party:
@@ -338,6 +337,13 @@ class Places:
         entry, share = self._holders.pop(hold)
         del share.places[hold]
         self._short[entry] = True
+        self._note_move(entry)
+
+    def _note_move(self, entry: Entry) -> None:
+        """A restart holds what the status says, so that must follow."""
+        assert entry.grant is not None
+        entry.grant.has_moved = entry.grant.records_places
+        self._review(entry)
 
 
 def _has_come(claim: Claim, before: Standing | None) -> bool:

@@ -147,8 +147,8 @@ def _hold(booking: Booking) -> Hold:
 
 
 def _is_taken_from(who: Applicant, booking: Booking) -> bool:
-    """A pod's own nomination does not bar it."""
-    hold, uid = _hold(booking), who.pod.metadata.uid
+    """A pod's own nomination does not bar it. A stand-in's holds do: each is for another pod."""
+    hold, uid = _hold(booking), None if who.is_stand_in else who.pod.metadata.uid
     if not (hold.members and booking.is_single_use):
         return False
     return any(each.charged.seen and each.pod.metadata.uid != uid for each in hold.within())

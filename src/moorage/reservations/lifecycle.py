@@ -48,12 +48,13 @@ class Reservations:
         core.offers.register(HoldKind.RESERVATION, keeper)
         core.offers.remarkers.append(keeper.remarks)
         store[Pod].listen(self._on_pod)
+        core.restorers.append(self._restore)
 
     @property
     def is_busy(self) -> bool:
         return bool(self._unreviewed or self._holds.opened) or self._pending.is_busy
 
-    def start(self) -> None:
+    def _restore(self) -> None:
         store = self._store
         store[Reservation].listen(self._on_reservation)
         store[Node].listen(self._on_node)
@@ -63,6 +64,8 @@ class Reservations:
         self._core.ledger.node_listeners.append(self._on_row)
         for reservation in store[Reservation]:
             self._on_reservation(None, reservation)
+
+    def start(self) -> None:
         for booking in self._bookings.values():
             if booking.is_ours and booking.hold is None and not booking.is_over:
                 self._pending.resume(booking)
