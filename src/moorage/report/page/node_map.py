@@ -41,7 +41,8 @@ class NodeMap:
         self._loads = loads
         self._waits = waits
         self._frames: list[_Frame] = []
-        self._changes_per_frame = 1
+        self._news_per_frame = 1
+        self._news_in_frames = 0
         self._changes_seen = 0
         self._pending_seen = 0
         simulation.moment_listeners.append(self._note)
@@ -74,13 +75,15 @@ class NodeMap:
         loads, pending = self._loads, self._waits.pending_pods
         # What waits decides what is stranded, so it changes the map too.
         news = loads.changes - self._changes_seen + abs(pending - self._pending_seen)
-        if news < self._changes_per_frame:
+        if news < self._news_per_frame:
             return
         self._changes_seen, self._pending_seen = loads.changes, pending
+        # The first frame takes in the whole cluster, which says nothing of the pace.
+        self._news_in_frames += news if self._frames else 0
         self._frames.append(self._frame())
         if len(self._frames) > min(_MOST_FRAMES, _MOST_TILES // (len(loads.by_node) + 1)):
             self._frames = self._frames[::2]
-            self._changes_per_frame = max(1, loads.changes // len(self._frames))
+            self._news_per_frame = max(1, self._news_in_frames // len(self._frames))
 
     def _frame(self) -> _Frame:
         simulation = self._simulation

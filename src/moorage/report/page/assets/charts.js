@@ -8,7 +8,7 @@ function addChart(parent, title, remark, figure) {
   const plot = element("div", "plot");
   plot.setAttribute("role", "img");
   plot.setAttribute("aria-label", `${title}. ${remark}`);
-  parent.append(element("div", "", element("h3", "", title, element("small", "", remark)), plot));
+  parent.append(element("div", "", element("h3", "", title, " ", element("small", "", remark)), plot));
   charts.set(plot, figure);
 }
 

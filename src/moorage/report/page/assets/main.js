@@ -12,7 +12,7 @@ function note(section, text) {
   find(`#${section} .note`).textContent = text;
 }
 
-function showSummary(summary, nodes) {
+function showSummary(summary, nodes, history) {
   find(".lead").textContent =
     `Simulated ${duration(summary.seconds)} from ${summary.start}, with ${summary.scoring} scoring, ` +
     `and placed ${counted(summary.placed, "pod")}. At the end:`;
@@ -31,7 +31,9 @@ function showSummary(summary, nodes) {
     const whole = wholeOf(total);
     if (!whole) continue;
     const bar = meter(STATES.map((state) => [state, total[state]]), whole);
-    find(".meters").append(element("b", "", name), bar, element("span", "", `${number(whole)} ${unit}: ${states(total)}`));
+    const peak = history.resources.find((each) => each.name === name)?.peak;
+    const before = peak > 1.01 * total.running ? `; ${number(peak)} ran at the peak` : "";
+    find(".meters").append(element("b", "", name), bar, element("span", "", `${number(whole)} ${unit}: ${states(total)}${before}`));
   }
   find(".notes").hidden = !summary.notModelled.length;
   for (const each of summary.notModelled) find(".notes ul").append(element("li", "", each));
@@ -43,13 +45,13 @@ function showHistory({ resources, pending }, seconds) {
   note("history", "Running is what bound pods request. Held is kept for pods to come, on nodes on order too. Drag to zoom; double-click to go back.");
   for (const { name, unit, peak, series } of resources) {
     const scale = isNearlyIdle(series) ? `, of ${number(series[3].at(-1))} (off the chart)` : "";
-    addChart(parent, name, `at most ${number(peak)} ${unit} running${scale}`, () => resourceFigure(time, series));
+    addChart(parent, name, `peak: ${number(peak)} ${unit} running${scale}`, () => resourceFigure(time, series));
   }
   addChart(parent, "Pending", "", () => pendingFigure(time, pending));
 }
 
-function quotaMeter({ quota, reserved, peak }) {
-  const whole = Math.max(quota, peak) || 1;
+function quotaMeter({ quota, reserved }) {
+  const whole = Math.max(quota, reserved) || 1;
   const bar = meter([["running", Math.min(reserved, quota)], ["borrowed", Math.max(0, reserved - quota)]], whole);
   const mark = element("span", "mark");
   mark.style.left = `${(100 * quota) / whole}%`;
@@ -74,7 +76,7 @@ function showQueues(rows, seconds) {
   });
   const amount = (key) => (row) => `${number(row[key])} ${row.unit}`;
   const columns = [
-    ["ClusterQueue", "name", (row) => (row.cohort ? `${row.queue}, in ${row.cohort}` : row.queue)],
+    ["ClusterQueue", "name", (row) => (row.cohort ? `${row.queue} (cohort ${row.cohort})` : row.queue)],
     ["Admitted", "number", (row) => number(row.admitted)],
     ["Waiting", "number", (row) => number(row.waiting)],
     ["Flavor", "", (row) => row.flavor],
@@ -110,21 +112,26 @@ function showTimeline(timeline, seconds) {
 function showPending(pending) {
   if (!pending.total) return note("pending", "Nothing is pending at the end.");
   note("pending", "The reasons are those that the engine recorded. For what would start one, run moorage explain.");
-  addListing(find("#pending .list"), pending, ["Age", "Kind", "Name", "Why"], "object", 25);
+  addListing(find("#pending .list"), pending, ["Age", "Kind", "Name", "Why"], "object", 12);
 }
 
 async function main() {
   const [root, prefersDark] = [document.documentElement, matchMedia("(prefers-color-scheme: dark)")];
   root.dataset.theme = prefersDark.matches ? "dark" : "light";
+  // The chart library comes last in the page and is slow to start, so all else is shown first.
+  const libraryLoaded = new Promise((resolve) => addEventListener("DOMContentLoaded", resolve));
   const data = await readData();
   const [frames, { seconds }] = [readFrames(data.map), data.summary];
-  showSummary(data.summary, frames.at(-1).nodes);
+  showSummary(data.summary, frames.at(-1).nodes, data.history);
   showHistory(data.history, seconds);
   showQueues(data.queues, seconds);
   showWaits(data.waits);
   showTimeline(data.timeline, seconds);
   showPending(data.pending);
   const redrawMap = setUpMap(frames);
+  redrawMap();
+  await libraryLoaded;
+  drawCharts();
   const paint = (isDark) => {
     root.dataset.theme = isDark ? "dark" : "light";
     redrawMap();
@@ -133,7 +140,6 @@ async function main() {
   prefersDark.onchange = () => paint(prefersDark.matches);
   find("#theme").onclick = () => paint(root.dataset.theme === "light");
   addEventListener("resize", redrawMap);
-  paint(prefersDark.matches);
   requestAnimationFrame(() => setTimeout(() => (root.dataset.ready = Math.round(performance.now()))));
 }
 

@@ -108,7 +108,7 @@ function drawCard(context, styles, { name, tile }, x, y) {
 function tileSize(nodeCount, tile, resource) {
   const side = nodeCount > 2500 ? 6 : nodeCount > 500 ? 8 : 14;
   const cells = resource === "gpu" && tile.cells.length === tile.count ? tile.count : 4;
-  return { width: cells * (side - 1) - 1, height: side + 1, gapX: side > 6 ? 5 : 3, gapY: 3 };
+  return { width: cells * (side - 1) - 1, height: side + 1, gapX: Math.min(side, 10) - 2, gapY: side > 6 ? 4 : 3 };
 }
 
 function drawGroup(nodes, resource, size, pageWidth) {
@@ -174,13 +174,13 @@ function drawMap(frame, resource, query) {
     const canvas = drawGroup(nodes, shown, asCards ? card : tileSize(found.length, tile, shown), holder.clientWidth);
     canvas.setAttribute("role", "img");
     canvas.setAttribute("aria-label", `${kind}: ${remark}`);
-    return [element("h3", "", kind, element("small", "", remark)), canvas];
+    return [element("h3", "", kind, " ", element("small", "", remark)), canvas];
   });
   holder.replaceChildren(...(parts.length ? parts : ["No node to show."]));
-  describeMap(frame, found, resource);
+  describeMap(frame, found, resource, asCards);
 }
 
-function describeMap(frame, nodes, resource) {
+function describeMap(frame, nodes, resource, asCards) {
   const total = totalOf(nodes, resource);
   const listed = STATES.filter((state) => state !== "stranded" || resource === "gpu");
   const entries = listed.map((state) => element("span", "", element("i", state), `${number(total[state])} ${state}`));
@@ -190,6 +190,7 @@ function describeMap(frame, nodes, resource) {
   find("#map .note").textContent =
     "Held room is kept for pods to come. " +
     (causes && resource === "gpu" ? `Stranded GPUs are idle, but no ${whom} can use them: ${causes}. ` : "") +
+    (asCards ? "" : `Each tile is a node${resource === "gpu" ? ", with a cell for each GPU" : ""}. `) +
     "Point at a node for its figures.";
 }
 

@@ -8,7 +8,7 @@ const LARGE_NUMBERS = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
 const find = (selector) => document.querySelector(selector);
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
-const number = (amount) => (amount < 1000 ? NUMBERS : LARGE_NUMBERS).format(amount);
+const number = (amount) => (amount < 100 ? NUMBERS : LARGE_NUMBERS).format(amount);
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
