@@ -11,6 +11,7 @@ from datetime import datetime
 from itertools import combinations
 
 from tests.support import manifests as m
+from tests.support.gang_audit import no_gang_starts_below_its_minimum
 from tests.support.quota_audit import no_pod_runs_unadmitted, no_quota_is_exceeded
 from tests.support.reservations import every_member_may_be_one, no_reservation_loses_its_room
 from tests.support.slots import no_stranger_takes_a_slot
@@ -38,6 +39,8 @@ def audit_history(objects, foreign=()):
     scene = Scene(objects, foreign)
     # Their status tells only how they ended up.
     scene.reservations = scene.provisioning_requests = []
+    # Evicted members are not among the final objects.
+    scene.gang_candidates = []
     for pod in filter(m.node_of, scene.of_kind["Pod"]):
         start, finish = _lifetime(pod)
         # One that lasted less than the timestamps can tell overlaps nothing for certain.
@@ -80,6 +83,7 @@ class Scene:
         self.namespaces = {m.name_of(ns): m.labels_of(ns) for ns in self.of_kind["Namespace"]}
         self.reservations = self.of_kind["Reservation"]
         self.provisioning_requests = self.of_kind["ProvisioningRequest"]
+        self.gang_candidates = self.of_kind["Pod"]
         self.foreign = set(foreign)
         self.running = defaultdict(dict)
         self.repelling = {}
@@ -212,6 +216,7 @@ CHECKS = (
     no_host_port_is_shared,
     every_pod_is_on_a_node_it_may_use,
     no_pod_is_beside_one_that_repels_it,
+    no_gang_starts_below_its_minimum,
     no_quota_is_exceeded,
     no_pod_runs_unadmitted,
     no_reservation_loses_its_room,

@@ -90,6 +90,8 @@ class ByHand:
 
     def _take_status(self, write):
         name = write.target.name
-        self.conditions[name] = write.body["status"]["conditions"][0]
-        self.add(self.manifests[name] | write.body)
+        status, manifest = write.body["status"], self.manifests[name]
+        if "conditions" in status:
+            self.conditions[name] = status["conditions"][0]
+        self.add(manifest | {"status": manifest.get("status", {}) | status})
         self.engine.settle(write, DONE)

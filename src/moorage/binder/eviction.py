@@ -1,6 +1,6 @@
 """Carries out a plan's evictions: marks each victim, deletes it and says why."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from moorage.binder.gate import Binder
@@ -8,7 +8,14 @@ from moorage.binder.preemption import Preemption
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.gangs import Gang
-from moorage.kube.conditions import Condition, condition_json, is_true, says, with_conditions
+from moorage.kube.conditions import (
+    Condition,
+    condition_json,
+    find_condition,
+    is_true,
+    says,
+    with_conditions,
+)
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import KubernetesGroup
@@ -24,6 +31,8 @@ DISRUPTION_TARGET = "DisruptionTarget"
 BY_SCHEDULER = "PreemptionByScheduler"
 
 _TRIES = 3
+_WITH_ITS_GANG = "; its gang goes whole"
+"""Ends the message of the condition, from which a successor learns what to finish."""
 
 
 class Evictor:
@@ -41,24 +50,51 @@ class Evictor:
         Put the preemptor's holds on the ledger, record them, and then `start` the eviction.
         `on_failure` hears of a victim that cannot be deleted, which then counts as staying.
         """
-        for claim in plan.victims:
+        return self._doom(plan.victims, plan.broken, on_failure)
+
+    def resume(self) -> None:
+        """After a restart, evict what is left of each gang that was going whole."""
+        for gang in list(self.cluster.gangs):
+            marked = [pod for pod in gang.pods.values() if _goes_with_its_gang(pod)]
+            is_short = len(gang.counted) < gang.rules.minimum
+            if marked and (is_short or gang.rules.goes_whole):
+                uids = gang.counted if is_short else [pod.metadata.uid for pod in marked]
+                left = [
+                    c for uid in uids if (c := self.ledger.pods.get(uid)) and not c.pod.is_leaving
+                ]
+                if left and (is_short or any(pod.is_leaving for pod in marked)):
+                    self._doom(dict.fromkeys(left), [gang], lambda why: None).start()
+
+    def _doom(
+        self,
+        victims: Mapping[PodClaim, Applicant | None],
+        broken: list[Gang],
+        on_failure: Callable[[str], object],
+    ) -> "Eviction":
+        for claim in victims:
             set_staying(self.ledger, claim, stays=False)
             self.cluster.budgets.spend(claim.pod)
             self.cluster.gangs.touch(claim.pod)
             # One that is not bound yet need only give its room back.
             self.binder.withdraw(claim.pod.metadata.uid, "a pod of higher priority needs its room")
-        return Eviction(self, plan, on_failure)
+        return Eviction(self, victims, broken, on_failure)
 
 
 class Eviction:
-    def __init__(self, evictor: Evictor, plan: Plan, on_failure: Callable[[str], object]) -> None:
+    def __init__(
+        self,
+        evictor: Evictor,
+        victims: Mapping[PodClaim, Applicant | None],
+        broken: list[Gang],
+        on_failure: Callable[[str], object],
+    ) -> None:
         self._evictor = evictor
         self._cluster = evictor.cluster
         self._on_failure = on_failure
-        self._broken = plan.broken
-        self._undeleted = dict(plan.victims)
+        self._broken = broken
+        self._undeleted = dict(victims)
         self._in_flight: set[PodClaim] = set()
-        self._places = {claim: own_holds(claim) for claim in plan.victims}
+        self._places = {claim: own_holds(claim) for claim in victims}
         self._is_cancelled = False
         self._cut: set[Gang] = set()
         """Of the gangs that go whole, those that may have lost a member already."""
@@ -69,9 +105,9 @@ class Eviction:
             if not is_there(self._evictor.ledger, claim):
                 self._pardon(claim)
                 continue
-            message = (
-                f"{who.pod.spec.scheduler_name}: preempting to accommodate a higher priority pod"
-            )
+            message = f"{_source(claim, who)}: preempting to accommodate a higher priority pod"
+            if self._cluster.gangs.of(claim.pod) in self._broken:
+                message += _WITH_ITS_GANG
             mark = partial(self._mark, Condition(DISRUPTION_TARGET, "True", BY_SCHEDULER, message))
             # In the next step, by when all that came with the answer has been taken in.
             delete = partial(self._cluster.clock.after, 0, partial(self._delete, claim, 1))
@@ -138,10 +174,10 @@ class Eviction:
             self._pardon(claim)
             self._on_failure(f"cannot delete the victim {pod.ref}: {outcome.message}")
 
-    def _report(self, claim: PodClaim, who: Applicant) -> None:
+    def _report(self, claim: PodClaim, who: Applicant | None) -> None:
         self._cluster.counters["preemptions", "evicted"] += 1
-        message = f"Preempted by pod {who.pod.ref} on node {claim.row.name}"
-        source = who.pod.spec.scheduler_name
+        cause = f"by pod {who.pod.ref}" if who else "with the rest of its gang"
+        message, source = f"Preempted {cause} on node {claim.row.name}", _source(claim, who)
         self._cluster.outbox.tell(
             claim.pod.ref, "Preempted", message, action="Preempting", source=source
         )
@@ -167,3 +203,13 @@ def is_there(ledger: Ledger, victim: PodClaim) -> bool:
 
 def _is_marked(pod: Pod) -> bool:
     return is_true(pod.status.conditions, DISRUPTION_TARGET) and not pod.is_leaving
+
+
+def _goes_with_its_gang(pod: Pod) -> bool:
+    mark = find_condition(pod.status.conditions, DISRUPTION_TARGET)
+    is_ours = mark is not None and mark.status == "True" and mark.message.endswith(_WITH_ITS_GANG)
+    return is_ours and not pod.is_finished
+
+
+def _source(victim: PodClaim, preemptor: Applicant | None) -> str:
+    return (preemptor or victim).pod.spec.scheduler_name

@@ -52,7 +52,7 @@ class Bounds:
         who = sets[0].who
         profile = self._placer.profile(who.shape)
         most = 1 if who.shape.ports and profile.checks_ports else sum(each.size for each in sets)
-        slots: Floats = profile.sheets.eligible(who, self._scope) * float(most)
+        slots: Floats = np.where(profile.sheets.eligible(who, self._scope), float(most), 0.0)
         for key in self._shunned_keys(who, sets):
             labelled = self._placer.ledger.nodes.label(key).of_row > 0
             slots[labelled] = np.minimum(slots[labelled], 1)

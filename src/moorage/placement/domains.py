@@ -125,7 +125,7 @@ def _divided(
             domain * (each.max(initial=0) + 1) + each[rows], return_index=True, return_inverse=True
         )
     is_pinned = np.bincount(domain, np.isin(rows, pins), len(first)) > 0
-    sums: list[Floats] = []
+    sums: list[Floats | Ints] = []
     for resource, by_available, is_descending in topology.sortings:
         column = ledger.columns[resource]
         amounts = np.maximum(column.left, 0) if by_available else column.divisor * column.offered

@@ -27,6 +27,7 @@ Rank = tuple[int, float, int]
 """Lowest first: the negated priority, the time of creation, and the order of arrival."""
 
 _NEVER = np.iinfo(np.int64).max
+_MOST_LOOKED_AT = 128
 _SOON = ANYWHERE._replace(view=View.SOON)
 
 
@@ -42,6 +43,8 @@ class Need(NamedTuple):
     """Any other typical unit of this one shape and priority would get the same answer."""
     in_all: Mapping[str, int] = {}
     """What must be free in the whole cluster before another try is worth it."""
+    could_use: Callable[[Applicant, Row], bool] | None = None
+    """Where not only free room counts: a quick look at whether a node is worth another try."""
 
 
 @dataclass(slots=True, eq=False)
@@ -177,6 +180,10 @@ class WaitingRoom(Generic[T]):
                 usable = sheets.has_room(who, ANYWHERE, rows)
             else:
                 usable = sheets.eligible(who, _SOON)[rows]
+                if kind.need.could_use and len(opened) <= _MOST_LOOKED_AT and np.any(usable):
+                    nodes = self._ledger.nodes
+                    present = (nodes[row] for row in opened if nodes.present[row])
+                    usable = any(kind.need.could_use(who, row) for row in present)
             if np.any(usable):
                 return True
         return False

@@ -69,7 +69,7 @@ def explanation(judgement: Judgement) -> Explanation:
 
 
 def pods_named(names: Sequence[str], pending: list[Pod], every: Iterable[Pod]) -> list[Pod]:
-    """A name is a pod's, its workload's or its gang's, with or without the namespace. None means all."""
+    """A name is a pod's, workload's or gang's, with or without the namespace. None means all."""
     if not names:
         return pending
     chosen: dict[str, Pod] = {}

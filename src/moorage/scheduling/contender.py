@@ -1,6 +1,7 @@
 """What a pending pod and a pending gang have in common."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.cluster.clock import backoff_seconds
@@ -165,7 +166,11 @@ class Contender:
     ) -> None:
         core, remedies = self.scheduler.core, self.scheduler.remedies
         self.blocked = Blocked(bid.unit, refusal, bid.layout) if is_demand else None
-        is_free_only = not remedies.outranks_some(bid) and remedies.is_stranger(bid)
+        is_stranger = remedies.is_stranger(bid)
+        is_free_only = is_stranger and not remedies.outranks_some(bid)
+        need = self.need(bid, refusal, free_room_only=is_free_only)
+        if is_stranger and not is_free_only and refusal.nodes_by_reason:
+            need = need._replace(could_use=partial(remedies.could_use, bid.preemptor.priority))
         until = remedies.residents.next_exposure(bid.preemptor.priority) if has_planned else None
-        core.queue.block(self, self.need(bid, refusal, free_room_only=is_free_only), until=until)
+        core.queue.block(self, need, until=until)
         self.tell(message)

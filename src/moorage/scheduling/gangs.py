@@ -34,12 +34,12 @@ TOO_FEW_OF_ROLE = "NotEnoughPodsOfTask"
 class Lack(NamedTuple):
     """How many more members must be placed."""
 
-    count: int
+    in_all: int
     by_role: dict[str, int]
 
     @property
     def needed(self) -> int:
-        return max(self.count, sum(self.by_role.values()))
+        return max(self.in_all, sum(self.by_role.values()))
 
 
 class PendingGang(Contender):
@@ -256,8 +256,8 @@ def describe_shortfall(shortfall: Shortfall) -> str:
 def _too_few(gang: PendingGang, lack: Lack, sets: list[PodSet], held_back: str) -> Trouble | None:
     roles = Counter(role_of(each.who.pod) for each in sets if lack.by_role)
     short = [role for role, count in lack.by_role.items() if roles[role] < count]
-    if len(sets) < lack.count:
-        have, what, wanted, reason = len(sets), "pod(s)", lack.count, TOO_FEW_PODS
+    if len(sets) < lack.in_all:
+        have, what, wanted, reason = len(sets), "pod(s)", lack.in_all, TOO_FEW_PODS
     elif short:
         have, wanted = roles[short[0]], lack.by_role[short[0]]
         what, reason = f"pod(s) of task {short[0]}", TOO_FEW_OF_ROLE

@@ -83,6 +83,9 @@ class Nominations:
         if holds:
             leaving = _leaving(hold.row for hold in holds)
             victims = [c for c in leaving if is_true(c.pod.status.conditions, DISRUPTION_TARGET)]
+            gangs = dict.fromkeys(self._core.cluster.gangs.of(claim.pod) for claim in victims)
+            mates = (self._ledger.pods.get(uid) for gang in gangs if gang for uid in gang.pods)
+            victims += [claim for claim in mates if claim and not claim.charged.seen_soon]
             nomination = self._enrol(owner, holds, victims)
             self._changed[nomination] = set(nomination.by_row)
 

@@ -47,6 +47,8 @@ class Outlooks:
                 if gang not in self._known:
                     self._known[gang] = self._of_gang(gang)
                 outlook = self._known[gang]
+            elif pending is not None and pending.gang and pending.gang.gang.rules.topology:
+                outlook = self._of_bid(pending, pending.gang, pending.next_bid())
             elif pending is not None and judgement.node is None:
                 outlook = (None, self._preemption(pending, pending.next_bid()))
         self._known_at = (ledger.cursor, self._core.cluster.clock.now)
@@ -62,6 +64,10 @@ class Outlooks:
             return GangOutlook(name, needed, 0, bid.message), None
         if message := short[0].wants_resources(bid):
             return GangOutlook(name, needed, 0, message), None
+        return self._of_bid(short[0], gang, bid)
+
+    def _of_bid(self, owner: Contender, gang: PendingGang, bid: Bid) -> _Outlook:
+        name, needed = str(gang.gang.key), bid.unit.needed
         try:
             with self._core.ledger.transaction():
                 placed = self._scheduler.remedies.seat(bid)
@@ -69,7 +75,7 @@ class Outlooks:
             return GangOutlook(name, needed, 0, str(error)), None
         if isinstance(placed, Shortfall):
             message = f"{gang}: {describe_shortfall(placed)}"
-            preemption = self._preemption(short[0], bid)
+            preemption = self._preemption(owner, bid)
             return GangOutlook(name, needed, placed.placed, message), preemption
         message = f"{gang}: all of the {needed} pods that must start together fit."
         return GangOutlook(name, needed, needed, message), None

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from moorage.feature import Core
 from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim
-from moorage.ledger.nodes import Presence
-from moorage.placement.applicant import ANYWHERE, Scope
+from moorage.ledger.nodes import Presence, Row
+from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.domains import place_in_domains
 from moorage.placement.placer import Spot
 from moorage.placement.preemption.planner import Plan
@@ -27,6 +27,10 @@ class Remedies:
 
     def outranks_some(self, bid: Bid) -> bool:
         return bid.preemptor.priority > self.residents.lowest_priority
+
+    def could_use(self, priority: int, who: Applicant, row: Row) -> bool:
+        asked = self._placer.profile(who.shape).checked(who.shape)
+        return self.residents.could_free(asked, priority, row)
 
     def is_on(self, bid: Bid) -> bool:
         return all(self._placer.profile(each.who.shape).preempts for each in bid.unit.pod_sets)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from moorage.cluster.gangs import Gang
 from moorage.kube.pod_group import GangKey, GodelGroup
@@ -91,7 +91,7 @@ class Roster:
             not pods or any(self._core.serves(pod.spec.scheduler_name) for pod in pods)
         ):
             patch = partial(gang_status.patch, gang, self._core.cluster.clock)
-            subresource = "status" if group.KIND.crd.has_status else ""
+            subresource: Literal["", "status"] = "status" if group.KIND.crd.has_status else ""
             self._core.cluster.publisher.publish(group, patch, subresource=subresource)
 
     def _review(self, circle: list[PendingGang], missing: list[GangKey]) -> None:

@@ -38,6 +38,8 @@ class Scheduler:
         return has_news or self.core.queue.is_busy
 
     def start(self) -> None:
+        self.core.evictor.resume()
+        self.remedies.residents.prepare()
         self.roster.review()
         owners: dict[Contender, None] = {}
         for each in self.pending.values():

@@ -26,13 +26,13 @@ def estimate(
     ledger: Ledger, residents: Residents, asked: Mapping[str, int], evictable: Mask, rows: Ints
 ) -> Estimates:
     """Runs the rule of `victims.NodeSearch` on all these rows together."""
-    evictable = evictable[:, rows]
-    hopeful: Mask = evictable.any(axis=0)
+    evictable = evictable.take(rows, axis=1)
+    hopeful = evictable.sum(axis=0) > 0
     scarce: list[tuple[Floats, Floats]] = []
     for name, amount in asked.items():
         free = ledger.columns[name].free_soon[rows]
         if (free < amount).any():
-            taken = residents.requests(name)[:, rows] * evictable
+            taken = residents.requests(name).take(rows, axis=1) * evictable
             slack = taken.sum(axis=0) + free - float(amount)
             hopeful &= slack >= 0
             scarce.append((taken, slack))
@@ -40,7 +40,8 @@ def estimate(
         rows, evictable = rows[hopeful], evictable[:, hopeful]
         scarce = [(taken[:, hopeful], slack[hopeful]) for taken, slack in scarce]
     budgets, gangs = (
-        residents.cells[fact][:, rows].astype(np.intp) for fact in (Fact.BUDGET, Fact.GANG)
+        residents.cells[fact].take(rows, axis=1).astype(np.intp)
+        for fact in (Fact.BUDGET, Fact.GANG)
     )
     breaks = residents.exhausted_budgets()[budgets] & evictable
     victims = _reprieve(breaks, scarce) | _reprieve(evictable > breaks, scarce)
@@ -64,7 +65,7 @@ def _reprieve(out: Mask, scarce: list[tuple[Floats, Floats]]) -> Mask:
 
 def _costs(residents: Residents, rows: Ints, victims: Mask, weights: Floats) -> list[Floats]:
     priorities, starts = (
-        residents.cells[fact][:, rows] for fact in (Fact.PRIORITY, Fact.STARTED_AT)
+        residents.cells[fact].take(rows, axis=1) for fact in (Fact.PRIORITY, Fact.STARTED_AT)
     )
     top = np.where(victims, priorities, -PRIORITY_OFFSET).max(axis=0, initial=-PRIORITY_OFFSET)
     here = victims.sum(axis=0)

@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
-
 from moorage.cluster import Cluster
 from moorage.cluster.gangs import Gang
 from moorage.kube.quantity import LARGEST
@@ -109,8 +107,8 @@ class Planner:
                 otherwise &= ~short
             for reason, refused in found.refused.items():
                 nodes[reason] = nodes.get(reason, False) | (refused & otherwise)
-        counts = {reason: n for reason, mask in nodes.items() if (n := np.count_nonzero(mask))}
-        return Refusal.counting(np.count_nonzero(found.asked), counts).message
+        counts = {reason: n for reason, mask in nodes.items() if (n := int(mask.sum()))}
+        return Refusal.counting(int(found.asked.sum()), counts).message
 
     def _room(self, resource: str, evictable: Mask) -> Floats:
         taken: Floats = (self.residents.requests(resource) * evictable).sum(axis=0)

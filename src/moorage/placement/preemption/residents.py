@@ -1,7 +1,7 @@
 """The pods of every node as arrays, so that one pass prices preemption on all nodes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 
 import numpy as np
@@ -12,10 +12,14 @@ from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.policy import PodDisruptionBudget, PriorityClass
 from moorage.ledger.arrays import Floats, Ints, Mask, grown
-from moorage.ledger.claims import Claim, HoldKind, PodClaim, Standing
+from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim, Standing
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
+from moorage.placement.memo import NodeMemo
 from moorage.placement.preemption.eligibility import Eligibility, Preemptor, overdue_at
+
+_SYSTEM_PRIORITY = 2_000_000_000
+"""Every cluster has two classes from here up."""
 
 
 class Fact(IntEnum):
@@ -46,6 +50,9 @@ class Residents:
         self.gang_weights: Floats = np.ones(16)
         """How many pods go if one member of the gang does."""
         self._is_whole: Mask = np.zeros(16, np.bool_)
+        self._was_barred: Mask = np.zeros(16, np.bool_)
+        """Gangs with members that would have been victims, had the others allowed it."""
+        self._name_ranks = NodeMemo[None, Ints](ledger.nodes, lambda _: self._rank_names())
         self._counts: Ints = np.zeros(0, np.int64)
         self._resources: dict[str, int] = {}
         self._gangs: dict[Gang, tuple[int, int | None]] = {}
@@ -61,6 +68,19 @@ class Residents:
         cluster.store[Pod].listen(self._on_pod)
         cluster.store[PodDisruptionBudget].listen(self._on_budget)
         cluster.store[PriorityClass].listen(self._on_class)
+
+    @property
+    def name_ranks(self) -> Ints:
+        """Each node's place in the alphabet."""
+        return self._name_ranks[None]
+
+    def prepare(self) -> None:
+        """If anybody could ever preempt here, spare the first who does the wait for all rows."""
+        store = self._cluster.store
+        values = [each.value for each in store[PriorityClass]]
+        values += {pod.spec.priority or 0 for pod in store[Pod]}
+        if any(self.lowest_priority < value < _SYSTEM_PRIORITY for value in values):
+            self.refresh()
 
     def refresh(self) -> None:
         """Call it before reading, and before any trial change to the ledger."""
@@ -99,6 +119,7 @@ class Residents:
             barred = np.zeros(len(self._is_whole), np.bool_)
             barred[numbers[listed > mask]] = True
             barred &= self._is_whole
+            self._was_barred[numbers[mask & barred[numbers]]] = True
             barred[[self._gangs[own][0] for own in preemptor.gangs if own in self._gangs]] = True
             mask &= ~barred[numbers]
         return mask
@@ -120,6 +141,30 @@ class Residents:
         """Pods that should have left long ago. Their room is not to be counted on."""
         now = self._cluster.clock.now
         return [claim for claim in self._leaving if overdue_at(claim.pod, now) <= now]
+
+    def could_free(self, asked: Mapping[str, int], priority: int, row: Row) -> bool:
+        """Whether the node would have the resources with every lesser pod and nomination gone."""
+        lesser = [
+            claim.shape.requests
+            for claim in row.claims
+            if claim.charged.seen_soon and self._priority_of(claim) < priority
+        ]
+        return all(
+            row.soon.get(name, 0) - sum(each.get(name, 0) for each in lesser) + amount
+            <= row.capacity.get(name, 0)
+            for name, amount in asked.items()
+        )
+
+    def _priority_of(self, claim: Claim) -> float:
+        if isinstance(claim, Hold):
+            return claim.priority if claim.kind is HoldKind.NOMINATION else math.inf
+        return self._eligibility.priority(claim.pod)
+
+    def _rank_names(self) -> Ints:
+        ranks = np.zeros(self._ledger.nodes.size, np.int64)
+        rows = sorted(self._ledger.nodes, key=lambda row: row.name)
+        ranks[[row.index for row in rows]] = np.arange(len(rows))
+        return ranks
 
     def _list(self, row: Row) -> None:
         staying = [c for c in row.claims if isinstance(c, PodClaim) and c.charged.seen_soon]
@@ -200,6 +245,10 @@ class Residents:
         if number >= len(self._is_whole):
             self.gang_weights = grown(self.gang_weights, 2 * number, 1)
             self._is_whole = grown(self._is_whole, 2 * number)
+            self._was_barred = grown(self._was_barred, 2 * number)
+        if self._was_barred[number]:
+            self._was_barred[number] = False
+            self._announce()
         is_whole = not gang.spare() and bool(gang.rules.minimum or gang.rules.goes_whole)
         self._is_whole[number] = is_whole
         live = len(gang.counted) - gang.phases["Succeeded"]

@@ -1,9 +1,7 @@
 """Finds room for a unit's members in turn, evicting on paper where none is free."""
 
-import heapq
 import math
 from collections.abc import Hashable, Iterable
-from typing import Any
 
 import numpy as np
 
@@ -16,6 +14,7 @@ from moorage.placement.placer import Placer, Spot
 from moorage.placement.preemption.estimate import estimate
 from moorage.placement.preemption.prospects import Prospects
 from moorage.placement.preemption.residents import Residents
+from moorage.placement.preemption.shortlist import Entry, Shortlist
 from moorage.placement.preemption.victims import Choice, NodeSearch, set_staying
 
 _MOST_DOUBTED = 100
@@ -23,15 +22,12 @@ _MOST_DOUBTED = 100
 _MOST_COMPARED = 128
 _UNKNOWN = (-math.inf,) * 5
 
-_Entry = tuple[Any, ...]
-"""The parts of a cost, the node's name and its row."""
-
 
 class Search:
     """Serves one attempt of one unit, inside its transaction.
 
-    Nodes wait in a heap under what they are thought to cost, and only those that might beat the
-    best so far are judged by the real filters.
+    Nodes wait on a shortlist under what they are thought to cost, and only those that might beat
+    the best so far are judged by the real filters.
     """
 
     def __init__(
@@ -43,7 +39,7 @@ class Search:
         self._on_node = on_node
         self._evictable = evictable
         self._prospects = Prospects(placer, on_node.allows)
-        self._heaps: dict[Hashable, list[_Entry]] = {}
+        self._shortlists: dict[Hashable, Shortlist] = {}
         self._hopeless: set[Hashable] = set()
         self.victims: dict[PodClaim, Applicant] = {}
         """Each with the member that it makes room for."""
@@ -69,38 +65,35 @@ class Search:
         if key in self._hopeless:
             return None
         hopeful[[row.index for row in held]] = True
-        if (heap := self._heaps.get(key[:2])) and (
-            spot := self._take(heap, who, scope, hopeful, joins)
-        ):
+        shortlist = self._shortlists.get(key[:2])
+        if shortlist is not None and (spot := self._take(shortlist, who, scope, hopeful, joins)):
             return spot
-        heap = self._heaps[key[:2]] = self._heap(who, hopeful, held, is_plain=is_plain)
-        if (spot := self._take(heap, who, scope, hopeful, joins)) is None and is_plain:
+        shortlist = self._shortlists[key[:2]] = self._list(who, hopeful, held, is_plain=is_plain)
+        if (spot := self._take(shortlist, who, scope, hopeful, joins)) is None and is_plain:
             self._hopeless.add(key)
         return spot
 
-    def _heap(
-        self, who: Applicant, hopeful: Mask, held: set[Row], *, is_plain: bool
-    ) -> list[_Entry]:
-        nodes, asked = self._ledger.nodes, self._placer.profile(who.shape).checked(who.shape)
-        hopeful = hopeful.copy()
-        hopeful[[row.index for row in held]] = False
+    def _list(self, who: Applicant, hopeful: Mask, held: set[Row], *, is_plain: bool) -> Shortlist:
+        asked, others = self._placer.profile(who.shape).checked(who.shape), hopeful.copy()
+        others[[row.index for row in held]] = False
         rows, costs, are_plain = estimate(
-            self._ledger, self._residents, asked, self._evictable, np.flatnonzero(hopeful)
+            self._ledger, self._residents, asked, self._evictable, np.flatnonzero(others)
         )
         doubted = ~(are_plain & is_plain)
         if np.count_nonzero(doubted) <= _MOST_DOUBTED:
             costs[0] = np.where(doubted, -math.inf, costs[0])
-        indexes = rows.tolist()
-        names = [nodes[index].name for index in indexes]
-        heap = list(zip(*(part.tolist() for part in costs), names, indexes, strict=True))
-        heap += [(*_UNKNOWN, row.name, row.index) for row in held]
-        heapq.heapify(heap)
-        return heap
+        shortlist = Shortlist([*costs, self._residents.name_ranks[rows], rows])
+        for row in held:
+            shortlist.add(self._entry(_UNKNOWN, row))
+        return shortlist
+
+    def _entry(self, cost: Iterable[float], row: Row) -> Entry:
+        return (*cost, float(self._residents.name_ranks[row.index]), row.index)
 
     def _take(
-        self, heap: list[_Entry], who: Applicant, scope: Scope, hopeful: Mask, joins: list[Hold]
+        self, shortlist: Shortlist, who: Applicant, scope: Scope, hopeful: Mask, joins: list[Hold]
     ) -> Spot | None:
-        while (best := self._cheapest(heap, who, scope, hopeful, joins)) is not None:
+        while (best := self._cheapest(shortlist, who, scope, hopeful, joins)) is not None:
             row, choice = best
             with self._ledger.transaction() as transaction:
                 for claim in choice.victims:
@@ -117,25 +110,27 @@ class Search:
         return None
 
     def _cheapest(
-        self, heap: list[_Entry], who: Applicant, scope: Scope, hopeful: Mask, joins: list[Hold]
+        self, shortlist: Shortlist, who: Applicant, scope: Scope, hopeful: Mask, joins: list[Hold]
     ) -> tuple[Row, Choice] | None:
-        """Removes that node from the heap, and those that turn out to be useless."""
-        judged: dict[int, tuple[_Entry, Choice]] = {}
-        aside: list[_Entry] = []
-        best: _Entry | None = None
-        while heap and (best is None or (heap[0] < best and len(judged) < _MOST_COMPARED)):
-            entry = heapq.heappop(heap)
-            row = self._ledger.nodes[entry[-1]]
+        """Takes that node off the shortlist, and those that turn out to be useless."""
+        judged: dict[Row, tuple[Entry, Choice]] = {}
+        aside: list[Entry] = []
+        best: Row | None = None
+        while (entry := shortlist.first) is not None:
+            if best is not None and (entry >= judged[best][0] or len(judged) >= _MOST_COMPARED):
+                break
+            shortlist.drop_first()
+            row = self._ledger.nodes[int(entry[-1])]
             if not hopeful[row.index]:
                 aside.append(entry)
-            elif row.index not in judged and (choice := self._judge(who, row, scope, joins)):
-                entry = (*choice.cost, row.name, row.index)
-                judged[row.index] = (entry, choice)
-                best = entry if best is None else min(best, entry)
-        winner = best and (self._ledger.nodes[best[-1]], judged.pop(best[-1])[1])
+            elif row not in judged and (choice := self._judge(who, row, scope, joins)):
+                judged[row] = (self._entry(choice.cost, row), choice)
+                if best is None or judged[row][0] < judged[best][0]:
+                    best = row
+        winner = None if best is None else (best, judged.pop(best)[1])
         for entry in aside + [entry for entry, _ in judged.values()]:
-            heapq.heappush(heap, entry)
-        return winner or None
+            shortlist.add(entry)
+        return winner
 
     def _judge(self, who: Applicant, row: Row, scope: Scope, joins: list[Hold]) -> Choice | None:
         around = [each for hold in joins if hold.row is row for each in (hold, *hold.around())]
@@ -146,5 +141,5 @@ class Search:
     def _reconsider(self, rows: Iterable[Row]) -> None:
         """With pods gone, these nodes may cost less than they did."""
         for row in rows:
-            for heap in self._heaps.values():
-                heapq.heappush(heap, (*_UNKNOWN, row.name, row.index))
+            for shortlist in self._shortlists.values():
+                shortlist.add(self._entry(_UNKNOWN, row))
