@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+SEEDS ?= 10000
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test quick lint
+.PHONY: demo test quick soak lint
 
 demo: $(VENV)/.has-moorage
 	@$(BIN)/moorage demo
@@ -13,6 +14,9 @@ test: $(VENV)/.has-test
 
 quick: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n 2 -m "not live"
+
+soak: $(VENV)/.has-test
+	$(BIN)/python -m tests.faults --seeds $(SEEDS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

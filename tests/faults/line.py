@@ -1,0 +1,188 @@
+"""One process's unreliable line to the API server: its watches and its writes."""
+
+from collections import deque
+from functools import partial
+from typing import NamedTuple
+
+from moorage.kube.meta import Ref
+from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Create, Outcome, Result
+
+_DELAYS = (0, 0.5, 2, SERVER_TIMEOUT_SECONDS - 0.5)
+_REFUSED = Outcome(Result.REFUSED, "the request was never sent")
+_IN_DOUBT = Outcome(Result.IN_DOUBT, "the connection broke")
+
+
+class Weather(NamedTuple):
+    """The chance of each fault: per write, per watch event, or per step that writes."""
+
+    refused: float = 0
+    lost: float = 0
+    unanswered: float = 0
+    delayed: float = 0
+    lag: float = 0
+    relist: float = 0
+    restart: float = 0
+    pause: float = 0
+
+    @classmethod
+    def drawn(cls, dice):
+        """Some faults are left out, as one kind can hide another."""
+        worst = cls(0.15, 0.15, 0.15, 0.4, 0.15, 0.05, 0.08, 0.04)
+        return cls(*(chance * dice.choice([0, 0.3, 1]) for chance in worst))
+
+
+class Feed:
+    """The watch of one kind. Events come in order, but as late as the weather makes them."""
+
+    def __init__(self, line, type_):
+        self._line = line
+        self._shelf = line.server[type_]
+        self._events = deque()
+        self._refs = {}
+        self._stalled_until = 0
+        self._must_relist = False
+
+    def add(self, event):
+        """A new version, or the `Ref` of a deleted object."""
+        line = self._line
+        self._events.append(event)
+        if self._stalled_until <= line.now:
+            self._must_relist |= line.happens(line.world.weather.relist)
+            if self._must_relist or line.happens(line.world.weather.lag):
+                self._stall()
+
+    def list_at_start(self):
+        for key in sorted(self._shelf.by_name):
+            self._refs[key] = self._shelf.by_name[key].ref
+            self._line.observe(self._shelf.by_name[key])
+
+    def note(self, ref):
+        self._refs.setdefault((ref.namespace, ref.name), ref)
+
+    def deliver(self):
+        """Whether all has been delivered."""
+        line = self._line
+        if self._stalled_until > line.now:
+            return False
+        if self._must_relist:
+            self._relist()
+        while self._events:
+            event = self._events.popleft()
+            ref = event if type(event) is Ref else event.ref
+            key = ref.namespace, ref.name
+            if event is not ref:
+                if self._refs.get(key, ref) != ref:
+                    line.forget(self._refs[key])
+                self._refs[key] = ref
+                line.observe(event)
+            elif self._refs.get(key) == ref:
+                line.forget(self._refs.pop(key))
+            if self._events and line.happens(line.world.weather.lag / 4):
+                self._stall()
+                return False
+        return True
+
+    def _stall(self):
+        self._stalled_until = self._line.now + self._line.dice.choice([0.25, 1, 4, 25])
+        self._line.server.clock.at(self._stalled_until, lambda: None)
+
+    def _relist(self):
+        """What happened meanwhile is never told, and what was told already is told again."""
+        self._must_relist = False
+        missing = [ref for key, ref in self._refs.items() if key not in self._shelf.by_name]
+        listed = [self._shelf.by_name[key] for key in sorted(self._shelf.by_name)]
+        self._events = deque(listed + missing)
+
+
+class Line:
+    """Once it is cut, writes on their way still land, but nobody hears of it."""
+
+    def __init__(self, world, engine):
+        self.world, self.engine = world, engine
+        self.server, self.dice = world.server, world.dice
+        self.known = {}
+        """The newest body that this process was given of each object, by UID."""
+        self._gone = set()
+        self._feeds = {each.KIND: Feed(self, each) for each in engine.types}
+        self._behind = {}
+        self._answers = []
+        for feed in self.dice.sample(list(self._feeds.values()), len(self._feeds)):
+            feed.list_at_start()
+
+    @property
+    def now(self):
+        return self.server.clock.now
+
+    def happens(self, chance):
+        return chance > 0 and self.dice.random() < chance
+
+    def on_change(self, old, new):
+        if feed := self._feeds.get((new or old).kind):
+            feed.add(new or old.ref)
+            self._behind[feed] = None
+
+    def deliver(self):
+        """An answer and its echo come in either order, and so do the kinds."""
+        news = [partial(self._settle, *each) for each in self._answers]
+        news += [partial(self._drain, feed) for feed in self._behind]
+        self._answers = []
+        self.dice.shuffle(news)
+        for tell in news:
+            tell()
+
+    def observe(self, stored):
+        self.world.log("  sees", stored)
+        self._learn(stored)
+        self.engine.observe(stored.view)
+
+    def forget(self, ref):
+        self.world.log(f"  sees {ref.kind.name} {ref.name} gone")
+        self.known.pop(ref.uid, None)
+        self._gone.add(ref.uid)
+        self.engine.forget(ref)
+
+    def send(self, write, land):
+        """`land` carries the write out, and returns its outcome. Returns whether it will."""
+        weather, clock = self.world.weather, self.server.clock
+
+        def delay():
+            return self.dice.choice(_DELAYS) if self.happens(weather.delayed) else 0
+
+        def answer(outcome, stored=None):
+            clock.after(delay(), lambda: self._answers.append((write, outcome, stored)))
+
+        def land_and_answer():
+            outcome = land()
+            answer(outcome, outcome.stored and self.world.last_version(outcome.stored))
+
+        if self.happens(weather.refused):
+            answer(_REFUSED)
+            return False
+        if self.happens(weather.lost):
+            answer(_IN_DOUBT)
+            return False
+        if self.happens(weather.unanswered):
+            answer(_IN_DOUBT)
+            clock.after(self.dice.choice(_DELAYS), land)
+        else:
+            clock.after(delay(), land_and_answer)
+        return True
+
+    def _drain(self, feed):
+        if feed.deliver():
+            del self._behind[feed]
+
+    def _settle(self, write, outcome, stored):
+        self.world.log(f"  hears {outcome.result.value} of", write)
+        if stored is not None:
+            self._learn(stored)
+            if isinstance(write, Create):
+                self._feeds[write.kind].note(stored.ref)
+        self.engine.settle(write, outcome)
+
+    def _learn(self, stored):
+        meta = stored.view.metadata
+        old = self.known.get(meta.uid)
+        is_newer = not old or int(old["metadata"]["resourceVersion"]) < int(meta.resource_version)
+        if is_newer and meta.uid not in self._gone:
+            self.known[meta.uid] = stored.body

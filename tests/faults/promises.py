@@ -1,0 +1,365 @@
+"""The promises, recounted from API objects. Nothing here may be imported from moorage.
+
+Each function takes objects by kind, and yields what it finds wrong.
+"""
+
+import json
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from tests.faults.stories import BOOKING_SECONDS, GANG
+from tests.provisioning.objects import CONSUME
+from tests.support import auditor, quota_audit
+from tests.support import manifests as m
+from tests.support.reservations import every_member_may_be_one, joined
+
+_MOVE = "moorage.dev/move-v1"
+_OF_ONE_NODE = (
+    auditor.no_node_is_overcommitted,
+    auditor.no_gpu_is_overcommitted,
+    auditor.no_host_port_is_shared,
+    auditor.every_pod_is_on_a_node_it_may_use,
+    auditor.no_pod_is_beside_one_that_repels_it,
+)
+
+
+@dataclass
+class Past:
+    """What the objects no longer tell."""
+
+    troubled: set
+    """Nodes that were lost, cordoned, tainted, not Ready or given a foreign pod."""
+    preempted_on: set = field(default_factory=set)
+    used_reservations: set = field(default_factory=set)
+    consumed: Counter = field(default_factory=Counter)
+    """By request, how many of its consumers were ever bound."""
+    sent: set = field(default_factory=set)
+    """The UIDs of the pods for which a Bind was ever sent."""
+    sent_again: set = field(default_factory=set)
+    bereaved: set = field(default_factory=set)
+    """The gangs of which a member has ended or was deleted."""
+    sent_to: dict = field(default_factory=lambda: defaultdict(set))
+    """By gang, the nodes that its Binds named."""
+
+
+def true(obj, type_):
+    conditions = m.dig(obj, "status", "conditions", default=[])
+    return next((c for c in conditions if (c["type"], c["status"]) == (type_, "True")), None)
+
+
+def uid_of(obj):
+    return obj["metadata"]["uid"]
+
+
+def owners_of(obj):
+    return {each["uid"] for each in obj["metadata"].get("ownerReferences", ())}
+
+
+def is_leaving(obj):
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def is_pending(pod):
+    return not (m.node_of(pod) or m.is_finished(pod) or is_leaving(pod))
+
+
+def is_victim(pod):
+    return bool(true(pod, "DisruptionTarget"))
+
+
+def has_quota(workload):
+    return bool(m.dig(workload, "status", "admission")) and not true(workload, "Finished")
+
+
+def holder(reservation):
+    """The node on which it holds room."""
+    status = reservation.get("status", {})
+    return status.get("nodeName") if status.get("phase") == "Available" else None
+
+
+def pods_on(node, scene):
+    return [pod for pod in scene["Pod"] if m.node_of(pod) == node and not m.is_finished(pod)]
+
+
+def pod_fits(pod, scene):
+    """No node, GPU or port is overcommitted, and the pod may be where it is."""
+    audited = _audited(pod, scene)
+    for check in _OF_ONE_NODE:
+        yield from check(audited)
+    claims = {m.name_of(each): each for each in scene["PersistentVolumeClaim"]}
+    volumes = {m.name_of(each): each for each in scene["PersistentVolume"]}
+    for volume in pod["spec"].get("volumes", ()):
+        name = volume["persistentVolumeClaim"]["claimName"]
+        if (bound := volumes.get(m.dig(claims.get(name, {}), "spec", "volumeName"))) is None:
+            yield f"pod {m.name_of(pod)} is bound before its claim {name}"
+        elif terms := m.dig(bound, "spec", "nodeAffinity", "required", "nodeSelectorTerms"):
+            node = audited.nodes[m.node_of(pod)]
+            if not any(m.node_term_matches(term, node) for term in terms):
+                yield f"pod {m.name_of(pod)} cannot reach the volume of its claim {name}"
+
+
+def _audited(pod, scene):
+    others = [each for each in pods_on(m.node_of(pod), scene) if uid_of(each) != uid_of(pod)]
+    objects = [*scene["Node"], *scene["Reservation"], *others, pod]
+    audited = auditor.Scene(objects, foreign=map(m.key_of, others))
+    audited.start([*others, pod])
+    return audited
+
+
+def holds_are_kept(pod, scene, past, now):
+    """The pod leaves the CPUs of every recorded hold on its node that it may not take."""
+    node = m.node_of(pod)
+    yield from every_member_may_be_one(_audited(pod, scene))
+    kept = idle_cpu(node, scene, past, now)
+    # One that stays within a hold takes nothing from the others, even on a crowded node.
+    if joined(pod) or _is_within_a_hold(pod, scene):
+        kept = {} if node in past.troubled else kept
+    if kept and _cpu(pods_on(node, scene)) + sum(kept.values()) > _room(node, scene):
+        yield f"pod {m.name_of(pod)} takes room on {node} that is held: {dict(kept)}"
+
+
+def nominations_are_kept(pod, scene, past):
+    """For a lone, plain nominee that nothing can have made give up its node."""
+    node = m.node_of(pod)
+    nominees = [
+        each
+        for each in scene["Pod"]
+        if is_pending(each) and m.dig(each, "status", "nominatedNodeName") == node
+    ]
+    if len(nominees) != 1 or node in past.troubled or scene["Reservation"]:
+        return
+    [nominee] = nominees
+    is_plain = GANG not in m.labels_of(nominee) and not _is_within_a_hold(nominee, scene)
+    staying = [each for each in pods_on(node, scene) if not is_leaving(each)]
+    is_first = all(each["spec"]["priority"] <= nominee["spec"]["priority"] for each in staying)
+    # Its victims have gone, so the room is there.
+    has_room = _cpu([*staying, nominee]) - _cpu([pod]) <= _room(node, scene)
+    is_waiting = uid_of(nominee) not in past.sent and node in past.preempted_on
+    is_taken = _cpu([*staying, nominee]) > _room(node, scene) and not _is_within_a_hold(pod, scene)
+    if is_plain and is_first and has_room and is_waiting and is_taken:
+        yield f"pod {m.name_of(pod)} takes the room made on {node} for {m.name_of(nominee)}"
+
+
+def _is_within_a_hold(pod, scene):
+    return CONSUME in pod["metadata"].get("annotations", {}) or workload_of(pod, scene)
+
+
+def reservations_fit(node, scene, past, now):
+    kept = dict(_idle_reserved(node, scene, past, now))
+    ours = [pod for pod in pods_on(node, scene) if not m.name_of(pod).startswith("foreign")]
+    if _cpu(ours) + sum(kept.values()) > _room(node, scene):
+        yield f"node {node} has no room for its Reservations: {kept}"
+
+
+def is_used_once(uid, scene, past):
+    for each in scene["Reservation"]:
+        if uid_of(each) == uid and each["spec"]["allocateOnce"] and uid in past.used_reservations:
+            yield f"Reservation {m.name_of(each)} is single-use, but is used again"
+
+
+def node_was_empty(node, scene, past, now):
+    held = [name for name, _ in _idle_reserved(node, scene, past, now)]
+    ours = [m.name_of(pod) for pod in pods_on(node, scene) if not is_leaving(pod)]
+    if lost := held + [name for name in ours if not name.startswith("foreign")]:
+        yield f"node {node} was scaled down under {lost}"
+
+
+def idle_cpu(node, scene, past, now):
+    """By holder, what is surely held on the node and not yet taken."""
+    kept = Counter(dict(_idle_reserved(node, scene, past, now)))
+    # These move when they must, and the record follows. So it proves nothing on such a node.
+    if node not in past.troubled:
+        kept.update(dict(_idle_slots(node, scene, past, now)))
+        if node not in past.preempted_on:
+            kept.update(dict(_idle_places(node, scene)))
+    return +kept
+
+
+def _idle_reserved(node, scene, past, now):
+    for each in scene["Reservation"]:
+        if holder(each) != node:
+            continue
+        members = [pod for pod in pods_on(node, scene) if joined(pod, "uid") == uid_of(each)]
+        is_used = members or uid_of(each) in past.used_reservations
+        ttl = each["spec"]["ttl"]
+        age = now - _seconds(each["metadata"]["creationTimestamp"])
+        if not (each["spec"]["allocateOnce"] and is_used) and not (ttl == "50s" and age >= 50):
+            size = _cpu([each["spec"]["template"]])
+            yield f"Reservation {m.name_of(each)}", max(0, size - _cpu(members))
+
+
+def _idle_slots(node, scene, past, now):
+    templates = {m.name_of(each): each["template"] for each in scene["PodTemplate"]}
+    for each in scene["ProvisioningRequest"]:
+        booked, name = true(each, "Provisioned"), m.name_of(each)
+        if not booked or owners_of(each) or true(each, "BookingExpired") or true(each, "Failed"):
+            continue
+        if now >= _seconds(booked["lastTransitionTime"]) + BOOKING_SECONDS:
+            continue
+        details = each["status"]["provisioningClassDetails"]
+        [slots] = json.loads(details.get("moorage.dev/slots-v1.0", "{}")).get("slots") or [{}]
+        # A consumer on any node settles a slot.
+        idle = max(0, slots.get(node, 0) - past.consumed[name])
+        yield f"request {name}", idle * _cpu([templates[name]])
+
+
+def _idle_places(node, scene):
+    reserved_apps = {
+        m.dig(owner, "labelSelector", "matchLabels", "app")
+        for each in scene["Reservation"]
+        for owner in each["spec"]["owners"]
+    } - {None}
+    for each in filter(has_quota, scene["Workload"]):
+        job = next((job for job in scene["Job"] if uid_of(job) in owners_of(each)), None)
+        if job is None or true(each, "Evicted") or is_leaving(each) or true(job, "Failed"):
+            continue
+        [pod_set], [given] = (
+            each["spec"]["podSets"],
+            each["status"]["admission"]["podSetAssignments"],
+        )
+        # Its places may lie inside a Reservation, which is counted already.
+        if m.dig(pod_set, "template", "metadata", "labels", "app") in reserved_apps:
+            continue
+        places = recorded_places(given)
+        left = job["spec"]["completions"] - m.dig(job, "status", "succeeded", default=0)
+        own = [pod for pod in scene["Pod"] if uid_of(job) in owners_of(pod)]
+        running = Counter(
+            m.node_of(pod) for pod in own if m.node_of(pod) and not m.is_finished(pod)
+        )
+        elsewhere = sum(count for name, count in (places | running).items() if name != node)
+        idle = min(places[node], min(left, pod_set["count"]) - elsewhere) - running[node]
+        yield f"Workload {m.name_of(each)}", max(0, idle) * _cpu([pod_set["template"]])
+
+
+def recorded_places(assignment):
+    places = Counter()
+    for part in m.dig(assignment, "topologyAssignment", "slices", default=[]):
+        [values], counts = part["valuesPerLevel"], part["podCounts"]
+        each = values.get("individual", {})
+        names = [
+            each.get("prefix", "") + root + each.get("suffix", "") for root in each.get("roots", ())
+        ]
+        names = names or [values["universal"]]
+        sizes = counts.get("individual") or [counts["universal"]] * len(names)
+        places.update(dict(zip(names, sizes, strict=True)))
+    return places
+
+
+def quota_is_kept(workload, scene):
+    """Against all that hold quota when its admission lands, whichever was decided first."""
+    last = true(workload, "QuotaReserved") | {"lastTransitionTime": "9999"}
+    admitted = workload | {"status": workload["status"] | {"conditions": [last]}}
+    return quota_audit.excess(scene, admitted)
+
+
+def workload_of(obj, scene):
+    uids = owners_of(obj) | {uid_of(obj)}
+    return [each for each in scene["Workload"] if owners_of(each) & uids]
+
+
+def pod_was_admitted(pod, known):
+    bearers = [pod, *(job for job in known["Job"] if uid_of(job) in owners_of(pod))]
+    if any(quota_audit.QUEUE_NAME in m.labels_of(each) for each in bearers):
+        yield from job_was_admitted(pod, known)
+
+
+def job_was_admitted(job, known):
+    if not any(true(each, "Admitted") for each in workload_of(job, known)):
+        yield f"{job['kind']} {m.name_of(job)} is started, but was not admitted"
+
+
+def members_of(name, scene):
+    return [pod for pod in scene["Pod"] if m.labels_of(pod).get(GANG) == name]
+
+
+def _minimum(name, scene):
+    groups = (each for each in scene["PodGroup"] if m.name_of(each) == name)
+    return next((each["spec"]["minMember"] for each in groups), float("inf"))
+
+
+def gang_is_complete(pod, known, past):
+    """Binds go out only for a whole gang."""
+    if name := m.labels_of(pod).get(GANG):
+        members = members_of(name, known)
+        started = sum(bool(m.node_of(each)) or uid_of(each) in past.sent for each in members)
+        is_carried_on = uid_of(pod) in past.sent_again and name in past.bereaved
+        if started < _minimum(name, known) and not is_carried_on:
+            yield f"gang {name} starts with {started} pods"
+
+
+def gangs_are_whole(scene, past):
+    """No Bind here fails for good, so a gang that has lost no pod and no node ends up whole."""
+    for name in (m.name_of(each) for each in scene["PodGroup"]):
+        bound = sum(bool(m.node_of(each)) for each in members_of(name, scene))
+        is_excused = name in past.bereaved or past.sent_to[name] & past.troubled
+        if 0 < bound < _minimum(name, scene) and not is_excused:
+            yield f"gang {name} is left with {bound} pods"
+
+
+def move_has_a_place(pod, known):
+    records = (
+        m.dig(each, "metadata", "annotations", _MOVE, default="{}")
+        for each in known["Reservation"]
+        if holder(each) not in (None, m.node_of(pod))
+    )
+    if uid_of(pod) not in (json.loads(each).get("uid") for each in records):
+        yield f"pod {m.name_of(pod)} is evicted with no place recorded for it"
+
+
+def eviction_makes_room(victim, known, past):
+    """A pod of higher priority is nominated, and fits once all that it may evict are gone."""
+    gang = m.labels_of(victim).get(GANG)
+    if gang and any(is_victim(each) and is_leaving(each) for each in members_of(gang, known)):
+        return
+    # A gang may go whole, and a victim's own Bind may be in doubt.
+    is_anywhere = gang or not m.node_of(victim)
+    for pod in known["Pod"]:
+        node, priority = m.dig(pod, "status", "nominatedNodeName"), pod["spec"]["priority"]
+        if (
+            node
+            and (is_anywhere or node == m.node_of(victim))
+            and priority > victim["spec"]["priority"]
+        ):
+            here = (each for each in pods_on(node, known) if not is_leaving(each))
+            staying = [each for each in here if each["spec"]["priority"] >= priority]
+            fits = _cpu([*staying, pod]) <= _room(node, known)
+            if (fits or node in past.troubled) and _may_start(pod, known, past):
+                return
+    yield f"pod {m.name_of(victim)} is evicted for no pod that would then fit"
+
+
+def _may_start(pod, known, past):
+    if not (name := m.labels_of(pod).get(GANG)):
+        return True
+    members = members_of(name, known)
+    placed = sum(
+        uid_of(each) in past.sent or bool(m.dig(each, "status", "nominatedNodeName"))
+        for each in members
+    )
+    return placed >= _minimum(name, known)
+
+
+def preemptor_can_fit(condition, known, past):
+    """Its pledge is recorded, and its pods would fit if the cluster were empty."""
+    [name] = re.findall(r"\(default/(.*?)\)", condition["message"])
+    for each in (each for each in known["Workload"] if m.name_of(each) == name):
+        for pod_set in each["spec"]["podSets"]:
+            size = _cpu([pod_set["template"]])
+            room = sum(m.allocatable(node)["cpu"] // size for node in known["Node"])
+            if room < pod_set["count"] and not (known["MachineDeployment"] or past.troubled):
+                yield f"a Workload is preempted for {name}, which cannot fit"
+
+
+def _cpu(pods):
+    return sum(m.requests(pod)["cpu"] for pod in pods)
+
+
+def _room(name, scene):
+    nodes = (each for each in scene["Node"] if m.name_of(each) == name)
+    return next((m.allocatable(each)["cpu"] for each in nodes), float("inf"))
+
+
+def _seconds(time):
+    return datetime.fromisoformat(time).timestamp()

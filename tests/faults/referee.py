@@ -1,0 +1,139 @@
+"""Holds each of moorage's writes to the promises, and blames it only for what it could know.
+
+It could know what its watches and answers had told it when it decided, and all that it or an
+earlier process had written. Nothing here looks into the engine.
+"""
+
+from collections import defaultdict
+
+from moorage.kube.writes import Bind, Delete, Evict, Patch
+from tests.faults import promises
+from tests.faults.mishaps import FOREIGN
+from tests.faults.stories import GANG
+from tests.provisioning.objects import CONSUME
+from tests.support import manifests as m
+from tests.support.reservations import joined
+
+
+class Broken(Exception):
+    def __init__(self, promise, finding):
+        super().__init__(promise, finding)
+        self.promise, self.finding = promise, finding
+
+    def __str__(self):
+        return f"[{self.promise}] {self.finding}"
+
+
+class Referee:
+    def __init__(self, world):
+        self._world = world
+        self._past = promises.Past(world.mishaps.troubled)
+        world.server.listen(self._on_change)
+
+    def uphold(self, promise, findings):
+        for finding in findings:
+            raise Broken(promise, f"at {self._world.now - self._world.start:g} s: {finding}")
+
+    def note_decisions(self, writes):
+        """Of one step, before any of them is sent."""
+        binds = {each.target.uid for each in writes if type(each) is Bind}
+        self._past.sent_again = binds & self._past.sent
+        self._past.sent |= binds
+        known = self._world.line.known
+        for write in writes:
+            if type(write) is Patch:
+                self._judge_patch(write, known)
+            elif type(write) in (Bind, Delete, Evict) and write.target.uid in known:
+                self._judge_act(write, known[write.target.uid], _by_kind(known.values()))
+
+    def note_landing(self, write, before, after, known):
+        if type(write) is Bind:
+            self._judge_bound(after, known)
+        elif after["kind"] == "Workload":
+            if promises.has_quota(after) and not promises.has_quota(before):
+                self.uphold("quota", promises.quota_is_kept(after, self._truth()))
+        elif after["kind"] == "Reservation" and promises.holder(after) != promises.holder(before):
+            self._judge_held(after, known)
+
+    def gangs_left_short(self):
+        return promises.gangs_are_whole(self._truth(), self._past)
+
+    def _judge_act(self, write, pod, known):
+        if type(write) is Bind:
+            self._past.sent_to[m.labels_of(pod).get(GANG)].add(write.node)
+            self.uphold("gangs", promises.gang_is_complete(pod, known, self._past))
+            self.uphold("quota", promises.pod_was_admitted(pod, known))
+        elif type(write) is Evict:
+            self.uphold("moves", promises.move_has_a_place(pod, known))
+        elif promises.is_victim(pod):
+            self.uphold("evictions", promises.eviction_makes_room(pod, known, self._past))
+
+    def _judge_patch(self, write, known):
+        conditions = m.dig(write.body, "status", "conditions", default=[])
+        target = known.get(write.target.uid)
+        if write.target.kind.name == "Workload" and not promises.true(target, "Preempted"):
+            for each in conditions:
+                if (each["type"], each["status"]) == ("Preempted", "True"):
+                    found = promises.preemptor_can_fit(each, _by_kind(known.values()), self._past)
+                    self.uphold("evictions", found)
+        elif write.target.kind.name == "Job" and m.dig(write.body, "spec", "suspend") is False:
+            self.uphold("quota", promises.job_was_admitted(target, _by_kind(known.values())))
+
+    def _judge_bound(self, pod, known):
+        scene = self._knowable(known)
+        self._past.consumed[m.dig(pod, "metadata", "annotations", CONSUME)] += 1
+        self.uphold("room", promises.pod_fits(pod, scene))
+        self.uphold("holds", promises.holds_are_kept(pod, scene, self._past, self._latest_now))
+        self.uphold("holds", promises.nominations_are_kept(pod, scene, self._past))
+        if uid := joined(pod, "uid"):
+            self.uphold("holds", promises.is_used_once(uid, scene, self._past))
+            self._past.used_reservations.add(uid)
+
+    def _judge_held(self, booked, known):
+        if node := promises.holder(booked):
+            scene = self._knowable(known)
+            self.uphold(
+                "room", promises.reservations_fit(node, scene, self._past, self._latest_now)
+            )
+
+    @property
+    def _latest_now(self):
+        return self._world.now + max(0, self._world.skew)
+
+    def _truth(self):
+        return _by_kind(each.body for each in self._world.server)
+
+    def _knowable(self, known):
+        """The truth, but with the nodes as they were known, and no foreign pod that was not."""
+        scene = self._truth()
+        scene["Node"] = [each for each in known.values() if each["kind"] == "Node"]
+        scene["Pod"] = [
+            pod
+            for pod in scene["Pod"]
+            if pod["spec"]["schedulerName"] != FOREIGN or pod["metadata"]["uid"] in known
+        ]
+        return scene
+
+    def _on_change(self, old, new):
+        if old is None:
+            return
+        body = old.body
+        if body["kind"] == "Pod":
+            has_left = new is None or new.view.is_leaving or new.view.is_finished
+            if has_left and GANG in m.labels_of(body):
+                self._past.bereaved.add(m.labels_of(body)[GANG])
+            if new is not None and promises.is_victim(new.body):
+                self._past.preempted_on.add(m.node_of(body))
+        elif body["kind"] == "Node" and new is None:
+            name = m.name_of(body)
+            self._past.troubled.add(name)
+            if name not in self._world.mishaps.lost:
+                found = promises.node_was_empty(name, self._truth(), self._past, self._latest_now)
+                self.uphold("holds", found)
+
+
+def _by_kind(bodies):
+    of_kind = defaultdict(list)
+    for body in bodies:
+        of_kind[body["kind"]].append(body)
+    return of_kind

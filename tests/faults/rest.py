@@ -1,0 +1,141 @@
+"""What must be true of a cluster that has come to rest."""
+
+from collections import defaultdict
+
+from moorage.engine import Engine
+from moorage.kube.writes import Bind, Create, Patch
+from moorage.ledger.claims import Hold
+from moorage.ledger.nodes import Presence
+from tests.faults import promises
+from tests.faults.stories import GANG
+from tests.provisioning.objects import CONSUME
+from tests.support import manifests as m
+from tests.support.quota_audit import QUEUE_NAME
+
+_MADE_FOR_WORK = ("Pod", "Job", "Workload", "ProvisioningRequest", "Reservation")
+
+
+def overlooked(world):
+    """All that can run does: by a recount, and by the word of a process with no history."""
+    scene = _scene(world)
+    yield from _pods_that_fit(scene)
+    yield from _stuck(scene)
+    engine = Engine(world.settings, world.now + world.skew)
+    for type_ in engine.types:
+        for each in world.server[type_]:
+            engine.observe(each.view)
+    for _ in range(50):
+        for write in engine.step():
+            if what := _starts(write, world):
+                yield f"a new process would at once {what}"
+        if not engine.is_busy:
+            break
+
+
+def _starts(write, world):
+    if isinstance(write, Bind):
+        return f"bind {write.target.name}"
+    if isinstance(write, Create) and write.kind.name == "Workload":
+        return f"create the Workload {write.body['metadata']['name']}"
+    if not isinstance(write, Patch):
+        return None
+    old, status = world.server.find(write.target).body, write.body.get("status", {})
+    if old["kind"] == "Workload" and status.get("admission") and not promises.has_quota(old):
+        return None if _may_back_off(world) else f"admit {write.target.name}"
+    if old["kind"].endswith("Queue") and _may_back_off(world):
+        return None
+    if old["kind"] in ("Reservation", "ClusterQueue", "LocalQueue", "Job", "PodGroup"):
+        changed = {k: v for k, v in status.items() if old.get("status", {}).get(k) != v}
+        if changed.keys() - {"conditions"} or "spec" in write.body:
+            return f"correct {old['kind']} {write.target.name}: {changed or write.body}"
+    if write.subresource == "scale" and not _may_back_off(world):
+        return f"resize {write.target.name}: {write.body}"
+    return None
+
+
+def _may_back_off(world):
+    """A group that runs out of stock fails again and again, and a new process forgets that."""
+    annotations = (m.dig(each, "metadata", "annotations") or {} for each in world.story.objects)
+    return any("moorage.dev/stock" in each for each in annotations)
+
+
+def _pods_that_fit(scene):
+    """For plain pods, on nodes where nothing is held."""
+    held = {promises.holder(each) for each in scene["Reservation"]}
+    held |= {m.dig(pod, "status", "nominatedNodeName") for pod in scene["Pod"]}
+    for each in filter(promises.has_quota, scene["Workload"]):
+        for given in each["status"]["admission"]["podSetAssignments"]:
+            held.update(promises.recorded_places(given))
+    if any(map(_may_hold_slots, scene["ProvisioningRequest"])):
+        return
+    for pod in filter(promises.is_pending, scene["Pod"]):
+        marks = {*m.labels_of(pod), *pod["metadata"].get("annotations", ()), *pod["spec"]}
+        if marks & {GANG, QUEUE_NAME, CONSUME, "volumes"} or promises.workload_of(pod, scene):
+            continue
+        for node in sorted({m.name_of(each) for each in scene["Node"]} - held):
+            if not any(promises.pod_fits(pod | {"spec": pod["spec"] | {"nodeName": node}}, scene)):
+                yield f"pod {m.name_of(pod)} waits, but fits on {node}"
+
+
+def _may_hold_slots(request):
+    if promises.true(request, "BookingExpired") or promises.true(request, "Failed"):
+        return False
+    return any(m.dig(request, "status", "provisioningClassDetails", default={}))
+
+
+def _stuck(scene):
+    for pod in scene["Pod"]:
+        if promises.is_leaving(pod) and "pod-group-name" not in str(m.labels_of(pod)):
+            yield f"pod {m.name_of(pod)} is deleted, but does not go"
+    for job in scene["Job"]:
+        admitted = any(promises.true(each, "Admitted") for each in promises.workload_of(job, scene))
+        is_over = promises.true(job, "Complete") or promises.true(job, "Failed")
+        if QUEUE_NAME in m.labels_of(job) and not is_over and job["spec"]["suspend"] == admitted:
+            yield f"Job {m.name_of(job)} has suspend: {admitted}, and Admitted: {admitted}"
+        if is_over and any(map(promises.has_quota, promises.workload_of(job, scene))):
+            yield f"Job {m.name_of(job)} is over, but has quota"
+    for each in scene["PodMigrationJob"]:
+        if m.dig(each, "status", "phase") == "Running" and not scene["PodDisruptionBudget"]:
+            yield f"PodMigrationJob {m.name_of(each)} never ends"
+
+
+def orphaned_holds(world):
+    for hold in _claims(world):
+        if isinstance(hold, Hold) and hold.owner.uid and not world.server.find(hold.owner):
+            yield f"a {hold.kind.value} on {hold.row.name} outlives {hold.owner}"
+
+
+def leftovers(world):
+    """Once the users have deleted all their work."""
+    scene = _scene(world)
+    for claim in _claims(world):
+        yield f"the ledger still has {getattr(claim, 'owner', claim.pod.ref)} on {claim.row.name}"
+    for row in world.engine.core.ledger.nodes:
+        if row.presence is Presence.ORDERED:
+            yield f"node {row.name} is still on order"
+    for each in (each for kind in _MADE_FOR_WORK for each in scene[kind]):
+        # A move's used Reservation holds nothing, and stays for an hour for people to see.
+        if each["kind"] != "Reservation" or each["status"]["phase"] != "Succeeded":
+            yield f"{each['kind']} {m.name_of(each)} is left"
+    for queue in scene["ClusterQueue"]:
+        status = queue["status"]
+        used = (r["total"] for each in status["flavorsReservation"] for r in each["resources"])
+        if status["reservingWorkloads"] or status["pendingWorkloads"] or set(used) != {"0"}:
+            yield f"ClusterQueue {m.name_of(queue)} is still in use: {status}"
+    for group in scene["MachineDeployment"]:
+        if group["spec"]["replicas"]:
+            yield f"group {m.name_of(group)} still has {group['spec']['replicas']} replicas"
+    for node in scene["Node"]:
+        if m.name_of(node).startswith("pool-"):
+            yield f"node {m.name_of(node)} was never given back"
+
+
+def _claims(world):
+    return [claim for row in world.engine.core.ledger.nodes for claim in row.claims]
+
+
+def _scene(world):
+    scene = defaultdict(list)
+    for each in world.server:
+        scene[each.kind.name].append(each.body)
+    return scene
