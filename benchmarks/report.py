@@ -78,7 +78,7 @@ def _pod(dice: random.Random) -> Json:
 
 
 def measure(page: Path, inputs: list[Path]) -> None:
-    command = [sys.executable, "-m", "moorage", "simulate", *inputs, "--report", page]
+    command = [sys.executable, "-m", "moorage", "simulate", *map(str, inputs), f"--report={page}"]
     began = time.perf_counter()
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     figure("simulating and writing", time.perf_counter() - began, "s")

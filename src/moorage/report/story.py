@@ -51,8 +51,9 @@ class Story:
         last = None
         for seconds, feature, sentence in self._told:
             start = f"{'' if seconds == last else format_duration(seconds):>7}  {feature:<13} "
-            indents = {"initial_indent": start, "subsequent_indent": " " * len(start)}
-            yield from textwrap.wrap(printable(sentence), _WIDTH, break_on_hyphens=False, **indents)
+            for line in textwrap.wrap(printable(sentence), _WIDTH - len(start)):
+                yield start + line
+                start = " " * len(start)
             last = seconds
         yield ""
         yield from self._gpu_map()
@@ -160,13 +161,13 @@ class Story:
         waiting = [each for each in overview_of(self._simulation).waiting() if each.holders]
         known, self._waiting = self._waiting, {each.workload for each in waiting}
         for each in (each for each in waiting if each.workload not in known):
-            (_, resource), wanted, available, _ = each.refusal.shortages[0]
+            largest = each.holders[0]
+            resource = largest.stock.resource
+            wanted = next(s.wanted for s in each.refusal.shortages if s.stock == largest.stock)
             unit = "GPUs" if resource == WHOLE_GPU else resource
-            lack = f"{rounded_amount(resource, wanted)} {unit} of quota"
-            left = rounded_amount(resource, max(0, available))
-            holders = some_of(list(dict.fromkeys(self._job(h.workload) for h in each.holders)))
-            job = self._job(each.workload)
-            yield "queueing", f"{job} needs {lack}, and waits: {holders} leaves {left}."
+            needs = f"it needs {rounded_amount(resource, wanted)} {unit}"
+            holds = f"{self._job(largest.workload)} has {rounded_amount(resource, largest.amount)}"
+            yield "queueing", f"{self._job(each.workload)} waits for quota: {needs}, and {holds}."
 
     def _job(self, workload: Ref) -> str:
         stored = self._server.find(workload)

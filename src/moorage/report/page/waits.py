@@ -51,7 +51,7 @@ class Waits:
 
 
 def _is_pending(stored: Stored[Pod] | None) -> bool:
-    pod = stored and stored.view
+    pod = None if stored is None else stored.view
     return pod is not None and not (pod.spec.node_name or pod.is_finished or pod.is_leaving)
 
 
