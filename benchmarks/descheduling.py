@@ -84,13 +84,15 @@ def prepared(nodes: int) -> Simulation:
     simulation.run()
     # As `run` does once it has listed the cluster.
     gc.freeze()
+    gc.set_threshold(50_000)
     gc.enable()
     return simulation
 
 
 def timed_pass(simulation: Simulation) -> tuple[list[Step], Counter[str]]:
     """The engine's steps, and the evictions by plugin."""
-    engine, steps = simulation.engine, []
+    engine = simulation.engine
+    steps: list[Step] = []
     descheduler = engine.features["descheduling"]
     assert isinstance(descheduler, Descheduler)
     step = engine.step

@@ -278,3 +278,17 @@ def test_a_pod_of_an_admitted_workload_moves_and_its_place_follows():
     state = play(policy({AFFINITY: {"nodeAffinityType": [PREFERRED]}}), *objects, until="5m")
 
     assert (state.nodes(), state.node("after-0"), len(evicted(state))) == (["a", "b"], "a", 1)
+
+
+def test_a_later_move_does_not_skew_the_place_held_for_an_earlier_one():
+    rule = {"topologySpreadConstraints": [builders.spread({"app": "db"}, max_skew=2)]}
+    nodes = [
+        *(tainted("p", zone="x"), node("q", zone="x", cpu=3, labels={"pool": "x"})),
+        *(tainted("r", zone="y"), node("s", zone="z", cpu=2)),
+    ]
+    members = pods("db", "pqqrs", kind="StatefulSet", **rule)
+    members[0]["spec"]["affinity"] = prefers(x=100)
+
+    state = play(DRAIN, *nodes, *members)
+
+    assert (evicted(state), state.nodes()) == (["db-0"], list("qqqrs"))

@@ -134,6 +134,8 @@ class Evictor:
         moves.append(move)
         world.moves.begin(move)
         world.tally.count(move)
+        if world.places.spoils_another(move):
+            return self.pass_over(pod, "its going would spoil the place held for a sibling")
         return True
 
     def _place(self, wish: Wish, claim: PodClaim) -> Hold | str:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from moorage.descheduling.moves import Move
+from moorage.descheduling.residents import owner_of
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
@@ -85,6 +86,20 @@ class Places:
             except PluginFailed:
                 return False
         return isinstance(answer, Spot)
+
+    def spoils_another(self, move: Move) -> bool:
+        """Whether, with this move begun, a sibling's replacement could not take its place."""
+        stances = move.hold.shape.stances if move.hold else ()
+        spreads = move.hold.shape.spreads if move.hold else ()
+        # Under a skew of 1 a pod leaves an emptiest domain only to return to it.
+        if not any(each.kind == "require" for each in stances) and not any(
+            each.is_hard and each.max_skew > 1 for each in spreads
+        ):
+            return False
+        moves = self._world.moves
+        siblings = [each for each in moves.of_owner(owner_of(move.pod)) if moves.idle_hold(each)]
+        self._world.effort += _SEARCH_EFFORT // 2 * len(siblings)
+        return not all(each is move or self.can_take(move.pod, each) for each in siblings)
 
     def _applicant(self, claim: PodClaim) -> Applicant:
         """With the flavor that its Workload would give the replacement."""

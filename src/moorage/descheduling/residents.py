@@ -36,8 +36,8 @@ def owner_of(child: ApiObject) -> Owner | None:
     return Owner(meta.namespace, owner.kind, owner.name)
 
 
-def is_owned_by(pod: Pod, kinds: Collection[str]) -> bool:
-    return any(owner.kind in kinds for owner in pod.metadata.owner_references)
+def is_owned_by(pod: Pod, kinds: frozenset[str]) -> bool:
+    return not kinds.isdisjoint([owner.kind for owner in pod.metadata.owner_references])
 
 
 class Residents:

@@ -1,5 +1,6 @@
 """What the plugins, the evictor and the job controller share."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 from moorage.descheduling.disruptions import Disruptions
@@ -23,6 +24,7 @@ from moorage.kube.quantity import PODS
 from moorage.kube.usage import NodeMetrics, PodMetrics
 from moorage.ledger.claims import Hold, PodClaim
 from moorage.ledger.nodes import Row
+from moorage.ledger.shape import Shape
 
 
 class World:
@@ -69,13 +71,16 @@ class World:
         claim = self.ledger.pods.get(pod.metadata.uid)
         return claim is None or claim.charged.seen_soon
 
-    def staying_on(self, row: Row) -> list[PodClaim]:
-        """The unfinished pods for which `is_staying` holds."""
+    def staying_on(self, row: Row, only: Callable[[Shape], object] | None = None) -> list[PodClaim]:
+        """The unfinished pods for which `is_staying` holds. Shapes are few, and so quick to ask."""
         self.effort += len(row.claims)
         return [
             claim
             for claim in row.claims
-            if type(claim) is PodClaim and claim.charged.seen_soon and claim.pod.spec.node_name
+            if (only is None or only(claim.shape))
+            and type(claim) is PodClaim
+            and claim.charged.seen_soon
+            and claim.pod.spec.node_name
         ]
 
     def requested_on(self, row: Row) -> Use:

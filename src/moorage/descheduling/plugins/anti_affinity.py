@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from moorage.descheduling.args import Scoped, read_args
@@ -36,8 +37,8 @@ class RemovePodsViolatingInterPodAntiAffinity(Strategy):
         for row in self.profile.area.rows:
             suspects = [
                 claim
-                for claim in self.world.staying_on(row)
-                if claim.shape.stances and self._crowded(claim) and claim.pod in self._scope
+                for claim in self.world.staying_on(row, attrgetter("stances"))
+                if self._crowded(claim) and claim.pod in self._scope
             ]
             for claim in sorted(suspects, key=lambda each: eviction_order(each.pod)):
                 if rival := next(

@@ -1,6 +1,7 @@
 """The plugins for pods that are at odds with their node's taints or labels."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -87,20 +88,17 @@ class RemovePodsViolatingNodeAffinity(Strategy):
         super().__init__(profile)
         args = read_args(_AffinityArgs, given)
         self._scope = args.scope()
-        kinds = dict.fromkeys(each.startswith("required") for each in args.node_affinity_type)
-        self._judges = [self._unmet if is_required else self._outbid for is_required in kinds]
+        judges = {"required": self._unmet, "preferred": self._outbid}
+        kinds = [each.partition("During")[0] for each in args.node_affinity_type]
+        self._judges = {judges[kind]: attrgetter(f"rules.affinity.{kind}") for kind in kinds}
         self._weights: dict[NodeRules, tuple[Ints, int]] = {}
         self._weights_version = -1
 
     def deschedule(self, nodes: Sequence[Node]) -> Steps:
-        for judge in self._judges:
+        for judge, has_term in self._judges.items():
             for row in self.profile.area.rows:
-                for claim in self.world.staying_on(row):
-                    if (
-                        claim.pod.spec.affinity
-                        and claim.pod in self._scope
-                        and (wish := judge(claim))
-                    ):
+                for claim in self.world.staying_on(row, has_term):
+                    if claim.pod in self._scope and (wish := judge(claim)):
                         self.evictor.attempt(wish)
                         yield
                 yield
@@ -131,8 +129,6 @@ class RemovePodsViolatingNodeAffinity(Strategy):
         return Wish(claim.pod, "its node does not meet its required affinity", is_soft=False)
 
     def _outbid(self, claim: PodClaim) -> Wish | None:
-        if not claim.shape.rules.affinity.preferred:
-            return None
         weights, greatest = self._weigh(claim.shape.rules)
         here = weights[claim.row.index]
         if here >= greatest:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 EVICT = "descheduler.alpha.kubernetes.io/evict"
 
+_DAEMONS = frozenset(("DaemonSet",))
 _SYSTEM_CRITICAL = 2_000_000_000
 
 Check = Callable[[Pod], str]
@@ -55,7 +56,7 @@ def bare_unless_failed(pod: Pod) -> str:
 
 
 def daemon(pod: Pod) -> str:
-    return "it belongs to a DaemonSet" if is_owned_by(pod, ("DaemonSet",)) else ""
+    return "it belongs to a DaemonSet" if is_owned_by(pod, _DAEMONS) else ""
 
 
 def critical(pod: Pod) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -60,9 +61,9 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
     def survey(self) -> Iterator[None]:
         carried: dict[Shape, list[_Group]] = {}
         for row in self.profile.area.rows:
-            for claim in self.world.staying_on(row):
+            for claim in self.world.staying_on(row, attrgetter("spreads")):
                 shape = claim.shape
-                if shape.spreads and claim.pod in self._scope:
+                if claim.pod in self._scope:
                     if shape not in carried:
                         carried[shape] = self._groups_of(shape)
                     for group in carried[shape]:
