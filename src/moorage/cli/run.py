@@ -66,6 +66,7 @@ def run(
     log_format: Annotated[Literal["text", "json"], typer.Option(help="Of each line.")] = "text",
 ) -> None:
     """Schedule a real cluster."""
+    from moorage.descheduling.policy import KINDS as POLICY_KINDS
     from moorage.engine import Settings
     from moorage.live.kubeconfig import find_access
     from moorage.live.logs import log_to_stderr
@@ -79,6 +80,8 @@ def run(
         selector = parse_selector(node_selector) if node_selector else None
     served = None if shadow and not scheduler_name else frozenset(names)
     settings = Settings(served, features, configuration(config or []), scoring, selector)
+    if "descheduling" not in features and (unused := settings.document(*POLICY_KINDS)):
+        logging.getLogger("moorage").warning("%s needs --enable descheduling", unused.source)
     lease = None
     if leader_elect and not shadow:
         lease_name = lease_name or (names[0] if node_selector else "moorage")
