@@ -179,3 +179,16 @@ def test_a_victim_that_a_plugin_refuses_is_passed_over():
     world = ByHand(config, *nodes("ab"), *pods, pod("urgent", cpu=4, priority=9), plugins=plugins)
 
     assert [(type(each), each.target.name) for each in world.run()] == [(Delete, "b1")]
+
+
+def test_a_victim_that_never_leaves_is_given_up_on():
+    pods = [pod("a1", cpu=4, on="a"), pod("b1", cpu=4, on="b", priority=1)]
+    world = ByHand(*nodes("ab"), *pods, pod("urgent", cpu=4, priority=9))
+    [delete] = world.run()
+    world.answer(delete)
+    stuck = world.manifests["a1"]
+    stuck["metadata"]["deletionTimestamp"] = "1970-01-01T00:00:30Z"
+    world.add(stuck)
+
+    assert world.run(629) == []
+    assert [(type(each), each.target.name) for each in world.run(1)] == [(Delete, "b1")]
