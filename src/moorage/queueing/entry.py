@@ -53,6 +53,8 @@ class Grant:
     since: tuple[float, int]
     """When, and in which order, it was given."""
     victims: tuple["Entry", ...] = ()
+    cost: tuple[object, Usage] | None = None
+    """Its usage, with what that was worked out from."""
     is_void: bool = False
     """For a pledge: it must be decided anew."""
     may_order: bool = False
@@ -156,9 +158,15 @@ class Entry:
     def usage(self) -> Usage:
         """What its grant costs now."""
         assert self.grant is not None
+        basis = (self.demands, self.workload.status.reclaimable_pods)
+        if self.grant.cost is None or self.grant.cost[0] != basis:
+            self.grant.cost = (basis, self._work_out_usage(self.grant))
+        return self.grant.cost[1]
+
+    def _work_out_usage(self, grant: Grant) -> Usage:
         needed = {demand.name: self.needed(demand) for demand in self.demands}
         usage: dict[Stock, int] = defaultdict(int)
-        for share in self.grant.shares.values():
+        for share in grant.shares.values():
             count = needed.get(share.name, share.count)
             for resource, flavor in share.flavors.items():
                 amount = share.amounts.get(resource, 0)

@@ -236,25 +236,20 @@ class _Search:
             could_reach(self._entry, queue, each, self._queues.leaving) for each in shortages
         ):
             return None
-        # Its pods may have affinity to a victim's, so room that is there now may not stay.
-        is_aloof = not any(each.demand.is_sociable for each in choices)
-        crowded = self._room.lack(party) if short else None
-        needs_room = not (short and is_aloof and crowded is None)
         met_quota = False
-        with self._room.vacancy(party) as vacancy:
-            has_room = vacancy.fits_without if needs_room else lambda _: True
+        with self._room.vacancy(party, is_crowded=not short) as vacancy:
             for stocks in (short, asked) if short and short != asked else (asked,):
                 if not all(is_entitled(queue, stock, usage[stock]) for stock in stocks):
                     break
                 search = VictimSearch(self._entry, queue, usage, stocks, self._queues.leaving)
-                if (victims := search.run(has_room)) is not None:
+                if (victims := search.run(vacancy.fits_without)) is not None:
                     levels = self._levels(usage, victims)
-                    return Plan(choices, usage, party, levels, victims, stocks, needs_room)
+                    return Plan(choices, usage, party, levels, victims, stocks, vacancy.is_needed)
                 if not search.met_quota:
                     break
                 met_quota = True
         if met_quota and short:
-            self._note_crowded(choices[-1], party, _despite_preemption(crowded))
+            self._note_crowded(choices[-1], party, _despite_preemption(self._room.lack(party)))
         return None
 
     def _levels(self, usage: Usage, victims: Sequence[Victim]) -> dict[Stock, int]:

@@ -29,6 +29,7 @@ class QueueStatuses:
         self._cluster = cluster
         self._queues = queues
         self._written_at = float("-inf")
+        self._put_off_at: float | None = None
         self._is_pausing = False
 
     @property
@@ -43,7 +44,12 @@ class QueueStatuses:
             self._is_pausing = True
             clock.at(self._written_at + _PAUSE_SECONDS, self._resume, awaited=True)
             return
-        self._written_at = clock.now
+        if self._cluster.publisher.is_busy and self._put_off_at in (None, clock.now):
+            # Workloads are being written, so the counts are about to change again.
+            self._put_off_at = clock.now
+            clock.at(clock.now, self._resume)
+            return
+        self._written_at, self._put_off_at = clock.now, None
         recounted, self._queues.recounted = self._queues.recounted, {}
         for counted in recounted:
             if isinstance(counted, Queue):

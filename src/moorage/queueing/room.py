@@ -165,7 +165,7 @@ class Room:
         if victims is None:
             return self.place(party, View.BOTH)
         with self._ledger.transaction() as transaction:
-            vacancy = Vacancy(self, self._core, party)
+            vacancy = Vacancy(self, self._core, party, is_needed=True)
             vacancy.clear(victims)
             placed = self.place(party, View.SOON)
             vacancy.clear(())
@@ -173,9 +173,9 @@ class Room:
         return placed
 
     @contextmanager
-    def vacancy(self, party: Party) -> Iterator["Vacancy"]:
+    def vacancy(self, party: Party, *, is_crowded: bool) -> Iterator["Vacancy"]:
         with self._ledger.transaction():
-            yield Vacancy(self, self._core, party)
+            yield Vacancy(self, self._core, party, is_needed=is_crowded)
 
     def _slots(self, pod_set: PodSet, room_of: Callable[[Column], Ints | Floats]) -> int:
         """No more of these pods fit than this."""
@@ -195,7 +195,11 @@ def _when_empty(column: Column) -> Floats:
 class Vacancy:
     """The nodes as they will be once some Workloads have left. It lives inside a transaction."""
 
-    def __init__(self, room: Room, core: Core, party: Party) -> None:
+    def __init__(self, room: Room, core: Core, party: Party, *, is_needed: bool) -> None:
+        # Its pods may have affinity to a victim's, so room that is there now may not stay.
+        self.is_needed = is_needed or any(each.is_sociable for each in party.entry.demands)
+        """Whether the pods need anybody's room. It is settled by the first question."""
+        self._is_settled = self.is_needed
         self._room = room
         self._ledger = core.ledger
         self._party = party
@@ -203,7 +207,9 @@ class Vacancy:
 
     def fits_without(self, entries: Sequence[Entry]) -> bool:
         party = self._party
-        if not party.pod_sets:
+        if not self._is_settled:
+            self.is_needed, self._is_settled = self._room.lack(party) is not None, True
+        if not (self.is_needed and party.pod_sets):
             return True
         self.clear(entries)
         if self._room.excess(party, View.SOON):
