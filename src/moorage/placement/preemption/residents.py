@@ -54,6 +54,7 @@ class Residents:
         """Gangs with members that would have been victims, had the others allowed it."""
         self._name_ranks = NodeMemo[None, Ints](ledger.nodes, lambda _: self._rank_names())
         self._counts: Ints = np.zeros(0, np.int64)
+        self._listed: dict[int, list[PodClaim]] = {}
         self._resources: dict[str, int] = {}
         self._gangs: dict[Gang, tuple[int, int | None]] = {}
         """Each one's number, and the priority that its members are listed with."""
@@ -124,6 +125,13 @@ class Residents:
             mask &= ~barred[numbers]
         return mask
 
+    def without(self, evictable: Mask, victims: list[PodClaim]) -> Mask:
+        left = evictable.copy()
+        for claim in victims:
+            if claim in (listed := self._listed.get(claim.row.index, [])):
+                left[listed.index(claim), claim.row.index] = False
+        return left
+
     def exhausted_budgets(self) -> Mask:
         """By number."""
         budgets, table = self._cluster.budgets, self._cluster.store[PodDisruptionBudget]
@@ -175,6 +183,7 @@ class Residents:
                     self._resources[name] = len(Fact) + len(self._resources)
         self._make_room(len(ranked))
         self._counts[row.index] = len(ranked)
+        self._listed[row.index] = [claim for _, _, claim in ranked]
         self.cells[:, :, row.index] = 0
         if ranked:
             facts = [self._facts(claim, -rank[0], rank[1]) for rank, _, claim in ranked]

@@ -20,6 +20,8 @@ from moorage.placement.preemption.victims import Choice, NodeSearch, set_staying
 _MOST_DOUBTED = 100
 """Up to so many nodes whose estimate may be wrong are all looked at closely."""
 _MOST_COMPARED = 128
+_COMPARED_IN_ALL = 512
+"""Once a large gang has used these up, each member takes the first node that works."""
 _UNKNOWN = (-math.inf,) * 5
 
 
@@ -39,7 +41,8 @@ class Search:
         self._on_node = on_node
         self._evictable = evictable
         self._prospects = Prospects(placer, on_node.allows)
-        self._shortlists: dict[Hashable, Shortlist] = {}
+        self._shortlists: dict[Hashable, tuple[Shortlist, dict[str, int]]] = {}
+        self._comparisons_left = _COMPARED_IN_ALL
         self._hopeless: set[Hashable] = set()
         self.victims: dict[PodClaim, Applicant] = {}
         """Each with the member that it makes room for."""
@@ -65,16 +68,20 @@ class Search:
         if key in self._hopeless:
             return None
         hopeful[[row.index for row in held]] = True
-        shortlist = self._shortlists.get(key[:2])
-        if shortlist is not None and (spot := self._take(shortlist, who, scope, hopeful, joins)):
+        known = self._shortlists.get(key[:2])
+        if known is not None and (spot := self._take(known[0], who, scope, hopeful, joins)):
             return spot
-        shortlist = self._shortlists[key[:2]] = self._list(who, hopeful, held, is_plain=is_plain)
+        asked = self._placer.profile(who.shape).checked(who.shape)
+        shortlist = self._list(asked, hopeful, held, is_plain=is_plain)
+        self._shortlists[key[:2]] = (shortlist, asked)
         if (spot := self._take(shortlist, who, scope, hopeful, joins)) is None and is_plain:
             self._hopeless.add(key)
         return spot
 
-    def _list(self, who: Applicant, hopeful: Mask, held: set[Row], *, is_plain: bool) -> Shortlist:
-        asked, others = self._placer.profile(who.shape).checked(who.shape), hopeful.copy()
+    def _list(
+        self, asked: dict[str, int], hopeful: Mask, held: set[Row], *, is_plain: bool
+    ) -> Shortlist:
+        others = hopeful.copy()
         others[[row.index for row in held]] = False
         rows, costs, are_plain = estimate(
             self._ledger, self._residents, asked, self._evictable, np.flatnonzero(others)
@@ -105,7 +112,7 @@ class Search:
             self._on_node.charge(choice.victims)
             self.victims.update(dict.fromkeys(choice.victims, who))
             self.broken += choice.broken
-            self._reconsider(dict.fromkeys([row, *(claim.row for claim in choice.victims)]))
+            self._reconsider(row, choice.victims)
             return spot
         return None
 
@@ -116,8 +123,9 @@ class Search:
         judged: dict[Row, tuple[Entry, Choice]] = {}
         aside: list[Entry] = []
         best: Row | None = None
+        most = min(_MOST_COMPARED, self._comparisons_left)
         while (entry := shortlist.first) is not None:
-            if best is not None and (entry >= judged[best][0] or len(judged) >= _MOST_COMPARED):
+            if best is not None and (entry >= judged[best][0] or len(judged) >= most):
                 break
             shortlist.drop_first()
             row = self._ledger.nodes[int(entry[-1])]
@@ -128,6 +136,7 @@ class Search:
                 if best is None or judged[row][0] < judged[best][0]:
                     best = row
         winner = None if best is None else (best, judged.pop(best)[1])
+        self._comparisons_left -= len(judged)
         for entry in aside + [entry for entry, _ in judged.values()]:
             shortlist.add(entry)
         return winner
@@ -138,8 +147,19 @@ class Search:
             row, lambda: bool(self._placer.find_on(who, row, scope)), around
         )
 
-    def _reconsider(self, rows: Iterable[Row]) -> None:
-        """With pods gone, these nodes may cost less than they did."""
-        for row in rows:
-            for shortlist in self._shortlists.values():
-                shortlist.add(self._entry(_UNKNOWN, row))
+    def _reconsider(self, seat: Row, victims: list[PodClaim]) -> None:
+        """With pods gone, their nodes may cost less than they did."""
+        self._evictable = self._residents.without(self._evictable, victims)
+        rows = dict.fromkeys([seat, *(claim.row for claim in victims)])
+        indexes = np.array([row.index for row in rows])
+        for shortlist, asked in self._shortlists.values():
+            if len(shortlist) <= _MOST_DOUBTED:
+                entries = [self._entry(_UNKNOWN, row) for row in rows]
+            else:
+                at, costs, _ = estimate(
+                    self._ledger, self._residents, asked, self._evictable, indexes
+                )
+                parts = (*costs, self._residents.name_ranks[at], at)
+                entries = list(zip(*(part.tolist() for part in parts), strict=True))
+            for entry in entries:
+                shortlist.add(entry)

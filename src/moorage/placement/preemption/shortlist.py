@@ -20,6 +20,10 @@ class Shortlist:
         self._next = next(self._unread, None)
         self._heap: list[Entry] = []
 
+    def __len__(self) -> int:
+        """How many nodes it began with."""
+        return len(self._table[0])
+
     @property
     def first(self) -> Entry | None:
         if self._next is not None and (not self._heap or self._next < self._heap[0]):
