@@ -64,7 +64,8 @@ class Binder:
     def commit(self, claims: Sequence[PodClaim], report: Report, *, insist: bool = False) -> None:
         """Bind pods that were seated just now. Call it outside any transaction.
 
-        `report` may be called before this returns. `insist` is for pods that must start together.
+        `report` may be called before this returns. With `insist`, a pod whose Bind is lost or
+        throttled keeps its room and is sent again.
         """
         commitment = Commitment(report, len(claims), insists=insist)
         members = commitment.members = [
@@ -166,7 +167,7 @@ class Binder:
             yield from stages.unreserve(member)
 
     def _insist(self, member: Member, status: Status) -> Steps[Status]:
-        """Were it to give its room back, a stranger could take it and leave its gang in part."""
+        """A stranger could take the room if it were given back, even for a moment."""
         for failures in range(1, _MOST_BINDS):
             if status is SUCCESS or not member.may_succeed_later:
                 break

@@ -231,6 +231,7 @@ class PendingGang(Contender):
             self.scheduler.announcer.scheduled(member.pod, claim.row.name)
         else:
             member.is_committed, self._failure = False, status
+            self.scheduler.nominations.retract(member.pod)
             reason = UNSCHEDULABLE if status.is_unschedulable else SCHEDULER_ERROR
             if member.gang is not None:
                 member.gang.trouble = Trouble(status.message, reason)

@@ -95,7 +95,8 @@ class PendingPod(Contender):
 
     def commit(self, claims: Sequence[PodClaim]) -> None:
         self.is_committed = True
-        self.scheduler.core.binder.commit(claims, self._on_result)
+        # Others may have been evicted for this room, or its gang may depend on it.
+        self.scheduler.core.binder.commit(claims, self._on_result, insist=True)
 
     def tell(self, message: str, reason: str = UNSCHEDULABLE) -> None:
         self.scheduler.announcer.pending(self.pod, message, reason)
@@ -136,6 +137,7 @@ class PendingPod(Contender):
             return
         self.is_committed = False
         if self.scheduler.pending.get(self.pod.metadata.uid) is self:
+            self.scheduler.nominations.retract(self.pod)
             self.back_off(status)
             if self.gang is not None:
                 self.scheduler.roster.touch(self.gang)

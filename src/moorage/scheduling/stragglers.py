@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from moorage.placement.queue import Queue
+from moorage.scheduling.contender import Contender
 from moorage.scheduling.gangs import PendingGang
 
 
@@ -11,17 +12,21 @@ class Stragglers:
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        self._gangs: list[PendingGang] = []
+        self._turns: list[Contender] = []
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._gangs)
+        return bool(self._turns)
 
     def find_among(self, gangs: Iterable[PendingGang]) -> None:
-        begun = (gang for gang in gangs if any(each.counted() for each in gang.party))
-        self._gangs = sorted(begun, key=lambda gang: gang.rank)
+        for gang in gangs:
+            if any(each.counted() for each in gang.party):
+                self._turns.append(gang)
+            elif 0 < (bound := len(gang.counted())) < gang.gang.rules.minimum:
+                singles = [each for each in gang.waiting if each.goes_singly]
+                self._turns += singles[: gang.gang.rules.minimum - bound]
 
     def step(self) -> None:
-        gangs, self._gangs = self._gangs, []
-        for gang in gangs:
-            self._queue.run_now(gang)
+        turns, self._turns = self._turns, []
+        for turn in sorted(turns, key=lambda each: each.rank):
+            self._queue.run_now(turn)
