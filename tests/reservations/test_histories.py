@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from moorage.kube.pod import Pod
+from moorage.kube.reservation import Reservation
 from moorage.kube.writes import Bind, Outcome, Patch, Result
 from moorage.ledger.claims import Hold
 from moorage.reading import read_objects
@@ -76,6 +77,7 @@ class History:
         self._carry_out = self.simulation.connection.carry_out
         self.simulation.connection.carry_out = self._faulty
         self._users = {}
+        self.simulation.server[Reservation].listen(self._note_change)
 
     def play(self):
         while True:
@@ -84,6 +86,15 @@ class History:
                 return State([each.body for each in self.simulation.server])
             except Crash:
                 self.simulation.start_engine()
+
+    def _note_change(self, old, new):
+        if old is None or new is None:
+            return
+        before, after = old.view.status, new.view.status
+        if before.node_name not in ("", after.node_name):
+            self.findings.append(f"{old.ref} left its node {before.node_name}")
+        if old.view.is_final and after != before:
+            self.findings.append(f"{old.ref} changed after it had ended")
 
     def _faulty(self, write):
         fault = self._faults.get(next(self._writes)) if isinstance(write, Bind | Patch) else None
@@ -116,8 +127,9 @@ class History:
 
 
 FAULTS = st.dictionaries(
-    st.integers(0, 40),
+    st.integers(0, 16),
     st.sampled_from(["crash", "crash", "refused", "lost", "unanswered"]),
+    min_size=1,
     max_size=6,
 )
 
