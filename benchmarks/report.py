@@ -3,6 +3,7 @@
 import argparse
 import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from tests.support.browser import chromium, opened, seconds_to_open
 _MODELS = ("A100", "H100", "L4")
 _PODS_PER_JOB = 50
 _QUEUES = 20
+_OPENINGS = 3
 
 
 def main() -> None:
@@ -83,14 +85,21 @@ def measure(page: Path, inputs: list[Path]) -> None:
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     figure("simulating and writing", time.perf_counter() - began, "s")
     figure("size", page.stat().st_size / 1e6, "MB", at_most=10)
-    with chromium() as browser, opened(browser, page) as shown:
-        figure("time until every chart is drawn", seconds_to_open(shown), "s", at_most=3)
-        figure("CPU time of the page's process", _cpu_seconds(shown), "s")
-        if shown.locator("#pending input").count():
-            print(f"  pending: {shown.inner_text('#pending [role=status]')}")
-            began = time.perf_counter()
-            shown.fill("#pending input", "team-1 gpu")
-            figure("first search of what is pending", time.perf_counter() - began, "s")
+    with chromium() as browser:
+        openings = [_open(browser, page) for _ in range(_OPENINGS)]
+    wall, cpu, search = zip(*openings, strict=True)
+    figure("until every chart is drawn, median", statistics.median(wall), "s", at_most=3)
+    figure("the same, in a browser that has just started", wall[0], "s")
+    figure("CPU time of the page's process, median", statistics.median(cpu), "s")
+    figure("first search, median", statistics.median(search), "s")
+
+
+def _open(browser: Any, page: Path) -> tuple[float, float, float]:
+    """Each opening has a new profile, so nothing is cached."""
+    with opened(browser, page) as shown:
+        wall, cpu, began = seconds_to_open(shown), _cpu_seconds(shown), time.perf_counter()
+        shown.locator("[type=search]").last.fill("team-1 gpu")
+        return wall, cpu, time.perf_counter() - began
 
 
 def _cpu_seconds(shown: Any) -> float:
