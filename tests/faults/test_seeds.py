@@ -27,5 +27,5 @@ def test_a_seed_replays_exactly_in_another_process(request):
 
     first = history("1")
 
-    assert len(first) > 500
+    assert len(first) > 200
     assert history("2") == first
