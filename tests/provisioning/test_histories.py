@@ -21,6 +21,7 @@ from tests.provisioning.objects import (
 from tests.provisioning.world import World
 from tests.support.auditor import audit
 from tests.support.builders import anti_affinity, job, manifest, node, pod
+from tests.support.manifests import key_of
 
 MOST = 6
 
@@ -76,7 +77,10 @@ def test_no_busy_node_is_removed_and_nothing_is_left_behind(seed):
     world.server[Node].listen(lambda old, new: old and check_removal(old, new))
     world.intercept(lose_answers)
     for second in sorted(dice.sample(range(3600), 4)):
-        findings += audit(world.at(f"{second}s").objects)
+        state = world.at(f"{second}s")
+        # They stay on a node that is tainted for removal.
+        daemons = [key_of(each) for each in state.items("Pod", "daemon=agent")]
+        findings += audit(state.objects, foreign=daemons)
         if dice.random() < 0.5:
             world.restart()
     state = world.at("3h")

@@ -164,8 +164,8 @@ class Load:
                 continue
             near = free[:, : used + count]
             if count == 1:
-                takes = (near >= asks).all(axis=0)
-                if takes[first := int(takes.argmax())]:
+                roomy = np.asarray((near >= asks).all(axis=0))
+                if roomy[first := int(roomy.argmax())]:
                     free[:, first] -= asks[:, 0]
                     left[number], used = 0, max(used, first + 1)
                 continue
