@@ -46,11 +46,13 @@ class Worth:
 
     def of_part(self, classes: Ints, percent: Ints | int) -> Floats:
         """Of one device that is partly taken."""
-        return self._of_part[classes, percent]
+        worth: Floats = self._of_part[classes, percent]
+        return worth
 
     def of_whole(self, classes: Ints, count: Ints) -> Floats:
         """Of a node's untouched devices, which together also serve pods that need several."""
-        return self._of_whole[classes, np.minimum(np.maximum(count, 0), MOST_DEVICES)]
+        worth: Floats = self._of_whole[classes, np.minimum(np.maximum(count, 0), MOST_DEVICES)]
+        return worth
 
     def stranded(self, idle: Ints, cpu: Floats, memory: Floats) -> Floats:
         """The idle capacity that the node's CPU and memory would run out before."""
