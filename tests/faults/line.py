@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from moorage.kube.meta import Ref
-from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Create, Outcome, Result
+from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Bind, Create, Outcome, Result
 
 _DELAYS = (0, 0.5, 2, SERVER_TIMEOUT_SECONDS - 0.5)
 _REFUSED = Outcome(Result.REFUSED, "the request was never sent")
@@ -23,12 +23,26 @@ class Weather(NamedTuple):
     relist: float = 0
     restart: float = 0
     pause: float = 0
+    outage: float = 0
+    mishap: float = 0
 
     @classmethod
     def drawn(cls, dice):
         """Some faults are left out, as one kind can hide another."""
-        worst = cls(0.15, 0.15, 0.15, 0.4, 0.15, 0.05, 0.08, 0.04)
+        worst = cls(0.15, 0.15, 0.15, 0.4, 0.15, 0.05, 0.08, 0.04, 0.03, 0.1)
         return cls(*(chance * dice.choice([0, 0.3, 1]) for chance in worst))
+
+
+class Knowledge(NamedTuple):
+    """What one process has been told."""
+
+    objects: dict
+    """The newest body of each, by UID."""
+    bound: set
+    """The UIDs of the pods that it ever knew to be bound."""
+
+    def copy(self):
+        return Knowledge(self.objects.copy(), self.bound.copy())
 
 
 class Feed:
@@ -100,8 +114,8 @@ class Line:
     def __init__(self, world, engine):
         self.world, self.engine = world, engine
         self.server, self.dice = world.server, world.dice
-        self.known = {}
-        """The newest body that this process was given of each object, by UID."""
+        self.knowledge = Knowledge({}, set())
+        self.out_until = 0
         self._gone = set()
         self._feeds = {each.KIND: Feed(self, each) for each in engine.types}
         self._behind = {}
@@ -137,7 +151,7 @@ class Line:
 
     def forget(self, ref):
         self.world.log(f"  sees {ref.kind.name} {ref.name} gone")
-        self.known.pop(ref.uid, None)
+        self.knowledge.objects.pop(ref.uid, None)
         self._gone.add(ref.uid)
         self.engine.forget(ref)
 
@@ -158,7 +172,7 @@ class Line:
         if self.happens(weather.refused):
             answer(_REFUSED)
             return False
-        if self.happens(weather.lost):
+        if self.now < self.out_until or self.happens(weather.lost):
             answer(_IN_DOUBT)
             return False
         if self.happens(weather.unanswered):
@@ -174,6 +188,8 @@ class Line:
 
     def _settle(self, write, outcome, stored):
         self.world.log(f"  hears {outcome.result.value} of", write)
+        if isinstance(write, Bind) and outcome.result is Result.DONE:
+            self.knowledge.bound.add(write.target.uid)
         if stored is not None:
             self._learn(stored)
             if isinstance(write, Create):
@@ -182,7 +198,9 @@ class Line:
 
     def _learn(self, stored):
         meta = stored.view.metadata
-        old = self.known.get(meta.uid)
+        old = self.knowledge.objects.get(meta.uid)
         is_newer = not old or int(old["metadata"]["resourceVersion"]) < int(meta.resource_version)
         if is_newer and meta.uid not in self._gone:
-            self.known[meta.uid] = stored.body
+            self.knowledge.objects[meta.uid] = stored.body
+            if stored.kind.name == "Pod" and stored.view.spec.node_name:
+                self.knowledge.bound.add(meta.uid)

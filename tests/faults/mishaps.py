@@ -1,32 +1,106 @@
 """What users, other schedulers and failing machines do to a cluster."""
 
+import re
 from functools import partial
 
 from moorage.kube.cluster_api import Machine, MachineDeployment
 from moorage.kube.decode import from_dict
+from moorage.kube.job import Job
+from moorage.kube.kueue import LocalQueue
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod, PodStatus
+from moorage.kube.workload import Workload
 from moorage.simulation import pod_status
-from moorage.simulation.machine_types import machine_manifest
+from moorage.simulation.machine_types import STOCK, machine_manifest
+from moorage.simulation.merging import without
 from moorage.simulation.server import IMPLIED
+from tests.descheduling import helpers as d
 from tests.support import builders as b
 from tests.support import manifests as m
+from tests.support.auditor import DEVICE_ALLOCATED
+from tests.support.quota_audit import QUEUE_NAME
+from tests.support.reservations import ALLOCATED
 
 FOREIGN = "another-scheduler"
 WORK = ("Job", "ReplicaSet", "StatefulSet", "Pod", "Reservation", "ProvisioningRequest")
+_WRITTEN_BY_BINDS = (DEVICE_ALLOCATED, ALLOCATED)
 
 
 class Mishaps:
-    def __init__(self, server, dice, log):
+    def __init__(self, server, dice, log, planned):
+        self._planned = planned
+        for seconds, name in planned:
+            server.clock.after(seconds, getattr(self, name))
         self._server, self._dice, self._log = server, dice, log
         self.troubled = set()
         """The nodes on which a hold may have had to give way."""
         self.lost = set()
+        self._aim = None
+
+    def strike(self, write):
+        """At the worst moment: a mishap befalls what a write that is on its way is about."""
+        if not hasattr(write, "target"):
+            return
+        self._aim = {write.target.name, getattr(write, "node", "")}
+        self._aim |= set(re.findall(r"n\d|pool-\w+", str(getattr(write, "body", ""))))
+        getattr(self, self._dice.choice([name for _, name in self._planned] or ["delete"]))()
+        self._aim = None
 
     def delete(self):
         work = [each for each in self._server if each.kind.name in (*WORK, "Workload")]
         if found := self._pick("delete", work):
             self._server.delete(found)
+
+    def recreate(self):
+        """Its namesake has another UID."""
+        plain = [each for each in self._server if each.kind.name in WORK[3:]]
+        plain = [each for each in plain if _is_the_users_own(each)]
+        if found := self._pick("recreate", plain):
+            self._server.remove(found)
+            meta = found.body["metadata"]
+            kept = {key: meta[key] for key in ("name", "labels", "annotations") if key in meta}
+            kept["annotations"] = without(kept.get("annotations", {}), _WRITTEN_BY_BINDS)
+            spec = without(found.body["spec"], ("nodeName",))
+            self._server.create(without(found.body, ("status",)) | {"metadata": kept, "spec": spec})
+
+    def reregister(self):
+        """A node is deleted, and its kubelet registers it again."""
+        fixed = [each for each in self._server[Node] if not each.ref.name.startswith("pool-")]
+        if node := self._pick("reregister", fixed):
+            self.troubled.add(node.ref.name)
+            self.lost.add(node.ref.name)
+            self._server.remove(node)
+            meta = {key: node.body["metadata"][key] for key in ("name", "labels")}
+            status = without(node.body["status"], ("conditions",))
+            again = node.body | {"metadata": meta, "spec": {}, "status": status}
+            self._server.clock.after(
+                self._dice.choice([0.1, 15]), partial(self._server.create, again)
+            )
+
+    def deactivate(self):
+        if found := self._pick("deactivate", list(self._server[Workload])):
+            self._for_a_while(found, *({"spec": {"active": each}} for each in (False, True)))
+
+    def drain_queue(self):
+        if found := self._pick("drain", list(self._server[LocalQueue])):
+            policies = self._dice.choice(["Hold", "HoldAndDrain"]), "None"
+            self._for_a_while(found, *({"spec": {"stopPolicy": each}} for each in policies))
+
+    def resize_job(self):
+        if job := self._pick("resize", list(self._server[Job])):
+            self._server.patch(job, {"spec": {"parallelism": self._dice.randint(1, 3)}})
+
+    def resize_group(self):
+        # What a user orders and never gets is not moorage's to give back.
+        groups = self._server[MachineDeployment]
+        stocked = [each for each in groups if STOCK not in each.view.metadata.annotations]
+        if group := self._pick("grow", stocked):
+            self._server.patch(group, {"spec": {"replicas": group.view.spec.replicas + 1}})
+
+    def migrate(self):
+        running = [each for each in self._server[Pod] if each.view.status.phase == "Running"]
+        if pod := self._pick("migrate", running):
+            self._server.create(d.job(f"asked{self._server.version}", pod.ref.name, ttl="3m"))
 
     def fail(self):
         running = [each for each in self._server[Pod] if each.view.status.phase == "Running"]
@@ -54,11 +128,13 @@ class Mishaps:
                 self._server.clock.after(20, partial(self._replace_machine, node.ref.name))
 
     def cordon(self):
-        self._for_a_while("cordon", *({"spec": {"unschedulable": each}} for each in (True, None)))
+        if node := self._node("cordon"):
+            self._for_a_while(node, *({"spec": {"unschedulable": each}} for each in (True, None)))
 
     def ail(self):
         states = (pod_status.condition("Ready", each, self._now) for each in ("False", "True"))
-        self._for_a_while("ail", *({"status": {"conditions": [each]}} for each in states))
+        if node := self._node("ail"):
+            self._for_a_while(node, *({"status": {"conditions": [each]}} for each in states))
 
     def taint(self):
         if node := self._node("taint"):
@@ -68,8 +144,8 @@ class Mishaps:
 
     def end_all_work(self):
         self._log("the users delete all their work")
-        for each in [each for each in self._server if each.kind.name in WORK]:
-            if not each.view.metadata.owner_references:
+        for each in [each for each in self._server if each.kind.name in (*WORK, "DaemonSet")]:
+            if not each.view.metadata.owner_references and not each.ref.name.startswith("move-"):
                 self._server.delete(each)
 
     @property
@@ -87,15 +163,14 @@ class Mishaps:
     def _group(self):
         return self._server[MachineDeployment].get("pool", "default")
 
-    def _for_a_while(self, what, change, undo):
+    def _for_a_while(self, stored, change, undo):
         def recover():
-            if found := self._server.find(node.ref):
-                self._log(f"{node.ref.name} recovers")
+            if found := self._server.find(stored.ref):
+                self._log(f"mishap over: {stored.ref.name}")
                 self._server.patch(found, undo)
 
-        if node := self._node(what):
-            self._server.patch(node, change)
-            self._server.clock.after(self._dice.choice([3, 40]), recover)
+        self._server.patch(stored, change)
+        self._server.clock.after(self._dice.choice([0.5, 3, 40]), recover)
 
     def _node(self, what):
         if node := self._pick(what, list(self._server[Node])):
@@ -103,8 +178,15 @@ class Mishaps:
         return node
 
     def _pick(self, what, choices):
+        choices = [each for each in choices if self._aim is None or each.ref.name in self._aim]
         if not choices:
             return None
         found = self._dice.choice(choices)
         self._log(f"mishap: {what} {found.kind.name} {found.ref.name}")
         return found
+
+
+def _is_the_users_own(stored):
+    meta = stored.view.metadata
+    is_made = meta.owner_references or meta.name.startswith(("move-", "foreign"))
+    return not (is_made or meta.finalizers or QUEUE_NAME in meta.labels)

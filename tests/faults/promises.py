@@ -9,12 +9,14 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from tests.faults.stories import BOOKING_SECONDS, GANG
-from tests.provisioning.objects import CONSUME
+from tests.faults.stories import BOOKING_SECONDS, CLASSES, GANG
+from tests.provisioning.objects import CONSUME, SIZE
 from tests.support import auditor, quota_audit
 from tests.support import manifests as m
 from tests.support.reservations import every_member_may_be_one, joined
 
+_GODEL = "godel.bytedance.com/pod-group-name"
+_NOMINATED = "moorage.dev/nominated-node-v1"
 _MOVE = "moorage.dev/move-v1"
 _OF_ONE_NODE = (
     auditor.no_node_is_overcommitted,
@@ -32,7 +34,8 @@ class Past:
     troubled: set
     """Nodes that were lost, cordoned, tainted, not Ready or given a foreign pod."""
     preempted_on: set = field(default_factory=set)
-    used_reservations: set = field(default_factory=set)
+    used_reservations: dict = field(default_factory=dict)
+    """The last member of each, by their UIDs."""
     consumed: Counter = field(default_factory=Counter)
     """By request, how many of its consumers were ever bound."""
     sent: set = field(default_factory=set)
@@ -153,16 +156,22 @@ def reservations_fit(node, scene, past, now):
         yield f"node {node} has no room for its Reservations: {kept}"
 
 
-def is_used_once(uid, scene, past):
+def is_used_once(uid, scene, past, seen_bound):
+    """A member that came and went unseen leaves no trace."""
+    if (earlier := past.used_reservations.get(uid)) not in {
+        *seen_bound,
+        *map(uid_of, scene["Pod"]),
+    }:
+        return
     for each in scene["Reservation"]:
-        if uid_of(each) == uid and each["spec"]["allocateOnce"] and uid in past.used_reservations:
-            yield f"Reservation {m.name_of(each)} is single-use, but is used again"
+        if uid_of(each) == uid and each["spec"]["allocateOnce"]:
+            yield f"Reservation {m.name_of(each)} is single-use, but had the pod {earlier}"
 
 
 def node_was_empty(node, scene, past, now):
     held = [name for name, _ in _idle_reserved(node, scene, past, now)]
     ours = [m.name_of(pod) for pod in pods_on(node, scene) if not is_leaving(pod)]
-    if lost := held + [name for name in ours if not name.startswith("foreign")]:
+    if lost := held + [name for name in ours if not name.startswith(("foreign", "agent"))]:
         yield f"node {node} was scaled down under {lost}"
 
 
@@ -284,9 +293,31 @@ def gang_is_complete(pod, known, past):
     if name := m.labels_of(pod).get(GANG):
         members = members_of(name, known)
         started = sum(bool(m.node_of(each)) or uid_of(each) in past.sent for each in members)
+        if _goes_singly(pod, members):
+            return
         is_carried_on = uid_of(pod) in past.sent_again and name in past.bereaved
         if started < _minimum(name, known) and not is_carried_on:
             yield f"gang {name} starts with {started} pods"
+
+
+def _goes_singly(pod, members):
+    """Gödel's rule, once any member has been bound."""
+    return _GODEL in pod["metadata"].get("annotations", {}) and any(map(m.node_of, members))
+
+
+def admitted_work_runs(scene, past):
+    """Unless it lost a node or a pod's place. A gang may wait for a group that was deleted."""
+    for pod in filter(is_pending, scene["Pod"]):
+        workloads = [each for each in workload_of(pod, scene) if has_quota(each)]
+        is_admitted = any(true(each, "Admitted") for each in workloads)
+        if is_admitted and not (past.troubled or past.preempted_on or GANG in m.labels_of(pod)):
+            yield f"pod {m.name_of(pod)} is admitted, but does not start"
+
+
+def group_is_within_its_maximum(before, after):
+    size, most = after["spec"]["replicas"], int(after["metadata"]["annotations"][f"{SIZE}max-size"])
+    if size > max(most, before["spec"]["replicas"]):
+        yield f"group {m.name_of(after)} is raised to {size}, past its maximum"
 
 
 def gangs_are_whole(scene, past):
@@ -299,6 +330,9 @@ def gangs_are_whole(scene, past):
 
 
 def move_has_a_place(pod, known):
+    """Unless nothing will come to take it."""
+    if m.is_finished(pod) or not owners_of(pod):
+        return
     records = (
         m.dig(each, "metadata", "annotations", _MOVE, default="{}")
         for each in known["Reservation"]
@@ -315,8 +349,7 @@ def eviction_makes_room(victim, known, past):
         return
     # A gang may go whole, and a victim's own Bind may be in doubt.
     is_anywhere = gang or not m.node_of(victim)
-    for pod in known["Pod"]:
-        node, priority = m.dig(pod, "status", "nominatedNodeName"), pod["spec"]["priority"]
+    for pod, node, priority in _nominees(known):
         if (
             node
             and (is_anywhere or node == m.node_of(victim))
@@ -330,10 +363,22 @@ def eviction_makes_room(victim, known, past):
     yield f"pod {m.name_of(victim)} is evicted for no pod that would then fit"
 
 
+def _nominees(known):
+    for pod in known["Pod"]:
+        yield pod, m.dig(pod, "status", "nominatedNodeName"), pod["spec"]["priority"]
+    for each in known["Reservation"]:
+        template, node = (
+            each["spec"]["template"],
+            m.dig(each, "metadata", "annotations", _NOMINATED),
+        )
+        yield template, node, CLASSES.get(template["spec"].get("priorityClassName"), 0)
+
+
 def _may_start(pod, known, past):
     if not (name := m.labels_of(pod).get(GANG)):
         return True
-    members = members_of(name, known)
+    if _goes_singly(pod, members := members_of(name, known)):
+        return True
     placed = sum(
         uid_of(each) in past.sent or bool(m.dig(each, "status", "nominatedNodeName"))
         for each in members

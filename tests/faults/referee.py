@@ -39,7 +39,7 @@ class Referee:
         binds = {each.target.uid for each in writes if type(each) is Bind}
         self._past.sent_again = binds & self._past.sent
         self._past.sent |= binds
-        known = self._world.line.known
+        known = self._world.line.knowledge.objects
         for write in writes:
             if type(write) is Patch:
                 self._judge_patch(write, known)
@@ -52,11 +52,14 @@ class Referee:
         elif after["kind"] == "Workload":
             if promises.has_quota(after) and not promises.has_quota(before):
                 self.uphold("quota", promises.quota_is_kept(after, self._truth()))
+        elif after["kind"] == "MachineDeployment":
+            self.uphold("orders", promises.group_is_within_its_maximum(before, after))
         elif after["kind"] == "Reservation" and promises.holder(after) != promises.holder(before):
             self._judge_held(after, known)
 
-    def gangs_left_short(self):
-        return promises.gangs_are_whole(self._truth(), self._past)
+    def note_rest(self):
+        self.uphold("gangs", promises.gangs_are_whole(self._truth(), self._past))
+        self.uphold("progress", promises.admitted_work_runs(self._truth(), self._past))
 
     def _judge_act(self, write, pod, known):
         if type(write) is Bind:
@@ -86,8 +89,8 @@ class Referee:
         self.uphold("holds", promises.holds_are_kept(pod, scene, self._past, self._latest_now))
         self.uphold("holds", promises.nominations_are_kept(pod, scene, self._past))
         if uid := joined(pod, "uid"):
-            self.uphold("holds", promises.is_used_once(uid, scene, self._past))
-            self._past.used_reservations.add(uid)
+            self.uphold("holds", promises.is_used_once(uid, scene, self._past, known.bound))
+            self._past.used_reservations[uid] = promises.uid_of(pod)
 
     def _judge_held(self, booked, known):
         if node := promises.holder(booked):
@@ -106,11 +109,11 @@ class Referee:
     def _knowable(self, known):
         """The truth, but with the nodes as they were known, and no foreign pod that was not."""
         scene = self._truth()
-        scene["Node"] = [each for each in known.values() if each["kind"] == "Node"]
+        scene["Node"] = [each for each in known.objects.values() if each["kind"] == "Node"]
         scene["Pod"] = [
             pod
             for pod in scene["Pod"]
-            if pod["spec"]["schedulerName"] != FOREIGN or pod["metadata"]["uid"] in known
+            if pod["spec"]["schedulerName"] != FOREIGN or pod["metadata"]["uid"] in known.objects
         ]
         return scene
 

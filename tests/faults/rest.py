@@ -1,6 +1,6 @@
 """What must be true of a cluster that has come to rest."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from moorage.engine import Engine
 from moorage.kube.writes import Bind, Create, Patch
@@ -24,12 +24,29 @@ def overlooked(world):
     for type_ in engine.types:
         for each in world.server[type_]:
             engine.observe(each.view)
+    engine.start()
+    yield from _differences(world, engine)
     for _ in range(50):
         for write in engine.step():
             if what := _starts(write, world):
                 yield f"a new process would at once {what}"
         if not engine.is_busy:
             break
+
+
+def _differences(world, fresh):
+    """A process that has been through the faults must count the same pods and holds."""
+
+    def tally(engine):
+        return Counter(
+            (claim.kind.value, claim.owner.name)
+            if isinstance(claim, Hold)
+            else (claim.pod.metadata.name, claim.row.name, claim.standing.soon)
+            for claim in _claims(engine)
+        )
+
+    if not _may_back_off(world) and (old := tally(world.engine)) != (new := tally(fresh)):
+        yield f"the ledger has {list(old - new)} where a new process has {list(new - old)}"
 
 
 def _starts(write, world):
@@ -42,6 +59,9 @@ def _starts(write, world):
     old, status = world.server.find(write.target).body, write.body.get("status", {})
     if old["kind"] == "Workload" and status.get("admission") and not promises.has_quota(old):
         return None if _may_back_off(world) else f"admit {write.target.name}"
+    if status.get("phase") == "Timeout":
+        # Only the old process knows that the gang was once proposed, which stops Gödel's clock.
+        return None
     if old["kind"].endswith("Queue") and _may_back_off(world):
         return None
     if old["kind"] in ("Reservation", "ClusterQueue", "LocalQueue", "Job", "PodGroup"):
@@ -87,6 +107,8 @@ def _stuck(scene):
     for pod in scene["Pod"]:
         if promises.is_leaving(pod) and "pod-group-name" not in str(m.labels_of(pod)):
             yield f"pod {m.name_of(pod)} is deleted, but does not go"
+        elif promises.is_pending(pod) and m.dig(pod, "status", "nominatedNodeName"):
+            yield f"pod {m.name_of(pod)} is still nominated"
     for job in scene["Job"]:
         admitted = any(promises.true(each, "Admitted") for each in promises.workload_of(job, scene))
         is_over = promises.true(job, "Complete") or promises.true(job, "Failed")
@@ -100,7 +122,7 @@ def _stuck(scene):
 
 
 def orphaned_holds(world):
-    for hold in _claims(world):
+    for hold in _claims(world.engine):
         if isinstance(hold, Hold) and hold.owner.uid and not world.server.find(hold.owner):
             yield f"a {hold.kind.value} on {hold.row.name} outlives {hold.owner}"
 
@@ -108,7 +130,7 @@ def orphaned_holds(world):
 def leftovers(world):
     """Once the users have deleted all their work."""
     scene = _scene(world)
-    for claim in _claims(world):
+    for claim in _claims(world.engine):
         yield f"the ledger still has {getattr(claim, 'owner', claim.pod.ref)} on {claim.row.name}"
     for row in world.engine.core.ledger.nodes:
         if row.presence is Presence.ORDERED:
@@ -130,8 +152,8 @@ def leftovers(world):
             yield f"node {m.name_of(node)} was never given back"
 
 
-def _claims(world):
-    return [claim for row in world.engine.core.ledger.nodes for claim in row.claims]
+def _claims(engine):
+    return [claim for row in engine.core.ledger.nodes for claim in row.claims]
 
 
 def _scene(world):

@@ -6,17 +6,24 @@ from typing import NamedTuple
 from tests.descheduling import helpers as d
 from tests.provisioning import objects as p
 from tests.support import builders as b
+from tests.support import gangs as g
 from tests.support import kueue as k
 from tests.support.reservations import reservation
 
 STORM_SECONDS = 120
 """All work arrives, and all faults happen, within this time."""
 BOOKING_SECONDS = 90
-GANG = "scheduling.x-k8s.io/pod-group"
+GANG = "gang"
+"""A label for the checks, whichever dialect makes the pod a member."""
 CLASSES = {"low": 0, "middle": 10, "high": 20}
 
 THEMES = ("pods", "gpus", "volumes", "gangs", "reservations", "requests", "queues", "moves")
-MISHAPS = ("delete", "delete", "fail", "foreign", "lose", "cordon", "ail")
+_MISHAPS = ("delete", "recreate", "fail", "foreign", "lose", "reregister", "cordon", "ail")
+_MISHAPS_OF = {
+    "queues": ("deactivate", "drain_queue", "resize_job"),
+    "requests": ("resize_group",),
+    "moves": ("taint", "migrate"),
+}
 
 
 class Story(NamedTuple):
@@ -34,8 +41,9 @@ def story_of(seed):
     objects = author.cluster()
     for theme in themes:
         objects += getattr(author, theme)()
-    kinds = dice.sample(MISHAPS, 3) + ["taint"] * 2 * ("moves" in themes)
-    mishaps = [(dice.randrange(STORM_SECONDS), dice.choice(kinds)) for _ in author.some(0, 4)]
+    kinds = dice.sample(_MISHAPS, 2) + [each for t in themes for each in _MISHAPS_OF.get(t, ())]
+    count = dice.choice([0, 2, 4, 6])
+    mishaps = [(dice.randrange(STORM_SECONDS), dice.choice(kinds)) for _ in range(count)]
     if "moves" in themes:
         mishaps.append((dice.randrange(10, 40), "taint"))
     return Story(themes, objects, mishaps)
@@ -94,6 +102,9 @@ class _Author:
         if self.has_group:
             boot, stock = self.one("5s", "30s"), self.one(None, None, None, 1)
             objects.append(p.group(most=self.one(1, 2, 3), boot=boot, stock=stock))
+            objects += self.one([], [], [p.daemon_set()])
+        if self.one(True, False, False):
+            objects.append(d.budget("web", maxUnavailable=1))
         fillers = (self.shape(priorityClassName="low") for _ in self.some(0, 3))
         return objects + [b.pod(f"filler{n}", **each) for n, each in enumerate(fillers)]
 
@@ -142,11 +153,9 @@ class _Author:
         for n in self.some(1, 3):
             name, least = f"gang{n}", self.one(2, 2, 3)
             shape, size = self.shape(), least + self.one(0, 0, 1)
-            shape["labels"] |= {GANG: name}
-            spec = {"minMember": least}
-            objects.append(
-                self.late(b.manifest("scheduling.x-k8s.io/v1alpha1", "PodGroup", name, spec=spec))
-            )
+            dialect = self.one("plugins", "plugins", "volcano", "godel")
+            shape |= g.joining(name, dialect, labels=shape["labels"] | {GANG: name})
+            objects.append(self.late(g.group(name, least, dialect)))
             if "queues" in self.themes and self.one(True, False):
                 objects.append(self.late(k.job(name, parallelism=size, queue="a", **shape)))
             elif self.one(True, False):
@@ -163,6 +172,7 @@ class _Author:
                 once=self.one(True, False),
                 cpu=self.one(1, 2, 3),
                 ttl=self.one("0s", "0s", "50s"),
+                priorityClassName=self.one("low", "high"),
                 allocatePolicy=self.one("Aligned", "Restricted"),
                 gpu_share=self.one(None, 60) if "gpus" in self.themes else None,
             )
@@ -170,7 +180,9 @@ class _Author:
         ]
         shapes = (self.shape(self.one("web", "db", "stranger")) for _ in self.some(2, 5))
         guests = [b.pod(f"guest{n}", **each) for n, each in enumerate(shapes)]
-        return [self.late(each) for each in booked + guests]
+        args = {"name": "Reservation", "args": {"enablePreemption": self.one(True, False)}}
+        configuration = b.scheduler_configuration({}, pluginConfig=[args])
+        return [configuration, *map(self.late, booked + guests)]
 
     def requests(self):
         objects = []
@@ -186,17 +198,23 @@ class _Author:
     def queues(self):
         objects = [k.flavor(), *(k.priority_class(*each) for each in CLASSES.items())]
         checked = {}
+        if self.one(True, False, False):
+            retry = {"backoffLimitCount": 1, "backoffBaseSeconds": 10}
+            policy = {"timeout": "80s", "requeuingStrategy": retry}
+            policy["blockAdmission"] = self.one(True, False)
+            objects.append(k.configuration(waitForPodsReady=policy))
         if self.has_group or self.one(True, False, False):
             retry = {"backoffLimitCount": 1, "backoffBaseSeconds": 20}
             class_name = p.ATOMIC if self.has_group else p.CHECK
             objects += k.provisioning_check(class_name, retryStrategy=retry)
             checked = k.checked_by("capacity")
-        for name, checks in ("a", {}), ("b", checked):
+        for name, checks in ("a", {}), ("b", dict(checked)):
             preemption = {
                 "withinClusterQueue": self.one("Never", "LowerPriority"),
                 "reclaimWithinCohort": self.one("Never", "LowerPriority", "Any"),
             }
             quota = (self.dice.randint(3, 7), self.one(None, 2))
+            checks |= {"queueingStrategy": self.one("BestEffortFIFO", "StrictFIFO")}
             objects += k.queue(name, quota, cohort="all", preemption=preemption, **checks)
         for n in self.some(2, 5):
             objects += self._queued(f"work{n}")
@@ -217,7 +235,8 @@ class _Author:
 
     def moves(self):
         configure = self.one(d.policy, d.koordinator)
-        objects = [configure({d.TAINTS: {}}, deschedulingInterval="45s")]
+        plugins = {d.TAINTS: {}} | self.one({}, {"RemoveDuplicates": {}})
+        objects = [configure(plugins, deschedulingInterval="45s")]
         if configure is d.policy:
             del objects[0]["deschedulingInterval"]
         for n in self.some(1, 2):

@@ -37,11 +37,9 @@ class World(Simulation):
         self._last_versions = {}
         super().__init__([Document(each, f"seed {seed}") for each in story.objects], Options())
         self.settings = replace(self.settings, scheduler_names=frozenset({"default-scheduler"}))
-        self.mishaps = Mishaps(self.server, self.dice, self.log)
+        self.mishaps = Mishaps(self.server, self.dice, self.log, story.mishaps)
         self.referee = Referee(self)
         self.server.listen(self._on_change)
-        for seconds, name in story.mishaps:
-            self.server.clock.after(seconds, getattr(self.mishaps, name))
 
     def start_engine(self):
         """Processes come and go in `_play_until`."""
@@ -63,7 +61,7 @@ class World(Simulation):
             self.weather = Weather()
             self._play_until(self.now + CALM_SECONDS)
             self.referee.uphold("progress", rest.overlooked(self))
-            self.referee.uphold("gangs", self.referee.gangs_left_short())
+            self.referee.note_rest()
             self.referee.uphold("leaks", rest.orphaned_holds(self))
             self.mishaps.end_all_work()
             self._play_until(self.now + CALM_SECONDS)
@@ -119,6 +117,9 @@ class World(Simulation):
             self.line = None
             self._asleep_until = self.now + SERVER_TIMEOUT_SECONDS + self.dice.choice([0, 15])
             return True
+        if writes and line.happens(weather.outage):
+            self.log("the server stops answering this process")
+            line.out_until = self.now + self.dice.choice([3, 20])
         self._send(writes)
         if writes and line.happens(weather.pause):
             self.log("the process is paused, so that its clock jumps")
@@ -126,9 +127,12 @@ class World(Simulation):
         return bool(writes) or engine.is_busy
 
     def _send(self, writes):
+        knowledge = writes and self.line.knowledge.copy()
         for write in writes:
-            will_land = self.line.send(write, partial(self._land, write, self.line.known.copy()))
+            will_land = self.line.send(write, partial(self._land, write, knowledge))
             self.log("sends" if will_land else "sends in vain", write)
+            if self.line.happens(self.weather.mishap):
+                self.mishaps.strike(write)
 
     def _land(self, write, known):
         before = self.server.find(write.target) if hasattr(write, "target") else None
