@@ -36,6 +36,7 @@ class Mishaps:
         """The nodes on which a hold may have had to give way."""
         self.lost = set()
         self._aim = None
+        server[Pod].listen(self._on_pod)
 
     def strike(self, write):
         """At the worst moment: a mishap befalls what a write that is on its way is about."""
@@ -151,6 +152,17 @@ class Mishaps:
     @property
     def _now(self):
         return self._server.clock.now
+
+    def _on_pod(self, old, new):
+        """A pod can be bound to a node that is gone. The pod collector then deletes it."""
+
+        def collect():
+            if (pod := self._server.find(new.ref)) and not self._server[Node].get(node):
+                self._server.evict(pod, 0)
+
+        node = new and new.view.spec.node_name
+        if node and old and not old.view.spec.node_name and not self._server[Node].get(node):
+            self._server.clock.after(40, collect)
 
     def _replace_machine(self, name):
         """As a MachineHealthCheck does."""

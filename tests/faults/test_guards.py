@@ -38,7 +38,7 @@ def at_once(mover, move):
 
 
 FAULTS = {
-    "a Bind in doubt is given up at once": ("pods", (stages, "_DOUBT_SECONDS", 0), "[room]"),
+    "a Bind in doubt is given up at once": ("pods", (stages, "DOUBT_SECONDS", 0), "[room]"),
     "all shares go on one GPU": ("gpus", (placer, "pick_devices", lambda *_: (0,)), "GPU 0"),
     "a Reservation holds nothing": ("reservations", weightless(HoldKind.RESERVATION), "Reserv"),
     "a slot holds nothing": ("requests", weightless(HoldKind.SLOT), "held: {'request"),

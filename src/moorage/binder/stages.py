@@ -10,14 +10,13 @@ from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
 from moorage.kube.gpu import device_annotation
 from moorage.kube.pod import Pod
-from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Bind, Read, Result
+from moorage.kube.writes import DOUBT_SECONDS, Bind, Read, Result
 from moorage.ledger.claims import PodClaim
 from moorage.placement.contracts import SUCCESS, Code, NodeInfo, Status, ask
 
 LONGEST_WAIT_SECONDS = 15 * 60
 
 _SKIP = Status(Code.SKIP)
-_DOUBT_SECONDS = SERVER_TIMEOUT_SECONDS + 1
 
 
 def check(members: Sequence[Member]) -> Status:
@@ -90,7 +89,7 @@ def bind(cluster: Cluster, member: Member) -> Steps[Status]:
             return SUCCESS
         if status.code is not Code.SKIP:
             # A plugin that fails may still have sent its Binding.
-            return (yield from _unless_landed(cluster, member, status, _DOUBT_SECONDS))
+            return (yield from _unless_landed(cluster, member, status, DOUBT_SECONDS))
     if not member.pipeline.ends_with_default_binder:
         return Status(Code.ERROR, "every Bind plugin skipped the pod")
     outcome = yield Bind(member.ref, claim.row.name, annotations)
@@ -101,7 +100,7 @@ def bind(cluster: Cluster, member: Member) -> Steps[Status]:
     failure = Status(Code.ERROR, outcome.message, plugin="DefaultBinder")
     if outcome.result in (Result.GONE, Result.REFUSED):
         return as_error("Bind", failure)
-    doubt_seconds = _DOUBT_SECONDS if outcome.result is Result.IN_DOUBT else 0
+    doubt_seconds = DOUBT_SECONDS if outcome.result is Result.IN_DOUBT else 0
     return (yield from _unless_landed(cluster, member, failure, doubt_seconds))
 
 

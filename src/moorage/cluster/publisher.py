@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, TypeVar
 
-from moorage.cluster.clock import Clock, backoff_seconds
+from moorage.cluster.clock import Clock, Timer, backoff_seconds
 from moorage.cluster.outbox import Outbox
 from moorage.cluster.store import Store
 from moorage.kube.meta import ApiObject, Json, Ref
-from moorage.kube.writes import Outcome, Patch, Read, Result
+from moorage.kube.writes import DOUBT_SECONDS, Outcome, Patch, Read, Result
 
 T = TypeVar("T", bound=ApiObject)
 
@@ -31,6 +31,11 @@ class _Desk:
     target: Ref
     wishes: dict[str, _Wish] = field(default_factory=dict)
     failures: int = 0
+    doubted_version: str | None = None
+    """While the object has this version, a patch in doubt may still land."""
+    doubted_until: float = 0.0
+    timer: Timer | None = None
+    """Set while it waits only for that doubt to pass."""
 
 
 class Publisher:
@@ -68,6 +73,10 @@ class Publisher:
         if desk is None:
             desk = self._desks[ref] = _Desk(ref)
             self._due.append(desk)
+        elif desk.timer is not None:
+            desk.timer.cancel()
+            desk.timer = None
+            self._due.append(desk)
         key = f"{subresource}/{topic}"
         earlier = desk.wishes.get(key)
         waiting = earlier.then if earlier else []
@@ -79,21 +88,41 @@ class Publisher:
             self._send_next(desk)
 
     def _send_next(self, desk: _Desk) -> None:
+        unsure: dict[str, _Wish] = {}
         while desk.wishes and (current := self._store.find(desk.target)) is not None:
             key = next(iter(desk.wishes))
             wish = desk.wishes.pop(key)
-            body = wish.patch(current)
+            body, version = wish.patch(current), current.metadata.resource_version
             if body is None:
-                _run_all(wish.then)
+                if version == desk.doubted_version:
+                    unsure[key] = wish
+                else:
+                    _run_all(wish.then)
                 continue
+            desk.wishes |= unsure
             strategic = wish.subresource == "status" and not current.KIND.custom
-            version = current.metadata.resource_version
             write = Patch(desk.target, body, wish.subresource, version, strategic)
-            self._outbox.send(write, partial(self._settle, desk, key, wish))
+            self._outbox.send(write, partial(self._settle, desk, key, wish, version))
             return
-        del self._desks[desk.target]
+        if unsure:
+            desk.wishes = unsure
+            desk.timer = self._clock.at(desk.doubted_until, partial(self._look_again, desk))
+        else:
+            del self._desks[desk.target]
 
-    def _settle(self, desk: _Desk, key: str, wish: _Wish, outcome: Outcome) -> None:
+    def _look_again(self, desk: _Desk) -> None:
+        def settle(outcome: Outcome) -> None:
+            if outcome.result in (Result.DONE, Result.GONE):
+                desk.doubted_version = None
+            desk.doubted_until = self._clock.now + DOUBT_SECONDS
+            self._due.append(desk)
+
+        desk.timer = None
+        self._outbox.send(Read(desk.target), settle)
+
+    def _settle(self, desk: _Desk, key: str, wish: _Wish, version: str, outcome: Outcome) -> None:
+        if outcome.result is Result.IN_DOUBT:
+            desk.doubted_version, desk.doubted_until = version, self._clock.now + DOUBT_SECONDS
         if outcome.result is Result.DONE:
             desk.failures = 0
             _run_all(wish.then)

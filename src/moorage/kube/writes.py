@@ -13,6 +13,8 @@ from moorage.kube.meta import ApiObject, Json, Kind, Ref
 
 SERVER_TIMEOUT_SECONDS = 10
 """Every write carries this limit, so a write in doubt cannot land later than that."""
+DOUBT_SECONDS = SERVER_TIMEOUT_SECONDS + 1
+"""How long to wait before a `Read` can tell what became of a write in doubt."""
 
 
 class Api(Protocol):

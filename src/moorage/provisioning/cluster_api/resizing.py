@@ -182,7 +182,7 @@ class Resizer:
             for each in machines
         ]
         for outcome in outcomes:
-            if outcome.result is Result.REFUSED:
+            if outcome.result is Result.REFUSED and not outcome.is_passing:
                 raise _Refused(f"cannot mark a Machine: {outcome.message}")
         failed = zip(machines, outcomes, strict=True)
         if reads := [
@@ -196,15 +196,14 @@ class Resizer:
     ) -> Generator[_Wait, list[Outcome], bool]:
         """Whether it landed. If not, the group had changed, and the store now shows how."""
         version = source.metadata.resource_version
-        doubts = 0
-        while True:
+        is_doubted = False
+        for failures in itertools.count(1):
             [outcome] = yield [Patch(self._ref, {"spec": {"replicas": size}}, "scale", version)]
-            is_open = outcome.result is Result.REFUSED and doubts
-            if outcome.result is not Result.IN_DOUBT and not is_open:
+            if not (outcome.is_passing or (is_doubted and outcome.result is Result.REFUSED)):
                 break
             # With the same version, at most one of the copies can land.
-            doubts += 1
-            yield backoff_seconds(doubts)
+            is_doubted |= outcome.result is Result.IN_DOUBT
+            yield backoff_seconds(failures)
         if outcome.result in (Result.REFUSED, Result.GONE):
             raise _Refused(f"cannot set replicas: {outcome.message or outcome.result.value}")
         if outcome.result is Result.CONFLICT:
@@ -215,7 +214,7 @@ class Resizer:
                 break
             yield backoff_seconds(failures)
         # If the size moved while we were in doubt, take it as ours: better never than twice.
-        moved = doubts > 0 and _size(self._source()) != _size(source)
+        moved = is_doubted and _size(self._source()) != _size(source)
         return outcome.result is Result.DONE or moved
 
     def _tidy(self) -> Generator[_Wait, list[Outcome], Resized]:

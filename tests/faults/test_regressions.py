@@ -1,0 +1,170 @@
+"""Faults that seeds have found, each cut down to the few objects and writes that show it."""
+
+import pytest
+
+from moorage.kube.node import Node
+from moorage.kube.pod import Pod
+from moorage.kube.writes import Bind, Delete, Outcome, Patch, Result
+from moorage.reading import read_objects
+from moorage.simulation.driver import Simulation
+from moorage.simulation.options import options_from
+from tests.provisioning import objects as p
+from tests.support import builders as b
+from tests.support import gangs as g
+from tests.support import kueue as k
+from tests.support.acceptance import START, State
+from tests.support.reservations import joined, reservation
+
+LOST, UNSENT = Outcome(Result.IN_DOUBT), Outcome(Result.REFUSED)
+
+
+class Crash(Exception):
+    pass
+
+
+def play(*objects, when=lambda write: False, then=None, times=1, until="5m"):
+    """`then(simulation, write)` answers in the server's stead, the first `times` that `when` holds.
+
+    It may return None, to let the write through, or raise `Crash`.
+    """
+    simulation = Simulation(read_objects(objects, "case"), options_from(START, until, "spread"))
+    carry_out, left = simulation.connection.carry_out, [None] * times
+
+    def spoiled(write):
+        if left and when(write):
+            left.pop()
+            return then(simulation, write) or carry_out(write)
+        return carry_out(write)
+
+    simulation.connection.carry_out = spoiled
+    try:
+        simulation.run()
+    except Crash:
+        simulation.start_engine()
+        simulation.run()
+    assert then is None or not left, "the write never came"
+    return State([each.body for each in simulation.server])
+
+
+def binds(name):
+    return lambda write: isinstance(write, Bind) and write.target.name == name
+
+
+def patches(kind, text):
+    return lambda w: isinstance(w, Patch) and w.target.kind.name == kind and text in str(w.body)
+
+
+def remove(simulation, name, type_=Pod):
+    simulation.server.remove(next(x for x in simulation.server[type_] if x.ref.name == name))
+
+
+@pytest.mark.parametrize("outcome", [LOST, UNSENT, Outcome(Result.REFUSED, "throttled", 429)])
+def test_a_gang_keeps_the_room_of_a_member_whose_bind_is_lost(outcome):
+    gang = [g.group("g", 2), *g.members("g", 2, cpu=2)]
+
+    state = play(
+        *(b.node("a"), *gang, b.pod("stranger", cpu=2)),
+        when=binds("g-1"),
+        then=lambda *_: outcome,
+        times=3,
+    )
+
+    assert state.nodes("app=g") == ["a", "a"]
+
+
+@pytest.mark.parametrize("dialect", ["plugins", "godel"])
+def test_a_gang_that_a_crash_cut_in_two_is_finished_first(dialect):
+    def crash(simulation, write):
+        simulation.server.create(reservation("rival", cpu=2))
+        raise Crash
+
+    gang = [g.group("g", 2, dialect), *g.members("g", 2, dialect, cpu=2)]
+
+    state = play(b.node("a"), *gang, when=binds("g-1"), then=crash)
+
+    assert state.nodes("app=g") == ["a", "a"]
+
+
+def test_a_preemptor_keeps_its_room_when_its_bind_is_lost():
+    low, urgent = b.pod("low", cpu=4, on="a"), b.pod("urgent", cpu=4, priority=9)
+    rival = b.pod("rival", cpu=4, priority=9, arrives_after="1s")
+
+    state = play(b.node("a"), low, urgent, rival, when=binds("urgent"), then=lambda *_: LOST)
+
+    assert state.node("urgent") == "a"
+
+
+def test_a_nomination_is_taken_back_when_the_bind_fails_for_good():
+    def refuse(simulation, write):
+        remove(simulation, "a", Node)
+        return Outcome(Result.REFUSED, "denied", 403)
+
+    pods = b.pod("low", cpu=4, on="a"), b.pod("urgent", cpu=4, priority=9)
+
+    state = play(b.node("a"), *pods, when=binds("urgent"), then=refuse)
+
+    assert "nominatedNodeName" not in state.get("Pod", "urgent", "status")
+
+
+@pytest.mark.parametrize(
+    ("when", "outcome"),
+    [(patches("Pod", "DisruptionTarget"), None), (lambda w: isinstance(w, Delete), UNSENT)],
+)
+def test_a_victim_is_spared_if_its_preemptor_goes_before_it_is_deleted(when, outcome):
+    pods = b.pod("low", cpu=4, on="a"), b.pod("urgent", cpu=4, priority=9)
+
+    state = play(b.node("a"), *pods, when=when, then=lambda s, _: remove(s, "urgent") or outcome)
+
+    assert state.node("low") == "a"
+    assert state.cond("Pod", "low", "DisruptionTarget") == "False"
+
+
+def test_a_nomination_whose_victim_was_never_deleted_does_not_take_a_slot_after_a_restart():
+    def crash(simulation, write):
+        raise Crash
+
+    state = play(
+        *(b.node("a"), b.pod("low", cpu=2, on="a")),
+        *(p.pod_template(cpu=2), p.request(class_name=p.CHECK, worker=1)),
+        b.pod("urgent", cpu=2, priority=9, arrives_after="10s"),
+        p.consumer("consumer", cpu=2, arrives_after="2m"),
+        when=patches("Pod", "DisruptionTarget"),
+        then=crash,
+    )
+
+    assert state.node("urgent") == state.node("consumer") == "a"
+
+
+def test_only_one_pod_of_a_job_gets_a_single_use_reservation():
+    job = k.job("web", 1, parallelism=2, after="10s")
+
+    state = play(b.node("a"), reservation("r", once=True, cpu=2), k.flavor(), *k.queue(cpu=4), job)
+
+    assert sorted(str(joined(pod)) for pod in state.items("Pod")) == ["None", "r"]
+
+
+def test_a_status_in_doubt_that_lands_after_it_was_given_up_is_corrected():
+    def land_late(simulation, write):
+        simulation.server.clock.after(9, lambda: simulation.connection.carry_out(write))
+        return LOST
+
+    waiting = k.until("10500ms", k.workload("w", 9, after="10s"))
+
+    state = play(
+        *(b.node("a"), k.flavor(), *k.queue(cpu=4), waiting),
+        when=patches("LocalQueue", "'pendingWorkloads': 1"),
+        then=land_late,
+    )
+
+    assert state.get("LocalQueue", "team", "status", "pendingWorkloads") == 0
+
+
+@pytest.mark.parametrize(
+    "when", [patches("Machine", "delete-machine"), patches("MachineDeployment", "'replicas': 0")]
+)
+def test_a_node_that_never_came_is_cancelled_though_a_write_was_not_sent(when):
+    waiting = p.timed(b.pod("p", cpu=1), deleted="1m")
+
+    state = play(p.group(stock=0), waiting, when=when, then=lambda *_: UNSENT, until="30m")
+
+    assert state.get("MachineDeployment", "pool", "spec", "replicas") == 0
