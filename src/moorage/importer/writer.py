@@ -122,9 +122,10 @@ class Writer:
                 # It may have been bound since it was listed, and then its node decides its flavor.
                 plan = await self.plan(await self._fresh(plan.pod))
             answer = await self._send("PATCH", workload.ref, _admission(plan, workload), "/status")
-            if answer.code != _CONFLICT:
+            if answer.code not in (_CONFLICT, _NOT_FOUND):
                 answer.checked()
                 return plan
+            await self._fresh(plan.pod)
             workload = await self._existing(plan)
             if workload.status.admission is not None:
                 return plan

@@ -1,0 +1,1 @@
+from tests.cli.conftest import moorage  # noqa: F401
