@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from moorage.binder import config as binder_config
 from moorage.descheduling import policy as descheduler_config
 from moorage.descheduling.descheduler import Descheduler
-from moorage.feature import Core, Feature, Settings
+from moorage.feature import Core, Feature, Settings, Stage
 from moorage.kube import kinds, rbac
 from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.pod import Pod
@@ -23,6 +24,9 @@ from moorage.scheduling.scheduler import Scheduler
 __all__ = ["OPTIONAL_FEATURES", "Engine", "Judgement", "Settings", "is_configuration"]
 
 OPTIONAL_FEATURES = ("queueing", "provisioning", "descheduling")
+
+_REST_SECONDS = 1
+"""A stage that raised is passed over this long, so that it neither spins nor holds up the rest."""
 
 _FEATURES: dict[str, Callable[[Core], Feature]] = {
     "reservations": Reservations,
@@ -61,6 +65,7 @@ class Engine:
         }
         core.features += self.features.values()
         self._stages = (*core.upkeep, *core.features, *core.remedies)
+        self._resting: list[Stage] = []
         self._cluster = core.cluster
         self._has_started = False
 
@@ -84,7 +89,7 @@ class Engine:
             or len(cluster.outbox) > 0
             or cluster.publisher.is_busy
             or self.core.binder.is_busy
-            or any(stage.is_busy for stage in self._stages)
+            or any(stage.is_busy and stage not in self._resting for stage in self._stages)
             or ((due := cluster.clock.next_at) is not None and due <= cluster.clock.now)
         )
 
@@ -112,34 +117,53 @@ class Engine:
         self._cluster.store.forget(ref)
 
     def settle(self, write: Write, outcome: Outcome) -> None:
-        self._cluster.outbox.settle(write, outcome)
+        try:
+            self._cluster.outbox.settle(write, outcome)
+        except Exception as error:
+            self._cluster.on_fault(f"take in the answer to a {type(write).__name__}", error)
 
     def start(self) -> None:
         """Everything is listed, so rebuild the holds. The first step or `explain` implies it."""
         if not self._has_started:
             self._has_started = True
             for stage in self.core.upkeep:
-                stage.step()
+                self._step_stage(stage)
             for restore in self.core.restorers:
-                restore()
+                self._try("restore holds", restore)
             for name in sorted(self.features, key=_START_ORDER.index):
-                self.features[name].start()
+                self._try(f"start {name}", self.features[name].start)
 
     def step(self, may_bind: bool = True) -> list[Write]:
         """Do a bounded amount of work. Without `may_bind`, nothing new is decided."""
         self.start()
         core, cluster = self.core, self._cluster
         # First, so that a Permit answer that came in time is not beaten by its timeout.
-        core.binder.step()
+        self._try("step the binder", core.binder.step)
         cluster.clock.run_due()
         for stage in self._stages if may_bind else ():
-            stage.step()
-            if stage.is_busy:
+            if self._step_stage(stage) and stage.is_busy:
                 break
         core.ledger.tidy()
         core.placer.matcher.tidy()
         cluster.publisher.flush()
         return cluster.outbox.drain()
+
+    def _step_stage(self, stage: Stage) -> bool:
+        if stage in self._resting:
+            return False
+        if self._try(f"step {type(stage).__name__}", stage.step):
+            return True
+        self._resting.append(stage)
+        self._cluster.clock.after(_REST_SECONDS, partial(self._resting.remove, stage))
+        return False
+
+    def _try(self, doing: str, action: Callable[[], object]) -> bool:
+        try:
+            action()
+        except Exception as error:
+            self._cluster.on_fault(doing, error)
+            return False
+        return True
 
     def pending_pods(self) -> list[Pod]:
         """Every pod without a node, whichever scheduler it names."""

@@ -11,6 +11,7 @@ from moorage.binder.preemption import Preemption
 from moorage.binder.profiles import assemble
 from moorage.binder.registry import Factory
 from moorage.cluster import Cluster
+from moorage.cluster.faults import OnFault, raise_fault
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, InputError
@@ -45,6 +46,7 @@ class Settings:
     node_selector: Selector | None = None
     plugins: Mapping[str, Factory] = field(default_factory=dict)
     """Beside those that are installed."""
+    on_fault: OnFault = raise_fault
 
     def document(self, *kinds: str) -> Document | None:
         """The configuration of one of these kinds. There may be only one."""
@@ -95,8 +97,8 @@ class Feature(Stage, Protocol):
 class Core:
     def __init__(self, settings: Settings, now: float) -> None:
         self.settings = settings
-        self.cluster = Cluster(now)
-        self.ledger = Ledger()
+        self.cluster = Cluster(now, settings.on_fault)
+        self.ledger = Ledger(settings.on_fault)
         self.shapes = Shapes()
         # First, so that every later listener finds the ledger up to date.
         Mirror(self.cluster.store, self.ledger, self.shapes, settings.node_selector)

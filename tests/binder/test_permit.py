@@ -53,6 +53,23 @@ def test_one_rejection_ends_the_wait(world, plugins, log):
     assert world.claims == {}
 
 
+def test_a_plugin_may_reject_after_it_has_allowed(world, plugins):
+    plugins["A"].handle.allow("p")
+    world.settle()
+    plugins["A"].handle.reject("p", "second thoughts")
+    world.settle()
+
+    assert "second thoughts" in world.conditions["p"]["message"]
+
+
+def test_a_malformed_status_fails_only_its_pod(log):
+    world = with_plugins({"A": waiting("A", "30s", log)}, node("n"), pod("p"), pod("q"))
+
+    assert world.settle() == {"q": "n"}
+    assert "TypeError" in world.conditions["p"]["message"]
+    assert world.claims == {"q": "n"}
+
+
 def test_the_earliest_timeout_ends_it(world):
     world.run(59)
     assert world.claims == {"p": "n"}

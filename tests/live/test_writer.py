@@ -82,6 +82,16 @@ async def test_a_call_returns_its_value_or_runs_out_of_time(mock, client, monkey
 
 
 @mocked
+async def test_every_write_is_answered_whatever_it_raises(mock, client):
+    async def cancelled(api):
+        raise asyncio.CancelledError
+
+    async with writing(client) as (lanes, settled):
+        lanes.submit([Call(POD, "A", "PreBind", cancelled), Patch(POD, {"spec": object()})])
+    assert [outcome.result for _, outcome in settled] == [Result.REFUSED, Result.IN_DOUBT]
+
+
+@mocked
 async def test_under_a_backlog_placement_pauses_and_events_wait(mock, client, monkeypatch):
     monkeypatch.setattr(writer, "_EVENT_TRICKLE_SECONDS", 60)
     gate, binds = asyncio.Event(), [Bind(POD, "n", {}) for _ in range(writer.MOST_ACTS)]

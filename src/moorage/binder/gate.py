@@ -106,7 +106,9 @@ class Binder:
         while self._answers.unread:
             uid, answer = self._answers.unread.popleft()
             if (member := self._members.get(uid)) is not None:
-                member.answers.setdefault(answer.plugin, answer)
+                # A plugin may take back its allowance, but not its rejection.
+                if member.answers.get(answer.plugin, SUCCESS).code is Code.SUCCESS:
+                    member.answers[answer.plugin] = answer
                 self._nudged[member] = None
         nudged, self._nudged = self._nudged, {}
         for member in nudged:
@@ -213,6 +215,11 @@ class Binder:
         except StopIteration:
             if member.steps is steps:
                 member.steps = None
+            return
+        except Exception as error:
+            self._cluster.on_fault(f"bind pod {member.ref}", error)
+            # Once its Bind may have been sent, the room is safer left taken.
+            self.withdraw(member.ref.uid, f"a fault in moorage: {error!r}")
             return
         member.commitment.has_waited = True
         resume = partial(self._resume, member, steps)

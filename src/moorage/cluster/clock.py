@@ -4,6 +4,8 @@ import heapq
 import itertools
 from collections.abc import Callable
 
+from moorage.cluster.faults import OnFault, raise_fault
+
 
 class Timer:
     __slots__ = ("action", "when")
@@ -20,8 +22,9 @@ _Agenda = list[tuple[float, int, Timer]]
 
 
 class Clock:
-    def __init__(self, now: float) -> None:
+    def __init__(self, now: float, on_fault: OnFault = raise_fault) -> None:
         self.now = now
+        self._on_fault = on_fault
         self._all: _Agenda = []
         self._awaited: _Agenda = []
         self._order = itertools.count()
@@ -60,7 +63,10 @@ class Clock:
             timer = heapq.heappop(self._all)[2]
             action, timer.action = timer.action, None
             if action is not None:
-                action()
+                try:
+                    action()
+                except Exception as error:
+                    self._on_fault("run a timer", error)
         _first(self._awaited)
 
     def _sweep(self) -> None:

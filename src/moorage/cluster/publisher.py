@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal, TypeVar
 
 from moorage.cluster.clock import Clock, Timer, backoff_seconds
+from moorage.cluster.faults import OnFault
 from moorage.cluster.outbox import Outbox
 from moorage.cluster.store import Store
 from moorage.kube.meta import ApiObject, Json, Ref
@@ -42,7 +43,8 @@ class Publisher:
     """Each patch is worked out from the newest object at the last moment, and carries its
     version. So writes coalesce, none is stale, and a failed one is simply worked out again."""
 
-    def __init__(self, store: Store, outbox: Outbox, clock: Clock) -> None:
+    def __init__(self, store: Store, outbox: Outbox, clock: Clock, on_fault: OnFault) -> None:
+        self._on_fault = on_fault
         self._store = store
         self._outbox = outbox
         self._clock = clock
@@ -92,12 +94,17 @@ class Publisher:
         while desk.wishes and (current := self._store.find(desk.target)) is not None:
             key = next(iter(desk.wishes))
             wish = desk.wishes.pop(key)
-            body, version = wish.patch(current), current.metadata.resource_version
+            try:
+                body, version = wish.patch(current), current.metadata.resource_version
+            except Exception as error:
+                # The wish is dropped, and with it whatever waited for this record.
+                self._on_fault(f"update {current.KIND.name} {desk.target}", error)
+                continue
             if body is None:
                 if version == desk.doubted_version:
                     unsure[key] = wish
                 else:
-                    _run_all(wish.then)
+                    self._run_all(desk, wish)
                 continue
             desk.wishes |= unsure
             strategic = wish.subresource == "status" and not current.KIND.custom
@@ -125,7 +132,7 @@ class Publisher:
             desk.doubted_version, desk.doubted_until = version, self._clock.now + DOUBT_SECONDS
         if outcome.result is Result.DONE:
             desk.failures = 0
-            _run_all(wish.then)
+            self._run_all(desk, wish)
             self._due.append(desk)
             return
         newer = desk.wishes.pop(key, None)
@@ -141,7 +148,9 @@ class Publisher:
         else:
             self._clock.after(backoff_seconds(desk.failures), lambda: self._due.append(desk))
 
-
-def _run_all(actions: list[Callable[[], object]]) -> None:
-    for action in actions:
-        action()
+    def _run_all(self, desk: _Desk, wish: _Wish) -> None:
+        for action in wish.then:
+            try:
+                action()
+            except Exception as error:
+                self._on_fault(f"act on {desk.target.kind.name} {desk.target}", error)

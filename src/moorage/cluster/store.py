@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
+from moorage.cluster.faults import OnFault, raise_fault
 from moorage.kube.meta import ApiObject, Kind, Ref
 
 T = TypeVar("T", bound=ApiObject)
@@ -14,7 +15,8 @@ Listener = Callable[[T | None, T | None], None]
 class Table(Generic[T]):
     """The objects of one kind, in order of arrival."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_fault: OnFault) -> None:
+        self._on_fault = on_fault
         self._objects: dict[tuple[str, str], T] = {}
         self._listeners: list[Listener[T]] = []
 
@@ -43,19 +45,25 @@ class Table(Generic[T]):
             self.drop(old)
             old = None
         self._objects[key] = new
-        for listener in self._listeners:
-            listener(old, new)
+        self._tell(new, old, new)
 
     def drop(self, old: T) -> None:
         del self._objects[old.metadata.namespace, old.metadata.name]
+        self._tell(old, old, None)
+
+    def _tell(self, about: T, old: T | None, new: T | None) -> None:
         for listener in self._listeners:
-            listener(old, None)
+            try:
+                listener(old, new)
+            except Exception as error:
+                self._on_fault(f"take in {about.KIND.name} {about.ref}", error)
 
 
 class Store:
     """Takes objects from the watch and from the answers to our own writes, in either order."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_fault: OnFault = raise_fault) -> None:
+        self._on_fault = on_fault
         self._tables: dict[Kind, Table[Any]] = {}
         # Objects known from an answer whose echo has not come yet, with that answer's version.
         self._ahead: dict[tuple[Kind, str, str], int] = {}
@@ -96,7 +104,7 @@ class Store:
     def _table(self, kind: Kind) -> Table[Any]:
         table = self._tables.get(kind)
         if table is None:
-            table = self._tables[kind] = Table()
+            table = self._tables[kind] = Table(self._on_fault)
         return table
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from types import TracebackType
 from typing import Self
 
+from moorage.cluster.faults import OnFault, raise_fault
 from moorage.kube.gpu import FULL
 from moorage.kube.node import Node
 from moorage.ledger.census import Census
@@ -32,7 +33,8 @@ NodeListener = Callable[[Row], None]
 class Ledger:
     """It records, and never refuses: whether a claim fits is placement's question."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_fault: OnFault = raise_fault) -> None:
+        self._on_fault = on_fault
         self.nodes = Nodes()
         self.columns = Columns()
         self.census = Census()
@@ -136,8 +138,7 @@ class Ledger:
         if self._depth:
             self._journal.append((claim, before, partial(self._stand, claim, before)))
         else:
-            for listener in self.claim_listeners:
-                listener(claim, before)
+            self._tell_of_claim(claim, before)
 
     def _stand(self, claim: Claim, standing: Standing | None) -> None:
         row, left = claim.row, claim.inside
@@ -191,8 +192,7 @@ class Ledger:
         if self._depth:
             self._journal.append((row, None, undo))
         else:
-            for listener in self.node_listeners:
-                listener(row)
+            self._tell_of_node(row)
 
     def _describe(self, row: Row, node: Node, presence: Presence) -> None:
         allocatable = node.allocatable
@@ -234,11 +234,23 @@ class Ledger:
     def _announce(self, earliest: dict[Claim | Row, Standing | None]) -> None:
         for subject, before in earliest.items():
             if isinstance(subject, Row):
-                for node_listener in self.node_listeners:
-                    node_listener(subject)
+                self._tell_of_node(subject)
             elif subject.standing != before:
-                for listener in self.claim_listeners:
-                    listener(subject, before)
+                self._tell_of_claim(subject, before)
+
+    def _tell_of_claim(self, claim: Claim, before: Standing | None) -> None:
+        for listener in self.claim_listeners:
+            try:
+                listener(claim, before)
+            except Exception as error:
+                self._on_fault(f"follow the room of {claim.pod.ref}", error)
+
+    def _tell_of_node(self, row: Row) -> None:
+        for listener in self.node_listeners:
+            try:
+                listener(row)
+            except Exception as error:
+                self._on_fault(f"follow node {row.name}", error)
 
 
 class Transaction:

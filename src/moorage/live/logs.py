@@ -2,6 +2,8 @@
 
 import logging
 import time
+import traceback
+from collections import Counter
 from typing import Literal
 
 import msgspec
@@ -14,6 +16,9 @@ LogFormat = Literal["text", "json"]
 _QUIET_SECONDS = 30
 _said_at: dict[str, float] = {}
 
+faults: Counter[tuple[str, ...]] = Counter({(): 0})
+"""How many `survive` has seen, in the form of a metric with no labels."""
+
 
 def log_to_stderr(log_format: LogFormat) -> None:
     handler = logging.StreamHandler()
@@ -25,12 +30,27 @@ def log_to_stderr(log_format: LogFormat) -> None:
 
 def warn_sparingly(log: logging.Logger, message: str, topic: str = "") -> None:
     """An outage fails thousands of requests alike, and one line for each topic tells it."""
-    now, topic = time.monotonic(), topic or message
+    if _is_news(topic or message):
+        log.warning("%s", message)
+
+
+def survive(doing: str, error: Exception) -> None:
+    """To stop would not help: the object that set it off would be there after the restart too."""
+    faults[()] += 1
+    lines = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    if _is_news(repr(lines[-1:])):
+        log = logging.getLogger("moorage")
+        log.error("cannot %s; please report this fault", doing, exc_info=error)
+
+
+def _is_news(topic: str) -> bool:
+    now = time.monotonic()
     while _said_at and next(iter(_said_at.values())) < now - _QUIET_SECONDS:
         del _said_at[next(iter(_said_at))]
-    if topic not in _said_at:
-        _said_at[topic] = now
-        log.warning("%s", message)
+    if topic in _said_at:
+        return False
+    _said_at[topic] = now
+    return True
 
 
 class _Text(logging.Formatter):

@@ -29,10 +29,8 @@ class Mirror:
         forget: Callable[[Ref], None],
     ) -> None:
         self.is_listed = False
-        self._observe = observe
         self._watches = {
-            each.KIND: Watch(client, each, self._tell, forget, discovery=discovery)
-            for each in types
+            each.KIND: Watch(client, each, observe, forget, discovery=discovery) for each in types
         }
 
     @property
@@ -67,10 +65,3 @@ class Mirror:
         yield gauge("objects", "Objects known.", "resource", sizes)
         yield gauge("watch_up", "1 while changes are arriving.", "resource", current)
         yield counter("lists", "Complete lists, the first included.", ("resource",), lists)
-
-    def _tell(self, obj: ApiObject) -> None:
-        try:
-            self._observe(obj)
-        except Exception:
-            # To stop would not help: the object would still be there after the restart.
-            log.exception("cannot take in %s %s; please report this", obj.KIND.name, obj.ref)

@@ -6,7 +6,7 @@ import logging
 import signal
 import time
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from moorage.engine import Engine, Settings
 from moorage.kube import kinds, rbac
@@ -14,8 +14,8 @@ from moorage.live.client import Client
 from moorage.live.driver import Driver
 from moorage.live.kubeconfig import Access
 from moorage.live.lease import Lease, LeaseTerms
-from moorage.live.logs import LogFormat
-from moorage.live.monitoring import Address, Monitor
+from moorage.live.logs import LogFormat, faults, survive
+from moorage.live.monitoring import Address, Monitor, counter
 from moorage.live.preflight import (
     check_permissions,
     check_reading,
@@ -47,13 +47,14 @@ class Options:
 class Replica:
     def __init__(self, access: Access, settings: Settings, options: Options) -> None:
         self._settings, self._options = settings, options
-        self._engine = Engine(settings, time.time())
+        self._engine = Engine(replace(settings, on_fault=survive), time.time())
         self._client = Client(access, qps=options.qps)
         self._management = (
             Client(options.management, qps=options.qps) if options.management else None
         )
         self._discovery = Discovery(self._client, self._management)
         self._monitor = Monitor()
+        self._monitor.sources.append(lambda: [counter("faults", "Faults in moorage.", (), faults)])
         self._lease = Lease(self._client, options.lease) if options.lease else None
         may_send = self._lease.is_held if self._lease else lambda: True
         self._driver = Driver(self._engine, self._client, self._discovery, may_send)

@@ -100,7 +100,10 @@ class Sender:
                 return Outcome(Result.DONE, returned=await write.run(self))
         except TimeoutError:
             return Outcome(Result.IN_DOUBT, f"{write.plugin} did not finish in time")
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            # A plugin that awaits a cancelled task raises this too, and must still get its answer.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
             result = Result.IN_DOUBT if isinstance(error, NoAnswer) else Result.REFUSED
             return Outcome(result, f"{write.plugin} raised {type(error).__name__}: {error}")
 

@@ -21,7 +21,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.text import printable
 from moorage.kube.writes import Outcome, Result
 from moorage.live.client import Client
-from moorage.live.logs import LogFormat
+from moorage.live.logs import LogFormat, survive
 from moorage.live.mirror import Mirror
 from moorage.live.monitoring import Monitor, counter
 from moorage.live.resources import Discovery
@@ -138,7 +138,11 @@ class Shadow:
 
     def _objection(self, pending: Pod, decided: Pod) -> Disagreement | None:
         self._engine.advance(time.time())
-        judgement = self._engine.explain(pending)
+        try:
+            judgement = self._engine.explain(pending)
+        except Exception as error:
+            survive(f"judge pod {pending.ref}", error)
+            return None
         name, scheduler, node = (
             str(pending.ref),
             pending.spec.scheduler_name,

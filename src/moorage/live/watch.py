@@ -11,7 +11,7 @@ import msgspec
 
 from moorage.kube.meta import Fields, Kind, ObjectMeta, Ref
 from moorage.live.client import Answer, Client, Rejected, RequestFailed
-from moorage.live.logs import warn_sparingly
+from moorage.live.logs import survive, warn_sparingly
 from moorage.live.pacing import Backoff, jittered
 from moorage.live.parsing import ObjectT, parse_answer, parse_envelope, parse_object
 from moorage.live.resources import DISCOVERY_SECONDS, Discovery, path_of, selection_of
@@ -206,7 +206,11 @@ class Watch(Generic[ObjectT]):
         self._backoff.reset()
 
     def _take(self, data: msgspec.Raw) -> _Meta | ObjectMeta:
-        parsed = parse_object(self._type, data, self._version)
+        try:
+            parsed = parse_object(self._type, data, self._version)
+        except Exception as error:
+            parsed, stub = None, parse_envelope(_Stub, data).metadata
+            survive(f"read {self.kind.name} {Ref(self.kind, stub.namespace, stub.name)}", error)
         meta = parsed.metadata if parsed else parse_envelope(_Stub, data).metadata
         key = (meta.namespace, meta.name)
         if (known := self._uids.get(key, meta.uid)) != meta.uid:

@@ -20,7 +20,7 @@ from moorage.kube.writes import (
     Result,
     Write,
 )
-from moorage.live.logs import warn_sparingly
+from moorage.live.logs import survive, warn_sparingly
 from moorage.live.monitoring import counter, gauge
 from moorage.live.pacing import jittered
 from moorage.live.sender import Direct, Sender
@@ -137,7 +137,11 @@ class Writer:
             lane.cancel()
 
     async def _send(self, write: Direct) -> None:
-        outcome = await self._sender.send(write)
+        try:
+            outcome = await self._sender.send(write)
+        except Exception as error:
+            survive(f"send a {type(write).__name__}", error)
+            outcome = Outcome(Result.IN_DOUBT, "a fault in moorage")
         self._count(write, outcome)
         self._settle(write, outcome)
 
@@ -152,7 +156,11 @@ class Writer:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._acts.idle.wait(), _EVENT_TRICKLE_SECONDS)
         for tries in range(1, _EVENT_TRIES + 1):
-            outcome = await self._sender.record(*timed)
+            try:
+                outcome = await self._sender.record(*timed)
+            except Exception as error:
+                survive("send an Event", error)
+                return
             was_never_sent = outcome.result is Result.REFUSED and not outcome.code
             if not was_never_sent or tries == _EVENT_TRIES:
                 break

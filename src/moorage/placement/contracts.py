@@ -39,6 +39,15 @@ class Status:
     plugin: str = ""
     """Filled in by moorage."""
 
+    def __post_init__(self) -> None:
+        # Raised inside the plugin, this fails one unit. Later it would be a fault in the engine.
+        if not (
+            isinstance(self.code, Code)
+            and isinstance(self.message, str)
+            and isinstance(self.timeout_seconds, int | float)
+        ):
+            raise TypeError("write Status(Code.WAIT, 'some text', timeout_seconds=30)")
+
     @property
     def is_unschedulable(self) -> bool:
         return self.code in (Code.UNSCHEDULABLE, Code.UNSCHEDULABLE_AND_UNRESOLVABLE)

@@ -57,6 +57,10 @@ class Queue:
         self.remove(unit)
         ticket = self._ready[unit] = next(self._tickets)
         heapq.heappush(self._heap, (unit.rank, ticket, unit))
+        # A queue that is not run, as in a shadow, must not keep every unit that ever left it.
+        if len(self._heap) > 2 * len(self._ready) + 64:
+            self._heap = [each for each in self._heap if self._ready.get(each[2]) == each[1]]
+            heapq.heapify(self._heap)
 
     def block(self, unit: Turn, need: Need, *, until: float | None = None) -> None:
         """Until something changes that could unblock it, or that time at the latest."""

@@ -1,0 +1,67 @@
+"""An exception in one part of the engine stops nothing else, and nothing piles up unseen."""
+
+import gc
+
+import pytest
+
+from moorage.kube.pod import Pod
+from moorage.scheduling.pods import PendingPod
+from tests.support.builders import node, pod
+from tests.support.by_hand import ByHand
+
+
+def explode(*_):
+    raise KeyError("a fault")
+
+
+def in_a_step(engine):
+    engine.features["reservations"].step = explode
+
+
+def in_a_patch(engine):
+    cluster = engine.core.cluster
+    cluster.store[Pod].listen(lambda old, new: old or cluster.publisher.publish(new, explode))
+
+
+SABOTAGE = {
+    "store listener": lambda engine: engine.core.cluster.store[Pod]._listeners.insert(0, explode),
+    "ledger listener": lambda engine: engine.core.ledger.claim_listeners.insert(0, explode),
+    "timer": lambda engine: engine.core.cluster.clock.at(0, explode),
+    "restorer": lambda engine: engine.core.restorers.append(explode),
+    "step": in_a_step,
+    "patch": in_a_patch,
+}
+
+
+@pytest.mark.parametrize("place", SABOTAGE)
+def test_pods_are_still_placed_and_counted(place):
+    faults = []
+    world = ByHand(node("n", cpu=4), on_fault=lambda doing, error: faults.append(error))
+    SABOTAGE[place](world.engine)
+
+    world.add(pod("first", cpu=3), pod("second", cpu=3))
+    assert world.settle() == {"first": "n"}
+    assert "Insufficient cpu" in world.conditions["second"]["message"]
+    world.delete("first")
+    assert world.settle(5) == {"second": "n"}
+    assert {type(each) for each in faults} == {KeyError}
+
+
+def test_offline_a_fault_is_not_hidden():
+    world = ByHand(node("n"))
+    in_a_step(world.engine)
+
+    with pytest.raises(KeyError):
+        world.run()
+
+
+def test_an_engine_that_never_binds_forgets_the_pods_that_left():
+    world = ByHand(node("n"))
+    for number in range(500):
+        world.add(pod(f"gone-{number}"))
+        world.engine.step(may_bind=False)
+        world.delete(f"gone-{number}")
+
+    scheduler = world.engine.features["scheduling"]
+    kept = [it for it in gc.get_objects() if type(it) is PendingPod and it.scheduler is scheduler]
+    assert len(kept) < 100
