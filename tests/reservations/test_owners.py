@@ -357,3 +357,11 @@ def test_the_auditor_finds_a_broken_hold(booked, pods, finding):
     ]
 
     assert finding in audit([b.node("a"), reservation("r", status=status, **booked), *bound])[0]
+
+
+def test_a_stranger_that_comes_with_a_members_annotation_does_not_use_the_reservation_up():
+    booked = reservation("held", cpu=2, once=True)
+    booked["metadata"]["uid"] = "u"
+    copy = b.pod("copy", cpu=2, annotations={ALLOCATED: json.dumps({"name": "held", "uid": "u"})})
+
+    assert joins(b.node("a"), booked, copy, owner(cpu=2, arrives_after="5s")) == ["outside", "held"]

@@ -38,7 +38,7 @@ def reservation(name, *, app="web", owners=None, once=False, labels=None, annota
 
 def joined(pod, key="name"):
     """The name, or the uid, of the reservation that the pod is a member of."""
-    return json.loads(m.dig(pod, "metadata", "annotations", ALLOCATED, default="{}")).get(key)
+    return json.loads(m.dig(pod, "metadata", "annotations", ALLOCATED) or "{}").get(key)
 
 
 def no_reservation_loses_its_room(scene):

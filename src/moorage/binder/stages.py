@@ -10,6 +10,7 @@ from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
 from moorage.kube.gpu import device_annotation
 from moorage.kube.pod import Pod
+from moorage.kube.reservation import ALLOCATED
 from moorage.kube.writes import DOUBT_SECONDS, Bind, Read, Result
 from moorage.ledger.claims import PodClaim
 from moorage.placement.contracts import SUCCESS, Code, NodeInfo, Status, ask
@@ -136,6 +137,10 @@ def _annotations(claim: PodClaim) -> dict[str, str]:
     if claim.inside is not None:
         for hold in claim.around():
             annotations = {**hold.annotations, **annotations}
+    if claim.pod.metadata.annotations.get(ALLOCATED):
+        # A copy of a member, or a leftover of a failed bind, must not pass for a member once it
+        # is bound. A Binding cannot remove an annotation, only overwrite it.
+        annotations.setdefault(ALLOCATED, "")
     return annotations
 
 
