@@ -1,7 +1,8 @@
 """Finds room for a unit's members in turn, evicting on paper where none is free."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +24,8 @@ _MOST_COMPARED = 128
 _COMPARED_IN_ALL = 512
 """Once a large gang has used these up, each member takes the first node that works."""
 _UNKNOWN = (-math.inf,) * 5
+
+_Judge = Callable[[Row], Choice | None]
 
 
 class Search:
@@ -68,13 +71,14 @@ class Search:
         if key in self._hopeless:
             return None
         hopeful[[row.index for row in held]] = True
-        known = self._shortlists.get(key[:2])
-        if known is not None and (spot := self._take(known[0], who, scope, hopeful, joins)):
-            return spot
         asked = self._placer.profile(who.shape).checked(who.shape)
+        judge = partial(self._judge, who, scope, joins, asked if is_plain and not granted else None)
+        known = self._shortlists.get(key[:2])
+        if known is not None and (spot := self._take(known[0], who, scope, hopeful, judge)):
+            return spot
         shortlist = self._list(asked, hopeful, held, is_plain=is_plain)
         self._shortlists[key[:2]] = (shortlist, asked)
-        if (spot := self._take(shortlist, who, scope, hopeful, joins)) is None and is_plain:
+        if (spot := self._take(shortlist, who, scope, hopeful, judge)) is None and is_plain:
             self._hopeless.add(key)
         return spot
 
@@ -98,9 +102,9 @@ class Search:
         return (*cost, float(self._residents.name_ranks[row.index]), row.index)
 
     def _take(
-        self, shortlist: Shortlist, who: Applicant, scope: Scope, hopeful: Mask, joins: list[Hold]
+        self, shortlist: Shortlist, who: Applicant, scope: Scope, hopeful: Mask, judge: _Judge
     ) -> Spot | None:
-        while (best := self._cheapest(shortlist, who, scope, hopeful, joins)) is not None:
+        while (best := self._cheapest(shortlist, hopeful, judge)) is not None:
             row, choice = best
             with self._ledger.transaction() as transaction:
                 for claim in choice.victims:
@@ -117,7 +121,7 @@ class Search:
         return None
 
     def _cheapest(
-        self, shortlist: Shortlist, who: Applicant, scope: Scope, hopeful: Mask, joins: list[Hold]
+        self, shortlist: Shortlist, hopeful: Mask, judge: _Judge
     ) -> tuple[Row, Choice] | None:
         """Takes that node off the shortlist, and those that turn out to be useless."""
         judged: dict[Row, tuple[Entry, Choice]] = {}
@@ -131,7 +135,7 @@ class Search:
             row = self._ledger.nodes[int(entry[-1])]
             if not hopeful[row.index]:
                 aside.append(entry)
-            elif row not in judged and (choice := self._judge(who, row, scope, joins)):
+            elif row not in judged and (choice := judge(row)):
                 judged[row] = (self._entry(choice.cost, row), choice)
                 if best is None or judged[row][0] < judged[best][0]:
                     best = row
@@ -141,10 +145,17 @@ class Search:
             shortlist.add(entry)
         return winner
 
-    def _judge(self, who: Applicant, row: Row, scope: Scope, joins: list[Hold]) -> Choice | None:
+    def _judge(
+        self,
+        who: Applicant,
+        scope: Scope,
+        joins: list[Hold],
+        asked: dict[str, int] | None,
+        row: Row,
+    ) -> Choice | None:
         around = [each for hold in joins if hold.row is row for each in (hold, *hold.around())]
         return self._on_node.choose(
-            row, lambda: bool(self._placer.find_on(who, row, scope)), around
+            row, lambda: bool(self._placer.find_on(who, row, scope)), around, asked
         )
 
     def _reconsider(self, seat: Row, victims: list[PodClaim]) -> None:

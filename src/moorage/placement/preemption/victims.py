@@ -1,7 +1,8 @@
 """The victims on one node, and what a proposal has spent of budgets and gangs so far."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from moorage.cluster import Cluster
@@ -13,6 +14,9 @@ from moorage.ledger.nodes import Row
 from moorage.placement.preemption.eligibility import Eligibility, Preemptor, started_at
 from moorage.placement.preemption.estimate import PRIORITY_OFFSET
 from moorage.placement.units import bulk
+
+_Reprieve = Callable[[list[PodClaim], list[PodClaim]], list[PodClaim] | None]
+"""Of some pods, those that cannot stay once certain others are lost; `None` if that is no help."""
 
 
 class Cost(NamedTuple):
@@ -76,13 +80,26 @@ class NodeSearch:
             and self._eligibility.allows(self._preemptor, claim)
         )
 
-    def choose(self, row: Row, fits: Callable[[], bool], joins: Sequence[Hold]) -> Choice | None:
-        """`None` if the node is useless. The ledger is left as it was."""
+    def choose(
+        self,
+        row: Row,
+        fits: Callable[[], bool],
+        joins: Sequence[Hold],
+        asked: Mapping[str, int] | None = None,
+    ) -> Choice | None:
+        """`None` if the node is useless. The ledger is left as it was.
+
+        Give `asked` if `fits` depends on nothing but room for these amounts.
+        """
         pods = [c for c in row.claims if isinstance(c, PodClaim) and self.allows(c, joins)]
         pods.sort(key=self._eligibility.importance)
-        choice = self._choose(pods, fits, may_break=True)
+        if asked is None or any(claim.inside for claim in pods):
+            reprieve: _Reprieve = partial(self._reprieve, fits)
+        else:
+            reprieve = partial(self._reprieve_by_sums, row, asked)
+        choice = self._choose(pods, reprieve, may_break=True)
         if choice is not None and choice.broken:
-            gentle = self._choose(pods, fits, may_break=False)
+            gentle = self._choose(pods, reprieve, may_break=False)
             if gentle is not None and gentle.cost <= choice.cost:
                 return gentle
         return choice
@@ -95,11 +112,11 @@ class NodeSearch:
                 self._gangs.pop(gang, None)
 
     def _choose(
-        self, pods: list[PodClaim], fits: Callable[[], bool], *, may_break: bool
+        self, pods: list[PodClaim], reprieve: _Reprieve, *, may_break: bool
     ) -> Choice | None:
         broken: list[Gang] = []
         lost: list[PodClaim] = []
-        while (victims := self._reprieve(pods, lost, fits)) is not None:
+        while (victims := reprieve(pods, lost)) is not None:
             if (overdrawn := self._overdrawn(victims)) is None:
                 return self._priced(pods, victims, broken)
             gang, spared = overdrawn
@@ -112,7 +129,7 @@ class NodeSearch:
         return None
 
     def _reprieve(
-        self, pods: list[PodClaim], lost: list[PodClaim], fits: Callable[[], bool]
+        self, fits: Callable[[], bool], pods: list[PodClaim], lost: list[PodClaim]
     ) -> list[PodClaim] | None:
         ledger, victims = self._ledger, []
         with ledger.transaction():
@@ -120,13 +137,34 @@ class NodeSearch:
                 set_staying(ledger, claim, stays=False)
             if not fits():
                 return None
-            breaking = self._breaking(pods)
-            for claim in breaking + [each for each in pods if each not in breaking]:
+            for claim in self._dearest_first(pods):
                 set_staying(ledger, claim, stays=True)
                 if not fits():
                     set_staying(ledger, claim, stays=False)
                     victims.append(claim)
         return victims
+
+    def _reprieve_by_sums(
+        self, row: Row, asked: Mapping[str, int], pods: list[PodClaim], lost: list[PodClaim]
+    ) -> list[PodClaim] | None:
+        """The same answer, for a fraction of what trying each pod on the ledger costs."""
+        slack, victims = {}, []
+        for name, amount in asked.items():
+            if (free := row.capacity.get(name, 0) - row.soon.get(name, 0)) < amount:
+                slack[name] = free - amount + sum(c.amounts.get(name, 0) for c in pods + lost)
+        if any(left < 0 for left in slack.values()):
+            return None
+        for claim in self._dearest_first(pods):
+            after = {name: left - claim.amounts.get(name, 0) for name, left in slack.items()}
+            if min(after.values(), default=0) < 0:
+                victims.append(claim)
+            else:
+                slack = after
+        return victims
+
+    def _dearest_first(self, pods: list[PodClaim]) -> list[PodClaim]:
+        breaking = self._breaking(pods)
+        return breaking + [each for each in pods if each not in breaking]
 
     def _breaking(self, pods: list[PodClaim]) -> list[PodClaim]:
         """Those that would overspend a budget if all went, in this order."""
