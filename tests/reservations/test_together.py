@@ -5,7 +5,7 @@ import pytest
 from moorage.kube.reservation import NOMINATED
 from tests.provisioning.objects import group
 from tests.support import builders as b
-from tests.support import kueue
+from tests.support import gangs, kueue
 from tests.support.acceptance import play
 from tests.support.reservations import K, joined, reservation
 
@@ -244,3 +244,18 @@ def test_a_pod_of_higher_priority_displaces_its_nomination():
 
     assert (phases(state), state.node("p")) == ("P", "a")
     assert NOMINATED not in state.get(R, "r", "metadata").get("annotations", {})
+
+
+def test_a_gangs_min_resources_are_read_and_awaited_as_for_pods():
+    wanted = gangs.group("g", 1, "volcano", minResources={"cpu": "8", "count/pods": "1"})
+    objects = [
+        b.node("a"),
+        b.node("b", taints=[b.taint("other")]),
+        b.pod("old", cpu=4, on="b", runs_for="10s"),
+        wanted,
+        reservation("r", cpu=1, **gangs.joining("g", "volcano")),
+    ]
+
+    phases = [play(objects, at).get("Reservation", "r", "status", "phase") for at in ("5s", "15s")]
+
+    assert phases == ["Pending", "Available"]

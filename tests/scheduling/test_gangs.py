@@ -2,7 +2,7 @@ import pytest
 
 from tests.scheduling.helpers import nodes, play, status, why
 from tests.support.auditor import audit
-from tests.support.builders import affinity, anti_affinity, node, pod
+from tests.support.builders import affinity, anti_affinity, node, pod, taint
 from tests.support.gangs import (
     API_VERSIONS,
     annotated,
@@ -279,3 +279,43 @@ def test_the_auditor_sees_a_gang_that_started_short_or_scattered():
 
     assert short == ["gang g started with 1 of its minimum of 2"]
     assert scattered == ["gang g is not within one rack"]
+
+
+@pytest.mark.parametrize(
+    "in_the_way",
+    [
+        {"runs_for": "10s", "priority": 9},
+        {"annotations": {"godel.bytedance.com/protection-duration-from-preemption": "10"}},
+    ],
+)
+def test_min_resources_are_met_by_what_happens_on_a_node_that_no_member_could_use(in_the_way):
+    objects = [
+        [node("a"), node("b", taints=[taint("other")]), pod("old", cpu=4, on="b", **in_the_way)],
+        [group("g", 1, minResources={"cpu": "8"}), member("g-0", cpu=1, priority=9)],
+    ]
+
+    assert "the cluster lacks 4 cpu" in why(play(*objects, until="5s"), "g-0")
+    assert play(*objects).node("g-0") == "a"
+
+
+@pytest.mark.parametrize(("percent", "bound"), [("100", 1), ("200", 0)])
+def test_min_resources_may_name_gpu_shares(percent, bound):
+    wanted = group("g", 1, minResources={"koordinator.sh/gpu": percent})
+
+    assert play(node("a", shared_gpus=1), wanted, member("g-0", gpu_share=50)).bound() == bound
+
+
+def test_a_group_may_name_a_built_in_priority_class():
+    wanted = group("g", 1, "volcano", priorityClassName="system-cluster-critical")
+
+    state = play(node("a"), pod("old", cpu=4, on="a"), wanted, member("g-0", "volcano", cpu=4))
+
+    assert state.node("g-0") == "a"
+
+
+def test_a_gang_with_members_to_spare_starts_without_its_largest():
+    pods = [member(f"g-{index}", cpu=cpu) for index, cpu in enumerate((5, 3, 2, 2, 2))]
+
+    state = play(node("a", cpu=6), group("g", 3), pods)
+
+    assert [state.node(f"g-{index}") for index in range(5)] == [None, None, "a", "a", "a"]

@@ -95,3 +95,13 @@ def test_a_gang_evicts_only_if_no_domain_is_free_and_only_in_one():
     assert victims(play(racked(x1=2, y1=2, y2=2, z1=9), low, wanted)) == []
     state = play(racked(x1=2, y1=2, y2=2, z1=3), low, wanted)
     assert victims(state) == ["low-y1", "low-y2"] and state.nodes("app=g") == ["y1", "y2"]
+
+
+def test_members_that_go_singly_evict_only_in_the_domain_that_they_will_share():
+    full = [pod(f"on-{name}", cpu=2, on=name) for name in ("x1", "y1")]
+    wanted = group("g", 0, "kubernetes", schedulingConstraints={"topology": [{"key": "zone"}]})
+    wanted["spec"]["schedulingPolicy"] = {"basic": {}}
+
+    state = play(racked(x1=2, y1=2), full, wanted, members("g", 2, "kubernetes", cpu=2, priority=9))
+
+    assert (state.nodes("app=g"), victims(state)) == (["x1"], ["on-x1"])

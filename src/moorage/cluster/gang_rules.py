@@ -9,10 +9,10 @@ import msgspec
 from moorage.cluster.store import Table
 from moorage.kube import pod_group as api
 from moorage.kube.errors import BadValue, shown
-from moorage.kube.gpu import WHOLE_GPU
+from moorage.kube.gpu import WHOLE_GPU, as_placed
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import KOORDINATOR, SIGS_GROUP, Dialect, GangKey, PodGroup
-from moorage.kube.policy import PriorityClass
+from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.kube.selectors import NodeSelector
 
@@ -22,6 +22,8 @@ _MOST_TIES = 256
 _COUNT = re.compile(r"\+?\d{1,10}", re.ASCII)
 _SORTED_BY = {"CPU": CPU, "Memory": MEMORY, "GPU": WHOLE_GPU}
 _AFFINITY = "spec.affinity.podGroupAffinity"
+# Volcano's job controller writes each amount again under the names that a ResourceQuota uses.
+_QUOTA_NAMES = ("count/", "limits.", "requests.")
 
 
 class Sorting(NamedTuple):
@@ -77,7 +79,9 @@ def _read(key: GangKey, group: PodGroup | None, first: Pod | None) -> GangRules:
         case api.GodelGroup():
             return _godel(group.spec)
         case api.PluginsGroup():
-            return GangRules(_minimum(group.spec.min_member), {}, group.spec.min_resources or {})
+            return GangRules(
+                _minimum(group.spec.min_member), {}, _resources(group.spec.min_resources)
+            )
         case api.VolcanoGroup():
             return _volcano(group.spec)
         case api.KubernetesGroup():
@@ -93,6 +97,11 @@ def _minimum(count: int, field: str = "spec.minMember") -> int:
     if count < 0:
         raise BadValue(f"{count} is below zero; write the number of pods that must start", field)
     return count
+
+
+def _resources(given: Mapping[str, int] | None) -> dict[str, int]:
+    amounts = (given or {}).items()
+    return {as_placed(name): n for name, n in amounts if not name.startswith(_QUOTA_NAMES)}
 
 
 def _godel(spec: api.GodelSpec) -> GangRules:
@@ -150,7 +159,7 @@ def _volcano(spec: api.VolcanoSpec) -> GangRules:
     roles = {role: count for role, count in spec.min_task_member.items() if count > 0}
     if sum(roles.values()) > spec.min_member:
         roles = {}
-    return GangRules(_minimum(spec.min_member), roles, spec.min_resources or {})
+    return GangRules(_minimum(spec.min_member), roles, _resources(spec.min_resources))
 
 
 def _kubernetes(spec: api.KubernetesSpec) -> GangRules:
@@ -189,7 +198,7 @@ def _koordinator(key: GangKey, group: api.KoordinatorGroup | None, first: Pod | 
     _one_of(policy, field, "once-satisfied", "waiting-and-running", "only-waiting")
     return GangRules(
         minimum,
-        min_resources=(group.spec.min_resources if group else None) or {},
+        min_resources=_resources(group.spec.min_resources if group else None),
         is_once_satisfied=policy == "once-satisfied",
         counts_bound=policy != "only-waiting",
         ties=_ties(key, notes.get(f"{KOORDINATOR}/groups", "")),
@@ -216,5 +225,7 @@ def _with_class(rules: GangRules, group: PodGroup, classes: Table[PriorityClass]
         return rules._replace(priority=priority, may_preempt=found.preemption_policy != "Never")
     if rules.priority is not None:
         return rules
+    if name in SYSTEM_PRIORITIES:
+        return rules._replace(priority=SYSTEM_PRIORITIES[name])
     # The minimum stays, for the sake of the members that run already.
     return rules._replace(fault=f"its PriorityClass {shown(name)} does not exist; create it")

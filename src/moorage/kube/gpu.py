@@ -26,6 +26,11 @@ class GpuNeed(NamedTuple):
     memory: int
 
 
+def as_placed(resource: str) -> str:
+    """The name under which a shape has the resource."""
+    return GPU_CORE if resource == GPU_SHARE else resource
+
+
 def gpu_need(requests: Mapping[str, int]) -> GpuNeed | None:
     """What the requests ask of a node's devices. `koordinator.sh/gpu` must be spelled out."""
     whole = requests.get(WHOLE_GPU, 0)

@@ -1,7 +1,7 @@
 """Places pod shapes with counts and a minimum: all of that minimum, or nothing."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from moorage.kube.gpu import GPU_CORE, WHOLE_GPU
@@ -85,12 +85,25 @@ def place_unit(
     first = _Attempt(placer, unit, seat, scope, finder()).run(order)
     if not isinstance(first, Shortfall) or (stuck := first.pod_set) is None:
         return first
-    if stuck is order[0] or all(_are_alike(stuck.who.shape, each.who.shape) for each in order):
-        return first
-    # An earlier member may have taken the only node that suits this one.
-    order.sort(key=lambda each: not _are_alike(each.who.shape, stuck.who.shape))
-    second = _Attempt(placer, unit, seat, scope, finder()).run(order)
-    return first if isinstance(second, Shortfall) and second.placed <= first.placed else second
+    best = first
+    for other in _other_orders(unit, order, stuck):
+        placed = _Attempt(placer, unit, seat, scope, finder()).run(other)
+        if not isinstance(placed, Shortfall):
+            return placed
+        best = placed if placed.placed > best.placed else best
+    return best
+
+
+def _other_orders(unit: Unit, order: list[PodSet], stuck: PodSet) -> Iterator[list[PodSet]]:
+    if all(_are_alike(stuck.who.shape, each.who.shape) for each in order):
+        return
+    if stuck is not order[0]:
+        # An earlier member may have taken the only node that suits this one.
+        yield sorted(order, key=lambda each: not _are_alike(each.who.shape, stuck.who.shape))
+    has_choice = unit.needed < sum(each.size for each in order)
+    if has_choice and bulk(order[0].who.shape) != bulk(order[-1].who.shape):
+        # The minimum may be within reach only if the largest are left out.
+        yield sorted(order, key=lambda each: bulk(each.who.shape))
 
 
 def _are_alike(one: Shape, other: Shape) -> bool:

@@ -45,6 +45,8 @@ class Need(NamedTuple):
     """What must be free in the whole cluster before another try is worth it."""
     could_use: Callable[[Applicant, Row], bool] | None = None
     """Where not only free room counts: a quick look at whether a node is worth another try."""
+    counts_every_node: bool = False
+    """Room is worth another try even on a node that no member could use."""
 
 
 @dataclass(slots=True, eq=False)
@@ -171,6 +173,8 @@ class WaitingRoom(Generic[T]):
         return np.flatnonzero(maybe)
 
     def _could_use_opened(self, kind: _Class, slot: int) -> bool:
+        if kind.need.counts_every_node:
+            return True
         since = self._refused_at[slot]
         opened = [row for row, tick in self._opened.items() if tick > since]
         rows = opened[0] if len(opened) == 1 else np.array(opened)

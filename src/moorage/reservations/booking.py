@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from moorage.cluster.clock import Timer
-from moorage.kube.gpu import GPU_CORE, GPU_SHARE
+from moorage.kube.gpu import as_placed
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import NOTHING
 from moorage.kube.reservation import Reservation
@@ -118,11 +118,6 @@ class Booking:
                     allocated[name] = allocated.get(name, 0) + asked[placed]
         pods = sorted([pod for pod, _ in members], key=lambda pod: pod.metadata.uid)
         return Use(tuple(pods), allocated)
-
-
-def as_placed(resource: str) -> str:
-    """The name under which a shape has the resource."""
-    return GPU_CORE if resource == GPU_SHARE else resource
 
 
 def reservation_around(claim: Claim | None) -> Hold | None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from moorage.feature import Core
-from moorage.kube.gpu import recorded_devices
+from moorage.kube.gpu import as_placed, recorded_devices
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
 from moorage.kube.requests import pod_requests
@@ -15,7 +15,7 @@ from moorage.ledger.nodes import Row
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Spot
-from moorage.reservations.booking import Booking, Use, as_placed, reservation_around
+from moorage.reservations.booking import Booking, Use, reservation_around
 from moorage.reservations.directory import Directory
 
 

@@ -236,6 +236,10 @@ class Turn:
             for each in self.bookings.values()
         )
         need = Need(list(members.values()), Refusal("", reasons), is_modest)
+        if any(
+            party.quorum.fault and party.quorum.rules.min_resources for party, _ in self._refused
+        ):
+            need = need._replace(free_room_only=False, counts_every_node=True)
         self.queue.block(self, need, until=min(self._retry_at, default=None))
 
 

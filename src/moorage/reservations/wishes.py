@@ -7,13 +7,14 @@ from typing import NamedTuple
 from msgspec import field
 
 from moorage.kube.errors import BadValue
+from moorage.kube.gpu import as_placed
 from moorage.kube.meta import Fields
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
 from moorage.kube.reservation import AFFINITY, EXACT_MATCH
 from moorage.kube.selectors import NodeSelector, NodeSelectorTerm
 from moorage.kube.taints import CORDON, Toleration, is_tolerated
-from moorage.reservations.booking import Booking, as_placed
+from moorage.reservations.booking import Booking
 from moorage.reservations.spec import read_annotation
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.cluster.clock import Timer
 from moorage.cluster.gangs import Gang
+from moorage.feature import Blocked
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import role_of
-from moorage.kube.quantity import format_amounts
 from moorage.ledger.claims import PodClaim
 from moorage.placement.applicant import ANYWHERE
 from moorage.placement.bounds import least_in_all
@@ -21,7 +21,7 @@ from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need
 from moorage.scheduling.announcer import SCHEDULER_ERROR, UNSCHEDULABLE
 from moorage.scheduling.contender import Bid, Contender, Trouble
-from moorage.scheduling.min_resources import missing_resources
+from moorage.scheduling.min_resources import Deficit, deficit
 from moorage.scheduling.pods import PendingPod
 
 if TYPE_CHECKING:
@@ -110,11 +110,15 @@ class PendingGang(Contender):
             return self.gang.group.metadata.created_at
         return min((pod.metadata.created_at for pod in self.gang.pods.values()), default=0.0)
 
-    def layout(self) -> Layout | None:
+    def layout(self, asking: PendingPod | None = None) -> Layout | None:
         if (topology := self.gang.rules.topology) is None:
             return None
         claims = map(self.scheduler.core.ledger.pods.get, self.gang.pods)
-        return Layout(topology, [each.row for each in claims if each and each.charged.seen_soon])
+        pins = [each.row for each in claims if each and each.charged.seen_soon]
+        # Or two members that go singly would each evict in a domain of their own.
+        nominations = (each.nomination for each in self.members.values() if each is not asking)
+        pins += [hold.row for each in nominations if each for hold in each.holds]
+        return Layout(topology, pins)
 
     def next_bid(self) -> Bid | Trouble:
         return self.bid(self.party)
@@ -157,9 +161,8 @@ class PendingGang(Contender):
             self.stand_down()
             self.tell(*bid)
             return 1
-        if self.nomination is None and (message := self.wants_resources(bid)):
-            self._in_all = {}
-            self.block(bid, Refusal(message), message, has_planned=False, is_demand=True)
+        if self.nomination is None and (short := self.deficit(bid)):
+            self._await_resources(bid, short)
             return 1
         self._in_all = least_in_all(scheduler.core.placer, bid.unit)
         self._shortfall = self.contend(bid, self._shortfall)
@@ -168,13 +171,17 @@ class PendingGang(Contender):
                 each.has_proposed = True
         return len(bid.unit.pod_sets)
 
-    def wants_resources(self, bid: Bid) -> str:
+    def deficit(self, bid: Bid) -> Deficit | None:
         """Why the cluster is too small for a `minResources`, if it is."""
-        for gang in bid.preemptor.gangs:
-            if missing := missing_resources(self.scheduler, gang, bid):
-                amounts = ", ".join(f"{n} {name}" for name, n in format_amounts(missing).items())
-                return f"gang {gang.key} waits for its minResources: the cluster lacks {amounts}."
-        return ""
+        deficits = (deficit(self.scheduler, gang, bid) for gang in bid.preemptor.gangs)
+        return next(filter(None, deficits), None)
+
+    def _await_resources(self, bid: Bid, short: Deficit) -> None:
+        refusal = Refusal(short.message)
+        self.blocked = Blocked(bid.unit, refusal, bid.layout)
+        need = Need((), refusal, in_all=short.free_in_all, counts_every_node=True)
+        self.scheduler.core.queue.block(self, need, until=short.until)
+        self.tell(short.message)
 
     def need(self, bid: Bid, refusal: Refusal, *, free_room_only: bool) -> Need:
         if not self._in_all:

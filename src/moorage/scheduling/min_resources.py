@@ -1,11 +1,11 @@
 """A gang's `minResources`, held against the whole cluster."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from moorage.cluster.gangs import Gang
-from moorage.kube.quantity import Amounts
+from moorage.kube.quantity import Amounts, format_amounts
 from moorage.ledger.claims import Claim
 from moorage.placement.applicant import ANYWHERE
 from moorage.scheduling.contender import Bid
@@ -13,29 +13,40 @@ from moorage.scheduling.contender import Bid
 if TYPE_CHECKING:
     from moorage.scheduling.scheduler import Scheduler
 
-# Volcano's job controller writes each amount again under the names that a ResourceQuota uses.
-_QUOTA_NAMES = ("count/", "limits.", "requests.")
+
+class Deficit(NamedTuple):
+    message: str
+    free_in_all: Amounts
+    """What must be free in the cluster to end it. Empty if victims or holds could end it too."""
+    until: float | None
+    """When the next pod that it could evict loses its protection."""
 
 
-def missing_resources(scheduler: "Scheduler", gang: Gang, bid: Bid) -> Amounts:
-    """By how much what is free, what it could evict and what it has fall short."""
-    wanted = {n: a for n, a in gang.rules.min_resources.items() if not n.startswith(_QUOTA_NAMES)}
-    missing = Amounts()
-    if not wanted:
-        return missing
+def deficit(scheduler: "Scheduler", gang: Gang, bid: Bid) -> Deficit | None:
+    """Whether what is free, what it could evict and what it has fall short."""
+    if not (wanted := gang.rules.min_resources):
+        return None
     core, remedies = scheduler.core, scheduler.remedies
     own = _own_claims(scheduler, gang, bid)
     may_evict = remedies.outranks_some(bid) and remedies.may_preempt(bid)
+    missing, beside_own = Amounts(), Amounts()
     for name, amount in wanted.items():
         if may_evict:
             room = core.preemption.planner.reclaimable(bid.preemptor, name)
         else:
-            room = core.ledger.columns[name].free_soon.astype(np.float64)
+            room = core.ledger.columns[name].left.astype(np.float64)
         there = int(np.maximum(room, 0)[core.ledger.nodes.present].sum())
-        there += sum(claim.charged.soon.get(name, 0) for claim in own)
-        if there < amount:
-            missing[name] = amount - there
-    return missing
+        beside_own[name] = amount - sum(claim.charged.soon.get(name, 0) for claim in own)
+        if there < beside_own[name]:
+            missing[name] = beside_own[name] - there
+    if not missing:
+        return None
+    amounts = ", ".join(f"{amount} {name}" for name, amount in format_amounts(missing).items())
+    return Deficit(
+        f"gang {gang.key} waits for its minResources: the cluster lacks {amounts}.",
+        beside_own if not may_evict and remedies.is_stranger(bid) else Amounts(),
+        remedies.residents.next_exposure(bid.preemptor.priority) if may_evict else None,
+    )
 
 
 def _own_claims(scheduler: "Scheduler", gang: Gang, bid: Bid) -> set[Claim]:

@@ -62,8 +62,8 @@ class Outlooks:
         bid = roster.obstacle(short, missing) or short[0].bid(short)
         if isinstance(bid, Trouble):
             return GangOutlook(name, needed, 0, bid.message), None
-        if message := short[0].wants_resources(bid):
-            return GangOutlook(name, needed, 0, message), None
+        if deficit := short[0].deficit(bid):
+            return GangOutlook(name, needed, 0, deficit.message), None
         return self._of_bid(short[0], gang, bid)
 
     def _of_bid(self, owner: Contender, gang: PendingGang, bid: Bid) -> _Outlook:

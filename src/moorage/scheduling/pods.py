@@ -91,7 +91,7 @@ class PendingPod(Contender):
         gang = self.gang.gang
         own = (gang,) if gang.rules.minimum or gang.rules.goes_whole else ()
         may_preempt = may_preempt and gang.rules.may_preempt
-        return Bid(unit, Preemptor(priority, gangs=own), may_preempt, self.gang.layout())
+        return Bid(unit, Preemptor(priority, gangs=own), may_preempt, self.gang.layout(self))
 
     def commit(self, claims: Sequence[PodClaim]) -> None:
         self.is_committed = True
