@@ -2,10 +2,11 @@
 
 from collections import deque
 from functools import partial
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from moorage.kube.meta import Ref
-from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Bind, Create, Outcome, Result
+from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Bind, Create, Event, Outcome, Result
 
 _DELAYS = (0, 0.5, 2, SERVER_TIMEOUT_SECONDS - 0.5)
 _REFUSED = Outcome(Result.REFUSED, "the request was never sent")
@@ -120,6 +121,7 @@ class Line:
         self._feeds = {each.KIND: Feed(self, each) for each in engine.types}
         self._behind = {}
         self._answers = []
+        self._decided_on = []
         for feed in self.dice.sample(list(self._feeds.values()), len(self._feeds)):
             feed.list_at_start()
 
@@ -143,6 +145,14 @@ class Line:
         self.dice.shuffle(news)
         for tell in news:
             tell()
+            if decided := len(self.engine.core.cluster.outbox) - len(self._decided_on):
+                self._decided_on += [self.knowledge.copy()] * decided
+
+    def step(self, may_bind):
+        """Each write, with what was known when it was decided: some are decided on an answer."""
+        writes, earlier, self._decided_on = self.engine.step(may_bind), self._decided_on, []
+        knowledge = chain(earlier, repeat(writes and self.knowledge.copy()))
+        return [each for each in zip(writes, knowledge, strict=False) if type(each[0]) is not Event]
 
     def observe(self, stored):
         self.world.log("  sees", stored)

@@ -135,10 +135,14 @@ def nominations_are_kept(pod, scene, past):
         return
     [nominee] = nominees
     is_plain = GANG not in m.labels_of(nominee) and not _is_within_a_hold(nominee, scene)
-    staying = [each for each in pods_on(node, scene) if not is_leaving(each)]
-    is_first = all(each["spec"]["priority"] <= nominee["spec"]["priority"] for each in staying)
-    # Its victims have gone, so the room is there.
-    has_room = _cpu([*staying, nominee]) - _cpu([pod]) <= _room(node, scene)
+    others = [each for each in pods_on(node, scene) if each is not pod and not is_leaving(each)]
+    is_first = all(
+        each["spec"]["priority"] <= nominee["spec"]["priority"] for each in [*others, pod]
+    )
+    # While those that are to be its victims are there, nothing tells which they are.
+    has_room = _cpu([*others, nominee]) <= _room(node, scene)
+    staying = [each for each in others if each["spec"]["priority"] >= nominee["spec"]["priority"]]
+    staying.append(pod)
     is_waiting = uid_of(nominee) not in past.sent and node in past.preempted_on
     is_taken = _cpu([*staying, nominee]) > _room(node, scene) and not _is_within_a_hold(pod, scene)
     if is_plain and is_first and has_room and is_waiting and is_taken:
@@ -207,7 +211,7 @@ def _idle_slots(node, scene, past, now):
             continue
         if now >= _seconds(booked["lastTransitionTime"]) + BOOKING_SECONDS:
             continue
-        details = each["status"]["provisioningClassDetails"]
+        details = each["status"].get("provisioningClassDetails", {})
         [slots] = json.loads(details.get("moorage.dev/slots-v1.0", "{}")).get("slots") or [{}]
         # A consumer on any node settles a slot.
         idle = max(0, slots.get(node, 0) - past.consumed[name])

@@ -36,11 +36,10 @@ class Referee:
 
     def note_decisions(self, writes):
         """Of one step, before any of them is sent."""
-        binds = {each.target.uid for each in writes if type(each) is Bind}
+        binds = {each.target.uid for each, _ in writes if type(each) is Bind}
         self._past.sent_again = binds & self._past.sent
         self._past.sent |= binds
-        known = self._world.line.knowledge.objects
-        for write in writes:
+        for write, (known, _) in writes:
             if type(write) is Patch:
                 self._judge_patch(write, known)
             elif type(write) in (Bind, Delete, Evict) and write.target.uid in known:

@@ -58,11 +58,11 @@ def _starts(write, world):
         return None
     old, status = world.server.find(write.target).body, write.body.get("status", {})
     if old["kind"] == "Workload" and status.get("admission") and not promises.has_quota(old):
-        return None if _may_back_off(world) else f"admit {write.target.name}"
+        return None if _may_back_off(world) or _has_a_tie(world) else f"admit {write.target.name}"
     if status.get("phase") == "Timeout":
         # Only the old process knows that the gang was once proposed, which stops Gödel's clock.
         return None
-    if old["kind"].endswith("Queue") and _may_back_off(world):
+    if old["kind"].endswith("Queue") and (_may_back_off(world) or _has_a_tie(world)):
         return None
     if old["kind"] in ("Reservation", "ClusterQueue", "LocalQueue", "Job", "PodGroup"):
         changed = {k: v for k, v in status.items() if old.get("status", {}).get(k) != v}
@@ -71,6 +71,18 @@ def _starts(write, world):
     if write.subresource == "scale" and not _may_back_off(world):
         return f"resize {write.target.name}: {write.body}"
     return None
+
+
+def _has_a_tie(world):
+    """In a StrictFIFO queue, which of two equals is the head depends on which was seen first."""
+    scene = _scene(world)
+    strict = {m.name_of(q) for q in scene["ClusterQueue"] if "StrictFIFO" in q["spec"].values()}
+    ranks = [
+        (each["spec"]["queueName"], each["spec"]["priority"], each["metadata"]["creationTimestamp"])
+        for each in scene["Workload"]
+        if each["spec"]["queueName"] in strict and not m.dig(each, "status", "admission")
+    ]
+    return len(set(ranks)) < len(ranks)
 
 
 def _may_back_off(world):

@@ -168,3 +168,49 @@ def test_a_node_that_never_came_is_cancelled_though_a_write_was_not_sent(when):
     state = play(p.group(stock=0), waiting, when=when, then=lambda *_: UNSENT, until="30m")
 
     assert state.get("MachineDeployment", "pool", "spec", "replicas") == 0
+
+
+def test_preemptors_that_displace_one_another_come_to_rest():
+    def arrive(simulation, write):
+        simulation.server.create(b.pod("high", cpu=2, priority=20))
+        return UNSENT
+
+    running = [
+        b.pod("a1", cpu=2, on="a"),
+        b.pod("a2", cpu=2, on="a"),
+        b.pod("b1", cpu=3, on="b"),
+    ]
+
+    state = play(
+        *(b.node("a"), b.node("b"), *running, b.pod("middle", cpu=3, priority=10)),
+        when=patches("Pod", "nominatedNodeName"),
+        then=arrive,
+    )
+
+    assert state.node("high") and state.node("middle")
+
+
+def test_a_preemptor_keeps_its_room_when_the_write_for_its_volume_is_lost():
+    fields = {"provisioner": "disk.example.com", "volumeBindingMode": "WaitForFirstConsumer"}
+    spec = {"storageClassName": "cloud", "resources": {"requests": {"storage": "1Gi"}}}
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+
+    state = play(
+        b.manifest("storage.k8s.io/v1", "StorageClass", "cloud", **fields),
+        b.manifest("v1", "PersistentVolumeClaim", "data", spec=spec),
+        *(b.node("a"), b.pod("low", cpu=4, on="a")),
+        b.pod("urgent", cpu=4, priority=9, volumes=volumes),
+        b.pod("rival", cpu=4, priority=9, arrives_after="1s"),
+        when=patches("PersistentVolumeClaim", "selected-node"),
+        then=lambda *_: LOST,
+    )
+
+    assert state.node("urgent") == "a"
+
+
+def test_a_gang_gets_a_new_node_once_the_rest_of_it_fits_on_the_old_ones():
+    gang = [g.group("g", 2), *g.members("g", 2, cpu=3)]
+
+    state = play(b.node("a"), b.pod("first", cpu=4, on="a", runs_for="1m"), p.group(most=1), *gang)
+
+    assert state.bound("app=g") == 2

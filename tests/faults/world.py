@@ -8,7 +8,7 @@ from functools import partial
 
 from moorage.engine import Engine
 from moorage.kube.document import Document
-from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Event
+from moorage.kube.writes import SERVER_TIMEOUT_SECONDS
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
 from tests.faults import rest
@@ -109,7 +109,7 @@ class World(Simulation):
         engine.advance(self.now + self.skew)
         line.deliver()
         is_lane_full = line.happens(weather.delayed / 4)
-        writes = [w for w in engine.step(may_bind=not is_lane_full) if type(w) is not Event]
+        writes = line.step(may_bind=not is_lane_full)
         self.referee.note_decisions(writes)
         if writes and line.happens(weather.restart):
             self._send(self.dice.sample(writes, self.dice.randint(0, len(writes))))
@@ -127,8 +127,7 @@ class World(Simulation):
         return bool(writes) or engine.is_busy
 
     def _send(self, writes):
-        knowledge = writes and self.line.knowledge.copy()
-        for write in writes:
+        for write, knowledge in writes:
             will_land = self.line.send(write, partial(self._land, write, knowledge))
             self.log("sends" if will_land else "sends in vain", write)
             if self.line.happens(self.weather.mishap):

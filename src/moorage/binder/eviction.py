@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from weakref import WeakValueDictionary
 
 from moorage.binder.gate import Binder
 from moorage.binder.preemption import Preemption
@@ -43,6 +44,7 @@ class Evictor:
         self.ledger = ledger
         self.binder = binder
         self.unyielding = preemption.unyielding
+        self._by_preemptor: WeakValueDictionary[str, Eviction] = WeakValueDictionary()
 
     def doom(self, plan: Plan, on_failure: Callable[[str], object]) -> "Eviction":
         """From now on the victims count as leaving, and their budgets as spent.
@@ -50,7 +52,14 @@ class Evictor:
         Put the preemptor's holds on the ledger, record them, and then `start` the eviction.
         `on_failure` hears of a victim that cannot be deleted, which then counts as staying.
         """
-        return self._doom(plan.victims, plan.broken, on_failure)
+        eviction = self._doom(plan.victims, plan.broken, on_failure)
+        for pod_set, _ in plan.seats:
+            self._by_preemptor[pod_set.who.pod.metadata.uid] = eviction
+        return eviction
+
+    def cancel_for(self, preemptor: Pod) -> None:
+        if (eviction := self._by_preemptor.get(preemptor.metadata.uid)) is not None:
+            eviction.cancel()
 
     def resume(self) -> None:
         """After a restart, evict what is left of each gang that was going whole."""

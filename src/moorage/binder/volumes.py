@@ -2,6 +2,7 @@
 
 from moorage.binder.member import Member, Steps
 from moorage.cluster import Cluster
+from moorage.cluster.clock import backoff_seconds
 from moorage.kube.meta import Json
 from moorage.kube.storage import (
     BOUND_BY_CONTROLLER,
@@ -18,11 +19,8 @@ def bind_volumes(cluster: Cluster, member: Member, choices: list[VolumeChoice]) 
     node = member.claim.row.name
     deadline = cluster.clock.now + member.pipeline.volume_timeout_seconds
     for choice in choices:
-        if (patch := _request(cluster, choice, node)) is not None:
-            outcome = yield patch
-            assert outcome is not None
-            if outcome.result is not Result.DONE:
-                return f"cannot update {patch.target.kind.name} {patch.target}: {outcome.message}"
+        if fault := (yield from _ask(cluster, choice, node, deadline)):
+            return fault
     while True:
         unbound = [each for each in choices if not _is_bound(cluster, each)]
         if fault := next(filter(None, (_fault(cluster, each, node) for each in unbound)), ""):
@@ -32,6 +30,22 @@ def bind_volumes(cluster: Cluster, member: Member, choices: list[VolumeChoice]) 
         if cluster.clock.now >= deadline:
             return f"timed out waiting for PersistentVolumeClaim {unbound[0].claim.ref} to be bound"
         yield deadline
+
+
+def _ask(cluster: Cluster, choice: VolumeChoice, node: str, deadline: float) -> Steps[str]:
+    """A lost write is sent again: others may have been evicted for the room that the pod has."""
+    failures = 0
+    while (patch := _request(cluster, choice, node)) is not None:
+        outcome = yield patch
+        assert outcome is not None
+        if outcome.result is Result.DONE:
+            break
+        may_have_landed = failures > 0 and outcome.result is Result.CONFLICT
+        if not (outcome.is_passing or may_have_landed) or cluster.clock.now >= deadline:
+            return f"cannot update {patch.target.kind.name} {patch.target}: {outcome.message}"
+        failures += 1
+        yield cluster.clock.now + backoff_seconds(failures, longest=10)
+    return ""
 
 
 def _request(cluster: Cluster, choice: VolumeChoice, node: str) -> Patch | None:

@@ -13,7 +13,7 @@ from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.times import parse_duration
 from moorage.kube.workload import Workload
-from moorage.ledger.claims import Hold, HoldKind
+from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
@@ -31,6 +31,7 @@ from moorage.provisioning.supply import Supply
 _OWN_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
 _CONSUMES = "it consumes ProvisioningRequest {}/{}, so it adds no nodes itself"
 _BETWEEN_PASSES_SECONDS = 1
+_SECOND_LOOK_SECONDS = 10
 _TAKING_SECONDS = 30
 """A unit that has not started this long after its nodes arrived is not going to."""
 
@@ -57,10 +58,14 @@ class ScaleUp:
         self._passed_at = float("-inf")
         self._timers: dict[bool, Timer] = {}
         self._hopeless: dict[Ref, Refusal] = {}
+        self._hopeless_gangs: set[Ref] = set()
+        self._second_look: Timer | None = None
         self._resting: dict[Ref, float] = {}
         self._outlook = (0, 0)
         core.placer.on_blocked.append(self._ask_for_pass)
         supply.listeners.append(self._ask_for_pass)
+        core.ledger.claim_listeners.append(self._on_claim)
+        core.ledger.node_listeners.append(lambda _: self._note_room())
 
     @property
     def is_busy(self) -> bool:
@@ -73,6 +78,20 @@ class ScaleUp:
             self._pass()
             self._is_due, self._passed_at = False, self._clock.now
         self._notices.step()
+
+    def _on_claim(self, claim: Claim, _: Standing | None) -> None:
+        if claim.standing is None:
+            self._note_room()
+
+    def _note_room(self) -> None:
+        """A gang may now need fewer new nodes, though it still does not fit without any."""
+        if self._hopeless_gangs and self._second_look is None:
+            self._second_look = self._clock.after(_SECOND_LOOK_SECONDS, self._hope, awaited=True)
+
+    def _hope(self) -> None:
+        gangs, self._hopeless_gangs, self._second_look = self._hopeless_gangs, set(), None
+        self._hopeless = {ref: why for ref, why in self._hopeless.items() if ref not in gangs}
+        self._ask_for_pass()
 
     def _ask_for_pass(self) -> None:
         """A pass reads every blocked unit, so there is at most one a second."""
@@ -164,6 +183,8 @@ class ScaleUp:
         unmet = [each for each in demand if each.unit.owner not in self._shares.by_owner]
         for each in unmet:
             self._hopeless[each.unit.owner] = each.refusal
+            if not _is_lone(each):
+                self._hopeless_gangs.add(each.unit.owner)
             for pod_set, ref in zip(each.unit.pod_sets, _members(each.unit), strict=True):
                 self._notices.add(ref, partial(self._why_not, pod_set))
         return unmet

@@ -146,11 +146,13 @@ class Contender:
             self.commit(claims)
             return
         plan = remedies.plan(bid) if outranks and remedies.may_preempt(bid) else None
-        if plan is not None and not isinstance(plan, Shortfall):
-            self.scheduler.nominations.open(self, bid, plan)
-            self.tell(f"{message} preemption: {remedies.describe(plan)}")
-            self._await_victims(bid)
-            return
+        while plan is not None and not isinstance(plan, Shortfall):
+            if self.scheduler.nominations.open(self, bid, plan):
+                self.tell(f"{message} preemption: {remedies.describe(plan)}")
+                self._await_victims(bid)
+                return
+            # At once, or the ousted would take the same room again, and so on for ever.
+            plan = remedies.plan(bid)
         if refusal.message.startswith("0/") and remedies.is_on(bid):
             never = "not eligible due to preemptionPolicy=Never."
             why = self.describe_failed_plan(bid, plan) if bid.may_preempt else never

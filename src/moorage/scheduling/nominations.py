@@ -58,17 +58,25 @@ class Nominations:
     def is_busy(self) -> bool:
         return bool(self._changed)
 
-    def open(self, owner: Contender, bid: Bid, plan: Plan) -> None:
-        """Nobody is evicted until every member's nomination is on record."""
+    def open(self, owner: Contender, bid: Bid, plan: Plan) -> bool:
+        """Nobody is evicted until every member's nomination is on record.
+
+        False if the plan counted on the victims of a nomination that it has just ended.
+        """
         on_failure = partial(self._fail, owner)
         eviction = self._core.evictor.doom(plan, on_failure)
         holds = [nominate(self._placer, bid.unit, each.who, spot) for each, spot in plan.seats]
-        self._remedies.oust(bid, holds)
+        if self._remedies.oust(bid, holds) and not all(map(self._is_sound, holds)):
+            eviction.cancel()
+            for hold in holds:
+                self._ledger.remove(hold)
+            return False
         nomination = self._enrol(owner, holds, plan.victims)
         nomination.eviction = eviction
         self._core.cluster.counters["preemptions", "planned"] += 1
         for hold in holds:
             self._write(hold.pod, hold.row.name, partial(self._on_record, nomination))
+        return True
 
     def restore(self, owner: Contender, bid: Bid) -> None:
         """From what its pods say. If the victims were not deleted yet, the next step finds that
@@ -143,6 +151,11 @@ class Nominations:
         self._write(pod, "")
 
     def step(self) -> None:
+        # The end of one may undo another. None of them may plan again until all is settled.
+        while self._changed:
+            self._review_changed()
+
+    def _review_changed(self) -> None:
         # The least important first: once it is gone, a better one on its node may fit again.
         for nomination in sorted(self._changed, key=lambda each: each.owner.rank, reverse=True):
             rows = self._changed.pop(nomination)

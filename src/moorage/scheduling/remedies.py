@@ -86,8 +86,12 @@ class Remedies:
             self._ledger.lift(rivals)
             return plan(bid.unit, bid.preemptor, ANYWHERE, bid.layout)
 
-    def oust(self, bid: Bid, claims: Collection[Claim]) -> None:
-        self._core.preemption.rivals.oust(bid.unit.owner, bid.preemptor.priority, claims)
+    def oust(self, bid: Bid, claims: Collection[Claim]) -> bool:
+        """Whether any lesser nomination had to go. Its victims then stay, if they still can."""
+        ousted = self._core.preemption.rivals.oust(bid.unit.owner, bid.preemptor.priority, claims)
+        for hold in ousted:
+            self._core.evictor.cancel_for(hold.pod)
+        return bool(ousted)
 
     def describe(self, plan: Plan) -> str:
         nodes = list(dict.fromkeys(spot.row.name for _, spot in plan.seats))

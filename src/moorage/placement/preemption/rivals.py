@@ -29,8 +29,9 @@ class Rivals:
             and not hold.members
         ]
 
-    def oust(self, owner: Ref, priority: int, claims: Collection[Claim]) -> None:
+    def oust(self, owner: Ref, priority: int, claims: Collection[Claim]) -> list[Hold]:
         """Each lesser nomination that these new claims leave no room for goes whole."""
+        ousted: list[Hold] = []
         by_owner: dict[Ref, list[Hold]] = {}
         newest_first = self.of(owner, priority)[::-1]
         for hold in sorted(newest_first, key=lambda each: each.priority):
@@ -42,6 +43,8 @@ class Rivals:
             if not all(still_fits(self._placer, hold) for hold in near):
                 for hold in holds:
                     self._placer.ledger.remove(hold)
+                ousted += holds
+        return ousted
 
     def _on_claim(self, claim: Claim, before: Standing | None) -> None:
         if type(claim) is Hold and claim.kind is HoldKind.NOMINATION:
