@@ -259,3 +259,12 @@ def test_a_gangs_min_resources_are_read_and_awaited_as_for_pods():
     phases = [play(objects, at).get("Reservation", "r", "status", "phase") for at in ("5s", "15s")]
 
     assert phases == ["Pending", "Available"]
+
+
+def test_an_owner_evicts_a_whole_gang_that_lies_in_the_reservation_it_joins():
+    objects = [b.node("a"), reservation("r", cpu=4), gangs.group("web", 2)]
+    urgent = b.pod("urgent", labels=WEB, cpu=2, priority=9, arrives_after="5s")
+
+    state = play([*objects, *gangs.members("web", 2, cpu=2), urgent], "1m")
+
+    assert (members(state), gangs.victims(state)) == (["r"], ["web-0", "web-1"])

@@ -54,7 +54,8 @@ class _Standing(NamedTuple):
     live: list[PodClaim]
     spare: int
     spare_by_role: dict[str, int]
-    may_go_whole: bool
+    shielded: list[PodClaim]
+    """Those that a stranger to all holds may not evict."""
 
 
 class NodeSearch:
@@ -97,9 +98,9 @@ class NodeSearch:
             reprieve: _Reprieve = partial(self._reprieve, fits)
         else:
             reprieve = partial(self._reprieve_by_sums, row, asked)
-        choice = self._choose(pods, reprieve, may_break=True)
+        choice = self._choose(pods, reprieve, lambda gang: self._may_go_whole(gang, joins))
         if choice is not None and choice.broken:
-            gentle = self._choose(pods, reprieve, may_break=False)
+            gentle = self._choose(pods, reprieve, lambda gang: False)
             if gentle is not None and gentle.cost <= choice.cost:
                 return gentle
         return choice
@@ -112,7 +113,7 @@ class NodeSearch:
                 self._gangs.pop(gang, None)
 
     def _choose(
-        self, pods: list[PodClaim], reprieve: _Reprieve, *, may_break: bool
+        self, pods: list[PodClaim], reprieve: _Reprieve, may_break: Callable[[Gang], bool]
     ) -> Choice | None:
         broken: list[Gang] = []
         lost: list[PodClaim] = []
@@ -121,7 +122,7 @@ class NodeSearch:
                 return self._priced(pods, victims, broken)
             gang, spared = overdrawn
             members = [each for each in pods if self._cluster.gangs.of(each.pod) is gang]
-            if may_break and self._standing(gang).may_go_whole:
+            if may_break(gang):
                 broken.append(gang)
                 lost += members
                 spared = []
@@ -195,6 +196,9 @@ class NodeSearch:
                 return gang, given
         return None
 
+    def _may_go_whole(self, gang: Gang, joins: Sequence[Hold]) -> bool:
+        return all(self.allows(claim, joins) for claim in self._standing(gang).shielded)
+
     def _standing(self, gang: Gang) -> _Standing:
         if (known := self._gangs.get(gang)) is None:
             rules, claims = gang.rules, self._ledger.pods
@@ -206,7 +210,7 @@ class NodeSearch:
                 live,
                 0 if rules.goes_whole else len(counted) - rules.minimum,
                 {role: roles[role] - least for role, least in rules.minimum_by_role.items()},
-                all(map(self.allows, live)),
+                [claim for claim in live if not self.allows(claim)],
             )
         return known
 
