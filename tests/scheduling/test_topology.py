@@ -1,7 +1,7 @@
 import pytest
 
 from tests.scheduling.helpers import play, why
-from tests.support.builders import node, pod
+from tests.support.builders import affinity, node, pod
 from tests.support.gangs import group, members, victims
 
 
@@ -105,3 +105,14 @@ def test_members_that_go_singly_evict_only_in_the_domain_that_they_will_share():
     state = play(racked(x1=2, y1=2), full, wanted, members("g", 2, "kubernetes", cpu=2, priority=9))
 
     assert (state.nodes("app=g"), victims(state)) == (["x1"], ["on-x1"])
+
+
+@pytest.mark.parametrize(("taken", "evicted"), [(["x2"], []), (["y1"], ["on-y1"])])
+def test_a_gang_with_affinity_to_itself_looks_past_its_first_members_domain(taken, evicted):
+    cluster = racked(x1=8, y1=3, y2=3, y3=3, **({} if evicted else {"x2": 3}))
+    full = [pod(f"on-{name}", cpu=3, on=name) for name in taken]
+    pods = members("g", 3, cpu=3, priority=9, affinity=affinity({"app": "g"}, "zone"))
+
+    state = play(cluster, full, group("g", 3), pods)
+
+    assert (state.nodes("app=g"), victims(state)) == (["y1", "y2", "y3"], evicted)

@@ -64,7 +64,18 @@ def place_in_domains(
                 return placed
             shortfalls.append(placed)
     if shortfalls:
-        return max(reversed(shortfalls), key=lambda each: each.placed)
+        best = max(reversed(shortfalls), key=lambda each: each.placed)
+        if (
+            layout is None
+            and bounds
+            and best.placed
+            and (keys := _shared_keys(ledger, unit, scope))
+        ):
+            # The first member chose the domain for all of them, and may have chosen a small one.
+            together = Layout(Topology(keys))
+            placed = place_in_domains(placer, unit, seat, scope, together, finder=finder, room=room)
+            return best if isinstance(placed, Shortfall) else placed
+        return best
     if known is not None and known.placed == most.max():
         return known
     # It fits nowhere. Try the roomiest domain all the same, to say what stops it there.
@@ -76,6 +87,18 @@ def is_kept_by(ledger: Ledger, layout: Layout, rows: Sequence[Row]) -> bool:
     """Whether these nodes are all in one domain that the unit may use."""
     domains = _levels(ledger, layout, ANYWHERE)[-1].of_row[[row.index for row in rows]]
     return bool(domains.min() == domains.max() != 0)
+
+
+def _shared_keys(ledger: Ledger, unit: Unit, scope: Scope) -> tuple[str, ...]:
+    """The keys by which all members need to be near one another, having nobody else to be near."""
+    census, shapes = ledger.census, [each.who.shape for each in unit.pod_sets]
+    return tuple(
+        stance.topology_key
+        for stance in shapes[0].stances
+        if stance.kind == "require"
+        and all(stance in s.stances and census.includes(stance.peers, s.identity) for s in shapes)
+        and not census.selected((stance.peers,)).rows[scope.view]
+    )
 
 
 def _within(ledger: Ledger, scope: Scope, level: _Level, domain: int) -> Scope:
