@@ -1,6 +1,7 @@
 """The pods of each controller, counted as they change, and how a controller makes more."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -19,6 +20,8 @@ from moorage.simulation.server import ApiServer, letters_of
 from moorage.simulation.shelf import Stored
 
 TEMPLATE_HASH = "pod-template-hash"
+
+_fields = cache(msgspec.structs.fields)
 
 Key = tuple[str, str, str]
 """A controller's kind, namespace and name."""
@@ -168,7 +171,21 @@ def fingerprint(spec: ControllerSpec) -> str:
     """Of what placement reads in the template, so a manifest equals its own defaulted dump."""
     meta = spec.template.metadata
     parts = without(meta.labels, (TEMPLATE_HASH,)), meta.annotations, spec.template.spec
-    return letters_of(msgspec.json.encode(parts, order="sorted"), 10)
+    return letters_of(msgspec.json.encode(_essence(parts), order="sorted"), 10)
+
+
+def _essence(value: object) -> object:
+    """Without what the API server adds or drops: fields at their defaults, and empty mappings."""
+    if isinstance(value, tuple):
+        return [_essence(each) for each in value]
+    if not isinstance(value, msgspec.Struct):
+        return value
+    kept = {}
+    for field in _fields(type(value)):
+        given = getattr(value, field.name)
+        if given not in (field.default, {}) and (it := _essence(given)) != _essence(field.default):
+            kept[field.name] = it
+    return kept
 
 
 class Revisions:
