@@ -5,21 +5,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import msgspec
 
+from moorage.explaining.inquiry import Inquiry
+from moorage.explaining.output import items
 from moorage.kube.document import Document
 from moorage.kube.errors import InputError, shown
 from moorage.kube.pod import Pod
 from moorage.reading import read_objects, read_paths
-from moorage.report.explanation import Explanation, explanation, pods_named
+from moorage.report.explanation import Explanation, explanation
 from moorage.report.pending import pending_reasons
 from moorage.report.summary import not_modelled
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import options_from
 from moorage.simulation.output import final_objects
-from moorage.simulation.snapshot import snapshot
 
 __all__ = ["Explanation", "InputError", "Result", "explain", "simulate"]
 
@@ -67,15 +68,15 @@ def explain(
     names: str | Iterable[str] = (),
     scoring: Literal["spread", "pack"] = "spread",
 ) -> list[Explanation]:
-    """Judge each pending pod, or those named, alone against the cluster as given.
+    """Judge each pending pod alone against the cluster as given, or diagnose what is named.
 
     The answer is what `moorage explain -o json` prints. Raises `InputError` on bad input.
     """
-    simulation = snapshot(_documents(sources), options_from(None, None, scoring).scoring)
-    engine, every = simulation.engine, (each.view for each in simulation.server[Pod])
-    wanted = [names] if isinstance(names, str) else list(names)
-    pods = pods_named(wanted, engine.pending_pods(), every)
-    return [explanation(engine.explain(pod)) for pod in pods]
+    inquiry = Inquiry(_documents(sources), options_from(None, None, scoring).scoring)
+    if wanted := [names] if isinstance(names, str) else list(names):
+        return cast(list[Explanation], list(items(inquiry.answers(wanted))))
+    engine = inquiry.simulation.engine
+    return [explanation(engine.explain(pod)) for pod in engine.pending_pods()]
 
 
 def _documents(sources: tuple[Source, ...]) -> list[Document]:

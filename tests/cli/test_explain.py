@@ -33,17 +33,18 @@ def test_a_name_is_a_pods_or_its_workloads(moorage):
 def test_the_table_has_the_best_node_first(moorage):
     lines = moorage("explain", "trainer", "-f", CLUSTER).out.splitlines()
 
-    assert lines[0] == "ml/trainer fits best on large"
-    assert lines[4].split()[0] == "large"
-    assert lines[5].split() == ["small", "-", "Insufficient", "cpu"]
+    assert lines[0] == "Pod ml/trainer can start now."
+    assert lines[3] == "ml/trainer fits best on large"
+    assert lines[7].split()[0] == "large"
+    assert lines[8].split() == ["small", "-", "Insufficient", "cpu"]
 
 
 def test_a_wrong_name_gets_the_nearest_or_the_pods_node(moorage):
     misspelt, bound = (moorage("explain", name, "-f", CLUSTER) for name in ("trianer", "running"))
 
-    assert misspelt.code == bound.code == 2
-    assert "did you mean ml/trainer?" in misspelt.err
-    assert "on node small" in bound.err
+    assert (misspelt.code, bound.code) == (2, 0)
+    assert "did you mean pod/ml/trainer?" in misspelt.err
+    assert "on node small" in bound.out
 
 
 def test_controllers_that_were_read_from_a_cluster_make_no_pods(moorage):

@@ -28,9 +28,16 @@ def moorage(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("names", [["provreq/train"], ["default/train"], []])
-def test_explain_names_the_pod_set_and_each_groups_reason(moorage, names):
-    assert EXPLAINED in moorage(EXAMPLE, "explain", *names, "-f")
+def test_explain_names_the_pod_set_and_each_groups_reason(moorage):
+    assert EXPLAINED in moorage(EXAMPLE, "explain", "-f")
+
+
+@pytest.mark.parametrize("name", ["provreq/train", "default/train"])
+def test_explain_finds_the_size_that_the_group_needs(moorage, name):
+    told = moorage(EXAMPLE, "explain", name, "-f")
+
+    assert "pod set worker is short" in told
+    assert "raising its maximum size from 3 to 4" in told
 
 
 def test_explain_gives_the_same_as_json(moorage):

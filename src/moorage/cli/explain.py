@@ -1,6 +1,6 @@
 """`moorage explain`"""
 
-from collections.abc import Iterable
+import time
 from itertools import chain
 from typing import Annotated, Literal
 
@@ -21,7 +21,9 @@ def explain(
     names: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="NAME", help="Pods, workloads or provreq/NAME.  [default: all pending]"
+            metavar="KIND/NAME",
+            help="A pod, job, deployment, workload, podgroup, reservation or provreq.  "
+            "[default: judge all pending pods]",
         ),
     ] = None,
     files: Annotated[
@@ -34,7 +36,7 @@ def explain(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Judge pending pods, each alone, against every node. With no -f, read the cluster."""
+    """Say why something waits, what would start it, and when. With no -f, read the cluster."""
     prepare_process()
     from moorage.reading import read_paths
 
@@ -42,34 +44,47 @@ def explain(
         raise InputError("with -f no cluster is read; drop it, or --kubeconfig and --context")
     settings = configuration(config or [])
     objects = read_paths(files) if files else read_cluster(kubeconfig, context)
-    _explain([*settings, *objects], names or [], output, scoring)
+    if names:
+        _follow([*settings, *objects], names, output, scoring, None if files else time.time())
+    else:
+        _judge_all([*settings, *objects], output, scoring)
 
 
-def _explain(documents: Iterable[Document], names: list[str], output: Format, scoring: str) -> None:
-    from moorage.kube.pod import Pod
-    from moorage.report.explanation import explanation, explanation_lines, pods_named
+def _follow(
+    documents: list[Document], names: list[str], output: Format, scoring: str, now: float | None
+) -> None:
+    from moorage.explaining.inquiry import Inquiry
+    from moorage.explaining.output import answer_lines, items
     from moorage.report.manifests import json_array
-    from moorage.report.requests import request_explanation, request_lines, requests_named
+
+    inquiry = Inquiry(documents, scoring, now)
+    answers = inquiry.answers(names, most_pods=None if output == "json" else 1)
+    for note in inquiry.simulation.notes:
+        warn(f"not modelled: {note}")
+    if output == "json":
+        print_bytes(chain(json_array(items(answers), batch=1), [b"\n"]))
+        return
+    for index, answer in enumerate(answers):
+        print_lines(chain([""] if index else [], answer_lines(answer)))
+
+
+def _judge_all(documents: list[Document], output: Format, scoring: str) -> None:
+    from moorage.report.explanation import explanation, explanation_lines
+    from moorage.report.manifests import json_array
+    from moorage.report.requests import request_lines
     from moorage.simulation.snapshot import snapshot
 
     simulation = snapshot(documents, scoring)
-    engine, every = simulation.engine, (each.view for each in simulation.server[Pod])
-    pending, requests = engine.pending_pods(), engine.requests
+    engine = simulation.engine
+    pods, requests = engine.pending_pods(), engine.requests
     assert requests is not None
-    taken = {name for pod in pending for name in (pod.metadata.name, str(pod.ref))}
-    named, rest = requests_named(names, requests.refs(waiting_only=False), taken)
-    pods = pods_named(rest, pending, every) if rest or not names else []
-    if not names and output == "table":
-        named = requests.refs(waiting_only=True)
     for note in simulation.notes:
         warn(f"not modelled: {note}")
-    judgements = map(engine.explain, pods)
+    judgements, waiting = map(engine.explain, pods), requests.refs(waiting_only=True)
     if output == "json":
-        of_requests = map(request_explanation, map(requests.judge, named))
-        items = chain(map(explanation, judgements), of_requests)
-        print_bytes(chain(json_array(items, batch=1), [b"\n"]))
-    elif pods or named:
+        print_bytes(chain(json_array(map(explanation, judgements), batch=1), [b"\n"]))
+    elif pods or waiting:
         print_lines(explanation_lines(judgements, with_nodes=len(pods) <= _MOST_PODS_IN_FULL))
-        print_lines(request_lines(map(requests.judge, named)))
+        print_lines(request_lines(map(requests.judge, waiting)))
     else:
-        print_lines(["No pod is pending."])
+        print_lines(["No pod is pending. For a queued Job, give job/NAME or run moorage queues."])

@@ -125,7 +125,7 @@ class _Search:
         self._notes: dict[str, None] = {}
         self._reasons: set[str] = set()
         self._shortages: dict[Stock, Shortage] = {}
-        self._crowded: dict[str, None] = {}
+        self._crowded: dict[str, Party] = {}
 
     def run(self, counts: Sequence[int]) -> Plan | Denial:
         plan: Plan | None = None
@@ -286,7 +286,7 @@ class _Search:
         self._reasons_of_nodes |= crowded.refusal.nodes_by_reason
         names = " and ".join(each.metadata.name for each in choice.applied)
         text = f"no room in flavor {names}: {crowded.why}" if names else f"no room: {crowded.why}"
-        self._crowded[text] = None
+        self._crowded[text] = party
         self._note("TopologyPlacementFailed" if crowded.is_hopeless else "WaitingForQuota", text)
 
     def _refusal(self, pod_set: str) -> Refusal:
@@ -299,7 +299,8 @@ class _Search:
         reason = next((each for each in hopeful_first if each in reasons), "NoMatchingFlavor")
         stage = Stage.ROOM if self._crowded else Stage.QUOTA if shortages else Stage.FLAVOR
         message = f"couldn't assign flavors to pod set {pod_set}: {', '.join(self._notes)}"
-        return Refusal(stage, reason, message, shortages, tuple(self._crowded))
+        unseated = next((party.pod_sets for party in self._crowded.values()), ())
+        return Refusal(stage, reason, message, shortages, tuple(self._crowded), (), unseated)
 
 
 def _usage_of(choices: Iterable[Choice]) -> dict[Stock, int]:

@@ -1,10 +1,12 @@
 """Why a Workload waits, as recorded by the code that refused it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
 from moorage.kube.meta import Ref
+from moorage.placement.units import PodSet
 from moorage.queueing.quota import Stock
 
 
@@ -47,6 +49,8 @@ class Refusal:
     """For each choice of flavors that had quota, why the nodes had no room."""
     waits_for: tuple[Ref, ...] = ()
     """The Workload ahead of it, or the victims that have yet to leave."""
+    unseated: Sequence[PodSet] = field(default=(), compare=False)
+    """Its pods under the first choice of flavors that had quota but no room."""
 
 
 class Holder(NamedTuple):

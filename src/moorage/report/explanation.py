@@ -1,12 +1,8 @@
 """Why pending pods fit, or do not fit, each node."""
 
-import difflib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NotRequired, TypedDict
 
-from moorage.kube.errors import InputError, shown
-from moorage.kube.pod import Pod
-from moorage.kube.pod_group import gang_key
 from moorage.kube.text import printable
 from moorage.placement.verdict import Judgement
 from moorage.report.text import counted, table
@@ -41,7 +37,38 @@ class PreemptionVerdict(TypedDict):
     message: str
 
 
+class Remark(TypedDict):
+    stage: str
+    message: str
+
+
+class NearNode(TypedDict):
+    name: str
+    message: str
+
+
+class Suggestion(TypedDict):
+    kind: str
+    message: str
+    evicts: list[str]
+    startsAfterSeconds: float
+
+
+class Diagnosis(TypedDict):
+    kind: str
+    name: str
+    stage: str
+    steps: list[Remark]
+    position: int | None
+    """In its ClusterQueue, from 1."""
+    nearestNodes: list[NearNode]
+    remedies: list[Suggestion]
+    estimatedWaitSeconds: float | None
+
+
 class Explanation(TypedDict):
+    """A named object with no pending pod has only `diagnosis`."""
+
     pod: str
     """As `namespace/name`."""
     node: str | None
@@ -50,6 +77,8 @@ class Explanation(TypedDict):
     nodes: list[NodeVerdict]
     gang: NotRequired[GangVerdict]
     preemption: NotRequired[PreemptionVerdict]
+    diagnosis: NotRequired[Diagnosis]
+    """Of the object that was named."""
 
 
 def explanation(judgement: Judgement) -> Explanation:
@@ -66,49 +95,6 @@ def explanation(judgement: Judgement) -> Explanation:
         node = plan.nodes.get(pod)
         made["preemption"] = {"node": node, "victims": plan.victims, "message": plan.message}
     return made
-
-
-def pods_named(names: Sequence[str], pending: list[Pod], every: Iterable[Pod]) -> list[Pod]:
-    """A name is a pod's, workload's or gang's, with or without the namespace. None means all."""
-    if not names:
-        return pending
-    chosen: dict[str, Pod] = {}
-    for name in names:
-        found = [pod for pod in pending if name in _own_names(pod)]
-        found = found or [pod for pod in pending if name in _workload_names(pod)]
-        if not found:
-            raise InputError(_why_not_found(name, pending, every))
-        chosen |= {pod.metadata.uid: pod for pod in found}
-    return list(chosen.values())
-
-
-def _own_names(pod: Pod) -> tuple[str, ...]:
-    return pod.metadata.name, str(pod.ref), f"pod/{pod.metadata.name}"
-
-
-def _workload_names(pod: Pod) -> list[str]:
-    owner, meta = pod.metadata.controller, pod.metadata
-    owners = [(owner.kind.lower(), owner.name)] if owner else []
-    if gang := gang_key(pod):
-        owners += [("gang", gang.name), ("podgroup", gang.name)]
-    if owner and owner.kind == "ReplicaSet" and "pod-template-hash" in meta.labels:
-        owners.append(("deployment", owner.name.rpartition("-")[0]))
-    return [
-        f"{lead}{name}" for kind, name in owners for lead in ("", f"{meta.namespace}/", f"{kind}/")
-    ]
-
-
-def _why_not_found(name: str, pending: list[Pod], every: Iterable[Pod]) -> str:
-    for pod in every:
-        if name in _own_names(pod):
-            state = f"on node {pod.spec.node_name}" if pod.spec.node_name else "finished or leaving"
-            return f"pod {pod.ref} is not pending: it is {state}; name a pending pod"
-    spellings = {pod.metadata.name: str(pod.ref) for pod in pending}
-    nearest = difflib.get_close_matches(name.rpartition("/")[2][:253], spellings)
-    remedy = "give no name to see all that are pending"
-    if nearest:
-        remedy = f"did you mean {' or '.join(spellings[each] for each in nearest)}?"
-    return f"no pending pod is named {shown(name)}; {remedy}"
 
 
 def explanation_lines(judgements: Iterable[Judgement], *, with_nodes: bool) -> Iterator[str]:

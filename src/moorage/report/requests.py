@@ -1,14 +1,11 @@
 """Why a ProvisioningRequest waits: which pod set is short, and why each group cannot help."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TypedDict
 
-from moorage.kube.meta import Ref
 from moorage.kube.text import printable
 from moorage.provisioning.refusal import RequestJudgement
 from moorage.report.text import table
-
-_LEADS = ("provreq/", "provisioningrequest/")
 
 
 class GroupExplanation(TypedDict):
@@ -35,19 +32,6 @@ def request_explanation(judgement: RequestJudgement) -> RequestExplanation:
         "podSet": short.name if short else None,
         "groups": [{"name": str(group), "reason": reason} for group, reason in groups],
     }
-
-
-def requests_named(
-    names: Sequence[str], requests: Iterable[Ref], pod_names: set[str]
-) -> tuple[list[Ref], list[str]]:
-    """The requests that are named, and the other names. A bare name is a pending pod's first."""
-    spelled: dict[str, list[Ref]] = {}
-    for ref in requests:
-        for name in (ref.name, str(ref)):
-            for lead in _LEADS if name in pod_names else ("", *_LEADS):
-                spelled.setdefault(lead + name, []).append(ref)
-    found = dict.fromkeys(ref for name in names for ref in spelled.get(name, ()))
-    return list(found), [name for name in names if name not in spelled]
 
 
 def request_lines(judgements: Iterable[RequestJudgement]) -> Iterator[str]:

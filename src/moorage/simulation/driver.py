@@ -63,10 +63,10 @@ class Simulation:
         self.watch = Watch(self.server, self.engine.types)
 
     def run(self) -> None:
-        self._settle()
+        self.settle()
         while (moment := self._next_moment()) is not None:
             self.server.clock.now = moment
-            self._settle()
+            self.settle()
 
     def catch_up(self) -> None:
         """Let the actors do what is due, and show the engine what has changed."""
@@ -79,7 +79,8 @@ class Simulation:
         for each in changed:
             engine.observe(each)
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
+        """Play all that happens at this moment."""
         rounds, most_rounds = 0, _SPARE_ROUNDS
         while self._play_round():
             rounds += 1

@@ -13,6 +13,8 @@ from moorage.simulation.annotations import RUNS_FOR, seconds_in
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
+_DEADLINE = "activeDeadlineSeconds"
+
 
 class Kubelets:
     def __init__(self, server: ApiServer) -> None:
@@ -24,6 +26,11 @@ class Kubelets:
         # `startTime` has whole seconds only, and an update may drop the annotation.
         self._finishes: dict[str, tuple[float, float]] = {}
         self._pods.listen(self._on_pod)
+        # `explain` brings kubelets into a cluster that has pods already.
+        for pod in self._pods:
+            self._on_pod(None, pod)
+            if pod.view.spec.node_name and pod.view.status.phase == "Pending":
+                self._bound.add((pod.ref.namespace, pod.ref.name))
 
     def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
         if new is None:
@@ -34,7 +41,8 @@ class Kubelets:
         was_bound = old is not None and old.view.spec.node_name
         if old is not None and pod.spec.node_name and not was_bound:
             self._bound.add((meta.namespace, meta.name))
-        if meta.deletion_timestamp or RUNS_FOR in meta.annotations or meta.uid in self._ends:
+        is_mortal = RUNS_FOR in meta.annotations or _DEADLINE in new.body["spec"]
+        if is_mortal or meta.deletion_timestamp or meta.uid in self._ends:
             self._plan_end(new, is_just_bound=old is not None and not was_bound)
 
     def _start(self, keys: list[tuple[str, str]]) -> None:
@@ -49,6 +57,11 @@ class Kubelets:
         end, phase = None, "Failed"
         if pod.spec.node_name and not pod.is_finished:
             end, phase = self._finish_of(pod, is_just_bound), "Succeeded"
+            if type(allowed := stored.body["spec"].get(_DEADLINE)) is int and allowed > 0:
+                started = None if is_just_bound else pod.status.start_time
+                deadline = (seconds_of(started) if started else clock.now) + min(allowed, 2**31)
+                if end is None or deadline < end:
+                    end, phase = deadline, "Failed"
         if meta.deletion_timestamp is not None:
             is_running = pod.spec.node_name and not pod.is_finished
             stop = seconds_of(meta.deletion_timestamp) if is_running else clock.now

@@ -1,0 +1,197 @@
+"""Changes that a cluster's administrator could make: more quota, more nodes, an open queue."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from moorage.cluster.node_groups import MAX_SIZE
+from moorage.explaining.copies import Copies
+from moorage.explaining.edits import Edit, apply, patch
+from moorage.explaining.ladders import Change, Ladder
+from moorage.explaining.nearest import untolerated
+from moorage.explaining.subjects import Subject
+from moorage.explaining.trail import Trail, follow
+from moorage.kube.kueue import ClusterQueue, LocalQueue
+from moorage.kube.node import HOSTNAME, Node
+from moorage.kube.quantity import format_amount, parse_amount
+from moorage.kube.workload import Workload
+from moorage.ledger.nodes import Row
+from moorage.placement.applicant import Applicant
+from moorage.provisioning.templates import Template
+from moorage.queueing.quota import Stock
+from moorage.queueing.refusal import Waiting
+from moorage.report.page.quota import overview_of
+from moorage.report.text import counted, rounded_amount
+from moorage.simulation.driver import Simulation
+from moorage.simulation.shelf import Stored
+
+_MOST_FLAVORS = 3
+_MOST_RAISES = 20
+_MOST_NODES = 512
+_MOST_NODE_TYPES = 3
+
+
+def open_queue(trail: Trail, simulation: Simulation) -> Iterator[Ladder]:
+    server, waiting = simulation.server, trail.waiting
+    if waiting is None:
+        return
+    local = server[LocalQueue].get(waiting.local_queue, waiting.workload.namespace)
+    queue = server[ClusterQueue].get(local.view.spec.cluster_queue) if local else None
+    stopped = [each for each in (local, queue) if each and each.view.spec.stop_policy != "None"]
+    texts = [f"stopPolicy: None on {each.kind.name} {each.ref}" for each in stopped]
+    edits = [patch(each, {"spec": {"stopPolicy": "None"}}) for each in stopped]
+    if (workload := server.find(waiting.workload)) and not workload.view.spec.active:
+        texts.append(f"active: true on Workload {workload.ref}")
+        edits.append(patch(workload, {"spec": {"active": True}}))
+    if edits:
+        yield Ladder.single(f"Set {' and '.join(texts)}", edits)
+
+
+def more_quota(trail: Trail, simulation: Simulation, copies: Copies) -> Iterator[Ladder]:
+    waiting = trail.waiting
+    if waiting is None or not (queue := simulation.server[ClusterQueue].get(waiting.cluster_queue)):
+        return
+    flavors = dict.fromkeys(stock.flavor for stock in _lack(waiting, simulation))
+    with_nodes = []
+    for flavor in list(flavors)[:_MOST_FLAVORS]:
+        raises, nodes = copies.run(partial(_raises, trail.subject, flavor))
+        if raises:
+            change = _raised(queue, raises)
+            yield Ladder.single(*change)
+            with_nodes += [each.after(change) for each in nodes]
+    yield from with_nodes
+
+
+def _lack(waiting: Waiting, simulation: Simulation) -> dict[Stock, int]:
+    """Its own, or else that of the Workload at the head of its queue."""
+    shortages = waiting.refusal.shortages
+    if not shortages and waiting.refusal.waits_for:
+        ahead = simulation.server.find(waiting.refusal.waits_for[0])
+        if ahead and (head := overview_of(simulation).waiting_for(ahead.view)):
+            shortages = head.refusal.shortages
+    return {each.stock: each.wanted - each.available for each in shortages}
+
+
+def _raises(
+    subject: Subject, flavor: str, simulation: Simulation
+) -> tuple[Counter[Stock], list[Ladder]]:
+    """The quota that it takes, and the nodes to try if it then lacks room.
+
+    Those ahead take new quota first, and a later pod set shows its lack only in its turn.
+    """
+    server, raises = simulation.server, Counter[Stock]()
+    for _ in range(_MOST_RAISES):
+        trail = follow(subject, simulation)
+        if not (waiting := trail.waiting) or not (lack := _lack(waiting, simulation)):
+            break
+        if raises and trail.unseated:
+            break
+        flavors = [stock.flavor for stock in lack]
+        chosen = flavor if flavor in flavors else flavors[0]
+        step = Counter({stock: n for stock, n in lack.items() if stock.flavor == chosen})
+        queue = server[ClusterQueue].get(waiting.cluster_queue)
+        assert queue is not None
+        apply(_raised(queue, step).edits, server)
+        simulation.settle()
+        raises += step
+    return raises, list(more_nodes(trail, simulation))
+
+
+def _raised(queue: Stored[ClusterQueue], raises: Counter[Stock]) -> Change:
+    texts = []
+
+    def raised(flavor: str, quota: dict[str, Any]) -> dict[str, Any]:
+        name = quota["name"]
+        if not (more := raises[Stock(flavor, name)]):
+            return quota
+        old = parse_amount(name, quota["nominalQuota"])
+        new = format_amount(name, old + more)
+        texts.append(f"{name} in flavor {flavor} from {format_amount(name, old)} to {new}")
+        return {**quota, "nominalQuota": new}
+
+    groups = [
+        group
+        | {
+            "flavors": [
+                each | {"resources": [raised(each["name"], q) for q in each.get("resources", ())]}
+                for each in group.get("flavors", ())
+            ]
+        }
+        for group in queue.body["spec"].get("resourceGroups", ())
+    ]
+    text = f"Raise the quota of ClusterQueue {queue.ref}: {', '.join(texts)}"
+    return Change(text, [patch(queue, {"spec": {"resourceGroups": groups}})])
+
+
+def more_nodes(trail: Trail, simulation: Simulation) -> Iterator[Ladder]:
+    """Of each group that suits the pods. Where there is none, like those that the cluster has."""
+    if not trail.unseated:
+        return
+    engine, who = simulation.engine, trail.unseated[0].who
+    assert engine.requests is not None
+    fleet = engine.requests.supply.fleet
+    # Others that wait may take the first new nodes.
+    rivals = len(engine.pending_pods()) + len(simulation.server[Workload])
+    counts = range(1, min(_MOST_NODES, rivals + sum(each.size for each in trail.unseated)) + 1)
+    pools = [
+        pool
+        for pool in fleet.pools.values()
+        if (model := fleet.model(pool)) and _could_host(model.whole, who)
+    ]
+    for pool in pools[:_MOST_NODE_TYPES]:
+        if stored := simulation.server.find(pool.group.ref):
+            yield Ladder(counts, partial(_grown, stored, pool.group.size, pool.group.max_size))
+    for row in () if pools else _models(simulation, who):
+        if node := simulation.server[Node].get(row.name):
+            yield Ladder(counts, partial(_cloned, node, _size_of(row, who)))
+
+
+def _could_host(node: Template, who: Applicant) -> bool:
+    """A quick sieve. The trial has the last word."""
+    room = node.allocatable
+    return (
+        who.shape.rules.selector.matches(node.labels)
+        and not untolerated(node.taints, who)
+        and all(amount <= room.get(name, 0) for name, amount in who.shape.requests.items())
+    )
+
+
+def _models(simulation: Simulation, who: Applicant) -> list[Row]:
+    """One node of each size, the commonest first."""
+    nodes = simulation.engine.core.ledger.nodes
+    usable = nodes.ready & ~nodes.cordoned
+    if (required := who.shape.rules.affinity.required) is not None:
+        usable &= nodes.matching_any(required)
+    alike: dict[object, list[Row]] = {}
+    for row in nodes:
+        node = Template(row.capacity, row.node.metadata.labels, row.node.spec.taints)
+        if usable[row.index] and _could_host(node, who):
+            alike.setdefault(_size_of(row, who), []).append(row)
+    return [rows[0] for rows in sorted(alike.values(), key=len, reverse=True)[:_MOST_NODE_TYPES]]
+
+
+def _size_of(row: Row, who: Applicant) -> str:
+    names = sorted(name for name in who.shape.requests if name != "pods") or ["pods"]
+    return ", ".join(f"{rounded_amount(name, row.capacity.get(name, 0))} {name}" for name in names)
+
+
+def _grown(group: Stored[Any], size: int, most: int, count: int) -> Change:
+    changes: dict[str, Any] = {"spec": {"replicas": size + count}}
+    text = f"Add {counted(count, 'node')} to {group.kind.name} {group.ref}"
+    if size + count > most:
+        changes["metadata"] = {"annotations": {MAX_SIZE: str(size + count)}}
+        text += f", raising its maximum size from {most} to {size + count}"
+    return Change(text, [patch(group, changes)])
+
+
+def _cloned(node: Stored[Node], size: str, count: int) -> Change:
+    model, edits = node.view.metadata, []
+    spec = {"taints": node.body["spec"]["taints"]} if node.view.spec.taints else {}
+    status = {"allocatable": node.body["status"]["allocatable"]}
+    for number in range(1, count + 1):
+        name = f"{model.name[:230]}-added-{number}"
+        meta = {"name": name, "labels": {**model.labels, HOSTNAME: name}}
+        body = {"apiVersion": "v1", "kind": "Node", "metadata": meta}
+        edits.append(Edit("submit", {**body, "spec": spec, "status": status}))
+    return Change(f"Add {counted(count, 'node')} like {model.name} ({size})", edits)

@@ -1,0 +1,225 @@
+"""Changes that the subject's owner could make: its priority, its tolerations, its requests."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from moorage.explaining.edits import Edit, Templates, patch
+from moorage.explaining.ladders import Change, Ladder
+from moorage.explaining.nearest import spelled_taint
+from moorage.explaining.trail import Stage, Trail
+from moorage.kube import kueue
+from moorage.kube.decode import from_dict
+from moorage.kube.errors import BadValue
+from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE
+from moorage.kube.job import Job
+from moorage.kube.kueue import ClusterQueue, ResourceFlavor, WorkloadPriorityClass
+from moorage.kube.meta import ApiObject, Json
+from moorage.kube.pod import Pod, PodSpec
+from moorage.kube.pod_group import GROUP_TYPES, gang_key
+from moorage.kube.policy import PriorityClass
+from moorage.kube.quantity import CPU, format_amount, is_bytes, parse_amount
+from moorage.kube.taints import Taint, is_tolerated
+from moorage.kube.workload import Workload, class_fields
+from moorage.simulation.driver import Simulation
+from moorage.simulation.merging import dig, without
+from moorage.simulation.server import ApiServer
+from moorage.simulation.shelf import Stored
+
+_HIGHEST_PRIORITY = 1_000_000_000
+"""That a user's class may have."""
+_MOST_TAINT_SETS = 3
+_OF_SICK_NODES = ("node.kubernetes.io/", "node.cloudprovider.", "ToBeDeletedByClusterAutoscaler")
+_PARTS = 32
+_FEWEST_PARTS = 4
+_CONTAINERS = ("containers", "initContainers")
+
+
+def resumed(trail: Trail, server: ApiServer) -> Iterator[Ladder]:
+    stored = trail.subject.stored(server)
+    if trail.stage is not Stage.OWNER:
+        return
+    if stored and isinstance(stored.view, Job) and stored.view.spec.suspend:
+        yield Ladder.single("Set suspend: false", [patch(stored, {"spec": {"suspend": False}})])
+    elif gated := [server.find(pod.ref) for pod in trail.pending if pod.spec.scheduling_gates]:
+        named = (patch(each, {}) for each in gated if each)
+        edits = [Edit("patch", {**body, "spec": {"schedulingGates": None}}) for _, body in named]
+        yield Ladder.single("Remove its scheduling gates", edits)
+
+
+def higher_priority(trail: Trail, templates: Templates, server: ApiServer) -> Iterator[Ladder]:
+    """A class that exists is better than a new one."""
+    if trail.waiting is not None:
+        own = trail.waiting.priority
+        others = {each.view.spec.priority or 0 for each in server[Workload]}
+        classes = {each.view.value: each.ref.name for each in server[WorkloadPriorityClass]}
+        change = partial(_with_workload_class, templates)
+    elif trail.pending or trail.unseated:
+        own = (trail.pending[0] if trail.pending else trail.unseated[0].who.pod).spec.priority or 0
+        others = {each.view.spec.priority or 0 for each in server[Pod]}
+        preempting = (
+            each for each in server[PriorityClass] if each.view.preemption_policy != "Never"
+        )
+        classes = {each.view.value: each.ref.name for each in preempting}
+        change = partial(_with_pod_class, templates, _ranking_group(trail, server))
+    else:
+        return
+    listed = [
+        (value, classes[value]) for value in sorted(classes) if own < value <= _HIGHEST_PRIORITY
+    ]
+    yield Ladder(listed, lambda each: change(*each))
+    new = sorted(value + 1 for value in others if own <= value < _HIGHEST_PRIORITY)
+    top = listed[-1][0] if listed else own
+    yield Ladder([value for value in new if value > top], lambda value: change(value, ""))
+
+
+def _class(type_: type[ApiObject], value: int, name: str) -> tuple[str, str, list[Edit]]:
+    """Its name, the advice to use it, and what creates it if it is new."""
+    kind = type_.KIND
+    if name:
+        return name, f"Raise its priority to {value}, with {kind.name} {name}", []
+    name = f"priority-{value}"
+    body = {"apiVersion": kind.api_version(), "kind": kind.name, "metadata": {"name": name}}
+    text = f"Raise its priority to {value}, with a new {kind.name}"
+    return name, text, [Edit("submit", {**body, "value": value})]
+
+
+def _with_workload_class(templates: Templates, value: int, name: str) -> Change:
+    name, text, edits = _class(WorkloadPriorityClass, value, name)
+    for each in templates.objects:
+        changes: Json = {"metadata": {"labels": {kueue.PRIORITY_CLASS: name}}}
+        if isinstance(each.view, Workload):
+            fields = class_fields(each.body["apiVersion"], "WorkloadPriorityClass", name)
+            changes = {"spec": {"priority": value, **fields}}
+        elif not isinstance(each.view, Job | Pod):
+            changes = {"spec": {"template": changes}}
+        edits.append(patch(each, changes))
+    return Change(text, edits)
+
+
+def _ranking_group(trail: Trail, server: ApiServer) -> Stored[Any] | None:
+    """Its PodGroup, if the class of that counts instead of the pods'."""
+    if not trail.pending or (key := gang_key(trail.pending[0])) is None:
+        return None
+    group = server[GROUP_TYPES[key.dialect]].get(key.name, key.namespace)
+    return group if group and dig(group.body, "spec", "priorityClassName") else None
+
+
+def _with_pod_class(
+    templates: Templates, group: Stored[Any] | None, value: int, name: str
+) -> Change:
+    name, text, edits = _class(PriorityClass, value, name)
+    if group is not None:
+        priority = {"priority": value} if "priority" in group.body["spec"] else {}
+        edits.append(patch(group, {"spec": {"priorityClassName": name, **priority}}))
+
+    def change(spec: Json) -> Json:
+        return {**without(spec, ("priority", "preemptionPolicy")), "priorityClassName": name}
+
+    return Change(text, edits + templates.changed(change))
+
+
+def tolerations(trail: Trail, templates: Templates, simulation: Simulation) -> Iterator[Ladder]:
+    if not (trail.unseated or trail.stage is Stage.QUOTA) or not (specs := templates.specs):
+        return
+    try:
+        given = from_dict(PodSpec, specs[0]).tolerations
+    except BadValue:
+        return
+    own = (*given, *(trail.unseated[0].who.pod.spec.tolerations if trail.unseated else ()))
+    barring: Counter[tuple[Taint, ...]] = Counter()
+    for taints in _taint_sets(trail, simulation):
+        bars = [each for each in taints if each.is_hard and not is_tolerated(each, own)]
+        if bars and not any(each.key.startswith(_OF_SICK_NODES) for each in bars):
+            barring[tuple(Taint(each.key, each.effect, each.value) for each in bars)] += 1
+    for taints, _ in barring.most_common(_MOST_TAINT_SETS):
+        text = f"Tolerate {' and '.join(map(spelled_taint, taints))}"
+        yield Ladder.single(text, templates.changed(partial(_tolerating, taints)))
+
+
+def _taint_sets(trail: Trail, simulation: Simulation) -> Iterator[Sequence[Taint]]:
+    """Of the flavors that it might get, and of the nodes and groups that it selects."""
+    server, engine = simulation.server, simulation.engine
+    if trail.waiting and (queue := server[ClusterQueue].get(trail.waiting.cluster_queue)):
+        listed = (each for group in queue.view.spec.resource_groups for each in group.flavors)
+        flavors = (server[ResourceFlavor].get(each.name) for each in listed)
+        yield from (each.view.spec.node_taints for each in flavors if each)
+    if trail.unseated and engine.requests is not None:
+        fleet, selector = engine.requests.supply.fleet, trail.unseated[0].who.shape.rules.selector
+        models = (each.whole for each in map(fleet.model, fleet.pools.values()) if each)
+        yield from (each.taints for each in models if selector.matches(each.labels))
+        nodes = (row.node for row in engine.core.ledger.nodes if row.node.spec.taints)
+        yield from (each.spec.taints for each in nodes if selector.matches(each.metadata.labels))
+
+
+def _tolerating(taints: Sequence[Taint], spec: Json) -> Json:
+    added = [
+        {"key": each.key, "operator": "Equal", "value": each.value, "effect": each.effect}
+        for each in taints
+    ]
+    return {**spec, "tolerations": [*spec.get("tolerations", ()), *added]}
+
+
+def smaller_request(trail: Trail, templates: Templates) -> Iterator[Ladder]:
+    """Less of what its quota or the nearest node lacks, down to an eighth."""
+    shortages = trail.waiting.refusal.shortages if trail.waiting else ()
+    short = [each.stock.resource for each in shortages]
+    short += next((each.short_of for each in trail.nearest if each.short_of), ())
+    if GPU_CORE in short or GPU_MEMORY_RATIO in short:
+        short.append(GPU_SHARE)
+    parts = [each for spec in templates.specs for each in _resource_parts(spec)]
+    largest = {name: max((_asked(each, name) for each in parts), default=0) for name in short}
+    sizes = []
+    for kept in range(_PARTS - 1, _FEWEST_PARTS - 1, -1):
+        caps = {name: _round_part(name, amount, kept) for name, amount in largest.items()}
+        caps = {name: cap for name, cap in caps.items() if cap < largest[name]}
+        if caps and caps not in sizes:
+            sizes.append(caps)
+
+    def change(caps: dict[str, int]) -> Change:
+        texts = (
+            f"{format_amount(name, cap)} {name} instead of {format_amount(name, largest[name])}"
+            for name, cap in caps.items()
+        )
+        return Change(f"Request {' and '.join(texts)}", templates.changed(partial(_capped, caps)))
+
+    yield Ladder(sizes, change)
+
+
+def _resource_parts(spec: Json) -> Iterator[Json]:
+    holders = (spec, *(each for field in _CONTAINERS for each in spec.get(field, ())))
+    return (each["resources"] for each in holders if "resources" in each)
+
+
+def _asked(resources: Json, name: str) -> int:
+    return parse_amount(
+        name, {**resources.get("limits", {}), **resources.get("requests", {})}.get(name, 0)
+    )
+
+
+def _round_part(resource: str, amount: int, parts: int) -> int:
+    """Rounded down to a figure that somebody would write, and never to nothing."""
+    unit = 1
+    if is_bytes(resource):
+        unit = 1 << max(0, amount.bit_length() - 5)
+    elif resource == CPU:
+        unit = 1000 if amount >= 8000 else 250 if amount >= 1000 else 10
+    return max(unit, amount * parts // _PARTS // unit * unit)
+
+
+def _capped(caps: Mapping[str, int], spec: Json) -> Json:
+    def capped(holder: Json) -> Json:
+        if "resources" not in holder:
+            return holder
+        resources: dict[str, Any] = dict(holder["resources"])
+        for name, cap in caps.items():
+            asked = _asked(holder["resources"], name)
+            # A limit that equals the request goes down with it, as it must for a GPU.
+            for field in ("requests", "limits") if asked > cap else ():
+                if parse_amount(name, resources.get(field, {}).get(name, 0)) == asked:
+                    resources[field] = {**resources[field], name: format_amount(name, cap)}
+        return {**holder, "resources": resources}
+
+    lists = {field: [*map(capped, spec[field])] for field in _CONTAINERS if field in spec}
+    return capped(spec) | lists

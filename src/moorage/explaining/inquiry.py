@@ -1,0 +1,91 @@
+"""From documents and names to answers."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from moorage.explaining.copies import Copies
+from moorage.explaining.remedies import Remedy, forecast, remedies
+from moorage.explaining.subjects import Directory, Progress, Subject, behind, is_pending
+from moorage.explaining.trail import Stage, Trail, follow
+from moorage.explaining.trials import Run, come_to_rest
+from moorage.kube.document import Document
+from moorage.kube.provisioning import ProvisioningRequest
+from moorage.placement.verdict import Judgement
+from moorage.provisioning.refusal import RequestJudgement
+from moorage.simulation.driver import Simulation
+from moorage.simulation.snapshot import snapshot
+
+
+class AsGiven(NamedTuple):
+    """Before the engine decided anything."""
+
+    had_started: bool = False
+    pods: Sequence[Judgement] = ()
+    request: RequestJudgement | None = None
+
+
+class Answer(NamedTuple):
+    subject: Subject
+    given: AsGiven
+    trail: Trail
+    now: float
+    forecast: Run | None = None
+    """`None` unless it waits."""
+    remedies: Sequence[Remedy] = ()
+
+    @property
+    def starts_now(self) -> bool:
+        return self.trail.stage is Stage.STARTED and not self.given.had_started
+
+
+class Inquiry:
+    """Raises `InputError`."""
+
+    def __init__(
+        self, documents: Sequence[Document], scoring: str = "spread", now: float | None = None
+    ) -> None:
+        def load() -> Simulation:
+            copy = snapshot(documents, scoring, now)
+            come_to_rest(copy)
+            return copy
+
+        self.simulation = snapshot(documents, scoring, now)
+        self._copies = Copies(self.simulation, load)
+
+    def answers(self, names: Sequence[str], most_pods: int | None = None) -> list[Answer]:
+        """Call it once. Of each subject, at most `most_pods` are judged against every node."""
+        server = self.simulation.server
+        directory = Directory(server)
+        found = {name: directory.find(name) for name in names}
+        given = {each: self._as_given(each, most_pods) for each in _each_once(found)}
+        come_to_rest(self.simulation)
+        # The engine may only just have made it, as it does a Job's Workload.
+        for name in (name for name in names if not found[name]):
+            directory = Directory(server)
+            found[name] = directory.find(name)
+            if not found[name]:
+                raise directory.not_found(name)
+        return [self._answer(each, given.get(each, AsGiven())) for each in _each_once(found)]
+
+    def _as_given(self, named: Subject, most_pods: int | None) -> AsGiven:
+        engine, server = self.simulation.engine, self.simulation.server
+        progress = Progress(behind(named, server), self.simulation)
+        pending = [pod for pod in progress.pods.values() if is_pending(pod)]
+        stored, requests, request = named.stored(server), engine.requests, None
+        if stored and requests and isinstance(stored.view, ProvisioningRequest):
+            is_ours = stored.ref in requests.refs(waiting_only=False)
+            request = requests.judge(stored.ref) if is_ours else None
+        return AsGiven(progress.has_started, [*map(engine.explain, pending[:most_pods])], request)
+
+    def _answer(self, named: Subject, given: AsGiven) -> Answer:
+        simulation = self.simulation
+        trail = follow(behind(named, simulation.server), simulation)
+        if not trail.is_waiting:
+            return Answer(named, given, trail, simulation.now)
+        unaided = forecast(trail, self._copies)
+        found = remedies(trail, simulation, self._copies, unaided)
+        return Answer(named, given, trail, simulation.now, unaided, found)
+
+
+def _each_once(found: dict[str, list[Subject]]) -> Iterator[Subject]:
+    return iter(dict.fromkeys(each for subjects in found.values() for each in subjects))

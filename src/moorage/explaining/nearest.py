@@ -1,0 +1,119 @@
+"""The nodes that miss by the least: what each lacks, and who holds that."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.kube.quantity import PODS, format_amount
+from moorage.kube.taints import Taint, is_tolerated
+from moorage.ledger.claims import Claim, Hold, HoldKind
+from moorage.ledger.nodes import Row
+from moorage.placement.applicant import Applicant
+from moorage.placement.contracts import PluginFailed
+from moorage.placement.placer import Placer
+from moorage.placement.refusal import Reason, Subject
+from moorage.placement.rules.room import insufficient
+from moorage.placement.units import PodSet, bulk
+from moorage.placement.verdict import verdict
+from moorage.report.text import rounded_amount, some_of
+
+_MOST_NODES = 3
+
+
+class Miss(NamedTuple):
+    node: str
+    why: str
+    short_of: tuple[str, ...]
+
+
+def nearest_nodes(placer: Placer, pod_sets: Sequence[PodSet]) -> list[Miss]:
+    """For the first of these pods that finds no room once the others have theirs."""
+    try:
+        with placer.ledger.transaction():
+            own: set[Claim] = set()
+            for each in sorted(pod_sets, key=lambda each: bulk(each.who.shape), reverse=True):
+                for _ in range(each.size):
+                    if (spot := placer.find(each.who)) is None:
+                        return _misses(placer, each.who, own)
+                    own.add(placer.hold(each.who, spot, HoldKind.NOMINATION, each.who.pod.ref))
+    except PluginFailed:
+        pass  # The refusal says so already.
+    return []
+
+
+def spelled_taint(taint: Taint) -> str:
+    return f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
+
+
+def untolerated(taints: Sequence[Taint], who: Applicant) -> list[Taint]:
+    tolerations = who.pod.spec.tolerations
+    return [each for each in taints if each.is_hard and not is_tolerated(each, tolerations)]
+
+
+def _misses(placer: Placer, who: Applicant, own: set[Claim]) -> list[Miss]:
+    nodes = placer.ledger.nodes
+    reasons: dict[Row, list[Reason]] = {}
+    for reason, refused in verdict(placer, who).refused.items():
+        for index in () if reason.is_about_pod else np.flatnonzero(refused).tolist():
+            reasons.setdefault(nodes[index], []).append(reason)
+
+    def distance(row: Row) -> tuple[bool, bool, float]:
+        asked = who.shape.requests
+        is_barred = any(each.subject is not Subject.ROOM for each in reasons[row])
+        is_small = any(amount > row.capacity.get(name, 0) for name, amount in asked.items())
+        lack = sum(max(0, 1 - _free(row, name) / amount) for name, amount in asked.items())
+        return is_small, is_barred, lack
+
+    nearest = sorted(reasons, key=distance)[:_MOST_NODES]
+    return [_miss(row, who, reasons[row], own) for row in nearest]
+
+
+def _miss(row: Row, who: Applicant, reasons: list[Reason], own: set[Claim]) -> Miss:
+    by_reason = {insufficient(name): name for name in who.shape.requests}
+    short = [by_reason[each] for each in reasons if each in by_reason]
+    parts = [_lack(row, name, who.shape.requests[name]) for name in short]
+    parts += [_of_one_node(each.text) for each in reasons if each not in by_reason]
+    if any("taint" in each.text for each in reasons):
+        parts += map(spelled_taint, untolerated(row.node.spec.taints, who))
+    fillable = (name for name in short if who.shape.requests[name] <= row.capacity.get(name, 0))
+    if holders := _holders(row, next(fillable, ""), own):
+        parts.append(f"held by {some_of(holders)}")
+    if who.shape.gpu and any(each.text.endswith("gpu devices") for each in reasons):
+        short += [name for name in who.shape.requests if "gpu" in name]
+    # A Reservation's keeper words a lack in its own way.
+    told = " ".join(f"{each.text} " for each in reasons if each not in by_reason)
+    short += [name for name in who.shape.requests if f"{insufficient(name).text} " in told]
+    return Miss(row.name, "; ".join(parts), tuple(each for each in short if each != PODS))
+
+
+def _of_one_node(reason: str) -> str:
+    return reason.replace("node(s) were", "was").removeprefix("node(s) ")
+
+
+def _free(row: Row, resource: str) -> int:
+    taken = max(row.now.get(resource, 0), row.soon.get(resource, 0))
+    return max(0, row.capacity.get(resource, 0) - taken)
+
+
+def _lack(row: Row, resource: str, asked: int) -> str:
+    free, whole = (
+        rounded_amount(resource, n) for n in (_free(row, resource), row.capacity.get(resource, 0))
+    )
+    return f"{free} of {whole} {resource} free, and a pod needs {format_amount(resource, asked)}"
+
+
+def _holders(row: Row, resource: str, own: set[Claim]) -> list[str]:
+    """The largest first."""
+    held: Counter[str] = Counter()
+    for claim in row.claims:
+        if amount := claim.charged.now.get(resource) or claim.charged.soon.get(resource):
+            held["its other pods" if claim in own else _name_of(claim)] += amount
+    return [f"{name} ({rounded_amount(resource, amount)})" for name, amount in held.most_common()]
+
+
+def _name_of(claim: Claim) -> str:
+    if isinstance(claim, Hold):
+        return f"a hold for {claim.owner.kind.name} {claim.owner}"
+    return f"{'leaving ' * claim.pod.is_leaving}{claim.pod.ref}"

@@ -1,0 +1,209 @@
+"""What a name on the command line stands for, and the pods and Workload that belong to it."""
+
+import difflib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from moorage.kube import kueue
+from moorage.kube.conditions import is_true
+from moorage.kube.controllers import DaemonSet, Deployment, ReplicaSet, StatefulSet
+from moorage.kube.errors import InputError, shown
+from moorage.kube.job import Job
+from moorage.kube.meta import ApiObject
+from moorage.kube.pod import Pod
+from moorage.kube.pod_group import GROUP_TYPES, gang_key
+from moorage.kube.provisioning import PROVISIONED, ProvisioningRequest
+from moorage.kube.reservation import Reservation
+from moorage.kube.workload import Workload
+from moorage.simulation.driver import Simulation
+from moorage.simulation.server import ApiServer
+from moorage.simulation.shelf import Stored
+
+POD_GROUP = "PodGroup"
+
+_TYPES: dict[str, tuple[type[ApiObject], ...]] = {
+    "Pod": (Pod,),
+    "Job": (Job,),
+    "Deployment": (Deployment,),
+    "StatefulSet": (StatefulSet,),
+    "DaemonSet": (DaemonSet,),
+    POD_GROUP: tuple(GROUP_TYPES.values()),
+    "Workload": (Workload,),
+    "Reservation": (Reservation,),
+    "ProvisioningRequest": (ProvisioningRequest,),
+    "ReplicaSet": (ReplicaSet,),
+}
+"""In the order in which a name with no kind is looked for."""
+
+_SHORT_NAMES = {
+    "Pod": ("po",),
+    "Deployment": ("deploy",),
+    "StatefulSet": ("sts",),
+    "DaemonSet": ("ds",),
+    "ReplicaSet": ("rs",),
+    POD_GROUP: ("pg", "gang"),
+    "Workload": ("wl", "kwl"),
+    "ProvisioningRequest": ("provreq", "provreqs"),
+}
+_LONGEST_NAME = 253
+_MOST_COMPARED = 2000
+
+
+class Subject(NamedTuple):
+    """By name, so that it outlasts being submitted again. Only its pods need be in the input."""
+
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.path}"
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @classmethod
+    def of(cls, view: ApiObject) -> "Subject":
+        return cls(view.KIND.name, view.metadata.namespace, view.metadata.name)
+
+    def stored(self, server: ApiServer) -> Stored[Any] | None:
+        found = (server[each].get(self.name, self.namespace) for each in _TYPES.get(self.kind, ()))
+        return next(filter(None, found), None)
+
+    def has(self, pod: Pod) -> bool:
+        return pod.metadata.namespace == self.namespace and self in homes_of(pod)
+
+    def pods(self, server: ApiServer) -> list[Pod]:
+        if self.kind == Pod.KIND.name:
+            return [found.view] if (found := self.stored(server)) else []
+        return [each.view for each in server[Pod] if self.has(each.view)]
+
+
+def homes_of(pod: Pod) -> Iterator[Subject]:
+    """The pod itself, and all that it is a member of."""
+    meta = pod.metadata
+    yield Subject(Pod.KIND.name, meta.namespace, meta.name)
+    if owner := meta.controller:
+        yield Subject(owner.kind, meta.namespace, owner.name)
+        if owner.kind == ReplicaSet.KIND.name and "pod-template-hash" in meta.labels:
+            yield Subject(Deployment.KIND.name, meta.namespace, owner.name.rpartition("-")[0])
+    if gang := gang_key(pod):
+        yield Subject(POD_GROUP, meta.namespace, gang.name)
+    if group := meta.labels.get(kueue.POD_GROUP_NAME):
+        yield Subject(Workload.KIND.name, meta.namespace, group)
+
+
+def is_pending(pod: Pod) -> bool:
+    return not (pod.spec.node_name or pod.is_finished or pod.is_leaving)
+
+
+def workload_of(of: ApiObject, server: ApiServer) -> Workload | None:
+    """Of a Job, or of a pod that is queued by itself, in a group or through its Job."""
+    meta, workloads = of.metadata, server[Workload]
+    for label in (kueue.PREBUILT_WORKLOAD, kueue.POD_GROUP_NAME):
+        if found := workloads.get(meta.labels.get(label, ""), meta.namespace):
+            return found.view
+    uids = {meta.uid, meta.controller.uid} if meta.controller else {meta.uid}
+    for each in workloads:
+        if any(owner.uid in uids for owner in each.view.metadata.owner_references):
+            return each.view
+    return None
+
+
+def behind(subject: Subject, server: ApiServer) -> Subject:
+    """A Workload stands for its Job or its one pod. Anything else stands for itself."""
+    if subject.kind == Workload.KIND.name and (stored := subject.stored(server)):
+        owners = stored.view.metadata.owner_references
+        if len(owners) == 1 and owners[0].kind in (Job.KIND.name, Pod.KIND.name):
+            owner = Subject(owners[0].kind, subject.namespace, owners[0].name)
+            return owner if owner.stored(server) else subject
+    return subject
+
+
+class Progress:
+    """Whether a subject has started. It follows the pods, so that asking costs little."""
+
+    def __init__(self, subject: Subject, simulation: Simulation) -> None:
+        self._subject = subject
+        self._simulation = simulation
+        self.pods = {pod.metadata.uid: pod for pod in subject.pods(simulation.server)}
+        simulation.server[Pod].listen(self._on_pod)
+
+    @property
+    def has_started(self) -> bool:
+        stored = self._subject.stored(self._simulation.server)
+        view = stored.view if stored else None
+        if isinstance(view, Reservation):
+            return view.status.phase in ("Available", "Waiting", "Succeeded")
+        if isinstance(view, ProvisioningRequest):
+            return is_true(view.status.conditions, PROVISIONED)
+        if isinstance(view, Workload) and not self.pods:
+            return view.has("Admitted") and not view.has("Evicted")
+        live = [pod for pod in self.pods.values() if not (pod.is_finished or pod.is_leaving)]
+        bound = [pod for pod in live if pod.spec.node_name]
+        if bound and self._subject.kind == POD_GROUP:
+            gang = self._simulation.engine.core.cluster.gangs.of(bound[0])
+            if gang is not None and 0 < gang.rules.minimum <= len(gang.counted):
+                return True
+        return bool(bound) and len(bound) == len(live)
+
+    def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
+        if new is not None and self._subject.has(new.view):
+            self.pods[new.view.metadata.uid] = new.view
+        elif old is not None:
+            self.pods.pop(old.view.metadata.uid, None)
+
+
+class Directory:
+    """Finds subjects by `NAME`, `NAMESPACE/NAME`, `KIND/NAME` or `KIND/NAMESPACE/NAME`."""
+
+    def __init__(self, server: ApiServer) -> None:
+        pods = [each.view for each in server[Pod]]
+        waiting = [home for pod in pods if is_pending(pod) for home in homes_of(pod)]
+        self._server = server
+        self._waiting = dict.fromkeys(waiting)
+
+    def find(self, text: str) -> list[Subject]:
+        """One for each namespace that has it. Of several kinds, one with pending pods wins."""
+        *leads, name = text.split("/")
+        named = [each for each in self._all(name) if _is_led_by(each, leads)]
+        first = min(named, key=lambda each: each not in self._waiting, default=None)
+        return [each for each in named if first and each.kind == first.kind]
+
+    def not_found(self, text: str) -> InputError:
+        name = text.rpartition("/")[2][:_LONGEST_NAME]
+        by_name: dict[str, list[Subject]] = {}
+        for each in (*self._waiting, *self._all()):
+            by_name.setdefault(each.name, []).append(each)
+        # Comparing is slow, so in a large cluster only the most promising names are.
+        pairs = {name[at : at + 2] for at in range(len(name) - 1)}
+        likely = sorted(by_name, key=lambda other: -sum(pair in other for pair in pairs))
+        nearest = difflib.get_close_matches(name, likely[:_MOST_COMPARED])
+        nearest = nearest or [each for each in likely if name and each.startswith(name)][:3]
+        remedy = "give KIND/NAME, such as job/train, or no name to see all pending pods"
+        if nearest:
+            found = (by_name[each][0] for each in nearest)
+            spelled = (f"{each.kind.lower()}/{each.path}" for each in found)
+            remedy = f"did you mean {' or '.join(spelled)}?"
+        return InputError(f"nothing is named {shown(text)}; {remedy}")
+
+    def _all(self, name: str | None = None) -> list[Subject]:
+        listed = (
+            Subject(kind, *key)
+            for kind, types in _TYPES.items()
+            for type_ in types
+            for key in self._server[type_].by_name
+            if name in (None, key[1])
+        )
+        implied = (each for each in self._waiting if name in (None, each.name))
+        return list(dict.fromkeys([*listed, *implied]))
+
+
+def _is_led_by(subject: Subject, leads: list[str]) -> bool:
+    if not leads or leads == [subject.namespace]:
+        return True
+    # `kubectl get -o name` prints the group too, as in job.batch/train.
+    word, kind = leads[0].partition(".")[0].lower(), subject.kind.lower()
+    is_kind = word in (kind, f"{kind}s", *_SHORT_NAMES.get(subject.kind, ()))
+    return is_kind and leads[1:] in ([], [subject.namespace])

@@ -1,0 +1,291 @@
+"""Follows an object through queue, quota, checks, provisioning, gang and nodes.
+
+The words are those that each feature recorded when it refused.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+from moorage.explaining.nearest import Miss, nearest_nodes
+from moorage.explaining.subjects import Progress, Subject, is_pending, workload_of
+from moorage.kube import kueue
+from moorage.kube.conditions import find_condition, is_true
+from moorage.kube.job import Job
+from moorage.kube.meta import ApiObject
+from moorage.kube.pod import Pod
+from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest, consumed_request
+from moorage.kube.quantity import format_amount
+from moorage.kube.reservation import NOMINATED, Reservation
+from moorage.kube.workload import Workload
+from moorage.ledger.claims import Hold
+from moorage.ledger.nodes import Presence
+from moorage.placement.units import PodSet, Unit
+from moorage.provisioning.refusal import told
+from moorage.queueing import refusal as queueing
+from moorage.report.page.quota import overview_of
+from moorage.report.text import counted, rounded_amount, some_of
+from moorage.simulation.driver import Simulation
+
+
+class Stage(Enum):
+    OWNER = "owner"
+    """It is suspended or gated, or has no pods."""
+    QUEUE = "queue"
+    QUOTA = "quota"
+    CHECKS = "checks"
+    PROVISIONING = "provisioning"
+    GANG = "gang"
+    NODES = "nodes"
+    PREEMPTION = "preemption"
+    STARTED = "started"
+    ENDED = "ended"
+
+
+_OF_QUEUEING = {
+    queueing.Stage.FLAVOR: Stage.QUOTA,
+    queueing.Stage.QUOTA: Stage.QUOTA,
+    queueing.Stage.ROOM: Stage.NODES,
+    queueing.Stage.PREEMPTION: Stage.PREEMPTION,
+    queueing.Stage.CHECKS: Stage.CHECKS,
+}
+
+
+@dataclass(slots=True)
+class Trail:
+    subject: Subject
+    stage: Stage = Stage.STARTED
+    steps: list[tuple[Stage, str]] = field(default_factory=list)
+    nearest: list[Miss] = field(default_factory=list)
+    pending: list[Pod] = field(default_factory=list)
+    waiting: queueing.Waiting | None = None
+    """Of its Workload, while that is not admitted."""
+    unseated: Sequence[PodSet] = ()
+    """The pods that found no room."""
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.stage not in (Stage.STARTED, Stage.ENDED)
+
+    def passes(self, stage: Stage, text: str) -> None:
+        self.steps.append((stage, text))
+
+    def stops(self, stage: Stage, text: str) -> None:
+        self.stage = stage
+        self.steps.append((stage, text))
+
+
+def follow(subject: Subject, simulation: Simulation) -> Trail:
+    """The engine must have come to rest."""
+    tracer = _Tracer(Trail(subject), simulation)
+    tracer.follow()
+    trail = tracer.trail
+    trail.nearest = nearest_nodes(simulation.engine.core.placer, trail.unseated)
+    return trail
+
+
+class _Tracer:
+    def __init__(self, trail: Trail, simulation: Simulation) -> None:
+        self.trail = trail
+        self._simulation = simulation
+        self._server = simulation.server
+        self._engine = simulation.engine
+        self._core = simulation.engine.core
+
+    def follow(self) -> None:
+        trail = self.trail
+        stored = trail.subject.stored(self._server)
+        view = stored.view if stored else None
+        if isinstance(view, Reservation):
+            return self._reservation(view)
+        if isinstance(view, ProvisioningRequest):
+            return self._request(view)
+        progress = Progress(trail.subject, self._simulation)
+        pods = list(progress.pods.values())
+        if ending := _ending(view):
+            return trail.stops(Stage.ENDED, ending)
+        if progress.has_started:
+            return trail.stops(Stage.STARTED, _whereabouts(pods))
+        trail.pending = [pod for pod in pods if is_pending(pod)]
+        queued = view if isinstance(view, Job | Workload) else next(iter(trail.pending), None)
+        if queued is not None and not self._is_admitted(queued):
+            return None
+        if trail.pending:
+            return self._pods(pods)
+        if isinstance(view, Job) and view.spec.suspend:
+            return trail.stops(Stage.OWNER, "it is suspended, and in no queue that would resume it")
+        if pods and all(pod.is_finished for pod in pods):
+            return trail.stops(Stage.ENDED, "all its pods have finished")
+        return trail.stops(Stage.OWNER, "it has no pod that waits for a node; see its controller")
+
+    def _is_admitted(self, of: ApiObject) -> bool:
+        """True too if it needs no admission."""
+        workload = of if isinstance(of, Workload) else workload_of(of, self._server)
+        if workload is None:
+            if queue := of.metadata.labels.get(kueue.QUEUE_NAME):
+                why = self._last_warning(of) or "its group is not complete"
+                self.trail.stops(Stage.QUEUE, f"it has no Workload in LocalQueue {queue}: {why}")
+            return not queue
+        if (waiting := overview_of(self._simulation).waiting_for(workload)) is not None:
+            self._queue(workload, waiting)
+            return False
+        evicted = find_condition(workload.status.conditions, "Evicted")
+        if evicted is not None and evicted.status == "True":
+            self.trail.stops(Stage.QUEUE, f"Workload {workload.ref} is evicted: {evicted.message}")
+            return False
+        if admission := workload.status.admission:
+            queue = admission.cluster_queue
+            self.trail.passes(Stage.QUEUE, f"Workload {workload.ref} is admitted by {queue}")
+        return True
+
+    def _queue(self, workload: Workload, waiting: queueing.Waiting) -> None:
+        trail, refusal = self.trail, waiting.refusal
+        trail.waiting, trail.unseated = waiting, refusal.unseated
+        stage = _OF_QUEUEING.get(refusal.stage, Stage.QUEUE)
+        trail.passes(Stage.QUEUE, _place(waiting))
+        if stage is Stage.CHECKS:
+            trail.passes(Stage.QUOTA, "it is reserved")
+        trail.stops(stage, refusal.message)
+        for shortage in refusal.shortages:
+            trail.passes(Stage.QUOTA, _shortage(shortage, waiting.holders))
+        if refusal.waits_for:
+            trail.passes(stage, f"it waits for {some_of([*map(str, refusal.waits_for)])}")
+        for each in self._server[ProvisioningRequest] if stage is Stage.CHECKS else ():
+            owner, conditions = each.view.metadata.controller, each.view.status.conditions
+            is_open = not (is_true(conditions, PROVISIONED) or is_true(conditions, FAILED))
+            if is_open and owner and owner.uid == workload.metadata.uid:
+                self._request(each.view)
+
+    def _request(self, request: ProvisioningRequest) -> None:
+        trail, requests, conditions = self.trail, self._engine.requests, request.status.conditions
+        assert requests is not None
+        is_subject = Subject.of(request) == trail.subject
+        lead = "" if is_subject else f"ProvisioningRequest {request.ref}: "
+        stage = Stage.PROVISIONING
+        if is_subject and is_true(conditions, FAILED):
+            stage = Stage.ENDED
+        elif is_subject and is_true(conditions, PROVISIONED):
+            stage = Stage.STARTED
+        if request.ref not in requests.refs(waiting_only=False):
+            name = request.spec.provisioning_class_name
+            return trail.stops(stage, f"{lead}another controller answers the class {name}")
+        _, message, unmet = requests.judge(request.ref)
+        trail.stops(stage, lead + (unmet.headline if unmet else message))
+        if unmet is not None and unmet.groups is not None:
+            trail.passes(stage, told(unmet.groups))
+        if unmet is not None and unmet.shortfall.pod_set is not None:
+            trail.unseated = [unmet.shortfall.pod_set]
+        return None
+
+    def _reservation(self, reservation: Reservation) -> None:
+        trail, status = self.trail, reservation.status
+        if reservation.is_final:
+            reasons = [each.reason for each in status.conditions if each.type == "Ready"]
+            return trail.stops(Stage.ENDED, ": ".join([f"it has {status.phase}", *reasons]))
+        if status.node_name:
+            return trail.stops(Stage.STARTED, f"it is {status.phase} on node {status.node_name}")
+        refused = find_condition(status.conditions, "Scheduled")
+        message = (refused and refused.message) or "it has not been tried"
+        if NOMINATED in reservation.metadata.annotations:
+            return trail.stops(Stage.PREEMPTION, message)
+        stage = Stage.GANG if message.startswith("gang ") else Stage.NODES
+        return self._room(reservation, stage, message)
+
+    def _pods(self, pods: list[Pod]) -> None:
+        trail, pod = self.trail, self.trail.pending[0]
+        if trail.subject.kind != Pod.KIND.name:
+            live = sum(not (each.is_finished or each.is_leaving) for each in pods)
+            text = f"{len(trail.pending):,} of {counted(live, 'pod')} without a node"
+            trail.passes(Stage.OWNER, f"{text}, such as {pod.metadata.name}")
+        if gates := ", ".join(gate.name for gate in pod.spec.scheduling_gates):
+            return trail.stops(Stage.OWNER, f"waiting for scheduling gates: {gates}")
+        judgement = self._engine.explain(pod)
+        refused = find_condition(pod.status.conditions, "PodScheduled")
+        message = (refused and refused.message) or judgement.message
+        if node := pod.status.nominated_node_name:
+            trail.stops(Stage.PREEMPTION, message)
+            return trail.passes(Stage.PREEMPTION, self._awaited_on(node))
+        gang = judgement.gang
+        is_short = gang is not None and gang.fitting < max(1, gang.needed)
+        self._room(pod, Stage.GANG if is_short else Stage.NODES, message)
+        name = consumed_request(pod.metadata.annotations) or ""
+        request = self._server[ProvisioningRequest].get(name, pod.ref.namespace)
+        if request and not is_true(request.view.status.conditions, PROVISIONED):
+            self._request(request.view)
+        return None
+
+    def _room(self, of: Pod | Reservation, stage: Stage, message: str) -> None:
+        trail, requests = self.trail, self._engine.requests
+        assert requests is not None
+        trail.stops(stage, message)
+        units = (each.unit for each in self._core.blocked())
+        if (unit := next((each for each in units if _is_in(of, each)), None)) is None:
+            return
+        trail.unseated = unit.pod_sets
+        if ordered := self._nodes_on_order(unit):
+            trail.stops(Stage.PROVISIONING, f"it has room on {counted(ordered, 'node')} on order")
+        elif requests.supply.fleet.pools:
+            verdicts = requests.supply.estimator.verdicts(unit.pod_sets[0])
+            trail.passes(Stage.PROVISIONING, told(verdicts))
+
+    def _nodes_on_order(self, unit: Unit) -> int:
+        return sum(
+            any(isinstance(claim, Hold) and claim.owner == unit.owner for claim in row.claims)
+            for row in self._core.ledger.nodes
+            if row.presence is Presence.ORDERED
+        )
+
+    def _awaited_on(self, node: str) -> str:
+        row = self._core.ledger.nodes.get(node)
+        leaving = [str(each.pod.ref) for each in (row.claims if row else ()) if each.pod.is_leaving]
+        return f"its room on {node} is kept; yet to leave: {some_of(leaving) or 'none there'}"
+
+    def _last_warning(self, of: ApiObject) -> str:
+        events = (event for event, *_ in reversed(self._server.events))
+        told = (each for each in events if each.target == of.ref and each.type == "Warning")
+        return next((each.message for each in told), "")
+
+
+def _is_in(of: Pod | Reservation, unit: Unit) -> bool:
+    uid = of.metadata.uid
+    return unit.owner.uid == uid or any(each.who.pod.metadata.uid == uid for each in unit.pod_sets)
+
+
+def _ending(view: ApiObject | None) -> str:
+    if isinstance(view, Pod) and (view.is_finished or view.is_leaving):
+        return f"it has {view.status.phase}" if view.is_finished else "it is being deleted"
+    if isinstance(view, Job) and (ending := view.ending):
+        return f"it is {ending.type}: {ending.message or ending.reason}"
+    if isinstance(view, Workload) and view.has("Finished"):
+        return "it is Finished"
+    return ""
+
+
+def _whereabouts(pods: list[Pod]) -> str:
+    bound = [pod for pod in pods if pod.spec.node_name and not (pod.is_finished or pod.is_leaving)]
+    nodes = some_of(list(dict.fromkeys(pod.spec.node_name for pod in bound)))
+    if len(pods) <= 1:
+        return f"on node {nodes}" if pods else "it is admitted"
+    more = sum(map(is_pending, pods))
+    return f"{counted(len(bound), 'pod')} on {nodes}" + (f"; {more:,} more pending" if more else "")
+
+
+def _place(waiting: queueing.Waiting) -> str:
+    where = f"LocalQueue {waiting.local_queue}"
+    if waiting.cluster_queue:
+        where = f"ClusterQueue {waiting.cluster_queue}"
+    number = f"number {waiting.position:,} " if waiting.position else ""
+    return f"Workload {waiting.workload} is {number}in {where}, at priority {waiting.priority}"
+
+
+def _shortage(shortage: queueing.Shortage, holders: Sequence[queueing.Holder]) -> str:
+    (flavor, resource), wanted, available, most = shortage
+    free, whole = (rounded_amount(resource, max(0, each)) for each in (available, most))
+    text = f"it needs {format_amount(resource, wanted)} {resource} of {flavor}"
+    text += f", and {free} of {whole} is free"
+    held = [
+        f"{each.workload} ({rounded_amount(resource, each.amount)} in {each.cluster_queue})"
+        for each in holders
+        if each.stock == shortage.stock
+    ]
+    return f"{text}; held by {', '.join(held[:3])}{', ...' * (len(held) > 3)}" if held else text

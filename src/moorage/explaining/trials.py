@@ -1,0 +1,87 @@
+"""Plays a cluster forward, changed or as it is, until a subject starts."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from moorage.explaining.edits import Edit, apply
+from moorage.explaining.subjects import Progress, Subject
+from moorage.kube.cluster_api import MachineDeployment, MachinePool
+from moorage.kube.errors import BadValue
+from moorage.kube.job import Job
+from moorage.kube.pod import Pod
+from moorage.simulation.actors.kubelets import Kubelets
+from moorage.simulation.driver import Simulation
+from moorage.simulation.shelf import Stored
+
+_IDLE_MOMENTS_IN_FULL = 10
+_IDLE_STRIDE = 0.05
+"""Of the time played so far. Periodic passes that change nothing are taken in such strides."""
+
+
+class Run(NamedTuple):
+    starts_after: float | None
+    played: float
+    """In seconds, as is `starts_after`."""
+    is_cut_short: bool = False
+    """There was more to play, but it took too long."""
+    evicted: Mapping[str, float] = {}
+    """Others' pods, with the time of each."""
+
+
+def come_to_rest(simulation: Simulation) -> None:
+    """Let the engine decide all that it can at this moment. No pod starts or ends."""
+    server = simulation.server
+    # What a dump's Jobs and node groups do next depends on what moorage decides.
+    for type_ in (Job, MachineDeployment, MachinePool):
+        for each in list(server[type_]):
+            if not (isinstance(each.view, Job) and (each.view.ending or each.view.spec.suspend)):
+                server.amend(each, dict(each.body), each.view)
+    simulation.settle()
+
+
+def play(
+    simulation: Simulation,
+    subject: Subject,
+    edits: Sequence[Edit] = (),
+    *,
+    seconds: float,
+    cpu_seconds: float,
+) -> Run:
+    """It uses the simulation up."""
+    server, start = simulation.server, simulation.now
+    progress, evicted = Progress(subject, simulation), dict[str, float]()
+
+    def note_eviction(old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
+        if old is None or not old.view.spec.node_name or old.view.is_leaving:
+            return
+        is_ousted = (new is None or new.view.is_leaving) and not old.view.is_finished
+        if is_ousted and not subject.has(old.view):
+            evicted[str(old.ref)] = simulation.now
+
+    server[Pod].listen(note_eviction)
+    Kubelets(server)
+    try:
+        apply(edits, server)
+    except BadValue:
+        return Run(None, 0)
+    give_up_at, idle = time.process_time() + cpu_seconds, 0
+    while True:
+        version = server.version
+        simulation.settle()
+        played = simulation.now - start
+        if progress.has_started:
+            return Run(played, played, evicted=evicted)
+        idle = idle + 1 if server.version == version else 0
+        moment = _next_moment(simulation, played * _IDLE_STRIDE * (idle > _IDLE_MOMENTS_IN_FULL))
+        is_over = moment is None or moment > start + seconds
+        if moment is None or is_over or time.process_time() > give_up_at:
+            return Run(None, played, not is_over, evicted)
+        server.clock.now = moment
+
+
+def _next_moment(simulation: Simulation, stride: float) -> float | None:
+    engine = simulation.engine
+    wake_at = None if engine.wake_at is None else max(engine.wake_at, simulation.now + stride)
+    moments = (wake_at, engine.awaited_at, simulation.server.clock.next_at)
+    return min((each for each in moments if each is not None), default=None)
