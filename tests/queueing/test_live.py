@@ -7,6 +7,7 @@ import json
 import subprocess
 import sys
 
+from moorage.queueing.topology import recorded_hosts, topology_json
 from tests.support import builders as b
 from tests.support import kueue as k
 from tests.support import manifests as m
@@ -120,3 +121,18 @@ def order_nodes(cluster):
 
     cluster.delete("Job", "train")
     wait_until(lambda: not look(cluster, "ProvisioningRequest", "PodTemplate").objects)
+
+
+def test_the_places_of_the_largest_workload_can_be_recorded(cluster_with_either_crds):
+    cluster, names = cluster_with_either_crds, [f"set-{index}" for index in range(18)]
+    hosts = ["0" * 100, *(f"{index:060}" for index in range(5000))]
+    for served in cluster.request("GET", "/apis/kueue.x-k8s.io")["versions"]:
+        version = served["groupVersion"]
+        topology = topology_json(hosts, v1beta1=version == k.V1, pod_sets=len(names))
+        assignments = [{"name": name, "topologyAssignment": topology} for name in names]
+        status = {"admission": {"clusterQueue": "team", "podSetAssignments": assignments}}
+        sets = [k.pod_set(name, len(hosts)) for name in names]
+        workload = k.workload(served["version"], sets=sets)
+        stored = cluster.create(workload | {"apiVersion": version, "status": status})
+        assert len(stored["status"]["admission"]["podSetAssignments"]) == len(names)
+        assert recorded_hosts(topology)[:300] == [(name, 1) for name in hosts[1:301]]

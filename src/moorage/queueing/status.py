@@ -178,7 +178,8 @@ class _Draft:
         }
         rows = (hold.row for hold in share.places if hold.row.presence is Presence.PRESENT)
         hostnames = (row.node.metadata.labels.get(HOSTNAME, row.name) for row in rows)
-        if topology := topology_json(hostnames, v1beta1=is_v1beta1(self._workload)):
+        is_old, pod_sets = is_v1beta1(self._workload), len(self._workload.spec.pod_sets)
+        if topology := topology_json(hostnames, v1beta1=is_old, pod_sets=pod_sets):
             assignment["topologyAssignment"] = topology
         return assignment
 

@@ -9,6 +9,12 @@ from moorage.kube.kueue import Count
 from moorage.kube.meta import Fields, Json
 from moorage.kube.node import HOSTNAME
 
+_LONGEST_VALUE = 63
+"""Kueue's CRD takes no more. Only the name of a node with no hostname label can be longer."""
+_MOST_BYTES = 512 * 1024
+"""For a whole admission, as etcd refuses an object of 1.5 MiB. It also keeps a slice within the
+100,000 values that the CRD allows."""
+
 
 class _Domain(Fields, frozen=True):
     values: tuple[str, ...] = ()
@@ -42,9 +48,14 @@ class _Assignment(Fields, frozen=True):
     slices: tuple[_Slice, ...] = ()
 
 
-def topology_json(hostnames: Iterable[str], *, v1beta1: bool) -> Json | None:
-    """One hostname for each place."""
-    counts = Counter(hostnames)
+def topology_json(hostnames: Iterable[str], *, v1beta1: bool, pod_sets: int) -> Json | None:
+    """One hostname for each place. Those that the API server would refuse are left out."""
+    room, overhead = _MOST_BYTES // pod_sets, 30 if v1beta1 else 8
+    counts = {}
+    # Sorted, or the status would be written again whenever a place changed hands.
+    for name, count in sorted(Counter(hostnames).items()):
+        if len(name) <= _LONGEST_VALUE and (room := room - len(name) - overhead) >= 0:
+            counts[name] = count
     if not counts:
         return None
     if v1beta1:
