@@ -335,6 +335,14 @@ optional:
     - delete
     - patch
   - apiGroups:
+    - apps
+    resources:
+    - deployments
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
     - autoscaling.x-k8s.io
     resources:
     - provisioningrequests
@@ -373,7 +381,9 @@ optional:
   - apiGroups:
     - kueue.x-k8s.io
     resources:
+    - admissionchecks
     - clusterqueues
+    - resourceflavors
     verbs:
     - get
     - list
@@ -382,11 +392,9 @@ optional:
   - apiGroups:
     - kueue.x-k8s.io
     resources:
-    - admissionchecks
     - cohorts
     - localqueues
     - provisioningrequestconfigs
-    - resourceflavors
     - workloadpriorityclasses
     verbs:
     - get

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tests.queueing.world import World
@@ -173,3 +175,21 @@ def test_check_capacity_admits_only_into_room_that_exists():
         nodes=[b.node("n")],
     )
     assert (world.nodes("app=fits"), world.given("waits")) == (["n"], None)
+
+
+@pytest.mark.parametrize(
+    ("class_name", "holds"), [(k.ATOMIC, []), ("check-capacity.autoscaling.x-k8s.io", ["n"])]
+)
+def test_with_provisioning_off_the_check_waits_for_another_controller(class_name, holds):
+    world = World(
+        k.provisioning_check(class_name),
+        k.queue(cpu=4, **k.checked_by("capacity")),
+        k.job("j", after="2m"),
+        until="1m",
+    )
+    simulation = world.simulation
+    simulation.settings = replace(simulation.settings, features=frozenset({"queueing"}))
+    world.restart()
+    assert (world.run("5m").says("j")[0], world.admitted(), world.holds()) == ("True", [], holds)
+    decide(world, "Provisioned")
+    assert world.run("6m").nodes("app=j") == ["n"]

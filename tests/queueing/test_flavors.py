@@ -174,3 +174,23 @@ def test_a_like_workload_is_not_kept_out_by_anti_affinity_to_the_one_ahead():
     assert world.admitted() == ["second"]
     world.delete("Pod", "loner")
     assert world.run("10m").admitted() == ["first", "second"]
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        [k.job("j", annotations={f"{k.K}podset-required-topology": "rack"})],
+        [k.pod("j", notes={"podset-preferred-topology": "rack"})],
+        [k.member(name, notes={"podset-required-topology": "rack"}) for name in "jk"],
+    ],
+)
+def test_a_topology_annotation_is_refused_by_name(work):
+    world = World(k.queue(cpu=4), work)
+    assert world.why("j").startswith("unsupported: spec.podSets.topologyRequest, from the")
+    assert world.bound() == 0
+
+
+def test_editing_a_flavor_does_not_strand_the_next_pod_of_an_admitted_job():
+    world = World(k.queue(cpu=2), k.job("j", 2, completions=3, runs_for="4m"))
+    world.change("ResourceFlavor", "std", {"spec": {"nodeLabels": {"pool": "new"}}})
+    assert world.run("20m").says("j", "Finished") == ("True", "Succeeded")

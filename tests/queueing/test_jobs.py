@@ -1,3 +1,5 @@
+import pytest
+
 from tests.queueing.world import World
 from tests.support import builders as b
 from tests.support import kueue as k
@@ -137,3 +139,19 @@ def test_a_job_takes_over_the_workload_that_was_built_for_it():
         nodes=[b.node("n")],
     )
     assert (len(world.items("Workload")), world.of("j"), world.bound("app=j")) == (1, "made", 1)
+
+
+def test_a_jobs_pods_repel_one_another_by_the_labels_that_kubernetes_gives_them():
+    apart = b.anti_affinity({"batch.kubernetes.io/job-name": "j"})
+    job = k.job("j", parallelism=3, affinity=apart)
+    world = World(k.queue(cpu=9), job, nodes=[b.node("a"), b.node("b"), k.at("9m", b.node("c"))])
+    assert world.admitted() == []
+    assert world.run("10m").nodes("app=j") == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(("kind", "build"), [("Job", k.job), ("Pod", k.pod)])
+def test_admission_waits_while_another_controller_gates_it(kind, build):
+    world = World(k.queue(cpu=2), build("j", notes={"admission-gated-by": "example.com/scan"}))
+    assert world.says("j") == ("False", "AdmissionGated")
+    world.change(kind, "j", {"metadata": {"annotations": {f"{k.K}admission-gated-by": None}}})
+    assert world.run("6m").bound() == 1

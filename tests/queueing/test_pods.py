@@ -119,3 +119,18 @@ def test_members_that_disagree_on_the_count_are_told_so():
     world = World(k.queue(cpu=8), k.member("a"), k.member("b", total=3))
     assert world.items("Workload") == []
     assert "pod-group-total-count" in world.events("FailedCreateWorkload")[0]["message"]
+
+
+def test_a_waiting_pod_that_loses_its_label_leaves_the_queue():
+    world = World(k.queue(cpu=2), k.pod("p", 3, gated=False))
+    world.change("Pod", "p", {"metadata": {"labels": None}})
+    assert (world.run("6m").node("p"), world.items("Workload")) == ("n", [])
+
+
+def test_a_deployment_whose_label_does_not_reach_its_pods_is_told_so():
+    label = {f"{k.K}queue-name": "team"}
+    sets = [b.deployment("outside"), b.deployment("inside", labels=label)]
+    for each in sets:
+        each["metadata"]["labels"] = label
+    world = World(k.queue(cpu=2), sets)
+    assert [each["involvedObject"]["name"] for each in world.events("NotQueued")] == ["outside"]

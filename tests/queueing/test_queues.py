@@ -127,3 +127,16 @@ def test_excluded_resources_need_no_quota():
         k.job("j", memory="1Gi"),
     )
     assert world.given("j")["resourceUsage"] == {"cpu": "1"}
+
+
+def test_kueues_finalizer_keeps_a_flavor_or_check_only_while_a_queue_uses_it():
+    kept = [k.flavor("old"), k.check()]
+    for each in kept:
+        each["metadata"]["finalizers"] = [f"{k.K}resource-in-use"]
+    world = World(kept, k.queue(groups=[k.group(old=1)], **k.checked_by("budget")))
+    names = [("ResourceFlavor", "old"), ("AdmissionCheck", "budget")]
+    for each in names:
+        world.delete(*each)
+    assert all(world.run("6m").exists(*each) for each in names)
+    world.delete("ClusterQueue", "team")
+    assert not any(world.run("7m").exists(*each) for each in names)

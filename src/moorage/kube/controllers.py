@@ -5,8 +5,24 @@ from moorage.kube.pod import PodTemplateSpec
 from moorage.kube.selectors import LabelSelector, Selector
 
 
+class _Labelled(Fields, frozen=True):
+    labels: dict[str, str] = {}
+
+
+class _Pinned(Fields, frozen=True):
+    node_name: str = ""
+
+
+class TemplateHead(Fields, frozen=True):
+    """A cluster keeps many old ReplicaSets, so no more of their templates is read."""
+
+    metadata: _Labelled = _Labelled()
+    spec: _Pinned = _Pinned()
+
+
 class SetSpec(Fields, frozen=True):
     replicas: int = 1
+    template: TemplateHead = TemplateHead()
     selector: LabelSelector = LabelSelector()
 
 
@@ -43,6 +59,7 @@ class DaemonSet(ApiObject, frozen=True):
 class LabelsSpec(Fields, frozen=True):
     replicas: int = 1
     selector: dict[str, str] = {}
+    template: TemplateHead = TemplateHead()
 
 
 class _ByLabels(ApiObject, frozen=True):

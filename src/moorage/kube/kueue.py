@@ -24,6 +24,7 @@ POD_GROUP_NAME = f"{GROUP}/pod-group-name"
 PREBUILT_WORKLOAD = f"{GROUP}/prebuilt-workload-name"
 RESOURCE_IN_USE = f"{GROUP}/resource-in-use"
 ADMISSION_GATE = f"{GROUP}/admission"
+GATED_BY = f"{GROUP}/admission-gated-by"
 PROVISIONING_PARAMETER = f"provreq.{GROUP}/"
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]

@@ -83,3 +83,4 @@ class Queueing:
         self._admission.note_new_terms()
         self._lifecycle.review_checked()
         self._statuses.publish_checks()
+        self._statuses.release_unused()

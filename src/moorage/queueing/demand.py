@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from moorage.cluster import Cluster
 from moorage.cluster.templates import steered
 from moorage.kube.job import parse_template
-from moorage.kube.kueue import POD_SET, ResourceFlavor
-from moorage.kube.meta import ObjectMeta
+from moorage.kube.kueue import GROUP, POD_SET, ResourceFlavor
+from moorage.kube.meta import ObjectMeta, OwnerReference
 from moorage.kube.pod import Pod, PodSpec
 from moorage.kube.requests import pod_requests
 from moorage.kube.selectors import Selector
@@ -17,7 +17,14 @@ from moorage.kube.taints import is_tolerated
 from moorage.kube.workload import PodSet, Workload
 from moorage.ledger.shape import Shape, Shapes
 
-_TOPOLOGY_WISHES = ("required", "preferred", "podSetSliceRequiredTopology", "podSetGroupName")
+_TOPOLOGY_WISHES = {
+    "required": f"{GROUP}/podset-required-topology",
+    "preferred": f"{GROUP}/podset-preferred-topology",
+    "podSetSliceRequiredTopology": f"{GROUP}/podset-slice-required-topology",
+    "podsetSliceRequiredTopologyConstraints": f"{GROUP}/podset-slice-required-topology-constraints",
+    "podSetGroupName": f"{GROUP}/podset-group-name",
+}
+"""The fields of `topologyRequest`, and the annotations by which a pod asks for the same."""
 
 
 @dataclass(slots=True, eq=False)
@@ -78,8 +85,11 @@ class Demands:
             if not name.startswith(self._excluded_prefixes)
         }
         unsupported = shape.unsupported
+        annotations = pod.metadata.annotations
         if any(wish in pod_set.topology_request for wish in _TOPOLOGY_WISHES):
             unsupported = "spec.podSets.topologyRequest"
+        elif key := next(filter(annotations.__contains__, _TOPOLOGY_WISHES.values()), None):
+            unsupported = f"spec.podSets.topologyRequest, from the annotation {key}"
         elif workload.spec.preemption_gates:
             unsupported = "spec.preemptionGates"
         return Demand(
@@ -103,11 +113,19 @@ class Demands:
                 namespace=meta.namespace,
                 uid=uid,
                 creation_timestamp=meta.creation_timestamp,
-                labels={**template.metadata.labels, POD_SET: pod_set.name},
+                labels={**_job_labels(owner), **template.metadata.labels, POD_SET: pod_set.name},
                 annotations=template.metadata.annotations,
                 owner_references=(owner,) if owner else (),
             ),
         )
+
+
+def _job_labels(owner: OwnerReference | None) -> dict[str, str]:
+    """A Job's pods have these, and select one another by them, but its Workload may lack them."""
+    if owner is None or (owner.api_version, owner.kind) != ("batch/v1", "Job"):
+        return {}
+    own = {"job-name": owner.name, "controller-uid": owner.uid}
+    return own | {f"batch.kubernetes.io/{key}": value for key, value in own.items()}
 
 
 def flavored(pod: Pod, flavors: Iterable[ResourceFlavor]) -> Pod:

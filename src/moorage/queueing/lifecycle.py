@@ -5,7 +5,7 @@ import logging
 from functools import partial
 
 from moorage.feature import Core
-from moorage.kube.kueue import RESOURCE_IN_USE, LocalQueue
+from moorage.kube.kueue import GATED_BY, RESOURCE_IN_USE, LocalQueue
 from moorage.kube.meta import ApiObject
 from moorage.kube.node import Namespace
 from moorage.kube.pod_defaults import LimitRange, RuntimeClass
@@ -332,6 +332,8 @@ class Lifecycle:
             return suspended("The workload is deactivated")
         if entry.progress.obstacle:
             return entry.progress.obstacle
+        if gates := workload.metadata.annotations.get(GATED_BY):
+            return Refusal(Stage.QUEUE, "AdmissionGated", f"Admission is gated by: {gates}")
         if field := _unsupported(entry):
             return misconfigured(f"unsupported: {field}")
         again_at = workload.status.requeue_state.requeue_at

@@ -115,17 +115,17 @@ def workload_spec(
 
 
 def workload_body(of: ApiObject, version: str, metadata: Json, spec: Json) -> Json:
-    parameters = {
+    inherited = {
         key: value
         for key, value in of.metadata.annotations.items()
-        if key.startswith(kueue.PROVISIONING_PARAMETER)
+        if key.startswith(kueue.PROVISIONING_PARAMETER) or key == kueue.GATED_BY
     }
     metadata = metadata | {
         "namespace": of.metadata.namespace,
         "finalizers": [kueue.RESOURCE_IN_USE],
     }
-    if parameters:
-        metadata["annotations"] = parameters | metadata.get("annotations", {})
+    if inherited:
+        metadata["annotations"] = inherited | metadata.get("annotations", {})
     return {"apiVersion": version, "kind": "Workload", "metadata": metadata, "spec": spec}
 
 
@@ -274,6 +274,7 @@ class Owner:
         """Carry a change of queue or priority over to the Workload, as far as its state allows."""
         assert self.entry is not None
         present = self.entry.workload
+        self._follow_gate(of, present)
         try:
             wanted = self._spec(of, pod_class, present.api_version)
         except BadValue:
@@ -294,6 +295,16 @@ class Owner:
             changed |= {key: value for key, value in wanted.items() if key.startswith("priority")}
         if changed:
             self._change_spec("labels", changed)
+
+    def _follow_gate(self, of: ApiObject, present: Workload) -> None:
+        wanted = of.metadata.annotations.get(kueue.GATED_BY)
+
+        def patch(workload: Workload) -> Json | None:
+            body = {"metadata": {"annotations": {kueue.GATED_BY: wanted}}}
+            return body if workload is present else None
+
+        if wanted != present.metadata.annotations.get(kueue.GATED_BY):
+            self._cluster.publisher.publish(present, patch, subresource="", topic="gate")
 
     def _change_spec(self, topic: str, changed: Json) -> None:
         assert self.entry is not None

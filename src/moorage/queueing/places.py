@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from moorage.feature import Core
+from moorage.kube.kueue import POD_SET
 from moorage.kube.node import HOSTNAME
 from moorage.kube.pod import Pod
 from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim, Standing
@@ -17,6 +18,7 @@ from moorage.placement.units import PodSet, Shortfall
 from moorage.placement.waiting import Need, WaitingRoom
 from moorage.queueing.demand import Choice, flavored
 from moorage.queueing.entry import Entry, Eviction, Phase, Share
+from moorage.queueing.jobs import JobOwner
 from moorage.queueing.queues import Queues
 from moorage.queueing.room import FOR_PLACES, Party, Room
 from moorage.queueing.roster import Roster
@@ -81,8 +83,10 @@ class Places:
 
     def as_placed(self, pod: Pod) -> Pod:
         """A pod that was created with no gate cannot have its flavor written into it."""
-        if pod.spec.node_name or (found := self._share_of(pod)) is None:
+        if (found := self._share_of(pod)) is None:
             return pod
+        if isinstance(self._roster.owner_of(pod), JobOwner) and POD_SET in pod.metadata.labels:
+            return pod  # It has its flavors as they were at admission, like its place.
         names = dict.fromkeys(found[1].flavors.values())
         return flavored(pod, filter(None, map(self._queues.flavor, names)))
 

@@ -35,6 +35,7 @@ _FAST_ADMISSION = f"{kueue.GROUP}/pod-group-fast-admission"
 _SERVING = f"{kueue.GROUP}/pod-group-serving"
 _RETRIABLE = f"{kueue.GROUP}/retriable-in-group"
 _ROLE_HASH = f"{kueue.GROUP}/role-hash"
+_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 _IMPORTING = Refusal(Stage.IMPORT, "PendingEvaluation", "its pod is bound or unlabelled; import it")
 _NO_PODS = Refusal(Stage.QUEUE, "PendingEvaluation", "its pods are gone and not yet replaced")
@@ -156,6 +157,25 @@ class _Pods(Owner):
 
 
 class PodOwner(_Pods):
+    def __init__(self, key: Key, serial: int, desk: Desk) -> None:
+        super().__init__(key, serial, desk)
+        self._was_managed = False
+
+    @property
+    def holds_pods_back(self) -> bool:
+        return self.entry is not None or self._is_managed
+
+    @property
+    def _is_managed(self) -> bool:
+        return any(map(self._desk.manages, self.pods.values()))
+
+    def reconcile(self) -> None:
+        entry, is_managed = self.entry, self._is_managed
+        self._was_managed |= is_managed
+        if entry and entry.grant is None and self._was_managed and not is_managed:
+            self._delete(entry.workload)  # Its user took it out of the queue.
+        super().reconcile()
+
     def _create_workload(self, live: list[Pod]) -> None:
         (pod,) = live
         if self._desk.manages(pod) and not self._adopt_prebuilt(pod):
@@ -356,5 +376,7 @@ def pod_set_json(name: str, count: int, pod: Pod) -> Json:
         if each.ephemeral or each.persistent_volume_claim
     )
     spec = to_json(replace(pod.spec, volumes=volumes, scheduling_gates=()))
-    template = {"metadata": {"labels": dict(pod.metadata.labels)}, "spec": spec}
+    annotations = {key: text for key, text in pod.metadata.annotations.items() if key != _APPLIED}
+    metadata = {"labels": dict(pod.metadata.labels), "annotations": annotations}
+    template = {"metadata": metadata, "spec": spec}
     return {"name": name, "count": count, "template": template}

@@ -12,6 +12,7 @@ from moorage.kube.kueue import (
     AdmissionCheck,
     ClusterQueue,
     LocalQueue,
+    ResourceFlavor,
     is_v1beta1,
 )
 from moorage.kube.meta import Json
@@ -61,6 +62,15 @@ class QueueStatuses:
         for check in self._cluster.store[AdmissionCheck]:
             if check.spec.controller_name == PROVISIONING_CONTROLLER:
                 self._cluster.publisher.publish(check, self._check_patch)
+
+    def release_unused(self) -> None:
+        """Kueue leaves its finalizer on flavors and checks, so their deletion would never end."""
+        store, patch = self._cluster.store, partial(without_finalizer, RESOURCE_IN_USE)
+        for each in (*store[ResourceFlavor], *store[AdmissionCheck]):
+            if each.metadata.deletion_timestamp and not any(
+                _uses(queue, each) for queue in self._queues.by_name.values()
+            ):
+                self._cluster.publisher.publish(each, patch, subresource="")
 
     def _resume(self) -> None:
         self._is_pausing = False
@@ -134,6 +144,12 @@ class QueueStatuses:
         state = replace(state, observed_generation=of.metadata.generation)
         now = self._cluster.clock.now
         return {"conditions": with_conditions(of.status.conditions, state, now=now)}
+
+
+def _uses(queue: Queue, of: ResourceFlavor | AdmissionCheck) -> bool:
+    if isinstance(of, AdmissionCheck):
+        return any(rule.name == of.metadata.name for rule in queue.spec.check_rules)
+    return any(stock.flavor == of.metadata.name for stock in queue.quotas)
 
 
 def _local_state(local: LocalQueue, queue: Queue | None) -> Condition:

@@ -63,9 +63,10 @@ class Room:
                     continue
                 class_name = config.provisioning_class_name
                 is_ours = is_our_class(class_name, parameters_for(entry.workload, config))
-                if not is_ours or self._core.supply is None:
+                brings_nodes = class_name == ATOMIC_SCALE_UP
+                if not is_ours or (brings_nodes and self._core.supply is None):
                     return Party(entry, ())
-                may_order |= class_name == ATOMIC_SCALE_UP
+                may_order |= brings_nodes
         pod_sets = [
             PodSet(self.applicant(choice), choice.count, choice.demand.name)
             for choice in choices

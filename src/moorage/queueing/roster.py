@@ -4,6 +4,7 @@ import itertools
 
 from moorage.feature import Core
 from moorage.kube import kueue
+from moorage.kube.controllers import Deployment, StatefulSet
 from moorage.kube.job import Job
 from moorage.kube.meta import ApiObject
 from moorage.kube.node import Namespace
@@ -12,8 +13,10 @@ from moorage.kube.policy import PriorityClass
 from moorage.kube.workload import Workload
 from moorage.queueing.config import Config
 from moorage.queueing.jobs import JobOwner
-from moorage.queueing.owner import WORKLOAD, Desk, Key, Owner
+from moorage.queueing.owner import SOURCE, WORKLOAD, Desk, Key, Owner
 from moorage.queueing.pods import IS_GROUP, GroupOwner, PodOwner
+
+_Set = Deployment | StatefulSet
 
 _OWNERS: dict[str, type[Owner]] = {
     "Job": JobOwner,
@@ -37,6 +40,8 @@ class Roster:
         store[Pod].listen(self._on_pod)
         store[Job].listen(self._on_job)
         store[Workload].listen(self._note)
+        store[Deployment].listen(self._on_set)
+        store[StatefulSet].listen(self._on_set)
         store[PriorityClass].listen(self._on_class)
         store[kueue.WorkloadPriorityClass].listen(self._on_class)
         if config.managed_namespaces is not None:
@@ -104,6 +109,12 @@ class Roster:
         if is_marked or meta.uid in self._of_pod or meta.uid in self._news or _job_of(pod):
             self._news[meta.uid] = pod
 
+    def _on_set(self, old: _Set | None, new: _Set | None) -> None:
+        if new and _is_mislabelled(new) and not (old and _is_mislabelled(old)):
+            message = f"its pods take no quota; put the label {kueue.QUEUE_NAME} in spec.template"
+            warn = self.desk.cluster.outbox.warn
+            warn(new.ref, "NotQueued", message, action="Queueing", source=SOURCE)
+
     def _on_class(self, old: ApiObject | None, new: ApiObject | None) -> None:
         defaults = (each for each in self._store[PriorityClass] if each.global_default)
         self.desk.default_class = min(defaults, key=lambda each: each.value, default=None)
@@ -161,6 +172,12 @@ class Roster:
             found = self.owner_for(named).key
             return found if found.kind == "Workload" else of_job
         return of_job
+
+
+def _is_mislabelled(of: _Set) -> bool:
+    """Kueue's webhook would copy the label to its pods."""
+    label = kueue.QUEUE_NAME
+    return label in of.metadata.labels and label not in of.spec.template.metadata.labels
 
 
 def _job_of(pod: Pod) -> Key | None:
