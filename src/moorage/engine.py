@@ -68,6 +68,7 @@ class Engine:
         self._resting: list[Stage] = []
         self._cluster = core.cluster
         self._has_started = False
+        self._awaits_reads = False
 
     @property
     def types(self) -> tuple[type[ApiObject], ...]:
@@ -84,7 +85,7 @@ class Engine:
     def is_busy(self) -> bool:
         """Whether to step again without waiting for news."""
         cluster = self._cluster
-        return (
+        return not self._awaits_reads and (
             not self._has_started
             or len(cluster.outbox) > 0
             or cluster.publisher.is_busy
@@ -95,7 +96,7 @@ class Engine:
 
     @property
     def wake_at(self) -> float | None:
-        return self._cluster.clock.next_at
+        return None if self._awaits_reads else self._cluster.clock.next_at
 
     @property
     def awaited_at(self) -> float | None:
@@ -117,6 +118,7 @@ class Engine:
         self._cluster.store.forget(ref)
 
     def settle(self, write: Write, outcome: Outcome) -> None:
+        self._awaits_reads = False
         try:
             self._cluster.outbox.settle(write, outcome)
         except Exception as error:
@@ -125,7 +127,7 @@ class Engine:
     def start(self) -> None:
         """Everything is listed, so rebuild the holds. The first step or `explain` implies it."""
         if not self._has_started:
-            self._has_started = True
+            self._has_started, self._awaits_reads = True, False
             for stage in self.core.upkeep:
                 self._step_stage(stage)
             for restore in self.core.restorers:
@@ -135,8 +137,11 @@ class Engine:
 
     def step(self, may_bind: bool = True) -> list[Write]:
         """Do a bounded amount of work. Without `may_bind`, nothing new is decided."""
-        self.start()
         core, cluster = self.core, self._cluster
+        if not self._has_started and not self._has_read():
+            self._awaits_reads = True
+            return cluster.outbox.drain()
+        self.start()
         # First, so that a Permit answer that came in time is not beaten by its timeout.
         self._try("step the binder", core.binder.step)
         cluster.clock.run_due()
@@ -147,6 +152,13 @@ class Engine:
         core.placer.matcher.tidy()
         cluster.publisher.flush()
         return cluster.outbox.drain()
+
+    def _has_read(self) -> bool:
+        try:
+            return all(has_read() for has_read in self.core.readers)
+        except Exception as error:
+            self._cluster.on_fault("read what cannot be listed", error)
+            return True
 
     def _step_stage(self, stage: Stage) -> bool:
         if stage in self._resting:

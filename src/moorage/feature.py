@@ -124,6 +124,9 @@ class Core:
         self.features: list[Feature] = []
         self.polled: list[type[ApiObject]] = []
         """Polling is costly, so a kind that needs it is read only if a feature adds it here."""
+        self.readers: list[Callable[[], bool]] = []
+        """Called once everything is listed, to fetch what cannot be listed. Nothing starts until
+        each says that it has its answers."""
         self.upkeep: list[Stage] = []
         """Stepped before every feature, and once before they start."""
         self.restorers: list[Callable[[], object]] = []

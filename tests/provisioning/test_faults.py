@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from moorage.kube.writes import Event, Outcome, Patch, Result
+from moorage.kube.writes import Event, Outcome, Patch, Read, Result
 from tests.provisioning.objects import (
     CHECK,
     consumer,
@@ -14,8 +14,9 @@ from tests.provisioning.objects import (
     request,
     timed,
 )
+from tests.provisioning.test_together import gang
 from tests.provisioning.world import World
-from tests.support.builders import deployment, node, pod
+from tests.support.builders import anti_affinity, deployment, manifest, node, pod
 
 PROVISIONED = ("True", "CapacityIsProvisioned")
 
@@ -113,6 +114,38 @@ def test_a_restart_does_not_order_again_for_ordinary_pods():
     world.restart()
 
     assert (world.at("3m").bound(), world.sizes) == (3, [3])
+
+
+def test_after_a_restart_the_nodes_on_order_are_filled_oldest_first():
+    apart = deployment("web", replicas=2, cpu=2, affinity=anti_affinity({"app": "web"}))
+    pod_group, members = gang(2, cpu=2)
+    world = World(group(), apart, pod_group, timed(members, arrives="10s"))
+    world.at("1m")
+    world.restart()
+
+    assert (world.at("3m").bound(), world.sizes) == (4, [2])
+
+
+@pytest.mark.parametrize("lost_reads", [0, 2])
+@pytest.mark.parametrize("demand", [request(worker=2), deployment("web", replicas=2, cpu=3)])
+def test_no_other_group_is_asked_while_an_infrastructure_template_is_read(demand, lost_reads):
+    version, status = "infrastructure.cluster.x-k8s.io/v1beta1", {"capacity": {"memory": "8Gi"}}
+    template = manifest(version, "DockerMachineTemplate", "pool", status=status)
+    world = World(group(memory=None), template, group("big", cpu=5), pod_template(cpu=3), demand)
+    world.at("1m")
+    reads = itertools.count()
+    world.intercept(
+        lambda write, carry_out: (
+            Outcome(Result.IN_DOUBT)
+            if isinstance(write, Read) and next(reads) < lost_reads
+            else carry_out(write)
+        )
+    )
+    world.restart()
+
+    state = world.at("3m")
+
+    assert (state.replicas(), state.replicas("big"), world.sizes) == (2, 0, [2])
 
 
 def test_a_used_slot_stays_used_after_its_pod_is_gone_and_moorage_restarts():

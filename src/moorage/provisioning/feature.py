@@ -36,6 +36,7 @@ class Provisioning:
         removal = Removal(core, settings, provider, fleet, gates)
         shares = Shares(core, fleet, removal)
         self.requests = Requests(core, settings, supply, removal)
+        core.readers.append(provider.has_read_templates)
         core.restorers.append(self.requests.restore)
         core.upkeep += [fleet, Arrivals(core, fleet, gates), removal, shares]
         core.remedies += [

@@ -171,7 +171,7 @@ class ScaleUp:
 
     def _serve(self, demand: list[Blocked]) -> list[Blocked]:
         """Lone pods are packed together, and each gang by itself. Returns those left without."""
-        in_turn = sorted(demand, key=lambda each: -each.unit.priority)
+        in_turn = sorted(demand, key=_turn)
         shares: list[Share] = []
         for is_lone, run in groupby(in_turn, _is_lone):
             if is_lone:
@@ -268,6 +268,13 @@ class ScaleUp:
         for pool in self._fleet.pools.values():
             short = min(pool.group.min_size - pool.final_size, self._limits.headroom(pool, 0).nodes)
             self._fleet.buy([self._fleet.plan(pool) for _ in range(short)])
+
+
+def _turn(blocked: Blocked) -> tuple[int, float]:
+    """By age, units fill the nodes on order after a restart as they did before it."""
+    unit = blocked.unit
+    ages = (each.who.pod.metadata.created_at for each in unit.pod_sets)
+    return -unit.priority, min(ages, default=0)
 
 
 def _is_lone(blocked: Blocked) -> bool:

@@ -34,6 +34,12 @@ class ClusterApi:
     def has_news(self) -> bool:
         return bool(self._changed) or self._members.is_stale
 
+    def has_read_templates(self) -> bool:
+        """Without them a group's nodes on order are unseen, and another would be asked for them."""
+        for key in self._sources:
+            self._read(key)
+        return not self._infrastructure.has_unanswered
+
     def news(self) -> list[Ref]:
         changed, self._changed = self._changed | self._members.take_changes(), {}
         refs: dict[Ref, None] = {}

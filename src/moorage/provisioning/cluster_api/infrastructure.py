@@ -10,6 +10,7 @@ from moorage.kube.meta import Ref
 from moorage.kube.writes import Outcome, Read, Result
 
 _REFRESH_SECONDS = 60
+_FIRST_TRIES = 3
 
 
 class InfrastructureReader:
@@ -19,12 +20,18 @@ class InfrastructureReader:
         self._on_change = on_change
         self._wanted: dict[Ref, Ref] = {}
         self._known: dict[Ref, Infrastructure | None] = {}
+        self._tries_left: dict[Ref, int] = {}
+
+    @property
+    def has_unanswered(self) -> bool:
+        """Whether a template's first reading is still under way."""
+        return bool(self._tries_left)
 
     def follow(self, group: Ref, template: Ref) -> Infrastructure | None:
         """The template as last read. It is read again now and then, until the group is dropped."""
         self._wanted[group] = template
         if template not in self._known:
-            self._known[template] = None
+            self._known[template], self._tries_left[template] = None, _FIRST_TRIES
             self._read(template)
         return self._known[template]
 
@@ -38,6 +45,11 @@ class InfrastructureReader:
             del self._known[template]
 
     def _on_read(self, template: Ref, outcome: Outcome) -> None:
+        tries = self._tries_left.pop(template, 1) - 1
+        if tries and outcome.is_passing and template in self._wanted.values():
+            self._tries_left[template] = tries
+            self._read(template)
+            return
         found = outcome.stored if isinstance(outcome.stored, Infrastructure) else None
         if outcome.result in (Result.DONE, Result.GONE) and found != self._known[template]:
             self._known[template] = found
