@@ -4,7 +4,7 @@ SEEDS ?= 10000
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test quick soak lint
+.PHONY: demo test quick soak live-soak lint
 
 demo: $(VENV)/.has-moorage
 	@$(BIN)/moorage demo
@@ -17,6 +17,9 @@ quick: $(VENV)/.has-test
 
 soak: $(VENV)/.has-test
 	$(BIN)/python -m tests.faults --seeds $(SEEDS)
+
+live-soak: $(VENV)/.has-test
+	$(BIN)/python -m tests.soak
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
