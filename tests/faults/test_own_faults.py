@@ -55,6 +55,27 @@ def test_offline_a_fault_is_not_hidden():
         world.run()
 
 
+def test_names_that_come_and_go_leave_no_columns_behind():
+    world = ByHand(node("n"))
+    ledger = world.engine.core.ledger
+    columns = len(ledger.columns)
+    for number in range(300):
+        taint = {"key": "draining", "value": str(number), "effect": "PreferNoSchedule"}
+        odd = pod("odd", resources={f"x.io/r{number}": 1}, nodeSelector={f"k{number}": "v"})
+        world.add(node("n", taints=[taint]), odd)
+        assert world.settle() == {}
+        world.delete("odd")
+
+    assert len(ledger.columns) == columns
+    assert len(ledger.nodes.taints.numbers) < 20
+    assert len(ledger.nodes._attributes) < 300
+
+    world.add(pod("late", resources={"x.io/late": 1}))
+    assert world.settle() == {}
+    world.add(node("m", resources={"x.io/late": 1}))
+    assert world.settle() == {"late": "m"}
+
+
 def test_an_engine_that_never_binds_forgets_the_pods_that_left():
     world = ByHand(node("n"))
     for number in range(500):

@@ -43,13 +43,14 @@ class Columns(dict[str, Column]):
     """By resource name. A resource that no node has reads as zero everywhere."""
 
     size = 0
+    # Pods may name any resource, so such names must cost no column each.
+    _unoffered = Column(0)
 
     def __missing__(self, name: str) -> Column:
-        column = self[name] = Column(self.size)
-        return column
+        return self._unoffered
 
     def grow(self, size: int) -> None:
-        self.size = size
+        self.size, self._unoffered = size, Column(size)
         for column in self.values():
             column.free, column.free_soon = grown(column.free, size), grown(column.free_soon, size)
             column.left, column.offered = grown(column.left, size), grown(column.offered, size)
@@ -59,6 +60,8 @@ class Columns(dict[str, Column]):
         changed = dict.fromkeys(row.capacity | capacity, 0)
         row.capacity = capacity
         for name in changed:
+            if name not in self:
+                self[name] = Column(self.size)
             column, amount = self[name], capacity.get(name, 0)
             column.divisor[row.index] = amount or 1
             column.offered[row.index] = amount > 0
@@ -70,6 +73,8 @@ class Columns(dict[str, Column]):
             in_now = used_now[name] = used_now.get(name, 0) + sign * now.get(name, 0)
             in_soon = used_soon[name] = used_soon.get(name, 0) + sign * soon.get(name, 0)
             capacity, column = row.capacity.get(name, 0), self[name]
+            if column is self._unoffered:
+                continue
             # Pods that others bound may ask for more in sum than 64 bits hold.
             free_soon = capacity - in_soon if in_soon < LARGEST else -1
             free = free_soon if in_now <= in_soon else max(capacity - in_now, -LARGEST)

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 V = TypeVar("V", bound=Hashable)
 
+_MOST_LABELS = 256
+"""Kept as columns. Pods may select on any key, and each column costs every change to a node."""
+
 
 class Presence(Enum):
     ABSENT = "absent"
@@ -78,6 +81,10 @@ class Attribute(Generic[V]):
         return chosen[self.of_row]
 
 
+def _taints_of(row: Row) -> tuple[Taint, ...]:
+    return row.node.spec.taints
+
+
 class Nodes:
     def __init__(self) -> None:
         self.size = 0
@@ -95,7 +102,7 @@ class Nodes:
         self._by_name: dict[str, Row] = {}
         self._spare: list[int] = []
         self._attributes: dict[str, Attribute[str]] = {}
-        self.taints: Attribute[tuple[Taint, ...]] = Attribute(lambda row: row.node.spec.taints, 0)
+        self.taints = self._attribute(_taints_of)
 
     def __getitem__(self, index: int) -> Row:
         return self._rows[index]
@@ -127,6 +134,9 @@ class Nodes:
         self.cordoned[index] = node.spec.unschedulable
         self.shares_gpus[index] = row.devices > 0
         self.taints.update(row)
+        # Taints carry times, so old ones never recur.
+        if len(self.taints.numbers) > 2 * self.size:
+            self.taints = self._attribute(_taints_of)
         for key, attribute in list(self._attributes.items()):
             attribute.update(row)
             # The names of nodes long gone would otherwise stay for ever.
@@ -140,10 +150,16 @@ class Nodes:
     def label(self, key: str) -> Attribute[str]:
         attribute = self._attributes.get(key)
         if attribute is None:
-            attribute = Attribute(lambda row: row.node.metadata.labels.get(key), self.size)
-            for row in self:
-                attribute.update(row)
+            if len(self._attributes) >= _MOST_LABELS:
+                del self._attributes[next(iter(self._attributes))]
+            attribute = self._attribute(lambda row: row.node.metadata.labels.get(key))
             self._attributes[key] = attribute
+        return attribute
+
+    def _attribute(self, read: Callable[[Row], V | None]) -> Attribute[V]:
+        attribute = Attribute(read, self.size)
+        for row in self:
+            attribute.update(row)
         return attribute
 
     def open_to(self, *, with_ordered: bool) -> Mask:

@@ -204,7 +204,7 @@ class WaitingRoom(Generic[T]):
         return {
             name: min(shape.requests.get(name, 0) for shape in shapes)
             for name in shapes[0].requests
-            if fit is not None and not fit.ignores(name)
+            if fit is not None and not fit.ignores(name) and name in self._ledger.columns
         }
 
     def _class_for(self, unit: T, need: Need) -> _Class:
