@@ -19,6 +19,7 @@ from moorage.simulation.merging import dig, merged
 from moorage.simulation.options import LATEST_START
 from moorage.simulation.schemas import CONTROLLERS, Controller, check_played_fields
 from moorage.simulation.server import decoded
+from moorage.simulation.slips import slips_in
 
 DEFAULT_START = "2030-01-01T00:00:00Z"
 
@@ -48,6 +49,7 @@ class Scenario:
         self.entries: list[Entry] = []
         self.passed_over: Counter[str] = Counter()
         self.notes: dict[str, None] = {}
+        self._slips: set[str] = set()
         self.last_version = 0
         self.uids: set[str] = set()
         for document in documents:
@@ -88,6 +90,10 @@ class Scenario:
         _check_metadata(body)
         assert isinstance(meta, dict)
         check_played_fields(kind, body)
+        for slip in slips_in(kind, body):
+            if slip not in self._slips:
+                self._slips.add(slip)
+                self.notes[f"{slip} (first at {document.source})"] = None
         arrives_after = deleted_after = None
         if annotations := meta.get("annotations"):
             seconds_in(annotations, RUNS_FOR)

@@ -1,0 +1,50 @@
+"""Mistakes in hand-written manifests that would otherwise change the answer without a word."""
+
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import Any
+
+from moorage.kube.meta import Json, Kind
+from moorage.kube.pod import Pod
+from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER, RUNS_FOR
+from moorage.simulation.merging import dig
+from moorage.simulation.schemas import CONTROLLERS
+
+_PREFIX = "moorage.dev/"
+_TIMING = [each.removeprefix(_PREFIX) for each in (ARRIVES_AFTER, DELETED_AFTER, RUNS_FOR)]
+_OF_RESOURCES = frozenset(("requests", "limits", "claims"))
+_BESIDE_RESOURCES = frozenset(("requests", "limits", "resource"))
+
+
+def slips_in(kind: Kind, body: Json) -> Iterator[str]:
+    """Each with its remedy. The body may be of any shape below its metadata."""
+    if annotations := body["metadata"].get("annotations"):
+        yield from _misspelt(annotations)
+    if kind is Pod.KIND:
+        yield from _unread_resources(body.get("spec"))
+    elif kind in CONTROLLERS:
+        template = dig(body, "spec", "template")
+        if annotations and RUNS_FOR in annotations:
+            yield f"{RUNS_FOR} does nothing on a {kind.name}; put it on spec.template"
+        if not dig(template, "spec", "containers"):
+            yield f"a {kind.name} with no spec.template.spec.containers makes no pods"
+        yield from _misspelt(dig(template, "metadata", "annotations") or {})
+        yield from _unread_resources(dig(template, "spec"))
+
+
+def _misspelt(annotations: Json) -> Iterator[str]:
+    for key in annotations:
+        name = key.removeprefix(_PREFIX)
+        if name != key and name not in _TIMING:
+            for meant in get_close_matches(name.lower(), _TIMING, 1, 0.8):
+                yield f"the annotation {key} means nothing; write {_PREFIX}{meant}"
+
+
+def _unread_resources(spec: Any) -> Iterator[str]:
+    containers = spec.get("containers") if type(spec) is dict else None
+    for each in containers if type(containers) is list else ():
+        if type(each) is dict:
+            resources = each.get("resources")
+            has_strays = type(resources) is dict and not _OF_RESOURCES.issuperset(resources)
+            if has_strays or not _BESIDE_RESOURCES.isdisjoint(each):
+                yield "amounts count only under a container's resources.requests or .limits"
