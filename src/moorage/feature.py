@@ -1,6 +1,6 @@
 """What each of the five features is given, and what the engine asks of it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -18,16 +18,18 @@ from moorage.kube.errors import BadValue, InputError
 from moorage.kube.meta import ApiObject
 from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
 from moorage.kube.selectors import Selector
+from moorage.ledger.claims import Hold, PodClaim
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.mirror import Mirror
 from moorage.ledger.shape import Shapes
 from moorage.placement import config as scheduler_config
-from moorage.placement.applicant import Applicant
+from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.domains import Layout
 from moorage.placement.packing.mix import Mix
 from moorage.placement.queue import Queue
 from moorage.placement.refusal import Refusal
-from moorage.placement.units import Supply, Unit
+from moorage.placement.units import PodSet, Seat, Supply, Unit
+from moorage.placement.waiting import Rank
 
 T = TypeVar("T")
 
@@ -73,6 +75,27 @@ class Blocked(NamedTuple):
     refusal: Refusal
     layout: Layout | None = None
     """Of a gang that must stay in one topology domain."""
+
+
+class Want(NamedTuple):
+    """One way in which a waiting unit could start, if room were freed for it."""
+
+    unit: Unit
+    scope: Scope
+    layout: Layout | None
+    hold: Seat[Hold]
+    """Keeps a spot from when the pods in it have left. It changes nothing but the ledger."""
+    adopt: Callable[[list[tuple[PodSet, Hold]], list[PodClaim], Callable[[], object]], object]
+    """Has the unit wait in such holds until these pods have left, and calls back once that is on
+    record. If one of the holds is taken off the ledger, the unit waits as it did before."""
+
+
+class Waiter(NamedTuple):
+    """A unit that has been promised no room."""
+
+    rank: Rank
+    wants: Callable[[], Sequence[Want]]
+    """As of the call, the best first; none if it lacks more than room, or waits no longer."""
 
 
 class Stage(Protocol):
@@ -134,6 +157,8 @@ class Core:
         node. No feature has started by then, so nothing else can have taken it."""
         self.remedies: list[Stage] = []
         """Stepped once every feature has done what it can."""
+        self.waiters: list[Callable[[], Iterable[Waiter]]] = []
+        """Each lists one feature's units that could take up room that is being freed."""
         self.supply: Supply | None = None
         """`None` unless provisioning is on."""
         self.as_placed: Callable[[Pod], Pod] | None = None

@@ -22,7 +22,14 @@ EVICT = {"descheduler.alpha.kubernetes.io/evict": ""}
 JOB = "PodMigrationJob"
 
 _DESCHEDULE = ("PodLifeTime", "RemoveFailedPods", RESTARTS, TAINTS, AFFINITY, ANTI_AFFINITY)
-_BALANCE = ("RemoveDuplicates", SPREAD, "LowNodeUtilization", "HighNodeUtilization", "LowNodeLoad")
+_BALANCE = (
+    "RemoveDuplicates",
+    SPREAD,
+    "LowNodeUtilization",
+    "HighNodeUtilization",
+    "LowNodeLoad",
+    "Defragment",
+)
 
 
 def profile(plugins, name="main", entry=str):

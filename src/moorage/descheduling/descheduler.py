@@ -50,6 +50,7 @@ class Descheduler:
 
     def step(self) -> None:
         world = self.world
+        world.clearings.find_resumed_holds()
         if world.mover.chores or world.jobs.chores:
             world.mover.chores.run()
             world.jobs.chores.run()

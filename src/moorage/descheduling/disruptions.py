@@ -91,9 +91,11 @@ class Disruptions:
 
     def _note(self, move: Move, sign: int) -> None:
         # Only a pass asks about planned moves, and each pass begins with `tidy`.
-        if sign > 0 and self._world.policy.profiles:
-            for budget in self._charged_by(move.pod):
+        for budget in self._charged_by(move.pod) if self._world.policy.profiles else ():
+            if sign > 0:
                 self._planned.setdefault(budget.metadata.uid, {})[move] = None
+            else:
+                self._planned.get(budget.metadata.uid, {}).pop(move, None)
 
 
 def _goes_free(pod: Pod, budget: PodDisruptionBudget) -> bool:

@@ -16,6 +16,8 @@ from moorage.kube.migration import DeleteOptions
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Ints, Mask
 from moorage.ledger.claims import Hold, PodClaim
+from moorage.ledger.columns import View
+from moorage.ledger.devices import has_devices_free
 
 if TYPE_CHECKING:
     from moorage.descheduling.profile import Profile
@@ -35,6 +37,8 @@ class Wish(NamedTuple):
     is_soft: bool = True
     """Nothing is broken where the pod is, so the move must not start a loop."""
     is_removal: bool = False
+    devices: tuple[int, ...] = ()
+    """The GPUs to hold at the destination, if they are free."""
 
 
 class Evictor:
@@ -108,6 +112,13 @@ class Evictor:
             (move.carry or world.mover.watch)(move)
         return is_accepted
 
+    def suppose(self, wish: Wish, moves: list[Move]) -> bool:
+        """Run both filters, and begin a dry move. The caller ends whatever this adds to `moves`,
+        even if the answer is no."""
+        if refusal := self._refusal(wish.pod, for_now=True) or self._objection(wish.pod):
+            return self.pass_over(wish.pod, refusal)
+        return self._begin(wish, EvictOptions().filled_from_context(), moves, is_dry=True)
+
     def pass_over(self, pod: Pod, reason: str) -> bool:
         """Note, for the plan, why a pod stays. The answer is always no."""
         self._world.tally.pass_over(pod, EVICTION_PLUGIN_NAME.get(), reason)
@@ -122,7 +133,7 @@ class Evictor:
             return self.pass_over(pod, refusal)
         # Nothing replaces a pod that has ended or has no controller.
         needs_place = not (wish.is_removal or pod.is_finished) and pod.metadata.controller
-        hold = self._place(wish, world.ledger.pods[pod.metadata.uid]) if needs_place else None
+        hold = self.destination(wish, world.ledger.pods[pod.metadata.uid]) if needs_place else None
         if isinstance(hold, str):
             return self.pass_over(pod, hold)
         options = replace(options, reason=wish.reason or options.reason)
@@ -138,7 +149,8 @@ class Evictor:
             return self.pass_over(pod, "its going would spoil the place held for a sibling")
         return True
 
-    def _place(self, wish: Wish, claim: PodClaim) -> Hold | str:
+    def destination(self, wish: Wish, claim: PodClaim) -> Hold | str:
+        """A hold that is not yet on the ledger, or why there is none."""
         world = self._world
         allowed = self._profile.destinations()
         if wish.to is not None:
@@ -150,7 +162,12 @@ class Evictor:
                     self._add_veto(vetoes, rival, claim)
             if left := world.history.nodes_left(claim.pod):
                 vetoes["it was moved off there within the hour"] = world.ledger.nodes.named(left)
-        return world.places.find(claim, allowed, wish.rank, vetoes, explains=world.is_planning)
+        hold = world.places.find(claim, allowed, wish.rank, vetoes, explains=world.is_planning)
+        if isinstance(hold, Hold) and has_devices_free(
+            hold.row, hold.shape.gpu, wish.devices, View.BOTH
+        ):
+            hold.move_to(hold.row, wish.devices)
+        return hold
 
     @staticmethod
     def _add_veto(vetoes: dict[str, Mask], rival: Strategy, claim: PodClaim) -> None:

@@ -75,6 +75,8 @@ class Mover:
         move = Move(pod, *rows, record.options, profile=record.profile)
         world.moves.name_record(move, reservation.metadata.name)
         world.moves.begin(move)
+        if record.unit:
+            world.clearings.resume(record.unit, move)
         if found is None:
             move.gone_at = world.clock.now
         if found is None or found.is_leaving:

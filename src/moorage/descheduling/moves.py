@@ -20,6 +20,17 @@ from moorage.ledger.nodes import Presence, Row
 
 
 @dataclass(slots=True, eq=False)
+class Purpose:
+    """Shared by the moves that make room for one unit."""
+
+    unit: str
+    is_recorded: bool = False
+    """The freed room is on record as the unit's."""
+    is_void: bool = False
+    """The unit no longer waits for that room."""
+
+
+@dataclass(slots=True, eq=False)
 class Move:
     pod: Pod
     """As it was when the move began."""
@@ -39,6 +50,9 @@ class Move:
     is_evicted: bool = False
     together: list["Move"] = field(default_factory=list)
     """The set that it belongs to. None is evicted until all are recorded."""
+    purpose: Purpose | None = None
+    place: Hold | None = None
+    """The Workload's place that the pod is in, which the replacement takes along."""
     carry: Callable[["Move"], object] | None = None
     """What the evict plugin wants done once the whole set is accepted."""
     if_given_up: list[Callable[[], object]] = field(default_factory=list)
@@ -58,12 +72,15 @@ class Move:
 
     @property
     def is_set_recorded(self) -> bool:
-        return all(each.is_recorded for each in self.together)
+        is_room_recorded = self.purpose is None or self.purpose.is_recorded
+        return is_room_recorded and all(each.is_recorded for each in self.together)
 
     @property
     def is_abandoned(self) -> bool:
-        """Another move of its set was given up, so evicting this pod would serve nobody."""
-        return any(each.is_given_up for each in self.together)
+        """Another move of its set was given up, or the room is not wanted any more, so evicting
+        this pod would serve nobody."""
+        is_void = self.purpose is not None and self.purpose.is_void
+        return is_void or any(each.is_given_up for each in self.together)
 
     @property
     def grace_seconds(self) -> int:
@@ -121,6 +138,9 @@ class Moves:
 
     def begin(self, move: Move) -> None:
         move.began_at = self._clock.now
+        claim = self._ledger.pods.get(move.uid)
+        if move.destination and claim and claim.inside and claim.inside.kind is HoldKind.PLACE:
+            move.place = claim.inside
         self.show(move)
         for listener in self.listeners:
             listener(move, 1)
@@ -161,6 +181,7 @@ class Moves:
         self._by_pod[move.uid] = move
         self._by_owner.setdefault(owner_of(move.pod), {})[move] = None
         self._set_staying(move.uid, is_staying=False)
+        self._set_place(move, is_staying=False)
         if move.hold is not None and move.hold.row.presence is Presence.PRESENT:
             self._ledger.add(move.hold)
 
@@ -171,6 +192,7 @@ class Moves:
         if not self._by_owner[owner]:
             del self._by_owner[owner]
         self._set_staying(move.uid, is_staying=not move.is_evicted)
+        self._set_place(move, is_staying=True)
         if move.hold is not None:
             self._ledger.remove(move.hold)
 
@@ -179,6 +201,10 @@ class Moves:
         if claim is not None and claim.standing is not None:
             soon = is_staying and not claim.pod.is_leaving
             self._ledger.add(claim, claim.standing._replace(soon=soon))
+
+    def _set_place(self, move: Move, *, is_staying: bool) -> None:
+        if move.place is not None and move.place.standing is not None:
+            self._ledger.add(move.place, move.place.standing._replace(soon=is_staying))
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old is None or (move := self._by_pod.get(old.metadata.uid)) is None:

@@ -27,6 +27,8 @@ class Record(Fields, frozen=True):
     grace_seconds: int | None = None
     job: str = ""
     """The PodMigrationJob that carries it out, if one does."""
+    unit: str = ""
+    """The unit that it makes room for, if any."""
 
     @classmethod
     def of(cls, move: Move, job: str = "") -> "Record":
@@ -40,6 +42,7 @@ class Record(Fields, frozen=True):
             reason=options.reason,
             grace_seconds=(options.delete_options or DeleteOptions()).grace_period_seconds,
             job=job,
+            unit=move.purpose.unit if move.purpose else "",
         )
 
     @property

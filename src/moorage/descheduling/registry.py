@@ -10,6 +10,7 @@ from moorage.descheduling.migration.plugin import MigrationController
 from moorage.descheduling.plugins import (
     anti_affinity,
     default_evictor,
+    defragment,
     duplicates,
     load,
     node_rules,
@@ -49,6 +50,7 @@ _BUILT_IN: dict[str, _Factory] = {
         utilization.LowNodeUtilization,
         utilization.HighNodeUtilization,
         load.LowNodeLoad,
+        defragment.Defragment,
     )
 }
 _NOT_YET = ("FragmentationAware", "CustomPriority", "ScaleDownBinPack")

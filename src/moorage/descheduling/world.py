@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 
+from moorage.descheduling.clearings import Clearings
 from moorage.descheduling.disruptions import Disruptions
 from moorage.descheduling.evictions import Evictions
 from moorage.descheduling.gauge import Use
@@ -49,6 +50,7 @@ class World:
         self.disruptions = Disruptions(self)
         self.steering = Steering(self)
         self.evictions = Evictions(self)
+        self.clearings = Clearings(self)
         self.mover = Mover(self)
         self.arbiter = Arbiter(self)
         self.jobs = Controller(self)

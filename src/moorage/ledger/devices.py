@@ -1,6 +1,6 @@
 """GPU devices. Each is two more resources of its node, so holds and undo need nothing extra."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 from moorage.kube.gpu import FULL, GPU_CORE, MOST_DEVICES, GpuNeed
@@ -47,6 +47,14 @@ def pick_devices(
         return not _holds(room[minor], need), minor not in preferred, sum(room[minor])
 
     return tuple(sorted(sorted(range(row.devices), key=rank)[: need.devices]))
+
+
+def has_devices_free(row: Row, need: GpuNeed | None, minors: Sequence[int], view: View) -> bool:
+    """Whether just these devices would do."""
+    if need is None or len(minors) != need.devices:
+        return False
+    room = device_room(row, view)
+    return all(minor < len(room) and _holds(room[minor], need) for minor in minors)
 
 
 def guess_devices(row: Row, need: GpuNeed) -> tuple[int, ...]:

@@ -83,9 +83,14 @@ def place_in_domains(
     return place_unit(placer, unit, seat, roomiest, finder)
 
 
+def required_domains(ledger: Ledger, layout: Layout | None, scope: Scope) -> Ints:
+    """Each node's domain, numbered in the order of trial; 0 for one that the unit may not use."""
+    return _levels(ledger, layout, scope)[-1].of_row
+
+
 def is_kept_by(ledger: Ledger, layout: Layout, rows: Sequence[Row]) -> bool:
     """Whether these nodes are all in one domain that the unit may use."""
-    domains = _levels(ledger, layout, ANYWHERE)[-1].of_row[[row.index for row in rows]]
+    domains = required_domains(ledger, layout, ANYWHERE)[[row.index for row in rows]]
     return bool(domains.min() == domains.max() != 0)
 
 

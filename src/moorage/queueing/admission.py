@@ -3,25 +3,28 @@
 import heapq
 import itertools
 import logging
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
-from moorage.feature import WORK_PER_STEP, Core
-from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
+from moorage.feature import WORK_PER_STEP, Core, Waiter, Want
+from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim, Standing
+from moorage.ledger.columns import View
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.rules.affinity import SHUNNED
-from moorage.placement.units import Shortfall
+from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Rank
 from moorage.queueing.backlog import STRICT, Line
 from moorage.queueing.bounds import lowest_level
 from moorage.queueing.entry import Entry, Grant, Phase, Share
-from moorage.queueing.flavors import Denial, Plan, plan_for
+from moorage.queueing.flavors import Denial, Plan, plan_for, plans_but_for_room
 from moorage.queueing.places import Places
-from moorage.queueing.pledges import Pledges, was_preempting
+from moorage.queueing.pledges import Pledges, was_awaiting_moves, was_preempting
 from moorage.queueing.queues import Queue, Queues
 from moorage.queueing.quota import Usage
 from moorage.queueing.refusal import Refusal, Stage
-from moorage.queueing.room import Room
+from moorage.queueing.room import FOR_PLACES, Room
 from moorage.queueing.sidelines import Sidelines
 from moorage.queueing.status import Scribe
 
@@ -65,7 +68,9 @@ class Admission:
         self.unready: dict[Entry, None] = {}
         """While there are any, `blockAdmission` lets nobody else in."""
         self.blocks_on_unready = False
+        self._has_resumed = False
         core.ledger.claim_listeners.append(self._on_claim)
+        core.waiters.append(self._waiters)
 
     @property
     def is_busy(self) -> bool:
@@ -122,6 +127,9 @@ class Admission:
                 self._grant(entry)
 
     def step(self) -> None:
+        if not self._has_resumed:
+            self._has_resumed = True
+            self._resume_awaiting_moves()
         work = WORK_PER_STEP
         while work > 0 and self.is_busy:
             work -= 1 + self._play_round()
@@ -131,6 +139,58 @@ class Admission:
         if before is None and isinstance(claim, Hold) and claim.kind in kinds:
             self._offers_epoch += 1
             self.note_new_room()
+
+    def _waiters(self) -> Iterator[Waiter]:
+        for queue in self._queues.by_name.values():
+            for line in queue.backlog.lines:
+                yield Waiter(line.rank, partial(self._wants_of_head, line, queue))
+
+    def _wants_of_head(self, line: Line, queue: Queue) -> list[Want]:
+        refusal = line.refusal if line.is_blocked else None
+        if not line.entries or self.unready or (refusal and refusal.stage is not Stage.ROOM):
+            return []
+        entry = line.entries[0]
+        if line.likeness is STRICT and self._pledges.is_ahead_of(entry, queue):
+            return []
+        return [
+            Want(
+                *(Unit(entry.workload.ref, plan.party.pod_sets), FOR_PLACES, None),
+                partial(self._room.hold, plan.party, View.SOON),
+                partial(self._await_moves, queue, plan),
+            )
+            for plan in plans_but_for_room(entry, queue, self._queues, self._room)
+            if plan.party.pod_sets and self._spares_guards(queue, plan, entry)
+        ]
+
+    def _spares_guards(self, queue: Queue, plan: Plan, entry: Entry) -> bool:
+        ahead = [
+            (guard.queue, guard.usage)
+            for line, guard in self._guards.items()
+            if line.is_blocked and line is not entry.line
+            if guard.queue.tree is queue.tree and guard.turn < (True, plan.level, entry.rank)
+        ]
+        return plan.fits_beside(queue, ahead)
+
+    def _await_moves(
+        self,
+        queue: Queue,
+        plan: Plan,
+        held: list[tuple[PodSet, Hold]],
+        movers: list[PodClaim],
+        on_record: Callable[[], object] | None,
+    ) -> None:
+        self._pledge(plan.party.entry, queue, plan, held)
+        self._pledges.await_moves(plan.party.entry, on_record)
+
+    def _resume_awaiting_moves(self) -> None:
+        """Before anybody else can take the room. The pods being moved stand as leaving by now."""
+        for queue in self._queues.by_name.values():
+            for entry in filter(was_awaiting_moves, list(queue.backlog)):
+                for plan in plans_but_for_room(entry, queue, self._queues, self._room):
+                    with suppress(PluginFailed):
+                        if not isinstance(held := self._room.take(plan.party, ()), Shortfall):
+                            self._await_moves(queue, plan, held, [], None)
+                            break
 
     def _likeness(self, entry: Entry, queue: Queue) -> Hashable:
         if queue.spec.queueing_strategy == "StrictFIFO":
@@ -289,6 +349,18 @@ class Admission:
             refusal = Refusal(Stage.ROOM, "WaitingForQuota", placed.refusal.message)
             self._block(entry.line, queue, Denial(refusal, is_blind=True))
             return
+        self._pledge(entry, queue, plan, placed)
+        if plan.victims is None:
+            self._grant(entry)
+            return
+        for displaced in self._pledges.make(entry, plan.victims):
+            self.revoke(displaced)
+            self._review(displaced)
+
+    def _pledge(
+        self, entry: Entry, queue: Queue, plan: Plan, placed: list[tuple[PodSet, Hold]]
+    ) -> None:
+        party = plan.party
         self.dequeue(entry)
         shares = {
             each.demand.name: Share(each.demand.name, each.count, each.flavors, each.amounts)
@@ -296,12 +368,6 @@ class Admission:
         }
         entry.grant = Grant(queue, shares, Phase.PLEDGED, self._moment(), may_order=party.may_order)
         self._places.keep(entry, party, placed)
-        if plan.victims is None:
-            self._grant(entry)
-            return
-        for displaced in self._pledges.make(entry, plan.victims):
-            self.revoke(displaced)
-            self._review(displaced)
 
     def _moment(self) -> tuple[float, int]:
         return self._clock.now, next(self._serials)

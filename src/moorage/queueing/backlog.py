@@ -55,6 +55,10 @@ class Backlog:
         return iter(sorted(entries, key=_rank))
 
     @property
+    def lines(self) -> list[Line]:
+        return list(self._lines.values())
+
+    @property
     def head(self) -> Entry | None:
         return self._open[0].entries[0] if self._open else None
 

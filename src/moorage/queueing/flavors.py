@@ -109,6 +109,14 @@ def plan_for(entry: Entry, queue: Queue, queues: Queues, room: Room) -> Plan | D
     return best
 
 
+def plans_but_for_room(entry: Entry, queue: Queue, queues: Queues, room: Room) -> list[Plan]:
+    """The choices of flavors that have quota for the least it would take, the best first."""
+    counts = [min(entry.needed(each), each.min_count or each.count) for each in entry.demands]
+    survey = _QuotaSurvey(entry, queue, queues, room)
+    survey.run(counts)
+    return survey.plans
+
+
 class _Search:
     def __init__(self, entry: Entry, queue: Queue, queues: Queues, room: Room) -> None:
         self._entry = entry
@@ -301,6 +309,26 @@ class _Search:
         message = f"couldn't assign flavors to pod set {pod_set}: {', '.join(self._notes)}"
         unseated = next((party.pod_sets for party in self._crowded.values()), ())
         return Refusal(stage, reason, message, shortages, tuple(self._crowded), (), unseated)
+
+
+class _QuotaSurvey(_Search):
+    """It takes no complete plan, and so sees every choice for the last pod set."""
+
+    def __init__(self, entry: Entry, queue: Queue, queues: Queues, room: Room) -> None:
+        super().__init__(entry, queue, queues, room)
+        self.plans: list[Plan] = []
+
+    def _attempt(self, choices: tuple[Choice, ...], *, seats: bool) -> Plan | None:
+        self._trials += 1
+        usage, party = _usage_of(choices), self._room.party(self._entry, self._queue, choices)
+        has_quota = all(each <= self._queue.available(key) for key, each in usage.items() if each)
+        if not has_quota or self._room.is_hopeless(party):
+            return None
+        plan = Plan(choices, usage, party, self._levels(usage, ()), (), needs_their_room=True)
+        if len(choices) < len(self._entry.demands):
+            return plan
+        self.plans.append(plan)
+        return None
 
 
 def _usage_of(choices: Iterable[Choice]) -> dict[Stock, int]:

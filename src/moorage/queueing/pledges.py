@@ -12,14 +12,21 @@ from moorage.queueing.status import Scribe
 from moorage.queueing.victims import Ground, Victim
 
 _PREEMPTING = "WaitingForPreemptedWorkloads"
+_MOVING = "WaitingForMovedPods"
 _PATIENCE_SECONDS = 60
 """Victims can be slow to leave, and by then there may be room elsewhere."""
+_MOVES_SECONDS = 900
 
 
 def was_preempting(entry: Entry) -> bool:
     """Its status is the record of its pledge, which a restart would otherwise lose."""
     found = entry.condition("QuotaReserved")
     return found is not None and found.reason == _PREEMPTING
+
+
+def was_awaiting_moves(entry: Entry) -> bool:
+    found = entry.condition("QuotaReserved")
+    return found is not None and found.reason == _MOVING
 
 
 class Pledges:
@@ -68,6 +75,18 @@ class Pledges:
         self._clock.after(_PATIENCE_SECONDS, partial(_void, grant))
         self._scribe.publish(entry, then=partial(self._let_evictions_go, entry, grant))
         return displaced
+
+    def await_moves(self, entry: Entry, on_record: Callable[[], object] | None) -> None:
+        """Whoever makes the moves says how long they may take. After a restart, which leaves no
+        `on_record`, there may be nobody."""
+        assert entry.grant is not None
+        message = "Waiting for pods that are being moved to make room"
+        entry.obstacle = Refusal(Stage.PREEMPTION, _MOVING, message)
+        self._pledged[entry] = None
+        self._queues.post(entry)
+        if on_record is None:
+            self._clock.after(_MOVES_SECONDS, partial(_void, entry.grant))
+        self._scribe.publish(entry, then=on_record)
 
     def drop(self, entry: Entry) -> None:
         """Victims whose eviction has not begun are spared."""

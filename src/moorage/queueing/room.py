@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -105,10 +106,19 @@ class Room:
         """Why its pods do not fit now, if they do not."""
         if not party.pod_sets or (why := self._refusal(party)) is None:
             return None
-        is_hopeless = not party.may_order and any(
+        return Crowded(why.message.removesuffix("."), why, self.is_hopeless(party))
+
+    def is_hopeless(self, party: Party) -> bool:
+        return not party.may_order and any(
             self._slots(each, _when_empty) < each.size for each in party.pod_sets
         )
-        return Crowded(why.message.removesuffix("."), why, is_hopeless)
+
+    def hold(self, party: Party, view: View, pod_set: PodSet, spot: Spot) -> Hold:
+        return self._placer.hold(
+            *(pod_set.who, spot, HoldKind.PLACE, party.entry.workload.ref),
+            priority=pod_set.who.priority,
+            waits_for_victims=view is View.SOON,
+        )
 
     def _refusal(self, party: Party) -> Refusal | None:
         first, everyone = party.pod_sets[0].who, sum(each.size for each in party.pod_sets)
@@ -139,16 +149,7 @@ class Room:
         return None
 
     def place(self, party: Party, view: View) -> list[tuple[PodSet, Hold]] | Shortfall:
-        owner = party.entry.workload.ref
-
-        def seat(pod_set: PodSet, spot: Spot) -> Hold:
-            who = pod_set.who
-            return self._placer.hold(
-                *(who, spot, HoldKind.PLACE, owner),
-                priority=who.priority,
-                waits_for_victims=view is View.SOON,
-            )
-
+        owner, seat = party.entry.workload.ref, partial(self.hold, party, view)
         unit, scope = Unit(owner, party.pod_sets), FOR_PLACES._replace(view=view)
         if not party.pod_sets:
             return []

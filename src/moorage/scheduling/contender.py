@@ -1,18 +1,20 @@
 """What a pending pod and a pending gang have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.cluster.clock import backoff_seconds
-from moorage.feature import Blocked
-from moorage.ledger.claims import PodClaim
-from moorage.placement.applicant import Applicant
+from moorage.feature import Blocked, Want
+from moorage.ledger.claims import Hold, PodClaim
+from moorage.placement.applicant import ANYWHERE, Applicant
 from moorage.placement.contracts import Code, PluginFailed, Status
 from moorage.placement.domains import Layout
+from moorage.placement.placer import Spot
 from moorage.placement.preemption.eligibility import Preemptor
+from moorage.placement.preemption.planner import nominate
 from moorage.placement.refusal import Refusal
-from moorage.placement.units import Shortfall, Unit
+from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need, Rank
 from moorage.scheduling.announcer import SCHEDULER_ERROR, UNSCHEDULABLE
 
@@ -56,6 +58,19 @@ class Contender:
 
     def next_bid(self) -> Bid | Trouble:
         raise NotImplementedError
+
+    def open_bid(self) -> Bid | None:
+        """What it would ask for now, if it takes turns and room is all that it lacks."""
+        raise NotImplementedError
+
+    def wants(self) -> list[Want]:
+        if self.nomination is not None or (bid := self.open_bid()) is None:
+            return []
+
+        def hold(member: PodSet, spot: Spot) -> Hold:
+            return nominate(self.scheduler.core.placer, bid.unit, member.who, spot)
+
+        return [Want(bid.unit, ANYWHERE, bid.layout, hold, partial(self._await_moves, bid))]
 
     def commit(self, claims: Sequence[PodClaim]) -> None:
         """Hand the seated pods to the binder."""
@@ -129,10 +144,22 @@ class Contender:
         if claims := nominations.redeem(nomination, bid):
             self.commit(claims)
         else:
-            self._await_victims(bid)
+            self.await_room(bid)
         return True
 
-    def _await_victims(self, bid: Bid) -> None:
+    def _await_moves(
+        self,
+        bid: Bid,
+        held: list[tuple[PodSet, Hold]],
+        movers: list[PodClaim],
+        on_record: Callable[[], object],
+    ) -> None:
+        self.blocked = None
+        self.scheduler.nominations.adopt(self, [hold for _, hold in held], movers, on_record)
+        self.tell(f"waiting for {len(movers)} pod(s) that are being moved to make room.")
+        self.await_room(bid)
+
+    def await_room(self, bid: Bid) -> None:
         # Room that opens elsewhere meanwhile is as good as the room that it waits for.
         need = self.need(bid, Refusal("waiting for victims"), free_room_only=True)
         self.scheduler.core.queue.block(self, need)
@@ -149,7 +176,7 @@ class Contender:
         while plan is not None and not isinstance(plan, Shortfall):
             if self.scheduler.nominations.open(self, bid, plan):
                 self.tell(f"{message} preemption: {remedies.describe(plan)}")
-                self._await_victims(bid)
+                self.await_room(bid)
                 return
             # At once, or the ousted would take the same room again, and so on for ever.
             plan = remedies.plan(bid)

@@ -123,6 +123,12 @@ class PendingGang(Contender):
     def next_bid(self) -> Bid | Trouble:
         return self.bid(self.party)
 
+    def open_bid(self) -> Bid | None:
+        if not self.party or self.not_before > self.scheduler.core.cluster.clock.now:
+            return None
+        bid = self.next_bid()
+        return None if isinstance(bid, Trouble) or self.deficit(bid) else bid
+
     def bid(self, party: Sequence["PendingGang"]) -> Bid | Trouble:
         core, pod_sets, by_name = self.scheduler.core, list[PodSet](), dict[str, int]()
         needed = 0
@@ -166,10 +172,12 @@ class PendingGang(Contender):
             return 1
         self._in_all = least_in_all(scheduler.core.placer, bid.unit)
         self._shortfall = self.contend(bid, self._shortfall)
-        if self.nomination is not None:
-            for each in self.party:
-                each.has_proposed = True
         return len(bid.unit.pod_sets)
+
+    def await_room(self, bid: Bid) -> None:
+        for each in self.party:
+            each.has_proposed = True
+        super().await_room(bid)
 
     def deficit(self, bid: Bid) -> Deficit | None:
         """Why the cluster is too small for a `minResources`, if it is."""

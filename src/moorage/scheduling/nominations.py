@@ -1,7 +1,7 @@
 """Keeps the room that victims free for the unit that evicted them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from moorage.binder.eviction import DISRUPTION_TARGET, Eviction, is_there
@@ -40,6 +40,7 @@ class Nomination:
             self.by_row.setdefault(hold.row, []).append(hold)
         self.unrecorded = len(holds)
         self.eviction: Eviction | None = None
+        self.on_record: Callable[[], object] | None = None
         self.timer: Timer | None = None
 
 
@@ -74,9 +75,19 @@ class Nominations:
         nomination = self._enrol(owner, holds, plan.victims)
         nomination.eviction = eviction
         self._core.cluster.counters["preemptions", "planned"] += 1
-        for hold in holds:
-            self._write(hold.pod, hold.row.name, partial(self._on_record, nomination))
+        self._limit(nomination)
+        self._record(nomination, eviction.start)
         return True
+
+    def adopt(
+        self,
+        owner: Contender,
+        holds: list[Hold],
+        movers: Iterable[PodClaim],
+        on_record: Callable[[], object],
+    ) -> None:
+        """For room that moves free. Whoever makes them also says how long they may take."""
+        self._record(self._enrol(owner, holds, movers), on_record)
 
     def restore(self, owner: Contender, bid: Bid) -> None:
         """From what its pods say. If the victims were not deleted yet, the next step finds that
@@ -95,6 +106,7 @@ class Nominations:
             mates = (self._ledger.pods.get(uid) for gang in gangs if gang for uid in gang.pods)
             victims += [claim for claim in mates if claim and not claim.charged.seen_soon]
             nomination = self._enrol(owner, holds, victims)
+            self._limit(nomination)
             self._changed[nomination] = set(nomination.by_row)
 
     def serves(self, nomination: Nomination, bid: Bid) -> bool:
@@ -202,17 +214,24 @@ class Nominations:
         nomination = owner.nomination = Nomination(owner, holds, victims)
         for row in nomination.by_row:
             self._watching.setdefault(row, {})[nomination] = None
+        return nomination
+
+    def _limit(self, nomination: Nomination) -> None:
         clock = self._core.cluster.clock
         ends = (overdue_at(claim.pod, clock.now) for claim in _leaving(nomination.by_row))
         if deadline := max(ends, default=None):
             nomination.timer = clock.at(deadline, partial(self._give_up, nomination))
-        return nomination
+
+    def _record(self, nomination: Nomination, then: Callable[[], object]) -> None:
+        nomination.on_record = then
+        for hold in nomination.holds:
+            self._write(hold.pod, hold.row.name, partial(self._on_record, nomination))
 
     def _on_record(self, nomination: Nomination) -> None:
         nomination.unrecorded -= 1
         is_current = nomination.owner.nomination is nomination
-        if is_current and not nomination.unrecorded and nomination.eviction is not None:
-            nomination.eviction.start()
+        if is_current and not nomination.unrecorded and nomination.on_record is not None:
+            nomination.on_record()
 
     def _give_up(self, nomination: Nomination) -> None:
         self.end(nomination)

@@ -82,6 +82,12 @@ class PendingPod(Contender):
     def next_bid(self) -> Bid:
         return self.bid(self.scheduler.core.applicant(self.pod))
 
+    def open_bid(self) -> Bid | None:
+        is_waiting = self.scheduler.pending.get(self.pod.metadata.uid) is self
+        return (
+            self.next_bid() if is_waiting and self.goes_singly and not self.is_committed else None
+        )
+
     def bid(self, who: Applicant) -> Bid:
         may_preempt = self.pod.spec.preemption_policy != "Never"
         priority = -self.rank[0]

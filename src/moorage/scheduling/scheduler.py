@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from moorage.feature import WORK_PER_STEP, Blocked, Core
+from moorage.feature import WORK_PER_STEP, Blocked, Core, Waiter
 from moorage.kube.pod import Pod
 from moorage.scheduling.announcer import Announcer
 from moorage.scheduling.contender import Bid, Contender
@@ -29,6 +29,7 @@ class Scheduler:
         self._stragglers = Stragglers(core.queue)
         core.upkeep.append(self._stragglers)
         core.cluster.store[Pod].listen(self._on_pod)
+        core.waiters.append(self._waiters)
         core.offers.listeners.append(self._on_better_terms)
         self.remedies.residents.listeners.append(self._on_new_victims)
 
@@ -73,6 +74,12 @@ class Scheduler:
     def _blocked(self) -> list[Contender]:
         everyone: Iterable[Contender] = (*self.pending.values(), *self.roster.gangs.values())
         return [each for each in everyone if each.blocked is not None]
+
+    def _waiters(self) -> list[Waiter]:
+        pods = (each for each in self.pending.values() if each.goes_singly)
+        gangs = (each for each in self.roster.gangs.values() if each.party)
+        everyone: Iterable[Contender] = (*pods, *gangs)
+        return [Waiter(each.rank, each.wants) for each in everyone]
 
     def _on_new_victims(self) -> None:
         self._has_new_victims = True

@@ -1,0 +1,1 @@
+"""Finds the few moves that would let a waiting unit start."""

@@ -1,0 +1,51 @@
+"""Answers "which moves would start this unit?", and makes none of them."""
+
+from collections.abc import Callable
+
+from moorage.descheduling.area import Area
+from moorage.descheduling.defragmentation.stage import Hop
+from moorage.descheduling.descheduler import Descheduler
+from moorage.descheduling.plugins.defragment import Defragment
+from moorage.descheduling.policy import read_policy
+from moorage.descheduling.profile import Profile
+from moorage.descheduling.registry import build_profile
+from moorage.descheduling.tally import Tally
+from moorage.placement.units import Unit
+
+_DEFAULTS = {
+    "apiVersion": "descheduler/v1alpha2",
+    "kind": "DeschedulerPolicy",
+    "profiles": [{"name": "default"}],
+}
+
+
+def moves_for(descheduler: Descheduler, is_meant: Callable[[Unit], bool]) -> list[Hop]:
+    """For the first waiting unit that is meant: none if no moves would do, or if it needs none.
+
+    Call it between passes. `Defragment` need not be enabled.
+    """
+    world, profile = descheduler.world, _profile_of(descheduler)
+    nodes = world.ledger.nodes
+    chosen = nodes.ready & nodes.matching(world.policy.node_selector)
+    chosen &= nodes.matching(profile.node_selector)
+    profile.area = Area(nodes, [row for row in nodes if chosen[row.index]])
+    world.tally = Tally(world.policy.limits)
+    waiters = (each for listed in world.core.waiters for each in listed())
+    for waiter in sorted(waiters, key=lambda each: each.rank):
+        if wants := [each for each in waiter.wants() if is_meant(each.unit)]:
+            search = Defragment({}, profile).propose(wants)
+            try:
+                while True:
+                    next(search)
+            except StopIteration as stop:
+                return stop.value[1].hops if stop.value else []
+    return []
+
+
+def _profile_of(descheduler: Descheduler) -> Profile:
+    """Whose protections apply."""
+    profiles = descheduler.profiles
+    enabled = (p for p in profiles if any(isinstance(each, Defragment) for each in p.balancers))
+    if profile := next(enabled, None) or next(iter(profiles), None):
+        return profile
+    return build_profile(read_policy(_DEFAULTS).profiles[0], descheduler.world)

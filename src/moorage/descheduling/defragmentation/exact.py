@@ -1,0 +1,200 @@
+"""Tries every set of one pod, then of two, and so on, for as long as its work allows."""
+
+import math
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+
+from moorage.descheduling.defragmentation.stage import Hop, Proposal, Stage
+from moorage.descheduling.defragmentation.survey import Domain, Survey
+from moorage.descheduling.evictor import Wish
+from moorage.ledger.claims import PodClaim
+from moorage.ledger.columns import View
+from moorage.ledger.devices import device_room, has_devices_free
+from moorage.ledger.nodes import Row
+from moorage.ledger.shape import Shape
+from moorage.placement.applicant import AS_STRANGER, Applicant
+from moorage.placement.placer import Spot
+from moorage.placement.units import PodSet, bulk
+
+_MOST_SETS = 100_000
+"""Of one size. With more to go through, the work would run out before much of them was seen."""
+_MOST_MEMBERS = 24
+_MOST_MOVES = 24
+_EFFORT_PER_SET = 20_000
+_PLACING_EFFORT = 100
+
+
+class Exact:
+    def __init__(self, stage: Stage, survey: Survey, domain: Domain, until: int) -> None:
+        """It gives up once the stage's work reaches `until`."""
+        self._stage = stage
+        self._survey = survey
+        self._ledger = stage.ledger
+        self._domain = domain
+        self._until = until
+        self._set_until = until
+        self._unit = stage.want.unit
+        self._slots: dict[tuple[Row, tuple[PodClaim, ...]], list[int]] = {}
+        self._members: list[PodSet] = []
+        self._hosts: list[Row] = []
+        self._movers: Sequence[PodClaim] = ()
+        self._proposal = Proposal([], [])
+
+    def run(self, fewer_than: int | None) -> Generator[None, None, Proposal | None]:
+        if self._unit.needed > _MOST_MEMBERS:
+            return None
+        members = [each for each in self._unit.pod_sets for _ in range(each.size)]
+        self._members = sorted(members, key=lambda each: bulk(each.who.shape), reverse=True)
+        kinds = self._kinds()
+        most = min(sum(map(len, kinds)), _MOST_MOVES if fewer_than is None else fewer_than - 1)
+        as_it_is = [self._slots_on(row, ()) for row in self._domain.rows]
+        slots = [sum(each) for each in zip(*as_it_is, strict=True)]
+        for count in range(self._domain.fewest, min(most, _MOST_MOVES) + 1):
+            if math.comb(len(kinds), min(count, len(kinds) // 2)) > _MOST_SETS:
+                return None
+            for movers in _sets_of(kinds, count):
+                if self._stage.work >= self._until:
+                    return None
+                if self._may_suffice(movers, slots) and (found := self._try(movers)):
+                    return found
+                yield
+        return None
+
+    def _kinds(self) -> list[list[PodClaim]]:
+        """The pods that matter, with those that nothing tells apart in one list."""
+        survey, gangs = self._survey, self._stage.world.core.cluster.gangs
+        rows = survey.movable if survey.is_social else self._domain.rows
+        claims = [claim for row in rows for claim in survey.staying_on(row)]
+        for shape in dict.fromkeys(each.who.shape for each in self._members):
+            claims += [claim for claim, _ in survey.feuds(shape)]
+        kinds: dict[object, list[PodClaim]] = {}
+        for claim in reversed(dict.fromkeys(claims)):
+            left = self._stage.world.history.nodes_left(claim.pod)
+            whose = claim.pod.metadata.uid if gangs.of(claim.pod) or claim.inside else left
+            kinds.setdefault((claim.row, claim.shape, claim.devices, whose), []).append(claim)
+        return list(kinds.values())[::-1]
+
+    def _slots_on(self, row: Row, without: tuple[PodClaim, ...]) -> list[int]:
+        if (row, without) not in self._slots:
+            self._stage.spend(3)
+            sorts = self._survey.sorts.values()
+            self._slots[row, without] = [self._survey.slots(each, row, without) for each in sorts]
+        return self._slots[row, without]
+
+    def _may_suffice(self, movers: Sequence[PodClaim], slots: list[int]) -> bool:
+        self._stage.spend(1 + len(movers) // 2)
+        by_row: dict[Row, tuple[PodClaim, ...]] = {}
+        for claim in movers:
+            by_row[claim.row] = (*by_row.get(claim.row, ()), claim)
+        for row, claims in by_row.items():
+            if (row, ()) in self._slots:
+                gains = zip(self._slots_on(row, claims), self._slots[row, ()], slots, strict=True)
+                slots = [total + new - old for new, old, total in gains]
+        sizes = (sort.size for sort in self._survey.sorts.values())
+        return sum(map(min, slots, sizes)) >= self._unit.needed
+
+    def _try(self, movers: Sequence[PodClaim]) -> Proposal | None:
+        stage, survey = self._stage, self._survey
+        self._set_until = min(self._until, stage.work + _EFFORT_PER_SET)
+        self._movers = sorted(movers, key=lambda each: bulk(each.shape), reverse=True)
+        self._proposal = Proposal([], [])
+        with stage.trial() as moves:
+            if not all(stage.begin(Wish(each.pod, is_removal=True), moves) for each in movers):
+                return None
+            for claim in movers:
+                stage.set_leaving(claim)
+            sorts = survey.sorts.values()
+            stage.spend(len(self._domain.rows))
+            self._hosts = [r for r in self._domain.rows if any(survey.slots(s, r) for s in sorts)]
+            if not self._seat(0, 0, Counter(self._unit.minimum_by_name)):
+                return None
+        with stage.trial() as moves:
+            return self._proposal if stage.replay(self._proposal, moves) is not None else None
+
+    def _seat(self, first: int, first_host: int, lacking: Counter[str]) -> bool:
+        """Seat enough of the members from `first` on, and then find places for the movers."""
+        stage, members, seats = self._stage, self._members, self._proposal.seats
+        short = max(self._unit.needed - len(seats), sum((+lacking).values()))
+        if short <= 0:
+            return self._send(0)
+        for index in range(first, len(members) - short + 1):
+            member = members[index]
+            if index > first and _are_twins(member, members[index - 1]):
+                continue
+            if lacking[member.name] <= 0 and short <= sum((+lacking).values()):
+                continue
+            start = first_host if seats and _are_twins(member, seats[-1][0]) else 0
+            for at, row in enumerate(self._hosts[start:], start):
+                if stage.work >= self._set_until:
+                    return False
+                for spot in self._spots(member, row):
+                    with self._ledger.transaction():
+                        stage.want.hold(member, spot)
+                        seats.append((member, spot))
+                        if self._seat(index + 1, at, lacking - Counter([member.name])):
+                            return True
+                        seats.pop()
+        return False
+
+    def _spots(self, member: PodSet, row: Row) -> list[Spot]:
+        if (spot := self._stage.spot_on(member, row)) is None:
+            return []
+        choices = _device_choices(row, member.who.shape, spot.devices, View.SOON)
+        return [spot._replace(devices=each) for each in choices]
+
+    def _send(self, index: int) -> bool:
+        if index == len(self._movers):
+            return True
+        stage, claim, hops = self._stage, self._movers[index], self._proposal.hops
+        sheets = stage.placer.profile(claim.shape).sheets
+        untried = sheets.totals(Applicant(claim.pod, claim.shape), AS_STRANGER) > 0
+        untried[claim.row.index] = False
+        while untried.any() and stage.work < self._set_until:
+            stage.spend(_PLACING_EFFORT)
+            hold = stage.evictor.destination(Wish(claim.pod, to=untried), claim)
+            if isinstance(hold, str):
+                return False
+            untried[hold.row.index] = False
+            for devices in _device_choices(hold.row, claim.shape, hold.devices, View.BOTH):
+                hold.move_to(hold.row, devices)
+                with self._ledger.transaction():
+                    self._ledger.add(hold)
+                    hops.append(Hop(claim, hold.row, devices))
+                    if self._send(index + 1):
+                        return True
+                    hops.pop()
+        return False
+
+
+def _sets_of(
+    kinds: Sequence[list[PodClaim]], count: int, first: int = 0
+) -> Iterator[list[PodClaim]]:
+    if not count:
+        yield []
+        return
+    left = sum(map(len, kinds[first:])) if count > 1 else len(kinds) - first
+    for index in range(first, len(kinds)):
+        if count > 1 and left < count:
+            return
+        left -= len(kinds[index])
+        for taken in range(min(count, len(kinds[index])), 0, -1):
+            for rest in _sets_of(kinds, count - taken, index + 1):
+                yield kinds[index][:taken] + rest
+
+
+def _are_twins(one: PodSet, other: PodSet) -> bool:
+    return one.who.shape is other.who.shape and one.name == other.name
+
+
+def _device_choices(
+    row: Row, shape: Shape, usual: tuple[int, ...], view: View
+) -> list[tuple[int, ...]]:
+    """Placement's own choice, and for a share of one GPU each other device that is unlike it."""
+    if len(usual) != 1:
+        return [usual]
+    now, soon = device_room(row, View.BOTH), device_room(row, View.SOON)
+    choices = {(now[usual[0]], soon[usual[0]]): usual}
+    for minor in range(row.devices):
+        if has_devices_free(row, shape.gpu, (minor,), view):
+            choices.setdefault((now[minor], soon[minor]), (minor,))
+    return list(choices.values())

@@ -1,0 +1,179 @@
+"""Seats one member after another, each on the node where that takes the fewest moves."""
+
+import heapq
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+
+import numpy as np
+
+from moorage.descheduling.defragmentation.stage import Hop, Proposal, Stage
+from moorage.descheduling.defragmentation.survey import Survey, sort_of
+from moorage.descheduling.evictor import Wish
+from moorage.descheduling.moves import Move
+from moorage.kube.gpu import GPU_CORE, WHOLE_GPU
+from moorage.kube.quantity import CPU, MEMORY, PODS
+from moorage.ledger.arrays import Ints, Mask
+from moorage.ledger.claims import PodClaim
+from moorage.ledger.nodes import Row
+from moorage.ledger.shape import Shape
+from moorage.placement.units import PodSet, Unit, bulk
+
+_EFFORT_PER_TRIAL = 6000
+_EFFORT_IN_VAIN = 300_000
+"""How much may go into nodes that turn out to be of no use."""
+_NEVER_CLEARED = 1000
+
+
+class Greedy:
+    def __init__(self, stage: Stage, survey: Survey, rows: Sequence[Row]) -> None:
+        self._stage = stage
+        self._survey = survey
+        self._ledger = stage.ledger
+        self._rows = rows
+        self._proposal = Proposal([], [])
+        self._moves: list[Move] = []
+        self._heaps: dict[object, list[tuple[int, int]]] = {}
+        """By shape: nodes, as places in `rows`, under the fewest moves that they may take."""
+        self._worth: dict[Row, int] = {}
+        """Pods are sent where making room would cost most, so as not to spoil the cheap nodes."""
+        self._ranks: Ints = np.zeros(0, np.int64)
+        self._wasted = 0
+        for (_, row), cost in survey.first_costs.items():
+            self._worth[row] = min(cost, self._worth.get(row, cost))
+
+    def run(self) -> Generator[None, None, Proposal | None]:
+        stage, work = self._stage, self._seat_members()
+        while True:
+            with stage.trial() as self._moves:
+                start = stage.world.effort
+                if stage.replay(self._proposal, self._moves) is None:
+                    return None
+                self._ranks = self._rank_nodes()
+                # Each trial begins by doing the earlier ones again, so it must outlast that.
+                until = stage.world.effort + max(_EFFORT_PER_TRIAL, stage.world.effort - start)
+                try:
+                    while stage.world.effort < until:
+                        next(work)
+                except StopIteration as stop:
+                    return self._proposal if stop.value else None
+            yield
+
+    def _seat_members(self) -> Generator[None, None, bool]:
+        unit = self._stage.want.unit
+        lacking, needed = Counter(unit.minimum_by_name), unit.needed
+        for member in _in_order(unit):
+            if lacking[member.name] <= 0 and needed <= sum((+lacking).values()):
+                continue
+            if (yield from self._seat(member)):
+                lacking[member.name] -= 1
+                needed -= 1
+        return needed <= 0 and not +lacking
+
+    def _seat(self, member: PodSet) -> Generator[None, None, bool]:
+        heap = self._heap_for(member.who.shape)
+        sort = self._survey.sorts[sort_of(member.who.shape)]
+        while heap and self._wasted < _EFFORT_IN_VAIN:
+            yield
+            start, (_, place) = self._stage.work, heapq.heappop(heap)
+            row, spared = self._rows[place], set[PodClaim]()
+            while (movers := self._movers(member, row, spared)) is not None:
+                if heap and len(movers) > heap[0][0]:
+                    heapq.heappush(heap, (len(movers), place))
+                    break
+                if (refused := self._clear(member, row, movers)) is None:
+                    for cost in self._survey.costs(sort, row, 1):
+                        heapq.heappush(heap, (cost, place))
+                    return True
+                if not refused:
+                    break
+                spared.update(refused)
+            self._wasted += self._stage.work - start
+        return False
+
+    def _heap_for(self, shape: Shape) -> list[tuple[int, int]]:
+        sort = sort_of(shape)
+        key = (sort, shape.stances, shape.spreads, tuple(shape.volumes))
+        if key not in self._heaps:
+            costs = self._survey.first_costs
+            rows = enumerate(self._rows)
+            self._heaps[key] = sorted((costs[sort, r], at) for at, r in rows if (sort, r) in costs)
+        return self._heaps[key]
+
+    def _movers(self, member: PodSet, row: Row, spared: set[PodClaim]) -> list[PodClaim] | None:
+        """Pods without which the member would fit the node, none of them needless."""
+        stage = self._stage
+        if stage.spot_on(member, row) is not None:
+            return []
+        suspects = dict.fromkeys((*self._survey.staying_on(row), *self._repellers(member, row)))
+        claims = [each for each in suspects if each not in spared]
+        movers = []
+        with self._ledger.transaction():
+            for claim in claims:
+                stage.set_leaving(claim)
+            if not claims or stage.spot_on(member, row) is None:
+                return None
+            for claim in claims:
+                stage.set_leaving(claim, leaves=False)
+                if stage.spot_on(member, row) is None:
+                    stage.set_leaving(claim)
+                    movers.append(claim)
+        return movers[::-1]
+
+    def _repellers(self, member: PodSet, row: Row) -> Iterator[PodClaim]:
+        """The pods whose anti-affinity to the member, or its to them, reaches this node."""
+        labels = row.node.metadata.labels
+        for claim, key in self._survey.feuds(member.who.shape):
+            is_near = key in labels and claim.row.node.metadata.labels.get(key) == labels[key]
+            if is_near and claim.charged.seen_soon:
+                yield claim
+
+    def _clear(self, member: PodSet, row: Row, movers: list[PodClaim]) -> list[PodClaim] | None:
+        """Move them and seat the member. If that fails, say who could not be moved."""
+        stage, moves, before = self._stage, self._moves, len(self._moves)
+        with self._ledger.transaction() as transaction:
+            refused = next(
+                (c for c in movers if not stage.begin(self._wish(c, member, row), moves)), None
+            )
+            if refused is not None or (spot := stage.spot_on(member, row)) is None:
+                stage.take_back(moves, before)
+                return [refused] if refused else []
+            stage.want.hold(member, spot)
+            transaction.keep()
+        for claim, move in zip(movers, moves[before:], strict=True):
+            assert move.hold is not None
+            self._proposal.hops.append(Hop(claim, move.hold.row, move.hold.devices))
+        self._proposal.seats.append((member, spot))
+        return None
+
+    def _wish(self, claim: PodClaim, member: PodSet, row: Row) -> Wish:
+        nodes = self._ledger.nodes
+        allowed: Mask = nodes.everywhere()
+        allowed[row.index] = False
+        for other, key in self._survey.feuds(member.who.shape):
+            if other is claim and (domains := nodes.label(key).of_row)[row.index]:
+                allowed &= domains != domains[row.index]
+        # Among equals the tightest fit, which leaves the larger gaps to larger pods.
+        asked = claim.shape.requests
+        name = next(each for each in (WHOLE_GPU, GPU_CORE, CPU, MEMORY, PODS) if each in asked)
+        column = self._ledger.columns[name]
+        idle = (np.clip(column.left / column.divisor, 0, 1) * 16).astype(np.int64)
+        return Wish(claim.pod, to=allowed, rank=self._ranks * 32 - idle)
+
+    def _rank_nodes(self) -> Ints:
+        ranks = np.full(self._ledger.nodes.size, _NEVER_CLEARED)
+        for row in self._rows:
+            ranks[row.index] = self._worth.get(row, _NEVER_CLEARED)
+        return ranks
+
+
+def _in_order(unit: Unit) -> list[PodSet]:
+    """The smallest members that make up the minimum, the largest of them first; then the rest."""
+    members = [each for each in unit.pod_sets for _ in range(each.size)]
+    members.sort(key=lambda each: bulk(each.who.shape))
+    lacking, named, others = Counter(unit.minimum_by_name), list[PodSet](), list[PodSet]()
+    for each in members:
+        (named if lacking[each.name] > 0 else others).append(each)
+        lacking[each.name] -= 1
+    more = max(0, unit.needed - len(named))
+    chosen = sorted(named + others[:more], key=lambda each: bulk(each.who.shape), reverse=True)
+    return chosen + others[more:]

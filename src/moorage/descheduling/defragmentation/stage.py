@@ -1,0 +1,127 @@
+"""Tries moves and seats on the ledger, and undoes them before anybody else can look."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from moorage.descheduling.evictor import Wish
+from moorage.descheduling.moves import Move
+from moorage.descheduling.profile import Profile
+from moorage.feature import Want
+from moorage.ledger.claims import Hold, PodClaim, Standing
+from moorage.ledger.columns import View
+from moorage.ledger.devices import has_devices_free
+from moorage.ledger.nodes import Row
+from moorage.placement.domains import is_kept_by
+from moorage.placement.placer import Spot
+from moorage.placement.preemption.victims import set_staying
+from moorage.placement.units import PodSet
+
+_CHECK_EFFORT = 25
+_WAITING = Standing(now=False)
+
+
+class Hop(NamedTuple):
+    claim: PodClaim
+    to: Row
+    devices: tuple[int, ...]
+
+
+class Proposal(NamedTuple):
+    """With these moves made, in this order, the unit's minimum fits in these seats."""
+
+    hops: list[Hop]
+    seats: list[tuple[PodSet, Spot]]
+
+
+class Stage:
+    """One unit's search. The cluster may change between two trials, but never during one."""
+
+    def __init__(self, profile: Profile, want: Want, supposed: Sequence[Hold] = ()) -> None:
+        """`supposed` is the room that a dry run has given to earlier units."""
+        self.profile = profile
+        self.world = profile.world
+        self.evictor = profile.evictor
+        self.ledger = profile.world.ledger
+        self.placer = profile.world.core.placer
+        self.want = want
+        self.scope = want.scope._replace(view=View.SOON)
+        owner = want.unit.owner
+        self.reason = f"it makes room for {owner.kind.name} {owner}"
+        self.work = 0
+        self._supposed = supposed
+
+    def spend(self, effort: int) -> None:
+        self.work += effort
+        self.world.effort += effort
+
+    @contextmanager
+    def trial(self) -> Iterator[list[Move]]:
+        """The moves that are put in the list end with it."""
+        moves: list[Move] = []
+        with self.ledger.transaction():
+            self._set_scene()
+            try:
+                yield moves
+            finally:
+                self.take_back(moves, 0)
+
+    def take_back(self, moves: list[Move], count: int) -> None:
+        """All but the first `count`."""
+        while len(moves) > count:
+            self.world.moves.end(moves.pop())
+
+    def begin(self, wish: Wish, moves: list[Move]) -> bool:
+        self.spend(_CHECK_EFFORT)
+        return self.evictor.suppose(wish._replace(reason=self.reason), moves)
+
+    def replay(self, proposal: Proposal, moves: list[Move]) -> list[tuple[PodSet, Hold]] | None:
+        """In a trial, do as `carry_out` would."""
+        if all(self.begin(self._wish(hop), moves) for hop in proposal.hops):
+            return self._seat_all(proposal)
+        return None
+
+    def carry_out(self, proposal: Proposal) -> tuple[list[Move], list[tuple[PodSet, Hold]]] | None:
+        """Begin the moves and hold the seats, in one transaction, if all of it still holds."""
+        done: list[tuple[list[Move], list[tuple[PodSet, Hold]]]] = []
+
+        def use_room(moves: list[Move]) -> bool:
+            if (held := self._seat_all(proposal)) is not None:
+                done.append((moves, held))
+            return held is not None
+
+        wishes = [self._wish(hop)._replace(reason=self.reason) for hop in proposal.hops]
+        pods = [self.world.ledger.pods.get(each.pod.metadata.uid) for each in wishes]
+        if not all(claim and self.evictor.is_evictable(claim.pod) for claim in pods):
+            return None
+        return done[0] if self.evictor.evict_together(wishes, use_room=use_room) else None
+
+    def spot_on(self, pod_set: PodSet, row: Row) -> Spot | None:
+        self.spend(_CHECK_EFFORT)
+        return self.placer.find_on(pod_set.who, row, self.scope)
+
+    def set_leaving(self, claim: PodClaim, *, leaves: bool = True) -> None:
+        """On the ledger alone: the evictor is not asked."""
+        self.spend(_CHECK_EFFORT // 5)
+        set_staying(self.ledger, claim, stays=not leaves)
+
+    def _set_scene(self) -> None:
+        for claim in self.world.core.preemption.planner.residents.overdue():
+            set_staying(self.ledger, claim, stays=True)
+        for hold in self._supposed:
+            self.ledger.add(hold, _WAITING)
+
+    def _wish(self, hop: Hop) -> Wish:
+        return Wish(hop.claim.pod, to=self.ledger.nodes.named((hop.to.name,)), devices=hop.devices)
+
+    def _seat_all(self, proposal: Proposal) -> list[tuple[PodSet, Hold]] | None:
+        held = []
+        for pod_set, spot in proposal.seats:
+            if (found := self.spot_on(pod_set, spot.row)) is None:
+                return None
+            # Which devices the earlier members take decides whether the later ones fit.
+            if has_devices_free(spot.row, pod_set.who.shape.gpu, spot.devices, View.SOON):
+                found = found._replace(devices=spot.devices)
+            held.append((pod_set, self.want.hold(pod_set, found)))
+        layout, rows = self.want.layout, [hold.row for _, hold in held]
+        return held if not (layout and rows) or is_kept_by(self.ledger, layout, rows) else None

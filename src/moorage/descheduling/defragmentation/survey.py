@@ -1,0 +1,214 @@
+"""Which pods could move, and what arithmetic alone says about making room with them."""
+
+import math
+from collections import Counter
+from collections.abc import Generator, Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from moorage.descheduling.defragmentation.stage import Stage
+from moorage.ledger.claims import HoldKind, PodClaim
+from moorage.ledger.nodes import Row
+from moorage.ledger.shape import Shape
+from moorage.placement.applicant import AS_STRANGER, Applicant
+from moorage.placement.bounds import least_in_all
+from moorage.placement.domains import required_domains
+from moorage.placement.units import PodSet, bulk
+
+
+class Sort(NamedTuple):
+    """The members that every node answers alike."""
+
+    who: Applicant
+    asks: Mapping[str, int]
+    size: int
+    rows: Mapping[Row, None]
+    """The nodes that would take one if they were empty."""
+
+
+class Domain(NamedTuple):
+    fewest: int
+    """No smaller set of moves can make room for the unit here."""
+    rows: list[Row]
+
+
+class Survey:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._ledger = stage.ledger
+        self.sorts: dict[object, Sort] = {}
+        self.movable: dict[Row, list[PodClaim]] = {}
+        """The smallest first."""
+        self.domains: list[Domain] = []
+        """The most promising first."""
+        self.first_costs: dict[tuple[object, Row], int] = {}
+        """By sort and node, the fewest moves that one member would need."""
+        self._granted: dict[Row, Counter[str]] = {}
+        self._wary: list[PodClaim] = []
+        self._feuds: dict[Shape, list[tuple[PodClaim, str]]] = {}
+        self._rooms_elsewhere: dict[object, list[int]] = {}
+
+    def run(self) -> Generator[None, None, None]:
+        if not self._take_stock():
+            return
+        rows = [row for row in self._stage.profile.area.rows if self._may_matter(row)]
+        for row in rows:
+            self.movable[row] = self._movable_on(row)
+            self._wary += [each for each in self.movable[row] if each.shape.stances]
+            yield
+        want, nodes = self._stage.want, self._ledger.nodes
+        of_row = required_domains(self._ledger, want.layout, want.scope)
+        by_domain: dict[int, list[Row]] = {}
+        for row in nodes:
+            if of_row[row.index] and any(row in sort.rows for sort in self.sorts.values()):
+                by_domain.setdefault(int(of_row[row.index]), []).append(row)
+        for _, rows in sorted(by_domain.items()):
+            if (fewest := (yield from self._fewest_in(rows))) is not None:
+                self.domains.append(Domain(fewest, rows))
+        self.domains.sort(key=lambda each: each.fewest)
+
+    @property
+    def is_social(self) -> bool:
+        """Whether pods on other nodes may have a say in where a member goes."""
+        shapes = [each.who.shape for each in self.sorts.values()]
+        return any(each.stances or each.spreads or each.volumes for each in shapes)
+
+    def staying_on(self, row: Row) -> list[PodClaim]:
+        return [each for each in self.movable.get(row, ()) if each.charged.seen_soon]
+
+    def feuds(self, shape: Shape) -> list[tuple[PodClaim, str]]:
+        """The movable pods that must not share a domain with such a member, each with its key."""
+        if shape not in self._feuds:
+            includes = self._ledger.census.includes
+            own = [each for each in shape.stances if each.kind == "forbid"]
+            pods = [c for claims in self.movable.values() for c in claims] if own else self._wary
+            self._stage.spend(len(pods) // 4)
+            self._feuds[shape] = [
+                (claim, stance.topology_key)
+                for claim in pods
+                for stances, other in ((own, claim.shape), (claim.shape.stances, shape))
+                for stance in stances
+                if stance.kind == "forbid" and includes(stance.peers, other.identity)
+            ]
+        return self._feuds[shape]
+
+    def free_on(self, row: Row, name: str) -> int:
+        granted = self._granted[row][name] if row in self._granted else 0
+        return row.capacity.get(name, 0) - row.soon.get(name, 0) + granted
+
+    def slots(self, sort: Sort, row: Row, without: Sequence[PodClaim] = ()) -> int:
+        """The most members that the node could take."""
+        most = sort.size if row in sort.rows else 0
+        for name, amount in sort.asks.items():
+            freed = sum(_frees(claim, name) for claim in without)
+            most = min(most, max(0, self.free_on(row, name) + freed) // amount)
+        return most
+
+    def costs(self, sort: Sort, row: Row, most: int) -> list[int]:
+        """The fewest moves that would let one member onto the node, two members, and so on."""
+        claims = self.staying_on(row)
+        self._stage.spend(2 + len(claims) // 2)
+        costs = [0] * min(most, self.slots(sort, row, claims))
+        for name, amount in sort.asks.items():
+            free = self.free_on(row, name)
+            if free < amount * len(costs):
+                sizes = sorted((_frees(claim, name) for claim in claims), reverse=True)
+                room, count = list(accumulate(sizes, initial=free)), 0
+                for members in range(len(costs)):
+                    while room[count] < amount * (members + 1):
+                        count += 1
+                    costs[members] = max(costs[members], count)
+        return costs
+
+    def _take_stock(self) -> bool:
+        """False if no moves could help, as they free nothing in sum."""
+        stage, placer = self._stage, self._stage.placer
+        unit, scope = stage.want.unit, stage.want.scope
+        granted = [terms for each in unit.pod_sets for terms in placer.offers.to(each.who, scope)]
+        for hold in dict.fromkeys(h for each in granted for h in (*each.holds, *each.ignores)):
+            self._granted.setdefault(hold.row, Counter()).update(hold.charged.soon)
+        stage.spend(20 + len(unit.pod_sets))
+        for name, amount in least_in_all(placer, unit).items():
+            free = np.maximum(self._ledger.columns[name].free_soon, 0).sum(dtype=float)
+            if free + sum(each[name] for each in self._granted.values()) < amount * (1 - 1e-9):
+                return False
+        alike: dict[object, list[PodSet]] = {}
+        for each in unit.pod_sets:
+            alike.setdefault(sort_of(each.who.shape), []).append(each)
+        for key, (first, *others) in alike.items():
+            who, profile = first.who, placer.profile(first.who.shape)
+            eligible = np.flatnonzero(profile.sheets.eligible(who, scope)).tolist()
+            rows = dict.fromkeys(self._ledger.nodes[index] for index in eligible)
+            size = first.size + sum(each.size for each in others)
+            self.sorts[key] = Sort(who, profile.checked(who.shape), size, rows)
+        return True
+
+    def _may_matter(self, row: Row) -> bool:
+        if self.is_social or any(row in sort.rows for sort in self.sorts.values()):
+            return True
+        return any(claim.shape.stances for claim in row.claims)
+
+    def _movable_on(self, row: Row) -> list[PodClaim]:
+        world, evictor = self._stage.world, self._stage.evictor
+        movable = [
+            claim
+            for claim in world.staying_on(row)
+            # Nothing replaces a pod with no controller, and a Reservation stays where it is.
+            if claim.pod.metadata.controller
+            and all(hold.kind is HoldKind.PLACE for hold in claim.around())
+            and not world.clearings.is_stuck(claim.pod)
+            and self._has_room_elsewhere(claim)
+            and evictor.filter(claim.pod)
+            and not (world.tally.limit_reached(claim.pod) or world.disruptions.refusal(claim.pod))
+        ]
+        return sorted(movable, key=lambda each: (bulk(each.shape), -_priority(each)))
+
+    def _has_room_elsewhere(self, claim: PodClaim) -> bool:
+        shape = claim.shape
+        if (found := self._rooms_elsewhere.get(sort_of(shape))) is None:
+            self._stage.spend(50)
+            sheets = self._stage.placer.profile(shape).sheets
+            totals = sheets.totals(Applicant(claim.pod, shape), AS_STRANGER)
+            found = self._rooms_elsewhere[sort_of(shape)] = np.flatnonzero(totals)[:2].tolist()
+        return any(index != claim.row.index for index in found)
+
+    def _fewest_in(self, rows: Sequence[Row]) -> Generator[None, None, int | None]:
+        """`None` if no moves at all would do."""
+        unit = self._stage.want.unit
+        spare = sum(sort.size for sort in self.sorts.values()) - unit.needed
+        fewest = room = 0
+        for key, sort in self.sorts.items():
+            prices: list[float] = []
+            for row in (each for each in rows if each in sort.rows):
+                if costs := self.costs(sort, row, sort.size):
+                    self.first_costs[key, row] = costs[0]
+                    prices += _prices(costs)
+                yield
+            room += min(len(prices), sort.size)
+            cheapest = sorted(prices)[: max(0, sort.size - spare)]
+            fewest = max(fewest, math.ceil(sum(cheapest) - 1e-6))
+        return fewest if room >= unit.needed else None
+
+
+def sort_of(shape: Shape) -> object:
+    return shape.row_key, shape.scheduler_name
+
+
+def _prices(costs: list[int]) -> list[float]:
+    """Moves for each member, such that no number of members costs less than its prices' sum."""
+    free = costs.count(0)
+    paid = costs[free:]
+    rate = min((cost / members for members, cost in enumerate(paid, 1)), default=0)
+    return [0.0] * free + [rate] * len(paid)
+
+
+def _frees(claim: PodClaim, name: str) -> int:
+    """A Workload's place goes with its pod, and may be the larger."""
+    own = claim.shape.requests.get(name, 0)
+    return max(own, claim.inside.shape.requests.get(name, 0)) if claim.inside else own
+
+
+def _priority(claim: PodClaim) -> int:
+    return claim.pod.spec.priority or 0

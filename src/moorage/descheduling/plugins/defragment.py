@@ -1,0 +1,123 @@
+"""Moves running pods so that a pod, a gang or a Workload that waits for room can start."""
+
+from collections.abc import Generator, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from moorage.descheduling.args import Strict, read_args
+from moorage.descheduling.defragmentation.search import EXACT_EFFORT, search
+from moorage.descheduling.defragmentation.stage import Proposal, Stage
+from moorage.descheduling.profile import Profile
+from moorage.descheduling.protocols import Steps
+from moorage.descheduling.strategy import Strategy
+from moorage.feature import Waiter, Want
+from moorage.kube.node import Node
+from moorage.ledger.claims import Hold, Standing
+from moorage.ledger.nodes import Presence
+from moorage.placement.contracts import PluginFailed
+
+_EXACT_EFFORT_PER_PASS = 10 * EXACT_EFFORT
+"""Past that much work in one pass, the remaining units get only the greedy search."""
+_WANT_EFFORT = 30
+
+
+class _Args(Strict, frozen=True):
+    pass
+
+
+class Defragment(Strategy):
+    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+        super().__init__(profile)
+        read_args(_Args, given)
+        self._supposed: list[Hold] = []
+        """A dry run's freed room, which is on the ledger only while this plugin looks at it."""
+        self._in_vain: set[Hashable] = set()
+        self._work = 0
+
+    def balance(self, nodes: Sequence[Node]) -> Steps:
+        self.forget()
+        waiters = [each for listed in self.world.core.waiters for each in listed()]
+        for waiter in sorted(waiters, key=lambda each: each.rank):
+            try:
+                # A line of Workloads has a new head each time that one is served.
+                while (yield from self._serve(waiter)) and not self.profile.is_dry_run:
+                    pass
+            except PluginFailed as error:
+                self.world.tally.report(f"{self.name}: {error}")
+            yield
+        return None
+
+    def forget(self) -> None:
+        self._supposed, self._in_vain, self._work = [], set(), 0
+
+    def propose(self, wants: Sequence[Want]) -> Generator[None, None, tuple[Want, Proposal] | None]:
+        """The way that takes the fewest moves; among equals, the first. Nothing changes."""
+        best = None
+        for want in wants:
+            if (likeness := self._likeness(want)) in self._in_vain:
+                continue
+            stage = Stage(self.profile, want, self._supposed)
+            found = yield from search(stage, EXACT_EFFORT * (self._work < _EXACT_EFFORT_PER_PASS))
+            self._work += stage.work
+            if found is None or not (found.hops or self.profile.is_dry_run):
+                self._in_vain.add(likeness)
+            if found is not None and (best is None or len(found.hops) < len(best[1].hops)):
+                best = want, found
+        return best
+
+    def _serve(self, waiter: Waiter) -> Generator[None, None, bool]:
+        """Whether moves were begun for it."""
+        self.world.effort += _WANT_EFFORT
+        found = yield from self.propose([each for each in waiter.wants() if self._is_open(each)])
+        if found is None:
+            return False
+        want, proposal = found
+        # The search took many steps, in which the unit may have changed, started or gone.
+        if not any(_signature(each) == _signature(want) for each in waiter.wants()):
+            return False
+        stage = Stage(self.profile, want, self._supposed)
+        if self.profile.is_dry_run:
+            self._suppose(stage, proposal)
+        elif proposal.hops and self._is_open(want) and (done := stage.carry_out(proposal)):
+            moves, held = done
+            clearings = self.world.clearings
+            clearing = clearings.open(want.unit.owner, moves, (hold for _, hold in held))
+            movers = [hop.claim for hop in proposal.hops]
+            want.adopt(held, movers, partial(clearings.note_record, clearing))
+            return True
+        return False
+
+    def _suppose(self, stage: Stage, proposal: Proposal) -> None:
+        ledger = self.world.ledger
+        with ledger.transaction() as transaction:
+            for hold in self._supposed:
+                ledger.add(hold, Standing(now=False))
+            if done := stage.carry_out(proposal):
+                self._supposed += [hold for _, hold in done[1]]
+            for hold in self._supposed:
+                ledger.remove(hold)
+            transaction.keep()
+
+    def _is_open(self, want: Want) -> bool:
+        """Not if it is held back, has nodes on order, or has had its share of moves."""
+        for member in want.unit.pod_sets:
+            granted = self.world.core.offers.to(member.who, want.scope)
+            if member.who.shape.unsupported or any(terms.waits_for for terms in granted):
+                return False
+            if any(h.row.presence is Presence.ORDERED for terms in granted for h in terms.holds):
+                return False
+        return self.world.clearings.may_try(want.unit.owner)
+
+    def _likeness(self, want: Want) -> Hashable:
+        """Equal for units that a search would answer alike."""
+        unit, offers = want.unit, self.world.core.offers
+        if want.layout or any(offers.to(each.who, want.scope) for each in unit.pod_sets):
+            return _signature(want)
+        members = tuple((each.who.shape, each.size, each.name) for each in unit.pod_sets)
+        return members, unit.needed, tuple(unit.minimum_by_name.items())
+
+
+def _signature(want: Want) -> Hashable:
+    unit = want.unit
+    members = tuple((s.who.pod.metadata.uid, s.who.shape, s.size, s.name) for s in unit.pod_sets)
+    return unit.owner, members, unit.needed, tuple(unit.minimum_by_name.items())
