@@ -45,11 +45,11 @@ def seed_running(data: Path, nodes: Path, node_count: int, count: int) -> Path:
     """
     with ControlPlane(nodes) as plane:
         plane.admin.create(loads.identical(1)[0])
-        uid = plane.admin.create(_model(), fieldManager="controller")["metadata"]["uid"]
+        uid = plane.admin.create(realistic_pod(), fieldManager="controller")["metadata"]["uid"]
         plane.admin.request(
             "PATCH",
             f"{PODS}/run-000000/status",
-            {"status": _running_status()},
+            {"status": running_status()},
             "application/merge-patch+json",
             fieldManager="kubelet",
         )
@@ -88,7 +88,7 @@ def _encoded(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-def _model() -> Json:
+def realistic_pod() -> Json:
     """A Deployment's pod with a sidecar, probes, environment and the usual token volume."""
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "app-0000", "controller": True}
     token = [
@@ -131,7 +131,7 @@ def _container(name: str, cpu: str, port: int) -> Json:
     }
 
 
-def _running_status() -> Json:
+def running_status() -> Json:
     passed = ("PodReadyToStartContainers", "Initialized", "Ready", "ContainersReady")
     return {
         "phase": "Running",

@@ -43,7 +43,7 @@ def explain(
     if files and (kubeconfig or context):
         raise InputError("with -f no cluster is read; drop it, or --kubeconfig and --context")
     settings = configuration(config or [])
-    objects = read_paths(files) if files else read_cluster(kubeconfig, context)
+    objects = read_paths(files, may_skim=True) if files else read_cluster(kubeconfig, context)
     if names:
         _follow([*settings, *objects], names, output, scoring, None if files else time.time())
     else:

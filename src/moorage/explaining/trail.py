@@ -3,7 +3,7 @@
 The words are those that each feature recorded when it refused.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -18,6 +18,7 @@ from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest, 
 from moorage.kube.quantity import format_amount
 from moorage.kube.reservation import NOMINATED, Reservation
 from moorage.kube.workload import Workload
+from moorage.kube.writes import Event
 from moorage.ledger.claims import Hold
 from moorage.ledger.nodes import Presence
 from moorage.placement.units import PodSet, Unit
@@ -123,7 +124,8 @@ class _Tracer:
         workload = of if isinstance(of, Workload) else workload_of(of, self._server)
         if workload is None:
             if queue := of.metadata.labels.get(kueue.QUEUE_NAME):
-                why = self._last_warning(of) or "its group is not complete"
+                why = self._last_told(of, lambda event: event.type == "Warning")
+                why = why or "its group is not complete"
                 self.trail.stops(Stage.QUEUE, f"it has no Workload in LocalQueue {queue}: {why}")
             return not queue
         if (waiting := overview_of(self._simulation).waiting_for(workload)) is not None:
@@ -215,8 +217,7 @@ class _Tracer:
         return None
 
     def _room(self, of: Pod | Reservation, stage: Stage, message: str) -> None:
-        trail, requests = self.trail, self._engine.requests
-        assert requests is not None
+        trail = self.trail
         trail.stops(stage, message)
         units = (each.unit for each in self._core.blocked())
         if (unit := next((each for each in units if _is_in(of, each)), None)) is None:
@@ -224,9 +225,8 @@ class _Tracer:
         trail.unseated = unit.pod_sets
         if ordered := self._nodes_on_order(unit):
             trail.stops(Stage.PROVISIONING, f"it has room on {counted(ordered, 'node')} on order")
-        elif requests.supply.fleet.pools:
-            verdicts = requests.supply.estimator.verdicts(unit.pod_sets[0])
-            trail.passes(Stage.PROVISIONING, told(verdicts))
+        elif why := self._last_told(of, lambda event: event.reason == "NotTriggerScaleUp"):
+            trail.passes(Stage.PROVISIONING, why)
 
     def _nodes_on_order(self, unit: Unit) -> int:
         return sum(
@@ -240,9 +240,9 @@ class _Tracer:
         leaving = [str(each.pod.ref) for each in (row.claims if row else ()) if each.pod.is_leaving]
         return f"its room on {node} is kept; yet to leave: {some_of(leaving) or 'none there'}"
 
-    def _last_warning(self, of: ApiObject) -> str:
+    def _last_told(self, of: ApiObject, is_wanted: Callable[[Event], bool]) -> str:
         events = (event for event, *_ in reversed(self._server.events))
-        told = (each for each in events if each.target == of.ref and each.type == "Warning")
+        told = (each for each in events if each.target == of.ref and is_wanted(each))
         return next((each.message for each in told), "")
 
 

@@ -13,6 +13,7 @@ from moorage.reading.encoding import check_size, read_text
 from moorage.reading.faults import BadText, NotText
 from moorage.reading.formats import values_in
 from moorage.reading.objects import add_documents, collector_paused
+from moorage.reading.skim import skimmed
 from moorage.reading.templates import may_hold_templates, refuse_templates
 from moorage.reading.trace_rows import NodeRow, PodRow, is_trace, trace_rows
 from moorage.reading.yaml_events import EventReader
@@ -20,8 +21,13 @@ from moorage.reading.yaml_events import EventReader
 _STDIN = "standard input"
 
 
-def read_paths(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
-    """Every object in the files, folders and `-`, in order. Raises `InputError`."""
+def read_paths(
+    paths: Iterable[str | os.PathLike[str]], *, may_skim: bool = False
+) -> list[Document]:
+    """Every object in the files, folders and `-`, in order. Raises `InputError`.
+
+    With `may_skim`, bound pods may lack the fields that moorage does not read.
+    """
     names = [os.fspath(path) for path in ([paths] if isinstance(paths, str) else paths)]
     documents: list[Document] = []
     with collector_paused():
@@ -30,8 +36,7 @@ def read_paths(paths: Iterable[str | os.PathLike[str]]) -> list[Document]:
                 if name != "-" and os.path.isdir(name):
                     documents += _folder_documents(name)
                 else:
-                    data = _text_of(name)
-                    documents += _documents(values_in(data, _shown(name)), data)
+                    documents += _file_documents(name, may_skim=may_skim)
     if not documents:
         raise InputError(
             f"{', '.join(map(_shown, names[:5])) or 'the input'}: there are no objects; give "
@@ -89,6 +94,22 @@ def _text_of(name: str) -> bytes:
 
 def _shown(name: str) -> str:
     return _STDIN if name == "-" else name
+
+
+def _file_documents(name: str, *, may_skim: bool) -> list[Document]:
+    data = _text_of(name)
+    if may_skim and (documents := skimmed(data, _shown(name))) is not None:
+        # An API server has stored a bound pod, so it is no template.
+        for document in documents:
+            if not _is_bound_pod(document):
+                refuse_templates(document)
+        return documents
+    return _documents(values_in(data, _shown(name)), data)
+
+
+def _is_bound_pod(document: Document) -> bool:
+    spec = document.body.get("spec")
+    return document.body["kind"] == "Pod" and type(spec) is dict and "nodeName" in spec
 
 
 def _documents(values: Iterable[tuple[Any, str]], data: bytes) -> list[Document]:
