@@ -163,6 +163,8 @@ class Core:
         """`None` unless provisioning is on."""
         self.as_placed: Callable[[Pod], Pod] | None = None
         """Adds to a pending pod what binds it but cannot be written into it, such as a flavor."""
+        self.why_not_readmitted: Callable[[Pod], str] = lambda _: ""
+        """Why a running pod's replacement might get no quota; empty if it needs none or would."""
         # Serving that one by accident would race with the cluster's own scheduler.
         profiles = {each.scheduler_name for each in self.config.profiles} - {DEFAULT_SCHEDULER}
         names = settings.scheduler_names

@@ -45,6 +45,10 @@ class Places:
         """
         if not self._world.core.serves(claim.shape.scheduler_name):
             return f"{claim.shape.scheduler_name} schedules it, and would not honour a hold"
+        if self._world.residents.is_pinned(claim.pod):
+            return "its controller's template names a node, so its replacement would go there"
+        if why := self._world.core.why_not_readmitted(claim.pod):
+            return f"its replacement might not be admitted: {why}"
         who = self._applicant(claim)
         among = allowed & self._ledger.nodes.ready & self._with_its_gang(claim)
         among[claim.row.index] = False

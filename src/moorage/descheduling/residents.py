@@ -76,11 +76,19 @@ class Residents:
         return [pod for owner in owners for pod in self.owned_by(owner) if not pod.is_finished]
 
     def desired_replicas(self, workload: Owner) -> int:
-        if type_ := _SCALABLE.get(workload.kind):
-            found: _Scalable | None = self._store[type_].get(workload.name, workload.namespace)
-            if found is not None:
-                return found.spec.replicas
+        if found := self._scalable(workload):
+            return found.spec.replicas
         return sum(not pod.is_leaving for pod in self.pods_of(workload))
+
+    def is_pinned(self, pod: Pod) -> bool:
+        """Whether its replacement would be born with a node, and never meet a scheduler."""
+        owner = owner_of(pod)
+        found = self._scalable(owner) if owner else None
+        return found is not None and bool(found.spec.template.spec.node_name)
+
+    def _scalable(self, owner: Owner) -> _Scalable | None:
+        type_ = _SCALABLE.get(owner.kind)
+        return self._store[type_].get(owner.name, owner.namespace) if type_ else None
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         _refile(self._on_node, _node_of, old, new)

@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 
 from moorage.feature import Blocked, Core
-from moorage.kube.kueue import LocalQueue
+from moorage.kube.kueue import QUEUE_NAME, LocalQueue
+from moorage.kube.pod import Pod
 from moorage.queueing.config import read_config
 from moorage.queueing.lifecycle import Lifecycle
 from moorage.queueing.overview import Overview
+from moorage.queueing.pods import PodOwner
 from moorage.queueing.queue_status import QueueStatuses
 from moorage.queueing.queues import Queues
 
@@ -24,6 +26,7 @@ class Queueing:
         self.overview = Overview(self._queues, self._lifecycle.room, self._lifecycle.entries)
         """Quota, use and who waits for what."""
         core.as_placed = self._places.as_placed
+        core.why_not_readmitted = self._why_not_readmitted
         core.restorers.append(self._follow_objects)
 
     @property
@@ -61,6 +64,24 @@ class Queueing:
         """Take in the news, and admit nothing."""
         self._follow_objects()
         self._places.step()
+
+    def _why_not_readmitted(self, pod: Pod) -> str:
+        """A single pod's quota goes with it, and its replacement queues behind those who wait."""
+        owner = self._lifecycle.roster.owner_of(pod)
+        if not isinstance(owner, PodOwner) or not owner.is_managed:
+            return ""
+        meta, grant = pod.metadata, owner.entry and owner.entry.grant
+        name = meta.labels[QUEUE_NAME]
+        local = self._cluster.store[LocalQueue].get(name, meta.namespace)
+        queue = self._queues.behind(meta.namespace, name)
+        if not (local and local.spec.stop_policy == "None" and queue and queue.is_active):
+            return f"LocalQueue {name} admits nothing"
+        if not (owner.entry and grant and grant.queue is queue):
+            return f"it has no quota in ClusterQueue {queue.name} to pass on"
+        if any(queue.available(stock) < 0 for stock in owner.entry.usage()):
+            return f"ClusterQueue {queue.name} is over its quota"
+        waiting = (each.name for each in queue.tree.queues if each.backlog.is_short_of_quota)
+        return f"others wait for quota in {other}" if (other := next(waiting, "")) else ""
 
     def _follow_objects(self) -> None:
         if self._queues.is_stale:

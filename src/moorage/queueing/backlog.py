@@ -62,6 +62,14 @@ class Backlog:
     def head(self) -> Entry | None:
         return self._open[0].entries[0] if self._open else None
 
+    @property
+    def is_short_of_quota(self) -> bool:
+        """Whether somebody here might take any quota that is freed."""
+        return any(
+            line.refusal is None or line.refusal.reason == "WaitingForQuota"
+            for line in self._lines.values()
+        )
+
     def add(self, entry: Entry, likeness: Hashable) -> None:
         line = self._lines.get(likeness)
         if line is None:

@@ -163,14 +163,14 @@ class PodOwner(_Pods):
 
     @property
     def holds_pods_back(self) -> bool:
-        return self.entry is not None or self._is_managed
+        return self.entry is not None or self.is_managed
 
     @property
-    def _is_managed(self) -> bool:
+    def is_managed(self) -> bool:
         return any(map(self._desk.manages, self.pods.values()))
 
     def reconcile(self) -> None:
-        entry, is_managed = self.entry, self._is_managed
+        entry, is_managed = self.entry, self.is_managed
         self._was_managed |= is_managed
         if entry and entry.grant is None and self._was_managed and not is_managed:
             self._delete(entry.workload)  # Its user took it out of the queue.

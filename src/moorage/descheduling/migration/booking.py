@@ -49,8 +49,9 @@ class Booking:
 
     @property
     def name(self) -> str:
-        job = self._migration.job
-        return self._named or self._template.get("metadata", {}).get("name") or job.metadata.uid
+        given = self._template.get("metadata", {}).get("name")
+        chosen = given if isinstance(given, str) else ""
+        return self._named or chosen or self._migration.job.metadata.uid
 
     @property
     def reservation(self) -> Reservation | None:
