@@ -48,3 +48,18 @@ def test_a_reservation_template_with_a_name_that_is_no_text_fails_only_its_job()
     job = h.job("m", "web-0", reservationOptions=options)
     state = h.play(b.node("a"), b.node("b"), *h.pods("web", "aa"), job)
     assert state.get(h.JOB, "m", "status", "reason") == "InvalidSpec"
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        [k.until("10s", b.node("b", cpu=8))],
+        [b.node("b", cpu=8), k.at("10s", b.node("b", cpu=8, unschedulable=True))],
+        [b.node("b", cpu=8), b.pod("foreign", cpu=8, on="b", arrives_after="10s")],
+    ],
+)
+def test_a_place_that_is_spoiled_after_the_eviction_moves(loss):
+    old = h.pod("db-0", "a", kind="StatefulSet", terminationGracePeriodSeconds=60)
+    rival = b.pod("rival", cpu=4, arrives_after="20s")
+    state = h.play(h.tainted("a"), *loss, b.node("c"), old, rival, POLICY, until="5m")
+    assert (state.node("db-0"), h.evicted(state), h.held(state)) == ("c", ["db-0"], [])

@@ -16,6 +16,8 @@ from moorage.kube.reservation import ALLOCATED, Reservation
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration
 from moorage.kube.writes import Create, Outcome, Result
+from moorage.ledger.claims import Claim, Hold, PodClaim, Standing
+from moorage.ledger.nodes import Row
 
 if TYPE_CHECKING:
     from moorage.descheduling.world import World
@@ -35,10 +37,14 @@ class Mover:
         self._reservations = world.store[Reservation]
         self._carried: dict[Move, bool] = {}
         """Whether it is for us to evict, and not for an evict plugin."""
+        self._doubted: dict[Move, None] = {}
+        """Those whose destination has changed since it was last checked."""
         self._has_started = False
         self.chores = Chores(self._cluster, self._advance)
         world.store[Pod].listen(self._on_pod)
         self._reservations.listen(self._on_reservation)
+        world.ledger.node_listeners.append(self._doubt)
+        world.ledger.claim_listeners.append(self._on_claim)
 
     def carry(self, move: Move) -> None:
         self._open(move, is_ours=True)
@@ -106,6 +112,8 @@ class Mover:
         has_left = pod is None or pod.is_leaving
         if not self._carried[move] and has_left and not move.is_evicted:
             self._world.evictions.note_accepted(move)
+        if move.is_evicted and not move.replacement[1]:
+            self._relocate_if_spoiled(move)
         if move.destination is not None and not move.record:
             self._record(move)
         if move.is_evicted:
@@ -114,6 +122,27 @@ class Mover:
             self._wait(move, move.began_at + _WAITING_SECONDS)
         elif not move.is_evicting:
             self._evict_if_recorded(move)
+
+    def _relocate_if_spoiled(self, move: Move) -> None:
+        """An eviction cannot be taken back, and the replacement may be a grace period away."""
+        world, lost = self._world, move.destination
+        is_doubted = move in self._doubted
+        self._doubted.pop(move, None)
+        claim, reservation = world.ledger.pods.get(move.uid), self._reservations.get(move.record)
+        if lost is None or claim is None or (reservation and reservation.status.current_owners):
+            return
+        if world.ledger.nodes.ready[lost.index] and (
+            not is_doubted
+            or not world.moves.idle_hold(move)
+            or world.places.can_take(claim.pod, move)
+        ):
+            return
+        found = world.places.find(claim, ~world.ledger.nodes.named((lost.name,)))
+        if isinstance(found, Hold):
+            world.moves.redirect(move, found)
+            world.steering.review(owner_of(move.pod))
+            if reservation is not None:
+                self._discard(reservation)
 
     def _record(self, move: Move) -> None:
         name, now = name_for(move), self._world.clock.now
@@ -163,11 +192,8 @@ class Mover:
         reservation = self._reservations.get(move.record) if move.record else None
         if reservation is not None and (owners := reservation.status.current_owners):
             self._world.moves.note_arrival(move, owners[0].namespace, owners[0].name)
-        if (
-            reservation is not None
-            and reservation.status.phase == "Available"
-            and not move.replacement[1]
-        ):
+        is_available = reservation is not None and reservation.status.phase == "Available"
+        if (is_available or self._world.moves.idle_hold(move)) and not move.replacement[1]:
             self._wait(move, move.gone_at + _WAITING_SECONDS)
         elif has_left:
             self._release(move)
@@ -181,6 +207,7 @@ class Mover:
     def _release(self, move: Move) -> None:
         if self._carried.pop(move, None) is None:
             return
+        self._doubted.pop(move, None)
         self.close(move)
         if move.record and (reservation := self._reservations.get(move.record)):
             self._discard(reservation)
@@ -192,6 +219,17 @@ class Mover:
             self._world.clock.at(reservation.metadata.created_at + MEMORY_SECONDS, delete)
         else:
             delete()
+
+    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
+        if before is None and isinstance(claim, PodClaim):
+            self._doubt(claim.row)
+
+    def _doubt(self, row: Row) -> None:
+        for claim in row.claims if self._carried else ():
+            move = self._world.moves.recorded_in(claim.owner.name) if type(claim) is Hold else None
+            if move is not None and move in self._carried:
+                self._doubted[move] = None
+                self.chores.add(move)
 
     def _on_reservation(self, old: Reservation | None, new: Reservation | None) -> None:
         either = new or old

@@ -151,6 +151,14 @@ class Moves:
         if move.hold is not None:
             move.hold.owner = move.hold.owner._replace(name=name)
 
+    def redirect(self, move: Move, hold: Hold) -> None:
+        """Give it another destination, which has yet to be recorded."""
+        self._by_record.pop(move.record, None)
+        if move.hold is not None:
+            self._ledger.remove(move.hold)
+        move.hold, move.destination, move.record = hold, hold.row, ""
+        self._ledger.add(hold)
+
     def note_arrival(self, move: Move, namespace: str, name: str) -> None:
         move.arrived_at = min(move.arrived_at, self._clock.now)
         move.replacement = (namespace, name)

@@ -69,7 +69,8 @@ def record_on(holder: ApiObject) -> Record | None:
 
 def name_for(move: Move) -> str:
     """The same pod may be tried again while the last try's objects are still there."""
-    return "move-" + hashlib.sha256(f"{move.uid} {move.began_at}".encode()).hexdigest()[:20]
+    attempt = f"{move.uid} {move.began_at} {move.destination.name if move.destination else ''}"
+    return "move-" + hashlib.sha256(attempt.encode()).hexdigest()[:20]
 
 
 def reservation_json(name: str, pod: Pod, ttl: str, now: float, given: Json | None = None) -> Json:
