@@ -25,7 +25,7 @@ from moorage.kube.writes import Write
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
 
-_START = parse_time("2030-01-01T00:00:00Z")
+START = parse_time("2030-01-01T00:00:00Z")
 _PODS_PER_NODE = 20
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -80,7 +80,7 @@ def prepared(nodes: int) -> Simulation:
     """Listed and settled, a moment before its first pass."""
     gc.disable()
     documents = [Document(each, "benchmark") for each in (_policy(), *_cluster(nodes))]
-    simulation = Simulation(documents, Options(_START, until_seconds=0))
+    simulation = Simulation(documents, Options(START, until_seconds=0))
     simulation.run()
     # As `run` does once it has listed the cluster.
     gc.freeze()
@@ -106,7 +106,7 @@ def timed_pass(simulation: Simulation) -> tuple[list[Step], Counter[str]]:
         return writes
 
     engine.step = timed  # type: ignore[method-assign]
-    simulation.end = _START + 1
+    simulation.end = START + 1
     with patch.object(Pass, "advance", autospec=True, side_effect=Pass.advance) as advance:
         simulation.run()
     assert engine.counters["descheduling_passes", "ok"] == 1
@@ -163,7 +163,7 @@ def _dressed(pod: Json, index: int) -> Json:
     number, spec = index // loads.PODS_PER_APP, pod["spec"]
     app = f"app-{number}"
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app}
-    created = _START - (200_000 if index % 1000 == 7 else 7200)
+    created = START - (200_000 if index % 1000 == 7 else 7200)
     pod["metadata"] |= {
         "labels": {"app": app},
         "ownerReferences": [owner | {"controller": True}],
@@ -193,7 +193,7 @@ def _metric(node: str, pods: list[Json], cpu_each: str) -> Json:
         "kind": "NodeMetric",
         "metadata": {"name": node},
         "status": {
-            "updateTime": format_time(_START),
+            "updateTime": format_time(START),
             "nodeMetric": {"systemUsage": {"resources": {"cpu": "1"}}},
             "podsMetric": [used | {"name": pod["metadata"]["name"]} for pod in pods],
         },
