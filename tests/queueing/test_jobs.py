@@ -155,3 +155,15 @@ def test_admission_waits_while_another_controller_gates_it(kind, build):
     assert world.says("j") == ("False", "AdmissionGated")
     world.change(kind, "j", {"metadata": {"annotations": {f"{k.K}admission-gated-by": None}}})
     assert world.run("6m").bound() == 1
+
+
+def test_a_reservation_that_kueue_made_is_kept_though_it_lacks_the_jobs_own_labels():
+    job = k.job("j", labels={"app": "j", "job-name": "j"})
+    job["metadata"]["uid"] = "uid-j"
+    made = k.workload("made", sets=[k.pod_set(cpu=1, labels={"app": "j"}, restartPolicy="Never")])
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "uid-j"}
+    made["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    shares = [{"name": "main", "flavors": {"cpu": "std"}}]
+    made["status"] = {"admission": {"clusterQueue": "team", "podSetAssignments": shares}}
+    world = World(k.check(), k.queue(cpu=2, **k.checked_by("budget")), job, made)
+    assert (world.of("j"), world.says("j")[0]) == ("made", "True")

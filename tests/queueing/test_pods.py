@@ -134,3 +134,9 @@ def test_a_deployment_whose_label_does_not_reach_its_pods_is_told_so():
         each["metadata"]["labels"] = label
     world = World(k.queue(cpu=2), sets)
     assert [each["involvedObject"]["name"] for each in world.events("NotQueued")] == ["outside"]
+
+
+def test_a_group_may_be_named_by_annotation():
+    notes = {"pod-group-name": "group", "pod-group-total-count": "2"}
+    world = World(k.queue(cpu=4), [k.pod(name, 3, notes=notes) for name in "ab"])
+    assert (world.says("group"), world.bound()) == (("False", "ExceedsMaxQuota"), 0)

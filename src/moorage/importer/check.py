@@ -75,8 +75,7 @@ class Checker:
     def plan(self, pod: Pod) -> Plan:
         """Raises `Skipped` or `Failed`."""
         meta, requests = pod.metadata, pod_requests(pod.spec)
-        prebuilt = kueue.PREBUILT_WORKLOAD
-        name = meta.labels.get(prebuilt) or meta.annotations.get(prebuilt) or workload_name(pod.ref)
+        name = kueue.named_by(pod, kueue.PREBUILT_WORKLOAD) or workload_name(pod.ref)
         rule = next((each for each in self.options.rules if each.matches(pod, requests)), None)
         if rule:
             self.unused_rules.pop(rule, None)
@@ -112,7 +111,7 @@ class Checker:
         return (
             meta.annotations.get(WORKLOAD, name) != name
             or (name != workload_name(pod.ref) and snapshot.has_workload(pod, name))
-            or snapshot.has_workload(pod, meta.labels.get(kueue.POD_GROUP_NAME, ""))
+            or snapshot.has_workload(pod, kueue.named_by(pod, kueue.POD_GROUP_NAME))
             or any(snapshot.owns_workload(meta.namespace, *each) for each in owners)
         )
 

@@ -36,6 +36,11 @@ def kueue_kind(name: str, plural: str, crd: Crd, *, namespaced: bool = False) ->
     return Kind(GROUP, name, plural, ("v1beta2", "v1beta1"), namespaced, custom=True, crd=crd)
 
 
+def named_by(of: ApiObject, key: str) -> str:
+    """A pod group or prebuilt Workload, whose name may be too long for a label."""
+    return of.metadata.annotations.get(key) or of.metadata.labels.get(key, "")
+
+
 def is_v1beta1(of: ApiObject) -> bool:
     return of.api_version.endswith("/v1beta1")
 

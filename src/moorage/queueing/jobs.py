@@ -108,7 +108,7 @@ class JobOwner(Owner):
     def _follow(self, job: Job, entry: Entry) -> None:
         """Keep the Workload true to a Job that its user has edited."""
         workload = entry.workload
-        if kueue.PREBUILT_WORKLOAD in job.metadata.labels:
+        if kueue.named_by(job, kueue.PREBUILT_WORKLOAD):
             return
         self._follow_labels(job, _pod_class(job))
         pod_set, is_applied = workload.spec.pod_sets[0], _is_applied(job, entry)
@@ -196,7 +196,14 @@ def _is_alike(job: Job, pod_set: PodSet) -> bool:
         return True
     # Upstream's CRD fills in some defaults and prunes some fields.
     ours, theirs = parse_template(job.spec.template), parse_template(pod_set.template)
-    return (ours.spec, ours.metadata.labels) == (theirs.spec, theirs.metadata.labels)
+    own = _own_labels(ours)
+    return (ours.spec, ours.metadata.labels) == (theirs.spec, own | theirs.metadata.labels)
+
+
+def _own_labels(template: PodTemplateSpec) -> dict[str, str]:
+    """The Job controller's, which Kueue leaves out of its Workloads."""
+    labels = template.metadata.labels.items()
+    return {key: value for key, value in labels if key.endswith(("controller-uid", "job-name"))}
 
 
 def _width(job: Job, entry: Entry) -> Json:
@@ -230,13 +237,7 @@ def _metadata_patch(
     present: PodTemplateSpec, original: PodTemplateSpec, added: PodSetUpdate
 ) -> Json:
     now, once = present.metadata, original.metadata
-    # Kueue leaves the Job controller's own labels out of its Workloads. They must stay.
-    own = {
-        key: value
-        for key, value in now.labels.items()
-        if key.endswith(("controller-uid", "job-name"))
-    }
-    labels = _changes("labels", now.labels, once.labels | own | added.labels)
+    labels = _changes("labels", now.labels, once.labels | _own_labels(present) | added.labels)
     return labels | _changes("annotations", now.annotations, once.annotations | added.annotations)
 
 

@@ -331,7 +331,7 @@ class Owner:
 
     def _adopt_prebuilt(self, of: ApiObject) -> bool:
         """Whether it names a Workload that somebody else makes. If so, become its owner."""
-        name = of.metadata.labels.get(kueue.PREBUILT_WORKLOAD)
+        name = kueue.named_by(of, kueue.PREBUILT_WORKLOAD)
         if not name:
             return False
         self.problem = f"waiting for the prebuilt Workload {name}"

@@ -163,7 +163,7 @@ class Roster:
         if self.desk.manages(pod):
             job = self._store[Job].get(of_job.name, meta.namespace) if of_job else None
             if job is None or not self.desk.manages(job):
-                group = meta.labels.get(kueue.POD_GROUP_NAME)
+                group = kueue.named_by(pod, kueue.POD_GROUP_NAME)
                 return Key("group", meta.namespace, group) if group else own
         elif (name := meta.annotations.get(WORKLOAD)) and (
             named := self._store[Workload].get(name, meta.namespace)
