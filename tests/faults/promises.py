@@ -36,6 +36,8 @@ class Past:
     preempted_on: set = field(default_factory=set)
     used_reservations: dict = field(default_factory=dict)
     """The last member of each, by their UIDs."""
+    uprooted: set = field(default_factory=set)
+    """The UIDs of the Reservations whose node was deleted, though a namesake may be back."""
     consumed: Counter = field(default_factory=Counter)
     """By request, how many of its consumers were ever bound."""
     sent: set = field(default_factory=set)
@@ -192,7 +194,7 @@ def idle_cpu(node, scene, past, now):
 
 def _idle_reserved(node, scene, past, now):
     for each in scene["Reservation"]:
-        if holder(each) != node:
+        if holder(each) != node or uid_of(each) in past.uprooted:
             continue
         members = [pod for pod in pods_on(node, scene) if joined(pod, "uid") == uid_of(each)]
         is_used = members or uid_of(each) in past.used_reservations

@@ -132,6 +132,10 @@ class Referee:
             if name not in self._world.mishaps.lost:
                 found = promises.node_was_empty(name, self._truth(), self._past, self._latest_now)
                 self.uphold("holds", found)
+            booked = self._truth()["Reservation"]
+            self._past.uprooted |= {
+                promises.uid_of(r) for r in booked if promises.holder(r) == name
+            }
 
 
 def _by_kind(bodies):

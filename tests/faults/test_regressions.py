@@ -13,9 +13,17 @@ from tests.support import builders as b
 from tests.support import gangs as g
 from tests.support import kueue as k
 from tests.support.acceptance import START, State
-from tests.support.reservations import joined, reservation
+from tests.support.reservations import ALLOCATED, joined, reservation
 
 LOST, UNSENT = Outcome(Result.IN_DOUBT), Outcome(Result.REFUSED)
+
+_CLASS = {"provisioner": "disk.example.com", "volumeBindingMode": "WaitForFirstConsumer"}
+_CLAIM = {"storageClassName": "cloud", "resources": {"requests": {"storage": "1Gi"}}}
+CLOUD_VOLUME = (
+    b.manifest("storage.k8s.io/v1", "StorageClass", "cloud", **_CLASS),
+    b.manifest("v1", "PersistentVolumeClaim", "data", spec=_CLAIM),
+)
+VOLUMES = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
 
 
 class Crash(Exception):
@@ -191,15 +199,10 @@ def test_preemptors_that_displace_one_another_come_to_rest():
 
 
 def test_a_preemptor_keeps_its_room_when_the_write_for_its_volume_is_lost():
-    fields = {"provisioner": "disk.example.com", "volumeBindingMode": "WaitForFirstConsumer"}
-    spec = {"storageClassName": "cloud", "resources": {"requests": {"storage": "1Gi"}}}
-    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
-
     state = play(
-        b.manifest("storage.k8s.io/v1", "StorageClass", "cloud", **fields),
-        b.manifest("v1", "PersistentVolumeClaim", "data", spec=spec),
+        *CLOUD_VOLUME,
         *(b.node("a"), b.pod("low", cpu=4, on="a")),
-        b.pod("urgent", cpu=4, priority=9, volumes=volumes),
+        b.pod("urgent", cpu=4, priority=9, volumes=VOLUMES),
         b.pod("rival", cpu=4, priority=9, arrives_after="1s"),
         when=patches("PersistentVolumeClaim", "selected-node"),
         then=lambda *_: LOST,
@@ -214,3 +217,53 @@ def test_a_gang_gets_a_new_node_once_the_rest_of_it_fits_on_the_old_ones():
     state = play(b.node("a"), b.pod("first", cpu=4, on="a", runs_for="1m"), p.group(most=1), *gang)
 
     assert state.bound("app=g") == 2
+
+
+def test_a_single_use_reservation_whose_member_has_finished_is_not_placed_again():
+    booked = reservation("r", once=True, cpu=2)
+    booked["metadata"]["uid"] = "r-uid"
+    marks = {ALLOCATED: '{"name": "r", "uid": "r-uid"}'}
+    member = b.pod("member", cpu=1, on="a", annotations=marks, status={"phase": "Succeeded"})
+
+    state = play(b.node("a", unschedulable=True), b.node("b"), booked, member)
+
+    assert state.get("Reservation", "r", "status", "phase") == "Succeeded"
+
+
+def test_a_consumer_whose_bind_is_in_doubt_is_not_evicted_for_its_slot():
+    state = play(
+        *(b.node("a"), p.pod_template(cpu=4), p.request(class_name=p.CHECK, worker=1)),
+        *(p.consumer("consumer", cpu=4), b.pod("urgent", cpu=4, priority=9, arrives_after="1s")),
+        when=binds("consumer"),
+        then=lambda *_: LOST,
+        times=2,
+        until="20s",
+    )
+
+    assert not state.node("urgent")
+
+
+def test_victims_are_spared_if_a_member_of_the_preempting_gang_goes_first():
+    gang = [g.group("g", 2), *g.members("g", 2, cpu=2, priority=9)]
+
+    state = play(
+        *(b.node("a"), b.pod("low", cpu=4, on="a"), *gang),
+        when=patches("Pod", "DisruptionTarget"),
+        then=lambda simulation, _: remove(simulation, "g-1"),
+    )
+
+    assert state.node("low") == "a"
+
+
+def test_a_simulated_volume_is_made_once_its_node_is_back():
+    def replace_node(simulation, write):
+        remove(simulation, "a", Node)
+        simulation.server.clock.after(5, lambda: simulation.server.create(b.node("a")))
+
+    state = play(
+        *(*CLOUD_VOLUME, b.node("a"), b.pod("p", volumes=VOLUMES)),
+        when=patches("PersistentVolumeClaim", "selected-node"),
+        then=replace_node,
+    )
+
+    assert state.node("p") == "a"

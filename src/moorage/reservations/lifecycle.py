@@ -20,7 +20,7 @@ from moorage.placement.applicant import Applicant
 from moorage.reservations.booking import Booking, Ending, reservation_around
 from moorage.reservations.config import Args, Config
 from moorage.reservations.directory import Directory
-from moorage.reservations.holds import Holds, lacks_devices
+from moorage.reservations.holds import Holds, lacks_devices, size_of
 from moorage.reservations.keeper import Keeper
 from moorage.reservations.owners import UnboundPods
 from moorage.reservations.pending import Pending
@@ -69,6 +69,14 @@ class Reservations:
         for booking in self._bookings.values():
             if booking.is_ours and booking.hold is None and not booking.is_over:
                 self._pending.resume(booking)
+                if booking.hold is None and booking.is_single_use:
+                    self._recall_use(booking)
+
+    def _recall_use(self, booking: Booking) -> None:
+        """Its member was bound just before a crash, and its room is not to be had again."""
+        if member := next(iter(self._holds.claimants(booking)), None):
+            booking.size, booking.node_name = size_of(booking), member.spec.node_name
+            self._on_placed(booking)
 
     def step(self) -> None:
         # A review costs far less than a placement, and each placement may lead to two.

@@ -89,6 +89,8 @@ class Scheduler:
             if old is not None and (gone := self.pending.pop(old.metadata.uid, None)) is not None:
                 if not gone.is_committed:
                     gone.stand_down()
+                    # Its gang finds out only at its next turn, and a victim's may come first.
+                    self.core.evictor.cancel_for(old)
                 if gone.gang is not None:
                     self.roster.enrol(gone, None)
             return

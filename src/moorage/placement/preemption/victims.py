@@ -45,7 +45,9 @@ def set_staying(ledger: Ledger, claim: PodClaim, *, stays: bool) -> None:
 
 
 def own_holds(claim: PodClaim) -> list[Hold]:
-    return [hold for hold in claim.around() if hold.kind is not HoldKind.RESERVATION]
+    """Those that go to its preemptor. Nobody displaces a Reservation, a slot or a move."""
+    kinds = (HoldKind.PLACE, HoldKind.NOMINATION)
+    return [hold for hold in claim.around() if hold.kind in kinds]
 
 
 class _Standing(NamedTuple):

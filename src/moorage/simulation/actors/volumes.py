@@ -37,6 +37,7 @@ class Volumes:
         self._volumes.listen(self._on_volume)
         self._claims.listen(self._on_claim)
         server[StorageClass].listen(lambda *_: self._retry())
+        server[Node].listen(lambda old, _: self._retry() if old is None else None)
         server[Pod].listen(self._on_pod)
 
     def _on_volume(self, old: Volume | None, new: Volume | None) -> None:
