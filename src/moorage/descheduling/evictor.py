@@ -115,8 +115,12 @@ class Evictor:
     def suppose(self, wish: Wish, moves: list[Move]) -> bool:
         """Run both filters, and begin a dry move. The caller ends whatever this adds to `moves`,
         even if the answer is no."""
-        if refusal := self._refusal(wish.pod, for_now=True) or self._objection(wish.pod):
-            return self.pass_over(wish.pod, refusal)
+        pod = wish.pod
+        refusal = self._refusal(pod, for_now=True) or self._objection(pod)
+        if not refusal and isinstance(self.plugin, Protector):
+            refusal = self.plugin.reluctance(pod)
+        if refusal:
+            return self.pass_over(pod, refusal)
         return self._begin(wish, EvictOptions().filled_from_context(), moves, is_dry=True)
 
     def pass_over(self, pod: Pod, reason: str) -> bool:

@@ -55,6 +55,10 @@ class Protector(ABC):
         """What keeps it in place while other evictions are under way."""
         return ""
 
+    def reluctance(self, pod: Pod) -> str:
+        """Why, as the evict plugin, it would refuse the pod."""
+        return ""
+
     @abstractmethod
     def objection(self, pod: Pod) -> str:
         """What the costlier check finds."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Hashable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from moorage.ledger.claims import HoldKind, PodClaim
 from moorage.ledger.nodes import Row
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import AS_STRANGER, Applicant
-from moorage.placement.bounds import least_in_all
+from moorage.placement.bounds import Bounds, least_in_all
 from moorage.placement.domains import required_domains
 from moorage.placement.units import PodSet, bulk
 
@@ -56,6 +56,7 @@ class Survey:
         rows = [row for row in self._stage.profile.area.rows if self._may_matter(row)]
         for row in rows:
             self.movable[row] = self._movable_on(row)
+            self._stage.spend(len(row.claims))
             self._wary += [each for each in self.movable[row] if each.shape.stances]
             yield
         want, nodes = self._stage.want, self._ledger.nodes
@@ -123,7 +124,7 @@ class Survey:
         return costs
 
     def _take_stock(self) -> bool:
-        """False if no moves could help, as they free nothing in sum."""
+        """False if no moves could help, as they add no room in sum."""
         stage, placer = self._stage, self._stage.placer
         unit, scope = stage.want.unit, stage.want.scope
         granted = [terms for each in unit.pod_sets for terms in placer.offers.to(each.who, scope)]
@@ -134,6 +135,8 @@ class Survey:
             free = np.maximum(self._ledger.columns[name].free_soon, 0).sum(dtype=float)
             if free + sum(each[name] for each in self._granted.values()) < amount * (1 - 1e-9):
                 return False
+        if self._is_too_large():
+            return False
         alike: dict[object, list[PodSet]] = {}
         for each in unit.pod_sets:
             alike.setdefault(sort_of(each.who.shape), []).append(each)
@@ -144,6 +147,17 @@ class Survey:
             size = first.size + sum(each.size for each in others)
             self.sorts[key] = Sort(who, profile.checked(who.shape), size, rows)
         return True
+
+    def _is_too_large(self) -> bool:
+        """For the nodes that it may use, even if they were empty."""
+        want, columns = self._stage.want, self._ledger.columns
+        of_row = required_domains(self._ledger, want.layout, want.scope)
+        bounds = Bounds(
+            *(self._stage.placer, want.unit, want.scope),
+            lambda name: columns[name].divisor * columns[name].offered,
+        )
+        most = bounds.by_domain(of_row, int(of_row.max(initial=0)) + 1)
+        return not (most[1:] >= want.unit.needed).any()
 
     def _may_matter(self, row: Row) -> bool:
         if self.is_social or any(row in sort.rows for sort in self.sorts.values()):
@@ -192,7 +206,7 @@ class Survey:
         return fewest if room >= unit.needed else None
 
 
-def sort_of(shape: Shape) -> object:
+def sort_of(shape: Shape) -> Hashable:
     return shape.row_key, shape.scheduler_name
 
 

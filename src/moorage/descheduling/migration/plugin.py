@@ -25,6 +25,12 @@ class MigrationController(Protector):
     def delay(self, pod: Pod) -> str:
         return self._world.arbiter.delay(pod, self.rules, with_waiting=True)
 
+    def reluctance(self, pod: Pod) -> str:
+        refusal = self.protection(pod) or self.delay(pod)
+        if not refusal and self.rules.rate_wait_seconds(pod):
+            return "its workload or namespace had an eviction too recently"
+        return refusal
+
     def objection(self, pod: Pod) -> str:
         return self.rules.objection(pod)
 
@@ -36,10 +42,7 @@ class MigrationController(Protector):
         if move is None:
             return False
         # A place held for a job that cannot start would only be kept from others.
-        refusal = self.protection(pod) or self.delay(pod)
-        if not refusal and self.rules.rate_wait_seconds(pod):
-            refusal = "its workload or namespace had an eviction too recently"
-        if refusal:
+        if refusal := self.reluctance(pod):
             return self._profile.evictor.pass_over(pod, refusal)
         move.options = options.filled_from_context()
         move.carry = partial(self._world.jobs.file, rules=self.rules)

@@ -7,6 +7,7 @@ from typing import Any
 from moorage.descheduling.args import Strict, read_args
 from moorage.descheduling.defragmentation.search import EXACT_EFFORT, search
 from moorage.descheduling.defragmentation.stage import Proposal, Stage
+from moorage.descheduling.defragmentation.survey import sort_of
 from moorage.descheduling.profile import Profile
 from moorage.descheduling.protocols import Steps
 from moorage.descheduling.strategy import Strategy
@@ -14,10 +15,13 @@ from moorage.feature import Waiter, Want
 from moorage.kube.node import Node
 from moorage.ledger.claims import Hold, Standing
 from moorage.ledger.nodes import Presence
+from moorage.ledger.shape import Shape
 from moorage.placement.contracts import PluginFailed
 
 _EXACT_EFFORT_PER_PASS = 10 * EXACT_EFFORT
 """Past that much work in one pass, the remaining units get only the greedy search."""
+_EFFORT_PER_PASS = 3_000_000
+"""Past that much, the remaining units wait for the next pass."""
 _WANT_EFFORT = 30
 
 
@@ -32,12 +36,15 @@ class Defragment(Strategy):
         self._supposed: list[Hold] = []
         """A dry run's freed room, which is on the ledger only while this plugin looks at it."""
         self._in_vain: set[Hashable] = set()
+        """Kept from a pass that was cut short, so that the next one gets further."""
         self._work = 0
 
     def balance(self, nodes: Sequence[Node]) -> Steps:
-        self.forget()
+        self._work = 0
         waiters = [each for listed in self.world.core.waiters for each in listed()]
         for waiter in sorted(waiters, key=lambda each: each.rank):
+            if self._work >= _EFFORT_PER_PASS:
+                return None
             try:
                 # A line of Workloads has a new head each time that one is served.
                 while (yield from self._serve(waiter)) and not self.profile.is_dry_run:
@@ -45,10 +52,11 @@ class Defragment(Strategy):
             except PluginFailed as error:
                 self.world.tally.report(f"{self.name}: {error}")
             yield
+        self._in_vain = set()
         return None
 
     def forget(self) -> None:
-        self._supposed, self._in_vain, self._work = [], set(), 0
+        self._supposed = []
 
     def propose(self, wants: Sequence[Want]) -> Generator[None, None, tuple[Want, Proposal] | None]:
         """The way that takes the fewest moves; among equals, the first. Nothing changes."""
@@ -113,8 +121,17 @@ class Defragment(Strategy):
         unit, offers = want.unit, self.world.core.offers
         if want.layout or any(offers.to(each.who, want.scope) for each in unit.pod_sets):
             return _signature(want)
-        members = tuple((each.who.shape, each.size, each.name) for each in unit.pod_sets)
+        members = tuple((self._seen_as(s.who.shape), s.size, s.name) for s in unit.pod_sets)
         return members, unit.needed, tuple(unit.minimum_by_name.items())
+
+    def _seen_as(self, shape: Shape) -> Hashable:
+        """The pods of an indexed Job differ in a label, which seldom matters."""
+        is_noticed = self.world.ledger.census.stances_on(shape.identity)
+        is_filtered = self.world.core.placer.profile(shape).plugin_filters is not None
+        is_plain = not (
+            is_noticed or is_filtered or shape.stances or shape.spreads or shape.volumes
+        )
+        return sort_of(shape) if is_plain else shape
 
 
 def _signature(want: Want) -> Hashable:
