@@ -10,7 +10,7 @@ from moorage.descheduling.descheduler import Descheduler
 from moorage.feature import Core, Feature, Settings, Stage
 from moorage.kube import kinds, rbac
 from moorage.kube.meta import ApiObject, Json, Ref
-from moorage.kube.pod import Pod
+from moorage.kube.pod import UNREADABLE, UNREADABLE_MESSAGE, Pod
 from moorage.kube.writes import Outcome, Write
 from moorage.placement import config as scheduler_config
 from moorage.placement.verdict import Judgement
@@ -187,6 +187,8 @@ class Engine:
     def explain(self, pod: Pod) -> Judgement:
         """The pod alone against the cluster as it stands."""
         self.start()
+        if UNREADABLE in pod.spec.scheduling_gates:
+            return Judgement(pod, None, UNREADABLE_MESSAGE, [])
         if gates := ", ".join(gate.name for gate in pod.spec.scheduling_gates):
             return Judgement(pod, None, f"waiting for scheduling gates: {gates}", [])
         scheduler = self.features["scheduling"]

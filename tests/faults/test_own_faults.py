@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from moorage.kube.pod import Pod
+from moorage.kube.pod import UNREADABLE, Pod
 from moorage.scheduling.pods import PendingPod
 from tests.support.builders import node, pod
 from tests.support.by_hand import ByHand
@@ -53,6 +53,14 @@ def test_offline_a_fault_is_not_hidden():
 
     with pytest.raises(KeyError):
         world.run()
+
+
+def test_the_owner_of_an_unreadable_pod_is_told_once():
+    world = ByHand(node("n"), pod("odd", schedulingGates=[{"name": UNREADABLE.name}]))
+
+    assert world.settle() == {}
+    assert "cannot read" in world.conditions["odd"]["message"]
+    assert world.events == [("odd", "FailedScheduling")]
 
 
 def test_names_that_come_and_go_leave_no_columns_behind():

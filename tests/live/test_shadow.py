@@ -27,6 +27,9 @@ def test_a_shadow_reports_wrong_decisions_and_writes_nothing(cluster):
     cluster.create(node("a", cpu=2), pod("for-moorage"))
     sizes = {"fits": 1, "too-big": 3, "rightly": 3, "wrongly": 0, "raced": 1}
     cluster.create(*(pod(name, cpu=cpu, schedulerName="other") for name, cpu in sizes.items()))
+    gang = {"scheduling.x-k8s.io/pod-group": "absent"}
+    cluster.create(pod("member", cpu=0, labels=gang, schedulerName="other"))
+    refuse("member")
     refuse("wrongly")
     with Proxy(cluster.plane, "shadow").running() as proxy:
         flags = ("--shadow", "--enable=all", "--listen=127.0.0.1:0")
@@ -36,8 +39,8 @@ def test_a_shadow_reports_wrong_decisions_and_writes_nothing(cluster):
         refuse("rightly")
         refuse("raced")  # For room that the other scheduler has given away, by the next line.
         bind("too-big")
-        wait_until(lambda: sum(verdicts()) == len(sizes))
-        assert verdicts() == [3, 2]
+        wait_until(lambda: sum(verdicts()) == len(sizes) + 1)
+        assert verdicts() == [4, 2]
         shadow.terminate()
         assert shadow.wait(30) == 0
 
@@ -46,7 +49,7 @@ def test_a_shadow_reports_wrong_decisions_and_writes_nothing(cluster):
         "default/wrongly: other refused it, but moorage finds room on a: no",
         "default/too-big: other bound it to a, which moorage refuses: Insufficient cpu",
     ]
-    assert "agreed with 3 decisions and disagreed with 2" in shadow.log
+    assert "agreed with 4 decisions and disagreed with 2" in shadow.log
 
 
 def moorage(*arguments):

@@ -27,6 +27,11 @@ class Named(Fields, frozen=True):
     name: str = ""
 
 
+UNREADABLE = Named("moorage.dev/unreadable")
+"""The gate on what stands in for a live pod that does not parse. It is never written."""
+UNREADABLE_MESSAGE = "unsupported: moorage cannot read this pod's spec; its log names the field"
+
+
 class Resources(Fields, frozen=True):
     requests: Amounts | None = None
     limits: Amounts | None = None

@@ -10,7 +10,7 @@ from moorage.kube.decode import from_dict, from_json
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import ApiObject, Json
 from moorage.kube.node import Node
-from moorage.kube.pod import Pod
+from moorage.kube.pod import UNREADABLE, Pod
 from moorage.live.client import Answer, NoAnswer
 
 T = TypeVar("T")
@@ -105,7 +105,7 @@ def _stand_in(type_: type[ApiObject], body: Json) -> tuple[Json | None, str]:
     kept, consequence = _readable(Pod, "spec", spec), "it is counted by the fields that can be read"
     if not spec.get("nodeName"):
         # Placing it would ignore a constraint, and a gate is how a pod says "not yet".
-        kept["schedulingGates"] = [{"name": "moorage.dev/unreadable"}]
+        kept["schedulingGates"] = [{"name": UNREADABLE.name}]
         consequence = "it is not scheduled"
     elif _SIZE_FIELDS & (spec.keys() - kept.keys()):
         kept = {key: kept[key] for key in kept if key not in _SIZE_FIELDS}

@@ -149,7 +149,7 @@ class Shadow:
             decided.spec.node_name,
         )
         if not node:
-            if judgement.node is None:
+            if judgement.node is None or (judgement.gang and judgement.gang.is_short):
                 return None
             return Disagreement(name, scheduler, "refused", judgement.node, _refusal(decided))
         verdict = next((each for each in judgement.nodes if each.name == node), None)

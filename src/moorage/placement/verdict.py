@@ -131,6 +131,10 @@ class GangOutlook(NamedTuple):
     fitting: int
     message: str
 
+    @property
+    def is_short(self) -> bool:
+        return self.fitting < max(1, self.needed)
+
 
 class PreemptionOutlook(NamedTuple):
     nodes: dict[str, str]

@@ -101,7 +101,7 @@ def explanation_lines(judgements: Iterable[Judgement], *, with_nodes: bool) -> I
     told = None
     for judgement in judgements:
         verdict = f"fits best on {judgement.node}" if judgement.node else "has no node"
-        if (gang := judgement.gang) is not None and gang.fitting < max(1, gang.needed):
+        if (gang := judgement.gang) is not None and gang.is_short:
             verdict = f"waits for its gang {gang.name}; alone it {verdict}"
         yield printable(f"{judgement.pod.ref} {verdict}")
         yield printable(f"  {judgement.message}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from moorage.feature import WORK_PER_STEP, Blocked, Core, Waiter
-from moorage.kube.pod import Pod
+from moorage.kube.pod import UNREADABLE, UNREADABLE_MESSAGE, Pod
 from moorage.scheduling.announcer import Announcer
 from moorage.scheduling.contender import Bid, Contender
 from moorage.scheduling.nominations import Nominations
@@ -93,6 +93,9 @@ class Scheduler:
                     self.core.evictor.cancel_for(old)
                 if gone.gang is not None:
                     self.roster.enrol(gone, None)
+            gates = new.spec.scheduling_gates if new else ()
+            if new and UNREADABLE in gates and self.core.serves(new.spec.scheduler_name):
+                self.announcer.pending(new, UNREADABLE_MESSAGE)
             return
         gang = self.core.cluster.gangs.of(new)
         if (known := self.pending.get(new.metadata.uid)) is None:
