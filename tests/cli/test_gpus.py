@@ -34,6 +34,12 @@ def test_compare_prints_both_outcomes(moorage):
     assert {"pods pending 1 0", "GPUs allocated 50.0% 100.0%", "GPUs stranded 2 0"} <= set(lines)
 
 
+def test_compare_counts_no_node_that_is_absent(moorage):
+    objects = [node("x"), pod("a"), pod("stray", on="gone")]
+
+    assert "nodes in use 1 1" in lines_of(moorage("simulate", objects, "--compare", "spread,pack"))
+
+
 def test_compare_names_the_scorings_that_it_knows(moorage):
     ran = moorage("simulate", [node("x")], "--compare", "spread,best")
 

@@ -19,6 +19,7 @@ from moorage.report.stranded import CAUSES, USABLE, stranded
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import options_from
 from moorage.simulation.output import final_objects
+from tests.provisioning.objects import request
 from tests.support import kueue
 from tests.support.builders import node, pod
 
@@ -155,6 +156,12 @@ def test_a_waiting_workload_has_its_place_and_who_holds_the_quota(record):
     ((_, kind, name, why),) = rows_of(data["pending"])
     assert (kind, name) == ("Workload", "default/second")
     assert why.startswith("Number 1 in team: ") and why.endswith("held by default/first")
+
+
+def test_a_request_of_another_class_is_said_to_wait_for_its_own_controller(record):
+    ((*_, why),) = rows_of(record([request("theirs", "queued.example.com", worker=1)])["pending"])
+
+    assert "another controller" in why
 
 
 def test_the_page_has_no_environment_commands_annotations_or_secret_data(simulation_of):

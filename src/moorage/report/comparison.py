@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.kube.times import format_duration
@@ -17,11 +18,11 @@ _ABSENT = "0"
 def outcome(simulation: Simulation, usage: Usage) -> dict[str, str]:
     """One column, by the title of each row."""
     server, waits = simulation.server, sorted(usage.waits) or [0]
-    busy = {each.view.spec.node_name for each in server[Pod] if not each.view.is_finished} - {""}
+    busy = {each.view.spec.node_name for each in server[Pod] if not each.view.is_finished}
     column = {
         "pods placed": f"{len(usage.waits):,}",
         "pods pending": f"{len(pending_reasons(server)):,}",
-        "nodes in use": f"{len(busy):,}",
+        "nodes in use": f"{sum(each.ref.name in busy for each in server[Node]):,}",
         "simulated time": format_duration(simulation.now - simulation.start),
         "median wait": format_duration(waits[len(waits) // 2]),
         "longest wait": format_duration(waits[-1]),

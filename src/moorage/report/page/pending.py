@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from moorage.kube.conditions import find_condition, is_true
 from moorage.kube.meta import ApiObject, Json
-from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest
+from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest, is_our_class
 from moorage.kube.reservation import Reservation
 from moorage.kube.workload import Workload
 from moorage.queueing.refusal import Waiting
@@ -16,6 +16,7 @@ from moorage.simulation.driver import Simulation
 from moorage.simulation.server import ApiServer
 
 _UNTRIED = "waiting to be tried"
+_FOREIGN = "waiting for another controller, which answers its class"
 
 
 def pending_json(simulation: Simulation) -> Json:
@@ -50,7 +51,9 @@ def _bookings(server: ApiServer) -> Iterator[tuple[ApiObject, str]]:
         conditions = request.status.conditions
         if not (is_true(conditions, PROVISIONED) or is_true(conditions, FAILED)):
             found = find_condition(conditions, PROVISIONED)
-            yield request, (found and (found.message or found.reason)) or _UNTRIED
+            is_ours = is_our_class(request.spec.provisioning_class_name, request.spec.parameters)
+            silent = _UNTRIED if is_ours else _FOREIGN
+            yield request, (found and (found.message or found.reason)) or silent
     for reservation in (each.view for each in server[Reservation]):
         if reservation.status.phase in ("", "Pending"):
             found = find_condition(reservation.status.conditions, "Scheduled")
