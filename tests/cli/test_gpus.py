@@ -1,4 +1,4 @@
-from tests.support.builders import node, pod
+from tests.support.builders import container, node, pod
 
 
 def lines_of(ran):
@@ -45,3 +45,14 @@ def test_compare_names_the_scorings_that_it_knows(moorage):
 
     assert ran.code == 2
     assert "write spread,pack" in ran.err
+
+
+def test_shares_that_are_spelled_in_two_ways_add_up(moorage):
+    halves = container("a", gpu_share=60), container("b", resources={"koordinator.sh/gpu-core": 30})
+    objects = [
+        node("x", shared_gpus=1),
+        pod("two", containers=[*halves]),
+        pod("late", gpu_share=20),
+    ]
+
+    assert "1 pod: default/late" in lines_of(moorage("simulate", objects))

@@ -172,7 +172,7 @@ def _placeable(asked: Mapping[str, int]) -> dict[str, int]:
     requests = {PODS: 1} | {name: min(amount, LARGEST) for name, amount in asked.items() if amount}
     if share := requests.pop(GPU_SHARE, 0):
         for name in (GPU_CORE, GPU_MEMORY_RATIO):
-            requests[name] = max(requests.get(name, 0), share)
+            requests[name] = min(requests.get(name, 0) + share, LARGEST)
     return requests
 
 
