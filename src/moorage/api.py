@@ -89,6 +89,10 @@ def _documents(sources: tuple[Source, ...]) -> list[Document]:
         )
         for is_path, group in groupby(items, lambda each: isinstance(each, str | os.PathLike)):
             run = list(group)
+            if is_path and any("\n" in str(each) or "\0" in str(each) for each in run):
+                raise InputError(
+                    f"argument {number} is not a path; for YAML text, pass yaml.safe_load_all(text)"
+                )
             documents += read_paths(run) if is_path else read_objects(run, f"argument {number}")
     if not documents:
         raise InputError("there are no objects; give a path or a manifest, such as a Node's")

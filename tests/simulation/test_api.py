@@ -98,3 +98,8 @@ def test_a_node_that_states_no_room_for_pods_is_pointed_out():
 
     assert "Too many pods" in result.pending["default/p"]
     assert 'add pods: "110"' in result.not_modelled[0]
+
+
+def test_text_is_not_taken_for_a_path():
+    with pytest.raises(moorage.InputError, match="argument 1 is not a path"):
+        moorage.simulate("apiVersion: v1\nkind: Node\n")
