@@ -7,8 +7,23 @@ import json
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from datetime import datetime
 
+from tests.faults.facts import (
+    cpu_of,
+    cpu_of_node,
+    has_quota,
+    holder,
+    is_leaving,
+    is_pending,
+    is_victim,
+    owners_of,
+    pods_on,
+    recorded_places,
+    seconds_of,
+    true,
+    uid_of,
+    workload_of,
+)
 from tests.faults.stories import BOOKING_SECONDS, CLASSES, GANG
 from tests.provisioning.objects import CONSUME, SIZE
 from tests.support import auditor, quota_audit
@@ -49,45 +64,6 @@ class Past:
     """By gang, the nodes that its Binds named."""
 
 
-def true(obj, type_):
-    conditions = m.dig(obj, "status", "conditions", default=[])
-    return next((c for c in conditions if (c["type"], c["status"]) == (type_, "True")), None)
-
-
-def uid_of(obj):
-    return obj["metadata"]["uid"]
-
-
-def owners_of(obj):
-    return {each["uid"] for each in obj["metadata"].get("ownerReferences", ())}
-
-
-def is_leaving(obj):
-    return "deletionTimestamp" in obj["metadata"]
-
-
-def is_pending(pod):
-    return not (m.node_of(pod) or m.is_finished(pod) or is_leaving(pod))
-
-
-def is_victim(pod):
-    return bool(true(pod, "DisruptionTarget"))
-
-
-def has_quota(workload):
-    return bool(m.dig(workload, "status", "admission")) and not true(workload, "Finished")
-
-
-def holder(reservation):
-    """The node on which it holds room."""
-    status = reservation.get("status", {})
-    return status.get("nodeName") if status.get("phase") == "Available" else None
-
-
-def pods_on(node, scene):
-    return [pod for pod in scene["Pod"] if m.node_of(pod) == node and not m.is_finished(pod)]
-
-
 def pod_fits(pod, scene):
     """No node, GPU or port is overcommitted, and the pod may be where it is."""
     audited = _audited(pod, scene)
@@ -121,7 +97,7 @@ def holds_are_kept(pod, scene, past, now):
     # One that stays within a hold takes nothing from the others, even on a crowded node.
     if joined(pod) or _is_within_a_hold(pod, scene):
         kept = {} if node in past.troubled else kept
-    if kept and _cpu(pods_on(node, scene)) + sum(kept.values()) > _room(node, scene):
+    if kept and cpu_of(pods_on(node, scene)) + sum(kept.values()) > cpu_of_node(node, scene):
         yield f"pod {m.name_of(pod)} takes room on {node} that is held: {dict(kept)}"
 
 
@@ -142,11 +118,13 @@ def nominations_are_kept(pod, scene, past):
         each["spec"]["priority"] <= nominee["spec"]["priority"] for each in [*others, pod]
     )
     # While those that are to be its victims are there, nothing tells which they are.
-    has_room = _cpu([*others, nominee]) <= _room(node, scene)
+    has_room = cpu_of([*others, nominee]) <= cpu_of_node(node, scene)
     staying = [each for each in others if each["spec"]["priority"] >= nominee["spec"]["priority"]]
     staying.append(pod)
     is_waiting = uid_of(nominee) not in past.sent and node in past.preempted_on
-    is_taken = _cpu([*staying, nominee]) > _room(node, scene) and not _is_within_a_hold(pod, scene)
+    is_taken = cpu_of([*staying, nominee]) > cpu_of_node(node, scene) and not _is_within_a_hold(
+        pod, scene
+    )
     if is_plain and is_first and has_room and is_waiting and is_taken:
         yield f"pod {m.name_of(pod)} takes the room made on {node} for {m.name_of(nominee)}"
 
@@ -158,7 +136,7 @@ def _is_within_a_hold(pod, scene):
 def reservations_fit(node, scene, past, now):
     kept = dict(_idle_reserved(node, scene, past, now))
     ours = [pod for pod in pods_on(node, scene) if not m.name_of(pod).startswith("foreign")]
-    if _cpu(ours) + sum(kept.values()) > _room(node, scene):
+    if cpu_of(ours) + sum(kept.values()) > cpu_of_node(node, scene):
         yield f"node {node} has no room for its Reservations: {kept}"
 
 
@@ -199,10 +177,10 @@ def _idle_reserved(node, scene, past, now):
         members = [pod for pod in pods_on(node, scene) if joined(pod, "uid") == uid_of(each)]
         is_used = members or uid_of(each) in past.used_reservations
         ttl = each["spec"]["ttl"]
-        age = now - _seconds(each["metadata"]["creationTimestamp"])
+        age = now - seconds_of(each["metadata"]["creationTimestamp"])
         if not (each["spec"]["allocateOnce"] and is_used) and not (ttl == "50s" and age >= 50):
-            size = _cpu([each["spec"]["template"]])
-            yield f"Reservation {m.name_of(each)}", max(0, size - _cpu(members))
+            size = cpu_of([each["spec"]["template"]])
+            yield f"Reservation {m.name_of(each)}", max(0, size - cpu_of(members))
 
 
 def _idle_slots(node, scene, past, now):
@@ -211,13 +189,13 @@ def _idle_slots(node, scene, past, now):
         booked, name = true(each, "Provisioned"), m.name_of(each)
         if not booked or owners_of(each) or true(each, "BookingExpired") or true(each, "Failed"):
             continue
-        if now >= _seconds(booked["lastTransitionTime"]) + BOOKING_SECONDS:
+        if now >= seconds_of(booked["lastTransitionTime"]) + BOOKING_SECONDS:
             continue
         details = each["status"].get("provisioningClassDetails", {})
         [slots] = json.loads(details.get("moorage.dev/slots-v1.0", "{}")).get("slots") or [{}]
         # A consumer on any node settles a slot.
         idle = max(0, slots.get(node, 0) - past.consumed[name])
-        yield f"request {name}", idle * _cpu([templates[name]])
+        yield f"request {name}", idle * cpu_of([templates[name]])
 
 
 def _idle_places(node, scene):
@@ -245,21 +223,7 @@ def _idle_places(node, scene):
         )
         elsewhere = sum(count for name, count in (places | running).items() if name != node)
         idle = min(places[node], min(left, pod_set["count"]) - elsewhere) - running[node]
-        yield f"Workload {m.name_of(each)}", max(0, idle) * _cpu([pod_set["template"]])
-
-
-def recorded_places(assignment):
-    places = Counter()
-    for part in m.dig(assignment, "topologyAssignment", "slices", default=[]):
-        [values], counts = part["valuesPerLevel"], part["podCounts"]
-        each = values.get("individual", {})
-        names = [
-            each.get("prefix", "") + root + each.get("suffix", "") for root in each.get("roots", ())
-        ]
-        names = names or [values["universal"]]
-        sizes = counts.get("individual") or [counts["universal"]] * len(names)
-        places.update(dict(zip(names, sizes, strict=True)))
-    return places
+        yield f"Workload {m.name_of(each)}", max(0, idle) * cpu_of([pod_set["template"]])
 
 
 def quota_is_kept(workload, scene):
@@ -267,11 +231,6 @@ def quota_is_kept(workload, scene):
     last = true(workload, "QuotaReserved") | {"lastTransitionTime": "9999"}
     admitted = workload | {"status": workload["status"] | {"conditions": [last]}}
     return quota_audit.excess(scene, admitted)
-
-
-def workload_of(obj, scene):
-    uids = owners_of(obj) | {uid_of(obj)}
-    return [each for each in scene["Workload"] if owners_of(each) & uids]
 
 
 def pod_was_admitted(pod, known):
@@ -363,7 +322,7 @@ def eviction_makes_room(victim, known, past):
         ):
             here = (each for each in pods_on(node, known) if not is_leaving(each))
             staying = [each for each in here if each["spec"]["priority"] >= priority]
-            fits = _cpu([*staying, pod]) <= _room(node, known)
+            fits = cpu_of([*staying, pod]) <= cpu_of_node(node, known)
             if (fits or node in past.troubled) and _may_start(pod, known, past):
                 return
     yield f"pod {m.name_of(victim)} is evicted for no pod that would then fit"
@@ -397,20 +356,7 @@ def preemptor_can_fit(condition, known, past):
     [name] = re.findall(r"\(default/(.*?)\)", condition["message"])
     for each in (each for each in known["Workload"] if m.name_of(each) == name):
         for pod_set in each["spec"]["podSets"]:
-            size = _cpu([pod_set["template"]])
+            size = cpu_of([pod_set["template"]])
             room = sum(m.allocatable(node)["cpu"] // size for node in known["Node"])
             if room < pod_set["count"] and not (known["MachineDeployment"] or past.troubled):
                 yield f"a Workload is preempted for {name}, which cannot fit"
-
-
-def _cpu(pods):
-    return sum(m.requests(pod)["cpu"] for pod in pods)
-
-
-def _room(name, scene):
-    nodes = (each for each in scene["Node"] if m.name_of(each) == name)
-    return next((m.allocatable(each)["cpu"] for each in nodes), float("inf"))
-
-
-def _seconds(time):
-    return datetime.fromisoformat(time).timestamp()

@@ -7,7 +7,7 @@ earlier process had written. Nothing here looks into the engine.
 from collections import defaultdict
 
 from moorage.kube.writes import Bind, Delete, Evict, Patch
-from tests.faults import promises
+from tests.faults import facts, promises
 from tests.faults.mishaps import FOREIGN
 from tests.faults.stories import GANG
 from tests.provisioning.objects import CONSUME
@@ -49,11 +49,11 @@ class Referee:
         if type(write) is Bind:
             self._judge_bound(after, known)
         elif after["kind"] == "Workload":
-            if promises.has_quota(after) and not promises.has_quota(before):
+            if facts.has_quota(after) and not facts.has_quota(before):
                 self.uphold("quota", promises.quota_is_kept(after, self._truth()))
         elif after["kind"] == "MachineDeployment":
             self.uphold("orders", promises.group_is_within_its_maximum(before, after))
-        elif after["kind"] == "Reservation" and promises.holder(after) != promises.holder(before):
+        elif after["kind"] == "Reservation" and facts.holder(after) != facts.holder(before):
             self._judge_held(after, known)
 
     def note_rest(self):
@@ -67,13 +67,13 @@ class Referee:
             self.uphold("quota", promises.pod_was_admitted(pod, known))
         elif type(write) is Evict:
             self.uphold("moves", promises.move_has_a_place(pod, known))
-        elif promises.is_victim(pod):
+        elif facts.is_victim(pod):
             self.uphold("evictions", promises.eviction_makes_room(pod, known, self._past))
 
     def _judge_patch(self, write, known):
         conditions = m.dig(write.body, "status", "conditions", default=[])
         target = known.get(write.target.uid)
-        if write.target.kind.name == "Workload" and not promises.true(target, "Preempted"):
+        if write.target.kind.name == "Workload" and not facts.true(target, "Preempted"):
             for each in conditions:
                 if (each["type"], each["status"]) == ("Preempted", "True"):
                     found = promises.preemptor_can_fit(each, _by_kind(known.values()), self._past)
@@ -89,10 +89,10 @@ class Referee:
         self.uphold("holds", promises.nominations_are_kept(pod, scene, self._past))
         if uid := joined(pod, "uid"):
             self.uphold("holds", promises.is_used_once(uid, scene, self._past, known.bound))
-            self._past.used_reservations[uid] = promises.uid_of(pod)
+            self._past.used_reservations[uid] = facts.uid_of(pod)
 
     def _judge_held(self, booked, known):
-        if node := promises.holder(booked):
+        if node := facts.holder(booked):
             scene = self._knowable(known)
             self.uphold(
                 "room", promises.reservations_fit(node, scene, self._past, self._latest_now)
@@ -124,7 +124,7 @@ class Referee:
             has_left = new is None or new.view.is_leaving or new.view.is_finished
             if has_left and GANG in m.labels_of(body):
                 self._past.bereaved.add(m.labels_of(body)[GANG])
-            if new is not None and promises.is_victim(new.body):
+            if new is not None and facts.is_victim(new.body):
                 self._past.preempted_on.add(m.node_of(body))
         elif body["kind"] == "Node" and new is None:
             name = m.name_of(body)
@@ -133,9 +133,7 @@ class Referee:
                 found = promises.node_was_empty(name, self._truth(), self._past, self._latest_now)
                 self.uphold("holds", found)
             booked = self._truth()["Reservation"]
-            self._past.uprooted |= {
-                promises.uid_of(r) for r in booked if promises.holder(r) == name
-            }
+            self._past.uprooted |= {facts.uid_of(r) for r in booked if facts.holder(r) == name}
 
 
 def _by_kind(bodies):

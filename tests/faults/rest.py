@@ -6,7 +6,7 @@ from moorage.engine import Engine
 from moorage.kube.writes import Bind, Create, Patch
 from moorage.ledger.claims import Hold
 from moorage.ledger.nodes import Presence
-from tests.faults import promises
+from tests.faults import facts, promises
 from tests.faults.stories import GANG
 from tests.provisioning.objects import CONSUME
 from tests.support import manifests as m
@@ -57,7 +57,7 @@ def _starts(write, world):
     if not isinstance(write, Patch):
         return None
     old, status = world.server.find(write.target).body, write.body.get("status", {})
-    if old["kind"] == "Workload" and status.get("admission") and not promises.has_quota(old):
+    if old["kind"] == "Workload" and status.get("admission") and not facts.has_quota(old):
         return None if _may_back_off(world) or _has_a_tie(world) else f"admit {write.target.name}"
     if status.get("phase") == "Timeout":
         # Only the old process knows that the gang was once proposed, which stops Gödel's clock.
@@ -93,16 +93,16 @@ def _may_back_off(world):
 
 def _pods_that_fit(scene):
     """For plain pods, on nodes where nothing is held."""
-    held = {promises.holder(each) for each in scene["Reservation"]}
+    held = {facts.holder(each) for each in scene["Reservation"]}
     held |= {m.dig(pod, "status", "nominatedNodeName") for pod in scene["Pod"]}
-    for each in filter(promises.has_quota, scene["Workload"]):
+    for each in filter(facts.has_quota, scene["Workload"]):
         for given in each["status"]["admission"]["podSetAssignments"]:
-            held.update(promises.recorded_places(given))
+            held.update(facts.recorded_places(given))
     if any(map(_may_hold_slots, scene["ProvisioningRequest"])):
         return
-    for pod in filter(promises.is_pending, scene["Pod"]):
+    for pod in filter(facts.is_pending, scene["Pod"]):
         marks = {*m.labels_of(pod), *pod["metadata"].get("annotations", ()), *pod["spec"]}
-        if marks & {GANG, QUEUE_NAME, CONSUME, "volumes"} or promises.workload_of(pod, scene):
+        if marks & {GANG, QUEUE_NAME, CONSUME, "volumes"} or facts.workload_of(pod, scene):
             continue
         for node in sorted({m.name_of(each) for each in scene["Node"]} - held):
             if not any(promises.pod_fits(pod | {"spec": pod["spec"] | {"nodeName": node}}, scene)):
@@ -110,23 +110,23 @@ def _pods_that_fit(scene):
 
 
 def _may_hold_slots(request):
-    if promises.true(request, "BookingExpired") or promises.true(request, "Failed"):
+    if facts.true(request, "BookingExpired") or facts.true(request, "Failed"):
         return False
     return any(m.dig(request, "status", "provisioningClassDetails", default={}))
 
 
 def _stuck(scene):
     for pod in scene["Pod"]:
-        if promises.is_leaving(pod) and "pod-group-name" not in str(m.labels_of(pod)):
+        if facts.is_leaving(pod) and "pod-group-name" not in str(m.labels_of(pod)):
             yield f"pod {m.name_of(pod)} is deleted, but does not go"
-        elif promises.is_pending(pod) and m.dig(pod, "status", "nominatedNodeName"):
+        elif facts.is_pending(pod) and m.dig(pod, "status", "nominatedNodeName"):
             yield f"pod {m.name_of(pod)} is still nominated"
     for job in scene["Job"]:
-        admitted = any(promises.true(each, "Admitted") for each in promises.workload_of(job, scene))
-        is_over = promises.true(job, "Complete") or promises.true(job, "Failed")
+        admitted = any(facts.true(each, "Admitted") for each in facts.workload_of(job, scene))
+        is_over = facts.true(job, "Complete") or facts.true(job, "Failed")
         if QUEUE_NAME in m.labels_of(job) and not is_over and job["spec"]["suspend"] == admitted:
             yield f"Job {m.name_of(job)} has suspend: {admitted}, and Admitted: {admitted}"
-        if is_over and any(map(promises.has_quota, promises.workload_of(job, scene))):
+        if is_over and any(map(facts.has_quota, facts.workload_of(job, scene))):
             yield f"Job {m.name_of(job)} is over, but has quota"
     for each in scene["PodMigrationJob"]:
         if m.dig(each, "status", "phase") == "Running" and not scene["PodDisruptionBudget"]:

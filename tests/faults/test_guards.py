@@ -1,4 +1,7 @@
-"""Each promise is guarded: with a fault put into moorage on purpose, some seed fails."""
+"""Each promise is guarded: with a fault put into moorage on purpose, the simulation fails.
+
+Each fault has a story aimed at it, so that none depends on a lucky seed.
+"""
 
 import pytest
 
@@ -7,6 +10,7 @@ from moorage.descheduling.mover import Mover
 from moorage.ledger.claims import NO_CHARGE, Hold, HoldKind
 from moorage.placement import placer
 from moorage.placement.waiting import WaitingRoom
+from moorage.provisioning.cluster_api.resizing import Resizer
 from moorage.provisioning.gates import Gates
 from moorage.provisioning.removal import Removal
 from moorage.queueing.places import Places
@@ -15,18 +19,51 @@ from moorage.reservations.holds import Holds
 from moorage.scheduling.gangs import Lack, PendingGang
 from moorage.scheduling.nominations import Nominations
 from moorage.scheduling.pods import PendingPod
-from tests.faults.stories import story_of
+from tests.descheduling import helpers as d
+from tests.faults.line import Weather
+from tests.faults.stories import GANG, Story
 from tests.faults.world import World
+from tests.provisioning import objects as p
+from tests.support import builders as b
+from tests.support import gangs as g
+from tests.support import kueue as k
+from tests.support.reservations import reservation
 
-_CHARGE = Hold.charge
+_CHARGE, _SCALE = Hold.charge, Resizer._scale
+NODE, STRANGER = b.node("n0"), b.pod("stranger", cpu=2, arrives_after="10s")
+QUEUE = [k.flavor(), *k.queue(cpu=4)]
+MEMBERS = [g.group("g", 2), *g.members("g", 2, cpu=2, labels={GANG: "g"})]
+
+RIVALS = [NODE, b.pod("first", cpu=4), b.pod("second", cpu=4)]
+SHARES = [b.node("n0", shared_gpus=2), *(b.pod(name, gpu_share=70) for name in "ab")]
+RESERVED = [NODE, reservation("r", cpu=4, ttl="0s"), STRANGER]
+BOOKED = [NODE, p.pod_template("r", cpu=4), p.request("r", p.CHECK, r=1), STRANGER]
+UNSTARTED = [NODE, *QUEUE, k.job("j", 4, **g.joining("g", labels={GANG: "g"})), STRANGER]
+TWO_JOBS = [b.node("n0", cpu=8), *QUEUE, k.job("one", 3), k.job("two", 3)]
+UNGATED = [NODE, *QUEUE, k.pod("greedy", 1, queue="missing", gated=False)]
+GROWING = [p.group(boot="5s"), b.pod("p", cpu=1), p.settings(scaleDownUnneededTime="1m")]
+DRAINING = [
+    d.policy({d.TAINTS: {}}),
+    NODE,
+    b.node("n1"),
+    b.deployment("web", replicas=2, cpu=1) | {"kind": "ReplicaSet"},
+    k.at("5s", d.tainted("n0")),
+]
+IN_TURN = [NODE, b.pod("first", cpu=4, runs_for="20s"), b.pod("second", cpu=4)]
+PREEMPTING = [
+    NODE,
+    b.pod("low", cpu=2, on="n0"),
+    b.pod("urgent", cpu=4, priority=9),
+    b.pod("stranger", cpu=2, arrives_after="10s"),
+]
 
 
 def weightless(kind):
     return Hold, "charge", lambda hold: NO_CHARGE if hold.kind is kind else _CHARGE(hold)
 
 
-def does_nothing(owner, name):
-    return owner, name, lambda *_, **__: None
+def returns(value, owner, name):
+    return owner, name, lambda *_, **__: value
 
 
 def without_recording(nominations, pod, node, then=None):
@@ -37,32 +74,64 @@ def at_once(mover, move):
     mover._world.evictions.send(move, lambda *_: None)
 
 
-FAULTS = {
-    "a Bind in doubt is given up at once": ("pods", (stages, "DOUBT_SECONDS", 0), "[room]"),
-    "all shares go on one GPU": ("gpus", (placer, "pick_devices", lambda *_: (0,)), "GPU 0"),
-    "a Reservation holds nothing": ("reservations", weightless(HoldKind.RESERVATION), "Reserv"),
-    "a slot holds nothing": ("requests", weightless(HoldKind.SLOT), "held: {'request"),
-    "a place holds nothing": ("queues", weightless(HoldKind.PLACE), "held: {'Workload"),
-    "a nomination holds nothing": ("pods", weightless(HoldKind.NOMINATION), "the room made"),
-    "every node counts as empty": ("requests", (Gates, "is_load", lambda *_: False), "scaled"),
-    "quota has no end": ("queues", (Queue, "available", lambda *_, **__: 10**9), "may use"),
-    "pods do not wait for admission": ("queues", does_nothing(Places, "terms"), "not admitted"),
-    "a gang needs one pod": ("gangs", (PendingGang, "lack", lambda _: Lack(0, {})), "starts with"),
-    "a gang's lost Bind is not sent again": ("gangs", (gate, "_MOST_BINDS", 1), "is left with"),
-    "victims go before the record": ("pods", (Nominations, "_write", without_recording), "[evict"),
-    "a move evicts before it has a place": ("moves", (Mover, "_advance", at_once), "[moves]"),
-    "places are not released": ("queues", does_nothing(Places, "release"), "[leaks]"),
-    "Reservations are not released": ("reservations", does_nothing(Holds, "release"), "[leaks]"),
-    "nodes are not given back": ("requests", does_nothing(Removal, "remove"), "[leaks]"),
-    "nobody is woken": ("pods", (WaitingRoom, "is_stirred", property(lambda _: False)), "[progr"),
-    "a pod's turn raises": ("pods", (PendingPod, "attempt", lambda _: 1 / 0), "[exceptions]"),
-}
+def case(name, objects, fault, finding, **weather):
+    return pytest.param(objects, fault, finding, Weather(**weather), id=name)
 
 
-@pytest.mark.parametrize("fault", FAULTS)
-def test_the_fault_is_noticed(fault, monkeypatch):
-    theme, patch, finding = FAULTS[fault]
-    monkeypatch.setattr(*patch)
-    seeds = (seed for seed in range(2000) if seed % 8 and theme in story_of(seed).themes)
+@pytest.mark.parametrize(
+    ("objects", "fault", "finding", "weather"),
+    [
+        case("doubt ends at once", RIVALS, (stages, "DOUBT_SECONDS", 0), "[room]", unanswered=0.5),
+        case("shares pile up", SHARES, returns((0,), placer, "pick_devices"), "[room]"),
+        case("no Reservation", RESERVED, weightless(HoldKind.RESERVATION), "held: {'Reservation"),
+        case("no slot", BOOKED, weightless(HoldKind.SLOT), "held: {'request"),
+        case("no place", UNSTARTED, weightless(HoldKind.PLACE), "held: {'Workload"),
+        case("no nomination", PREEMPTING, weightless(HoldKind.NOMINATION), "the room made"),
+        case("nodes seem empty", GROWING, returns(False, Gates, "is_load"), "scaled down under"),
+        case(
+            "one node too many",
+            [p.group(most=1), b.pod("one", cpu=4), b.pod("two", cpu=4)],
+            (
+                Resizer,
+                "_scale",
+                lambda self, group, size, tries: _SCALE(self, group, size + 1, tries),
+            ),
+            "[orders]",
+        ),
+        case("endless quota", TWO_JOBS, returns(10**9, Queue, "available"), "may use"),
+        case("no wait for admission", UNGATED, returns(None, Places, "terms"), "not admitted"),
+        case(
+            "a gang needs nobody",
+            [b.node("n0", cpu=2), *MEMBERS],
+            returns(Lack(0, {}), PendingGang, "lack"),
+            "starts with",
+        ),
+        case(
+            "a gang's Bind is sent once",
+            [NODE, *MEMBERS, b.pod("stranger", cpu=2, arrives_after="1s")],
+            (gate, "_MOST_BINDS", 1),
+            "is left with",
+            lost=0.4,
+        ),
+        case("no record", PREEMPTING, (Nominations, "_write", without_recording), "[evictions]"),
+        case("a move does not wait", DRAINING, (Mover, "_advance", at_once), "[moves]"),
+        case("places stay", TWO_JOBS, returns(None, Places, "release"), "[leaks]"),
+        case("Reservations stay", RESERVED, returns(None, Holds, "release"), "[leaks]"),
+        case("nodes stay", GROWING, returns(None, Removal, "remove"), "[leaks]"),
+        case("nobody wakes", IN_TURN, (WaitingRoom, "is_stirred", False), "[progress]"),
+        case("a turn raises", RIVALS, (PendingPod, "attempt", lambda _: 1 / 0), "[exceptions]"),
+    ],
+)
+def test_the_fault_is_noticed(objects, fault, finding, weather, monkeypatch):
+    def play(seed):
+        world = World(seed, story=Story([], objects, []))
+        world.weather = weather
+        return world.play()
 
-    assert any(finding in str(World(seed).play()) for seed in seeds)
+    with monkeypatch.context() as patched:
+        patched.setattr(*fault)
+        seeds = range(100 if any(weather) else 1)
+        telling = next((seed for seed in seeds if finding in str(play(seed))), None)
+
+    assert telling is not None
+    assert not play(telling)

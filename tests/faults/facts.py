@@ -1,0 +1,77 @@
+"""What API objects say, read plainly. Nothing here may be imported from moorage."""
+
+from collections import Counter
+from datetime import datetime
+
+from tests.support import manifests as m
+
+
+def true(obj, type_):
+    conditions = m.dig(obj, "status", "conditions", default=[])
+    return next((c for c in conditions if (c["type"], c["status"]) == (type_, "True")), None)
+
+
+def uid_of(obj):
+    return obj["metadata"]["uid"]
+
+
+def owners_of(obj):
+    return {each["uid"] for each in obj["metadata"].get("ownerReferences", ())}
+
+
+def is_leaving(obj):
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def is_pending(pod):
+    return not (m.node_of(pod) or m.is_finished(pod) or is_leaving(pod))
+
+
+def is_victim(pod):
+    return bool(true(pod, "DisruptionTarget"))
+
+
+def has_quota(workload):
+    return bool(m.dig(workload, "status", "admission")) and not true(workload, "Finished")
+
+
+def holder(reservation):
+    """The node on which it holds room."""
+    status = reservation.get("status", {})
+    return status.get("nodeName") if status.get("phase") == "Available" else None
+
+
+def pods_on(node, scene):
+    return [pod for pod in scene["Pod"] if m.node_of(pod) == node and not m.is_finished(pod)]
+
+
+def workload_of(obj, scene):
+    uids = owners_of(obj) | {uid_of(obj)}
+    return [each for each in scene["Workload"] if owners_of(each) & uids]
+
+
+def recorded_places(assignment):
+    places = Counter()
+    for part in m.dig(assignment, "topologyAssignment", "slices", default=[]):
+        [values], counts = part["valuesPerLevel"], part["podCounts"]
+        each = values.get("individual", {})
+        names = [
+            each.get("prefix", "") + root + each.get("suffix", "") for root in each.get("roots", ())
+        ]
+        names = names or [values["universal"]]
+        sizes = counts.get("individual") or [counts["universal"]] * len(names)
+        places.update(dict(zip(names, sizes, strict=True)))
+    return places
+
+
+def cpu_of(pods):
+    return sum(m.requests(pod)["cpu"] for pod in pods)
+
+
+def cpu_of_node(name, scene):
+    nodes = (each for each in scene["Node"] if m.name_of(each) == name)
+    return next((m.allocatable(each)["cpu"] for each in nodes), float("inf"))
+
+
+def seconds_of(time):
+    return datetime.fromisoformat(time).timestamp()
