@@ -39,15 +39,18 @@ def explain(
     """Say why something waits, what would start it, and when. With no -f, read the cluster."""
     prepare_process()
     from moorage.reading import read_paths
+    from moorage.reading.objects import collector_paused
 
     if files and (kubeconfig or context):
         raise InputError("with -f no cluster is read; drop it, or --kubeconfig and --context")
     settings = configuration(config or [])
-    objects = read_paths(files, may_skim=True) if files else read_cluster(kubeconfig, context)
-    if names:
-        _follow([*settings, *objects], names, output, scoring, None if files else time.time())
-    else:
-        _judge_all([*settings, *objects], output, scoring)
+    # Nearly all that is made lives to the end, so looking for garbage only costs time.
+    with collector_paused():
+        objects = read_paths(files, may_skim=True) if files else read_cluster(kubeconfig, context)
+        if names:
+            _follow([*settings, *objects], names, output, scoring, None if files else time.time())
+        else:
+            _judge_all([*settings, *objects], output, scoring)
 
 
 def _follow(

@@ -10,7 +10,7 @@ from moorage.explaining.copies import Copies
 from moorage.explaining.edits import Edit, apply, patch
 from moorage.explaining.ladders import Change, Ladder
 from moorage.explaining.nearest import untolerated
-from moorage.explaining.subjects import Subject
+from moorage.explaining.subjects import Progress
 from moorage.explaining.trail import Trail, follow
 from moorage.kube.kueue import ClusterQueue, LocalQueue
 from moorage.kube.node import HOSTNAME, Node
@@ -55,7 +55,7 @@ def more_quota(trail: Trail, simulation: Simulation, copies: Copies) -> Iterator
     flavors = dict.fromkeys(stock.flavor for stock in _lack(waiting, simulation))
     with_nodes = []
     for flavor in list(flavors)[:_MOST_FLAVORS]:
-        raises, nodes = copies.run(partial(_raises, trail.subject, flavor))
+        raises, nodes = copies.run(partial(_raises, trail, flavor))
         if raises:
             change = _raised(queue, raises)
             yield Ladder.single(*change)
@@ -74,15 +74,16 @@ def _lack(waiting: Waiting, simulation: Simulation) -> dict[Stock, int]:
 
 
 def _raises(
-    subject: Subject, flavor: str, simulation: Simulation
+    trail: Trail, flavor: str, simulation: Simulation
 ) -> tuple[Counter[Stock], list[Ladder]]:
     """The quota that it takes, and the nodes to try if it then lacks room.
 
     Those ahead take new quota first, and a later pod set shows its lack only in its turn.
     """
     server, raises = simulation.server, Counter[Stock]()
+    progress = Progress(trail.subject, simulation, trail.pods)
     for _ in range(_MOST_RAISES):
-        trail = follow(subject, simulation)
+        trail = follow(progress, simulation)
         if not (waiting := trail.waiting) or not (lack := _lack(waiting, simulation)):
             break
         if raises and trail.unseated:
@@ -132,7 +133,7 @@ def more_nodes(trail: Trail, simulation: Simulation) -> Iterator[Ladder]:
     assert engine.requests is not None
     fleet = engine.requests.supply.fleet
     # Others that wait may take the first new nodes.
-    rivals = len(engine.pending_pods()) + len(simulation.server[Workload])
+    rivals = sum(engine.queue_sizes().values()) + len(simulation.server[Workload])
     counts = range(1, min(_MOST_NODES, rivals + sum(each.size for each in trail.unseated)) + 1)
     pools = [
         pool

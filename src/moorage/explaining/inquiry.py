@@ -51,6 +51,7 @@ class Inquiry:
 
         self.simulation = snapshot(documents, scoring, now)
         self._copies = Copies(self.simulation, load)
+        self._progress: dict[Subject, Progress] = {}
 
     def answers(self, names: Sequence[str], most_pods: int | None = None) -> list[Answer]:
         """Call it once. Of each subject, at most `most_pods` are judged against every node."""
@@ -67,9 +68,16 @@ class Inquiry:
                 raise directory.not_found(name)
         return [self._answer(each, given.get(each, AsGiven())) for each in _each_once(found)]
 
+    def _progress_of(self, named: Subject) -> Progress:
+        server = self.simulation.server
+        subject = behind(named, server)
+        if subject not in self._progress:
+            self._progress[subject] = Progress(subject, self.simulation, subject.pods(server))
+        return self._progress[subject]
+
     def _as_given(self, named: Subject, most_pods: int | None) -> AsGiven:
         engine, server = self.simulation.engine, self.simulation.server
-        progress = Progress(behind(named, server), self.simulation)
+        progress = self._progress_of(named)
         pending = [pod for pod in progress.pods.values() if is_pending(pod)]
         stored, requests, request = named.stored(server), engine.requests, None
         if stored and requests and isinstance(stored.view, ProvisioningRequest):
@@ -79,7 +87,7 @@ class Inquiry:
 
     def _answer(self, named: Subject, given: AsGiven) -> Answer:
         simulation = self.simulation
-        trail = follow(behind(named, simulation.server), simulation)
+        trail = follow(self._progress_of(named), simulation)
         if not trail.is_waiting:
             return Answer(named, given, trail, simulation.now)
         unaided = forecast(trail, self._copies)

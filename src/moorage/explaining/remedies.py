@@ -30,7 +30,7 @@ class Remedy(NamedTuple):
 
 def forecast(trail: Trail, copies: Copies) -> Run:
     limits = {"seconds": FORECAST_SECONDS, "cpu_seconds": _FORECAST_CPU_SECONDS}
-    return copies.run(lambda copy: play(copy, trail.subject, (), **limits))
+    return copies.run(lambda copy: play(copy, trail, (), **limits))
 
 
 def remedies(trail: Trail, simulation: Simulation, copies: Copies, unaided: Run) -> list[Remedy]:
@@ -42,7 +42,7 @@ def remedies(trail: Trail, simulation: Simulation, copies: Copies, unaided: Run)
     twins = _twins(trail, simulation)
 
     def works(kind: str, change: Change) -> Remedy | None:
-        run = copies.run(lambda copy: play(copy, trail.subject, change.edits, **limits))
+        run = copies.run(lambda copy: play(copy, trail, change.edits, **limits))
         if run.starts_after is None:
             return None
         evicts = [name for name, at in run.evicted.items() if unaided.evicted.get(name) != at]

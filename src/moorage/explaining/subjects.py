@@ -1,7 +1,7 @@
 """What a name on the command line stands for, and the pods and Workload that belong to it."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from moorage.kube import kueue
@@ -45,6 +45,7 @@ _SHORT_NAMES = {
     "Workload": ("wl", "kwl"),
     "ProvisioningRequest": ("provreq", "provreqs"),
 }
+_DIRECT_OWNERS = ("Job", "ReplicaSet", "StatefulSet", "DaemonSet")
 _LONGEST_NAME = 253
 _MOST_COMPARED = 2000
 
@@ -72,9 +73,18 @@ class Subject(NamedTuple):
         return next(filter(None, found), None)
 
     def has(self, pod: Pod) -> bool:
-        return pod.metadata.namespace == self.namespace and self in homes_of(pod)
+        if pod.metadata.namespace != self.namespace:
+            return False
+        if self.kind == POD_GROUP:
+            return (gang := gang_key(pod)) is not None and gang.name == self.name
+        if self.kind in _DIRECT_OWNERS:
+            owner = pod.metadata.controller
+            return owner is not None and owner.name == self.name and owner.kind == self.kind
+        return self in homes_of(pod)
 
     def pods(self, server: ApiServer) -> list[Pod]:
+        if self.kind in (Reservation.KIND.name, ProvisioningRequest.KIND.name):
+            return []
         if self.kind == Pod.KIND.name:
             return [found.view] if (found := self.stored(server)) else []
         return [each.view for each in server[Pod] if self.has(each.view)]
@@ -124,15 +134,16 @@ def behind(subject: Subject, server: ApiServer) -> Subject:
 class Progress:
     """Whether a subject has started. It follows the pods, so that asking costs little."""
 
-    def __init__(self, subject: Subject, simulation: Simulation) -> None:
-        self._subject = subject
+    def __init__(self, subject: Subject, simulation: Simulation, pods: Iterable[Pod]) -> None:
+        """`pods` are those that it has now. Finding them again would cost every trial a scan."""
+        self.subject = subject
         self._simulation = simulation
-        self.pods = {pod.metadata.uid: pod for pod in subject.pods(simulation.server)}
+        self.pods = {pod.metadata.uid: pod for pod in pods}
         simulation.server[Pod].listen(self._on_pod)
 
     @property
     def has_started(self) -> bool:
-        stored = self._subject.stored(self._simulation.server)
+        stored = self.subject.stored(self._simulation.server)
         view = stored.view if stored else None
         if isinstance(view, Reservation):
             return view.status.phase in ("Available", "Waiting", "Succeeded")
@@ -142,14 +153,14 @@ class Progress:
             return view.has("Admitted") and not view.has("Evicted")
         live = [pod for pod in self.pods.values() if not (pod.is_finished or pod.is_leaving)]
         bound = [pod for pod in live if pod.spec.node_name]
-        if bound and self._subject.kind == POD_GROUP:
+        if bound and self.subject.kind == POD_GROUP:
             gang = self._simulation.engine.core.cluster.gangs.of(bound[0])
             if gang is not None and 0 < gang.rules.minimum <= len(gang.counted):
                 return True
         return bool(bound) and len(bound) == len(live)
 
     def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
-        if new is not None and self._subject.has(new.view):
+        if new is not None and self.subject.has(new.view):
             self.pods[new.view.metadata.uid] = new.view
         elif old is not None:
             self.pods.pop(old.view.metadata.uid, None)

@@ -55,6 +55,7 @@ _OF_QUEUEING = {
 @dataclass(slots=True)
 class Trail:
     subject: Subject
+    pods: list[Pod]
     stage: Stage = Stage.STARTED
     steps: list[tuple[Stage, str]] = field(default_factory=list)
     nearest: list[Miss] = field(default_factory=list)
@@ -76,10 +77,10 @@ class Trail:
         self.steps.append((stage, text))
 
 
-def follow(subject: Subject, simulation: Simulation) -> Trail:
+def follow(progress: Progress, simulation: Simulation) -> Trail:
     """The engine must have come to rest."""
-    tracer = _Tracer(Trail(subject), simulation)
-    tracer.follow()
+    tracer = _Tracer(Trail(progress.subject, [*progress.pods.values()]), simulation)
+    tracer.follow(has_started=progress.has_started)
     trail = tracer.trail
     trail.nearest = nearest_nodes(simulation.engine.core.placer, trail.unseated)
     return trail
@@ -93,7 +94,7 @@ class _Tracer:
         self._engine = simulation.engine
         self._core = simulation.engine.core
 
-    def follow(self) -> None:
+    def follow(self, *, has_started: bool) -> None:
         trail = self.trail
         stored = trail.subject.stored(self._server)
         view = stored.view if stored else None
@@ -101,11 +102,10 @@ class _Tracer:
             return self._reservation(view)
         if isinstance(view, ProvisioningRequest):
             return self._request(view)
-        progress = Progress(trail.subject, self._simulation)
-        pods = list(progress.pods.values())
+        pods = trail.pods
         if ending := _ending(view):
             return trail.stops(Stage.ENDED, ending)
-        if progress.has_started:
+        if has_started:
             return trail.stops(Stage.STARTED, _whereabouts(pods))
         trail.pending = [pod for pod in pods if is_pending(pod)]
         queued = view if isinstance(view, Job | Workload) else next(iter(trail.pending), None)

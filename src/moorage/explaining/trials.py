@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from moorage.explaining.edits import Edit, apply
-from moorage.explaining.subjects import Progress, Subject
+from moorage.explaining.subjects import Progress
+from moorage.explaining.trail import Trail
 from moorage.kube.cluster_api import MachineDeployment, MachinePool
 from moorage.kube.errors import BadValue
 from moorage.kube.job import Job
@@ -38,19 +39,21 @@ def come_to_rest(simulation: Simulation) -> None:
             if not (isinstance(each.view, Job) and (each.view.ending or each.view.spec.suspend)):
                 server.amend(each, dict(each.body), each.view)
     simulation.settle()
+    # They only set their timers now, once for all the copies that are played.
+    Kubelets(server)
 
 
 def play(
     simulation: Simulation,
-    subject: Subject,
+    trail: Trail,
     edits: Sequence[Edit] = (),
     *,
     seconds: float,
     cpu_seconds: float,
 ) -> Run:
     """It uses the simulation up."""
-    server, start = simulation.server, simulation.now
-    progress, evicted = Progress(subject, simulation), dict[str, float]()
+    server, start, subject = simulation.server, simulation.now, trail.subject
+    progress, evicted = Progress(subject, simulation, trail.pods), dict[str, float]()
 
     def note_eviction(old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
         if old is None or not old.view.spec.node_name or old.view.is_leaving:
@@ -60,7 +63,6 @@ def play(
             evicted[str(old.ref)] = simulation.now
 
     server[Pod].listen(note_eviction)
-    Kubelets(server)
     try:
         apply(edits, server)
     except BadValue:
