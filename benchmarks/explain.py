@@ -6,6 +6,7 @@ sidecars, probes and environment, and one pod in a hundred has a declared run ti
 
 import argparse
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -114,10 +115,14 @@ def main() -> None:
         write_dump(path, arguments.nodes, arguments.pods)
         heading(f"{arguments.nodes:,} nodes and {arguments.pods:,} pods")
         figure("the dump", path.stat().st_size / 1e6, "MB")
+        # An installed package has its bytecode, so compiling it is left out of the figures.
+        environment = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        modules = "import moorage.cli, moorage.api, moorage.report.manifests"
+        subprocess.run([sys.executable, "-c", modules], env=environment, check=True)
         for name, about in _NAMES.items():
             command = [sys.executable, "-m", "moorage", "explain", name, "-f", path, "-o", "json"]
             began, cpu_before = time.perf_counter(), _cpu_seconds()
-            answer = subprocess.check_output(command)
+            answer = subprocess.check_output(command, env=environment)
             seconds, cpu = time.perf_counter() - began, _cpu_seconds() - cpu_before
             found = json.loads(answer)[0]["diagnosis"]
             kinds = ", ".join(each["kind"] for each in found["remedies"]) or "none"

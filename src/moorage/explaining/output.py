@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from moorage.explaining.inquiry import Answer
-from moorage.explaining.remedies import Remedy
+from moorage.explaining.remedies import MOVES, Remedy
 from moorage.explaining.trail import Stage
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration, format_time
@@ -20,7 +20,7 @@ _HEADLINES = {
     Stage.PROVISIONING: "waits for provisioning",
     Stage.GANG: "waits until its whole gang can start",
     Stage.NODES: "waits for a node that fits",
-    Stage.PREEMPTION: "waits for its victims to leave",
+    Stage.PREEMPTION: "waits for other pods to leave",
     Stage.STARTED: "has started",
     Stage.ENDED: "has ended",
 }
@@ -69,9 +69,8 @@ def _headline(answer: Answer) -> str:
 
 def _told(remedy: Remedy) -> str:
     text = f"{remedy.change.text}."
-    if remedy.evicts:
-        verb = "moves" if remedy.kind == "moves" else "evicts"
-        text += f" That {verb} {some_of(remedy.evicts, _MOST_EVICTED)}."
+    if remedy.evicts and remedy.kind != MOVES:
+        text += f" That evicts {some_of(remedy.evicts, _MOST_EVICTED)}."
     if remedy.starts_after >= 1:
         text += f" It starts {format_duration(remedy.starts_after)} later."
     return text

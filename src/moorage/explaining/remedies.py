@@ -1,10 +1,11 @@
 """What would start a waiting subject, and when it starts if nothing is done."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from moorage.explaining import capacity, concessions
+from moorage.explaining import capacity, concessions, moves
 from moorage.explaining.copies import Copies
 from moorage.explaining.edits import Templates
 from moorage.explaining.ladders import Change, Ladder
@@ -14,11 +15,13 @@ from moorage.explaining.trials import Run, play
 from moorage.kube.pod import Pod
 from moorage.simulation.driver import Simulation
 
+MOVES = "moves"
+
 TRIAL_SECONDS = 30 * 60
 """Enough for nodes to boot and for victims to leave."""
 FORECAST_SECONDS = 30 * 24 * 3600
 _TRIAL_CPU_SECONDS = 2
-_FORECAST_CPU_SECONDS = 10
+_FORECAST_CPU_SECONDS = 3
 
 
 class Remedy(NamedTuple):
@@ -37,26 +40,47 @@ def remedies(trail: Trail, simulation: Simulation, copies: Copies, unaided: Run)
     """Of each kind the first that works, which means that it starts sooner than it would anyway."""
     if unaided.starts_after == 0:
         return []
-    seconds = min(TRIAL_SECONDS, (unaided.starts_after or FORECAST_SECONDS) - 1)
-    limits = {"seconds": seconds, "cpu_seconds": _TRIAL_CPU_SECONDS}
-    twins = _twins(trail, simulation)
+    server = simulation.server
+    templates = Templates(trail, server)
+    trials = _Trials(trail, copies, unaided, _twins(trail, simulation))
+    found = (
+        trials.first("resume", concessions.resumed(trail, server)),
+        trials.first("queue", capacity.open_queue(trail, simulation)),
+        trials.first("quota", capacity.more_quota(trail, simulation, copies)),
+        trials.first("nodes", capacity.more_nodes(trail, simulation)),
+        copies.run(trials.moves) if trail.unseated else None,
+        trials.first("priority", concessions.higher_priority(trail, templates, server)),
+        trials.first("toleration", concessions.tolerations(trail, templates, simulation)),
+        trials.first("request", concessions.smaller_request(trail, templates)),
+    )
+    return [each for each in found if each is not None]
 
-    def works(kind: str, change: Change) -> Remedy | None:
-        run = copies.run(lambda copy: play(copy, trail, change.edits, **limits))
-        if run.starts_after is None:
-            return None
-        evicts = [name for name, at in run.evicted.items() if unaided.evicted.get(name) != at]
+
+@dataclass(frozen=True, slots=True)
+class _Trials:
+    trail: Trail
+    copies: Copies
+    unaided: Run
+    twins: set[str]
+
+    def first(self, kind: str, ladders: Iterator[Ladder]) -> Remedy | None:
+        def works(change: Change) -> Remedy | None:
+            return self.copies.run(partial(self._play, kind, change))
+
+        return next(filter(None, (ladder.climb(works) for ladder in ladders)), None)
+
+    def moves(self, copy: Simulation) -> Remedy | None:
+        begun = moves.begin_moves(self.trail, copy)
+        return self._play(MOVES, Change(moves.told(begun), ()), copy) if begun else None
+
+    def _play(self, kind: str, change: Change, copy: Simulation) -> Remedy | None:
+        seconds = min(TRIAL_SECONDS, (self.unaided.starts_after or FORECAST_SECONDS) - 1)
+        run = play(copy, self.trail, change.edits, seconds=seconds, cpu_seconds=_TRIAL_CPU_SECONDS)
+        evicts = [name for name, at in run.evicted.items() if self.unaided.evicted.get(name) != at]
         # A pod that starts by evicting its own twin has gained nothing.
-        if not twins.isdisjoint(evicts):
+        if run.starts_after is None or (kind != MOVES and not self.twins.isdisjoint(evicts)):
             return None
         return Remedy(kind, change, run.starts_after, tuple(evicts))
-
-    found = []
-    for kind, ladders in _candidates(trail, simulation, copies).items():
-        results = (ladder.climb(partial(works, kind)) for ladder in ladders)
-        if (remedy := next(filter(None, results), None)) is not None:
-            found.append(remedy)
-    return found
 
 
 def _twins(trail: Trail, simulation: Simulation) -> set[str]:
@@ -65,19 +89,3 @@ def _twins(trail: Trail, simulation: Simulation) -> set[str]:
         return set()
     parent = Subject(owner.kind, trail.subject.namespace, owner.name)
     return {str(pod.ref) for pod in parent.pods(simulation.server)}
-
-
-def _candidates(
-    trail: Trail, simulation: Simulation, copies: Copies
-) -> dict[str, Iterator[Ladder]]:
-    server = simulation.server
-    templates = Templates(trail, server)
-    return {
-        "resume": concessions.resumed(trail, server),
-        "queue": capacity.open_queue(trail, simulation),
-        "quota": capacity.more_quota(trail, simulation, copies),
-        "nodes": capacity.more_nodes(trail, simulation),
-        "priority": concessions.higher_priority(trail, templates, server),
-        "toleration": concessions.tolerations(trail, templates, simulation),
-        "request": concessions.smaller_request(trail, templates),
-    }

@@ -38,6 +38,8 @@ class Amounts(dict[str, int]):
 
 NOTHING = Amounts()
 
+_PLAIN = frozenset((str, int, float))
+
 
 def parse_quantity(value: object, scale: int = 1) -> int:
     """Return `value` times `scale`, rounded up as Kubernetes rounds."""
@@ -72,7 +74,7 @@ def parse_amounts(resources: object) -> Amounts:
         raise BadValue(f"{shown(resources)} is not a resource list; write it as {{cpu: 500m}}")
     items = tuple(resources.items())
     # True equals 1, so it would find a number's entry in the cache.
-    if all(type(value) in (str, int, float) for _, value in items):
+    if _PLAIN.issuperset(map(type, resources.values())):
         return _cached_amounts(items)
     return _amounts(items)
 

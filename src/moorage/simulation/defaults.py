@@ -147,6 +147,8 @@ def _container(container: Json, ranges: list[Json]) -> Json:
     if not ranges and "limits" not in resources:
         return container
     limits = resources.get("limits", {})
+    if not ranges and resources.get("requests", {}).keys() >= limits.keys():
+        return container
     requests = {**limits, **resources.get("requests", {})}
     for each in ranges:
         default_limits = {**each.get("max", {}), **each.get("default", {})}

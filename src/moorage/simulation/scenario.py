@@ -1,7 +1,7 @@
 """Users' documents, checked and sorted into configuration and a timeline of objects."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -180,17 +180,19 @@ def _most_pods(kind: Kind, body: Json, nodes: int) -> tuple[int, str]:
     return min(spec.parallelism, spec.completions), "spec.parallelism"
 
 
-def _past_times(body: Json) -> Iterator[Any]:
-    yield body["metadata"].get("creationTimestamp")
+def _past_times(body: Json) -> list[Any]:
+    times = [body["metadata"].get("creationTimestamp")]
     if "spec" not in body:
-        yield from map(body.get, _TIMES)
+        times += map(body.get, _TIMES)
     if type(status := body.get("status")) is dict:
-        yield from map(status.get, _STATUS_TIMES)
+        times += map(status.get, _STATUS_TIMES)
         for condition in _listed(status, "conditions"):
-            yield dig(condition, "lastTransitionTime")
-            yield dig(condition, "lastHeartbeatTime")
+            if type(condition) is dict:
+                times += condition.get("lastTransitionTime"), condition.get("lastHeartbeatTime")
         for container in _listed(status, "containerStatuses"):
-            yield dig(container, "state", "terminated", "finishedAt")
+            if type(container) is dict and container.get("state"):
+                times.append(dig(container["state"], "terminated", "finishedAt"))
+    return times
 
 
 def _listed(status: Json, field: str) -> list[Any]:

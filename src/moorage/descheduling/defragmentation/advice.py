@@ -1,4 +1,4 @@
-"""Answers "which moves would start this unit?", and makes none of them."""
+"""Answers "which moves would start this unit?" for `explain`."""
 
 from collections.abc import Callable
 
@@ -19,10 +19,13 @@ _DEFAULTS = {
 }
 
 
-def moves_for(descheduler: Descheduler, is_meant: Callable[[Unit], bool]) -> list[Hop]:
+def moves_for(
+    descheduler: Descheduler, is_meant: Callable[[Unit], bool], *, begin: bool = False
+) -> list[Hop]:
     """For the first waiting unit that is meant: none if no moves would do, or if it needs none.
 
-    Call it between passes. `Defragment` need not be enabled.
+    Call it between passes. `Defragment` need not be enabled. Nothing changes, unless `begin`
+    has the moves made, which is for a simulation that is thrown away afterwards.
     """
     world, profile = descheduler.world, _profile_of(descheduler)
     nodes = world.ledger.nodes
@@ -33,12 +36,17 @@ def moves_for(descheduler: Descheduler, is_meant: Callable[[Unit], bool]) -> lis
     waiters = (each for listed in world.core.waiters for each in listed())
     for waiter in sorted(waiters, key=lambda each: each.rank):
         if wants := [each for each in waiter.wants() if is_meant(each.unit)]:
-            search = Defragment({}, profile).propose(wants)
+            plugin = Defragment({}, profile)
+            search = plugin.propose(wants)
             try:
                 while True:
                     next(search)
             except StopIteration as stop:
-                return stop.value[1].hops if stop.value else []
+                found = stop.value
+            if found and begin:
+                profile.is_dry_run = False
+                plugin.begin(*found)
+            return found[1].hops if found else []
     return []
 
 

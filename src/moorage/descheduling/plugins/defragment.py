@@ -83,6 +83,10 @@ class Defragment(Strategy):
         # The search took many steps, in which the unit may have changed, started or gone.
         if not any(_signature(each) == _signature(want) for each in waiter.wants()):
             return False
+        return self.begin(want, proposal)
+
+    def begin(self, want: Want, proposal: Proposal) -> bool:
+        """Whether real moves were begun."""
         stage = Stage(self.profile, want, self._supposed)
         if self.profile.is_dry_run:
             self._suppose(stage, proposal)
