@@ -100,7 +100,7 @@ def homes_of(pod: Pod) -> Iterator[Subject]:
             yield Subject(Deployment.KIND.name, meta.namespace, owner.name.rpartition("-")[0])
     if gang := gang_key(pod):
         yield Subject(POD_GROUP, meta.namespace, gang.name)
-    if group := meta.labels.get(kueue.POD_GROUP_NAME):
+    if group := kueue.named_by(pod, kueue.POD_GROUP_NAME):
         yield Subject(Workload.KIND.name, meta.namespace, group)
 
 
@@ -111,8 +111,8 @@ def is_pending(pod: Pod) -> bool:
 def workload_of(of: ApiObject, server: ApiServer) -> Workload | None:
     """Of a Job, or of a pod that is queued by itself, in a group or through its Job."""
     meta, workloads = of.metadata, server[Workload]
-    for label in (kueue.PREBUILT_WORKLOAD, kueue.POD_GROUP_NAME):
-        if found := workloads.get(meta.labels.get(label, ""), meta.namespace):
+    for key in (kueue.PREBUILT_WORKLOAD, kueue.POD_GROUP_NAME):
+        if found := workloads.get(kueue.named_by(of, key), meta.namespace):
             return found.view
     uids = {meta.uid, meta.controller.uid} if meta.controller else {meta.uid}
     for each in workloads:
