@@ -147,12 +147,17 @@ def preemption(nodes: int) -> None:
         figure(f"among {name}, median of 41 sizes", statistics.median(times), "ms", at_most=20)
         figure("  the slowest but for the first", max(times[1:]), "ms", at_most=20)
         figure("  the first", times[0], "ms", at_most=20)
+        group_, *members = gang("train", nodes // 5, "8")
+        for each in members:
+            each["spec"]["priority"] = 100
+        seconds, writes = timed(engine, typed([group_, *members]))
+        figure(f"  a gang of {len(members):,} that evicts {count(writes, Delete):,}", seconds, "s")
 
 
 def blocked(nodes: int) -> None:
     gangs = nodes // 5
     heading(f"{gangs:,} blocked gangs of 8 beside other pods, on {nodes:,} nodes")
-    # Seven nodes have room for a member, so every gang nearly fits.
+    # Seven nodes have room for a member, so every gang nearly fits. Pods come and go there too.
     running = [pod(f"old-{i}", "8", nodeName=f"node-{i:05}") for i in range(7, nodes)]
     waiting = [each for index in range(gangs) for each in gang(f"job-{index}", 8, "25")]
     engines = [started(nodes, running), started(nodes, running + waiting)]
@@ -162,9 +167,8 @@ def blocked(nodes: int) -> None:
         for turn in range(30):
             times = {}
             for engine in engines[:: 1 if turn % 2 else -1]:
-                selector = {loads.ZONE: "zone-9"} if turn % 3 else {loads.ZONE: "zone-8"}
                 names = (f"{with_churn}-{turn}-{index}" for index in range(nodes // 25))
-                pods = typed(pod(each, "100m", nodeSelector=selector) for each in names)
+                pods = typed(pod(each, "100m") for each in names)
                 times[engine] = _placing(engine, pods, with_churn=with_churn)
             ratios.append(times[engines[1]] / times[engines[0]])
         figure(f"slowdown of {name}", (statistics.median(ratios) - 1) * 100, "%", at_most=10)

@@ -6,6 +6,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.writes import Bind, Delete, Outcome, Patch, Result
 from moorage.plugins import Code, Status
 from moorage.reading import read_objects
+from moorage.scheduling.gangs import PendingGang
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import options_from
 from moorage.simulation.output import final_objects
@@ -192,3 +193,21 @@ def test_a_victim_that_never_leaves_is_given_up_on():
 
     assert world.run(629) == []
     assert [(type(each), each.target.name) for each in world.run(1)] == [(Delete, "b1")]
+
+
+@pytest.mark.parametrize("priority", [0, 5])
+@pytest.mark.parametrize("spec", [{}, {"minResources": {"cpu": "9"}}])
+def test_a_blocked_gang_sleeps_until_the_cluster_could_take_all_of_it(priority, spec, monkeypatch):
+    running = [pod("big", cpu=2, on="b", priority=9), pod("small", cpu="500m", on="a")]
+    cluster = [node("a"), node("b"), *running, *([] if spec else [node("c", cpu=2)])]
+    hand = ByHand(*cluster, group("g", 2, **spec), *members("g", 2, cpu=3, priority=priority))
+    assert hand.settle() == {}
+    tries, attempt = [], PendingGang.attempt
+    monkeypatch.setattr(PendingGang, "attempt", lambda gang: tries.append(gang) or attempt(gang))
+
+    hand.delete("small")
+    assert (hand.settle(), tries) == ({}, [])
+
+    hand.delete("big")
+    hand.add(node("d", cpu=1))
+    assert sorted(hand.settle().values()) == ["a", "b"]

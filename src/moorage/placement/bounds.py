@@ -1,6 +1,7 @@
 """The most of a unit's pods that each domain could take, worked out without placing any."""
 
 from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,23 +14,27 @@ Room = Callable[[str], Floats | Ints]
 """How much of a resource each node has to give."""
 
 _MOST_SORTS = 32
+_ANY_NUMBER = 1e9
+
+
+class Sort(NamedTuple):
+    """Pods of a unit that every node judges alike."""
+
+    who: Applicant
+    shunned_keys: tuple[str, ...]
+    """The labels in whose domains no two of them can be together."""
 
 
 class Bounds:
     """For a unit that takes no holds. A bound may be too high, but is never too low."""
 
     def __init__(self, placer: Placer, unit: Unit, scope: Scope, room: Room) -> None:
-        self._placer = placer
-        self._scope = scope
         self._give = room
         self._rooms: dict[str, Floats] = {}
-        alike: dict[Hashable, list[PodSet]] = {}
-        for each in unit.pod_sets:
-            shape = each.who.shape
-            alike.setdefault((shape.row_key, shape.scheduler_name, shape.stances), []).append(each)
-        sorts = [(sum(each.size for each in sets), sets) for sets in alike.values()]
-        sorts.sort(key=lambda each: -each[0])
-        self._sorts = [(size, self._slots(sets)) for size, sets in sorts[:_MOST_SORTS]]
+        sorts = sorts_of(placer, unit)
+        self._sorts = [
+            (size, slots_of(placer, sort, scope, self._room)) for size, sort in sorts[:_MOST_SORTS]
+        ]
         self._others = sum(size for size, _ in sorts[_MOST_SORTS:])
         self._needed = unit.needed
         self._in_all = least_in_all(placer, unit)
@@ -48,28 +53,43 @@ class Bounds:
             self._rooms[name] = np.maximum(self._give(name), 0.0)
         return self._rooms[name]
 
-    def _slots(self, sets: list[PodSet]) -> Floats:
-        who = sets[0].who
-        profile = self._placer.profile(who.shape)
-        most = 1 if who.shape.ports and profile.checks_ports else sum(each.size for each in sets)
-        slots: Floats = np.where(profile.sheets.eligible(who, self._scope), float(most), 0.0)
-        for key in self._shunned_keys(who, sets):
-            labelled = self._placer.ledger.nodes.label(key).of_row > 0
-            slots[labelled] = np.minimum(slots[labelled], 1)
-        for name, amount in profile.checked(who.shape).items():
-            slots = np.minimum(slots, np.floor(self._room(name) / amount + 1e-9))
-        return slots
 
-    def _shunned_keys(self, who: Applicant, sets: list[PodSet]) -> list[str]:
-        """The labels in whose domains no two of these pods can be together."""
-        includes = self._placer.ledger.census.includes
-        return [
-            stance.topology_key
-            for stance in who.shape.stances
-            if stance.kind == "forbid"
-            and self._placer.profile(who.shape).checks_pod_affinity
-            and all(includes(stance.peers, each.who.shape.identity) for each in sets)
-        ]
+def sorts_of(placer: Placer, unit: Unit) -> list[tuple[int, Sort]]:
+    """Each with its number of pods, the commonest first."""
+    alike: dict[Hashable, list[PodSet]] = {}
+    for each in unit.pod_sets:
+        shape = each.who.shape
+        alike.setdefault((shape.row_key, shape.scheduler_name, shape.stances), []).append(each)
+    sorts = [
+        (sum(each.size for each in sets), Sort(sets[0].who, _shunned_keys(placer, sets)))
+        for sets in alike.values()
+    ]
+    return sorted(sorts, key=lambda each: -each[0])
+
+
+def slots_of(placer: Placer, sort: Sort, scope: Scope, room: Room) -> Floats:
+    """The most of these pods that each node could take."""
+    who = sort.who
+    profile = placer.profile(who.shape)
+    most = 1.0 if who.shape.ports and profile.checks_ports else _ANY_NUMBER
+    slots: Floats = np.where(profile.sheets.eligible(who, scope), most, 0.0)
+    for key in sort.shunned_keys:
+        labelled = placer.ledger.nodes.label(key).of_row > 0
+        slots[labelled] = np.minimum(slots[labelled], 1)
+    for name, amount in profile.checked(who.shape).items():
+        slots = np.minimum(slots, np.floor(room(name) / amount + 1e-9))
+    return np.maximum(slots, 0.0)
+
+
+def _shunned_keys(placer: Placer, sets: list[PodSet]) -> tuple[str, ...]:
+    includes, shape = placer.ledger.census.includes, sets[0].who.shape
+    return tuple(
+        stance.topology_key
+        for stance in shape.stances
+        if stance.kind == "forbid"
+        and placer.profile(shape).checks_pod_affinity
+        and all(includes(stance.peers, each.who.shape.identity) for each in sets)
+    )
 
 
 def least_in_all(placer: Placer, unit: Unit) -> dict[str, int]:

@@ -94,6 +94,14 @@ def is_kept_by(ledger: Ledger, layout: Layout, rows: Sequence[Row]) -> bool:
     return bool(domains.min() == domains.max() != 0)
 
 
+def most_in_a_domain(ledger: Ledger, topology: Topology | None, by_row: Floats) -> float:
+    """The largest sum over the nodes of one required domain."""
+    if topology is None:
+        return float(by_row.sum())
+    level = _levels(ledger, Layout(topology._replace(preferred=())), ANYWHERE)[-1]
+    return float(np.bincount(level.of_row, by_row, level.size)[1:].max(initial=0))
+
+
 def _shared_keys(ledger: Ledger, unit: Unit, scope: Scope) -> tuple[str, ...]:
     """The keys by which all members need to be near one another, having nobody else to be near."""
     census, shapes = ledger.census, [each.who.shape for each in unit.pod_sets]

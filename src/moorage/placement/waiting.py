@@ -19,6 +19,7 @@ from moorage.placement.applicant import ANYWHERE, Applicant
 from moorage.placement.placer import Placer
 from moorage.placement.refusal import Refusal, Subject
 from moorage.placement.rules.affinity import SHUNNED
+from moorage.placement.thresholds import Threshold, Thresholds
 from moorage.placement.volumes.catalog import on_storage_change
 
 T = TypeVar("T")
@@ -47,6 +48,8 @@ class Need(NamedTuple):
     """Where not only free room counts: a quick look at whether a node is worth another try."""
     counts_every_node: bool = False
     """Room is worth another try even on a node that no member could use."""
+    threshold: Threshold | None = None
+    """Until it is met, no room is worth another try."""
 
 
 @dataclass(slots=True, eq=False)
@@ -76,6 +79,7 @@ class WaitingRoom(Generic[T]):
         self._rank = [np.zeros(0), np.zeros(0), np.zeros(0)]
         self._asks: dict[str, Ints] = {}
         self._asks_in_all: dict[str, Floats] = {}
+        self._thresholds = Thresholds()
         self._opened: dict[int, int] = {}
         """The rows that gained room, and when."""
         self._stirred: dict[_Class, None] = {}
@@ -125,6 +129,8 @@ class WaitingRoom(Generic[T]):
             self._asks_in_all[name] = np.zeros(len(self._class))
         for name, total in self._asks_in_all.items():
             total[slot] = need.in_all.get(name, 0) * (1 - 1e-9)
+        if need.threshold is not None:
+            self._thresholds.add(slot, need.threshold)
         if kind.size > 1 and self.is_stirred:
             self._dismiss(kind)
 
@@ -133,6 +139,7 @@ class WaitingRoom(Generic[T]):
             return
         _, kind = self._seated.pop(slot)
         self._refused_at[slot], self._class[slot] = _NEVER, 0
+        self._thresholds.remove(slot)
         self._spare.append(slot)
         kind.size -= 1
         if not kind.size:
@@ -168,6 +175,10 @@ class WaitingRoom(Generic[T]):
             for name, total in self._asks_in_all.items():
                 if maybe.any():
                     maybe &= total <= np.maximum(self._ledger.columns[name].left, 0).sum()
+            if (unmet := self._thresholds.unmet(maybe)).any():
+                # So that the measure is taken once, however many others are woken.
+                self._refused_at[unmet] = self._tick
+                maybe &= ~unmet
         if self._stirred:
             maybe |= np.isin(self._class, [each.number for each in self._stirred])
         return np.flatnonzero(maybe)
@@ -284,6 +295,7 @@ class WaitingRoom(Generic[T]):
         self._spare = list(range(larger - 1, size - 1, -1))
         self._refused_at = grown(self._refused_at, larger, _NEVER)
         self._class = grown(self._class, larger)
+        self._thresholds.grow(larger)
         self._rank = [grown(column, larger) for column in self._rank]
         self._asks = {name: grown(asked, larger) for name, asked in self._asks.items()}
         self._asks_in_all = {name: grown(each, larger) for name, each in self._asks_in_all.items()}

@@ -21,6 +21,7 @@ from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need
 from moorage.scheduling.announcer import SCHEDULER_ERROR, UNSCHEDULABLE
 from moorage.scheduling.contender import Bid, Contender, Trouble
+from moorage.scheduling.headcount import headcount
 from moorage.scheduling.min_resources import Deficit, deficit
 from moorage.scheduling.pods import PendingPod
 
@@ -187,7 +188,7 @@ class PendingGang(Contender):
     def _await_resources(self, bid: Bid, short: Deficit) -> None:
         refusal = Refusal(short.message)
         self.blocked = Blocked(bid.unit, refusal, bid.layout)
-        need = Need((), refusal, in_all=short.free_in_all, counts_every_node=True)
+        need = Need((), refusal, counts_every_node=True, threshold=short.threshold)
         self.scheduler.core.queue.block(self, need, until=short.until)
         self.tell(short.message)
 
@@ -195,6 +196,11 @@ class PendingGang(Contender):
         if not self._in_all:
             free_room_only = False
         need = super().need(bid, refusal, free_room_only=free_room_only)
+        remedies = self.scheduler.remedies
+        if self.nomination is None and remedies.is_stranger(bid):
+            outranks_some = remedies.outranks_some(bid)
+            if threshold := headcount(self.scheduler.core, bid, outranks_some=outranks_some):
+                return need._replace(threshold=threshold)
         is_for_free_room = free_room_only and self.nomination is None
         return need._replace(in_all=self._in_all) if is_for_free_room else need
 

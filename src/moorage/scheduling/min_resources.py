@@ -1,13 +1,17 @@
 """A gang's `minResources`, held against the whole cluster."""
 
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from moorage.cluster.gangs import Gang
+from moorage.feature import Core
 from moorage.kube.quantity import Amounts, format_amounts
 from moorage.ledger.claims import Claim
 from moorage.placement.applicant import ANYWHERE
+from moorage.placement.preemption.eligibility import Preemptor
+from moorage.placement.thresholds import Threshold
 from moorage.scheduling.contender import Bid
 
 if TYPE_CHECKING:
@@ -16,8 +20,8 @@ if TYPE_CHECKING:
 
 class Deficit(NamedTuple):
     message: str
-    free_in_all: Amounts
-    """What must be free in the cluster to end it. Empty if victims or holds could end it too."""
+    threshold: Threshold | None
+    """`None` if the gang may take holds, whose idle part could end the deficit too."""
     until: float | None
     """When the next pod that it could evict loses its protection."""
 
@@ -29,24 +33,31 @@ def deficit(scheduler: "Scheduler", gang: Gang, bid: Bid) -> Deficit | None:
     core, remedies = scheduler.core, scheduler.remedies
     own = _own_claims(scheduler, gang, bid)
     may_evict = remedies.outranks_some(bid) and remedies.may_preempt(bid)
-    missing, beside_own = Amounts(), Amounts()
+    priority = bid.preemptor.priority if may_evict else None
+    missing, threshold = Amounts(), None
     for name, amount in wanted.items():
-        if may_evict:
-            room = core.preemption.planner.reclaimable(bid.preemptor, name)
-        else:
-            room = core.ledger.columns[name].left.astype(np.float64)
-        there = int(np.maximum(room, 0)[core.ledger.nodes.present].sum())
-        beside_own[name] = amount - sum(claim.charged.soon.get(name, 0) for claim in own)
-        if there < beside_own[name]:
-            missing[name] = beside_own[name] - there
+        beside_own = amount - sum(claim.charged.soon.get(name, 0) for claim in own)
+        if (there := _in_all(core, name, bid.preemptor if may_evict else None)) < beside_own:
+            missing[name] = beside_own - there
+            anybody = Preemptor(bid.preemptor.priority) if may_evict else None
+            measure = partial(_in_all, core, name, anybody)
+            threshold = Threshold((name, priority), measure, beside_own)
     if not missing:
         return None
     amounts = ", ".join(f"{amount} {name}" for name, amount in format_amounts(missing).items())
     return Deficit(
         f"gang {gang.key} waits for its minResources: the cluster lacks {amounts}.",
-        beside_own if not may_evict and remedies.is_stranger(bid) else Amounts(),
+        threshold if remedies.is_stranger(bid) else None,
         remedies.residents.next_exposure(bid.preemptor.priority) if may_evict else None,
     )
+
+
+def _in_all(core: Core, name: str, preemptor: Preemptor | None) -> int:
+    if preemptor is None:
+        room = core.ledger.columns[name].left
+    else:
+        room = core.preemption.planner.reclaimable(preemptor, name)
+    return int(np.maximum(room, 0)[core.ledger.nodes.present].sum())
 
 
 def _own_claims(scheduler: "Scheduler", gang: Gang, bid: Bid) -> set[Claim]:

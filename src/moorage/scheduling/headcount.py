@@ -1,0 +1,44 @@
+"""How many members of one sort must have room before a gang is worth another try."""
+
+import math
+from functools import partial
+
+from moorage.cluster.gang_rules import Topology
+from moorage.feature import Core
+from moorage.kube.meta import Ref
+from moorage.ledger.arrays import Floats
+from moorage.placement.applicant import ANYWHERE
+from moorage.placement.bounds import Sort, slots_of, sorts_of
+from moorage.placement.domains import most_in_a_domain
+from moorage.placement.preemption.eligibility import Preemptor
+from moorage.placement.thresholds import Threshold
+from moorage.scheduling.contender import Bid
+
+_MOST_SORTS = 4
+
+
+def headcount(core: Core, bid: Bid, *, outranks_some: bool) -> Threshold | None:
+    """For a gang that takes no holds. `None` if no such count explains why it is blocked."""
+    unit, topology = bid.unit, bid.layout.topology if bid.layout else None
+    priority = bid.preemptor.priority if outranks_some else None
+    spare = sum(each.size for each in unit.pod_sets) - unit.needed
+    for size, sort in sorts_of(core.placer, unit)[:_MOST_SORTS]:
+        shape = sort.who.shape
+        key = (shape.row_key, shape.scheduler_name, sort.shunned_keys, topology, priority)
+        measure = partial(_most, core, sort, topology, unit.owner, priority)
+        if measure() < size - spare:
+            return Threshold(key, measure, size - spare)
+    return None
+
+
+def _most(
+    core: Core, sort: Sort, topology: Topology | None, owner: Ref, priority: int | None
+) -> float:
+    def room(name: str) -> Floats:
+        if priority is None:
+            return core.ledger.columns[name].left
+        return core.preemption.planner.reclaimable(Preemptor(priority), name)
+
+    if priority is not None and core.preemption.rivals.of(owner, priority):
+        return math.inf
+    return most_in_a_domain(core.ledger, topology, slots_of(core.placer, sort, ANYWHERE, room))
