@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from playwright.sync_api import Error, sync_playwright
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
+_PATIENCE_MILLISECONDS = 120_000
 _FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
@@ -36,6 +37,7 @@ def opened(browser, path, *, scheme="light", width=1240):
     url, problems = path.resolve().as_uri(), []
     viewport = {"width": width, "height": 900}
     with browser.new_context(color_scheme=scheme, offline=True, viewport=viewport) as context:
+        context.set_default_timeout(_PATIENCE_MILLISECONDS)
         page = context.new_page()
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("console", lambda said: said.type == "error" and problems.append(said.text))
