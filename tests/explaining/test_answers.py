@@ -194,7 +194,8 @@ def test_users_text_stays_text():
     assert all(line.isprintable() for line in lines)
 
 
-def test_skimming_a_dump_drops_nothing_that_the_engine_reads(tmp_path):
+@pytest.mark.parametrize("padding", [0, 2 * 1024**2], ids=["read", "mapped"])
+def test_skimming_a_dump_drops_nothing_that_the_engine_reads(tmp_path, padding):
     claim = {"volumeClaimTemplate": {"metadata": {"creationTimestamp": None}, "spec": {}}}
     pods = [
         owned(pod("plain", cpu=1, on="a", tolerations=[{"key": "k", "operator": "Exists"}])),
@@ -205,7 +206,8 @@ def test_skimming_a_dump_drops_nothing_that_the_engine_reads(tmp_path):
     for each in pods:
         each["spec"]["containers"][0]["env"] = [{"name": "A", "value": "b"}]
     path = tmp_path / "dump.json"
-    path.write_text(json.dumps({"apiVersion": "v1", "items": [node("a"), *pods], "kind": "List"}))
+    dump = {"apiVersion": "v1", "items": [node("a"), *pods], "kind": "List"}
+    path.write_text(json.dumps(dump) + " " * padding)
 
     whole, skimmed = read_paths([path]), read_paths([path], may_skim=True)
 

@@ -1,5 +1,6 @@
 """`moorage explain`"""
 
+import gc
 import time
 from itertools import chain
 from typing import Annotated, Literal
@@ -51,6 +52,7 @@ def explain(
             _follow([*settings, *objects], names, output, scoring, None if files else time.time())
         else:
             _judge_all([*settings, *objects], output, scoring)
+        gc.freeze()
 
 
 def _follow(

@@ -5,8 +5,9 @@ import pickle
 import sys
 import threading
 import warnings
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Generic, TypeVar
 
 from moorage.simulation.driver import Simulation
 
@@ -24,32 +25,47 @@ class Copies:
 
     def run(self, use: Callable[[Simulation], T]) -> T:
         """What `use` returns must be picklable."""
-        # A child of a process with threads may inherit a lock that nobody will release.
-        may_fork = sys.platform != "win32" and threading.active_count() == 1
-        if may_fork and len(self._original.server) >= WORTH_FORKING and (sent := self._fork(use)):
-            result: T = pickle.loads(sent)
-            return result
+        sent = _Child(lambda: use(self._original)).answer() if self._may_fork else None
         # This also raises again, here, whatever ended a child.
-        return use(self._load())
+        return sent[0] if sent else use(self._load())
 
-    def _fork(self, use: Callable[[Simulation], T]) -> bytes:
-        """Empty if the child failed, or there could be none."""
-        reading, writing = os.pipe()
-        with open(reading, "rb") as inbox:
-            with open(writing, "wb") as outbox, warnings.catch_warnings():
-                # Python counts NumPy's idle threads too, which are safe to leave behind.
-                warnings.simplefilter("ignore", DeprecationWarning)
+    def side_by_side(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
+        """The tasks must leave the original as it is."""
+        children = [_Child(task) if self._may_fork else None for task in tasks]
+        answers = [child.answer() if child else None for child in children]
+        return [sent[0] if sent else task() for sent, task in zip(answers, tasks, strict=True)]
+
+    @property
+    def _may_fork(self) -> bool:
+        # A child of a process with threads may inherit a lock that nobody will release.
+        is_safe = sys.platform != "win32" and threading.active_count() == 1
+        return is_safe and len(self._original.server) >= WORTH_FORKING
+
+
+class _Child(Generic[T]):
+    """A forked process that does one task."""
+
+    def __init__(self, task: Callable[[], T]) -> None:
+        self._pid = -1
+        self._inbox, writing = os.pipe()
+        with open(writing, "wb") as outbox, warnings.catch_warnings():
+            # Python counts NumPy's idle threads too, which are safe to leave behind.
+            warnings.simplefilter("ignore", DeprecationWarning)
+            with suppress(OSError):
+                self._pid = os.fork()
+            if self._pid == 0:
+                code = 1
                 try:
-                    child = os.fork()
-                except OSError:
-                    return b""
-                if child == 0:
-                    code = 1
-                    try:
-                        outbox.write(pickle.dumps(use(self._original)))
-                        outbox.flush()
-                        code = 0
-                    finally:
-                        os._exit(code)
+                    os.close(self._inbox)
+                    outbox.write(pickle.dumps(task()))
+                    outbox.flush()
+                    code = 0
+                finally:
+                    os._exit(code)
+
+    def answer(self) -> tuple[T] | None:
+        """Waits for it. `None` if it failed, or could not be started."""
+        with open(self._inbox, "rb") as inbox:
             sent = inbox.read()
-        return sent if os.waitpid(child, 0)[1] == 0 else b""
+        is_done = self._pid > 0 and os.waitpid(self._pid, 0)[1] == 0
+        return (pickle.loads(sent),) if is_done else None

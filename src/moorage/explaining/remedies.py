@@ -1,6 +1,6 @@
 """What would start a waiting subject, and when it starts if nothing is done."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -43,17 +43,17 @@ def remedies(trail: Trail, simulation: Simulation, copies: Copies, unaided: Run)
     server = simulation.server
     templates = Templates(trail, server)
     trials = _Trials(trail, copies, unaided, _twins(trail, simulation))
-    found = (
-        trials.first("resume", concessions.resumed(trail, server)),
-        trials.first("queue", capacity.open_queue(trail, simulation)),
-        trials.first("quota", capacity.more_quota(trail, simulation, copies)),
-        trials.first("nodes", capacity.more_nodes(trail, simulation)),
-        copies.run(trials.moves) if trail.unseated else None,
-        trials.first("priority", concessions.higher_priority(trail, templates, server)),
-        trials.first("toleration", concessions.tolerations(trail, templates, simulation)),
-        trials.first("request", concessions.smaller_request(trail, templates)),
-    )
-    return [each for each in found if each is not None]
+    searches: list[Callable[[], Remedy | None]] = [
+        lambda: trials.first("resume", concessions.resumed(trail, server)),
+        lambda: trials.first("queue", capacity.open_queue(trail, simulation)),
+        lambda: trials.first("quota", capacity.more_quota(trail, simulation, copies)),
+        lambda: trials.first("nodes", capacity.more_nodes(trail, simulation)),
+        lambda: copies.run(trials.moves) if trail.unseated else None,
+        lambda: trials.first("priority", concessions.higher_priority(trail, templates, server)),
+        lambda: trials.first("toleration", concessions.tolerations(trail, templates, simulation)),
+        lambda: trials.first("request", concessions.smaller_request(trail, templates)),
+    ]
+    return [each for each in copies.side_by_side(searches) if each is not None]
 
 
 @dataclass(frozen=True, slots=True)

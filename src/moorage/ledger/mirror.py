@@ -57,6 +57,9 @@ class Mirror:
             stays = claim.standing is not None and claim.standing.soon and not pod.is_leaving
             ledger.add(claim, Standing(True, stays, inside))
             return
+        if claim is None and not named:
+            self._seat(pod, shape, row, inside)
+            return
         with ledger.transaction() as transaction:
             if claim:
                 ledger.remove(claim)

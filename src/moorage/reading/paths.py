@@ -1,9 +1,10 @@
 """Files, folders and standard input."""
 
+import mmap
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from moorage.kube.document import Document
@@ -19,6 +20,7 @@ from moorage.reading.trace_rows import NodeRow, PodRow, is_trace, trace_rows
 from moorage.reading.yaml_events import EventReader
 
 _STDIN = "standard input"
+_WORTH_MAPPING_BYTES = 1024**2
 
 
 def read_paths(
@@ -97,14 +99,28 @@ def _shown(name: str) -> str:
 
 
 def _file_documents(name: str, *, may_skim: bool) -> list[Document]:
-    data = _text_of(name)
-    if may_skim and (documents := skimmed(data, _shown(name))) is not None:
-        # An API server has stored a bound pod, so it is no template.
-        for document in documents:
-            if not _is_bound_pod(document):
-                refuse_templates(document)
-        return documents
-    return _documents(values_in(data, _shown(name)), data)
+    mapped = _mapped(name) if may_skim else None
+    documents = None if mapped is None else skimmed(mapped, name)
+    if documents is None:
+        data = _text_of(name)
+        documents = skimmed(data, _shown(name)) if may_skim else None
+        if documents is None:
+            return _documents(values_in(data, _shown(name)), data)
+    # An API server has stored a bound pod, so it is no template.
+    for document in documents:
+        if not _is_bound_pod(document):
+            refuse_templates(document)
+    return documents
+
+
+def _mapped(name: str) -> mmap.mmap | None:
+    """A large file as it is, which is quicker than reading it."""
+    if name == "-" or not os.path.isfile(name) or os.path.getsize(name) < _WORTH_MAPPING_BYTES:
+        return None
+    with open(name, "rb") as file, suppress(OSError, ValueError):
+        check_size(os.fstat(file.fileno()).st_size)
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return None
 
 
 def _is_bound_pod(document: Document) -> bool:

@@ -7,6 +7,7 @@ has no use for them.
 import re
 from datetime import datetime
 from functools import cache, reduce
+from mmap import mmap
 from operator import or_
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Required, TypedDict, Union, get_args, get_origin
@@ -37,7 +38,7 @@ class _Dump(msgspec.Struct):
     items: list[msgspec.Raw]
 
 
-def skimmed(data: bytes, name: str) -> list[Document] | None:
+def skimmed(data: bytes | mmap, name: str) -> list[Document] | None:
     """`None` unless the text is one well-formed JSON `List`. Raises `InputError`."""
     if not _OBJECT_START.match(data):
         return None

@@ -20,7 +20,8 @@ def slips_in(kind: Kind, body: Json) -> Iterator[str]:
     """Each with its remedy. The body may be of any shape below its metadata."""
     if annotations := body["metadata"].get("annotations"):
         yield from _misspelt(annotations)
-    if kind is Pod.KIND:
+    # An API server keeps no stray fields.
+    if kind is Pod.KIND and "resourceVersion" not in body["metadata"]:
         yield from _unread_resources(body.get("spec"))
     elif kind in CONTROLLERS:
         template = dig(body, "spec", "template")
