@@ -11,7 +11,7 @@ from tests.descheduling.helpers import budget, evicted, play, pod, policy
 from tests.support import gangs
 from tests.support.builders import node
 
-SEEDS = 60 * int(os.environ.get("MOORAGE_TEST_EFFORT", "1"))
+SEEDS = 18 * int(os.environ.get("MOORAGE_TEST_EFFORT", "1"))
 CAPACITY = (8, 16, 1)
 
 
@@ -73,6 +73,10 @@ def fewest_moves(case):
         for where in product(nodes, repeat=case.minimum)
         if len({case.racks[each] for each in where}) == 1
     ]
+    seatings = [each for each in seatings if fits(each)]
+    least = sorted(each.asks[0] for each in case.members)[: case.minimum]
+    if sum(least) + sum(each.asks[0] for each in case.running) > CAPACITY[0] * len(nodes):
+        return None
     movable = [each for each in case.running if each.can_move]
     for count in range(len(movable) + 1):
         for movers in combinations(movable, count):

@@ -14,6 +14,7 @@ from tests.live.mock import cut
 from tests.live.proxy import Proxy
 from tests.support.builders import manifest, node, taint, template
 from tests.support.cluster import wait_until
+from tests.support.gangs import group, members
 
 DIRECT = {"disabled": [{"name": "*"}], "enabled": [{"name": "DefaultEvictor"}]}
 
@@ -195,3 +196,23 @@ def test_metrics_that_appear_later_are_polled_and_acted_on(cluster, flags):
 
     [event] = wait_until(lambda: told(cluster))
     assert "cpu at 88%" in event["message"]
+
+
+def test_a_gang_starts_after_its_moves_and_a_restart(cluster_with_either_crds, flags):
+    cluster = cluster_with_either_crds
+    web = workload("ReplicaSet", "web", 3)
+    web["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 4
+    start(cluster, node("a"), node("b"), node("c"), web)
+    arguments = flags(every_second({"Defragment": {}}))
+    moorage = cluster.run_moorage(*arguments)
+    wait_until(lambda: running(cluster, "web") == ["a", "b", "c"])
+
+    cluster.create(group("train", 2), *members("train", 2, cpu=4, schedulerName="moorage"))
+    wait_until(lambda: len(told(cluster)) == 2)
+    moorage.kill()
+    cluster.run_moorage(*arguments)
+
+    wait_until(lambda: len(running(cluster, "train")) == 2)
+    [left] = {"a", "b", "c"}.difference(running(cluster, "train"))
+    wait_until(lambda: running(cluster, "web") == [left] * 3)
+    assert len(told(cluster)) == 2

@@ -13,9 +13,7 @@ _MORE_DOMAINS_EFFORT = 100_000
 _ALL_DOMAINS_EFFORT = 600_000
 
 
-def search(
-    stage: Stage, exact_effort: int = EXACT_EFFORT
-) -> Generator[None, None, Proposal | None]:
+def search(stage: Stage, exact_effort: int) -> Generator[None, None, Proposal | None]:
     """Nothing changes. A proposal with no moves means that the unit only has to wait."""
     survey = Survey(stage)
     yield from survey.run()

@@ -37,7 +37,11 @@ class Defragment(Strategy):
         """A dry run's freed room, which is on the ledger only while this plugin looks at it."""
         self._in_vain: set[Hashable] = set()
         """Kept from a pass that was cut short, so that the next one gets further."""
+        self._too_hard: set[Hashable] = set()
+        """The exact search ran out of work on them, and would again until the cluster changes."""
         self._work = 0
+        self.world.ledger.claim_listeners.append(lambda *_: self._too_hard.clear())
+        self.world.ledger.node_listeners.append(lambda _: self._too_hard.clear())
 
     def balance(self, nodes: Sequence[Node]) -> Steps:
         self._work = 0
@@ -65,8 +69,11 @@ class Defragment(Strategy):
             if (likeness := self._likeness(want)) in self._in_vain:
                 continue
             stage = Stage(self.profile, want, self._supposed)
-            found = yield from search(stage, EXACT_EFFORT * (self._work < _EXACT_EFFORT_PER_PASS))
+            is_thorough = self._work < _EXACT_EFFORT_PER_PASS and likeness not in self._too_hard
+            found = yield from search(stage, EXACT_EFFORT if is_thorough else 0)
             self._work += stage.work
+            if found is None and is_thorough and stage.work >= EXACT_EFFORT:
+                self._too_hard.add(likeness)
             if found is None or not (found.hops or self.profile.is_dry_run):
                 self._in_vain.add(likeness)
             if found is not None and (best is None or len(found.hops) < len(best[1].hops)):
