@@ -20,6 +20,7 @@ MOVES = "moves"
 TRIAL_SECONDS = 30 * 60
 """Enough for nodes to boot and for victims to leave."""
 FORECAST_SECONDS = 30 * 24 * 3600
+_MOST_MOVES = 100
 _TRIAL_CPU_SECONDS = 2
 _FORECAST_CPU_SECONDS = 3
 
@@ -43,6 +44,8 @@ def remedies(trail: Trail, simulation: Simulation, copies: Copies, unaided: Run)
     server = simulation.server
     templates = Templates(trail, server)
     trials = _Trials(trail, copies, unaided, _twins(trail, simulation))
+    # Moves and preemption both need this index, and a copy would build it for itself alone.
+    simulation.engine.core.preemption.planner.residents.refresh()
     searches: list[Callable[[], Remedy | None]] = [
         lambda: trials.first("resume", concessions.resumed(trail, server)),
         lambda: trials.first("queue", capacity.open_queue(trail, simulation)),
@@ -71,7 +74,9 @@ class _Trials:
 
     def moves(self, copy: Simulation) -> Remedy | None:
         begun = moves.begin_moves(self.trail, copy)
-        return self._play(MOVES, Change(moves.told(begun), ()), copy) if begun else None
+        if not 0 < len(begun) <= _MOST_MOVES:
+            return None
+        return self._play(MOVES, Change(moves.told(begun), ()), copy)
 
     def _play(self, kind: str, change: Change, copy: Simulation) -> Remedy | None:
         seconds = min(TRIAL_SECONDS, (self.unaided.starts_after or FORECAST_SECONDS) - 1)

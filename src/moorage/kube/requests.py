@@ -25,8 +25,12 @@ def pod_requests(
 
 def is_resizing(pod: Pod) -> bool:
     """Whether its status gives some container another size than its spec does."""
-    containers = pod.spec.containers + pod.spec.init_containers
-    return any(_actual(each, pod.status) != each.resources.wanted for each in containers)
+    spec, status = pod.spec, pod.status
+    for state in status.container_statuses + status.init_container_statuses:
+        for each in () if state.resources is None else spec.containers + spec.init_containers:
+            if each.name == state.name and _actual(each, status) != each.resources.wanted:
+                return True
+    return False
 
 
 def _pod_level_requests(spec: PodSpec) -> dict[str, int]:

@@ -9,7 +9,7 @@ from moorage.kube.meta import Json, Kind, Ref
 from moorage.kube.pod import Pod
 from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER, seconds_in
 from moorage.simulation.defaults import READ_BY_DEFAULTS
-from moorage.simulation.merging import dig, without
+from moorage.simulation.merging import without
 from moorage.simulation.scenario import Entry
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
@@ -116,7 +116,9 @@ def _owner_uids(entries: Iterable[Entry]) -> dict[tuple[str, str, str], str]:
         meta = entry.document.body["metadata"]
         owners = meta.get("ownerReferences")
         for owner in owners if type(owners) is list else ():
-            kind, name, uid = (dig(owner, field) for field in ("kind", "name", "uid"))
+            if type(owner) is not dict:
+                continue
+            kind, name, uid = owner.get("kind"), owner.get("name"), owner.get("uid")
             if type(kind) is type(name) is type(uid) is str:
                 uids[kind, meta.get("namespace") or "default", name] = uid
     return uids
