@@ -19,6 +19,8 @@ class Proxy:
     def __init__(self, plane, user):
         self.requests = []
         self.meddle = self.forward
+        self.rewrite = None
+        """A function of each line of an answer, if it is to be changed."""
         self.kubeconfig = plane.folder / "proxy.kubeconfig"
         self._url = plane.url
         self._token = find_access(plane.kubeconfig(user)).user.token
@@ -48,8 +50,8 @@ class Proxy:
             async with sending as answer:
                 response = web.StreamResponse(status=answer.status)
                 await response.prepare(request)
-                async for chunk in answer.content.iter_any():
-                    await response.write(chunk)
+                async for chunk in answer.content if self.rewrite else answer.content.iter_any():
+                    await response.write(self.rewrite(chunk) if self.rewrite else chunk)
         except aiohttp.ClientError:
             return await cut(request)
         return response

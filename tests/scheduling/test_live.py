@@ -8,10 +8,11 @@ import sys
 import pytest
 
 from tests.live.helpers import ALONE, events, scheduled
+from tests.live.proxy import Proxy
 from tests.scheduling.helpers import nodes
 from tests.support import manifests as m
 from tests.support import preemption
-from tests.support.builders import job, node, pod
+from tests.support.builders import job, manifest, node, pod
 from tests.support.cluster import wait_until
 from tests.support.gangs import API_VERSIONS, group, joining, members, priority_class
 from tests.support.generate import EFFORT
@@ -64,6 +65,49 @@ def test_gangs_start_whole_and_each_dialect_gets_its_status(cluster_with_either_
     assert sorted(map(m.node_of, trainers())) == ["a", "b"]
     wanted = ["Scheduled", "Running", "Running"]
     wait_until(lambda: [phase(cluster, each, each) for each in others] == wanted)
+
+
+def test_kubernetes_own_pod_group_starts_whole_and_gets_its_condition(cluster):
+    """This API server is too old for it. The proxy passes off a CRD as the kind, and turns the
+    pods' `subdomain` into the `schedulingGroup` that the server would drop."""
+    real, stand_in = API_VERSIONS["kubernetes"], "example.com/v1alpha2"
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"name": "v1alpha2", "served": True, "storage": True, "subresources": {"status": {}}}
+    definition = manifest(
+        *("apiextensions.k8s.io/v1", "CustomResourceDefinition", "podgroups.example.com"),
+        spec={
+            "group": "example.com",
+            "scope": "Namespaced",
+            "names": {"kind": "PodGroup", "plural": "podgroups"},
+            "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
+        },
+    )
+    cluster.plane.install_crds([definition])
+    pods = [pod(f"g-{index}", cpu=3, subdomain="g") for index in range(2)]
+    cluster.create(node("a"), group("g", 2, "kubernetes") | {"apiVersion": stand_in}, *pods)
+
+    def says():
+        found = cluster.get(f"{stand_in}/PodGroup", "g")
+        return [(c["type"], c["status"], c["reason"]) for c in found["status"]["conditions"]]
+
+    def redirect(request):
+        return proxy.forward(request.clone(rel_url=request.path_qs.replace(real, stand_in)))
+
+    def rewrite(line):
+        line = line.replace(b'"subdomain":"g"', b'"schedulingGroup":{"podGroupName":"g"}')
+        return line.replace(stand_in.encode(), real.encode())
+
+    with Proxy(cluster.plane, "admin").running() as proxy:
+        proxy.meddle, proxy.rewrite = redirect, rewrite
+        moorage = cluster.run_moorage(*FLAGS, "--kubeconfig", proxy.kubeconfig)
+        wait_until(lambda: says() == [("PodGroupScheduled", "False", "Unschedulable")])
+        assert cluster.placements() == {}
+        cluster.create(node("b"))
+
+        wait_until(lambda: says() == [("PodGroupScheduled", "True", "Scheduled")])
+        assert cluster.placements() == {"g-0": "a", "g-1": "b"}
+        moorage.kill()
+    cluster.remove_crds()
 
 
 def test_a_gang_that_fails_in_mid_commit_leaves_nothing_bound_or_held(
