@@ -15,6 +15,8 @@ _ALL_DOMAINS_EFFORT = 600_000
 
 def search(stage: Stage, exact_effort: int) -> Generator[None, None, Proposal | None]:
     """Nothing changes. A proposal with no moves means that the unit only has to wait."""
+    if (as_it_is := stage.without_moves()) is not None:
+        return as_it_is
     survey = Survey(stage)
     yield from survey.run()
     best: Proposal | None = None

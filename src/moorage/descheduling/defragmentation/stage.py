@@ -12,10 +12,10 @@ from moorage.ledger.claims import Hold, PodClaim, Standing
 from moorage.ledger.columns import View
 from moorage.ledger.devices import has_devices_free
 from moorage.ledger.nodes import Row
-from moorage.placement.domains import is_kept_by
+from moorage.placement.domains import is_kept_by, place_in_domains
 from moorage.placement.placer import Spot
 from moorage.placement.preemption.victims import set_staying
-from moorage.placement.units import PodSet
+from moorage.placement.units import PodSet, Shortfall
 
 _CHECK_EFFORT = 25
 _WAITING = Standing(now=False)
@@ -75,6 +75,16 @@ class Stage:
         self.spend(_CHECK_EFFORT)
         return self.evictor.suppose(wish._replace(reason=self.reason), moves)
 
+    def without_moves(self) -> Proposal | None:
+        """The unit's seats, if it fits once the pods that are leaving have left."""
+        want = self.want
+        self.spend(4 * _CHECK_EFFORT * want.unit.needed)
+        with self.trial():
+            held = place_in_domains(self.placer, want.unit, want.hold, self.scope, want.layout)
+            if isinstance(held, Shortfall):
+                return None
+            return Proposal([], [(each, Spot(h.row, h.devices, h.inside)) for each, h in held])
+
     def replay(self, proposal: Proposal, moves: list[Move]) -> list[tuple[PodSet, Hold]] | None:
         """In a trial, do as `carry_out` would."""
         if all(self.begin(self._wish(hop), moves) for hop in proposal.hops):
@@ -108,6 +118,7 @@ class Stage:
     def _set_scene(self) -> None:
         for claim in self.world.core.preemption.planner.residents.overdue():
             set_staying(self.ledger, claim, stays=True)
+        self.spend(5 * len(self._supposed))
         for hold in self._supposed:
             self.ledger.add(hold, _WAITING)
 
