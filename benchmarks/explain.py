@@ -120,7 +120,17 @@ def main() -> None:
         modules = "import moorage.cli, moorage.api, moorage.report.manifests"
         subprocess.run([sys.executable, "-c", modules], env=environment, check=True)
         for name, about in _NAMES.items():
-            command = [sys.executable, "-m", "moorage", "explain", name, "-f", path, "-o", "json"]
+            command = [
+                sys.executable,
+                "-m",
+                "moorage",
+                "explain",
+                name,
+                "-f",
+                str(path),
+                "-o",
+                "json",
+            ]
             began, cpu_before = time.perf_counter(), _cpu_seconds()
             answer = subprocess.check_output(command, env=environment)
             seconds, cpu = time.perf_counter() - began, _cpu_seconds() - cpu_before

@@ -18,15 +18,15 @@ def is_true(body, *types):
 
 
 def waiting_in(objects):
-    """By `KIND/NAMESPACE/NAME`. Of the pods of one controller, only the first."""
-    waiting, owners = {}, set()
+    """By `KIND/NAMESPACE/NAME`. Of pods that are alike, only the first."""
+    waiting, looks = {}, set()
     for each in (each for each in objects if _waits(each)):
         meta = each["metadata"]
-        owner = next((ref["uid"] for ref in meta.get("ownerReferences", ())), meta["uid"])
-        if each["kind"] != "Pod" or owner not in owners:
+        look = repr([each["spec"], *map(meta.get, ("namespace", "labels", "annotations"))])
+        if each["kind"] != "Pod" or look not in looks:
             parts = (each["kind"], meta.get("namespace"), meta["name"])
             waiting["/".join(filter(None, parts))] = each
-        owners.add(owner)
+        looks.add(look)
     return waiting
 
 

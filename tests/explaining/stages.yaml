@@ -1,6 +1,6 @@
-# How many things wait at each stage when a case ends, where its story says so.
-gangs/unfit-gang-holds-nothing: {gang: 3}
-gangs/waits-for-enough-members: {gang: 3}
+# How many different things wait at each stage when a case ends, where its story says so.
+gangs/unfit-gang-holds-nothing: {gang: 1}
+gangs/waits-for-enough-members: {gang: 2}
 preemption/nominated-while-victim-drains: {preemption: 1}
 provisioning/atomic-beyond-the-maximum-adds-nothing: {provisioning: 1}
 provisioning/booking-keeps-other-pods-out: {nodes: 1}

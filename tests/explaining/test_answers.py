@@ -123,6 +123,24 @@ def test_a_deployment_gets_each_change_in_its_template():
     assert found["priority"]["evicts"] == ["default/batch"]
 
 
+def test_a_dumped_deployment_is_rolled_out_with_the_change():
+    nodes = [node("a", cpu=4), node("kept", cpu=8, taints=[taint("team")])]
+    dump = play([*nodes, deployment("web", replicas=3, cpu=2)]).objects
+
+    assert diagnose("deploy/web", dump)["steps"][0]["message"].startswith("1 of 3 pods without")
+    assert list(remedies("deploy/web", dump))[-1] == "toleration"
+
+
+def test_a_gang_is_followed_to_the_queued_job_that_makes_its_pods():
+    group = manifest("scheduling.x-k8s.io/v1alpha1", "PodGroup", "ring", spec={"minMember": 3})
+    members = k.job("train", 2, parallelism=3, labels={"scheduling.x-k8s.io/pod-group": "ring"})
+
+    found = diagnose("podgroup/ring", [*QUEUE, group, members])
+
+    assert (found["kind"], found["stage"]) == ("PodGroup", "quota")
+    assert found["remedies"][0]["message"].endswith("from 4 to 6")
+
+
 def test_the_lowest_class_that_is_enough_is_named():
     classes = [
         manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value)

@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from moorage.engine import is_configuration
+from moorage.explaining import remedies
 from moorage.explaining.inquiry import Inquiry
 from moorage.kube.times import format_time, parse_duration, parse_time
 from moorage.reading import read_objects
@@ -36,7 +37,8 @@ def simulated(objects, start, until):
 
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_case(path):
+def test_case(path, monkeypatch):
+    monkeypatch.setattr(remedies, "FORECAST_SECONDS", 3600)
     case = yaml.load(path.read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     objects = simulated(case["objects"], START, case["until"])
     now = parse_time(START) + parse_duration(case["until"])

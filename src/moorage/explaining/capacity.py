@@ -14,7 +14,7 @@ from moorage.explaining.subjects import Progress
 from moorage.explaining.trail import Trail, follow
 from moorage.kube.kueue import ClusterQueue, LocalQueue
 from moorage.kube.node import HOSTNAME, Node
-from moorage.kube.quantity import format_amount, parse_amount
+from moorage.kube.quantity import Amounts, format_amount, parse_amount
 from moorage.kube.workload import Workload
 from moorage.ledger.nodes import Row
 from moorage.placement.applicant import Applicant
@@ -166,7 +166,7 @@ def _models(simulation: Simulation, who: Applicant) -> list[Row]:
         usable &= nodes.matching_any(required)
     alike: dict[object, list[Row]] = {}
     for row in nodes:
-        node = Template(row.capacity, row.node.metadata.labels, row.node.spec.taints)
+        node = Template(Amounts(row.capacity), row.node.metadata.labels, row.node.spec.taints)
         if usable[row.index] and _could_host(node, who):
             alike.setdefault(_size_of(row, who), []).append(row)
     return [rows[0] for rows in sorted(alike.values(), key=len, reverse=True)[:_MOST_NODE_TYPES]]

@@ -8,7 +8,7 @@ from moorage.kube import kueue
 from moorage.kube.conditions import is_true
 from moorage.kube.controllers import DaemonSet, Deployment, ReplicaSet, StatefulSet
 from moorage.kube.errors import InputError, shown
-from moorage.kube.job import Job
+from moorage.kube.job import Job, parse_template
 from moorage.kube.meta import ApiObject
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GROUP_TYPES, gang_key
@@ -122,7 +122,13 @@ def workload_of(of: ApiObject, server: ApiServer) -> Workload | None:
 
 
 def behind(subject: Subject, server: ApiServer) -> Subject:
-    """A Workload stands for its Job or its one pod. Anything else stands for itself."""
+    """A Workload stands for its Job or its one pod, and a gang for a Job that has yet to make its
+    pods. Anything else stands for itself."""
+    for job in (each.view for each in server[Job]) if subject.kind == POD_GROUP else ():
+        if job.spec.suspend and not job.ending and job.metadata.namespace == subject.namespace:
+            member = parse_template(job.spec.template).stand_in(subject.namespace, "", "")
+            if subject.has(member):
+                return Subject.of(job)
     if subject.kind == Workload.KIND.name and (stored := subject.stored(server)):
         owners = stored.view.metadata.owner_references
         if len(owners) == 1 and owners[0].kind in (Job.KIND.name, Pod.KIND.name):
