@@ -46,6 +46,7 @@ def test_groups_of_one_name_in_two_dialects_are_two_gangs():
         ([member("g-0", "koordinator", annotations=annotated(1, groups="a"))], "no list of gangs"),
         ([member("g-0", "koordinator", annotations=annotated(1, match_policy="x"))], "not known"),
         ([member("g-0"), group("g", -1)], "below zero"),
+        ([member("g-0"), group("g", "many")], "is not a number"),
         (
             [member("g-0", "volcano"), group("g", 1, "volcano", networkTopology={"mode": "hard"})],
             "unsupported: spec.networkTopology",

@@ -93,9 +93,12 @@ def _read(key: GangKey, group: PodGroup | None, first: Pod | None) -> GangRules:
     raise BadValue(f"its PodGroup ({api_version}) does not exist; create it")
 
 
-def _minimum(count: int, field: str = "spec.minMember") -> int:
+def _minimum(count: api.Minimum, field: str = "spec.minMember") -> int:
+    remedy = "write the number of pods that must start"
+    if isinstance(count, str):
+        raise BadValue(f"{shown(count)} is not a number; {remedy}, without quotes", field)
     if count < 0:
-        raise BadValue(f"{count} is below zero; write the number of pods that must start", field)
+        raise BadValue(f"{count} is below zero; {remedy}", field)
     return count
 
 
@@ -157,9 +160,9 @@ def _volcano(spec: api.VolcanoSpec) -> GangRules:
     if spec.sub_group_policy:
         raise BadValue("unsupported: spec.subGroupPolicy")
     roles = {role: count for role, count in spec.min_task_member.items() if count > 0}
-    if sum(roles.values()) > spec.min_member:
+    if sum(roles.values()) > (minimum := _minimum(spec.min_member)):
         roles = {}
-    return GangRules(_minimum(spec.min_member), roles, _resources(spec.min_resources))
+    return GangRules(minimum, roles, _resources(spec.min_resources))
 
 
 def _kubernetes(spec: api.KubernetesSpec) -> GangRules:

@@ -26,6 +26,10 @@ def _kind(group: str, version: str, crd: Crd) -> Kind:
     return Kind(group, "PodGroup", "podgroups", (version,), custom=True, crd=crd)
 
 
+Minimum = int | str
+"""Text is read too, so that it holds up its own gang alone, with the cause."""
+
+
 class Dialect(Enum):
     GODEL = "Gödel"
     PLUGINS = "scheduler-plugins"
@@ -87,7 +91,7 @@ class GodelAffinity(Fields, frozen=True):
 
 
 class GodelSpec(Fields, frozen=True):
-    min_member: int = 0
+    min_member: Minimum = 0
     priority_class_name: str = ""
     schedule_timeout_seconds: int | None = None
     affinity: GodelAffinity = GodelAffinity()
@@ -115,7 +119,7 @@ class GodelGroup(ApiObject, frozen=True):
 
 
 class PluginsSpec(Fields, frozen=True):
-    min_member: int = 0
+    min_member: Minimum = 0
     min_resources: Amounts | None = None
 
 
@@ -141,7 +145,7 @@ class KoordinatorGroup(ApiObject, frozen=True):
 
 
 class VolcanoSpec(Fields, frozen=True):
-    min_member: int = 0
+    min_member: Minimum = 0
     min_task_member: dict[str, int] = {}
     min_resources: Amounts | None = None
     priority_class_name: str = ""
@@ -161,7 +165,7 @@ class VolcanoGroup(ApiObject, frozen=True):
 
 
 class GangPolicy(Fields, frozen=True):
-    min_count: int = 0
+    min_count: Minimum = 0
 
 
 class SchedulingPolicy(Fields, frozen=True):
