@@ -15,6 +15,7 @@ from moorage.ledger.claims import Claim, Standing
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.peers import Peers
+from moorage.ledger.shape import Shape
 from moorage.placement.applicant import ANYWHERE, Applicant
 from moorage.placement.placer import Placer
 from moorage.placement.refusal import Refusal, Subject
@@ -168,17 +169,19 @@ class WaitingRoom(Generic[T]):
     def _candidates(self) -> Ints:
         maybe = np.zeros(len(self._class), np.bool_)
         if self._opened and self._slots:
-            rows = list(self._opened)
+            rows = np.fromiter(self._opened, np.int64)
             maybe = self._refused_at < max(self._opened.values())
             for name, asked in self._asks.items():
                 maybe &= asked <= max(0, self._ledger.columns[name].free_soon[rows].max())
-            for name, total in self._asks_in_all.items():
-                if maybe.any():
-                    maybe &= total <= np.maximum(self._ledger.columns[name].left, 0).sum()
-            if (unmet := self._thresholds.unmet(maybe)).any():
+            if maybe.any():
+                unmet = self._thresholds.unmet(maybe)
                 # So that the measure is taken once, however many others are woken.
                 self._refused_at[unmet] = self._tick
                 maybe &= ~unmet
+            for name, total in self._asks_in_all.items():
+                if not maybe.any():
+                    break
+                maybe &= total <= np.maximum(self._ledger.columns[name].left, 0).sum()
         if self._stirred:
             maybe |= np.isin(self._class, [each.number for each in self._stirred])
         return np.flatnonzero(maybe)
@@ -252,19 +255,22 @@ class WaitingRoom(Generic[T]):
     def _on_claim(self, claim: Claim, before: Standing | None) -> None:
         if not self._slots:
             return
-        after, shape, includes = claim.standing, claim.shape, self._ledger.census.includes
+        after, shape = claim.standing, claim.shape
+        frees = before is not None and (after is None or after != before._replace(now=True))
+        if frees:
+            self._open(claim.row)
+        # Another scheduler may attach a volume past the node's limit, and sharing it is free.
+        if shape.volumes and (frees or (before is None and claim.pod.spec.node_name)):
+            self._stirred.update(self._on_volumes)
+        if self._social or self._shunned:
+            self._stir_peers(shape, is_leaving=frees)
+
+    def _stir_peers(self, shape: Shape, *, is_leaving: bool) -> None:
+        includes = self._ledger.census.includes
         for kind in self._by_peers.candidates(shape.identity.labels):
             if any(includes(peers, shape.identity) for peers in kind.peers):
                 self._stirred[kind] = None
-        if before is None and shape.volumes and claim.pod.spec.node_name:
-            # Another scheduler may attach a volume past the node's limit, and sharing it is free.
-            self._stirred.update(self._on_volumes)
-        if before is None or (after is not None and after == before._replace(now=True)):
-            return
-        self._open(claim.row)
-        if shape.volumes:
-            self._stirred.update(self._on_volumes)
-        for stance in shape.stances if self._shunned else ():
+        for stance in shape.stances if is_leaving else ():
             for kind in self._shunned:
                 if any(includes(stance.peers, who.shape.identity) for who in kind.need.members):
                     self._stirred[kind] = None
