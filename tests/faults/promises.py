@@ -15,7 +15,6 @@ from tests.faults.facts import (
     holder,
     is_leaving,
     is_pending,
-    is_victim,
     owners_of,
     pods_on,
     recorded_places,
@@ -60,6 +59,8 @@ class Past:
     sent_again: set = field(default_factory=set)
     bereaved: set = field(default_factory=set)
     """The gangs of which a member has ended or was deleted."""
+    cut: set = field(default_factory=set)
+    """The gangs that are going whole, as a member was rightly evicted: the rest must follow."""
     sent_to: dict = field(default_factory=lambda: defaultdict(set))
     """By gang, the nodes that its Binds named."""
 
@@ -310,7 +311,7 @@ def move_has_a_place(pod, known):
 def eviction_makes_room(victim, known, past):
     """A pod of higher priority is nominated, and fits once all that it may evict are gone."""
     gang = m.labels_of(victim).get(GANG)
-    if gang and any(is_victim(each) and is_leaving(each) for each in members_of(gang, known)):
+    if gang in past.cut:
         return
     # A gang may go whole, and a victim's own Bind may be in doubt.
     is_anywhere = gang or not m.node_of(victim)

@@ -69,6 +69,8 @@ class Referee:
             self.uphold("moves", promises.move_has_a_place(pod, known))
         elif facts.is_victim(pod):
             self.uphold("evictions", promises.eviction_makes_room(pod, known, self._past))
+            if "gang goes whole" in facts.true(pod, "DisruptionTarget")["message"]:
+                self._past.cut.add(m.labels_of(pod)[GANG])
 
     def _judge_patch(self, write, known):
         conditions = m.dig(write.body, "status", "conditions", default=[])

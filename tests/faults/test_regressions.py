@@ -267,3 +267,15 @@ def test_a_simulated_volume_is_made_once_its_node_is_back():
     )
 
     assert state.node("p") == "a"
+
+
+def test_the_rest_of_a_gang_does_not_join_a_single_use_reservation_that_is_used_up():
+    status = {"phase": "Available", "nodeName": "a", "allocatable": {"cpu": "2"}}
+    booked = reservation("r", app="g", once=True, cpu=2, status=status)
+    booked["metadata"]["uid"] = "r-uid"
+    marks = {ALLOCATED: '{"name": "r", "uid": "r-uid"}'}
+    first = g.member("g-0", cpu=1, on="a", annotations=marks, status={"phase": "Succeeded"})
+
+    state = play(b.node("a"), booked, g.group("g", 2), first, g.member("g-1", cpu=1))
+
+    assert [joined(pod) for pod in state.items("Pod")] == ["r", None]

@@ -71,6 +71,11 @@ class Reservations:
                 self._pending.resume(booking)
                 if booking.hold is None and booking.is_single_use:
                     self._recall_use(booking)
+            elif booking.hold is not None and self._holds.claimants(booking):
+                # A gang that was cut short is placed before the first review.
+                ending = self._ending(booking)
+                if ending is not None and ending.phase == "Succeeded":
+                    self._end(booking, ending)
 
     def _recall_use(self, booking: Booking) -> None:
         """Its member was bound just before a crash, and its room is not to be had again."""
