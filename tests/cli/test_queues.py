@@ -26,7 +26,9 @@ def test_manifests_are_shown_as_they_would_settle(moorage):
 
 
 def test_a_dump_is_shown_as_it_stands_and_a_new_job_is_judged_against_it(moorage):
-    shown = moorage("queues", "-f", [*World(QUEUES, WORK).objects, k.job("new")], "team", "-o", "json").json()
+    shown = moorage(
+        "queues", "-f", [*World(QUEUES, WORK).objects, k.job("new")], "team", "-o", "json"
+    ).json()
     (team,) = shown["clusterQueues"]
     assert (team["admittedWorkloads"], team["resources"][0]["borrowed"]) == (1, "1")
     assert [(each["position"], each["stage"]) for each in shown["waiting"]] == [
@@ -37,7 +39,10 @@ def test_a_dump_is_shown_as_it_stands_and_a_new_job_is_judged_against_it(moorage
 
 def test_a_mistyped_queue_is_named(moorage):
     ran = moorage("queues", "-f", [k.flavor(), *QUEUES], "taem")
-    assert (ran.code, ran.err) == (2, "moorage: there is no ClusterQueue 'taem'; there are idle, team\n")
+    assert (ran.code, ran.err) == (
+        2,
+        "moorage: there is no ClusterQueue 'taem'; there are idle, team\n",
+    )
 
 
 def test_the_documented_example(moorage, tmp_path):
