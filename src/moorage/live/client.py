@@ -247,8 +247,21 @@ def run_async(main: Coroutine[Any, Any, T]) -> T:
     try:
         import uvloop
     except ImportError:
-        return asyncio.run(main)
-    return uvloop.run(main)
+        return asyncio.run(_with_quiet_connections(main))
+    return uvloop.run(_with_quiet_connections(main))
+
+
+async def _with_quiet_connections(main: Coroutine[Any, Any, T]) -> T:
+    asyncio.get_running_loop().set_exception_handler(_on_loop_error)
+    return await main
+
+
+def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """After a pause, TLS answers the farewell of a connection that the server has closed long
+    since, and raises. Any request on it fails by itself, and says so."""
+    transport = context.get("transport")
+    if transport is None or not transport.is_closing():
+        loop.default_exception_handler(context)
 
 
 def _is_throttled(answer: Answer) -> bool:
