@@ -55,8 +55,7 @@ class Tally(NamedTuple):
 class Run:
     def __init__(self, plane: ControlPlane) -> None:
         self._plane = plane
-        # Only this first Lease is short, to save waiting for its end.
-        self._leader = self._start("--lease-duration=6s")
+        self._leader = self._start()
 
     def play(self, chance: random.Random) -> Tally:
         self._wait(lambda: "leading as" in self._leader.log)
@@ -79,9 +78,9 @@ class Run:
         over = sum(count > PLACES_PER_NODE for count in bound.values())
         return Tally(inherited, inherited + done, bound.total(), over)
 
-    def _start(self, *flags: str) -> Process:
+    def _start(self) -> Process:
         command = (sys.executable, "-m", "moorage", "run", "--scheduler-name=default-scheduler")
-        flags += (f"--kubeconfig={self._plane.kubeconfig('moorage')}", f"--listen={LOOPBACK}:0")
+        flags = (f"--kubeconfig={self._plane.kubeconfig('moorage')}", f"--listen={LOOPBACK}:0")
         return self._plane.family.start("moorage", *command, *flags)
 
     def _wait(self, probe: Callable[[], object], every: float = 0.02) -> None:

@@ -1,6 +1,6 @@
 import asyncio
 import math
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 
@@ -120,3 +120,26 @@ async def test_a_flood_of_conditions_does_not_hold_up_a_bind(mock, client):
         gate.set()
         await lanes.close()
     assert len(mock.seen) == len(settled) == 9
+
+
+@mocked
+async def test_a_deposed_leader_ends_though_a_plugin_swallows_its_cancellation(mock, client):
+    started = []
+
+    async def stubborn(api):
+        started.append(api)
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(5)
+
+    async def lead():
+        async with writing(client) as (lanes, _):
+            lanes.submit(Call(POD, "mine", "PreBind", stubborn) for _ in range(200))
+            await asyncio.sleep(60)
+
+    leading = asyncio.create_task(lead())
+    await until(lambda: started)
+    under_way = len(started)
+    leading.cancel()
+    await asyncio.wait([leading])
+
+    assert len(started) == under_way < 200

@@ -146,7 +146,8 @@ class Credentials:
             remedy = plugin.install_hint.strip() or "install it"
             raise self._error(f"cannot run {label}: {error.strerror}; {remedy}") from None
         try:
-            output, _ = await asyncio.wait_for(process.communicate(), _PLUGIN_SECONDS)
+            async with asyncio.timeout(_PLUGIN_SECONDS):
+                output, _ = await process.communicate()
             if process.returncode == 0:
                 return msgspec.json.decode(output, type=_ExecCredential).status
             problem = f"exited with status {process.returncode}"

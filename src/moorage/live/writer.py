@@ -63,12 +63,15 @@ class _Lane(Generic[T]):
             worker.cancel()
 
     async def _work(self, first: T) -> None:
+        worker = asyncio.current_task()
+        assert worker is not None
         try:
             await self._carry(first)
-            while self.waiting:
+            # A plugin may swallow its cancellation, and a deposed leader must still end.
+            while self.waiting and not worker.cancelling():
                 await self._carry(self.waiting.popleft())
         finally:
-            self._workers.discard(asyncio.current_task())
+            self._workers.discard(worker)
             if not self._workers:
                 self.idle.set()
 
@@ -154,7 +157,8 @@ class Writer:
         # An Event costs the API server as much as a bind, so under a backlog they only trickle.
         if self._acts.waiting:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._acts.idle.wait(), _EVENT_TRICKLE_SECONDS)
+                async with asyncio.timeout(_EVENT_TRICKLE_SECONDS):
+                    await self._acts.idle.wait()
         for tries in range(1, _EVENT_TRIES + 1):
             try:
                 outcome = await self._sender.record(*timed)

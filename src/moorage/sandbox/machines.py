@@ -52,7 +52,8 @@ class Machines:
         pauses: list[float] = []
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), min(pauses, default=None))
+                async with asyncio.timeout(min(pauses, default=None)):
+                    await self._changed.wait()
             self._changed.clear()
             pauses = []
             for group in list(self._groups.values()):
