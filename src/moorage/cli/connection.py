@@ -6,11 +6,22 @@ from typing import Annotated
 import typer
 
 from moorage.kube.document import Document
+from moorage.kube.errors import InputError
 
 Kubeconfig = Annotated[
     Path | None, typer.Option(help="[default: $KUBECONFIG, ~/.kube/config, or the pod's account]")
 ]
 Context = Annotated[str | None, typer.Option(help="The kubeconfig's context to use.")]
+Files = Annotated[
+    list[str] | None,
+    typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder or -. Repeatable."),
+]
+"""To read in place of the cluster."""
+
+
+def check_one_source(files: list[str] | None, kubeconfig: Path | None, context: str | None) -> None:
+    if files and (kubeconfig or context):
+        raise InputError("with -f no cluster is read; drop it, or --kubeconfig and --context")
 
 
 def read_cluster(kubeconfig: Path | None, context: str | None) -> list[Document]:

@@ -1,22 +1,16 @@
 """`moorage deschedule`"""
 
 import time
-from typing import Annotated
-
-import typer
 
 from moorage.cli.configuration import Config, Scoring, configuration
-from moorage.cli.connection import Context, Kubeconfig, read_cluster
+from moorage.cli.connection import Context, Files, Kubeconfig, check_one_source, read_cluster
 from moorage.cli.offline import prepare_process, print_lines, warn
 from moorage.kube.errors import InputError
 
 
 def deschedule(
     config: Config = None,
-    files: Annotated[
-        list[str] | None,
-        typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder or -. Repeatable."),
-    ] = None,
+    files: Files = None,
     scoring: Scoring = "spread",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -30,8 +24,7 @@ def deschedule(
     from moorage.report.plan import plan_lines
     from moorage.simulation.snapshot import snapshot
 
-    if files and (kubeconfig or context):
-        raise InputError("with -f no cluster is read; drop it, or --kubeconfig and --context")
+    check_one_source(files, kubeconfig, context)
     documents = [*configuration(config or []), *(read_paths(files) if files else ())]
     if not any(each.body.get("kind") in KINDS for each in documents):
         raise InputError(f"there is no {' or '.join(KINDS)}; give one with --config")

@@ -8,10 +8,9 @@ from typing import Annotated, Literal
 import typer
 
 from moorage.cli.configuration import Config, Scoring, configuration
-from moorage.cli.connection import Context, Kubeconfig, read_cluster
+from moorage.cli.connection import Context, Files, Kubeconfig, check_one_source, read_cluster
 from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
 from moorage.kube.document import Document
-from moorage.kube.errors import InputError
 
 Format = Literal["table", "json"]
 
@@ -27,10 +26,7 @@ def explain(
             "[default: judge all pending pods]",
         ),
     ] = None,
-    files: Annotated[
-        list[str] | None,
-        typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder or -. Repeatable."),
-    ] = None,
+    files: Files = None,
     output: Annotated[Format, typer.Option("--output", "-o")] = "table",
     scoring: Scoring = "spread",
     config: Config = None,
@@ -42,8 +38,7 @@ def explain(
     from moorage.reading import read_paths
     from moorage.reading.objects import collector_paused
 
-    if files and (kubeconfig or context):
-        raise InputError("with -f no cluster is read; drop it, or --kubeconfig and --context")
+    check_one_source(files, kubeconfig, context)
     settings = configuration(config or [])
     # Nearly all that is made lives to the end, so looking for garbage only costs time.
     with collector_paused():

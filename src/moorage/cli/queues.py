@@ -5,9 +5,8 @@ from typing import Annotated, Literal
 import typer
 
 from moorage.cli.configuration import Config, configuration
-from moorage.cli.connection import Context, Kubeconfig, read_cluster
+from moorage.cli.connection import Context, Files, Kubeconfig, check_one_source, read_cluster
 from moorage.cli.offline import prepare_process, print_bytes, print_lines
-from moorage.kube.errors import InputError
 
 
 def queues(
@@ -15,10 +14,7 @@ def queues(
         list[str] | None,
         typer.Argument(metavar="[NAME]...", help="ClusterQueues to show in full.  [default: all]"),
     ] = None,
-    files: Annotated[
-        list[str] | None,
-        typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder or -. Repeatable."),
-    ] = None,
+    files: Files = None,
     output: Annotated[Literal["table", "json"], typer.Option("--output", "-o")] = "table",
     config: Config = None,
     kubeconfig: Kubeconfig = None,
@@ -31,8 +27,7 @@ def queues(
     from moorage.reading import read_paths
     from moorage.report.queues import queues_json, queues_lines, survey
 
-    if files and (kubeconfig or context):
-        raise InputError("with -f no cluster is read; drop it, or --kubeconfig and --context")
+    check_one_source(files, kubeconfig, context)
     settings = configuration(config or [])
     objects = read_paths(files) if files else read_cluster(kubeconfig, context)
     found, waiting = survey([*settings, *objects], names or [])
