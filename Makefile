@@ -30,6 +30,8 @@ lint: $(VENV)/.has-lint
 $(VENV)/.has-moorage: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) -e .
+	@# pip leaves this out of an editable install, and Python may be told never to make up for it.
+	@$(BIN)/python -m compileall -q src
 	@touch $@
 
 $(VENV)/.has-%: $(VENV)/.has-moorage
