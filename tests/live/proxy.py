@@ -10,6 +10,7 @@ import aiohttp
 from aiohttp import web
 
 from moorage.live.kubeconfig import find_access
+from moorage.sandbox.credentials import write_private
 from tests.live.mock import cut, serving
 
 
@@ -76,7 +77,7 @@ class Proxy:
                 "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
                 "clusters": [{"name": "proxy", "cluster": {"server": url}}],
             }
-            self.kubeconfig.write_text(json.dumps(config))
+            write_private(self.kubeconfig, json.dumps(config))
             ready.set()
             await self._stop.wait()
 
