@@ -12,7 +12,7 @@ import typer
 from moorage.kube.errors import InputError
 from moorage.kube.text import printable
 
-_ALLOCATIONS_PER_COLLECTION = 1_000_000
+_ALLOCATIONS_PER_COLLECTION = 3_000_000
 
 
 def prepare_process() -> None:

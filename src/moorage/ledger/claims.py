@@ -113,6 +113,8 @@ class HoldKind(Enum):
     NOMINATION = "nomination"
     MOVE = "move"
 
+    __hash__ = object.__hash__  # As for `View`.
+
 
 class Hold(Claim):
     """It charges only its idle part, so a hold and the claims inside it never count twice."""

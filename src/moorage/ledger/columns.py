@@ -19,6 +19,9 @@ class View(Enum):
     SOON = "soon"
     """Enough for a preemptor's hold."""
 
+    # Enum's own is written in Python, and every decision looks this up several times.
+    __hash__ = object.__hash__
+
 
 class Column:
     """Fit is decided on the integers. The floats serve scores, which divide."""
