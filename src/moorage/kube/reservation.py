@@ -130,6 +130,9 @@ class _Allocated(Fields, frozen=True):
     uid: str = ""
 
 
+_read_allocated = msgspec.json.Decoder(_Allocated).decode
+
+
 def allocated_annotation(reservation: Ref) -> dict[str, str]:
     """What a member carries."""
     return {ALLOCATED: msgspec.json.encode(_Allocated(reservation.name, reservation.uid)).decode()}
@@ -138,6 +141,6 @@ def allocated_annotation(reservation: Ref) -> dict[str, str]:
 def allocated_uid(annotations: Mapping[str, str]) -> str:
     """The UID of the Reservation that a pod says it is a member of; empty if there is none."""
     try:
-        return msgspec.json.decode(annotations[ALLOCATED], type=_Allocated).uid
+        return _read_allocated(annotations[ALLOCATED]).uid
     except (KeyError, msgspec.DecodeError, RecursionError):
         return ""

@@ -60,7 +60,7 @@ def _net(changes: list[tuple[Mapping[str, int], Mapping[str, int]]]) -> dict[str
 
 
 class Claim:
-    __slots__ = ("amounts", "charged", "devices", "pod", "row", "shape", "standing")
+    __slots__ = ("amounts", "charged", "devices", "inside", "pod", "row", "shape", "standing")
 
     def __init__(self, pod: Pod, shape: Shape, row: Row, devices: tuple[int, ...] = ()) -> None:
         self.pod = pod
@@ -68,6 +68,8 @@ class Claim:
         self.shape = shape
         self.standing: Standing | None = None
         """`None` while it is not on the ledger."""
+        self.inside: Hold | None = None
+        """As its standing has it."""
         self.charged = NO_CHARGE
         self.move_to(row, devices)
 
@@ -78,10 +80,6 @@ class Claim:
         self.amounts = self.shape.amounts
         if devices and (gpu := self.shape.gpu):
             self.amounts = {**self.amounts, **device_amounts(gpu.core, gpu.memory, devices)}
-
-    @property
-    def inside(self) -> "Hold | None":
-        return None if self.standing is None else self.standing.inside
 
     def around(self) -> Iterator["Hold"]:
         """The holds that it lies in, innermost first."""
@@ -154,12 +152,16 @@ class Hold(Claim):
         whole = super().charge()
         if not self.members or whole is NO_CHARGE:
             return whole
-        inner = [claim.charged for claim in self.within()]
-        soon = now = _less(whole.now, [each.now for each in inner])
-        if whole.now is not whole.soon or any(each.now is not each.soon for each in inner):
-            soon = _less(whole.soon, [each.soon for each in inner])
+        inner_now, inner_soon, inner_seen_soon = [], [], False
+        for claim in self.within():
+            inner_now.append(claim.charged.now)
+            inner_soon.append(claim.charged.soon)
+            inner_seen_soon |= claim.charged.seen_soon
+        soon = now = _less(whole.now, inner_now)
+        if whole.now is not whole.soon or inner_now != inner_soon:
+            soon = _less(whole.soon, inner_soon)
         # A pod in a hold stands for it, but a Reservation stays visible beside its members.
-        taken = self.kind is not HoldKind.RESERVATION and any(each.seen_soon for each in inner)
+        taken = inner_seen_soon and self.kind is not HoldKind.RESERVATION
         return Charge(now, soon, whole.seen and not taken, whole.seen_soon and not taken)
 
 

@@ -75,7 +75,8 @@ class Ledger:
 
     def put_inside(self, claim: Claim, hold: Hold | None) -> None:
         assert claim.standing is not None
-        self.add(claim, claim.standing._replace(inside=hold))
+        now, soon, _, is_hidden = claim.standing
+        self.add(claim, Standing(now, soon, hold, is_hidden))
 
     def lift(self, holds: Iterable[Hold]) -> None:
         """Show the ledger as a pod that may take these holds sees it. Use it in a transaction."""
@@ -153,7 +154,7 @@ class Ledger:
             if type(claim) is PodClaim:
                 self.pods[claim.pod.metadata.uid] = claim
         claim.standing = standing
-        entered = claim.inside
+        claim.inside = entered = None if standing is None else standing.inside
         if left is not entered:
             if left is not None:
                 del left.members[claim]
@@ -170,12 +171,14 @@ class Ledger:
         elif entered is None and left is None and new is NO_CHARGE:
             self.columns.charge(row, old.now, old.soon, -1)
         else:
-            changes = [(old, new)]
+            changes = [] if old == new else [(old, new)]
             for hold in (entered, None if left is entered else left):
-                while hold is not None:
-                    changes.append(self._recharge(hold))
+                while hold is not None and hold.standing is not None:
+                    old, new = self._recharge(hold)
+                    if old != new:
+                        changes.append((old, new))
                     hold = hold.inside
-            if changes := [(old, new) for old, new in changes if old != new]:
+            if changes:
                 self.columns.charge(row, *net_change(changes), 1)
 
     def _recharge(self, claim: Claim) -> tuple[Charge, Charge]:

@@ -54,11 +54,13 @@ class Placer:
             return None
         if not (granted := self.offers.to(who, scope)):
             return self._best(who, scope)
-        if any(terms.waits_for for terms in granted):
-            return None
-        if not any(
-            terms.overlooks or terms.ignores or terms.among is not None for terms in granted
-        ):
+        changes_the_view = False
+        for terms in granted:
+            if terms.waits_for:
+                return None
+            if terms.overlooks or terms.ignores or terms.among is not None:
+                changes_the_view = True
+        if not changes_the_view:
             return self._best_under(who, granted, scope)
         with self.seen_under(granted, scope) as scope:
             return self._best_under(who, granted, scope)

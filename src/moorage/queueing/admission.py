@@ -30,6 +30,8 @@ from moorage.queueing.status import Scribe
 
 _log = logging.getLogger("moorage")
 
+_OFFERED = (HoldKind.RESERVATION, HoldKind.SLOT)
+
 Turn = tuple[bool, int, Rank]
 """Lowest first: a preemptor that a restart interrupted, then by borrowing level and rank."""
 
@@ -135,8 +137,7 @@ class Admission:
             work -= 1 + self._play_round()
 
     def _on_claim(self, claim: Claim, before: Standing | None) -> None:
-        kinds = (HoldKind.RESERVATION, HoldKind.SLOT)
-        if before is None and isinstance(claim, Hold) and claim.kind in kinds:
+        if before is None and isinstance(claim, Hold) and claim.kind in _OFFERED:
             self._offers_epoch += 1
             self.note_new_room()
 

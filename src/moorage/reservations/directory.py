@@ -19,6 +19,7 @@ Level = tuple[tuple[str, int, int], ...]
 """Each resource's name, size and use."""
 
 _Ranked = Iterator[tuple[tuple[float, int], Booking]]
+_RANK, _BOOKING = itemgetter(0), itemgetter(1)
 
 
 class Audience:
@@ -57,7 +58,7 @@ class Audience:
     def ranked(self, requests: Mapping[str, int]) -> _Ranked:
         for order in self.orders:
             scored = [(_fullness(each, requests), of) for each, of in self.levels[order].items()]
-            scored.sort(key=itemgetter(0), reverse=True)
+            scored.sort(key=_RANK, reverse=True)
             # Inside a transaction, earlier members of a unit may have filled one up.
             demoted: list[tuple[int, Booking]] = []
             for score, bookings in scored:
@@ -70,7 +71,7 @@ class Audience:
                         yield (order, -actual), booking
                     else:
                         demoted.append((actual, booking))
-            for score, booking in sorted(demoted, key=itemgetter(0), reverse=True):
+            for score, booking in sorted(demoted, key=_RANK, reverse=True):
                 yield (order, -score), booking
 
 
@@ -115,18 +116,14 @@ class Directory:
     def owned_by(self, pod: Pod) -> list[Audience]:
         if not (self._audiences and (candidates := self._index.candidates(traits(pod)))):
             return []
-        return [
-            audience
-            for audience in dict.fromkeys(candidates)
-            if any(owner.fits(pod) for owner in audience.owners)
-        ]
+        return list({each: None for each in candidates for owner in each.owners if owner.fits(pod)})
 
 
 def best_first(audiences: list[Audience], requests: Mapping[str, int]) -> Iterator[Booking]:
     """By the order label, and then the fullest."""
-    each = [audience.ranked(requests) for audience in audiences]
-    ranked = each[0] if len(each) == 1 else heapq.merge(*each, key=itemgetter(0))
-    return map(itemgetter(1), ranked)
+    if len(audiences) == 1:
+        return map(_BOOKING, audiences[0].ranked(requests))
+    return map(_BOOKING, heapq.merge(*(each.ranked(requests) for each in audiences), key=_RANK))
 
 
 def _level(booking: Booking) -> Level:

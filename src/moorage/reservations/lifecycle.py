@@ -111,16 +111,17 @@ class Reservations:
         self._core.offers.changed_for_stand_ins(is_owner)
 
     def _review(self, booking: Booking) -> None:
-        if not booking.is_over and (ending := self._ending(booking)) is not None:
+        if booking.reservation.is_final:
+            if booking.is_ours:
+                self._sweeper.watch(booking)
+            return
+        if booking.ending is None and (ending := self._ending(booking)) is not None:
             self._end(booking, ending)
         if booking.hold is not None and lacks_devices(booking.hold):
             self._holds.renew(booking)
         elif booking.hold is not None:
             self._holds.gather(booking)
         if not booking.is_ours:
-            return
-        if booking.reservation.is_final:
-            self._sweeper.watch(booking)
             return
         if booking.hold is not None:
             self._reporter.mark_members(booking)
