@@ -11,11 +11,10 @@ from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.gangs import Gang
 from moorage.kube.conditions import (
     Condition,
-    condition_json,
-    find_condition,
+    conditions_patch,
+    find_true,
     is_true,
-    says,
-    with_conditions,
+    pod_condition_patch,
 )
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
@@ -136,22 +135,15 @@ class Eviction:
         return self._is_cancelled and self._cluster.gangs.of(claim.pod) not in self._cut
 
     def _mark(self, wanted: Condition, pod: Pod) -> Json | None:
-        conditions = pod.status.conditions
-        if says(conditions, wanted) or (wanted.status == "False" and not _is_marked(pod)):
+        if wanted.status == "False" and not _is_marked(pod):
             return None
-        condition = condition_json(conditions, wanted, self._cluster.clock.now)
-        return {"status": {"conditions": [condition]}}
+        return pod_condition_patch(pod.status.conditions, wanted, self._cluster.clock.now)
 
     def _mark_group(self, group: KubernetesGroup) -> Json | None:
         message = "all of its pods are evicted for a pod of higher priority"
-        wanted, conditions = (
-            Condition(DISRUPTION_TARGET, "True", BY_SCHEDULER, message),
-            group.status.conditions,
-        )
-        if says(conditions, wanted):
-            return None
-        now = self._cluster.clock.now
-        return {"status": {"conditions": with_conditions(conditions, wanted, now=now)}}
+        wanted = Condition(DISRUPTION_TARGET, "True", BY_SCHEDULER, message)
+        status = conditions_patch(group.status.conditions, wanted, now=self._cluster.clock.now)
+        return {"status": status} if status else None
 
     def _delete(self, claim: PodClaim, tries: int) -> None:
         if claim not in self._undeleted:
@@ -215,8 +207,8 @@ def _is_marked(pod: Pod) -> bool:
 
 
 def _goes_with_its_gang(pod: Pod) -> bool:
-    mark = find_condition(pod.status.conditions, DISRUPTION_TARGET)
-    is_ours = mark is not None and mark.status == "True" and mark.message.endswith(_WITH_ITS_GANG)
+    mark = find_true(pod.status.conditions, DISRUPTION_TARGET)
+    is_ours = mark is not None and mark.message.endswith(_WITH_ITS_GANG)
     return is_ours and not pod.is_finished
 
 

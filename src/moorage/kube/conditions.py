@@ -1,7 +1,13 @@
-"""Status conditions, and the one way to change them."""
+"""Status conditions, and the one way to change them.
+
+Ask `conditions_patch` (custom resources) or `pod_condition_patch` for what to write, inside a
+function given to `Publisher.publish`. Both answer nothing if the object says so already.
+"""
 
 from collections.abc import Iterable
 from datetime import datetime
+
+from msgspec.structs import replace
 
 from moorage.kube.meta import Fields, Json
 from moorage.kube.times import format_time, seconds_of
@@ -27,6 +33,11 @@ def find_condition(conditions: Iterable[Condition], type_: str) -> Condition | N
     return None
 
 
+def find_true(conditions: Iterable[Condition], type_: str) -> Condition | None:
+    found = find_condition(conditions, type_)
+    return found if found is not None and found.status == "True" else None
+
+
 def is_true(conditions: Iterable[Condition], type_: str) -> bool:
     found = find_condition(conditions, type_)
     return found is not None and found.status == "True"
@@ -44,7 +55,7 @@ def says(conditions: Iterable[Condition], wanted: Condition) -> bool:
 
 
 def condition_json(conditions: Iterable[Condition], wanted: Condition, now: float) -> Json:
-    """`wanted` for the wire. Its time moves only when its status does."""
+    """`wanted` for the wire. Its time moves only with its status: to its own, or else `now`."""
     found = find_condition(conditions, wanted.type)
     steady = found is not None and found.status == wanted.status and found.changed_at
     written: Json = {
@@ -52,7 +63,7 @@ def condition_json(conditions: Iterable[Condition], wanted: Condition, now: floa
         "status": wanted.status,
         "reason": wanted.reason,
         "message": wanted.message,
-        "lastTransitionTime": format_time(steady or now),
+        "lastTransitionTime": format_time(steady or wanted.changed_at or now),
     }
     if wanted.observed_generation:
         written["observedGeneration"] = wanted.observed_generation
@@ -65,3 +76,23 @@ def with_conditions(
     """The whole list with `wanted` set, as a merge patch of a custom resource needs it."""
     merged = {condition.type: condition for condition in (*conditions, *wanted)}
     return [condition_json(conditions, condition, now) for condition in merged.values()]
+
+
+def conditions_patch(
+    stored: tuple[Condition, ...], *wanted: Condition, now: float, generation: int = 0
+) -> Json:
+    """The `conditions` field of a custom resource's status patch; empty if nothing is new."""
+    if not (news := [each for each in wanted if not says(stored, each)]):
+        return {}
+    if generation:
+        news = [replace(each, observed_generation=generation) for each in news]
+    return {"conditions": with_conditions(stored, *news, now=now)}
+
+
+def pod_condition_patch(
+    stored: tuple[Condition, ...], wanted: Condition, now: float
+) -> Json | None:
+    """A pod's conditions are merged by type, so the patch names only this one."""
+    if says(stored, wanted):
+        return None
+    return {"status": {"conditions": [condition_json(stored, wanted, now)]}}

@@ -1,4 +1,4 @@
-"""Users' text, made safe for a terminal or a log."""
+"""Text made fit to show: safe for a terminal or a log, and short enough for a status."""
 
 
 def printable(text: str, *, keep_lines: bool = False) -> str:
@@ -9,3 +9,7 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
         char if char.isprintable() or (keep_lines and char == "\n") else repr(char)[1:-1]
         for char in text
     )
+
+
+def shortened(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 4]} ..."

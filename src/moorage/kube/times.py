@@ -46,7 +46,11 @@ def seconds_of(moment: datetime) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
+def moment_of(seconds: float) -> datetime:
+    """In whole seconds, as the API server keeps times."""
+    return datetime.fromtimestamp(min(int(seconds), _LAST_SECOND), UTC)
+
+
 @lru_cache(maxsize=64)
 def format_time(seconds: float) -> str:
-    moment = datetime.fromtimestamp(min(int(seconds), _LAST_SECOND), UTC)
-    return moment.isoformat().replace("+00:00", "Z")
+    return moment_of(seconds).isoformat().replace("+00:00", "Z")

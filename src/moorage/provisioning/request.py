@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from moorage.cluster.clock import Timer, backoff_seconds
 from moorage.kube import provisioning as api
-from moorage.kube.conditions import find_condition
+from moorage.kube.conditions import find_condition, find_true
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISIONED
 from moorage.kube.times import format_duration, format_time
@@ -76,8 +76,8 @@ class Request:
         if self.phase is Phase.BOOKED and self.booking is not None:
             until = format_time(self._timers["end"].when)
             return f"it is provisioned, with {self.booking.slots.unused} slot(s) held until {until}"
-        ends = (find_condition(self.source.status.conditions, each) for each in _ENDS)
-        told = (f"{each.type}: {each.reason}" for each in ends if each and each.status == "True")
+        ends = (find_true(self.source.status.conditions, each) for each in _ENDS)
+        told = (f"{each.type}: {each.reason}" for each in ends if each)
         return self.note or next(told, "its booking is over")
 
     def resume(self) -> None:
@@ -339,10 +339,8 @@ class Request:
         return name in self._timers and self._timers[name].action is not None
 
     def _true_since(self, type_: str) -> float | None:
-        found = find_condition(self.source.status.conditions, type_)
-        if found is None or found.status != "True":
-            return None
-        return found.changed_at or self._clock.now
+        found = find_true(self.source.status.conditions, type_)
+        return None if found is None else found.changed_at or self._clock.now
 
     def _details(self) -> dict[str, str]:
         return self.booking.details() if self.booking else {}

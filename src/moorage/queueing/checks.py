@@ -10,7 +10,7 @@ from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.templates import steered
 from moorage.kube import provisioning
-from moorage.kube.conditions import find_condition, is_true
+from moorage.kube.conditions import find_condition, find_true, is_true
 from moorage.kube.encode import to_json
 from moorage.kube.kueue import MANAGED, PROVISIONING_PARAMETER, RequestConfigSpec
 from moorage.kube.meta import ApiObject, Json, Kind
@@ -221,8 +221,8 @@ def _verdict(
         provisioning.FAILED,
         *(() if workload.has("Admitted") else [provisioning.BOOKING_EXPIRED]),
     ]
-    for ending in (find_condition(conditions, each) for each in endings):
-        if ending and ending.status == "True":
+    for type_ in endings:
+        if ending := find_true(conditions, type_):
             return _after_failure(state, config, ending.message or ending.reason)
     provisioned = find_condition(conditions, provisioning.PROVISIONED)
     if provisioned is None or state.state == "Ready":

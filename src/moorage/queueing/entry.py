@@ -7,7 +7,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.cluster.clock import Timer
-from moorage.kube.conditions import Condition, find_condition
+from moorage.kube.conditions import Condition, find_condition, find_true
 from moorage.kube.pod import Pod
 from moorage.kube.workload import CheckState, Workload
 from moorage.ledger.claims import Hold
@@ -141,6 +141,9 @@ class Entry:
 
     def condition(self, type_: str) -> Condition | None:
         return find_condition(self.workload.status.conditions, type_)
+
+    def true_condition(self, type_: str) -> Condition | None:
+        return find_true(self.workload.status.conditions, type_)
 
     def needed(self, demand: Demand) -> int:
         """How many of the set's pods have yet to finish."""

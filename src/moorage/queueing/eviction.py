@@ -57,17 +57,16 @@ class Evictions:
 
     def _time_limit(self, entry: Entry) -> float | None:
         limit = entry.workload.spec.maximum_execution_time_seconds
-        if limit is None or (admitted := entry.condition("Admitted")) is None:
+        if limit is None or (admitted := entry.true_condition("Admitted")) is None:
             return None
-        left = limit - entry.workload.status.past_seconds
-        return admitted.changed_at + left if admitted.status == "True" else None
+        return admitted.changed_at + limit - entry.workload.status.past_seconds
 
     def _pods_limit(self, entry: Entry) -> float | None:
         policy = self._policy
         if policy is None or entry.progress.are_ready:
             return None
-        admitted, ready = entry.condition("Admitted"), entry.condition("PodsReady")
-        if admitted is None or admitted.status != "True" or (ready and ready.status == "True"):
+        admitted, ready = entry.true_condition("Admitted"), entry.condition("PodsReady")
+        if admitted is None or (ready and ready.status == "True"):
             return None
         if ready is None or ready.reason != "WaitForRecovery":
             return admitted.changed_at + policy.timeout_seconds

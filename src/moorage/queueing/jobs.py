@@ -135,8 +135,8 @@ class JobOwner(Owner):
         if not job.spec.suspend:
             if entry and may_run:
                 return {"spec": width} if (width := _width(job, entry)) else None
-            evicted = entry and entry.condition("Evicted")
-            why = evicted.message if evicted and evicted.status == "True" else "Not admitted"
+            evicted = entry and entry.true_condition("Evicted")
+            why = evicted.message if evicted else "Not admitted"
             self._tell(self._ref, "Stopped", why)
             return {"spec": {"suspend": True}}
         # The API server lets a template change only while the Job has no start time.

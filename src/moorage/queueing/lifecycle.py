@@ -364,8 +364,7 @@ class Lifecycle:
 
     def _rank(self, entry: Entry) -> Rank:
         age, policy = entry.workload.metadata.created_at, self._config.pods_ready
-        evicted = entry.condition("Evicted")
-        if evicted is not None and evicted.status == "True":
+        if evicted := entry.true_condition("Evicted"):
             timed_out = evicted.reason == "PodsReadyTimeout" and not (policy and policy.keeps_age)
             if timed_out or evicted.reason == "AdmissionCheck":
                 age = evicted.changed_at

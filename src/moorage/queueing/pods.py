@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from moorage.cluster.templates import steered
 from moorage.kube import kueue
-from moorage.kube.conditions import Condition, condition_json, is_true
+from moorage.kube.conditions import Condition, is_true, pod_condition_patch
 from moorage.kube.encode import to_json
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Json
@@ -35,7 +35,6 @@ _FAST_ADMISSION = f"{kueue.GROUP}/pod-group-fast-admission"
 _SERVING = f"{kueue.GROUP}/pod-group-serving"
 _RETRIABLE = f"{kueue.GROUP}/retriable-in-group"
 _ROLE_HASH = f"{kueue.GROUP}/role-hash"
-_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 _IMPORTING = Refusal(Stage.IMPORT, "PendingEvaluation", "its pod is bound or unlabelled; import it")
 _NO_PODS = Refusal(Stage.QUEUE, "PendingEvaluation", "its pods are gone and not yet replaced")
@@ -101,8 +100,8 @@ class _Pods(Owner):
     def _started(self, entry: Entry) -> list[Pod]:
         """Those that an eviction deletes. A gate cannot be put back, but a pod that has neither
         lost one nor been placed can wait for the next admission."""
-        workload, admitted = entry.workload, entry.condition("Admitted")
-        if admitted is None or admitted.status != "True":
+        workload, admitted = entry.workload, entry.true_condition("Admitted")
+        if admitted is None:
             return []
         if admitted.reason == "Imported" and workload.metadata.deletion_timestamp:
             return []  # Deleting its Workload undoes an import.
@@ -115,8 +114,7 @@ class _Pods(Owner):
         ]
 
     def _stop(self, pod: Pod, entry: Entry) -> None:
-        evicted = entry.condition("Evicted")
-        if evicted and evicted.status == "True":
+        if evicted := entry.true_condition("Evicted"):
             reason, message = f"WorkloadEvictedDueTo{evicted.reason}", evicted.message
         else:
             reason, message = "WorkloadDeleted", "Workload is deleted"
@@ -126,8 +124,7 @@ class _Pods(Owner):
             if is_true(now.status.conditions, target.type):
                 return None
             self._tell(now.ref, "Stopped", message)
-            written = condition_json(now.status.conditions, target, self._cluster.clock.now)
-            return {"status": {"conditions": [written]}}
+            return pod_condition_patch(now.status.conditions, target, self._cluster.clock.now)
 
         then = partial(self._delete, pod)
         self._cluster.publisher.publish(pod, patch, topic="termination", then=then)
@@ -376,7 +373,6 @@ def pod_set_json(name: str, count: int, pod: Pod) -> Json:
         if each.ephemeral or each.persistent_volume_claim
     )
     spec = to_json(replace(pod.spec, volumes=volumes, scheduling_gates=()))
-    annotations = {key: text for key, text in pod.metadata.annotations.items() if key != _APPLIED}
-    metadata = {"labels": dict(pod.metadata.labels), "annotations": annotations}
+    metadata = {"labels": dict(pod.metadata.labels), "annotations": dict(pod.metadata.annotations)}
     template = {"metadata": metadata, "spec": spec}
     return {"name": name, "count": count, "template": template}

@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from functools import partial
 
-from msgspec.structs import replace
-
 from moorage.cluster import Cluster
-from moorage.kube.conditions import Condition, says, with_conditions
+from moorage.kube.conditions import Condition, conditions_patch
 from moorage.kube.kueue import (
     RESOURCE_IN_USE,
     AdmissionCheck,
@@ -139,11 +137,8 @@ class QueueStatuses:
     def _condition_patch(
         self, of: ClusterQueue | LocalQueue | AdmissionCheck, state: Condition
     ) -> Json:
-        if says(of.status.conditions, state):
-            return {}
-        state = replace(state, observed_generation=of.metadata.generation)
-        now = self._cluster.clock.now
-        return {"conditions": with_conditions(of.status.conditions, state, now=now)}
+        now, generation = self._cluster.clock.now, of.metadata.generation
+        return conditions_patch(of.status.conditions, state, now=now, generation=generation)
 
 
 def _uses(queue: Queue, of: ResourceFlavor | AdmissionCheck) -> bool:

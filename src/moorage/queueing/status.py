@@ -1,20 +1,24 @@
 """A Workload's next status, worked out from its present one and from what was decided."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import partial
 
 from msgspec.structs import replace
 
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
-from moorage.kube.conditions import Condition, find_condition, says, with_conditions
+from moorage.kube.conditions import (
+    Condition,
+    conditions_patch,
+    find_condition,
+)
 from moorage.kube.encode import to_json
 from moorage.kube.kueue import is_v1beta1
 from moorage.kube.meta import Json
 from moorage.kube.node import HOSTNAME
 from moorage.kube.quantity import format_amounts
-from moorage.kube.times import format_time, seconds_of
+from moorage.kube.text import shortened
+from moorage.kube.times import format_time, moment_of, seconds_of
 from moorage.kube.workload import CheckState, Workload
 from moorage.ledger.nodes import Presence
 from moorage.queueing.config import Config
@@ -81,15 +85,17 @@ class _Draft:
         self.conditions: dict[str, Condition] = {}
 
     def patch(self) -> Json | None:
-        present = self._status.conditions
-        if news := [each for each in self.conditions.values() if not says(present, each)]:
-            generation = self._workload.metadata.generation
-            news = [replace(each, observed_generation=generation) for each in news]
-            self._fields["conditions"] = with_conditions(present, *news, now=self._now)
+        self._fields |= conditions_patch(
+            self._status.conditions,
+            *self.conditions.values(),
+            now=self._now,
+            generation=self._workload.metadata.generation,
+        )
         return {"status": self._fields} if self._fields else None
 
     def _set(self, type_: str, is_true: bool, reason: str, message: str) -> None:
-        self.conditions[type_] = Condition(type_, str(is_true), reason, message[:_LONGEST_MESSAGE])
+        message = shortened(message, _LONGEST_MESSAGE)
+        self.conditions[type_] = Condition(type_, str(is_true), reason, message)
 
     def _get(self, type_: str) -> Condition | None:
         return self.conditions.get(type_) or find_condition(self._status.conditions, type_)
@@ -207,7 +213,7 @@ class _Draft:
 
     def _write_checks(self, states: list[CheckState]) -> None:
         known = {each.name: each for each in self._status.admission_checks}
-        now = datetime.fromtimestamp(int(self._now), UTC)
+        now = moment_of(self._now)
         timed = []
         for state in states:
             old = known.get(state.name)

@@ -3,9 +3,10 @@
 from functools import partial
 
 from moorage.cluster import Cluster
-from moorage.kube.conditions import Condition, condition_json, says
+from moorage.kube.conditions import Condition, pod_condition_patch
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
+from moorage.kube.text import shortened
 
 POD_SCHEDULED = "PodScheduled"
 UNSCHEDULABLE = "Unschedulable"
@@ -28,10 +29,8 @@ class Announcer:
     def pending(self, pod: Pod, message: str, reason: str = UNSCHEDULABLE) -> None:
         result = "unschedulable" if reason == UNSCHEDULABLE else "failed"
         self._cluster.counters["attempts", result] += 1
-        if len(message) > _LONGEST_MESSAGE:
-            message = f"{message[: _LONGEST_MESSAGE - 4]} ..."
-        wanted = Condition(POD_SCHEDULED, "False", reason, message)
-        # Wished even if it says so now: an earlier wish may still be on its way.
+        wanted = Condition(POD_SCHEDULED, "False", reason, shortened(message, _LONGEST_MESSAGE))
+        # Even if the pod says so now: an earlier message may still be on its way.
         self._cluster.publisher.publish(pod, _Telling(self._cluster, wanted), topic=POD_SCHEDULED)
 
 
@@ -44,12 +43,12 @@ class _Telling:
         self._is_told = False
 
     def __call__(self, pod: Pod) -> Json | None:
-        wanted, conditions = self._wanted, pod.status.conditions
-        if pod.spec.node_name or says(conditions, wanted):
+        if pod.spec.node_name:
             return None
-        if not self._is_told:
+        wanted = self._wanted
+        patch = pod_condition_patch(pod.status.conditions, wanted, self._cluster.clock.now)
+        if patch is not None and not self._is_told:
             self._is_told = True
             warn = partial(self._cluster.outbox.warn, pod.ref, "FailedScheduling", wanted.message)
             warn(action="Scheduling", source=pod.spec.scheduler_name)
-        condition = condition_json(conditions, wanted, self._cluster.clock.now)
-        return {"status": {"conditions": [condition]}}
+        return patch

@@ -5,7 +5,13 @@ from typing import Any
 from moorage.cluster.clock import Clock
 from moorage.cluster.gangs import Gang
 from moorage.kube import pod_group as api
-from moorage.kube.conditions import Condition, find_condition, says, with_conditions
+from moorage.kube.conditions import (
+    Condition,
+    conditions_patch,
+    find_condition,
+    says,
+    with_conditions,
+)
 from moorage.kube.encode import to_json
 from moorage.kube.meta import Json
 from moorage.kube.times import format_time
@@ -127,7 +133,7 @@ def _kubernetes(pending: PendingGang, status: api.KubernetesStatus, now: float) 
         return {}
     if trouble is None and (disrupted := find_condition(status.conditions, "DisruptionTarget")):
         wanted.append(Condition(disrupted.type, "False", "Scheduled", "it has started again"))
-    return {"conditions": with_conditions(status.conditions, *wanted, now=now)}
+    return conditions_patch(status.conditions, *wanted, now=now)
 
 
 def _trouble(pending: PendingGang) -> Trouble | None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from moorage.kube.conditions import Condition, condition_json, says
+from moorage.kube.conditions import Condition, conditions_patch, says
 from moorage.kube.encode import to_json
 from moorage.kube.meta import Json, ObjectReference
 from moorage.kube.migration import PodMigrationJob
@@ -63,8 +63,5 @@ class Progress:
             "podRef": (self.pod_ref, stored.pod_ref),
         }
         changed = {key: to_json(new) or None for key, (new, old) in fields.items() if new != old}
-        if not all(says(stored.conditions, each) for each in wanted):
-            changed["conditions"] = [
-                condition_json(stored.conditions, each, now) for each in wanted
-            ]
+        changed |= conditions_patch(stored.conditions, *wanted, now=now)
         return {"status": changed} if changed and not job.is_final else None
