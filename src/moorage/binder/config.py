@@ -1,7 +1,7 @@
 """`GodelBinderConfiguration`: the collections that check victims, and plugins' arguments."""
 
-from moorage.kube.meta import Fields
-from moorage.placement.config import PluginConfig, PluginName, Strict
+from moorage.kube.meta import Fields, Strict
+from moorage.placement.config import PluginConfig, PluginName
 
 KIND = "GodelBinderConfiguration"
 PDB_CHECKER = "PDBChecker"

@@ -9,7 +9,7 @@ from moorage.binder.pipeline import Pipeline
 from moorage.binder.registry import Factory, third_party_plugins
 from moorage.binder.victims import VictimChecks
 from moorage.cluster import Cluster
-from moorage.kube.errors import BadValue
+from moorage.kube.errors import in_field
 from moorage.kube.pod import DEFAULT_SCHEDULER
 from moorage.kube.writes import Api
 from moorage.ledger.ledger import Ledger
@@ -76,10 +76,8 @@ def assemble(
         pipelines[name] = Pipeline(settings, theirs, VictimChecks(binder, theirs, cluster.budgets))
 
     for index, settings in enumerate(scheduler.profiles):
-        try:
+        with in_field(f"profiles[{index}]"):
             build(settings)
-        except BadValue as error:
-            raise error.under(f"profiles[{index}]") from None
     if DEFAULT_SCHEDULER not in profiles:
         build(ProfileConfig())
     placer = Placer(ledger, profiles, matcher)

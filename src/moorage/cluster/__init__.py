@@ -1,15 +1,18 @@
 """What every feature may read and use: the objects, the time and the way out for writes."""
 
 from collections import Counter
+from functools import partial
 
 from moorage.cluster.budgets import Budgets
-from moorage.cluster.clock import Clock
+from moorage.cluster.clock import Clock, backoff_seconds
 from moorage.cluster.faults import OnFault
 from moorage.cluster.gangs import Gangs
 from moorage.cluster.outbox import Outbox
 from moorage.cluster.publisher import Publisher
 from moorage.cluster.store import Store
 from moorage.cluster.templates import Templates
+from moorage.kube.meta import Ref
+from moorage.kube.writes import Delete, Outcome, Result
 
 
 class Cluster:
@@ -23,3 +26,14 @@ class Cluster:
         self.templates = Templates(self.store)
         self.gangs = Gangs(self.store)
         self.counters: Counter[tuple[str, str]] = Counter()
+
+    def delete_until_gone(self, target: Ref, failures: int = 0) -> None:
+        """A deletion that is refused or in doubt is sent again, with a backoff."""
+
+        def settle(outcome: Outcome) -> None:
+            if outcome.result in (Result.REFUSED, Result.IN_DOUBT):
+                again = partial(self.delete_until_gone, target, failures + 1)
+                self.clock.after(backoff_seconds(failures + 1), again)
+
+        if self.store.find(target) is not None:
+            self.outbox.send(Delete(target), settle)

@@ -14,6 +14,11 @@ class Timer:
         self.when = when
         self.action: Callable[[], object] | None = action
 
+    @property
+    def is_set(self) -> bool:
+        """It has neither run nor been cancelled."""
+        return self.action is not None
+
     def cancel(self) -> None:
         self.action = None
 

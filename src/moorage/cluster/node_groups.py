@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from moorage.kube.cluster_api import DEPLOYMENT_NAME, Infrastructure, InfrastructureStatus, Scalable
 from moorage.kube.decode import from_dict
-from moorage.kube.errors import BadValue, shown
+from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.meta import Ref
 from moorage.kube.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, parse_amount
 from moorage.kube.taints import Taint
@@ -84,10 +84,8 @@ def outline_of(source: Scalable, infrastructure: Infrastructure | None = None) -
     capacity = dict(reported.capacity or {})
     for key, resource in resources.items():
         if (text := annotations.get(CAPACITY + key)) is not None:
-            try:
+            with in_field(CAPACITY + key):
                 capacity[resource] = parse_amount(resource, text)
-            except BadValue as fault:
-                raise fault.under(CAPACITY + key) from None
     platform = (reported.node_info.operating_system, reported.node_info.architecture)
     labels = {key: value for key, value in zip(PLATFORM, platform, strict=True) if value}
     labels |= annotated(annotations, f"{CAPACITY}labels", _labels) or {}
@@ -96,10 +94,8 @@ def outline_of(source: Scalable, infrastructure: Infrastructure | None = None) -
 
 
 def annotated(annotations: Mapping[str, str], key: str, parse: Callable[[str], T]) -> T | None:
-    try:
+    with in_field(key):
         return parse(annotations[key]) if key in annotations else None
-    except BadValue as fault:
-        raise fault.under(key) from None
 
 
 def whole_number(text: str) -> int:

@@ -1,13 +1,13 @@
 """Parts that the configuration and many plugins' arguments share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 
 from moorage.kube.decode import from_dict
-from moorage.kube.errors import BadValue
-from moorage.kube.meta import Fields
+from moorage.kube.errors import BadValue, in_field
+from moorage.kube.meta import Strict
 from moorage.kube.pod import Pod
 from moorage.kube.selectors import LabelSelector, Selector, parse_selector
 from moorage.kube.times import parse_duration
@@ -17,10 +17,6 @@ T = TypeVar("T")
 Natural = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Positive = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 Percentages = dict[str, float]
-
-
-class Strict(Fields, frozen=True, forbid_unknown_fields=True):
-    """A misspelt field would lift a protection without a word, so it is an error."""
 
 
 class Labels(LabelSelector, frozen=True, forbid_unknown_fields=True):
@@ -72,11 +68,13 @@ def selector_of(given: LabelSelector | str | None, field: str) -> Selector:
     if isinstance(given, LabelSelector):
         given.check(field)
         return given.compiled()
-    return _parsed(parse_selector, given or "", field)
+    with in_field(field):
+        return parse_selector(given or "")
 
 
 def seconds_in(duration: str, field: str) -> float:
-    return _parsed(parse_duration, duration or "0", field)
+    with in_field(field):
+        return parse_duration(duration or "0")
 
 
 def check_percentages(given: Percentages, field: str, most: float = 100) -> None:
@@ -95,10 +93,3 @@ def check_not_above(low: Percentages, field: str, high: Percentages, high_field:
 
 def not_yet(what: str, field: str) -> BadValue:
     return BadValue(f"{what} is not supported; remove it", field)
-
-
-def _parsed(parse: Callable[[str], T], text: str, field: str) -> T:
-    try:
-        return parse(text)
-    except BadValue as fault:
-        raise fault.under(field) from None

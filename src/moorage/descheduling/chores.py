@@ -1,14 +1,12 @@
-"""Things that need another look, and deletions that must get through."""
+"""A queue of things that need another look, now or at a given time."""
 
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Generic, TypeVar
 
 from moorage.cluster import Cluster
-from moorage.cluster.clock import Timer, backoff_seconds
+from moorage.cluster.clock import Timer
 from moorage.feature import WORK_PER_STEP
-from moorage.kube.meta import Ref
-from moorage.kube.writes import Delete, Outcome, Result
 
 T = TypeVar("T", bound=Hashable)
 
@@ -43,13 +41,3 @@ class Chores(Generic[T]):
     def _cancel(self, item: T) -> None:
         if (timer := self._timers.pop(item, None)) is not None:
             timer.cancel()
-
-
-def delete_surely(cluster: Cluster, target: Ref, failures: int = 0) -> None:
-    def settle(outcome: Outcome) -> None:
-        if outcome.result in (Result.REFUSED, Result.IN_DOUBT):
-            again = partial(delete_surely, cluster, target, failures + 1)
-            cluster.clock.after(backoff_seconds(failures + 1), again)
-
-    if cluster.store.find(target) is not None:
-        cluster.outbox.send(Delete(target), settle)

@@ -10,7 +10,7 @@ from moorage.descheduling.policy import KINDS, MIGRATION_CONTROLLER, Policy, rea
 from moorage.descheduling.registry import build_profile
 from moorage.descheduling.world import World
 from moorage.feature import Blocked, Core
-from moorage.kube.errors import BadValue
+from moorage.kube.errors import BadValue, in_field
 from moorage.kube.pod import Pod
 from moorage.kube.text import printable
 
@@ -106,8 +106,6 @@ class Descheduler:
         """Users' jobs follow the first MigrationController arguments in any profile."""
         for spec in self.world.policy.profiles:
             if (given := spec.args.get(MIGRATION_CONTROLLER)) is not None:
-                try:
+                with in_field(f"{given.field}.args"):
                     return self.world.jobs.rules.get(spec.name) or Rules(given.args, self.world)
-                except BadValue as fault:
-                    raise fault.under(f"{given.field}.args") from None
         return next(iter(self.world.jobs.rules.values()), None) or Rules({}, self.world)

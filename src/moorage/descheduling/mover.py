@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from moorage.descheduling.chores import Chores, delete_surely
+from moorage.descheduling.chores import Chores
 from moorage.descheduling.evictions import Answer
 from moorage.descheduling.history import MEMORY_SECONDS
 from moorage.descheduling.moves import Move
@@ -214,7 +214,7 @@ class Mover:
 
     def _discard(self, reservation: Reservation) -> None:
         """One that was used holds nothing, and stays a while for people to see."""
-        delete = partial(delete_surely, self._cluster, reservation.ref)
+        delete = partial(self._cluster.delete_until_gone, reservation.ref)
         if reservation.status.phase == "Succeeded":
             self._world.clock.at(reservation.metadata.created_at + MEMORY_SECONDS, delete)
         else:

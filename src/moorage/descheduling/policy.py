@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import field
 
-from moorage.descheduling.args import Labels, Natural, Strict, not_yet, seconds_in, selector_of
+from moorage.descheduling.args import Labels, Natural, not_yet, seconds_in, selector_of
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, shown
-from moorage.kube.meta import Json
+from moorage.kube.meta import Json, Strict
 from moorage.kube.selectors import Selector
 
 API_VERSION = "descheduler/v1alpha2"

@@ -1,5 +1,8 @@
 """The two ways in which what a user gave us can be wrong."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class BadValue(ValueError):
     """A value or field is wrong. Raised by code that does not know which file it came from."""
@@ -16,6 +19,15 @@ class BadValue(ValueError):
 
 class InputError(Exception):
     """Input, configuration or usage is wrong. The message names the place and the remedy."""
+
+
+@contextmanager
+def in_field(path: str) -> Iterator[None]:
+    """A `BadValue` raised inside the block is about this field, or something within it."""
+    try:
+        yield
+    except BadValue as error:
+        raise error.under(path) from None
 
 
 def shown(value: object) -> str:

@@ -17,7 +17,7 @@ from moorage.kube import (
     usage,
     workload,
 )
-from moorage.kube.meta import ApiObject, Kind
+from moorage.kube.meta import ApiObject
 
 TYPES: tuple[type[ApiObject], ...] = (
     node.Namespace,
@@ -72,7 +72,3 @@ def type_named(api_version: str, kind: str) -> type[ApiObject] | None:
     if group == cluster_api.INFRASTRUCTURE_GROUP:
         return cluster_api.infrastructure_type(kind)
     return _BY_NAME.get((group, kind))
-
-
-def type_of(kind: Kind) -> type[ApiObject]:
-    return _BY_NAME[kind.group, kind.name]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple
 from msgspec import Meta
 
 from moorage.kube.conditions import Condition
-from moorage.kube.errors import BadValue, shown
+from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.meta import ApiObject, Column, Crd, Fields, Json, Kind
 from moorage.kube.pod import Present, Priority
 from moorage.kube.quantity import parse_amount
@@ -102,10 +102,8 @@ def _check_groups(groups: tuple[ResourceGroup, ...], *, has_parent: bool) -> Non
                 raise BadValue(f"{what} {shown(name)} is listed twice; keep it in one group", path)
             seen.add((what, name))
         for position, flavor in enumerate(group.flavors):
-            try:
+            with in_field(f"{path}.flavors[{position}].resources"):
                 _check_flavor(flavor, group.covered_resources, has_parent=has_parent)
-            except BadValue as error:
-                raise error.under(f"{path}.flavors[{position}].resources") from None
 
 
 def _check_flavor(flavor: FlavorQuotas, covered: tuple[str, ...], *, has_parent: bool) -> None:
@@ -207,7 +205,10 @@ class ClusterQueue(ApiObject, frozen=True):
         if spec.namespace_selector:
             spec.namespace_selector.check("spec.namespaceSelector")
         policy = spec.preemption
-        if policy.reclaim_within_cohort == "Never" != policy.borrow_within_cohort.policy:
+        if (
+            policy.borrow_within_cohort.policy != "Never"
+            and policy.reclaim_within_cohort == "Never"
+        ):
             raise BadValue(
                 "borrowWithinCohort needs reclaimWithinCohort; set that to LowerPriority or Any",
                 "spec.preemption",

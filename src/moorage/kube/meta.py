@@ -17,6 +17,10 @@ class Fields(msgspec.Struct, rename="camel", frozen=True, gc=False, omit_default
     """Part of an API object, with only the fields that moorage reads."""
 
 
+class Strict(Fields, frozen=True, forbid_unknown_fields=True):
+    """Part of a configuration, in which a misspelt key must not pass in silence."""
+
+
 class Column(NamedTuple):
     """A column of `kubectl get`."""
 

@@ -1,6 +1,6 @@
 """Persistent volumes, their claims and classes, and what a node can attach."""
 
-from moorage.kube.errors import BadValue
+from moorage.kube.errors import in_field
 from moorage.kube.meta import ApiObject, Fields, Kind
 from moorage.kube.pod import Resources
 from moorage.kube.quantity import Amounts, parse_quantity
@@ -156,7 +156,5 @@ class CsiStorageCapacity(ApiObject, frozen=True):
             ("capacity", self.capacity),
             ("maximumVolumeSize", self.maximum_volume_size),
         ):
-            try:
+            with in_field(field):
                 parse_quantity(size or 0)
-            except BadValue as error:
-                raise error.under(field) from None

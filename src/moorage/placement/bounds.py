@@ -1,11 +1,11 @@
-"""The most of a unit's pods that each domain could take, worked out without placing any."""
+"""Upper bounds on how many of a unit's pods fit, worked out without placing any."""
 
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 import numpy as np
 
-from moorage.ledger.arrays import Floats, Ints
+from moorage.ledger.arrays import Floats, Ints, Mask
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.placer import Placer
 from moorage.placement.units import PodSet, Unit
@@ -79,6 +79,18 @@ def slots_of(placer: Placer, sort: Sort, scope: Scope, room: Room) -> Floats:
     for name, amount in profile.checked(who.shape).items():
         slots = np.minimum(slots, np.floor(room(name) / amount + 1e-9))
     return np.maximum(slots, 0.0)
+
+
+def most_pods(
+    placer: Placer, pod_set: PodSet, scope: Scope, room: Room, among: Mask | None = None
+) -> int:
+    """No more of the set's pods fit than this, judging by the nodes' labels, taints and room."""
+    who, profile = pod_set.who, placer.profile(pod_set.who.shape)
+    usable = profile.sheets.eligible(who, scope)
+    slots = (usable if among is None else usable & among) * float(pod_set.size)
+    for name, amount in profile.checked(who.shape).items():
+        slots = np.minimum(slots, np.maximum(room(name), 0) // amount)
+    return int(slots.sum())
 
 
 def _shunned_keys(placer: Placer, sets: list[PodSet]) -> tuple[str, ...]:

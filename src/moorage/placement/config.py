@@ -8,8 +8,8 @@ from msgspec import Meta
 
 from moorage.kube.affinity import NodeAffinity, SpreadConstraint
 from moorage.kube.decode import from_dict
-from moorage.kube.errors import BadValue, shown
-from moorage.kube.meta import Fields, Json
+from moorage.kube.errors import BadValue, in_field, shown
+from moorage.kube.meta import Fields, Json, Strict
 from moorage.kube.node import HOSTNAME, ZONE
 from moorage.kube.pod import DEFAULT_SCHEDULER
 from moorage.kube.quantity import CPU, MEMORY
@@ -24,10 +24,6 @@ POINTS = (
 )
 
 Percent = Annotated[int, Meta(ge=0, le=100)]
-
-
-class Strict(Fields, frozen=True, forbid_unknown_fields=True):
-    """A mistyped key in a configuration must not pass in silence."""
 
 
 class PluginName(Strict, frozen=True):
@@ -68,10 +64,8 @@ class ProfileConfig(Strict, frozen=True):
         return {key: value for key, value in args.items() if key not in ("apiVersion", "kind")}
 
     def args(self, plugin: str, type_: type[T]) -> T:
-        try:
+        with in_field(f"pluginConfig[{plugin}].args"):
             return from_dict(type_, self.raw_args(plugin))
-        except BadValue as error:
-            raise error.under(f"pluginConfig[{plugin}].args") from None
 
 
 class SchedulerConfig(Fields, frozen=True):

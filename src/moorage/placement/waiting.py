@@ -214,11 +214,10 @@ class WaitingRoom(Generic[T]):
         if not (need.free_room_only and need.members):
             return {}
         shapes = [who.shape for who in need.members]
-        fit = self._placer.profile(shapes[0]).fit
         return {
             name: min(shape.requests.get(name, 0) for shape in shapes)
-            for name in shapes[0].requests
-            if fit is not None and not fit.ignores(name) and name in self._ledger.columns
+            for name in self._placer.profile(shapes[0]).checked(shapes[0])
+            if name in self._ledger.columns
         }
 
     def _class_for(self, unit: T, need: Need) -> _Class:

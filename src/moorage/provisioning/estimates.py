@@ -16,7 +16,7 @@ from moorage.placement.units import PodSet
 from moorage.provisioning.expanders import Expanders, Option
 from moorage.provisioning.fleet import Fleet
 from moorage.provisioning.limits import Limits
-from moorage.provisioning.packing import Load, counted
+from moorage.provisioning.packing import Load
 from moorage.provisioning.pools import Pool
 
 
@@ -54,7 +54,8 @@ class Estimator:
 
     def most_pods(self, pod_set: PodSet) -> int:
         """A bound on how many of these all the groups together could take, by arithmetic."""
-        asked, most = counted(self._placer, pod_set.who.shape), 0
+        shape = pod_set.who.shape
+        asked, most = self._placer.profile(shape).checked(shape), 0
         for pool in self._fleet.pools.values():
             nodes, model = self._limits.headroom(pool, 0).nodes, self._fleet.model(pool)
             if model is not None:

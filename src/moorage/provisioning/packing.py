@@ -9,7 +9,6 @@ from moorage.kube.node import HOSTNAME
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.ledger.arrays import Ints
 from moorage.ledger.nodes import Row
-from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Scope
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Placer, Spot
@@ -84,12 +83,12 @@ class Load:
         sizes = [sum(each.size for each in batch.pod_sets) for batch in self.batches]
         self.left: Ints = np.array(sizes, np.int64)
         self.solitary = np.array([batch.is_solitary for batch in self.batches], np.bool_)
-        shapes = [batch.shape for batch in self.batches]
-        self.resources = list({name: None for shape in shapes for name in counted(placer, shape)})
+        asked = [placer.profile(each.shape).checked(each.shape) for each in self.batches]
+        self.resources = list({name: None for each in asked for name in each})
         self._asks = np.array(
-            [[counted(placer, shape).get(name, 0) for shape in shapes] for name in self.resources],
+            [[each.get(name, 0) for each in asked] for name in self.resources],
             np.int64,
-        ).reshape(len(self.resources), len(shapes))
+        ).reshape(len(self.resources), len(asked))
         self._priorities = np.array([batch.priority for batch in self.batches], np.int64)
         self.first: int | None = None
         """A batch to place before the others."""
@@ -209,12 +208,6 @@ class Load:
                 placed[number] = placed.get(number, 0) + 1
                 is_stale = True
         return sum(placed.values()) > before
-
-
-def counted(placer: Placer, shape: Shape) -> Mapping[str, int]:
-    """The requests that its profile holds against a node's room."""
-    fit = placer.profile(shape).fit
-    return {name: n for name, n in shape.requests.items() if fit and not fit.ignores(name)}
 
 
 def _likeness(pod_set: PodSet, *, has_terms: bool) -> object:

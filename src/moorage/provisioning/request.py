@@ -336,7 +336,7 @@ class Request:
             timer.cancel()
 
     def _is_set(self, name: str) -> bool:
-        return name in self._timers and self._timers[name].action is not None
+        return name in self._timers and self._timers[name].is_set
 
     def _true_since(self, type_: str) -> float | None:
         found = find_true(self.source.status.conditions, type_)

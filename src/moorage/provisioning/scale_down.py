@@ -46,7 +46,7 @@ class ScaleDown:
         calm_at = self._fleet.last_grown_at + self._settings.scale_down_delay_after_add
         if self._clock.now >= calm_at:
             self._remove_ripe()
-        elif self._after_growth is None or self._after_growth.action is None:
+        elif self._after_growth is None or not self._after_growth.is_set:
             self._after_growth = self._clock.at(calm_at, self._wake)
 
     def _remove_ripe(self) -> None:

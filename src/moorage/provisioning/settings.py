@@ -8,8 +8,8 @@ from msgspec import Meta
 
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
-from moorage.kube.errors import BadValue, shown
-from moorage.kube.meta import Fields, Json
+from moorage.kube.errors import BadValue, in_field, shown
+from moorage.kube.meta import Json, Strict
 from moorage.kube.quantity import Amounts
 from moorage.kube.times import parse_duration
 
@@ -52,7 +52,7 @@ class Settings:
     request_retention_time: float = _WEEK
 
 
-class _Written(Fields, frozen=True, forbid_unknown_fields=True):
+class _Written(Strict, frozen=True):
     """`Settings` as they are written, with times as Go durations."""
 
     api_version: Literal["moorage.dev/v1alpha1"]
@@ -113,10 +113,8 @@ def _parsed(written: _Written) -> Settings:
     spelled = dict(zip(written.__struct_fields__, written.__struct_encode_fields__, strict=True))
     for name, definition in Settings.__dataclass_fields__.items():
         if (value := getattr(written, name)) is not None:
-            try:
+            with in_field(spelled[name]):
                 given[name] = _seconds(name, value) if definition.type is float else value
-            except BadValue as fault:
-                raise fault.under(spelled[name]) from None
     return Settings(**given)  # type: ignore[arg-type]
 
 

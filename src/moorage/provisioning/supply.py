@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
 
-import numpy as np
-
 from moorage.feature import Core
 from moorage.ledger.claims import Claim
 from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Scope
+from moorage.placement.bounds import most_pods
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit, place_unit
 from moorage.placement.verdict import refusal
@@ -17,7 +16,7 @@ from moorage.provisioning.estimates import Estimator
 from moorage.provisioning.fences import OPEN, Fence
 from moorage.provisioning.fleet import Fleet
 from moorage.provisioning.limits import Limits
-from moorage.provisioning.packing import Load, counted
+from moorage.provisioning.packing import Load
 from moorage.provisioning.placing import Placing, on_ready
 
 C = TypeVar("C", bound=Claim)
@@ -96,7 +95,7 @@ class Supply:
         for number, batch in enumerate(load.batches):
             if any(each is favourite for each in batch.pod_sets):
                 load.first = number
-        placing, needed = self._placing(load, seat), _needed(unit)
+        placing, needed = self._placing(load, seat), unit.needed
         with self.core.ledger.transaction() as transaction:
             placing.run(uses_present=uses_present, wants_all=True, needed=needed)
             lacking = Counter(unit.minimum_by_name)
@@ -110,7 +109,7 @@ class Supply:
 
     def _excess(self, unit: Unit, scope: Scope, *, may_grow: bool) -> Shortfall | None:
         """Refuses, by arithmetic alone, a count that cannot fit. `count` has no upper bound."""
-        needed = _needed(unit)
+        needed = unit.needed
         if needed > MOST_PODS:
             largest = max(unit.pod_sets, key=lambda each: each.size)
             return Shortfall(0, needed, largest, Refusal.because(f"the limit is {MOST_PODS} pods"))
@@ -134,22 +133,14 @@ class Supply:
         who, placer, ledger = pod_set.who, self.core.placer, self.core.ledger
         if placer.offers.to(who, pod_set.scope or scope):
             return pod_set.size
-        usable = placer.profile(who.shape).sheets.eligible(who, scope)
-        usable = usable & (ledger.nodes.ready | ledger.nodes.ordered)
-        most = np.full(np.count_nonzero(usable), pod_set.size)
-        for name, amount in counted(placer, who.shape).items():
-            most = np.minimum(most, ledger.columns[name].room(scope.view)[usable] // amount)
-        return int(most.clip(0).sum())
-
-
-def _needed(unit: Unit) -> int:
-    return sum(each.size for each in unit.pod_sets) if unit.minimum is None else unit.minimum
+        usable, columns = ledger.nodes.ready | ledger.nodes.ordered, ledger.columns
+        return most_pods(placer, pod_set, scope, lambda n: columns[n].room(scope.view), usable)
 
 
 def _smallest(unit: Unit) -> list[PodSet]:
     """The least that makes up the unit's minimum."""
     by_size = sorted(unit.pod_sets, key=lambda each: sorted(each.who.shape.requests.items()))
-    lacking, wanted = Counter(unit.minimum_by_name), _needed(unit)
+    lacking, wanted = Counter(unit.minimum_by_name), unit.needed
     counts = []
     for pod_set in by_size:
         counts.append(min(pod_set.size, lacking[pod_set.name]))

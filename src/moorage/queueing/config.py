@@ -5,9 +5,9 @@ from typing import Literal
 
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
-from moorage.kube.errors import BadValue
+from moorage.kube.errors import BadValue, in_field
 from moorage.kube.kueue import GROUP, Count
-from moorage.kube.meta import Fields, Json
+from moorage.kube.meta import Fields, Json, Strict
 from moorage.kube.selectors import LabelSelector, Selector
 from moorage.kube.times import parse_duration
 
@@ -33,14 +33,14 @@ class Config:
     managed_namespaces: Selector | None = None
 
 
-class _Requeuing(Fields, frozen=True, forbid_unknown_fields=True):
+class _Requeuing(Strict, frozen=True):
     timestamp: Literal["Eviction", "Creation"] = "Eviction"
     backoff_limit_count: Count | None = None
     backoff_base_seconds: Count = 60
     backoff_max_seconds: Count = 3600
 
 
-class _WaitForPodsReady(Fields, frozen=True, forbid_unknown_fields=True):
+class _WaitForPodsReady(Strict, frozen=True):
     enable: bool | None = None
     timeout: str = ""
     recovery_timeout: str = ""
@@ -134,7 +134,5 @@ def _pods_ready(given: _Configuration) -> PodsReadyPolicy | None:
 
 
 def _seconds(text: str, field: str) -> float:
-    try:
+    with in_field(f"waitForPodsReady.{field}"):
         return parse_duration(text)
-    except BadValue as error:
-        raise error.under(f"waitForPodsReady.{field}") from None

@@ -47,7 +47,7 @@ class Evictions:
 
     def wake_at(self, entry: Entry, when: float | None, *, awaited: bool = False) -> None:
         timer = entry.timer
-        if timer is not None and (timer.when != when or timer.action is None):
+        if timer is not None and (timer.when != when or not timer.is_set):
             timer.cancel()
             entry.timer = None
         if when is not None and entry.timer is None:

@@ -1,18 +1,17 @@
 """Asks the nodes whether a Workload's pods fit, now or once some Workloads have left."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from moorage.feature import Core
 from moorage.kube.provisioning import ATOMIC_SCALE_UP, is_our_class
-from moorage.ledger.arrays import Floats, Ints
+from moorage.ledger.arrays import Floats
 from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
-from moorage.ledger.columns import Column, View
+from moorage.ledger.columns import View
 from moorage.placement.applicant import Applicant, Scope
+from moorage.placement.bounds import most_pods
 from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit, place_unit
@@ -109,8 +108,13 @@ class Room:
         return Crowded(why.message.removesuffix("."), why, self.is_hopeless(party))
 
     def is_hopeless(self, party: Party) -> bool:
+        def when_empty(name: str) -> Floats:
+            column = self._ledger.columns[name]
+            return column.divisor * column.offered
+
         return not party.may_order and any(
-            self._slots(each, _when_empty) < each.size for each in party.pod_sets
+            most_pods(self._placer, each, FOR_PLACES, when_empty) < each.size
+            for each in party.pod_sets
         )
 
     def hold(self, party: Party, view: View, pod_set: PodSet, spot: Spot) -> Hold:
@@ -138,10 +142,11 @@ class Room:
 
     def excess(self, party: Party, view: View) -> Refusal | None:
         """By arithmetic alone, so that a large Workload is not placed pod by pod in vain."""
+        columns = self._ledger.columns
         for pod_set in () if party.may_order else party.pod_sets:
             if pod_set.size <= _FEW_PODS or not self.is_stranger(pod_set.who):
                 continue
-            slots = self._slots(pod_set, lambda column: column.room(view))
+            slots = most_pods(self._placer, pod_set, FOR_PLACES, lambda n: columns[n].room(view))
             if not slots:
                 return refusal(self._placer, pod_set.who, FOR_PLACES._replace(view=view))
             if slots < pod_set.size:
@@ -178,20 +183,6 @@ class Room:
     def vacancy(self, party: Party, *, is_crowded: bool) -> Iterator["Vacancy"]:
         with self._ledger.transaction():
             yield Vacancy(self, self._core, party, is_needed=is_crowded)
-
-    def _slots(self, pod_set: PodSet, room_of: Callable[[Column], Ints | Floats]) -> int:
-        """No more of these pods fit than this."""
-        who, columns = pod_set.who, self._ledger.columns
-        profile = self._placer.profile(who.shape)
-        slots = profile.sheets.eligible(who, FOR_PLACES) * float(pod_set.size)
-        for name, amount in who.shape.requests.items():
-            if profile.fit is not None and not profile.fit.ignores(name):
-                slots = np.minimum(slots, np.maximum(room_of(columns[name]), 0) // amount)
-        return int(slots.sum())
-
-
-def _when_empty(column: Column) -> Floats:
-    return column.divisor * column.offered
 
 
 class Vacancy:

@@ -6,8 +6,9 @@ from msgspec import Meta
 
 from moorage.feature import Core
 from moorage.kube.errors import BadValue
+from moorage.kube.meta import Strict
 from moorage.kube.pod import DEFAULT_SCHEDULER
-from moorage.placement.config import KIND, Strict
+from moorage.placement.config import KIND
 
 Seconds = Annotated[int, Meta(ge=0, le=2**32)]
 

@@ -3,11 +3,8 @@
 from functools import partial
 
 from moorage.cluster import Cluster
-from moorage.cluster.clock import backoff_seconds
 from moorage.kube.conditions import find_condition
 from moorage.kube.node import Node
-from moorage.kube.reservation import Reservation
-from moorage.kube.writes import Delete, Outcome, Result
 from moorage.reservations.booking import Booking
 from moorage.reservations.status import READY
 
@@ -29,13 +26,4 @@ class Sweeper:
         if status.node_name and self._cluster.store[Node].get(status.node_name) is None:
             due = min(due, clock.now + args.gc_interval_seconds)
         if booking.timer is None or due < booking.timer.when:
-            booking.set_timer(clock.at(due, partial(self._delete, booking, 1)))
-
-    def _delete(self, booking: Booking, tries: int) -> None:
-        def settle(outcome: Outcome) -> None:
-            if outcome.result in (Result.REFUSED, Result.IN_DOUBT):
-                again = partial(self._delete, booking, tries + 1)
-                self._cluster.clock.after(backoff_seconds(tries), again)
-
-        if self._cluster.store[Reservation].find(booking.ref) is not None:
-            self._cluster.outbox.send(Delete(booking.ref), settle)
+            booking.set_timer(clock.at(due, partial(self._cluster.delete_until_gone, booking.ref)))

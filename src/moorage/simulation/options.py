@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from moorage.kube.errors import BadValue, InputError, shown
+from moorage.kube.errors import BadValue, InputError, in_field, shown
 from moorage.kube.times import parse_duration, parse_time, seconds_of
 
 LATEST_START = parse_time("9000-01-01T00:00:00Z")
@@ -32,10 +32,8 @@ def options_from(
 def _start(given: datetime | str | None) -> float | None:
     if given is None:
         return None
-    try:
+    with in_field("start"):
         seconds = seconds_of(given) if isinstance(given, datetime) else parse_time(str(given))
-    except BadValue as fault:
-        raise fault.under("start") from None
     if not 0 <= seconds <= LATEST_START:
         raise BadValue(f"{shown(given)} is out of range; choose a year from 1970 to 9000", "start")
     return seconds
@@ -44,8 +42,6 @@ def _start(given: datetime | str | None) -> float | None:
 def _until(given: timedelta | str | None) -> float | None:
     if given is None:
         return None
-    try:
+    with in_field("until"):
         text = f"{given.total_seconds():f}s" if isinstance(given, timedelta) else str(given)
         return parse_duration(text)
-    except BadValue as fault:
-        raise fault.under("until") from None

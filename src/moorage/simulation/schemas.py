@@ -9,7 +9,7 @@ from msgspec import Meta
 from moorage.kube.cluster_api import MachineDeployment, MachinePool, Scalable
 from moorage.kube.conditions import Condition
 from moorage.kube.decode import from_dict
-from moorage.kube.errors import BadValue, shown
+from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.meta import Fields, Json, Kind, ObjectMeta
 from moorage.kube.pod import PodTemplateSpec
 from moorage.kube.policy import PodDisruptionBudget
@@ -68,11 +68,9 @@ class ControllerSpec(Fields, frozen=True):
             ("maxUnavailable", self.strategy.rolling_update.max_unavailable),
         ):
             check_share(value, f"spec.strategy.rollingUpdate.{field}")
-        try:
+        with in_field("spec.template"):
             for key in (RUNS_FOR, DELETED_AFTER):
                 seconds_in(self.template.metadata.annotations, key)
-        except BadValue as fault:
-            raise fault.under("spec.template") from None
 
 
 class ControllerStatus(Fields, frozen=True):

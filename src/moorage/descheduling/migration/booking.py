@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from moorage.cluster.clock import backoff_seconds
-from moorage.descheduling.chores import delete_surely
 from moorage.descheduling.moves import Move
 from moorage.descheduling.records import Record, as_move, record_on, reservation_json
 from moorage.kube.conditions import find_condition
 from moorage.kube.decode import from_dict
-from moorage.kube.errors import BadValue
+from moorage.kube.errors import in_field
 from moorage.kube.meta import ApiObject, Fields, Json, ObjectMeta, ObjectReference
 from moorage.kube.migration import PodMigrationJob
 from moorage.kube.pod import Pod, PodTemplateSpec
@@ -105,7 +104,7 @@ class Booking:
         is_ours = self.name == self._migration.job.metadata.uid or record_on(reservation)
         if even_a_users or (is_ours and reservation.status.phase != "Succeeded"):
             self._is_given_back = True
-            delete_surely(self._world.core.cluster, reservation.ref)
+            self._world.core.cluster.delete_until_gone(reservation.ref)
 
     @property
     def _named(self) -> str:
@@ -120,12 +119,10 @@ class Booking:
         )
 
     def _pod_template(self) -> PodTemplateSpec | None:
-        try:
+        with in_field("spec.reservationOptions.template"):
             return from_dict(
                 _Template, self._migration.job.spec.reservation_options.template or {}
             ).spec.template
-        except BadValue as fault:
-            raise fault.under("spec.reservationOptions.template") from None
 
     def _create(self, pod: Pod) -> None:
         migration, now = self._migration, self._world.clock.now

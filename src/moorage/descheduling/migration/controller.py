@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from moorage.cluster.clock import Timer
-from moorage.descheduling.chores import Chores, delete_surely
+from moorage.descheduling.chores import Chores
 from moorage.descheduling.migration.migration import Migration
 from moorage.descheduling.migration.rules import Rules
 from moorage.descheduling.moves import Move
@@ -174,4 +174,4 @@ class Controller:
             job = self._world.store[PodMigrationJob].get(record.job)
             migration = self._migrations.get(job.metadata.uid) if job else None
             if migration is None or migration.progress.phase in ("Failed", "Aborted"):
-                delete_surely(self._cluster, reservation.ref)
+                self._cluster.delete_until_gone(reservation.ref)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from moorage.descheduling.chores import delete_surely
 from moorage.descheduling.disruptions import is_ready
 from moorage.descheduling.evictions import Answer
 from moorage.descheduling.migration.booking import Booking
@@ -15,7 +14,7 @@ from moorage.descheduling.moves import Move
 from moorage.descheduling.plugins.protections import EVICT
 from moorage.descheduling.protocols import EvictOptions
 from moorage.descheduling.records import record_on
-from moorage.kube.errors import BadValue
+from moorage.kube.errors import BadValue, in_field
 from moorage.kube.meta import Json, Ref
 from moorage.kube.migration import PodMigrationJob
 from moorage.kube.pod import Pod
@@ -165,10 +164,8 @@ class Migration:
         return self.job.spec.mode or self.rules.args.default_job_mode
 
     def _ttl_seconds(self) -> float:
-        try:
+        with in_field("spec.ttl"):
             return parse_duration(self.job.spec.ttl or "0")
-        except BadValue as fault:
-            raise fault.under("spec.ttl") from None
 
     def _work(self) -> None:
         job, progress, pod = self.job, self.progress, self.pod
@@ -342,4 +339,4 @@ class Migration:
             self.again_in(due - self.world.clock.now)
         elif not self._is_swept:
             self._is_swept = True
-            delete_surely(self.world.core.cluster, self.job.ref)
+            self.world.core.cluster.delete_until_gone(self.job.ref)

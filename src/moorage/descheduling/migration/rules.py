@@ -12,7 +12,6 @@ from moorage.descheduling.args import (
     Labels,
     Natural,
     Positive,
-    Strict,
     not_yet,
     read_args,
     seconds_in,
@@ -23,6 +22,7 @@ from moorage.descheduling.order import EVICTION_COST, cost
 from moorage.descheduling.plugins import protections
 from moorage.descheduling.plugins.protections import EVICT, Check, PriorityThreshold
 from moorage.kube.errors import BadValue, shown
+from moorage.kube.meta import Strict
 from moorage.kube.migration import DeleteOptions, Mode
 from moorage.kube.pod import Pod
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import field
 
-from moorage.descheduling.args import Labels, Natural, Strict, read_args, seconds_in, selector_of
+from moorage.descheduling.args import Labels, Natural, read_args, seconds_in, selector_of
 from moorage.descheduling.order import PREFER_NO_EVICTION
 from moorage.descheduling.plugins import protections
 from moorage.descheduling.plugins.protections import EVICT, Check, PriorityThreshold
@@ -14,6 +14,7 @@ from moorage.descheduling.protocols import EvictOptions
 from moorage.descheduling.residents import owner_of
 from moorage.descheduling.strategy import Protector
 from moorage.kube.errors import BadValue
+from moorage.kube.meta import Strict
 from moorage.kube.node import Namespace
 from moorage.kube.pod import Pod
 from moorage.kube.storage import PersistentVolumeClaim

@@ -4,7 +4,7 @@ from collections.abc import Generator, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from moorage.descheduling.args import Strict, read_args
+from moorage.descheduling.args import read_args
 from moorage.descheduling.defragmentation.search import EXACT_EFFORT, search
 from moorage.descheduling.defragmentation.stage import Proposal, Stage
 from moorage.descheduling.defragmentation.survey import sort_of
@@ -12,6 +12,7 @@ from moorage.descheduling.profile import Profile
 from moorage.descheduling.protocols import Steps
 from moorage.descheduling.strategy import Strategy
 from moorage.feature import Waiter, Want
+from moorage.kube.meta import Strict
 from moorage.kube.node import Node
 from moorage.ledger.claims import Hold, Standing
 from moorage.ledger.nodes import Presence

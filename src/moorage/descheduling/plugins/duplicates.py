@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from moorage.descheduling.args import Choice, Strict, read_args
+from moorage.descheduling.args import Choice, read_args
 from moorage.descheduling.evictor import Wish
 from moorage.descheduling.moves import Move
 from moorage.descheduling.order import eviction_order
@@ -15,6 +15,7 @@ from moorage.descheduling.profile import Profile
 from moorage.descheduling.protocols import Steps
 from moorage.descheduling.residents import Owner, is_owned_by, owner_of
 from moorage.descheduling.strategy import Strategy
+from moorage.kube.meta import Strict
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Mask

@@ -12,14 +12,14 @@ from moorage.descheduling.args import (
     Percentages,
     Positive,
     Scope,
-    Strict,
     check_not_above,
     check_percentages,
     seconds_in,
     selector_of,
 )
 from moorage.descheduling.plugins.anomalies import Patience
-from moorage.kube.errors import BadValue
+from moorage.kube.errors import in_field
+from moorage.kube.meta import Strict
 from moorage.kube.selectors import Selector
 
 
@@ -81,10 +81,8 @@ class LoadArgs(_Pool, frozen=True):
         seconds_in(self.detector_cache_timeout, "detectorCacheTimeout")
         pools = [self._rounds(self)]
         for index, pool in enumerate(self.node_pools):
-            try:
+            with in_field(f"nodePools[{index}]"):
                 pools.append(self._rounds(pool))
-            except BadValue as fault:
-                raise fault.under(f"nodePools[{index}]") from None
         return pools
 
     def _rounds(self, pool: _Pool) -> list[Round]:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from moorage.descheduling.args import Strict
 from moorage.descheduling.residents import is_owned_by
 from moorage.kube.errors import BadValue, shown
+from moorage.kube.meta import Strict
 from moorage.kube.pod import Pod, Priority
 from moorage.kube.policy import PriorityClass
 from moorage.kube.selectors import Selector

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from moorage.descheduling.args import Choice, Natural, Positive, Scoped, Strict, read_args
+from moorage.descheduling.args import Choice, Natural, Positive, Scoped, read_args
 from moorage.descheduling.evictor import Wish
 from moorage.descheduling.profile import Profile
 from moorage.descheduling.protocols import Steps
@@ -12,6 +12,7 @@ from moorage.descheduling.residents import is_owned_by
 from moorage.descheduling.strategy import Strategy
 from moorage.kube.conditions import Condition
 from moorage.kube.errors import BadValue
+from moorage.kube.meta import Strict
 from moorage.kube.node import Node
 from moorage.kube.pod import ContainerStatus, Pod
 from moorage.kube.times import format_duration

@@ -9,7 +9,6 @@ from moorage.descheduling.args import (
     Choice,
     Natural,
     Percentages,
-    Strict,
     check_not_above,
     check_percentages,
     not_yet,
@@ -23,6 +22,7 @@ from moorage.descheduling.profile import Profile
 from moorage.descheduling.protocols import Status, Steps
 from moorage.descheduling.strategy import Strategy
 from moorage.kube.errors import BadValue
+from moorage.kube.meta import Strict
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY, PODS
