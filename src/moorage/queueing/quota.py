@@ -74,8 +74,9 @@ class Account:
             change = sign * amount
             while account is not None and change:
                 before, kept = account.usage[stock], account.kept[stock]
-                account.usage[stock] = before + change
-                change = max(0, before + change - kept) - max(0, before - kept)
+                account.usage[stock] = after = before + change
+                # A victim search comes here all the time, and `max` costs as much as the rest.
+                change = (after if after > kept else kept) - (before if before > kept else kept)
                 account = account.parent
 
     def available(self, stock: Stock) -> int:
@@ -83,9 +84,9 @@ class Account:
         used = self.usage[stock]
         if self.parent is None:
             return self.subtree[stock] - used
-        free = max(0, self.kept[stock] - used) + self.parent.available(stock)
-        ceiling = self._ceilings.get(stock)
-        return free if ceiling is None else min(free, ceiling - used)
+        kept, ceiling = self.kept[stock], self._ceilings.get(stock)
+        free = (kept - used if kept > used else 0) + self.parent.available(stock)
+        return free if ceiling is None or free < ceiling - used else ceiling - used
 
     def most(self, stock: Stock) -> int:
         """What would be available if nobody used anything."""
@@ -95,7 +96,10 @@ class Account:
         return min(free, self._ceilings.get(stock, free))
 
     def fits(self, usage: Usage) -> bool:
-        return all(not amount or amount <= self.available(key) for key, amount in usage.items())
+        for stock, amount in usage.items():
+            if amount and amount > self.available(stock):
+                return False
+        return True
 
     def borrows(self, stock: Stock, more: int = 0) -> bool:
         return self.usage[stock] + more > self.subtree[stock]
