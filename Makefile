@@ -13,7 +13,7 @@ test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n 2 --dist loadscope
 
 quick: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n 2 -m "not live"
+	$(BIN)/python -m pytest -q -n 2 -m "not live and not slow"
 
 soak: $(VENV)/.has-test
 	$(BIN)/python -m tests.faults --seeds $(SEEDS)

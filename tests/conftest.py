@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -48,7 +50,12 @@ def cluster_with_either_crds(request, _shared_cluster):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    cases = Counter()
     for item in items:
+        if sampled := item.get_closest_marker("slow_after"):
+            cases[item.function] += 1
+            if cases[item.function] > sampled.args[0]:
+                item.add_marker(pytest.mark.slow)
         if "_shared_cluster" in item.fixturenames:
             item.add_marker(pytest.mark.live)
 

@@ -43,6 +43,7 @@ def test_a_bad_destination_is_refused_before_the_run(moorage, flags, remedy):
     assert Path("input.json").read_text().startswith("[")
 
 
+@pytest.mark.slow
 def test_the_chart_library_is_not_imported_without_a_report():
     command = [sys.executable, "-X", "importtime", "-m", "moorage", "demo"]
 

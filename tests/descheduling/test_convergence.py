@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -123,6 +124,7 @@ def configurations(draw):
     return koordinator({}, profiles=profiles)
 
 
+@pytest.mark.slow
 @settings(max_examples=int(os.environ.get("MOORAGE_EXAMPLES", "30")))
 @given(configurations(), clusters())
 def test_passes_come_to_rest_and_no_replacement_is_left_pending(configuration, objects):

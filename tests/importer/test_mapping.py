@@ -113,6 +113,7 @@ def damaged(draw):
     return data
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(damaged() | st.lists(st.dictionaries(KEYS, VALUES, max_size=3), max_size=2).map(json.dumps))
 def test_any_file_gives_sound_rules_or_a_message(read, data):

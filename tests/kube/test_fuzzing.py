@@ -54,6 +54,7 @@ def assert_parsed_or_refused(name, text):
         assert is_sound(outcome)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PARSERS)
 @settings(max_examples=150)
 @given(st.data())

@@ -32,6 +32,7 @@ def test_moorage_gives_kube_schedulers_answers(recording):
         assert explained[key]["node"] in (answer["best"] or [None]), key
 
 
+@pytest.mark.slow_after(2)
 def test_the_reference_gives_kube_schedulers_answers(recording):
     cluster = reference.Cluster(recording["objects"])
     pods = {m.key_of(pod): pod for pod in cluster.pending}

@@ -3,6 +3,7 @@
 The reference remembers nothing, so a stale cache or a missed wake-up shows as a disagreement.
 """
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -86,6 +87,7 @@ class CheckedEngine:
         return reference.Cluster(self.history.objects.values())
 
 
+@pytest.mark.slow
 @settings(max_examples=25 * EFFORT)
 @given(SEEDS, TURNS)
 def test_every_bind_is_a_best_one_and_no_pod_that_fits_is_left_pending(seed, turns):

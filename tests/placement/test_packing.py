@@ -1,6 +1,8 @@
 import json
 import random
 
+import pytest
+
 import moorage
 from benchmarks.pack import run
 from moorage.kube.gpu import recorded_devices
@@ -84,6 +86,7 @@ def test_later_arrivals_change_no_earlier_choice():
     assert packed(*nodes, *pods[:25]).items() <= packed(*nodes, *pods).items()
 
 
+@pytest.mark.slow
 def test_it_allocates_more_than_spreading_or_first_fit():
     nodes = [NodeRow(f"n{i}", (24_000, 96_000)[i % 2], 400_000, 4, "T4") for i in range(24)]
     sizes = [(3, 1, 810), (11, 1, 1000), (8, 1, 470), (4, 1, 160), (16, 0, 0), (3, 1, 1000)]

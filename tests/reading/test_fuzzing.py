@@ -67,6 +67,7 @@ def refuse_null(mapping):
     return mapping
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", SAMPLES)
 @settings(max_examples=150)
 @given(edits)

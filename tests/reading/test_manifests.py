@@ -248,6 +248,7 @@ def test_dictionaries_are_copied_flattened_and_made_json():
     assert len(meta) == 3
 
 
+@pytest.mark.slow
 def test_dictionaries_have_the_limits_of_files():
     endless, vast = pod("a"), []
     endless["self"] = endless

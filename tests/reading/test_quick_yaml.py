@@ -81,6 +81,7 @@ def test_any_run_of_lines_is_read_as_libyaml_reads_it(some, ending):
     assert_read_as_libyaml_reads("\n".join(some) + ending)
 
 
+@pytest.mark.slow
 @seeded
 @given(values, st.sampled_from([False, None]), st.sampled_from([None, "|", ">"]), st.integers(2, 4))
 def test_what_a_yaml_writer_wrote_is_read_as_pyyaml_reads_it(value, flow, style, indent):

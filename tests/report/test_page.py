@@ -18,6 +18,8 @@ from tests.support import kueue
 from tests.support.browser import NoBrowser, chromium, opened
 from tests.support.builders import node, pod
 
+pytestmark = pytest.mark.slow
+
 TRACES = os.environ.get("MOORAGE_TRACES")
 DEMO = Path(moorage.__file__).parent / "cli" / "demo.yaml"
 STATES = ("running", "held", "stranded", "free")

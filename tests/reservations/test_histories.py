@@ -4,6 +4,7 @@ from collections import Counter
 from datetime import datetime
 from itertools import count
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -134,6 +135,7 @@ FAULTS = st.dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=80 * EFFORT)
 @given(
     st.lists(reservations(), min_size=1, max_size=4),
