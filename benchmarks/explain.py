@@ -105,6 +105,10 @@ def _cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
+def _command(name: str, dump: Path) -> list[str]:
+    return [sys.executable, "-m", "moorage", "explain", name, "-f", str(dump), "-o", "json"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
@@ -117,22 +121,12 @@ def main() -> None:
         figure("the dump", path.stat().st_size / 1e6, "MB")
         # An installed package has its bytecode, so compiling it is left out of the figures.
         environment = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
-        modules = "import moorage.cli, moorage.api, moorage.report.manifests"
-        subprocess.run([sys.executable, "-c", modules], env=environment, check=True)
+        small = Path(folder) / "small.json"
+        write_dump(small, nodes=2, pods=2)
+        subprocess.check_output(_command("pod/notebook", small), env=environment)
         for name, about in _NAMES.items():
-            command = [
-                sys.executable,
-                "-m",
-                "moorage",
-                "explain",
-                name,
-                "-f",
-                str(path),
-                "-o",
-                "json",
-            ]
             began, cpu_before = time.perf_counter(), _cpu_seconds()
-            answer = subprocess.check_output(command, env=environment)
+            answer = subprocess.check_output(_command(name, path), env=environment)
             seconds, cpu = time.perf_counter() - began, _cpu_seconds() - cpu_before
             found = json.loads(answer)[0]["diagnosis"]
             kinds = ", ".join(each["kind"] for each in found["remedies"]) or "none"

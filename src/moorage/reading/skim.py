@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal, Required, TypedDict, Union, get_args
 import msgspec
 
 from moorage.kube.document import Document
-from moorage.kube.meta import ObjectMeta
+from moorage.kube.meta import Json, ObjectMeta
 from moorage.kube.pod import Pod, PodSpec, StateDetail, Volume
 from moorage.kube.quantity import Amounts
 from moorage.reading.objects import add_documents
@@ -44,17 +44,31 @@ def skimmed(data: bytes | mmap, name: str) -> list[Document] | None:
         return None
     documents: list[Document] = []
     bound_pod = msgspec.json.Decoder(_as_dictionary(Pod)).decode
+    last: Json = {}
     try:
         for number, item in enumerate(msgspec.json.decode(data, type=_Dump).items, 1):
             source = f"{name}, item {number}"
             try:
-                documents.append(Document(bound_pod(item), source))
+                last = _sharing(bound_pod(item), last)
+                documents.append(Document(last, source))
             except msgspec.ValidationError:
                 # Another kind, a pending pod, or one with a null or a fault to report.
                 add_documents(documents, msgspec.json.decode(item), source)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
     return documents
+
+
+def _sharing(pod: Json, last: Json) -> Json:
+    """Dumps are sorted by name, so replicas are neighbours. Keeping their equal parts once halves
+    the memory, and with it the cost of each later pass and fork."""
+    for section in ("metadata", "spec", "status"):
+        if section in pod and section in last:
+            own, model = pod[section], last[section]
+            for field, value in own.items():
+                if value == model.get(field):
+                    own[field] = model[field]
+    return pod
 
 
 @cache

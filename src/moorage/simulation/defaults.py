@@ -122,7 +122,9 @@ def _pod(body: Json, server: Surroundings) -> Json:
     ranges = _container_ranges(body["metadata"]["namespace"], server) if is_new else []
     for field in ("containers", "initContainers"):
         if field in spec:
-            spec[field] = [_container(each, ranges) for each in spec[field]]
+            defaulted = [_container(each, ranges) for each in spec[field]]
+            # Replicas may share the list, so one that gained nothing is kept.
+            spec[field] = spec[field] if defaulted == spec[field] else defaulted
     if "priority" not in spec:
         _add_priority(spec, server)
     elif "priorityClassName" in spec:

@@ -8,7 +8,7 @@ from moorage.kube.times import format_time
 from moorage.simulation.actors import start_actors
 from moorage.simulation.connection import Connection, Watch
 from moorage.simulation.options import Options
-from moorage.simulation.scenario import Scenario
+from moorage.simulation.scenario import Entry, Scenario
 from moorage.simulation.server import ApiServer
 from moorage.simulation.timeline import Timeline
 
@@ -40,7 +40,7 @@ class Simulation:
         entries = scenario.entries
         if is_timeless:
             in_order = sorted(entries, key=lambda entry: entry.arrives_after)
-            entries = [each._replace(arrives_after=0.0, deleted_after=None) for each in in_order]
+            entries = [Entry(each.document, each.kind, each.rank, 0.0, None) for each in in_order]
         Timeline(self.server, entries)
         start_actors(self.server, is_timeless=is_timeless)
 

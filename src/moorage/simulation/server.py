@@ -12,7 +12,7 @@ from moorage.kube.gpu import DEVICE_ALLOCATED
 from moorage.kube.kinds import type_named
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.node import Namespace
-from moorage.kube.pod import Pod, PodStatus
+from moorage.kube.pod import Container, Pod, PodStatus
 from moorage.kube.reservation import ALLOCATED
 from moorage.kube.times import format_time, seconds_of
 from moorage.kube.writes import Event
@@ -58,6 +58,7 @@ class ApiServer:
         self._namespaces = self[Namespace]
         self._given_uids = given_uids
         self._names_made = 0
+        self._last_containers: tuple[object, tuple[Container, ...]] = None, ()
 
     def __getitem__(self, type_: type[T]) -> Shelf[T]:
         return self.shelf(type_.KIND)
@@ -110,7 +111,8 @@ class ApiServer:
         meta.setdefault("creationTimestamp", format_time(self.clock.now))
         if not meta.get("uid"):
             meta["uid"] = self._new_uid()
-        new = Stored(kind, body, decoded(kind, body), rank)
+        view = self._decoded_pod(body) if kind is Pod.KIND else decoded(kind, body)
+        new = Stored(kind, body, view, rank)
         if kind.namespaced and ("", namespace) not in self._namespaces.by_name:
             implied = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
             self.create(implied, IMPLIED)
@@ -220,6 +222,16 @@ class ApiServer:
             self.version += 1
             return self._new_uid()
         return uid
+
+    def _decoded_pod(self, body: Json) -> Any:
+        """Replicas that share their containers share the typed ones too."""
+        given, (last, typed) = body["spec"].get("containers"), self._last_containers
+        if given is last:
+            body = {**body, "spec": {**body["spec"], "containers": typed}}
+        view = decoded(Pod.KIND, body)
+        if isinstance(view, Pod):
+            self._last_containers = given, view.spec.containers
+        return view
 
     def _defaulted(self, kind: Kind, body: Json) -> Json:
         default = DEFAULTS.get(kind)
