@@ -65,18 +65,28 @@ def simulate(
 
 def explain(
     *sources: Source,
-    names: str | Iterable[str] = (),
+    names: str | Iterable[str] | None = None,
     scoring: Literal["spread", "pack"] = "spread",
 ) -> list[Explanation]:
     """Judge each pending pod alone against the cluster as given, or diagnose what is named.
 
     The answer is what `moorage explain -o json` prints. Raises `InputError` on bad input.
     """
+    wanted = _names(names)
     inquiry = Inquiry(_documents(sources), options_from(None, None, scoring).scoring)
-    if wanted := [names] if isinstance(names, str) else list(names):
+    if wanted:
         return cast(list[Explanation], list(items(inquiry.answers(wanted))))
     engine = inquiry.simulation.engine
     return [explanation(engine.explain(pod)) for pod in engine.pending_pods()]
+
+
+def _names(names: object) -> list[str]:
+    if names is None:
+        return []
+    given = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(each, str) for each in given):
+        raise InputError(f"names is {shown(names)}; give text such as job/train, or a list of it")
+    return cast(list[str], given)
 
 
 def _documents(sources: tuple[Source, ...]) -> list[Document]:

@@ -7,8 +7,10 @@ import pytest
 
 import moorage
 from moorage.explaining import copies
+from moorage.explaining import remedies as limits
 from moorage.explaining.inquiry import Inquiry
 from moorage.explaining.output import answer_lines
+from moorage.kube.pod import Pod
 from moorage.reading import read_objects, read_paths
 from moorage.simulation.snapshot import snapshot
 from tests.explaining.outcomes import DEFRAGMENT
@@ -27,6 +29,11 @@ def diagnose(name, objects):
 
 def remedies(name, objects):
     return {each["kind"]: each for each in diagnose(name, objects)["remedies"]}
+
+
+def lines(name, objects):
+    [answer] = Inquiry(read_objects(objects, "test")).answers([name])
+    return list(answer_lines(answer))
 
 
 def owned(made):
@@ -205,11 +212,97 @@ def test_a_name_that_does_not_exist_gets_the_nearest(name):
 def test_users_text_stays_text():
     objects = [node("a", taints=[taint("team", "\x1b[31m\n")]), pod("p", cpu=1)]
 
-    [answer] = Inquiry(read_objects(objects, "test")).answers(["p"])
+    told = lines("p", objects)
 
-    lines = list(answer_lines(answer))
-    assert any("Tolerate team=" in line for line in lines)
-    assert all(line.isprintable() for line in lines)
+    assert any("Tolerate team=" in line for line in told)
+    assert all(line.isprintable() for line in told)
+
+
+def test_names_may_be_none_but_not_anything():
+    objects = [node("a"), pod("p")]
+
+    assert [each["pod"] for each in moorage.explain(objects, names=None)] == ["default/p"]
+    for names in (7, ["p", None], b"p"):
+        with pytest.raises(moorage.InputError, match="give text such as job/train"):
+            moorage.explain(objects, names=names)
+
+
+def test_an_object_with_no_pending_pod_has_the_keys_of_every_item():
+    [item] = moorage.explain([*QUEUE, k.job("big", 5)], names="big")
+
+    assert (item["pod"], item["node"], item["nodes"]) == (None, None, [])
+    assert "insufficient quota for cpu" in item["message"]
+
+
+def test_a_trial_that_is_cut_short_is_said_to_be(monkeypatch):
+    objects = [node("a"), pod("held", cpu=4, on="a", runs_for="1h"), pod("late", cpu=4)]
+    assert diagnose("late", objects)["cutShort"] == []
+    monkeypatch.setattr(limits, "_TRIAL_WORK", 0)
+    monkeypatch.setattr(limits, "_FORECAST_WORK", 0)
+
+    found, told = diagnose("late", objects), lines("late", objects)
+
+    # A new node starts it at once, but a victim takes time to leave.
+    assert [each["kind"] for each in found["remedies"]] == ["nodes"]
+    assert {"priority", "estimate"} <= set(found["cutShort"])
+    assert found["estimatedWaitSeconds"] is None
+    assert any("so unknown: priority" in line for line in told)
+    assert told[-1].endswith("more was too much work to simulate.")
+
+
+def test_a_job_whose_deadline_comes_first_never_starts():
+    late = job("late", cpu=4)
+    late["spec"]["activeDeadlineSeconds"] = 600
+
+    told = lines("late", [node("a"), pod("held", cpu=4, on="a", runs_for="2h"), late])
+
+    assert "never. It fails or expires in about 10m" in told[-1]
+
+
+@pytest.mark.parametrize(("reason", "is_stuck"), [("ImagePullBackOff", 1), ("PodInitializing", 0)])
+def test_a_container_that_cannot_run_is_not_called_started(reason, is_stuck):
+    waits = [{"name": "main", "state": {"waiting": {"reason": reason}}}]
+    placed = pod("p", on="a", status={"phase": "Pending", "containerStatuses": waits})
+
+    told = lines("p", [node("a"), placed])
+
+    assert told[0].endswith("a container does not run." if is_stuck else "has started.")
+    assert (reason in told[-1]) == is_stuck
+
+
+def test_an_inactive_queue_says_why():
+    found = diagnose("j", [node("a"), *k.queue(cpu=4), k.job("j")])
+
+    assert found["steps"][-1]["message"].endswith("there is no ResourceFlavor std")
+
+
+@pytest.mark.parametrize(
+    ("asks", "why"),
+    [
+        ({"nodeSelector": {"zone": "esat"}}, "it has zone=east, and a pod selects zone=esat"),
+        ({"nodeSelector": {"disk": "ssd"}}, "it has no label disk, and a pod selects disk=ssd"),
+        ({"cpu": 64}, "it has only 4 cpu, and a pod needs 64"),
+        ({"resources": {"a.io/fpga": 1}}, "it has no a.io/fpga, and a pod needs 1"),
+        ({"gpu_share": 50}, "its GPUs have 40%, 30% free, and a pod needs 50% of 1 GPU"),
+    ],
+)
+def test_the_nearest_node_says_what_it_has(asks, why):
+    shares = [pod(f"share-{each}", gpu_share=each, on="a") for each in (60, 70)]
+    objects = [node("a", shared_gpus=2, labels={"zone": "east"}), *shares, pod("p", **asks)]
+
+    assert diagnose("p", objects)["nearestNodes"] == [{"name": "a", "message": why}]
+
+
+def test_replicas_in_a_dump_share_only_what_is_equal(tmp_path):
+    pods = [pod(f"web-{at}", cpu=cpu, on="a") for at, cpu in enumerate((1, 1, 2))]
+    path = tmp_path / "dump.json"
+    path.write_text(json.dumps({"apiVersion": "v1", "items": [node("a"), *pods], "kind": "List"}))
+
+    server = snapshot(read_paths([path], may_skim=True)).server
+
+    first, second, third = (each.view.spec.containers[0] for each in server[Pod])
+    assert first is second
+    assert [each.resources.wanted["cpu"] for each in (second, third)] == [1000, 2000]
 
 
 @pytest.mark.parametrize("padding", [0, 2 * 1024**2], ids=["read", "mapped"])

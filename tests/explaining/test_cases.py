@@ -55,7 +55,7 @@ def test_case(path, monkeypatch):
     if listed := STAGES.get(f"{path.parent.name}/{path.stem}"):
         assert Counter(stages) == listed
     for answer in answers:
-        for remedy in answer.remedies:
+        for remedy in answer.prospects.remedies if answer.prospects else ():
             edited = changed(json.loads(json.dumps(objects)), remedy, format_time(now))
             # A descheduler's first pass comes a moment after the start.
             after = simulated(edited, format_time(now), f"{remedy.starts_after + 0.01:f}s")

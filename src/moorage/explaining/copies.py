@@ -25,15 +25,22 @@ class Copies:
 
     def run(self, use: Callable[[Simulation], T]) -> T:
         """What `use` returns must be picklable."""
-        sent = _Child(lambda: use(self._original)).answer() if self._may_fork else None
-        # This also raises again, here, whatever ended a child.
-        return sent[0] if sent else use(self._load())
+        return self.start(use)()
+
+    def start(self, use: Callable[[Simulation], T]) -> Callable[[], T]:
+        """Like `run`, but it returns at once. Call the result, once, for the answer."""
+        return self._aside(lambda: use(self._original), lambda: use(self._load()))
 
     def side_by_side(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         """The tasks must leave the original as it is."""
-        children = [_Child(task) if self._may_fork else None for task in tasks]
-        answers = [child.answer() if child else None for child in children]
-        return [sent[0] if sent else task() for sent, task in zip(answers, tasks, strict=True)]
+        return [finish() for finish in [self._aside(task, task) for task in tasks]]
+
+    def _aside(self, in_child: Callable[[], T], here: Callable[[], T]) -> Callable[[], T]:
+        if not self._may_fork:
+            return here
+        child = _Child(in_child)
+        # `here` also raises again whatever ended the child.
+        return lambda: sent[0] if (sent := child.answer()) else here()
 
     @property
     def _may_fork(self) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from moorage.explaining.copies import Copies
-from moorage.explaining.remedies import Remedy, forecast, remedies
+from moorage.explaining.remedies import Prospects, prospects
 from moorage.explaining.subjects import Directory, Progress, Subject, behind, is_pending
 from moorage.explaining.trail import Stage, Trail, follow
-from moorage.explaining.trials import Run, come_to_rest
+from moorage.explaining.trials import come_to_rest
 from moorage.kube.document import Document
 from moorage.kube.provisioning import ProvisioningRequest
 from moorage.placement.verdict import Judgement
@@ -29,9 +29,8 @@ class Answer(NamedTuple):
     given: AsGiven
     trail: Trail
     now: float
-    forecast: Run | None = None
+    prospects: Prospects | None = None
     """`None` unless it waits."""
-    remedies: Sequence[Remedy] = ()
 
     @property
     def starts_now(self) -> bool:
@@ -88,11 +87,8 @@ class Inquiry:
     def _answer(self, named: Subject, given: AsGiven) -> Answer:
         simulation = self.simulation
         trail = follow(self._progress_of(named), simulation)
-        if not trail.is_waiting:
-            return Answer(named, given, trail, simulation.now)
-        unaided = forecast(trail, self._copies)
-        found = remedies(trail, simulation, self._copies, unaided)
-        return Answer(named, given, trail, simulation.now, unaided, found)
+        found = prospects(trail, simulation, self._copies) if trail.is_waiting else None
+        return Answer(named, given, trail, simulation.now, found)
 
 
 def _each_once(found: dict[str, list[Subject]]) -> Iterator[Subject]:

@@ -9,6 +9,8 @@ import numpy as np
 from moorage.kube.quantity import PODS, format_amount
 from moorage.kube.taints import Taint, is_tolerated
 from moorage.ledger.claims import Claim, Hold, HoldKind
+from moorage.ledger.columns import View
+from moorage.ledger.devices import device_room
 from moorage.ledger.nodes import Row
 from moorage.placement.applicant import Applicant
 from moorage.placement.contracts import PluginFailed
@@ -17,9 +19,10 @@ from moorage.placement.refusal import Reason, Subject
 from moorage.placement.rules.room import insufficient
 from moorage.placement.units import PodSet, bulk
 from moorage.placement.verdict import verdict
-from moorage.report.text import rounded_amount, some_of
+from moorage.report.text import counted, rounded_amount, some_of
 
 _MOST_NODES = 3
+_MOST_DEVICES = 8
 
 
 class Miss(NamedTuple):
@@ -74,12 +77,12 @@ def _miss(row: Row, who: Applicant, reasons: list[Reason], own: set[Claim]) -> M
     by_reason = {insufficient(name): name for name in who.shape.requests}
     short = [by_reason[each] for each in reasons if each in by_reason]
     parts = [_lack(row, name, who.shape.requests[name]) for name in short]
-    parts += [_of_one_node(each.text) for each in reasons if each not in by_reason]
+    parts += [_of_one_node(each.text, row, who) for each in reasons if each not in by_reason]
     if any("taint" in each.text for each in reasons):
         parts += map(spelled_taint, untolerated(row.node.spec.taints, who))
     fillable = (name for name in short if who.shape.requests[name] <= row.capacity.get(name, 0))
-    if holders := _holders(row, next(fillable, ""), own):
-        parts.append(f"held by {some_of(holders)}")
+    if holders := _holders(row, resource := next(fillable, ""), own):
+        parts.append(f"{f'{resource} ' * (len(short) > 1)}held by {some_of(holders)}")
     if who.shape.gpu and any(each.text.endswith("gpu devices") for each in reasons):
         short += [name for name in who.shape.requests if "gpu" in name]
     # A Reservation's keeper words a lack in its own way.
@@ -88,7 +91,19 @@ def _miss(row: Row, who: Applicant, reasons: list[Reason], own: set[Claim]) -> M
     return Miss(row.name, "; ".join(parts), tuple(each for each in short if each != PODS))
 
 
-def _of_one_node(reason: str) -> str:
+def _of_one_node(reason: str, row: Row, who: Applicant) -> str:
+    if reason.endswith("were unschedulable"):
+        return "cordoned"
+    if reason.endswith("affinity/selector"):
+        labels, wanted = row.node.metadata.labels, who.pod.spec.node_selector or {}
+        if key := next((key for key in wanted if labels.get(key) != wanted[key]), ""):
+            has = f"{key}={labels[key]}" if key in labels else f"no label {key}"
+            return f"it has {has}, and a pod selects {key}={wanted[key]}"
+    if reason.endswith("gpu devices") and (need := who.shape.gpu) and row.devices:
+        shares = sorted((max(0, min(each)) for each in device_room(row, View.BOTH)), reverse=True)
+        free = some_of([f"{each}%" for each in shares], _MOST_DEVICES)
+        asked = f"{max(need.core, need.memory)}% of {counted(need.devices, 'GPU')}"
+        return f"its GPUs have {free} free, and a pod needs {asked}"
     return reason.replace("node(s) were", "was").removeprefix("node(s) ")
 
 
@@ -98,10 +113,12 @@ def _free(row: Row, resource: str) -> int:
 
 
 def _lack(row: Row, resource: str, asked: int) -> str:
-    free, whole = (
-        rounded_amount(resource, n) for n in (_free(row, resource), row.capacity.get(resource, 0))
-    )
-    return f"{free} of {whole} {resource} free, and a pod needs {format_amount(resource, asked)}"
+    capacity = row.capacity.get(resource, 0)
+    free, whole = (rounded_amount(resource, n) for n in (_free(row, resource), capacity))
+    has = f"{free} of {whole} {resource} free"
+    if asked > capacity:
+        has = f"it has only {whole} {resource}" if capacity else f"it has no {resource}"
+    return f"{has}, and a pod needs {format_amount(resource, asked)}"
 
 
 def _holders(row: Row, resource: str, own: set[Claim]) -> list[str]:
@@ -115,5 +132,5 @@ def _holders(row: Row, resource: str, own: set[Claim]) -> list[str]:
 
 def _name_of(claim: Claim) -> str:
     if isinstance(claim, Hold):
-        return f"a hold for {claim.owner.kind.name} {claim.owner}"
+        return f"{claim.owner.kind.name} {claim.owner}"
     return f"{'leaving ' * claim.pod.is_leaving}{claim.pod.ref}"

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from moorage.explaining.inquiry import Answer
-from moorage.explaining.remedies import MOVES, Remedy
+from moorage.explaining.remedies import FORECAST_SECONDS, MOVES, Remedy
 from moorage.explaining.trail import Stage
+from moorage.explaining.trials import Run
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration, format_time
-from moorage.report.explanation import Diagnosis, explanation, explanation_lines
+from moorage.report.explanation import Diagnosis, Explanation, explanation, explanation_lines
 from moorage.report.requests import request_explanation
 from moorage.report.text import some_of, table
 
@@ -24,7 +25,9 @@ _HEADLINES = {
     Stage.STARTED: "has started",
     Stage.ENDED: "has ended",
 }
+_UP_TO = {Stage.OWNER: "its owner", Stage.CHECKS: "the check's controller"}
 _MOST_EVICTED = 5
+_FORECAST_DAYS = FORECAST_SECONDS // (24 * 3600)
 
 
 def answer_lines(answer: Answer) -> Iterator[str]:
@@ -39,17 +42,23 @@ def answer_lines(answer: Answer) -> Iterator[str]:
     yield from table(rows, "<<")
     if answer.starts_now and answer.given.pods:
         yield from ("", *explanation_lines(answer.given.pods, with_nodes=True))
-    if answer.forecast is None:
+    if answer.prospects is None:
         return
-    if answer.remedies or answer.forecast.starts_after != 0:
+    unaided, remedies, cut_short = answer.prospects
+    if remedies or cut_short:
         yield from ("", "What would start it (each was simulated):")
-        yield from (printable(f"  - {_told(each)}") for each in answer.remedies)
-        yield from () if answer.remedies else ["  None of the changes that moorage tries."]
-    yield from ("", f"When it would start: {_when(answer)}")
+        yield from (printable(f"  - {_told(each)}") for each in remedies)
+        if cut_short:
+            yield f"  Too much work to simulate to the end, so unknown: {', '.join(cut_short)}."
+    elif unaided.starts_after != 0:
+        sooner = "" if unaided.starts_after is None else " sooner"
+        yield from ("", f"None of the changes that moorage tries would start it{sooner}.")
+    yield from ("", f"When it would start: {_when(answer, unaided)}")
 
 
 def items(answers: Iterable[Answer]) -> Iterator[dict[str, Any]]:
-    """One for each pending pod, as when no name is given. A subject with none gets one too."""
+    """One for each pending pod, as when no name is given. A subject with none gets one too,
+    with the same keys."""
     told: set[str] = set()
     for answer in answers:
         given, diagnosis = answer.given, _diagnosis(answer)
@@ -57,13 +66,17 @@ def items(answers: Iterable[Answer]) -> Iterator[dict[str, Any]]:
         told.update(each.pod.metadata.uid for each in new)
         yield from ({**explanation(each), "diagnosis": diagnosis} for each in new)
         if not new:
+            message = "; ".join(text for _, text in answer.trail.steps)
+            blank: Explanation = {"pod": None, "node": None, "message": message, "nodes": []}
             own = request_explanation(given.request).items() if given.request else ()
-            yield dict(own, diagnosis=diagnosis)
+            yield {**blank, **dict(own), "diagnosis": diagnosis}
 
 
 def _headline(answer: Answer) -> str:
     if answer.starts_now:
         return f"{answer.subject} can start now."
+    if answer.trail.is_stuck_on_node:
+        return f"{answer.subject} is placed, but a container does not run."
     return f"{answer.subject} {_HEADLINES[answer.trail.stage]}."
 
 
@@ -72,26 +85,32 @@ def _told(remedy: Remedy) -> str:
     if remedy.evicts and remedy.kind != MOVES:
         text += f" That evicts {some_of(remedy.evicts, _MOST_EVICTED)}."
     if remedy.starts_after >= 1:
-        text += f" It starts {format_duration(remedy.starts_after)} later."
+        text += f" It then starts in {format_duration(remedy.starts_after)}."
     return text
 
 
-def _when(answer: Answer) -> str:
-    run = answer.forecast
-    assert run is not None
+def _when(answer: Answer, run: Run) -> str:
     if run.starts_after == 0:
         return "as soon as the pods that are due to start or end have done so (an estimate)."
     if run.starts_after is not None:
         wait, at = format_duration(run.starts_after), format_time(answer.now + run.starts_after)
         return f"in about {wait}, at {at} (an estimate, from declared times)."
+    if run.has_ended:
+        return f"never. It fails or expires in about {format_duration(run.played)} (an estimate)."
     if run.is_cut_short:
-        return f"unknown, but not in the {format_duration(run.played)} that were simulated."
-    return "unknown. Nothing with a declared end makes way for it."
+        played = format_duration(run.played)
+        return f"unknown. Not in the first {played}; more was too much work to simulate."
+    if answer.trail.stage in _UP_TO:
+        return f"unknown. That is up to {_UP_TO[answer.trail.stage]}."
+    return f"unknown. Nothing with a declared end lets it start within {_FORECAST_DAYS} days."
 
 
 def _diagnosis(answer: Answer) -> Diagnosis:
-    trail = answer.trail
-    wait = answer.forecast.starts_after if answer.forecast else 0 if answer.starts_now else None
+    trail, wait = answer.trail, 0.0 if answer.starts_now else None
+    remedies, cut_short = list[Remedy](), list[str]()
+    if found := answer.prospects:
+        wait, remedies = found.unaided.starts_after, [*found.remedies]
+        cut_short = [*found.cut_short, *["estimate"] * found.unaided.is_cut_short]
     return {
         "kind": answer.subject.kind,
         "name": answer.subject.path,
@@ -106,7 +125,8 @@ def _diagnosis(answer: Answer) -> Diagnosis:
                 "evicts": list(each.evicts),
                 "startsAfterSeconds": each.starts_after,
             }
-            for each in answer.remedies
+            for each in remedies
         ],
         "estimatedWaitSeconds": wait,
+        "cutShort": cut_short,
     }

@@ -1,6 +1,6 @@
 """What would start a waiting subject, and when it starts if nothing is done."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -16,13 +16,15 @@ from moorage.kube.pod import Pod
 from moorage.simulation.driver import Simulation
 
 MOVES = "moves"
+_KINDS = ("resume", "queue", "quota", "nodes", MOVES, "priority", "toleration", "request")
 
 TRIAL_SECONDS = 30 * 60
 """Enough for nodes to boot and for victims to leave."""
 FORECAST_SECONDS = 30 * 24 * 3600
 _MOST_MOVES = 100
-_TRIAL_CPU_SECONDS = 2
-_FORECAST_CPU_SECONDS = 3
+_TRIAL_WORK = 15_000
+_FORECAST_WORK = 25_000
+"""In `play`'s units. Ten thousand take a second or two."""
 
 
 class Remedy(NamedTuple):
@@ -32,31 +34,60 @@ class Remedy(NamedTuple):
     evicts: tuple[str, ...]
 
 
-def forecast(trail: Trail, copies: Copies) -> Run:
-    limits = {"seconds": FORECAST_SECONDS, "cpu_seconds": _FORECAST_CPU_SECONDS}
-    return copies.run(lambda copy: play(copy, trail, (), **limits))
-
-
-def remedies(trail: Trail, simulation: Simulation, copies: Copies, unaided: Run) -> list[Remedy]:
+class Prospects(NamedTuple):
+    unaided: Run
+    remedies: Sequence[Remedy] = ()
     """Of each kind the first that works, which means that it starts sooner than it would anyway."""
-    if unaided.starts_after == 0:
-        return []
+    cut_short: Sequence[str] = ()
+    """The kinds with no remedy of which some trial was not played to its end."""
+
+
+def prospects(trail: Trail, simulation: Simulation, copies: Copies) -> Prospects:
+    # The search for moves is the slowest, so it runs beside all else.
+    moved = copies.start(partial(_try_moves, trail)) if trail.unseated else lambda: None
+    unaided = copies.run(
+        lambda copy: play(copy, trail, seconds=FORECAST_SECONDS, most_work=_FORECAST_WORK)
+    )
     server = simulation.server
     templates = Templates(trail, server)
     trials = _Trials(trail, copies, unaided, _twins(trail, simulation))
-    # Moves and preemption both need this index, and a copy would build it for itself alone.
-    simulation.engine.core.preemption.planner.residents.refresh()
-    searches: list[Callable[[], Remedy | None]] = [
-        lambda: trials.first("resume", concessions.resumed(trail, server)),
-        lambda: trials.first("queue", capacity.open_queue(trail, simulation)),
-        lambda: trials.first("quota", capacity.more_quota(trail, simulation, copies)),
-        lambda: trials.first("nodes", capacity.more_nodes(trail, simulation)),
-        lambda: copies.run(trials.moves) if trail.unseated else None,
-        lambda: trials.first("priority", concessions.higher_priority(trail, templates, server)),
-        lambda: trials.first("toleration", concessions.tolerations(trail, templates, simulation)),
-        lambda: trials.first("request", concessions.smaller_request(trail, templates)),
-    ]
-    return [each for each in copies.side_by_side(searches) if each is not None]
+
+    def higher_priority() -> Iterator[Ladder]:
+        # Preemption needs this index, and each trial would build it for itself alone.
+        simulation.engine.core.preemption.planner.residents.refresh()
+        yield from concessions.higher_priority(trail, templates, server)
+
+    ladders = {
+        "resume": concessions.resumed(trail, server),
+        "queue": capacity.open_queue(trail, simulation),
+        "quota": capacity.more_quota(trail, simulation, copies),
+        "nodes": capacity.more_nodes(trail, simulation),
+        "priority": higher_priority(),
+        "toleration": concessions.tolerations(trail, templates, simulation),
+        "request": concessions.smaller_request(trail, templates),
+    }
+    if unaided.starts_after == 0:
+        ladders = {}
+    searches = [partial(trials.first, *each) for each in ladders.items()]
+    found = dict(zip(ladders, copies.side_by_side(searches), strict=True))
+    if (tried := moved()) is not None:
+        found[MOVES] = trials.judge(MOVES, *tried)
+    in_order = [(kind, found[kind]) for kind in _KINDS if kind in found]
+    working = [each.remedy for _, each in in_order if each.remedy]
+    return Prospects(unaided, working, [kind for kind, each in in_order if each.is_cut_short])
+
+
+def _try_moves(trail: Trail, copy: Simulation) -> tuple[Change, Run] | None:
+    begun = moves.begin_moves(trail, copy)
+    if not 0 < len(begun) <= _MOST_MOVES:
+        return None
+    run = play(copy, trail, seconds=TRIAL_SECONDS, most_work=_TRIAL_WORK)
+    return Change(moves.told(begun), ()), run
+
+
+class _Finding(NamedTuple):
+    remedy: Remedy | None
+    is_cut_short: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,26 +97,32 @@ class _Trials:
     unaided: Run
     twins: set[str]
 
-    def first(self, kind: str, ladders: Iterator[Ladder]) -> Remedy | None:
+    @property
+    def _seconds(self) -> float:
+        anyway = self.unaided.starts_after
+        return TRIAL_SECONDS if anyway is None else min(TRIAL_SECONDS, anyway - 1)
+
+    def first(self, kind: str, ladders: Iterator[Ladder]) -> _Finding:
+        tried: list[_Finding] = []
+
         def works(change: Change) -> Remedy | None:
-            return self.copies.run(partial(self._play, kind, change))
+            tried.append(self.judge(kind, change, self.copies.run(partial(self._play, change))))
+            return tried[-1].remedy
 
-        return next(filter(None, (ladder.climb(works) for ladder in ladders)), None)
+        remedy = next(filter(None, (ladder.climb(works) for ladder in ladders)), None)
+        return _Finding(remedy, remedy is None and any(each.is_cut_short for each in tried))
 
-    def moves(self, copy: Simulation) -> Remedy | None:
-        begun = moves.begin_moves(self.trail, copy)
-        if not 0 < len(begun) <= _MOST_MOVES:
-            return None
-        return self._play(MOVES, Change(moves.told(begun), ()), copy)
-
-    def _play(self, kind: str, change: Change, copy: Simulation) -> Remedy | None:
-        seconds = min(TRIAL_SECONDS, (self.unaided.starts_after or FORECAST_SECONDS) - 1)
-        run = play(copy, self.trail, change.edits, seconds=seconds, cpu_seconds=_TRIAL_CPU_SECONDS)
+    def judge(self, kind: str, change: Change, run: Run) -> _Finding:
+        if run.starts_after is None or run.starts_after > self._seconds:
+            return _Finding(None, run.is_cut_short and run.played < self._seconds)
         evicts = [name for name, at in run.evicted.items() if self.unaided.evicted.get(name) != at]
         # A pod that starts by evicting its own twin has gained nothing.
-        if run.starts_after is None or (kind != MOVES and not self.twins.isdisjoint(evicts)):
-            return None
-        return Remedy(kind, change, run.starts_after, tuple(evicts))
+        if kind != MOVES and not self.twins.isdisjoint(evicts):
+            return _Finding(None)
+        return _Finding(Remedy(kind, change, run.starts_after, tuple(evicts)))
+
+    def _play(self, change: Change, copy: Simulation) -> Run:
+        return play(copy, self.trail, change.edits, seconds=self._seconds, most_work=_TRIAL_WORK)
 
 
 def _twins(trail: Trail, simulation: Simulation) -> set[str]:

@@ -12,7 +12,7 @@ from moorage.kube.job import Job, parse_template
 from moorage.kube.meta import ApiObject
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GROUP_TYPES, gang_key
-from moorage.kube.provisioning import PROVISIONED, ProvisioningRequest
+from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest
 from moorage.kube.reservation import Reservation
 from moorage.kube.workload import Workload
 from moorage.simulation.driver import Simulation
@@ -165,6 +165,25 @@ class Progress:
                 return True
         return bool(bound) and len(bound) == len(live)
 
+    @property
+    def ending(self) -> str:
+        """How it has ended, if it has."""
+        stored = self.subject.stored(self._simulation.server)
+        view = stored.view if stored else None
+        if isinstance(view, Pod) and (view.is_finished or view.is_leaving):
+            return f"it has {view.status.phase}" if view.is_finished else "it is being deleted"
+        if isinstance(view, Job) and (ending := view.ending):
+            return f"it is {ending.type}: {ending.message or ending.reason}"
+        if isinstance(view, Workload) and view.has("Finished"):
+            return "it is Finished"
+        if isinstance(view, Reservation) and view.is_final:
+            reasons = [each.reason for each in view.status.conditions if each.type == "Ready"]
+            return ": ".join([f"it has {view.status.phase}", *reasons])
+        is_failed = isinstance(view, ProvisioningRequest) and is_true(
+            view.status.conditions, FAILED
+        )
+        return "it has Failed" if is_failed else ""
+
     def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
         if new is not None and self.subject.has(new.view):
             self.pods[new.view.metadata.uid] = new.view
@@ -198,7 +217,8 @@ class Directory:
         likely = sorted(by_name, key=lambda other: -sum(pair in other for pair in pairs))
         nearest = difflib.get_close_matches(name, likely[:_MOST_COMPARED])
         nearest = nearest or [each for each in likely if name and each.startswith(name)][:3]
-        remedy = "give KIND/NAME, such as job/train, or no name to see all pending pods"
+        kinds = ", ".join(kind.lower() for kind in _TYPES)
+        remedy = f"give no name to see all pending pods, or KIND/NAME with one of these: {kinds}"
         if nearest:
             found = (by_name[each][0] for each in nearest)
             spelled = (f"{each.kind.lower()}/{each.path}" for each in found)

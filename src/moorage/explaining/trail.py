@@ -50,6 +50,7 @@ _OF_QUEUEING = {
     queueing.Stage.PREEMPTION: Stage.PREEMPTION,
     queueing.Stage.CHECKS: Stage.CHECKS,
 }
+_ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
 
 
 @dataclass(slots=True)
@@ -64,6 +65,8 @@ class Trail:
     """Of its Workload, while that is not admitted."""
     unseated: Sequence[PodSet] = ()
     """The pods that found no room."""
+    is_stuck_on_node: bool = False
+    """It has its nodes, but a kubelet cannot run one of its containers."""
 
     @property
     def is_waiting(self) -> bool:
@@ -80,7 +83,7 @@ class Trail:
 def follow(progress: Progress, simulation: Simulation) -> Trail:
     """The engine must have come to rest."""
     tracer = _Tracer(Trail(progress.subject, [*progress.pods.values()]), simulation)
-    tracer.follow(has_started=progress.has_started)
+    tracer.follow(progress)
     trail = tracer.trail
     trail.nearest = nearest_nodes(simulation.engine.core.placer, trail.unseated)
     return trail
@@ -94,19 +97,23 @@ class _Tracer:
         self._engine = simulation.engine
         self._core = simulation.engine.core
 
-    def follow(self, *, has_started: bool) -> None:
+    def follow(self, progress: Progress) -> None:
         trail = self.trail
         stored = trail.subject.stored(self._server)
         view = stored.view if stored else None
-        if isinstance(view, Reservation):
-            return self._reservation(view)
         if isinstance(view, ProvisioningRequest):
             return self._request(view)
-        pods = trail.pods
-        if ending := _ending(view):
+        if ending := progress.ending:
             return trail.stops(Stage.ENDED, ending)
-        if has_started:
-            return trail.stops(Stage.STARTED, _whereabouts(pods))
+        if isinstance(view, Reservation):
+            return self._reservation(view)
+        pods = trail.pods
+        if progress.has_started:
+            trail.stops(Stage.STARTED, _whereabouts(pods))
+            if stuck := next(filter(None, map(_stuck_container, pods)), ""):
+                trail.is_stuck_on_node = True
+                trail.passes(Stage.STARTED, stuck)
+            return None
         trail.pending = [pod for pod in pods if is_pending(pod)]
         queued = view if isinstance(view, Job | Workload) else next(iter(trail.pending), None)
         if queued is not None and not self._is_admitted(queued):
@@ -148,6 +155,8 @@ class _Tracer:
         if stage is Stage.CHECKS:
             trail.passes(Stage.QUOTA, "it is reserved")
         trail.stops(stage, refusal.message)
+        if refusal.stage is queueing.Stage.QUEUE and (why := self._why_inactive(waiting)):
+            trail.passes(stage, why)
         for shortage in refusal.shortages:
             trail.passes(Stage.QUOTA, _shortage(shortage, waiting.holders))
         if refusal.waits_for:
@@ -157,6 +166,11 @@ class _Tracer:
             is_open = not (is_true(conditions, PROVISIONED) or is_true(conditions, FAILED))
             if is_open and owner and owner.uid == workload.metadata.uid:
                 self._request(each.view)
+
+    def _why_inactive(self, waiting: queueing.Waiting) -> str:
+        queue = self._server[kueue.ClusterQueue].get(waiting.cluster_queue)
+        active = find_condition(queue.view.status.conditions, "Active") if queue else None
+        return active.message if active and active.status == "False" else ""
 
     def _request(self, request: ProvisioningRequest) -> None:
         trail, requests, conditions = self.trail, self._engine.requests, request.status.conditions
@@ -181,11 +195,8 @@ class _Tracer:
 
     def _reservation(self, reservation: Reservation) -> None:
         trail, status = self.trail, reservation.status
-        if reservation.is_final:
-            reasons = [each.reason for each in status.conditions if each.type == "Ready"]
-            return trail.stops(Stage.ENDED, ": ".join([f"it has {status.phase}", *reasons]))
         if status.node_name:
-            return trail.stops(Stage.STARTED, f"it is {status.phase} on node {status.node_name}")
+            return trail.stops(Stage.STARTED, f"{status.phase} on node {status.node_name}")
         refused = find_condition(status.conditions, "Scheduled")
         message = (refused and refused.message) or "it has not been tried"
         if NOMINATED in reservation.metadata.annotations:
@@ -251,13 +262,12 @@ def _is_in(of: Pod | Reservation, unit: Unit) -> bool:
     return unit.owner.uid == uid or any(each.who.pod.metadata.uid == uid for each in unit.pod_sets)
 
 
-def _ending(view: ApiObject | None) -> str:
-    if isinstance(view, Pod) and (view.is_finished or view.is_leaving):
-        return f"it has {view.status.phase}" if view.is_finished else "it is being deleted"
-    if isinstance(view, Job) and (ending := view.ending):
-        return f"it is {ending.type}: {ending.message or ending.reason}"
-    if isinstance(view, Workload) and view.has("Finished"):
-        return "it is Finished"
+def _stuck_container(pod: Pod) -> str:
+    status = pod.status
+    for each in (*status.init_container_statuses, *status.container_statuses):
+        reason = each.state.waiting.reason if each.state.waiting else ""
+        if reason not in _ON_ITS_WAY and not (pod.is_finished or pod.is_leaving):
+            return f"container {each.name} of {pod.ref} waits: {reason}; see kubectl describe pod"
     return ""
 
 
@@ -265,7 +275,7 @@ def _whereabouts(pods: list[Pod]) -> str:
     bound = [pod for pod in pods if pod.spec.node_name and not (pod.is_finished or pod.is_leaving)]
     nodes = some_of(list(dict.fromkeys(pod.spec.node_name for pod in bound)))
     if len(pods) <= 1:
-        return f"on node {nodes}" if pods else "it is admitted"
+        return f"on node {nodes}" if pods else "admitted"
     more = sum(map(is_pending, pods))
     return f"{counted(len(bound), 'pod')} on {nodes}" + (f"; {more:,} more pending" if more else "")
 

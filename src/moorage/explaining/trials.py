@@ -1,6 +1,5 @@
 """Plays a cluster forward, changed or as it is, until a subject starts."""
 
-import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -18,6 +17,9 @@ from moorage.simulation.shelf import Stored
 _IDLE_MOMENTS_IN_FULL = 10
 _IDLE_STRIDE = 0.05
 """Of the time played so far. Periodic passes that change nothing are taken in such strides."""
+_ROUND_WORK = 2
+_BUSY_ROUND_WORK = 50
+"""Of a step of the engine that wrote nothing and has more to do. A write is one unit of work."""
 
 
 class Run(NamedTuple):
@@ -25,9 +27,11 @@ class Run(NamedTuple):
     played: float
     """In seconds, as is `starts_after`."""
     is_cut_short: bool = False
-    """There was more to play, but it took too long."""
+    """There was more to play, but it took too much work."""
     evicted: Mapping[str, float] = {}
     """Others' pods, with the time of each."""
+    has_ended: bool = False
+    """The subject failed or expired while it waited."""
 
 
 def come_to_rest(simulation: Simulation) -> None:
@@ -49,9 +53,9 @@ def play(
     edits: Sequence[Edit] = (),
     *,
     seconds: float,
-    cpu_seconds: float,
+    most_work: int,
 ) -> Run:
-    """It uses the simulation up."""
+    """It uses the simulation up. The limit is on work, so that no answer depends on the machine."""
     server, start, subject = simulation.server, simulation.now, trail.subject
     progress, evicted = Progress(subject, simulation, trail.pods), dict[str, float]()
 
@@ -67,19 +71,35 @@ def play(
         apply(edits, server)
     except BadValue:
         return Run(None, 0)
-    give_up_at, idle = time.process_time() + cpu_seconds, 0
+    meter, idle = _Meter(simulation), 0
     while True:
         version = server.version
         simulation.settle()
         played = simulation.now - start
         if progress.has_started:
             return Run(played, played, evicted=evicted)
+        if progress.ending:
+            return Run(None, played, evicted=evicted, has_ended=True)
         idle = idle + 1 if server.version == version else 0
         moment = _next_moment(simulation, played * _IDLE_STRIDE * (idle > _IDLE_MOMENTS_IN_FULL))
         is_over = moment is None or moment > start + seconds
-        if moment is None or is_over or time.process_time() > give_up_at:
+        if moment is None or is_over or meter.work > most_work:
             return Run(None, played, not is_over, evicted)
         server.clock.now = moment
+
+
+class _Meter:
+    def __init__(self, simulation: Simulation) -> None:
+        self.work = 0
+        self._simulation = simulation
+        self._version = simulation.server.version
+        simulation.round_listeners.append(self._on_round)
+
+    def _on_round(self) -> None:
+        version = self._simulation.server.version
+        writes, self._version = version - self._version, version
+        is_thinking = not writes and self._simulation.engine.is_busy
+        self.work += writes + (_BUSY_ROUND_WORK if is_thinking else _ROUND_WORK)
 
 
 def _next_moment(simulation: Simulation, stride: float) -> float | None:

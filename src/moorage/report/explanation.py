@@ -64,13 +64,13 @@ class Diagnosis(TypedDict):
     nearestNodes: list[NearNode]
     remedies: list[Suggestion]
     estimatedWaitSeconds: float | None
+    cutShort: list[str]
+    """The kinds of remedy, and `estimate`, that took too much work to simulate to the end."""
 
 
 class Explanation(TypedDict):
-    """A named object with no pending pod has only `diagnosis`."""
-
-    pod: str
-    """As `namespace/name`."""
+    pod: str | None
+    """As `namespace/name`. None for a named object that has no pending pod."""
     node: str | None
     """The best one."""
     message: str
