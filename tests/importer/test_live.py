@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 import sys
 import threading
@@ -124,7 +125,14 @@ def test_it_checks_first_and_writes_what_kueue_would(cluster_with_either_crds, p
     assert cluster.get("Pod", "a")["metadata"]["labels"]["by"] == "you"
 
 
-def kill_halfway(cluster, proxy):
+# A shell's background job inherits an ignored SIGINT.
+AS_IN_A_TERMINAL = (
+    "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    "from moorage.cli import main; main()"
+)
+
+
+def kill_halfway(cluster, proxy, by=signal.SIGKILL):
     """Leaves p3 with a bare Workload, p4 with an admitted one, and p5 with nothing."""
     stalled, all_stalled = set(), threading.Event()
 
@@ -142,20 +150,25 @@ def kill_halfway(cluster, proxy):
 
     proxy.meddle = stall
     flags = (*MAPPING, "--kubeconfig", proxy.kubeconfig, "--dry-run=false", "-c3")
-    process = cluster.start("import", "-m", "moorage", *flags)
+    process = cluster.start("import", "-c", AS_IN_A_TERMINAL, *flags)
     assert all_stalled.wait(60)
-    process.kill()
+    process.send_signal(by)
+    process.wait(60)
     proxy.meddle = proxy.forward
+    return process
 
 
+@pytest.mark.parametrize("by", [signal.SIGKILL, signal.SIGINT])
 def test_an_import_that_was_killed_is_finished_by_the_next(
-    cluster_with_either_crds, proxy, run_import, monkeypatch
+    cluster_with_either_crds, proxy, run_import, monkeypatch, by
 ):
     cluster, names = cluster_with_either_crds, [f"p{n}" for n in range(10)]
     furnish(cluster)
     cluster.create(*map(pod, names))
 
-    kill_halfway(cluster, proxy)
+    ended = kill_halfway(cluster, proxy, by)
+    if by == signal.SIGINT:
+        assert ended.returncode == 130 and ended.log.endswith("Run the same command again.\n")
     assert labelled(cluster) == {"p0", "p1", "p2"}
     assert workloads(cluster).keys() - flavors(cluster).keys() == {"p3"}
     before = {name: each["metadata"]["uid"] for name, each in workloads(cluster).items()}

@@ -92,8 +92,12 @@ async def import_pods(
             display.show(["", "This was a dry run. Pass --dry-run=false to import."])
         else:
             display.show([""])
-            with display.phase("Import", total=checked.checked) as imported:
-                await _Pass(client, options, writer, write, imported).run(workers)
+            try:
+                with display.phase("Import", total=checked.checked) as imported:
+                    await _Pass(client, options, writer, write, imported).run(workers)
+            except (asyncio.CancelledError, InputError):
+                display.show(["", "Some pods may be half done. Run the same command again."])
+                raise
             if imported.failed:
                 display.show(["", "Run the same command again to finish those pods."])
             return not imported.failed
@@ -160,7 +164,7 @@ async def _load(client: Client, discovery: Discovery, options: Options) -> Check
     workload_version = await discovery.find(Workload.KIND)
     if workload_version is None:
         raise InputError(
-            "the cluster has no Workload CRD; install it with moorage crds | kubectl apply -f -"
+            "the cluster has no Workload CRD; install it with moorage crds | kubectl create -f -"
         )
     found = Snapshot(frozenset(options.namespaces))
     for type_ in snapshot.TYPES:
