@@ -83,7 +83,9 @@ def _installed(name: str) -> Factory:
     installed = entry_points(group=ENTRY_POINT_GROUP)
     if name not in installed.names:
         near = get_close_matches(name, [*_BUILT_IN, *sorted(installed.names)], n=1)
-        remedy = f"did you mean {near[0]}?" if near else "install its package, or remove it"
+        remedy = "install its package, or remove it"
+        if near:
+            remedy = f"did you mean {near[0]}? If not, {remedy}"
         raise BadValue(f"no plugin is named {shown(name)}; {remedy}")
     try:
         factory: Factory = installed[name].load()

@@ -1,5 +1,7 @@
 """The table of commands."""
 
+from typing import Annotated
+
 import typer
 
 from moorage.cli.crds import crds
@@ -14,13 +16,30 @@ from moorage.cli.simulate import simulate
 
 app = typer.Typer(
     name="moorage",
-    help="A Kubernetes scheduler for shared batch and GPU clusters.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"moorage {version('moorage')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """A Kubernetes scheduler for shared batch and GPU clusters."""
+
 
 app.command()(demo)
 app.command()(simulate)

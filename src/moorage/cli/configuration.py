@@ -25,5 +25,7 @@ def configuration(paths: list[Path]) -> tuple[Document, ...]:
     for document in documents:
         if not is_configuration(document.body):
             remedy = "if it is an API object, apply it to the cluster with kubectl"
+            if document.body["kind"] == "ConfigMap":
+                remedy = "save the document that is inside its data as a file, and give that"
             raise document.error(BadValue(f"this is no configuration that moorage reads; {remedy}"))
     return tuple(documents)

@@ -9,9 +9,14 @@ from moorage.kube.document import Document
 from moorage.kube.errors import InputError
 
 Kubeconfig = Annotated[
-    Path | None, typer.Option(help="[default: $KUBECONFIG, ~/.kube/config, or the pod's account]")
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="[default: $KUBECONFIG, ~/.kube/config, or the pod's account]"
+    ),
 ]
-Context = Annotated[str | None, typer.Option(help="The kubeconfig's context to use.")]
+Context = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")
+]
 Files = Annotated[
     list[str] | None,
     typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder or -. Repeatable."),

@@ -4,7 +4,7 @@ import typer
 
 
 def crds() -> None:
-    """Print the CustomResourceDefinitions of the kinds that moorage serves.
+    """Print the CRDs of the kinds that moorage serves.
 
     Install them with `moorage crds | kubectl create -f -`, which leaves alone any that the
     cluster has already.

@@ -61,10 +61,17 @@ def import_(
         list[str] | None, _many(metavar="PREFIX", about="Resources that are not charged.")
     ] = None,
     workers: Annotated[
-        int, typer.Option("--concurrent-workers", "-c", min=1, max=1000, help="Pods at a time.")
+        int,
+        typer.Option(
+            "--concurrent-workers", "-c", metavar="N", min=1, max=1000, help="Pods at a time."
+        ),
     ] = 8,
-    qps: Annotated[float, typer.Option(help="Requests a second; 0 or less is no limit.")] = 50,
-    burst: Annotated[int, typer.Option(min=1, max=10**9, help="Requests in a burst.")] = 50,
+    qps: Annotated[
+        float, typer.Option(metavar="N", help="Requests a second; 0 or less is no limit.")
+    ] = 50,
+    burst: Annotated[
+        int, typer.Option(metavar="N", min=1, max=10**9, help="Requests in a burst.")
+    ] = 50,
     verbose: Annotated[
         int,
         typer.Option("--verbose", "-v", count=True, help="Name each failed pod; -vv, every pod."),

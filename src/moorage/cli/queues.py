@@ -12,7 +12,7 @@ from moorage.cli.offline import prepare_process, print_bytes, print_lines
 def queues(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="ClusterQueues to show in full.  [default: all]"),
+        typer.Argument(metavar="NAME", help="ClusterQueues to show in full.  [default: all]"),
     ] = None,
     files: Files = None,
     output: Annotated[Literal["table", "json"], typer.Option("--output", "-o")] = "table",

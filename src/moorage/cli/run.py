@@ -41,7 +41,9 @@ def run(
     ] = None,
     management_kubeconfig: Annotated[
         Path | None,
-        typer.Option(help="The cluster that has the node groups.  [default: the same one]"),
+        typer.Option(
+            metavar="FILE", help="The cluster that has the node groups.  [default: the same one]"
+        ),
     ] = None,
     shadow: Annotated[
         bool,
@@ -49,21 +51,34 @@ def run(
     ] = False,
     scoring: Scoring = "spread",
     node_selector: Annotated[
-        str, typer.Option(help="Place pods only on nodes with these labels, such as pool=gpu.")
+        str,
+        typer.Option(metavar="SELECTOR", help="Place pods only on these nodes, such as pool=gpu."),
     ] = "",
-    qps: Annotated[float, typer.Option(min=0, help="Most requests a second; 0 is no limit.")] = 0,
+    qps: Annotated[
+        float, typer.Option(metavar="N", min=0, help="Most requests a second; 0 is no limit.")
+    ] = 0,
     leader_elect: Annotated[bool, typer.Option(help="Act only while holding a Lease.")] = True,
     lease_name: Annotated[
-        str, typer.Option(help="[default: moorage; with --node-selector, the scheduler's name]")
+        str,
+        typer.Option(
+            metavar="NAME", help="[default: moorage; with --node-selector, the scheduler's name]"
+        ),
     ] = "",
-    lease_namespace: Annotated[str, typer.Option(help="Where the Lease is.")] = LEASE_NAMESPACE,
+    lease_namespace: Annotated[
+        str, typer.Option(metavar="NAME", help="Where the Lease is.")
+    ] = LEASE_NAMESPACE,
     lease_duration: Annotated[
-        str, typer.Option(help="How long a silent leader keeps the Lease.")
+        str, typer.Option(metavar="DURATION", help="How long a silent leader keeps the Lease.")
     ] = "15s",
     listen: Annotated[
-        str, typer.Option(help="HOST:PORT for health and metrics.  [default: 127.0.0.1:10280]")
+        str,
+        typer.Option(
+            metavar="HOST:PORT", help="For health and metrics.  [default: 127.0.0.1:10280]"
+        ),
     ] = "",
-    log_format: Annotated[Literal["text", "json"], typer.Option(help="Of each line.")] = "text",
+    log_format: Annotated[
+        Literal["text", "json"], typer.Option(help="Of each line of the log.")
+    ] = "text",
 ) -> None:
     """Schedule a real cluster."""
     from moorage.descheduling.policy import KINDS as POLICY_KINDS

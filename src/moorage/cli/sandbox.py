@@ -9,17 +9,21 @@ from moorage.kube.errors import InputError
 
 
 def sandbox(
-    nodes: Annotated[int, typer.Option(min=0, max=5000, help="How many fake nodes.")] = 4,
-    gpus: Annotated[int, typer.Option(min=0, max=64, help="How many GPUs each node has.")] = 8,
+    nodes: Annotated[
+        int, typer.Option(metavar="N", min=0, max=5000, help="How many fake nodes.")
+    ] = 4,
+    gpus: Annotated[
+        int, typer.Option(metavar="N", min=0, max=64, help="How many GPUs each node has.")
+    ] = 8,
     scheduler: Annotated[
         bool, typer.Option(help="Run moorage, with every feature, as the default scheduler.")
     ] = True,
     config: Annotated[
         list[Path] | None,
-        typer.Option(exists=True, help="A configuration file for that scheduler. Repeatable."),
+        typer.Option(exists=True, metavar="FILE", help="A configuration file for it. Repeatable."),
     ] = None,
 ) -> None:
-    """Start a real Kubernetes control plane on this machine, with fake nodes, until Ctrl-C."""
+    """Run a real local control plane with fake nodes, until Ctrl-C."""
     from moorage.sandbox.nodes import fake_nodes
     from moorage.sandbox.session import run_sandbox
 
