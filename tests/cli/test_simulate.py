@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ import yaml
 
 from moorage.report import progress
 from tests.support.acceptance import State
-from tests.support.builders import deployment, job, manifest, node, pod
+from tests.support.builders import deployment, job, manifest, node, pod, template
 
 CLUSTER = [
     node("a", cpu=4),
@@ -52,6 +53,62 @@ def test_a_constraint_that_cannot_be_honoured_is_listed(moorage):
 def test_pending_pods_fail_the_run_only_on_request(moorage):
     assert moorage("simulate", CLUSTER, "--fail-on-pending").code == 1
     assert moorage("simulate", CLUSTER[:2], "--fail-on-pending").code == 0
+
+
+@pytest.mark.parametrize(
+    ("waiting", "heading", "reason"),
+    [
+        (
+            {**job("j"), "metadata": {"name": "j", "labels": {"kueue.x-k8s.io/queue-name": "q"}}},
+            "1 Workload: default/job-j-",
+            "LocalQueue q",
+        ),
+        (
+            manifest(
+                "scheduling.koordinator.sh/v1alpha1",
+                "Reservation",
+                "r",
+                spec={"owners": [{"object": {"name": "p"}}], "template": template(cpu=8)},
+            ),
+            "1 Reservation: r",
+            "Insufficient cpu",
+        ),
+    ],
+)
+def test_what_waits_without_a_pod_is_pending_too(moorage, waiting, heading, reason):
+    ran = moorage("simulate", [node("a", cpu=4), waiting], "--fail-on-pending")
+
+    who, why = ran.out.partition("\nPending\n")[2].splitlines()[:2]
+    assert ran.code == 1 and heading in who and reason in why
+
+
+def test_the_summary_says_what_the_input_lacks(moorage):
+    claim = manifest("v1", "PersistentVolumeClaim", "data", spec={"storageClassName": "fast"})
+    fast = manifest("storage.k8s.io/v1", "StorageClass", "fast", provisioner="disks")
+
+    lacking = moorage("simulate", [pod("p"), claim]).out
+    whole = moorage("simulate", [*CLUSTER, claim, fast]).out
+
+    for hint in ("For nodes, add", "StorageClass fast is not in the input"):
+        assert hint in lacking and hint not in whole
+
+
+def test_another_groups_job_is_passed_over_by_its_full_name(moorage):
+    ran = moorage("simulate", "-f", [node("a"), manifest("batch.volcano.sh/v1alpha1", "Job", "j")])
+
+    assert "Passed over: 1 Job.batch.volcano.sh" in ran.out
+
+
+def test_a_configuration_must_be_taken_out_of_its_config_map(moorage):
+    ran = moorage("deschedule", "--config", [manifest("v1", "ConfigMap", "policy")])
+
+    assert ran.code == 2 and "inside its data" in ran.err
+
+
+def test_the_version_is_that_of_the_package(moorage):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+
+    assert moorage("--version") == (0, f"moorage {project['version']}\n", "")
 
 
 @pytest.mark.parametrize("form", ["json", "yaml"])

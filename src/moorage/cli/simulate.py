@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from moorage.cli.configuration import Config, Scoring, configuration
-from moorage.cli.connection import Context, Kubeconfig, read_cluster
+from moorage.cli.connection import Context, Files, Kubeconfig, read_cluster
 from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
 from moorage.kube.errors import InputError, shown
 
@@ -27,6 +27,7 @@ def simulate(
         list[str] | None,
         typer.Argument(metavar="PATH", help="Files or folders; - is standard input."),
     ] = None,
+    files: Files = None,
     start: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="[default: the newest timestamp in the input]"),
@@ -43,7 +44,7 @@ def simulate(
     output: Output = "table",
     report: ReportFile = None,
     fail_on_pending: Annotated[
-        bool, typer.Option("--fail-on-pending", help="Exit 1 if a pod is left without a node.")
+        bool, typer.Option("--fail-on-pending", help="Exit 1 if anything is left waiting.")
     ] = False,
     config: Config = None,
     from_cluster: Annotated[
@@ -56,10 +57,11 @@ def simulate(
     prepare_process()
     from moorage.reading import read_paths
     from moorage.report.page.file import check_destination
-    from moorage.report.pending import pending_reasons
+    from moorage.report.pending import all_pending
     from moorage.simulation.driver import Simulation
     from moorage.simulation.options import options_from
 
+    paths = [*(files or ()), *(paths or ())]
     options = options_from(start, until, scoring, "--")
     rivals = [] if compare is None else _rivals(options, compare, output)
     if report is not None:
@@ -78,7 +80,7 @@ def simulate(
     else:
         with reporting(simulations[0], report):
             run_and_print(simulations[0], output)
-    if fail_on_pending and any(pending_reasons(each.server) for each in simulations):
+    if fail_on_pending and any(map(all_pending, simulations)):
         raise typer.Exit(1)
 
 

@@ -1,12 +1,36 @@
-"""The pods that a simulation left without a node, and the reasons recorded for them."""
+"""What a simulation left waiting, and the reasons recorded for it."""
 
-from moorage.kube.conditions import find_condition
+from collections.abc import Iterator
+
+from moorage.kube.conditions import find_condition, is_true
+from moorage.kube.meta import ApiObject
 from moorage.kube.pod import Pod
+from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest, is_our_class
+from moorage.kube.reservation import Reservation
+from moorage.kube.workload import Workload
+from moorage.report.page.quota import overview_of
+from moorage.simulation.driver import Simulation
 from moorage.simulation.server import ApiServer
+
+_UNTRIED = "waiting to be tried"
+_FOREIGN = "waiting for another controller, which answers its class"
+
+
+def all_pending(simulation: Simulation) -> dict[tuple[str, str], list[str]]:
+    """Names by kind and reason. A queued Job has no pods yet, so only its Workload shows."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for pod, reason in pending_reasons(simulation.server).items():
+        groups.setdefault(("pod", reason), []).append(pod)
+    for waiting in overview_of(simulation).waiting():
+        key = Workload.KIND.name, waiting.refusal.message
+        groups.setdefault(key, []).append(str(waiting.workload))
+    for booking, reason in pending_bookings(simulation.server):
+        groups.setdefault((booking.KIND.name, reason), []).append(str(booking.ref))
+    return groups
 
 
 def pending_reasons(server: ApiServer) -> dict[str, str]:
-    """By `namespace/name`."""
+    """Of the pods without a node, by `namespace/name`."""
     pods = (each.view for each in server[Pod] if not each.view.spec.node_name)
     return {str(pod.ref): _reason(pod) for pod in pods if not (pod.is_finished or pod.is_leaving)}
 
@@ -15,4 +39,19 @@ def _reason(pod: Pod) -> str:
     if gates := pod.spec.scheduling_gates:
         return f"held by the scheduling gate {', '.join(gate.name for gate in gates)}"
     found = find_condition(pod.status.conditions, "PodScheduled")
-    return (found and (found.message or found.reason)) or "waiting to be tried"
+    return (found and (found.message or found.reason)) or _UNTRIED
+
+
+def pending_bookings(server: ApiServer) -> Iterator[tuple[ApiObject, str]]:
+    """ProvisioningRequests and Reservations."""
+    for request in (each.view for each in server[ProvisioningRequest]):
+        conditions = request.status.conditions
+        if not (is_true(conditions, PROVISIONED) or is_true(conditions, FAILED)):
+            found = find_condition(conditions, PROVISIONED)
+            is_ours = is_our_class(request.spec.provisioning_class_name, request.spec.parameters)
+            silent = _UNTRIED if is_ours else _FOREIGN
+            yield request, (found and (found.message or found.reason)) or silent
+    for reservation in (each.view for each in server[Reservation]):
+        if reservation.status.phase in ("", "Pending"):
+            found = find_condition(reservation.status.conditions, "Scheduled")
+            yield reservation, (found and (found.message or found.reason)) or _UNTRIED

@@ -8,9 +8,10 @@ from moorage.kube.gpu import FULL
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY, PODS
+from moorage.kube.storage import PersistentVolumeClaim, StorageClass
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration, format_time
-from moorage.report.pending import pending_reasons
+from moorage.report.pending import all_pending
 from moorage.report.stranded import stranded, stranded_lines
 from moorage.report.text import counted, rounded_amount, some_of, table
 from moorage.report.usage import GPU_PERCENT, Usage
@@ -32,14 +33,17 @@ _UNSUPPORTED = "unsupported: "
 
 
 def summary(simulation: Simulation, usage: Usage) -> Iterator[str]:
-    pending = pending_reasons(simulation.server)
-    yield from _headline(simulation, usage, len(pending))
+    pending, node_groups = all_pending(simulation), list(usage.groups.lines())
+    pods = sum(len(names) for (kind, _), names in pending.items() if kind == "pod")
+    yield from _headline(simulation, usage, pods)
+    if pending and not (len(simulation.server[Node]) or node_groups):
+        yield "For nodes, add the output of kubectl get nodes -o yaml, or use --from-cluster."
     sections = {
         "Pending": _pending(pending),
         "Placed": _placed(simulation.server),
         "Resources": _resources(usage),
         "Stranded GPUs": stranded_lines(stranded(simulation.engine)),
-        "Node groups": usage.groups.lines(),
+        "Node groups": node_groups,
         "Other work": _other_work(simulation.server),
         "Not modelled": (f"  {printable(note)}" for note in not_modelled(simulation)),
     }
@@ -57,7 +61,17 @@ def not_modelled(simulation: Simulation) -> list[str]:
         if event.type == "Warning" and _UNSUPPORTED in event.message:
             what = event.message[event.message.index(_UNSUPPORTED) :]
             refused.setdefault(what, {})[f"{event.target.kind.name} {event.target}"] = None
-    return simulation.notes + [f"{what} ({some_of(list(who))})" for what, who in refused.items()]
+    unsupported = (f"{what} ({some_of(list(who))})" for what, who in refused.items())
+    return [*simulation.notes, *unsupported, *_missing_storage(simulation.server)]
+
+
+def _missing_storage(server: ApiServer) -> Iterator[str]:
+    """A dump often lacks the StorageClasses, and then pods wait that in the cluster would not."""
+    unbound = (each.view for each in server[PersistentVolumeClaim] if not each.view.is_bound)
+    for name in dict.fromkeys(claim.class_name for claim in unbound):
+        if server[StorageClass].get(name) is None:
+            lacking = f"StorageClass {name}" if name else "a default StorageClass"
+            yield f"{lacking} is not in the input, so its claims get no new volumes"
 
 
 def _headline(simulation: Simulation, usage: Usage, pending: int) -> Iterator[str]:
@@ -86,17 +100,14 @@ def _headline(simulation: Simulation, usage: Usage, pending: int) -> Iterator[st
         yield printable(f"Events: {_tally(reasons)}")
 
 
-def _pending(reasons: dict[str, str]) -> Iterator[str]:
-    groups: dict[str, list[str]] = {}
-    for pod, reason in reasons.items():
-        groups.setdefault(reason, []).append(pod)
+def _pending(groups: dict[tuple[str, str], list[str]]) -> Iterator[str]:
     ranked = sorted(groups.items(), key=lambda group: -len(group[1]))
-    for reason, pods in ranked[:_MOST_ROWS]:
-        yield printable(f"  {counted(len(pods), 'pod')}: {some_of(pods)}")
+    for (kind, reason), names in ranked[:_MOST_ROWS]:
+        yield printable(f"  {counted(len(names), kind)}: {some_of(names)}")
         yield printable(f"    {reason}")
     if rest := ranked[_MOST_ROWS:]:
-        pods_left = counted(sum(len(pods) for _, pods in rest), "more pod")
-        yield f"  {pods_left} for {counted(len(rest), 'other reason')}; -o yaml has them all"
+        left = sum(len(names) for _, names in rest)
+        yield f"  {left:,} more for {counted(len(rest), 'other reason')}; -o yaml has them all"
 
 
 def _placed(server: ApiServer) -> Iterator[str]:

@@ -4,7 +4,7 @@ from functools import cache
 
 from moorage.kube.controllers import DaemonSet, Deployment, ReplicaSet, StatefulSet
 from moorage.kube.job import Job
-from moorage.kube.kinds import type_named
+from moorage.kube.kinds import TYPES, type_named
 from moorage.kube.meta import Kind
 
 EVENT = Kind("", "Event", "events")
@@ -14,6 +14,7 @@ DEPLOYMENT = Deployment.KIND
 JOB = Job.KIND
 REPLICA_SET = ReplicaSet.KIND
 STATEFUL_SET = StatefulSet.KIND
+NAMES = frozenset(each.KIND.name for each in TYPES)
 
 
 @cache

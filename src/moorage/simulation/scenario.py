@@ -84,7 +84,9 @@ class Scenario:
         if kind.name in _NOT_MODELLED:
             self.notes[_NOT_MODELLED[kind.name]] = None
         if not kinds.matters(kind, dig(meta, "name")):
-            self.passed_over[kind.name] += 1
+            # Volcano's Job, say, must not be taken for Kubernetes' own.
+            is_namesake = not kind.plural and kind.name in kinds.NAMES
+            self.passed_over[f"{kind.name}.{kind.group}" if is_namesake else kind.name] += 1
             if not _is_storable(body):
                 return
         _check_metadata(body)
