@@ -17,7 +17,7 @@ from moorage.placement.verdict import Judgement
 from moorage.provisioning import settings as provisioning_config
 from moorage.provisioning.feature import Provisioning
 from moorage.provisioning.requests import Requests
-from moorage.queueing import Queueing
+from moorage.queueing.feature import Queueing
 from moorage.reservations.lifecycle import Reservations
 from moorage.scheduling.scheduler import Scheduler
 
@@ -55,6 +55,8 @@ def is_configuration(body: Json) -> bool:
 
 
 class Engine:
+    """A driver calls `advance`, `observe`, `forget` and `settle`, and sends what `step` returns."""
+
     def __init__(self, settings: Settings, now: float) -> None:
         """Raises `InputError` for a bad configuration."""
         self.core = core = Core(settings, now)

@@ -1,4 +1,10 @@
-"""What every feature may read and use: the objects, the time and the way out for writes."""
+"""What every feature may read and use, gathered in `Cluster`.
+
+store                the newest known state of every object, and listeners to its changes
+clock                the time and timers
+outbox, publisher    writes and Events; status and other patches, retried until they hold
+gangs, budgets       what follows from several objects together
+"""
 
 from collections import Counter
 from functools import partial

@@ -19,18 +19,18 @@ _log = logging.getLogger("moorage")
 
 
 @dataclass(slots=True)
-class _Wish:
+class _Update:
     patch: Callable[[Any], Json | None]
     subresource: Literal["", "status"]
     then: list[Callable[[], object]]
 
 
 @dataclass(slots=True)
-class _Desk:
-    """One object's wishes. They go one at a time, as each changes the object's version."""
+class _Pending:
+    """One object's unwritten updates. They go one at a time, as each changes its version."""
 
     target: Ref
-    wishes: dict[str, _Wish] = field(default_factory=dict)
+    updates: dict[str, _Update] = field(default_factory=dict)
     failures: int = 0
     doubted_version: str | None = None
     """While the object has this version, a patch in doubt may still land."""
@@ -48,8 +48,8 @@ class Publisher:
         self._store = store
         self._outbox = outbox
         self._clock = clock
-        self._desks: dict[Ref, _Desk] = {}
-        self._due: list[_Desk] = []
+        self._pending: dict[Ref, _Pending] = {}
+        self._due: list[_Pending] = []
 
     @property
     def is_busy(self) -> bool:
@@ -66,91 +66,100 @@ class Publisher:
     ) -> None:
         """Write what `patch` returns for the object; `None` means that it is right already.
 
-        It replaces an unsent wish on the same topic and subresource. `then` runs once the object
+        It replaces an unsent update on the same topic and subresource. `then` runs once the object
         is known to be right, and never if the object is deleted first. A built-in kind's status
         has its `conditions` merged by type; a custom resource's patch must give the whole list.
         """
         ref = target.ref
-        desk = self._desks.get(ref)
-        if desk is None:
-            desk = self._desks[ref] = _Desk(ref)
-            self._due.append(desk)
-        elif desk.timer is not None:
-            desk.timer.cancel()
-            desk.timer = None
-            self._due.append(desk)
+        pending = self._pending.get(ref)
+        if pending is None:
+            pending = self._pending[ref] = _Pending(ref)
+            self._due.append(pending)
+        elif pending.timer is not None:
+            pending.timer.cancel()
+            pending.timer = None
+            self._due.append(pending)
         key = f"{subresource}/{topic}"
-        earlier = desk.wishes.get(key)
+        earlier = pending.updates.get(key)
         waiting = earlier.then if earlier else []
-        desk.wishes[key] = _Wish(patch, subresource, [*waiting, then] if then else waiting)
+        pending.updates[key] = _Update(patch, subresource, [*waiting, then] if then else waiting)
 
     def flush(self) -> None:
         due, self._due = self._due, []
-        for desk in due:
-            self._send_next(desk)
+        for pending in due:
+            self._send_next(pending)
 
-    def _send_next(self, desk: _Desk) -> None:
-        unsure: dict[str, _Wish] = {}
-        while desk.wishes and (current := self._store.find(desk.target)) is not None:
-            key = next(iter(desk.wishes))
-            wish = desk.wishes.pop(key)
+    def _send_next(self, pending: _Pending) -> None:
+        unsure: dict[str, _Update] = {}
+        while pending.updates and (current := self._store.find(pending.target)) is not None:
+            key = next(iter(pending.updates))
+            update = pending.updates.pop(key)
             try:
-                body, version = wish.patch(current), current.metadata.resource_version
+                body, version = update.patch(current), current.metadata.resource_version
             except Exception as error:
-                # The wish is dropped, and with it whatever waited for this record.
-                self._on_fault(f"update {current.KIND.name} {desk.target}", error)
+                # The update is dropped, and with it whatever waited for this record.
+                self._on_fault(f"update {current.KIND.name} {pending.target}", error)
                 continue
             if body is None:
-                if version == desk.doubted_version:
-                    unsure[key] = wish
+                if version == pending.doubted_version:
+                    unsure[key] = update
                 else:
-                    self._run_all(desk, wish)
+                    self._run_all(pending, update)
                 continue
-            desk.wishes |= unsure
-            strategic = wish.subresource == "status" and not current.KIND.custom
-            write = Patch(desk.target, body, wish.subresource, version, strategic)
-            self._outbox.send(write, partial(self._settle, desk, key, wish, version))
+            pending.updates |= unsure
+            strategic = update.subresource == "status" and not current.KIND.custom
+            write = Patch(pending.target, body, update.subresource, version, strategic)
+            self._outbox.send(write, partial(self._settle, pending, key, update, version))
             return
         if unsure:
-            desk.wishes = unsure
-            desk.timer = self._clock.at(desk.doubted_until, partial(self._look_again, desk))
+            pending.updates = unsure
+            pending.timer = self._clock.at(
+                pending.doubted_until, partial(self._look_again, pending)
+            )
         else:
-            del self._desks[desk.target]
+            del self._pending[pending.target]
 
-    def _look_again(self, desk: _Desk) -> None:
+    def _look_again(self, pending: _Pending) -> None:
         def settle(outcome: Outcome) -> None:
             if outcome.result in (Result.DONE, Result.GONE):
-                desk.doubted_version = None
-            desk.doubted_until = self._clock.now + DOUBT_SECONDS
-            self._due.append(desk)
+                pending.doubted_version = None
+            pending.doubted_until = self._clock.now + DOUBT_SECONDS
+            self._due.append(pending)
 
-        desk.timer = None
-        self._outbox.send(Read(desk.target), settle)
+        pending.timer = None
+        self._outbox.send(Read(pending.target), settle)
 
-    def _settle(self, desk: _Desk, key: str, wish: _Wish, version: str, outcome: Outcome) -> None:
+    def _settle(
+        self, pending: _Pending, key: str, update: _Update, version: str, outcome: Outcome
+    ) -> None:
         if outcome.result is Result.IN_DOUBT:
-            desk.doubted_version, desk.doubted_until = version, self._clock.now + DOUBT_SECONDS
+            pending.doubted_version, pending.doubted_until = (
+                version,
+                self._clock.now + DOUBT_SECONDS,
+            )
         if outcome.result is Result.DONE:
-            desk.failures = 0
-            self._run_all(desk, wish)
-            self._due.append(desk)
+            pending.failures = 0
+            self._run_all(pending, update)
+            self._due.append(pending)
             return
-        newer = desk.wishes.pop(key, None)
+        newer = pending.updates.pop(key, None)
         if newer is not None:
-            newer.then[:0] = wish.then
-        desk.wishes = {key: newer or wish, **desk.wishes}
-        desk.failures += 1
-        if outcome.result is Result.REFUSED and desk.failures == 1:
-            name = desk.target.kind.name
-            _log.warning("cannot update %s %s, will retry: %s", name, desk.target, outcome.message)
-        if outcome.result is Result.CONFLICT and desk.failures <= 3:
-            self._outbox.send(Read(desk.target), lambda _: self._due.append(desk))
+            newer.then[:0] = update.then
+        pending.updates = {key: newer or update, **pending.updates}
+        pending.failures += 1
+        if outcome.result is Result.REFUSED and pending.failures == 1:
+            name = pending.target.kind.name
+            _log.warning(
+                "cannot update %s %s, will retry: %s", name, pending.target, outcome.message
+            )
+        if outcome.result is Result.CONFLICT and pending.failures <= 3:
+            self._outbox.send(Read(pending.target), lambda _: self._due.append(pending))
         else:
-            self._clock.after(backoff_seconds(desk.failures), lambda: self._due.append(desk))
+            self._clock.after(backoff_seconds(pending.failures), lambda: self._due.append(pending))
 
-    def _run_all(self, desk: _Desk, wish: _Wish) -> None:
-        for action in wish.then:
+    def _run_all(self, pending: _Pending, update: _Update) -> None:
+        for action in update.then:
             try:
                 action()
             except Exception as error:
-                self._on_fault(f"act on {desk.target.kind.name} {desk.target}", error)
+                self._on_fault(f"act on {pending.target.kind.name} {pending.target}", error)

@@ -40,7 +40,7 @@ class Descheduler:
     @property
     def is_busy(self) -> bool:
         world = self.world
-        return bool(self._is_pass_due or self._pass or world.mover.chores or world.jobs.chores)
+        return bool(self._is_pass_due or self._pass or world.mover.work or world.jobs.work)
 
     def start(self) -> None:
         self.world.mover.resume(self._is_wanted)
@@ -51,9 +51,9 @@ class Descheduler:
     def step(self) -> None:
         world = self.world
         world.clearings.find_resumed_holds()
-        if world.mover.chores or world.jobs.chores:
-            world.mover.chores.run()
-            world.jobs.chores.run()
+        if world.mover.work or world.jobs.work:
+            world.mover.work.run()
+            world.jobs.work.run()
         elif self._pass is not None:
             self._pass.advance()
             if self._pass.is_over:

@@ -40,7 +40,7 @@ class Evictions:
         else:
             move.is_evicting = True
             world.disruptions.spend(move)
-            world.history.bequeath(move)
+            world.history.pass_on(move)
             write = (Delete if by_delete else Evict)(pod.ref, options.grace_period_seconds)
             world.outbox.send(write, partial(self._settle, move, then))
 

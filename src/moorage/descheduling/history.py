@@ -20,7 +20,7 @@ class History:
     def nodes_left(self, pod: Pod) -> tuple[str, ...]:
         return tuple(self._recent(self._trails.get(pod.metadata.uid, {})))
 
-    def bequeath(self, move: Move) -> None:
+    def pass_on(self, move: Move) -> None:
         """Call it before the eviction is sent: the replacement may be seen before the answer."""
         trail = self._recent(self._trails.get(move.uid, {}))
         if move.destination is not None:

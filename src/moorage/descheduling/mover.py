@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from moorage.descheduling.chores import Chores
 from moorage.descheduling.evictions import Answer
 from moorage.descheduling.history import MEMORY_SECONDS
 from moorage.descheduling.moves import Move
 from moorage.descheduling.records import Record, as_move, name_for, record_on, reservation_json
 from moorage.descheduling.residents import owner_of
+from moorage.descheduling.work_queue import WorkQueue
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import ALLOCATED, Reservation
 from moorage.kube.text import printable
@@ -40,7 +40,7 @@ class Mover:
         self._doubted: dict[Move, None] = {}
         """Those whose destination has changed since it was last checked."""
         self._has_started = False
-        self.chores = Chores(self._cluster, self._advance)
+        self.work = WorkQueue(self._cluster, self._advance)
         world.store[Pod].listen(self._on_pod)
         self._reservations.listen(self._on_reservation)
         world.ledger.node_listeners.append(self._doubt)
@@ -54,7 +54,7 @@ class Mover:
         self._open(move, is_ours=False)
         move.is_evicting = move.is_recorded = True
         self._world.disruptions.spend(move)
-        self._world.history.bequeath(move)
+        self._world.history.pass_on(move)
 
     def resume(self, is_wanted: Callable[[str, Pod], bool]) -> None:
         """Take over from an earlier process. `is_wanted` has the profile and the pod."""
@@ -102,8 +102,8 @@ class Mover:
 
     def _open(self, move: Move, *, is_ours: bool) -> None:
         self._carried[move] = is_ours
-        move.wake = partial(self.chores.add, move)
-        self.chores.add(move)
+        move.wake = partial(self.work.add, move)
+        self.work.add(move)
 
     def _advance(self, move: Move) -> None:
         if move not in self._carried:
@@ -178,7 +178,7 @@ class Mover:
 
     def _answered(self, move: Move, answer: Answer, message: str) -> None:
         if answer is Answer.ACCEPTED:
-            self.chores.add(move)
+            self.work.add(move)
             return
         if answer is Answer.REFUSED:
             _log.info("the eviction of %s was refused: %s", move.pod.ref, printable(message))
@@ -202,7 +202,7 @@ class Mover:
         if self._world.clock.now >= until:
             self._release(move)
         elif until < float("inf"):
-            self.chores.add_at(until, move)
+            self.work.add_at(until, move)
 
     def _release(self, move: Move) -> None:
         if self._carried.pop(move, None) is None:
@@ -229,13 +229,13 @@ class Mover:
             move = self._world.moves.recorded_in(claim.owner.name) if type(claim) is Hold else None
             if move is not None and move in self._carried:
                 self._doubted[move] = None
-                self.chores.add(move)
+                self.work.add(move)
 
     def _on_reservation(self, old: Reservation | None, new: Reservation | None) -> None:
         either = new or old
         assert either is not None
         if (move := self._world.moves.recorded_in(either.metadata.name)) is not None:
-            self.chores.add(move)
+            self.work.add(move)
         elif old is None and self._has_started and (record := record_on(either)) and not record.job:
             # Its creation was in doubt, or slow, and the move has been given up since.
             self._discard(either)
@@ -244,7 +244,7 @@ class Mover:
         if not self._carried:
             return
         if old is not None and (move := self._world.moves.of(old)) is not None:
-            self.chores.add(move)
+            self.work.add(move)
         elif new is not None and new.spec.node_name and not (old and old.spec.node_name):
             self._settle_elsewhere(new)
 
@@ -264,5 +264,5 @@ class Mover:
                 and self._world.moves.idle_hold(move)
             ):
                 self._world.moves.note_arrival(move, pod.metadata.namespace, pod.metadata.name)
-                self.chores.add(move)
+                self.work.add(move)
                 return

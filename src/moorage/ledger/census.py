@@ -110,7 +110,7 @@ class Census:
         identity = shape.identity
         if seen > 0:
             if identity not in self._claims:
-                self._enrol(identity)
+                self._add_identity(identity)
             self._claims[identity][claim] = None
         for tally in self._tallies_of[identity]:
             tally.add(row, seen, seen_soon)
@@ -119,7 +119,7 @@ class Census:
         if seen < 0:
             del self._claims[identity][claim]
             if not self._claims[identity]:
-                self._strike(identity)
+                self._drop_identity(identity)
 
     def label_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         if labels is None:
@@ -161,7 +161,7 @@ class Census:
     def _all_include(self, selection: Selection, identity: Identity) -> bool:
         return all(self.includes(peers, identity) for peers in selection)
 
-    def _enrol(self, identity: Identity) -> None:
+    def _add_identity(self, identity: Identity) -> None:
         self._claims[identity] = {}
         for label in identity.labels.items():
             self._identities.setdefault(label, {})[identity] = None
@@ -171,7 +171,7 @@ class Census:
             if self._all_include(selection, identity)
         ]
 
-    def _strike(self, identity: Identity) -> None:
+    def _drop_identity(self, identity: Identity) -> None:
         del self._claims[identity], self._tallies_of[identity]
         for label in identity.labels.items():
             del self._identities[label][identity]

@@ -60,6 +60,8 @@ def _net(changes: list[tuple[Mapping[str, int], Mapping[str, int]]]) -> dict[str
 
 
 class Claim:
+    """Room on one node. It counts only while `Ledger.add` has given it a standing."""
+
     __slots__ = ("amounts", "charged", "devices", "inside", "pod", "row", "shape", "standing")
 
     def __init__(self, pod: Pod, shape: Shape, row: Row, devices: tuple[int, ...] = ()) -> None:

@@ -38,6 +38,10 @@ class Column:
         self.offered: Floats = np.zeros(size)
         """1 where the node has any of the resource, else 0."""
 
+    @property
+    def capacity(self) -> Floats:
+        return self.divisor * self.offered
+
     def room(self, view: View) -> Ints:
         return self.free if view is View.BOTH else self.free_soon
 

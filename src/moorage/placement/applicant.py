@@ -21,6 +21,8 @@ class Applicant(NamedTuple):
 
 
 class Scope(NamedTuple):
+    """Which nodes a search may use, and how it sees them."""
+
     view: View = View.BOTH
     among: Mask | None = None
     """Only these nodes. A mask is good until the ledger gains a row."""

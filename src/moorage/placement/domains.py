@@ -164,7 +164,7 @@ def _divided(
     sums: list[Floats | Ints] = []
     for resource, by_available, is_descending in topology.sortings:
         column = ledger.columns[resource]
-        amounts = np.maximum(column.left, 0) if by_available else column.divisor * column.offered
+        amounts = np.maximum(column.left, 0) if by_available else column.capacity
         sums.append(np.bincount(domain, amounts[rows], len(first)) * (-1 if is_descending else 1))
     # The sort is stable, so equal domains stay in the order of their names.
     order = np.lexsort([*reversed(sums), ~is_pinned, parent.of_row[rows[first]]])

@@ -33,6 +33,8 @@ class Spot(NamedTuple):
 
 
 class Placer:
+    """`find` chooses a spot, `check` judges one node, and `seat` or `hold` takes the room."""
+
     def __init__(self, ledger: Ledger, profiles: Mapping[str, Profile], matcher: Matcher) -> None:
         self.ledger = ledger
         self.offers = Offers()

@@ -29,6 +29,8 @@ class PodSet(NamedTuple):
 
 
 class Unit(NamedTuple):
+    """Pods that are placed together or not at all."""
+
     owner: Ref
     pod_sets: Sequence[PodSet]
     minimum: int | None = None
@@ -42,6 +44,8 @@ class Unit(NamedTuple):
 
 
 class Shortfall(NamedTuple):
+    """Why a unit did not reach its minimum."""
+
     placed: int
     """How many pods fitted."""
     needed: int

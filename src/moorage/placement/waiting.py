@@ -83,18 +83,18 @@ class WaitingRoom(Generic[T]):
         self._thresholds = Thresholds()
         self._opened: dict[int, int] = {}
         """The rows that gained room, and when."""
-        self._stirred: dict[_Class, None] = {}
+        self._woken: dict[_Class, None] = {}
         self._by_peers: SelectorIndex[_Class] = SelectorIndex()
-        self._social: dict[_Class, None] = {}
+        self._on_peers: dict[_Class, None] = {}
         self._shunned: dict[_Class, None] = {}
         self._on_volumes: dict[_Class, None] = {}
         self._of_stand_ins: dict[_Class, None] = {}
         placer.offers.stand_in_listeners.append(self._on_better_terms)
         self._ledger.claim_listeners.append(self._on_claim)
         self._ledger.node_listeners.append(self._on_node)
-        store[Namespace].listen(lambda old, new: self._stirred.update(self._social))
+        store[Namespace].listen(lambda old, new: self._woken.update(self._on_peers))
         store[Service].listen(self._on_service)
-        on_storage_change(store, lambda: self._stirred.update(self._on_volumes))
+        on_storage_change(store, lambda: self._woken.update(self._on_volumes))
 
     def __len__(self) -> int:
         return len(self._slots)
@@ -104,7 +104,7 @@ class WaitingRoom(Generic[T]):
 
     @property
     def is_stirred(self) -> bool:
-        return bool(self._opened or self._stirred)
+        return bool(self._opened or self._woken)
 
     def add(self, unit: T, rank: Rank, need: Need) -> None:
         """The unit was refused just now."""
@@ -148,7 +148,7 @@ class WaitingRoom(Generic[T]):
             self._of_stand_ins.pop(kind, None)
             for peers in kind.peers:
                 self._by_peers.remove(peers.selector, kind)
-            for group in (self._stirred, self._social, self._shunned, self._on_volumes):
+            for group in (self._woken, self._on_peers, self._shunned, self._on_volumes):
                 group.pop(kind, None)
 
     def take_next(self) -> T | None:
@@ -158,7 +158,7 @@ class WaitingRoom(Generic[T]):
                 values = column[slots]
                 slots = slots[values == values.min()]
             unit, kind = self._seated[int(slots[0])]
-            if kind in self._stirred or self._could_use_opened(kind, int(slots[0])):
+            if kind in self._woken or self._could_use_opened(kind, int(slots[0])):
                 self.remove(unit)
                 return unit
             self._tick += 1
@@ -182,8 +182,8 @@ class WaitingRoom(Generic[T]):
                 if not maybe.any():
                     break
                 maybe &= total <= np.maximum(self._ledger.columns[name].left, 0).sum()
-        if self._stirred:
-            maybe |= np.isin(self._class, [each.number for each in self._stirred])
+        if self._woken:
+            maybe |= np.isin(self._class, [each.number for each in self._woken])
         return np.flatnonzero(maybe)
 
     def _could_use_opened(self, kind: _Class, slot: int) -> bool:
@@ -208,7 +208,7 @@ class WaitingRoom(Generic[T]):
 
     def _dismiss(self, kind: _Class) -> None:
         self._refused_at[self._class == kind.number] = self._tick
-        self._stirred.pop(kind, None)
+        self._woken.pop(kind, None)
 
     def _least_asked(self, need: Need) -> dict[str, int]:
         if not (need.free_room_only and need.members):
@@ -237,7 +237,7 @@ class WaitingRoom(Generic[T]):
         if SHUNNED in need.refusal.nodes_by_reason:
             self._shunned[kind] = None
         # Room is judged first, so a refusal for room may hide one for a unit's later members.
-        if kind not in self._social and (Subject.PEERS in subjects or not need.is_typical):
+        if kind not in self._on_peers and (Subject.PEERS in subjects or not need.is_typical):
             self._watch_peers(kind)
         return kind
 
@@ -249,7 +249,7 @@ class WaitingRoom(Generic[T]):
         for peers in kind.peers:
             self._by_peers.add(peers.selector, kind)
         if kind.peers or kind in self._shunned:
-            self._social[kind] = None
+            self._on_peers[kind] = None
 
     def _on_claim(self, claim: Claim, before: Standing | None) -> None:
         if not self._slots:
@@ -260,33 +260,33 @@ class WaitingRoom(Generic[T]):
             self._open(claim.row)
         # Another scheduler may attach a volume past the node's limit, and sharing it is free.
         if shape.volumes and (frees or (before is None and claim.pod.spec.node_name)):
-            self._stirred.update(self._on_volumes)
-        if self._social or self._shunned:
-            self._stir_peers(shape, is_leaving=frees)
+            self._woken.update(self._on_volumes)
+        if self._on_peers or self._shunned:
+            self._wake_by_peers(shape, is_leaving=frees)
 
-    def _stir_peers(self, shape: Shape, *, is_leaving: bool) -> None:
+    def _wake_by_peers(self, shape: Shape, *, is_leaving: bool) -> None:
         includes = self._ledger.census.includes
         for kind in self._by_peers.candidates(shape.identity.labels):
             if any(includes(peers, shape.identity) for peers in kind.peers):
-                self._stirred[kind] = None
+                self._woken[kind] = None
         for stance in shape.stances if is_leaving else ():
             for kind in self._shunned:
                 if any(includes(stance.peers, who.shape.identity) for who in kind.need.members):
-                    self._stirred[kind] = None
+                    self._woken[kind] = None
 
     def _on_better_terms(self, is_affected: Callable[[Applicant], bool]) -> None:
         for kind in self._of_stand_ins:
             if any(map(is_affected, kind.need.members)):
-                self._stirred[kind] = None
+                self._woken[kind] = None
 
     def _on_service(self, old: Service | None, new: Service | None) -> None:
         """Services say who a pod's peers are under default spread constraints."""
         if old is None or new is None or old.spec != new.spec:
-            self._stirred.update(self._social)
+            self._woken.update(self._on_peers)
 
     def _on_node(self, row: Row) -> None:
         if self._slots:
-            self._stirred.update(self._social)
+            self._woken.update(self._on_peers)
             self._open(row)
 
     def _open(self, row: Row) -> None:

@@ -52,7 +52,7 @@ class Limits:
 
     def _total_of(self, resource: str) -> int:
         column = self._ledger.columns[resource]
-        total = int((column.divisor * column.offered)[self._ledger.nodes.present].sum())
+        total = int(column.capacity[self._ledger.nodes.present].sum())
         for pool in self._fleet.pools.values():
             if (model := self._fleet.model(pool)) is not None:
                 total += _unregistered(pool) * model.whole.allocatable.get(resource, 0)

@@ -155,9 +155,9 @@ class Placing(Generic[C]):
         self._fleet.forget_undone()
         self._load.left -= wanted - left
         self._added += added
-        if added and (social := counts * ~self._load.solitary).any():
+        if added and (with_peers := counts * ~self._load.solitary).any():
             # It goes to the back of the line.
-            self._chosen[pool] = self._chosen.pop(pool, False) | (social > 0)
+            self._chosen[pool] = self._chosen.pop(pool, False) | (with_peers > 0)
         return added > 0
 
     def _grow_again(self) -> bool:

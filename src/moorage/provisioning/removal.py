@@ -35,7 +35,7 @@ class Removal:
         self._fleet = fleet
         self._gates = gates
         self._unresumed: dict[str, None] = {}
-        self._stillborn: list[NewNode] = []
+        self._never_started: list[NewNode] = []
         self._tainted: dict[str, None] = {}
         self._nodes.listen(self._on_node)
         fleet.on_membership.append(self._on_membership)
@@ -43,15 +43,15 @@ class Removal:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._unresumed or self._stillborn or self._tainted)
+        return bool(self._unresumed or self._never_started or self._tainted)
 
     def step(self) -> None:
         unresumed, self._unresumed = self._unresumed, {}
         for name in unresumed:
             if (pool := self._fleet.pool_of(name)) is not None:
                 self._close(pool, name)
-        stillborn, self._stillborn = self._stillborn, []
-        self.undo(stillborn)
+        never_started, self._never_started = self._never_started, []
+        self.undo(never_started)
         tainted, self._tainted = self._tainted, {}
         for pool, names in self._by_pool(tainted).items():
             self._shrink(pool, names)
@@ -144,7 +144,7 @@ class Removal:
 
     def _on_news(self, new: NewNode) -> None:
         if new.stage is Stage.FAILED and new.name and new.is_ours:
-            self._stillborn.append(new)
+            self._never_started.append(new)
 
 
 def _tainted(node: Node) -> Json | None:

@@ -19,7 +19,7 @@ from moorage.provisioning.booking import Booking
 from moorage.provisioning.records import read_layout
 from moorage.provisioning.refusal import Unmet
 from moorage.provisioning.specs import BadRequest, MissingTemplate, pod_sets_of, valid_seconds
-from moorage.provisioning.status import Status
+from moorage.provisioning.status import StatusWriter
 
 if TYPE_CHECKING:
     from moorage.provisioning.requests import Requests
@@ -52,7 +52,7 @@ class Request:
         self._cluster = requests.core.cluster
         self._clock = requests.core.cluster.clock
         self._settings = requests.settings
-        self._status = Status(self._cluster, self._details)
+        self._status = StatusWriter(self._cluster, self._details)
         self._order = requests.queue.rank(0, source.metadata.created_at)
         self._timers: dict[str, Timer] = {}
         self._newly_bound: list[tuple[Pod, Claim | None]] = []

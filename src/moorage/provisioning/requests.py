@@ -12,7 +12,8 @@ from moorage.ledger.nodes import Row
 from moorage.placement.applicant import Applicant
 from moorage.placement.offers import Terms
 from moorage.placement.queue import Queue
-from moorage.provisioning.consumers import Consumers, Name, Places, request_of
+from moorage.provisioning.consumers import Consumers, Name, request_of
+from moorage.provisioning.places import Places
 from moorage.provisioning.pools import NewNode
 from moorage.provisioning.refusal import RequestJudgement, Unmet
 from moorage.provisioning.removal import Removal

@@ -21,7 +21,7 @@ class ScaleDown:
         self._gates = gates
         self._removal = removal
         self._timers: dict[str, Timer] = {}
-        self._ripe: dict[str, None] = {}
+        self._removable: dict[str, None] = {}
         self._changed: dict[str, None] = {}
         self._is_due = False
         self._after_growth: Timer | None = None
@@ -41,17 +41,17 @@ class ScaleDown:
             self._look_at(name)
         is_due, self._is_due = self._is_due or self._seen_version != self._fleet.version, False
         self._seen_version = self._fleet.version
-        if not (is_due and self._ripe):
+        if not (is_due and self._removable):
             return
         calm_at = self._fleet.last_grown_at + self._settings.scale_down_delay_after_add
         if self._clock.now >= calm_at:
-            self._remove_ripe()
+            self._remove()
         elif self._after_growth is None or not self._after_growth.is_set:
             self._after_growth = self._clock.at(calm_at, self._wake)
 
-    def _remove_ripe(self) -> None:
+    def _remove(self) -> None:
         by_pool: dict[Pool, list[str]] = {}
-        for name in self._ripe:
+        for name in self._removable:
             if (pool := self._fleet.pool_of(name)) is not None and not pool.coming:
                 by_pool.setdefault(pool, []).append(name)
         for pool, names in by_pool.items():
@@ -59,29 +59,31 @@ class ScaleDown:
             beyond = max(0, len(pool.nodes) - pool.expected_size)
             if pool.expected_size > pool.group.min_size:
                 self._removal.remove(pool, names, down_to=pool.group.min_size + beyond)
-        for name in [name for name in self._ripe if name in self._removal.going]:
-            del self._ripe[name]
+        for name in [name for name in self._removable if name in self._removal.going]:
+            del self._removable[name]
 
     def _look_at(self, name: str) -> None:
         pool = self._fleet.pool_of(name)
         if pool is None or name in self._removal.going or not self._removal.is_unneeded(name):
             self._forget(name)
-        elif name not in self._timers and name not in self._ripe:
+        elif name not in self._timers and name not in self._removable:
             seconds = pool.group.unneeded_seconds
             if seconds is None:
                 seconds = self._settings.scale_down_unneeded_time
-            self._timers[name] = self._clock.after(max(1, seconds), lambda: self._ripen(name))
+            self._timers[name] = self._clock.after(
+                max(1, seconds), lambda: self._mark_removable(name)
+            )
 
-    def _ripen(self, name: str) -> None:
+    def _mark_removable(self, name: str) -> None:
         del self._timers[name]
-        self._ripe[name] = None
+        self._removable[name] = None
         self._is_due = True
 
     def _wake(self) -> None:
         self._is_due = True
 
     def _forget(self, name: str) -> None:
-        self._ripe.pop(name, None)
+        self._removable.pop(name, None)
         if (timer := self._timers.pop(name, None)) is not None:
             timer.cancel()
 

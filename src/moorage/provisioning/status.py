@@ -13,7 +13,7 @@ from moorage.provisioning.records import details_patch
 _LONGEST_MESSAGE = 2048
 
 
-class Status:
+class StatusWriter:
     def __init__(self, cluster: Cluster, details: Callable[[], dict[str, str]]) -> None:
         self._cluster = cluster
         self._details = details

@@ -21,6 +21,8 @@ _rank = attrgetter("rank")
 
 @dataclass(slots=True, eq=False)
 class Line:
+    """Workloads of one ClusterQueue that would get the same answer, in order of rank."""
+
     backlog: "Backlog"
     likeness: Hashable
     entries: list[Entry] = field(default_factory=list)

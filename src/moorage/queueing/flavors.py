@@ -35,6 +35,8 @@ class Mode(IntEnum):
 
 @dataclass(slots=True)
 class Plan:
+    """A way to admit a Workload: flavors for each pod set, and whom that preempts."""
+
     choices: tuple[Choice, ...]
     usage: Usage
     party: Party
@@ -62,6 +64,8 @@ class Plan:
 
 
 class Denial(NamedTuple):
+    """Why a Workload has no plan, and what would make another try worthwhile."""
+
     refusal: Refusal
     claim: Usage | None = None
     """Quota that it is entitled to but could not get by preemption."""

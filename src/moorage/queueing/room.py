@@ -37,6 +37,8 @@ class Party(NamedTuple):
 
 
 class Crowded(NamedTuple):
+    """Why the nodes have no room for a party."""
+
     why: str
     refusal: Refusal
     is_hopeless: bool = False
@@ -109,8 +111,7 @@ class Room:
 
     def is_hopeless(self, party: Party) -> bool:
         def when_empty(name: str) -> Floats:
-            column = self._ledger.columns[name]
-            return column.divisor * column.offered
+            return self._ledger.columns[name].capacity
 
         return not party.may_order and any(
             most_pods(self._placer, each, FOR_PLACES, when_empty) < each.size

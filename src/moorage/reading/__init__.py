@@ -1,4 +1,7 @@
-"""Users' files, folders, streams and dictionaries, as plain documents."""
+"""Users' files, folders, streams and dictionaries, as plain documents.
+
+paths ──► encoding ──► formats ──► YAML, JSON or a trace's table ──► objects
+"""
 
 from moorage.reading.objects import read_objects
 from moorage.reading.paths import read_paths, read_trace

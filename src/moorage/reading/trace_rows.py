@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from moorage.kube.errors import BadValue, shown
-from moorage.reading import sheets
+from moorage.reading import spreadsheets
 from moorage.reading.faults import BadText
 from moorage.reading.folders import has_manifest_keys
 
@@ -15,7 +15,7 @@ _NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
 _POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
 _TIMES = ("creation_time", "scheduled_time", "deletion_time")
 _COLUMNS = {
-    sheets.column_name(name): name
+    spreadsheets.column_name(name): name
     for name in (*_NODE_COLUMNS, "model", *_POD_COLUMNS, "gpu_spec", *_TIMES)
 }
 _COUNTS = ("cpu_milli", "memory_mib", "gpu_milli", "num_gpu", "gpu")
@@ -58,7 +58,7 @@ def trace_rows(data: bytes) -> Iterator[tuple[NodeRow | PodRow, int]]:
             f"{', '.join(_POD_COLUMNS)} for pods"
         )
     tables: list[_Table] = []
-    for line, cells in sheets.rows_of(data.decode(), *header):
+    for line, cells in spreadsheets.rows_of(data.decode(), *header):
         if not tables or (not any(map(str.isdigit, cells)) and _is_header(cells)):
             tables.append(_Table(cells, line, separator=header[1]))
         elif not cells[0].startswith("#"):
@@ -74,17 +74,17 @@ def _header_of(data: bytes) -> tuple[int, str] | None:
     # A ConfigMap may hold a trace.
     if b"milli" not in head.lower() or has_manifest_keys(head):
         return None
-    return sheets.find_header(head.decode(errors="replace"), _is_header)
+    return spreadsheets.find_header(head.decode(errors="replace"), _is_header)
 
 
 def _is_header(cells: list[str]) -> bool:
-    known = {_COLUMNS.get(sheets.column_name(cell)) for cell in cells} - {None}
+    known = {_COLUMNS.get(spreadsheets.column_name(cell)) for cell in cells} - {None}
     return len(known) >= 3
 
 
 def _is_total(cell: str) -> bool:
     """A spreadsheet's `Total` row. In lower case it is a valid name, and may be a pod."""
-    return not cell.islower() and sheets.column_name(cell) in _TOTALS
+    return not cell.islower() and spreadsheets.column_name(cell) in _TOTALS
 
 
 class _Table:
@@ -95,7 +95,7 @@ class _Table:
         self._mark: str | None = None
         self._columns: dict[str, int] = {}
         for at, cell in enumerate(header):
-            name = _COLUMNS.get(sheets.column_name(cell))
+            name = _COLUMNS.get(spreadsheets.column_name(cell))
             if name and self._columns.setdefault(name, at) != at:
                 raise BadText(f"the column {name} is there twice; keep one", line)
         self._has_nodes = "sn" in self._columns or self._columns.keys().isdisjoint(
@@ -116,7 +116,7 @@ class _Table:
     def read(self) -> Iterator[tuple[NodeRow | PodRow, int]]:
         counts = [self._columns[name] for name in _COUNTS if name in self._columns]
         cells = (row[at] for _, row in self.rows for at in counts if at < len(row))
-        self._mark = sheets.decimal_mark(cells, self._separator)
+        self._mark = spreadsheets.decimal_mark(cells, self._separator)
         lines: dict[str, int] = {}
         for line, row in self.rows:
             if any(row[self._width :]):
@@ -175,7 +175,7 @@ class _Table:
         if cell.lower() in _ABSENT:
             return None
         try:
-            number = sheets.parse_number(cell, self._mark)
+            number = spreadsheets.parse_number(cell, self._mark)
         except BadValue as fault:
             raise fault.under(column) from None
         if number < 0:

@@ -10,7 +10,7 @@ from moorage.kube.quantity import format_amount
 from moorage.kube.text import printable
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Create
-from moorage.queueing import Queueing
+from moorage.queueing.feature import Queueing
 from moorage.queueing.overview import QueueUse, StockUse
 from moorage.queueing.quota import Usage
 from moorage.queueing.refusal import Waiting

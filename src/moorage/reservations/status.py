@@ -3,7 +3,7 @@
 from functools import partial
 
 from moorage.cluster import Cluster
-from moorage.kube.conditions import Condition, says, with_conditions
+from moorage.kube.conditions import Condition, conditions_patch, says
 from moorage.kube.gpu import device_annotation, recorded_devices
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
@@ -14,6 +14,7 @@ from moorage.kube.reservation import (
     allocated_annotation,
     allocated_uid,
 )
+from moorage.kube.text import shortened
 from moorage.kube.times import format_time
 from moorage.reservations.booking import Booking, Use
 
@@ -35,8 +36,7 @@ class Reporter:
         self._outbox.tell(booking.ref, "Scheduled", message, action="Binding", source=source)
 
     def refused(self, booking: Booking, message: str) -> None:
-        if len(message) > _LONGEST_MESSAGE:
-            message = f"{message[: _LONGEST_MESSAGE - 4]} ..."
+        message = shortened(message, _LONGEST_MESSAGE)
         if message != booking.refusal:
             booking.refusal = message
             if not says(booking.reservation.status.conditions, _refusal(booking)):
@@ -90,10 +90,9 @@ class Reporter:
             patch["nodeName"] = booking.node_name or None
         if booking.size and not status.allocatable:
             patch["allocatable"] = format_amounts(booking.size)
-        if not all(says(status.conditions, each) for each in conditions):
-            now = self._clock.now
-            listed = with_conditions(status.conditions, *conditions, now=now)
-            patch["conditions"] = [each | {"lastProbeTime": format_time(now)} for each in listed]
+        patch |= conditions_patch(status.conditions, *conditions, now=self._clock.now)
+        for each in patch.get("conditions", ()):
+            each["lastProbeTime"] = format_time(self._clock.now)
         return {"status": patch} if patch else None
 
 

@@ -14,7 +14,7 @@ class Sweeper:
         self._cluster = cluster
 
     def watch(self, booking: Booking) -> None:
-        """Of a final one. Call it again when its node goes."""
+        """Set the time of a final reservation's deletion. Call it again when its node goes."""
         reservation, args, clock = booking.reservation, booking.args, self._cluster.clock
         status, meta = reservation.status, reservation.metadata
         ready = find_condition(status.conditions, READY)

@@ -28,6 +28,8 @@ _SOON = ANYWHERE._replace(view=View.SOON)
 
 
 class Nomination:
+    """One unit's holds on room that its victims have yet to leave."""
+
     def __init__(self, owner: Contender, holds: list[Hold], victims: Iterable[PodClaim]) -> None:
         self.owner = owner
         self.holds = holds

@@ -5,11 +5,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from moorage.cluster.clock import Timer
-from moorage.descheduling.chores import Chores
 from moorage.descheduling.migration.migration import Migration
 from moorage.descheduling.migration.rules import Rules
 from moorage.descheduling.moves import Move
 from moorage.descheduling.records import Record, name_for, pod_reference, record_on
+from moorage.descheduling.work_queue import WorkQueue
 from moorage.kube.encode import to_json
 from moorage.kube.migration import PodMigrationJob
 from moorage.kube.pod import Pod
@@ -33,7 +33,7 @@ class Controller:
         self.rules: dict[str, Rules] = {}
         """By profile."""
         self.default_rules: Rules
-        self.chores = Chores(self._cluster, self._attend)
+        self.work = WorkQueue(self._cluster, self._attend)
         self._migrations: dict[str, Migration] = {}
         """By the job's UID."""
         self._filed: dict[str, Move] = {}
@@ -91,19 +91,19 @@ class Controller:
         record = record_on(job)
         rules = self.rules.get(record.profile, self.default_rules) if record else self.default_rules
         migration = self._migrations[job.metadata.uid] = Migration(job, rules, self._world)
-        migration.wake = partial(self.chores.add, migration)
+        migration.wake = partial(self.work.add, migration)
         if (move := self._filed.pop(job.metadata.name, None)) is not None:
             self._world.arbiter.leave(move)
             migration.take(move)
             if not job.spec.paused:
                 self._world.arbiter.enter(migration, move.pod)
-        self.chores.add(migration)
+        self.work.add(migration)
         return migration
 
     def _attend(self, migration: Migration) -> None:
         was_running = migration.progress.phase == "Running"
         if (again := migration.advance()) is not None:
-            self.chores.add_at(again.at, migration, awaited=again.is_awaited)
+            self.work.add_at(again.at, migration, awaited=again.is_awaited)
         self._watch(migration, migration.related())
         if not migration.is_waiting:
             self._waiting.pop(migration, None)
@@ -129,7 +129,7 @@ class Controller:
         for at in self._world.arbiter.in_order([pod for _, pod in waiting]):
             migration, pod = waiting[at]
             if migration.apply_for_slot(pod):
-                self.chores.add(migration)
+                self.work.add(migration)
         if any(migration.is_waiting for migration, _ in waiting):
             self._plan_arbitration(awaited=False)
 
@@ -156,7 +156,7 @@ class Controller:
             migration.is_deleted = True
         else:
             migration.job = new
-        self.chores.add(migration)
+        self.work.add(migration)
 
     def _on_related(self, old: Pod | Reservation | None, new: Pod | Reservation | None) -> None:
         either = new or old
@@ -164,7 +164,7 @@ class Controller:
             for migration in self._watchers.get(
                 (either.metadata.namespace, either.metadata.name), ()
             ):
-                self.chores.add(migration)
+                self.work.add(migration)
         if old is None and self._has_started and isinstance(new, Reservation):
             self._drop_if_orphan(new)
 

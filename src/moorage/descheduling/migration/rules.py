@@ -183,7 +183,7 @@ class Rules:
         is_on: dict[Check, object] = {
             protections.unmanaged: True,
             protections.daemon: True,
-            _priceless: True,
+            _highest_cost: True,
             protections.bare: spares_bare and not args.evict_failed_bare_pods,
             protections.bare_unless_failed: spares_bare and args.evict_failed_bare_pods,
             protections.critical: spares_critical and self.has("SystemCritical"),
@@ -225,7 +225,7 @@ def pods_in(share: Share, replicas: int) -> int:
     return max(1, min(count, replicas))
 
 
-def _priceless(pod: Pod) -> str:
+def _highest_cost(pod: Pod) -> str:
     return "it has the highest eviction cost" if cost(pod, EVICTION_COST) == _HIGHEST_COST else ""
 
 

@@ -1,1 +1,1 @@
-"""The built-in plugins."""
+"""The built-in plugins. `descheduling.registry` names them; most extend `strategy.Strategy`."""

@@ -95,7 +95,7 @@ class Planner:
         columns, asked = self._ledger.columns, self._placer.profile(who.shape).checked(who.shape)
         curable = found.curable
         for name, amount in asked.items():
-            curable &= columns[name].divisor * columns[name].offered >= min(amount, LARGEST)
+            curable &= columns[name].capacity >= min(amount, LARGEST)
         nodes = {_NOT_HELPFUL: found.asked > curable, _NO_VICTIMS: curable}
         if preemptor.priority > self.residents.lowest_priority:
             self.residents.refresh()

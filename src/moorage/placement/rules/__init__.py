@@ -1,1 +1,4 @@
-"""kube-scheduler's filters and scores, each worked out for all nodes at once."""
+"""kube-scheduler's filters and scores, each worked out for all nodes at once.
+
+Start at `contracts`. `placement.profile` gives them their plugin names.
+"""

@@ -16,7 +16,7 @@ from moorage.placement.memo import NodeMemo
 from moorage.placement.refusal import Reason, Subject, Veto
 from moorage.placement.rules.contracts import TOP_SCORE, Rating
 
-_LONELY = Reason("node(s) didn't match pod affinity rules", Subject.PEERS)
+_NO_PEER_NEAR = Reason("node(s) didn't match pod affinity rules", Subject.PEERS)
 _AVOIDING = Reason("node(s) didn't match pod anti-affinity rules", Subject.PEERS, is_curable=True)
 SHUNNED = Reason(
     "node(s) didn't satisfy existing pods anti-affinity rules", Subject.PEERS, is_curable=True
@@ -38,7 +38,7 @@ class PodAffinities:
         shape, view, census = who.shape, scope.view, self._census
         if shape.stances:
             if required := [each for each in shape.stances if each.kind == "require"]:
-                yield from self._lonely(shape, required, view, rows)
+                yield from self._without_peers(shape, required, view, rows)
             for stance in shape.stances:
                 if (
                     stance.kind == "forbid"
@@ -69,7 +69,7 @@ class PodAffinities:
                 worth = part if worth is None else worth + part
         return None if worth is None else lambda fits: _across_range(worth, fits)
 
-    def _lonely(
+    def _without_peers(
         self, shape: Shape, required: list[Stance], view: View, rows: Rows
     ) -> Iterator[Veto]:
         census = self._census
@@ -84,7 +84,7 @@ class PodAffinities:
             if is_first:
                 refused[:] = False
             refused[0] = True
-            yield _LONELY, refused[domains.of_row[rows]]
+            yield _NO_PEER_NEAR, refused[domains.of_row[rows]]
 
     def _near(self, tally: Tally, stance: Stance, view: View, rows: Rows) -> Values:
         domains = self._domains[stance.topology_key]

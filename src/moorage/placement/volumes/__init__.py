@@ -1,1 +1,4 @@
-"""Where a pod's volumes let it run, and which volumes its unbound claims get."""
+"""Where a pod's volumes let it run, and which volumes its unbound claims get.
+
+Start at `filters`.
+"""

@@ -3,7 +3,7 @@
 from moorage.kube.kueue import ClusterQueue
 from moorage.kube.meta import Json
 from moorage.kube.text import printable
-from moorage.queueing import Queueing
+from moorage.queueing.feature import Queueing
 from moorage.queueing.overview import Overview, QueueUse, StockUse
 from moorage.queueing.quota import Stock
 from moorage.report.page.series import Series, scaled, unit_of

@@ -11,7 +11,7 @@ from moorage.feature import WORK_PER_STEP
 T = TypeVar("T", bound=Hashable)
 
 
-class Chores(Generic[T]):
+class WorkQueue(Generic[T]):
     def __init__(self, cluster: Cluster, attend: Callable[[T], object]) -> None:
         self._clock = cluster.clock
         self._attend = attend

@@ -1,0 +1,41 @@
+"""The places of each Workload, which a request that it owns takes as its slots."""
+
+from collections.abc import Callable, Iterable
+
+from moorage.feature import Core
+from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
+from moorage.provisioning.pools import NewNode
+
+
+class Places:
+    def __init__(self, core: Core, on_change: Callable[[str], None]) -> None:
+        self._on_change = on_change
+        self._by_owner: dict[str, dict[Hold, None]] = {}
+        self._left_behind: dict[str, dict[NewNode, None]] = {}
+        self.deserted: list[NewNode] = []
+        """Nodes that were left behind, and whose Workloads have since lost all their places."""
+        core.ledger.claim_listeners.append(self._on_claim)
+
+    def of(self, owner_uid: str) -> list[Hold]:
+        return list(self._by_owner.get(owner_uid, ()))
+
+    def leave_behind(self, owner_uid: str, nodes: Iterable[NewNode]) -> None:
+        """A request has given up, but these nodes cannot go while the places are on them."""
+        if owner_uid in self._by_owner:
+            self._left_behind.setdefault(owner_uid, {}).update(dict.fromkeys(nodes))
+
+    def keep_nodes(self, owner_uid: str) -> None:
+        self._left_behind.pop(owner_uid, None)
+
+    def _on_claim(self, claim: Claim, _: Standing | None) -> None:
+        if isinstance(claim, Hold) and claim.kind is HoldKind.PLACE:
+            owner = claim.owner.uid
+            places = self._by_owner.setdefault(owner, {})
+            if claim.standing is not None:
+                places[claim] = None
+            else:
+                places.pop(claim, None)
+            if not places:
+                del self._by_owner[owner]
+                self.deserted += self._left_behind.pop(owner, ())
+            self._on_change(owner)

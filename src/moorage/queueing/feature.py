@@ -1,0 +1,107 @@
+"""Puts the parts together, and steps them in order."""
+
+from collections.abc import Iterable
+
+from moorage.feature import Blocked, Core
+from moorage.kube.kueue import QUEUE_NAME, LocalQueue
+from moorage.kube.pod import Pod
+from moorage.queueing.config import read_config
+from moorage.queueing.lifecycle import Lifecycle
+from moorage.queueing.overview import Overview
+from moorage.queueing.pods import PodOwner
+from moorage.queueing.queue_status import QueueStatuses
+from moorage.queueing.queues import Queues
+
+
+class Queueing:
+    def __init__(self, core: Core) -> None:
+        config = read_config(core.settings.document("Configuration"))
+        self._core = core
+        self._cluster = core.cluster
+        self._queues = Queues(core.cluster.store)
+        self._lifecycle = Lifecycle(core, config, self._queues)
+        self._admission = self._lifecycle.admission
+        self._places = self._lifecycle.places
+        self._statuses = QueueStatuses(core.cluster, self._queues)
+        self.overview = Overview(self._queues, self._lifecycle.room, self._lifecycle.entries)
+        """Quota, use and who waits for what."""
+        core.as_placed = self._places.as_placed
+        core.why_not_readmitted = self._why_not_readmitted
+        core.restorers.append(self._follow_objects)
+
+    @property
+    def is_busy(self) -> bool:
+        return (
+            self._queues.is_stale
+            or self._lifecycle.roster.is_busy
+            or self._places.is_busy
+            # Pending pods, too, wait for the step in which the Workloads are there.
+            or (
+                len(self._cluster.outbox) > 0
+                if self._awaits_workloads()
+                else self._admission.is_busy
+            )
+        )
+
+    def start(self) -> None:
+        if self._core.supply is not None:
+            self._core.supply.listeners.append(self._admission.note_new_room)
+        self.catch_up()
+
+    def step(self) -> None:
+        self.catch_up()
+        if not self._awaits_workloads():
+            self._admission.tend_pledges()
+            self._lifecycle.step()
+            self._admission.step()
+        self._statuses.publish()
+
+    def blocked(self) -> Iterable[Blocked]:
+        """None: a Workload gets new nodes only through a provisioning check."""
+        return ()
+
+    def catch_up(self) -> None:
+        """Take in the news, and admit nothing."""
+        self._follow_objects()
+        self._places.step()
+
+    def _why_not_readmitted(self, pod: Pod) -> str:
+        """A single pod's quota goes with it, and its replacement queues behind those who wait."""
+        owner = self._lifecycle.roster.owner_of(pod)
+        if not isinstance(owner, PodOwner) or not owner.is_managed:
+            return ""
+        meta, grant = pod.metadata, owner.entry and owner.entry.grant
+        name = meta.labels[QUEUE_NAME]
+        local = self._cluster.store[LocalQueue].get(name, meta.namespace)
+        queue = self._queues.behind(meta.namespace, name)
+        if not (local and local.spec.stop_policy == "None" and queue and queue.is_active):
+            return f"LocalQueue {name} admits nothing"
+        if not (owner.entry and grant and grant.queue is queue):
+            return f"it has no quota in ClusterQueue {queue.name} to pass on"
+        if any(queue.available(stock) < 0 for stock in owner.entry.usage()):
+            return f"ClusterQueue {queue.name} is over its quota"
+        waiting = (each.name for each in queue.tree.queues if each.backlog.is_short_of_quota)
+        return f"others wait for quota in {other}" if (other := next(waiting, "")) else ""
+
+    def _follow_objects(self) -> None:
+        if self._queues.is_stale:
+            self._refresh_queues()
+        self._lifecycle.step()
+
+    def _awaits_workloads(self) -> bool:
+        """Jobs that arrive together compete together, though some Workloads are made later."""
+        creating = self._lifecycle.roster.desk.creating
+        return bool(creating) and next(iter(creating.values())) == self._cluster.clock.now
+
+    def _refresh_queues(self) -> None:
+        changed = {queue.name: queue for queue in self._queues.refresh()}
+        for queue in changed.values():
+            self._queues.recounted[queue] = None
+            self._lifecycle.review_queue(queue)
+        for local in self._cluster.store[LocalQueue]:
+            if local.spec.cluster_queue in changed:
+                self._lifecycle.review_local(local.metadata.namespace, local.metadata.name)
+        self._admission.note_new_terms()
+        self._lifecycle.review_checked()
+        self._statuses.publish_checks()
+        self._statuses.release_unused()
