@@ -6,7 +6,7 @@ import msgspec
 
 from moorage.descheduling.moves import Move
 from moorage.descheduling.protocols import EvictOptions
-from moorage.kube.decode import from_json
+from moorage.kube.decode import from_annotation
 from moorage.kube.encode import to_json
 from moorage.kube.meta import ApiObject, Fields, Json, ObjectMeta, OwnerReference
 from moorage.kube.migration import MOVE, DeleteOptions
@@ -61,10 +61,7 @@ class Record(Fields, frozen=True):
 
 
 def record_on(holder: ApiObject) -> Record | None:
-    try:
-        return from_json(Record, holder.metadata.annotations.get(MOVE, "").encode())
-    except ValueError:
-        return None
+    return from_annotation(Record, holder.metadata.annotations.get(MOVE, ""))
 
 
 def name_for(move: Move) -> str:

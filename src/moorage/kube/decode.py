@@ -44,6 +44,14 @@ def from_json(type_: type[T], data: bytes | msgspec.Raw) -> T:
     return decoded
 
 
+def from_annotation(type_: type[T], text: str) -> T | None:
+    """`None` if the text is not such JSON, however it is wrong."""
+    try:
+        return from_json(type_, text.encode())
+    except (ValueError, RecursionError):
+        return None
+
+
 @cache
 def json_decoder(type_: type[Any]) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(type_, dec_hook=_custom)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from moorage.kube.decode import from_annotation
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Fields
 
@@ -57,10 +58,7 @@ def recorded_devices(annotations: Mapping[str, str]) -> tuple[int, ...]:
     """The devices named in the annotation; none if it is absent or unreadable."""
     if DEVICE_ALLOCATED not in annotations:
         return ()
-    try:
-        allocated = msgspec.json.decode(annotations[DEVICE_ALLOCATED], type=_Allocated)
-    except (msgspec.DecodeError, RecursionError):
-        return ()
+    allocated = from_annotation(_Allocated, annotations[DEVICE_ALLOCATED]) or _Allocated()
     return tuple(dict.fromkeys(device.minor for device in allocated.gpu))
 
 

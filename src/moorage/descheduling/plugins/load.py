@@ -16,7 +16,7 @@ from moorage.descheduling.plugins.load_args import LoadArgs, Round
 from moorage.descheduling.profile import Profile
 from moorage.descheduling.protocols import Status, Steps
 from moorage.descheduling.strategy import Strategy
-from moorage.kube.decode import from_json
+from moorage.kube.decode import from_annotation
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS, Amounts
@@ -162,8 +162,5 @@ def _closest_fit(use: Use, excess: Use, weights: Use) -> tuple[bool, float]:
 def _allocatable(row: Row) -> Use:
     """Koordinator may amplify a node's allocatable, and then notes the true one."""
     if raw := row.node.metadata.annotations.get(_RAW_ALLOCATABLE):
-        try:
-            return row.capacity | from_json(Amounts, raw.encode())
-        except ValueError:
-            pass
+        return row.capacity | (from_annotation(Amounts, raw) or {})
     return row.capacity
