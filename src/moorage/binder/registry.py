@@ -50,7 +50,7 @@ def third_party_plugins(
     configs = binder.profile.plugin_configs + binder.profile.preemption_plugin_configs
     args = {each.name: each.args for each in configs}
     plugins: dict[str, Any] = {}
-    _refuse_slips(profile, known={*_BUILT_IN, *(name for name, _ in named)})
+    _refuse_typos(profile, known={*_BUILT_IN, *(name for name, _ in named)})
     for name, point in named:
         if name in _BUILT_IN and (point != "victims" or name == PDB_CHECKER):
             continue
@@ -68,7 +68,7 @@ def third_party_plugins(
     return plugins
 
 
-def _refuse_slips(profile: ProfileConfig, known: set[str]) -> None:
+def _refuse_typos(profile: ProfileConfig, known: set[str]) -> None:
     """Disabling or configuring another scheduler's plugin is harmless, but a misspelt name would
     leave the plugin that was meant as it is."""
     disabled = [each.name for at in profile.plugins.values() for each in at.disabled]

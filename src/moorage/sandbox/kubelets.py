@@ -12,10 +12,10 @@ from moorage.kube.times import format_time, parse_duration, seconds_of
 from moorage.live.client import STRATEGIC_PATCH, Answer, Client, RequestFailed
 from moorage.live.resources import path_of
 from moorage.live.watch import Watch
+from moorage.simulation.annotations import RUNS_FOR
 
 log = logging.getLogger(__name__)
 
-RUNS_FOR = "moorage.dev/runs-for"
 _WORKERS = 8
 _RETRY_SECONDS = 1
 _TERMINATED_BY_SIGNAL = 143

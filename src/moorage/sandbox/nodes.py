@@ -2,6 +2,7 @@
 
 import time
 
+from moorage.cluster.node_groups import PLATFORM
 from moorage.kube.conditions import Condition, condition_json
 from moorage.kube.gpu import FULL, GPU_CORE, GPU_MEMORY_RATIO, WHOLE_GPU
 from moorage.kube.meta import Json
@@ -24,11 +25,10 @@ def fake_nodes(count: int, gpus: int) -> list[Json]:
 
 def fake_node(name: str, labels: dict[str, str], room: dict[str, str]) -> Json:
     ready = Condition(type="Ready", status="True", reason="KubeletReady")
-    platform = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
     return {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "labels": {HOSTNAME: name, **platform, **labels}},
+        "metadata": {"name": name, "labels": {HOSTNAME: name, **PLATFORM, **labels}},
         "status": {
             "capacity": room,
             "allocatable": room,

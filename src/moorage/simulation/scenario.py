@@ -19,7 +19,7 @@ from moorage.simulation.merging import dig, merged
 from moorage.simulation.options import LATEST_START
 from moorage.simulation.schemas import CONTROLLERS, Controller, check_played_fields
 from moorage.simulation.server import decoded
-from moorage.simulation.slips import slips_in
+from moorage.simulation.typos import typos_in
 
 DEFAULT_START = "2030-01-01T00:00:00Z"
 
@@ -92,10 +92,10 @@ class Scenario:
         _check_metadata(body)
         assert isinstance(meta, dict)
         check_played_fields(kind, body)
-        for slip in slips_in(kind, body):
-            if slip not in self._slips:
-                self._slips.add(slip)
-                self.notes[f"{slip} (first at {document.source})"] = None
+        for typo in typos_in(kind, body):
+            if typo not in self._slips:
+                self._slips.add(typo)
+                self.notes[f"{typo} (first at {document.source})"] = None
         arrives_after = deleted_after = None
         if annotations := meta.get("annotations"):
             seconds_in(annotations, RUNS_FOR)

@@ -16,7 +16,7 @@ _OF_RESOURCES = frozenset(("requests", "limits", "claims"))
 _BESIDE_RESOURCES = frozenset(("requests", "limits", "resource"))
 
 
-def slips_in(kind: Kind, body: Json) -> Iterator[str]:
+def typos_in(kind: Kind, body: Json) -> Iterator[str]:
     """Each with its remedy. The body may be of any shape below its metadata."""
     if annotations := body["metadata"].get("annotations"):
         yield from _misspelt(annotations)
