@@ -45,6 +45,10 @@ def test_groups_of_one_name_in_two_dialects_are_two_gangs():
         ([member("g-0", "koordinator")], "min-available: it is missing"),
         ([member("g-0", "koordinator", annotations=annotated(1, groups="a"))], "no list of gangs"),
         ([member("g-0", "koordinator", annotations=annotated(1, match_policy="x"))], "not known"),
+        (
+            [member("g-0", "koordinator", annotations=annotated(1, network_topology_spec="{}"))],
+            "unsupported: annotation gang.scheduling.koordinator.sh/network-topology-spec",
+        ),
         ([member("g-0"), group("g", -1)], "below zero"),
         ([member("g-0"), group("g", "many")], "is not a number"),
         (

@@ -21,6 +21,7 @@ _MOST_TOPOLOGY_KEYS = 16
 _MOST_TIES = 256
 _COUNT = re.compile(r"\+?\d{1,10}", re.ASCII)
 _SORTED_BY = {"CPU": CPU, "Memory": MEMORY, "GPU": WHOLE_GPU}
+_NETWORK_TOPOLOGY = f"{KOORDINATOR}/network-topology-spec"
 _AFFINITY = "spec.affinity.podGroupAffinity"
 # Volcano's job controller writes each amount again under the names that a ResourceQuota uses.
 _QUOTA_NAMES = ("count/", "limits.", "requests.")
@@ -187,6 +188,8 @@ def _koordinator(key: GangKey, group: api.KoordinatorGroup | None, first: Pod | 
     notes = first.metadata.annotations if first else {}
     if group is not None:
         notes = notes | group.metadata.annotations
+    if notes.get(_NETWORK_TOPOLOGY):
+        raise BadValue(f"unsupported: annotation {_NETWORK_TOPOLOGY}")
     label, annotation = f"{SIGS_GROUP}/min-available", f"{KOORDINATOR}/min-available"
     field, text = (label, labels[label]) if label in labels else (annotation, notes.get(annotation))
     if group is not None and (text is None or labels.get(SIGS_GROUP)):
