@@ -16,6 +16,13 @@ def test_the_demo_tells_of_every_feature_on_one_screen_and_offers_the_report(moo
     assert "moorage demo --report demo.html" in ran.out
 
 
+def test_the_readme_quotes_the_demo(moorage):
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    quoted = readme.split("```text\n")[1].split("```")[0].splitlines()
+
+    assert [line for line in moorage("demo").out.splitlines() if line in quoted] == quoted
+
+
 def test_the_story_is_what_the_simulation_did(moorage):
     told = " ".join(moorage("demo").out.split())
     state = State(moorage("demo", "-o", "json").json()["items"])
