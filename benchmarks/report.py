@@ -87,19 +87,20 @@ def measure(page: Path, inputs: list[Path]) -> None:
     figure("size", page.stat().st_size / 1e6, "MB", at_most=10)
     with chromium() as browser:
         openings = [_open(browser, page) for _ in range(_OPENINGS)]
-    wall, cpu, search = zip(*openings, strict=True)
-    figure("until every chart is drawn, median", statistics.median(wall), "s", at_most=3)
-    figure("the same, in a browser that has just started", wall[0], "s")
+    in_view, whole, cpu, search = zip(*openings, strict=True)
+    figure("until all in view is drawn, median", statistics.median(in_view), "s", at_most=3)
+    figure("the same, in a browser that has just started", in_view[0], "s")
+    figure("until the charts out of view are drawn too, median", statistics.median(whole), "s")
     figure("CPU time of the page's process, median", statistics.median(cpu), "s")
     figure("first search, median", statistics.median(search), "s")
 
 
-def _open(browser: Any, page: Path) -> tuple[float, float, float]:
+def _open(browser: Any, page: Path) -> tuple[float, ...]:
     """Each opening has a new profile, so nothing is cached."""
     with opened(browser, page) as shown:
         wall, cpu, began = seconds_to_open(shown), _cpu_seconds(shown), time.perf_counter()
         shown.locator("[type=search]").last.fill("team-1 gpu")
-        return wall, cpu, time.perf_counter() - began
+        return *wall, cpu, time.perf_counter() - began
 
 
 def _cpu_seconds(shown: Any) -> float:

@@ -15,7 +15,7 @@ from moorage.report.page.recorder import Recorder
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
 from tests.support import kueue
-from tests.support.browser import NoBrowser, chromium, opened
+from tests.support.browser import NoBrowser, chromium, drawn, opened
 from tests.support.builders import node, pod
 
 pytestmark = pytest.mark.slow
@@ -83,8 +83,8 @@ def contrast(one, other):
 
 def test_every_section_of_the_demo_is_drawn(demo):
     assert "32 GPUs: 27 running, 1 held, 4 stranded" in words(demo, "#summary")
-    drawn = {"history": ".js-line", "queues": ".js-line", "waits": ".point", "timeline": ".point"}
-    for section, marks in drawn.items():
+    shapes = {"history": ".js-line", "queues": ".js-line", "waits": ".point", "timeline": ".point"}
+    for section, marks in shapes.items():
         plots = demo.locator(f"#{section} .plot").all()
         assert plots and all(plot.locator(marks).count() for plot in plots), section
     lanes = demo.locator("#timeline .ytick").all_text_contents()
@@ -96,12 +96,12 @@ def test_every_section_of_the_demo_is_drawn(demo):
 def test_the_map_goes_back_in_time_and_tells_of_a_node(demo):
     demo.fill("#map [type=range]", "0")
     assert words(demo, "#map .legend") == "GPUs 12 running 4 held 0 stranded 0 free"
-    assert demo.evaluate(PIXELS, "stranded") == 0
+    assert drawn(demo).evaluate(PIXELS, "stranded") == 0
 
     demo.press("#map [type=range]", "End")
     demo.locator("#map canvas").first.hover(position={"x": 60, "y": 30})
 
-    assert all(demo.evaluate(PIXELS, state) > 100 for state in STATES)
+    assert all(drawn(demo).evaluate(PIXELS, state) > 100 for state in STATES)
     assert "GPUs: 6 running, 2 stranded" in words(demo, "#map .tip")
     assert "Stranded: 2 in pieces too small" in words(demo, "#map .tip")
 
@@ -121,7 +121,7 @@ def test_any_quota_can_be_charted(demo):
     demo.locator("#queues tr", has_text="memory").get_by_role("button").click()
 
     assert words(demo, "#queues h3") == "research memory in the flavor gpu, in GiB"
-    assert demo.evaluate("find('#queues .plot').data[2].y[0]") == 768
+    assert drawn(demo).evaluate("find('#queues .plot').data[2].y[0]") == 768
 
 
 @pytest.mark.parametrize("scheme", ["dark", "light"])
@@ -132,10 +132,24 @@ def test_it_follows_the_scheme_and_needs_no_sense_of_hue(demo, scheme):
     names = [*STATES, "card", "ink", "faint"]
     colours = dict(zip(names, demo.evaluate("names => names.map(colour)", names), strict=True))
     assert (luminance(colours["card"]) < 0.1) == (scheme == "dark")
-    assert demo.evaluate("find('.plot').layout.paper_bgcolor") == colours["card"]
-    assert demo.evaluate(PIXELS, "running") > 100
+    assert drawn(demo).evaluate("find('.plot').layout.paper_bgcolor") == colours["card"]
+    assert drawn(demo).evaluate(PIXELS, "running") > 100
     assert min(contrast(colours[text], colours["card"]) for text in ("ink", "faint")) >= 4.5
     assert min(contrast(colours[a], colours[b]) for a, b in combinations(STATES, 2)) >= 1.5
+
+
+def test_what_is_out_of_view_is_drawn_later_or_for_printing(demo):
+    redraw = """() => {
+      const blank = () => [...document.querySelectorAll(".plot")].filter(each => !each.data).length;
+      scrollTo(0, 0);
+      document.querySelectorAll(".plot").forEach(each => Plotly.purge(each));
+      drawPictures();
+      const before = [Boolean(find(".plot").data), blank() > 0];
+      dispatchEvent(new Event("beforeprint"));
+      return [...before, blank()];
+    }"""
+
+    assert drawn(demo).evaluate(redraw) == [True, True, 0]
 
 
 def test_users_text_stays_text_in_a_compressed_page(browser, tmp_path, monkeypatch):

@@ -44,12 +44,17 @@ def opened(browser, path, *, scheme="light", width=1240):
         page.on("request", lambda asked: asked.url != url and problems.append(asked.url))
         try:
             page.goto(url)
-            page.wait_for_selector("html[data-ready]", state="attached")
-            yield page
+            yield drawn(page)
         finally:
             assert problems == []
 
 
+def drawn(page):
+    """The page, once what is out of view is drawn too."""
+    page.wait_for_selector("html[data-ready]", state="attached")
+    return page
+
+
 def seconds_to_open(page):
-    """From the start of navigation until every chart is painted."""
-    return int(page.get_attribute("html", "data-ready")) / 1000
+    """From the start of navigation until all in view is painted, and until all is."""
+    return [int(page.get_attribute("html", f"data-{each}")) / 1000 for each in ("shown", "ready")]

@@ -12,7 +12,7 @@ from plotly.offline import get_plotlyjs
 from moorage.kube.meta import Json
 from moorage.report.page.listing import halved
 
-_SCRIPTS = ("text.js", "charts.js", "map.js", "lists.js", "main.js")
+_SCRIPTS = ("text.js", "drawing.js", "charts.js", "map.js", "lists.js", "main.js")
 _LISTS = ("pending", "timeline")
 _MOST_PLAIN_BYTES = 1_000_000
 """Less data than this stays readable, for whoever wants to check what they share."""

@@ -1,7 +1,8 @@
 // The charts. Plotly reads markup in its labels, so users' text is never handed to it.
 
-const charts = new Map();
 const ONLY_THE_CHART = { displayModeBar: false, responsive: true };
+// Where a label or a legend needs more than its margin, Plotly draws the whole chart twice.
+const MARGIN = { l: 76, r: 20, t: 42, b: 30 };
 
 /** Adds a titled chart. `figure` gives its traces and layout in the colours of the moment. */
 function addChart(parent, title, remark, figure) {
@@ -9,26 +10,25 @@ function addChart(parent, title, remark, figure) {
   plot.setAttribute("role", "img");
   plot.setAttribute("aria-label", `${title}. ${remark}`);
   parent.append(element("div", "", element("h3", "", title, " ", element("small", "", remark)), plot));
-  charts.set(plot, figure);
+  pictures.set(plot, () => {
+    const { traces, layout } = figure();
+    Plotly.react(plot, traces, themed(layout), ONLY_THE_CHART);
+  });
 }
 
-function drawCharts(within = document) {
-  for (const [plot, figure] of charts) {
-    if (!plot.isConnected) {
-      Plotly.purge(plot);
-      charts.delete(plot);
-    } else if (within.contains(plot)) {
-      const { traces, layout } = figure();
-      Plotly.react(plot, traces, themed(layout), ONLY_THE_CHART);
-    }
+function removeCharts(parent) {
+  for (const plot of parent.querySelectorAll(".plot")) {
+    forget(plot);
+    window.Plotly?.purge(plot);
   }
+  parent.replaceChildren();
 }
 
 function themed({ xaxis, yaxis, ...rest }) {
   const axis = { gridcolor: colour("rule"), zerolinecolor: colour("rule"), automargin: true };
   return {
     height: 190,
-    margin: { l: 48, r: 12, t: 24, b: 26 },
+    margin: { ...MARGIN },
     font: { color: colour("faint"), family: "system-ui, sans-serif", size: 12 },
     paper_bgcolor: colour("card"),
     plot_bgcolor: colour("card"),
@@ -107,7 +107,7 @@ function waitsFigure(bands, counts) {
     text: counts.map((each) => (each ? number(each) : "")), textposition: "outside",
     marker: { color: colour("running") },
   };
-  const layout = { xaxis: { type: "category", fixedrange: true }, yaxis: counting(Math.max(...counts)) };
+  const layout = { margin: { ...MARGIN, t: 24 }, xaxis: { type: "category", fixedrange: true }, yaxis: counting(Math.max(...counts)) };
   return { traces: [bars], layout };
 }
 
@@ -124,6 +124,6 @@ function timelineFigure(time, lanes) {
     },
   }));
   const yaxis = { tickvals: names.map((_, at) => at), ticktext: names, range: [lanes.length - 0.5, -0.5], zeroline: false };
-  const margin = { l: 48, r: 12, t: 4, b: 26 };
+  const margin = { ...MARGIN, l: 130, t: 4 };
   return { traces, layout: { height: 40 + 32 * lanes.length, margin, showlegend: false, xaxis: { ...time.axis }, yaxis } };
 }

@@ -4,7 +4,8 @@ async function readData() {
   const { dataset, textContent } = find("#data");
   if (dataset.encoding === "json") return JSON.parse(textContent);
   const letters = atob(textContent);
-  const bytes = new Uint8Array(letters.length).map((_, at) => letters.charCodeAt(at));
+  const bytes = new Uint8Array(letters.length);
+  for (let at = 0; at < bytes.length; at++) bytes[at] = letters.charCodeAt(at);
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
@@ -64,14 +65,14 @@ function showQueues(rows, seconds) {
   note("queues", "Reserved at the end. The line marks the nominal quota; what lies beyond it is borrowed.");
   const parent = find("#queues .charts");
   const chart = (row) => {
-    parent.replaceChildren();
+    removeCharts(parent);
     addChart(parent, row.queue, `${row.resource} in the flavor ${row.flavor}${row.unit && `, in ${row.unit}`}`, () => quotaFigure(clock(seconds), row.series));
   };
   const chooser = (row) => Object.assign(element("button", "", "Chart"), {
     onclick() {
       chart(row);
-      drawCharts(parent);
       parent.scrollIntoView({ block: "nearest" });
+      drawPictures(parent);
     },
   });
   const amount = (key) => (row) => `${number(row[key])} ${row.unit}`;
@@ -128,19 +129,15 @@ async function main() {
   showWaits(data.waits);
   showTimeline(data.timeline, seconds);
   showPending(data.pending);
-  const redrawMap = setUpMap(frames);
-  redrawMap();
+  showMap(frames);
   await libraryLoaded;
-  drawCharts();
   const paint = (isDark) => {
     root.dataset.theme = isDark ? "dark" : "light";
-    redrawMap();
-    drawCharts();
+    drawPictures();
   };
   prefersDark.onchange = () => paint(prefersDark.matches);
   find("#theme").onclick = () => paint(root.dataset.theme === "light");
-  addEventListener("resize", redrawMap);
-  requestAnimationFrame(() => setTimeout(() => (root.dataset.ready = Math.round(performance.now()))));
+  drawPictures();
 }
 
 main();

@@ -111,7 +111,7 @@ function tileSize(nodeCount, tile, resource) {
   return { width: cells * (side - 1) - 1, height: side + 1, gapX: Math.min(side, 10) - 2, gapY: side > 6 ? 4 : 3 };
 }
 
-function drawGroup(nodes, resource, size, pageWidth) {
+function canvasOf(nodes, resource, size, pageWidth) {
   const [stepX, stepY] = [size.width + size.gapX, size.height + size.gapY];
   const across = Math.max(1, Math.floor((pageWidth + size.gapX) / stepX));
   const height = Math.ceil(nodes.length / across) * stepY;
@@ -119,13 +119,16 @@ function drawGroup(nodes, resource, size, pageWidth) {
   const ratio = Math.min(devicePixelRatio, 16000 / height);
   Object.assign(canvas, { width: pageWidth * ratio, height: height * ratio });
   Object.assign(canvas.style, { width: `${pageWidth}px`, height: `${height}px` });
-  const context = canvas.getContext("2d");
-  context.scale(ratio, ratio);
-  const styles = { ...paints(context, size.height > 10), ink: colour("ink"), faint: colour("faint") };
-  nodes.forEach((node, at) => {
-    const [x, y] = [(at % across) * stepX, Math.floor(at / across) * stepY];
-    if (size.isCard) drawCard(context, styles, node, x, y);
-    else drawBar(context, styles, node.tile, resource, { ...size, x, y }, 1);
+  pictures.set(canvas, () => {
+    const context = canvas.getContext("2d");
+    context.setTransform(ratio, 0, 0, ratio, 0, 0);
+    context.clearRect(0, 0, pageWidth, height);
+    const styles = { ...paints(context, size.height > 10), ink: colour("ink"), faint: colour("faint") };
+    nodes.forEach((node, at) => {
+      const [x, y] = [(at % across) * stepX, Math.floor(at / across) * stepY];
+      if (size.isCard) drawCard(context, styles, node, x, y);
+      else drawBar(context, styles, node.tile, resource, { ...size, x, y }, 1);
+    });
   });
   canvas.onpointermove = canvas.onpointerdown = (event) => {
     const column = Math.floor(event.offsetX / stepX);
@@ -160,18 +163,19 @@ function groupsOf(nodes) {
   return [...groups].sort((a, b) => rank(a) - rank(b) || b[1].length - a[1].length);
 }
 
-function drawMap(frame, resource, query) {
+function layOutMap(frame, resource, query) {
   const matches = matcher(query);
   const found = frame.nodes.filter(({ name, tile }) => matches(`${name} ${tile.kind}`.toLowerCase()));
   const asCards = found.length <= MOST_CARDS;
   const holder = find("#map .groups");
+  holder.querySelectorAll("canvas").forEach(forget);
   const parts = groupsOf(found).flatMap(([kind, nodes]) => {
     const { tile } = nodes[0];
     const shown = resource === "gpu" && !tile.count ? "cpu" : resource;
     const total = nodes.reduce((all, node) => addTo(all, node.tile[shown]), noAmounts());
     const remark = `${counted(nodes.length, "node")}. ${RESOURCES[shown][1]}: ${states(total)}`;
     const card = { ...CARD, height: nodes.some((node) => node.tile.count) ? CARD.height : 43, isCard: true };
-    const canvas = drawGroup(nodes, shown, asCards ? card : tileSize(found.length, tile, shown), holder.clientWidth);
+    const canvas = canvasOf(nodes, shown, asCards ? card : tileSize(found.length, tile, shown), holder.clientWidth);
     canvas.setAttribute("role", "img");
     canvas.setAttribute("aria-label", `${kind}: ${remark}`);
     return [element("h3", "", kind, " ", element("small", "", remark)), canvas];
@@ -201,8 +205,7 @@ function firstFrame(frames, resource) {
   return taken.at(-1) >= most / 2 ? frames.length - 1 : taken.lastIndexOf(most);
 }
 
-/** Returns the function that draws it. */
-function setUpMap(frames) {
+function showMap(frames) {
   const [slider, choice, search] = ["[type=range]", "select", "[type=search]"].map((each) => find(`#map ${each}`));
   const hasGpus = frames.some(({ nodes }) => nodes.some(({ tile }) => tile.count));
   for (const [resource, [name]] of Object.entries(RESOURCES)) {
@@ -211,11 +214,14 @@ function setUpMap(frames) {
   slider.max = frames.length - 1;
   slider.value = firstFrame(frames, choice.value);
   find("#map .moment").hidden = frames.length === 1;
-  const draw = () => {
+  const layOut = () => {
     const frame = frames[slider.value];
     find("#map output").textContent = duration(frame.seconds) + (frame === frames.at(-1) ? ", the end" : "");
-    drawMap(frame, choice.value, search.value);
+    layOutMap(frame, choice.value, search.value);
   };
-  slider.oninput = choice.oninput = search.oninput = draw;
-  return draw;
+  window.onresize = slider.oninput = choice.oninput = search.oninput = () => {
+    layOut();
+    drawPictures(find("#map"));
+  };
+  layOut();
 }
