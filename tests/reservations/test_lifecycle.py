@@ -216,7 +216,7 @@ def test_clean_up_follows_the_configuration():
     ("args", "named"),
     [
         ({"enablePremption": True}, "enablePremption is not a known field"),
-        ({"preAllocationConfig": {"enableClusterMode": True}}, "enableClusterMode"),
+        ({"preAllocationConfig": {"enableClusterMode": True, "clusterLabelKey": "k"}}, "Mode: "),
     ],
 )
 def test_bad_arguments_are_refused_by_name(args, named):

@@ -15,6 +15,9 @@ Seconds = Annotated[int, Meta(ge=0, le=2**32)]
 
 class PreAllocationConfig(Strict, frozen=True):
     enable_cluster_mode: bool = False
+    cluster_label_key: str = ""
+    cluster_priority_annotation_key: str = ""
+    """Both matter only in Cluster mode."""
     prefer_no_pre_allocated_pods: bool = False
 
     def __post_init__(self) -> None:
