@@ -131,6 +131,19 @@ def test_a_finalizer_keeps_a_stopped_pod_until_it_is_removed():
     assert world.send(Read(ref)).result is Result.GONE
 
 
+@pytest.mark.parametrize("node_name", ["a", None])
+def test_the_job_controllers_finalizer_keeps_no_deleted_pod(node_name):
+    tracked = pod("p", on=node_name)
+    tracked["metadata"]["finalizers"] = ["batch.kubernetes.io/job-tracking"]
+    world = World(tracked)
+    ref = world.ref("p")
+
+    world.send(Delete(ref))
+    world.wait(30)
+
+    assert world.send(Read(ref)).result is Result.GONE
+
+
 def test_one_eviction_makes_one_replacement_without_what_placing_added():
     annotations = {"own": "x", DEVICE_ALLOCATED: "{}"}
     world = World(owned(web("p", annotations=annotations), "ReplicaSet"))

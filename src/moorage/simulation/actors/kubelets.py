@@ -14,6 +14,8 @@ from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
 _DEADLINE = "activeDeadlineSeconds"
+# A dump has it on every pod of a Job. The Job controller lifts it as soon as the pod has stopped.
+_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 
 
 class Kubelets:
@@ -65,7 +67,7 @@ class Kubelets:
         if meta.deletion_timestamp is not None:
             is_running = pod.spec.node_name and not pod.is_finished
             stop = seconds_of(meta.deletion_timestamp) if is_running else clock.now
-            is_stopped = not is_running and meta.finalizers
+            is_stopped = not is_running and _is_kept(pod)
             if not is_stopped and (end is None or stop < end):
                 end, phase = stop, "Failed"
         timer = self._ends.pop(meta.uid, None)
@@ -103,10 +105,16 @@ class Kubelets:
                 status = pod_status.running(status, when)
             status = pod_status.ended(pod.view, status, phase, when)
             pod = server.set_pod_status(pod, status, from_dict(PodStatus, status))
-        if pod.view.is_leaving:
+        if pod.view.is_leaving and _is_kept(pod.view):
             server.delete(pod, 0)
+        elif pod.view.is_leaving:
+            server.remove(pod)
 
     def _forget(self, pod: Pod) -> None:
         self._finishes.pop(pod.metadata.uid, None)
         if (timer := self._ends.pop(pod.metadata.uid, None)) is not None:
             timer.cancel()
+
+
+def _is_kept(pod: Pod) -> bool:
+    return any(each != _JOB_TRACKING for each in pod.metadata.finalizers)
