@@ -27,6 +27,9 @@ class Named(Fields, frozen=True):
     name: str = ""
 
 
+SHARE = "moorage.dev/node-share-v1"
+"""The annotation that records which new node a pending pod or Reservation is to start on."""
+
 UNREADABLE = Named("moorage.dev/unreadable")
 """The gate on what stands in for a live pod that does not parse. It is never written."""
 UNREADABLE_MESSAGE = "unsupported: moorage cannot read this pod's spec; its log names the field"

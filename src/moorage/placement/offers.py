@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from moorage.ledger.arrays import Mask
 from moorage.ledger.claims import Hold, HoldKind
-from moorage.ledger.nodes import Row
+from moorage.ledger.nodes import Presence, Row
 from moorage.placement.applicant import Applicant, Scope
 
 _ASKED_IN_ORDER = (
@@ -15,6 +15,8 @@ _ASKED_IN_ORDER = (
     HoldKind.MOVE,
     HoldKind.RESERVATION,
 )
+
+_ONLY_NOMINATIONS = Scope(takes=frozenset({HoldKind.NOMINATION}))
 
 
 class Terms(NamedTuple):
@@ -67,6 +69,11 @@ class Offers:
         """Like `changed`, for pods that no keeper can know of, as they exist only in memory."""
         for listener in self.stand_in_listeners:
             listener(is_affected)
+
+    def has_ordered_for(self, members: Iterable[Applicant]) -> bool:
+        """A unit with a share of a node on order waits for that, and takes nobody's room."""
+        granted = (terms for who in members for terms in self.to(who, _ONLY_NOMINATIONS))
+        return any(h.row.presence is Presence.ORDERED for terms in granted for h in terms.holds)
 
     def to(self, who: Applicant, scope: Scope) -> list[Terms]:
         found = []

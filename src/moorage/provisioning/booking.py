@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
 from moorage.kube.pod import Pod
@@ -180,27 +181,39 @@ class Booking:
         if layout is None or not layout.orders:
             return []
         self._ordered_at, now = layout.ordered_at, self._core.cluster.clock.now
-        pools = {_key_of(pool): pool for pool in self._fleet.pools.values()}
+        pools = {pool.key: pool for pool in self._fleet.pools.values()}
         for order in layout.orders:
             if (pool := pools.get(order.group)) is None:
                 continue
             for name in order.arrived:
                 if name in pool.nodes:
                     self._bought[self._arrived(pool, name)] = None
-            candidates = self._candidates(pool, order)
-            for counts in order.coming:
-                found = next((new for new in candidates if self._seat_all(new.row, counts)), None)
+            candidates = iter(self._candidates(pool, order))
+            for counts, serial in zip(order.coming, chain(order.serials, repeat(0)), strict=False):
+                among = chain(self._recalled(pool, serial), candidates)
+                found = next((new for new in among if self._seat_all(new.row, counts)), None)
                 if found is None:
                     self._is_overdue |= now >= self._ordered_at + self._fleet.provision_seconds(
                         pool
                     )
                     break
                 self._bought[found] = None
+                if serial:
+                    self._fleet.recall(pool, serial, found.row)
                 if found.is_coming:
                     self._fleet.reclaim(found, self._ordered_at)
         return list(self._bought)
 
-    def _candidates(self, pool: Pool, order: Order) -> Iterator[NewNode]:
+    def _recalled(self, pool: Pool, serial: int) -> Iterator[NewNode]:
+        if (row := pool.recalled.get(serial)) is not None and row.presence is not Presence.ABSENT:
+            yield self._fleet.coming(row) or self._arrived(pool, row.name)
+
+    def _candidates(self, pool: Pool, order: Order) -> list[NewNode]:
+        """Those that other records have taken for theirs come last."""
+        taken = set(pool.recalled.values())
+        return sorted(self._new_nodes(pool, order), key=lambda new: new.row in taken)
+
+    def _new_nodes(self, pool: Pool, order: Order) -> Iterator[NewNode]:
         """Nodes that arrived while nobody watched, and then those that are still to come."""
         known = {*order.arrived, *(new.name for new in pool.coming.values())}
         nodes = self._core.ledger.nodes
@@ -242,11 +255,12 @@ class Booking:
             by_pool.setdefault(new.pool, []).append(new)
         orders = tuple(
             Order(
-                _key_of(pool),
+                pool.key,
                 tuple(
                     tuple(counts[new.row] for counts in by_row) for new in nodes if new.is_coming
                 ),
                 tuple(new.name for new in nodes if new.stage is Stage.ARRIVED),
+                tuple(self._fleet.serial(new) for new in nodes if new.is_coming),
             )
             for pool, nodes in by_pool.items()
         )
@@ -275,7 +289,3 @@ class Booking:
 def _by_group(nodes: Iterable[NewNode]) -> str:
     counts = Counter(new.pool.name for new in nodes)
     return ", ".join(f"{count} of group {name}" for name, count in counts.items())
-
-
-def _key_of(pool: Pool) -> str:
-    return f"{pool.group.ref.kind.name}/{pool.name}"

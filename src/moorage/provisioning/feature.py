@@ -20,6 +20,7 @@ from moorage.provisioning.requests import Requests
 from moorage.provisioning.scale_down import ScaleDown
 from moorage.provisioning.scale_up import ScaleUp
 from moorage.provisioning.settings import KIND, read_settings
+from moorage.provisioning.share_records import ShareRecords
 from moorage.provisioning.shares import Shares
 from moorage.provisioning.supply import Supply
 
@@ -35,14 +36,13 @@ class Provisioning:
         supply = core.supply = Supply(core, fleet, limits, estimator)
         removal = Removal(core, settings, provider, fleet, gates)
         shares = Shares(core, fleet, removal)
+        records = ShareRecords(core, fleet, shares)
         self.requests = Requests(core, settings, supply, removal)
         core.readers.append(provider.has_read_templates)
         core.restorers.append(self.requests.restore)
-        core.upkeep += [fleet, Arrivals(core, fleet, gates), removal, shares]
-        core.remedies += [
-            ScaleUp(core, settings, supply, shares, self.requests.consumers),
-            ScaleDown(core, settings, fleet, gates, removal),
-        ]
+        core.upkeep += [fleet, Arrivals(core, fleet, gates), removal, shares, records]
+        self._scale_up = ScaleUp(core, settings, supply, shares, records, self.requests.consumers)
+        core.remedies += [self._scale_up, ScaleDown(core, settings, fleet, gates, removal)]
 
     @property
     def is_busy(self) -> bool:
@@ -50,6 +50,7 @@ class Provisioning:
 
     def start(self) -> None:
         self.requests.take_news()
+        self._scale_up.start()
 
     def step(self) -> None:
         self.requests.step()

@@ -45,6 +45,7 @@ class Fleet:
         self._pool_of: dict[str, Pool] = {}
         self._spare_names: list[str] = []
         self._names_made = 0
+        self._last_serial = 0
         self._changed: dict[Ref, None] = {}
         self._overdue: list[NewNode] = []
         self._vacated: dict[Row, None] = {}
@@ -116,6 +117,19 @@ class Fleet:
         for pool, asked in by_pool.items():
             self.last_grown_at = self._clock.now
             self._provider.grow(pool.group.ref, len(asked), partial(self._on_grown, pool, asked))
+
+    def serial(self, new: NewNode) -> int:
+        """The time in it sets it apart from those of earlier processes."""
+        if not new.serial:
+            new.serial = self._last_serial = max(self._last_serial + 1, int(self._clock.now * 1000))
+        return new.serial
+
+    def recall(self, pool: Pool, serial: int, row: Row) -> None:
+        """After a restart, this row is the node that records call so."""
+        pool.recalled[serial] = row
+        self._last_serial = max(self._last_serial, serial)
+        if (new := self._coming.get(row)) is not None:
+            new.serial = serial
 
     def reclaim(self, new: NewNode, ordered_at: float) -> None:
         """A record shows that this node was ordered by us, before a restart."""

@@ -40,6 +40,8 @@ class NewNode:
     deadline: Timer | None = None
     started_at: float | None = None
     failure: str = ""
+    serial: int = 0
+    """What records call it, as it has no name yet."""
 
     @property
     def is_coming(self) -> bool:
@@ -63,6 +65,8 @@ class Pool:
     """The group's size if nobody else has changed it since we last looked."""
     nodes: dict[str, None] = field(default_factory=dict)
     coming: dict[Row, NewNode] = field(default_factory=dict)
+    recalled: dict[int, Row] = field(default_factory=dict)
+    """After a restart: by serial, the row that was taken for each node on record."""
     written_off: int = 0
     """Nodes that its size includes, but that we have stopped waiting for."""
     to_cancel: int = 0
@@ -76,6 +80,11 @@ class Pool:
     @property
     def name(self) -> str:
         return str(self.group.ref)
+
+    @property
+    def key(self) -> str:
+        """What records call it."""
+        return f"{self.group.ref.kind.name}/{self.name}"
 
     @property
     def final_size(self) -> int:

@@ -20,6 +20,8 @@ class Order(Fields, frozen=True):
     coming: tuple[tuple[int, ...], ...] = ()
     """For each node to come, how many slots of each pod set it has."""
     arrived: tuple[str, ...] = ()
+    serials: tuple[int, ...] = ()
+    """Of the nodes to come. Others' records tell by these which of them they share."""
 
 
 class Layout(Fields, frozen=True):

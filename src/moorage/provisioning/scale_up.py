@@ -13,7 +13,7 @@ from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.times import parse_duration
 from moorage.kube.workload import Workload
-from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
+from moorage.ledger.claims import Claim, Hold, Standing
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
@@ -25,6 +25,7 @@ from moorage.provisioning.notices import Notices
 from moorage.provisioning.pools import Stage
 from moorage.provisioning.refusal import told
 from moorage.provisioning.settings import Settings
+from moorage.provisioning.share_records import ShareRecords
 from moorage.provisioning.shares import Share, Shares
 from moorage.provisioning.supply import Supply
 
@@ -43,6 +44,7 @@ class ScaleUp:
         settings: Settings,
         supply: Supply,
         shares: Shares,
+        records: ShareRecords,
         consumers: Consumers,
     ) -> None:
         self._core = core
@@ -52,6 +54,7 @@ class ScaleUp:
         self._fleet = supply.fleet
         self._limits = supply.limits
         self._shares = shares
+        self._records = records
         self._consumers = consumers
         self._notices = Notices(core.cluster)
         self._is_due = False
@@ -70,6 +73,10 @@ class ScaleUp:
     @property
     def is_busy(self) -> bool:
         return self._is_due or self._notices.is_busy
+
+    def start(self) -> None:
+        self._records.restore()
+        self._is_due |= bool(self._shares.by_owner)
 
     def step(self) -> None:
         if self._shares.released != self._outlook[1]:
@@ -114,6 +121,9 @@ class ScaleUp:
         blocked = {each.unit.owner: each for each in self._core.blocked()}
         self._notices.keep_only({ref for each in blocked.values() for ref in _members(each.unit)})
         self._resting = {ref: at for ref, at in self._resting.items() if at > self._clock.now}
+        if any(share.is_restored for share in self._shares.by_owner.values()):
+            for each in blocked.values():
+                self._records.regroup(each)
         for share in list(self._shares.by_owner.values()):
             self._review(share, blocked.get(share.unit.owner))
         if self._outlook != (self._fleet.version, self._shares.released):
@@ -179,7 +189,7 @@ class ScaleUp:
             else:
                 shares += [share for gang in run for share in self._serve_gang(gang)]
         self._announce(shares)
-        self._fleet.buy(new for share in shares for new in share.nodes)
+        self._records.order(shares)
         unmet = [each for each in demand if each.unit.owner not in self._shares.by_owner]
         for each in unmet:
             self._hopeless[each.unit.owner] = each.refusal
@@ -193,7 +203,7 @@ class ScaleUp:
         unit_of = {unit.pod_sets[0].who.pod.metadata.uid: unit for unit in units}
 
         def seat(pod_set: PodSet, spot: Spot) -> Hold:
-            return self._seat(unit_of[pod_set.who.pod.metadata.uid], pod_set, spot)
+            return self._shares.seat(unit_of[pod_set.who.pod.metadata.uid], pod_set, spot)
 
         try:
             placed = self._supply.place_each([unit.pod_sets[0] for unit in units], seat)
@@ -224,8 +234,9 @@ class ScaleUp:
 
     def _hold_gang(self, gang: Blocked, fence: Fence) -> list[Hold]:
         """Call it in a transaction, and undo that if there are no holds."""
+        seat = partial(self._shares.seat, gang.unit)
         try:
-            placed = self._supply.place(gang.unit, partial(self._seat, gang.unit), fence=fence)
+            placed = self._supply.place(gang.unit, seat, fence=fence)
         except PluginFailed:
             return []
         holds = [] if isinstance(placed, Shortfall) else [hold for _, hold in placed]
@@ -234,10 +245,6 @@ class ScaleUp:
         return (
             holds if any(map(self._fleet.coming, rows)) and is_together(gang.layout, rows) else []
         )
-
-    def _seat(self, unit: Unit, pod_set: PodSet, spot: Spot) -> Hold:
-        kind = HoldKind.NOMINATION
-        return self._core.placer.hold(pod_set.who, spot, kind, unit.owner, priority=unit.priority)
 
     def _displace_for(self, unmet: list[Blocked], blocked: dict[Ref, Blocked]) -> None:
         """Where no more nodes can be had, those that are coming go to the higher priority."""
@@ -271,7 +278,6 @@ class ScaleUp:
 
 
 def _turn(blocked: Blocked) -> tuple[int, float]:
-    """By age, units fill the nodes on order after a restart as they did before it."""
     unit = blocked.unit
     ages = (each.who.pod.metadata.created_at for each in unit.pod_sets)
     return -unit.priority, min(ages, default=0)

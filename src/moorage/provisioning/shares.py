@@ -1,5 +1,6 @@
 """A blocked unit's share of the nodes ordered for it, held until its pods take it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from moorage.feature import Core
@@ -9,7 +10,8 @@ from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
 from moorage.ledger.nodes import Presence, Row
 from moorage.placement.applicant import Applicant
 from moorage.placement.offers import Terms
-from moorage.placement.units import Unit
+from moorage.placement.placer import Spot
+from moorage.placement.units import PodSet, Unit
 from moorage.provisioning.fleet import Fleet
 from moorage.provisioning.pools import NewNode, Stage
 from moorage.provisioning.removal import Removal
@@ -23,6 +25,8 @@ class Share:
     nodes: list[NewNode] = field(default_factory=list)
     complete_at: float | None = None
     """When the last of its nodes arrived."""
+    is_restored: bool = False
+    """Read from one pod's record, so `unit` is only that pod."""
 
 
 class Shares:
@@ -30,6 +34,8 @@ class Shares:
         self.by_owner: dict[Ref, Share] = {}
         self.released = 0
         """Grows whenever room on nodes to come is given back."""
+        self.on_release: list[Callable[[Hold, bool], None]] = []
+        """Told also whether its pod has started or gone."""
         self._core = core
         self._fleet = fleet
         self._removal = removal
@@ -51,11 +57,19 @@ class Shares:
         spent, self._spent = self._spent, {}
         for uid in spent:
             if (share := self._by_pod.get(uid)) is not None:
-                self._release_one(share, uid)
+                self._release_one(share, uid, is_spent=True)
         changed, self._changed = self._changed, {}
         for share in changed:
             if share.holds:
                 self._review(share)
+
+    def of_pod(self, uid: str) -> Share | None:
+        return self._by_pod.get(uid)
+
+    def seat(self, unit: Unit, pod_set: PodSet, spot: Spot) -> Hold:
+        """It is only on the ledger until it is granted."""
+        kind = HoldKind.NOMINATION
+        return self._core.placer.hold(pod_set.who, spot, kind, unit.owner, priority=unit.priority)
 
     def grant(self, unit: Unit, holds: list[Hold]) -> Share:
         rows = dict.fromkeys(hold.row for hold in holds)
@@ -90,13 +104,15 @@ class Shares:
             share.complete_at = self._core.cluster.clock.now
             self._core.offers.changed(list(share.holds))
 
-    def _release_one(self, share: Share, uid: str) -> None:
+    def _release_one(self, share: Share, uid: str, *, is_spent: bool = False) -> None:
         hold = share.holds.pop(uid)
         del self._by_pod[uid]
         self.released += hold.row.presence is not Presence.PRESENT
         self._core.ledger.remove(hold)
         if not share.holds:
             del self.by_owner[share.unit.owner]
+        for listener in self.on_release:
+            listener(hold, is_spent)
 
     def _on_claim(self, claim: Claim, _: Standing | None) -> None:
         uid = claim.pod.metadata.uid

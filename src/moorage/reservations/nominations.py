@@ -49,9 +49,7 @@ class Nominations:
         core = self._core
         if unit.priority <= core.preemption.planner.residents.lowest_priority:
             return False
-        # One that has a share of a node on order waits for that.
-        granted = core.offers.to(unit.pod_sets[0].who, OWN_HOLDS)
-        if any(hold.owner == unit.owner for terms in granted for hold in terms.ignores):
+        if core.offers.has_ordered_for(each.who for each in unit.pod_sets):
             return False
         plan = core.preemption.plan(unit, Preemptor(unit.priority, _may_evict), OWN_HOLDS, layout)
         if not isinstance(plan, Plan):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from moorage.cluster.gangs import Gang
 from moorage.feature import WORK_PER_STEP, Blocked, Core
-from moorage.kube.pod import Pod
+from moorage.kube.pod import SHARE, Pod
 from moorage.kube.pod_group import GangKey
 from moorage.ledger.claims import Hold
 from moorage.placement.contracts import PluginFailed
@@ -100,7 +100,10 @@ class Pending:
             return
         try:
             if not self._seating.around_members(booking):
-                self._nominations.restore(booking, self._holds.applicant(booking))
+                self._nominations.restore(booking, who := self._holds.applicant(booking))
+                has_share = SHARE in booking.reservation.metadata.annotations
+                if has_share and not self._nominations.holds([booking]):
+                    self._core.sharers.append(who)
         except PluginFailed as error:
             self._reporter.refused(booking, str(error))
 

@@ -15,7 +15,7 @@ from moorage.kube.decode import from_dict, from_json
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.meta import Fields, ObjectMeta
 from moorage.kube.migration import MOVE
-from moorage.kube.pod import DEFAULT_SCHEDULER, Pod, PodSpec, PodTemplateSpec
+from moorage.kube.pod import DEFAULT_SCHEDULER, SHARE, Pod, PodSpec, PodTemplateSpec
 from moorage.kube.pod_group import GangKey, gang_key
 from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.reservation import Reservation
@@ -98,10 +98,10 @@ def read_spec(reservation: Reservation, cluster: Cluster) -> Spec:
 
 
 def given_annotations(meta: ObjectMeta) -> Mapping[str, str]:
-    """Less the one in which moorage records a nomination, as that is no edit."""
-    if api.NOMINATED not in meta.annotations:
-        return meta.annotations
-    return {key: value for key, value in meta.annotations.items() if key != api.NOMINATED}
+    """Less those in which moorage records the room that it waits for, as they are no edits."""
+    return {
+        key: text for key, text in meta.annotations.items() if key not in (api.NOMINATED, SHARE)
+    }
 
 
 def read_annotation(type_: type[T], annotations: Mapping[str, str], key: str) -> T | None:

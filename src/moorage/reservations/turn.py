@@ -153,7 +153,9 @@ class Turn:
         owner, priority = parties[0].unit.owner, min(each.unit.priority for each in parties)
         placed = self._try(parties, bookings, ())
         if isinstance(placed, tuple):
-            lesser = [] if _has_move(bookings) else rivals.of(owner, priority)
+            members = (each.who for party in parties for each in party.unit.pod_sets)
+            waits = _has_move(bookings) or desk.core.offers.has_ordered_for(members)
+            lesser = [] if waits else rivals.of(owner, priority)
             if not lesser or isinstance(anew := self._try(parties, bookings, lesser), tuple):
                 self._seek_remedy(*placed, is_alone=len(parties) == 1)
                 return False

@@ -3,16 +3,14 @@
 from collections.abc import Collection
 
 from moorage.feature import Core
-from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim
-from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.claims import Claim, Hold, PodClaim
+from moorage.ledger.nodes import Row
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.domains import place_in_domains
 from moorage.placement.placer import Spot
 from moorage.placement.preemption.planner import Plan
 from moorage.placement.units import PodSet, Shortfall
 from moorage.scheduling.contender import Bid
-
-_ONLY_NOMINATIONS = Scope(takes=frozenset({HoldKind.NOMINATION}))
 
 
 class Remedies:
@@ -36,13 +34,7 @@ class Remedies:
         return all(self._placer.profile(each.who.shape).preempts for each in bid.unit.pod_sets)
 
     def may_preempt(self, bid: Bid) -> bool:
-        """A unit that has a share of a node on order waits for that."""
-        first = bid.unit.pod_sets[0].who
-        shares = (
-            h for terms in self._core.offers.to(first, _ONLY_NOMINATIONS) for h in terms.holds
-        )
-        is_promised = any(hold.row.presence is Presence.ORDERED for hold in shares)
-        return bid.may_preempt and self.is_on(bid) and not is_promised
+        return bid.may_preempt and self.is_on(bid) and not self._awaits_nodes(bid)
 
     def seat(
         self, bid: Bid, scope: Scope = ANYWHERE, known: Shortfall | None = None
@@ -57,7 +49,7 @@ class Remedies:
 
     def displace(self, bid: Bid) -> list[PodClaim] | None:
         """Seat it in room that is free but for nominations of lower priority."""
-        if not (rivals := self._rivals(bid)):
+        if not (rivals := self._rivals(bid)) or self._awaits_nodes(bid):
             return None
         placer, spots = self._placer, dict[PodClaim, Spot]()
 
@@ -99,6 +91,9 @@ class Remedies:
         if not plan.victims:
             return f"waiting for pods that are leaving {where}."
         return f"found a placement on {where}, preempting {len(plan.victims)} pod(s)."
+
+    def _awaits_nodes(self, bid: Bid) -> bool:
+        return self._core.offers.has_ordered_for(each.who for each in bid.unit.pod_sets)
 
     def _rivals(self, bid: Bid) -> list[Hold]:
         return self._core.preemption.rivals.of(bid.unit.owner, bid.preemptor.priority)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from moorage.feature import WORK_PER_STEP, Blocked, Core, Waiter
-from moorage.kube.pod import UNREADABLE, UNREADABLE_MESSAGE, Pod
+from moorage.kube.pod import SHARE, UNREADABLE, UNREADABLE_MESSAGE, Pod
 from moorage.scheduling.announcer import Announcer
 from moorage.scheduling.contender import Bid, Contender
 from moorage.scheduling.nominations import Nominations
@@ -132,5 +132,6 @@ def _differ(old: Pod, new: Pod) -> bool:
     return (
         old.spec != new.spec
         or old.metadata.labels != new.metadata.labels
-        or old.metadata.annotations != new.metadata.annotations
+        # The record of its share of a new node is no edit.
+        or old.metadata.annotations | {SHARE: ""} != new.metadata.annotations | {SHARE: ""}
     )
