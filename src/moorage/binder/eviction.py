@@ -19,7 +19,7 @@ from moorage.kube.conditions import (
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import KubernetesGroup
-from moorage.kube.writes import Delete, Outcome, Result
+from moorage.kube.writes import DOUBT_SECONDS, Delete, Outcome, Read, Result
 from moorage.ledger.claims import PodClaim
 from moorage.ledger.ledger import Ledger
 from moorage.placement.applicant import Applicant
@@ -102,6 +102,7 @@ class Eviction:
         self._broken = broken
         self._undeleted = dict(victims)
         self._in_flight: set[PodClaim] = set()
+        self._doubted: set[PodClaim] = set()
         self._places = {claim: own_holds(claim) for claim in victims}
         self._is_cancelled = False
         self._cut: set[Gang] = set()
@@ -161,6 +162,8 @@ class Eviction:
     def _settle(self, claim: PodClaim, tries: int, outcome: Outcome) -> None:
         self._in_flight.remove(claim)
         pod, clock = claim.pod, self._cluster.clock
+        if outcome.result is Result.IN_DOUBT:
+            self._doubted.add(claim)
         # A conflict means that the name has passed to another pod.
         if outcome.result in (Result.DONE, Result.GONE, Result.CONFLICT) or pod.is_leaving:
             self._report(claim, self._undeleted.pop(claim))
@@ -168,12 +171,28 @@ class Eviction:
             self._pardon(claim)
         elif tries < _TRIES:
             clock.after(backoff_seconds(tries), partial(self._delete, claim, tries + 1))
+        elif claim in self._doubted:
+            # A Delete may still land, and then the room must still be the preemptor's.
+            clock.after(DOUBT_SECONDS, partial(self._look_at, claim, outcome.message))
         else:
             unyielding, uid = self._evictor.unyielding, pod.metadata.uid
             unyielding.add(uid)
             clock.after(PATIENCE_SECONDS, partial(unyielding.discard, uid))
             self._pardon(claim)
             self._on_failure(f"cannot delete the victim {pod.ref}: {outcome.message}")
+
+    def _look_at(self, claim: PodClaim, problem: str) -> None:
+        def settle(read: Outcome) -> None:
+            if not read.is_passing:
+                self._doubted.remove(claim)
+            is_gone = read.result is Result.GONE or not is_there(self._evictor.ledger, claim)
+            self._settle(
+                claim, _TRIES, Outcome(Result.GONE if is_gone else Result.REFUSED, problem)
+            )
+
+        if claim in self._undeleted:
+            self._in_flight.add(claim)
+            self._cluster.outbox.send(Read(claim.pod.ref), settle)
 
     def _report(self, claim: PodClaim, who: Applicant | None) -> None:
         self._cluster.counters["preemptions", "evicted"] += 1
