@@ -1,9 +1,13 @@
 """Faults that seeds have found, each cut down to the few objects and writes that show it."""
 
+import itertools
+
 import pytest
 
+from moorage.kube.kueue import LocalQueue
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
+from moorage.kube.workload import Workload
 from moorage.kube.writes import Bind, Delete, Outcome, Patch, Result
 from moorage.reading import read_objects
 from moorage.simulation.driver import Simulation
@@ -279,3 +283,84 @@ def test_the_rest_of_a_gang_does_not_join_a_single_use_reservation_that_is_used_
     state = play(b.node("a"), booked, g.group("g", 2), first, g.member("g-1", cpu=1))
 
     assert [joined(pod) for pod in state.items("Pod")] == ["r", None]
+
+
+def test_a_preemptor_keeps_its_room_while_the_last_delete_of_its_victim_may_land():
+    def land_the_last_one_late(simulation, write):
+        if next(tries) == 3:
+            simulation.server.clock.after(0.5, lambda: remove(simulation, "low"))
+        return LOST
+
+    tries = itertools.count(1)
+    pods = b.pod("low", cpu=4, on="a"), b.pod("urgent", cpu=4, priority=9), b.pod("rival", cpu=4)
+
+    state = play(
+        *(b.node("a"), *pods),
+        when=lambda write: isinstance(write, Delete),
+        then=land_the_last_one_late,
+        times=3,
+        until="20s",
+    )
+
+    assert state.node("urgent") == "a"
+
+
+def stop_the_queue(simulation):
+    [queue] = simulation.server[LocalQueue]
+    simulation.server.patch(queue, {"spec": {"stopPolicy": "HoldAndDrain"}})
+
+
+@pytest.mark.parametrize("work", [k.pod("p"), k.pod("p", gated=False), k.job("j")])
+def test_nothing_is_started_for_a_workload_that_is_evicted_as_soon_as_it_is_admitted(work):
+    state = play(
+        *(b.node("a"), k.flavor(), *k.queue(cpu=4), work),
+        when=patches("Workload", "'admission': {"),
+        then=lambda simulation, _: stop_the_queue(simulation),
+    )
+
+    [now] = state.items(work["kind"])
+    assert now["metadata"].get("generation", 1) == 1
+    assert not state.bound() and "podset" not in str(now)
+
+
+@pytest.mark.parametrize(
+    ("work", "start"),
+    [(k.pod("p"), patches("Pod", "schedulingGates")), (k.job("j"), patches("Job", "suspend"))],
+)
+def test_an_evicted_workload_keeps_its_quota_while_the_write_that_starts_it_may_land(work, start):
+    def land_late(simulation, write):
+        def land():
+            had_quota.extend(each.view.status.admission for each in simulation.server[Workload])
+            simulation.connection.carry_out(write)
+
+        stop_the_queue(simulation)
+        simulation.server.clock.after(9, land)
+        return LOST
+
+    had_quota = []
+
+    state = play(b.node("a"), k.flavor(), *k.queue(cpu=4), work, when=start, then=land_late)
+
+    assert had_quota[0] and not state.items("Pod")
+    assert state.get("ClusterQueue", "team", "status", "reservingWorkloads") == 0
+
+
+def test_a_place_that_was_given_up_is_not_taken_back_from_its_next_holder_at_a_restart():
+    def admitted(name, hosts, done, minute):
+        topology = {"levels": [b.HOSTNAME], "domains": [{"values": [h], "count": 1} for h in hosts]}
+        given = {"name": "main", "flavors": {"cpu": "std"}, "topologyAssignment": topology}
+        since = f"2029-12-31T23:{minute}:00Z"
+        status = {
+            "admission": {"clusterQueue": "team", "podSetAssignments": [given]},
+            "conditions": [
+                p.condition(each, each, since) for each in ("QuotaReserved", "Admitted")
+            ],
+            "reclaimablePods": [{"name": "main", "count": 1}] * done,
+        }
+        return k.workload(name, 4, count=len(hosts)) | {"status": status}
+
+    older, newer = admitted("a-older", "ab", 1, 10), admitted("b-newer", "a", 0, 20)
+
+    state = play(b.node("a"), b.node("b"), k.flavor(), *k.queue(cpu=8), older, newer)
+
+    assert state.get("Workload", "b-newer", "status", "admission") == newer["status"]["admission"]

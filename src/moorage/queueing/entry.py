@@ -139,6 +139,11 @@ class Entry:
         is_ending = workload.has("Evicted") or workload.metadata.deletion_timestamp is not None
         return workload.has("Admitted") and not is_ending
 
+    @property
+    def may_start(self) -> bool:
+        """The write that evicts it gives its quota back too, if nothing had started by then."""
+        return self.may_run and (self.eviction is None or self.evictor is not None)
+
     def condition(self, type_: str) -> Condition | None:
         return find_condition(self.workload.status.conditions, type_)
 

@@ -59,10 +59,9 @@ class JobOwner(Owner):
         elif not (entry and entry.may_run):
             self._ran_unadmitted = True
         if job.spec.suspend or self._ran_unadmitted or self._is_too_wide(job):
-            publish = self._cluster.publisher.publish
             if job.spec.suspend and job.status.start_time:
-                publish(job, _without_start_time)
-            publish(job, self._patch, subresource="")
+                self._cluster.publisher.publish(job, _without_start_time)
+            self._start_or_stop(job, self._patch)
 
     def progress(self) -> Progress:
         job, entry = self._job, self.entry
@@ -74,8 +73,9 @@ class JobOwner(Owner):
         pod_set, succeeded = entry.workload.spec.pod_sets[0], job.status.succeeded
         total = job.spec.parallelism if job.spec.completions is None else job.spec.completions
         spare = min(pod_set.count, pod_set.count - (total - succeeded))
+        is_changing = self._being_patched or self._restoration(job, entry)
         return Progress(
-            is_stopped=self._is_at_rest(job) and not self._restoration(job, entry),
+            is_stopped=self._is_at_rest(job) and not is_changing,
             are_ready=self._are_ready(job) if self._desk.config.pods_ready else None,
             reclaimable={pod_set.name: spare} if succeeded and spare > 0 and total > 1 else {},
         )
@@ -144,7 +144,7 @@ class JobOwner(Owner):
             return None
         if not may_run:
             return {"spec": changes} if (changes := self._restoration(job, entry)) else None
-        if not self._is_at_rest(job):
+        if not (entry.may_start and self._is_at_rest(job)):
             return None
         assert entry.grant is not None
         self._tell(self._ref, "Started", f"Admitted by clusterQueue {entry.grant.queue.name}")

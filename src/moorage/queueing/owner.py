@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
@@ -24,6 +24,8 @@ from moorage.queueing.entry import Entry, Progress
 
 WORKLOAD = f"{kueue.GROUP}/workload"
 SOURCE = "moorage-queueing"
+
+T = TypeVar("T", bound=ApiObject)
 
 _LONGEST_LABEL = 63
 
@@ -174,6 +176,8 @@ class Owner:
         self._failures = 0
         self._is_backing_off = False
         self._deleted: set[str] = set()
+        self._being_patched: set[str] = set()
+        """The UIDs of the Job or pods for which a patch may still land, and start them."""
 
     @property
     def is_idle(self) -> bool:
@@ -191,7 +195,7 @@ class Owner:
             return self.problem or "waiting for its Workload to be created"
         return (
             ""
-            if self.entry.may_run
+            if self.entry.may_start
             else f"waiting for Workload {self.entry.workload.ref} to be admitted"
         )
 
@@ -208,6 +212,21 @@ class Owner:
 
     def note_finish(self) -> None:
         """Its Workload has just been marked `Finished`."""
+
+    def _start_or_stop(self, of: T, patch: Callable[[T], Json | None]) -> None:
+        uid = of.metadata.uid
+
+        def noted(now: T) -> Json | None:
+            if (body := patch(now)) is not None:
+                self._being_patched.add(uid)
+            return body
+
+        def settled() -> None:
+            if uid in self._being_patched:
+                self._being_patched.remove(uid)
+                self._desk.review(self)
+
+        self._cluster.publisher.publish(of, noted, subresource="", then=settled)
 
     def _tell(self, about: Ref, reason: str, message: str) -> None:
         self._cluster.outbox.tell(about, reason, message, action="Queueing", source=SOURCE)

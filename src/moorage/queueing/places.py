@@ -55,6 +55,7 @@ class Places:
         """Those that lack places, and whether they have just lost one."""
         self._waiting: WaitingRoom[Entry] = WaitingRoom(core.placer, core.cluster.store)
         self._freed: dict[Entry, None] = {}
+        self._unrestored: dict[Entry, None] = {}
         core.offers.register(HoldKind.PLACE, self)
         core.ledger.claim_listeners.append(self._on_claim)
         core.ledger.node_listeners.append(self._on_node)
@@ -69,7 +70,7 @@ class Places:
         if owner is None:
             return None
         entry = owner.entry
-        if entry is None or entry.grant is None or not entry.may_run:
+        if entry is None or entry.grant is None or not entry.may_start:
             return Terms(waits_for=owner.why_waiting()) if owner.holds_pods_back else None
         share = entry.grant.shares.get(owner.pod_set_of(who.pod) or "")
         if share is None:
@@ -101,14 +102,25 @@ class Places:
 
     def restore(self, entry: Entry) -> None:
         """For a grant that was found in its status: under its pods, then where the status says."""
-        admission = entry.workload.status.admission
         assert entry.grant is not None
-        assert admission is not None
         party = self._party(entry)
         self.keep(entry, party, ())
         for uid in entry.pods:
             if claim := self._ledger.pods.get(uid):
                 self._settle(claim)
+        # Its record still has the places that it gave up as pods finished, and others may have
+        # been given those since. So it comes after them.
+        if entry.workload.status.reclaimable_pods:
+            self._unrestored[entry] = None
+        else:
+            self._hold_recorded(entry, party)
+        entry.grant.has_moved = False
+        self._short.setdefault(entry, False)
+
+    def _hold_recorded(self, entry: Entry, party: Party) -> None:
+        admission = entry.workload.status.admission
+        assert entry.grant is not None
+        assert admission is not None
         recorded = {each.name: each.topology_assignment for each in admission.pod_set_assignments}
         for pod_set in party.pod_sets:
             share = entry.grant.shares[pod_set.name]
@@ -117,8 +129,6 @@ class Places:
                 if row := self._row_named(hostname):
                     missing = min(count - taken.count(row), entry.wanted(share) - len(share.places))
                     self._hold_on(entry, share, pod_set.who, row, missing)
-        entry.grant.has_moved = False
-        self._short.setdefault(entry, False)
 
     def trim(self, entry: Entry) -> None:
         """Give up the idle places of pods that will not come."""
@@ -134,6 +144,7 @@ class Places:
             for hold in list(share.places):
                 self._drop(hold)
         self._short.pop(entry, None)
+        self._unrestored.pop(entry, None)
         self._waiting.remove(entry)
 
     def make_firm(self, entry: Entry) -> bool:
@@ -150,6 +161,9 @@ class Places:
         return True
 
     def step(self) -> None:
+        unrestored, self._unrestored = self._unrestored, {}
+        for each in unrestored:
+            self._hold_recorded(each, self._party(each))
         strays, self._strays = self._strays, {}
         for claim in strays:
             self._settle(claim)

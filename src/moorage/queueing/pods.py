@@ -91,11 +91,14 @@ class _Pods(Owner):
         if entry.may_run:
             for pod in live:
                 if not pod.spec.node_name:
-                    self._cluster.publisher.publish(pod, self._start_patch, subresource="")
+                    self._start_or_stop(pod, self._start_patch)
         else:
             for pod in self._started(entry):
                 if not pod.is_leaving:
                     self._stop(pod, entry)
+
+    def _is_stopped(self, entry: Entry) -> bool:
+        return not self._started(entry) and self._being_patched.isdisjoint(self.pods)
 
     def _started(self, entry: Entry) -> list[Pod]:
         """Those that an eviction deletes. A gate cannot be put back, but a pod that has neither
@@ -131,7 +134,7 @@ class _Pods(Owner):
 
     def _start_patch(self, pod: Pod) -> Json | None:
         entry = self.entry
-        if entry is None or not entry.may_run or (name := self.pod_set_of(pod)) is None:
+        if entry is None or not entry.may_start or (name := self.pod_set_of(pod)) is None:
             return None
         assert entry.grant is not None
         added, meta = additions(self._cluster, entry, name), pod.metadata
@@ -195,7 +198,7 @@ class PodOwner(_Pods):
         # An import labels the pod last. Until then its Workload must not compete, or preempt.
         is_importing = pod.spec.node_name or kueue.QUEUE_NAME not in pod.metadata.labels
         return Progress(
-            is_stopped=not self._started(self.entry),
+            is_stopped=self._is_stopped(self.entry),
             are_ready=is_true(pod.status.conditions, "Ready"),
             obstacle=_IMPORTING if is_importing else _NO_PODS if pod.is_leaving else None,
         )
@@ -312,7 +315,7 @@ class GroupOwner(_Pods):
             return Progress(ending=Condition("Finished", "True", reason, summary))
         ready = sum(is_true(pod.status.conditions, "Ready") for pod in live)
         return Progress(
-            is_stopped=not self._started(entry),
+            is_stopped=self._is_stopped(entry),
             are_ready=ready + done.total() >= total,
             reclaimable={each.name: min(done[each.name], each.count) for each in entry.demands},
             obstacle=None if live else _NO_PODS,
