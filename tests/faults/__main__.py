@@ -1,6 +1,7 @@
 """Play many seeds on all cores, or replay one with all that happens in it."""
 
 import argparse
+import gc
 import json
 import os
 import sys
@@ -26,7 +27,7 @@ def main():
 
 def soak(seeds, jobs):
     failures, seconds = 0, 0
-    with ProcessPoolExecutor(jobs) as pool:
+    with ProcessPoolExecutor(jobs, initializer=gc.freeze) as pool:
         for seed, (broken, spent) in zip(seeds, pool.map(_play, seeds, chunksize=20), strict=True):
             seconds += spent
             if broken:

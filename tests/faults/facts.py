@@ -23,8 +23,12 @@ def is_leaving(obj):
     return "deletionTimestamp" in obj["metadata"]
 
 
+def has_left(pod):
+    return m.is_finished(pod) or is_leaving(pod)
+
+
 def is_pending(pod):
-    return not (m.node_of(pod) or m.is_finished(pod) or is_leaving(pod))
+    return not (m.node_of(pod) or has_left(pod))
 
 
 def is_victim(pod):
@@ -64,13 +68,28 @@ def recorded_places(assignment):
     return places
 
 
-def cpu_of(pods):
-    return sum(m.requests(pod)["cpu"] for pod in pods)
+def size_of(pods):
+    """Their CPUs, memory and GPUs, the last in percent of a device."""
+    size = Counter()
+    for asked in map(m.requests, pods):
+        gpu = asked["koordinator.sh/gpu"] + 100 * asked["nvidia.com/gpu"]
+        size += Counter(cpu=asked["cpu"], memory=asked["memory"], gpu=gpu)
+    return size
 
 
-def cpu_of_node(name, scene):
-    nodes = (each for each in scene["Node"] if m.name_of(each) == name)
-    return next((m.allocatable(each)["cpu"] for each in nodes), float("inf"))
+def room_of(node):
+    room = m.allocatable(node)
+    return Counter(cpu=room["cpu"], memory=room["memory"], gpu=100 * room.get("nvidia.com/gpu", 0))
+
+
+def lacking(node, size, scene):
+    """The resources of which the node has less. One that is gone lacks nothing."""
+    found = (each for each in scene["Node"] if m.name_of(each) == node)
+    return {resource for each in found for resource in size - room_of(each)}
+
+
+def labels_of_node(name, scene):
+    return next((m.labels_of(each) for each in scene["Node"] if m.name_of(each) == name), None)
 
 
 def seconds_of(time):

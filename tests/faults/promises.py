@@ -9,16 +9,19 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from tests.faults.facts import (
-    cpu_of,
-    cpu_of_node,
+    has_left,
     has_quota,
     holder,
     is_leaving,
     is_pending,
+    labels_of_node,
+    lacking,
     owners_of,
     pods_on,
     recorded_places,
+    room_of,
     seconds_of,
+    size_of,
     true,
     uid_of,
     workload_of,
@@ -91,15 +94,17 @@ def _audited(pod, scene):
 
 
 def holds_are_kept(pod, scene, past, now):
-    """The pod leaves the CPUs of every recorded hold on its node that it may not take."""
+    """The pod leaves the room of every recorded hold on its node that it may not take."""
     node = m.node_of(pod)
     yield from every_member_may_be_one(_audited(pod, scene))
-    kept = idle_cpu(node, scene, past, now)
+    kept = idle_room(node, scene, past, now)
     # One that stays within a hold takes nothing from the others, even on a crowded node.
     if joined(pod) or _is_within_a_hold(pod, scene):
         kept = {} if node in past.troubled else kept
-    if kept and cpu_of(pods_on(node, scene)) + sum(kept.values()) > cpu_of_node(node, scene):
-        yield f"pod {m.name_of(pod)} takes room on {node} that is held: {dict(kept)}"
+    held = sum(kept.values(), Counter())
+    short = lacking(node, size_of(pods_on(node, scene)) + held, scene)
+    for resource in sorted(short & held.keys() & size_of([pod]).keys()):
+        yield f"pod {m.name_of(pod)} takes {resource} on {node} that is held: {kept}"
 
 
 def nominations_are_kept(pod, scene, past):
@@ -119,13 +124,12 @@ def nominations_are_kept(pod, scene, past):
         each["spec"]["priority"] <= nominee["spec"]["priority"] for each in [*others, pod]
     )
     # While those that are to be its victims are there, nothing tells which they are.
-    has_room = cpu_of([*others, nominee]) <= cpu_of_node(node, scene)
+    has_room = not lacking(node, size_of([*others, nominee]), scene)
     staying = [each for each in others if each["spec"]["priority"] >= nominee["spec"]["priority"]]
     staying.append(pod)
     is_waiting = uid_of(nominee) not in past.sent and node in past.preempted_on
-    is_taken = cpu_of([*staying, nominee]) > cpu_of_node(node, scene) and not _is_within_a_hold(
-        pod, scene
-    )
+    is_short = lacking(node, size_of([*staying, nominee]), scene)
+    is_taken = is_short and not _is_within_a_hold(pod, scene)
     if is_plain and is_first and has_room and is_waiting and is_taken:
         yield f"pod {m.name_of(pod)} takes the room made on {node} for {m.name_of(nominee)}"
 
@@ -137,7 +141,7 @@ def _is_within_a_hold(pod, scene):
 def reservations_fit(node, scene, past, now):
     kept = dict(_idle_reserved(node, scene, past, now))
     ours = [pod for pod in pods_on(node, scene) if not m.name_of(pod).startswith("foreign")]
-    if cpu_of(ours) + sum(kept.values()) > cpu_of_node(node, scene):
+    if lacking(node, sum(kept.values(), size_of(ours)), scene):
         yield f"node {node} has no room for its Reservations: {kept}"
 
 
@@ -160,15 +164,15 @@ def node_was_empty(node, scene, past, now):
         yield f"node {node} was scaled down under {lost}"
 
 
-def idle_cpu(node, scene, past, now):
+def idle_room(node, scene, past, now):
     """By holder, what is surely held on the node and not yet taken."""
-    kept = Counter(dict(_idle_reserved(node, scene, past, now)))
+    kept = dict(_idle_reserved(node, scene, past, now))
     # These move when they must, and the record follows. So it proves nothing on such a node.
     if node not in past.troubled:
-        kept.update(dict(_idle_slots(node, scene, past, now)))
+        kept.update(_idle_slots(node, scene, past, now))
         if node not in past.preempted_on:
-            kept.update(dict(_idle_places(node, scene)))
-    return +kept
+            kept.update(_idle_places(node, scene))
+    return {name: size for name, size in kept.items() if size}
 
 
 def _idle_reserved(node, scene, past, now):
@@ -180,8 +184,8 @@ def _idle_reserved(node, scene, past, now):
         ttl = each["spec"]["ttl"]
         age = now - seconds_of(each["metadata"]["creationTimestamp"])
         if not (each["spec"]["allocateOnce"] and is_used) and not (ttl == "50s" and age >= 50):
-            size = cpu_of([each["spec"]["template"]])
-            yield f"Reservation {m.name_of(each)}", max(0, size - cpu_of(members))
+            size = size_of([each["spec"]["template"]])
+            yield f"Reservation {m.name_of(each)}", size - size_of(members)
 
 
 def _idle_slots(node, scene, past, now):
@@ -196,7 +200,7 @@ def _idle_slots(node, scene, past, now):
         [slots] = json.loads(details.get("moorage.dev/slots-v1.0", "{}")).get("slots") or [{}]
         # A consumer on any node settles a slot.
         idle = max(0, slots.get(node, 0) - past.consumed[name])
-        yield f"request {name}", idle * cpu_of([templates[name]])
+        yield f"request {name}", size_of([templates[name]] * idle)
 
 
 def _idle_places(node, scene):
@@ -224,7 +228,7 @@ def _idle_places(node, scene):
         )
         elsewhere = sum(count for name, count in (places | running).items() if name != node)
         idle = min(places[node], min(left, pod_set["count"]) - elsewhere) - running[node]
-        yield f"Workload {m.name_of(each)}", max(0, idle) * cpu_of([pod_set["template"]])
+        yield f"Workload {m.name_of(each)}", size_of([pod_set["template"]] * idle)
 
 
 def quota_is_kept(workload, scene):
@@ -238,6 +242,16 @@ def pod_was_admitted(pod, known):
     bearers = [pod, *(job for job in known["Job"] if uid_of(job) in owners_of(pod))]
     if any(quota_audit.QUEUE_NAME in m.labels_of(each) for each in bearers):
         yield from job_was_admitted(pod, known)
+
+
+def pod_is_on_its_flavor(pod, node, known):
+    labels = labels_of_node(node, known)
+    flavors = {m.name_of(each): each["spec"] for each in known["ResourceFlavor"]}
+    for each in filter(has_quota, workload_of(pod, known)):
+        given = each["status"]["admission"]["podSetAssignments"]
+        wanted = [flavors[one["flavors"]["cpu"]].get("nodeLabels", {}) for one in given]
+        if labels and not any(one.items() <= labels.items() for one in wanted):
+            yield f"pod {m.name_of(pod)} goes to {node}, which is not of its flavor: {wanted}"
 
 
 def job_was_admitted(job, known):
@@ -264,6 +278,18 @@ def gang_is_complete(pod, known, past):
         is_carried_on = uid_of(pod) in past.sent_again and name in past.bereaved
         if started < _minimum(name, known) and not is_carried_on:
             yield f"gang {name} starts with {started} pods"
+
+
+def gang_is_together(pod, bound_now, known):
+    """In its required domain. `bound_now` has the nodes of this step's Binds, by UID."""
+    name = m.labels_of(pod).get(GANG)
+    for group in (each for each in known["PodGroup"] if m.name_of(each) == name):
+        running = [each for each in members_of(name, known) if not has_left(each)]
+        nodes = {bound_now.get(uid_of(each)) or m.node_of(each) for each in running}
+        found = [labels for node in nodes if (labels := labels_of_node(node, known))]
+        for term in m.dig(group, "spec", "affinity", "podGroupAffinity", "required", default=[]):
+            if len({labels.get(term["topologyKey"]) for labels in found}) > 1:
+                yield f"gang {name} is spread over several of {term['topologyKey']}"
 
 
 def _goes_singly(pod, members):
@@ -323,7 +349,7 @@ def eviction_makes_room(victim, known, past):
         ):
             here = (each for each in pods_on(node, known) if not is_leaving(each))
             staying = [each for each in here if each["spec"]["priority"] >= priority]
-            fits = cpu_of([*staying, pod]) <= cpu_of_node(node, known)
+            fits = not lacking(node, size_of([*staying, pod]), known)
             if (fits or node in past.troubled) and _may_start(pod, known, past):
                 return
     yield f"pod {m.name_of(victim)} is evicted for no pod that would then fit"
@@ -357,7 +383,7 @@ def preemptor_can_fit(condition, known, past):
     [name] = re.findall(r"\(default/(.*?)\)", condition["message"])
     for each in (each for each in known["Workload"] if m.name_of(each) == name):
         for pod_set in each["spec"]["podSets"]:
-            size = cpu_of([pod_set["template"]])
-            room = sum(m.allocatable(node)["cpu"] // size for node in known["Node"])
+            size = size_of([pod_set["template"]])
+            room = sum(min(room_of(node)[r] // size[r] for r in size) for node in known["Node"])
             if room < pod_set["count"] and not (known["MachineDeployment"] or past.troubled):
                 yield f"a Workload is preempted for {name}, which cannot fit"

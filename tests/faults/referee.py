@@ -28,6 +28,7 @@ class Referee:
     def __init__(self, world):
         self._world = world
         self._past = promises.Past(world.mishaps.troubled)
+        self._binds = {}
         world.server.listen(self._on_change)
 
     def uphold(self, promise, findings):
@@ -36,9 +37,9 @@ class Referee:
 
     def note_decisions(self, writes):
         """Of one step, before any of them is sent."""
-        binds = {each.target.uid for each, _ in writes if type(each) is Bind}
-        self._past.sent_again = binds & self._past.sent
-        self._past.sent |= binds
+        self._binds = {each.target.uid: each.node for each, _ in writes if type(each) is Bind}
+        self._past.sent_again = self._binds.keys() & self._past.sent
+        self._past.sent.update(self._binds)
         for write, (known, _) in writes:
             if type(write) is Patch:
                 self._judge_patch(write, known)
@@ -64,7 +65,9 @@ class Referee:
         if type(write) is Bind:
             self._past.sent_to[m.labels_of(pod).get(GANG)].add(write.node)
             self.uphold("gangs", promises.gang_is_complete(pod, known, self._past))
+            self.uphold("gangs", promises.gang_is_together(pod, self._binds, known))
             self.uphold("quota", promises.pod_was_admitted(pod, known))
+            self.uphold("quota", promises.pod_is_on_its_flavor(pod, write.node, known))
         elif type(write) is Evict:
             self.uphold("moves", promises.move_has_a_place(pod, known))
         elif facts.is_victim(pod):

@@ -17,7 +17,10 @@ GANG = "gang"
 """A label for the checks, whichever dialect makes the pod a member."""
 CLASSES = {"low": 0, "middle": 10, "high": 20}
 
-THEMES = ("pods", "gpus", "volumes", "gangs", "reservations", "requests", "queues", "moves")
+THEMES = (
+    *("pods", "gpus", "volumes", "gangs", "reservations"),
+    *("requests", "queues", "moves", "fragments"),
+)
 _MISHAPS = ("delete", "recreate", "fail", "foreign", "lose", "reregister", "cordon", "ail")
 _MISHAPS_OF = {
     "queues": ("deactivate", "drain_queue", "resize_job"),
@@ -53,6 +56,7 @@ class _Author:
     def __init__(self, dice, themes):
         self.dice = dice
         self.themes = themes
+        self.deschedules = "moves" in themes or "fragments" in themes
         self.has_group = dice.random() < (0.8 if "requests" in themes else 0.2)
 
     def some(self, least, most):
@@ -64,11 +68,16 @@ class _Author:
     def late(self, obj):
         return k.at(self.one(None, None, "10s", "20s", "40s", "70s", "100s"), obj)
 
+    def memory(self):
+        """A node has 16Gi, so at times this runs out before its CPUs do."""
+        return self.one(None, None, "4Gi", "10Gi")
+
     def shape(self, app=None, **given):
         """The keywords of a pod template."""
         app = app or self.one("web", "db")
         return {
             "cpu": self.one(1, 1, 2, 3),
+            "memory": self.memory(),
             "labels": {"app": app},
             "priorityClassName": self.one("low", "low", "middle", "high"),
             "terminationGracePeriodSeconds": self.one(0, 5, 30),
@@ -81,7 +90,7 @@ class _Author:
         shared_gpus = 2 * ("gpus" in self.themes)
         objects = [
             b.node(f"n{n}", cpu=self.one(4, 4, 6), zone="ab"[n % 2], shared_gpus=shared_gpus)
-            for n in range(self.dice.randint(2, 3) + ("moves" in self.themes))
+            for n in range(self.dice.randint(2, 3) + self.deschedules)
         ]
         objects += [
             b.manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
@@ -101,10 +110,13 @@ class _Author:
         )
         if self.has_group:
             boot, stock = self.one("5s", "30s"), self.one(None, None, None, 1)
-            objects.append(p.group(most=self.one(1, 2, 3), boot=boot, stock=stock))
+            zone = f"{b.ZONE}={self.one('a', 'b')}"
+            objects.append(p.group(most=self.one(1, 2, 3), boot=boot, stock=stock, labels=zone))
             objects += self.one([], [], [p.daemon_set()])
         if self.one(True, False, False):
             objects.append(d.budget("web", maxUnavailable=1))
+        if self.deschedules:
+            objects.append(self._descheduler())
         fillers = (self.shape(priorityClassName="low") for _ in self.some(0, 3))
         return objects + [b.pod(f"filler{n}", **each) for n, each in enumerate(fillers)]
 
@@ -153,9 +165,10 @@ class _Author:
         for n in self.some(1, 3):
             name, least = f"gang{n}", self.one(2, 2, 3)
             shape, size = self.shape(), least + self.one(0, 0, 1)
-            dialect = self.one("plugins", "plugins", "volcano", "godel")
+            dialect = self.one("plugins", "plugins", "volcano", "godel", "godel")
             shape |= g.joining(name, dialect, labels=shape["labels"] | {GANG: name})
-            objects.append(self.late(g.group(name, least, dialect)))
+            topology = self._topology() if dialect == "godel" else {}
+            objects.append(self.late(g.group(name, least, dialect, **topology)))
             if "queues" in self.themes and self.one(True, False):
                 objects.append(self.late(k.job(name, parallelism=size, queue="a", **shape)))
             elif self.one(True, False):
@@ -164,6 +177,13 @@ class _Author:
                 objects += [self.late(b.pod(f"{name}-{m}", **shape)) for m in range(size)]
         return objects
 
+    def _topology(self):
+        zone, host = [{"topologyKey": b.ZONE}], [{"topologyKey": b.HOSTNAME}]
+        terms = self.one(
+            None, {"required": zone}, {"required": zone, "preferred": host}, {"preferred": zone}
+        )
+        return {"affinity": {"podGroupAffinity": terms}} if terms else {}
+
     def reservations(self):
         booked = [
             reservation(
@@ -171,6 +191,7 @@ class _Author:
                 app=self.one("web", "db"),
                 once=self.one(True, False),
                 cpu=self.one(1, 2, 3),
+                memory=self.memory(),
                 ttl=self.one("0s", "0s", "50s"),
                 priorityClassName=self.one("low", "high"),
                 allocatePolicy=self.one("Aligned", "Restricted"),
@@ -187,16 +208,20 @@ class _Author:
     def requests(self):
         objects = []
         for n in self.some(1, 3):
-            name, count, cpu = f"batch{n}", self.one(1, 2, 3), self.one(2, 3)
+            name, count = f"batch{n}", self.one(1, 2, 3)
+            size = {"cpu": self.one(2, 3), "memory": self.memory()}
             asked = p.request(name, self.one(p.ATOMIC, p.ATOMIC, p.CHECK), **{name: count})
-            objects += [p.pod_template(name, cpu=cpu), self.late(asked)]
-            shape = self.shape("batch", cpu=cpu, gpu_share=None)
+            objects += [p.pod_template(name, **size), self.late(asked)]
+            shape = self.shape("batch", gpu_share=None, **size)
             consumers = range(self.dice.randint(0, count))
             objects += [self.late(p.consumer(f"{name}-{m}", name, **shape)) for m in consumers]
         return objects
 
     def queues(self):
-        objects = [k.flavor(), *(k.priority_class(*each) for each in CLASSES.items())]
+        zoned = {f"zone-{zone}": {"nodeLabels": {b.ZONE: zone}} for zone in "ab"}
+        flavors = self.one({"std": {}}, zoned)
+        objects = [k.flavor("ram"), *(k.flavor(name, **spec) for name, spec in flavors.items())]
+        objects += [k.priority_class(*each) for each in CLASSES.items()]
         checked = {}
         if self.one(True, False, False):
             retry = {"backoffLimitCount": 1, "backoffBaseSeconds": 10}
@@ -213,9 +238,15 @@ class _Author:
                 "withinClusterQueue": self.one("Never", "LowerPriority"),
                 "reclaimWithinCohort": self.one("Never", "LowerPriority", "Any"),
             }
-            quota = (self.dice.randint(3, 7), self.one(None, 2))
+            order, most = self.dice.sample(list(flavors), len(flavors)), 9 - 2 * len(flavors)
+            quotas = {each: (self.dice.randint(3, most), self.one(None, 2)) for each in order}
+            checks["groups"] = [k.group(**quotas), k.group("memory", ram="24Gi")]
+            checks["flavorFungibility"] = {
+                "whenCanBorrow": self.one("MayStopSearch", "TryNextFlavor"),
+                "whenCanPreempt": self.one("MayStopSearch", "TryNextFlavor"),
+            }
             checks |= {"queueingStrategy": self.one("BestEffortFIFO", "StrictFIFO")}
-            objects += k.queue(name, quota, cohort="all", preemption=preemption, **checks)
+            objects += k.queue(name, cohort="all", preemption=preemption, **checks)
         for n in self.some(2, 5):
             objects += self._queued(f"work{n}")
         return objects
@@ -233,12 +264,32 @@ class _Author:
             return [self.late(k.pod(name, gated=self.one(True, False), **shape))]
         return [self.late(k.member(f"{name}-{m}", of=name, **shape)) for m in range(2)]
 
+    def _descheduler(self):
+        plugins = {"Defragment": {}} if "fragments" in self.themes else {}
+        if "moves" in self.themes:
+            plugins |= {d.TAINTS: {}} | self.one({}, {"RemoveDuplicates": {}})
+        interval = self.one("25s", "45s")
+        return self.one(d.policy(plugins), d.koordinator(plugins, deschedulingInterval=interval))
+
+    def fragments(self):
+        """Small pods spread over the nodes, and then comes work that needs most of one."""
+        small = self.shape("crumbs", cpu=1, memory=None, runs_for=None)
+        spread = b.deployment("crumbs", replicas=self.one(2, 3, 4), **small)
+        objects = [spread | {"kind": self.one("ReplicaSet", "StatefulSet")}]
+        for n in self.some(1, 2):
+            name, shape = f"wide{n}", self.shape(cpu=4, priorityClassName="low")
+            form = self.one("pod", "gang", "job" if "queues" in self.themes else "pod")
+            if form == "gang":
+                shape |= g.joining(name, labels=shape["labels"] | {GANG: name})
+                objects.append(g.group(name, 2))
+                wide = b.job(name, parallelism=2, **shape)
+            else:
+                wide = b.pod(name, **shape) if form == "pod" else k.job(name, queue="a", **shape)
+            objects.append(k.at(self.one("10s", "20s", "40s"), wide))
+        return objects
+
     def moves(self):
-        configure = self.one(d.policy, d.koordinator)
-        plugins = {d.TAINTS: {}} | self.one({}, {"RemoveDuplicates": {}})
-        objects = [configure(plugins, deschedulingInterval="45s")]
-        if configure is d.policy:
-            del objects[0]["deschedulingInterval"]
+        objects = []
         for n in self.some(1, 2):
             name = f"service{n}"
             shape = self.shape(name, cpu=self.one(1, 2), runs_for=None)

@@ -13,6 +13,7 @@ from moorage.placement.waiting import WaitingRoom
 from moorage.provisioning.cluster_api.resizing import Resizer
 from moorage.provisioning.gates import Gates
 from moorage.provisioning.removal import Removal
+from moorage.queueing import demand
 from moorage.queueing.places import Places
 from moorage.queueing.queues import Queue
 from moorage.reservations.holds import Holds
@@ -37,6 +38,16 @@ MEMBERS = [g.group("g", 2), *g.members("g", 2, cpu=2, labels={GANG: "g"})]
 RIVALS = [NODE, b.pod("first", cpu=4), b.pod("second", cpu=4)]
 SHARES = [b.node("n0", shared_gpus=2), *(b.pod(name, gpu_share=70) for name in "ab")]
 RESERVED = [NODE, reservation("r", cpu=4, ttl="0s"), STRANGER]
+MEMORY = [NODE, reservation("r", memory="16Gi"), b.pod("p", memory="1Gi", arrives_after="10s")]
+GPUS = [SHARES[0], reservation("r", gpus=2), b.pod("p", gpu_share=30, arrives_after="10s")]
+ZONES = [b.node("n0", zone="a"), b.node("n1", cpu=2, zone="b")]
+IN_ONE_ZONE = {"podGroupAffinity": {"required": [{"topologyKey": b.ZONE}]}}
+TOGETHER = [
+    *ZONES,
+    g.group("g", 3, "godel", affinity=IN_ONE_ZONE),
+    *g.members("g", 3, "godel", cpu=2, labels={GANG: "g"}),
+]
+FLAVORED = [*ZONES, k.flavor(nodeLabels={b.ZONE: "b"}), *k.queue(cpu=4), k.pod("p", gated=False)]
 BOOKED = [NODE, p.pod_template("r", cpu=4), p.request("r", p.CHECK, r=1), STRANGER]
 UNSTARTED = [NODE, *QUEUE, k.job("j", 4, **g.joining("g", labels={GANG: "g"})), STRANGER]
 TWO_JOBS = [b.node("n0", cpu=8), *QUEUE, k.job("one", 3), k.job("two", 3)]
@@ -70,6 +81,10 @@ def without_recording(nominations, pod, node, then=None):
     return then and then()
 
 
+def unsteered(spec, labels, tolerations):
+    return spec
+
+
 def at_once(mover, move):
     mover._world.evictions.send(move, lambda *_: None)
 
@@ -84,6 +99,8 @@ def case(name, objects, fault, finding, **weather):
         case("doubt ends at once", RIVALS, (stages, "DOUBT_SECONDS", 0), "[room]", unanswered=0.5),
         case("shares pile up", SHARES, returns((0,), placer, "pick_devices"), "[room]"),
         case("no Reservation", RESERVED, weightless(HoldKind.RESERVATION), "held: {'Reservation"),
+        case("no reserved memory", MEMORY, weightless(HoldKind.RESERVATION), "takes memory"),
+        case("no reserved GPU", GPUS, weightless(HoldKind.RESERVATION), "takes gpu"),
         case("no slot", BOOKED, weightless(HoldKind.SLOT), "held: {'request"),
         case("no place", UNSTARTED, weightless(HoldKind.PLACE), "held: {'Workload"),
         case("no nomination", PREEMPTING, weightless(HoldKind.NOMINATION), "the room made"),
@@ -99,6 +116,8 @@ def case(name, objects, fault, finding, **weather):
             "[orders]",
         ),
         case("endless quota", TWO_JOBS, returns(10**9, Queue, "available"), "may use"),
+        case("flavors steer nothing", FLAVORED, (demand, "steered", unsteered), "its flavor"),
+        case("no topology", TOGETHER, returns(None, PendingGang, "layout"), "is spread over"),
         case("no wait for admission", UNGATED, returns(None, Places, "terms"), "not admitted"),
         case(
             "a gang needs nobody",
