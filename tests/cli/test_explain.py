@@ -30,6 +30,18 @@ def test_a_name_is_a_pods_or_its_workloads(moorage):
     assert count("web") == count("deployment/web") == 2
 
 
+def test_a_kind_and_a_namespace_may_be_given_as_for_kubectl(moorage):
+    def pods(*words):
+        given = [*CLUSTER, pod("trainer", cpu=1)]
+        return [each["pod"] for each in moorage("explain", *words, "-f", given, "-ojson").json()]
+
+    assert pods("pod", "trainer") == ["ml/trainer", "default/trainer"]
+    assert pods("pod", "trainer", "-n", "ml") == pods("-n", "ml") == ["ml/trainer"]
+    assert pods("ml/trainer", "-n", "default") == ["ml/trainer"]
+    elsewhere = moorage("explain", "huge", "-n", "ml", "-f", CLUSTER)
+    assert "in the namespace 'ml'; did you mean pod/default/huge?" in elsewhere.err
+
+
 def test_the_table_has_the_best_node_first(moorage):
     lines = moorage("explain", "trainer", "-f", CLUSTER).out.splitlines()
 

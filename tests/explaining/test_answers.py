@@ -209,6 +209,13 @@ def test_a_name_that_does_not_exist_gets_the_nearest(name):
         diagnose(name, [*QUEUE, k.job("first", 3), k.job("second", 3)])
 
 
+def test_a_suggested_name_cannot_forge_a_line():
+    with pytest.raises(moorage.InputError, match="did you mean") as caught:
+        diagnose("train", [pod("train\nx")])
+
+    assert str(caught.value).isprintable()
+
+
 def test_users_text_stays_text():
     objects = [node("a", taints=[taint("team", "\x1b[31m\n")]), pod("p", cpu=1)]
 

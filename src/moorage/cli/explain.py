@@ -27,6 +27,12 @@ def explain(
         ),
     ] = None,
     files: Files = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "--namespace", "-n", metavar="NAME", help="Look only here.  [default: in all]"
+        ),
+    ] = None,
     output: Annotated[Format, typer.Option("--output", "-o")] = "table",
     scoring: Scoring = "spread",
     config: Config = None,
@@ -43,22 +49,29 @@ def explain(
     # Nearly all that is made lives to the end, so looking for garbage only costs time.
     with collector_paused():
         objects = read_paths(files, may_skim=True) if files else read_cluster(kubeconfig, context)
+        documents, now = [*settings, *objects], None if files else time.time()
         if names:
-            _follow([*settings, *objects], names, output, scoring, None if files else time.time())
+            _follow(documents, names, namespace, output, scoring, now)
         else:
-            _judge_all([*settings, *objects], output, scoring)
+            _judge_all(documents, namespace, output, scoring)
         gc.freeze()
 
 
 def _follow(
-    documents: list[Document], names: list[str], output: Format, scoring: str, now: float | None
+    documents: list[Document],
+    names: list[str],
+    namespace: str | None,
+    output: Format,
+    scoring: str,
+    now: float | None,
 ) -> None:
     from moorage.explaining.inquiry import Inquiry
     from moorage.explaining.output import answer_lines, items
+    from moorage.explaining.subjects import with_kinds
     from moorage.report.manifests import json_array
 
     inquiry = Inquiry(documents, scoring, now)
-    answers = inquiry.answers(names, most_pods=None if output == "json" else 1)
+    answers = inquiry.answers(with_kinds(names), None if output == "json" else 1, namespace)
     for note in inquiry.simulation.notes:
         warn(f"not modelled: {note}")
     if output == "json":
@@ -68,7 +81,9 @@ def _follow(
         print_lines(chain([""] if index else [], answer_lines(answer)))
 
 
-def _judge_all(documents: list[Document], output: Format, scoring: str) -> None:
+def _judge_all(
+    documents: list[Document], namespace: str | None, output: Format, scoring: str
+) -> None:
     from moorage.report.explanation import explanation, explanation_lines
     from moorage.report.manifests import json_array
     from moorage.report.requests import request_lines
@@ -80,7 +95,11 @@ def _judge_all(documents: list[Document], output: Format, scoring: str) -> None:
     assert requests is not None
     for note in simulation.notes:
         warn(f"not modelled: {note}")
-    judgements, waiting = map(engine.explain, pods), requests.refs(waiting_only=True)
+    waiting = requests.refs(waiting_only=True)
+    if namespace:
+        pods = [each for each in pods if each.metadata.namespace == namespace]
+        waiting = [each for each in waiting if each.namespace == namespace]
+    judgements = map(engine.explain, pods)
     if output == "json":
         print_bytes(chain(json_array(map(explanation, judgements), batch=1), [b"\n"]))
     elif pods or waiting:

@@ -52,16 +52,18 @@ class Inquiry:
         self._copies = Copies(self.simulation, load)
         self._progress: dict[Subject, Progress] = {}
 
-    def answers(self, names: Sequence[str], most_pods: int | None = None) -> list[Answer]:
+    def answers(
+        self, names: Sequence[str], most_pods: int | None = None, namespace: str | None = None
+    ) -> list[Answer]:
         """Call it once. Of each subject, at most `most_pods` are judged against every node."""
         server = self.simulation.server
-        directory = Directory(server)
+        directory = Directory(server, namespace)
         found = {name: directory.find(name) for name in names}
         given = {each: self._as_given(each, most_pods) for each in _each_once(found)}
         come_to_rest(self.simulation)
         # The engine may only just have made it, as it does a Job's Workload.
         for name in (name for name in names if not found[name]):
-            directory = Directory(server)
+            directory = Directory(server, namespace)
             found[name] = directory.find(name)
             if not found[name]:
                 raise directory.not_found(name)

@@ -78,8 +78,6 @@ def _miss(row: Row, who: Applicant, reasons: list[Reason], own: set[Claim]) -> M
     short = [by_reason[each] for each in reasons if each in by_reason]
     parts = [_lack(row, name, who.shape.requests[name]) for name in short]
     parts += [_of_one_node(each.text, row, who) for each in reasons if each not in by_reason]
-    if any("taint" in each.text for each in reasons):
-        parts += map(spelled_taint, untolerated(row.node.spec.taints, who))
     fillable = (name for name in short if who.shape.requests[name] <= row.capacity.get(name, 0))
     if holders := _holders(row, resource := next(fillable, ""), own):
         parts.append(f"{f'{resource} ' * (len(short) > 1)}held by {some_of(holders)}")
@@ -92,6 +90,8 @@ def _miss(row: Row, who: Applicant, reasons: list[Reason], own: set[Claim]) -> M
 
 
 def _of_one_node(reason: str, row: Row, who: Applicant) -> str:
+    if "taint" in reason and (taints := untolerated(row.node.spec.taints, who)):
+        return f"untolerated taint {', '.join(map(spelled_taint, taints))}"
     if reason.endswith("were unschedulable"):
         return "cordoned"
     if reason.endswith("affinity/selector"):

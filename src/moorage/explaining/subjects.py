@@ -1,7 +1,7 @@
 """What a name on the command line stands for, and the pods and Workload that belong to it."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from moorage.kube import kueue
@@ -14,6 +14,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GROUP_TYPES, gang_key
 from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest
 from moorage.kube.reservation import Reservation
+from moorage.kube.text import printable
 from moorage.kube.workload import Workload
 from moorage.simulation.driver import Simulation
 from moorage.simulation.server import ApiServer
@@ -194,16 +195,20 @@ class Progress:
 class Directory:
     """Finds subjects by `NAME`, `NAMESPACE/NAME`, `KIND/NAME` or `KIND/NAMESPACE/NAME`."""
 
-    def __init__(self, server: ApiServer) -> None:
+    def __init__(self, server: ApiServer, namespace: str | None = None) -> None:
+        """`namespace` is that of the names that give none."""
         pods = [each.view for each in server[Pod]]
         waiting = [home for pod in pods if is_pending(pod) for home in homes_of(pod)]
         self._server = server
+        self._namespace = namespace
         self._waiting = dict.fromkeys(waiting)
 
     def find(self, text: str) -> list[Subject]:
         """One for each namespace that has it. Of several kinds, one with pending pods wins."""
         *leads, name = text.split("/")
         named = [each for each in self._all(name) if _is_led_by(each, leads)]
+        if self._namespace:
+            named = [each for each in named if each.namespace in ("", self._namespace, *leads[-1:])]
         first = min(named, key=lambda each: each not in self._waiting, default=None)
         return [each for each in named if first and each.kind == first.kind]
 
@@ -221,9 +226,10 @@ class Directory:
         remedy = f"give no name to see all pending pods, or KIND/NAME with one of these: {kinds}"
         if nearest:
             found = (by_name[each][0] for each in nearest)
-            spelled = (f"{each.kind.lower()}/{each.path}" for each in found)
+            spelled = (printable(f"{each.kind.lower()}/{each.path}") for each in found)
             remedy = f"did you mean {' or '.join(spelled)}?"
-        return InputError(f"nothing is named {shown(text)}; {remedy}")
+        where = f" in the namespace {shown(self._namespace)}" if self._namespace else ""
+        return InputError(f"nothing is named {shown(text)}{where}; {remedy}")
 
     def _all(self, name: str | None = None) -> list[Subject]:
         listed = (
@@ -237,10 +243,20 @@ class Directory:
         return list(dict.fromkeys([*listed, *implied]))
 
 
+def with_kinds(names: Sequence[str]) -> Sequence[str]:
+    """As for kubectl, `job train test` means `job/train job/test`."""
+    if len(names) > 1 and "/" not in names[0] and any(_means(names[0], kind) for kind in _TYPES):
+        return [f"{names[0]}/{each}" for each in names[1:]]
+    return names
+
+
 def _is_led_by(subject: Subject, leads: list[str]) -> bool:
     if not leads or leads == [subject.namespace]:
         return True
+    return _means(leads[0], subject.kind) and leads[1:] in ([], [subject.namespace])
+
+
+def _means(word: str, kind: str) -> bool:
     # `kubectl get -o name` prints the group too, as in job.batch/train.
-    word, kind = leads[0].partition(".")[0].lower(), subject.kind.lower()
-    is_kind = word in (kind, f"{kind}s", *_SHORT_NAMES.get(subject.kind, ()))
-    return is_kind and leads[1:] in ([], [subject.namespace])
+    bare = word.partition(".")[0].lower()
+    return bare in (kind.lower(), f"{kind.lower()}s", *_SHORT_NAMES.get(kind, ()))
