@@ -118,6 +118,8 @@ class Feature(Stage, Protocol):
 
 
 class Core:
+    """What the features share, and the lists by which they join in a step without meeting."""
+
     def __init__(self, settings: Settings, now: float) -> None:
         self.settings = settings
         self.cluster = Cluster(now, settings.on_fault)

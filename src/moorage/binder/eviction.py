@@ -42,16 +42,16 @@ class Evictor:
         self.cluster = cluster
         self.ledger = ledger
         self.binder = binder
-        self.unyielding = preemption.unyielding
+        self.undeletable = preemption.undeletable
         self._by_preemptor: WeakValueDictionary[str, Eviction] = WeakValueDictionary()
 
-    def doom(self, plan: Plan, on_failure: Callable[[str], object]) -> "Eviction":
+    def prepare(self, plan: Plan, on_failure: Callable[[str], object]) -> "Eviction":
         """From now on the victims count as leaving, and their budgets as spent.
 
         Put the preemptor's holds on the ledger, record them, and then `start` the eviction.
         `on_failure` hears of a victim that cannot be deleted, which then counts as staying.
         """
-        eviction = self._doom(plan.victims, plan.broken, on_failure)
+        eviction = self._prepare(plan.victims, plan.broken, on_failure)
         for pod_set, _ in plan.seats:
             self._by_preemptor[pod_set.who.pod.metadata.uid] = eviction
         return eviction
@@ -71,9 +71,9 @@ class Evictor:
                     c for uid in uids if (c := self.ledger.pods.get(uid)) and not c.pod.is_leaving
                 ]
                 if left and (is_short or any(pod.is_leaving for pod in marked)):
-                    self._doom(dict.fromkeys(left), [gang], lambda why: None).start()
+                    self._prepare(dict.fromkeys(left), [gang], lambda why: None).start()
 
-    def _doom(
+    def _prepare(
         self,
         victims: Mapping[PodClaim, Applicant | None],
         broken: list[Gang],
@@ -105,14 +105,14 @@ class Eviction:
         self._doubted: set[PodClaim] = set()
         self._places = {claim: own_holds(claim) for claim in victims}
         self._is_cancelled = False
-        self._cut: set[Gang] = set()
+        self._partly_deleted: set[Gang] = set()
         """Of the gangs that go whole, those that may have lost a member already."""
 
     def start(self) -> None:
         publisher = self._cluster.publisher
         for claim, who in list(self._undeleted.items()):
             if not is_there(self._evictor.ledger, claim):
-                self._pardon(claim)
+                self._spare(claim)
                 continue
             message = f"{_source(claim, who)}: preempting to accommodate a higher priority pod"
             if self._cluster.gangs.of(claim.pod) in self._broken:
@@ -130,10 +130,10 @@ class Eviction:
         self._is_cancelled = True
         for claim in list(self._undeleted):
             if claim not in self._in_flight and self._is_spared(claim):
-                self._pardon(claim)
+                self._spare(claim)
 
     def _is_spared(self, claim: PodClaim) -> bool:
-        return self._is_cancelled and self._cluster.gangs.of(claim.pod) not in self._cut
+        return self._is_cancelled and self._cluster.gangs.of(claim.pod) not in self._partly_deleted
 
     def _mark(self, wanted: Condition, pod: Pod) -> Json | None:
         if wanted.status == "False" and not _is_marked(pod):
@@ -150,12 +150,12 @@ class Eviction:
         if claim not in self._undeleted:
             return
         if not is_there(self._evictor.ledger, claim):
-            self._pardon(claim)
+            self._spare(claim)
             return
         for place in self._places.pop(claim, ()):
             self._evictor.ledger.remove(place)
         if (gang := self._cluster.gangs.of(claim.pod)) is not None and gang in self._broken:
-            self._cut.add(gang)
+            self._partly_deleted.add(gang)
         self._in_flight.add(claim)
         self._cluster.outbox.send(Delete(claim.pod.ref), partial(self._settle, claim, tries))
 
@@ -168,17 +168,17 @@ class Eviction:
         if outcome.result in (Result.DONE, Result.GONE, Result.CONFLICT) or pod.is_leaving:
             self._report(claim, self._undeleted.pop(claim))
         elif self._is_spared(claim):
-            self._pardon(claim)
+            self._spare(claim)
         elif tries < _TRIES:
             clock.after(backoff_seconds(tries), partial(self._delete, claim, tries + 1))
         elif claim in self._doubted:
             # A Delete may still land, and then the room must still be the preemptor's.
             clock.after(DOUBT_SECONDS, partial(self._look_at, claim, outcome.message))
         else:
-            unyielding, uid = self._evictor.unyielding, pod.metadata.uid
-            unyielding.add(uid)
-            clock.after(PATIENCE_SECONDS, partial(unyielding.discard, uid))
-            self._pardon(claim)
+            undeletable, uid = self._evictor.undeletable, pod.metadata.uid
+            undeletable.add(uid)
+            clock.after(PATIENCE_SECONDS, partial(undeletable.discard, uid))
+            self._spare(claim)
             self._on_failure(f"cannot delete the victim {pod.ref}: {outcome.message}")
 
     def _look_at(self, claim: PodClaim, problem: str) -> None:
@@ -202,7 +202,7 @@ class Eviction:
             claim.pod.ref, "Preempted", message, action="Preempting", source=source
         )
 
-    def _pardon(self, claim: PodClaim) -> None:
+    def _spare(self, claim: PodClaim) -> None:
         del self._undeleted[claim]
         for place in self._places.pop(claim, ()):
             if place.standing is not None:

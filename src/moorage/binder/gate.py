@@ -48,15 +48,15 @@ class Binder:
         self._answers = answers
         self._members: dict[str, Member] = {}
         self._on_volumes: dict[Member, None] = {}
-        self._nudged: dict[Member, None] = {}
-        self._doomed: dict[Commitment, Status] = {}
+        self._to_resume: dict[Member, None] = {}
+        self._withdrawn: dict[Commitment, Status] = {}
         cluster.store[Pod].listen(self._on_pod)
-        on_storage_change(cluster.store, lambda: self._nudged.update(self._on_volumes))
+        on_storage_change(cluster.store, lambda: self._to_resume.update(self._on_volumes))
         self._ledger.node_listeners.append(self._on_node)
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._answers.unread or self._nudged or self._doomed)
+        return bool(self._answers.unread or self._to_resume or self._withdrawn)
 
     def pipeline(self, shape: Shape) -> Pipeline:
         return self._pipelines.get(shape.scheduler_name) or self._pipelines[DEFAULT_SCHEDULER]
@@ -97,21 +97,21 @@ class Binder:
     def withdraw(self, pod_uid: str, why: str) -> None:
         """Undo the pod's commitment at the next step, unless its binds have been sent by then."""
         if (member := self._members.get(pod_uid)) is not None and member.commitment.unready:
-            self._doomed.setdefault(member.commitment, Status(Code.UNSCHEDULABLE, why))
+            self._withdrawn.setdefault(member.commitment, Status(Code.UNSCHEDULABLE, why))
 
     def step(self) -> None:
-        while self._doomed:
-            commitment = next(iter(self._doomed))
-            self._roll_back(commitment, self._doomed[commitment])
+        while self._withdrawn:
+            commitment = next(iter(self._withdrawn))
+            self._roll_back(commitment, self._withdrawn[commitment])
         while self._answers.unread:
             uid, answer = self._answers.unread.popleft()
             if (member := self._members.get(uid)) is not None:
                 # A plugin may take back its allowance, but not its rejection.
                 if member.answers.get(answer.plugin, SUCCESS).code is Code.SUCCESS:
                     member.answers[answer.plugin] = answer
-                self._nudged[member] = None
-        nudged, self._nudged = self._nudged, {}
-        for member in nudged:
+                self._to_resume[member] = None
+        to_resume, self._to_resume = self._to_resume, {}
+        for member in to_resume:
             if member.timer is not None and member.steps is not None:
                 self._resume(member, member.steps, None)
 
@@ -129,7 +129,7 @@ class Binder:
         if status is SUCCESS:
             status = yield from stages.pre_bind(member)
         if status is SUCCESS and commitment.unready == 1:
-            status = self._doomed.get(commitment) or self._recheck(commitment)
+            status = self._withdrawn.get(commitment) or self._recheck(commitment)
         if status is not SUCCESS:
             self._roll_back(commitment, status)
         elif commitment.unready == 1:
@@ -185,7 +185,7 @@ class Binder:
         return is_pending and claim.charged.seen_soon and not self._placer.conflicts(claim)
 
     def _roll_back(self, commitment: Commitment, status: Status) -> None:
-        self._doomed.pop(commitment, None)
+        self._withdrawn.pop(commitment, None)
         members, commitment.members = commitment.members, []
         for member in members:
             del self._members[member.ref.uid]
@@ -235,7 +235,7 @@ class Binder:
             if member.commitment.unready:
                 self.withdraw(old.metadata.uid, f"pod {old.ref} was deleted or bound meanwhile")
             elif member.timer is not None:
-                self._nudged[member] = None
+                self._to_resume[member] = None
 
     def _on_node(self, row: Row) -> None:
         if row.presence is Presence.ABSENT:

@@ -20,7 +20,7 @@ class Preemption:
     def __init__(self, cluster: Cluster, placer: Placer, binder: Binder) -> None:
         self.planner = Planner(cluster, placer)
         self.rivals = Rivals(placer, self.planner.residents)
-        self.unyielding: set[str] = set()
+        self.undeletable: set[str] = set()
         """The UIDs of pods that lately could not be deleted."""
         self._binder = binder
 
@@ -31,11 +31,11 @@ class Preemption:
         scope: Scope = ANYWHERE,
         layout: Layout | None = None,
     ) -> Plan | Shortfall:
-        """Nothing changes: `Evictor.doom` acts on the plan. Raises `PluginFailed`.
+        """Nothing changes: `Evictor.prepare` acts on the plan. Raises `PluginFailed`.
 
         A victim that a check refuses fails that plan, and the next one leaves it alone.
         """
-        spared, may_evict = set(self.unyielding), preemptor.may_evict
+        spared, may_evict = set(self.undeletable), preemptor.may_evict
         preemptor = preemptor._replace(
             may_evict=lambda claim: claim.pod.metadata.uid not in spared and may_evict(claim)
         )

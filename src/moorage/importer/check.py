@@ -17,7 +17,7 @@ from moorage.kube.requests import pod_requests
 from moorage.kube.workload import Workload, workload_name
 from moorage.queueing.demand import flavored, objection
 from moorage.queueing.flavors import amounts_of
-from moorage.queueing.owner import WORKLOAD, workload_spec
+from moorage.queueing.manifests import WORKLOAD, workload_spec
 from moorage.queueing.pods import is_gated
 from moorage.queueing.queues import Queue
 from moorage.queueing.quota import Stock, Usage

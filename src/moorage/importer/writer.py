@@ -24,8 +24,12 @@ from moorage.kube.workload import MAIN, Workload
 from moorage.live.client import Answer, Client, RequestFailed
 from moorage.live.parsing import ObjectT, parse_answer, parse_envelope
 from moorage.live.resources import path_of
-from moorage.queueing.owner import owner_reference, without_finalizer, workload_body
-from moorage.queueing.pods import pod_set_json
+from moorage.queueing.manifests import (
+    owner_reference,
+    pod_set_json,
+    without_finalizer,
+    workload_body,
+)
 
 _NOT_FOUND, _CONFLICT, _INVALID = 404, 409, 422
 _BUSY = "it keeps changing; run the import again"

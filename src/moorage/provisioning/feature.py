@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from moorage.feature import Blocked, Core
 from moorage.provisioning.arrivals import Arrivals
-from moorage.provisioning.cluster_api import ClusterApi
+from moorage.provisioning.cluster_api.provider import ClusterApi
 from moorage.provisioning.estimates import Estimator
 from moorage.provisioning.expanders import Expanders
 from moorage.provisioning.fleet import Fleet

@@ -60,6 +60,8 @@ class Model(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Pool:
+    """One node group, with the nodes that it has and is still to deliver, and its backoff."""
+
     group: NodeGroup
     expected_size: int
     """The group's size if nobody else has changed it since we last looked."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from moorage.kube.decode import from_annotation
 from moorage.kube.meta import Fields
 
 _USED = "moorage.dev/used-slots-v1"
@@ -62,7 +63,4 @@ def read_used(details: Mapping[str, str]) -> list[int]:
 def read_layout(details: Mapping[str, str]) -> Layout:
     """Empty if it is absent or unreadable: the slots are then placed afresh."""
     text = "".join(details.get(f"{_LAYOUT}{part}", "") for part in range(_MOST_PARTS))
-    try:
-        return msgspec.json.decode(text, type=Layout)
-    except (msgspec.DecodeError, RecursionError):
-        return Layout()
+    return from_annotation(Layout, text) or Layout()

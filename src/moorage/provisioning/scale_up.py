@@ -93,9 +93,11 @@ class ScaleUp:
     def _note_room(self) -> None:
         """A gang may now need fewer new nodes, though it still does not fit without any."""
         if self._hopeless_gangs and self._second_look is None:
-            self._second_look = self._clock.after(_SECOND_LOOK_SECONDS, self._hope, awaited=True)
+            self._second_look = self._clock.after(
+                _SECOND_LOOK_SECONDS, self._reconsider_gangs, awaited=True
+            )
 
-    def _hope(self) -> None:
+    def _reconsider_gangs(self) -> None:
         gangs, self._hopeless_gangs, self._second_look = self._hopeless_gangs, set(), None
         self._hopeless = {ref: why for ref, why in self._hopeless.items() if ref not in gangs}
         self._ask_for_pass()
@@ -109,7 +111,7 @@ class ScaleUp:
         timer = self._timers.get(awaited)
         if when <= self._clock.now:
             self._is_due = True
-        elif timer is None or timer.action is None or when < timer.when:
+        elif timer is None or not timer.is_set or when < timer.when:
             if timer is not None:
                 timer.cancel()
             self._timers[awaited] = self._clock.at(when, self._make_due, awaited=awaited)
@@ -167,12 +169,12 @@ class ScaleUp:
             or any(daemon_set_of(pod) for pod in pods)
         ):
             return False
-        ripe_at = max(map(self._ripe_at, pods), default=0)
-        if ripe_at > self._clock.now:
-            self._pass_at(ripe_at, awaited=True)
-        return ripe_at <= self._clock.now
+        counts_from = max(map(self._counts_from, pods), default=0)
+        if counts_from > self._clock.now:
+            self._pass_at(counts_from, awaited=True)
+        return counts_from <= self._clock.now
 
-    def _ripe_at(self, pod: Pod) -> float:
+    def _counts_from(self, pod: Pod) -> float:
         own = None
         with suppress(BadValue):
             own = annotated(pod.metadata.annotations, _OWN_DELAY, parse_duration)

@@ -19,14 +19,14 @@ from moorage.queueing.backlog import STRICT, Line
 from moorage.queueing.bounds import lowest_level
 from moorage.queueing.entry import Entry, Grant, Phase, Share
 from moorage.queueing.flavors import Denial, Plan, plan_for, plans_but_for_room
+from moorage.queueing.inadmissible import Inadmissible
 from moorage.queueing.places import Places
 from moorage.queueing.pledges import Pledges, was_awaiting_moves, was_preempting
 from moorage.queueing.queues import Queue, Queues
 from moorage.queueing.quota import Usage
 from moorage.queueing.refusal import Refusal, Stage
 from moorage.queueing.room import FOR_PLACES, Room
-from moorage.queueing.sidelines import Sidelines
-from moorage.queueing.status import Scribe
+from moorage.queueing.status import StatusWriter
 
 _log = logging.getLogger("moorage")
 
@@ -51,7 +51,7 @@ class Admission:
         queues: Queues,
         room: Room,
         places: Places,
-        scribe: Scribe,
+        status_writer: StatusWriter,
         review: Callable[[Entry], None],
     ) -> None:
         self._clock = core.cluster.clock
@@ -59,13 +59,13 @@ class Admission:
         self._queues = queues
         self._room = room
         self._places = places
-        self._scribe = scribe
+        self._status_writer = status_writer
         self._review = review
         self._serials = itertools.count()
-        self._sidelines = Sidelines(core, queues)
+        self._inadmissible = Inadmissible(core, queues)
         self._guards: dict[Line, _Guard] = {}
         """Those of StrictFIFO heads, which never step aside."""
-        self._pledges = Pledges(self._clock, queues, places, scribe, review)
+        self._pledges = Pledges(self._clock, queues, places, status_writer, review)
         self._offers_epoch = 0
         self.unready: dict[Entry, None] = {}
         """While there are any, `blockAdmission` lets nobody else in."""
@@ -76,7 +76,7 @@ class Admission:
 
     @property
     def is_busy(self) -> bool:
-        return self._sidelines.is_stirred and not self.unready
+        return self._inadmissible.is_stirred and not self.unready
 
     def enqueue(self, entry: Entry, queue: Queue, rank: Rank) -> None:
         line = entry.line
@@ -92,17 +92,17 @@ class Admission:
         if not line.entries or (line.likeness is STRICT and line.refusal is None):
             self._forget(line)
         if line.likeness is STRICT and entry.posting and entry.posting.queue:
-            self._sidelines.due[entry.posting.queue] = None
+            self._inadmissible.due[entry.posting.queue] = None
 
     def note_freed(self, queue: Queue) -> None:
-        self._sidelines.note_freed(queue)
+        self._inadmissible.note_freed(queue)
 
     def note_new_terms(self) -> None:
         """The queues changed, so every refusal may be out of date."""
-        self._sidelines.reopen_all()
+        self._inadmissible.reopen_all()
 
     def note_new_room(self) -> None:
-        self._sidelines.reopen_crowded()
+        self._inadmissible.reopen_crowded()
 
     def revoke(self, entry: Entry) -> None:
         """Take back its quota and its places."""
@@ -116,9 +116,9 @@ class Admission:
             entry.obstacle = None
         entry.has_started = False
         self._queues.post(entry)
-        self._sidelines.note_freed(grant.queue)
+        self._inadmissible.note_freed(grant.queue)
 
-    def tend_pledges(self) -> None:
+    def review_pledges(self) -> None:
         for entry in self._pledges.all():
             if self.unready:
                 return
@@ -213,16 +213,16 @@ class Admission:
         assert entry.line is not None
         if entry.line.entries[0] is entry:
             self._forget(entry.line)
-            self._sidelines.due[queue] = None
+            self._inadmissible.due[queue] = None
 
     def _forget(self, line: Line) -> None:
         self._guards.pop(line, None)
-        self._sidelines.forget(line)
+        self._inadmissible.forget(line)
 
     def _play_round(self) -> int:
         """Each queue has one turn. Returns the work done."""
-        sidelines = self._sidelines
-        sidelines.wake()
+        inadmissible = self._inadmissible
+        inadmissible.wake()
         seen: dict[Queue, None] = {}
         turns = self._new_turns(seen)
         guards: list[_Guard] = []
@@ -230,14 +230,14 @@ class Admission:
         while turns or not has_woken_borrowers:
             if not has_woken_borrowers and (not turns or turns[0][0][:2] > (True, 0)):
                 has_woken_borrowers = True
-                sidelines.wake_borrowers()
+                inadmissible.wake_borrowers()
                 turns = sorted(turns + self._new_turns(seen))
                 continue
             turn, entry, queue = heapq.heappop(turns)
-            sidelines.due[queue] = None
+            inadmissible.due[queue] = None
             if self.unready or entry.line is None or entry.line.is_blocked:
                 continue
-            answer = sidelines.standing_denial(entry.line) or self._decide(entry, queue)
+            answer = inadmissible.standing_denial(entry.line) or self._decide(entry, queue)
             work += 1
             if isinstance(answer, Denial):
                 self._refuse(entry, queue, answer, guards)
@@ -252,7 +252,7 @@ class Admission:
         return work
 
     def _new_turns(self, seen: dict[Queue, None]) -> list[tuple[Turn, Entry, Queue]]:
-        turns, due, leaving = [], self._sidelines.due, self._queues.leaving
+        turns, due, leaving = [], self._inadmissible.due, self._queues.leaving
         for queue in [each for each in due if each not in seen]:
             del due[queue]
             if (head := self._head_of(queue)) is not None:
@@ -279,7 +279,7 @@ class Admission:
     def _refuse(self, entry: Entry, queue: Queue, denial: Denial, guards: list[_Guard]) -> None:
         self._counters["admission_attempts", "inadmissible"] += 1
         if denial.need is not None:
-            self._part_from_unlike(
+            self._split_line(
                 entry, queue, is_shunned=SHUNNED in denial.need.refusal.nodes_by_reason
             )
         line = entry.line
@@ -293,7 +293,7 @@ class Admission:
             else:
                 guards.append(guard)
 
-    def _part_from_unlike(self, entry: Entry, queue: Queue, *, is_shunned: bool) -> None:
+    def _split_line(self, entry: Entry, queue: Queue, *, is_shunned: bool) -> None:
         """Labels and owners do not decide a line, but Reservations and anti-affinity read them."""
         line = entry.line
         assert line is not None
@@ -313,12 +313,12 @@ class Admission:
     def _block(self, line: Line, queue: Queue, denial: Denial) -> None:
         earlier, refusal = line.refusal, denial.refusal
         self._guards.pop(line, None)
-        self._sidelines.block(line, queue, denial)
+        self._inadmissible.block(line, queue, denial)
         if earlier is None or (earlier.reason, earlier.stage) != (refusal.reason, refusal.stage):
             for entry in line.entries[:1] if line.likeness is STRICT else line.entries:
-                self._scribe.publish(entry)
+                self._status_writer.publish(entry)
         elif earlier.message != refusal.message:
-            self._scribe.publish_in_time(line.entries[0])
+            self._status_writer.publish_in_time(line.entries[0])
 
     def _is_kept_off(
         self, entry: Entry, queue: Queue, plan: Plan, turn: Turn, guards: list[_Guard]
@@ -379,7 +379,7 @@ class Admission:
         grant.phase, grant.since, entry.obstacle = Phase.DECIDED, self._moment(), None
         self._counters["admission_attempts", "success"] += 1
         self._queues.post(entry)
-        self._sidelines.due[grant.queue] = None
+        self._inadmissible.due[grant.queue] = None
         if self.blocks_on_unready:
             self.unready[entry] = None
-        self._scribe.publish(entry)
+        self._status_writer.publish(entry)

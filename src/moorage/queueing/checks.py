@@ -19,7 +19,7 @@ from moorage.kube.workload import CheckState, PodSetUpdate, Workload
 from moorage.kube.writes import Create, Delete, Outcome, Result
 from moorage.queueing.demand import Demand
 from moorage.queueing.entry import Entry, Phase
-from moorage.queueing.owner import additions, owner_reference
+from moorage.queueing.manifests import additions, owner_reference
 from moorage.queueing.queues import Queues
 
 _LONGEST_NAME = 253

@@ -17,7 +17,7 @@ from moorage.kube.taints import is_tolerated
 from moorage.kube.workload import PodSet, Workload
 from moorage.ledger.shape import Shape, Shapes
 
-_TOPOLOGY_WISHES = {
+_TOPOLOGY_REQUESTS = {
     "required": f"{GROUP}/podset-required-topology",
     "preferred": f"{GROUP}/podset-preferred-topology",
     "podSetSliceRequiredTopology": f"{GROUP}/podset-slice-required-topology",
@@ -42,7 +42,7 @@ class Demand:
     unsupported: str
 
     @property
-    def is_sociable(self) -> bool:
+    def depends_on_others(self) -> bool:
         """Whether it depends on other pods or on volumes, and not only on a node's free room."""
         return bool(self.shape.stances or self.shape.spreads or self.shape.volumes)
 
@@ -86,9 +86,9 @@ class Demands:
         }
         unsupported = shape.unsupported
         annotations = pod.metadata.annotations
-        if any(wish in pod_set.topology_request for wish in _TOPOLOGY_WISHES):
+        if any(wish in pod_set.topology_request for wish in _TOPOLOGY_REQUESTS):
             unsupported = "spec.podSets.topologyRequest"
-        elif key := next(filter(annotations.__contains__, _TOPOLOGY_WISHES.values()), None):
+        elif key := next(filter(annotations.__contains__, _TOPOLOGY_REQUESTS.values()), None):
             unsupported = f"spec.podSets.topologyRequest, from the annotation {key}"
         elif workload.spec.preemption_gates:
             unsupported = "spec.preemptionGates"

@@ -47,6 +47,8 @@ class Share:
 
 @dataclass(slots=True, eq=False)
 class Grant:
+    """A Workload's quota in one ClusterQueue, from the decision until it is given back."""
+
     queue: "Queue"
     shares: dict[str, Share]
     phase: Phase
@@ -83,6 +85,8 @@ class Progress(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Entry:
+    """One Workload. It waits in a `line`, or is kept out by an `obstacle`, or has a `grant`."""
+
     workload: Workload
     serial: int
     demands: tuple[Demand, ...]

@@ -33,7 +33,7 @@ class Queueing:
     def is_busy(self) -> bool:
         return (
             self._queues.is_stale
-            or self._lifecycle.roster.is_busy
+            or self._lifecycle.ownership.is_busy
             or self._places.is_busy
             # Pending pods, too, wait for the step in which the Workloads are there.
             or (
@@ -51,7 +51,7 @@ class Queueing:
     def step(self) -> None:
         self.catch_up()
         if not self._awaits_workloads():
-            self._admission.tend_pledges()
+            self._admission.review_pledges()
             self._lifecycle.step()
             self._admission.step()
         self._statuses.publish()
@@ -67,7 +67,7 @@ class Queueing:
 
     def _why_not_readmitted(self, pod: Pod) -> str:
         """A single pod's quota goes with it, and its replacement queues behind those who wait."""
-        owner = self._lifecycle.roster.owner_of(pod)
+        owner = self._lifecycle.ownership.owner_of(pod)
         if not isinstance(owner, PodOwner) or not owner.is_managed:
             return ""
         meta, grant = pod.metadata, owner.entry and owner.entry.grant
@@ -90,7 +90,7 @@ class Queueing:
 
     def _awaits_workloads(self) -> bool:
         """Jobs that arrive together compete together, though some Workloads are made later."""
-        creating = self._lifecycle.roster.desk.creating
+        creating = self._lifecycle.ownership.shared.creating
         return bool(creating) and next(iter(creating.values())) == self._cluster.clock.now
 
     def _refresh_queues(self) -> None:

@@ -272,8 +272,8 @@ class _Search:
         if not self._unseated:
             return None
         members = list(self._unseated.values())
-        is_modest = not has_policy(self._queue) and all(map(self._room.is_stranger, members))
-        return Need(members, NoRoom("", self._reasons_of_nodes), free_room_only=is_modest)
+        is_for_free_room = not has_policy(self._queue) and all(map(self._room.is_stranger, members))
+        return Need(members, NoRoom("", self._reasons_of_nodes), free_room_only=is_for_free_room)
 
     def _note(self, reason: str, text: str) -> None:
         self._reasons.add(reason)

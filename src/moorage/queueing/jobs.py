@@ -12,15 +12,16 @@ from moorage.kube.meta import Json, Ref
 from moorage.kube.pod import PodTemplateSpec
 from moorage.kube.workload import MAIN, PodSet, PodSetUpdate, workload_name
 from moorage.queueing.entry import Entry, Progress
-from moorage.queueing.owner import Desk, Key, Owner, additions, owner_reference, whole_number
+from moorage.queueing.manifests import additions, owner_reference, whole_number
+from moorage.queueing.owner import Key, Owner, Shared
 
 _MIN_PARALLELISM = f"{kueue.GROUP}/job-min-parallelism"
 _COMPLETIONS_FOLLOW = f"{kueue.GROUP}/job-completions-equal-parallelism"
 
 
 class JobOwner(Owner):
-    def __init__(self, key: Key, serial: int, desk: Desk) -> None:
-        super().__init__(key, serial, desk)
+    def __init__(self, key: Key, serial: int, shared: Shared) -> None:
+        super().__init__(key, serial, shared)
         self._ref = Ref(Job.KIND, key.namespace, key.name, key.uid)
         self._was_managed = False
         self._ran_unadmitted = False
@@ -31,7 +32,7 @@ class JobOwner(Owner):
         """If it exists and is in a queue."""
         job = self._cluster.store[Job].find(self._ref)
         is_there = job is not None and job.metadata.deletion_timestamp is None
-        return job if job and is_there and self._desk.manages(job) else None
+        return job if job and is_there and self._shared.manages(job) else None
 
     @property
     def is_idle(self) -> bool:
@@ -76,7 +77,7 @@ class JobOwner(Owner):
         is_changing = self._being_patched or self._restoration(job, entry)
         return Progress(
             is_stopped=self._is_at_rest(job) and not is_changing,
-            are_ready=self._are_ready(job) if self._desk.config.pods_ready else None,
+            are_ready=self._are_ready(job) if self._shared.config.pods_ready else None,
             reclaimable={pod_set.name: spare} if succeeded and spare > 0 and total > 1 else {},
         )
 
@@ -122,7 +123,7 @@ class JobOwner(Owner):
             try:
                 self._change_spec("pod sets", {"podSets": [_pod_set(job)]})
             except BadValue as error:
-                self._complain(self._ref, str(error))
+                self._warn(self._ref, str(error))
 
     def _is_too_wide(self, job: Job) -> bool:
         return self.entry is not None and self.entry.may_run and bool(_width(job, self.entry))

@@ -20,13 +20,14 @@ from moorage.queueing.demand import Demands
 from moorage.queueing.entry import Entry, Grant, Phase, Share
 from moorage.queueing.eviction import Evictions
 from moorage.queueing.flavors import amounts_of
-from moorage.queueing.owner import SOURCE, Owner, namespace_labels, without_finalizer
+from moorage.queueing.manifests import without_finalizer
+from moorage.queueing.owner import SOURCE, Owner, namespace_labels
+from moorage.queueing.ownership import Ownership
 from moorage.queueing.places import Places
 from moorage.queueing.queues import Queue, Queues
 from moorage.queueing.refusal import Refusal, Stage, misconfigured, suspended
 from moorage.queueing.room import Room
-from moorage.queueing.roster import Roster
-from moorage.queueing.status import Scribe
+from moorage.queueing.status import StatusWriter
 
 _log = logging.getLogger("moorage")
 
@@ -40,11 +41,13 @@ class Lifecycle:
         self._config = config
         self._queues = queues
         self._demands = Demands(cluster, core.shapes, config.excluded_prefixes)
-        self._scribe = Scribe(cluster, config)
-        self.roster = Roster(core, config)
+        self._status_writer = StatusWriter(cluster, config)
+        self.ownership = Ownership(core, config)
         self.room = room = Room(core, queues)
-        self.places = Places(core, queues, self.roster, room, self.review)
-        self.admission = Admission(core, queues, room, self.places, self._scribe, self.review)
+        self.places = Places(core, queues, self.ownership, room, self.review)
+        self.admission = Admission(
+            core, queues, room, self.places, self._status_writer, self.review
+        )
         self.admission.blocks_on_unready = bool(
             config.pods_ready and config.pods_ready.blocks_admission
         )
@@ -61,7 +64,7 @@ class Lifecycle:
 
     def review(self, entry: Entry) -> None:
         if owner := self._owners.get(entry):
-            self.roster.review(owner)
+            self.ownership.review(owner)
 
     def review_queue(self, queue: Queue) -> None:
         """Its terms changed, and with them perhaps how its Workloads line up."""
@@ -86,11 +89,11 @@ class Lifecycle:
             self.review(entry)
 
     def step(self) -> None:
-        roster = self.roster
-        for workload in roster.file_news():
+        ownership = self.ownership
+        for workload in ownership.file_news():
             self._take_in(workload)
-        while roster.due:
-            due, roster.due = roster.due, {}
+        while ownership.due:
+            due, ownership.due = ownership.due, {}
             for owner in due:
                 try:
                     self._reconcile(owner)
@@ -129,7 +132,7 @@ class Lifecycle:
             if entry is not None:
                 self._forget(entry)
             return
-        owner = self.roster.owner_for(workload)
+        owner = self.ownership.owner_for(workload)
         if entry is None:
             entry = self.entries[uid] = Entry(workload, owner.serial, self._demands.of(workload))
             self._warn_of(entry)
@@ -140,7 +143,7 @@ class Lifecycle:
             if before is not None:
                 self._disown(entry, before)
             self._owners[entry], owner.entry, entry.pods = owner, entry, owner.pods
-        self.roster.review(owner)
+        self.ownership.review(owner)
         self._follow_admission(entry)
 
     def _forget(self, entry: Entry) -> None:
@@ -157,7 +160,7 @@ class Lifecycle:
     def _disown(self, entry: Entry, owner: Owner) -> None:
         if owner.entry is entry:
             owner.entry = None
-        self.roster.review(owner)
+        self.ownership.review(owner)
 
     def _reread(self, entry: Entry) -> None:
         self.admission.dequeue(entry)
@@ -251,7 +254,7 @@ class Lifecycle:
         owner.reconcile()
         if entry is None:
             self._release_pods(owner)
-            self.roster.forget_if_idle(owner)
+            self.ownership.forget_if_idle(owner)
             return
         entry.progress = owner.progress()
         workload = entry.workload
@@ -264,7 +267,7 @@ class Lifecycle:
             self._hold(entry)
         self._checks.reconcile(entry)
         if not is_over:
-            self._scribe.publish(entry)
+            self._status_writer.publish(entry)
         self._release_pods(owner)
 
     def _release_pods(self, owner: Owner) -> None:

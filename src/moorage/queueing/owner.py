@@ -1,33 +1,29 @@
 """What stands behind a Workload and is started and stopped for it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
-from moorage.cluster.store import Store
 from moorage.kube import kueue
-from moorage.kube.errors import BadValue, shown
-from moorage.kube.kueue import ClusterQueue, LocalQueue, ResourceFlavor, WorkloadPriorityClass
+from moorage.kube.errors import BadValue
+from moorage.kube.kueue import ClusterQueue, LocalQueue
 from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.node import Namespace
 from moorage.kube.pod import Pod
-from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
-from moorage.kube.taints import Toleration
-from moorage.kube.workload import PodSetUpdate, Workload, class_fields
+from moorage.kube.policy import PriorityClass
+from moorage.kube.workload import Workload
 from moorage.kube.writes import Create, Delete, Outcome, Result
 from moorage.ledger.ledger import Ledger
 from moorage.queueing.config import Config
 from moorage.queueing.entry import Entry, Progress
+from moorage.queueing.manifests import owner_reference, workload_body, workload_spec
 
-WORKLOAD = f"{kueue.GROUP}/workload"
 SOURCE = "moorage-queueing"
 
 T = TypeVar("T", bound=ApiObject)
-
-_LONGEST_LABEL = 63
 
 
 class Key(NamedTuple):
@@ -38,7 +34,7 @@ class Key(NamedTuple):
 
 
 @dataclass(slots=True)
-class Desk:
+class Shared:
     """What all owners work with."""
 
     cluster: Cluster
@@ -66,103 +62,11 @@ def namespace_labels(cluster: Cluster, name: str) -> dict[str, str]:
     return {**(found.metadata.labels if found else {}), "kubernetes.io/metadata.name": name}
 
 
-def without_finalizer(name: str, of: ApiObject) -> Json | None:
-    finalizers = of.metadata.finalizers
-    kept = [each for each in finalizers if each != name]
-    return {"metadata": {"finalizers": kept or None}} if name in finalizers else None
-
-
-def owner_reference(to: Ref, version: str = "", *, is_controller: bool = True) -> Json:
-    reference: Json = {"apiVersion": version or to.kind.api_version(), "kind": to.kind.name}
-    return (
-        reference
-        | {"name": to.name, "uid": to.uid}
-        | ({"controller": True} if is_controller else {})
-    )
-
-
-def whole_number(values: Mapping[str, str], key: str) -> int | None:
-    """The value of a label or annotation that must be 1 or more."""
-    text = values.get(key)
-    if text is None:
-        return None
-    if not (text.isascii() and text.isdecimal() and len(text) <= 10 and 0 < int(text) < 2**31):
-        raise BadValue(f"{shown(text)} is not a number above 0; write one, in quotes", key)
-    return int(text)
-
-
-def workload_spec(
-    store: Store,
-    labels: Mapping[str, str],
-    pod_class: str,
-    version: str,
-    default: PriorityClass | None = None,
-) -> Json:
-    """The spec, but for its pod sets, that an owner's labels ask for. Raises `BadValue`."""
-    spec: Json = {"queueName": labels[kueue.QUEUE_NAME], "priority": 0}
-    if seconds := whole_number(labels, kueue.MAX_EXEC_TIME):
-        spec["maximumExecutionTimeSeconds"] = seconds
-    if name := labels.get(kueue.PRIORITY_CLASS):
-        if (own := store[WorkloadPriorityClass].get(name)) is None:
-            raise BadValue(f"there is no WorkloadPriorityClass {shown(name)}; create it")
-        return spec | {"priority": own.value} | class_fields(version, "WorkloadPriorityClass", name)
-    found = store[PriorityClass].get(pod_class) if pod_class else default
-    if found is None and not pod_class:
-        return spec
-    value = found.value if found else SYSTEM_PRIORITIES.get(pod_class)
-    if value is None:
-        raise BadValue(f"there is no PriorityClass {shown(pod_class)}; create it")
-    name = found.metadata.name if found else pod_class
-    return spec | {"priority": value} | class_fields(version, "PriorityClass", name)
-
-
-def workload_body(of: ApiObject, version: str, metadata: Json, spec: Json) -> Json:
-    inherited = {
-        key: value
-        for key, value in of.metadata.annotations.items()
-        if key.startswith(kueue.PROVISIONING_PARAMETER) or key == kueue.GATED_BY
-    }
-    metadata = metadata | {
-        "namespace": of.metadata.namespace,
-        "finalizers": [kueue.RESOURCE_IN_USE],
-    }
-    if inherited:
-        metadata["annotations"] = inherited | metadata.get("annotations", {})
-    return {"apiVersion": version, "kind": "Workload", "metadata": metadata, "spec": spec}
-
-
-def additions(cluster: Cluster, entry: Entry, pod_set: str) -> PodSetUpdate:
-    """What admission adds to the pods of a set: its flavors, and what the checks ask for."""
-    assert entry.grant is not None
-    workload, share = entry.workload, entry.grant.shares.get(pod_set)
-    names = {
-        kueue.POD_SET: pod_set,
-        f"{kueue.GROUP}/local-queue-name": workload.spec.queue_name,
-        f"{kueue.GROUP}/cluster-queue-name": entry.grant.queue.name,
-    }
-    labels = {key: name for key, name in names.items() if len(name) <= _LONGEST_LABEL}
-    annotations = {WORKLOAD: workload.metadata.name}
-    selector: dict[str, str] = {}
-    tolerations: list[Toleration] = []
-    for name in dict.fromkeys(share.flavors.values() if share else ()):
-        if flavor := cluster.store[ResourceFlavor].get(name):
-            selector |= flavor.spec.node_labels
-            tolerations += flavor.spec.tolerations
-    for check in workload.status.admission_checks:
-        for update in check.pod_set_updates:
-            if update.name == pod_set:
-                labels |= update.labels
-                annotations |= update.annotations
-                selector |= update.node_selector
-                tolerations += update.tolerations
-    return PodSetUpdate(pod_set, labels, annotations, selector, tuple(dict.fromkeys(tolerations)))
-
-
 class Owner:
     """As it is, the owner of a bare Workload: nothing to start or stop, though pods that name
     the Workload take its places."""
 
-    def __init__(self, key: Key, serial: int, desk: Desk) -> None:
+    def __init__(self, key: Key, serial: int, shared: Shared) -> None:
         self.key = key
         self.serial = serial
         self.pods: dict[str, Pod] = {}
@@ -171,8 +75,8 @@ class Owner:
         """Why it has no Workload."""
         self.last_told = ""
         """What its pending pods were last told."""
-        self._desk = desk
-        self._cluster = desk.cluster
+        self._shared = shared
+        self._cluster = shared.cluster
         self._failures = 0
         self._is_backing_off = False
         self._deleted: set[str] = set()
@@ -182,7 +86,7 @@ class Owner:
     @property
     def is_idle(self) -> bool:
         """Whether it can be forgotten."""
-        return not self.pods and self.entry is None and self not in self._desk.creating
+        return not self.pods and self.entry is None and self not in self._shared.creating
 
     @property
     def holds_pods_back(self) -> bool:
@@ -224,14 +128,14 @@ class Owner:
         def settled() -> None:
             if uid in self._being_patched:
                 self._being_patched.remove(uid)
-                self._desk.review(self)
+                self._shared.review(self)
 
         self._cluster.publisher.publish(of, noted, subresource="", then=settled)
 
     def _tell(self, about: Ref, reason: str, message: str) -> None:
         self._cluster.outbox.tell(about, reason, message, action="Queueing", source=SOURCE)
 
-    def _complain(self, about: Ref, problem: str) -> None:
+    def _warn(self, about: Ref, problem: str) -> None:
         if problem != self.problem:
             self.problem = problem
             reason = "FailedCreateWorkload"
@@ -239,7 +143,7 @@ class Owner:
 
     def _spec(self, of: ApiObject, pod_class: str, version: str) -> Json:
         """A Workload's spec, but for its pod sets. Raises `BadValue`."""
-        store, default = self._cluster.store, self._desk.default_class
+        store, default = self._cluster.store, self._shared.default_class
         return workload_spec(store, of.metadata.labels, pod_class, version, default)
 
     def _version_for(self, of: ApiObject) -> str:
@@ -252,22 +156,22 @@ class Owner:
     def _create(
         self, of: ApiObject, pod_class: str, metadata: Json, pod_sets: Callable[[], list[Json]]
     ) -> None:
-        if self in self._desk.creating or self._is_backing_off:
+        if self in self._shared.creating or self._is_backing_off:
             return
         version = self._version_for(of)
         try:
             spec = self._spec(of, pod_class, version) | {"podSets": pod_sets()}
         except BadValue as error:
-            self._complain(of.ref, str(error))
+            self._warn(of.ref, str(error))
             return
         body = workload_body(of, version, metadata, spec)
-        self._desk.creating[self] = self._cluster.clock.now
+        self._shared.creating[self] = self._cluster.clock.now
         then = partial(self._created, of.ref, metadata["name"])
         self._cluster.outbox.send(Create(Workload.KIND, body), then)
 
     def _created(self, about: Ref, name: str, outcome: Outcome) -> None:
-        del self._desk.creating[self]
-        self._desk.review(self)
+        del self._shared.creating[self]
+        self._shared.review(self)
         if outcome.result is Result.DONE:
             self.problem, self._failures = "", 0
             self._tell(about, "CreatedWorkload", f"Created Workload: {about.namespace}/{name}")
@@ -276,13 +180,13 @@ class Owner:
         if outcome.result is Result.REFUSED or (
             outcome.result is Result.CONFLICT and self._failures
         ):
-            self._complain(about, f"cannot create Workload {name}: {outcome.message}")
+            self._warn(about, f"cannot create Workload {name}: {outcome.message}")
         self._back_off()
 
     def _back_off(self) -> None:
         def resume() -> None:
             self._is_backing_off = False
-            self._desk.review(self)
+            self._shared.review(self)
 
         self._failures += 1
         if not self._is_backing_off:
@@ -363,5 +267,5 @@ class Owner:
         if found := self._cluster.store[Workload].get(name, of.metadata.namespace):
             self._cluster.publisher.publish(found, patch, subresource="", topic="owner")
         else:
-            self._desk.prebuilt[of.metadata.namespace, name] = self
+            self._shared.prebuilt[of.metadata.namespace, name] = self
         return True

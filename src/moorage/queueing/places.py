@@ -19,9 +19,9 @@ from moorage.placement.waiting import Need, WaitingRoom
 from moorage.queueing.demand import Choice, flavored
 from moorage.queueing.entry import Entry, Eviction, Phase, Share
 from moorage.queueing.jobs import JobOwner
+from moorage.queueing.ownership import Ownership
 from moorage.queueing.queues import Queues
 from moorage.queueing.room import FOR_PLACES, Party, Room
-from moorage.queueing.roster import Roster
 from moorage.queueing.topology import recorded_hosts
 
 _ANY_ROW = FOR_PLACES._replace(with_ordered=True)
@@ -35,14 +35,14 @@ class Places:
         self,
         core: Core,
         queues: Queues,
-        roster: Roster,
+        ownership: Ownership,
         room: Room,
         review: Callable[[Entry], None],
     ) -> None:
         self._core = core
         self._ledger = core.ledger
         self._queues = queues
-        self._roster = roster
+        self._ownership = ownership
         self._room = room
         self._review = review
         self._holders: dict[Hold, tuple[Entry, Share]] = {}
@@ -66,7 +66,7 @@ class Places:
         return bool(has_news) or self._waiting.is_stirred
 
     def terms(self, who: Applicant) -> Terms | None:
-        owner = self._roster.owner_of(who.pod)
+        owner = self._ownership.owner_of(who.pod)
         if owner is None:
             return None
         entry = owner.entry
@@ -86,7 +86,7 @@ class Places:
         """A pod that was created with no gate cannot have its flavor written into it."""
         if (found := self._share_of(pod)) is None:
             return pod
-        if isinstance(self._roster.owner_of(pod), JobOwner) and POD_SET in pod.metadata.labels:
+        if isinstance(self._ownership.owner_of(pod), JobOwner) and POD_SET in pod.metadata.labels:
             return pod  # It has its flavors as they were at admission, like its place.
         names = dict.fromkeys(found[1].flavors.values())
         return flavored(pod, filter(None, map(self._queues.flavor, names)))
@@ -98,7 +98,7 @@ class Places:
         for pod_set in party.pod_sets:
             shares[pod_set.name].needs_places = True
         for pod_set, hold in placed:
-            self._enrol(entry, shares[pod_set.name], hold)
+            self._register(entry, shares[pod_set.name], hold)
 
     def restore(self, entry: Entry) -> None:
         """For a grant that was found in its status: under its pods, then where the status says."""
@@ -186,7 +186,7 @@ class Places:
                 self.trim(entry)
 
     def _share_of(self, pod: Pod) -> tuple[Entry, Share] | None:
-        owner = self._roster.owner_of(pod)
+        owner = self._ownership.owner_of(pod)
         if owner is None or owner.entry is None or owner.entry.grant is None:
             return None
         share = owner.entry.grant.shares.get(owner.pod_set_of(pod) or "")
@@ -266,7 +266,7 @@ class Places:
             owner=entry.workload.ref,
             priority=claim.pod.spec.priority or 0,
         )
-        self._enrol(entry, share, hold)
+        self._register(entry, share, hold)
         with self._ledger.transaction() as transaction:
             self._ledger.add(hold, Standing(inside=claim.inside))
             self._ledger.put_inside(claim, hold)
@@ -335,14 +335,14 @@ class Places:
             if (spot := placer.find(who, FOR_PLACES._replace(among=among))) is None:
                 return
             hold = placer.hold(who, spot, HoldKind.PLACE, owner, priority=who.priority)
-            self._enrol(entry, share, hold)
+            self._register(entry, share, hold)
 
     def _row_named(self, hostname: str) -> Row | None:
         nodes = self._ledger.nodes
         found = np.flatnonzero(nodes.label(HOSTNAME).among((hostname,)))
         return nodes[int(found[0])] if len(found) else nodes.get(hostname)
 
-    def _enrol(self, entry: Entry, share: Share, hold: Hold) -> None:
+    def _register(self, entry: Entry, share: Share, hold: Hold) -> None:
         self._holders[hold] = (entry, share)
         share.places[hold] = None
 

@@ -8,7 +8,7 @@ from moorage.queueing.entry import Entry, Eviction, Grant
 from moorage.queueing.places import Places
 from moorage.queueing.queues import Queue, Queues
 from moorage.queueing.refusal import Refusal, Stage
-from moorage.queueing.status import Scribe
+from moorage.queueing.status import StatusWriter
 from moorage.queueing.victims import Ground, Victim
 
 _PREEMPTING = "WaitingForPreemptedWorkloads"
@@ -35,13 +35,13 @@ class Pledges:
         clock: Clock,
         queues: Queues,
         places: Places,
-        scribe: Scribe,
+        status_writer: StatusWriter,
         review: Callable[[Entry], None],
     ) -> None:
         self._clock = clock
         self._queues = queues
         self._places = places
-        self._scribe = scribe
+        self._status_writer = status_writer
         self._review = review
         self._pledged: dict[Entry, int | None] = {}
         """With the state of their nodes when these were last found still occupied."""
@@ -73,7 +73,7 @@ class Pledges:
         self._pledged[entry] = None
         self._queues.post(entry)
         self._clock.after(_PATIENCE_SECONDS, partial(_void, grant))
-        self._scribe.publish(entry, then=partial(self._let_evictions_go, entry, grant))
+        self._status_writer.publish(entry, then=partial(self._let_evictions_go, entry, grant))
         return displaced
 
     def await_moves(self, entry: Entry, on_record: Callable[[], object] | None) -> None:
@@ -86,7 +86,7 @@ class Pledges:
         self._queues.post(entry)
         if on_record is None:
             self._clock.after(_MOVES_SECONDS, partial(_void, entry.grant))
-        self._scribe.publish(entry, then=on_record)
+        self._status_writer.publish(entry, then=on_record)
 
     def drop(self, entry: Entry) -> None:
         """Victims whose eviction has not begun are spared."""

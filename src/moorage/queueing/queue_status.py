@@ -15,7 +15,7 @@ from moorage.kube.kueue import (
 )
 from moorage.kube.meta import Json
 from moorage.kube.quantity import format_amount
-from moorage.queueing.owner import without_finalizer
+from moorage.queueing.manifests import without_finalizer
 from moorage.queueing.queues import PROVISIONING_CONTROLLER, Local, Queue, Queues, Tally
 from moorage.queueing.quota import Stock
 

@@ -44,7 +44,7 @@ class Tree:
     """ClusterQueues that can share quota."""
 
     queues: list["Queue"] = field(default_factory=list)
-    restless: dict["Queue", None] = field(default_factory=dict)
+    to_recheck: dict["Queue", None] = field(default_factory=dict)
     """Those whose refused Workloads are looked at whenever quota is freed in the tree."""
 
 
@@ -74,7 +74,7 @@ class Queue(Account):
 
     def hold(self, entry: Entry, usage: Usage, priority: int, sign: int) -> None:
         self.charge(usage, sign)
-        self.tree.restless[self] = None
+        self.tree.to_recheck[self] = None
         if sign > 0:
             self.holders[entry] = usage
         else:
@@ -137,7 +137,7 @@ class Queues:
             store[type_].listen(self._on_change)
 
     def _on_change(self, old: Any, new: Any) -> None:
-        if old is None or new is None or _essence(old) != _essence(new):
+        if old is None or new is None or _relevant_part(old) != _relevant_part(new):
             self.is_stale = True
 
     def named(self, name: str) -> Queue:
@@ -332,7 +332,7 @@ def _inactive(reason: str, why: str) -> Condition:
     return Condition("Active", "False", reason, f"Can't admit new workloads: {why}")
 
 
-def _essence(of: Any) -> object:
+def _relevant_part(of: Any) -> object:
     """What the trees and the queues' states are built from."""
     meta = of.metadata
     is_active = isinstance(of, AdmissionCheck) and is_true(of.status.conditions, "Active")

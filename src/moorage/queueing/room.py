@@ -86,7 +86,9 @@ class Room:
     def likeness(self, demand: Demand) -> Hashable:
         """Equal for pod sets that the nodes answer alike."""
         shape, who = demand.shape, Applicant(demand.pod, demand.shape, True)
-        is_special = demand.is_sociable or self._placer.profile(shape).plugin_filters is not None
+        is_special = (
+            demand.depends_on_others or self._placer.profile(shape).plugin_filters is not None
+        )
         privileges = tuple(
             (
                 tuple(terms.holds),
@@ -191,7 +193,7 @@ class Vacancy:
 
     def __init__(self, room: Room, core: Core, party: Party, *, is_needed: bool) -> None:
         # Its pods may have affinity to a victim's, so room that is there now may not stay.
-        self.is_needed = is_needed or any(each.is_sociable for each in party.entry.demands)
+        self.is_needed = is_needed or any(each.depends_on_others for each in party.entry.demands)
         """Whether the pods need anybody's room. It is settled by the first question."""
         self._is_settled = self.is_needed
         self._room = room

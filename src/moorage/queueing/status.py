@@ -29,14 +29,14 @@ from moorage.queueing.topology import topology_json
 _LONGEST_MESSAGE = 4096
 _RETELL_SECONDS = 30
 _REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")
-_COMEBACKS = {
+_REQUEUE_REASONS = {
     "Deactivated": ("Reactivated", "The workload was reactivated"),
     "ClusterQueueStopped": ("ClusterQueueRestarted", "The ClusterQueue was restarted"),
     "LocalQueueStopped": ("LocalQueueRestarted", "The LocalQueue was restarted"),
 }
 
 
-class Scribe:
+class StatusWriter:
     def __init__(self, cluster: Cluster, config: Config) -> None:
         self._clock = cluster.clock
         self._publisher = cluster.publisher
@@ -60,7 +60,7 @@ class Scribe:
             draft.conditions["Finished"] = entry.progress.ending
             return draft.patch()
         if workload.status.admission is not None:
-            draft.carry_on()
+            draft.follow_admission()
         elif grant is not None and grant.phase is Phase.DECIDED:
             draft.reserve(grant)
         else:
@@ -111,13 +111,13 @@ class _Draft:
         for type_ in ("Evicted", "Preempted"):
             if earlier := self._holds(type_):
                 self._set(type_, False, "QuotaReserved", f"Previously: {earlier.message}")
-        self._note_comeback()
+        self._note_requeue()
         self._admit_if_checked(grant)
 
     def wait(self) -> None:
         refusal = self._entry.refusal
         if self._entry.obstacle is None:
-            self._note_comeback()
+            self._note_requeue()
         if refusal is not None and refusal.stage not in (Stage.ORDER, Stage.IMPORT):
             self._set("QuotaReserved", False, refusal.reason, refusal.message)
             self._entry.told_at = max(self._entry.told_at, self._now)
@@ -127,7 +127,7 @@ class _Draft:
                 self._set("Requeued", False, "Deactivated", "The workload is deactivated")
             self._forget_history()
 
-    def carry_on(self) -> None:
+    def follow_admission(self) -> None:
         entry, grant = self._entry, self._entry.grant
         if entry.eviction and not entry.evictor and not self._holds("Evicted"):
             self._evict(entry.eviction)
@@ -262,11 +262,11 @@ class _Draft:
             self._set("Admitted", False, "NoReservation", "The workload has no reservation")
         self._write_checks(list(self._checks_reset().values()))
 
-    def _note_comeback(self) -> None:
+    def _note_requeue(self) -> None:
         requeued = self._get("Requeued")
         if requeued and requeued.status == "False":
             backoff = ("BackoffFinished", "The workload backoff was finished")
-            self._set("Requeued", True, *_COMEBACKS.get(requeued.reason, backoff))
+            self._set("Requeued", True, *_REQUEUE_REASONS.get(requeued.reason, backoff))
         if self._status.requeue_state.requeue_at:
             self._fields["requeueState"] = {"requeueAt": None}
 

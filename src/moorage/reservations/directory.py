@@ -1,6 +1,6 @@
 """Finds a pod's reservations, best first, without looking at the others.
 
-Reservations with the same `owners` form an audience, which one match serves. Within it, those of
+Reservations with the same `owners` form a group, which one match serves. Within it, those of
 the same order, size and use form a level, which one score serves.
 """
 
@@ -22,7 +22,7 @@ _Ranked = Iterator[tuple[tuple[float, int], Booking]]
 _RANK, _BOOKING = itemgetter(0), itemgetter(1)
 
 
-class Audience:
+class OwnerGroup:
     __slots__ = ("bookings", "levels", "orders", "owners", "with_stances")
 
     def __init__(self, owners: tuple[Owner, ...]) -> None:
@@ -80,50 +80,50 @@ class Directory:
 
     def __init__(self) -> None:
         self.by_name: dict[str, Booking] = {}
-        self._audiences: dict[tuple[Owner, ...], Audience] = {}
-        self._audience_of: dict[Booking, Audience] = {}
-        self._index: SelectorIndex[Audience] = SelectorIndex()
+        self._groups: dict[tuple[Owner, ...], OwnerGroup] = {}
+        self._group_of: dict[Booking, OwnerGroup] = {}
+        self._index: SelectorIndex[OwnerGroup] = SelectorIndex()
 
     def add(self, booking: Booking) -> None:
         self.remove(booking)
         owners = booking.spec.owners
-        audience = self._audiences.get(owners)
-        if audience is None:
-            audience = self._audiences[owners] = Audience(owners)
+        group = self._groups.get(owners)
+        if group is None:
+            group = self._groups[owners] = OwnerGroup(owners)
             for owner in owners:
-                self._index.add(owner.clues, audience)
-        self._audience_of[booking] = audience
+                self._index.add(owner.clues, group)
+        self._group_of[booking] = group
         self.by_name[booking.ref.name] = booking
-        audience.rank(booking)
+        group.rank(booking)
         if booking.hold is not None and booking.hold.shape.stances:
-            audience.with_stances[booking] = None
+            group.with_stances[booking] = None
 
     def remove(self, booking: Booking) -> None:
-        if (audience := self._audience_of.pop(booking, None)) is None:
+        if (group := self._group_of.pop(booking, None)) is None:
             return
-        audience.unrank(booking)
-        audience.with_stances.pop(booking, None)
-        del audience.bookings[booking], self.by_name[booking.ref.name]
-        if not audience.bookings:
-            del self._audiences[audience.owners]
-            for owner in audience.owners:
-                self._index.remove(owner.clues, audience)
+        group.unrank(booking)
+        group.with_stances.pop(booking, None)
+        del group.bookings[booking], self.by_name[booking.ref.name]
+        if not group.bookings:
+            del self._groups[group.owners]
+            for owner in group.owners:
+                self._index.remove(owner.clues, group)
 
     def note_use(self, booking: Booking) -> None:
-        if (audience := self._audience_of.get(booking)) is not None:
-            audience.rank(booking)
+        if (group := self._group_of.get(booking)) is not None:
+            group.rank(booking)
 
-    def owned_by(self, pod: Pod) -> list[Audience]:
-        if not (self._audiences and (candidates := self._index.candidates(traits(pod)))):
+    def owned_by(self, pod: Pod) -> list[OwnerGroup]:
+        if not (self._groups and (candidates := self._index.candidates(traits(pod)))):
             return []
         return list({each: None for each in candidates for owner in each.owners if owner.fits(pod)})
 
 
-def best_first(audiences: list[Audience], requests: Mapping[str, int]) -> Iterator[Booking]:
+def best_first(groups: list[OwnerGroup], requests: Mapping[str, int]) -> Iterator[Booking]:
     """By the order label, and then the fullest."""
-    if len(audiences) == 1:
-        return map(_BOOKING, audiences[0].ranked(requests))
-    return map(_BOOKING, heapq.merge(*(each.ranked(requests) for each in audiences), key=_RANK))
+    if len(groups) == 1:
+        return map(_BOOKING, groups[0].ranked(requests))
+    return map(_BOOKING, heapq.merge(*(each.ranked(requests) for each in groups), key=_RANK))
 
 
 def _level(booking: Booking) -> Level:

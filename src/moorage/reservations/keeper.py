@@ -14,9 +14,9 @@ from moorage.ledger.shape import Shape
 from moorage.placement.applicant import ANYWHERE, Applicant
 from moorage.placement.offers import Terms
 from moorage.placement.placer import Placer, Spot
+from moorage.reservations.affinity import Requirements, requirements_of
 from moorage.reservations.booking import Booking
-from moorage.reservations.directory import Audience, Directory, best_first
-from moorage.reservations.wishes import Wishes, wishes_of
+from moorage.reservations.directory import Directory, OwnerGroup, best_first
 
 _NO_MATCH = "node(s) no reservations match reservation affinity"
 _TAKEN = "is taken by another pod"
@@ -28,42 +28,42 @@ class Keeper:
         self._directory = directory
 
     def terms(self, who: Applicant) -> Terms | None:
-        labels, wishes = who.pod.metadata.labels, wishes_of(who.pod)
-        if wishes.fault:
-            return Terms(waits_for=wishes.fault)
+        labels, required = who.pod.metadata.labels, requirements_of(who.pod)
+        if required.fault:
+            return Terms(waits_for=required.fault)
         if labels.get(OPERATING_MODE) == "Reservation":
             return Terms(waits_for=f"unsupported: label {OPERATING_MODE}")
         if labels.get(IGNORED) == "true":
             return Terms(ignores=self._in_sight(who))
-        audiences = self._directory.owned_by(who.pod)
-        if not audiences and wishes.affinity is None:
+        groups = self._directory.owned_by(who.pod)
+        if not groups and required.affinity is None:
             return None
         among = None
-        if wishes.affinity is not None and not self._has_any(who, wishes, audiences):
+        if required.affinity is not None and not self._has_any(who, required, groups):
             # Not even in another feature's hold, which may have outlived the reservation.
             among = self._placer.ledger.nodes.nowhere()
         return Terms(
-            self._usable(who, wishes, audiences),
+            self._usable(who, required, groups),
             among=among,
             outside=_NO_MATCH,
-            only_holds=_NO_MATCH if wishes.affinity else "",
-            notes=_notes(who, wishes, audiences),
-            overlooks=self._overlooked(who, wishes, audiences),
+            only_holds=_NO_MATCH if required.affinity else "",
+            notes=_notes(who, required, groups),
+            overlooks=self._overlooked(who, required, groups),
         )
 
     def remarks(self, who: Applicant) -> Iterator[tuple[Row, str]]:
-        wishes = wishes_of(who.pod)
-        if wishes.fault or who.pod.metadata.labels.get(IGNORED) == "true":
+        required = requirements_of(who.pod)
+        if required.fault or who.pod.metadata.labels.get(IGNORED) == "true":
             return
         owned = {each: None for of in self._directory.owned_by(who.pod) for each in of.bookings}
-        named = self._directory.by_name.get(wishes.affinity.name) if wishes.affinity else None
+        named = self._directory.by_name.get(required.affinity.name) if required.affinity else None
         if named is not None and named not in owned:
             yield _hold(named).row, f"{named} does not have the pod among its owners"
         for booking in owned:
-            if why := self._why_unusable(who, wishes, booking):
+            if why := self._why_unusable(who, required, booking):
                 yield _hold(booking).row, f"the pod owns {booking} but cannot use it: {why}"
         others: dict[Row, list[Booking]] = {}
-        for booking in self._directory.by_name.values() if wishes.affinity is None else ():
+        for booking in self._directory.by_name.values() if required.affinity is None else ():
             if booking not in owned:
                 others.setdefault(_hold(booking).row, []).append(booking)
         for row, bookings in others.items():
@@ -72,39 +72,43 @@ class Keeper:
                     (row, f"{each} keeps {_idle(each)} for its owners") for each in bookings
                 )
 
-    def _named(self, wishes: Wishes, audiences: list[Audience]) -> list[Booking] | None:
+    def _named(self, required: Requirements, groups: list[OwnerGroup]) -> list[Booking] | None:
         """`None` unless the pod names one."""
-        if wishes.affinity is None or not wishes.affinity.name:
+        if required.affinity is None or not required.affinity.name:
             return None
-        named = self._directory.by_name.get(wishes.affinity.name)
-        return [named] if named and any(named in each.bookings for each in audiences) else []
+        named = self._directory.by_name.get(required.affinity.name)
+        return [named] if named and any(named in each.bookings for each in groups) else []
 
-    def _has_any(self, who: Applicant, wishes: Wishes, audiences: list[Audience]) -> bool:
+    def _has_any(self, who: Applicant, required: Requirements, groups: list[OwnerGroup]) -> bool:
         """Taken ones count, as the pod's own place may be what took one."""
-        named = self._named(wishes, audiences)
-        owned = (each for of in audiences for each in of.bookings) if named is None else named
-        return any(not wishes.objection(each, who.shape.requests) for each in owned)
+        named = self._named(required, groups)
+        owned = (each for of in groups for each in of.bookings) if named is None else named
+        return any(not required.objection(each, who.shape.requests) for each in owned)
 
-    def _usable(self, who: Applicant, wishes: Wishes, audiences: list[Audience]) -> Iterator[Hold]:
-        requests, named = who.shape.requests, self._named(wishes, audiences)
-        for booking in best_first(audiences, requests) if named is None else named:
-            if not (_is_taken_from(who, booking) or wishes.objection(booking, requests)):
+    def _usable(
+        self, who: Applicant, required: Requirements, groups: list[OwnerGroup]
+    ) -> Iterator[Hold]:
+        requests, named = who.shape.requests, self._named(required, groups)
+        for booking in best_first(groups, requests) if named is None else named:
+            if not (_is_taken_from(who, booking) or required.objection(booking, requests)):
                 yield _hold(booking)
 
-    def _overlooked(self, who: Applicant, wishes: Wishes, audiences: list[Audience]) -> list[Hold]:
+    def _overlooked(
+        self, who: Applicant, required: Requirements, groups: list[OwnerGroup]
+    ) -> list[Hold]:
         """A pod does not see the stand-ins that it may use. Most pods would not notice them."""
         shape = who.shape
-        bookings: Iterable[Booking] | None = self._named(wishes, audiences)
+        bookings: Iterable[Booking] | None = self._named(required, groups)
         if bookings is None:
             if shape.marks or shape.spreads:
                 notices = cache(partial(self._notices, shape))
-                every = (each for of in audiences for each in of.bookings)
+                every = (each for of in groups for each in of.bookings)
                 bookings = [each for each in every if notices(_hold(each).shape)]
             else:
-                bookings = [each for of in audiences for each in of.with_stances]
+                bookings = [each for of in groups for each in of.with_stances]
         # A move's stand-in counts in place of a pod that is leaving, so its siblings must see it.
         unseen = (each for each in bookings if not each.spec.is_move)
-        return [_hold(each) for each in unseen if not wishes.objection(each, shape.requests)]
+        return [_hold(each) for each in unseen if not required.objection(each, shape.requests)]
 
     def _notices(self, shape: Shape, stand_in: Shape) -> bool:
         includes = self._placer.ledger.census.includes
@@ -126,8 +130,8 @@ class Keeper:
             if isinstance(claim, Hold) and claim.kind is HoldKind.RESERVATION
         ]
 
-    def _why_unusable(self, who: Applicant, wishes: Wishes, booking: Booking) -> str:
-        if objection := _objection(who, wishes, booking):
+    def _why_unusable(self, who: Applicant, required: Requirements, booking: Booking) -> str:
+        if objection := _objection(who, required, booking):
             return f"it {objection}"
         answer = self._placer.try_hold(who, _hold(booking), ANYWHERE)
         return "" if isinstance(answer, Spot) else ", ".join(reason.text for reason in answer)
@@ -154,13 +158,13 @@ def _is_taken_from(who: Applicant, booking: Booking) -> bool:
     return any(each.charged.seen and each.pod.metadata.uid != uid for each in hold.within())
 
 
-def _objection(who: Applicant, wishes: Wishes, booking: Booking) -> str:
+def _objection(who: Applicant, required: Requirements, booking: Booking) -> str:
     taken = _is_taken_from(who, booking)
-    return _TAKEN if taken else wishes.objection(booking, who.shape.requests)
+    return _TAKEN if taken else required.objection(booking, who.shape.requests)
 
 
-def _notes(who: Applicant, wishes: Wishes, audiences: list[Audience]) -> Iterator[str]:
-    counts = Counter(_objection(who, wishes, each) for of in audiences for each in of.bookings)
+def _notes(who: Applicant, required: Requirements, groups: list[OwnerGroup]) -> Iterator[str]:
+    counts = Counter(_objection(who, required, each) for of in groups for each in of.bookings)
     yield from (f"{count} Reservation(s) {why}" for why, count in sorted(counts.items()) if why)
     if counts:
         yield f"{counts.total()} Reservation(s) matched owner total"

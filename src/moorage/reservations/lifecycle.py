@@ -20,13 +20,13 @@ from moorage.placement.applicant import Applicant
 from moorage.reservations.booking import Booking, Ending, reservation_around
 from moorage.reservations.config import Args, Config
 from moorage.reservations.directory import Directory
+from moorage.reservations.garbage import GarbageCollector
 from moorage.reservations.holds import Holds, lacks_devices, size_of
 from moorage.reservations.keeper import Keeper
 from moorage.reservations.owners import UnboundPods
 from moorage.reservations.pending import Pending
 from moorage.reservations.spec import Spec, given_annotations, read_spec
-from moorage.reservations.status import Reporter
-from moorage.reservations.sweeper import Sweeper
+from moorage.reservations.status import StatusWriter
 
 
 class Reservations:
@@ -41,9 +41,9 @@ class Reservations:
         self._unbound = UnboundPods()
         self._directory = Directory()
         self._holds = Holds(core, self._directory)
-        self._reporter = Reporter(core.cluster)
-        self._pending = Pending(core, self._holds, self._reporter, self._on_placed)
-        self._sweeper = Sweeper(core.cluster)
+        self._status_writer = StatusWriter(core.cluster)
+        self._pending = Pending(core, self._holds, self._status_writer, self._on_placed)
+        self._garbage = GarbageCollector(core.cluster)
         keeper = Keeper(core.placer, self._directory)
         core.offers.register(HoldKind.RESERVATION, keeper)
         core.offers.remarkers.append(keeper.remarks)
@@ -105,15 +105,15 @@ class Reservations:
         def is_owner(who: Applicant) -> bool:
             if STAND_IN in who.pod.metadata.annotations:
                 return False
-            audiences = self._directory.owned_by(who.pod)
-            return any(owner in entries for each in audiences for owner in each.owners)
+            groups = self._directory.owned_by(who.pod)
+            return any(owner in entries for each in groups for owner in each.owners)
 
         self._core.offers.changed_for_stand_ins(is_owner)
 
     def _review(self, booking: Booking) -> None:
         if booking.reservation.is_final:
             if booking.is_ours:
-                self._sweeper.watch(booking)
+                self._garbage.watch(booking)
             return
         if booking.ending is None and (ending := self._ending(booking)) is not None:
             self._end(booking, ending)
@@ -124,11 +124,11 @@ class Reservations:
         if not booking.is_ours:
             return
         if booking.hold is not None:
-            self._reporter.mark_members(booking)
+            self._status_writer.mark_members(booking)
             self._look_for_overrun(booking, booking.hold)
         elif booking.ending is None:
             self._pending.add(booking)
-        self._reporter.report(booking)
+        self._status_writer.report(booking)
 
     def _ending(self, booking: Booking) -> Ending | None:
         node, expiry = booking.node_name, booking.spec.expiry
@@ -159,7 +159,7 @@ class Reservations:
         booking.is_overrun = bool(lost) and row.presence is Presence.PRESENT
         if booking.is_overrun and not was_overrun:
             message = f"node {row.name} no longer has all the {' and '.join(lost)} that is reserved"
-            self._reporter.warn(booking, "ReservedRoomTaken", message)
+            self._status_writer.warn(booking, "ReservedRoomTaken", message)
 
     def _on_reservation(self, old: Reservation | None, new: Reservation | None) -> None:
         if new is None:

@@ -60,7 +60,7 @@ class Nominations:
             self.drop(members[0])
             on_failure()
 
-        nomination = _Nomination({}, core.evictor.doom(plan, give_up), len(members))
+        nomination = _Nomination({}, core.evictor.prepare(plan, give_up), len(members))
         for booking, (pod_set, spot) in zip(members, plan.seats, strict=True):
             nomination.holds[booking] = nominate(core.placer, unit, pod_set.who, spot)
             self._of[booking] = nomination

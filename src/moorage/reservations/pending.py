@@ -9,25 +9,29 @@ from moorage.kube.pod_group import GangKey
 from moorage.ledger.claims import Hold
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.queue import Queue
-from moorage.reservations.adoption import could_adopt
 from moorage.reservations.booking import Booking
 from moorage.reservations.gangs import Gangs
 from moorage.reservations.holds import Holds
 from moorage.reservations.nominations import Nominations
+from moorage.reservations.pre_allocation import could_adopt
 from moorage.reservations.seating import Seating
-from moorage.reservations.status import Reporter
-from moorage.reservations.turn import Desk, Turn
+from moorage.reservations.status import StatusWriter
+from moorage.reservations.turn import Shared, Turn
 
 _NOT_RESTRICTED = "node(s) reservation pre allocation is unsupported with current attributes"
 
 
 class Pending:
     def __init__(
-        self, core: Core, holds: Holds, reporter: Reporter, on_placed: Callable[[Booking], None]
+        self,
+        core: Core,
+        holds: Holds,
+        status_writer: StatusWriter,
+        on_placed: Callable[[Booking], None],
     ) -> None:
         self._core = core
         self._holds = holds
-        self._reporter = reporter
+        self._status_writer = status_writer
         self._on_placed = on_placed
         self.gangs = Gangs(core)
         self._nominations = Nominations(core)
@@ -38,8 +42,8 @@ class Pending:
         self._of_gangs: dict[GangKey, Turn] = {}
         self._adopting: dict[Booking, Turn] = {}
         self._preempting: dict[Turn, None] = {}
-        self._desk = Desk(
-            *(core, holds, reporter, self.gangs, self._nominations, self._seating),
+        self._shared = Shared(
+            *(core, holds, status_writer, self.gangs, self._nominations, self._seating),
             *(self._of_gangs, self._open),
         )
         core.offers.listeners.append(self._on_better_terms)
@@ -61,14 +65,14 @@ class Pending:
         if booking.ref.uid in self._turns:
             return
         self._nominations.forget_stale_record(booking)
-        if bar := _bar(booking):
-            self._reporter.refused(booking, bar)
+        if why := _why_not_tried(booking):
+            self._status_writer.refused(booking, why)
             return
         spec = booking.spec
         turn = self._of_gangs.get(spec.gang) if spec.gang else None
         if turn is None:
             among_pods = spec.has_priority and not spec.is_move
-            turn = Turn(self._desk, self._core.queue if among_pods else self._queue, spec.gang)
+            turn = Turn(self._shared, self._core.queue if among_pods else self._queue, spec.gang)
         self._turns[booking.ref.uid] = turn
         turn.join(booking)
         if spec.gang is not None:
@@ -96,7 +100,7 @@ class Pending:
 
     def resume(self, booking: Booking) -> None:
         """On start: take up what was decided for it, but never reached its status."""
-        if _bar(booking):
+        if _why_not_tried(booking):
             return
         try:
             if not self._seating.around_members(booking):
@@ -105,13 +109,13 @@ class Pending:
                 if has_share and not self._nominations.holds([booking]):
                     self._core.sharers.append(who)
         except PluginFailed as error:
-            self._reporter.refused(booking, str(error))
+            self._status_writer.refused(booking, str(error))
 
     def _open(self, booking: Booking, hold: Hold) -> None:
         self.remove(booking)
         self._nominations.forget_stale_record(booking)
         self._holds.open(booking, hold)
-        self._reporter.placed(booking)
+        self._status_writer.placed(booking)
         self._on_placed(booking)
 
     def _on_better_terms(self, uids: Iterable[str]) -> None:
@@ -131,7 +135,7 @@ def _wake(turns: Iterable[Turn]) -> None:
         turn.queue.wake(turn)
 
 
-def _bar(booking: Booking) -> str:
+def _why_not_tried(booking: Booking) -> str:
     """Why no node need be asked."""
     spec, pod = booking.spec, booking.spec.stand_in
     if spec.invalid:

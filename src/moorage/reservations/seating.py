@@ -6,9 +6,9 @@ from moorage.feature import Core
 from moorage.ledger.claims import Claim, Hold, HoldKind
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Spot
-from moorage.reservations.adoption import find_adoption, spot_around
 from moorage.reservations.booking import Booking
 from moorage.reservations.holds import Holds
+from moorage.reservations.pre_allocation import find_adoption, spot_around
 
 
 class Seating:

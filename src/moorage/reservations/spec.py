@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from moorage.cluster import Cluster
 from moorage.kube import reservation as api
 from moorage.kube.decode import from_dict, from_json
-from moorage.kube.errors import BadValue, shown
+from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.meta import Fields, ObjectMeta
 from moorage.kube.migration import MOVE
 from moorage.kube.pod import DEFAULT_SCHEDULER, SHARE, Pod, PodSpec, PodTemplateSpec
@@ -178,10 +178,8 @@ def _read_expiry(spec: Spec, reservation: Reservation, _: Cluster) -> None:
         at = seconds_of(given.expires)
         spec.expiry = Expiry(at, f"its expires time, {format_time(max(at, 0))}, was reached")
     ttl = given.ttl or api.DEFAULT_TTL
-    try:
+    with in_field("spec.ttl"):
         seconds = parse_duration(ttl)
-    except BadValue as error:
-        raise error.under("spec.ttl") from None
     at = reservation.metadata.created_at + seconds
     if not seconds:
         spec.expiry = None
@@ -197,10 +195,8 @@ def _read_admission(spec: Spec, reservation: Reservation, _: Cluster) -> None:
         problem = f"{shown(given.allocate_policy)} is no policy; use Aligned or Restricted"
         raise BadValue(problem, "spec.allocatePolicy")
     for index, each in enumerate(given.taints):
-        try:
+        with in_field(f"spec.taints[{index}]"):
             spec.taints += (from_dict(Taint, each),)
-        except BadValue as error:
-            raise error.under(f"spec.taints[{index}]") from None
     annotations = reservation.metadata.annotations
     if spec.is_restricted and (
         options := read_annotation(_RestrictedOptions, annotations, api.RESTRICTED_OPTIONS)

@@ -24,7 +24,7 @@ _LONGEST_MESSAGE = 1024
 _PLACED = Condition(SCHEDULED, "True", "Scheduled")
 
 
-class Reporter:
+class StatusWriter:
     def __init__(self, cluster: Cluster) -> None:
         self._clock = cluster.clock
         self._outbox = cluster.outbox
@@ -58,7 +58,7 @@ class Reporter:
             self._publisher.publish(pod, partial(_mark, booking), subresource="", topic="member")
 
     def report(self, booking: Booking) -> None:
-        # An object's wishes go in order, so whatever is Available has its devices on record.
+        # An object's updates go in order, so whatever is Available has its devices on record.
         if booking.hold is not None and booking.hold.devices:
             record = partial(_record_devices, booking)
             self._publisher.publish(booking.reservation, record, subresource="", topic="devices")

@@ -21,19 +21,19 @@ from moorage.reservations.gangs import Gangs, Quorum
 from moorage.reservations.holds import Holds
 from moorage.reservations.nominations import OWN_HOLDS, Nominations
 from moorage.reservations.seating import Seating
-from moorage.reservations.status import Reporter
+from moorage.reservations.status import StatusWriter
 
 _NOBODY_TO_ADOPT = "node(s) no pod(s) to meet the pre-allocation requirements"
 _WAITS = "It waits for pods that are leaving."
 
 
 @dataclass(frozen=True, slots=True)
-class Desk:
+class Shared:
     """What all turns share."""
 
     core: Core
     holds: Holds
-    reporter: Reporter
+    status_writer: StatusWriter
     gangs: Gangs
     nominations: Nominations
     seating: Seating
@@ -52,8 +52,8 @@ class _Party(NamedTuple):
 
 
 class Turn:
-    def __init__(self, desk: Desk, queue: Queue, gang: GangKey | None) -> None:
-        self._desk = desk
+    def __init__(self, shared: Shared, queue: Queue, gang: GangKey | None) -> None:
+        self._shared = shared
         self.queue = queue
         self.gang = gang
         self.ties: dict[GangKey, None] = {}
@@ -69,7 +69,7 @@ class Turn:
 
     def join(self, booking: Booking) -> None:
         pod = booking.spec.stand_in
-        overridden = self._desk.gangs.rules(self.gang).priority if self.gang else None
+        overridden = self._shared.gangs.rules(self.gang).priority if self.gang else None
         priority = (pod.spec.priority or 0) if overridden is None else overridden
         rank = self.queue.rank(priority, pod.metadata.created_at)
         self.rank = min(rank, self.rank) if self.bookings else rank
@@ -91,9 +91,9 @@ class Turn:
             if self.gang is None or self._reach_minimums(self.gang):
                 self._place_the_rest()
         except PluginFailed as error:
-            self.queue.pause(self, self._desk.core.config.pod_max_backoff_seconds)
+            self.queue.pause(self, self._shared.core.config.pod_max_backoff_seconds)
             for booking in self.bookings.values():
-                self._desk.reporter.refused(booking, str(error))
+                self._shared.status_writer.refused(booking, str(error))
         else:
             if self.bookings:
                 self._block()
@@ -103,29 +103,29 @@ class Turn:
         """Its own, and those of the gangs that it is tied to."""
         keys = [gang]
         for key in keys:
-            keys += [each for each in self._desk.gangs.rules(key).ties if each not in keys]
+            keys += [each for each in self._shared.gangs.rules(key).ties if each not in keys]
         self.ties = dict.fromkeys(keys[1:])
         parties = []
         for key in keys:
-            turn, quorum = self._desk.turns.get(key), self._desk.gangs.quorum(key)
+            turn, quorum = self._shared.turns.get(key), self._shared.gangs.quorum(key)
             if quorum.fault or not quorum.is_met:
                 parties.append(self._party(turn.bookings if turn else {}, quorum, key))
         return self._place(parties)
 
     def _place_the_rest(self) -> None:
-        quorum = self._desk.gangs.quorum(self.gang)
+        quorum = self._shared.gangs.quorum(self.gang)
         for booking in list(self.bookings.values()):
             if quorum.layout is not None and not quorum.layout.pins:
-                quorum = self._desk.gangs.quorum(self.gang)
+                quorum = self._shared.gangs.quorum(self.gang)
             self._place_alone(booking, quorum)
 
     def _place_alone(self, booking: Booking, quorum: Quorum) -> None:
-        desk = self._desk
+        shared = self._shared
         party = self._party(
             {booking.ref.uid: booking}, Quorum(1, layout=quorum.layout, rules=quorum.rules)
         )
         who = party.unit.pod_sets[0].who
-        if desk.seating.on_move(booking, who) or desk.seating.by_adoption(booking, who):
+        if shared.seating.on_move(booking, who) or shared.seating.by_adoption(booking, who):
             return
         must_adopt = who.pod.metadata.labels.get(PRE_ALLOCATION_REQUIRED) == "true"
         if must_adopt and booking.reservation.spec.pre_allocation:
@@ -136,7 +136,7 @@ class Turn:
     def _party(
         self, bookings: Mapping[str, Booking], quorum: Quorum, gang: GangKey | None = None
     ) -> _Party:
-        applicants = map(self._desk.holds.applicant, bookings.values())
+        applicants = map(self._shared.holds.applicant, bookings.values())
         pod_sets = [PodSet(who, name=role_of(who.pod)) for who in applicants]
         owner = next(iter((bookings or self.bookings).values())).ref
         priority = quorum.rules.priority
@@ -148,40 +148,40 @@ class Turn:
     def _place(self, parties: list[_Party]) -> bool:
         if not parties:
             return True
-        desk, rivals = self._desk, self._desk.core.preemption.rivals
+        shared, rivals = self._shared, self._shared.core.preemption.rivals
         bookings = {uid: each for party in parties for uid, each in party.bookings.items()}
         owner, priority = parties[0].unit.owner, min(each.unit.priority for each in parties)
         placed = self._try(parties, bookings, ())
         if isinstance(placed, tuple):
             members = (each.who for party in parties for each in party.unit.pod_sets)
-            waits = _has_move(bookings) or desk.core.offers.has_ordered_for(members)
+            waits = _has_move(bookings) or shared.core.offers.has_ordered_for(members)
             lesser = [] if waits else rivals.of(owner, priority)
             if not lesser or isinstance(anew := self._try(parties, bookings, lesser), tuple):
                 self._seek_remedy(*placed, is_alone=len(parties) == 1)
                 return False
             rivals.oust(owner, priority, placed := anew)
         for hold in placed:
-            desk.on_seated(bookings[hold.owner.uid], hold)
+            shared.on_seated(bookings[hold.owner.uid], hold)
         return True
 
     def _try(
         self, parties: list[_Party], bookings: Mapping[str, Booking], lesser: Sequence[Hold]
     ) -> list[Hold] | tuple[_Party, Shortfall]:
         """As if their own nominations, and these lesser ones, were not there."""
-        desk, ledger = self._desk, self._desk.core.ledger
+        shared, ledger = self._shared, self._shared.core.ledger
 
         def seat(pod_set: PodSet, spot: Spot) -> Hold:
-            return desk.holds.new_hold(bookings[pod_set.who.pod.metadata.uid], pod_set.who, spot)
+            return shared.holds.new_hold(bookings[pod_set.who.pod.metadata.uid], pod_set.who, spot)
 
         holds: list[Hold] = []
         standings = {hold: hold.standing for hold in lesser if hold.standing}
         with ledger.transaction() as transaction:
             ledger.lift(standings)
-            for hold in desk.nominations.holds(bookings.values()):
+            for hold in shared.nominations.holds(bookings.values()):
                 ledger.remove(hold)
             for party in parties:
                 placed = _refusal_outright(party) or place_in_domains(
-                    desk.core.placer, party.unit, seat, OWN_HOLDS, party.quorum.layout
+                    shared.core.placer, party.unit, seat, OWN_HOLDS, party.quorum.layout
                 )
                 if isinstance(placed, Shortfall):
                     return party, placed
@@ -206,7 +206,7 @@ class Turn:
         self._refused.append((party, why))
 
     def _await_victims(self, party: _Party, *, may_preempt: bool) -> float | None:
-        nominations, members = self._desk.nominations, party.bookings.values()
+        nominations, members = self._shared.nominations, party.bookings.values()
         if may_preempt and (until := nominations.wait_until(members)) is not None:
             return until
         for booking in members:
@@ -216,28 +216,28 @@ class Turn:
         retry = partial(self.queue.wake, self)
         if nominations.preempt(party.unit, party.quorum.layout, party.bookings, retry):
             return nominations.wait_until(members)
-        residents = self._desk.core.preemption.planner.residents
+        residents = self._shared.core.preemption.planner.residents
         if (exposed_at := residents.next_exposure(party.unit.priority)) is not None:
             self._retry_at.append(exposed_at)
         return None
 
     def _block(self) -> None:
-        desk, reasons = self._desk, dict[Reason, int]()
+        shared, reasons = self._shared, dict[Reason, int]()
         for party, why in self._refused:
             reasons |= why.nodes_by_reason
             for booking in (self.bookings if party.gang else party.bookings).values():
-                desk.reporter.refused(booking, why.message)
+                shared.status_writer.refused(booking, why.message)
         members = {
             each.who.shape: each.who for party, _ in self._refused for each in party.unit.pod_sets
         }
-        is_modest = not any(
+        is_for_free_room = not any(
             _preempts(each)
             or each.reservation.spec.pre_allocation
-            or desk.nominations.holds([each])
-            or desk.core.offers.to(desk.holds.applicant(each), OWN_HOLDS)
+            or shared.nominations.holds([each])
+            or shared.core.offers.to(shared.holds.applicant(each), OWN_HOLDS)
             for each in self.bookings.values()
         )
-        need = Need(list(members.values()), Refusal("", reasons), is_modest)
+        need = Need(list(members.values()), Refusal("", reasons), is_for_free_room)
         if any(
             party.quorum.fault and party.quorum.rules.min_resources for party, _ in self._refused
         ):

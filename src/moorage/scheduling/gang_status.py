@@ -15,9 +15,9 @@ from moorage.kube.conditions import (
 from moorage.kube.encode import to_json
 from moorage.kube.meta import Json
 from moorage.kube.times import format_time
-from moorage.scheduling.announcer import SCHEDULER_ERROR, UNSCHEDULABLE
-from moorage.scheduling.contender import Trouble
 from moorage.scheduling.gangs import TOO_FEW_OF_ROLE, TOO_FEW_PODS, PendingGang
+from moorage.scheduling.pending import Obstacle
+from moorage.scheduling.pod_status import SCHEDULER_ERROR, UNSCHEDULABLE
 
 
 def patch(pending: PendingGang, clock: Clock, group: api.PodGroup) -> Json | None:
@@ -101,10 +101,10 @@ def _volcano(pending: PendingGang, group: api.VolcanoGroup, now: float) -> Json:
     elif status.phase == "Completed" and ended == len(gang.pods):
         phase = "Completed"
     written = _if_news(status, {"phase": phase, **counts})
-    if (trouble := _trouble(pending)) is not None:
-        is_too_few = trouble.reason in (TOO_FEW_PODS, TOO_FEW_OF_ROLE)
-        reason = trouble.reason if is_too_few else "NotEnoughResources"
-        wanted = Condition(UNSCHEDULABLE, "True", reason, trouble.message)
+    if (obstacle := _obstacle(pending)) is not None:
+        is_too_few = obstacle.reason in (TOO_FEW_PODS, TOO_FEW_OF_ROLE)
+        reason = obstacle.reason if is_too_few else "NotEnoughResources"
+        wanted = Condition(UNSCHEDULABLE, "True", reason, obstacle.message)
     elif phase in ("Running", "Completed"):
         wanted = Condition("Scheduled", "True", "tasks in gang are ready to be scheduled")
     else:
@@ -122,24 +122,24 @@ def _volcano(pending: PendingGang, group: api.VolcanoGroup, now: float) -> Json:
 
 def _kubernetes(pending: PendingGang, status: api.KubernetesStatus, now: float) -> Json:
     gang, type_ = pending.gang, "PodGroupScheduled"
-    if (trouble := _trouble(pending)) is not None:
-        reason = SCHEDULER_ERROR if trouble.reason == SCHEDULER_ERROR else UNSCHEDULABLE
-        wanted = [Condition(type_, "False", reason, trouble.message)]
+    if (obstacle := _obstacle(pending)) is not None:
+        reason = SCHEDULER_ERROR if obstacle.reason == SCHEDULER_ERROR else UNSCHEDULABLE
+        wanted = [Condition(type_, "False", reason, obstacle.message)]
     elif len(gang.counted) >= max(1, gang.rules.minimum):
         wanted = [Condition(type_, "True", "Scheduled", "its minimum of pods is bound")]
     else:
         return {}
     if says(status.conditions, wanted[0]):
         return {}
-    if trouble is None and (disrupted := find_condition(status.conditions, "DisruptionTarget")):
+    if obstacle is None and (disrupted := find_condition(status.conditions, "DisruptionTarget")):
         wanted.append(Condition(disrupted.type, "False", "Scheduled", "it has started again"))
     return conditions_patch(status.conditions, *wanted, now=now)
 
 
-def _trouble(pending: PendingGang) -> Trouble | None:
+def _obstacle(pending: PendingGang) -> Obstacle | None:
     gang = pending.gang
     if gang.rules.fault:
-        return Trouble(gang.rules.fault)
+        return Obstacle(gang.rules.fault)
     is_short = not gang.rules.counts_bound or len(gang.counted) < gang.rules.minimum
-    is_stuck = pending.trouble is not None and pending.trouble.reason == TOO_FEW_OF_ROLE
-    return pending.trouble if pending.members and (is_short or is_stuck) else None
+    is_stuck = pending.last_obstacle is not None and pending.last_obstacle.reason == TOO_FEW_OF_ROLE
+    return pending.last_obstacle if pending.members and (is_short or is_stuck) else None

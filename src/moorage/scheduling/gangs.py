@@ -19,10 +19,10 @@ from moorage.placement.preemption.eligibility import Preemptor
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need
-from moorage.scheduling.announcer import SCHEDULER_ERROR, UNSCHEDULABLE
-from moorage.scheduling.contender import Bid, Contender, Trouble
 from moorage.scheduling.headcount import headcount
 from moorage.scheduling.min_resources import Deficit, deficit
+from moorage.scheduling.pending import Bid, Obstacle, PendingUnit
+from moorage.scheduling.pod_status import SCHEDULER_ERROR, UNSCHEDULABLE
 from moorage.scheduling.pods import PendingPod
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Lack(NamedTuple):
         return max(self.in_all, sum(self.by_role.values()))
 
 
-class PendingGang(Contender):
+class PendingGang(PendingUnit):
     """There is one for every gang, whether or not it has pods to place just now."""
 
     def __init__(self, gang: Gang, scheduler: "Scheduler") -> None:
@@ -53,7 +53,7 @@ class PendingGang(Contender):
         """Those that are ours to place, by UID."""
         self.party: list[PendingGang] = []
         """The gangs that it takes its turn for: itself, and those tied to it that are short."""
-        self.trouble: Trouble | None = None
+        self.last_obstacle: Obstacle | None = None
         self.has_proposed = False
         self.is_timed_out = False
         self.timeout: Timer | None = None
@@ -121,16 +121,16 @@ class PendingGang(Contender):
         pins += [hold.row for each in nominations if each for hold in each.holds]
         return Layout(topology, pins)
 
-    def next_bid(self) -> Bid | Trouble:
+    def next_bid(self) -> Bid | Obstacle:
         return self.bid(self.party)
 
     def open_bid(self) -> Bid | None:
         if not self.party or self.not_before > self.scheduler.core.cluster.clock.now:
             return None
         bid = self.next_bid()
-        return None if isinstance(bid, Trouble) or self.deficit(bid) else bid
+        return None if isinstance(bid, Obstacle) or self.deficit(bid) else bid
 
-    def bid(self, party: Sequence["PendingGang"]) -> Bid | Trouble:
+    def bid(self, party: Sequence["PendingGang"]) -> Bid | Obstacle:
         core, pod_sets, by_name = self.scheduler.core, list[PodSet](), dict[str, int]()
         needed = 0
         for each in party:
@@ -142,17 +142,17 @@ class PendingGang(Contender):
                 if not bar:
                     name = str(each.gang.key) if len(party) > 1 else role_of(member.pod)
                     sets.append(PodSet(who, 1, name))
-            if trouble := _too_few(each, lack, sets, held_back):
-                return trouble
+            if last_obstacle := _too_few(each, lack, sets, held_back):
+                return last_obstacle
             by_name |= {str(each.gang.key): lack.needed} if len(party) > 1 else lack.by_role
             pod_sets, needed = pod_sets + sets, needed + lack.needed
         gangs, priority = [each.gang for each in party], min(each.priority() for each in party)
         may_preempt = all(gang.rules.may_preempt for gang in gangs) and all(
             pod.spec.preemption_policy != "Never" for gang in gangs for pod in gang.pods.values()
         )
-        circle = [each.gang for each in self.scheduler.roster.circle(self)[0]]
+        tied = [each.gang for each in self.scheduler.gang_queue.tied_to(self)[0]]
         unit = Unit(self.gang.ref, pod_sets, needed, by_name, priority)
-        return Bid(unit, Preemptor(priority, gangs=circle), may_preempt, self.layout())
+        return Bid(unit, Preemptor(priority, gangs=tied), may_preempt, self.layout())
 
     def forget_answers(self) -> None:
         self._shortfall = None
@@ -160,19 +160,19 @@ class PendingGang(Contender):
 
     def attempt(self) -> int:
         scheduler = self.scheduler
-        scheduler.roster.review()
+        scheduler.gang_queue.review()
         if not self.party:
             return 1
         scheduler.core.queue.remove(self)
-        if isinstance(bid := self.next_bid(), Trouble):
-            self.stand_down()
+        if isinstance(bid := self.next_bid(), Obstacle):
+            self.leave_queue()
             self.tell(*bid)
             return 1
         if self.nomination is None and (short := self.deficit(bid)):
             self._await_resources(bid, short)
             return 1
         self._in_all = least_in_all(scheduler.core.placer, bid.unit)
-        self._shortfall = self.contend(bid, self._shortfall)
+        self._shortfall = self.place_or_preempt(bid, self._shortfall)
         return len(bid.unit.pod_sets)
 
     def await_room(self, bid: Bid) -> None:
@@ -209,20 +209,20 @@ class PendingGang(Contender):
         proposed = {(uid := c.pod.metadata.uid): scheduler.pending[uid] for c in claims}
         self._failure, self._has_bound = None, False
         for each in party:
-            each.has_proposed, each.trouble, each._told = True, None, {}
+            each.has_proposed, each.last_obstacle, each._told = True, None, {}
             each.proposed_with = {member.pod.metadata.uid for member in each.waiting}
             each._unreported = proposed
-            scheduler.roster.touch(each)
+            scheduler.gang_queue.touch(each)
         for member in proposed.values():
             member.is_committed = True
         scheduler.core.binder.commit(claims, partial(self._on_result, party, proposed), insist=True)
         # So that the members past the minimum come next, before any lesser unit.
-        scheduler.roster.review()
+        scheduler.gang_queue.review()
 
     def tell(self, message: str, reason: str = UNSCHEDULABLE) -> None:
         for each in self.party or [self]:
-            each.trouble = Trouble(message, reason)
-            self.scheduler.roster.report(each)
+            each.last_obstacle = Obstacle(message, reason)
+            self.scheduler.gang_queue.report(each)
             for member in each.waiting:
                 if each._told.get(uid := member.pod.metadata.uid) != message:
                     each._told[uid] = message
@@ -249,13 +249,13 @@ class PendingGang(Contender):
         member = unreported.pop(claim.pod.metadata.uid)
         if status.code is Code.SUCCESS:
             self._has_bound = True
-            self.scheduler.announcer.scheduled(member.pod, claim.row.name)
+            self.scheduler.pod_statuses.scheduled(member.pod, claim.row.name)
         else:
             member.is_committed, self._failure = False, status
             self.scheduler.nominations.retract(member.pod)
             reason = UNSCHEDULABLE if status.is_unschedulable else SCHEDULER_ERROR
             if member.gang is not None:
-                member.gang.trouble = Trouble(status.message, reason)
+                member.gang.last_obstacle = Obstacle(status.message, reason)
                 member.tell(status.message, reason)
         if not unreported:
             self.failures = self.failures + 1 if self._failure else 0
@@ -266,7 +266,7 @@ class PendingGang(Contender):
             if self._failure is not None:
                 each.not_before = now if is_urgent else now + max(1.0, self.pause_seconds)
                 each.queued_with = None
-            self.scheduler.roster.touch(each)
+            self.scheduler.gang_queue.touch(each)
 
 
 def describe_shortfall(shortfall: Shortfall) -> str:
@@ -275,7 +275,7 @@ def describe_shortfall(shortfall: Shortfall) -> str:
     return f"{fitted}; {whose}{shortfall.refusal.message}"
 
 
-def _too_few(gang: PendingGang, lack: Lack, sets: list[PodSet], held_back: str) -> Trouble | None:
+def _too_few(gang: PendingGang, lack: Lack, sets: list[PodSet], held_back: str) -> Obstacle | None:
     roles = Counter(role_of(each.who.pod) for each in sets if lack.by_role)
     short = [role for role, count in lack.by_role.items() if roles[role] < count]
     if len(sets) < lack.in_all:
@@ -286,4 +286,4 @@ def _too_few(gang: PendingGang, lack: Lack, sets: list[PodSet], held_back: str) 
     else:
         return None
     message = f"{gang} needs {wanted} more {what} to start together, and {have} can be placed"
-    return Trouble(f"{message}: {held_back}" if held_back else f"{message}.", reason)
+    return Obstacle(f"{message}: {held_back}" if held_back else f"{message}.", reason)

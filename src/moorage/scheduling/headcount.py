@@ -12,7 +12,7 @@ from moorage.placement.bounds import Sort, slots_of, sorts_of
 from moorage.placement.domains import most_in_a_domain
 from moorage.placement.preemption.eligibility import Preemptor
 from moorage.placement.thresholds import Threshold
-from moorage.scheduling.contender import Bid
+from moorage.scheduling.pending import Bid
 
 _MOST_SORTS = 4
 

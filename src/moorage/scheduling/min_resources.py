@@ -12,7 +12,7 @@ from moorage.ledger.claims import Claim
 from moorage.placement.applicant import ANYWHERE
 from moorage.placement.preemption.eligibility import Preemptor
 from moorage.placement.thresholds import Threshold
-from moorage.scheduling.contender import Bid
+from moorage.scheduling.pending import Bid
 
 if TYPE_CHECKING:
     from moorage.scheduling.scheduler import Scheduler

@@ -20,7 +20,7 @@ from moorage.placement.placer import Spot
 from moorage.placement.preemption.eligibility import overdue_at
 from moorage.placement.preemption.planner import Plan, nominate, still_fits
 from moorage.placement.units import Shortfall
-from moorage.scheduling.contender import Bid, Contender
+from moorage.scheduling.pending import Bid, PendingUnit
 from moorage.scheduling.remedies import Remedies
 
 _TOPIC = "nominatedNodeName"
@@ -30,7 +30,7 @@ _SOON = ANYWHERE._replace(view=View.SOON)
 class Nomination:
     """One unit's holds on room that its victims have yet to leave."""
 
-    def __init__(self, owner: Contender, holds: list[Hold], victims: Iterable[PodClaim]) -> None:
+    def __init__(self, owner: PendingUnit, holds: list[Hold], victims: Iterable[PodClaim]) -> None:
         self.owner = owner
         self.holds = holds
         self.victims = list(victims)
@@ -61,20 +61,20 @@ class Nominations:
     def is_busy(self) -> bool:
         return bool(self._changed)
 
-    def open(self, owner: Contender, bid: Bid, plan: Plan) -> bool:
+    def open(self, owner: PendingUnit, bid: Bid, plan: Plan) -> bool:
         """Nobody is evicted until every member's nomination is on record.
 
         False if the plan counted on the victims of a nomination that it has just ended.
         """
         on_failure = partial(self._fail, owner)
-        eviction = self._core.evictor.doom(plan, on_failure)
+        eviction = self._core.evictor.prepare(plan, on_failure)
         holds = [nominate(self._placer, bid.unit, each.who, spot) for each, spot in plan.seats]
         if self._remedies.oust(bid, holds) and not all(map(self._is_sound, holds)):
             eviction.cancel()
             for hold in holds:
                 self._ledger.remove(hold)
             return False
-        nomination = self._enrol(owner, holds, plan.victims)
+        nomination = self._register(owner, holds, plan.victims)
         nomination.eviction = eviction
         self._core.cluster.counters["preemptions", "planned"] += 1
         self._limit(nomination)
@@ -83,15 +83,15 @@ class Nominations:
 
     def adopt(
         self,
-        owner: Contender,
+        owner: PendingUnit,
         holds: list[Hold],
         movers: Iterable[PodClaim],
         on_record: Callable[[], object],
     ) -> None:
         """For room that moves free. Whoever makes them also says how long they may take."""
-        self._record(self._enrol(owner, holds, movers), on_record)
+        self._record(self._register(owner, holds, movers), on_record)
 
-    def restore(self, owner: Contender, bid: Bid) -> None:
+    def restore(self, owner: PendingUnit, bid: Bid) -> None:
         """From what its pods say. If the victims were not deleted yet, the next step finds that
         it does not fit, and the unit plans again."""
         holds = []
@@ -107,7 +107,7 @@ class Nominations:
             gangs = dict.fromkeys(self._core.cluster.gangs.of(claim.pod) for claim in victims)
             mates = (self._ledger.pods.get(uid) for gang in gangs if gang for uid in gang.pods)
             victims += [claim for claim in mates if claim and not claim.charged.seen_soon]
-            nomination = self._enrol(owner, holds, victims)
+            nomination = self._register(owner, holds, victims)
             self._limit(nomination)
             self._changed[nomination] = set(nomination.by_row)
 
@@ -125,7 +125,7 @@ class Nominations:
         is_in_domain = bid.layout is None or is_kept_by(self._ledger, bid.layout, rows)
         return len(holds) >= unit.needed and not +lacking and is_in_domain
 
-    def redeem(self, nomination: Nomination, bid: Bid) -> list[PodClaim] | None:
+    def take_room(self, nomination: Nomination, bid: Bid) -> list[PodClaim] | None:
         """Seat the unit in its holds once all victims are gone, or else in other free room."""
         scope = ANYWHERE
         if self._has_victims(nomination):
@@ -210,8 +210,8 @@ class Nominations:
             transaction.keep()
         return claims
 
-    def _enrol(
-        self, owner: Contender, holds: list[Hold], victims: Iterable[PodClaim]
+    def _register(
+        self, owner: PendingUnit, holds: list[Hold], victims: Iterable[PodClaim]
     ) -> Nomination:
         nomination = owner.nomination = Nomination(owner, holds, victims)
         for row in nomination.by_row:
@@ -239,7 +239,7 @@ class Nominations:
         self.end(nomination)
         self._core.queue.add(nomination.owner)
 
-    def _fail(self, owner: Contender, why: str) -> None:
+    def _fail(self, owner: PendingUnit, why: str) -> None:
         if owner.nomination is not None:
             owner.back_off(Status(Code.ERROR, f"preemption: {why}"))
 

@@ -7,8 +7,8 @@ from moorage.kube.pod import Pod
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.units import Shortfall
 from moorage.placement.verdict import GangOutlook, Judgement, PreemptionOutlook, judge
-from moorage.scheduling.contender import Bid, Contender, Trouble
 from moorage.scheduling.gangs import PendingGang, describe_shortfall
+from moorage.scheduling.pending import Bid, Obstacle, PendingUnit
 
 if TYPE_CHECKING:
     from moorage.scheduling.scheduler import Scheduler
@@ -26,19 +26,19 @@ class Outlooks:
 
     def judge(self, pod: Pod) -> Judgement:
         scheduler, ledger = self._scheduler, self._core.ledger
-        if scheduler.roster.is_busy or self._known_at != (
+        if scheduler.gang_queue.is_busy or self._known_at != (
             ledger.cursor,
             self._core.cluster.clock.now,
         ):
             self._known.clear()
-        scheduler.roster.review()
+        scheduler.gang_queue.review()
         pending = scheduler.pending.get(pod.metadata.uid)
         gang = pending.gang if pending and not pending.goes_singly else None
-        circle = scheduler.roster.circle(gang)[0] if gang else []
+        tied = scheduler.gang_queue.tied_to(gang)[0] if gang else []
         with ledger.transaction():
             if (claim := ledger.pods.get(pod.metadata.uid)) is not None:
                 ledger.remove(claim)
-            for owner in circle or filter(None, [pending]):
+            for owner in tied or filter(None, [pending]):
                 for hold in owner.nomination.holds if owner.nomination else ():
                     ledger.remove(hold)
             judgement = judge(self._core.placer, self._core.applicant(pod))
@@ -55,18 +55,18 @@ class Outlooks:
         return replace(judgement, gang=outlook[0], preemption=outlook[1])
 
     def _of_gang(self, gang: PendingGang) -> _Outlook:
-        roster, name = self._scheduler.roster, str(gang.gang.key)
-        circle, missing = roster.circle(gang)
-        short = [each for each in circle if roster.is_short(each)] or [gang]
+        gang_queue, name = self._scheduler.gang_queue, str(gang.gang.key)
+        tied, missing = gang_queue.tied_to(gang)
+        short = [each for each in tied if gang_queue.is_short(each)] or [gang]
         needed = sum(each.lack().needed for each in short)
-        bid = roster.obstacle(short, missing) or short[0].bid(short)
-        if isinstance(bid, Trouble):
+        bid = gang_queue.obstacle(short, missing) or short[0].bid(short)
+        if isinstance(bid, Obstacle):
             return GangOutlook(name, needed, 0, bid.message), None
         if deficit := short[0].deficit(bid):
             return GangOutlook(name, needed, 0, deficit.message), None
         return self._of_bid(short[0], gang, bid)
 
-    def _of_bid(self, owner: Contender, gang: PendingGang, bid: Bid) -> _Outlook:
+    def _of_bid(self, owner: PendingUnit, gang: PendingGang, bid: Bid) -> _Outlook:
         name, needed = str(gang.gang.key), bid.unit.needed
         try:
             with self._core.ledger.transaction():
@@ -80,7 +80,7 @@ class Outlooks:
         message = f"{gang}: all of the {needed} pods that must start together fit."
         return GangOutlook(name, needed, needed, message), None
 
-    def _preemption(self, owner: Contender, bid: Bid) -> PreemptionOutlook | None:
+    def _preemption(self, owner: PendingUnit, bid: Bid) -> PreemptionOutlook | None:
         remedies = self._scheduler.remedies
         if not (remedies.outranks_some(bid) and remedies.may_preempt(bid)):
             return None

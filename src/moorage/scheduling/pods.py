@@ -12,8 +12,8 @@ from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.verdict import verdict
 from moorage.placement.waiting import Need
-from moorage.scheduling.announcer import UNSCHEDULABLE
-from moorage.scheduling.contender import Bid, Contender
+from moorage.scheduling.pending import Bid, PendingUnit
+from moorage.scheduling.pod_status import UNSCHEDULABLE
 
 if TYPE_CHECKING:
     from moorage.scheduling.gangs import PendingGang
@@ -34,12 +34,12 @@ class Answer(NamedTuple):
     is_demand: bool
 
 
-class PendingPod(Contender):
+class PendingPod(PendingUnit):
     __slots__ = ("gang", "goes_singly", "is_committed", "pod")
 
     def __init__(self, pod: Pod, scheduler: "Scheduler") -> None:
         rank = scheduler.core.queue.rank(pod.spec.priority or 0, pod.metadata.created_at)
-        Contender.__init__(self, scheduler, rank)
+        PendingUnit.__init__(self, scheduler, rank)
         self.pod = pod
         self.is_committed = False
         """With the binder, or bound and not yet seen to be."""
@@ -54,7 +54,7 @@ class PendingPod(Contender):
         scheduler, self.blocked = self.scheduler, None
         if self.gang is not None:
             # An earlier turn of this very step may have evicted the rest of its gang.
-            scheduler.roster.review()
+            scheduler.gang_queue.review()
             if not self.goes_singly:
                 return 1
             scheduler.core.queue.remove(self)
@@ -76,7 +76,7 @@ class PendingPod(Contender):
                 bid, last.refusal, last.message, has_planned=has_planned, is_demand=is_demand
             )
             return 1
-        self.contend(bid)
+        self.place_or_preempt(bid)
         return _PREEMPTION_WORK if scheduler.remedies.outranks_some(bid) else 1
 
     def next_bid(self) -> Bid:
@@ -105,7 +105,7 @@ class PendingPod(Contender):
         self.scheduler.core.binder.commit(claims, self._on_result, insist=True)
 
     def tell(self, message: str, reason: str = UNSCHEDULABLE) -> None:
-        self.scheduler.announcer.pending(self.pod, message, reason)
+        self.scheduler.pod_statuses.pending(self.pod, message, reason)
 
     def describe_failed_plan(self, bid: Bid, shortfall: Shortfall | None) -> str:
         if shortfall is not None and shortfall.pod_set is None:
@@ -139,11 +139,11 @@ class PendingPod(Contender):
 
     def _on_result(self, claim: PodClaim, status: Status) -> None:
         if status.code is Code.SUCCESS:
-            self.scheduler.announcer.scheduled(self.pod, claim.row.name)
+            self.scheduler.pod_statuses.scheduled(self.pod, claim.row.name)
             return
         self.is_committed = False
         if self.scheduler.pending.get(self.pod.metadata.uid) is self:
             self.scheduler.nominations.retract(self.pod)
             self.back_off(status)
             if self.gang is not None:
-                self.scheduler.roster.touch(self.gang)
+                self.scheduler.gang_queue.touch(self.gang)

@@ -10,7 +10,7 @@ from moorage.placement.domains import place_in_domains
 from moorage.placement.placer import Spot
 from moorage.placement.preemption.planner import Plan
 from moorage.placement.units import PodSet, Shortfall
-from moorage.scheduling.contender import Bid
+from moorage.scheduling.pending import Bid
 
 
 class Remedies:

@@ -4,30 +4,30 @@ from collections.abc import Iterable, Iterator
 
 from moorage.feature import WORK_PER_STEP, Blocked, Core, Waiter
 from moorage.kube.pod import SHARE, UNREADABLE, UNREADABLE_MESSAGE, Pod
-from moorage.scheduling.announcer import Announcer
-from moorage.scheduling.contender import Bid, Contender
+from moorage.scheduling.gang_queue import GangQueue
 from moorage.scheduling.nominations import Nominations
 from moorage.scheduling.outlook import Outlooks
+from moorage.scheduling.partly_bound import PartlyBoundGangs
+from moorage.scheduling.pending import Bid, PendingUnit
+from moorage.scheduling.pod_status import PodStatuses
 from moorage.scheduling.pods import Answer, PendingPod
 from moorage.scheduling.remedies import Remedies
-from moorage.scheduling.roster import Roster
-from moorage.scheduling.stragglers import Stragglers
 
 
 class Scheduler:
     def __init__(self, core: Core) -> None:
         self.core = core
-        self.announcer = Announcer(core.cluster)
+        self.pod_statuses = PodStatuses(core.cluster)
         self.remedies = Remedies(core)
         self.nominations = Nominations(core, self.remedies)
-        self.roster = Roster(self)
+        self.gang_queue = GangQueue(self)
         self.outlooks = Outlooks(self)
         self.pending: dict[str, PendingPod] = {}
         """By UID."""
         self.last_answer: Answer | None = None
         self._has_new_victims = False
-        self._stragglers = Stragglers(core.queue)
-        core.upkeep.append(self._stragglers)
+        self._partly_bound = PartlyBoundGangs(core.queue)
+        core.upkeep.append(self._partly_bound)
         core.cluster.store[Pod].listen(self._on_pod)
         core.waiters.append(self._waiters)
         core.offers.listeners.append(self._on_better_terms)
@@ -35,29 +35,29 @@ class Scheduler:
 
     @property
     def is_busy(self) -> bool:
-        has_news = self._has_new_victims or self.roster.is_busy or self.nominations.is_busy
+        has_news = self._has_new_victims or self.gang_queue.is_busy or self.nominations.is_busy
         return has_news or self.core.queue.is_busy
 
     def start(self) -> None:
         self.core.evictor.resume()
         self.remedies.residents.prepare()
-        self.roster.review()
-        owners: dict[Contender, None] = {}
+        self.gang_queue.review()
+        owners: dict[PendingUnit, None] = {}
         for each in self.pending.values():
             if each.pod.status.nominated_node_name:
-                circle = self.roster.circle(each.gang)[0] if each.gang else []
-                leaders = [each] if each.goes_singly else [gang for gang in circle if gang.party]
+                tied = self.gang_queue.tied_to(each.gang)[0] if each.gang else []
+                leaders = [each] if each.goes_singly else [gang for gang in tied if gang.party]
                 owners.update(dict.fromkeys(leaders))
                 if not leaders:
                     self.nominations.retract(each.pod)
         for owner in sorted(owners, key=lambda each: each.rank):
             if isinstance(bid := owner.next_bid(), Bid):
                 self.nominations.restore(owner, bid)
-        self._stragglers.find_among(self.roster.gangs.values())
+        self._partly_bound.find_among(self.gang_queue.gangs.values())
 
     def step(self) -> None:
         self.last_answer = None
-        self.roster.review()
+        self.gang_queue.review()
         self.nominations.step()
         if self._has_new_victims:
             self._has_new_victims = False
@@ -71,14 +71,14 @@ class Scheduler:
             if each.blocked is not None:
                 yield each.blocked
 
-    def _blocked(self) -> list[Contender]:
-        everyone: Iterable[Contender] = (*self.pending.values(), *self.roster.gangs.values())
+    def _blocked(self) -> list[PendingUnit]:
+        everyone: Iterable[PendingUnit] = (*self.pending.values(), *self.gang_queue.gangs.values())
         return [each for each in everyone if each.blocked is not None]
 
     def _waiters(self) -> list[Waiter]:
         pods = (each for each in self.pending.values() if each.goes_singly)
-        gangs = (each for each in self.roster.gangs.values() if each.party)
-        everyone: Iterable[Contender] = (*pods, *gangs)
+        gangs = (each for each in self.gang_queue.gangs.values() if each.party)
+        everyone: Iterable[PendingUnit] = (*pods, *gangs)
         return [Waiter(each.rank, each.wants) for each in everyone]
 
     def _on_new_victims(self) -> None:
@@ -88,14 +88,14 @@ class Scheduler:
         if new is None or new.spec.node_name or not self._is_ours(new):
             if old is not None and (gone := self.pending.pop(old.metadata.uid, None)) is not None:
                 if not gone.is_committed:
-                    gone.stand_down()
+                    gone.leave_queue()
                     # Its gang finds out only at its next turn, and a victim's may come first.
                     self.core.evictor.cancel_for(old)
                 if gone.gang is not None:
-                    self.roster.enrol(gone, None)
+                    self.gang_queue.assign(gone, None)
             gates = new.spec.scheduling_gates if new else ()
             if new and UNREADABLE in gates and self.core.serves(new.spec.scheduler_name):
-                self.announcer.pending(new, UNREADABLE_MESSAGE)
+                self.pod_statuses.pending(new, UNREADABLE_MESSAGE)
             return
         gang = self.core.cluster.gangs.of(new)
         if (known := self.pending.get(new.metadata.uid)) is None:
@@ -105,13 +105,13 @@ class Scheduler:
             if not _differ(before, new):
                 return
         if gang is not (known.gang.gang if known.gang else None):
-            known.stand_down()
+            known.leave_queue()
             known.rank = (-(new.spec.priority or 0), new.metadata.created_at, known.rank[2])
-            self.roster.enrol(known, gang)
+            self.gang_queue.assign(known, gang)
         if known.goes_singly and not known.is_committed:
             self.core.queue.add(known)
         elif known.gang is not None:
-            self.roster.retry(known.gang)
+            self.gang_queue.retry(known.gang)
 
     def _is_ours(self, pod: Pod) -> bool:
         return not (
@@ -125,7 +125,7 @@ class Scheduler:
             if known.gang is None or known.goes_singly:
                 self.core.queue.wake(known)
             else:
-                self.roster.retry(known.gang)
+                self.gang_queue.retry(known.gang)
 
 
 def _differ(old: Pod, new: Pod) -> bool:

@@ -31,7 +31,7 @@ class Timeline:
             when = self._start + seconds
             server.clock.at(when, partial(self._arrive_together, when, arrivals), awaited=True)
         if any(entry.kind is Pod.KIND and entry.deleted_after for entry in entries):
-            server[Pod].listen(self._doom_replacement)
+            server[Pod].listen(self._schedule_deletion)
 
     def _arrive_together(self, when: float, entries: list[Entry]) -> None:
         # An object that arrives as its namesake is deleted is a new one.
@@ -43,7 +43,7 @@ class Timeline:
             except BadValue as fault:
                 raise entry.document.error(fault) from None
             if entry.deleted_after is not None:
-                self._doom(stored.ref, max(when, self._start + entry.deleted_after))
+                self._delete_at(stored.ref, max(when, self._start + entry.deleted_after))
         self._delete_due(when)
 
     def _arrive(self, entry: Entry) -> Stored[Any]:
@@ -91,14 +91,14 @@ class Timeline:
             given = new["metadata"].get("annotations", {})
             new["metadata"]["annotations"] = {key: annotations[key] for key in kept} | given
 
-    def _doom_replacement(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
+    def _schedule_deletion(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
         """A replacement has the annotations of the evicted pod, and so its fate."""
         if old is None and new is not None:
             seconds = seconds_in(new.view.metadata.annotations, DELETED_AFTER)
             if seconds is not None and self._start + seconds > self._server.clock.now:
-                self._doom(new.ref, self._start + seconds)
+                self._delete_at(new.ref, self._start + seconds)
 
-    def _doom(self, ref: Ref, when: float) -> None:
+    def _delete_at(self, ref: Ref, when: float) -> None:
         if when not in self._deletions:
             self._server.clock.at(when, partial(self._delete_due, when), awaited=True)
         self._deletions.setdefault(when, []).append(ref)

@@ -4,7 +4,6 @@ An actor listens to the server's shelves, and does its writing from a `WorkQueue
 `server.clock`. To add one, add a line to `start_actors`.
 """
 
-from moorage.simulation.actors.broods import Broods
 from moorage.simulation.actors.budgets import Budgets
 from moorage.simulation.actors.daemon_sets import DaemonSets
 from moorage.simulation.actors.deployments import Deployments
@@ -13,6 +12,7 @@ from moorage.simulation.actors.jobs import Jobs
 from moorage.simulation.actors.kubelets import Kubelets
 from moorage.simulation.actors.machines import Machines
 from moorage.simulation.actors.nodes import NodeLifecycle
+from moorage.simulation.actors.owned_pods import PodsByOwner
 from moorage.simulation.actors.replacements import Replacements
 from moorage.simulation.actors.replica_sets import ReplicaSets
 from moorage.simulation.actors.stateful_sets import StatefulSets
@@ -28,11 +28,11 @@ def start_actors(server: ApiServer, *, is_timeless: bool = False) -> None:
     NodeLifecycle(server)
     Machines(server)
     Replacements(server, GarbageCollector(server))
-    broods = Broods(server)
-    Deployments(server, broods)
-    ReplicaSets(server, broods)
-    StatefulSets(server, broods)
-    DaemonSets(server, broods)
-    Jobs(server, broods)
+    pods_by_owner = PodsByOwner(server)
+    Deployments(server, pods_by_owner)
+    ReplicaSets(server, pods_by_owner)
+    StatefulSets(server, pods_by_owner)
+    DaemonSets(server, pods_by_owner)
+    Jobs(server, pods_by_owner)
     Budgets(server)
     Volumes(server)

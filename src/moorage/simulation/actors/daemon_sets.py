@@ -8,7 +8,7 @@ from moorage.kube.node import Node
 from moorage.kube.pod import Pod, PodSpec
 from moorage.kube.selectors import Selector
 from moorage.kube.taints import is_tolerated
-from moorage.simulation.actors.broods import Broods, Revisions, make_pods, pod_of
+from moorage.simulation.actors.owned_pods import PodsByOwner, Revisions, make_pods, pod_of
 from moorage.simulation.kinds import DAEMON_SET
 from moorage.simulation.merging import merged
 from moorage.simulation.schemas import Controller
@@ -19,14 +19,14 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class DaemonSets:
-    def __init__(self, server: ApiServer, broods: Broods) -> None:
+    def __init__(self, server: ApiServer, pods_by_owner: PodsByOwner) -> None:
         self._server = server
-        self._broods = broods
-        self._revisions = Revisions(server, broods, DAEMON_SET)
+        self._pods_by_owner = pods_by_owner
+        self._revisions = Revisions(server, pods_by_owner, DAEMON_SET)
         # By the namespace and name of a DaemonSet: the nodes to look at, and each node's pods.
         self._doubtful: dict[tuple[str, str], dict[str, None]] = {}
         self._pods: dict[tuple[str, str, str], dict[str, Stored[Pod]]] = {}
-        self._reconciler = broods.control(DAEMON_SET, self._reconcile)
+        self._reconciler = pods_by_owner.control(DAEMON_SET, self._reconcile)
         self._checked_generations: dict[str, int] = {}
         server[Node].listen(self._on_node)
         server[Pod].listen(self._on_pod)
@@ -73,8 +73,8 @@ class DaemonSets:
                     server.delete(pod)
             elif not pods and _tolerates(typed, node.view, "NoSchedule"):
                 make_pods(server, stored, {**pod_of(stored), "spec": pinned(spec, name)})
-        brood = self._broods.of(stored)
-        status = {"desiredNumberScheduled": len(brood), "numberReady": brood.ready}
+        owned = self._pods_by_owner.of(stored)
+        status = {"desiredNumberScheduled": len(owned), "numberReady": owned.ready}
         server.patch(stored, {"status": status})
 
 

@@ -6,10 +6,10 @@ from moorage.cluster.selector_index import SelectorIndex
 from moorage.kube.decode import from_dict
 from moorage.kube.meta import Json
 from moorage.kube.selectors import Selector
-from moorage.simulation.actors.broods import (
+from moorage.simulation.actors.owned_pods import (
     TEMPLATE_HASH,
-    Brood,
-    Broods,
+    OwnedPods,
+    PodsByOwner,
     fingerprint,
     owner_reference,
 )
@@ -27,21 +27,21 @@ class _Set(NamedTuple):
     stored: Stored[Any]
     replicas: int
     is_current: bool
-    brood: Brood
+    owned: OwnedPods
 
 
 class Deployments:
-    def __init__(self, server: ApiServer, broods: Broods) -> None:
+    def __init__(self, server: ApiServer, pods_by_owner: PodsByOwner) -> None:
         self._server = server
-        self._broods = broods
+        self._pods_by_owner = pods_by_owner
         self._replica_sets = server.shelf(REPLICA_SET)
         self._sets_of: dict[Name, dict[str, None]] = {}
         self._newcomers: list[Stored[Any]] = []
         self._unlisted_sets: dict[Name, None] = {}
-        self._reconciler = broods.control(DEPLOYMENT, self._reconcile)
+        self._reconciler = pods_by_owner.control(DEPLOYMENT, self._reconcile)
         server.shelf(DEPLOYMENT).listen(self._on_deployment)
         self._replica_sets.listen(self._on_replica_set)
-        broods.listen(REPLICA_SET, self._on_pods)
+        pods_by_owner.listen(REPLICA_SET, self._on_pods)
 
     def _on_deployment(self, old: Stored[Any] | None, new: Stored[Any] | None) -> None:
         if old is None and new is not None:
@@ -75,8 +75,8 @@ class Deployments:
                 index.add(selector, (selector, each))
         self._newcomers = []
         for namespace, name in list(self._unlisted_sets):
-            brood = self._broods[REPLICA_SET.name, namespace, name]
-            pod = next(iter((brood.active or brood.retired).values()), None)
+            owned = self._pods_by_owner[REPLICA_SET.name, namespace, name]
+            pod = next(iter((owned.active or owned.retired).values()), None)
             if pod is None or (namespace, name) in self._replica_sets.by_name:
                 del self._unlisted_sets[namespace, name]
                 continue
@@ -89,14 +89,14 @@ class Deployments:
             if owners and meta.controller:
                 named = (each for each in owners if each.ref.name == name.rpartition("-")[0])
                 owner = next(named, owners[0])
-                body = _replica_set(owner, name, meta.labels.get(TEMPLATE_HASH), len(brood))
+                body = _replica_set(owner, name, meta.labels.get(TEMPLATE_HASH), len(owned))
                 body["metadata"]["uid"] = meta.controller.uid
                 self._server.create(body, owner.rank)
 
     def _reconcile(self, stored: Stored[Any], owner: Controller) -> None:
         if self._newcomers:
             self._restore_replica_sets()
-        spec, own = owner.spec, self._broods.of(stored)
+        spec, own = owner.spec, self._pods_by_owner.of(stored)
         # A manifest written by hand may name the Deployment itself as a pod's owner.
         for pod in own.least_wanted(len(own) - spec.replicas):
             self._server.delete(pod)
@@ -108,7 +108,7 @@ class Deployments:
         for each, replicas in zip(sets, _counts(sets, spec, wanted), strict=True):
             if replicas != each.replicas:
                 self._server.patch(each.stored, {"spec": {"replicas": replicas}})
-        self._server.patch(stored, {"status": replica_status(own, *(each.brood for each in sets))})
+        self._server.patch(stored, {"status": replica_status(own, *(each.owned for each in sets))})
 
     def _sets(self, stored: Stored[Any], spec: ControllerSpec) -> list[_Set]:
         namespace, name = stored.ref.namespace, stored.ref.name
@@ -117,7 +117,7 @@ class Deployments:
             each = self._replica_sets.by_name[namespace, set_name]
             its = from_dict(Controller, each.body).spec
             is_current = spec.paused or fingerprint(its) == current
-            sets.append(_Set(each, its.replicas, is_current, self._broods.of(each)))
+            sets.append(_Set(each, its.replicas, is_current, self._pods_by_owner.of(each)))
         return sets
 
     def _add_replica_set(self, owner: Stored[Any], spec: ControllerSpec) -> None:
@@ -150,12 +150,12 @@ def _counts(sets: list[_Set], spec: ControllerSpec, wanted: int) -> list[int]:
     current = sorted(set(range(len(sets))) - set(old), key=lambda at: (counts[at], at))
     have = sum(counts[at] for at in current)
     if spec.strategy.type == "Recreate":
-        is_clear = not any(sets[at].brood.active or sets[at].brood.leaving for at in old)
+        is_clear = not any(sets[at].owned.active or sets[at].owned.leaving for at in old)
         room, spare = wanted if is_clear else 0, sum(counts)
     else:
         room, spare = _rolling_allowance(sets, spec, wanted)
     for at in old:
-        unready = max(0, counts[at] - sets[at].brood.ready)
+        unready = max(0, counts[at] - sets[at].owned.ready)
         cut = min(counts[at] - unready, max(0, spare))
         counts[at] -= unready + cut
         spare -= cut
@@ -173,5 +173,5 @@ def _rolling_allowance(sets: list[_Set], spec: ControllerSpec, wanted: int) -> t
     limits = spec.strategy.rolling_update
     surge = share_of(limits.max_surge, wanted)
     unavailable = share_of(limits.max_unavailable, wanted, round_up=False) or int(not surge)
-    available = sum(min(each.brood.ready + len(each.brood.retired), each.replicas) for each in sets)
+    available = sum(min(each.owned.ready + len(each.owned.retired), each.replicas) for each in sets)
     return wanted + surge - sum(each.replicas for each in sets), available - wanted + unavailable

@@ -34,7 +34,7 @@ class GarbageCollector:
             ref = new.ref
             self._deleted.get((ref.kind.name, ref.namespace, ref.name), set()).discard("")
         if new is None and old is not None:
-            self._bury(old.ref)
+            self._note_deletion(old.ref)
 
     def _refile(
         self, of: Any, before: tuple[OwnerReference, ...], after: tuple[OwnerReference, ...]
@@ -47,7 +47,7 @@ class GarbageCollector:
             if self._deleted and self.is_deleted(owner, ref.namespace):
                 self._suspects.add(ref)
 
-    def _bury(self, ref: Ref) -> None:
+    def _note_deletion(self, ref: Ref) -> None:
         self._deleted.setdefault((ref.kind.name, ref.namespace, ref.name), set()).update(
             (ref.uid, "")
         )

@@ -11,7 +11,7 @@ from moorage.kube.conditions import Condition, condition_json, find_condition, i
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
 from moorage.kube.times import format_time, seconds_of
-from moorage.simulation.actors.broods import Brood, Broods, make_pods, pod_of
+from moorage.simulation.actors.owned_pods import OwnedPods, PodsByOwner, make_pods, pod_of
 from moorage.simulation.kinds import JOB
 from moorage.simulation.merging import merged
 from moorage.simulation.schemas import Controller, ControllerSpec, ControllerStatus
@@ -52,11 +52,11 @@ class _Progress:
 
 
 class Jobs:
-    def __init__(self, server: ApiServer, broods: Broods) -> None:
+    def __init__(self, server: ApiServer, pods_by_owner: PodsByOwner) -> None:
         self._server = server
-        self._broods = broods
+        self._pods_by_owner = pods_by_owner
         self._progress: dict[str, _Progress] = {}
-        self._reconciler = broods.control(JOB, self._reconcile)
+        self._reconciler = pods_by_owner.control(JOB, self._reconcile)
         server.shelf(JOB).listen(self._on_job)
 
     def _on_job(self, old: Stored[Any] | None, new: Stored[Any] | None) -> None:
@@ -70,22 +70,22 @@ class Jobs:
             return
         if is_true(conditions, "Complete") or is_true(conditions, "Failed"):
             return
-        brood = self._broods.of(stored)
+        owned = self._pods_by_owner.of(stored)
         progress = self._progress.setdefault(job.metadata.uid, _Progress())
-        progress.count(brood.newly_finished)
+        progress.count(owned.newly_finished)
         progress.catch_up_with(job.status)
         start = self._start_of(job)
         deadline = None
         if start is not None and spec.active_deadline_seconds is not None:
             deadline = start + spec.active_deadline_seconds
-        ending = self._ending(spec, progress, brood, deadline)
+        ending = self._ending(spec, progress, owned, deadline)
         self._set_deadline(stored, progress, None if ending else deadline)
-        wanted = 0 if ending or spec.suspend else _wanted(spec, progress, brood)
-        for pod in brood.least_wanted(len(brood.active) - wanted):
+        wanted = 0 if ending or spec.suspend else _wanted(spec, progress, owned)
+        for pod in owned.least_wanted(len(owned.active) - wanted):
             self._server.delete(pod)
-        if wanted > len(brood.active):
-            self._add_pods(stored, spec, progress, wanted - len(brood.active))
-        status = self._status(job, progress, brood, ending)
+        if wanted > len(owned.active):
+            self._add_pods(stored, spec, progress, wanted - len(owned.active))
+        status = self._status(job, progress, owned, ending)
         status["startTime"] = None if start is None else format_time(start)
         self._server.update(stored, merged(stored.body, {"status": status}, strategic=True))
 
@@ -97,10 +97,10 @@ class Jobs:
         return seconds_of(job.status.start_time)
 
     def _ending(
-        self, spec: ControllerSpec, progress: _Progress, brood: Brood, deadline: float | None
+        self, spec: ControllerSpec, progress: _Progress, owned: OwnedPods, deadline: float | None
     ) -> list[Condition]:
         if spec.completions is None:
-            is_done = progress.succeeded > 0 and not brood.active
+            is_done = progress.succeeded > 0 and not owned.active
         else:
             is_done = progress.succeeded >= spec.completions
         if is_done:
@@ -130,7 +130,7 @@ class Jobs:
         if spec.completion_mode != "Indexed":
             make_pods(self._server, job, pod_of(job, labels), lacking)
             return
-        taken = {_index_of(each.view) for each in self._broods.of(job).active.values()}
+        taken = {_index_of(each.view) for each in self._pods_by_owner.of(job).active.values()}
         done = progress.indexes_done
         first = (~done & (done + 1)).bit_length() - 1
         free = (each for each in count(first) if each not in taken and not done >> each & 1)
@@ -140,7 +140,7 @@ class Jobs:
             make_pods(self._server, job, merged(pod, {"metadata": meta}))
 
     def _status(
-        self, job: Controller, progress: _Progress, brood: Brood, ending: list[Condition]
+        self, job: Controller, progress: _Progress, owned: OwnedPods, ending: list[Condition]
     ) -> Json:
         now, conditions = self._server.clock.now, job.status.conditions
         changes = list(ending)
@@ -149,9 +149,9 @@ class Jobs:
         elif not job.spec.suspend and find_condition(conditions, "Suspended"):
             changes.append(Condition("Suspended", "False", "JobResumed", "Job resumed"))
         status: Json = {
-            "active": len(brood.active) or None,
-            "ready": brood.ready,
-            "terminating": 0 if ending else len(brood.leaving),
+            "active": len(owned.active) or None,
+            "ready": owned.ready,
+            "terminating": 0 if ending else len(owned.leaving),
             "succeeded": progress.succeeded or None,
             "failed": progress.failed or None,
             "completedIndexes": _spans(progress.indexes_done) or None,
@@ -163,11 +163,11 @@ class Jobs:
         return status
 
 
-def _wanted(spec: ControllerSpec, progress: _Progress, brood: Brood) -> int:
+def _wanted(spec: ControllerSpec, progress: _Progress, owned: OwnedPods) -> int:
     if spec.completions is not None:
         return min(spec.parallelism, spec.completions - progress.succeeded)
     # With no count of completions, the first success means that the work has run out.
-    return len(brood.active) if progress.succeeded else spec.parallelism
+    return len(owned.active) if progress.succeeded else spec.parallelism
 
 
 def _index_of(pod: Pod) -> int | None:

@@ -43,8 +43,8 @@ class Kubelets:
         was_bound = old is not None and old.view.spec.node_name
         if old is not None and pod.spec.node_name and not was_bound:
             self._bound.add((meta.namespace, meta.name))
-        is_mortal = RUNS_FOR in meta.annotations or _DEADLINE in new.body["spec"]
-        if is_mortal or meta.deletion_timestamp or meta.uid in self._ends:
+        has_end = RUNS_FOR in meta.annotations or _DEADLINE in new.body["spec"]
+        if has_end or meta.deletion_timestamp or meta.uid in self._ends:
             self._plan_end(new, is_just_bound=old is not None and not was_bound)
 
     def _start(self, keys: list[tuple[str, str]]) -> None:

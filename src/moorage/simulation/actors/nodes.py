@@ -14,7 +14,7 @@ _TAINTS = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.
 class NodeLifecycle:
     def __init__(self, server: ApiServer) -> None:
         self._server = server
-        self._ailing = WorkQueue(server, self._taint)
+        self._not_ready = WorkQueue(server, self._taint)
         self._lost = WorkQueue(server, self._collect_pods)
         server[Node].listen(self._on_node)
 
@@ -23,7 +23,7 @@ class NodeLifecycle:
             assert old is not None
             self._lost.add(old.view.metadata.name)
         elif not new.view.is_ready or (old is not None and not old.view.is_ready):
-            self._ailing.add(new.view.metadata.name)
+            self._not_ready.add(new.view.metadata.name)
 
     def _taint(self, names: list[str]) -> None:
         for node in filter(None, map(self._server[Node].get, names)):

@@ -4,9 +4,9 @@ from moorage.kube.meta import Json
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.simulation import kinds
-from moorage.simulation.actors.broods import count_pods_made
 from moorage.simulation.actors.daemon_sets import pinned
 from moorage.simulation.actors.garbage import GarbageCollector
+from moorage.simulation.actors.owned_pods import count_pods_made
 from moorage.simulation.actors.queue import WorkQueue
 from moorage.simulation.limits import MOST_AWAITED_EVICTIONS
 from moorage.simulation.merging import dig, without
@@ -22,7 +22,7 @@ class Replacements:
         self._server = server
         self._garbage = garbage
         self._awaiting_name: dict[str, Stored[Pod]] = {}
-        self._forebears: dict[str, int] = {}
+        self._times_replaced: dict[str, int] = {}
         self._freed = WorkQueue(server, self._replace_all)
         server.eviction_listeners.append(self._on_eviction)
         # It listens before the controllers do, so its pod is there when they count.
@@ -60,8 +60,8 @@ class Replacements:
         body = {"apiVersion": "v1", "kind": "Pod", "metadata": self._metadata(old), "spec": spec}
         count_pods_made(server, old, 1)
         uid = server.create(body, old.rank).view.metadata.uid
-        self._forebears[uid] = self._forebears.pop(meta.uid, 0) + 1
-        if self._forebears[uid] >= MOST_AWAITED_EVICTIONS:
+        self._times_replaced[uid] = self._times_replaced.pop(meta.uid, 0) + 1
+        if self._times_replaced[uid] >= MOST_AWAITED_EVICTIONS:
             server.churning.add(uid)
             server.note(
                 f"pods of {owner.kind} {meta.namespace}/{owner.name} are evicted again and again; "

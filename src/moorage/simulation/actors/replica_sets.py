@@ -4,29 +4,29 @@ from typing import Any
 
 from moorage.kube.controllers import ReplicaSet
 from moorage.kube.meta import Json
-from moorage.simulation.actors.broods import Brood, Broods, make_pods, pod_of
+from moorage.simulation.actors.owned_pods import OwnedPods, PodsByOwner, make_pods, pod_of
 from moorage.simulation.schemas import Controller
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
 
 class ReplicaSets:
-    def __init__(self, server: ApiServer, broods: Broods) -> None:
+    def __init__(self, server: ApiServer, pods_by_owner: PodsByOwner) -> None:
         self._server = server
-        self._broods = broods
-        broods.control(ReplicaSet.KIND, self._reconcile)
+        self._pods_by_owner = pods_by_owner
+        pods_by_owner.control(ReplicaSet.KIND, self._reconcile)
 
     def _reconcile(self, stored: Stored[Any], owner: Controller) -> None:
-        brood = self._broods.of(stored)
-        lacking = owner.spec.replicas - len(brood)
+        owned = self._pods_by_owner.of(stored)
+        lacking = owner.spec.replicas - len(owned)
         if lacking > 0:
             make_pods(self._server, stored, pod_of(stored), lacking)
-        for pod in brood.least_wanted(-lacking):
+        for pod in owned.least_wanted(-lacking):
             self._server.delete(pod)
-        self._server.patch(stored, {"status": replica_status(brood)})
+        self._server.patch(stored, {"status": replica_status(owned)})
 
 
-def replica_status(*broods: Brood) -> Json:
-    ready = sum(each.ready for each in broods) or None
-    count = sum(len(each.active) for each in broods)
+def replica_status(*pods_by_owner: OwnedPods) -> Json:
+    ready = sum(each.ready for each in pods_by_owner) or None
+    count = sum(len(each.active) for each in pods_by_owner)
     return {"replicas": count, "readyReplicas": ready, "availableReplicas": ready}

@@ -5,7 +5,7 @@ from typing import Any
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
 from moorage.kube.storage import PersistentVolumeClaim
-from moorage.simulation.actors.broods import Broods, Revisions, make_pods, pod_of
+from moorage.simulation.actors.owned_pods import PodsByOwner, Revisions, make_pods, pod_of
 from moorage.simulation.actors.replica_sets import replica_status
 from moorage.simulation.kinds import STATEFUL_SET
 from moorage.simulation.merging import dig, merged
@@ -15,30 +15,30 @@ from moorage.simulation.shelf import Stored
 
 
 class StatefulSets:
-    def __init__(self, server: ApiServer, broods: Broods) -> None:
+    def __init__(self, server: ApiServer, pods_by_owner: PodsByOwner) -> None:
         self._server = server
-        self._broods = broods
-        self._revisions = Revisions(server, broods, STATEFUL_SET)
+        self._pods_by_owner = pods_by_owner
+        self._revisions = Revisions(server, pods_by_owner, STATEFUL_SET)
         self._checked_generations: dict[str, int] = {}
-        broods.control(STATEFUL_SET, self._reconcile)
+        pods_by_owner.control(STATEFUL_SET, self._reconcile)
 
     def _reconcile(self, stored: Stored[Any], owner: Controller) -> None:
-        spec, meta, brood = owner.spec, owner.metadata, self._broods.of(stored)
+        spec, meta, owned = owner.spec, owner.metadata, self._pods_by_owner.of(stored)
         self._revisions.roll_out(stored, spec)
         if (
-            len(brood) != spec.replicas
+            len(owned) != spec.replicas
             or self._checked_generations.get(meta.uid) != meta.generation
         ):
             self._checked_generations[meta.uid] = meta.generation
             self._fill(stored, spec)
-        self._server.patch(stored, {"status": replica_status(brood)})
+        self._server.patch(stored, {"status": replica_status(owned)})
 
     def _fill(self, stored: Stored[Any], spec: ControllerSpec) -> None:
-        server, brood, ref = self._server, self._broods.of(stored), stored.ref
+        server, owned, ref = self._server, self._pods_by_owner.of(stored), stored.ref
         ordinals = range(spec.ordinals.start, spec.ordinals.start + spec.replicas)
         wanted = {f"{ref.name}-{ordinal}": ordinal for ordinal in ordinals}
-        for name in [name for name in brood.active if name not in wanted]:
-            server.delete(brood.active[name])
+        for name in [name for name in owned.active if name not in wanted]:
+            server.delete(owned.active[name])
         for name, ordinal in wanted.items():
             found = server[Pod].get(name, ref.namespace)
             if found is None:

@@ -13,7 +13,7 @@ from moorage.kube.storage import (
     PersistentVolumeClaim,
     StorageClass,
 )
-from moorage.simulation.actors.broods import owner_reference
+from moorage.simulation.actors.owned_pods import owner_reference
 from moorage.simulation.actors.queue import Reconciler, WorkQueue, is_frozen
 from moorage.simulation.merging import dig, merged
 from moorage.simulation.server import ApiServer

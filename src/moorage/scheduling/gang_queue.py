@@ -8,15 +8,15 @@ from moorage.cluster.gangs import Gang
 from moorage.kube.pod_group import GangKey, GodelGroup
 from moorage.kube.times import format_duration
 from moorage.scheduling import gang_status
-from moorage.scheduling.contender import Trouble
 from moorage.scheduling.gangs import TOO_FEW_PODS, PendingGang
+from moorage.scheduling.pending import Obstacle
 from moorage.scheduling.pods import PendingPod
 
 if TYPE_CHECKING:
     from moorage.scheduling.scheduler import Scheduler
 
 
-class Roster:
+class GangQueue:
     def __init__(self, scheduler: "Scheduler") -> None:
         self._scheduler = scheduler
         self._core = scheduler.core
@@ -35,7 +35,7 @@ class Roster:
 
     def retry(self, gang: PendingGang) -> None:
         """Something that it cannot see for itself may let it fit."""
-        for each in self.circle(gang)[0]:
+        for each in self.tied_to(gang)[0]:
             each.queued_with = None
         self.touch(gang)
 
@@ -45,11 +45,11 @@ class Roster:
             done: set[PendingGang] = set()
             for gang in stale:
                 if gang not in done:
-                    circle, missing = self.circle(gang)
-                    done.update(circle)
-                    self._review(circle, missing)
+                    tied, missing = self.tied_to(gang)
+                    done.update(tied)
+                    self._review(tied, missing)
 
-    def circle(self, gang: PendingGang) -> tuple[list[PendingGang], list[GangKey]]:
+    def tied_to(self, gang: PendingGang) -> tuple[list[PendingGang], list[GangKey]]:
         """All that are tied to it, from either side and through others; and those not there."""
         key = gang.gang.key
         if key not in self._ties and key not in self._tied_by:
@@ -62,20 +62,20 @@ class Roster:
         found.sort(key=lambda each: each.rank[2])
         return found, [each for each in keys if each not in self.gangs]
 
-    def obstacle(self, short: list[PendingGang], missing: list[GangKey]) -> Trouble | None:
+    def obstacle(self, short: list[PendingGang], missing: list[GangKey]) -> Obstacle | None:
         """Why these gangs cannot even be tried."""
         for each in short:
             rules = each.gang.rules
             if rules.fault:
-                return Trouble(f"{each}: {rules.fault}")
+                return Obstacle(f"{each}: {rules.fault}")
             if self._is_timed_out(each):
-                return Trouble(
+                return Obstacle(
                     f"{each} did not start within {format_duration(rules.timeout_seconds or 0)} of "
                     "its PodGroup's creation, which includes any wait for quota or new nodes, so "
                     "it never will; create it again with a larger spec.scheduleTimeoutSeconds"
                 )
         if short and missing:
-            return Trouble(
+            return Obstacle(
                 f"{short[0]} is tied to gang {missing[0]}, which has no pods.", TOO_FEW_PODS
             )
         return None
@@ -94,17 +94,17 @@ class Roster:
             subresource: Literal["", "status"] = "status" if group.KIND.crd.has_status else ""
             self._core.cluster.publisher.publish(group, patch, subresource=subresource)
 
-    def _review(self, circle: list[PendingGang], missing: list[GangKey]) -> None:
-        for each in circle:
-            self._keep_time(each)
+    def _review(self, tied: list[PendingGang], missing: list[GangKey]) -> None:
+        for each in tied:
+            self._follow_timeout(each)
             self.report(each)
-        is_idle = not any(each.waiting for each in circle)
-        if is_idle or any(each.is_preparing for each in circle):
-            for each in circle:
+        is_idle = not any(each.waiting for each in tied)
+        if is_idle or any(each.is_preparing for each in tied):
+            for each in tied:
                 self._rest(each)
             return
-        short = [each for each in circle if self.is_short(each)]
-        for each in circle:
+        short = [each for each in tied if self.is_short(each)]
+        for each in tied:
             self._release(each, is_short=each in short)
             if not short or each is not short[0]:
                 self._rest(each)
@@ -113,7 +113,7 @@ class Roster:
 
     def _rest(self, gang: PendingGang) -> None:
         gang.party, gang.queued_with = [], None
-        gang.stand_down()
+        gang.leave_queue()
 
     def _lead(self, short: list[PendingGang], missing: list[GangKey]) -> None:
         leader, queue = short[0], self._core.queue
@@ -128,13 +128,13 @@ class Roster:
         leader.party, leader.queued_with = short, asked
         leader.forget_answers()
         if obstacle is not None:
-            leader.stand_down()
+            leader.leave_queue()
             leader.tell(*obstacle)
             leader.party = []
             return
         leader.rank = (-priority, min(each.created_at() for each in short), leader.rank[2])
         if (pause := leader.not_before - self._core.cluster.clock.now) > 0:
-            leader.stand_down()
+            leader.leave_queue()
             queue.pause(leader, pause)
         else:
             queue.add(leader)
@@ -149,7 +149,7 @@ class Roster:
             if is_short and not (is_started and pod.metadata.uid in gang.proposed_with):
                 if member.goes_singly:
                     member.goes_singly = False
-                    member.stand_down()
+                    member.leave_queue()
                 continue
             rank = (-priority, created_at, gang.rank[2])
             if not rules.minimum:
@@ -175,7 +175,7 @@ class Roster:
             return False
         return self._core.cluster.clock.now >= group.metadata.created_at + seconds
 
-    def _keep_time(self, gang: PendingGang) -> None:
+    def _follow_timeout(self, gang: PendingGang) -> None:
         gang.is_timed_out = self._is_timed_out(gang)
         group, seconds, clock = (
             gang.gang.group,
@@ -189,7 +189,7 @@ class Roster:
         if gang.timeout is None and when is not None and when > clock.now:
             gang.timeout = clock.at(when, partial(self.touch, gang))
 
-    def enrol(self, member: PendingPod, gang: Gang | None) -> None:
+    def assign(self, member: PendingPod, gang: Gang | None) -> None:
         """Move a pending pod to this gang, or to none."""
         uid = member.pod.metadata.uid
         if member.gang is not None:

@@ -1,4 +1,4 @@
-"""Where refused lines wait until something changes that could let them pass.
+"""Keeps refused lines of Workloads aside until something changes that could admit them.
 
 Quota that one queue frees could go to any queue of its tree. But those that would have to borrow
 it come last in a round, so they are looked at only if some is left by then.
@@ -32,7 +32,7 @@ class _Record:
     is_recount_due: bool = False
 
 
-class Sidelines:
+class Inadmissible:
     def __init__(self, core: Core, queues: Queues) -> None:
         self._clock = core.cluster.clock
         self._queues = queues
@@ -56,7 +56,7 @@ class Sidelines:
         record = self._records.get(line)
         if record is None or record.denial is not denial:
             self._records[line] = _Record(queue, denial, self._clock.now)
-        queue.tree.restless[queue] = None
+        queue.tree.to_recheck[queue] = None
         if denial.refusal.stage is Stage.PRECEDENCE:
             self._outranked[line] = None
         if denial.need is not None:
@@ -103,8 +103,8 @@ class Sidelines:
         freed, self._freed = self._freed, {}
         self._undecided |= freed
         for tree in freed:
-            restless, tree.restless = tree.restless, {}
-            for queue in [each for each in restless if each not in self.due]:
+            to_recheck, tree.to_recheck = tree.to_recheck, {}
+            for queue in [each for each in to_recheck if each not in self.due]:
                 self._look_at(queue, with_borrowers=False)
         # Within a queue the order is by rank, whoever borrows.
         for queue in [each for each in self.due if each.tree in self._undecided]:
@@ -141,7 +141,7 @@ class Sidelines:
                 for key, least in self._thresholds_of(line, record):
                     thresholds[key] = min(least, thresholds.get(key, least))
             else:
-                queue.tree.restless[queue] = None
+                queue.tree.to_recheck[queue] = None
 
     def _thresholds_of(
         self, line: Line, record: _Record

@@ -27,7 +27,7 @@ Key = tuple[str, str, str]
 """A controller's kind, namespace and name."""
 
 
-class Brood:
+class OwnedPods:
     """One controller's pods, by name."""
 
     def __init__(self) -> None:
@@ -69,20 +69,20 @@ class Brood:
         return sorted(newest_first, key=worth)[:count]
 
 
-class Broods:
+class PodsByOwner:
     def __init__(self, server: ApiServer) -> None:
         self._server = server
-        self._broods: dict[Key, Brood] = {}
+        self._pods_by_owner: dict[Key, OwnedPods] = {}
         self._wakers: dict[str, list[Callable[[str, str], object]]] = {}
         server[Pod].listen(self._on_pod)
 
-    def __getitem__(self, key: Key) -> Brood:
-        brood = self._broods.get(key)
-        if brood is None:
-            brood = self._broods[key] = Brood()
-        return brood
+    def __getitem__(self, key: Key) -> OwnedPods:
+        owned = self._pods_by_owner.get(key)
+        if owned is None:
+            owned = self._pods_by_owner[key] = OwnedPods()
+        return owned
 
-    def of(self, owner: Stored[Any]) -> Brood:
+    def of(self, owner: Stored[Any]) -> OwnedPods:
         return self[owner.kind.name, owner.view.metadata.namespace, owner.view.metadata.name]
 
     def listen(self, kind: Kind, wake: Callable[[str, str], object]) -> None:
@@ -104,14 +104,14 @@ class Broods:
         return reconciler
 
     def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
-        if old is not None and (brood := self._woken(old.view)) is not None:
-            brood.remove(old.view)
-        if new is not None and (brood := self._woken(new.view)) is not None:
-            brood.add(new)
+        if old is not None and (owned := self._woken(old.view)) is not None:
+            owned.remove(old.view)
+        if new is not None and (owned := self._woken(new.view)) is not None:
+            owned.add(new)
             if new.view.is_finished and not (old and old.view.is_finished):
-                brood.newly_finished.append(new.view)
+                owned.newly_finished.append(new.view)
 
-    def _woken(self, pod: Pod) -> Brood | None:
+    def _woken(self, pod: Pod) -> OwnedPods | None:
         owner, namespace = pod.metadata.controller, pod.metadata.namespace
         if owner is None or not owner.name or owner.kind not in self._wakers:
             return None
@@ -191,9 +191,9 @@ def _essence(value: object) -> object:
 class Revisions:
     """Notices a new template, and deletes the pods of the one before, all at once."""
 
-    def __init__(self, server: ApiServer, broods: Broods, kind: Kind) -> None:
+    def __init__(self, server: ApiServer, pods_by_owner: PodsByOwner, kind: Kind) -> None:
         self._server = server
-        self._broods = broods
+        self._pods_by_owner = pods_by_owner
         self._revised: set[str] = set()
         server.shelf(kind).listen(self._on_change)
 
@@ -201,7 +201,7 @@ class Revisions:
         if owner.view.metadata.uid in self._revised:
             self._revised.remove(owner.view.metadata.uid)
             if spec.update_strategy.type != "OnDelete":
-                for pod in list(self._broods.of(owner).active.values()):
+                for pod in list(self._pods_by_owner.of(owner).active.values()):
                     self._server.delete(pod)
 
     def _on_change(self, old: Stored[Any] | None, new: Stored[Any] | None) -> None:

@@ -48,7 +48,7 @@ class _ExactMatch(Fields, frozen=True):
     resource_names: tuple[str, ...] = ()
 
 
-class Wishes(NamedTuple):
+class Requirements(NamedTuple):
     affinity: Affinity | None = None
     """With it, the pod runs nowhere but in a reservation."""
     exact: tuple[str, ...] = ()
@@ -72,24 +72,24 @@ class Wishes(NamedTuple):
         return ""
 
 
-_NO_WISHES = Wishes()
+_NO_REQUIREMENTS = Requirements()
 
 
-def wishes_of(pod: Pod) -> Wishes:
+def requirements_of(pod: Pod) -> Requirements:
     annotations = pod.metadata.annotations
     if AFFINITY in annotations or EXACT_MATCH in annotations:
         return _parsed(annotations.get(AFFINITY, ""), annotations.get(EXACT_MATCH, ""))
-    return _NO_WISHES
+    return _NO_REQUIREMENTS
 
 
 @lru_cache(maxsize=256)
-def _parsed(affinity: str, exact: str) -> Wishes:
+def _parsed(affinity: str, exact: str) -> Requirements:
     annotations = {AFFINITY: affinity, EXACT_MATCH: exact}
     try:
         match = read_annotation(_ExactMatch, annotations, EXACT_MATCH) or _ExactMatch()
-        return Wishes(read_annotation(Affinity, annotations, AFFINITY), match.resource_names)
+        return Requirements(read_annotation(Affinity, annotations, AFFINITY), match.resource_names)
     except BadValue as error:
-        return Wishes(fault=str(error))
+        return Requirements(fault=str(error))
 
 
 def _against_affinity(affinity: Affinity, booking: Booking) -> str:

@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 
 from moorage.placement.queue import Queue
-from moorage.scheduling.contender import Contender
 from moorage.scheduling.gangs import PendingGang
+from moorage.scheduling.pending import PendingUnit
 
 
-class Stragglers:
+class PartlyBoundGangs:
     """Their room is on no record, so they take their turns before anything else is placed."""
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        self._turns: list[Contender] = []
+        self._turns: list[PendingUnit] = []
 
     @property
     def is_busy(self) -> bool:

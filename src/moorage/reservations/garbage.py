@@ -9,7 +9,7 @@ from moorage.reservations.booking import Booking
 from moorage.reservations.status import READY
 
 
-class Sweeper:
+class GarbageCollector:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 

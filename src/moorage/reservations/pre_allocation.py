@@ -1,4 +1,4 @@
-"""Forms a reservation around pods that run already."""
+"""`spec.preAllocation`: forms a reservation around pods that run already."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -16,7 +16,7 @@ from moorage.placement.preemption.planner import nominate
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need, Rank
-from moorage.scheduling.announcer import SCHEDULER_ERROR, UNSCHEDULABLE
+from moorage.scheduling.pod_status import SCHEDULER_ERROR, UNSCHEDULABLE
 
 if TYPE_CHECKING:
     from moorage.scheduling.nominations import Nomination
@@ -32,7 +32,7 @@ class Bid(NamedTuple):
     layout: Layout | None = None
 
 
-class Trouble(NamedTuple):
+class Obstacle(NamedTuple):
     """Why there is nothing to ask for."""
 
     message: str
@@ -40,7 +40,7 @@ class Trouble(NamedTuple):
     """A reason of `PodScheduled`, or one of the two for a gang with too few pods."""
 
 
-class Contender:
+class PendingUnit:
     """A `Turn` that may preempt, and be nominated while its victims leave."""
 
     __slots__ = ("blocked", "failures", "nomination", "rank", "scheduler")
@@ -56,7 +56,7 @@ class Contender:
     def attempt(self) -> int:
         raise NotImplementedError
 
-    def next_bid(self) -> Bid | Trouble:
+    def next_bid(self) -> Bid | Obstacle:
         raise NotImplementedError
 
     def open_bid(self) -> Bid | None:
@@ -87,7 +87,7 @@ class Contender:
         """`None` if nobody has a lower priority, so that no plan was tried."""
         raise NotImplementedError
 
-    def stand_down(self) -> None:
+    def leave_queue(self) -> None:
         """Leave the queue, holding nothing."""
         self.blocked = None
         self.scheduler.core.queue.remove(self)
@@ -96,7 +96,7 @@ class Contender:
 
     def back_off(self, status: Status) -> None:
         """Holding nothing, or a unit that is always refused would win the same room for ever."""
-        self.stand_down()
+        self.leave_queue()
         self.failures += 1
         self.scheduler.core.queue.pause(self, self.pause_seconds)
         self.tell(status.message, UNSCHEDULABLE if status.is_unschedulable else SCHEDULER_ERROR)
@@ -107,7 +107,7 @@ class Contender:
         first, longest = config.pod_initial_backoff_seconds, config.pod_max_backoff_seconds
         return backoff_seconds(self.failures, first, longest)
 
-    def contend(self, bid: Bid, known: Shortfall | None = None) -> Shortfall | None:
+    def place_or_preempt(self, bid: Bid, known: Shortfall | None = None) -> Shortfall | None:
         """Bind, or keep waiting for victims, or preempt, or block. Returns why it did not fit."""
         self.blocked = None
         try:
@@ -141,7 +141,7 @@ class Contender:
         if not nominations.serves(nomination, bid):
             nominations.end(nomination)
             return False
-        if claims := nominations.redeem(nomination, bid):
+        if claims := nominations.take_room(nomination, bid):
             self.commit(claims)
         else:
             self.await_room(bid)

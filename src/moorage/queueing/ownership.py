@@ -13,8 +13,10 @@ from moorage.kube.policy import PriorityClass
 from moorage.kube.workload import Workload
 from moorage.queueing.config import Config
 from moorage.queueing.jobs import JobOwner
-from moorage.queueing.owner import SOURCE, WORKLOAD, Desk, Key, Owner
-from moorage.queueing.pods import IS_GROUP, GroupOwner, PodOwner
+from moorage.queueing.manifests import WORKLOAD
+from moorage.queueing.owner import SOURCE, Key, Owner, Shared
+from moorage.queueing.pod_groups import IS_GROUP, GroupOwner
+from moorage.queueing.pods import PodOwner
 
 _Set = Deployment | StatefulSet
 
@@ -26,12 +28,12 @@ _OWNERS: dict[str, type[Owner]] = {
 }
 
 
-class Roster:
+class Ownership:
     """News is filed in a step and not as it comes, so that its order does not matter."""
 
     def __init__(self, core: Core, config: Config) -> None:
         self._store = store = core.cluster.store
-        self.desk = Desk(core.cluster, core.ledger, config, self.review)
+        self.shared = Shared(core.cluster, core.ledger, config, self.review)
         self.due: dict[Owner, None] = {}
         self._owners: dict[Key, Owner] = {}
         self._of_pod: dict[str, Owner] = {}
@@ -69,7 +71,7 @@ class Roster:
                 self.review(self._owner(Key("Job", meta.namespace, meta.name, meta.uid)))
             elif isinstance(each, Workload):
                 workloads.append(each)
-                if waiting := self.desk.prebuilt.pop((each.ref.namespace, each.ref.name), None):
+                if waiting := self.shared.prebuilt.pop((each.ref.namespace, each.ref.name), None):
                     self.review(waiting)
                 self._claim_pod(self.owner_for(each))
         return workloads
@@ -112,12 +114,12 @@ class Roster:
     def _on_set(self, old: _Set | None, new: _Set | None) -> None:
         if new and _is_mislabelled(new) and not (old and _is_mislabelled(old)):
             message = f"its pods take no quota; put the label {kueue.QUEUE_NAME} in spec.template"
-            warn = self.desk.cluster.outbox.warn
+            warn = self.shared.cluster.outbox.warn
             warn(new.ref, "NotQueued", message, action="Queueing", source=SOURCE)
 
     def _on_class(self, old: ApiObject | None, new: ApiObject | None) -> None:
         defaults = (each for each in self._store[PriorityClass] if each.global_default)
-        self.desk.default_class = min(defaults, key=lambda each: each.value, default=None)
+        self.shared.default_class = min(defaults, key=lambda each: each.value, default=None)
         self.due.update(dict.fromkeys(self._owners.values()))
 
     def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
@@ -130,7 +132,7 @@ class Roster:
     def _owner(self, key: Key) -> Owner:
         owner = self._owners.get(key)
         if owner is None:
-            owner = self._owners[key] = _OWNERS[key.kind](key, next(self._serials), self.desk)
+            owner = self._owners[key] = _OWNERS[key.kind](key, next(self._serials), self.shared)
             self.review(owner)
         return owner
 
@@ -160,9 +162,9 @@ class Roster:
         own, of_job = Key("Pod", meta.namespace, meta.name, meta.uid), _job_of(pod)
         if own in self._owners:
             return own
-        if self.desk.manages(pod):
+        if self.shared.manages(pod):
             job = self._store[Job].get(of_job.name, meta.namespace) if of_job else None
-            if job is None or not self.desk.manages(job):
+            if job is None or not self.shared.manages(job):
                 group = kueue.named_by(pod, kueue.POD_GROUP_NAME)
                 return Key("group", meta.namespace, group) if group else own
         elif (name := meta.annotations.get(WORKLOAD)) and (

@@ -15,7 +15,7 @@ SCHEDULER_ERROR = "SchedulerError"
 _LONGEST_MESSAGE = 1024
 
 
-class Announcer:
+class PodStatuses:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
@@ -31,11 +31,16 @@ class Announcer:
         self._cluster.counters["attempts", result] += 1
         wanted = Condition(POD_SCHEDULED, "False", reason, shortened(message, _LONGEST_MESSAGE))
         # Even if the pod says so now: an earlier message may still be on its way.
-        self._cluster.publisher.publish(pod, _Telling(self._cluster, wanted), topic=POD_SCHEDULED)
+        self._cluster.publisher.publish(
+            pod, _Unscheduled(self._cluster, wanted), topic=POD_SCHEDULED
+        )
 
 
-class _Telling:
-    """The Event goes with the first try at writing the condition, so the two coalesce alike."""
+class _Unscheduled:
+    """Patches `PodScheduled` to False.
+
+    The Event goes with the first try at writing the condition, so the two coalesce alike.
+    """
 
     def __init__(self, cluster: Cluster, wanted: Condition) -> None:
         self._cluster = cluster

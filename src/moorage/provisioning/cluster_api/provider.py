@@ -1,0 +1,132 @@
+"""The node groups that Cluster API has, as a `Provider`."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from moorage.cluster import Cluster
+from moorage.cluster.node_groups import NodeGroup, node_group
+from moorage.kube.cluster_api import MachineDeployment, MachinePool, Scalable
+from moorage.kube.errors import BadValue
+from moorage.kube.meta import Ref
+from moorage.provisioning.cluster_api.infrastructure import InfrastructureReader
+from moorage.provisioning.cluster_api.members import Key, Members, key_of
+from moorage.provisioning.cluster_api.resizing import Resizer
+from moorage.provisioning.provider import Resized, Then
+from moorage.provisioning.settings import Settings
+
+
+class ClusterApi:
+    def __init__(self, cluster: Cluster, settings: Settings) -> None:
+        self._cluster = cluster
+        self._settings = settings
+        self._members = Members(cluster.store)
+        self._sources: dict[Key, Scalable] = {}
+        self._cluster_names: Counter[str] = Counter()
+        self._groups: dict[Key, NodeGroup] = {}
+        self._resizers: dict[Ref, Resizer] = {}
+        self._faults: dict[Key, str] = {}
+        self._changed: dict[Key, None] = {}
+        self._infrastructure = InfrastructureReader(cluster, self._note)
+        cluster.store[MachineDeployment].listen(self._on_source)
+        cluster.store[MachinePool].listen(self._on_source)
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._changed) or self._members.is_stale
+
+    def has_read_templates(self) -> bool:
+        """Without them a group's nodes on order are unseen, and another would be asked for them."""
+        for key in self._sources:
+            self._read(key)
+        return not self._infrastructure.has_unanswered
+
+    def news(self) -> list[Ref]:
+        changed, self._changed = self._changed | self._members.take_changes(), {}
+        refs: dict[Ref, None] = {}
+        for key in changed:
+            old, new = self._groups.pop(key, None), self._read(key)
+            if old is not None:
+                refs[old.ref] = None
+                if new is None or new.ref != old.ref:
+                    self._resizers.pop(old.ref).abandon()
+            if new is not None:
+                refs[new.ref] = None
+                self._groups[key] = new
+                if new.ref not in self._resizers:
+                    self._resizers[new.ref] = Resizer(self._cluster, self._members, new.ref)
+                self._resizers[new.ref].look_again()
+        return list(refs)
+
+    def group(self, ref: Ref) -> NodeGroup | None:
+        group = self._groups.get(key_of(ref))
+        return group if group is not None and group.ref == ref else None
+
+    def nodes(self, ref: Ref) -> Collection[str]:
+        return self._members.staying(key_of(ref))
+
+    def vacancies(self, ref: Ref) -> int:
+        return self._members.vacancies(key_of(ref))
+
+    def is_resizing(self, ref: Ref) -> bool:
+        return key_of(ref) in self._changed or self._resizers[ref].is_busy
+
+    def removable(self, ref: Ref, nodes: Collection[str]) -> list[str]:
+        markable = [name for name in nodes if self._members.machine_of(name)] or list(nodes)
+        return [] if self._resizers[ref].risk_in_removing(set(markable)) else markable
+
+    def grow(self, ref: Ref, count: int, then: Then) -> None:
+        self._resizers[ref].grow(count, self._noting(ref, then))
+
+    def shrink(self, ref: Ref, nodes: Sequence[str], unborn: int, then: Then) -> None:
+        self._resizers[ref].shrink(nodes, unborn, self._noting(ref, then))
+
+    def _noting(self, ref: Ref, then: Then) -> Then:
+        def note(resized: Resized) -> None:
+            self._note(ref)
+            then(resized)
+
+        return note
+
+    def _note(self, ref: Ref) -> None:
+        self._changed[key_of(ref)] = None
+
+    def _on_source(self, old: Scalable | None, new: Scalable | None) -> None:
+        were_several = len(self._cluster_names) > 1
+        if old is not None and key_of(old.ref) in self._sources:
+            del self._sources[key_of(old.ref)]
+            self._infrastructure.drop(old.ref)
+            self._cluster_names -= Counter([old.spec.cluster_name])
+            self._changed[key_of(old.ref)] = None
+        if new is not None and self._is_in_scope(new):
+            self._sources[key_of(new.ref)] = new
+            self._cluster_names[new.spec.cluster_name] += 1
+            self._changed[key_of(new.ref)] = None
+        self._cluster_names.pop("", None)
+        if were_several != (len(self._cluster_names) > 1):
+            self._changed |= dict.fromkeys(self._sources)
+
+    def _is_in_scope(self, source: Scalable) -> bool:
+        name, namespace = self._settings.cluster_name, self._settings.cluster_namespace
+        return name in ("", source.spec.cluster_name) and namespace in ("", source.ref.namespace)
+
+    def _read(self, key: Key) -> NodeGroup | None:
+        source = self._sources.get(key)
+        earlier_fault = self._faults.pop(key, "")
+        if source is None:
+            return None
+        try:
+            group = node_group(source)
+            if group is not None and len(self._cluster_names) > 1:
+                raise BadValue(
+                    "the groups belong to several clusters; name this one in the "
+                    "ProvisioningConfiguration's clusterName",
+                    "spec.clusterName",
+                )
+            if group and not group.outline.is_complete and (template := source.infrastructure):
+                group = node_group(source, self._infrastructure.follow(source.ref, template))
+        except BadValue as fault:
+            message = self._faults[key] = f"not scaled: {fault}"
+            if message != earlier_fault:
+                self._cluster.outbox.warn(source.ref, "InvalidNodeGroup", message, action="Scale")
+            return None
+        return group

@@ -1,0 +1,128 @@
+"""The JSON that queueing writes: a new Workload, and what admission adds to its pods."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from moorage.cluster import Cluster
+from moorage.cluster.store import Store
+from moorage.kube import kueue
+from moorage.kube.encode import to_json
+from moorage.kube.errors import BadValue, shown
+from moorage.kube.kueue import ResourceFlavor, WorkloadPriorityClass
+from moorage.kube.meta import ApiObject, Json, Ref
+from moorage.kube.pod import ClaimVolume, Pod, Volume
+from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
+from moorage.kube.taints import Toleration
+from moorage.kube.workload import PodSetUpdate, class_fields
+from moorage.queueing.entry import Entry
+
+WORKLOAD = f"{kueue.GROUP}/workload"
+_LONGEST_LABEL = 63
+
+
+def without_finalizer(name: str, of: ApiObject) -> Json | None:
+    finalizers = of.metadata.finalizers
+    kept = [each for each in finalizers if each != name]
+    return {"metadata": {"finalizers": kept or None}} if name in finalizers else None
+
+
+def owner_reference(to: Ref, version: str = "", *, is_controller: bool = True) -> Json:
+    reference: Json = {"apiVersion": version or to.kind.api_version(), "kind": to.kind.name}
+    return (
+        reference
+        | {"name": to.name, "uid": to.uid}
+        | ({"controller": True} if is_controller else {})
+    )
+
+
+def whole_number(values: Mapping[str, str], key: str) -> int | None:
+    """The value of a label or annotation that must be 1 or more."""
+    text = values.get(key)
+    if text is None:
+        return None
+    if not (text.isascii() and text.isdecimal() and len(text) <= 10 and 0 < int(text) < 2**31):
+        raise BadValue(f"{shown(text)} is not a number above 0; write one, in quotes", key)
+    return int(text)
+
+
+def workload_spec(
+    store: Store,
+    labels: Mapping[str, str],
+    pod_class: str,
+    version: str,
+    default: PriorityClass | None = None,
+) -> Json:
+    """The spec, but for its pod sets, that an owner's labels ask for. Raises `BadValue`."""
+    spec: Json = {"queueName": labels[kueue.QUEUE_NAME], "priority": 0}
+    if seconds := whole_number(labels, kueue.MAX_EXEC_TIME):
+        spec["maximumExecutionTimeSeconds"] = seconds
+    if name := labels.get(kueue.PRIORITY_CLASS):
+        if (own := store[WorkloadPriorityClass].get(name)) is None:
+            raise BadValue(f"there is no WorkloadPriorityClass {shown(name)}; create it")
+        return spec | {"priority": own.value} | class_fields(version, "WorkloadPriorityClass", name)
+    found = store[PriorityClass].get(pod_class) if pod_class else default
+    if found is None and not pod_class:
+        return spec
+    value = found.value if found else SYSTEM_PRIORITIES.get(pod_class)
+    if value is None:
+        raise BadValue(f"there is no PriorityClass {shown(pod_class)}; create it")
+    name = found.metadata.name if found else pod_class
+    return spec | {"priority": value} | class_fields(version, "PriorityClass", name)
+
+
+def workload_body(of: ApiObject, version: str, metadata: Json, spec: Json) -> Json:
+    inherited = {
+        key: value
+        for key, value in of.metadata.annotations.items()
+        if key.startswith(kueue.PROVISIONING_PARAMETER) or key == kueue.GATED_BY
+    }
+    metadata = metadata | {
+        "namespace": of.metadata.namespace,
+        "finalizers": [kueue.RESOURCE_IN_USE],
+    }
+    if inherited:
+        metadata["annotations"] = inherited | metadata.get("annotations", {})
+    return {"apiVersion": version, "kind": "Workload", "metadata": metadata, "spec": spec}
+
+
+def additions(cluster: Cluster, entry: Entry, pod_set: str) -> PodSetUpdate:
+    """What admission adds to the pods of a set: its flavors, and what the checks ask for."""
+    assert entry.grant is not None
+    workload, share = entry.workload, entry.grant.shares.get(pod_set)
+    names = {
+        kueue.POD_SET: pod_set,
+        f"{kueue.GROUP}/local-queue-name": workload.spec.queue_name,
+        f"{kueue.GROUP}/cluster-queue-name": entry.grant.queue.name,
+    }
+    labels = {key: name for key, name in names.items() if len(name) <= _LONGEST_LABEL}
+    annotations = {WORKLOAD: workload.metadata.name}
+    selector: dict[str, str] = {}
+    tolerations: list[Toleration] = []
+    for name in dict.fromkeys(share.flavors.values() if share else ()):
+        if flavor := cluster.store[ResourceFlavor].get(name):
+            selector |= flavor.spec.node_labels
+            tolerations += flavor.spec.tolerations
+    for check in workload.status.admission_checks:
+        for update in check.pod_set_updates:
+            if update.name == pod_set:
+                labels |= update.labels
+                annotations |= update.annotations
+                selector |= update.node_selector
+                tolerations += update.tolerations
+    return PodSetUpdate(pod_set, labels, annotations, selector, tuple(dict.fromkeys(tolerations)))
+
+
+def pod_set_json(name: str, count: int, pod: Pod) -> Json:
+    """The template holds what decides where the pod can run."""
+    volumes = tuple(
+        Volume(each.name, ClaimVolume(f"{pod.metadata.name}-{each.name}"))
+        if each.ephemeral
+        else each
+        for each in pod.spec.volumes
+        if each.ephemeral or each.persistent_volume_claim
+    )
+    spec = to_json(replace(pod.spec, volumes=volumes, scheduling_gates=()))
+    metadata = {"labels": dict(pod.metadata.labels), "annotations": dict(pod.metadata.annotations)}
+    template = {"metadata": metadata, "spec": spec}
+    return {"name": name, "count": count, "template": template}
