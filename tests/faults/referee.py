@@ -29,6 +29,7 @@ class Referee:
         self._world = world
         self._past = promises.Past(world.mishaps.troubled)
         self._binds = {}
+        self._last_sent_to = {}
         world.server.listen(self._on_change)
 
     def uphold(self, promise, findings):
@@ -40,6 +41,7 @@ class Referee:
         self._binds = {each.target.uid: each.node for each, _ in writes if type(each) is Bind}
         self._past.sent_again = self._binds.keys() & self._past.sent
         self._past.sent.update(self._binds)
+        self._last_sent_to |= self._binds
         for write, (known, _) in writes:
             if type(write) is Patch:
                 self._judge_patch(write, known)
@@ -130,7 +132,9 @@ class Referee:
             if has_left and GANG in m.labels_of(body):
                 self._past.bereaved.add(m.labels_of(body)[GANG])
             if new is not None and facts.is_victim(new.body):
-                self._past.preempted_on.add(m.node_of(body))
+                # A victim's own Bind may be in doubt.
+                sent_to = self._last_sent_to.get(facts.uid_of(body))
+                self._past.preempted_on.add(m.node_of(body) or sent_to)
         elif body["kind"] == "Node" and new is None:
             name = m.name_of(body)
             self._past.troubled.add(name)
