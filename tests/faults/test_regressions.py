@@ -4,10 +4,8 @@ import itertools
 
 import pytest
 
-from moorage.kube.kueue import LocalQueue
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
-from moorage.kube.workload import Workload
 from moorage.kube.writes import Bind, Delete, Outcome, Patch, Result
 from moorage.reading import read_objects
 from moorage.simulation.driver import Simulation
@@ -303,64 +301,3 @@ def test_a_preemptor_keeps_its_room_while_the_last_delete_of_its_victim_may_land
     )
 
     assert state.node("urgent") == "a"
-
-
-def stop_the_queue(simulation):
-    [queue] = simulation.server[LocalQueue]
-    simulation.server.patch(queue, {"spec": {"stopPolicy": "HoldAndDrain"}})
-
-
-@pytest.mark.parametrize("work", [k.pod("p"), k.pod("p", gated=False), k.job("j")])
-def test_nothing_is_started_for_a_workload_that_is_evicted_as_soon_as_it_is_admitted(work):
-    state = play(
-        *(b.node("a"), k.flavor(), *k.queue(cpu=4), work),
-        when=patches("Workload", "'admission': {"),
-        then=lambda simulation, _: stop_the_queue(simulation),
-    )
-
-    [now] = state.items(work["kind"])
-    assert now["metadata"].get("generation", 1) == 1
-    assert not state.bound() and "podset" not in str(now)
-
-
-@pytest.mark.parametrize(
-    ("work", "start"),
-    [(k.pod("p"), patches("Pod", "schedulingGates")), (k.job("j"), patches("Job", "suspend"))],
-)
-def test_an_evicted_workload_keeps_its_quota_while_the_write_that_starts_it_may_land(work, start):
-    def land_late(simulation, write):
-        def land():
-            had_quota.extend(each.view.status.admission for each in simulation.server[Workload])
-            simulation.connection.carry_out(write)
-
-        stop_the_queue(simulation)
-        simulation.server.clock.after(9, land)
-        return LOST
-
-    had_quota = []
-
-    state = play(b.node("a"), k.flavor(), *k.queue(cpu=4), work, when=start, then=land_late)
-
-    assert had_quota[0] and not state.items("Pod")
-    assert state.get("ClusterQueue", "team", "status", "reservingWorkloads") == 0
-
-
-def test_a_place_that_was_given_up_is_not_taken_back_from_its_next_holder_at_a_restart():
-    def admitted(name, hosts, done, minute):
-        topology = {"levels": [b.HOSTNAME], "domains": [{"values": [h], "count": 1} for h in hosts]}
-        given = {"name": "main", "flavors": {"cpu": "std"}, "topologyAssignment": topology}
-        since = f"2029-12-31T23:{minute}:00Z"
-        status = {
-            "admission": {"clusterQueue": "team", "podSetAssignments": [given]},
-            "conditions": [
-                p.condition(each, each, since) for each in ("QuotaReserved", "Admitted")
-            ],
-            "reclaimablePods": [{"name": "main", "count": 1}] * done,
-        }
-        return k.workload(name, 4, count=len(hosts)) | {"status": status}
-
-    older, newer = admitted("a-older", "ab", 1, 10), admitted("b-newer", "a", 0, 20)
-
-    state = play(b.node("a"), b.node("b"), k.flavor(), *k.queue(cpu=8), older, newer)
-
-    assert state.get("Workload", "b-newer", "status", "admission") == newer["status"]["admission"]

@@ -120,12 +120,10 @@ class Admission:
 
     def review_pledges(self) -> None:
         for entry in self._pledges.all():
-            if self.unready:
-                return
             if self._pledges.is_hopeless(entry):
                 self.revoke(entry)
                 self._review(entry)
-            elif self._pledges.fulfil(entry):
+            elif not self.unready and self._pledges.fulfil(entry):
                 self._grant(entry)
 
     def step(self) -> None:
