@@ -16,7 +16,7 @@ from moorage.simulation.snapshot import snapshot
 from tests.explaining.outcomes import DEFRAGMENT
 from tests.support import kueue as k
 from tests.support.acceptance import play
-from tests.support.builders import deployment, job, manifest, node, pod, taint
+from tests.support.builders import container, deployment, job, manifest, node, pod, taint
 
 PAGE = (Path(__file__).parents[2] / "docs" / "explain.md").read_text()
 QUEUE = [node("a", cpu=8), k.flavor(), *k.queue(cpu=4)]
@@ -275,6 +275,14 @@ def test_a_container_that_cannot_run_is_not_called_started(reason, is_stuck):
 
     assert told[0].endswith("a container does not run." if is_stuck else "has started.")
     assert (reason in told[-1]) == is_stuck
+
+
+def test_a_smaller_request_says_that_it_is_for_each_container():
+    both = pod("p", containers=[container("main", cpu=3), container("side", cpu=1)])
+
+    found = remedies("p", [node("a", cpu=3), both])["request"]
+
+    assert found["message"] == "In each container, request at most 2 cpu instead of 3"
 
 
 def test_an_inactive_queue_says_why():

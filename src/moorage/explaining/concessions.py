@@ -168,7 +168,9 @@ def smaller_request(trail: Trail, templates: Templates) -> Iterator[Ladder]:
     short += next((each.short_of for each in trail.nearest if each.short_of), ())
     if GPU_CORE in short or GPU_MEMORY_RATIO in short:
         short.append(GPU_SHARE)
-    parts = [each for spec in templates.specs for each in _resource_parts(spec)]
+    by_spec = [list(_resource_parts(spec)) for spec in templates.specs]
+    parts = [part for each in by_spec for part in each]
+    lead = "In each container, request at most" if any(each[1:] for each in by_spec) else "Request"
     largest = {name: max((_asked(each, name) for each in parts), default=0) for name in short}
     sizes = []
     for kept in range(_PARTS - 1, _FEWEST_PARTS - 1, -1):
@@ -182,7 +184,7 @@ def smaller_request(trail: Trail, templates: Templates) -> Iterator[Ladder]:
             f"{format_amount(name, cap)} {name} instead of {format_amount(name, largest[name])}"
             for name, cap in caps.items()
         )
-        return Change(f"Request {' and '.join(texts)}", templates.changed(partial(_capped, caps)))
+        return Change(f"{lead} {' and '.join(texts)}", templates.changed(partial(_capped, caps)))
 
     yield Ladder(sizes, change)
 

@@ -43,18 +43,19 @@ class Prospects(NamedTuple):
 
 
 def prospects(trail: Trail, simulation: Simulation, copies: Copies) -> Prospects:
+    server = simulation.server
+    templates, twins = Templates(trail, server), _twins(trail, simulation)
     # The search for moves is the slowest, so it runs beside all else.
     moved = copies.start(partial(_try_moves, trail)) if trail.unseated else lambda: None
     unaided = copies.run(
         lambda copy: play(copy, trail, seconds=FORECAST_SECONDS, most_work=_FORECAST_WORK)
     )
-    server = simulation.server
-    templates = Templates(trail, server)
-    trials = _Trials(trail, copies, unaided, _twins(trail, simulation))
+    trials = _Trials(trail, copies, unaided, twins)
 
     def higher_priority() -> Iterator[Ladder]:
-        # Preemption needs this index, and each trial would build it for itself alone.
-        simulation.engine.core.preemption.planner.residents.refresh()
+        if trail.waiting is None:
+            # A pod's preemption needs this index, and each trial would build it for itself alone.
+            simulation.engine.core.preemption.planner.residents.refresh()
         yield from concessions.higher_priority(trail, templates, server)
 
     ladders = {
