@@ -73,7 +73,8 @@ def test_a_place_that_was_given_up_is_not_taken_back_from_its_next_holder_at_a_r
 
 def test_a_preemptor_gives_its_room_up_in_time_though_admission_is_blocked():
     policy = k.configuration(waitForPodsReady={"timeout": "1h", "blockAdmission": True})
-    leaving = k.until("10s", b.pod("leaving", cpu=4, on="a", terminationGracePeriodSeconds=30))
+    leaving = b.pod("leaving", cpu=4, on="a")
+    leaving["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:40Z"
     unready = k.until("20s", b.node("b")), k.job("unready", 4, nodeSelector={b.HOSTNAME: "b"})
     queue = k.queue(cpu=8, preemption={"withinClusterQueue": "LowerPriority"})
 
