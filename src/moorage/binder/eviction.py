@@ -183,7 +183,7 @@ class Eviction:
 
     def _look_at(self, claim: PodClaim, problem: str) -> None:
         def settle(read: Outcome) -> None:
-            if not read.is_passing:
+            if not read.is_transient:
                 self._doubted.remove(claim)
             is_gone = read.result is Result.GONE or not is_there(self._evictor.ledger, claim)
             self._settle(

@@ -97,7 +97,7 @@ def bind(cluster: Cluster, member: Member) -> Steps[Status]:
     assert outcome is not None
     if outcome.result is Result.DONE:
         return SUCCESS
-    member.may_succeed_later = outcome.is_passing
+    member.may_succeed_later = outcome.is_transient
     failure = Status(Code.ERROR, outcome.message, plugin="DefaultBinder")
     if outcome.result in (Result.GONE, Result.REFUSED):
         return as_error("Bind", failure)

@@ -41,7 +41,7 @@ def _ask(cluster: Cluster, choice: VolumeChoice, node: str, deadline: float) -> 
         if outcome.result is Result.DONE:
             break
         may_have_landed = failures > 0 and outcome.result is Result.CONFLICT
-        if not (outcome.is_passing or may_have_landed) or cluster.clock.now >= deadline:
+        if not (outcome.is_transient or may_have_landed) or cluster.clock.now >= deadline:
             return f"cannot update {patch.target.kind.name} {patch.target}: {outcome.message}"
         failures += 1
         yield cluster.clock.now + backoff_seconds(failures, longest=10)

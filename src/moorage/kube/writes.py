@@ -118,8 +118,8 @@ class Outcome(msgspec.Struct, frozen=True):
     """What a `Call` returned."""
 
     @property
-    def is_passing(self) -> bool:
-        """Whether it failed for the state of the line or the server, and not for what it asks."""
+    def is_transient(self) -> bool:
+        """Whether the network or a busy server failed it, so that the same write may yet work."""
         is_unheard = self.result is Result.REFUSED and self.code in (0, 429)
         return is_unheard or self.result is Result.IN_DOUBT
 

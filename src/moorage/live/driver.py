@@ -10,11 +10,11 @@ from moorage.engine import Engine
 from moorage.kube.meta import ApiObject, Ref
 from moorage.kube.writes import Create, Outcome, Write
 from moorage.live.client import Client
-from moorage.live.mirror import Mirror
 from moorage.live.monitoring import Monitor, counter, gauge
 from moorage.live.pacing import SteadyClock, uptime
 from moorage.live.resources import Discovery
 from moorage.live.sender import Sender
+from moorage.live.watches import Watches
 from moorage.live.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -34,24 +34,24 @@ class Driver:
         self._news = asyncio.Event()
         self._is_stopping = False
         self._writing = asyncio.TaskGroup()
-        self._mirror = Mirror(client, discovery, engine.types, self._observe, self._forget)
+        self._watches = Watches(client, discovery, engine.types, self._observe, self._forget)
         self._sender = Sender(client, discovery, engine.types, may_send)
         self._writer = Writer(self._writing, self._sender, self._settle)
 
     @property
     def has_begun(self) -> bool:
         """Until then nothing is written, and `run` may simply be cancelled."""
-        return self._mirror.is_listed
+        return self._watches.is_listed
 
     async def run(self, monitor: Monitor) -> None:
         """Returns after `stop`, once no write of ours can land any more."""
-        monitor.why_unready = self._mirror.why_unready
-        monitor.sources += [self._metrics, self._mirror.metrics, self._writer.metrics]
+        monitor.why_unready = self._watches.why_unready
+        monitor.sources += [self._metrics, self._watches.metrics, self._writer.metrics]
         loop = asyncio.get_running_loop()
         self._engine.on_plugin_input(lambda: loop.call_soon_threadsafe(self._news.set))
-        async with self._mirror.following(), self._writing:
+        async with self._watches.following(), self._writing:
             while not self._is_stopping:
-                may_bind = self._writer.has_room and self._mirror.knows_the_room
+                may_bind = self._writer.has_room and self._watches.knows_the_room
                 self._step(may_bind=may_bind)
                 await self._pause(may_bind=may_bind)
             await self._drain()
@@ -99,7 +99,7 @@ class Driver:
 
     def _settle(self, write: Write, outcome: Outcome) -> None:
         if isinstance(write, Create) and outcome.stored is not None:
-            self._mirror.note(outcome.stored.ref)
+            self._watches.note(outcome.stored.ref)
         self._prepare()
         self._engine.settle(write, outcome)
 

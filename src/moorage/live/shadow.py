@@ -22,9 +22,9 @@ from moorage.kube.text import printable
 from moorage.kube.writes import Outcome, Result
 from moorage.live.client import Client
 from moorage.live.logs import LogFormat, survive
-from moorage.live.mirror import Mirror
 from moorage.live.monitoring import Monitor, counter
 from moorage.live.resources import Discovery
+from moorage.live.watches import Watches
 
 log = logging.getLogger(__name__)
 
@@ -64,16 +64,16 @@ class Shadow:
         log_format: LogFormat,
     ) -> None:
         self._engine, self._names, self._format = engine, scheduler_names, log_format
-        self._mirror = Mirror(client, discovery, engine.types, self._observe, self._forget)
+        self._watches = Watches(client, discovery, engine.types, self._observe, self._forget)
         self._pending: dict[Ref, Pod] = {}
         self._doubts: dict[Ref, _Doubt] = {}
         self._verdicts: Counter[tuple[str, ...]] = Counter()
 
     async def run(self, monitor: Monitor) -> NoReturn:
-        monitor.why_unready = self._mirror.why_unready
-        monitor.sources += [self._metrics, self._mirror.metrics]
+        monitor.why_unready = self._watches.why_unready
+        monitor.sources += [self._metrics, self._watches.metrics]
         try:
-            async with self._mirror.following():
+            async with self._watches.following():
                 for ref in list(self._pending):
                     if (pod := self._pending.get(ref)) and _refusal(pod):
                         self._first_look(pod, pod)
@@ -100,7 +100,7 @@ class Shadow:
                 self._pending[ref] = seen
             if doubt := self._doubts.get(ref):
                 self._doubts[ref] = doubt._replace(latest=seen)
-            if old and self._mirror.is_listed and _is_decided_anew(old, seen):
+            if old and self._watches.is_listed and _is_decided_anew(old, seen):
                 # The engine has yet to hear of the bind, so it sees what the other one saw.
                 self._first_look(old, seen)
         self._engine.observe(seen)
@@ -119,7 +119,7 @@ class Shadow:
             self._verdicts["agreed",] += 1
 
     async def _look_again(self) -> None:
-        while self._doubts and self._mirror.knows_the_room:
+        while self._doubts and self._watches.knows_the_room:
             ref, doubt = next(iter(self._doubts.items()))
             if doubt.due_at > time.monotonic():
                 break

@@ -14,7 +14,7 @@ from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Placer, Spot
 from moorage.placement.refusal import Reason, Subject
 from moorage.placement.units import PodSet
-from moorage.provisioning.fences import OPEN, Fence
+from moorage.provisioning.domains import ANY_DOMAIN, Domain
 
 Put = Callable[[int, Spot], object]
 """Puts a claim on the ledger for one pod of the batch with that number."""
@@ -67,10 +67,10 @@ class Load:
     """The pods that are still to be placed, with their requests as a matrix."""
 
     def __init__(
-        self, placer: Placer, pod_sets: Iterable[PodSet], scope: Scope, fence: Fence = OPEN
+        self, placer: Placer, pod_sets: Iterable[PodSet], scope: Scope, domain: Domain = ANY_DOMAIN
     ) -> None:
         self._placer = placer
-        self._fence = fence
+        self._domain = domain
         found: dict[object, Batch] = {}
         for pod_set in pod_sets:
             if pod_set.size > 0:
@@ -115,7 +115,7 @@ class Load:
         """Those batches that the node's labels and taints let in."""
         answers: dict[object, bool] = {}
         suited = []
-        for number in order[self.left[order] > 0].tolist() if self._fence.admits(row) else ():
+        for number in order[self.left[order] > 0].tolist() if self._domain.admits(row) else ():
             batch = self.batches[number]
             profile = self._placer.profile(batch.shape)
             key = (batch.shape.rules, profile)

@@ -19,7 +19,7 @@ from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.provisioning.consumers import Consumers, request_of
-from moorage.provisioning.fences import Fence, fences_for, is_together
+from moorage.provisioning.domains import Domain, domains_for, is_together
 from moorage.provisioning.gates import daemon_set_of
 from moorage.provisioning.notices import Notices
 from moorage.provisioning.pools import Stage
@@ -217,28 +217,28 @@ class ScaleUp:
 
     def _serve_gang(self, gang: Blocked) -> list[Share]:
         models = filter(None, map(self._fleet.model, self._fleet.pools.values()))
-        fences = fences_for(gang.layout, (model.whole for model in models))
-        if len(fences) > 1:
-            fences.sort(key=partial(self._new_nodes_within, gang))
-        for fence in fences:
+        domains = domains_for(gang.layout, (model.whole for model in models))
+        if len(domains) > 1:
+            domains.sort(key=partial(self._new_nodes_within, gang))
+        for domain in domains:
             with self._core.ledger.transaction() as transaction:
-                if not (holds := self._hold_gang(gang, fence)):
+                if not (holds := self._hold_gang(gang, domain)):
                     continue
                 transaction.keep()
             return [self._shares.grant(gang.unit, holds)]
         return []
 
-    def _new_nodes_within(self, gang: Blocked, fence: Fence) -> float:
+    def _new_nodes_within(self, gang: Blocked, domain: Domain) -> float:
         with self._core.ledger.transaction():
-            coming = map(self._fleet.coming, {hold.row for hold in self._hold_gang(gang, fence)})
+            coming = map(self._fleet.coming, {hold.row for hold in self._hold_gang(gang, domain)})
             stages = [new.stage for new in coming if new is not None]
             return stages.count(Stage.PLANNED) if stages else math.inf
 
-    def _hold_gang(self, gang: Blocked, fence: Fence) -> list[Hold]:
+    def _hold_gang(self, gang: Blocked, domain: Domain) -> list[Hold]:
         """Call it in a transaction, and undo that if there are no holds."""
         seat = partial(self._shares.seat, gang.unit)
         try:
-            placed = self._supply.place(gang.unit, seat, fence=fence)
+            placed = self._supply.place(gang.unit, seat, domain=domain)
         except PluginFailed:
             return []
         holds = [] if isinstance(placed, Shortfall) else [hold for _, hold in placed]

@@ -25,7 +25,7 @@ from moorage.placement.applicant import ANYWHERE, Applicant
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet, Unit
-from moorage.provisioning.fences import is_together
+from moorage.provisioning.domains import is_together
 from moorage.provisioning.fleet import Fleet
 from moorage.provisioning.pools import Pool, Stage
 from moorage.provisioning.shares import Share, Shares

@@ -12,8 +12,8 @@ from moorage.placement.bounds import most_pods
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit, place_unit
 from moorage.placement.verdict import refusal
+from moorage.provisioning.domains import ANY_DOMAIN, Domain
 from moorage.provisioning.estimates import Estimator
-from moorage.provisioning.fences import OPEN, Fence
 from moorage.provisioning.fleet import Fleet
 from moorage.provisioning.limits import Limits
 from moorage.provisioning.packing import Load
@@ -37,15 +37,15 @@ class Supply:
         self.listeners = fleet.on_change
 
     def place(
-        self, unit: Unit, seat: Seat[C], scope: Scope = ANYWHERE, fence: Fence = OPEN
+        self, unit: Unit, seat: Seat[C], scope: Scope = ANYWHERE, domain: Domain = ANY_DOMAIN
     ) -> list[tuple[PodSet, C]] | Shortfall:
         """Like `place_unit`, but with as many pods beyond the minimum as can be had."""
         self.fleet.forget_undone()
         if (excess := self._excess(unit, scope, may_grow=True)) is not None:
             return excess
-        if fence is not OPEN:
-            scope = scope._replace(among=fence.mask(self.core.ledger.nodes))
-        load = partial(Load, self.core.placer, scope=scope, fence=fence)
+        if domain is not ANY_DOMAIN:
+            scope = scope._replace(among=domain.mask(self.core.ledger.nodes))
+        load = partial(Load, self.core.placer, scope=scope, domain=domain)
         first = self._attempt(unit, load(unit.pod_sets), seat)
         if not isinstance(first, Shortfall) or first.pod_set is None:
             return first

@@ -23,7 +23,7 @@ _STARTING = (
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 )
-_PASSING = (
+_TRANSIENT = (
     *_STARTING,
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
@@ -71,7 +71,7 @@ def template_of(
     model = max(healthy, key=lambda node: node.metadata.created_at)
     labels = {**PLATFORM, **outline.labels, **model.metadata.labels}
     labels.pop(HOSTNAME, None)
-    lasting = [taint for taint in model.spec.taints if not taint.key.startswith(_PASSING)]
+    lasting = [taint for taint in model.spec.taints if not taint.key.startswith(_TRANSIENT)]
     taints = {(taint.key, taint.effect): taint for taint in (*outline.taints, *lasting)}
     room = Amounts({**outline.capacity, **model.allocatable})
     return Template(room, labels, tuple(taints.values()))
@@ -94,7 +94,7 @@ def daemon_pods(daemon_sets: Iterable[DaemonSet], node: Node) -> dict[str, Pod]:
         meta, template = each.metadata, each.spec.template
         spec, labels = template.spec, node.metadata.labels
         required = spec.affinity.node_affinity.required if spec.affinity else None
-        barriers = (t for t in node.spec.taints if t.is_hard and not t.key.startswith(_PASSING))
+        barriers = (t for t in node.spec.taints if t.is_hard and not t.key.startswith(_TRANSIENT))
         if (
             meta.deletion_timestamp is None
             and Selector.of(spec.node_selector or {}).matches(labels)

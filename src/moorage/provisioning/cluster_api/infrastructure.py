@@ -46,7 +46,7 @@ class InfrastructureReader:
 
     def _on_read(self, template: Ref, outcome: Outcome) -> None:
         tries = self._tries_left.pop(template, 1) - 1
-        if tries and outcome.is_passing and template in self._wanted.values():
+        if tries and outcome.is_transient and template in self._wanted.values():
             self._tries_left[template] = tries
             self._read(template)
             return

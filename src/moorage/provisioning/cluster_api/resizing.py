@@ -182,7 +182,7 @@ class Resizer:
             for each in machines
         ]
         for outcome in outcomes:
-            if outcome.result is Result.REFUSED and not outcome.is_passing:
+            if outcome.result is Result.REFUSED and not outcome.is_transient:
                 raise _Refused(f"cannot mark a Machine: {outcome.message}")
         failed = zip(machines, outcomes, strict=True)
         if reads := [
@@ -199,7 +199,7 @@ class Resizer:
         is_doubted = False
         for failures in itertools.count(1):
             [outcome] = yield [Patch(self._ref, {"spec": {"replicas": size}}, "scale", version)]
-            if not (outcome.is_passing or (is_doubted and outcome.result is Result.REFUSED)):
+            if not (outcome.is_transient or (is_doubted and outcome.result is Result.REFUSED)):
                 break
             # With the same version, at most one of the copies can land.
             is_doubted |= outcome.result is Result.IN_DOUBT

@@ -19,7 +19,7 @@ from moorage.live.watch import Watch
 log = logging.getLogger(__name__)
 
 
-class Mirror:
+class Watches:
     def __init__(
         self,
         client: Client,
@@ -29,36 +29,36 @@ class Mirror:
         forget: Callable[[Ref], None],
     ) -> None:
         self.is_listed = False
-        self._watches = {
+        self._by_kind = {
             each.KIND: Watch(client, each, observe, forget, discovery=discovery) for each in types
         }
 
     @property
     def knows_the_room(self) -> bool:
         """Whether changes to pods and nodes are reaching us."""
-        return self._watches[Pod.KIND].is_current and self._watches[Node.KIND].is_current
+        return self._by_kind[Pod.KIND].is_current and self._by_kind[Node.KIND].is_current
 
     @asynccontextmanager
     async def following(self) -> AsyncIterator[None]:
         """Entered once every kind is listed."""
-        async with beside(*(watch.run() for watch in self._watches.values())):
-            for watch in self._watches.values():
+        async with beside(*(watch.run() for watch in self._by_kind.values())):
+            for watch in self._by_kind.values():
                 await watch.listed.wait()
             self.is_listed = True
             # Most of what exists now is here to stay, and the collector need not walk it again.
             gc.freeze()
-            nodes, pods = (len(self._watches[each.KIND]) for each in (Node, Pod))
+            nodes, pods = (len(self._by_kind[each.KIND]) for each in (Node, Pod))
             log.info("listed %d nodes and %d pods", nodes, pods)
             yield
 
     def note(self, ref: Ref) -> None:
-        self._watches[ref.kind].note(ref)
+        self._by_kind[ref.kind].note(ref)
 
     def why_unready(self) -> str:
         return "" if self.is_listed else "listing the cluster"
 
     def metrics(self) -> Iterable[Metric]:
-        watches = {kind.resource: watch for kind, watch in self._watches.items()}
+        watches = {kind.resource: watch for kind, watch in self._by_kind.items()}
         sizes = {name: len(watch) for name, watch in watches.items()}
         current = {name: watch.is_current for name, watch in watches.items()}
         lists: dict[tuple[str, ...], float] = {(name,): w.lists for name, w in watches.items()}

@@ -11,32 +11,32 @@ from moorage.placement.domains import Layout
 from moorage.provisioning.templates import Template
 
 
-class Fence(NamedTuple):
-    """Unlike a mask, it also speaks for rows that are added later."""
+class Domain(NamedTuple):
+    """The nodes that a gang may use. Unlike a mask, it covers rows that are added later."""
 
-    domain: Selector = Selector()
+    selector: Selector = Selector()
     allowed: NodeSelector | None = None
     only_new: bool = False
 
     def admits(self, row: Row) -> bool:
         labels = row.node.metadata.labels
         is_allowed = self.allowed is None or self.allowed.matches(row.name, labels)
-        return is_allowed and self.domain.matches(labels)
+        return is_allowed and self.selector.matches(labels)
 
     def mask(self, nodes: Nodes) -> Mask:
         if self.only_new:
             return nodes.nowhere()
-        mask = nodes.matching(self.domain)
+        mask = nodes.matching(self.selector)
         return mask if self.allowed is None else mask & nodes.matching_any(self.allowed)
 
 
-OPEN = Fence()
+ANY_DOMAIN = Domain()
 
 
-def fences_for(layout: Layout | None, templates: Iterable[Template]) -> list[Fence]:
+def domains_for(layout: Layout | None, templates: Iterable[Template]) -> list[Domain]:
     """One for each domain that a group makes nodes in."""
     if layout is None:
-        return [OPEN]
+        return [ANY_DOMAIN]
     required = layout.topology.required
     keys = [key for key in required if key != HOSTNAME]
     domains = {
@@ -45,7 +45,7 @@ def fences_for(layout: Layout | None, templates: Iterable[Template]) -> list[Fen
         if all(key in each.labels for key in keys)
     }
     return [
-        Fence(
+        Domain(
             Selector(tuple(Requirement(k, "In", (v,)) for k, v in zip(keys, values, strict=True))),
             layout.topology.selector,
             only_new=HOSTNAME in required,
