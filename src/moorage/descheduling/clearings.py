@@ -105,10 +105,11 @@ class Clearings:
         if not tries:
             del self._tries[clearing.purpose.unit]
 
-    def _check_later(self, clearing: Clearing) -> None:
-        self._world.clock.after(_CHECK_SECONDS, partial(self._check, clearing))
+    def _check_later(self, clearing: Clearing, *, is_vacant: bool = False) -> None:
+        check = partial(self._check, clearing, was_vacant=is_vacant)
+        self._world.clock.after(_CHECK_SECONDS, check)
 
-    def _check(self, clearing: Clearing) -> None:
+    def _check(self, clearing: Clearing, *, was_vacant: bool) -> None:
         """A pod that is stuck terminating must not keep the unit from other remedies."""
         if clearing.purpose.is_void:
             return
@@ -119,10 +120,12 @@ class Clearings:
         leaving = [pod for pod in pods if pod.is_leaving or pod.metadata.uid in awaited]
         is_moving = any(self._world.moves.is_open(move) for move in clearing.moves)
         is_late = any(p.metadata.uid in awaited and overdue_at(p, now) <= now for p in leaving)
-        if is_late or not (is_moving or any(overdue_at(pod, now) > now for pod in leaving)):
+        is_vacant = not (is_moving or any(overdue_at(pod, now) > now for pod in leaving))
+        # The last pod may have ended just now, and the unit has yet to have its turn.
+        if is_late or (is_vacant and was_vacant):
             self._release(clearing)
         else:
-            self._check_later(clearing)
+            self._check_later(clearing, is_vacant=is_vacant)
 
     def _on_given_up(self, clearing: Clearing, move: Move) -> None:
         if clearing.purpose.is_void:
