@@ -208,6 +208,16 @@ def test_the_search_goes_round_a_pod_that_must_stay(guarded):
     assert (state.node("big"), sorted(evicted(state))) == ("b", ["two-0", "two-1"])
 
 
+@pytest.mark.parametrize(
+    "dearer",
+    [{"priority": 5}, {"annotations": {"descheduler.alpha.kubernetes.io/prefer-no-eviction": ""}}],
+)
+def test_among_equal_plans_the_pod_that_is_first_in_eviction_order_moves(dearer):
+    running = [pod("one", "a", **dearer), pod("two", "b"), fixed("base", "c")]
+
+    assert evicted(play(ON, *nodes("abc"), *running, big())) == ["two"]
+
+
 @pytest.mark.parametrize("size", [2, 30], ids=["exact", "greedy"])
 def test_a_budget_counts_across_the_whole_set(size):
     names = [f"n{index}" for index in range(2 * size)]

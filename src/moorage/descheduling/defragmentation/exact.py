@@ -4,10 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 
+from moorage.descheduling.defragmentation.dependants import depends_on_others
 from moorage.descheduling.defragmentation.stage import Hop, Proposal, Stage
 from moorage.descheduling.defragmentation.survey import Domain, Survey
 from moorage.descheduling.evictor import Wish
-from moorage.ledger.claims import PodClaim
+from moorage.ledger.claims import Hold, PodClaim
 from moorage.ledger.columns import View
 from moorage.ledger.devices import device_room, has_devices_free
 from moorage.ledger.nodes import Row
@@ -37,7 +38,7 @@ class Exact:
         self._slots: dict[tuple[Row, tuple[PodClaim, ...]], list[int]] = {}
         self._members: list[PodSet] = []
         self._hosts: list[Row] = []
-        self._movers: Sequence[PodClaim] = ()
+        self._movers: list[PodClaim] = []
         self._proposal = Proposal([], [])
 
     def run(self, fewer_than: int | None) -> Generator[None, None, Proposal | None]:
@@ -97,6 +98,7 @@ class Exact:
         stage, survey = self._stage, self._survey
         self._set_until = min(self._until, stage.work + _EFFORT_PER_SET)
         self._movers = sorted(movers, key=lambda each: bulk(each.shape), reverse=True)
+        self._movers.sort(key=lambda each: depends_on_others(each.shape))
         self._proposal = Proposal([], [])
         with stage.trial() as moves:
             if not all(stage.begin(Wish(each.pod, is_removal=True), moves) for each in movers):
@@ -116,7 +118,7 @@ class Exact:
         stage, members, seats = self._stage, self._members, self._proposal.seats
         short = max(self._unit.needed - len(seats), sum((+lacking).values()))
         if short <= 0:
-            return self._send(0)
+            return self._send(())
         for index in range(first, len(members) - short + 1):
             member = members[index]
             if index > first and _are_twins(member, members[index - 1]):
@@ -142,10 +144,11 @@ class Exact:
         choices = _device_choices(row, member.who.shape, spot.devices, View.SOON)
         return [spot._replace(devices=each) for each in choices]
 
-    def _send(self, index: int) -> bool:
-        if index == len(self._movers):
-            return True
-        stage, claim, hops = self._stage, self._movers[index], self._proposal.hops
+    def _send(self, held: tuple[Hold, ...]) -> bool:
+        """Find places for the movers after those that have these."""
+        if len(held) == len(self._movers):
+            return self._stage.dependants.survive(self._proposal.shapes, held)
+        stage, claim, hops = self._stage, self._movers[len(held)], self._proposal.hops
         sheets = stage.placer.profile(claim.shape).sheets
         untried = sheets.totals(Applicant(claim.pod, claim.shape), AS_STRANGER) > 0
         untried[claim.row.index] = False
@@ -160,7 +163,7 @@ class Exact:
                 with self._ledger.transaction():
                     self._ledger.add(hold)
                     hops.append(Hop(claim, hold.row, devices))
-                    if self._send(index + 1):
+                    if self._send((*held, hold)):
                         return True
                     hops.pop()
         return False

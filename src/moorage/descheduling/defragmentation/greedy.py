@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 
 import numpy as np
 
+from moorage.descheduling.defragmentation.dependants import depends_on_others
 from moorage.descheduling.defragmentation.stage import Hop, Proposal, Stage
 from moorage.descheduling.defragmentation.survey import Survey, sort_of
 from moorage.descheduling.evictor import Wish
@@ -29,7 +30,8 @@ class Greedy:
         self._stage = stage
         self._survey = survey
         self._ledger = stage.ledger
-        self._rows = rows
+        self._rows = sorted(rows, key=lambda row: survey.reluctance.get(row, ()))
+        """Among nodes that take as many moves, the earlier is cleared."""
         self._proposal = Proposal([], [])
         self._moves: list[Move] = []
         self._heaps: dict[object, list[tuple[int, int]]] = {}
@@ -116,8 +118,9 @@ class Greedy:
                 stage.set_leaving(claim, leaves=False)
                 if stage.spot_on(member, row) is None:
                     stage.set_leaving(claim)
-                    movers.append(claim)
-        return movers[::-1]
+                    movers.insert(0, claim)
+        # The largest first, but a pod that follows another can be placed only after it.
+        return sorted(movers, key=lambda each: depends_on_others(each.shape))
 
     def _repellers(self, member: PodSet, row: Row) -> Iterator[PodClaim]:
         """The pods whose anti-affinity to the member, or its to them, reaches this node."""
@@ -138,6 +141,10 @@ class Greedy:
                 stage.take_back(moves, before)
                 return [refused] if refused else []
             stage.want.hold(member, spot)
+            changed = {member.who.shape, *(claim.shape for claim in movers)}
+            if not stage.dependants.survive(changed, (each.hold for each in moves)):
+                stage.take_back(moves, before)
+                return []
             transaction.keep()
         for claim, move in zip(movers, moves[before:], strict=True):
             assert move.hold is not None

@@ -19,6 +19,8 @@ def search(stage: Stage, exact_effort: int) -> Generator[None, None, Proposal | 
         return as_it_is
     survey = Survey(stage)
     yield from survey.run()
+    if survey.domains:
+        stage.dependants.note_earlier_plans()
     best: Proposal | None = None
     until = stage.work + _ALL_DOMAINS_EFFORT
     for domain in survey.domains:

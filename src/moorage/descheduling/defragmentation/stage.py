@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from moorage.descheduling.defragmentation.dependants import Dependants
 from moorage.descheduling.evictor import Wish
 from moorage.descheduling.moves import Move
 from moorage.descheduling.profile import Profile
@@ -12,6 +13,7 @@ from moorage.ledger.claims import Hold, PodClaim, Standing
 from moorage.ledger.columns import View
 from moorage.ledger.devices import has_devices_free
 from moorage.ledger.nodes import Row
+from moorage.ledger.shape import Shape
 from moorage.placement.domains import is_kept_by, place_in_domains
 from moorage.placement.placer import Spot
 from moorage.placement.preemption.victims import set_staying
@@ -33,6 +35,11 @@ class Proposal(NamedTuple):
     hops: list[Hop]
     seats: list[tuple[PodSet, Spot]]
 
+    @property
+    def shapes(self) -> set[Shape]:
+        """Of the pods that come or go."""
+        return {hop.claim.shape for hop in self.hops} | {each.who.shape for each, _ in self.seats}
+
 
 class Stage:
     """One unit's search. The cluster may change between two trials, but never during one."""
@@ -49,6 +56,7 @@ class Stage:
         owner = want.unit.owner
         self.reason = f"it makes room for {owner.kind.name} {owner}"
         self.work = 0
+        self.dependants = Dependants(profile.world)
         self._supposed = supposed
 
     def spend(self, effort: int) -> None:
@@ -88,7 +96,7 @@ class Stage:
     def replay(self, proposal: Proposal, moves: list[Move]) -> list[tuple[PodSet, Hold]] | None:
         """In a trial, do as `carry_out` would."""
         if all(self.begin(self._wish(hop), moves) for hop in proposal.hops):
-            return self._seat_all(proposal)
+            return self._seat_all(proposal, moves)
         return None
 
     def carry_out(self, proposal: Proposal) -> tuple[list[Move], list[tuple[PodSet, Hold]]] | None:
@@ -96,7 +104,7 @@ class Stage:
         done: list[tuple[list[Move], list[tuple[PodSet, Hold]]]] = []
 
         def use_room(moves: list[Move]) -> bool:
-            if (held := self._seat_all(proposal)) is not None:
+            if (held := self._seat_all(proposal, moves)) is not None:
                 done.append((moves, held))
             return held is not None
 
@@ -104,6 +112,7 @@ class Stage:
         pods = [self.world.ledger.pods.get(each.pod.metadata.uid) for each in wishes]
         if not all(claim and self.evictor.is_evictable(claim.pod) for claim in pods):
             return None
+        self.dependants.note_earlier_plans()
         return done[0] if self.evictor.evict_together(wishes, use_room=use_room) else None
 
     def spot_on(self, pod_set: PodSet, row: Row) -> Spot | None:
@@ -125,7 +134,7 @@ class Stage:
     def _wish(self, hop: Hop) -> Wish:
         return Wish(hop.claim.pod, to=self.ledger.nodes.named((hop.to.name,)), devices=hop.devices)
 
-    def _seat_all(self, proposal: Proposal) -> list[tuple[PodSet, Hold]] | None:
+    def _seat_all(self, proposal: Proposal, moves: list[Move]) -> list[tuple[PodSet, Hold]] | None:
         held = []
         for pod_set, spot in proposal.seats:
             if (found := self.spot_on(pod_set, spot.row)) is None:
@@ -134,5 +143,7 @@ class Stage:
             if has_devices_free(spot.row, pod_set.who.shape.gpu, spot.devices, View.SOON):
                 found = found._replace(devices=spot.devices)
             held.append((pod_set, self.want.hold(pod_set, found)))
+        if not self.dependants.survive(proposal.shapes, (each.hold for each in moves)):
+            return None
         layout, rows = self.want.layout, [hold.row for _, hold in held]
         return held if not (layout and rows) or is_kept_by(self.ledger, layout, rows) else None

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.descheduling.defragmentation.stage import Stage
+from moorage.descheduling.order import eviction_order
 from moorage.ledger.claims import HoldKind, PodClaim
 from moorage.ledger.nodes import Row
 from moorage.ledger.shape import Shape
@@ -40,7 +41,9 @@ class Survey:
         self._ledger = stage.ledger
         self.sorts: dict[object, Sort] = {}
         self.movable: dict[Row, list[PodClaim]] = {}
-        """The smallest first."""
+        """The smallest first, and among equals the last in eviction order."""
+        self.reluctance: dict[Row, tuple[int, int, bool]] = {}
+        """The last of each node's movable pods in eviction order."""
         self.domains: list[Domain] = []
         """The most promising first."""
         self.first_costs: dict[tuple[object, Row], int] = {}
@@ -177,7 +180,11 @@ class Survey:
             and evictor.filter(claim.pod)
             and not (world.tally.limit_reached(claim.pod) or world.disruptions.refusal(claim.pod))
         ]
-        return sorted(movable, key=lambda each: (bulk(each.shape), -_priority(each)))
+        order = {claim: eviction_order(claim.pod) for claim in movable}
+        if order:
+            self.reluctance[row] = max(order.values())
+        movable.sort(key=order.__getitem__, reverse=True)
+        return sorted(movable, key=lambda each: bulk(each.shape))
 
     def _has_room_elsewhere(self, claim: PodClaim) -> bool:
         shape = claim.shape
@@ -222,7 +229,3 @@ def _frees(claim: PodClaim, name: str) -> int:
     """A Workload's place goes with its pod, and may be the larger."""
     own = claim.shape.requests.get(name, 0)
     return max(own, claim.inside.shape.requests.get(name, 0)) if claim.inside else own
-
-
-def _priority(claim: PodClaim) -> int:
-    return claim.pod.spec.priority or 0

@@ -1,0 +1,56 @@
+"""Holds whose pods need other pods to be where they are, by affinity or by spread."""
+
+from collections.abc import Collection, Iterable
+
+from moorage.descheduling.world import World
+from moorage.ledger.claims import Hold
+from moorage.ledger.columns import View
+from moorage.ledger.shape import Shape
+from moorage.placement.applicant import AS_STRANGER, Applicant
+
+_SOON = AS_STRANGER._replace(view=View.SOON)
+_CHECK_EFFORT = 25
+
+
+class Dependants:
+    """The ledger keeps a hold's room, but not the neighbours that its pod must find there."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._earlier: list[Hold] = []
+
+    def note_earlier_plans(self) -> None:
+        """Their destinations and freed rooms must stay good too."""
+        world = self._world
+        claims = (claim for row in world.ledger.nodes for claim in row.claims)
+        self._earlier = [
+            hold
+            for hold in claims
+            if type(hold) is Hold and depends_on_others(hold.shape) and not hold.members
+            if world.moves.is_destination(hold) or not (hold.standing and hold.standing.now)
+            if self._is_good(hold)
+        ]
+
+    def survive(self, changed: Collection[Shape], destinations: Iterable[Hold | None]) -> bool:
+        """Whether all are still good, now that pods of these shapes have come or gone."""
+        holds = (each for each in (*self._earlier, *destinations) if each and each.standing)
+        return all(self._is_good(each) for each in holds if self._minds(each.shape, changed))
+
+    def _minds(self, shape: Shape, changed: Collection[Shape]) -> bool:
+        includes = self._world.ledger.census.includes
+        needed = [each.peers for each in shape.stances if each.kind == "require"]
+        needed += [each.peers for each in shape.spreads if each.is_hard]
+        return any(includes(peers, other.identity) for peers in needed for other in changed)
+
+    def _is_good(self, hold: Hold) -> bool:
+        world = self._world
+        world.effort += _CHECK_EFFORT
+        with world.ledger.transaction():
+            world.ledger.lift((hold, *hold.around()))
+            return not world.core.placer.check(Applicant(hold.pod, hold.shape), hold.row, _SOON)
+
+
+def depends_on_others(shape: Shape) -> bool:
+    return any(each.kind == "require" for each in shape.stances) or any(
+        each.is_hard for each in shape.spreads
+    )
