@@ -63,3 +63,20 @@ def test_a_place_that_is_spoiled_after_the_eviction_moves(loss):
     rival = b.pod("rival", cpu=4, arrives_after="20s")
     state = h.play(h.tainted("a"), *loss, b.node("c"), old, rival, POLICY, until="5m")
     assert (state.node("db-0"), h.evicted(state), h.held(state)) == ("c", ["db-0"], [])
+
+
+@pytest.mark.parametrize("sizes", [(1, 3), (3, 1)])
+@pytest.mark.parametrize("kind", ["RayCluster", "StatefulSet"])
+def test_unlike_pods_of_one_controller_each_take_their_own_place(kind, sizes):
+    # The first to go is the last to be replaced, if its replacement has to wait for it.
+    ray = [
+        h.pod(
+            f"ray-{index}", "a", kind=kind, cpu=cpu, terminationGracePeriodSeconds=20 - 10 * index
+        )
+        for index, cpu in enumerate(sizes)
+    ]
+    nodes = [b.node("a"), b.node("b", cpu=3), b.node("c", cpu=1)]
+
+    state = h.play(h.policy({"Defragment": {}}), *nodes, *ray, b.pod("big", cpu=4))
+
+    assert (state.node("big"), state.nodes("app=ray")) == ("a", ["b", "c"])

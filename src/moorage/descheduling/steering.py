@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from moorage.descheduling.moves import Move
 from moorage.descheduling.residents import Owner, owner_of
-from moorage.ledger.claims import HoldKind
+from moorage.ledger.claims import Hold, HoldKind
 from moorage.placement.applicant import Applicant
 from moorage.placement.offers import Terms
 
@@ -35,7 +35,7 @@ class Steering:
         if not any(world.places.can_take(who.pod, move) for move, _ in awaited):
             return None
         among = world.ledger.nodes.named(tuple(hold.row.name for _, hold in awaited))
-        holds = [hold for _, hold in awaited]
+        holds = [hold for _, hold in sorted(awaited, key=lambda each: _unlikeness(who, *each))]
         return Terms(holds, among=among, outside="node(s) were not where the pod is being moved to")
 
     def follow(self, move: Move) -> None:
@@ -55,3 +55,14 @@ class Steering:
         move.is_overdue = True
         if self._world.moves.is_open(move):
             self.review(owner_of(move.pod))
+
+
+def _unlikeness(who: Applicant, move: Move, hold: Hold) -> tuple[bool, ...]:
+    """One controller's pods may differ, and a sibling may fit no place but its own."""
+    new, old = who.pod.spec, move.pod.spec
+    return (
+        who.pod.metadata.name != move.pod.metadata.name,
+        who.shape.requests != hold.shape.requests,
+        (new.node_selector, new.affinity) != (old.node_selector, old.affinity),
+        new.tolerations != old.tolerations,
+    )
