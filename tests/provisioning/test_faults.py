@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from moorage.kube.cluster_api import DELETE_MACHINE, Machine
 from moorage.kube.writes import Event, Outcome, Patch, Read, Result
 from tests.provisioning.objects import (
     CHECK,
@@ -72,6 +73,21 @@ def test_a_crash_after_any_write_of_a_scale_down_removes_only_the_empty_nodes():
 
     for _, state in at_every_crash_point((group(replicas=3), *nodes), "30m"):
         assert (state.replicas(), state.node_names()) == (1, ["busy"])
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_mark_that_was_left_on_a_busy_machine_does_not_cost_its_node(restarts):
+    world = World(group(replicas=2), member("busy"), member("idle"), pod("x", on="busy"))
+    world.at("1m")
+    [busy] = [each for each in world.server[Machine] if each.view.status.node_ref.name == "busy"]
+    world.server.patch(busy, {"metadata": {"annotations": {DELETE_MACHINE: "moorage"}}})
+    if restarts:
+        world.restart()
+        assert DELETE_MACHINE not in str(world.at("2m").items("Machine"))
+
+    state = world.at("30m")
+
+    assert (state.replicas(), state.node_names()) == (1, ["busy"])
 
 
 def test_a_crash_after_any_write_of_a_rollback_leaves_the_group_as_it_was():

@@ -41,7 +41,7 @@ class Resizer:
         self._key = key_of(group)
         self._queue: deque[tuple[Generator[_Wait, list[Outcome], Resized], Then]] = deque()
         self._awaits_change = False
-        if any(map(_is_marked_by_us, members.without_node(self._key))):
+        if self._marked():
             self._enqueue(self._tidy(), lambda _: None)
 
     @property
@@ -150,6 +150,10 @@ class Resizer:
                 yield from self._mark(unmarked, attempt)
             elif size >= _size(source):
                 break
+            elif strays := [each for each in self._marked() if each not in doomed]:
+                # One of them could go instead.
+                yield from _pause(attempt)
+                yield _unmarking(strays)
             elif (yield from self._scale(source, size, attempt)):
                 return size - _size(source)
         return 0
@@ -229,8 +233,7 @@ class Resizer:
                 break
             if attempt:
                 yield backoff_seconds(attempt)
-            body = {"metadata": {"annotations": {DELETE_MACHINE: None}}}
-            yield [Patch(each.ref, body) for each in marked]
+            yield _unmarking(marked)
         return Resized()
 
     def _marked(self) -> list[Machine]:
@@ -248,6 +251,14 @@ class Resizer:
         if not isinstance(source, Scalable):
             raise _Refused(_GONE)
         return source
+
+
+def _unmarking(machines: list[Machine]) -> list[Write]:
+    """With the version, so that a write in doubt cannot undo a later mark."""
+    body = {"metadata": {"annotations": {DELETE_MACHINE: None}}}
+    return [
+        Patch(each.ref, body, resource_version=each.metadata.resource_version) for each in machines
+    ]
 
 
 def _pause(attempt: int) -> Generator[_Wait, list[Outcome], None]:
