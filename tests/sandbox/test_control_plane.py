@@ -32,6 +32,8 @@ def listeners(process):
 
 def test_what_was_stored_survives_a_killed_api_server(cluster):
     cluster.create(pod("web"))
+    idle = cluster.plane.connect()
+    idle.request("GET", "/readyz")
     cluster.kill_api_server()
     with pytest.raises(ConnectionRefusedError):
         cluster.get("Pod", "web")
@@ -39,6 +41,8 @@ def test_what_was_stored_survives_a_killed_api_server(cluster):
     cluster.start_api_server()
 
     assert cluster.get("Pod", "web")
+    assert idle.request("GET", "/readyz") == "ok", "it notices that the server hung up"
+    idle.close()
 
 
 def test_a_test_leaves_nothing_for_the_next(cluster_with_either_crds):

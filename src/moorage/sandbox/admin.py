@@ -1,6 +1,7 @@
 """Blocking requests to a sandbox's API server, for setting it up."""
 
 import http.client
+import selectors
 import ssl
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,6 +56,7 @@ class Admin:
         target = f"{path}?{urlencode(query)}" if query else path
         data = None if body is None else msgspec.json.encode(body)
         headers = {**self._headers, "Content-Type": content_type}
+        self._drop_if_closed()
         try:
             self._connection.request(method, target, data, headers)
             response = self._connection.getresponse()
@@ -91,6 +93,14 @@ class Admin:
     def close(self) -> None:
         """The next request connects again."""
         self._connection.close()
+
+    def _drop_if_closed(self) -> None:
+        """The server hangs up on an idle connection, which then has its end to be read."""
+        if (sock := self._connection.sock) is not None:
+            with selectors.DefaultSelector() as selector:
+                selector.register(sock, selectors.EVENT_READ)
+                if selector.select(0):
+                    self.close()
 
 
 def _root(api_version: str) -> str:
