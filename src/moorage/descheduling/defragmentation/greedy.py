@@ -108,7 +108,7 @@ class Greedy:
             return []
         suspects = dict.fromkeys((*self._survey.staying_on(row), *self._repellers(member, row)))
         claims = [each for each in suspects if each not in spared]
-        movers = []
+        movers: list[PodClaim] = []
         with self._ledger.transaction():
             for claim in claims:
                 stage.set_leaving(claim)
