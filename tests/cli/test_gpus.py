@@ -1,4 +1,7 @@
-from tests.support.builders import container, node, pod
+import pytest
+
+from tests.support import kueue as k
+from tests.support.builders import anti_affinity, container, node, pod
 
 
 def lines_of(ran):
@@ -22,6 +25,42 @@ def test_the_summary_says_what_strands_idle_gpus(moorage):
         "2 on nodes short of CPU",
         "0.3 in pieces too small",
     ]
+
+
+QUEUE = [k.flavor(), *k.queue(groups=[k.group("nvidia.com/gpu", std=4)])]
+
+
+@pytest.mark.parametrize(
+    ("waiting", "cause"),
+    [
+        ([*QUEUE, k.job("train", None, gpus=4)], "in pieces too small"),
+        (
+            [pod("big", gpus=4), pod("gated", gpus=1, schedulingGates=[{"name": "later"}])],
+            "in pieces too small",
+        ),
+        (
+            [pod("shy", gpus=1, affinity=anti_affinity({"app": "web"}))],
+            "on nodes short of something else",
+        ),
+    ],
+    ids=["workload", "gated", "anti-affinity"],
+)
+def test_stranding_is_judged_by_what_waits_for_room(moorage, waiting, cause):
+    objects = [node("n", gpus=4), pod("web", gpus=1, on="n", labels={"app": "web"}), *waiting]
+
+    lines = lines_of(moorage("simulate", objects))
+
+    assert {"3 of 3 idle GPUs can be used by no waiting GPU pod:", f"3 {cause}"} <= set(lines)
+
+
+def test_compare_counts_the_workloads_that_wait(moorage):
+    small = [pod(name, cpu=1, gpus=1) for name in "ab"]
+    train = k.job("train", None, gpus=2, after="5s")
+    objects = [node("x", gpus=2), node("y", gpus=2), *small, *QUEUE, train]
+
+    lines = lines_of(moorage("simulate", objects, "--compare", "spread,pack"))
+
+    assert {"Workloads waiting 1 0", "GPUs stranded 2 0"} <= set(lines)
 
 
 def test_compare_prints_both_outcomes(moorage):

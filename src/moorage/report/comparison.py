@@ -6,6 +6,8 @@ from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.kube.times import format_duration
+from moorage.kube.workload import Workload
+from moorage.report.page.quota import overview_of
 from moorage.report.pending import pending_reasons
 from moorage.report.stranded import CAUSES, gpus, stranded
 from moorage.report.text import table
@@ -22,6 +24,11 @@ def outcome(simulation: Simulation, usage: Usage) -> dict[str, str]:
     column = {
         "pods placed": f"{len(usage.waits):,}",
         "pods pending": f"{len(pending_reasons(server)):,}",
+    }
+    if any(True for _ in server[Workload]):
+        # A queued Job has no pods yet.
+        column["Workloads waiting"] = f"{len(list(overview_of(simulation).waiting())):,}"
+    column |= {
         "nodes in use": f"{sum(each.ref.name in busy for each in server[Node]):,}",
         "simulated time": format_duration(simulation.now - simulation.start),
         "median wait": format_duration(waits[len(waits) // 2]),

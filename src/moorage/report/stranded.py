@@ -1,7 +1,7 @@
 """Idle GPU capacity that no pod can use, and why."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +11,9 @@ from moorage.kube.gpu import FULL
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.ledger.arrays import ALL, Ints, Mask
-from moorage.placement.applicant import ANYWHERE, Applicant
+from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Applicant
 from moorage.placement.packing.idle import IdleGpus, idle_gpus
+from moorage.placement.verdict import verdict
 from moorage.report.text import rounded_amount
 
 CAUSES = (
@@ -50,8 +51,8 @@ def stranded(engine: Engine) -> Stranded:
     percent = np.vstack([idle.parts, idle.whole * FULL]) * ledger.nodes.present
     if not percent.any():
         return Stranded(percent, np.full_like(percent, USABLE), False)
-    waiting = _gpu_kinds(engine, engine.pending_pods())
-    kinds = waiting or _gpu_kinds(engine, list(engine.core.cluster.store[Pod]))
+    waiting = _gpu_kinds(_waiting(engine))
+    kinds = waiting or _gpu_kinds(map(engine.core.applicant, engine.core.cluster.store[Pod]))
     furthest = np.full_like(percent, 0 if kinds else USABLE)
     for who in kinds:
         passed = np.ones(percent.shape, np.bool_)
@@ -75,12 +76,18 @@ def gpus(percent: int) -> str:
     return rounded_amount(CPU, percent * 1000 // FULL)
 
 
-def _gpu_kinds(engine: Engine, pods: list[Pod]) -> list[Applicant]:
+def _waiting(engine: Engine) -> Iterator[Applicant]:
+    """For room: so not a gated pod, but the pods that a Workload with quota has yet to get."""
+    waiters = [each for listed in engine.core.waiters for each in listed()]
+    return (each.who for one in waiters for want in one.wants() for each in want.unit.pod_sets)
+
+
+def _gpu_kinds(pods: Iterable[Applicant]) -> list[Applicant]:
     counts: Counter[object] = Counter()
     examples: dict[object, Applicant] = {}
-    for who in map(engine.core.applicant, pods):
+    for who in pods:
         if who.shape.gpu is not None:
-            key = (who.shape.rules, *who.shape.requests.items())
+            key = (who.shape.rules, who.shape.marks, who.shape.spreads, *who.shape.requests.items())
             counts[key] += 1
             examples.setdefault(key, who)
     return [examples[key] for key, _ in counts.most_common(_MOST_KINDS)]
@@ -94,4 +101,7 @@ def _hurdles(engine: Engine, who: Applicant, idle: IdleGpus) -> Iterator[Mask]:
     yield np.vstack([idle.parts >= share, idle.whole >= gpu.devices])
     yield ledger.columns[CPU].free >= asked.get(CPU, 0)
     yield ledger.columns[MEMORY].free >= asked.get(MEMORY, 0)
-    yield sheets.has_room(who, ANYWHERE, ALL)
+    if who.shape.stances or who.shape.spreads:
+        yield verdict(engine.core.placer, who, AS_STRANGER).fits
+    else:
+        yield sheets.has_room(who, ANYWHERE, ALL)
