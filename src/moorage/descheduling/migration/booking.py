@@ -60,7 +60,9 @@ class Booking:
         """Whether a place is held and on record. If not, take the next step towards that."""
         progress, reservation = self._migration.progress, self.reservation
         if reservation is None and not self.is_named:
-            self._create(pod)
+            # A successor would take a Reservation made for a bound pod as the place to move it to.
+            if not self._has_been_scheduled(pod, None):
+                self._create(pod)
             return False
         if not self.is_named:
             self._publish(self._migration.job, self._reference_patch, "reservation")
@@ -189,10 +191,11 @@ class Booking:
             allowed &= places.fitting(stand_in, claim)
         return places.find(claim, allowed, explains=True)
 
-    def _has_been_scheduled(self, pod: Pod, reservation: Reservation) -> bool:
+    def _has_been_scheduled(self, pod: Pod, reservation: Reservation | None) -> bool:
         """A job for a pod with no node evicts nothing, and is done once the pod has one."""
         progress, node = self._migration.progress, pod.spec.node_name
-        named = (each.object.uid for each in reservation.spec.owners if each.object)
+        owners = reservation.spec.owners if reservation else ()
+        named = (each.object.uid for each in owners if each.object)
         if node and (self._migration.began_unbound or pod.metadata.uid in named):
             progress.node_name = node
             progress.set("PodScheduled", True)
