@@ -6,10 +6,12 @@ import pytest
 
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
+from moorage.kube.reservation import Reservation
 from moorage.kube.writes import Bind, Delete, Outcome, Patch, Result
 from moorage.reading import read_objects
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import options_from
+from tests.descheduling import helpers as d
 from tests.provisioning import objects as p
 from tests.support import builders as b
 from tests.support import gangs as g
@@ -301,3 +303,30 @@ def test_a_preemptor_keeps_its_room_while_the_last_delete_of_its_victim_may_land
     )
 
     assert state.node("urgent") == "a"
+
+
+def test_a_migration_reserves_nothing_for_a_pending_pod_that_is_bound_before_it_begins():
+    def bind(simulation, write):
+        server = simulation.server
+        server.create(b.node("b"))
+        server.patch(server[Pod].get("web-1", "default"), {"spec": {"nodeName": "b"}})
+        server[Reservation].listen(lambda old, new: made.append(new))
+
+    made = []
+
+    state = play(
+        *(b.node("a", cpu=1), *d.pods("web", ["a", None]), d.job("j", "web-1")),
+        when=patches("PodMigrationJob", "passed-arbitration"),
+        then=bind,
+    )
+
+    assert not made and state.get("PodMigrationJob", "j", "status", "phase") == "Succeeded"
+
+
+@pytest.mark.parametrize("dialect", ["plugins", "volcano", "godel"])
+def test_a_gang_that_lacks_a_member_at_a_restart_loses_its_nominations(dialect):
+    members = g.members("g", 2, dialect, cpu=1, status={"nominatedNodeName": "a"})
+
+    state = play(b.node("a"), g.group("g", 3, dialect), *members)
+
+    assert "nominatedNodeName" not in str(state.items("Pod"))

@@ -99,8 +99,6 @@ class Nominations:
             row = self._ledger.nodes.get(who.pod.status.nominated_node_name)
             if row is not None and row.presence is Presence.PRESENT:
                 holds.append(nominate(self._placer, bid.unit, who, self._spot(who, row)))
-            elif who.pod.status.nominated_node_name:
-                self.retract(who.pod)
         if holds:
             leaving = _leaving(hold.row for hold in holds)
             victims = [c for c in leaving if is_true(c.pod.status.conditions, DISRUPTION_TARGET)]

@@ -43,16 +43,19 @@ class Scheduler:
         self.remedies.residents.prepare()
         self.gang_queue.review()
         owners: dict[PendingUnit, None] = {}
-        for each in self.pending.values():
-            if each.pod.status.nominated_node_name:
-                tied = self.gang_queue.tied_to(each.gang)[0] if each.gang else []
-                leaders = [each] if each.goes_singly else [gang for gang in tied if gang.party]
-                owners.update(dict.fromkeys(leaders))
-                if not leaders:
-                    self.nominations.retract(each.pod)
+        nominees = [each for each in self.pending.values() if each.pod.status.nominated_node_name]
+        for each in nominees:
+            tied = self.gang_queue.tied_to(each.gang)[0] if each.gang else []
+            leaders = [each] if each.goes_singly else [gang for gang in tied if gang.party]
+            owners.update(dict.fromkeys(leaders))
         for owner in sorted(owners, key=lambda each: each.rank):
             if isinstance(bid := owner.next_bid(), Bid):
                 self.nominations.restore(owner, bid)
+        restored = (owner.nomination for owner in owners if owner.nomination)
+        held = {hold.pod.metadata.uid for nomination in restored for hold in nomination.holds}
+        for each in nominees:
+            if each.pod.metadata.uid not in held:
+                self.nominations.retract(each.pod)
         self._partly_bound.find_among(self.gang_queue.gangs.values())
 
     def step(self) -> None:
