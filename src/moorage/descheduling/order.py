@@ -1,6 +1,6 @@
 """Which pod goes first. Each key sorts the first to go lowest."""
 
-from moorage.kube.pod import Pod, Resources
+from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY, NOTHING
 
 PREFER_NO_EVICTION = "descheduler.alpha.kubernetes.io/prefer-no-eviction"
@@ -66,12 +66,13 @@ def _qos(pod: Pod) -> int:
     parts = [each.resources for each in (*spec.init_containers, *spec.containers)]
     if spec.resources and spec.resources.wanted:
         parts = [spec.resources]
-    amounts = [pair for part in parts for pair in _requests_and_limits(part)]
-    if not any(request or limit for request, limit in amounts):
-        return _BEST_EFFORT
-    return _GUARANTEED if all(0 < limit == request for request, limit in amounts) else _BURSTABLE
-
-
-def _requests_and_limits(resources: Resources) -> list[tuple[int, int]]:
-    wanted, limits = resources.wanted, resources.limits or NOTHING
-    return [(wanted.get(name, 0), limits.get(name, 0)) for name in (CPU, MEMORY)]
+    asks, is_exact = False, True
+    for part in parts:
+        requests, limits = part.requests or NOTHING, part.limits or NOTHING
+        for name in (CPU, MEMORY):
+            limit = limits.get(name, 0)
+            request = requests.get(name, limit)
+            asks, is_exact = asks or bool(request or limit), is_exact and 0 < limit == request
+            if asks and not is_exact:
+                return _BURSTABLE
+    return _GUARANTEED if asks else _BEST_EFFORT
