@@ -309,7 +309,10 @@ def test_the_nearest_node_says_what_it_has(asks, why):
 
 
 def test_replicas_in_a_dump_share_only_what_is_equal(tmp_path):
-    pods = [pod(f"web-{at}", cpu=cpu, on="a") for at, cpu in enumerate((1, 1, 2))]
+    pods = [
+        owned(pod(f"web-{at}", cpu=cpu, on="a", volumes=[{"name": f"token-{at}"}]))
+        for at, cpu in enumerate((1, 1, 2))
+    ]
     path = tmp_path / "dump.json"
     path.write_text(json.dumps({"apiVersion": "v1", "items": [node("a"), *pods], "kind": "List"}))
 
@@ -317,6 +320,9 @@ def test_replicas_in_a_dump_share_only_what_is_equal(tmp_path):
 
     first, second, third = (each.view.spec.containers[0] for each in server[Pod])
     assert first is second
+    assert [each.view for each in server] == [
+        each.view for each in snapshot(read_paths([path])).server
+    ]
     assert [each.resources.wanted["cpu"] for each in (second, third)] == [1000, 2000]
 
 

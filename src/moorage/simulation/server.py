@@ -12,7 +12,7 @@ from moorage.kube.gpu import DEVICE_ALLOCATED
 from moorage.kube.kinds import type_named
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.node import Namespace
-from moorage.kube.pod import Container, Pod, PodStatus
+from moorage.kube.pod import Pod, PodStatus
 from moorage.kube.reservation import ALLOCATED
 from moorage.kube.times import format_time, seconds_of
 from moorage.kube.writes import Event
@@ -26,6 +26,15 @@ T = TypeVar("T", bound=ApiObject)
 _NOT_SPEC = ("metadata", "status")
 _LETTER_OF_BYTE = (b"bcdfghjklmnpqrstvwxz2456789" * 10)[:256]
 _LONGEST_PREFIX = 58
+_LISTS_OF_A_POD = (
+    ("metadata", "ownerReferences", "owner_references"),
+    ("spec", "containers", "containers"),
+    ("spec", "initContainers", "init_containers"),
+    ("spec", "tolerations", "tolerations"),
+    ("spec", "volumes", "volumes"),
+    ("status", "conditions", "conditions"),
+    ("status", "containerStatuses", "container_statuses"),
+)
 IMPLIED = -1
 """The rank of an object that is needed but not printed, such as an unlisted namespace."""
 
@@ -58,7 +67,7 @@ class ApiServer:
         self._namespaces = self[Namespace]
         self._given_uids = given_uids
         self._names_made = 0
-        self._last_containers: tuple[object, tuple[Container, ...]] = None, ()
+        self._last_pod: Stored[Any] | None = None
 
     def __getitem__(self, type_: type[T]) -> Shelf[T]:
         return self.shelf(type_.KIND)
@@ -111,8 +120,11 @@ class ApiServer:
         meta.setdefault("creationTimestamp", format_time(self.clock.now))
         if not meta.get("uid"):
             meta["uid"] = self._new_uid()
-        view = self._decoded_pod(body) if kind is Pod.KIND else decoded(kind, body)
+        is_pod = kind is Pod.KIND
+        view = decoded(kind, _with_typed_parts(body, self._last_pod) if is_pod else body)
         new = Stored(kind, body, view, rank)
+        if is_pod:
+            self._last_pod = new
         if kind.namespaced and ("", namespace) not in self._namespaces.by_name:
             implied = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
             self.create(implied, IMPLIED)
@@ -223,16 +235,6 @@ class ApiServer:
             return self._new_uid()
         return uid
 
-    def _decoded_pod(self, body: Json) -> Any:
-        """Replicas that share their containers share the typed ones too."""
-        given, (last, typed) = body["spec"].get("containers"), self._last_containers
-        if given is last:
-            body = {**body, "spec": {**body["spec"], "containers": typed}}
-        view = decoded(Pod.KIND, body)
-        if isinstance(view, Pod):
-            self._last_containers = given, view.spec.containers
-        return view
-
     def _defaulted(self, kind: Kind, body: Json) -> Json:
         default = DEFAULTS.get(kind)
         try:
@@ -262,6 +264,17 @@ def decoded(kind: Kind, body: Json) -> Any:
     view = from_dict(type_, body)
     view.check()
     return view
+
+
+def _with_typed_parts(body: Json, last: Stored[Any] | None) -> Json:
+    """What a replica shares with the pod before it is not decoded, or kept, a second time."""
+    if last is None or body["spec"].get("containers") is not last.body["spec"].get("containers"):
+        return body
+    parts = {section: dict(body[section]) for section in ("metadata", "spec", "status")}
+    for section, field, attribute in _LISTS_OF_A_POD:
+        if (given := parts[section].get(field)) and given is last.body[section].get(field):
+            parts[section][field] = getattr(getattr(last.view, section), attribute)
+    return body | parts
 
 
 def letters_of(seed: bytes, count: int) -> str:
