@@ -12,6 +12,9 @@ from moorage.reading import read_objects
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import options_from
 from tests.descheduling import helpers as d
+from tests.faults.line import Weather
+from tests.faults.stories import Story
+from tests.faults.world import World
 from tests.provisioning import objects as p
 from tests.support import builders as b
 from tests.support import gangs as g
@@ -330,3 +333,18 @@ def test_a_gang_that_lacks_a_member_at_a_restart_loses_its_nominations(dialect):
     state = play(b.node("a"), g.group("g", 3, dialect), *members)
 
     assert "nominatedNodeName" not in str(state.items("Pod"))
+
+
+def test_a_nomination_is_not_ousted_for_victims_that_only_it_may_evict():
+    def wants_port(name, app, **rest):
+        return b.pod(name, cpu=1, host_port=80, labels={"app": app}, **rest)
+
+    objects = [
+        *(b.node("a"), reservation("r", cpu=2, ttl="0s"), wants_port("member", "web")),
+        wants_port("owner", "web", priority=5, arrives_after="10s"),
+        wants_port("stranger", "db", priority=9, arrives_after="10s"),
+    ]
+    world = World(0, story=Story([], objects, []))
+    world.weather = Weather()
+
+    assert not world.play()

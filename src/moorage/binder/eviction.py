@@ -1,6 +1,6 @@
 """Carries out a plan's evictions: marks each victim, deletes it and says why."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -60,6 +60,11 @@ class Evictor:
         if (eviction := self._by_preemptor.get(preemptor.metadata.uid)) is not None:
             eviction.cancel()
 
+    def spared_without(self, preemptors: Iterable[Pod]) -> list[PodClaim]:
+        """The victims that might stay after all if these lost their nominations."""
+        evictions = dict.fromkeys(self._by_preemptor.get(pod.metadata.uid) for pod in preemptors)
+        return [claim for each in evictions if each is not None for claim in each.undeleted]
+
     def resume(self) -> None:
         """After a restart, evict what is left of each gang that was going whole."""
         for gang in list(self.cluster.gangs):
@@ -107,6 +112,10 @@ class Eviction:
         self._is_cancelled = False
         self._partly_deleted: set[Gang] = set()
         """Of the gangs that go whole, those that may have lost a member already."""
+
+    @property
+    def undeleted(self) -> list[PodClaim]:
+        return [claim for claim in self._undeleted if not claim.pod.is_leaving]
 
     def start(self) -> None:
         publisher = self._cluster.publisher

@@ -9,6 +9,7 @@ from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.domains import place_in_domains
 from moorage.placement.placer import Spot
 from moorage.placement.preemption.planner import Plan
+from moorage.placement.preemption.victims import set_staying
 from moorage.placement.units import PodSet, Shortfall
 from moorage.scheduling.pending import Bid
 
@@ -76,6 +77,14 @@ class Remedies:
                 return found
         with self._ledger.transaction():
             self._ledger.lift(rivals)
+            # Or it would oust them in vain, they would plan again, and so on for ever.
+            if spared := self._core.evictor.spared_without(hold.pod for hold in rivals):
+                with self._ledger.transaction():
+                    for claim in spared:
+                        set_staying(self._ledger, claim, stays=True)
+                    alone = plan(bid.unit, bid.preemptor, ANYWHERE, bid.layout)
+                if isinstance(alone, Shortfall):
+                    return alone
             return plan(bid.unit, bid.preemptor, ANYWHERE, bid.layout)
 
     def oust(self, bid: Bid, claims: Collection[Claim]) -> bool:
