@@ -4,7 +4,8 @@ import pytest
 
 from moorage.kube.kueue import LocalQueue
 from moorage.kube.workload import Workload
-from tests.faults.test_regressions import LOST, patches, play
+from moorage.kube.writes import Create
+from tests.faults.test_regressions import LOST, patches, play, remove
 from tests.provisioning import objects as p
 from tests.support import builders as b
 from tests.support import kueue as k
@@ -84,3 +85,22 @@ def test_a_preemptor_gives_its_room_up_in_time_though_admission_is_blocked():
     )
 
     assert state.node("stranger") == "a"
+
+
+def test_a_workload_that_is_collected_at_once_is_not_made_again_without_a_pause():
+    def collect(simulation, write):
+        times.append(simulation.now)
+        simulation.server.clock.after(
+            0, lambda: remove(simulation, write.body["metadata"]["name"], Workload)
+        )
+
+    times = []
+
+    play(
+        *(b.node("a"), k.flavor(), *k.queue(cpu=4), k.job("j")),
+        when=lambda write: isinstance(write, Create),
+        then=collect,
+        times=6,
+    )
+
+    assert times[-1] - times[0] >= 2

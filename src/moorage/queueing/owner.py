@@ -78,6 +78,7 @@ class Owner:
         self._shared = shared
         self._cluster = shared.cluster
         self._failures = 0
+        self._created_at = float("-inf")
         self._is_backing_off = False
         self._deleted: set[str] = set()
         self._being_patched: set[str] = set()
@@ -175,6 +176,10 @@ class Owner:
         if outcome.result is Result.DONE:
             self.problem, self._failures = "", 0
             self._tell(about, "CreatedWorkload", f"Created Workload: {about.namespace}/{name}")
+            # If its owner is gone and the watch is late, the garbage collector takes each one.
+            if self._cluster.clock.now < self._created_at + 1:
+                self._back_off()
+            self._created_at = self._cluster.clock.now
             return
         # At first a conflict is most likely a Workload that the watch is about to bring.
         if outcome.result is Result.REFUSED or (
