@@ -59,6 +59,8 @@ class Past:
     """By request, how many of its consumers were ever bound."""
     sent: set = field(default_factory=set)
     """The UIDs of the pods for which a Bind was ever sent."""
+    claims_sent_to: dict = field(default_factory=dict)
+    """By name, the node that was chosen for each claim's volume: its pod's Bind comes next."""
     sent_again: set = field(default_factory=set)
     bereaved: set = field(default_factory=set)
     """The gangs of which a member has ended or was deleted."""
@@ -127,7 +129,13 @@ def nominations_are_kept(pod, scene, past):
     has_room = not lacking(node, size_of([*others, nominee]), scene)
     staying = [each for each in others if each["spec"]["priority"] >= nominee["spec"]["priority"]]
     staying.append(pod)
-    is_waiting = uid_of(nominee) not in past.sent and node in past.preempted_on
+    claims = {
+        each["persistentVolumeClaim"]["claimName"] for each in nominee["spec"].get("volumes", ())
+    }
+    has_begun = uid_of(nominee) in past.sent or any(
+        past.claims_sent_to.get(c, node) != node for c in claims
+    )
+    is_waiting = not has_begun and node in past.preempted_on
     is_short = lacking(node, size_of([*staying, nominee]), scene)
     is_taken = is_short and not _is_within_a_hold(pod, scene)
     if is_plain and is_first and has_room and is_waiting and is_taken:

@@ -14,6 +14,8 @@ from tests.provisioning.objects import CONSUME
 from tests.support import manifests as m
 from tests.support.reservations import joined
 
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
+
 
 class Broken(Exception):
     def __init__(self, promise, finding):
@@ -80,7 +82,9 @@ class Referee:
     def _judge_patch(self, write, known):
         conditions = m.dig(write.body, "status", "conditions", default=[])
         target = known.get(write.target.uid)
-        if write.target.kind.name == "Workload" and not facts.true(target, "Preempted"):
+        if node := m.dig(write.body, "metadata", "annotations", _SELECTED_NODE):
+            self._past.claims_sent_to[write.target.name] = node
+        elif write.target.kind.name == "Workload" and not facts.true(target, "Preempted"):
             for each in conditions:
                 if (each["type"], each["status"]) == ("Preempted", "True"):
                     found = promises.preemptor_can_fit(each, _by_kind(known.values()), self._past)
