@@ -201,16 +201,25 @@ def test_metrics_that_appear_later_are_polled_and_acted_on(cluster, flags):
 def test_a_gang_starts_after_its_moves_and_a_restart(cluster_with_either_crds, flags):
     cluster = cluster_with_either_crds
     web = workload("ReplicaSet", "web", 3)
-    web["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 4
-    start(cluster, node("a"), node("b"), node("c"), web)
+    web["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 300
+    cluster.start_controllers()
+    kubelets = cluster.start_kubelets()
+    cluster.create(node("a"), node("b"), node("c"), web)
     arguments = flags(every_second({"Defragment": {}}))
     moorage = cluster.run_moorage(*arguments)
     wait_until(lambda: running(cluster, "web") == ["a", "b", "c"])
 
+    # They end an evicted pod at once, and the room is to be held across the restart.
+    kubelets.kill()
     cluster.create(group("train", 2), *members("train", 2, cpu=4, schedulerName="moorage"))
     wait_until(lambda: len(told(cluster)) == 2)
     moorage.kill()
+    # It would fit beside a pod that is leaving.
+    cluster.create(pod("rival", cpu=2, schedulerName="moorage"))
     cluster.run_moorage(*arguments)
+    assert wait_until(lambda: scheduled(cluster, "rival"))["status"] == "False"
+    assert scheduled(cluster, "train-0")["status"] == "False"
+    cluster.start_kubelets()
 
     wait_until(lambda: len(running(cluster, "train")) == 2)
     [left] = {"a", "b", "c"}.difference(running(cluster, "train"))
