@@ -69,3 +69,12 @@ def test_a_later_plan_leaves_what_an_earlier_unit_needs():
     state = play(ON, *cluster, *running, first, b.pod("second", cpu=4))
 
     assert state.node("first") == "a"
+
+
+def test_a_replacement_and_its_place_count_once_in_the_spread_of_the_next():
+    rule = [b.spread({"app": "web"}, b.HOSTNAME, max_skew=2)]
+    web = [pod(f"web-{on}", on, topologySpreadConstraints=rule) for on in "ab"]
+
+    state = play(ON, b.node("a"), b.node("b"), b.node("c", cpu=2), *web, *GANG)
+
+    assert (state.nodes("app=train"), state.nodes("app=web")) == (["a", "b"], ["c", "c"])

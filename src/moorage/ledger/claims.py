@@ -119,7 +119,15 @@ class HoldKind(Enum):
 class Hold(Claim):
     """It charges only its idle part, so a hold and the claims inside it never count twice."""
 
-    __slots__ = ("annotations", "caps", "kind", "members", "owner", "priority")
+    __slots__ = (
+        "annotations",
+        "caps",
+        "is_seen_when_taken",
+        "kind",
+        "members",
+        "owner",
+        "priority",
+    )
 
     def __init__(
         self,
@@ -142,6 +150,8 @@ class Hold(Claim):
         self.caps: Mapping[str, int] = NOTHING
         """The most of these resources that the claims inside it may ask for in sum."""
         self.members: dict[Claim, None] = {}
+        self.is_seen_when_taken = kind is HoldKind.RESERVATION
+        """A pod in a hold stands for it, but a Reservation stays visible beside its members."""
 
     def within(self) -> Iterator[Claim]:
         """Every claim inside it, at any depth."""
@@ -162,8 +172,7 @@ class Hold(Claim):
         soon = now = _less(whole.now, inner_now)
         if whole.now is not whole.soon or inner_now != inner_soon:
             soon = _less(whole.soon, inner_soon)
-        # A pod in a hold stands for it, but a Reservation stays visible beside its members.
-        taken = inner_seen_soon and self.kind is not HoldKind.RESERVATION
+        taken = inner_seen_soon and not self.is_seen_when_taken
         return Charge(now, soon, whole.seen and not taken, whole.seen_soon and not taken)
 
 

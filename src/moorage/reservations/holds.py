@@ -70,6 +70,8 @@ class Holds:
             priority=who.priority,
             annotations=allocated_annotation(booking.ref),
         )
+        # A replacement that counted twice would spoil the spread of its siblings' places.
+        hold.is_seen_when_taken = not booking.spec.is_move
         self._ledger.add(hold, Standing(inside=spot.inside))
         return hold
 
