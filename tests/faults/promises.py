@@ -14,6 +14,7 @@ from tests.faults.facts import (
     holder,
     is_leaving,
     is_pending,
+    is_victim,
     labels_of_node,
     lacking,
     owners_of,
@@ -355,7 +356,10 @@ def eviction_makes_room(victim, known, past):
             and (is_anywhere or node == m.node_of(victim))
             and priority > victim["spec"]["priority"]
         ):
-            here = (each for each in pods_on(node, known) if not is_leaving(each))
+            # Another preemptor's victim is deleted first, though the watch may not show it yet.
+            here = (
+                each for each in pods_on(node, known) if not (is_leaving(each) or is_victim(each))
+            )
             staying = [each for each in here if each["spec"]["priority"] >= priority]
             fits = not lacking(node, size_of([*staying, pod]), known)
             if (fits or node in past.troubled) and _may_start(pod, known, past):

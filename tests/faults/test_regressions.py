@@ -348,3 +348,18 @@ def test_a_nomination_is_not_ousted_for_victims_that_only_it_may_evict():
     world.weather = Weather()
 
     assert not world.play()
+
+
+def test_nobody_is_evicted_on_the_strength_of_an_eviction_that_may_yet_be_called_off():
+    def call_off(simulation, write):
+        simulation.server.clock.after(0.5, lambda: remove(simulation, "high"))
+        return UNSENT
+
+    state = play(
+        *(b.node("a"), b.pod("peer", cpu=3, on="a", priority=5), b.pod("low", cpu=1, on="a")),
+        *(b.pod("high", cpu=2, priority=9), b.pod("middle", cpu=2, priority=5)),
+        when=lambda w: patches("Pod", "nominatedNodeName")(w) and w.target.name == "high",
+        then=call_off,
+    )
+
+    assert state.node("low") == state.node("peer") == "a"

@@ -44,6 +44,7 @@ class Evictor:
         self.binder = binder
         self.undeletable = preemption.undeletable
         self._by_preemptor: WeakValueDictionary[str, Eviction] = WeakValueDictionary()
+        self._by_victim: WeakValueDictionary[PodClaim, Eviction] = WeakValueDictionary()
 
     def prepare(self, plan: Plan, on_failure: Callable[[str], object]) -> "Eviction":
         """From now on the victims count as leaving, and their budgets as spent.
@@ -52,6 +53,11 @@ class Evictor:
         `on_failure` hears of a victim that cannot be deleted, which then counts as staying.
         """
         eviction = self._prepare(plan.victims, plan.broken, on_failure)
+        for row in dict.fromkeys(spot.row for _, spot in plan.seats):
+            for claim in row.claims if plan.victims else ():
+                if type(claim) is PodClaim and (other := self._by_victim.get(claim)) is not None:
+                    eviction.counts_on[claim] = other
+        self._by_victim.update(dict.fromkeys(plan.victims, eviction))
         for pod_set, _ in plan.seats:
             self._by_preemptor[pod_set.who.pod.metadata.uid] = eviction
         return eviction
@@ -101,6 +107,9 @@ class Eviction:
         broken: list[Gang],
         on_failure: Callable[[str], object],
     ) -> None:
+        self.counts_on: dict[PodClaim, Eviction] = {}
+        """Earlier evictions' victims on its nodes. Were one spared, its own might go in vain."""
+        self._followers: list[Eviction] = []
         self._evictor = evictor
         self._cluster = evictor.cluster
         self._on_failure = on_failure
@@ -118,6 +127,13 @@ class Eviction:
         return [claim for claim in self._undeleted if not claim.pod.is_leaving]
 
     def start(self) -> None:
+        if self._is_cancelled:
+            return
+        for claim, earlier in self.counts_on.items():
+            if claim in earlier._undeleted:
+                earlier._followers.append(self)
+                return
+        self.counts_on = {}
         publisher = self._cluster.publisher
         for claim, who in list(self._undeleted.items()):
             if not is_there(self._evictor.ledger, claim):
@@ -175,7 +191,7 @@ class Eviction:
             self._doubted.add(claim)
         # A conflict means that the name has passed to another pod.
         if outcome.result in (Result.DONE, Result.GONE, Result.CONFLICT) or pod.is_leaving:
-            self._report(claim, self._undeleted.pop(claim))
+            self._report(claim, self._finish(claim))
         elif self._is_spared(claim):
             self._spare(claim)
         elif tries < _TRIES:
@@ -203,6 +219,13 @@ class Eviction:
             self._in_flight.add(claim)
             self._cluster.outbox.send(Read(claim.pod.ref), settle)
 
+    def _finish(self, claim: PodClaim) -> Applicant | None:
+        """It is deleted or spared. Returns its preemptor."""
+        followers, self._followers = self._followers, []
+        for each in followers:
+            self._cluster.clock.after(0, each.start)
+        return self._undeleted.pop(claim)
+
     def _report(self, claim: PodClaim, who: Applicant | None) -> None:
         self._cluster.counters["preemptions", "evicted"] += 1
         cause = f"by pod {who.pod.ref}" if who else "with the rest of its gang"
@@ -212,7 +235,7 @@ class Eviction:
         )
 
     def _spare(self, claim: PodClaim) -> None:
-        del self._undeleted[claim]
+        self._finish(claim)
         for place in self._places.pop(claim, ()):
             if place.standing is not None:
                 self._evictor.ledger.add(place, place.standing._replace(soon=True))
