@@ -19,15 +19,14 @@ from tests.faults.facts import (
     lacking,
     owners_of,
     pods_on,
-    recorded_places,
     room_of,
-    seconds_of,
     size_of,
     true,
     uid_of,
     workload_of,
 )
-from tests.faults.stories import BOOKING_SECONDS, CLASSES, GANG
+from tests.faults.held import idle_reserved, idle_room
+from tests.faults.stories import CLASSES, GANG
 from tests.provisioning.objects import CONSUME, SIZE
 from tests.support import auditor, quota_audit
 from tests.support import manifests as m
@@ -148,7 +147,7 @@ def _is_within_a_hold(pod, scene):
 
 
 def reservations_fit(node, scene, past, now):
-    kept = dict(_idle_reserved(node, scene, past, now))
+    kept = dict(idle_reserved(node, scene, past, now))
     ours = [pod for pod in pods_on(node, scene) if not m.name_of(pod).startswith("foreign")]
     if lacking(node, sum(kept.values(), size_of(ours)), scene):
         yield f"node {node} has no room for its Reservations: {kept}"
@@ -167,77 +166,10 @@ def is_used_once(uid, scene, past, seen_bound):
 
 
 def node_was_empty(node, scene, past, now):
-    held = [name for name, _ in _idle_reserved(node, scene, past, now)]
+    held = [name for name, _ in idle_reserved(node, scene, past, now)]
     ours = [m.name_of(pod) for pod in pods_on(node, scene) if not is_leaving(pod)]
     if lost := held + [name for name in ours if not name.startswith(("foreign", "agent"))]:
         yield f"node {node} was scaled down under {lost}"
-
-
-def idle_room(node, scene, past, now):
-    """By holder, what is surely held on the node and not yet taken."""
-    kept = dict(_idle_reserved(node, scene, past, now))
-    # These move when they must, and the record follows. So it proves nothing on such a node.
-    if node not in past.troubled:
-        kept.update(_idle_slots(node, scene, past, now))
-        if node not in past.preempted_on:
-            kept.update(_idle_places(node, scene))
-    return {name: size for name, size in kept.items() if size}
-
-
-def _idle_reserved(node, scene, past, now):
-    for each in scene["Reservation"]:
-        if holder(each) != node or uid_of(each) in past.uprooted:
-            continue
-        members = [pod for pod in pods_on(node, scene) if joined(pod, "uid") == uid_of(each)]
-        is_used = members or uid_of(each) in past.used_reservations
-        ttl = each["spec"]["ttl"]
-        age = now - seconds_of(each["metadata"]["creationTimestamp"])
-        if not (each["spec"]["allocateOnce"] and is_used) and not (ttl == "50s" and age >= 50):
-            size = size_of([each["spec"]["template"]])
-            yield f"Reservation {m.name_of(each)}", size - size_of(members)
-
-
-def _idle_slots(node, scene, past, now):
-    templates = {m.name_of(each): each["template"] for each in scene["PodTemplate"]}
-    for each in scene["ProvisioningRequest"]:
-        booked, name = true(each, "Provisioned"), m.name_of(each)
-        if not booked or owners_of(each) or true(each, "BookingExpired") or true(each, "Failed"):
-            continue
-        if now >= seconds_of(booked["lastTransitionTime"]) + BOOKING_SECONDS:
-            continue
-        details = each["status"].get("provisioningClassDetails", {})
-        [slots] = json.loads(details.get("moorage.dev/slots-v1.0", "{}")).get("slots") or [{}]
-        # A consumer on any node settles a slot.
-        idle = max(0, slots.get(node, 0) - past.consumed[name])
-        yield f"request {name}", size_of([templates[name]] * idle)
-
-
-def _idle_places(node, scene):
-    reserved_apps = {
-        m.dig(owner, "labelSelector", "matchLabels", "app")
-        for each in scene["Reservation"]
-        for owner in each["spec"]["owners"]
-    } - {None}
-    for each in filter(has_quota, scene["Workload"]):
-        job = next((job for job in scene["Job"] if uid_of(job) in owners_of(each)), None)
-        if job is None or true(each, "Evicted") or is_leaving(each) or true(job, "Failed"):
-            continue
-        [pod_set], [given] = (
-            each["spec"]["podSets"],
-            each["status"]["admission"]["podSetAssignments"],
-        )
-        # Its places may lie inside a Reservation, which is counted already.
-        if m.dig(pod_set, "template", "metadata", "labels", "app") in reserved_apps:
-            continue
-        places = recorded_places(given)
-        left = job["spec"]["completions"] - m.dig(job, "status", "succeeded", default=0)
-        own = [pod for pod in scene["Pod"] if uid_of(job) in owners_of(pod)]
-        running = Counter(
-            m.node_of(pod) for pod in own if m.node_of(pod) and not m.is_finished(pod)
-        )
-        elsewhere = sum(count for name, count in (places | running).items() if name != node)
-        idle = min(places[node], min(left, pod_set["count"]) - elsewhere) - running[node]
-        yield f"Workload {m.name_of(each)}", size_of([pod_set["template"]] * idle)
 
 
 def quota_is_kept(workload, scene):

@@ -1,0 +1,87 @@
+"""What the records say is held on a node. Nothing here may be imported from moorage."""
+
+import json
+from collections import Counter
+
+from tests.faults.facts import (
+    has_quota,
+    holder,
+    is_leaving,
+    owners_of,
+    pods_on,
+    recorded_places,
+    seconds_of,
+    size_of,
+    true,
+    uid_of,
+)
+from tests.faults.stories import BOOKING_SECONDS
+from tests.support import manifests as m
+from tests.support.reservations import joined
+
+
+def idle_room(node, scene, past, now):
+    """By holder, what is surely held on the node and not yet taken."""
+    kept = dict(idle_reserved(node, scene, past, now))
+    # These move when they must, and the record follows. So it proves nothing on such a node.
+    if node not in past.troubled:
+        kept.update(_idle_slots(node, scene, past, now))
+        if node not in past.preempted_on:
+            kept.update(_idle_places(node, scene))
+    return {name: size for name, size in kept.items() if size}
+
+
+def idle_reserved(node, scene, past, now):
+    for each in scene["Reservation"]:
+        if holder(each) != node or uid_of(each) in past.uprooted:
+            continue
+        members = [pod for pod in pods_on(node, scene) if joined(pod, "uid") == uid_of(each)]
+        is_used = members or uid_of(each) in past.used_reservations
+        ttl = each["spec"]["ttl"]
+        age = now - seconds_of(each["metadata"]["creationTimestamp"])
+        if not (each["spec"]["allocateOnce"] and is_used) and not (ttl == "50s" and age >= 50):
+            size = size_of([each["spec"]["template"]])
+            yield f"Reservation {m.name_of(each)}", size - size_of(members)
+
+
+def _idle_slots(node, scene, past, now):
+    templates = {m.name_of(each): each["template"] for each in scene["PodTemplate"]}
+    for each in scene["ProvisioningRequest"]:
+        booked, name = true(each, "Provisioned"), m.name_of(each)
+        if not booked or owners_of(each) or true(each, "BookingExpired") or true(each, "Failed"):
+            continue
+        if now >= seconds_of(booked["lastTransitionTime"]) + BOOKING_SECONDS:
+            continue
+        details = each["status"].get("provisioningClassDetails", {})
+        [slots] = json.loads(details.get("moorage.dev/slots-v1.0", "{}")).get("slots") or [{}]
+        # A consumer on any node settles a slot.
+        idle = max(0, slots.get(node, 0) - past.consumed[name])
+        yield f"request {name}", size_of([templates[name]] * idle)
+
+
+def _idle_places(node, scene):
+    reserved_apps = {
+        m.dig(owner, "labelSelector", "matchLabels", "app")
+        for each in scene["Reservation"]
+        for owner in each["spec"]["owners"]
+    } - {None}
+    for each in filter(has_quota, scene["Workload"]):
+        job = next((job for job in scene["Job"] if uid_of(job) in owners_of(each)), None)
+        if job is None or true(each, "Evicted") or is_leaving(each) or true(job, "Failed"):
+            continue
+        [pod_set], [given] = (
+            each["spec"]["podSets"],
+            each["status"]["admission"]["podSetAssignments"],
+        )
+        # Its places may lie inside a Reservation, which is counted already.
+        if m.dig(pod_set, "template", "metadata", "labels", "app") in reserved_apps:
+            continue
+        places = recorded_places(given)
+        left = job["spec"]["completions"] - m.dig(job, "status", "succeeded", default=0)
+        own = [pod for pod in scene["Pod"] if uid_of(job) in owners_of(pod)]
+        running = Counter(
+            m.node_of(pod) for pod in own if m.node_of(pod) and not m.is_finished(pod)
+        )
+        elsewhere = sum(count for name, count in (places | running).items() if name != node)
+        idle = min(places[node], min(left, pod_set["count"]) - elsewhere) - running[node]
+        yield f"Workload {m.name_of(each)}", size_of([pod_set["template"]] * idle)
