@@ -47,7 +47,7 @@ def test_true_is_no_quantity_even_after_one_was_read():
     [
         *[("cpu", 2000, "2"), ("cpu", 1500, "1500m"), ("pods", 1024, "1024")],
         *[("memory", 0, "0"), ("memory", 2**30, "1Gi"), ("memory", 1000, "1k")],
-        ("hugepages-2Mi", 2**22, "4Mi"),
+        *[("hugepages-2Mi", 2**22, "4Mi"), ("memory", 300 * 10**9, "300G")],
     ],
 )
 def test_an_amount_is_written_in_its_usual_unit(resource, amount, written):

@@ -17,6 +17,7 @@ LARGEST = 2**63 - 1
 
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {letter: 1000**power for power, letter in enumerate("kMGTPE", 1)}
+_LARGEST_FIRST = sorted((_BINARY | _DECIMAL).items(), key=lambda each: -each[1])
 _SUFFIXES: dict[str, int | Fraction] = {
     "": 1,
     "m": Fraction(1, 10**3),
@@ -99,7 +100,7 @@ def format_amount(resource: str, amount: int) -> str:
     if resource == CPU:
         return str(amount // 1000) if amount % 1000 == 0 else f"{amount}m"
     if amount and is_bytes(resource):
-        for suffix, factor in (*reversed(_BINARY.items()), *reversed(_DECIMAL.items())):
+        for suffix, factor in _LARGEST_FIRST:
             if amount % factor == 0:
                 return f"{amount // factor}{suffix}"
     return str(amount)
