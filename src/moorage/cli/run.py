@@ -90,7 +90,7 @@ def run(
     log_to_stderr(log_format)
     names, features = scheduler_name or ["moorage"], _features(enable or [])
     if node_selector and features:
-        raise InputError("a shard runs only scheduling and reservations; drop --enable")
+        raise InputError("--node-selector runs only scheduling and reservations; drop --enable")
     with _blaming("--node-selector"):
         selector = parse_selector(node_selector) if node_selector else None
     served = None if shadow and not scheduler_name else frozenset(names)

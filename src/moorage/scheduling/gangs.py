@@ -285,5 +285,5 @@ def _too_few(gang: PendingGang, lack: Lack, sets: list[PodSet], held_back: str) 
         what, reason = f"pod(s) of task {short[0]}", TOO_FEW_OF_ROLE
     else:
         return None
-    message = f"{gang} needs {wanted} more {what} to start together, and {have} can be placed"
+    message = f"{gang} needs {wanted} {what} to start together, and only {have} can be placed"
     return Obstacle(f"{message}: {held_back}" if held_back else f"{message}.", reason)
