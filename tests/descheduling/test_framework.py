@@ -35,6 +35,7 @@ from tests.descheduling.helpers import (
     spoil,
     tainted,
 )
+from tests.support import kueue as k
 from tests.support.builders import node
 
 PAGE = (Path(__file__).parents[2] / "docs/descheduling.md").read_text()
@@ -234,3 +235,14 @@ def test_the_command_prints_the_plan_of_the_documented_policy(tmp_path):
     assert f"default/bare-0 a {TAINTS} it has no owner" in lines
     assert any(line.startswith("default/big-0") and "Insufficient cpu" in line for line in lines)
     assert lines[lines.index("cpu before 0 100 50.0") + 1] == "after 50 75 12.5"
+
+
+def test_the_command_says_that_it_leaves_out_a_job_with_no_workload(tmp_path):
+    objects = [node("a"), k.flavor(), *k.queue(cpu=4), k.job("train")]
+    path = tmp_path / "all.yaml"
+    path.write_text(f"{example('yaml')}---\n{yaml.safe_dump_all(objects)}")
+
+    command = [sys.executable, "-m", "moorage", "deschedule", "-f", str(path)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+
+    assert "Job default/train has no Workload yet" in done.stderr

@@ -11,29 +11,16 @@ from moorage.explaining import remedies as limits
 from moorage.explaining.inquiry import Inquiry
 from moorage.explaining.output import answer_lines
 from moorage.kube.pod import Pod
-from moorage.reading import read_objects, read_paths
+from moorage.reading import read_paths
 from moorage.simulation.snapshot import snapshot
+from tests.explaining.answers import QUEUE, diagnose, lines, remedies
 from tests.explaining.outcomes import DEFRAGMENT
 from tests.support import kueue as k
 from tests.support.acceptance import play
 from tests.support.builders import container, deployment, job, manifest, node, pod, taint
 
 PAGE = (Path(__file__).parents[2] / "docs" / "explain.md").read_text()
-QUEUE = [node("a", cpu=8), k.flavor(), *k.queue(cpu=4)]
 WEB = {"ownerReferences": [{"kind": "ReplicaSet", "name": "web", "uid": "web", "controller": True}]}
-
-
-def diagnose(name, objects):
-    return moorage.explain(objects, names=name)[0]["diagnosis"]
-
-
-def remedies(name, objects):
-    return {each["kind"]: each for each in diagnose(name, objects)["remedies"]}
-
-
-def lines(name, objects):
-    [answer] = Inquiry(read_objects(objects, "test")).answers([name])
-    return list(answer_lines(answer))
 
 
 def owned(made):
@@ -117,7 +104,9 @@ def test_a_change_that_gains_no_time_is_not_shown():
 
 def test_a_deployment_gets_each_change_in_its_template():
     nodes = [node("a", cpu=4), node("kept", cpu=8, taints=[taint("team", "ml")])]
-    objects = [*nodes, pod("batch", cpu=2, on="a"), deployment("web", replicas=2, cpu=2)]
+    web = deployment("web", replicas=2, cpu=2)
+    web["metadata"]["uid"] = "applied"
+    objects = [*nodes, pod("batch", cpu=2, on="a"), web]
 
     found = remedies("deployment/web", objects)
 

@@ -20,6 +20,7 @@ def deschedule(
     from moorage.descheduling.descheduler import Descheduler
     from moorage.descheduling.plan import plan_pass
     from moorage.descheduling.policy import KINDS
+    from moorage.explaining.subjects import jobs_without_workloads
     from moorage.reading import read_paths
     from moorage.report.plan import plan_lines
     from moorage.simulation.snapshot import snapshot
@@ -38,6 +39,8 @@ def deschedule(
     plan = plan_pass(descheduler)
     for note in simulation.notes:
         warn(f"not modelled: {note}")
+    for name in jobs_without_workloads(simulation.server):
+        warn(f"{name} has no Workload yet, so no room is made for it; explain tries moves for it")
     if plan.error:
         warn(plan.error)
     print_lines(plan_lines(plan))

@@ -186,7 +186,13 @@ def smaller_request(trail: Trail, templates: Templates) -> Iterator[Ladder]:
         )
         return Change(f"{lead} {' and '.join(texts)}", templates.changed(partial(_capped, caps)))
 
-    yield Ladder(sizes, change)
+    def with_more(name: str, caps: dict[str, int]) -> list[dict[str, int]]:
+        steps = dict.fromkeys(each[name] for each in sizes if name in each)
+        return [caps | {name: cap} for cap in steps if cap > caps.get(name, cap)]
+
+    # All shrink by the same part at first, though one may lack much less than another.
+    finer = [partial(with_more, name) for name in largest if len(largest) > 1]
+    yield Ladder(sizes, change, finer)
 
 
 def _resource_parts(spec: Json) -> Iterator[Json]:

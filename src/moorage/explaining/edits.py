@@ -13,6 +13,7 @@ from moorage.kube.pod_group import gang_key
 from moorage.kube.provisioning import PodTemplate, ProvisioningRequest
 from moorage.kube.reservation import Reservation
 from moorage.kube.workload import Workload
+from moorage.simulation.driver import Simulation
 from moorage.simulation.kinds import kind_named
 from moorage.simulation.merging import dig, merged, without
 from moorage.simulation.server import ApiServer
@@ -60,8 +61,9 @@ def resubmit(body: Json) -> Edit:
 class Templates:
     """The objects that say what a subject's pods are like."""
 
-    def __init__(self, trail: Trail, server: ApiServer) -> None:
-        self._server = server
+    def __init__(self, trail: Trail, simulation: Simulation) -> None:
+        self._server = server = simulation.server
+        self._applied = simulation.scenario.uids
         own = trail.subject.stored(server)
         kinds = (Job, Deployment, StatefulSet, DaemonSet, Reservation, ProvisioningRequest)
         if own and (isinstance(own.view, kinds) or not trail.pending):
@@ -96,7 +98,7 @@ class Templates:
                 if template := self._server[PodTemplate].get(name, view.metadata.namespace):
                     yield resubmit(_in_template(template.body, change))
             yield resubmit(body)
-        elif isinstance(view, Job | Reservation):
+        elif isinstance(view, Job | Reservation) or view.metadata.uid not in self._applied:
             yield resubmit({**body, "spec": _in_template(spec, change)})
         elif "template" in spec:
             old = dig(spec, "template", "spec") or {}

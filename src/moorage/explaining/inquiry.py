@@ -88,7 +88,11 @@ class Inquiry:
 
     def _answer(self, named: Subject, given: AsGiven) -> Answer:
         simulation = self.simulation
-        trail = follow(self._progress_of(named), simulation)
+        progress = self._progress_of(named)
+        trail = follow(progress, simulation)
+        # A queued Job that came unsuspended has since lost the pods that it made unadmitted.
+        kept = [each for each in given.pods if each.pod.metadata.uid in progress.pods]
+        given = given._replace(pods=kept)
         found = prospects(trail, simulation, self._copies) if trail.is_waiting else None
         return Answer(named, given, trail, simulation.now, found)
 

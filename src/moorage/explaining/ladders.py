@@ -17,6 +17,8 @@ class Ladder(NamedTuple):
     sizes: Sequence[Any]
     """The smallest change first."""
     change: Callable[[Any], Change]
+    finer: Sequence[Callable[[Any], Sequence[Any]]] = ()
+    """In turn, each gives sizes that are smaller in one respect than the best so far."""
 
     @classmethod
     def single(cls, text: str, edits: Sequence[Edit]) -> "Ladder":
@@ -29,20 +31,33 @@ class Ladder(NamedTuple):
             text, edits = self.change(size)
             return Change(f"{first.text}, and {text[0].lower()}{text[1:]}", [*first.edits, *edits])
 
-        return Ladder(self.sizes, both)
+        return self._replace(change=both)
 
     def climb(self, works: Callable[[Change], T | None]) -> T | None:
-        """What `works` said of the smallest. The largest is tried second: most ladders fail."""
-        if not self.sizes:
+        """What `works` said of the smallest."""
+
+        def at(size: Any) -> tuple[Any, T] | None:
+            return None if (said := works(self.change(size))) is None else (size, said)
+
+        if (best := _bisect(self.sizes, at)) is None:
             return None
-        if (best := works(self.change(self.sizes[0]))) is not None or len(self.sizes) == 1:
-            return best
-        low, high = 0, len(self.sizes) - 1
-        best = works(self.change(self.sizes[high]))
-        while best is not None and high - low > 1:
-            middle = (low + high) // 2
-            if (found := works(self.change(self.sizes[middle]))) is None:
-                low = middle
-            else:
-                high, best = middle, found
+        for smaller_than in self.finer:
+            best = _bisect(smaller_than(best[0]), at) or best
+        return best[1]
+
+
+def _bisect(sizes: Sequence[Any], works: Callable[[Any], T | None]) -> T | None:
+    """The largest is tried second, because most ladders fail."""
+    if not sizes:
+        return None
+    if (best := works(sizes[0])) is not None or len(sizes) == 1:
         return best
+    low, high = 0, len(sizes) - 1
+    best = works(sizes[high])
+    while best is not None and high - low > 1:
+        middle = (low + high) // 2
+        if (found := works(sizes[middle])) is None:
+            low = middle
+        else:
+            high, best = middle, found
+    return best

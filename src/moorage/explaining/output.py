@@ -36,12 +36,13 @@ def answer_lines(answer: Answer) -> Iterator[str]:
     rows: list[tuple[str, str]] = []
     for index, (stage, text) in enumerate(trail.steps):
         is_same = index > 0 and trail.steps[index - 1][0] is stage
-        rows.append(("" if is_same else "would be" if answer.starts_now else stage.value, text))
+        is_outcome = answer.starts_now and stage is Stage.STARTED
+        rows.append(("" if is_same else "would be" if is_outcome else stage.value, text))
     for index, miss in enumerate(trail.nearest):
         rows.append(("" if index else "nearest", f"{miss.node}: {miss.why}"))
     yield from table(rows, "<<")
-    if answer.starts_now and answer.given.pods:
-        yield from ("", *explanation_lines(answer.given.pods, with_nodes=True))
+    if answer.starts_now and (placed := [each for each in answer.given.pods if each.node]):
+        yield from ("", *explanation_lines(placed, with_nodes=True))
     if answer.prospects is None:
         return
     unaided, remedies, cut_short = answer.prospects

@@ -44,7 +44,7 @@ class Prospects(NamedTuple):
 
 def prospects(trail: Trail, simulation: Simulation, copies: Copies) -> Prospects:
     server = simulation.server
-    templates, twins = Templates(trail, server), _twins(trail, simulation)
+    templates, twins = Templates(trail, simulation), _twins(trail, simulation)
     # The search for moves is the slowest, so it runs beside all else.
     moved = copies.start(partial(_try_moves, trail)) if trail.unseated else lambda: None
     unaided = copies.run(

@@ -122,6 +122,15 @@ def workload_of(of: ApiObject, server: ApiServer) -> Workload | None:
     return None
 
 
+def jobs_without_workloads(server: ApiServer) -> list[Subject]:
+    """Queued Jobs that no scheduler has seen yet."""
+    owners = {
+        owner.uid for each in server[Workload] for owner in each.view.metadata.owner_references
+    }
+    jobs = (each.view for each in server[Job] if kueue.QUEUE_NAME in each.view.metadata.labels)
+    return [Subject.of(job) for job in jobs if not job.ending and job.metadata.uid not in owners]
+
+
 def behind(subject: Subject, server: ApiServer) -> Subject:
     """A Workload stands for its Job or its one pod, and a gang for a Job that has yet to make its
     pods. Anything else stands for itself."""
@@ -146,6 +155,8 @@ class Progress:
         self.subject = subject
         self._simulation = simulation
         self.pods = {pod.metadata.uid: pod for pod in pods}
+        members = self.pods.values() if subject.kind == POD_GROUP else ()
+        self._makers = {pod.metadata.controller for pod in members}
         simulation.server[Pod].listen(self._on_pod)
 
     @property
@@ -183,7 +194,18 @@ class Progress:
         is_failed = isinstance(view, ProvisioningRequest) and is_true(
             view.status.conditions, FAILED
         )
-        return "it has Failed" if is_failed else ""
+        return "it has Failed" if is_failed else self._ending_of_makers()
+
+    def _ending_of_makers(self) -> str:
+        """A gang ends with the Jobs that make its members."""
+        jobs, text = self._simulation.server[Job], ""
+        for owner in self._makers:
+            is_job = owner is not None and owner.kind == Job.KIND.name
+            job = jobs.get(owner.name, self.subject.namespace) if owner and is_job else None
+            if job is None or not (ending := job.view.ending):
+                return ""
+            text = max(text, f"Job {job.ref} is {ending.type}: {ending.message or ending.reason}")
+        return text
 
     def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
         if new is not None and self.subject.has(new.view):

@@ -13,6 +13,7 @@ from moorage.kube import kueue
 from moorage.kube.conditions import find_condition, is_true
 from moorage.kube.job import Job
 from moorage.kube.meta import ApiObject
+from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest, consumed_request
 from moorage.kube.quantity import format_amount
@@ -27,6 +28,7 @@ from moorage.queueing import refusal as queueing
 from moorage.report.page.quota import overview_of
 from moorage.report.text import counted, rounded_amount, some_of
 from moorage.simulation.driver import Simulation
+from moorage.simulation.merging import dig
 
 
 class Stage(Enum):
@@ -108,12 +110,10 @@ class _Tracer:
         if isinstance(view, Reservation):
             return self._reservation(view)
         pods = trail.pods
+        if view and (why := self._last_told(view, lambda event: event.reason == "NotQueued")):
+            trail.passes(Stage.QUEUE, why)
         if progress.has_started:
-            trail.stops(Stage.STARTED, _whereabouts(pods))
-            if stuck := next(filter(None, map(_stuck_container, pods)), ""):
-                trail.is_stuck_on_node = True
-                trail.passes(Stage.STARTED, stuck)
-            return None
+            return self._started(pods)
         trail.pending = [pod for pod in pods if is_pending(pod)]
         queued = view if isinstance(view, Job | Workload) else next(iter(trail.pending), None)
         if queued is not None and not self._is_admitted(queued):
@@ -122,9 +122,21 @@ class _Tracer:
             return self._pods(pods)
         if isinstance(view, Job) and view.spec.suspend:
             return trail.stops(Stage.OWNER, "it is suspended, and in no queue that would resume it")
+        if stored and dig(stored.body, "spec", "replicas") == 0:
+            return trail.stops(Stage.OWNER, "it is scaled to 0 replicas")
         if pods and all(pod.is_finished for pod in pods):
             return trail.stops(Stage.ENDED, "all its pods have finished")
         return trail.stops(Stage.OWNER, "it has no pod that waits for a node; see its controller")
+
+    def _started(self, pods: list[Pod]) -> None:
+        trail = self.trail
+        trail.stops(Stage.STARTED, _whereabouts(pods))
+        named = dict.fromkeys(pod.spec.node_name for pod in pods if not pod.is_finished)
+        if gone := [name for name in named if name and not self._server[Node].get(name)]:
+            trail.passes(Stage.STARTED, f"there is no Node named {some_of(gone)}")
+        if stuck := next(filter(None, map(_stuck_container, pods)), ""):
+            trail.is_stuck_on_node = True
+            trail.passes(Stage.STARTED, stuck)
 
     def _is_admitted(self, of: ApiObject) -> bool:
         """True too if it needs no admission."""
@@ -157,6 +169,9 @@ class _Tracer:
         trail.stops(stage, refusal.message)
         if refusal.stage is queueing.Stage.QUEUE and (why := self._why_inactive(waiting)):
             trail.passes(stage, why)
+        if refusal.may_order and (requests := self._engine.requests):
+            groups = requests.supply.estimator.verdicts(refusal.unseated[0])
+            trail.passes(Stage.PROVISIONING, told(groups))
         for shortage in refusal.shortages:
             trail.passes(Stage.QUOTA, _shortage(shortage, waiting.holders))
         if refusal.waits_for:

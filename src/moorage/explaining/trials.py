@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from moorage.explaining.edits import Edit, apply
-from moorage.explaining.subjects import Progress
+from moorage.explaining.subjects import Progress, Subject
 from moorage.explaining.trail import Trail
 from moorage.kube.cluster_api import MachineDeployment, MachinePool
 from moorage.kube.errors import BadValue
 from moorage.kube.job import Job
 from moorage.kube.pod import Pod
+from moorage.kube.workload import Workload
 from moorage.simulation.actors.kubelets import Kubelets
 from moorage.simulation.driver import Simulation
 from moorage.simulation.shelf import Stored
@@ -29,7 +30,7 @@ class Run(NamedTuple):
     is_cut_short: bool = False
     """There was more to play, but it took too much work."""
     evicted: Mapping[str, float] = {}
-    """Others' pods, with the time of each."""
+    """Others' pods, and Workloads that run none, with the time of each."""
     has_ended: bool = False
     """The subject failed or expired while it waited."""
 
@@ -44,7 +45,7 @@ def come_to_rest(simulation: Simulation) -> None:
                 server.amend(each, dict(each.body), each.view)
     simulation.settle()
     # They only set their timers now, once for all the copies that are played.
-    Kubelets(server)
+    Kubelets(server, overdue_run_on=True)
 
 
 def play(
@@ -66,7 +67,15 @@ def play(
         if is_ousted and not subject.has(old.view):
             evicted[str(old.ref)] = simulation.now
 
+    def note_preemption(old: Stored[Workload] | None, new: Stored[Workload] | None) -> None:
+        if old is None or new is None or old.view.has("Evicted") or not new.view.has("Evicted"):
+            return
+        runs_pods = old.view.has("Admitted") and old.view.metadata.owner_references
+        if not runs_pods and Subject.of(new.view) != subject:
+            evicted[str(Subject.of(new.view))] = simulation.now
+
     server[Pod].listen(note_eviction)
+    server[Workload].listen(note_preemption)
     try:
         apply(edits, server)
     except BadValue:

@@ -311,8 +311,10 @@ class _Search:
         reason = next((each for each in hopeful_first if each in reasons), "NoMatchingFlavor")
         stage = Stage.ROOM if self._crowded else Stage.QUOTA if shortages else Stage.FLAVOR
         message = f"couldn't assign flavors to pod set {pod_set}: {', '.join(self._notes)}"
-        unseated = next((party.pod_sets for party in self._crowded.values()), ())
-        return Refusal(stage, reason, message, shortages, tuple(self._crowded), (), unseated)
+        first = next(iter(self._crowded.values()), None)
+        unseated, may_order = (first.pod_sets, first.may_order) if first else ((), False)
+        crowded = tuple(self._crowded)
+        return Refusal(stage, reason, message, shortages, crowded, (), unseated, may_order)
 
 
 class _QuotaSurvey(_Search):

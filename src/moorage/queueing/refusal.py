@@ -51,6 +51,8 @@ class Refusal:
     """The Workload ahead of it, or the victims that have yet to leave."""
     unseated: Sequence[PodSet] = field(default=(), compare=False)
     """Its pods under the first choice of flavors that had quota but no room."""
+    may_order: bool = False
+    """Whether new nodes could have been ordered for those."""
 
 
 class Holder(NamedTuple):

@@ -1,5 +1,6 @@
 """Start the pods that are bound, finish those that have run their time, and stop the deleted."""
 
+import math
 from functools import partial
 
 from moorage.cluster.clock import Timer
@@ -19,8 +20,10 @@ _JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 
 
 class Kubelets:
-    def __init__(self, server: ApiServer) -> None:
+    def __init__(self, server: ApiServer, *, overdue_run_on: bool = False) -> None:
+        """With `overdue_run_on`, a pod that has outrun its declared time already has no end."""
         self._server = server
+        self._earliest_finish = server.clock.now if overdue_run_on else -math.inf
         self._pods = server[Pod]
         self._run = pod_status.Turn(pod_status.running)
         self._bound = WorkQueue(server, self._start)
@@ -92,7 +95,7 @@ class Kubelets:
             given = None if is_just_bound else pod.status.start_time
             start = seconds_of(given) if given else self._server.clock.now
         self._finishes[pod.metadata.uid] = start, runs_for
-        return start + runs_for
+        return start + runs_for if start + runs_for >= self._earliest_finish else None
 
     def _end(self, ref: Ref, phase: str, when: float) -> None:
         server = self._server
