@@ -64,13 +64,16 @@ def _misses(placer: Placer, who: Applicant, own: set[Claim]) -> list[Miss]:
 
     def distance(row: Row) -> tuple[bool, bool, float]:
         asked = who.shape.requests
-        is_barred = any(each.subject is not Subject.ROOM for each in reasons[row])
         is_small = bool(_beyond(row, who))
         lack = sum(max(0, 1 - _free(row, name) / amount) for name, amount in asked.items())
-        return is_small, is_barred and not is_small, lack
+        return is_small, _is_barred(reasons[row]) and not is_small, lack
 
     nearest = sorted(reasons, key=distance)[:_MOST_NODES]
     return [_miss(row, who, reasons[row], own) for row in nearest]
+
+
+def _is_barred(reasons: list[Reason]) -> bool:
+    return any(each.subject is not Subject.ROOM for each in reasons)
 
 
 def _beyond(row: Row, who: Applicant) -> list[str]:
@@ -83,12 +86,13 @@ def _beyond(row: Row, who: Applicant) -> list[str]:
 def _miss(row: Row, who: Applicant, reasons: list[Reason], own: set[Claim]) -> Miss:
     by_reason = {insufficient(name): name for name in who.shape.requests}
     short = [by_reason[each] for each in reasons if each in by_reason]
+    beyond = _beyond(row, who)
     # The filters stop at a node's first hurdle, and clearing that is no use if it is too small.
-    if any(each.subject is not Subject.ROOM for each in reasons):
-        short += [name for name in _beyond(row, who) if name not in short]
+    if _is_barred(reasons):
+        short += [name for name in beyond if name not in short]
     parts = [_lack(row, name, who.shape.requests[name]) for name in short]
     parts += [_of_one_node(each.text, row, who) for each in reasons if each not in by_reason]
-    fillable = (name for name in short if who.shape.requests[name] <= row.capacity.get(name, 0))
+    fillable = (name for name in short if name not in beyond)
     if holders := _holders(row, resource := next(fillable, ""), own):
         parts.append(f"{f'{resource} ' * (len(short) > 1)}held by {some_of(holders)}")
     if who.shape.gpu and any(each.text.endswith("gpu devices") for each in reasons):

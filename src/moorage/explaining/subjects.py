@@ -156,7 +156,9 @@ class Progress:
         self._simulation = simulation
         self.pods = {pod.metadata.uid: pod for pod in pods}
         members = self.pods.values() if subject.kind == POD_GROUP else ()
-        self._makers = {pod.metadata.controller for pod in members}
+        owners = (pod.metadata.controller for pod in members)
+        self._makers = {each.name if each and each.kind == Job.KIND.name else "" for each in owners}
+        """The names of a gang's Jobs. The empty name stands for any other maker."""
         simulation.server[Pod].listen(self._on_pod)
 
     @property
@@ -184,8 +186,8 @@ class Progress:
         view = stored.view if stored else None
         if isinstance(view, Pod) and (view.is_finished or view.is_leaving):
             return f"it has {view.status.phase}" if view.is_finished else "it is being deleted"
-        if isinstance(view, Job) and (ending := view.ending):
-            return f"it is {ending.type}: {ending.message or ending.reason}"
+        if isinstance(view, Job) and (ending := _ending_of(view)):
+            return f"it is {ending}"
         if isinstance(view, Workload) and view.has("Finished"):
             return "it is Finished"
         if isinstance(view, Reservation) and view.is_final:
@@ -198,20 +200,23 @@ class Progress:
 
     def _ending_of_makers(self) -> str:
         """A gang ends with the Jobs that make its members."""
-        jobs, text = self._simulation.server[Job], ""
-        for owner in self._makers:
-            is_job = owner is not None and owner.kind == Job.KIND.name
-            job = jobs.get(owner.name, self.subject.namespace) if owner and is_job else None
-            if job is None or not (ending := job.view.ending):
+        jobs, endings = self._simulation.server[Job], []
+        for name in self._makers:
+            if (job := jobs.get(name, self.subject.namespace)) is None or not job.view.ending:
                 return ""
-            text = max(text, f"Job {job.ref} is {ending.type}: {ending.message or ending.reason}")
-        return text
+            endings.append(f"Job {job.ref} is {_ending_of(job.view)}")
+        return max(endings, default="")
 
     def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
         if new is not None and self.subject.has(new.view):
             self.pods[new.view.metadata.uid] = new.view
         elif old is not None:
             self.pods.pop(old.view.metadata.uid, None)
+
+
+def _ending_of(job: Job) -> str:
+    ending = job.ending
+    return f"{ending.type}: {ending.message or ending.reason}" if ending else ""
 
 
 class Directory:

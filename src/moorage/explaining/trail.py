@@ -10,7 +10,7 @@ from enum import Enum
 from moorage.explaining.nearest import Miss, nearest_nodes
 from moorage.explaining.subjects import Progress, Subject, is_pending, workload_of
 from moorage.kube import kueue
-from moorage.kube.conditions import find_condition, is_true
+from moorage.kube.conditions import find_condition, find_true, is_true
 from moorage.kube.job import Job
 from moorage.kube.meta import ApiObject
 from moorage.kube.node import Node
@@ -150,8 +150,7 @@ class _Tracer:
         if (waiting := overview_of(self._simulation).waiting_for(workload)) is not None:
             self._queue(workload, waiting)
             return False
-        evicted = find_condition(workload.status.conditions, "Evicted")
-        if evicted is not None and evicted.status == "True":
+        if evicted := find_true(workload.status.conditions, "Evicted"):
             self.trail.stops(Stage.QUEUE, f"Workload {workload.ref} is evicted: {evicted.message}")
             return False
         if admission := workload.status.admission:

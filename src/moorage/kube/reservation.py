@@ -8,8 +8,8 @@ import msgspec
 from msgspec import field
 
 from moorage.kube.conditions import Condition
-from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue
+from moorage.kube.job import parse_template
 from moorage.kube.meta import ApiObject, Column, Crd, Fields, Kind, ObjectReference, Ref
 from moorage.kube.pod import PodTemplateSpec
 from moorage.kube.quantity import Amounts
@@ -78,12 +78,7 @@ class ReservationSpec(Fields, frozen=True):
 
     def read_template(self) -> PodTemplateSpec:
         """Raises `BadValue`."""
-        try:
-            template = from_dict(PodTemplateSpec, self.raw_template or {})
-            template.spec.check("spec")
-        except BadValue as error:
-            raise error.under("spec.template") from None
-        return template
+        return parse_template(self.raw_template or {}, "spec.template")
 
 
 class ReservationCondition(Condition, frozen=True):

@@ -15,6 +15,7 @@ import numpy as np
 
 from moorage.cluster.clock import Timer
 from moorage.feature import Blocked, Core
+from moorage.kube.decode import from_annotation
 from moorage.kube.meta import Fields, Json, Ref
 from moorage.kube.pod import SHARE, Pod
 from moorage.kube.quantity import CPU
@@ -91,8 +92,7 @@ class ShareRecords:
         """On start. Each pod gets a share of its own, until `regroup` learns its unit."""
         together: dict[_Record, list[Applicant]] = {}
         for source, who in self._recorded():
-            with suppress(msgspec.DecodeError, RecursionError):
-                record = msgspec.json.decode(source.metadata.annotations[SHARE], type=_Record)
+            if record := from_annotation(_Record, source.metadata.annotations[SHARE]):
                 together.setdefault(record, []).append(who)
             # If no share comes of it, the record must not mislead the next process.
             self._write(who.pod)

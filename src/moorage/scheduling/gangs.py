@@ -142,8 +142,8 @@ class PendingGang(PendingUnit):
                 if not bar:
                     name = str(each.gang.key) if len(party) > 1 else role_of(member.pod)
                     sets.append(PodSet(who, 1, name))
-            if last_obstacle := _too_few(each, lack, sets, held_back):
-                return last_obstacle
+            if obstacle := _too_few(each, lack, sets, held_back):
+                return obstacle
             by_name |= {str(each.gang.key): lack.needed} if len(party) > 1 else lack.by_role
             pod_sets, needed = pod_sets + sets, needed + lack.needed
         gangs, priority = [each.gang for each in party], min(each.priority() for each in party)

@@ -49,7 +49,7 @@ class Scenario:
         self.entries: list[Entry] = []
         self.passed_over: Counter[str] = Counter()
         self.notes: dict[str, None] = {}
-        self._slips: set[str] = set()
+        self._typos: set[str] = set()
         self.last_version = 0
         self.uids: set[str] = set()
         for document in documents:
@@ -93,8 +93,8 @@ class Scenario:
         assert isinstance(meta, dict)
         check_played_fields(kind, body)
         for typo in typos_in(kind, body):
-            if typo not in self._slips:
-                self._slips.add(typo)
+            if typo not in self._typos:
+                self._typos.add(typo)
                 self.notes[f"{typo} (first at {document.source})"] = None
         arrives_after = deleted_after = None
         if annotations := meta.get("annotations"):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from moorage.descheduling.world import World
 from moorage.ledger.claims import Hold
 from moorage.ledger.columns import View
+from moorage.ledger.peers import Peers
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import AS_STRANGER, Applicant
 
@@ -37,9 +38,7 @@ class Dependants:
         return all(self._is_good(each) for each in holds if self._minds(each.shape, changed))
 
     def _minds(self, shape: Shape, changed: Collection[Shape]) -> bool:
-        includes = self._world.ledger.census.includes
-        needed = [each.peers for each in shape.stances if each.kind == "require"]
-        needed += [each.peers for each in shape.spreads if each.is_hard]
+        includes, needed = self._world.ledger.census.includes, _needed_peers(shape)
         return any(includes(peers, other.identity) for peers in needed for other in changed)
 
     def _is_good(self, hold: Hold) -> bool:
@@ -51,6 +50,9 @@ class Dependants:
 
 
 def depends_on_others(shape: Shape) -> bool:
-    return any(each.kind == "require" for each in shape.stances) or any(
-        each.is_hard for each in shape.spreads
-    )
+    return bool(_needed_peers(shape))
+
+
+def _needed_peers(shape: Shape) -> list[Peers]:
+    required = [each.peers for each in shape.stances if each.kind == "require"]
+    return required + [each.peers for each in shape.spreads if each.is_hard]

@@ -74,7 +74,7 @@ class Kubelets:
             if not is_stopped and (end is None or stop < end):
                 end, phase = stop, "Failed"
         timer = self._ends.pop(meta.uid, None)
-        if timer is not None and timer.action is not None and timer.when == end:
+        if timer is not None and timer.is_set and timer.when == end:
             self._ends[meta.uid] = timer
             return
         if timer is not None:

@@ -26,7 +26,7 @@ class ReplicaSets:
         self._server.patch(stored, {"status": replica_status(owned)})
 
 
-def replica_status(*pods_by_owner: OwnedPods) -> Json:
-    ready = sum(each.ready for each in pods_by_owner) or None
-    count = sum(len(each.active) for each in pods_by_owner)
+def replica_status(*owned: OwnedPods) -> Json:
+    ready = sum(each.ready for each in owned) or None
+    count = sum(len(each.active) for each in owned)
     return {"replicas": count, "readyReplicas": ready, "availableReplicas": ready}
