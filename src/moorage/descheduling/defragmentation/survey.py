@@ -157,7 +157,7 @@ class Survey:
         of_row = required_domains(self._ledger, want.layout, want.scope)
         bounds = Bounds(
             *(self._stage.placer, want.unit, want.scope),
-            lambda name: columns[name].divisor * columns[name].offered,
+            lambda name: columns[name].capacity,
         )
         most = bounds.by_domain(of_row, int(of_row.max(initial=0)) + 1)
         return not (most[1:] >= want.unit.needed).any()
