@@ -5,30 +5,30 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeVar
 
 from moorage.binder import config as binder_config
-from moorage.binder.eviction import Evictor
-from moorage.binder.gate import Answers
-from moorage.binder.preemption import Preemption
+from moorage.binder.binder import Answers
 from moorage.binder.profiles import assemble
 from moorage.binder.registry import Factory
 from moorage.cluster import Cluster
 from moorage.cluster.faults import OnFault, raise_fault
+from moorage.cycle.queue import SchedulingQueue
+from moorage.disruption.preemption.eviction import VictimEvictor
+from moorage.disruption.preemption.preemption import Preemption
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, InputError
 from moorage.kube.meta import ApiObject
 from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
 from moorage.kube.selectors import Selector
-from moorage.ledger.claims import Hold, PodClaim
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.mirror import Mirror
+from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.ledger.shape import Shapes
+from moorage.ledger.sync import LedgerSync
 from moorage.placement import config as scheduler_config
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.domains import Layout
 from moorage.placement.packing.mix import Mix
-from moorage.placement.queue import Queue
 from moorage.placement.refusal import Refusal
-from moorage.placement.units import PodSet, Seat, Supply, Unit
+from moorage.placement.units import NodeSupply, PodSet, Seat, Unit
 from moorage.placement.waiting import Rank
 
 T = TypeVar("T")
@@ -85,7 +85,7 @@ class Want(NamedTuple):
     layout: Layout | None
     hold: Seat[Hold]
     """Keeps a spot from when the pods in it have left. It changes nothing but the ledger."""
-    adopt: Callable[[list[tuple[PodSet, Hold]], list[PodClaim], Callable[[], object]], object]
+    adopt: Callable[[list[tuple[PodSet, Hold]], list[PlacedPod], Callable[[], object]], object]
     """Has the unit wait in such holds until these pods have left, and calls back once that is on
     record. If one of the holds is taken off the ledger, the unit waits as it did before."""
 
@@ -126,7 +126,7 @@ class Core:
         self.ledger = Ledger(settings.on_fault)
         self.shapes = Shapes()
         # First, so that every later listener finds the ledger up to date.
-        Mirror(self.cluster.store, self.ledger, self.shapes, settings.node_selector)
+        LedgerSync(self.cluster.store, self.ledger, self.shapes, settings.node_selector)
         self.config = settings.read(scheduler_config.KIND, scheduler_config.SchedulerConfig)
         self.answers = Answers()
         try:
@@ -141,10 +141,10 @@ class Core:
             kind = scheduler_config.KIND if error.field else binder_config.KIND
             document = settings.document(kind)
             raise (document.error(error) if document else InputError(error)) from None
-        self.offers = self.placer.offers
+        self.access = self.placer.access
         self.preemption = Preemption(self.cluster, self.placer, self.binder)
-        self.evictor = Evictor(self.cluster, self.ledger, self.binder, self.preemption)
-        self.queue = Queue(self.cluster, self.placer)
+        self.evictor = VictimEvictor(self.cluster, self.ledger, self.binder, self.preemption)
+        self.queue = SchedulingQueue(self.cluster, self.placer)
         """Of pods, gangs and whatever takes its turn among them."""
         self.features: list[Feature] = []
         self.polled: list[type[ApiObject]] = []
@@ -161,7 +161,7 @@ class Core:
         """Stepped once every feature has done what it can."""
         self.waiters: list[Callable[[], Iterable[Waiter]]] = []
         """Each lists one feature's units that could take up room that is being freed."""
-        self.supply: Supply | None = None
+        self.supply: NodeSupply | None = None
         """`None` unless provisioning is on."""
         self.as_placed: Callable[[Pod], Pod] | None = None
         """Adds to a pending pod what binds it but cannot be written into it, such as a flavor."""

@@ -11,7 +11,7 @@ import pytest
 from moorage.descheduling.defragmentation.advice import moves_for
 from moorage.kube.errors import InputError
 from moorage.kube.writes import Create, Evict, Outcome, Patch, Result
-from moorage.ledger.claims import Hold
+from moorage.ledger.occupants import Hold
 from moorage.simulation.actors.kubelets import Kubelets
 from tests.descheduling.helpers import (
     budget,
@@ -67,7 +67,7 @@ UNITS = pytest.mark.parametrize("unit", [gang(), job()], ids=["gang", "workload"
 
 
 def waiting_holds(run):
-    claims = (claim for row in run.engine.core.ledger.nodes for claim in row.claims)
+    claims = (claim for row in run.engine.core.ledger.nodes for claim in row.occupants)
     return [each.row.name for each in claims if isinstance(each, Hold) and not each.standing.now]
 
 
@@ -446,7 +446,7 @@ def test_advice_needs_no_policy_and_moves_nothing():
 
     hops = moves_for(run.engine.features["descheduling"], lambda unit: unit.owner.name == "train")
 
-    assert [(each.claim.pod.metadata.name, each.to.name) for each in hops] == [
+    assert [(each.occupant.pod.metadata.name, each.to.name) for each in hops] == [
         ("one", "c"),
         ("two", "c"),
     ]

@@ -210,7 +210,7 @@ def test_a_set_of_moves_is_all_or_nothing(install, evict, cpus, uses_room, is_re
 
     assert ("".join(state.nodes()), held(state)) == (nodes, [])
     assert len(evicted(state)) == (2 if nodes == "bbbb" else 0)
-    claims = [claim for row in run.engine.core.ledger.nodes for claim in row.claims]
+    claims = [claim for row in run.engine.core.ledger.nodes for claim in row.occupants]
     assert [claim.standing.soon for claim in claims] == [True] * 4
 
 

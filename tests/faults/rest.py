@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 
 from moorage.engine import Engine
 from moorage.kube.writes import Bind, Create, Patch
-from moorage.ledger.claims import Hold
 from moorage.ledger.nodes import Presence
+from moorage.ledger.occupants import Hold
 from tests.faults import facts, promises
 from tests.faults.stories import GANG
 from tests.provisioning.objects import CONSUME
@@ -165,7 +165,7 @@ def leftovers(world):
 
 
 def _claims(engine):
-    return [claim for row in engine.core.ledger.nodes for claim in row.claims]
+    return [claim for row in engine.core.ledger.nodes for claim in row.occupants]
 
 
 def _scene(world):

@@ -5,18 +5,19 @@ Each fault has a story aimed at it, so that none depends on a lucky seed.
 
 import pytest
 
-from moorage.binder import gate, stages
+from moorage.binder import binder as gate
+from moorage.binder import stages
 from moorage.descheduling.mover import Mover
-from moorage.ledger.claims import NO_CHARGE, Hold, HoldKind
+from moorage.ledger.occupants import NO_CHARGE, Hold, HoldKind
 from moorage.placement import placer
 from moorage.placement.waiting import WaitingRoom
+from moorage.provisioning.closed_nodes import ClosedNodes
 from moorage.provisioning.cluster_api.resizing import Resizer
-from moorage.provisioning.gates import Gates
 from moorage.provisioning.removal import Removal
 from moorage.queueing import demand
 from moorage.queueing.places import Places
 from moorage.queueing.queues import Queue
-from moorage.reservations.holds import Holds
+from moorage.reservations.holds import ReservationHolds
 from moorage.scheduling.gangs import Lack, PendingGang
 from moorage.scheduling.nominations import Nominations
 from moorage.scheduling.pods import PendingPod
@@ -104,7 +105,9 @@ def case(name, objects, fault, finding, **weather):
         case("no slot", BOOKED, weightless(HoldKind.SLOT), "held: {'request"),
         case("no place", UNSTARTED, weightless(HoldKind.PLACE), "held: {'Workload"),
         case("no nomination", PREEMPTING, weightless(HoldKind.NOMINATION), "the room made"),
-        case("nodes seem empty", GROWING, returns(False, Gates, "is_load"), "scaled down under"),
+        case(
+            "nodes seem empty", GROWING, returns(False, ClosedNodes, "is_load"), "scaled down under"
+        ),
         case(
             "one node too many",
             [p.group(most=1), b.pod("one", cpu=4), b.pod("two", cpu=4)],
@@ -118,7 +121,7 @@ def case(name, objects, fault, finding, **weather):
         case("endless quota", TWO_JOBS, returns(10**9, Queue, "available"), "may use"),
         case("flavors steer nothing", FLAVORED, (demand, "steered", unsteered), "its flavor"),
         case("no topology", TOGETHER, returns(None, PendingGang, "layout"), "is spread over"),
-        case("no wait for admission", UNGATED, returns(None, Places, "terms"), "not admitted"),
+        case("no wait for admission", UNGATED, returns(None, Places, "access"), "not admitted"),
         case(
             "a gang needs nobody",
             [b.node("n0", cpu=2), *MEMBERS],
@@ -135,7 +138,7 @@ def case(name, objects, fault, finding, **weather):
         case("no record", PREEMPTING, (Nominations, "_write", without_recording), "[evictions]"),
         case("a move does not wait", DRAINING, (Mover, "_advance", at_once), "[moves]"),
         case("places stay", TWO_JOBS, returns(None, Places, "release"), "[leaks]"),
-        case("Reservations stay", RESERVED, returns(None, Holds, "release"), "[leaks]"),
+        case("Reservations stay", RESERVED, returns(None, ReservationHolds, "release"), "[leaks]"),
         case("nodes stay", GROWING, returns(None, Removal, "remove"), "[leaks]"),
         case("nobody wakes", IN_TURN, (WaitingRoom, "is_stirred", False), "[progress]"),
         case("a turn raises", RIVALS, (PendingPod, "attempt", lambda _: 1 / 0), "[exceptions]"),

@@ -25,7 +25,7 @@ def in_a_patch(engine):
 
 SABOTAGE = {
     "store listener": lambda engine: engine.core.cluster.store[Pod]._listeners.insert(0, explode),
-    "ledger listener": lambda engine: engine.core.ledger.claim_listeners.insert(0, explode),
+    "ledger listener": lambda engine: engine.core.ledger.occupant_listeners.insert(0, explode),
     "timer": lambda engine: engine.core.cluster.clock.at(0, explode),
     "restorer": lambda engine: engine.core.restorers.append(explode),
     "step": in_a_step,

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moorage.ledger.claims import Hold, HoldKind, PodClaim, Standing
 from moorage.ledger.columns import View
+from moorage.ledger.occupants import Hold, HoldKind, PlacedPod, Standing
 from tests.support.builders import node, pod
 from tests.support.by_hand import ByHand
 
@@ -13,7 +13,7 @@ def claim_of(world, name, *, kind=None, **asked):
     world.add(pod(name, **asked, **GATED))
     core, typed = world.engine.core, world.typed(name)
     parts = (typed, core.shapes.of(typed), core.ledger.row("n"))
-    return Hold(*parts, kind=kind, owner=typed.ref) if kind else PodClaim(*parts)
+    return Hold(*parts, kind=kind, owner=typed.ref) if kind else PlacedPod(*parts)
 
 
 def free_cpus(ledger, view=View.BOTH):
@@ -49,7 +49,7 @@ def test_a_preemptors_hold_overlaps_its_victim():
 def test_listeners_hear_only_of_what_is_kept():
     world = ByHand(node("n"))
     ledger, heard = world.engine.core.ledger, []
-    ledger.claim_listeners.append(lambda claim, before: heard.append(claim.pod.metadata.name))
+    ledger.occupant_listeners.append(lambda claim, before: heard.append(claim.pod.metadata.name))
     kept, undone = claim_of(world, "kept"), claim_of(world, "undone")
 
     with ledger.transaction() as outer:
@@ -83,7 +83,7 @@ def test_undoing_restores_every_amount_and_count(kept, undone):
             ledger.add(claims[index], Standing(how != "n", how != "s", inside))
 
     def state():
-        port = ledger.census.marked(("port", "TCP", 80))
+        port = ledger.pod_counts.marked(("port", "TCP", 80))
         counts = port and [dict(each) for each in port.rows.values()]
         return [free_cpus(ledger, view) for view in View], counts, [c.standing for c in claims]
 

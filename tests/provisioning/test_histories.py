@@ -7,7 +7,7 @@ import pytest
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.writes import Outcome, Patch, Result
-from moorage.ledger.claims import Hold
+from moorage.ledger.occupants import Hold
 from tests.provisioning.objects import (
     ATOMIC,
     CHECK,
@@ -95,4 +95,4 @@ def test_no_busy_node_is_removed_and_nothing_is_left_behind(seed):
     )
     rows = world.simulation.engine.core.ledger.nodes
     assert [row.name for row in rows] == ["fixed"]
-    assert not any(isinstance(claim, Hold) for row in rows for claim in row.claims)
+    assert not any(isinstance(claim, Hold) for row in rows for claim in row.occupants)

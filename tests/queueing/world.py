@@ -87,7 +87,7 @@ class World(State):
     def holds(self):
         ledger = self.simulation.engine.core.ledger
         return sorted(
-            row.name for row in ledger.nodes for each in row.claims if hasattr(each, "owner")
+            row.name for row in ledger.nodes for each in row.occupants if hasattr(each, "owner")
         )
 
     def _audit(self, old, new):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
 from moorage.kube.writes import Bind, Outcome, Patch, Result
-from moorage.ledger.claims import Hold
+from moorage.ledger.occupants import Hold
 from moorage.reading import read_objects
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import options_from
@@ -159,7 +159,10 @@ def test_no_promise_is_broken_and_nothing_leaks(booked, arriving, faults, preemp
         _check_status(each, state)
     engine = history.simulation.engine
     holds = [
-        claim for row in engine.core.ledger.nodes for claim in row.claims if isinstance(claim, Hold)
+        claim
+        for row in engine.core.ledger.nodes
+        for claim in row.occupants
+        if isinstance(claim, Hold)
     ]
     assert sorted(hold.owner.name for hold in holds) == sorted(map(m.name_of, live))
     # Whoever still waits was not merely forgotten.

@@ -122,7 +122,9 @@ def test_a_victim_is_spared_if_its_preemptor_goes_before_the_record_is_written()
     run = Run([node("a"), *pods], delete_preemptor)
 
     assert run.finish().node("low") == "a"
-    assert all(claim.standing.soon for claim in run.simulation.engine.core.ledger.nodes[0].claims)
+    assert all(
+        claim.standing.soon for claim in run.simulation.engine.core.ledger.nodes[0].occupants
+    )
 
 
 def test_after_a_failed_bind_the_rest_are_planned_again_at_once_and_then_back_off():

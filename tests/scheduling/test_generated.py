@@ -5,7 +5,7 @@ import random
 import pytest
 
 import moorage
-from moorage.ledger.claims import Hold
+from moorage.ledger.occupants import Hold
 from moorage.reading import read_objects
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import options_from
@@ -99,6 +99,6 @@ def test_no_wake_up_is_missed_and_nothing_leaks_across_restarts(seed, caplog):
     simulation.moment_listeners.append(at_rest)
     simulation.run()
 
-    claims = [claim for row in simulation.engine.core.ledger.nodes for claim in row.claims]
+    claims = [claim for row in simulation.engine.core.ledger.nodes for claim in row.occupants]
     assert not [each for each in claims if isinstance(each, Hold)]
     assert not caplog.records

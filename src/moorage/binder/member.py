@@ -7,7 +7,7 @@ from moorage.binder.contracts import CycleState
 from moorage.binder.pipeline import Pipeline
 from moorage.cluster.clock import Timer
 from moorage.kube.writes import Outcome, Write
-from moorage.ledger.claims import PodClaim
+from moorage.ledger.occupants import PlacedPod
 from moorage.placement.contracts import PodInfo, Status
 
 if TYPE_CHECKING:
@@ -19,17 +19,17 @@ Steps = Generator[Write | float, Outcome | None, T]
 """A sequence of steps, written straight through. It yields a write to get its outcome, or a time
 to sleep until; a sleeper gets `None`, and may be woken early."""
 
-Report = Callable[[PodClaim, Status], None]
-"""Called once for each member: with success once it is bound, else once its claim is gone."""
+Report = Callable[[PlacedPod, Status], None]
+"""Called once for each member: with success once it is bound, else once its occupant is gone."""
 
 
 class Member:
     __slots__ = (
         "answers",
-        "claim",
         "commitment",
         "is_reserved",
         "may_succeed_later",
+        "occupant",
         "pipeline",
         "ref",
         "state",
@@ -38,12 +38,12 @@ class Member:
         "version",
     )
 
-    def __init__(self, claim: PodClaim, pipeline: Pipeline, commitment: "Commitment") -> None:
-        self.claim = claim
-        self.ref = claim.pod.ref
+    def __init__(self, occupant: PlacedPod, pipeline: Pipeline, commitment: "Commitment") -> None:
+        self.occupant = occupant
+        self.ref = occupant.pod.ref
         self.pipeline = pipeline
         self.commitment = commitment
-        self.version = claim.row.version
+        self.version = occupant.row.version
         """Of its node, when it was proposed."""
         self.state = CycleState()
         self.is_reserved = False
@@ -56,4 +56,4 @@ class Member:
 
     @property
     def arguments(self) -> tuple[CycleState, PodInfo, str]:
-        return self.state, PodInfo(self.claim.pod, self.claim.shape), self.claim.row.name
+        return self.state, PodInfo(self.occupant.pod, self.occupant.shape), self.occupant.row.name

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from moorage.binder.binder import Answers, Binder
 from moorage.binder.calls import current_api
 from moorage.binder.config import BinderConfig
-from moorage.binder.gate import Answers, Binder
 from moorage.binder.pipeline import Pipeline
 from moorage.binder.registry import Factory, third_party_plugins
 from moorage.binder.victims import VictimChecks

@@ -12,7 +12,7 @@ from moorage.kube.gpu import device_annotation
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import ALLOCATED
 from moorage.kube.writes import DOUBT_SECONDS, Bind, Read, Result
-from moorage.ledger.claims import PodClaim
+from moorage.ledger.occupants import PlacedPod
 from moorage.placement.contracts import SUCCESS, Code, NodeInfo, Status, ask
 
 LONGEST_WAIT_SECONDS = 15 * 60
@@ -24,18 +24,18 @@ def check(members: Sequence[Member]) -> Status:
     """CheckTopology for the whole unit, then CheckConflicts. The first refusal stops it."""
     common = CycleState()
     for is_topology in (True, False):
-        not_passed = {member.claim for member in members}
+        not_passed = {member.occupant for member in members}
         for member in members:
             pipeline = member.pipeline
             for name, method in (
                 pipeline.check_topology if is_topology else pipeline.check_conflicts
             ):
                 state, pod, _ = member.arguments
-                node = NodeInfo(member.claim.row, not_passed)
+                node = NodeInfo(member.occupant.row, not_passed)
                 status = ask(name, method, common if is_topology else state, pod, node)
                 if status.code is not Code.SUCCESS:
                     return _told("CheckTopology" if is_topology else "CheckConflicts", status)
-            not_passed.remove(member.claim)
+            not_passed.remove(member.occupant)
     return SUCCESS
 
 
@@ -82,8 +82,8 @@ def pre_bind(member: Member) -> Steps[Status]:
 
 
 def bind(cluster: Cluster, member: Member) -> Steps[Status]:
-    claim, member.may_succeed_later = member.claim, False
-    annotations = member.state["annotations"] = _annotations(claim)
+    occupant, member.may_succeed_later = member.occupant, False
+    annotations = member.state["annotations"] = _annotations(occupant)
     for step in member.pipeline.bind:
         status = yield from call(member, "Bind", step, if_skipped=_SKIP)
         if status.code is Code.SUCCESS:
@@ -93,7 +93,7 @@ def bind(cluster: Cluster, member: Member) -> Steps[Status]:
             return (yield from _unless_landed(cluster, member, status, DOUBT_SECONDS))
     if not member.pipeline.ends_with_default_binder:
         return Status(Code.ERROR, "every Bind plugin skipped the pod")
-    outcome = yield Bind(member.ref, claim.row.name, annotations)
+    outcome = yield Bind(member.ref, occupant.row.name, annotations)
     assert outcome is not None
     if outcome.result is Result.DONE:
         return SUCCESS
@@ -113,7 +113,7 @@ def post_bind(member: Member) -> Steps[None]:
 def _unless_landed(
     cluster: Cluster, member: Member, failure: Status, doubt_seconds: float
 ) -> Steps[Status]:
-    """Keep the claim until the Binding is known to have landed, or to be unable to."""
+    """Keep the occupant until the Binding is known to have landed, or to be unable to."""
     pods, clock = cluster.store[Pod], cluster.clock
     read_at = clock.now + doubt_seconds
     tries = itertools.count(1)
@@ -127,17 +127,17 @@ def _unless_landed(
             pod = pods.find(member.ref)
             break
         read_at = clock.now + backoff_seconds(next(tries), longest=10)
-    landed = pod is not None and pod.spec.node_name == member.claim.row.name
+    landed = pod is not None and pod.spec.node_name == member.occupant.row.name
     return SUCCESS if landed else as_error("Bind", failure)
 
 
-def _annotations(claim: PodClaim) -> dict[str, str]:
-    gpu = claim.shape.gpu
-    annotations = device_annotation(gpu, claim.devices) if gpu and claim.devices else {}
-    if claim.inside is not None:
-        for hold in claim.around():
+def _annotations(occupant: PlacedPod) -> dict[str, str]:
+    gpu = occupant.shape.gpu
+    annotations = device_annotation(gpu, occupant.devices) if gpu and occupant.devices else {}
+    if occupant.inside is not None:
+        for hold in occupant.around():
             annotations = {**hold.annotations, **annotations}
-    if claim.pod.metadata.annotations.get(ALLOCATED):
+    if occupant.pod.metadata.annotations.get(ALLOCATED):
         # A copy of a member, or a leftover of a failed bind, must not pass for a member once it
         # is bound. A Binding cannot remove an annotation, only overwrite it.
         annotations.setdefault(ALLOCATED, "")

@@ -7,7 +7,7 @@ from moorage.binder.config import PDB_CHECKER, BinderConfig
 from moorage.binder.contracts import CycleState, initial_state
 from moorage.cluster.budgets import Budgets
 from moorage.kube.errors import BadValue
-from moorage.ledger.claims import PodClaim
+from moorage.ledger.occupants import PlacedPod
 from moorage.placement.applicant import Applicant
 from moorage.placement.contracts import SUCCESS, Code, PodInfo, Status, ask
 
@@ -56,8 +56,8 @@ class VictimChecks:
         self._plugins = dict(each for members, _ in self._collections for each in members)
 
     def refusal(
-        self, plan: Sequence[tuple[Applicant, Sequence[PodClaim]]], may_break: Collection[str] = ()
-    ) -> tuple[Status, PodClaim | None] | None:
+        self, plan: Sequence[tuple[Applicant, Sequence[PlacedPod]]], may_break: Collection[str] = ()
+    ) -> tuple[Status, PlacedPod | None] | None:
         """Why a unit may not evict, with the victim at fault if it is one; `None` if it may.
 
         `plan` has each member with its victims. `may_break` has the UIDs of the budgets that it
@@ -74,12 +74,12 @@ class VictimChecks:
                 return Status(Code.ERROR, str(error)), None
             if (status := self._all("cluster_pre_preempting", state, common, pod)) is not SUCCESS:
                 return status, None
-            for claim in victims:
-                arguments = (state, common, pod, PodInfo(claim.pod, claim.shape))
+            for occupant in victims:
+                arguments = (state, common, pod, PodInfo(occupant.pod, occupant.shape))
                 if (status := self._check(arguments)) is SUCCESS:
                     status = self._all("post_victim_checking", *arguments)
                 if status is not SUCCESS:
-                    return status, claim
+                    return status, occupant
         return None
 
     def _all(self, method: str, *arguments: object) -> Status:

@@ -16,7 +16,7 @@ from moorage.placement.volumes.matching import VolumeChoice
 
 def bind_volumes(cluster: Cluster, member: Member, choices: list[VolumeChoice]) -> Steps[str]:
     """Returns what went wrong, if anything."""
-    node = member.claim.row.name
+    node = member.occupant.row.name
     deadline = cluster.clock.now + member.pipeline.volume_timeout_seconds
     for choice in choices:
         if fault := (yield from _ask(cluster, choice, node, deadline)):

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from moorage.descheduling.history import MEMORY_SECONDS
 from moorage.descheduling.moves import Move, Purpose
+from moorage.disruption.preemption.eligibility import overdue_at
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
-from moorage.ledger.claims import Claim, Hold, Standing
-from moorage.placement.preemption.eligibility import overdue_at
+from moorage.ledger.occupants import Hold, Occupant, Standing
 
 if TYPE_CHECKING:
     from moorage.descheduling.world import World
@@ -39,11 +39,11 @@ class Clearings:
 
     def __init__(self, world: "World") -> None:
         self._world = world
-        self._by_hold: dict[Claim, Clearing] = {}
+        self._by_hold: dict[Occupant, Clearing] = {}
         self._resumed: dict[str, Clearing] = {}
         self._tries: dict[str, list[Clearing]] = {}
         self._stuck: set[str] = set()
-        world.ledger.claim_listeners.append(self._on_claim)
+        world.ledger.occupant_listeners.append(self._on_occupant)
 
     def may_try(self, unit: Ref) -> bool:
         """A unit that does not start after its moves must not have pods evicted for ever."""
@@ -77,9 +77,15 @@ class Clearings:
             return
         resumed, self._resumed = self._resumed, {}
         holds: dict[str, list[Hold]] = {unit: [] for unit in resumed}
-        for claim in (claim for row in self._world.ledger.nodes for claim in row.claims):
-            if type(claim) is Hold and claim.standing is not None and not claim.standing.now:
-                holds.get(key_of(claim.owner), []).append(claim)
+        for occupant in (
+            occupant for row in self._world.ledger.nodes for occupant in row.occupants
+        ):
+            if (
+                type(occupant) is Hold
+                and occupant.standing is not None
+                and not occupant.standing.now
+            ):
+                holds.get(key_of(occupant.owner), []).append(occupant)
         for unit, clearing in resumed.items():
             if holds[unit] and not clearing.purpose.is_void:
                 self._keep(clearing, holds[unit])
@@ -115,7 +121,9 @@ class Clearings:
             return
         now, rows = self._world.clock.now, dict.fromkeys(move.source for move in clearing.moves)
         rows |= dict.fromkeys(hold.row for hold in clearing.holds)
-        pods = (claim.pod for row in rows for claim in row.claims if type(claim) is not Hold)
+        pods = (
+            occupant.pod for row in rows for occupant in row.occupants if type(occupant) is not Hold
+        )
         awaited = {move.uid for move in clearing.moves}
         leaving = [pod for pod in pods if pod.is_leaving or pod.metadata.uid in awaited]
         is_moving = any(self._world.moves.is_open(move) for move in clearing.moves)
@@ -145,9 +153,9 @@ class Clearings:
             self._by_hold.pop(hold, None)
         _wake(clearing)
 
-    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
-        clearing = self._by_hold.get(claim) if self._by_hold else None
-        if clearing is not None and (claim.standing is None or claim.standing.now):
+    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
+        clearing = self._by_hold.get(occupant) if self._by_hold else None
+        if clearing is not None and (occupant.standing is None or occupant.standing.now):
             self._close(clearing)
 
 

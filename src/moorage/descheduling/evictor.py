@@ -15,9 +15,9 @@ from moorage.descheduling.strategy import Protector, Strategy
 from moorage.kube.migration import DeleteOptions
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Ints, Mask
-from moorage.ledger.claims import Hold, PodClaim
 from moorage.ledger.columns import View
 from moorage.ledger.devices import has_devices_free
+from moorage.ledger.occupants import Hold, PlacedPod
 
 if TYPE_CHECKING:
     from moorage.descheduling.profile import Profile
@@ -153,7 +153,7 @@ class Evictor:
             return self.pass_over(pod, "its going would spoil the place held for a sibling")
         return True
 
-    def destination(self, wish: Wish, claim: PodClaim) -> Hold | str:
+    def destination(self, wish: Wish, occupant: PlacedPod) -> Hold | str:
         """A hold that is not yet on the ledger, or why there is none."""
         world = self._world
         allowed = self._profile.destinations()
@@ -163,10 +163,10 @@ class Evictor:
         if wish.is_soft and allowed.any():
             for rival in world.strategies:
                 if rival is not self._profile.running:
-                    self._add_veto(vetoes, rival, claim)
-            if left := world.history.nodes_left(claim.pod):
+                    self._add_veto(vetoes, rival, occupant)
+            if left := world.history.nodes_left(occupant.pod):
                 vetoes["it was moved off there within the hour"] = world.ledger.nodes.named(left)
-        hold = world.places.find(claim, allowed, wish.rank, vetoes, explains=world.is_planning)
+        hold = world.places.find(occupant, allowed, wish.rank, vetoes, explains=world.is_planning)
         if isinstance(hold, Hold) and has_devices_free(
             hold.row, hold.shape.gpu, wish.devices, View.BOTH
         ):
@@ -174,8 +174,8 @@ class Evictor:
         return hold
 
     @staticmethod
-    def _add_veto(vetoes: dict[str, Mask], rival: Strategy, claim: PodClaim) -> None:
-        if (forbidden := rival.forbids(claim)) is not None:
+    def _add_veto(vetoes: dict[str, Mask], rival: Strategy, occupant: PlacedPod) -> None:
+        if (forbidden := rival.forbids(occupant)) is not None:
             vetoes[f"{rival.name} of profile {rival.profile.name} would undo it"] = forbidden
 
     def _hand_over(self, move: Move) -> bool:

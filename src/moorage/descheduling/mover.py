@@ -16,8 +16,8 @@ from moorage.kube.reservation import ALLOCATED, Reservation
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration
 from moorage.kube.writes import Create, Outcome, Result
-from moorage.ledger.claims import Claim, Hold, PodClaim, Standing
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 
 if TYPE_CHECKING:
     from moorage.descheduling.world import World
@@ -44,7 +44,7 @@ class Mover:
         world.store[Pod].listen(self._on_pod)
         self._reservations.listen(self._on_reservation)
         world.ledger.node_listeners.append(self._doubt)
-        world.ledger.claim_listeners.append(self._on_claim)
+        world.ledger.occupant_listeners.append(self._on_occupant)
 
     def carry(self, move: Move) -> None:
         self._open(move, is_ours=True)
@@ -128,16 +128,16 @@ class Mover:
         world, lost = self._world, move.destination
         is_doubted = move in self._doubted
         self._doubted.pop(move, None)
-        claim, reservation = world.ledger.pods.get(move.uid), self._reservations.get(move.record)
-        if lost is None or claim is None or (reservation and reservation.status.current_owners):
+        occupant, reservation = world.ledger.pods.get(move.uid), self._reservations.get(move.record)
+        if lost is None or occupant is None or (reservation and reservation.status.current_owners):
             return
         if world.ledger.nodes.ready[lost.index] and (
             not is_doubted
             or not world.moves.idle_hold(move)
-            or world.places.can_take(claim.pod, move)
+            or world.places.can_take(occupant.pod, move)
         ):
             return
-        found = world.places.find(claim, ~world.ledger.nodes.named((lost.name,)))
+        found = world.places.find(occupant, ~world.ledger.nodes.named((lost.name,)))
         if isinstance(found, Hold):
             world.moves.redirect(move, found)
             world.steering.review(owner_of(move.pod))
@@ -220,13 +220,17 @@ class Mover:
         else:
             delete()
 
-    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
-        if before is None and isinstance(claim, PodClaim):
-            self._doubt(claim.row)
+    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
+        if before is None and isinstance(occupant, PlacedPod):
+            self._doubt(occupant.row)
 
     def _doubt(self, row: Row) -> None:
-        for claim in row.claims if self._carried else ():
-            move = self._world.moves.recorded_in(claim.owner.name) if type(claim) is Hold else None
+        for occupant in row.occupants if self._carried else ():
+            move = (
+                self._world.moves.recorded_in(occupant.owner.name)
+                if type(occupant) is Hold
+                else None
+            )
             if move is not None and move in self._carried:
                 self._doubted[move] = None
                 self.work.add(move)

@@ -14,9 +14,9 @@ from moorage.descheduling.residents import Owner, owner_of
 from moorage.kube.migration import DeleteOptions
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
-from moorage.ledger.claims import Claim, Hold, HoldKind
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.occupants import Hold, HoldKind, Occupant
 
 
 @dataclass(slots=True, eq=False)
@@ -117,10 +117,10 @@ class Moves:
     def is_open(self, move: Move) -> bool:
         return self._by_pod.get(move.uid) is move
 
-    def is_destination(self, claim: Claim) -> bool:
-        return isinstance(claim, Hold) and (
-            claim.kind is HoldKind.MOVE
-            or (claim.kind is HoldKind.RESERVATION and claim.owner.name in self._by_record)
+    def is_destination(self, occupant: Occupant) -> bool:
+        return isinstance(occupant, Hold) and (
+            occupant.kind is HoldKind.MOVE
+            or (occupant.kind is HoldKind.RESERVATION and occupant.owner.name in self._by_record)
         )
 
     def recorded_in(self, reservation: str) -> Move | None:
@@ -128,19 +128,27 @@ class Moves:
 
     def idle_hold(self, move: Move) -> Hold | None:
         """Its destination, while that is held and no pod has taken it."""
-        for claim in move.destination.claims if move.destination else ():
-            if type(claim) is Hold and (
-                claim is move.hold
-                or (claim.owner.kind is Reservation.KIND and claim.owner.name == move.record != "")
+        for occupant in move.destination.occupants if move.destination else ():
+            if type(occupant) is Hold and (
+                occupant is move.hold
+                or (
+                    occupant.owner.kind is Reservation.KIND
+                    and occupant.owner.name == move.record != ""
+                )
             ):
-                return None if claim.members else claim
+                return None if occupant.members else occupant
         return None
 
     def begin(self, move: Move) -> None:
         move.began_at = self._clock.now
-        claim = self._ledger.pods.get(move.uid)
-        if move.destination and claim and claim.inside and claim.inside.kind is HoldKind.PLACE:
-            move.place = claim.inside
+        occupant = self._ledger.pods.get(move.uid)
+        if (
+            move.destination
+            and occupant
+            and occupant.inside
+            and occupant.inside.kind is HoldKind.PLACE
+        ):
+            move.place = occupant.inside
         self.show(move)
         for listener in self.listeners:
             listener(move, 1)
@@ -205,10 +213,10 @@ class Moves:
             self._ledger.remove(move.hold)
 
     def _set_staying(self, uid: str, *, is_staying: bool) -> None:
-        claim = self._ledger.pods.get(uid)
-        if claim is not None and claim.standing is not None:
-            soon = is_staying and not claim.pod.is_leaving
-            self._ledger.add(claim, claim.standing._replace(soon=soon))
+        occupant = self._ledger.pods.get(uid)
+        if occupant is not None and occupant.standing is not None:
+            soon = is_staying and not occupant.pod.is_leaving
+            self._ledger.add(occupant, occupant.standing._replace(soon=soon))
 
     def _set_place(self, move: Move, *, is_staying: bool) -> None:
         if move.place is not None and move.place.standing is not None:

@@ -10,7 +10,7 @@ from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
 from moorage.ledger.arrays import Ints, Mask
-from moorage.ledger.claims import Hold, HoldKind, PodClaim
+from moorage.ledger.occupants import Hold, HoldKind, PlacedPod
 from moorage.placement.applicant import AS_STRANGER, Applicant, Scope
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
@@ -32,7 +32,7 @@ class Places:
 
     def find(
         self,
-        claim: PodClaim,
+        occupant: PlacedPod,
         allowed: Mask,
         rank: Ints | None = None,
         vetoes: Mapping[str, Mask] = {},
@@ -43,16 +43,16 @@ class Places:
 
         `vetoes` are nodes to leave out, each with its reason.
         """
-        if not self._world.core.serves(claim.shape.scheduler_name):
-            return f"{claim.shape.scheduler_name} schedules it, and would not honour a hold"
-        if self._world.residents.is_pinned(claim.pod):
+        if not self._world.core.serves(occupant.shape.scheduler_name):
+            return f"{occupant.shape.scheduler_name} schedules it, and would not honour a hold"
+        if self._world.residents.is_pinned(occupant.pod):
             return "its controller's template names a node, so its replacement would go there"
-        if why := self._world.core.why_not_readmitted(claim.pod):
+        if why := self._world.core.why_not_readmitted(occupant.pod):
             return f"its replacement might not be admitted: {why}"
-        who = self._applicant(claim)
-        among = allowed & self._ledger.nodes.ready & self._with_its_gang(claim)
-        among[claim.row.index] = False
-        for terms in self._placer.offers.to(who, _BOUND_BY):
+        who = self._applicant(occupant)
+        among = allowed & self._ledger.nodes.ready & self._with_its_gang(occupant)
+        among[occupant.row.index] = False
+        for terms in self._placer.access.to(who, _BOUND_BY):
             if terms.only_holds:
                 return "it may run only in room that is kept for it"
             if terms.among is not None:
@@ -61,19 +61,19 @@ class Places:
         for forbidden in vetoes.values():
             unvetoed &= ~forbidden
         try:
-            if spot := self._best(claim, unvetoed, rank):
+            if spot := self._best(occupant, unvetoed, rank):
                 kind = HoldKind.MOVE
                 return Hold(who.pod, who.shape, spot.row, spot.devices, kind=kind, owner=_UNNAMED)
-            return self._why_not(claim, among, vetoes) if explains else "it has no place"
+            return self._why_not(occupant, among, vetoes) if explains else "it has no place"
         except PluginFailed as error:
             return str(error)
 
-    def exists(self, claim: PodClaim, allowed: Mask) -> bool:
+    def exists(self, occupant: PlacedPod, allowed: Mask) -> bool:
         among = allowed & self._ledger.nodes.ready
-        among[claim.row.index] = False
-        return self._best(claim, among, None) is not None
+        among[occupant.row.index] = False
+        return self._best(occupant, among, None) is not None
 
-    def fitting(self, stand_in: Pod, instead_of: PodClaim) -> Mask:
+    def fitting(self, stand_in: Pod, instead_of: PlacedPod) -> Mask:
         """Where a template fits."""
         with self._without(instead_of):
             who = self._world.core.applicant(stand_in, is_stand_in=True)
@@ -93,10 +93,10 @@ class Places:
 
     def spoils_another(self, move: Move) -> bool:
         """Whether, with this move begun, a sibling's replacement could not take its place."""
-        stances = move.hold.shape.stances if move.hold else ()
+        affinity_terms = move.hold.shape.affinity_terms if move.hold else ()
         spreads = move.hold.shape.spreads if move.hold else ()
         # Under a skew of 1 a pod leaves an emptiest domain only to return to it.
-        if not any(each.kind == "require" for each in stances) and not any(
+        if not any(each.kind == "require" for each in affinity_terms) and not any(
             each.is_hard and each.max_skew > 1 for each in spreads
         ):
             return False
@@ -105,31 +105,31 @@ class Places:
         self._world.effort += _SEARCH_EFFORT // 2 * len(siblings)
         return not all(each is move or self.can_take(move.pod, each) for each in siblings)
 
-    def _applicant(self, claim: PodClaim) -> Applicant:
+    def _applicant(self, occupant: PlacedPod) -> Applicant:
         """With the flavor that its Workload would give the replacement."""
         core = self._world.core
-        pod = core.as_placed(claim.pod) if core.as_placed else claim.pod
-        return Applicant(pod, claim.shape if pod is claim.pod else core.shapes.of(pod))
+        pod = core.as_placed(occupant.pod) if core.as_placed else occupant.pod
+        return Applicant(pod, occupant.shape if pod is occupant.pod else core.shapes.of(pod))
 
-    def _with_its_gang(self, claim: PodClaim) -> Mask:
+    def _with_its_gang(self, occupant: PlacedPod) -> Mask:
         """The replacement will have to join the members that stay."""
-        nodes, gang = self._ledger.nodes, self._world.core.cluster.gangs.of(claim.pod)
+        nodes, gang = self._ledger.nodes, self._world.core.cluster.gangs.of(occupant.pod)
         topology = gang.rules.topology if gang else None
         if topology is None:
             return nodes.everywhere()
         among = nodes.matching_any(topology.selector) if topology.selector else nodes.everywhere()
         for key in topology.required:
             domains = nodes.label(key).of_row
-            among &= domains == domains[claim.row.index]
+            among &= domains == domains[occupant.row.index]
         return among
 
-    def _best(self, claim: PodClaim, among: Mask, rank: Ints | None) -> Spot | None:
+    def _best(self, occupant: PlacedPod, among: Mask, rank: Ints | None) -> Spot | None:
         self._world.effort += _SEARCH_EFFORT // 4
         if not among.any():
             return None
         self._world.effort += _SEARCH_EFFORT
-        who = self._applicant(claim)
-        with self._without(claim):
+        who = self._applicant(occupant)
+        with self._without(occupant):
             spot = self._placer.find(who, _only(_highest(among, rank)))
             if spot is None and rank is not None:
                 self._world.effort += 2 * _SEARCH_EFFORT
@@ -137,18 +137,18 @@ class Places:
                 spot = self._placer.find(who, _only(_highest(fits, rank))) if fits.any() else None
         return spot
 
-    def _why_not(self, claim: PodClaim, among: Mask, vetoes: Mapping[str, Mask]) -> str:
-        with self._without(claim):
-            found = verdict(self._placer, self._applicant(claim), _only(among))
+    def _why_not(self, occupant: PlacedPod, among: Mask, vetoes: Mapping[str, Mask]) -> str:
+        with self._without(occupant):
+            found = verdict(self._placer, self._applicant(occupant), _only(among))
         if reasons := [reason for reason, nodes in vetoes.items() if (nodes & found.fits).any()]:
             return f"it has a place, but {' or '.join(reasons)}"
         return f"it has no place: {found.refusal.message}"
 
     @contextmanager
-    def _without(self, claim: PodClaim | None) -> Iterator[None]:
+    def _without(self, occupant: PlacedPod | None) -> Iterator[None]:
         with self._ledger.transaction():
-            if claim is not None:
-                self._ledger.remove(claim)
+            if occupant is not None:
+                self._ledger.remove(occupant)
             yield
 
 

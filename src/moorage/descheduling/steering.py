@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from moorage.descheduling.moves import Move
 from moorage.descheduling.residents import Owner, owner_of
-from moorage.ledger.claims import Hold, HoldKind
+from moorage.ledger.occupants import Hold, HoldKind
+from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
-from moorage.placement.offers import Terms
 
 if TYPE_CHECKING:
     from moorage.descheduling.world import World
@@ -21,9 +21,9 @@ class Steering:
 
     def __init__(self, world: "World") -> None:
         self._world = world
-        world.core.offers.register(HoldKind.MOVE, self)
+        world.core.access.register(HoldKind.MOVE, self)
 
-    def terms(self, who: Applicant) -> Terms | None:
+    def access(self, who: Applicant) -> Access | None:
         world = self._world
         if not world.moves or who.is_stand_in:
             return None
@@ -36,7 +36,9 @@ class Steering:
             return None
         among = world.ledger.nodes.named(tuple(hold.row.name for _, hold in awaited))
         holds = [hold for _, hold in sorted(awaited, key=lambda each: _unlikeness(who, *each))]
-        return Terms(holds, among=among, outside="node(s) were not where the pod is being moved to")
+        return Access(
+            holds, among=among, outside="node(s) were not where the pod is being moved to"
+        )
 
     def follow(self, move: Move) -> None:
         """A pod that is stuck terminating must not keep its replacement waiting."""
@@ -47,7 +49,7 @@ class Steering:
     def review(self, owner: Owner | None) -> None:
         """The owner's moves changed, so its waiting pods may have more freedom."""
         pods = self._world.residents.owned_by(owner) if owner else ()
-        self._world.core.offers.changed(
+        self._world.core.access.changed(
             [pod.metadata.uid for pod in pods if not pod.spec.node_name]
         )
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from moorage.descheduling.moves import Move
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Mask
-from moorage.ledger.claims import PodClaim
+from moorage.ledger.occupants import PlacedPod
 
 if TYPE_CHECKING:
     from moorage.descheduling.profile import Profile
@@ -32,7 +32,7 @@ class Strategy:
     def note(self, move: Move, sign: int) -> None:
         """A move began (1) or was given up (-1) during the pass."""
 
-    def forbids(self, claim: PodClaim) -> Mask | None:
+    def forbids(self, occupant: PlacedPod) -> Mask | None:
         """The nodes to which moving this pod would create or deepen a violation of the rule."""
         return None
 

@@ -23,8 +23,8 @@ from moorage.feature import Core
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
 from moorage.kube.usage import NodeMetrics, PodMetrics
-from moorage.ledger.claims import Hold, PodClaim
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.ledger.shape import Shape
 
 
@@ -70,34 +70,36 @@ class World:
         """Bound, and neither terminating nor chosen to go."""
         if not pod.spec.node_name or pod.is_leaving or self.moves.of(pod) is not None:
             return False
-        claim = self.ledger.pods.get(pod.metadata.uid)
-        return claim is None or claim.charged.seen_soon
+        occupant = self.ledger.pods.get(pod.metadata.uid)
+        return occupant is None or occupant.charged.seen_soon
 
-    def staying_on(self, row: Row, only: Callable[[Shape], object] | None = None) -> list[PodClaim]:
+    def staying_on(
+        self, row: Row, only: Callable[[Shape], object] | None = None
+    ) -> list[PlacedPod]:
         """The unfinished pods for which `is_staying` holds. Shapes are few, and so quick to ask."""
-        self.effort += len(row.claims)
+        self.effort += len(row.occupants)
         return [
-            claim
-            for claim in row.claims
-            if (only is None or only(claim.shape))
-            and type(claim) is PodClaim
-            and claim.charged.seen_soon
-            and claim.pod.spec.node_name
+            occupant
+            for occupant in row.occupants
+            if (only is None or only(occupant.shape))
+            and type(occupant) is PlacedPod
+            and occupant.charged.seen_soon
+            and occupant.pod.spec.node_name
         ]
 
     def requested_on(self, row: Row) -> Use:
         """By the pods that stay and those that moves bring, but not by other holds."""
-        self.effort += len(row.claims) // 4
+        self.effort += len(row.occupants) // 4
         use = row.soon
-        for claim in row.claims:
-            if type(claim) is Hold and not self.moves.is_destination(claim):
-                idle = claim.charged.soon
+        for occupant in row.occupants:
+            if type(occupant) is Hold and not self.moves.is_destination(occupant):
+                idle = occupant.charged.soon
                 use = {name: amount - idle.get(name, 0) for name, amount in use.items()}
         return use
 
     def requested_by(self, pod: Pod) -> Use | None:
-        claim = self.ledger.pods.get(pod.metadata.uid)
-        return claim.shape.requests if claim else None
+        occupant = self.ledger.pods.get(pod.metadata.uid)
+        return occupant.shape.requests if occupant else None
 
     def with_pod_count(self, row: Row, use: Use | None) -> Use | None:
         return None if use is None else {**use, PODS: self.requested_on(row).get(PODS, 0)}

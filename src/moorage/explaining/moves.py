@@ -27,7 +27,7 @@ def begin_moves(trail: Trail, simulation: Simulation) -> Sequence[str]:
         return unit.owner.uid in uids or not uids.isdisjoint(members)
 
     return [
-        f"{hop.claim.pod.ref} from {hop.claim.row.name} to {hop.to.name}"
+        f"{hop.occupant.pod.ref} from {hop.occupant.row.name} to {hop.to.name}"
         for hop in moves_for(descheduler, is_meant, begin=True)
     ]
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from moorage.kube.quantity import PODS, format_amount
 from moorage.kube.taints import Taint, is_tolerated
-from moorage.ledger.claims import Claim, Hold, HoldKind
 from moorage.ledger.columns import View
 from moorage.ledger.devices import device_room
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, HoldKind, Occupant
 from moorage.placement.applicant import Applicant
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Placer
@@ -35,7 +35,7 @@ def nearest_nodes(placer: Placer, pod_sets: Sequence[PodSet]) -> list[Miss]:
     """For the first of these pods that finds no room once the others have theirs."""
     try:
         with placer.ledger.transaction():
-            own: set[Claim] = set()
+            own: set[Occupant] = set()
             for each in sorted(pod_sets, key=lambda each: bulk(each.who.shape), reverse=True):
                 for _ in range(each.size):
                     if (spot := placer.find(each.who)) is None:
@@ -55,7 +55,7 @@ def untolerated(taints: Sequence[Taint], who: Applicant) -> list[Taint]:
     return [each for each in taints if each.is_hard and not is_tolerated(each, tolerations)]
 
 
-def _misses(placer: Placer, who: Applicant, own: set[Claim]) -> list[Miss]:
+def _misses(placer: Placer, who: Applicant, own: set[Occupant]) -> list[Miss]:
     nodes = placer.ledger.nodes
     reasons: dict[Row, list[Reason]] = {}
     for reason, refused in verdict(placer, who).refused.items():
@@ -83,7 +83,7 @@ def _beyond(row: Row, who: Applicant) -> list[str]:
     ]
 
 
-def _miss(row: Row, who: Applicant, reasons: list[Reason], own: set[Claim]) -> Miss:
+def _miss(row: Row, who: Applicant, reasons: list[Reason], own: set[Occupant]) -> Miss:
     by_reason = {insufficient(name): name for name in who.shape.requests}
     short = [by_reason[each] for each in reasons if each in by_reason]
     beyond = _beyond(row, who)
@@ -135,16 +135,16 @@ def _lack(row: Row, resource: str, asked: int) -> str:
     return f"{has}, and a pod needs {format_amount(resource, asked)}"
 
 
-def _holders(row: Row, resource: str, own: set[Claim]) -> list[str]:
+def _holders(row: Row, resource: str, own: set[Occupant]) -> list[str]:
     """The largest first."""
     held: Counter[str] = Counter()
-    for claim in row.claims:
-        if amount := claim.charged.now.get(resource) or claim.charged.soon.get(resource):
-            held["its other pods" if claim in own else _name_of(claim)] += amount
+    for occupant in row.occupants:
+        if amount := occupant.charged.now.get(resource) or occupant.charged.soon.get(resource):
+            held["its other pods" if occupant in own else _name_of(occupant)] += amount
     return [f"{name} ({rounded_amount(resource, amount)})" for name, amount in held.most_common()]
 
 
-def _name_of(claim: Claim) -> str:
-    if isinstance(claim, Hold):
-        return f"{claim.owner.kind.name} {claim.owner}"
-    return f"{'leaving ' * claim.pod.is_leaving}{claim.pod.ref}"
+def _name_of(occupant: Occupant) -> str:
+    if isinstance(occupant, Hold):
+        return f"{occupant.owner.kind.name} {occupant.owner}"
+    return f"{'leaving ' * occupant.pod.is_leaving}{occupant.pod.ref}"

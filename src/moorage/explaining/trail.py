@@ -20,8 +20,8 @@ from moorage.kube.quantity import format_amount
 from moorage.kube.reservation import NOMINATED, Reservation
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Event
-from moorage.ledger.claims import Hold
 from moorage.ledger.nodes import Presence
+from moorage.ledger.occupants import Hold
 from moorage.placement.units import PodSet, Unit
 from moorage.provisioning.refusal import told
 from moorage.queueing import refusal as queueing
@@ -255,14 +255,19 @@ class _Tracer:
 
     def _nodes_on_order(self, unit: Unit) -> int:
         return sum(
-            any(isinstance(claim, Hold) and claim.owner == unit.owner for claim in row.claims)
+            any(
+                isinstance(occupant, Hold) and occupant.owner == unit.owner
+                for occupant in row.occupants
+            )
             for row in self._core.ledger.nodes
             if row.presence is Presence.ORDERED
         )
 
     def _awaited_on(self, node: str) -> str:
         row = self._core.ledger.nodes.get(node)
-        leaving = [str(each.pod.ref) for each in (row.claims if row else ()) if each.pod.is_leaving]
+        leaving = [
+            str(each.pod.ref) for each in (row.occupants if row else ()) if each.pod.is_leaving
+        ]
         return f"its room on {node} is kept; yet to leave: {some_of(leaving) or 'none there'}"
 
     def _last_told(self, of: ApiObject, is_wanted: Callable[[Event], bool]) -> str:

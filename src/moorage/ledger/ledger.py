@@ -8,42 +8,42 @@ from typing import Self
 from moorage.cluster.faults import OnFault, raise_fault
 from moorage.kube.gpu import FULL
 from moorage.kube.node import Node
-from moorage.ledger.census import Census
-from moorage.ledger.claims import (
-    NO_CHARGE,
-    SETTLED,
-    Charge,
-    Claim,
-    Hold,
-    PodClaim,
-    Standing,
-    net_change,
-)
 from moorage.ledger.columns import Columns
 from moorage.ledger.devices import device_amounts, device_count
 from moorage.ledger.nodes import Nodes, Presence, Row
+from moorage.ledger.occupants import (
+    NO_CHARGE,
+    SETTLED,
+    Charge,
+    Hold,
+    Occupant,
+    PlacedPod,
+    Standing,
+    net_change,
+)
+from moorage.ledger.pod_counts import PodCounts
 from moorage.ledger.shape import SCORED
 
-ClaimListener = Callable[[Claim, Standing | None], None]
-"""Hears of each kept change, with the claim's standing before it. It must not change the ledger."""
+OccupantListener = Callable[[Occupant, Standing | None], None]
+"""Hears of each kept change, with the standing before it. It must not change the ledger."""
 
 NodeListener = Callable[[Row], None]
 
 
 class Ledger:
-    """It records, and never refuses: whether a claim fits is placement's question."""
+    """It records, and never refuses: whether an occupant fits is placement's question."""
 
     def __init__(self, on_fault: OnFault = raise_fault) -> None:
         self._on_fault = on_fault
         self.nodes = Nodes()
         self.columns = Columns()
-        self.census = Census()
-        self.pods: dict[str, PodClaim] = {}
+        self.pod_counts = PodCounts()
+        self.pods: dict[str, PlacedPod] = {}
         """By the pod's UID."""
-        self.claim_listeners: list[ClaimListener] = []
+        self.occupant_listeners: list[OccupantListener] = []
         self.node_listeners: list[NodeListener] = []
         self._depth = 0
-        self._journal: list[tuple[Claim | Row, Standing | None, Callable[[], None]]] = []
+        self._journal: list[tuple[Occupant | Row, Standing | None, Callable[[], None]]] = []
         self._touched: list[int] = []
         self._touched_before = 0
         self._vacated: dict[Row, None] = {}
@@ -52,31 +52,31 @@ class Ledger:
         """Changes made inside the `with` block are undone unless `keep()` is called. They nest."""
         return Transaction(self)
 
-    def add(self, claim: Claim, standing: Standing = SETTLED) -> None:
-        """Put the claim on the ledger, or change how it stands there."""
-        assert standing.inside is None or standing.inside.row is claim.row
-        if standing != claim.standing:
-            self._change(claim, standing)
+    def add(self, occupant: Occupant, standing: Standing = SETTLED) -> None:
+        """Put the occupant on the ledger, or change how it stands there."""
+        assert standing.inside is None or standing.inside.row is occupant.row
+        if standing != occupant.standing:
+            self._change(occupant, standing)
 
-    def remove(self, claim: Claim) -> None:
+    def remove(self, occupant: Occupant) -> None:
         """What lay inside a hold stays, in whatever lay around it."""
-        if claim.standing is None:
+        if occupant.standing is None:
             return
-        if not (isinstance(claim, Hold) and claim.members):
-            self._change(claim, None)
+        if not (isinstance(occupant, Hold) and occupant.members):
+            self._change(occupant, None)
             return
-        outer = claim.inside
+        outer = occupant.inside
         with self.transaction() as transaction:
             # The hold goes first, or its idle part would be charged anew as each member left.
-            self._change(claim, None)
-            for member in list(claim.members):
+            self._change(occupant, None)
+            for member in list(occupant.members):
                 self.put_inside(member, outer)
             transaction.keep()
 
-    def put_inside(self, claim: Claim, hold: Hold | None) -> None:
-        assert claim.standing is not None
-        now, soon, _, is_hidden = claim.standing
-        self.add(claim, Standing(now, soon, hold, is_hidden))
+    def put_inside(self, occupant: Occupant, hold: Hold | None) -> None:
+        assert occupant.standing is not None
+        now, soon, _, is_hidden = occupant.standing
+        self.add(occupant, Standing(now, soon, hold, is_hidden))
 
     def lift(self, holds: Iterable[Hold]) -> None:
         """Show the ledger as a pod that may take these holds sees it. Use it in a transaction."""
@@ -98,7 +98,7 @@ class Ledger:
             row = self._vacate(self.nodes.open(name))
             if self.columns.size != self.nodes.size:
                 self.columns.grow(self.nodes.size)
-                self.census.forget_domains()
+                self.pod_counts.forget_domains()
         return row
 
     def put_node(self, node: Node, presence: Presence = Presence.PRESENT) -> Row:
@@ -110,15 +110,15 @@ class Ledger:
         return row
 
     def remove_node(self, row: Row) -> None:
-        """Its claims stay until their pods are gone or their owners release them."""
+        """Its occupants stay until their pods are gone or their owners release them."""
         if row.presence is not Presence.ABSENT:
             self._change_node(row, Node(), Presence.ABSENT)
 
     def tidy(self) -> None:
-        """Give back the rows that have neither a node nor a claim. Call it between decisions."""
+        """Give back the rows that have no node and no occupant. Call it between decisions."""
         vacated, self._vacated = self._vacated, {}
         for row in vacated:
-            if row.presence is Presence.ABSENT and not row.claims:
+            if row.presence is Presence.ABSENT and not row.occupants:
                 self.nodes.close(row)
 
     @property
@@ -133,39 +133,39 @@ class Ledger:
             return None
         return self._touched[cursor - self._touched_before :]
 
-    def _change(self, claim: Claim, standing: Standing | None) -> None:
-        before = claim.standing
-        self._stand(claim, standing)
+    def _change(self, occupant: Occupant, standing: Standing | None) -> None:
+        before = occupant.standing
+        self._stand(occupant, standing)
         if self._depth:
-            self._journal.append((claim, before, partial(self._stand, claim, before)))
+            self._journal.append((occupant, before, partial(self._stand, occupant, before)))
         else:
-            self._tell_of_claim(claim, before)
+            self._tell_of_occupant(occupant, before)
 
-    def _stand(self, claim: Claim, standing: Standing | None) -> None:
-        row, left = claim.row, claim.inside
+    def _stand(self, occupant: Occupant, standing: Standing | None) -> None:
+        row, left = occupant.row, occupant.inside
         if standing is None:
-            del row.claims[claim]
-            if type(claim) is PodClaim:
-                del self.pods[claim.pod.metadata.uid]
+            del row.occupants[occupant]
+            if type(occupant) is PlacedPod:
+                del self.pods[occupant.pod.metadata.uid]
             if row.presence is Presence.ABSENT:
                 self._vacate(row)
-        elif claim.standing is None:
-            row.claims[claim] = None
-            if type(claim) is PodClaim:
-                self.pods[claim.pod.metadata.uid] = claim
-        claim.standing = standing
-        claim.inside = entered = None if standing is None else standing.inside
+        elif occupant.standing is None:
+            row.occupants[occupant] = None
+            if type(occupant) is PlacedPod:
+                self.pods[occupant.pod.metadata.uid] = occupant
+        occupant.standing = standing
+        occupant.inside = entered = None if standing is None else standing.inside
         if left is not entered:
             if left is not None:
-                del left.members[claim]
+                del left.members[occupant]
             if entered is not None:
-                entered.members[claim] = None
-        self._charge_columns(claim, left)
+                entered.members[occupant] = None
+        self._charge_columns(occupant, left)
         self._touch(row)
 
-    def _charge_columns(self, claim: Claim, left: Hold | None) -> None:
-        row, entered = claim.row, claim.inside
-        old, new = self._recharge(claim)
+    def _charge_columns(self, occupant: Occupant, left: Hold | None) -> None:
+        row, entered = occupant.row, occupant.inside
+        old, new = self._recharge(occupant)
         if entered is None and left is None and old is NO_CHARGE:
             self.columns.charge(row, new.now, new.soon, 1)
         elif entered is None and left is None and new is NO_CHARGE:
@@ -181,12 +181,12 @@ class Ledger:
             if changes:
                 self.columns.charge(row, *net_change(changes), 1)
 
-    def _recharge(self, claim: Claim) -> tuple[Charge, Charge]:
+    def _recharge(self, occupant: Occupant) -> tuple[Charge, Charge]:
         """Return what it charged before and does now, for the caller to put in the columns."""
-        old, new = claim.charged, claim.charge()
-        claim.charged = new
+        old, new = occupant.charged, occupant.charge()
+        occupant.charged = new
         if new.seen != old.seen or new.seen_soon != old.seen_soon:
-            self.census.count(claim, new.seen - old.seen, new.seen_soon - old.seen_soon)
+            self.pod_counts.count(occupant, new.seen - old.seen, new.seen_soon - old.seen_soon)
         return old, new
 
     def _change_node(self, row: Row, node: Node, presence: Presence) -> None:
@@ -204,7 +204,7 @@ class Ledger:
         devices = device_amounts(FULL, FULL, range(row.devices))
         self.columns.set_capacity(row, allocatable | scored | devices)
         self.nodes.describe(row, node, presence)
-        self.census.forget_domains()
+        self.pod_counts.forget_domains()
         if presence is Presence.ABSENT:
             self._vacate(row)
         self._touch(row)
@@ -234,19 +234,19 @@ class Ledger:
             journal, self._journal = self._journal, []
             self._announce({subject: before for subject, before, _ in reversed(journal)})
 
-    def _announce(self, earliest: dict[Claim | Row, Standing | None]) -> None:
+    def _announce(self, earliest: dict[Occupant | Row, Standing | None]) -> None:
         for subject, before in earliest.items():
             if isinstance(subject, Row):
                 self._tell_of_node(subject)
             elif subject.standing != before:
-                self._tell_of_claim(subject, before)
+                self._tell_of_occupant(subject, before)
 
-    def _tell_of_claim(self, claim: Claim, before: Standing | None) -> None:
-        for listener in self.claim_listeners:
+    def _tell_of_occupant(self, occupant: Occupant, before: Standing | None) -> None:
+        for listener in self.occupant_listeners:
             try:
-                listener(claim, before)
+                listener(occupant, before)
             except Exception as error:
-                self._on_fault(f"follow the room of {claim.pod.ref}", error)
+                self._on_fault(f"follow the room of {occupant.pod.ref}", error)
 
     def _tell_of_node(self, row: Row) -> None:
         for listener in self.node_listeners:

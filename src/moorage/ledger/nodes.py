@@ -13,7 +13,7 @@ from moorage.kube.taints import Taint
 from moorage.ledger.arrays import Mask, grown
 
 if TYPE_CHECKING:
-    from moorage.ledger.claims import Claim
+    from moorage.ledger.occupants import Occupant
 
 V = TypeVar("V", bound=Hashable)
 
@@ -23,7 +23,7 @@ _MOST_LABELS = 256
 
 class Presence(Enum):
     ABSENT = "absent"
-    """Claims name this node, but it is not (or no longer) known."""
+    """Occupants name this node, but it is not (or no longer) known."""
     ORDERED = "ordered"
     """Asked for but not arrived. It takes only holds."""
     PRESENT = "present"
@@ -34,12 +34,12 @@ class Row:
 
     __slots__ = (
         "capacity",
-        "claims",
         "devices",
         "index",
         "name",
         "node",
         "now",
+        "occupants",
         "presence",
         "soon",
         "version",
@@ -55,9 +55,9 @@ class Row:
         self.capacity: dict[str, int] = {}
         self.now: dict[str, int] = {}
         self.soon: dict[str, int] = {}
-        self.claims: dict[Claim, None] = {}
+        self.occupants: dict[Occupant, None] = {}
         self.version = 0
-        """Grows with every change to the node or its claims, undone ones included."""
+        """Grows with every change to the node or its occupants, undone ones included."""
 
 
 class Attribute(Generic[V]):

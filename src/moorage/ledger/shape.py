@@ -15,8 +15,15 @@ from moorage.kube.quantity import CPU, LARGEST, MEMORY, PODS
 from moorage.kube.requests import is_resizing, pod_requests
 from moorage.kube.selectors import Selector
 from moorage.kube.taints import Toleration
-from moorage.ledger.marks import ClaimName, Exclusive, Mark, claim_names, disks, host_ports
-from moorage.ledger.peers import Identity, Spread, Stance, spread_of, stances_of
+from moorage.ledger.affinity import AffinityTerm, PodLabels, Spread, affinity_terms_of, spread_of
+from moorage.ledger.conflicts import (
+    ConflictKey,
+    Exclusive,
+    VolumeClaimName,
+    claim_names,
+    disks,
+    host_ports,
+)
 
 SCORED = {CPU: "cpu as scored", MEMORY: "memory as scored"}
 """Columns in which a container that asks for nothing counts as asking for a little, so that
@@ -43,12 +50,12 @@ class NodeRules:
 class Shape:
     """Equal shapes are one object, so they compare and hash by identity. Never change one."""
 
-    identity: Identity
+    identity: PodLabels
     scheduler_name: str
     requests: Mapping[str, int]
     """The non-zero effective requests, and one of the node's `pods`."""
     amounts: Mapping[str, int]
-    """What a claim charges: `requests` and the `SCORED` columns."""
+    """What an occupant charges: `requests` and the `SCORED` columns."""
     scored: Mapping[str, int]
     """CPU and memory as they count while this pod is being scored."""
     gpu: GpuNeed | None
@@ -56,25 +63,25 @@ class Shape:
     images: tuple[str, ...]
     ports: tuple[Exclusive, ...]
     disks: tuple[Exclusive, ...]
-    volumes: Mapping[ClaimName, bool]
-    stances: tuple[Stance, ...]
+    volumes: Mapping[VolumeClaimName, bool]
+    affinity_terms: tuple[AffinityTerm, ...]
     spreads: tuple[Spread, ...]
     controller: tuple[str, str] | None
     """The kind and name of a controller whose pods are spread by default."""
     unsupported: str
     """A field that would change the decision and that moorage cannot honour."""
-    marks: tuple[Mark, ...] = ()
+    conflict_keys: tuple[ConflictKey, ...] = ()
     row_key: object = None
     """Equal for shapes that every single node answers alike, whatever their labels."""
 
 
 class Shapes:
-    """Interns shapes. One lives only as long as a pod, a claim or a cache refers to it."""
+    """Interns shapes. One lives only as long as a pod, an occupant or a cache refers to it."""
 
     def __init__(self) -> None:
         self._shapes: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
         self._rules: WeakValueDictionary[bytes, NodeRules] = WeakValueDictionary()
-        self._identities: WeakValueDictionary[bytes, Identity] = WeakValueDictionary()
+        self._identities: WeakValueDictionary[bytes, PodLabels] = WeakValueDictionary()
 
     def of(self, pod: Pod, requests: Mapping[str, int] | None = None) -> Shape:
         """`requests` overrides what the pod's spec asks for."""
@@ -129,22 +136,22 @@ class Shapes:
             tuple(host_ports(spec)) if any(each.ports for each in containers) else (),
             tuple(disks(spec)) if spec.volumes else (),
             claim_names(pod),
-            stances_of(spec.affinity, identity) if spec.affinity else (),
+            affinity_terms_of(spec.affinity, identity) if spec.affinity else (),
             tuple([spread_of(each, identity) for each in spec.topology_spread_constraints]),
             controller,
             unsupported,
         )
-        exclusive = (mark for each in shape.ports + shape.disks for mark in each.marks)
-        shape.marks = (*dict.fromkeys(exclusive), *shape.volumes, *shape.stances)
+        exclusive = (mark for each in shape.ports + shape.disks for mark in each.conflict_keys)
+        shape.conflict_keys = (*dict.fromkeys(exclusive), *shape.volumes, *shape.affinity_terms)
         room = _encode((requests, scored, shape.images, shape.ports, shape.disks))
         shape.row_key = (shape.rules, room)
         return shape
 
-    def _identity(self, namespace: str, labels: Mapping[str, str]) -> Identity:
+    def _identity(self, namespace: str, labels: Mapping[str, str]) -> PodLabels:
         key = _encode((namespace, labels))
         identity = self._identities.get(key)
         if identity is None:
-            identity = self._identities[key] = Identity(namespace, labels)
+            identity = self._identities[key] = PodLabels(namespace, labels)
         return identity
 
     def _node_rules(self, spec: PodSpec) -> NodeRules:

@@ -3,10 +3,10 @@
 applicant   a pod with its shape. A stand-in is one made from a template, and is only in memory.
 unit        pods that are placed together or not at all: a gang, a Workload, a request, or one pod
 spot        a node, with the GPUs, volumes and hold that a pod would get there
-seat        to put a claim on the ledger at a spot. Only the binder makes that a binding.
+seat        to put an occupant on the ledger at a spot. Only the binder makes that a binding.
 keeper      a feature that has holds. Its terms say which of them a pod may take (`offers`).
 stranger    a pod that may take no hold
-sheet       the cached fit and score of one shape on every node
+cached       the cached fit and score of one shape on every node
 verdict     every node's answer to one pod; a refusal sums it up
 
 `queue` gives units their turns, and `waiting` wakes the blocked ones.

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Mask
-from moorage.ledger.claims import HoldKind
 from moorage.ledger.columns import View
+from moorage.ledger.occupants import HoldKind
 from moorage.ledger.shape import Shape
 
 

@@ -17,7 +17,7 @@ _MOST_SORTS = 32
 _ANY_NUMBER = 1e9
 
 
-class Sort(NamedTuple):
+class AlikePods(NamedTuple):
     """Pods of a unit that every node judges alike."""
 
     who: Applicant
@@ -54,25 +54,27 @@ class Bounds:
         return self._rooms[name]
 
 
-def sorts_of(placer: Placer, unit: Unit) -> list[tuple[int, Sort]]:
+def sorts_of(placer: Placer, unit: Unit) -> list[tuple[int, AlikePods]]:
     """Each with its number of pods, the commonest first."""
     alike: dict[Hashable, list[PodSet]] = {}
     for each in unit.pod_sets:
         shape = each.who.shape
-        alike.setdefault((shape.row_key, shape.scheduler_name, shape.stances), []).append(each)
+        alike.setdefault((shape.row_key, shape.scheduler_name, shape.affinity_terms), []).append(
+            each
+        )
     sorts = [
-        (sum(each.size for each in sets), Sort(sets[0].who, _shunned_keys(placer, sets)))
+        (sum(each.size for each in sets), AlikePods(sets[0].who, _shunned_keys(placer, sets)))
         for sets in alike.values()
     ]
     return sorted(sorts, key=lambda each: -each[0])
 
 
-def slots_of(placer: Placer, sort: Sort, scope: Scope, room: Room) -> Floats:
+def slots_of(placer: Placer, sort: AlikePods, scope: Scope, room: Room) -> Floats:
     """The most of these pods that each node could take."""
     who = sort.who
     profile = placer.profile(who.shape)
     most = 1.0 if who.shape.ports and profile.checks_ports else _ANY_NUMBER
-    slots: Floats = np.where(profile.sheets.eligible(who, scope), most, 0.0)
+    slots: Floats = np.where(profile.cache.eligible(who, scope), most, 0.0)
     for key in sort.shunned_keys:
         labelled = placer.ledger.nodes.label(key).of_row > 0
         slots[labelled] = np.minimum(slots[labelled], 1)
@@ -86,7 +88,7 @@ def most_pods(
 ) -> int:
     """No more of the set's pods fit than this, judging by the nodes' labels, taints and room."""
     who, profile = pod_set.who, placer.profile(pod_set.who.shape)
-    usable = profile.sheets.eligible(who, scope)
+    usable = profile.cache.eligible(who, scope)
     slots = (usable if among is None else usable & among) * float(pod_set.size)
     for name, amount in profile.checked(who.shape).items():
         slots = np.minimum(slots, np.maximum(room(name), 0) // amount)
@@ -94,13 +96,13 @@ def most_pods(
 
 
 def _shunned_keys(placer: Placer, sets: list[PodSet]) -> tuple[str, ...]:
-    includes, shape = placer.ledger.census.includes, sets[0].who.shape
+    includes, shape = placer.ledger.pod_counts.includes, sets[0].who.shape
     return tuple(
-        stance.topology_key
-        for stance in shape.stances
-        if stance.kind == "forbid"
+        term.topology_key
+        for term in shape.affinity_terms
+        if term.kind == "forbid"
         and placer.profile(shape).checks_pod_affinity
-        and all(includes(stance.peers, each.who.shape.identity) for each in sets)
+        and all(includes(term.peers, each.who.shape.identity) for each in sets)
     )
 
 

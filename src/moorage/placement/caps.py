@@ -1,15 +1,15 @@
 """Holds whose members may not draw on the node's free room, however much there is."""
 
-from moorage.ledger.claims import Hold
 from moorage.ledger.columns import View
+from moorage.ledger.occupants import Hold
 from moorage.ledger.shape import Shape
 from moorage.placement.refusal import Reason
 from moorage.placement.rules.room import insufficient
 
 
 def over_caps(shape: Shape, hold: Hold, view: View) -> list[Reason]:
-    """Why the hold cannot take one more claim of this shape."""
-    inner = [claim.charged for claim in hold.within()]
+    """Why the hold cannot take one more occupant of this shape."""
+    inner = [occupant.charged for occupant in hold.within()]
     reasons = []
     for name, cap in hold.caps.items():
         if asked := shape.requests.get(name):

@@ -8,8 +8,8 @@ from types import MappingProxyType
 from typing import Protocol
 
 from moorage.kube.pod import Pod
-from moorage.ledger.claims import Claim, PodClaim
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Occupant, PlacedPod
 from moorage.ledger.shape import Shape
 
 _log = logging.getLogger("moorage")
@@ -87,7 +87,7 @@ class NodeInfo:
 
     __slots__ = ("_row", "_without", "allocatable", "annotations", "labels", "name")
 
-    def __init__(self, row: Row, without: Collection[Claim] = ()) -> None:
+    def __init__(self, row: Row, without: Collection[Occupant] = ()) -> None:
         self._row = row
         self._without = without
         self.name = row.name
@@ -98,16 +98,16 @@ class NodeInfo:
     @property
     def pods(self) -> list[PodInfo]:
         """Those that are bound or being bound."""
-        return [PodInfo(c.pod, c.shape) for c in self._claims() if isinstance(c, PodClaim)]
+        return [PodInfo(c.pod, c.shape) for c in self._occupants() if isinstance(c, PlacedPod)]
 
     @property
     def requested(self) -> Mapping[str, int]:
         """What its pods ask for, and what is held for pods to come."""
-        charges = [claim.charged.now for claim in self._claims()]
+        charges = [occupant.charged.now for occupant in self._occupants()]
         return {name: sum(each.get(name, 0) for each in charges) for name in self.allocatable}
 
-    def _claims(self) -> list[Claim]:
-        return [claim for claim in self._row.claims if claim not in self._without]
+    def _occupants(self) -> list[Occupant]:
+        return [occupant for occupant in self._row.occupants if occupant not in self._without]
 
 
 class FilterPlugin(Protocol):

@@ -52,7 +52,7 @@ def place_in_domains(
     ledger = placer.ledger
     levels = _levels(ledger, layout, scope)
     bounds = None
-    if not any(each.scope or placer.offers.to(each.who, scope) for each in unit.pod_sets):
+    if not any(each.scope or placer.access.to(each.who, scope) for each in unit.pod_sets):
         bounds = Bounds(placer, unit, scope, room or (lambda n: ledger.columns[n].room(scope.view)))
     shortfalls = []
     for level in levels:
@@ -104,13 +104,15 @@ def most_in_a_domain(ledger: Ledger, topology: Topology | None, by_row: Floats) 
 
 def _shared_keys(ledger: Ledger, unit: Unit, scope: Scope) -> tuple[str, ...]:
     """The keys by which all members need to be near one another, having nobody else to be near."""
-    census, shapes = ledger.census, [each.who.shape for each in unit.pod_sets]
+    pod_counts, shapes = ledger.pod_counts, [each.who.shape for each in unit.pod_sets]
     return tuple(
-        stance.topology_key
-        for stance in shapes[0].stances
-        if stance.kind == "require"
-        and all(stance in s.stances and census.includes(stance.peers, s.identity) for s in shapes)
-        and not census.selected((stance.peers,)).rows[scope.view]
+        term.topology_key
+        for term in shapes[0].affinity_terms
+        if term.kind == "require"
+        and all(
+            term in s.affinity_terms and pod_counts.includes(term.peers, s.identity) for s in shapes
+        )
+        and not pod_counts.selected((term.peers,)).rows[scope.view]
     )
 
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from moorage.kube.meta import Ref
 from moorage.kube.pod import DEFAULT_SCHEDULER
 from moorage.ledger.arrays import ALL, Floats, Mask
-from moorage.ledger.claims import SETTLED, Claim, Hold, HoldKind, PodClaim, Standing
 from moorage.ledger.devices import pick_devices
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import SETTLED, Hold, HoldKind, Occupant, PlacedPod, Standing
 from moorage.ledger.shape import Shape
+from moorage.placement.access import Access, AccessRegistry
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.caps import over_caps, short_by_node
-from moorage.placement.offers import Offers, Terms
 from moorage.placement.profile import Profile
 from moorage.placement.refusal import Reason, Subject
 from moorage.placement.rules.contracts import Filter
@@ -37,7 +37,7 @@ class Placer:
 
     def __init__(self, ledger: Ledger, profiles: Mapping[str, Profile], matcher: Matcher) -> None:
         self.ledger = ledger
-        self.offers = Offers()
+        self.access = AccessRegistry()
         self.on_blocked: list[Callable[[], object]] = []
         """Called whenever a unit starts to wait for room."""
         self.matcher = matcher
@@ -54,7 +54,7 @@ class Placer:
         """
         if who.shape.unsupported or not self.ledger.nodes.size:
             return None
-        if not (granted := self.offers.to(who, scope)):
+        if not (granted := self.access.to(who, scope)):
             return self._best(who, scope)
         changes_the_view = False
         for terms in granted:
@@ -71,7 +71,7 @@ class Placer:
         """Like `find`, for one node."""
         if who.shape.unsupported:
             return None
-        if not (granted := self.offers.to(who, scope)):
+        if not (granted := self.access.to(who, scope)):
             return None if self.check(who, row, scope) else self.spot_on(who, row, scope)
         if any(terms.waits_for for terms in granted):
             return None
@@ -83,13 +83,13 @@ class Placer:
                 return None
             return self.spot_on(who, row, scope)
 
-    def seat(self, who: Applicant, spot: Spot) -> PodClaim:
+    def seat(self, who: Applicant, spot: Spot) -> PlacedPod:
         """Put the pod on the ledger. Only the binder makes that a commitment."""
-        claim = PodClaim(who.pod, who.shape, spot.row, spot.devices)
-        self.ledger.add(claim, Standing(inside=spot.inside) if spot.inside else SETTLED)
+        occupant = PlacedPod(who.pod, who.shape, spot.row, spot.devices)
+        self.ledger.add(occupant, Standing(inside=spot.inside) if spot.inside else SETTLED)
         if spot.volumes:
-            self.matcher.assume(claim, spot.volumes)
-        return claim
+            self.matcher.assume(occupant, spot.volumes)
+        return occupant
 
     def hold(
         self,
@@ -118,7 +118,7 @@ class Placer:
         profile = self.profile(who.shape)
         if scope.among is not None and not scope.among[row.index]:
             return [Reason(scope.outside, Subject.TERMS)]
-        has_room = profile.sheets.has_room(who, scope, row.index)
+        has_room = profile.cache.has_room(who, scope, row.index)
         filters = _uncached(profile, who) if has_room else profile.filters
         if reasons := self._first_refusal(filters, who, row, scope):
             return reasons
@@ -159,16 +159,16 @@ class Placer:
         filters = self.profile(who.shape).reading(Subject.NODE, Subject.ROOM, Subject.VOLUMES)
         return self._first_refusal(filters, who, row, scope)
 
-    def conflicts(self, claim: Claim) -> list[Reason]:
-        """Why a claim that is on the ledger would no longer get its node."""
-        who, around = Applicant(claim.pod, claim.shape), list(claim.around())
-        with self.seen_under(self.offers.to(who, ANYWHERE), ANYWHERE), self.ledger.transaction():
-            self.ledger.remove(claim)
+    def conflicts(self, occupant: Occupant) -> list[Reason]:
+        """Why an occupant that is on the ledger would no longer get its node."""
+        who, around = Applicant(occupant.pod, occupant.shape), list(occupant.around())
+        with self.seen_under(self.access.to(who, ANYWHERE), ANYWHERE), self.ledger.transaction():
+            self.ledger.remove(occupant)
             self.ledger.lift(around)
-            return self.misfits(who, claim.row)
+            return self.misfits(who, occupant.row)
 
     @contextmanager
-    def seen_under(self, granted: list[Terms], scope: Scope) -> Iterator[Scope]:
+    def seen_under(self, granted: list[Access], scope: Scope) -> Iterator[Scope]:
         """Show the ledger, and narrow the scope, as the keepers' terms have it."""
         for terms in granted:
             if terms.among is not None:
@@ -179,7 +179,7 @@ class Placer:
             self.ledger.lift(hold for terms in granted for hold in terms.ignores)
             yield scope
 
-    def _best_under(self, who: Applicant, granted: list[Terms], scope: Scope) -> Spot | None:
+    def _best_under(self, who: Applicant, granted: list[Access], scope: Scope) -> Spot | None:
         for terms in granted:
             for hold in terms.holds:
                 is_outside = scope.among is not None and not scope.among[hold.row.index]
@@ -191,7 +191,13 @@ class Placer:
         """A quick yes where only amounts are at stake, which spares lifting the hold."""
         shape, row, idle = who.shape, hold.row, hold.charged
         profile = self.profile(shape)
-        if shape.marks or shape.gpu or hold.shape.marks or hold.inside or profile.plugin_filters:
+        if (
+            shape.conflict_keys
+            or shape.gpu
+            or hold.shape.conflict_keys
+            or hold.inside
+            or profile.plugin_filters
+        ):
             return False
         for name, amount in shape.requests.items():
             now = row.now.get(name, 0) - idle.now.get(name, 0)
@@ -200,14 +206,14 @@ class Placer:
                 return False
         return bool(
             (scope.among is None or scope.among[row.index])
-            and profile.sheets.eligible(who, scope)[row.index]
+            and profile.cache.eligible(who, scope)[row.index]
             and not any(each.is_hard for each in profile.spreading.of(shape))
             and not self._first_refusal(_uncached(profile, who), who, row, scope)
         )
 
     def _best(self, who: Applicant, scope: Scope) -> Spot | None:
         profile = self.profile(who.shape)
-        totals = profile.sheets.totals(who, scope)
+        totals = profile.cache.totals(who, scope)
         allowed = scope.among
         for each in _uncached(profile, who):
             for _, refused in each.vetoes(who, scope, ALL):

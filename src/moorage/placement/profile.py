@@ -9,6 +9,7 @@ from moorage.cluster.store import Store
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.shape import Shape
 from moorage.placement import config
+from moorage.placement.cache import ShapeCache
 from moorage.placement.packing.mix import Mix
 from moorage.placement.packing.score import Packing
 from moorage.placement.refusal import Subject
@@ -20,7 +21,6 @@ from moorage.placement.rules.default_spread import DefaultSpreads
 from moorage.placement.rules.images import Images
 from moorage.placement.rules.spread import Spreading
 from moorage.placement.rules.third_party import PluginFilters, PluginScore
-from moorage.placement.sheets import Sheets
 from moorage.placement.volumes import filters as volumes
 from moorage.placement.volumes.catalog import Catalog
 from moorage.placement.volumes.limits import VolumeLimits
@@ -91,11 +91,11 @@ class Profile:
         self.peer_filters = self.reading(Subject.PEERS)
         self.volume_filters = self.reading(Subject.VOLUMES)
         self.pin_filters = self.reading(Subject.TERMS)
-        self.sheets = Sheets(
+        self.cache = ShapeCache(
             ledger, self.reading(Subject.NODE), self.reading(Subject.ROOM), self.node_scores
         )
         if mix is not None:
-            mix.listeners.append(self.sheets.forget_scores)
+            mix.listeners.append(self.cache.forget_scores)
 
     def checked(self, shape: Shape) -> dict[str, int]:
         """The requests that a node must have room for."""

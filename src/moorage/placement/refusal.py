@@ -11,9 +11,9 @@ class Subject(Enum):
     """What a filter reads, and so what must change before it answers differently."""
 
     NODE = "the Node object"
-    ROOM = "the claims on that node"
+    ROOM = "the occupants on that node"
     VOLUMES = "storage objects"
-    PEERS = "claims on other nodes"
+    PEERS = "occupants on other nodes"
     TERMS = "the pod, or its feature's terms"
     PLUGIN = "whatever a third party likes"
 

@@ -7,14 +7,14 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from moorage.kube.gpu import GPU_CORE, WHOLE_GPU
 from moorage.kube.meta import Ref
 from moorage.kube.quantity import CPU, MEMORY
-from moorage.ledger.claims import Claim
+from moorage.ledger.occupants import Occupant
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.placer import Placer, Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.verdict import refusal
 
-C = TypeVar("C", bound=Claim)
+C = TypeVar("C", bound=Occupant)
 
 
 class PodSet(NamedTuple):
@@ -55,12 +55,12 @@ class Shortfall(NamedTuple):
 
 
 Seat = Callable[[PodSet, Spot], C]
-"""Puts one claim on the ledger, with `Placer.seat` or `Placer.hold`."""
+"""Puts one occupant on the ledger, with `Placer.seat` or `Placer.hold`."""
 
 Find = Callable[[Applicant, Scope], Spot | None]
 
 
-class Supply(Protocol):
+class NodeSupply(Protocol):
     """Places units on nodes that could be ordered, too."""
 
     listeners: list[Callable[[], object]]
@@ -80,7 +80,7 @@ def place_unit(
     scope: Scope = ANYWHERE,
     finder: Callable[[], Find] | None = None,
 ) -> list[tuple[PodSet, C]] | Shortfall:
-    """On success the claims stay on the ledger; to only try, call it inside a transaction.
+    """On success the occupants stay on the ledger; to only try, call it inside a transaction.
 
     `finder` gives each attempt something to use in place of `placer.find`.
     """
@@ -114,7 +114,7 @@ def _are_alike(one: Shape, other: Shape) -> bool:
     """The pods of an indexed Job differ in a label, which matters only to rules about peers."""
     return one is other or (
         one.row_key == other.row_key
-        and not any(each.stances or each.spreads or each.volumes for each in (one, other))
+        and not any(each.affinity_terms or each.spreads or each.volumes for each in (one, other))
     )
 
 

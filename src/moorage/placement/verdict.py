@@ -8,9 +8,9 @@ import numpy as np
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import ALL, Floats, Mask
 from moorage.ledger.nodes import Row
+from moorage.placement.access import Access
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.contracts import PluginFailed
-from moorage.placement.offers import Terms
 from moorage.placement.placer import Placer, Spot
 from moorage.placement.refusal import Reason, Refusal, Subject
 from moorage.placement.rules.contracts import Filter
@@ -70,7 +70,7 @@ def refusal(placer: Placer, who: Applicant, scope: Scope = ANYWHERE) -> Refusal:
 
 def verdict(placer: Placer, who: Applicant, scope: Scope = ANYWHERE) -> Verdict:
     found = Verdict(placer.ledger.nodes.open_to(with_ordered=scope.with_ordered))
-    granted = placer.offers.to(who, scope)
+    granted = placer.access.to(who, scope)
     unsupported = who.shape.unsupported and f"unsupported: {who.shape.unsupported}"
     found.bar = unsupported or next((each.waits_for for each in granted if each.waits_for), "")
     if found.bar:
@@ -105,7 +105,7 @@ def _run_filters(found: Verdict, filters: list[Filter], who: Applicant, scope: S
 
 
 def _try_holds(
-    found: Verdict, placer: Placer, who: Applicant, scope: Scope, granted: list[Terms]
+    found: Verdict, placer: Placer, who: Applicant, scope: Scope, granted: list[Access]
 ) -> None:
     for terms in granted:
         for hold in terms.holds:
@@ -166,7 +166,7 @@ def judge(placer: Placer, who: Applicant) -> Judgement:
     for reason, refused in found.refused.items():
         for index in np.flatnonzero(refused).tolist():
             reasons.setdefault(index, []).append(reason.text)
-    remarks = [each for remarker in placer.offers.remarkers for each in remarker(who)]
+    remarks = [each for remarker in placer.access.remarkers for each in remarker(who)]
     for row, remark in remarks:
         if row.index in reasons:
             reasons[row.index].append(remark)

@@ -10,11 +10,11 @@ from moorage.cluster.selector_index import SelectorIndex
 from moorage.cluster.store import Store
 from moorage.kube.controllers import Service
 from moorage.kube.node import Namespace
+from moorage.ledger.affinity import PodSelector
 from moorage.ledger.arrays import Floats, Ints, grown
-from moorage.ledger.claims import Claim, Standing
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Presence, Row
-from moorage.ledger.peers import Peers
+from moorage.ledger.occupants import Occupant, Standing
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import ANYWHERE, Applicant
 from moorage.placement.placer import Placer
@@ -61,7 +61,7 @@ class _Class:
     number: int
     need: Need
     size: int = 0
-    peers: list[Peers] = field(default_factory=list)
+    peers: list[PodSelector] = field(default_factory=list)
 
 
 class WaitingRoom(Generic[T]):
@@ -89,8 +89,8 @@ class WaitingRoom(Generic[T]):
         self._shunned: dict[_Class, None] = {}
         self._on_volumes: dict[_Class, None] = {}
         self._of_stand_ins: dict[_Class, None] = {}
-        placer.offers.stand_in_listeners.append(self._on_better_terms)
-        self._ledger.claim_listeners.append(self._on_claim)
+        placer.access.stand_in_listeners.append(self._on_better_terms)
+        self._ledger.occupant_listeners.append(self._on_occupant)
         self._ledger.node_listeners.append(self._on_node)
         store[Namespace].listen(lambda old, new: self._woken.update(self._on_peers))
         store[Service].listen(self._on_service)
@@ -193,7 +193,7 @@ class WaitingRoom(Generic[T]):
         opened = [row for row, tick in self._opened.items() if tick > since]
         rows = opened[0] if len(opened) == 1 else np.array(opened)
         for who in kind.need.members:
-            sheets = self._placer.profile(who.shape).sheets
+            sheets = self._placer.profile(who.shape).cache
             if kind.need.free_room_only:
                 usable = sheets.has_room(who, ANYWHERE, rows)
             else:
@@ -245,33 +245,33 @@ class WaitingRoom(Generic[T]):
         for who in kind.need.members:
             spreads = self._placer.profile(who.shape).spreading.of(who.shape)
             kind.peers += [each.peers for each in spreads if each.is_hard]
-            kind.peers += [each.peers for each in who.shape.stances if each.kind != "prefer"]
+            kind.peers += [each.peers for each in who.shape.affinity_terms if each.kind != "prefer"]
         for peers in kind.peers:
             self._by_peers.add(peers.selector, kind)
         if kind.peers or kind in self._shunned:
             self._on_peers[kind] = None
 
-    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
+    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
         if not self._slots:
             return
-        after, shape = claim.standing, claim.shape
+        after, shape = occupant.standing, occupant.shape
         frees = before is not None and (after is None or after != before._replace(now=True))
         if frees:
-            self._open(claim.row)
+            self._open(occupant.row)
         # Another scheduler may attach a volume past the node's limit, and sharing it is free.
-        if shape.volumes and (frees or (before is None and claim.pod.spec.node_name)):
+        if shape.volumes and (frees or (before is None and occupant.pod.spec.node_name)):
             self._woken.update(self._on_volumes)
         if self._on_peers or self._shunned:
             self._wake_by_peers(shape, is_leaving=frees)
 
     def _wake_by_peers(self, shape: Shape, *, is_leaving: bool) -> None:
-        includes = self._ledger.census.includes
+        includes = self._ledger.pod_counts.includes
         for kind in self._by_peers.candidates(shape.identity.labels):
             if any(includes(peers, shape.identity) for peers in kind.peers):
                 self._woken[kind] = None
-        for stance in shape.stances if is_leaving else ():
+        for term in shape.affinity_terms if is_leaving else ():
             for kind in self._shunned:
-                if any(includes(stance.peers, who.shape.identity) for who in kind.need.members):
+                if any(includes(term.peers, who.shape.identity) for who in kind.need.members):
                     self._woken[kind] = None
 
     def _on_better_terms(self, is_affected: Callable[[Applicant], bool]) -> None:

@@ -4,11 +4,11 @@ from functools import partial
 
 from moorage.feature import Core
 from moorage.kube.controllers import DaemonSet
-from moorage.ledger.claims import Claim, Hold, Standing
 from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.applicant import Applicant
+from moorage.provisioning.closed_nodes import ClosedNodes, daemon_set_of
 from moorage.provisioning.fleet import Fleet
-from moorage.provisioning.gates import Gates, daemon_set_of
 from moorage.provisioning.pools import NewNode, Stage
 from moorage.provisioning.templates import daemon_pods, has_started
 
@@ -16,7 +16,7 @@ _DAEMON_PATIENCE_SECONDS = 30
 
 
 class Arrivals:
-    def __init__(self, core: Core, fleet: Fleet, gates: Gates) -> None:
+    def __init__(self, core: Core, fleet: Fleet, gates: ClosedNodes) -> None:
         self._core = core
         self._ledger = core.ledger
         self._fleet = fleet
@@ -26,7 +26,7 @@ class Arrivals:
         fleet.on_news.append(self._on_news)
         fleet.on_membership.append(self._note)
         core.ledger.node_listeners.append(lambda row: self._note(row.name))
-        core.ledger.claim_listeners.append(self._on_claim)
+        core.ledger.occupant_listeners.append(self._on_occupant)
 
     @property
     def is_busy(self) -> bool:
@@ -46,21 +46,21 @@ class Arrivals:
             elif self._has_arrived(new, row):
                 del self._starting[name]
                 self._hand_over(new, row)
-            elif new.row.claims:
+            elif new.row.occupants:
                 self._gates.close(row, self)
             else:
                 self._gates.open(name, self)
 
     def _has_arrived(self, new: NewNode, row: Row) -> bool:
         expected = dict(new.pool.group.outline.capacity)
-        for claim in new.row.claims:
-            expected |= claim.shape.requests
+        for occupant in new.row.occupants:
+            expected |= occupant.shape.requests
         if not has_started(row.node, expected):
             return False
         # The Node comes before its DaemonSet pods, and strangers would take their room.
         cluster = self._core.cluster
-        wanted = daemon_pods(cluster.store[DaemonSet], row.node) if new.row.claims else {}
-        if not wanted.keys() - {daemon_set_of(claim.pod) for claim in row.claims}:
+        wanted = daemon_pods(cluster.store[DaemonSet], row.node) if new.row.occupants else {}
+        if not wanted.keys() - {daemon_set_of(occupant.pod) for occupant in row.occupants}:
             return True
         if new.started_at is None:
             new.started_at = cluster.clock.now
@@ -71,7 +71,7 @@ class Arrivals:
 
     def _hand_over(self, new: NewNode, real: Row) -> None:
         """The real node may be smaller than was thought. A hold that it refuses stays behind."""
-        holds = [claim for claim in new.row.claims if isinstance(claim, Hold)]
+        holds = [occupant for occupant in new.row.occupants if isinstance(occupant, Hold)]
         self._gates.open(real.name, self)
         with self._ledger.transaction() as transaction:
             for hold in holds:
@@ -79,7 +79,7 @@ class Arrivals:
             transaction.keep()
         pool = new.pool
         pool.has_delivered = pool.is_model_stale = True
-        if holds and len(new.row.claims) == len(holds):
+        if holds and len(new.row.occupants) == len(holds):
             why = f"node {real.name} of group {pool.name} suits none of the pods it was ordered for"
             self._fleet.back_off(pool, why)
         self._core.cluster.counters["nodes", "arrived"] += 1
@@ -99,10 +99,10 @@ class Arrivals:
             self._starting[new.name] = new
         self._note(new.name)
 
-    def _on_claim(self, claim: Claim, _: Standing | None) -> None:
+    def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
         if self._starting:
-            new = self._fleet.coming(claim.row)
-            self._note(new.name if new else claim.row.name)
+            new = self._fleet.coming(occupant.row)
+            self._note(new.name if new else occupant.row.name)
 
     def _note(self, name: str) -> None:
         if name in self._starting:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import ProvisioningRequest
-from moorage.ledger.claims import Claim, Hold
 from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.applicant import AS_STRANGER
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.provisioning.pools import NewNode, Pool, Stage
@@ -49,8 +49,8 @@ class Booking:
         self._is_adopted = self._is_adopted or bool(self._requests.places.of(self._owner_uid))
         return self._is_adopted
 
-    def use(self, consumer: Pod, claim: Claim | None) -> None:
-        self.slots.use(self._core.shapes.of(consumer), claim)
+    def use(self, consumer: Pod, occupant: Occupant | None) -> None:
+        self.slots.use(self._core.shapes.of(consumer), occupant)
 
     def count_earlier_consumers(self, *, was_booked: bool) -> None:
         """The record may be behind the pods, and some of the pods may be gone."""
@@ -229,7 +229,9 @@ class Booking:
 
     def _seat_all(self, row: Row, counts: Sequence[int]) -> bool:
         if self._is_adopted:
-            return any(isinstance(c, Hold) and c.owner.uid == self._owner_uid for c in row.claims)
+            return any(
+                isinstance(c, Hold) and c.owner.uid == self._owner_uid for c in row.occupants
+            )
         holds: list[Hold] = []
         with self._core.ledger.transaction() as transaction:
             for number, count in enumerate(counts[: len(self.slots.pod_sets)]):

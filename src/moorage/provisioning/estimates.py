@@ -8,8 +8,8 @@ import numpy as np
 from moorage.feature import Core
 from moorage.kube.meta import Ref
 from moorage.ledger.arrays import Ints
-from moorage.ledger.claims import HoldKind
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import HoldKind
 from moorage.placement.applicant import ANYWHERE, Scope
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet

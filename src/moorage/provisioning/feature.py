@@ -9,11 +9,11 @@ from collections.abc import Iterable
 
 from moorage.feature import Blocked, Core
 from moorage.provisioning.arrivals import Arrivals
+from moorage.provisioning.closed_nodes import ClosedNodes
 from moorage.provisioning.cluster_api.provider import ClusterApi
 from moorage.provisioning.estimates import Estimator
 from moorage.provisioning.expanders import Expanders
 from moorage.provisioning.fleet import Fleet
-from moorage.provisioning.gates import Gates
 from moorage.provisioning.limits import Limits
 from moorage.provisioning.removal import Removal
 from moorage.provisioning.requests import Requests
@@ -29,7 +29,7 @@ class Provisioning:
     def __init__(self, core: Core) -> None:
         settings = read_settings(core.settings.document(KIND))
         provider = ClusterApi(core.cluster, settings)
-        gates = Gates(core.ledger, core.shapes, core.offers)
+        gates = ClosedNodes(core.ledger, core.shapes, core.access)
         fleet = Fleet(core, settings, provider)
         limits = Limits(core, settings, fleet)
         estimator = Estimator(core, fleet, limits, Expanders(core.cluster, settings))

@@ -11,8 +11,8 @@ from moorage.kube.meta import Ref
 from moorage.kube.node import Node
 from moorage.kube.quantity import Amounts
 from moorage.kube.times import format_duration
-from moorage.ledger.claims import Claim, Standing
 from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.occupants import Occupant, Standing
 from moorage.placement.applicant import Applicant
 from moorage.provisioning.pools import Model, NewNode, Pool, Stage
 from moorage.provisioning.provider import Provider, Resized
@@ -51,7 +51,7 @@ class Fleet:
         self._vacated: dict[Row, None] = {}
         core.cluster.store[DaemonSet].listen(self._on_daemon_set)
         core.ledger.node_listeners.append(self._on_node)
-        core.ledger.claim_listeners.append(self._on_claim)
+        core.ledger.occupant_listeners.append(self._on_occupant)
 
     @property
     def is_busy(self) -> bool:
@@ -62,7 +62,7 @@ class Fleet:
         self.forget_undone()
         vacated, self._vacated = self._vacated, {}
         for row in vacated:
-            if row in self._planned and not row.claims:
+            if row in self._planned and not row.occupants:
                 self.end(self._planned[row], Stage.DROPPED)
         changed, self._changed = self._changed | dict.fromkeys(self._provider.news()), {}
         for ref in changed:
@@ -209,7 +209,7 @@ class Fleet:
             new for new in pool.coming.values() if new.stage is not Stage.PLANNED and not new.name
         ]
         # Nothing says which order a node answers. Those that pods are waiting for come first.
-        takers = iter(sorted(unnamed, key=lambda new: not new.row.claims))
+        takers = iter(sorted(unnamed, key=lambda new: not new.row.occupants))
         for name in joined:
             self._pool_of[name] = pool
             if (taker := next(takers, None) or self._unforeseen(pool, name)) is not None:
@@ -248,7 +248,7 @@ class Fleet:
         excess = len(awaited) - max(0, missing)
         # In a rolling update a group has more nodes than its size, and ours still come.
         theirs = sum(not new.is_ours for new in awaited)
-        awaited.sort(key=lambda new: (not new.is_ours, not new.row.claims))
+        awaited.sort(key=lambda new: (not new.is_ours, not new.row.occupants))
         doomed = awaited[::-1][: max(0, min(excess, max(theirs, -change)))]
         self._fail(doomed, f"someone else lowered the size of group {pool.name}")
 
@@ -275,7 +275,7 @@ class Fleet:
         new.failure = f"a node of group {pool.name} did not arrive in {patience}"
         # What someone else ordered, and nobody here waits for, is theirs to cancel.
         is_spare = not new.is_theirs and pool.expected_size - pool.to_cancel > pool.group.min_size
-        if new.is_ours or new.row.claims or is_spare:
+        if new.is_ours or new.row.occupants or is_spare:
             new.is_ours = True
             self.cancel(new, Stage.FAILED)
             self.back_off(pool, new.failure)
@@ -310,7 +310,7 @@ class Fleet:
         while self._spare_names:
             name = self._spare_names.pop()
             row = self._ledger.nodes.get(name)
-            if row is None or not row.claims:
+            if row is None or not row.occupants:
                 return name
         self._names_made += 1
         return f"(new node {self._names_made})"
@@ -326,7 +326,7 @@ class Fleet:
             shape = shapes.of(pod)
             if all(amount <= room.get(name, 0) for name, amount in shape.requests.items()):
                 room |= {name: room[name] - amount for name, amount in shape.requests.items()}
-                if shape.marks:
+                if shape.conflict_keys:
                     weightless = replace(shape, requests={}, amounts={}, gpu=None)
                     marked.append(Applicant(pod, weightless, is_stand_in=True))
         return Model(whole, whole._replace(allocatable=Amounts(room)), tuple(marked))
@@ -342,6 +342,6 @@ class Fleet:
             pool.is_model_stale = True
             self.version += 1
 
-    def _on_claim(self, claim: Claim, _: Standing | None) -> None:
-        if claim.standing is None and claim.row in self._planned:
-            self._vacated[claim.row] = None
+    def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
+        if occupant.standing is None and occupant.row in self._planned:
+            self._vacated[occupant.row] = None

@@ -17,7 +17,7 @@ from moorage.placement.units import PodSet
 from moorage.provisioning.domains import ANY_DOMAIN, Domain
 
 Put = Callable[[int, Spot], object]
-"""Puts a claim on the ledger for one pod of the batch with that number."""
+"""Puts an occupant on the ledger for one pod of the batch with that number."""
 
 
 class Batch:
@@ -31,20 +31,22 @@ class Batch:
         shape = first.who.shape
         self.shape = shape
         self.priority = first.who.priority
-        self.has_terms = bool(placer.offers.to(first.who, self.scope))
+        self.has_terms = bool(placer.access.to(first.who, self.scope))
         self.is_solitary = (
             not shape.volumes
             and not any(each.is_hard for each in placer.profile(shape).spreading.of(shape))
             and all(
                 each.kind == "prefer" or (each.kind, each.topology_key) == ("forbid", HOSTNAME)
-                for each in shape.stances
+                for each in shape.affinity_terms
             )
         )
         """Whether a node's answer is the same whatever is on other new nodes."""
         profile = placer.profile(shape)
         self.is_plain = (
             self.is_solitary
-            and not (shape.marks or self.has_terms or shape.unsupported or profile.plugin_filters)
+            and not (
+                shape.conflict_keys or self.has_terms or shape.unsupported or profile.plugin_filters
+            )
             and profile.fit is not None
         )
         """Whether a node that takes one of them takes more for as long as its resources last."""
@@ -74,7 +76,7 @@ class Load:
         found: dict[object, Batch] = {}
         for pod_set in pod_sets:
             if pod_set.size > 0:
-                key = _likeness(pod_set, has_terms=bool(placer.offers.to(pod_set.who, scope)))
+                key = _likeness(pod_set, has_terms=bool(placer.access.to(pod_set.who, scope)))
                 if key in found:
                     found[key].pod_sets.append(pod_set)
                 else:
@@ -120,7 +122,7 @@ class Load:
             profile = self._placer.profile(batch.shape)
             key = (batch.shape.rules, profile)
             if key not in answers:
-                answers[key] = profile.sheets.eligible(batch.next.who, batch.ahead)[row.index]
+                answers[key] = profile.cache.eligible(batch.next.who, batch.ahead)[row.index]
             if answers[key]:
                 suited.append(number)
         return np.array(suited, np.int64)
@@ -180,7 +182,7 @@ class Load:
         who = batch.next.who
         if who.shape.unsupported:
             return [Reason(f"unsupported: {who.shape.unsupported}", Subject.TERMS)]
-        for terms in self._placer.offers.to(who, batch.ahead) if batch.has_terms else ():
+        for terms in self._placer.access.to(who, batch.ahead) if batch.has_terms else ():
             if bar := terms.waits_for or terms.only_holds:
                 return [Reason(bar, Subject.TERMS)]
             if terms.among is not None and not terms.among[row.index]:
@@ -214,11 +216,11 @@ def _likeness(pod_set: PodSet, *, has_terms: bool) -> object:
     """Labels count only where its own rules read them, or an indexed Job would be all unlike."""
     who = pod_set.who
     shape, labels = who.shape, who.shape.identity.labels
-    peers = [each.peers for each in shape.stances] + [each.peers for each in shape.spreads]
+    peers = [each.peers for each in shape.affinity_terms] + [each.peers for each in shape.spreads]
     read = tuple(labels.get(it.key) for each in peers for it in each.selector.requirements)
     return (
         (shape.row_key, shape.scheduler_name, shape.identity.namespace, shape.controller),
-        (shape.stances, shape.spreads, read, tuple(shape.volumes), shape.unsupported),
+        (shape.affinity_terms, shape.spreads, read, tuple(shape.volumes), shape.unsupported),
         (who.priority, who.pod.spec.node_name, pod_set.name, id(pod_set.scope)),
         shape if has_terms else None,
     )

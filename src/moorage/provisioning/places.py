@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from moorage.feature import Core
-from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
+from moorage.ledger.occupants import Hold, HoldKind, Occupant, Standing
 from moorage.provisioning.pools import NewNode
 
 
@@ -14,7 +14,7 @@ class Places:
         self._left_behind: dict[str, dict[NewNode, None]] = {}
         self.deserted: list[NewNode] = []
         """Nodes that were left behind, and whose Workloads have since lost all their places."""
-        core.ledger.claim_listeners.append(self._on_claim)
+        core.ledger.occupant_listeners.append(self._on_occupant)
 
     def of(self, owner_uid: str) -> list[Hold]:
         return list(self._by_owner.get(owner_uid, ()))
@@ -27,14 +27,14 @@ class Places:
     def keep_nodes(self, owner_uid: str) -> None:
         self._left_behind.pop(owner_uid, None)
 
-    def _on_claim(self, claim: Claim, _: Standing | None) -> None:
-        if isinstance(claim, Hold) and claim.kind is HoldKind.PLACE:
-            owner = claim.owner.uid
+    def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
+        if isinstance(occupant, Hold) and occupant.kind is HoldKind.PLACE:
+            owner = occupant.owner.uid
             places = self._by_owner.setdefault(owner, {})
-            if claim.standing is not None:
-                places[claim] = None
+            if occupant.standing is not None:
+                places[occupant] = None
             else:
-                places.pop(claim, None)
+                places.pop(occupant, None)
             if not places:
                 del self._by_owner[owner]
                 self.deserted += self._left_behind.pop(owner, ())

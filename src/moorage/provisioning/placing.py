@@ -7,8 +7,8 @@ import numpy as np
 
 from moorage.feature import Core
 from moorage.ledger.arrays import Ints, Mask, grown
-from moorage.ledger.claims import Claim
 from moorage.ledger.nodes import Nodes, Row
+from moorage.ledger.occupants import Occupant
 from moorage.placement.applicant import Scope
 from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
@@ -20,7 +20,7 @@ from moorage.provisioning.limits import Limits
 from moorage.provisioning.packing import Batch, Load
 from moorage.provisioning.pools import Pool
 
-C = TypeVar("C", bound=Claim)
+C = TypeVar("C", bound=Occupant)
 
 _NOT_READY = "node(s) were not ready"
 
@@ -118,7 +118,7 @@ class Placing(Generic[C]):
                 self._roomless.add(number)
 
     def _has_room(self, batch: Batch, scope: Scope) -> bool:
-        totals = self._placer.profile(batch.shape).sheets.totals(batch.next.who, scope)
+        totals = self._placer.profile(batch.shape).cache.totals(batch.next.who, scope)
         return batch.has_terms or bool(totals[self._ledger.nodes.ready].any())
 
     def _roomy_rows(self) -> list[Row]:
@@ -146,7 +146,7 @@ class Placing(Generic[C]):
         while added < nodes and left.any():
             rows = [self._fleet.plan(pool).row for _ in range(min(added + 1, nodes - added))]
             self._fill(rows, left)
-            unused = [row for row in rows if not row.claims]
+            unused = [row for row in rows if not row.occupants]
             for row in unused:
                 self._ledger.remove_node(row)
             added += len(rows) - len(unused)

@@ -9,8 +9,8 @@ from moorage.kube.meta import Json
 from moorage.kube.node import Node
 from moorage.kube.taints import Taint
 from moorage.ledger.nodes import Presence
+from moorage.provisioning.closed_nodes import ClosedNodes
 from moorage.provisioning.fleet import Fleet
-from moorage.provisioning.gates import Gates
 from moorage.provisioning.pools import NewNode, Pool, Stage
 from moorage.provisioning.provider import Provider, Resized
 from moorage.provisioning.settings import Settings
@@ -23,7 +23,7 @@ _OUR_TAINT = Taint(TO_BE_DELETED, "NoSchedule", "moorage")
 
 class Removal:
     def __init__(
-        self, core: Core, settings: Settings, provider: Provider, fleet: Fleet, gates: Gates
+        self, core: Core, settings: Settings, provider: Provider, fleet: Fleet, gates: ClosedNodes
     ) -> None:
         self.going: dict[str, Pool] = {}
         """Nodes that are closed for removal, and still members of their groups."""
@@ -61,7 +61,7 @@ class Removal:
         registered: dict[str, None] = {}
         for new in nodes:
             if new.is_coming:
-                if new.row.claims or (new.stage is Stage.ORDERED and not new.is_ours):
+                if new.row.occupants or (new.stage is Stage.ORDERED and not new.is_ours):
                     continue
                 self._fleet.cancel(new)
             if new.name:

@@ -12,7 +12,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.provisioning import ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISIONED
 from moorage.kube.times import format_duration, format_time
 from moorage.kube.writes import Delete, Outcome, Result
-from moorage.ledger.claims import Claim
+from moorage.ledger.occupants import Occupant
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.waiting import Need, Rank
 from moorage.provisioning.booking import Booking
@@ -55,7 +55,7 @@ class Request:
         self._status = StatusWriter(self._cluster, self._details)
         self._order = requests.queue.rank(0, source.metadata.created_at)
         self._timers: dict[str, Timer] = {}
-        self._newly_bound: list[tuple[Pod, Claim | None]] = []
+        self._newly_bound: list[tuple[Pod, Occupant | None]] = []
         self._misses = 0
         self._is_warned = False
 
@@ -113,8 +113,8 @@ class Request:
 
     def note_bound(self, consumer: Pod) -> None:
         if self.booking is not None:
-            claim = self._requests.core.ledger.pods.get(consumer.metadata.uid)
-            self._newly_bound.append((consumer, claim))
+            occupant = self._requests.core.ledger.pods.get(consumer.metadata.uid)
+            self._newly_bound.append((consumer, occupant))
             self._requests.queue.add(self)
 
     def drop(self) -> None:
@@ -136,8 +136,8 @@ class Request:
         if self.phase is Phase.OVER or (booking := self.booking or self._read_templates()) is None:
             return 1
         bound, self._newly_bound = self._newly_bound, []
-        for consumer, claim in bound:
-            booking.use(consumer, claim)
+        for consumer, occupant in bound:
+            booking.use(consumer, occupant)
         if bound:
             self._status.publish(self.source)
         if self.phase is Phase.BOOKED:

@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 
+from moorage.cycle.queue import SchedulingQueue
 from moorage.feature import WORK_PER_STEP, Core
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import PodTemplate, ProvisioningRequest, is_our_class
-from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim, Standing
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod, Standing
+from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
-from moorage.placement.offers import Terms
-from moorage.placement.queue import Queue
 from moorage.provisioning.consumers import Consumers, Name, request_of
 from moorage.provisioning.places import Places
 from moorage.provisioning.pools import NewNode
@@ -28,7 +28,7 @@ class Requests:
         self.settings = settings
         self.supply = supply
         self.removal = removal
-        self.queue = Queue(core.cluster, core.placer)
+        self.queue = SchedulingQueue(core.cluster, core.placer)
         self.consumers = Consumers(core, self._on_consumer_bound)
         self.places = Places(core, self._on_places)
         self._requests: dict[Name, Request] = {}
@@ -42,8 +42,8 @@ class Requests:
         core.cluster.store[ProvisioningRequest].listen(self._on_request)
         core.cluster.store[PodTemplate].listen(self._on_template)
         core.ledger.node_listeners.append(self._doubt)
-        core.ledger.claim_listeners.append(self._on_claim)
-        core.offers.register(HoldKind.SLOT, self)
+        core.ledger.occupant_listeners.append(self._on_occupant)
+        core.access.register(HoldKind.SLOT, self)
         supply.fleet.on_news.append(self._on_new_node)
         supply.listeners.append(self._on_groups)
 
@@ -88,12 +88,12 @@ class Requests:
         self.take_news()
         self.queue.run(WORK_PER_STEP)
 
-    def terms(self, who: Applicant) -> Terms | None:
+    def access(self, who: Applicant) -> Access | None:
         name = request_of(who.pod)
         request = self._requests.get(name) if name else None
         if request is None or request.booking is None or request.phase is not Phase.BOOKED:
             return None
-        return Terms(request.booking.slots.offered_to(who))
+        return Access(request.booking.slots.offered_to(who))
 
     def refs(self, *, waiting_only: bool) -> list[Ref]:
         skipped = (Phase.BOOKED, Phase.OVER) if waiting_only else ()
@@ -101,7 +101,7 @@ class Requests:
 
     def offer_slots(self, request: Request) -> None:
         consumers = self.consumers.of(_name_of(request.source))
-        self.core.offers.changed([pod.metadata.uid for pod in consumers if not pod.spec.node_name])
+        self.core.access.changed([pod.metadata.uid for pod in consumers if not pod.spec.node_name])
 
     def await_template(self, request: Request, name: str) -> None:
         key = (request.source.metadata.namespace, name)
@@ -190,25 +190,25 @@ class Requests:
         for request in self._growers:
             self.queue.wake(request)
 
-    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
+    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
         # A pod that was bound before we knew of it is another scheduler's, which sees no slots.
         if (
             self._requests
-            and type(claim) is PodClaim
+            and type(occupant) is PlacedPod
             and before is None
-            and claim.pod.spec.node_name
+            and occupant.pod.spec.node_name
         ):
-            self._doubt(claim.row)
+            self._doubt(occupant.row)
 
     def _doubt(self, row: Row) -> None:
-        for claim in row.claims if self._requests else ():
-            if isinstance(claim, Hold) and claim.kind is HoldKind.SLOT:
-                request = self._requests.get((claim.owner.namespace, claim.owner.name))
+        for occupant in row.occupants if self._requests else ():
+            if isinstance(occupant, Hold) and occupant.kind is HoldKind.SLOT:
+                request = self._requests.get((occupant.owner.namespace, occupant.owner.name))
                 if request is not None and request.booking is not None:
-                    request.booking.doubted[claim] = None
+                    request.booking.doubted[occupant] = None
                     self.queue.add(request)
-            elif isinstance(claim, Hold) and claim.kind is HoldKind.PLACE:
-                self._on_places(claim.owner.uid)
+            elif isinstance(occupant, Hold) and occupant.kind is HoldKind.PLACE:
+                self._on_places(occupant.owner.uid)
 
 
 def _name_of(request: ProvisioningRequest) -> Name:

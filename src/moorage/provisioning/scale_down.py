@@ -3,9 +3,9 @@
 from moorage.cluster.clock import Timer
 from moorage.feature import Core
 from moorage.kube.node import Node
-from moorage.ledger.claims import Claim, Standing
+from moorage.ledger.occupants import Occupant, Standing
+from moorage.provisioning.closed_nodes import ClosedNodes
 from moorage.provisioning.fleet import Fleet
-from moorage.provisioning.gates import Gates
 from moorage.provisioning.pools import Pool
 from moorage.provisioning.removal import Removal
 from moorage.provisioning.settings import Settings
@@ -13,7 +13,7 @@ from moorage.provisioning.settings import Settings
 
 class ScaleDown:
     def __init__(
-        self, core: Core, settings: Settings, fleet: Fleet, gates: Gates, removal: Removal
+        self, core: Core, settings: Settings, fleet: Fleet, gates: ClosedNodes, removal: Removal
     ) -> None:
         self._clock = core.cluster.clock
         self._settings = settings
@@ -28,7 +28,7 @@ class ScaleDown:
         self._seen_version = 0
         if settings.scale_down_enabled:
             fleet.on_membership.append(self._restart)
-            core.ledger.claim_listeners.append(self._on_claim)
+            core.ledger.occupant_listeners.append(self._on_occupant)
             core.cluster.store[Node].listen(self._on_node)
 
     @property
@@ -91,12 +91,12 @@ class ScaleDown:
         self._forget(name)
         self._changed[name] = None
 
-    def _on_claim(self, claim: Claim, _: Standing | None) -> None:
-        name = claim.row.name
+    def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
+        name = occupant.row.name
         if self._fleet.pool_of(name) is not None:
-            if claim.standing is None:
+            if occupant.standing is None:
                 self._changed[name] = None
-            elif self._gates.is_load(claim):
+            elif self._gates.is_load(occupant):
                 self._forget(name)
 
     def _on_node(self, _: Node | None, new: Node | None) -> None:

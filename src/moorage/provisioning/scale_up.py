@@ -13,14 +13,14 @@ from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.times import parse_duration
 from moorage.kube.workload import Workload
-from moorage.ledger.claims import Claim, Hold, Standing
+from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
+from moorage.provisioning.closed_nodes import daemon_set_of
 from moorage.provisioning.consumers import Consumers, request_of
 from moorage.provisioning.domains import Domain, domains_for, is_together
-from moorage.provisioning.gates import daemon_set_of
 from moorage.provisioning.notices import Notices
 from moorage.provisioning.pools import Stage
 from moorage.provisioning.refusal import told
@@ -67,7 +67,7 @@ class ScaleUp:
         self._outlook = (0, 0)
         core.placer.on_blocked.append(self._ask_for_pass)
         supply.listeners.append(self._ask_for_pass)
-        core.ledger.claim_listeners.append(self._on_claim)
+        core.ledger.occupant_listeners.append(self._on_occupant)
         core.ledger.node_listeners.append(lambda _: self._note_room())
 
     @property
@@ -86,8 +86,8 @@ class ScaleUp:
             self._is_due, self._passed_at = False, self._clock.now
         self._notices.step()
 
-    def _on_claim(self, claim: Claim, _: Standing | None) -> None:
-        if claim.standing is None:
+    def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
+        if occupant.standing is None:
             self._note_room()
 
     def _note_room(self) -> None:

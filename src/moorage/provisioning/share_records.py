@@ -20,8 +20,8 @@ from moorage.kube.meta import Fields, Json, Ref
 from moorage.kube.pod import SHARE, Pod
 from moorage.kube.quantity import CPU
 from moorage.kube.reservation import STAND_IN, Reservation
-from moorage.ledger.claims import Hold
 from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.occupants import Hold
 from moorage.placement.applicant import ANYWHERE, Applicant
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
@@ -71,7 +71,7 @@ class ShareRecords:
         for order in due:
             written = (each for each in order.shares if order.unwritten.isdisjoint(each.holds))
             nodes = (new for share in written if share.holds for new in share.nodes)
-            self._fleet.buy([new for new in nodes if new.row.claims])
+            self._fleet.buy([new for new in nodes if new.row.occupants])
             if order.timer is not None:
                 order.timer.cancel()
             if order.unwritten:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from moorage.feature import Core
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
-from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
 from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.occupants import Hold, HoldKind, Occupant, Standing
+from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
-from moorage.placement.offers import Terms
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet, Unit
 from moorage.provisioning.fleet import Fleet
@@ -43,8 +43,8 @@ class Shares:
         self._awaiting: dict[NewNode, list[Share]] = {}
         self._spent: dict[str, None] = {}
         self._changed: dict[Share, None] = {}
-        core.offers.register(HoldKind.NOMINATION, self)
-        core.ledger.claim_listeners.append(self._on_claim)
+        core.access.register(HoldKind.NOMINATION, self)
+        core.ledger.occupant_listeners.append(self._on_occupant)
         core.ledger.node_listeners.append(self._on_node)
         core.cluster.store[Pod].listen(self._on_pod)
         fleet.on_news.append(self._on_new_node)
@@ -86,13 +86,13 @@ class Shares:
         for uid in list(share.holds):
             self._release_one(share, uid)
 
-    def terms(self, who: Applicant) -> Terms | None:
+    def access(self, who: Applicant) -> Access | None:
         uid = who.pod.metadata.uid
         if (share := self._by_pod.get(uid)) is None or (hold := share.holds[uid]).standing is None:
             return None
         is_there = hold.row.presence is Presence.PRESENT
         # It cannot take a share that has not arrived, and must not be repelled by it.
-        return Terms(holds=(hold,), ignores=() if is_there else (hold,))
+        return Access(holds=(hold,), ignores=() if is_there else (hold,))
 
     def _review(self, share: Share) -> None:
         holds = share.holds.values()
@@ -102,7 +102,7 @@ class Shares:
                 self._removal.undo(share.nodes)
         elif not any(new.is_coming for new in share.nodes):
             share.complete_at = self._core.cluster.clock.now
-            self._core.offers.changed(list(share.holds))
+            self._core.access.changed(list(share.holds))
 
     def _release_one(self, share: Share, uid: str, *, is_spent: bool = False) -> None:
         hold = share.holds.pop(uid)
@@ -114,18 +114,18 @@ class Shares:
         for listener in self.on_release:
             listener(hold, is_spent)
 
-    def _on_claim(self, claim: Claim, _: Standing | None) -> None:
-        uid = claim.pod.metadata.uid
+    def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
+        uid = occupant.pod.metadata.uid
         if (share := self._by_pod.get(uid)) is None:
             return
-        if claim is share.holds[uid]:
+        if occupant is share.holds[uid]:
             self._changed[share] = None
-        elif claim.standing is not None:
+        elif occupant.standing is not None:
             self._spent[uid] = None
 
     def _on_node(self, row: Row) -> None:
         if self._by_pod and row.presence is Presence.ABSENT:
-            shares = (self._by_pod.get(claim.pod.metadata.uid) for claim in row.claims)
+            shares = (self._by_pod.get(occupant.pod.metadata.uid) for occupant in row.occupants)
             self._changed |= dict.fromkeys(filter(None, shares))
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:

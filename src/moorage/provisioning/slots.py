@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from moorage.kube.meta import Ref
 from moorage.kube.quantity import CPU, MEMORY
-from moorage.ledger.claims import Claim, Hold, HoldKind
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, HoldKind, Occupant
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import AS_STRANGER, Applicant
 from moorage.placement.placer import Placer, Spot
@@ -26,9 +26,9 @@ class Slots:
     def __iter__(self) -> Iterator[Hold]:
         return (hold for held in self._held for hold in held)
 
-    def __contains__(self, claim: Claim) -> bool:
-        number = self._numbers.get(claim.pod.metadata.uid)
-        return number is not None and claim in self._held[number]
+    def __contains__(self, occupant: Occupant) -> bool:
+        number = self._numbers.get(occupant.pod.metadata.uid)
+        return number is not None and occupant in self._held[number]
 
     @property
     def unused(self) -> int:
@@ -73,23 +73,25 @@ class Slots:
 
     def offered_to(self, who: Applicant) -> Iterator[Hold]:
         """The free slots that cover its requests, smallest first."""
-        eligible = self._placer.profile(who.shape).sheets.eligible(who, AS_STRANGER)
+        eligible = self._placer.profile(who.shape).cache.eligible(who, AS_STRANGER)
         for number in self._by_size:
             if _covers(self.pod_sets[number].who.shape, who.shape):
                 held = self._held[number]
                 yield from (each for each in held if not each.members and eligible[each.row.index])
 
-    def use(self, shape: Shape, claim: Claim | None) -> None:
+    def use(self, shape: Shape, occupant: Occupant | None) -> None:
         """Cancel one slot, for good, for a consumer that is bound: in a slot, or anywhere."""
         if (
-            taken := next((each for each in claim.around() if each in self), None)
-            if claim
+            taken := next((each for each in occupant.around() if each in self), None)
+            if occupant
             else None
         ):
             self._spend(taken)
             return
         covering = [n for n in self._by_size if _covers(self.pod_sets[n].who.shape, shape)]
-        beside = [each for each in claim.row.claims if isinstance(each, Hold)] if claim else []
+        beside = (
+            [each for each in occupant.row.occupants if isinstance(each, Hold)] if occupant else []
+        )
         for number in covering + [n for n in reversed(self._by_size) if n not in covering]:
             held = self._held[number]
             slot = next((each for each in beside if each in held and not each.members), None)

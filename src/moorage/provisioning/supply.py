@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from moorage.feature import Core
-from moorage.ledger.claims import Claim
+from moorage.ledger.occupants import Occupant
 from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Scope
 from moorage.placement.bounds import most_pods
 from moorage.placement.refusal import Refusal
@@ -19,7 +19,7 @@ from moorage.provisioning.limits import Limits
 from moorage.provisioning.packing import Load
 from moorage.provisioning.placing import Placing, on_ready
 
-C = TypeVar("C", bound=Claim)
+C = TypeVar("C", bound=Occupant)
 
 MOST_PODS = 150_000
 """In one unit. It is as many as Kubernetes supports in a whole cluster."""
@@ -54,7 +54,7 @@ class Supply:
         if len(shapes) > 1:
             # The others may have taken the only nodes that suit the pod that was left over.
             retries.append((unit.pod_sets, first.pod_set, True))
-        if any(stance.kind == "require" for shape in shapes for stance in shape.stances):
+        if any(term.kind == "require" for shape in shapes for term in shape.affinity_terms):
             # The first pods may have tied the rest to a zone in which no group can grow.
             retries.append((unit.pod_sets, None, False))
         if len(shapes) > 1 and unit.minimum is not None:
@@ -131,7 +131,7 @@ class Supply:
 
     def _most_pods(self, pod_set: PodSet, scope: Scope) -> int:
         who, placer, ledger = pod_set.who, self.core.placer, self.core.ledger
-        if placer.offers.to(who, pod_set.scope or scope):
+        if placer.access.to(who, pod_set.scope or scope):
             return pod_set.size
         usable, columns = ledger.nodes.ready | ledger.nodes.ordered, ledger.columns
         return most_pods(placer, pod_set, scope, lambda n: columns[n].room(scope.view), usable)

@@ -9,8 +9,8 @@ from functools import partial
 from typing import NamedTuple
 
 from moorage.feature import WORK_PER_STEP, Core, Waiter, Want
-from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim, Standing
 from moorage.ledger.columns import View
+from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod, Standing
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.rules.affinity import SHUNNED
 from moorage.placement.units import PodSet, Shortfall, Unit
@@ -71,7 +71,7 @@ class Admission:
         """While there are any, `blockAdmission` lets nobody else in."""
         self.blocks_on_unready = False
         self._has_resumed = False
-        core.ledger.claim_listeners.append(self._on_claim)
+        core.ledger.occupant_listeners.append(self._on_occupant)
         core.waiters.append(self._waiters)
 
     @property
@@ -134,8 +134,8 @@ class Admission:
         while work > 0 and self.is_busy:
             work -= 1 + self._play_round()
 
-    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
-        if before is None and isinstance(claim, Hold) and claim.kind in _OFFERED:
+    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
+        if before is None and isinstance(occupant, Hold) and occupant.kind in _OFFERED:
             self._offers_epoch += 1
             self.note_new_room()
 
@@ -175,7 +175,7 @@ class Admission:
         queue: Queue,
         plan: Plan,
         held: list[tuple[PodSet, Hold]],
-        movers: list[PodClaim],
+        movers: list[PlacedPod],
         on_record: Callable[[], object] | None,
     ) -> None:
         self._pledge(plan.party.entry, queue, plan, held)

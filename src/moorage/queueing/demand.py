@@ -44,7 +44,7 @@ class Demand:
     @property
     def depends_on_others(self) -> bool:
         """Whether it depends on other pods or on volumes, and not only on a node's free room."""
-        return bool(self.shape.stances or self.shape.spreads or self.shape.volumes)
+        return bool(self.shape.affinity_terms or self.shape.spreads or self.shape.volumes)
 
 
 @dataclass(slots=True, eq=False)

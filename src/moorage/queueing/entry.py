@@ -10,7 +10,7 @@ from moorage.cluster.clock import Timer
 from moorage.kube.conditions import Condition, find_condition, find_true
 from moorage.kube.pod import Pod
 from moorage.kube.workload import CheckState, Workload
-from moorage.ledger.claims import Hold
+from moorage.ledger.occupants import Hold
 from moorage.placement.waiting import Rank
 from moorage.queueing.demand import Demand
 from moorage.queueing.quota import Stock, Usage

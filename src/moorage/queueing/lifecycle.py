@@ -275,7 +275,7 @@ class Lifecycle:
         state = owner.why_waiting() if owner.pods and owner.holds_pods_back else ""
         if state != owner.last_told:
             owner.last_told = state
-            self._core.offers.changed(owner.pods)
+            self._core.access.changed(owner.pods)
 
     def _wind_up(self, entry: Entry) -> None:
         self.admission.dequeue(entry)

@@ -73,7 +73,7 @@ class Ownership:
                 workloads.append(each)
                 if waiting := self.shared.prebuilt.pop((each.ref.namespace, each.ref.name), None):
                     self.review(waiting)
-                self._claim_pod(self.owner_for(each))
+                self._occupant_pod(self.owner_for(each))
         return workloads
 
     def owner_for(self, workload: Workload) -> Owner:
@@ -136,7 +136,7 @@ class Ownership:
             self.review(owner)
         return owner
 
-    def _claim_pod(self, owner: Owner) -> None:
+    def _occupant_pod(self, owner: Owner) -> None:
         """An imported pod belongs to its own Workload, whatever its labels and its controller."""
         key = owner.key
         if key.kind == "Pod" and not owner.pods:

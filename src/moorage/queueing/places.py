@@ -8,11 +8,11 @@ from moorage.feature import Core
 from moorage.kube.kueue import POD_SET
 from moorage.kube.node import HOSTNAME
 from moorage.kube.pod import Pod
-from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim, Standing
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod, Standing
+from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
-from moorage.placement.offers import Terms
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet, Shortfall
 from moorage.placement.waiting import Need, WaitingRoom
@@ -25,7 +25,7 @@ from moorage.queueing.room import FOR_PLACES, Party, Room
 from moorage.queueing.topology import recorded_hosts
 
 _ANY_ROW = FOR_PLACES._replace(with_ordered=True)
-_NO_TERMS = Terms()
+_NO_TERMS = Access()
 
 
 class Places:
@@ -46,7 +46,7 @@ class Places:
         self._room = room
         self._review = review
         self._holders: dict[Hold, tuple[Entry, Share]] = {}
-        self._strays: dict[PodClaim, None] = {}
+        self._strays: dict[PlacedPod, None] = {}
         """Pods that were bound elsewhere than in a place."""
         self._doubtful: dict[Row, None] = {}
         self._vacated: dict[Hold, None] = {}
@@ -56,8 +56,8 @@ class Places:
         self._waiting: WaitingRoom[Entry] = WaitingRoom(core.placer, core.cluster.store)
         self._freed: dict[Entry, None] = {}
         self._unrestored: dict[Entry, None] = {}
-        core.offers.register(HoldKind.PLACE, self)
-        core.ledger.claim_listeners.append(self._on_claim)
+        core.access.register(HoldKind.PLACE, self)
+        core.ledger.occupant_listeners.append(self._on_occupant)
         core.ledger.node_listeners.append(self._on_node)
 
     @property
@@ -65,22 +65,22 @@ class Places:
         has_news = self._strays or self._doubtful or self._short or self._freed
         return bool(has_news) or self._waiting.is_stirred
 
-    def terms(self, who: Applicant) -> Terms | None:
+    def access(self, who: Applicant) -> Access | None:
         owner = self._ownership.owner_of(who.pod)
         if owner is None:
             return None
         entry = owner.entry
         if entry is None or entry.grant is None or not entry.may_start:
-            return Terms(waits_for=owner.why_waiting()) if owner.holds_pods_back else None
+            return Access(waits_for=owner.why_waiting()) if owner.holds_pods_back else None
         share = entry.grant.shares.get(owner.pod_set_of(who.pod) or "")
         if share is None:
             why = f"it matches no pod set of Workload {entry.workload.ref}"
-            return Terms(waits_for=why) if owner.holds_pods_back else None
+            return Access(waits_for=why) if owner.holds_pods_back else None
         if not share.needs_places:
             return _NO_TERMS
         if len(share.places) >= entry.wanted(share) and next(_idle(share), None) is None:
-            return Terms(waits_for=f"all places of Workload {entry.workload.ref} are taken")
-        return Terms(_idle(share))
+            return Access(waits_for=f"all places of Workload {entry.workload.ref} are taken")
+        return Access(_idle(share))
 
     def as_placed(self, pod: Pod) -> Pod:
         """A pod that was created with no gate cannot have its flavor written into it."""
@@ -106,8 +106,8 @@ class Places:
         party = self._party(entry)
         self.keep(entry, party, ())
         for uid in entry.pods:
-            if claim := self._ledger.pods.get(uid):
-                self._settle(claim)
+            if occupant := self._ledger.pods.get(uid):
+                self._settle(occupant)
         # Its record still has the places that it gave up as pods finished, and others may have
         # been given those since. So it comes after them.
         if entry.workload.status.reclaimable_pods:
@@ -165,8 +165,8 @@ class Places:
         for each in unrestored:
             self._hold_recorded(each, self._party(each))
         strays, self._strays = self._strays, {}
-        for claim in strays:
-            self._settle(claim)
+        for occupant in strays:
+            self._settle(occupant)
         vacated, self._vacated = self._vacated, {}
         for hold in vacated:
             if hold in self._holders and not hold.members and not self._is_sound(hold):
@@ -181,7 +181,7 @@ class Places:
             self._refill(entry, has_lost=short[entry])
         freed, self._freed = self._freed, {}
         for entry in freed:
-            self._core.offers.changed(entry.pods)
+            self._core.access.changed(entry.pods)
             if entry.grant is not None:
                 self.trim(entry)
 
@@ -192,15 +192,15 @@ class Places:
         share = owner.entry.grant.shares.get(owner.pod_set_of(pod) or "")
         return (owner.entry, share) if share else None
 
-    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
-        if isinstance(claim, Hold):
-            if claim.standing is None and claim in self._holders:
-                self._lose(claim)
-            elif claim in self._holders:
-                self._doubt_if_ordered(claim)
+    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
+        if isinstance(occupant, Hold):
+            if occupant.standing is None and occupant in self._holders:
+                self._lose(occupant)
+            elif occupant in self._holders:
+                self._doubt_if_ordered(occupant)
             return
-        assert isinstance(claim, PodClaim)
-        left, entered = before.inside if before else None, claim.inside
+        assert isinstance(occupant, PlacedPod)
+        left, entered = before.inside if before else None, occupant.inside
         if left in self._holders and left is not None and _is_idle(left):
             entry, share = self._holders[left]
             share.places.move_to_end(left, last=False)
@@ -211,11 +211,11 @@ class Places:
             entry.has_started = True
             if not _is_idle(entered):
                 share.places.move_to_end(entered)
-        elif _has_come(claim, before) and self._share_of(claim.pod):
-            self._strays[claim] = None
-        if self._holders and _has_come(claim, before):
-            row = claim.row
-            if any(row.now[name] > row.capacity.get(name, 0) for name in claim.amounts):
+        elif _has_come(occupant, before) and self._share_of(occupant.pod):
+            self._strays[occupant] = None
+        if self._holders and _has_come(occupant, before):
+            row = occupant.row
+            if any(row.now[name] > row.capacity.get(name, 0) for name in occupant.amounts):
                 self._doubtful[row] = None
 
     def _doubt_if_ordered(self, hold: Hold) -> None:
@@ -226,50 +226,50 @@ class Places:
             self._review(entry)
 
     def _on_node(self, row: Row) -> None:
-        if self._holders and row.claims:
+        if self._holders and row.occupants:
             self._doubtful[row] = None
 
     def _inspect(self, row: Row) -> None:
         """Give up idle places that their node can no longer honour, the newest first."""
-        for hold in reversed([each for each in row.claims if each in self._holders]):
+        for hold in reversed([each for each in row.occupants if each in self._holders]):
             assert isinstance(hold, Hold)
             if row.presence is Presence.ABSENT or not (hold.members or self._is_sound(hold)):
                 self._ledger.remove(hold)
 
     def _is_sound(self, hold: Hold) -> bool:
         row, who = hold.row, Applicant(hold.pod, hold.shape, is_stand_in=True)
-        if not self._core.placer.profile(hold.shape).sheets.eligible(who, _ANY_ROW)[row.index]:
+        if not self._core.placer.profile(hold.shape).cache.eligible(who, _ANY_ROW)[row.index]:
             return False
         charged = (name for name in hold.charged.now if name in hold.shape.requests or hold.devices)
         return all(
             row.now[name] <= row.capacity.get(name, 0) for name in charged if hold.charged.now[name]
         )
 
-    def _settle(self, claim: PodClaim) -> None:
+    def _settle(self, occupant: PlacedPod) -> None:
         """Move one of its Workload's idle places under the pod, so that it counts once."""
-        found = self._share_of(claim.pod)
-        if found is None or claim.standing is None or claim.inside in self._holders:
+        found = self._share_of(occupant.pod)
+        if found is None or occupant.standing is None or occupant.inside in self._holders:
             return
         entry, share = found
         assert entry.grant is not None
         entry.has_started = True
-        if entry.grant.phase is Phase.PLEDGED or claim.pod.is_leaving or not share.needs_places:
+        if entry.grant.phase is Phase.PLEDGED or occupant.pod.is_leaving or not share.needs_places:
             return
         if len(share.places) >= entry.wanted(share):
-            here = (hold for hold in _idle(share) if hold.row is claim.row)
+            here = (hold for hold in _idle(share) if hold.row is occupant.row)
             if (spare := next(here, None) or next(_idle(share), None)) is None:
                 return
             self._drop(spare)
         hold = Hold(
-            *(claim.pod, claim.shape, claim.row, claim.devices),
+            *(occupant.pod, occupant.shape, occupant.row, occupant.devices),
             kind=HoldKind.PLACE,
             owner=entry.workload.ref,
-            priority=claim.pod.spec.priority or 0,
+            priority=occupant.pod.spec.priority or 0,
         )
         self._register(entry, share, hold)
         with self._ledger.transaction() as transaction:
-            self._ledger.add(hold, Standing(inside=claim.inside))
-            self._ledger.put_inside(claim, hold)
+            self._ledger.add(hold, Standing(inside=occupant.inside))
+            self._ledger.put_inside(occupant, hold)
             transaction.keep()
         self._note_move(entry)
 
@@ -364,9 +364,9 @@ class Places:
         self._review(entry)
 
 
-def _has_come(claim: Claim, before: Standing | None) -> bool:
+def _has_come(occupant: Occupant, before: Standing | None) -> bool:
     """It was bound, or it was to be evicted and stays after all."""
-    return claim.standing is not None and claim.standing.soon and not (before and before.soon)
+    return occupant.standing is not None and occupant.standing.soon and not (before and before.soon)
 
 
 def _is_idle(hold: Hold) -> bool:

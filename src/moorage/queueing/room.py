@@ -8,8 +8,8 @@ from typing import NamedTuple
 from moorage.feature import Core
 from moorage.kube.provisioning import ATOMIC_SCALE_UP, is_our_class
 from moorage.ledger.arrays import Floats
-from moorage.ledger.claims import Claim, Hold, HoldKind, Standing
 from moorage.ledger.columns import View
+from moorage.ledger.occupants import Hold, HoldKind, Occupant, Standing
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.bounds import most_pods
 from moorage.placement.placer import Spot
@@ -97,13 +97,13 @@ class Room:
                 terms.waits_for,
                 terms.outside,
             )
-            for terms in self._placer.offers.to(who, FOR_PLACES)
+            for terms in self._placer.access.to(who, FOR_PLACES)
         )
         seen_as = shape if is_special else (shape.row_key, shape.scheduler_name)
         return seen_as, privileges, demand.pod.spec.node_name
 
     def is_stranger(self, who: Applicant) -> bool:
-        return not self._placer.offers.to(who, FOR_PLACES)
+        return not self._placer.access.to(who, FOR_PLACES)
 
     def lack(self, party: Party) -> Crowded | None:
         """Why its pods do not fit now, if they do not."""
@@ -199,7 +199,7 @@ class Vacancy:
         self._room = room
         self._ledger = core.ledger
         self._party = party
-        self._cleared: dict[Entry, list[tuple[Claim, Standing]]] = {}
+        self._cleared: dict[Entry, list[tuple[Occupant, Standing]]] = {}
 
     def fits_without(self, entries: Sequence[Entry]) -> bool:
         party = self._party
@@ -217,16 +217,20 @@ class Vacancy:
         """These and no others."""
         ledger, wanted = self._ledger, dict.fromkeys(entries)
         for entry in [each for each in self._cleared if each not in wanted]:
-            for claim, standing in self._cleared.pop(entry):
-                ledger.add(claim, standing)
+            for occupant, standing in self._cleared.pop(entry):
+                ledger.add(occupant, standing)
         for entry in wanted:
             if entry not in self._cleared:
-                self._cleared[entry] = claims = self._claims_of(entry)
-                for claim, standing in claims:
-                    ledger.add(claim, standing._replace(soon=False))
+                self._cleared[entry] = occupants = self._occupants_of(entry)
+                for occupant, standing in occupants:
+                    ledger.add(occupant, standing._replace(soon=False))
 
-    def _claims_of(self, entry: Entry) -> list[tuple[Claim, Standing]]:
+    def _occupants_of(self, entry: Entry) -> list[tuple[Occupant, Standing]]:
         assert entry.grant is not None
         places = (hold for share in entry.grant.shares.values() for hold in share.places)
-        claims = (*places, *map(self._ledger.pods.get, entry.pods))
-        return [(claim, claim.standing) for claim in claims if claim and claim.standing]
+        occupants = (*places, *map(self._ledger.pods.get, entry.pods))
+        return [
+            (occupant, occupant.standing)
+            for occupant in occupants
+            if occupant and occupant.standing
+        ]

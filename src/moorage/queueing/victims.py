@@ -169,7 +169,7 @@ class VictimSearch:
         if self._policy.reclaim_within_cohort == "Never":
             return
         inner: Account = self._queue
-        has_claim = self._policy.borrow_within_cohort.policy != "Never" or not any(
+        has_occupant = self._policy.borrow_within_cohort.policy != "Never" or not any(
             inner.borrows(stock, 1) for stock in self._short
         )
         rest, fits_inside = dict(self._usage), False
@@ -177,7 +177,7 @@ class VictimSearch:
             fits_inside |= not any(each and inner.borrows(key, each) for key, each in rest.items())
             for key, amount in rest.items():
                 rest[key] = max(0, amount - max(0, inner.kept[key] - inner.usage[key]))
-            for child in cohort.children if fits_inside or has_claim else ():
+            for child in cohort.children if fits_inside or has_occupant else ():
                 if child is not inner:
                     yield from self._borrowers(child, (), fits_inside)
             inner = cohort

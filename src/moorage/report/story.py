@@ -14,7 +14,7 @@ from moorage.kube.text import printable
 from moorage.kube.times import format_duration
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Event
-from moorage.ledger.claims import Claim, Hold, HoldKind
+from moorage.ledger.occupants import Hold, HoldKind, Occupant
 from moorage.report.page.loads import Loads
 from moorage.report.page.node_map import Gpus, gpus_of
 from moorage.report.page.quota import overview_of
@@ -117,13 +117,13 @@ class Story:
         return None
 
     def _move(self, pod: Ref) -> _Told | None:
-        claim = self._ledger.pods.get(pod.uid)
-        if claim is None:
+        occupant = self._ledger.pods.get(pod.uid)
+        if occupant is None:
             return None
-        owner = claim.pod.metadata.controller
-        heirs = [each for each in self._claims() if each.pod.metadata.controller == owner]
+        owner = occupant.pod.metadata.controller
+        heirs = [each for each in self._occupants() if each.pod.metadata.controller == owner]
         newest = max(heirs, key=lambda each: each.pod.metadata.created_at)
-        moved = f"{pod.name} moves from {claim.row.name} to {newest.row.name}"
+        moved = f"{pod.name} moves from {occupant.row.name} to {newest.row.name}"
         held = ", into room held for it" if ALLOCATED in newest.pod.metadata.annotations else ""
         return "descheduling", f"Pod {moved}{held}."
 
@@ -141,20 +141,20 @@ class Story:
 
     def _starts(self, events: list[Event]) -> Iterator[_Told]:
         """Of the pods that were bound, gangs and the owners of Reservations are news."""
-        gangs: dict[str, list[Claim]] = {}
-        owners: dict[str, list[Claim]] = {}
+        gangs: dict[str, list[Occupant]] = {}
+        owners: dict[str, list[Occupant]] = {}
         bound = (event.target.uid for event in events if event.reason == "Scheduled")
-        for claim in filter(None, map(self._ledger.pods.get, bound)):
-            if (gang := self._simulation.engine.core.cluster.gangs.of(claim.pod)) is not None:
-                gangs.setdefault(gang.ref.name, []).append(claim)
-            for hold in claim.around():
-                if hold.kind is HoldKind.RESERVATION and _gpus_in([claim]):
-                    owners.setdefault(hold.owner.name, []).append(claim)
-        for name, claims in gangs.items():
-            pods = f"{counted(len(claims), 'pod')} with {_gpus_in(claims)}"
+        for occupant in filter(None, map(self._ledger.pods.get, bound)):
+            if (gang := self._simulation.engine.core.cluster.gangs.of(occupant.pod)) is not None:
+                gangs.setdefault(gang.ref.name, []).append(occupant)
+            for hold in occupant.around():
+                if hold.kind is HoldKind.RESERVATION and _gpus_in([occupant]):
+                    owners.setdefault(hold.owner.name, []).append(occupant)
+        for name, occupants in gangs.items():
+            pods = f"{counted(len(occupants), 'pod')} with {_gpus_in(occupants)}"
             yield "gangs", f"The gang `{name}` starts, all or none: {pods}."
-        for name, claims in owners.items():
-            pods = f"{counted(len(claims), 'pod')} with {_gpus_in(claims)}"
+        for name, occupants in owners.items():
+            pods = f"{counted(len(occupants), 'pod')} with {_gpus_in(occupants)}"
             yield "reservations", f"The owners of `{name}` come, and start in it at once: {pods}."
 
     def _new_waits(self) -> Iterator[_Told]:
@@ -174,23 +174,23 @@ class Story:
         owner = stored and stored.view.metadata.controller
         return f"{owner.kind} `{owner.name}`" if owner else f"Workload `{workload.name}`"
 
-    def _claims(self) -> Iterable[Claim]:
-        return (claim for row in self._ledger.nodes for claim in row.claims)
+    def _occupants(self) -> Iterable[Occupant]:
+        return (occupant for row in self._ledger.nodes for occupant in row.occupants)
 
-    def _holds_of(self, owner: Ref) -> list[Claim]:
-        return [c for c in self._claims() if isinstance(c, Hold) and c.owner.uid == owner.uid]
+    def _holds_of(self, owner: Ref) -> list[Occupant]:
+        return [c for c in self._occupants() if isinstance(c, Hold) and c.owner.uid == owner.uid]
 
 
 def _is_provisioned(request: ProvisioningRequest) -> bool:
     return is_true(request.status.conditions, PROVISIONED)
 
 
-def _nodes_of(claims: list[Claim]) -> str:
-    return " and ".join(sorted({claim.row.name for claim in claims}))
+def _nodes_of(occupants: list[Occupant]) -> str:
+    return " and ".join(sorted({occupant.row.name for occupant in occupants}))
 
 
-def _gpus_in(claims: list[Claim]) -> str:
-    count = sum(claim.amounts.get(WHOLE_GPU, 0) for claim in claims)
+def _gpus_in(occupants: list[Occupant]) -> str:
+    count = sum(occupant.amounts.get(WHOLE_GPU, 0) for occupant in occupants)
     return counted(count, "GPU") if count else ""
 
 

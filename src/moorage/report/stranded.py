@@ -87,7 +87,12 @@ def _gpu_kinds(pods: Iterable[Applicant]) -> list[Applicant]:
     examples: dict[object, Applicant] = {}
     for who in pods:
         if who.shape.gpu is not None:
-            key = (who.shape.rules, who.shape.marks, who.shape.spreads, *who.shape.requests.items())
+            key = (
+                who.shape.rules,
+                who.shape.conflict_keys,
+                who.shape.spreads,
+                *who.shape.requests.items(),
+            )
             counts[key] += 1
             examples.setdefault(key, who)
     return [examples[key] for key, _ in counts.most_common(_MOST_KINDS)]
@@ -96,12 +101,12 @@ def _gpu_kinds(pods: Iterable[Applicant]) -> list[Applicant]:
 def _hurdles(engine: Engine, who: Applicant, idle: IdleGpus) -> Iterator[Mask]:
     ledger, gpu, asked = engine.core.ledger, who.shape.gpu, who.shape.requests
     assert gpu is not None
-    share, sheets = max(gpu.core, gpu.memory), engine.core.placer.profile(who.shape).sheets
+    share, sheets = max(gpu.core, gpu.memory), engine.core.placer.profile(who.shape).cache
     yield sheets.eligible(who, ANYWHERE) & (ledger.nodes.shares_gpus | (share == FULL))
     yield np.vstack([idle.parts >= share, idle.whole >= gpu.devices])
     yield ledger.columns[CPU].free >= asked.get(CPU, 0)
     yield ledger.columns[MEMORY].free >= asked.get(MEMORY, 0)
-    if who.shape.stances or who.shape.spreads:
+    if who.shape.affinity_terms or who.shape.spreads:
         yield verdict(engine.core.placer, who, AS_STRANGER).fits
     else:
         yield sheets.has_room(who, ANYWHERE, ALL)

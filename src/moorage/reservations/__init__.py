@@ -1,6 +1,6 @@
 """Koordinator's Reservation: room on one node, kept for its owners. Start at `lifecycle`.
 
-lifecycle, booking, spec   each Reservation from Pending to its end
+lifecycle, state, spec   each Reservation from Pending to its end
 pending, turn              finding it a node, alone or as a gang
 holds                      its room on the ledger, with its members inside
 keeper, directory          which reservations a pod may use, best first

@@ -26,7 +26,7 @@ class PreAllocationConfig(Strict, frozen=True):
             raise BadValue(problem, "enableClusterMode")
 
 
-class Args(Strict, frozen=True):
+class ReservationArgs(Strict, frozen=True):
     enable_preemption: bool = False
     gc_duration_seconds: Seconds = 86400
     gc_interval_seconds: Seconds = 60
@@ -46,18 +46,19 @@ class Args(Strict, frozen=True):
         return bool(slash) and is_listed
 
 
-class Config:
+class ReservationConfig:
     def __init__(self, core: Core) -> None:
         """Raises `InputError`."""
         try:
             self._args = {
-                each.scheduler_name: each.args("Reservation", Args) for each in core.config.profiles
+                each.scheduler_name: each.args("Reservation", ReservationArgs)
+                for each in core.config.profiles
             }
         except BadValue as error:
             document = core.settings.document(KIND)
             assert document is not None
             raise document.error(error) from None
-        self._fallback = self._args.get(DEFAULT_SCHEDULER, Args())
+        self._fallback = self._args.get(DEFAULT_SCHEDULER, ReservationArgs())
 
-    def of(self, scheduler_name: str) -> Args:
+    def of(self, scheduler_name: str) -> ReservationArgs:
         return self._args.get(scheduler_name, self._fallback)

@@ -10,7 +10,7 @@ from moorage.kube.pod_group import GangKey, role_of
 from moorage.kube.policy import PriorityClass
 from moorage.ledger.nodes import Row
 from moorage.placement.domains import Layout
-from moorage.reservations.booking import Booking
+from moorage.reservations.state import ReservationState
 
 
 class Quorum(NamedTuple):
@@ -27,18 +27,18 @@ class Quorum(NamedTuple):
         return not (self.needed or self.by_role)
 
 
-class Gangs:
+class ReservationGangs:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._members: dict[GangKey, dict[Booking, None]] = {}
+        self._members: dict[GangKey, dict[ReservationState, None]] = {}
 
-    def add(self, booking: Booking) -> None:
-        if (key := booking.spec.gang) is not None:
-            self._members.setdefault(key, {})[booking] = None
+    def add(self, state: ReservationState) -> None:
+        if (key := state.spec.gang) is not None:
+            self._members.setdefault(key, {})[state] = None
 
-    def remove(self, booking: Booking) -> None:
-        if (key := booking.spec.gang) is not None:
-            del self._members[key][booking]
+    def remove(self, state: ReservationState) -> None:
+        if (key := state.spec.gang) is not None:
+            del self._members[key][state]
             if not self._members[key]:
                 del self._members[key]
 
@@ -68,8 +68,8 @@ class Gangs:
         """The roles and nodes of its reservations and pods that have a place."""
         gang, members = self._core.cluster.gangs.get(key), self._members.get(key, ())
         pods = list(gang.counted.values()) if gang else []
-        claims = (self._core.ledger.pods.get(pod.metadata.uid) for pod in pods)
-        rows = [claim.row for claim in claims if claim is not None]
+        occupants = (self._core.ledger.pods.get(pod.metadata.uid) for pod in pods)
+        rows = [occupant.row for occupant in occupants if occupant is not None]
         rows += [each.hold.row for each in members if each.hold is not None]
         pods += [each.spec.stand_in for each in members if _counts(each)]
         return Counter(map(role_of, pods)), rows
@@ -86,6 +86,6 @@ class Gangs:
         return ""
 
 
-def _counts(booking: Booking) -> bool:
-    phase = booking.ending.phase if booking.ending else booking.reservation.status.phase
-    return booking.hold is not None or phase == "Succeeded"
+def _counts(state: ReservationState) -> bool:
+    phase = state.ending.phase if state.ending else state.reservation.status.phase
+    return state.hold is not None or phase == "Succeeded"

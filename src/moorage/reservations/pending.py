@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from moorage.cluster.gangs import Gang
+from moorage.cycle.queue import SchedulingQueue
 from moorage.feature import WORK_PER_STEP, Blocked, Core
 from moorage.kube.pod import SHARE, Pod
 from moorage.kube.pod_group import GangKey
-from moorage.ledger.claims import Hold
+from moorage.ledger.occupants import Hold
 from moorage.placement.contracts import PluginFailed
-from moorage.placement.queue import Queue
-from moorage.reservations.booking import Booking
-from moorage.reservations.gangs import Gangs
-from moorage.reservations.holds import Holds
+from moorage.reservations.gangs import ReservationGangs
+from moorage.reservations.holds import ReservationHolds
 from moorage.reservations.nominations import Nominations
 from moorage.reservations.pre_allocation import could_adopt
 from moorage.reservations.seating import Seating
-from moorage.reservations.status import StatusWriter
-from moorage.reservations.turn import Shared, Turn
+from moorage.reservations.state import ReservationState
+from moorage.reservations.status import ReservationStatusWriter
+from moorage.reservations.turn import ReservationTurn, Shared
 
 _NOT_RESTRICTED = "node(s) reservation pre allocation is unsupported with current attributes"
 
@@ -25,28 +25,28 @@ class Pending:
     def __init__(
         self,
         core: Core,
-        holds: Holds,
-        status_writer: StatusWriter,
-        on_placed: Callable[[Booking], None],
+        holds: ReservationHolds,
+        status_writer: ReservationStatusWriter,
+        on_placed: Callable[[ReservationState], None],
     ) -> None:
         self._core = core
         self._holds = holds
         self._status_writer = status_writer
         self._on_placed = on_placed
-        self.gangs = Gangs(core)
+        self.gangs = ReservationGangs(core)
         self._nominations = Nominations(core)
         self._seating = Seating(core, holds, self._open)
-        self._queue = Queue(core.cluster, core.placer)
-        self._turns: dict[str, Turn] = {}
+        self._queue = SchedulingQueue(core.cluster, core.placer)
+        self._turns: dict[str, ReservationTurn] = {}
         """By the UID of each reservation in them."""
-        self._of_gangs: dict[GangKey, Turn] = {}
-        self._adopting: dict[Booking, Turn] = {}
-        self._preempting: dict[Turn, None] = {}
+        self._of_gangs: dict[GangKey, ReservationTurn] = {}
+        self._adopting: dict[ReservationState, ReservationTurn] = {}
+        self._preempting: dict[ReservationTurn, None] = {}
         self._shared = Shared(
             *(core, holds, status_writer, self.gangs, self._nominations, self._seating),
             *(self._of_gangs, self._open),
         )
-        core.offers.listeners.append(self._on_better_terms)
+        core.access.listeners.append(self._on_better_terms)
         core.cluster.gangs.listeners.append(self._on_gang)
         core.preemption.planner.residents.listeners.append(lambda: _wake(self._preempting))
 
@@ -61,62 +61,64 @@ class Pending:
         for turn in sorted(dict.fromkeys(self._turns.values()), key=lambda turn: turn.rank):
             yield from turn.demand
 
-    def add(self, booking: Booking) -> None:
-        if booking.ref.uid in self._turns:
+    def add(self, state: ReservationState) -> None:
+        if state.ref.uid in self._turns:
             return
-        self._nominations.forget_stale_record(booking)
-        if why := _why_not_tried(booking):
-            self._status_writer.refused(booking, why)
+        self._nominations.forget_stale_record(state)
+        if why := _why_not_tried(state):
+            self._status_writer.refused(state, why)
             return
-        spec = booking.spec
+        spec = state.spec
         turn = self._of_gangs.get(spec.gang) if spec.gang else None
         if turn is None:
             among_pods = spec.has_priority and not spec.is_move
-            turn = Turn(self._shared, self._core.queue if among_pods else self._queue, spec.gang)
-        self._turns[booking.ref.uid] = turn
-        turn.join(booking)
+            turn = ReservationTurn(
+                self._shared, self._core.queue if among_pods else self._queue, spec.gang
+            )
+        self._turns[state.ref.uid] = turn
+        turn.join(state)
         if spec.gang is not None:
             self._of_gangs[spec.gang] = turn
             self._wake_tied(spec.gang)
-        if booking.reservation.spec.pre_allocation:
-            self._adopting[booking] = turn
-        if booking.args.enable_preemption:
+        if state.reservation.spec.pre_allocation:
+            self._adopting[state] = turn
+        if state.args.enable_preemption:
             self._preempting[turn] = None
 
-    def remove(self, booking: Booking) -> None:
-        self._nominations.drop(booking)
-        if (turn := self._turns.pop(booking.ref.uid, None)) is None:
+    def remove(self, state: ReservationState) -> None:
+        self._nominations.drop(state)
+        if (turn := self._turns.pop(state.ref.uid, None)) is None:
             return
-        self._adopting.pop(booking, None)
-        turn.leave(booking)
-        if not turn.bookings:
+        self._adopting.pop(state, None)
+        turn.leave(state)
+        if not turn.states:
             self._preempting.pop(turn, None)
             if turn.gang is not None:
                 del self._of_gangs[turn.gang]
 
     def note_bound(self, pod: Pod) -> None:
         if self._adopting:
-            _wake(turn for booking, turn in self._adopting.items() if could_adopt(booking, pod))
+            _wake(turn for state, turn in self._adopting.items() if could_adopt(state, pod))
 
-    def resume(self, booking: Booking) -> None:
+    def resume(self, state: ReservationState) -> None:
         """On start: take up what was decided for it, but never reached its status."""
-        if _why_not_tried(booking):
+        if _why_not_tried(state):
             return
         try:
-            if not self._seating.around_members(booking):
-                self._nominations.restore(booking, who := self._holds.applicant(booking))
-                has_share = SHARE in booking.reservation.metadata.annotations
-                if has_share and not self._nominations.holds([booking]):
+            if not self._seating.around_members(state):
+                self._nominations.restore(state, who := self._holds.applicant(state))
+                has_share = SHARE in state.reservation.metadata.annotations
+                if has_share and not self._nominations.holds([state]):
                     self._core.sharers.append(who)
         except PluginFailed as error:
-            self._status_writer.refused(booking, str(error))
+            self._status_writer.refused(state, str(error))
 
-    def _open(self, booking: Booking, hold: Hold) -> None:
-        self.remove(booking)
-        self._nominations.forget_stale_record(booking)
-        self._holds.open(booking, hold)
-        self._status_writer.placed(booking)
-        self._on_placed(booking)
+    def _open(self, state: ReservationState, hold: Hold) -> None:
+        self.remove(state)
+        self._nominations.forget_stale_record(state)
+        self._holds.open(state, hold)
+        self._status_writer.placed(state)
+        self._on_placed(state)
 
     def _on_better_terms(self, uids: Iterable[str]) -> None:
         if self._turns:
@@ -130,21 +132,21 @@ class Pending:
         _wake(turn for turn in self._of_gangs.values() if key == turn.gang or key in turn.ties)
 
 
-def _wake(turns: Iterable[Turn]) -> None:
+def _wake(turns: Iterable[ReservationTurn]) -> None:
     for turn in turns:
         turn.queue.wake(turn)
 
 
-def _why_not_tried(booking: Booking) -> str:
+def _why_not_tried(state: ReservationState) -> str:
     """Why no node need be asked."""
-    spec, pod = booking.spec, booking.spec.stand_in
+    spec, pod = state.spec, state.spec.stand_in
     if spec.invalid:
         return spec.invalid
-    if booking.reservation.metadata.deletion_timestamp is not None:
+    if state.reservation.metadata.deletion_timestamp is not None:
         return "it is being deleted"
-    if booking.reservation.spec.pre_allocation and not spec.is_restricted:
+    if state.reservation.spec.pre_allocation and not spec.is_restricted:
         return f"{_NOT_RESTRICTED}; set allocatePolicy to Restricted"
-    if booking.reservation.spec.pre_allocation and spec.gang is not None:
+    if state.reservation.spec.pre_allocation and spec.gang is not None:
         return "unsupported: spec.preAllocation in a gang"
     if spec.is_move and not pod.spec.node_name:
         return "the move has no destination yet"

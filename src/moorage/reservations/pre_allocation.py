@@ -5,18 +5,18 @@ from collections.abc import Iterator
 
 from moorage.kube.pod import Pod
 from moorage.kube.selectors import Selector
-from moorage.ledger.claims import Claim, PodClaim
+from moorage.ledger.affinity import PodSelector
 from moorage.ledger.columns import View
 from moorage.ledger.devices import pick_devices
 from moorage.ledger.nodes import Row
-from moorage.ledger.peers import Peers
+from moorage.ledger.occupants import Occupant, PlacedPod
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Placer, Spot
-from moorage.reservations.booking import Booking
 from moorage.reservations.holds import caps_of, devices_of
+from moorage.reservations.state import ReservationState
 
 
-def spot_around(placer: Placer, who: Applicant, members: list[Claim]) -> Spot | None:
+def spot_around(placer: Placer, who: Applicant, members: list[Occupant]) -> Spot | None:
     """Where the stand-in goes if it takes the place of these, which share a node."""
     row = members[0].row
     with placer.ledger.transaction():
@@ -30,60 +30,70 @@ def spot_around(placer: Placer, who: Applicant, members: list[Claim]) -> Spot | 
         return Spot(row, pick_devices(row, who.shape.gpu, View.BOTH, theirs))
 
 
-def could_adopt(booking: Booking, pod: Pod) -> bool:
-    return any(owner.selector is not None and owner.fits(pod) for owner in booking.spec.owners)
+def could_adopt(state: ReservationState, pod: Pod) -> bool:
+    return any(owner.selector is not None and owner.fits(pod) for owner in state.spec.owners)
 
 
 def find_adoption(
-    placer: Placer, booking: Booking, who: Applicant
-) -> tuple[Spot, list[Claim]] | None:
+    placer: Placer, state: ReservationState, who: Applicant
+) -> tuple[Spot, list[Occupant]] | None:
     """The first node on which adopting lets the reservation fit, and whom to adopt there."""
-    given = booking.reservation.spec
+    given = state.reservation.spec
     may_take_more = given.pre_allocation_policy.enable_multiple and not given.allocate_once
-    for claims in _candidates(placer, booking, who):
+    for occupants in _candidates(placer, state, who):
         for members in (
-            _growing(booking, who, claims) if may_take_more else ([each] for each in claims)
+            _growing(state, who, occupants) if may_take_more else ([each] for each in occupants)
         ):
             if (spot := spot_around(placer, who, members)) is not None:
                 return spot, members
     return None
 
 
-def _candidates(placer: Placer, booking: Booking, who: Applicant) -> Iterator[list[Claim]]:
+def _candidates(
+    placer: Placer, state: ReservationState, who: Applicant
+) -> Iterator[list[Occupant]]:
     """Node by node, the largest first."""
-    selectors = (owner.selector for owner in booking.spec.owners if owner.selector is not None)
-    everywhere = (Peers(selector, frozenset(), Selector()) for selector in selectors)
-    claims = (claim for peers in everywhere for claim in placer.ledger.census.claims_among(peers))
-    by_row: dict[Row, list[Claim]] = {}
-    for claim in dict.fromkeys(claims):
+    selectors = (owner.selector for owner in state.spec.owners if owner.selector is not None)
+    everywhere = (PodSelector(selector, frozenset(), Selector()) for selector in selectors)
+    occupants = (
+        occupant
+        for peers in everywhere
+        for occupant in placer.ledger.pod_counts.occupants_among(peers)
+    )
+    by_row: dict[Row, list[Occupant]] = {}
+    for occupant in dict.fromkeys(occupants):
         if (
-            isinstance(claim, PodClaim)
-            and claim.pod.spec.node_name
-            and claim.charged.seen_soon
-            and claim.inside is None
-            and could_adopt(booking, claim.pod)
-            and _fit_inside(booking, who, [claim])
+            isinstance(occupant, PlacedPod)
+            and occupant.pod.spec.node_name
+            and occupant.charged.seen_soon
+            and occupant.inside is None
+            and could_adopt(state, occupant.pod)
+            and _fit_inside(state, who, [occupant])
         ):
-            by_row.setdefault(claim.row, []).append(claim)
+            by_row.setdefault(occupant.row, []).append(occupant)
     for row in sorted(by_row, key=lambda row: row.index):
-        yield sorted(by_row[row], key=lambda claim: (-_share(who, claim), claim.pod.metadata.name))
+        yield sorted(
+            by_row[row], key=lambda occupant: (-_share(who, occupant), occupant.pod.metadata.name)
+        )
 
 
-def _growing(booking: Booking, who: Applicant, claims: list[Claim]) -> Iterator[list[Claim]]:
-    members: list[Claim] = []
-    for claim in claims:
-        if _fit_inside(booking, who, [*members, claim]):
-            members = [*members, claim]
+def _growing(
+    state: ReservationState, who: Applicant, occupants: list[Occupant]
+) -> Iterator[list[Occupant]]:
+    members: list[Occupant] = []
+    for occupant in occupants:
+        if _fit_inside(state, who, [*members, occupant]):
+            members = [*members, occupant]
             yield members
 
 
-def _share(who: Applicant, claim: Claim) -> float:
-    asked = claim.shape.requests
+def _share(who: Applicant, occupant: Occupant) -> float:
+    asked = occupant.shape.requests
     return sum(asked.get(name, 0) / amount for name, amount in who.shape.requests.items())
 
 
-def _fit_inside(booking: Booking, who: Applicant, claims: list[Claim]) -> bool:
+def _fit_inside(state: ReservationState, who: Applicant, occupants: list[Occupant]) -> bool:
     asked: Counter[str] = Counter()
-    for claim in claims:
-        asked.update(claim.shape.requests)
-    return all(asked[name] <= cap for name, cap in caps_of(booking, who.shape).items())
+    for occupant in occupants:
+        asked.update(occupant.shape.requests)
+    return all(asked[name] <= cap for name, cap in caps_of(state, who.shape).items())

@@ -21,7 +21,7 @@ from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.reservation import Reservation
 from moorage.kube.taints import Taint
 from moorage.kube.times import format_time, parse_duration, seconds_of
-from moorage.reservations.owners import Owner, read_owners
+from moorage.reservations.matching.owners import OwnerEntry, read_owners
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class Spec:
     gang: GangKey | None
     has_priority: bool = False
     """If so it queues among the pods, and else before them."""
-    owners: tuple[Owner, ...] = ()
+    owners: tuple[OwnerEntry, ...] = ()
     taints: tuple[Taint, ...] = ()
     restricted_to: tuple[str, ...] = ()
     expiry: Expiry | None = None

@@ -1,4 +1,4 @@
-"""Writes what a booking is into its Reservation and its members."""
+"""Writes what a state is into its Reservation and its members."""
 
 from functools import partial
 
@@ -16,7 +16,7 @@ from moorage.kube.reservation import (
 )
 from moorage.kube.text import shortened
 from moorage.kube.times import format_time
-from moorage.reservations.booking import Booking, Use
+from moorage.reservations.state import ReservationState, Use
 
 SCHEDULED, READY = "Scheduled", "Ready"
 
@@ -24,80 +24,80 @@ _LONGEST_MESSAGE = 1024
 _PLACED = Condition(SCHEDULED, "True", "Scheduled")
 
 
-class StatusWriter:
+class ReservationStatusWriter:
     def __init__(self, cluster: Cluster) -> None:
         self._clock = cluster.clock
         self._outbox = cluster.outbox
         self._publisher = cluster.publisher
 
-    def placed(self, booking: Booking) -> None:
-        message = f"Successfully assigned {booking.ref} to {booking.node_name}"
-        source = booking.spec.scheduler_name
-        self._outbox.tell(booking.ref, "Scheduled", message, action="Binding", source=source)
+    def placed(self, state: ReservationState) -> None:
+        message = f"Successfully assigned {state.ref} to {state.node_name}"
+        source = state.spec.scheduler_name
+        self._outbox.tell(state.ref, "Scheduled", message, action="Binding", source=source)
 
-    def refused(self, booking: Booking, message: str) -> None:
+    def refused(self, state: ReservationState, message: str) -> None:
         message = shortened(message, _LONGEST_MESSAGE)
-        if message != booking.refusal:
-            booking.refusal = message
-            if not says(booking.reservation.status.conditions, _refusal(booking)):
-                self.warn(booking, "FailedScheduling", message)
-            self.report(booking)
+        if message != state.refusal:
+            state.refusal = message
+            if not says(state.reservation.status.conditions, _refusal(state)):
+                self.warn(state, "FailedScheduling", message)
+            self.report(state)
 
-    def warn(self, booking: Booking, reason: str, message: str) -> None:
-        source = booking.spec.scheduler_name
-        self._outbox.warn(booking.ref, reason, message, action="Scheduling", source=source)
+    def warn(self, state: ReservationState, reason: str, message: str) -> None:
+        source = state.spec.scheduler_name
+        self._outbox.warn(state.ref, reason, message, action="Scheduling", source=source)
 
-    def mark_members(self, booking: Booking) -> None:
+    def mark_members(self, state: ReservationState) -> None:
         """A binding brings the annotation with it, but an adopted pod has yet to get it."""
         unmarked = [
-            claim.pod
-            for claim in booking.pod_claims()
-            if claim.pod.spec.node_name and not _is_marked(booking, claim.pod)
+            occupant.pod
+            for occupant in state.placed_pods()
+            if occupant.pod.spec.node_name and not _is_marked(state, occupant.pod)
         ]
         for pod in unmarked:
-            self._publisher.publish(pod, partial(_mark, booking), subresource="", topic="member")
+            self._publisher.publish(pod, partial(_mark, state), subresource="", topic="member")
 
-    def report(self, booking: Booking) -> None:
+    def report(self, state: ReservationState) -> None:
         # An object's updates go in order, so whatever is Available has its devices on record.
-        if booking.hold is not None and booking.hold.devices:
-            record = partial(_record_devices, booking)
-            self._publisher.publish(booking.reservation, record, subresource="", topic="devices")
-        self._publisher.publish(booking.reservation, partial(self._status, booking))
+        if state.hold is not None and state.hold.devices:
+            record = partial(_record_devices, state)
+            self._publisher.publish(state.reservation, record, subresource="", topic="devices")
+        self._publisher.publish(state.reservation, partial(self._status, state))
 
-    def _status(self, booking: Booking, current: Reservation) -> Json | None:
+    def _status(self, state: ReservationState, current: Reservation) -> Json | None:
         if current.is_final:
             return None
         status, use = current.status, None
-        conditions = [_PLACED] if booking.node_name else []
-        if (ending := booking.ending) is not None:
+        conditions = [_PLACED] if state.node_name else []
+        if (ending := state.ending) is not None:
             phase, use = ending.phase, ending.use
             conditions.append(Condition(READY, "False", ending.reason, ending.message))
-        elif booking.hold is not None:
-            phase, use, unusable = "Available", booking.use(), booking.spec.unusable
-            # After a crash, a booking whose adopted pods do not name it would count them twice.
-            if not all(_is_marked(booking, pod) for pod in use.members):
+        elif state.hold is not None:
+            phase, use, unusable = "Available", state.use(), state.spec.unusable
+            # After a crash, a state whose adopted pods do not name it would count them twice.
+            if not all(_is_marked(state, pod) for pod in use.members):
                 return None
             message = f"no pod can use it: {unusable}" if unusable else ""
             conditions.append(Condition(READY, "True", "Available", message))
-        elif booking.refusal:
-            phase, conditions = "Pending", [_refusal(booking)]
+        elif state.refusal:
+            phase, conditions = "Pending", [_refusal(state)]
         else:
             return None
         patch: Json = {} if use is None else _use_patch(status, use)
         if status.phase != phase:
             patch["phase"] = phase
-        if status.node_name != booking.node_name:
-            patch["nodeName"] = booking.node_name or None
-        if booking.size and not status.allocatable:
-            patch["allocatable"] = format_amounts(booking.size)
+        if status.node_name != state.node_name:
+            patch["nodeName"] = state.node_name or None
+        if state.size and not status.allocatable:
+            patch["allocatable"] = format_amounts(state.size)
         patch |= conditions_patch(status.conditions, *conditions, now=self._clock.now)
         for each in patch.get("conditions", ()):
             each["lastProbeTime"] = format_time(self._clock.now)
         return {"status": patch} if patch else None
 
 
-def _refusal(booking: Booking) -> Condition:
-    return Condition(SCHEDULED, "False", "Unschedulable", booking.refusal)
+def _refusal(state: ReservationState) -> Condition:
+    return Condition(SCHEDULED, "False", "Unschedulable", state.refusal)
 
 
 def _use_patch(status: ReservationStatus, use: Use) -> Json:
@@ -112,18 +112,18 @@ def _use_patch(status: ReservationStatus, use: Use) -> Json:
     return patch
 
 
-def _is_marked(booking: Booking, pod: Pod) -> bool:
-    return allocated_uid(pod.metadata.annotations) == booking.ref.uid
+def _is_marked(state: ReservationState, pod: Pod) -> bool:
+    return allocated_uid(pod.metadata.annotations) == state.ref.uid
 
 
-def _mark(booking: Booking, pod: Pod) -> Json | None:
-    if _is_marked(booking, pod):
+def _mark(state: ReservationState, pod: Pod) -> Json | None:
+    if _is_marked(state, pod):
         return None
-    return {"metadata": {"annotations": allocated_annotation(booking.ref)}}
+    return {"metadata": {"annotations": allocated_annotation(state.ref)}}
 
 
-def _record_devices(booking: Booking, current: Reservation) -> Json | None:
-    hold = booking.hold
+def _record_devices(state: ReservationState, current: Reservation) -> Json | None:
+    hold = state.hold
     if hold is None or hold.shape.gpu is None:
         return None
     if recorded_devices(current.metadata.annotations) == hold.devices:

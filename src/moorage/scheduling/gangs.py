@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.cluster.clock import Timer
 from moorage.cluster.gangs import Gang
+from moorage.disruption.preemption.eligibility import Preemptor
 from moorage.feature import Blocked
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import role_of
-from moorage.ledger.claims import PodClaim
+from moorage.ledger.occupants import PlacedPod
 from moorage.placement.applicant import ANYWHERE
 from moorage.placement.bounds import least_in_all
 from moorage.placement.contracts import Code, Status
 from moorage.placement.domains import Layout
-from moorage.placement.preemption.eligibility import Preemptor
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need
@@ -84,11 +84,15 @@ class PendingGang(PendingUnit):
 
     def counted(self) -> list[Pod]:
         """With those that are being bound, and without victims that are not yet deleted."""
-        claims = self.scheduler.core.ledger.pods
+        occupants = self.scheduler.core.ledger.pods
         return [
             pod
             for uid, pod in self.gang.pods.items()
-            if (claim.charged.seen_soon if (claim := claims.get(uid)) else uid in self.gang.counted)
+            if (
+                occupant.charged.seen_soon
+                if (occupant := occupants.get(uid))
+                else uid in self.gang.counted
+            )
         ]
 
     def lack(self) -> Lack:
@@ -114,8 +118,8 @@ class PendingGang(PendingUnit):
     def layout(self, asking: PendingPod | None = None) -> Layout | None:
         if (topology := self.gang.rules.topology) is None:
             return None
-        claims = map(self.scheduler.core.ledger.pods.get, self.gang.pods)
-        pins = [each.row for each in claims if each and each.charged.seen_soon]
+        occupants = map(self.scheduler.core.ledger.pods.get, self.gang.pods)
+        pins = [each.row for each in occupants if each and each.charged.seen_soon]
         # Or two members that go singly would each evict in a domain of their own.
         nominations = (each.nomination for each in self.members.values() if each is not asking)
         pins += [hold.row for each in nominations if each for hold in each.holds]
@@ -137,7 +141,7 @@ class PendingGang(PendingUnit):
             lack, sets, held_back = each.lack(), list[PodSet](), ""
             for member in each.waiting:
                 who = core.applicant(member.pod)
-                bar = next((t.waits_for for t in core.offers.to(who, ANYWHERE) if t.waits_for), "")
+                bar = next((t.waits_for for t in core.access.to(who, ANYWHERE) if t.waits_for), "")
                 held_back = held_back or bar
                 if not bar:
                     name = str(each.gang.key) if len(party) > 1 else role_of(member.pod)
@@ -204,9 +208,9 @@ class PendingGang(PendingUnit):
         is_for_free_room = free_room_only and self.nomination is None
         return need._replace(in_all=self._in_all) if is_for_free_room else need
 
-    def commit(self, claims: Sequence[PodClaim]) -> None:
+    def commit(self, occupants: Sequence[PlacedPod]) -> None:
         scheduler, party = self.scheduler, self.party
-        proposed = {(uid := c.pod.metadata.uid): scheduler.pending[uid] for c in claims}
+        proposed = {(uid := c.pod.metadata.uid): scheduler.pending[uid] for c in occupants}
         self._failure, self._has_bound = None, False
         for each in party:
             each.has_proposed, each.last_obstacle, each._told = True, None, {}
@@ -215,7 +219,9 @@ class PendingGang(PendingUnit):
             scheduler.gang_queue.touch(each)
         for member in proposed.values():
             member.is_committed = True
-        scheduler.core.binder.commit(claims, partial(self._on_result, party, proposed), insist=True)
+        scheduler.core.binder.commit(
+            occupants, partial(self._on_result, party, proposed), insist=True
+        )
         # So that the members past the minimum come next, before any lesser unit.
         scheduler.gang_queue.review()
 
@@ -243,13 +249,13 @@ class PendingGang(PendingUnit):
         self,
         party: list["PendingGang"],
         unreported: dict[str, PendingPod],
-        claim: PodClaim,
+        occupant: PlacedPod,
         status: Status,
     ) -> None:
-        member = unreported.pop(claim.pod.metadata.uid)
+        member = unreported.pop(occupant.pod.metadata.uid)
         if status.code is Code.SUCCESS:
             self._has_bound = True
-            self.scheduler.pod_statuses.scheduled(member.pod, claim.row.name)
+            self.scheduler.pod_statuses.scheduled(member.pod, occupant.row.name)
         else:
             member.is_committed, self._failure = False, status
             self.scheduler.nominations.retract(member.pod)

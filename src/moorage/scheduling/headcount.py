@@ -4,13 +4,13 @@ import math
 from functools import partial
 
 from moorage.cluster.gang_rules import Topology
+from moorage.disruption.preemption.eligibility import Preemptor
 from moorage.feature import Core
 from moorage.kube.meta import Ref
 from moorage.ledger.arrays import Floats
 from moorage.placement.applicant import ANYWHERE
-from moorage.placement.bounds import Sort, slots_of, sorts_of
+from moorage.placement.bounds import AlikePods, slots_of, sorts_of
 from moorage.placement.domains import most_in_a_domain
-from moorage.placement.preemption.eligibility import Preemptor
 from moorage.placement.thresholds import Threshold
 from moorage.scheduling.pending import Bid
 
@@ -32,7 +32,7 @@ def headcount(core: Core, bid: Bid, *, outranks_some: bool) -> Threshold | None:
 
 
 def _most(
-    core: Core, sort: Sort, topology: Topology | None, owner: Ref, priority: int | None
+    core: Core, sort: AlikePods, topology: Topology | None, owner: Ref, priority: int | None
 ) -> float:
     def room(name: str) -> Floats:
         if priority is None:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from moorage.cluster.gangs import Gang
+from moorage.disruption.preemption.eligibility import Preemptor
 from moorage.feature import Core
 from moorage.kube.quantity import Amounts, format_amounts
-from moorage.ledger.claims import Claim
+from moorage.ledger.occupants import Occupant
 from moorage.placement.applicant import ANYWHERE
-from moorage.placement.preemption.eligibility import Preemptor
 from moorage.placement.thresholds import Threshold
 from moorage.scheduling.pending import Bid
 
@@ -31,12 +31,12 @@ def deficit(scheduler: "Scheduler", gang: Gang, bid: Bid) -> Deficit | None:
     if not (wanted := gang.rules.min_resources):
         return None
     core, remedies = scheduler.core, scheduler.remedies
-    own = _own_claims(scheduler, gang, bid)
+    own = _own_occupants(scheduler, gang, bid)
     may_evict = remedies.outranks_some(bid) and remedies.may_preempt(bid)
     priority = bid.preemptor.priority if may_evict else None
     missing, threshold = Amounts(), None
     for name, amount in wanted.items():
-        beside_own = amount - sum(claim.charged.soon.get(name, 0) for claim in own)
+        beside_own = amount - sum(occupant.charged.soon.get(name, 0) for occupant in own)
         if (there := _in_all(core, name, bid.preemptor if may_evict else None)) < beside_own:
             missing[name] = beside_own - there
             anybody = Preemptor(bid.preemptor.priority) if may_evict else None
@@ -60,10 +60,10 @@ def _in_all(core: Core, name: str, preemptor: Preemptor | None) -> int:
     return int(np.maximum(room, 0)[core.ledger.nodes.present].sum())
 
 
-def _own_claims(scheduler: "Scheduler", gang: Gang, bid: Bid) -> set[Claim]:
+def _own_occupants(scheduler: "Scheduler", gang: Gang, bid: Bid) -> set[Occupant]:
     """Its running members, and the holds that the others may take."""
     core = scheduler.core
-    own: set[Claim] = {claim for uid in gang.pods if (claim := core.ledger.pods.get(uid))}
+    own: set[Occupant] = {occupant for uid in gang.pods if (occupant := core.ledger.pods.get(uid))}
     for who in {each.who.shape.row_key: each.who for each in bid.unit.pod_sets}.values():
-        own.update(hold for terms in core.offers.to(who, ANYWHERE) for hold in terms.holds)
+        own.update(hold for terms in core.access.to(who, ANYWHERE) for hold in terms.holds)
     return own

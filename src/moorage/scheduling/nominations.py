@@ -4,21 +4,21 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from moorage.binder.eviction import DISRUPTION_TARGET, Eviction, is_there
 from moorage.cluster.clock import Timer
+from moorage.disruption.preemption.eligibility import overdue_at
+from moorage.disruption.preemption.eviction import DISRUPTION_TARGET, VictimEviction, is_there
+from moorage.disruption.preemption.planner import PreemptionPlan, nominate, still_fits
 from moorage.feature import Core
 from moorage.kube.conditions import is_true
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
-from moorage.ledger.claims import Claim, Hold, PodClaim, Standing
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.applicant import ANYWHERE, Applicant
 from moorage.placement.contracts import Code, PluginFailed, Status
 from moorage.placement.domains import is_kept_by
 from moorage.placement.placer import Spot
-from moorage.placement.preemption.eligibility import overdue_at
-from moorage.placement.preemption.planner import Plan, nominate, still_fits
 from moorage.placement.units import Shortfall
 from moorage.scheduling.pending import Bid, PendingUnit
 from moorage.scheduling.remedies import Remedies
@@ -30,18 +30,18 @@ _SOON = ANYWHERE._replace(view=View.SOON)
 class Nomination:
     """One unit's holds on room that its victims have yet to leave."""
 
-    def __init__(self, owner: PendingUnit, holds: list[Hold], victims: Iterable[PodClaim]) -> None:
+    def __init__(self, owner: PendingUnit, holds: list[Hold], victims: Iterable[PlacedPod]) -> None:
         self.owner = owner
         self.holds = holds
         self.victims = list(victims)
         """Those that may still be there."""
-        self.by_row: dict[Row, list[Hold]] = {claim.row: [] for claim in self.victims}
+        self.by_row: dict[Row, list[Hold]] = {occupant.row: [] for occupant in self.victims}
         """The nodes that it watches."""
         self.vacated = [row.index for row in self.by_row]
         for hold in holds:
             self.by_row.setdefault(hold.row, []).append(hold)
         self.unrecorded = len(holds)
-        self.eviction: Eviction | None = None
+        self.eviction: VictimEviction | None = None
         self.on_record: Callable[[], object] | None = None
         self.timer: Timer | None = None
 
@@ -54,14 +54,14 @@ class Nominations:
         self._remedies = remedies
         self._watching: dict[Row, dict[Nomination, None]] = {}
         self._changed: dict[Nomination, set[Row]] = {}
-        core.ledger.claim_listeners.append(self._on_claim)
+        core.ledger.occupant_listeners.append(self._on_occupant)
         core.ledger.node_listeners.append(self._on_row)
 
     @property
     def is_busy(self) -> bool:
         return bool(self._changed)
 
-    def open(self, owner: PendingUnit, bid: Bid, plan: Plan) -> bool:
+    def open(self, owner: PendingUnit, bid: Bid, plan: PreemptionPlan) -> bool:
         """Nobody is evicted until every member's nomination is on record.
 
         False if the plan counted on the victims of a nomination that it has just ended.
@@ -85,7 +85,7 @@ class Nominations:
         self,
         owner: PendingUnit,
         holds: list[Hold],
-        movers: Iterable[PodClaim],
+        movers: Iterable[PlacedPod],
         on_record: Callable[[], object],
     ) -> None:
         """For room that moves free. Whoever makes them also says how long they may take."""
@@ -102,9 +102,11 @@ class Nominations:
         if holds:
             leaving = _leaving(hold.row for hold in holds)
             victims = [c for c in leaving if is_true(c.pod.status.conditions, DISRUPTION_TARGET)]
-            gangs = dict.fromkeys(self._core.cluster.gangs.of(claim.pod) for claim in victims)
+            gangs = dict.fromkeys(self._core.cluster.gangs.of(occupant.pod) for occupant in victims)
             mates = (self._ledger.pods.get(uid) for gang in gangs if gang for uid in gang.pods)
-            victims += [claim for claim in mates if claim and not claim.charged.seen_soon]
+            victims += [
+                occupant for occupant in mates if occupant and not occupant.charged.seen_soon
+            ]
             nomination = self._register(owner, holds, victims)
             self._limit(nomination)
             self._changed[nomination] = set(nomination.by_row)
@@ -123,16 +125,16 @@ class Nominations:
         is_in_domain = bid.layout is None or is_kept_by(self._ledger, bid.layout, rows)
         return len(holds) >= unit.needed and not +lacking and is_in_domain
 
-    def take_room(self, nomination: Nomination, bid: Bid) -> list[PodClaim] | None:
+    def take_room(self, nomination: Nomination, bid: Bid) -> list[PlacedPod] | None:
         """Seat the unit in its holds once all victims are gone, or else in other free room."""
         scope = ANYWHERE
         if self._has_victims(nomination):
             among = self._ledger.nodes.everywhere()
             among[nomination.vacated] = False
             scope = scope._replace(among=among)
-        elif claims := self._take_holds(nomination, bid):
+        elif occupants := self._take_holds(nomination, bid):
             self.end(nomination)
-            return claims
+            return occupants
         with self._ledger.transaction() as transaction:
             for hold in nomination.holds:
                 self._ledger.remove(hold)
@@ -155,8 +157,8 @@ class Nominations:
             nomination.eviction.cancel()
         for hold in nomination.holds:
             self._ledger.remove(hold)
-            claim = self._ledger.pods.get(hold.pod.metadata.uid)
-            if claim is None or claim.row is not hold.row:
+            occupant = self._ledger.pods.get(hold.pod.metadata.uid)
+            if occupant is None or occupant.row is not hold.row:
                 self.retract(hold.pod)
 
     def retract(self, pod: Pod) -> None:
@@ -195,21 +197,21 @@ class Nominations:
             victims.pop()
         return bool(victims)
 
-    def _take_holds(self, nomination: Nomination, bid: Bid) -> list[PodClaim] | None:
+    def _take_holds(self, nomination: Nomination, bid: Bid) -> list[PlacedPod] | None:
         members = {each.who.pod.metadata.uid: each.who for each in bid.unit.pod_sets}
-        claims = []
+        occupants = []
         with self._ledger.transaction() as transaction:
             for hold in nomination.holds:
                 self._ledger.remove(hold)
                 who = members[hold.pod.metadata.uid]
                 if (spot := self._placer.find_on(who, hold.row)) is None:
                     return None
-                claims.append(self._placer.seat(who, spot))
+                occupants.append(self._placer.seat(who, spot))
             transaction.keep()
-        return claims
+        return occupants
 
     def _register(
-        self, owner: PendingUnit, holds: list[Hold], victims: Iterable[PodClaim]
+        self, owner: PendingUnit, holds: list[Hold], victims: Iterable[PlacedPod]
     ) -> Nomination:
         nomination = owner.nomination = Nomination(owner, holds, victims)
         for row in nomination.by_row:
@@ -218,7 +220,7 @@ class Nominations:
 
     def _limit(self, nomination: Nomination) -> None:
         clock = self._core.cluster.clock
-        ends = (overdue_at(claim.pod, clock.now) for claim in _leaving(nomination.by_row))
+        ends = (overdue_at(occupant.pod, clock.now) for occupant in _leaving(nomination.by_row))
         if deadline := max(ends, default=None):
             nomination.timer = clock.at(deadline, partial(self._give_up, nomination))
 
@@ -244,18 +246,20 @@ class Nominations:
     def _write(self, pod: Pod, node: str, then: partial[None] | None = None) -> None:
         self._core.cluster.publisher.publish(pod, partial(_patch, node), topic=_TOPIC, then=then)
 
-    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
+    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
         if self._watching:
-            self._on_row(claim.row)
+            self._on_row(occupant.row)
 
     def _on_row(self, row: Row) -> None:
         for nomination in self._watching.get(row, ()):
             self._changed.setdefault(nomination, set()).add(row)
 
 
-def _leaving(rows: Iterable[Row]) -> Sequence[PodClaim]:
-    claims = (claim for row in dict.fromkeys(rows) for claim in row.claims)
-    return [each for each in claims if isinstance(each, PodClaim) and not each.charged.seen_soon]
+def _leaving(rows: Iterable[Row]) -> Sequence[PlacedPod]:
+    occupants = (occupant for row in dict.fromkeys(rows) for occupant in row.occupants)
+    return [
+        each for each in occupants if isinstance(each, PlacedPod) and not each.charged.seen_soon
+    ]
 
 
 def _patch(node: str, pod: Pod) -> Json | None:

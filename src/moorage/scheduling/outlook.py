@@ -36,8 +36,8 @@ class Outlooks:
         gang = pending.gang if pending and not pending.goes_singly else None
         tied = scheduler.gang_queue.tied_to(gang)[0] if gang else []
         with ledger.transaction():
-            if (claim := ledger.pods.get(pod.metadata.uid)) is not None:
-                ledger.remove(claim)
+            if (occupant := ledger.pods.get(pod.metadata.uid)) is not None:
+                ledger.remove(occupant)
             for owner in tied or filter(None, [pending]):
                 for hold in owner.nomination.holds if owner.nomination else ():
                     ledger.remove(hold)
@@ -91,5 +91,5 @@ class Outlooks:
         if isinstance(plan, Shortfall):
             return PreemptionOutlook({}, [], owner.describe_failed_plan(bid, plan))
         nodes = {str(each.who.pod.ref): spot.row.name for each, spot in plan.seats}
-        victims = [str(claim.pod.ref) for claim in plan.victims]
+        victims = [str(occupant.pod.ref) for occupant in plan.victims]
         return PreemptionOutlook(nodes, victims, remedies.describe(plan))

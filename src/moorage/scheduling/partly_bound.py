@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from moorage.placement.queue import Queue
+from moorage.cycle.queue import SchedulingQueue
 from moorage.scheduling.gangs import PendingGang
 from moorage.scheduling.pending import PendingUnit
 
@@ -10,7 +10,7 @@ from moorage.scheduling.pending import PendingUnit
 class PartlyBoundGangs:
     """Their room is on no record, so they take their turns before anything else is placed."""
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: SchedulingQueue) -> None:
         self._queue = queue
         self._turns: list[PendingUnit] = []
 

@@ -5,14 +5,14 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from moorage.cluster.clock import backoff_seconds
+from moorage.disruption.preemption.eligibility import Preemptor
+from moorage.disruption.preemption.planner import nominate
 from moorage.feature import Blocked, Want
-from moorage.ledger.claims import Hold, PodClaim
+from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.applicant import ANYWHERE, Applicant
 from moorage.placement.contracts import Code, PluginFailed, Status
 from moorage.placement.domains import Layout
 from moorage.placement.placer import Spot
-from moorage.placement.preemption.eligibility import Preemptor
-from moorage.placement.preemption.planner import nominate
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need, Rank
@@ -72,7 +72,7 @@ class PendingUnit:
 
         return [Want(bid.unit, ANYWHERE, bid.layout, hold, partial(self._await_moves, bid))]
 
-    def commit(self, claims: Sequence[PodClaim]) -> None:
+    def commit(self, occupants: Sequence[PlacedPod]) -> None:
         """Hand the seated pods to the binder."""
         raise NotImplementedError
 
@@ -128,9 +128,9 @@ class PendingUnit:
             each.who.shape.row_key: each.who for each in bid.unit.pod_sets
         }
         members |= {
-            (who.shape.stances, who.shape.spreads, who.shape.identity.namespace): who
+            (who.shape.affinity_terms, who.shape.spreads, who.shape.identity.namespace): who
             for who in (each.who for each in bid.unit.pod_sets)
-            if who.shape.stances or who.shape.spreads
+            if who.shape.affinity_terms or who.shape.spreads
         }
         return Need(list(members.values()), refusal, free_room_only)
 
@@ -141,8 +141,8 @@ class PendingUnit:
         if not nominations.serves(nomination, bid):
             nominations.end(nomination)
             return False
-        if claims := nominations.take_room(nomination, bid):
-            self.commit(claims)
+        if occupants := nominations.take_room(nomination, bid):
+            self.commit(occupants)
         else:
             self.await_room(bid)
         return True
@@ -151,7 +151,7 @@ class PendingUnit:
         self,
         bid: Bid,
         held: list[tuple[PodSet, Hold]],
-        movers: list[PodClaim],
+        movers: list[PlacedPod],
         on_record: Callable[[], object],
     ) -> None:
         self.blocked = None
@@ -169,8 +169,8 @@ class PendingUnit:
         message, refusal = self.describe(bid, shortfall), shortfall.refusal
         is_at_fault = any(reason.is_about_pod for reason in refusal.nodes_by_reason)
         outranks = not is_at_fault and remedies.outranks_some(bid)
-        if outranks and (claims := remedies.displace(bid)):
-            self.commit(claims)
+        if outranks and (occupants := remedies.displace(bid)):
+            self.commit(occupants)
             return
         plan = remedies.plan(bid) if outranks and remedies.may_preempt(bid) else None
         while plan is not None and not isinstance(plan, Shortfall):

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from moorage.disruption.preemption.eligibility import Preemptor
 from moorage.kube.pod import Pod
-from moorage.ledger.claims import PodClaim
+from moorage.ledger.occupants import PlacedPod
 from moorage.placement.applicant import Applicant
 from moorage.placement.contracts import Code, PluginFailed, Status
-from moorage.placement.preemption.eligibility import Preemptor
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.verdict import verdict
@@ -24,7 +24,7 @@ _PREEMPTION_WORK = 8
 """A search for victims counts as trying so many pods."""
 
 
-class Answer(NamedTuple):
+class LastRefusal(NamedTuple):
     """To the last pod that was blocked. A run of like pods is refused for the price of one."""
 
     key: object
@@ -99,10 +99,10 @@ class PendingPod(PendingUnit):
         may_preempt = may_preempt and gang.rules.may_preempt
         return Bid(unit, Preemptor(priority, gangs=own), may_preempt, self.gang.layout(self))
 
-    def commit(self, claims: Sequence[PodClaim]) -> None:
+    def commit(self, occupants: Sequence[PlacedPod]) -> None:
         self.is_committed = True
         # Others may have been evicted for this room, or its gang may depend on it.
-        self.scheduler.core.binder.commit(claims, self._on_result, insist=True)
+        self.scheduler.core.binder.commit(occupants, self._on_result, insist=True)
 
     def tell(self, message: str, reason: str = UNSCHEDULABLE) -> None:
         self.scheduler.pod_statuses.pending(self.pod, message, reason)
@@ -122,7 +122,7 @@ class PendingPod(PendingUnit):
     ) -> None:
         super().block(bid, refusal, message, has_planned=has_planned, is_demand=is_demand)
         if (key := self._likeness(bid)) is not None:
-            self.scheduler.last_answer = Answer(key, refusal, message, has_planned, is_demand)
+            self.scheduler.last_answer = LastRefusal(key, refusal, message, has_planned, is_demand)
 
     def _is_typical(self, bid: Bid) -> bool:
         shape = bid.unit.pod_sets[0].who.shape
@@ -137,9 +137,9 @@ class PendingPod(PendingUnit):
         shape, cursor = bid.unit.pod_sets[0].who.shape, self.scheduler.core.ledger.cursor
         return (shape, bid.unit.priority, cursor) if self._is_typical(bid) else None
 
-    def _on_result(self, claim: PodClaim, status: Status) -> None:
+    def _on_result(self, occupant: PlacedPod, status: Status) -> None:
         if status.code is Code.SUCCESS:
-            self.scheduler.pod_statuses.scheduled(self.pod, claim.row.name)
+            self.scheduler.pod_statuses.scheduled(self.pod, occupant.row.name)
             return
         self.is_committed = False
         if self.scheduler.pending.get(self.pod.metadata.uid) is self:

@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 
+from moorage.disruption.preemption.planner import PreemptionPlan
+from moorage.disruption.preemption.victims import set_staying
 from moorage.feature import Core
-from moorage.ledger.claims import Claim, Hold, PodClaim
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.domains import place_in_domains
 from moorage.placement.placer import Spot
-from moorage.placement.preemption.planner import Plan
-from moorage.placement.preemption.victims import set_staying
 from moorage.placement.units import PodSet, Shortfall
 from moorage.scheduling.pending import Bid
 
@@ -22,7 +22,7 @@ class Remedies:
         self.residents = core.preemption.planner.residents
 
     def is_stranger(self, bid: Bid) -> bool:
-        return not any(self._core.offers.to(each.who, ANYWHERE) for each in bid.unit.pod_sets)
+        return not any(self._core.access.to(each.who, ANYWHERE) for each in bid.unit.pod_sets)
 
     def outranks_some(self, bid: Bid) -> bool:
         return bid.preemptor.priority > self.residents.lowest_priority
@@ -39,36 +39,36 @@ class Remedies:
 
     def seat(
         self, bid: Bid, scope: Scope = ANYWHERE, known: Shortfall | None = None
-    ) -> list[PodClaim] | Shortfall:
+    ) -> list[PlacedPod] | Shortfall:
         """In room that is free."""
         placer = self._placer
         placed = place_in_domains(
             *(placer, bid.unit, lambda each, spot: placer.seat(each.who, spot), scope, bid.layout),
             known=known,
         )
-        return placed if isinstance(placed, Shortfall) else [claim for _, claim in placed]
+        return placed if isinstance(placed, Shortfall) else [occupant for _, occupant in placed]
 
-    def displace(self, bid: Bid) -> list[PodClaim] | None:
+    def displace(self, bid: Bid) -> list[PlacedPod] | None:
         """Seat it in room that is free but for nominations of lower priority."""
         if not (rivals := self._rivals(bid)) or self._awaits_nodes(bid):
             return None
-        placer, spots = self._placer, dict[PodClaim, Spot]()
+        placer, spots = self._placer, dict[PlacedPod, Spot]()
 
-        def seat(pod_set: PodSet, spot: Spot) -> PodClaim:
-            claim = placer.seat(pod_set.who, spot)
-            spots[claim] = spot
-            return claim
+        def seat(pod_set: PodSet, spot: Spot) -> PlacedPod:
+            occupant = placer.seat(pod_set.who, spot)
+            spots[occupant] = spot
+            return occupant
 
         with self._ledger.transaction():
             self._ledger.lift(rivals)
             placed = place_in_domains(placer, bid.unit, seat, ANYWHERE, bid.layout)
         if isinstance(placed, Shortfall):
             return None
-        claims = [placer.seat(pod_set.who, spots[claim]) for pod_set, claim in placed]
-        self.oust(bid, claims)
-        return claims
+        occupants = [placer.seat(pod_set.who, spots[occupant]) for pod_set, occupant in placed]
+        self.oust(bid, occupants)
+        return occupants
 
-    def plan(self, bid: Bid) -> Plan | Shortfall:
+    def plan(self, bid: Bid) -> PreemptionPlan | Shortfall:
         """Nothing changes."""
         plan, rivals = self._core.preemption.plan, self._rivals(bid)
         if rivals:
@@ -80,21 +80,23 @@ class Remedies:
             # Or it would oust them in vain, they would plan again, and so on for ever.
             if spared := self._core.evictor.spared_without(hold.pod for hold in rivals):
                 with self._ledger.transaction():
-                    for claim in spared:
-                        set_staying(self._ledger, claim, stays=True)
+                    for occupant in spared:
+                        set_staying(self._ledger, occupant, stays=True)
                     alone = plan(bid.unit, bid.preemptor, ANYWHERE, bid.layout)
                 if isinstance(alone, Shortfall):
                     return alone
             return plan(bid.unit, bid.preemptor, ANYWHERE, bid.layout)
 
-    def oust(self, bid: Bid, claims: Collection[Claim]) -> bool:
+    def oust(self, bid: Bid, occupants: Collection[Occupant]) -> bool:
         """Whether any lesser nomination had to go. Its victims then stay, if they still can."""
-        ousted = self._core.preemption.rivals.oust(bid.unit.owner, bid.preemptor.priority, claims)
+        ousted = self._core.preemption.rivals.oust(
+            bid.unit.owner, bid.preemptor.priority, occupants
+        )
         for hold in ousted:
             self._core.evictor.cancel_for(hold.pod)
         return bool(ousted)
 
-    def describe(self, plan: Plan) -> str:
+    def describe(self, plan: PreemptionPlan) -> str:
         nodes = list(dict.fromkeys(spot.row.name for _, spot in plan.seats))
         where = f"node {nodes[0]}" if len(nodes) == 1 else f"{len(nodes)} nodes"
         if not plan.victims:
@@ -102,7 +104,7 @@ class Remedies:
         return f"found a placement on {where}, preempting {len(plan.victims)} pod(s)."
 
     def _awaits_nodes(self, bid: Bid) -> bool:
-        return self._core.offers.has_ordered_for(each.who for each in bid.unit.pod_sets)
+        return self._core.access.has_ordered_for(each.who for each in bid.unit.pod_sets)
 
     def _rivals(self, bid: Bid) -> list[Hold]:
         return self._core.preemption.rivals.of(bid.unit.owner, bid.preemptor.priority)

@@ -10,7 +10,7 @@ from moorage.scheduling.outlook import Outlooks
 from moorage.scheduling.partly_bound import PartlyBoundGangs
 from moorage.scheduling.pending import Bid, PendingUnit
 from moorage.scheduling.pod_status import PodStatuses
-from moorage.scheduling.pods import Answer, PendingPod
+from moorage.scheduling.pods import LastRefusal, PendingPod
 from moorage.scheduling.remedies import Remedies
 
 
@@ -24,13 +24,13 @@ class Scheduler:
         self.outlooks = Outlooks(self)
         self.pending: dict[str, PendingPod] = {}
         """By UID."""
-        self.last_answer: Answer | None = None
+        self.last_answer: LastRefusal | None = None
         self._has_new_victims = False
         self._partly_bound = PartlyBoundGangs(core.queue)
         core.upkeep.append(self._partly_bound)
         core.cluster.store[Pod].listen(self._on_pod)
         core.waiters.append(self._waiters)
-        core.offers.listeners.append(self._on_better_terms)
+        core.access.listeners.append(self._on_better_terms)
         self.remedies.residents.listeners.append(self._on_new_victims)
 
     @property

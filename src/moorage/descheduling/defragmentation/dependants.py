@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable
 
 from moorage.descheduling.world import World
-from moorage.ledger.claims import Hold
+from moorage.ledger.affinity import PodSelector
 from moorage.ledger.columns import View
-from moorage.ledger.peers import Peers
+from moorage.ledger.occupants import Hold
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import AS_STRANGER, Applicant
 
@@ -23,10 +23,10 @@ class Dependants:
     def note_earlier_plans(self) -> None:
         """Their destinations and freed rooms must stay good too."""
         world = self._world
-        claims = (claim for row in world.ledger.nodes for claim in row.claims)
+        occupants = (occupant for row in world.ledger.nodes for occupant in row.occupants)
         self._earlier = [
             hold
-            for hold in claims
+            for hold in occupants
             if type(hold) is Hold and depends_on_others(hold.shape) and not hold.members
             if world.moves.is_destination(hold) or not (hold.standing and hold.standing.now)
             if self._is_good(hold)
@@ -38,7 +38,7 @@ class Dependants:
         return all(self._is_good(each) for each in holds if self._minds(each.shape, changed))
 
     def _minds(self, shape: Shape, changed: Collection[Shape]) -> bool:
-        includes, needed = self._world.ledger.census.includes, _needed_peers(shape)
+        includes, needed = self._world.ledger.pod_counts.includes, _needed_peers(shape)
         return any(includes(peers, other.identity) for peers in needed for other in changed)
 
     def _is_good(self, hold: Hold) -> bool:
@@ -53,6 +53,6 @@ def depends_on_others(shape: Shape) -> bool:
     return bool(_needed_peers(shape))
 
 
-def _needed_peers(shape: Shape) -> list[Peers]:
-    required = [each.peers for each in shape.stances if each.kind == "require"]
+def _needed_peers(shape: Shape) -> list[PodSelector]:
+    required = [each.peers for each in shape.affinity_terms if each.kind == "require"]
     return required + [each.peers for each in shape.spreads if each.is_hard]

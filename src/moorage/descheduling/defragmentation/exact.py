@@ -8,10 +8,10 @@ from moorage.descheduling.defragmentation.dependants import depends_on_others
 from moorage.descheduling.defragmentation.stage import Hop, Proposal, Stage
 from moorage.descheduling.defragmentation.survey import Domain, Survey
 from moorage.descheduling.evictor import Wish
-from moorage.ledger.claims import Hold, PodClaim
 from moorage.ledger.columns import View
 from moorage.ledger.devices import device_room, has_devices_free
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import AS_STRANGER, Applicant
 from moorage.placement.placer import Spot
@@ -35,10 +35,10 @@ class Exact:
         self._until = until
         self._set_until = until
         self._unit = stage.want.unit
-        self._slots: dict[tuple[Row, tuple[PodClaim, ...]], list[int]] = {}
+        self._slots: dict[tuple[Row, tuple[PlacedPod, ...]], list[int]] = {}
         self._members: list[PodSet] = []
         self._hosts: list[Row] = []
-        self._movers: list[PodClaim] = []
+        self._movers: list[PlacedPod] = []
         self._proposal = Proposal([], [])
 
     def run(self, fewer_than: int | None) -> Generator[None, None, Proposal | None]:
@@ -61,40 +61,44 @@ class Exact:
                 yield
         return None
 
-    def _kinds(self) -> list[list[PodClaim]]:
+    def _kinds(self) -> list[list[PlacedPod]]:
         """The pods that matter, with those that nothing tells apart in one list."""
         survey, gangs = self._survey, self._stage.world.core.cluster.gangs
         rows = survey.movable if survey.is_social else self._domain.rows
-        claims = [claim for row in rows for claim in survey.staying_on(row)]
+        occupants = [occupant for row in rows for occupant in survey.staying_on(row)]
         for shape in dict.fromkeys(each.who.shape for each in self._members):
-            claims += [claim for claim, _ in survey.feuds(shape)]
-        kinds: dict[object, list[PodClaim]] = {}
-        for claim in reversed(dict.fromkeys(claims)):
-            left = self._stage.world.history.nodes_left(claim.pod)
-            whose = claim.pod.metadata.uid if gangs.of(claim.pod) or claim.inside else left
-            kinds.setdefault((claim.row, claim.shape, claim.devices, whose), []).append(claim)
+            occupants += [occupant for occupant, _ in survey.feuds(shape)]
+        kinds: dict[object, list[PlacedPod]] = {}
+        for occupant in reversed(dict.fromkeys(occupants)):
+            left = self._stage.world.history.nodes_left(occupant.pod)
+            whose = occupant.pod.metadata.uid if gangs.of(occupant.pod) or occupant.inside else left
+            kinds.setdefault((occupant.row, occupant.shape, occupant.devices, whose), []).append(
+                occupant
+            )
         return list(kinds.values())[::-1]
 
-    def _slots_on(self, row: Row, without: tuple[PodClaim, ...]) -> list[int]:
+    def _slots_on(self, row: Row, without: tuple[PlacedPod, ...]) -> list[int]:
         if (row, without) not in self._slots:
             self._stage.spend(3)
             sorts = self._survey.sorts.values()
             self._slots[row, without] = [self._survey.slots(each, row, without) for each in sorts]
         return self._slots[row, without]
 
-    def _may_suffice(self, movers: Sequence[PodClaim], slots: list[int]) -> bool:
+    def _may_suffice(self, movers: Sequence[PlacedPod], slots: list[int]) -> bool:
         self._stage.spend(1 + len(movers) // 2)
-        by_row: dict[Row, tuple[PodClaim, ...]] = {}
-        for claim in movers:
-            by_row[claim.row] = (*by_row.get(claim.row, ()), claim)
-        for row, claims in by_row.items():
+        by_row: dict[Row, tuple[PlacedPod, ...]] = {}
+        for occupant in movers:
+            by_row[occupant.row] = (*by_row.get(occupant.row, ()), occupant)
+        for row, occupants in by_row.items():
             if (row, ()) in self._slots:
-                gains = zip(self._slots_on(row, claims), self._slots[row, ()], slots, strict=True)
+                gains = zip(
+                    self._slots_on(row, occupants), self._slots[row, ()], slots, strict=True
+                )
                 slots = [total + new - old for new, old, total in gains]
         sizes = (sort.size for sort in self._survey.sorts.values())
         return sum(map(min, slots, sizes)) >= self._unit.needed
 
-    def _try(self, movers: Sequence[PodClaim]) -> Proposal | None:
+    def _try(self, movers: Sequence[PlacedPod]) -> Proposal | None:
         stage, survey = self._stage, self._survey
         self._set_until = min(self._until, stage.work + _EFFORT_PER_SET)
         self._movers = sorted(movers, key=lambda each: bulk(each.shape), reverse=True)
@@ -103,8 +107,8 @@ class Exact:
         with stage.trial() as moves:
             if not all(stage.begin(Wish(each.pod, is_removal=True), moves) for each in movers):
                 return None
-            for claim in movers:
-                stage.set_leaving(claim)
+            for occupant in movers:
+                stage.set_leaving(occupant)
             sorts = survey.sorts.values()
             stage.spend(len(self._domain.rows))
             self._hosts = [r for r in self._domain.rows if any(survey.slots(s, r) for s in sorts)]
@@ -148,21 +152,21 @@ class Exact:
         """Find places for the movers after those that have these."""
         if len(held) == len(self._movers):
             return self._stage.dependants.survive(self._proposal.shapes, held)
-        stage, claim, hops = self._stage, self._movers[len(held)], self._proposal.hops
-        sheets = stage.placer.profile(claim.shape).sheets
-        untried = sheets.totals(Applicant(claim.pod, claim.shape), AS_STRANGER) > 0
-        untried[claim.row.index] = False
+        stage, occupant, hops = self._stage, self._movers[len(held)], self._proposal.hops
+        sheets = stage.placer.profile(occupant.shape).cache
+        untried = sheets.totals(Applicant(occupant.pod, occupant.shape), AS_STRANGER) > 0
+        untried[occupant.row.index] = False
         while untried.any() and stage.work < self._set_until:
             stage.spend(_PLACING_EFFORT)
-            hold = stage.evictor.destination(Wish(claim.pod, to=untried), claim)
+            hold = stage.evictor.destination(Wish(occupant.pod, to=untried), occupant)
             if isinstance(hold, str):
                 return False
             untried[hold.row.index] = False
-            for devices in _device_choices(hold.row, claim.shape, hold.devices, View.BOTH):
+            for devices in _device_choices(hold.row, occupant.shape, hold.devices, View.BOTH):
                 hold.move_to(hold.row, devices)
                 with self._ledger.transaction():
                     self._ledger.add(hold)
-                    hops.append(Hop(claim, hold.row, devices))
+                    hops.append(Hop(occupant, hold.row, devices))
                     if self._send((*held, hold)):
                         return True
                     hops.pop()
@@ -170,8 +174,8 @@ class Exact:
 
 
 def _sets_of(
-    kinds: Sequence[list[PodClaim]], count: int, first: int = 0
-) -> Iterator[list[PodClaim]]:
+    kinds: Sequence[list[PlacedPod]], count: int, first: int = 0
+) -> Iterator[list[PlacedPod]]:
     if not count:
         yield []
         return

@@ -14,8 +14,8 @@ from moorage.descheduling.moves import Move
 from moorage.kube.gpu import GPU_CORE, WHOLE_GPU
 from moorage.kube.quantity import CPU, MEMORY, PODS
 from moorage.ledger.arrays import Ints, Mask
-from moorage.ledger.claims import PodClaim
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import PlacedPod
 from moorage.ledger.shape import Shape
 from moorage.placement.units import PodSet, Unit, bulk
 
@@ -77,7 +77,7 @@ class Greedy:
         while heap and self._wasted < _EFFORT_IN_VAIN:
             yield
             start, (_, place) = self._stage.work, heapq.heappop(heap)
-            row, spared = self._rows[place], set[PodClaim]()
+            row, spared = self._rows[place], set[PlacedPod]()
             while (movers := self._movers(member, row, spared)) is not None:
                 if heap and len(movers) > heap[0][0]:
                     heapq.heappush(heap, (len(movers), place))
@@ -94,43 +94,43 @@ class Greedy:
 
     def _heap_for(self, shape: Shape) -> list[tuple[int, int]]:
         sort = sort_of(shape)
-        key = (sort, shape.stances, shape.spreads, tuple(shape.volumes))
+        key = (sort, shape.affinity_terms, shape.spreads, tuple(shape.volumes))
         if key not in self._heaps:
             costs = self._survey.first_costs
             rows = enumerate(self._rows)
             self._heaps[key] = sorted((costs[sort, r], at) for at, r in rows if (sort, r) in costs)
         return self._heaps[key]
 
-    def _movers(self, member: PodSet, row: Row, spared: set[PodClaim]) -> list[PodClaim] | None:
+    def _movers(self, member: PodSet, row: Row, spared: set[PlacedPod]) -> list[PlacedPod] | None:
         """Pods without which the member would fit the node, none of them needless."""
         stage = self._stage
         if stage.spot_on(member, row) is not None:
             return []
         suspects = dict.fromkeys((*self._survey.staying_on(row), *self._repellers(member, row)))
-        claims = [each for each in suspects if each not in spared]
-        movers: list[PodClaim] = []
+        occupants = [each for each in suspects if each not in spared]
+        movers: list[PlacedPod] = []
         with self._ledger.transaction():
-            for claim in claims:
-                stage.set_leaving(claim)
-            if not claims or stage.spot_on(member, row) is None:
+            for occupant in occupants:
+                stage.set_leaving(occupant)
+            if not occupants or stage.spot_on(member, row) is None:
                 return None
-            for claim in claims:
-                stage.set_leaving(claim, leaves=False)
+            for occupant in occupants:
+                stage.set_leaving(occupant, leaves=False)
                 if stage.spot_on(member, row) is None:
-                    stage.set_leaving(claim)
-                    movers.insert(0, claim)
+                    stage.set_leaving(occupant)
+                    movers.insert(0, occupant)
         # The largest first, but a pod that follows another can be placed only after it.
         return sorted(movers, key=lambda each: depends_on_others(each.shape))
 
-    def _repellers(self, member: PodSet, row: Row) -> Iterator[PodClaim]:
+    def _repellers(self, member: PodSet, row: Row) -> Iterator[PlacedPod]:
         """The pods whose anti-affinity to the member, or its to them, reaches this node."""
         labels = row.node.metadata.labels
-        for claim, key in self._survey.feuds(member.who.shape):
-            is_near = key in labels and claim.row.node.metadata.labels.get(key) == labels[key]
-            if is_near and claim.charged.seen_soon:
-                yield claim
+        for occupant, key in self._survey.feuds(member.who.shape):
+            is_near = key in labels and occupant.row.node.metadata.labels.get(key) == labels[key]
+            if is_near and occupant.charged.seen_soon:
+                yield occupant
 
-    def _clear(self, member: PodSet, row: Row, movers: list[PodClaim]) -> list[PodClaim] | None:
+    def _clear(self, member: PodSet, row: Row, movers: list[PlacedPod]) -> list[PlacedPod] | None:
         """Move them and seat the member. If that fails, say who could not be moved."""
         stage, moves, before = self._stage, self._moves, len(self._moves)
         with self._ledger.transaction() as transaction:
@@ -141,30 +141,30 @@ class Greedy:
                 stage.take_back(moves, before)
                 return [refused] if refused else []
             stage.want.hold(member, spot)
-            changed = {member.who.shape, *(claim.shape for claim in movers)}
+            changed = {member.who.shape, *(occupant.shape for occupant in movers)}
             if not stage.dependants.survive(changed, (each.hold for each in moves)):
                 stage.take_back(moves, before)
                 return []
             transaction.keep()
-        for claim, move in zip(movers, moves[before:], strict=True):
+        for occupant, move in zip(movers, moves[before:], strict=True):
             assert move.hold is not None
-            self._proposal.hops.append(Hop(claim, move.hold.row, move.hold.devices))
+            self._proposal.hops.append(Hop(occupant, move.hold.row, move.hold.devices))
         self._proposal.seats.append((member, spot))
         return None
 
-    def _wish(self, claim: PodClaim, member: PodSet, row: Row) -> Wish:
+    def _wish(self, occupant: PlacedPod, member: PodSet, row: Row) -> Wish:
         nodes = self._ledger.nodes
         allowed: Mask = nodes.everywhere()
         allowed[row.index] = False
         for other, key in self._survey.feuds(member.who.shape):
-            if other is claim and (domains := nodes.label(key).of_row)[row.index]:
+            if other is occupant and (domains := nodes.label(key).of_row)[row.index]:
                 allowed &= domains != domains[row.index]
         # Among equals the tightest fit, which leaves the larger gaps to larger pods.
-        asked = claim.shape.requests
+        asked = occupant.shape.requests
         name = next(each for each in (WHOLE_GPU, GPU_CORE, CPU, MEMORY, PODS) if each in asked)
         column = self._ledger.columns[name]
         idle = (np.clip(column.left / column.divisor, 0, 1) * 16).astype(np.int64)
-        return Wish(claim.pod, to=allowed, rank=self._ranks * 32 - idle)
+        return Wish(occupant.pod, to=allowed, rank=self._ranks * 32 - idle)
 
     def _rank_nodes(self) -> Ints:
         ranks = np.full(self._ledger.nodes.size, _NEVER_CLEARED)

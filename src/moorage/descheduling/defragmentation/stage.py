@@ -8,15 +8,15 @@ from moorage.descheduling.defragmentation.dependants import Dependants
 from moorage.descheduling.evictor import Wish
 from moorage.descheduling.moves import Move
 from moorage.descheduling.profile import Profile
+from moorage.disruption.preemption.victims import set_staying
 from moorage.feature import Want
-from moorage.ledger.claims import Hold, PodClaim, Standing
 from moorage.ledger.columns import View
 from moorage.ledger.devices import has_devices_free
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, PlacedPod, Standing
 from moorage.ledger.shape import Shape
 from moorage.placement.domains import is_kept_by, place_in_domains
 from moorage.placement.placer import Spot
-from moorage.placement.preemption.victims import set_staying
 from moorage.placement.units import PodSet, Shortfall
 
 _CHECK_EFFORT = 25
@@ -24,7 +24,7 @@ _WAITING = Standing(now=False)
 
 
 class Hop(NamedTuple):
-    claim: PodClaim
+    occupant: PlacedPod
     to: Row
     devices: tuple[int, ...]
 
@@ -38,7 +38,9 @@ class Proposal(NamedTuple):
     @property
     def shapes(self) -> set[Shape]:
         """Of the pods that come or go."""
-        return {hop.claim.shape for hop in self.hops} | {each.who.shape for each, _ in self.seats}
+        return {hop.occupant.shape for hop in self.hops} | {
+            each.who.shape for each, _ in self.seats
+        }
 
 
 class Stage:
@@ -110,7 +112,7 @@ class Stage:
 
         wishes = [self._wish(hop)._replace(reason=self.reason) for hop in proposal.hops]
         pods = [self.world.ledger.pods.get(each.pod.metadata.uid) for each in wishes]
-        if not all(claim and self.evictor.is_evictable(claim.pod) for claim in pods):
+        if not all(occupant and self.evictor.is_evictable(occupant.pod) for occupant in pods):
             return None
         self.dependants.note_earlier_plans()
         return done[0] if self.evictor.evict_together(wishes, use_room=use_room) else None
@@ -119,20 +121,22 @@ class Stage:
         self.spend(_CHECK_EFFORT)
         return self.placer.find_on(pod_set.who, row, self.scope)
 
-    def set_leaving(self, claim: PodClaim, *, leaves: bool = True) -> None:
+    def set_leaving(self, occupant: PlacedPod, *, leaves: bool = True) -> None:
         """On the ledger alone: the evictor is not asked."""
         self.spend(_CHECK_EFFORT // 5)
-        set_staying(self.ledger, claim, stays=not leaves)
+        set_staying(self.ledger, occupant, stays=not leaves)
 
     def _set_scene(self) -> None:
-        for claim in self.world.core.preemption.planner.residents.overdue():
-            set_staying(self.ledger, claim, stays=True)
+        for occupant in self.world.core.preemption.planner.residents.overdue():
+            set_staying(self.ledger, occupant, stays=True)
         self.spend(5 * len(self._supposed))
         for hold in self._supposed:
             self.ledger.add(hold, _WAITING)
 
     def _wish(self, hop: Hop) -> Wish:
-        return Wish(hop.claim.pod, to=self.ledger.nodes.named((hop.to.name,)), devices=hop.devices)
+        return Wish(
+            hop.occupant.pod, to=self.ledger.nodes.named((hop.to.name,)), devices=hop.devices
+        )
 
     def _seat_all(self, proposal: Proposal, moves: list[Move]) -> list[tuple[PodSet, Hold]] | None:
         held = []

@@ -10,8 +10,8 @@ import numpy as np
 
 from moorage.descheduling.defragmentation.stage import Stage
 from moorage.descheduling.order import eviction_order
-from moorage.ledger.claims import HoldKind, PodClaim
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import HoldKind, PlacedPod
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import AS_STRANGER, Applicant
 from moorage.placement.bounds import Bounds, least_in_all
@@ -40,7 +40,7 @@ class Survey:
         self._stage = stage
         self._ledger = stage.ledger
         self.sorts: dict[object, Sort] = {}
-        self.movable: dict[Row, list[PodClaim]] = {}
+        self.movable: dict[Row, list[PlacedPod]] = {}
         """The smallest first, and among equals the last in eviction order."""
         self.reluctance: dict[Row, tuple[int, int, bool]] = {}
         """The last of each node's movable pods in eviction order."""
@@ -49,8 +49,8 @@ class Survey:
         self.first_costs: dict[tuple[object, Row], int] = {}
         """By sort and node, the fewest moves that one member would need."""
         self._granted: dict[Row, Counter[str]] = {}
-        self._wary: list[PodClaim] = []
-        self._feuds: dict[Shape, list[tuple[PodClaim, str]]] = {}
+        self._wary: list[PlacedPod] = []
+        self._feuds: dict[Shape, list[tuple[PlacedPod, str]]] = {}
         self._rooms_elsewhere: dict[object, list[int]] = {}
 
     def run(self) -> Generator[None, None, None]:
@@ -59,8 +59,8 @@ class Survey:
         rows = [row for row in self._stage.profile.area.rows if self._may_matter(row)]
         for row in rows:
             self.movable[row] = self._movable_on(row)
-            self._stage.spend(len(row.claims))
-            self._wary += [each for each in self.movable[row] if each.shape.stances]
+            self._stage.spend(len(row.occupants))
+            self._wary += [each for each in self.movable[row] if each.shape.affinity_terms]
             yield
         want, nodes = self._stage.want, self._ledger.nodes
         of_row = required_domains(self._ledger, want.layout, want.scope)
@@ -77,24 +77,29 @@ class Survey:
     def is_social(self) -> bool:
         """Whether pods on other nodes may have a say in where a member goes."""
         shapes = [each.who.shape for each in self.sorts.values()]
-        return any(each.stances or each.spreads or each.volumes for each in shapes)
+        return any(each.affinity_terms or each.spreads or each.volumes for each in shapes)
 
-    def staying_on(self, row: Row) -> list[PodClaim]:
+    def staying_on(self, row: Row) -> list[PlacedPod]:
         return [each for each in self.movable.get(row, ()) if each.charged.seen_soon]
 
-    def feuds(self, shape: Shape) -> list[tuple[PodClaim, str]]:
+    def feuds(self, shape: Shape) -> list[tuple[PlacedPod, str]]:
         """The movable pods that must not share a domain with such a member, each with its key."""
         if shape not in self._feuds:
-            includes = self._ledger.census.includes
-            own = [each for each in shape.stances if each.kind == "forbid"]
-            pods = [c for claims in self.movable.values() for c in claims] if own else self._wary
+            includes = self._ledger.pod_counts.includes
+            own = [each for each in shape.affinity_terms if each.kind == "forbid"]
+            pods = (
+                [c for occupants in self.movable.values() for c in occupants] if own else self._wary
+            )
             self._stage.spend(len(pods) // 4)
             self._feuds[shape] = [
-                (claim, stance.topology_key)
-                for claim in pods
-                for stances, other in ((own, claim.shape), (claim.shape.stances, shape))
-                for stance in stances
-                if stance.kind == "forbid" and includes(stance.peers, other.identity)
+                (occupant, term.topology_key)
+                for occupant in pods
+                for affinity_terms, other in (
+                    (own, occupant.shape),
+                    (occupant.shape.affinity_terms, shape),
+                )
+                for term in affinity_terms
+                if term.kind == "forbid" and includes(term.peers, other.identity)
             ]
         return self._feuds[shape]
 
@@ -102,23 +107,23 @@ class Survey:
         granted = self._granted[row][name] if row in self._granted else 0
         return row.capacity.get(name, 0) - row.soon.get(name, 0) + granted
 
-    def slots(self, sort: Sort, row: Row, without: Sequence[PodClaim] = ()) -> int:
+    def slots(self, sort: Sort, row: Row, without: Sequence[PlacedPod] = ()) -> int:
         """The most members that the node could take."""
         most = sort.size if row in sort.rows else 0
         for name, amount in sort.asks.items():
-            freed = sum(_frees(claim, name) for claim in without)
+            freed = sum(_frees(occupant, name) for occupant in without)
             most = min(most, max(0, self.free_on(row, name) + freed) // amount)
         return most
 
     def costs(self, sort: Sort, row: Row, most: int) -> list[int]:
         """The fewest moves that would let one member onto the node, two members, and so on."""
-        claims = self.staying_on(row)
-        self._stage.spend(2 + len(claims) // 2)
-        costs = [0] * min(most, self.slots(sort, row, claims))
+        occupants = self.staying_on(row)
+        self._stage.spend(2 + len(occupants) // 2)
+        costs = [0] * min(most, self.slots(sort, row, occupants))
         for name, amount in sort.asks.items():
             free = self.free_on(row, name)
             if free < amount * len(costs):
-                sizes = sorted((_frees(claim, name) for claim in claims), reverse=True)
+                sizes = sorted((_frees(occupant, name) for occupant in occupants), reverse=True)
                 room, count = list(accumulate(sizes, initial=free)), 0
                 for members in range(len(costs)):
                     while room[count] < amount * (members + 1):
@@ -130,7 +135,7 @@ class Survey:
         """False if no moves could help, as they add no room in sum."""
         stage, placer = self._stage, self._stage.placer
         unit, scope = stage.want.unit, stage.want.scope
-        granted = [terms for each in unit.pod_sets for terms in placer.offers.to(each.who, scope)]
+        granted = [terms for each in unit.pod_sets for terms in placer.access.to(each.who, scope)]
         for hold in dict.fromkeys(h for each in granted for h in (*each.holds, *each.ignores)):
             self._granted.setdefault(hold.row, Counter()).update(hold.charged.soon)
         stage.spend(20 + len(unit.pod_sets))
@@ -145,7 +150,7 @@ class Survey:
             alike.setdefault(sort_of(each.who.shape), []).append(each)
         for key, (first, *others) in alike.items():
             who, profile = first.who, placer.profile(first.who.shape)
-            eligible = np.flatnonzero(profile.sheets.eligible(who, scope)).tolist()
+            eligible = np.flatnonzero(profile.cache.eligible(who, scope)).tolist()
             rows = dict.fromkeys(self._ledger.nodes[index] for index in eligible)
             size = first.size + sum(each.size for each in others)
             self.sorts[key] = Sort(who, profile.checked(who.shape), size, rows)
@@ -165,35 +170,37 @@ class Survey:
     def _may_matter(self, row: Row) -> bool:
         if self.is_social or any(row in sort.rows for sort in self.sorts.values()):
             return True
-        return any(claim.shape.stances for claim in row.claims)
+        return any(occupant.shape.affinity_terms for occupant in row.occupants)
 
-    def _movable_on(self, row: Row) -> list[PodClaim]:
+    def _movable_on(self, row: Row) -> list[PlacedPod]:
         world, evictor = self._stage.world, self._stage.evictor
         movable = [
-            claim
-            for claim in world.staying_on(row)
+            occupant
+            for occupant in world.staying_on(row)
             # Nothing replaces a pod with no controller, and a Reservation stays where it is.
-            if claim.pod.metadata.controller
-            and all(hold.kind is HoldKind.PLACE for hold in claim.around())
-            and not world.clearings.is_stuck(claim.pod)
-            and self._has_room_elsewhere(claim)
-            and evictor.filter(claim.pod)
-            and not (world.tally.limit_reached(claim.pod) or world.disruptions.refusal(claim.pod))
+            if occupant.pod.metadata.controller
+            and all(hold.kind is HoldKind.PLACE for hold in occupant.around())
+            and not world.clearings.is_stuck(occupant.pod)
+            and self._has_room_elsewhere(occupant)
+            and evictor.filter(occupant.pod)
+            and not (
+                world.tally.limit_reached(occupant.pod) or world.disruptions.refusal(occupant.pod)
+            )
         ]
-        order = {claim: eviction_order(claim.pod) for claim in movable}
+        order = {occupant: eviction_order(occupant.pod) for occupant in movable}
         if order:
             self.reluctance[row] = max(order.values())
         movable.sort(key=order.__getitem__, reverse=True)
         return sorted(movable, key=lambda each: bulk(each.shape))
 
-    def _has_room_elsewhere(self, claim: PodClaim) -> bool:
-        shape = claim.shape
+    def _has_room_elsewhere(self, occupant: PlacedPod) -> bool:
+        shape = occupant.shape
         if (found := self._rooms_elsewhere.get(sort_of(shape))) is None:
             self._stage.spend(50)
-            sheets = self._stage.placer.profile(shape).sheets
-            totals = sheets.totals(Applicant(claim.pod, shape), AS_STRANGER)
+            sheets = self._stage.placer.profile(shape).cache
+            totals = sheets.totals(Applicant(occupant.pod, shape), AS_STRANGER)
             found = self._rooms_elsewhere[sort_of(shape)] = np.flatnonzero(totals)[:2].tolist()
-        return any(index != claim.row.index for index in found)
+        return any(index != occupant.row.index for index in found)
 
     def _fewest_in(self, rows: Sequence[Row]) -> Generator[None, None, int | None]:
         """`None` if no moves at all would do."""
@@ -225,7 +232,7 @@ def _prices(costs: list[int]) -> list[float]:
     return [0.0] * free + [rate] * len(paid)
 
 
-def _frees(claim: PodClaim, name: str) -> int:
+def _frees(occupant: PlacedPod, name: str) -> int:
     """A Workload's place goes with its pod, and may be the larger."""
-    own = claim.shape.requests.get(name, 0)
-    return max(own, claim.inside.shape.requests.get(name, 0)) if claim.inside else own
+    own = occupant.shape.requests.get(name, 0)
+    return max(own, occupant.inside.shape.requests.get(name, 0)) if occupant.inside else own

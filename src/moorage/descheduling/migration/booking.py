@@ -14,7 +14,7 @@ from moorage.kube.migration import PodMigrationJob
 from moorage.kube.pod import Pod, PodTemplateSpec
 from moorage.kube.reservation import Reservation
 from moorage.kube.writes import Create, Outcome, Result
-from moorage.ledger.claims import Hold, PodClaim
+from moorage.ledger.occupants import Hold, PlacedPod
 
 if TYPE_CHECKING:
     from moorage.descheduling.migration.migration import Migration
@@ -166,11 +166,11 @@ class Booking:
 
     def _hold(self, pod: Pod) -> Move | None:
         migration, world = self._migration, self._world
-        claim = world.ledger.pods.get(pod.metadata.uid)
+        occupant = world.ledger.pods.get(pod.metadata.uid)
         found = (
             "the pod is leaving already"
-            if claim is None or not world.is_staying(pod)
-            else self._find(claim)
+            if occupant is None or not world.is_staying(pod)
+            else self._find(occupant)
         )
         if isinstance(found, str):
             self._why_not = found
@@ -180,16 +180,16 @@ class Booking:
         world.moves.name_record(move, self.name)
         return move
 
-    def _find(self, claim: PodClaim) -> Hold | str:
+    def _find(self, occupant: PlacedPod) -> Hold | str:
         migration, places, nodes = self._migration, self._world.places, self._world.ledger.nodes
         allowed = nodes.matching(migration.rules.nodes)
         # A plugin chose the destination by its own rule, and a restart must not lose that.
         if (record := record_on(migration.job)) and record.destination:
             allowed &= nodes.named((record.destination,))
         if template := self._pod_template():
-            stand_in = template.stand_in(claim.pod.metadata.namespace, self.name, self.name)
-            allowed &= places.fitting(stand_in, claim)
-        return places.find(claim, allowed, explains=True)
+            stand_in = template.stand_in(occupant.pod.metadata.namespace, self.name, self.name)
+            allowed &= places.fitting(stand_in, occupant)
+        return places.find(occupant, allowed, explains=True)
 
     def _has_been_scheduled(self, pod: Pod, reservation: Reservation | None) -> bool:
         """A job for a pod with no node evicts nothing, and is done once the pod has one."""

@@ -20,8 +20,8 @@ from moorage.kube.migration import PodMigrationJob
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
 from moorage.kube.times import parse_duration
-from moorage.ledger.claims import Hold
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold
 
 if TYPE_CHECKING:
     from moorage.descheduling.world import World

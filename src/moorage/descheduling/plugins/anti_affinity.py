@@ -12,15 +12,15 @@ from moorage.descheduling.profile import Profile
 from moorage.descheduling.protocols import Steps
 from moorage.descheduling.strategy import Strategy
 from moorage.kube.node import Node
-from moorage.ledger.claims import Claim, PodClaim
+from moorage.ledger.affinity import AffinityTerm
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Row
-from moorage.ledger.peers import Stance
+from moorage.ledger.occupants import Occupant, PlacedPod
 from moorage.ledger.shape import Shape
 
 
 class _Term(NamedTuple):
-    stance: Stance
+    term: AffinityTerm
     matches_itself: bool
     matches: Counter[str | None]
     """By domain, as first counted in this pass. It spares most pods a closer look."""
@@ -31,21 +31,22 @@ class RemovePodsViolatingInterPodAntiAffinity(Strategy):
         super().__init__(profile)
         self._scope = read_args(Scoped, given).scope()
         self._terms: dict[Shape, list[_Term]] = {}
-        self._matches: dict[Stance, Counter[str | None]] = {}
+        self._matches: dict[AffinityTerm, Counter[str | None]] = {}
 
     def deschedule(self, nodes: Sequence[Node]) -> Steps:
         for row in self.profile.area.rows:
             suspects = [
-                claim
-                for claim in self.world.staying_on(row, attrgetter("stances"))
-                if self._crowded(claim) and claim.pod in self._scope
+                occupant
+                for occupant in self.world.staying_on(row, attrgetter("affinity_terms"))
+                if self._crowded(occupant) and occupant.pod in self._scope
             ]
-            for claim in sorted(suspects, key=lambda each: eviction_order(each.pod)):
+            for occupant in sorted(suspects, key=lambda each: eviction_order(each.pod)):
                 if rival := next(
-                    filter(None, (self._rival(claim, each) for each in self._crowded(claim))), None
+                    filter(None, (self._rival(occupant, each) for each in self._crowded(occupant))),
+                    None,
                 ):
                     reason = f"its anti-affinity refuses {rival.pod.ref}"
-                    self.evictor.attempt(Wish(claim.pod, reason, is_soft=False))
+                    self.evictor.attempt(Wish(occupant.pod, reason, is_soft=False))
                 yield
             yield
         return None
@@ -54,50 +55,50 @@ class RemovePodsViolatingInterPodAntiAffinity(Strategy):
         self._terms.clear()
         self._matches.clear()
 
-    def _crowded(self, claim: PodClaim) -> list[Stance]:
-        shape = claim.shape
+    def _crowded(self, occupant: PlacedPod) -> list[AffinityTerm]:
+        shape = occupant.shape
         if shape not in self._terms:
-            includes = self.world.ledger.census.includes
+            includes = self.world.ledger.pod_counts.includes
             self._terms[shape] = [
-                _Term(stance, includes(stance.peers, shape.identity), self._count(stance))
-                for stance in shape.stances
-                if stance.kind == "forbid"
+                _Term(term, includes(term.peers, shape.identity), self._count(term))
+                for term in shape.affinity_terms
+                if term.kind == "forbid"
             ]
-        labels = claim.row.node.metadata.labels
+        labels = occupant.row.node.metadata.labels
         return [
-            stance
-            for stance, matches_itself, matches in self._terms[shape]
-            if (domain := labels.get(stance.topology_key)) is not None
+            term
+            for term, matches_itself, matches in self._terms[shape]
+            if (domain := labels.get(term.topology_key)) is not None
             and matches[domain] > matches_itself
         ]
 
-    def _count(self, stance: Stance) -> Counter[str | None]:
-        if stance not in self._matches:
-            matches = self._matches[stance] = Counter()
-            for row, count in self._rows_with_peers(stance):
-                matches[row.node.metadata.labels.get(stance.topology_key)] += count
-        return self._matches[stance]
+    def _count(self, term: AffinityTerm) -> Counter[str | None]:
+        if term not in self._matches:
+            matches = self._matches[term] = Counter()
+            for row, count in self._rows_with_peers(term):
+                matches[row.node.metadata.labels.get(term.topology_key)] += count
+        return self._matches[term]
 
-    def _rival(self, claim: PodClaim, stance: Stance) -> Claim | None:
+    def _rival(self, occupant: PlacedPod, term: AffinityTerm) -> Occupant | None:
         """Room that is merely kept for a pod is no reason to evict, unless a move brings it."""
-        world, key = self.world, stance.topology_key
-        domain = claim.row.node.metadata.labels.get(key)
-        for row, _ in self._rows_with_peers(stance):
-            for other in row.claims if row.node.metadata.labels.get(key) == domain else ():
+        world, key = self.world, term.topology_key
+        domain = occupant.row.node.metadata.labels.get(key)
+        for row, _ in self._rows_with_peers(term):
+            for other in row.occupants if row.node.metadata.labels.get(key) == domain else ():
                 if (
-                    other is not claim
+                    other is not occupant
                     and other.charged.seen_soon
                     and (
-                        isinstance(other, PodClaim)
-                        or (world.moves.is_destination(other) and other is not claim.inside)
+                        isinstance(other, PlacedPod)
+                        or (world.moves.is_destination(other) and other is not occupant.inside)
                     )
-                    and world.ledger.census.includes(stance.peers, other.shape.identity)
+                    and world.ledger.pod_counts.includes(term.peers, other.shape.identity)
                 ):
                     return other
         return None
 
-    def _rows_with_peers(self, stance: Stance) -> list[tuple[Row, int]]:
+    def _rows_with_peers(self, term: AffinityTerm) -> list[tuple[Row, int]]:
         ledger = self.world.ledger
-        counts = ledger.census.selected((stance.peers,)).rows[View.SOON]
+        counts = ledger.pod_counts.selected((term.peers,)).rows[View.SOON]
         self.world.effort += 10 + len(counts)
         return [(ledger.nodes[index], count) for index, count in counts.items()]

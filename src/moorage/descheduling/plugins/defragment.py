@@ -14,8 +14,8 @@ from moorage.descheduling.strategy import Strategy
 from moorage.feature import Waiter, Want
 from moorage.kube.meta import Strict
 from moorage.kube.node import Node
-from moorage.ledger.claims import Hold, Standing
 from moorage.ledger.nodes import Presence
+from moorage.ledger.occupants import Hold, Standing
 from moorage.ledger.shape import Shape
 from moorage.placement.contracts import PluginFailed
 
@@ -41,7 +41,7 @@ class Defragment(Strategy):
         self._too_hard: set[Hashable] = set()
         """The exact search ran out of work on them, and would again until the cluster changes."""
         self._work = 0
-        self.world.ledger.claim_listeners.append(lambda *_: self._too_hard.clear())
+        self.world.ledger.occupant_listeners.append(lambda *_: self._too_hard.clear())
         self.world.ledger.node_listeners.append(lambda _: self._too_hard.clear())
 
     def balance(self, nodes: Sequence[Node]) -> Steps:
@@ -102,7 +102,7 @@ class Defragment(Strategy):
             moves, held = done
             clearings = self.world.clearings
             clearing = clearings.open(want.unit.owner, moves, (hold for _, hold in held))
-            movers = [hop.claim for hop in proposal.hops]
+            movers = [hop.occupant for hop in proposal.hops]
             want.adopt(held, movers, partial(clearings.note_record, clearing))
             return True
         return False
@@ -121,7 +121,7 @@ class Defragment(Strategy):
     def _is_open(self, want: Want) -> bool:
         """Not if it is held back, has nodes on order, or has had its share of moves."""
         for member in want.unit.pod_sets:
-            granted = self.world.core.offers.to(member.who, want.scope)
+            granted = self.world.core.access.to(member.who, want.scope)
             if member.who.shape.unsupported or any(terms.waits_for for terms in granted):
                 return False
             if any(h.row.presence is Presence.ORDERED for terms in granted for h in terms.holds):
@@ -130,7 +130,7 @@ class Defragment(Strategy):
 
     def _likeness(self, want: Want) -> Hashable:
         """Equal for units that a search would answer alike."""
-        unit, offers = want.unit, self.world.core.offers
+        unit, offers = want.unit, self.world.core.access
         if want.layout or any(offers.to(each.who, want.scope) for each in unit.pod_sets):
             return _signature(want)
         members = tuple((self._seen_as(s.who.shape), s.size, s.name) for s in unit.pod_sets)
@@ -138,10 +138,10 @@ class Defragment(Strategy):
 
     def _seen_as(self, shape: Shape) -> Hashable:
         """The pods of an indexed Job differ in a label, which seldom matters."""
-        is_noticed = self.world.ledger.census.stances_on(shape.identity)
+        is_noticed = self.world.ledger.pod_counts.terms_on(shape.identity)
         is_filtered = self.world.core.placer.profile(shape).plugin_filters is not None
         is_plain = not (
-            is_noticed or is_filtered or shape.stances or shape.spreads or shape.volumes
+            is_noticed or is_filtered or shape.affinity_terms or shape.spreads or shape.volumes
         )
         return sort_of(shape) if is_plain else shape
 

@@ -19,8 +19,8 @@ from moorage.kube.meta import Strict
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Mask
-from moorage.ledger.claims import PodClaim
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import PlacedPod
 from moorage.ledger.shape import NodeRules
 from moorage.placement.rules.nodes import selected_by, tainted_against
 
@@ -36,7 +36,7 @@ class _Args(Strict, frozen=True):
 class _Group:
     """The evictable pods with one owner and the same images."""
 
-    members: dict[str, PodClaim] = field(default_factory=dict)
+    members: dict[str, PlacedPod] = field(default_factory=dict)
     counts: Counter[Row] = field(default_factory=Counter)
     cap: int | None = None
     """`None` if there are not two nodes to spread over."""
@@ -58,10 +58,10 @@ class RemoveDuplicates(Strategy):
             yield
         return None
 
-    def forbids(self, claim: PodClaim) -> Mask | None:
-        owner = owner_of(claim.pod)
-        group = self._groups_of(owner).get(_images(claim.pod)) if owner else None
-        if group is None or claim.pod.metadata.uid not in group.members:
+    def forbids(self, occupant: PlacedPod) -> Mask | None:
+        owner = owner_of(occupant.pod)
+        group = self._groups_of(owner).get(_images(occupant.pod)) if owner else None
+        if group is None or occupant.pod.metadata.uid not in group.members:
             return None
         return self._full(group)
 
@@ -80,11 +80,13 @@ class RemoveDuplicates(Strategy):
     def _thin_out(self, group: _Group) -> Steps:
         if (cap := group.cap) is None:
             return None
-        crowded = [claim for claim in group.members.values() if group.counts[claim.row] > cap]
-        for claim in sorted(crowded, key=lambda each: eviction_order(each.pod)):
-            if (count := group.counts[claim.row]) > cap:
+        crowded = [
+            occupant for occupant in group.members.values() if group.counts[occupant.row] > cap
+        ]
+        for occupant in sorted(crowded, key=lambda each: eviction_order(each.pod)):
+            if (count := group.counts[occupant.row]) > cap:
                 reason = f"its node has {count} such replicas, and a fair share is {cap}"
-                self.evictor.attempt(Wish(claim.pod, reason, ~self._full(group)))
+                self.evictor.attempt(Wish(occupant.pod, reason, ~self._full(group)))
                 yield
         return None
 
@@ -113,12 +115,17 @@ class RemoveDuplicates(Strategy):
         world, inside = self.world, self.profile.area.position
         groups: dict[_Images, _Group] = {}
         for pod in world.residents.owned_by(owner):
-            claim = world.ledger.pods.get(pod.metadata.uid)
-            if claim and claim.charged.seen_soon and claim.row in inside and self._counts(pod):
+            occupant = world.ledger.pods.get(pod.metadata.uid)
+            if (
+                occupant
+                and occupant.charged.seen_soon
+                and occupant.row in inside
+                and self._counts(pod)
+            ):
                 images = _images(pod)
                 group = groups.get(images) or groups.setdefault(images, _Group())
-                group.members[pod.metadata.uid] = claim
-                group.counts[claim.row] += 1
+                group.members[pod.metadata.uid] = occupant
+                group.counts[occupant.row] += 1
         for move in world.moves.of_owner(owner):
             found = groups.get(_images(move.pod))
             if found and move.destination in inside and world.moves.idle_hold(move):

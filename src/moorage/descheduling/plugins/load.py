@@ -21,8 +21,8 @@ from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS, Amounts
 from moorage.ledger.arrays import Mask
-from moorage.ledger.claims import PodClaim
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import PlacedPod
 
 _RAW_ALLOCATABLE = "node.koordinator.sh/raw-allocatable"
 
@@ -64,10 +64,10 @@ class LowNodeLoad(Strategy):
             return Status(f"{self.name}: no node has a recent NodeMetric")
         return None
 
-    def forbids(self, claim: PodClaim) -> Mask | None:
+    def forbids(self, occupant: PlacedPod) -> Mask | None:
         forbidden = self.world.ledger.nodes.nowhere()
         for gauge in self._gauges():
-            if (load := gauge.load_of(claim.pod)) is not None:
+            if (load := gauge.load_of(occupant.pod)) is not None:
                 forbidden |= gauge.area.mask(gauge.over(load))
         return forbidden
 
@@ -128,22 +128,22 @@ class LowNodeLoad(Strategy):
         yield
 
     def _candidates(self, rules: Round, row: Row, excess: Use) -> list[Pod]:
-        keys: dict[PodClaim, tuple[tuple[int, ...], tuple[bool, float], float]] = {}
-        for claim in self.world.staying_on(row):
-            pod = claim.pod
+        keys: dict[PlacedPod, tuple[tuple[int, ...], tuple[bool, float], float]] = {}
+        for occupant in self.world.staying_on(row):
+            pod = occupant.pod
             if pod not in self._scope or (rules.is_prod and not is_prod(pod)):
                 continue
             if (use := self._use_of(pod, prod_only=False)) is None:
                 self.evictor.pass_over(pod, "its use is not measured")
                 continue
             key = _closest_fit(use, excess, rules.weights)
-            keys[claim] = (koordinator_order(pod), key, -pod.metadata.created_at)
+            keys[occupant] = (koordinator_order(pod), key, -pod.metadata.created_at)
         self.world.effort += 8 * len(keys)
-        return [claim.pod for claim in sorted(keys, key=keys.__getitem__)]
+        return [occupant.pod for occupant in sorted(keys, key=keys.__getitem__)]
 
     def _use_on(self, rules: Round, row: Row) -> Use | None:
         fresh_seconds = self._args.node_metric_expiration_seconds
-        self.world.effort += 3 * len(row.claims) * rules.is_prod
+        self.world.effort += 3 * len(row.occupants) * rules.is_prod
         use = self._meter.of_node(row.name, fresh_seconds, prod_only=rules.is_prod)
         return self.world.with_pod_count(row, use) if PODS in rules.low else use
 

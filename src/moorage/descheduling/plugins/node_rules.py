@@ -16,7 +16,7 @@ from moorage.kube.errors import BadValue
 from moorage.kube.node import Node
 from moorage.kube.taints import Taint, is_tolerated
 from moorage.ledger.arrays import Ints, Mask
-from moorage.ledger.claims import PodClaim
+from moorage.ledger.occupants import PlacedPod
 from moorage.ledger.shape import NodeRules
 
 
@@ -37,22 +37,24 @@ class RemovePodsViolatingNodeTaints(Strategy):
     def deschedule(self, nodes: Sequence[Node]) -> Steps:
         for row in self.profile.area.rows:
             taints = row.node.spec.taints
-            for claim in self.world.staying_on(row) if any(map(self._counts, taints)) else ():
-                broken = self._broken(row.node.spec.taints, claim.shape.rules)
-                if broken and claim.pod in self._scope:
+            for occupant in self.world.staying_on(row) if any(map(self._counts, taints)) else ():
+                broken = self._broken(row.node.spec.taints, occupant.shape.rules)
+                if broken and occupant.pod in self._scope:
                     taint = max(broken, key=lambda each: each.is_hard)
                     reason = f"it does not tolerate the taint {taint.key}:{taint.effect}"
-                    clean = ~self._tainted_for(claim.shape.rules)
-                    self.evictor.attempt(Wish(claim.pod, reason, clean, is_soft=not taint.is_hard))
+                    clean = ~self._tainted_for(occupant.shape.rules)
+                    self.evictor.attempt(
+                        Wish(occupant.pod, reason, clean, is_soft=not taint.is_hard)
+                    )
                     yield
             yield
         return None
 
-    def forbids(self, claim: PodClaim) -> Mask | None:
-        if claim.pod not in self._scope or not self.evictor.is_evictable(claim.pod):
+    def forbids(self, occupant: PlacedPod) -> Mask | None:
+        if occupant.pod not in self._scope or not self.evictor.is_evictable(occupant.pod):
             return None
-        tainted = self._tainted_for(claim.shape.rules) & self.profile.area.mask()
-        return None if tainted[claim.row.index] else tainted
+        tainted = self._tainted_for(occupant.shape.rules) & self.profile.area.mask()
+        return None if tainted[occupant.row.index] else tainted
 
     def _tainted_for(self, rules: NodeRules) -> Mask:
         return self.world.ledger.nodes.taints.where(
@@ -97,43 +99,43 @@ class RemovePodsViolatingNodeAffinity(Strategy):
     def deschedule(self, nodes: Sequence[Node]) -> Steps:
         for judge, has_term in self._judges.items():
             for row in self.profile.area.rows:
-                for claim in self.world.staying_on(row, has_term):
-                    if claim.pod in self._scope and (wish := judge(claim)):
+                for occupant in self.world.staying_on(row, has_term):
+                    if occupant.pod in self._scope and (wish := judge(occupant)):
                         self.evictor.attempt(wish)
                         yield
                 yield
         return None
 
-    def forbids(self, claim: PodClaim) -> Mask | None:
+    def forbids(self, occupant: PlacedPod) -> Mask | None:
         if (
             self._outbid not in self._judges
-            or not claim.shape.rules.affinity.preferred
-            or claim.pod not in self._scope
-            or not self.evictor.is_evictable(claim.pod)
+            or not occupant.shape.rules.affinity.preferred
+            or occupant.pod not in self._scope
+            or not self.evictor.is_evictable(occupant.pod)
         ):
             return None
-        weights, _ = self._weigh(claim.shape.rules)
-        worse: Mask = weights < weights[claim.row.index]
+        weights, _ = self._weigh(occupant.shape.rules)
+        worse: Mask = weights < weights[occupant.row.index]
         return worse & self.profile.area.mask()
 
     def forget(self) -> None:
         self._weights.clear()
 
-    def _unmet(self, claim: PodClaim) -> Wish | None:
-        rules, row = claim.shape.rules, claim.row
+    def _unmet(self, occupant: PlacedPod) -> Wish | None:
+        rules, row = occupant.shape.rules, occupant.row
         required, labels = rules.affinity.required, row.node.metadata.labels
         if required is None or (
             rules.selector.matches(labels) and required.matches(row.name, labels)
         ):
             return None
-        return Wish(claim.pod, "its node does not meet its required affinity", is_soft=False)
+        return Wish(occupant.pod, "its node does not meet its required affinity", is_soft=False)
 
-    def _outbid(self, claim: PodClaim) -> Wish | None:
-        weights, greatest = self._weigh(claim.shape.rules)
-        here = weights[claim.row.index]
+    def _outbid(self, occupant: PlacedPod) -> Wish | None:
+        weights, greatest = self._weigh(occupant.shape.rules)
+        here = weights[occupant.row.index]
         if here >= greatest:
             return None
-        return Wish(claim.pod, "it prefers another node", weights > here, weights)
+        return Wish(occupant.pod, "it prefers another node", weights > here, weights)
 
     def _weigh(self, rules: NodeRules) -> tuple[Ints, int]:
         """Each node's sum of matched weights, and the greatest."""

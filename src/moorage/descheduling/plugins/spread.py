@@ -15,10 +15,10 @@ from moorage.descheduling.profile import Profile
 from moorage.descheduling.protocols import Steps
 from moorage.descheduling.strategy import Strategy
 from moorage.kube.node import Node
+from moorage.ledger.affinity import Spread
 from moorage.ledger.arrays import Ints, Mask, grown
-from moorage.ledger.claims import PodClaim
 from moorage.ledger.columns import View
-from moorage.ledger.peers import Spread
+from moorage.ledger.occupants import PlacedPod
 from moorage.ledger.shape import NodeRules, Shape
 from moorage.placement.rules.nodes import selected_by, tainted_against
 
@@ -42,7 +42,7 @@ class _Group:
 
     spread: Spread
     division: _Division
-    carriers: list[PodClaim] = field(default_factory=list)
+    carriers: list[PlacedPod] = field(default_factory=list)
 
 
 class RemovePodsViolatingTopologySpreadConstraint(Strategy):
@@ -61,13 +61,13 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
     def survey(self) -> Iterator[None]:
         carried: dict[Shape, list[_Group]] = {}
         for row in self.profile.area.rows:
-            for claim in self.world.staying_on(row, attrgetter("spreads")):
-                shape = claim.shape
-                if claim.pod in self._scope:
+            for occupant in self.world.staying_on(row, attrgetter("spreads")):
+                shape = occupant.shape
+                if occupant.pod in self._scope:
                     if shape not in carried:
                         carried[shape] = self._groups_of(shape)
                     for group in carried[shape]:
-                        group.carriers.append(claim)
+                        group.carriers.append(occupant)
             yield
 
     def balance(self, nodes: Sequence[Node]) -> Steps:
@@ -76,13 +76,13 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
             yield
         return None
 
-    def forbids(self, claim: PodClaim, but: _Group | None = None) -> Mask | None:
-        identity, census = claim.shape.identity, self.world.ledger.census
+    def forbids(self, occupant: PlacedPod, but: _Group | None = None) -> Mask | None:
+        identity, pod_counts = occupant.shape.identity, self.world.ledger.pod_counts
         index = self._watching.get(identity.namespace)
         forbidden = [
-            self._worsening(group, claim)
+            self._worsening(group, occupant)
             for group in (index.candidates(identity.labels) if index else ())
-            if group is not but and census.includes(group.spread.peers, identity)
+            if group is not but and pod_counts.includes(group.spread.peers, identity)
         ]
         return np.logical_or.reduce(forbidden) if forbidden else None
 
@@ -90,9 +90,9 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
         counts, skew = self._counts(group), group.spread.max_skew
         if np.ptp(counts[1:]) <= skew:
             return
-        untried: dict[int, list[PodClaim]] = {}
-        for claim in sorted(group.carriers, key=_readiest, reverse=True):
-            untried.setdefault(int(group.division.of_row[claim.row.index]), []).append(claim)
+        untried: dict[int, list[PlacedPod]] = {}
+        for occupant in sorted(group.carriers, key=_readiest, reverse=True):
+            untried.setdefault(int(group.division.of_row[occupant.row.index]), []).append(occupant)
         untried.pop(0, None)
         self.world.effort += 3 * len(group.carriers)
         while untried:
@@ -100,28 +100,28 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
             fullest = int(domains[np.argmax(counts[domains])])
             if counts[fullest] - counts[1:].min() <= skew:
                 return
-            claim = untried[fullest].pop()
+            occupant = untried[fullest].pop()
             if not untried[fullest]:
                 del untried[fullest]
-            if claim.charged.seen_soon:
-                self.evictor.attempt(self._wish(group, claim, counts))
+            if occupant.charged.seen_soon:
+                self.evictor.attempt(self._wish(group, occupant, counts))
                 yield
                 counts = self._counts(group)
 
-    def _wish(self, group: _Group, claim: PodClaim, counts: Ints) -> Wish:
+    def _wish(self, group: _Group, occupant: PlacedPod, counts: Ints) -> Wish:
         of_row = group.division.of_row
-        here, there = counts[of_row[claim.row.index]], counts[of_row]
+        here, there = counts[of_row[occupant.row.index]], counts[of_row]
         allowed = (of_row > 0) & (there <= here - 2)
-        if (forbidden := self.forbids(claim, but=group)) is not None:
+        if (forbidden := self.forbids(occupant, but=group)) is not None:
             allowed &= ~forbidden
         spread, skew = group.spread, np.ptp(counts[1:])
         reason = f"the skew over {spread.topology_key} is {skew}, above {spread.max_skew}"
-        return Wish(claim.pod, reason, allowed, -there)
+        return Wish(occupant.pod, reason, allowed, -there)
 
-    def _worsening(self, group: _Group, claim: PodClaim) -> Mask:
+    def _worsening(self, group: _Group, occupant: PlacedPod) -> Mask:
         """The nodes on which the pod would push the skew past its limit, or further past it."""
         counts, of_row = self._counts(group), group.division.of_row
-        before, source = np.ptp(counts[1:]), of_row[claim.row.index]
+        before, source = np.ptp(counts[1:]), of_row[occupant.row.index]
         counts[source] -= 1
         fewest, most = counts[1:].min(), counts[1:].max()
         is_only_emptiest = (counts == fewest) & (np.count_nonzero(counts[1:] == fewest) == 1)
@@ -138,7 +138,7 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
         ledger, division = self.world.ledger, group.division
         if len(division.of_row) != ledger.nodes.size:
             division.of_row = grown(division.of_row, ledger.nodes.size)
-        rows = ledger.census.selected((group.spread.peers,)).rows[View.SOON]
+        rows = ledger.pod_counts.selected((group.spread.peers,)).rows[View.SOON]
         self.world.effort += 20 + len(rows)
         counts = np.zeros(division.size, np.int64)
         np.add.at(counts, division.of_row[list(rows)], np.fromiter(rows.values(), np.int64))
@@ -177,7 +177,7 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
         return self._divisions[key]
 
 
-def _readiest(claim: PodClaim) -> tuple[bool, tuple[int, int, bool]]:
-    rules = claim.shape.rules
+def _readiest(occupant: PlacedPod) -> tuple[bool, tuple[int, int, bool]]:
+    rules = occupant.shape.rules
     is_tied = rules.selector.requirements or rules.affinity.required or rules.affinity.preferred
-    return bool(is_tied), eviction_order(claim.pod)
+    return bool(is_tied), eviction_order(occupant.pod)

@@ -27,8 +27,8 @@ from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY, PODS
 from moorage.ledger.arrays import Mask
-from moorage.ledger.claims import PodClaim
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import PlacedPod
 
 
 class _Args(Strict, frozen=True):
@@ -67,7 +67,7 @@ class _Utilization(Strategy):
 
     def _candidates(self, row: Row) -> list[Pod]:
         allows = self._args.evictable_namespaces.allows
-        pods = [claim.pod for claim in self.world.staying_on(row)]
+        pods = [occupant.pod for occupant in self.world.staying_on(row)]
         self.world.effort += 3 * len(pods)
         return sorted((pod for pod in pods if allows(pod.metadata.namespace)), key=eviction_order)
 
@@ -141,9 +141,9 @@ class LowNodeUtilization(_Utilization):
                 yield from self._relieve(gauge, at, under)
         return None
 
-    def forbids(self, claim: PodClaim) -> Mask | None:
+    def forbids(self, occupant: PlacedPod) -> Mask | None:
         gauge = self._gauge
-        load = gauge.load_of(claim.pod) if gauge else None
+        load = gauge.load_of(occupant.pod) if gauge else None
         return None if gauge is None or load is None else gauge.area.mask(gauge.over(load))
 
     def _relieve(self, gauge: Gauge, at: int, under: Mask) -> Iterator[None]:
@@ -207,19 +207,19 @@ class HighNodeUtilization(_Utilization):
             yield
         return None
 
-    def forbids(self, claim: PodClaim) -> Mask | None:
+    def forbids(self, occupant: PlacedPod) -> Mask | None:
         gauge = self._gauge
-        load = gauge.load_of(claim.pod) if gauge else None
+        load = gauge.load_of(occupant.pod) if gauge else None
         if gauge is None or load is None:
             return None
-        sources, here = gauge.under(), gauge.area.position.get(claim.row)
+        sources, here = gauge.under(), gauge.area.position.get(occupant.row)
         if sources.all() or (here is not None and sources[here]):
             return None
-        if here is not None and gauge.under(-load)[here] and self._would_drain(claim):
+        if here is not None and gauge.under(-load)[here] and self._would_drain(occupant):
             return self.world.ledger.nodes.everywhere()
-        return gauge.area.mask(gauge.under(load)) if self._would_move(claim.pod) else None
+        return gauge.area.mask(gauge.under(load)) if self._would_move(occupant.pod) else None
 
-    def _would_drain(self, leaver: PodClaim) -> bool:
+    def _would_drain(self, leaver: PlacedPod) -> bool:
         others = (each for each in self.world.staying_on(leaver.row) if each is not leaver)
         return any(self._would_move(each.pod) for each in others)
 

@@ -1,14 +1,14 @@
-"""InterPodAffinity: the pod's own terms, and the terms of other claims about it."""
+"""InterPodAffinity: the pod's own terms, and the terms of other occupants about it."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
+from moorage.ledger.affinity import AffinityTerm
 from moorage.ledger.arrays import Floats, Ints, Mask, Rows, Values
-from moorage.ledger.census import Domains, Tally
 from moorage.ledger.columns import View
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.peers import Stance
+from moorage.ledger.pod_counts import Domains, NodeCounts
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.config import PodAffinityArgs
@@ -30,55 +30,57 @@ class PodAffinities:
 
     def __init__(self, ledger: Ledger, args: PodAffinityArgs) -> None:
         self._nodes = ledger.nodes
-        self._census = ledger.census
+        self._pod_counts = ledger.pod_counts
         self._args = args
         self._domains = NodeMemo(ledger.nodes, self._divide)
 
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
-        shape, view, census = who.shape, scope.view, self._census
-        if shape.stances:
-            if required := [each for each in shape.stances if each.kind == "require"]:
+        shape, view, pod_counts = who.shape, scope.view, self._pod_counts
+        if shape.affinity_terms:
+            if required := [each for each in shape.affinity_terms if each.kind == "require"]:
                 yield from self._without_peers(shape, required, view, rows)
-            for stance in shape.stances:
+            for term in shape.affinity_terms:
                 if (
-                    stance.kind == "forbid"
-                    and (tally := census.selected((stance.peers,))).rows[view]
+                    term.kind == "forbid"
+                    and (tally := pod_counts.selected((term.peers,))).rows[view]
                 ):
-                    yield _AVOIDING, self._near(tally, stance, view, rows)
-        for stance, tally in census.stances_on(shape.identity):
-            if stance.kind == "forbid":
-                yield SHUNNED, self._near(tally, stance, view, rows)
+                    yield _AVOIDING, self._near(tally, term, view, rows)
+        for term, tally in pod_counts.terms_on(shape.identity):
+            if term.kind == "forbid":
+                yield SHUNNED, self._near(tally, term, view, rows)
 
     def rating(self, who: Applicant, scope: Scope) -> Rating | None:
-        shape, census = who.shape, self._census
-        theirs = census.stances_on(shape.identity)
-        if not (theirs or shape.stances):
+        shape, pod_counts = who.shape, self._pod_counts
+        theirs = pod_counts.terms_on(shape.identity)
+        if not (theirs or shape.affinity_terms):
             return None
-        own = [(s, census.selected((s.peers,))) for s in shape.stances if s.kind == "prefer"]
+        own = [
+            (s, pod_counts.selected((s.peers,))) for s in shape.affinity_terms if s.kind == "prefer"
+        ]
         if self._args.ignore_preferred_terms_of_existing_pods and not own:
             return None
         worth: Ints | None = None
-        for stance, tally in own + theirs:
-            required = stance.kind == "require"
-            weight = self._args.hard_pod_affinity_weight if required else stance.weight
+        for term, tally in own + theirs:
+            required = term.kind == "require"
+            weight = self._args.hard_pod_affinity_weight if required else term.weight
             if weight and tally.rows[scope.view]:
-                domains = self._domains[stance.topology_key]
-                weighed = census.per_domain(tally, domains, scope.view) * weight
+                domains = self._domains[term.topology_key]
+                weighed = pod_counts.per_domain(tally, domains, scope.view) * weight
                 weighed[0] = 0
                 part = weighed[domains.of_row]
                 worth = part if worth is None else worth + part
         return None if worth is None else lambda fits: _across_range(worth, fits)
 
     def _without_peers(
-        self, shape: Shape, required: list[Stance], view: View, rows: Rows
+        self, shape: Shape, required: list[AffinityTerm], view: View, rows: Rows
     ) -> Iterator[Veto]:
-        census = self._census
+        pod_counts = self._pod_counts
         # One and the same pod must answer every term.
-        tally = census.selected(tuple(each.peers for each in required))
+        tally = pod_counts.selected(tuple(each.peers for each in required))
         divisions = [self._domains[each.topology_key] for each in required]
-        empty = [census.per_domain(tally, domains, view) == 0 for domains in divisions]
+        empty = [pod_counts.per_domain(tally, domains, view) == 0 for domains in divisions]
         is_first = all(each[1:].all() for each in empty) and all(
-            census.includes(each.peers, shape.identity) for each in required
+            pod_counts.includes(each.peers, shape.identity) for each in required
         )
         for domains, refused in zip(divisions, empty, strict=True):
             if is_first:
@@ -86,9 +88,9 @@ class PodAffinities:
             refused[0] = True
             yield _NO_PEER_NEAR, refused[domains.of_row[rows]]
 
-    def _near(self, tally: Tally, stance: Stance, view: View, rows: Rows) -> Values:
-        domains = self._domains[stance.topology_key]
-        occupied = self._census.per_domain(tally, domains, view) > 0
+    def _near(self, tally: NodeCounts, term: AffinityTerm, view: View, rows: Rows) -> Values:
+        domains = self._domains[term.topology_key]
+        occupied = self._pod_counts.per_domain(tally, domains, view) > 0
         occupied[0] = False
         return occupied[domains.of_row[rows]]
 

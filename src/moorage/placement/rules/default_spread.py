@@ -5,7 +5,7 @@ from moorage.cluster.store import Store, Table
 from moorage.kube.affinity import SpreadConstraint
 from moorage.kube.controllers import ReplicaSet, ReplicationController, Service, StatefulSet
 from moorage.kube.selectors import Selector
-from moorage.ledger.peers import Identity, Spread, spread_of
+from moorage.ledger.affinity import PodLabels, Spread, spread_of
 from moorage.ledger.shape import Shape
 
 _MOST_REMEMBERED = 4096
@@ -17,7 +17,7 @@ class DefaultSpreads:
     def __init__(self, store: Store, constraints: tuple[SpreadConstraint, ...]) -> None:
         self._constraints = constraints
         self._services: SelectorIndex[tuple[str, str, Selector]] = SelectorIndex()
-        self._known: dict[tuple[Identity, tuple[str, str] | None], tuple[Spread, ...]] = {}
+        self._known: dict[tuple[PodLabels, tuple[str, str] | None], tuple[Spread, ...]] = {}
         self._controllers: dict[
             str, Table[ReplicaSet] | Table[StatefulSet] | Table[ReplicationController]
         ] = {

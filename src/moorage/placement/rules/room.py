@@ -9,9 +9,9 @@ from moorage.kube.gpu import GpuNeed
 from moorage.kube.quantity import PODS
 from moorage.ledger.arrays import Rows, Values
 from moorage.ledger.columns import View
+from moorage.ledger.conflicts import Exclusive
 from moorage.ledger.devices import device_columns, device_room
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.marks import Exclusive
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.refusal import Reason, Subject, Veto
 
@@ -28,7 +28,7 @@ def insufficient(resource: str) -> Reason:
 
 
 def clashing(ledger: Ledger, uses: Iterable[Exclusive], view: View, rows: Rows) -> Values:
-    tallies = (ledger.census.marked(mark) for each in uses for mark in each.clashes)
+    tallies = (ledger.pod_counts.marked(mark) for each in uses for mark in each.clashes)
     taken = [tally.rows[view] for tally in tallies if tally is not None]
     if isinstance(rows, int):
         return any(rows in each for each in taken)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.kube.node import HOSTNAME
+from moorage.ledger.affinity import Spread
 from moorage.ledger.arrays import Floats, Ints, Mask, Rows
-from moorage.ledger.census import Domains
 from moorage.ledger.columns import View
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.peers import Spread
+from moorage.ledger.pod_counts import Domains
 from moorage.ledger.shape import NodeRules, Shape
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.memo import NodeMemo
@@ -51,7 +51,7 @@ class Spreading:
 
     def __init__(self, ledger: Ledger, defaults: DefaultSpreads, *, are_built_in: bool) -> None:
         self._nodes = ledger.nodes
-        self._census = ledger.census
+        self._pod_counts = ledger.pod_counts
         self._defaults = defaults
         self._defaults_are_built_in = are_built_in
         self._divisions = NodeMemo(ledger.nodes, self._divide)
@@ -111,7 +111,9 @@ class Spreading:
         return by_domain[division.of_row]
 
     def _counts(self, spread: Spread, domains: Domains) -> Ints:
-        return self._census.per_domain(self._census.selected((spread.peers,)), domains, View.SOON)
+        return self._pod_counts.per_domain(
+            self._pod_counts.selected((spread.peers,)), domains, View.SOON
+        )
 
     def _division(
         self, spread: Spread, keys: tuple[str, ...], shape: Shape, scope: Scope

@@ -12,7 +12,7 @@ from moorage.kube.storage import (
     PersistentVolumeClaim,
     StorageClass,
 )
-from moorage.ledger.marks import ClaimName
+from moorage.ledger.conflicts import VolumeClaimName
 from moorage.placement.applicant import Applicant
 
 _TYPES: tuple[type[ApiObject], ...] = (
@@ -39,7 +39,7 @@ class Catalog:
         self.drivers = store[CsiDriver]
         self.capacities = store[CsiStorageCapacity]
 
-    def claim(self, name: ClaimName) -> PersistentVolumeClaim | None:
+    def claim(self, name: VolumeClaimName) -> PersistentVolumeClaim | None:
         return self.claims.get(name.name, name.namespace)
 
     def claims_of(self, who: Applicant) -> Iterator[PersistentVolumeClaim]:
@@ -65,7 +65,7 @@ class Catalog:
                 return f'persistentvolume "{claim.spec.volume_name}" not found'
         return ""
 
-    def _fault_of(self, name: ClaimName, who: Applicant, *, is_ephemeral: bool) -> str:
+    def _fault_of(self, name: VolumeClaimName, who: Applicant, *, is_ephemeral: bool) -> str:
         claim, named = self.claim(name), f'persistentvolumeclaim "{name.name}"'
         if claim is None and is_ephemeral:
             return f"waiting for ephemeral volume controller to create the {named}"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from moorage.kube.storage import PersistentVolume
 from moorage.ledger.arrays import Rows
+from moorage.ledger.conflicts import VolumeClaimName
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.marks import ClaimName
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.refusal import Reason, Subject, Veto
 from moorage.placement.rules.room import clashing
@@ -50,7 +50,9 @@ class VolumeRestrictions(_VolumeFilter):
         if who.shape.disks:
             yield _DISK_IN_USE, clashing(self._ledger, who.shape.disks, scope.view, rows)
         for claim in self._catalog.claims_of(who):
-            users = self._ledger.census.marked(ClaimName(claim.ref.namespace, claim.ref.name))
+            users = self._ledger.pod_counts.marked(
+                VolumeClaimName(claim.ref.namespace, claim.ref.name)
+            )
             if "ReadWriteOncePod" in claim.spec.access_modes and users and users.rows[scope.view]:
                 yield _CLAIM_IN_USE, self._ledger.nodes.everywhere()[rows]
 

@@ -9,8 +9,8 @@ from moorage.kube.quantity import LARGEST
 from moorage.kube.storage import CsiNode, PersistentVolume, PersistentVolumeClaim
 from moorage.ledger.arrays import Ints, Rows
 from moorage.ledger.columns import View
+from moorage.ledger.conflicts import VolumeClaimName
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.marks import ClaimName
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.memo import NodeMemo
 from moorage.placement.refusal import Reason, Subject, Veto
@@ -18,7 +18,7 @@ from moorage.placement.volumes.catalog import Catalog
 
 _TOO_MANY = Reason("node(s) exceed max volume count", Subject.VOLUMES, is_curable=True)
 
-_Attachment = tuple[str, str | ClaimName]
+_Attachment = tuple[str, str | VolumeClaimName]
 """A driver and its volume. A claim stands for a volume that is yet to be made."""
 
 
@@ -79,7 +79,7 @@ class VolumeLimits:
             over = attached.counts.get(driver, 0) + new > self._limits[driver]
             yield _TOO_MANY, (over & (new > 0))[rows]
 
-    def _attachments(self, names: Iterable[ClaimName]) -> set[_Attachment]:
+    def _attachments(self, names: Iterable[VolumeClaimName]) -> set[_Attachment]:
         catalog = self._catalog
         found: set[_Attachment] = set()
         for name in names:
@@ -103,7 +103,7 @@ class VolumeLimits:
                 row = ledger.nodes[index]
                 seen = (
                     claim
-                    for claim in row.claims
+                    for claim in row.occupants
                     if (claim.charged.seen if view is View.BOTH else claim.charged.seen_soon)
                 )
                 attached.put(index, self._attachments(n for c in seen for n in c.shape.volumes))
@@ -127,16 +127,16 @@ class VolumeLimits:
         self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None
     ) -> None:
         if claim := new or old:
-            self._recount(ClaimName(claim.metadata.namespace, claim.metadata.name))
+            self._recount(VolumeClaimName(claim.metadata.namespace, claim.metadata.name))
 
     def _on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         for volume in (old, new):
             if volume is not None and (ref := volume.spec.claim_ref) is not None:
-                self._recount(ClaimName(ref.namespace, ref.name))
+                self._recount(VolumeClaimName(ref.namespace, ref.name))
             elif volume is not None and not (old and new):
                 self._attached.clear()
 
-    def _recount(self, name: ClaimName) -> None:
-        if (tally := self._ledger.census.marked(name)) is not None:
+    def _recount(self, name: VolumeClaimName) -> None:
+        if (tally := self._ledger.pod_counts.marked(name)) is not None:
             for view in View:
                 self._attached[view].stale.update(tally.rows[View.BOTH])

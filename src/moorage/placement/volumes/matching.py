@@ -13,8 +13,8 @@ from moorage.kube.storage import (
     StorageClass,
 )
 from moorage.ledger.arrays import Ints, Mask
-from moorage.ledger.claims import Claim
 from moorage.ledger.nodes import Nodes
+from moorage.ledger.occupants import Occupant
 from moorage.placement.applicant import Applicant
 from moorage.placement.memo import NodeMemo
 from moorage.placement.volumes.catalog import Catalog
@@ -53,7 +53,7 @@ class Matcher:
         self._nodes = nodes
         self._reach = NodeMemo(nodes, self._rows_matching, most=65536)
         # A choice counts while the pod's claim is on the ledger, so undoing needs nothing more.
-        self._assumed: dict[str, list[tuple[Claim, VolumeChoice]]] = {}
+        self._assumed: dict[str, list[tuple[Occupant, VolumeChoice]]] = {}
         # Most volumes belong to other claims, and a match must not look at those.
         self._volumes: dict[_Shelf, dict[str, PersistentVolume]] = {}
         catalog.volumes.listen(self._on_volume)
@@ -67,11 +67,11 @@ class Matcher:
         if new is not None:
             self._volumes.setdefault(_shelf_of(new), {})[new.metadata.name] = new
 
-    def assume(self, holder: Claim, choices: tuple[VolumeChoice, ...]) -> None:
+    def assume(self, holder: Occupant, choices: tuple[VolumeChoice, ...]) -> None:
         for choice in choices:
             self._assumed.setdefault(choice.claim.metadata.uid, []).append((holder, choice))
 
-    def chosen_for(self, holder: Claim) -> list[VolumeChoice]:
+    def chosen_for(self, holder: Occupant) -> list[VolumeChoice]:
         claims = (self._catalog.claim(name) for name in holder.shape.volumes)
         assumed = (self._assumed.get(claim.metadata.uid, ()) for claim in claims if claim)
         return [choice for each in assumed for by, choice in each if by is holder]
@@ -169,7 +169,7 @@ def _shelf_of(volume: PersistentVolume) -> _Shelf:
     return volume.class_name if ref is None else (ref.namespace, ref.name)
 
 
-def _is_pending(holder: Claim) -> bool:
+def _is_pending(holder: Occupant) -> bool:
     return holder.standing is not None and not holder.pod.spec.node_name
 
 

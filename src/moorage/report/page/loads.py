@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from moorage.kube.gpu import FULL, WHOLE_GPU
 from moorage.kube.quantity import CPU, MEMORY
-from moorage.ledger.claims import Claim, Hold, Standing
 from moorage.ledger.devices import device_columns
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.occupants import Hold, Occupant, Standing
 
 GPU_MODEL = "nvidia.com/gpu.product"
 
@@ -47,7 +47,7 @@ class Loads:
         """Of GPUs, CPU and memory. A node on order adds its holds, but no capacity yet."""
         self.changes = 0
         self._stale: dict[Row, None] = {}
-        ledger.claim_listeners.append(self._on_claim)
+        ledger.occupant_listeners.append(self._on_occupant)
         ledger.node_listeners.append(self._on_row)
 
     def refresh(self) -> None:
@@ -61,8 +61,8 @@ class Loads:
                 new = self.by_node[row.name] = _load_of(row)
                 self._count(new, 1)
 
-    def _on_claim(self, claim: Claim, _: Standing | None) -> None:
-        self._on_row(claim.row)
+    def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
+        self._on_row(occupant.row)
 
     def _on_row(self, row: Row) -> None:
         self._stale[row] = None
@@ -80,7 +80,7 @@ class Loads:
 
 
 def _load_of(row: Row) -> NodeLoad:
-    holds = [claim.charged.now for claim in row.claims if isinstance(claim, Hold)]
+    holds = [occupant.charged.now for occupant in row.occupants if isinstance(occupant, Hold)]
 
     def load(*columns: str) -> Load:
         running = max(row.now.get(c, 0) - sum(hold.get(c, 0) for hold in holds) for c in columns)

@@ -1,4 +1,4 @@
-"""Counts of claims per node and per topology domain, kept up to date claim by claim."""
+"""Counts of occupants per node and per topology domain, kept up to date occupant by occupant."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,16 +6,16 @@ import numpy as np
 
 from moorage.cluster.selector_index import Label, SelectorIndex, anchors
 from moorage.kube.selectors import Selector
+from moorage.ledger.affinity import AffinityTerm, PodLabels, PodSelector
 from moorage.ledger.arrays import Ints
-from moorage.ledger.claims import Claim
 from moorage.ledger.columns import View
-from moorage.ledger.marks import Mark
-from moorage.ledger.peers import Identity, Peers, Stance
+from moorage.ledger.conflicts import ConflictKey
+from moorage.ledger.occupants import Occupant
 
 _MOST_SELECTIONS = 4096
 _MOST_DENSE = 256
 
-Selection = tuple[Peers, ...]
+Selection = tuple[PodSelector, ...]
 """The pods that all of these include."""
 
 
@@ -29,8 +29,8 @@ class Domains:
         self.count = count
 
 
-class Tally:
-    """How many claims of some sort each node has."""
+class NodeCounts:
+    """How many occupants of some sort each node has."""
 
     __slots__ = ("dense", "rows")
 
@@ -48,50 +48,50 @@ class Tally:
             totals[domains.of_row[row]] += seen if view is View.BOTH else seen_soon
 
 
-class Census:
+class PodCounts:
     def __init__(self) -> None:
         self._namespaces: dict[str, Mapping[str, str]] = {}
-        self._claims: dict[Identity, dict[Claim, None]] = {}
-        self._identities: dict[Label, dict[Identity, None]] = {}
-        self._marked: dict[Mark, Tally] = {}
-        self._stances: SelectorIndex[Stance] = SelectorIndex()
-        self._selected: dict[Selection, Tally] = {}
+        self._occupants: dict[PodLabels, dict[Occupant, None]] = {}
+        self._identities: dict[Label, dict[PodLabels, None]] = {}
+        self._marked: dict[ConflictKey, NodeCounts] = {}
+        self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
+        self._selected: dict[Selection, NodeCounts] = {}
         self._selections: SelectorIndex[Selection] = SelectorIndex()
-        self._tallies_of: dict[Identity, list[Tally]] = {}
-        self._dense: dict[tuple[Tally, Domains, View], None] = {}
+        self._tallies_of: dict[PodLabels, list[NodeCounts]] = {}
+        self._dense: dict[tuple[NodeCounts, Domains, View], None] = {}
 
-    def includes(self, peers: Peers, identity: Identity) -> bool:
+    def includes(self, peers: PodSelector, identity: PodLabels) -> bool:
         return peers.include(identity, self._namespaces.get(identity.namespace, {}))
 
-    def marked(self, mark: Mark) -> Tally | None:
+    def marked(self, mark: ConflictKey) -> NodeCounts | None:
         return self._marked.get(mark)
 
-    def stances_on(self, identity: Identity) -> list[tuple[Stance, Tally]]:
-        """The terms that claims carry and that are about a pod like this."""
+    def terms_on(self, identity: PodLabels) -> list[tuple[AffinityTerm, NodeCounts]]:
+        """The terms that occupants carry and that are about a pod like this."""
         return [
-            (stance, self._marked[stance])
-            for stance in self._stances.candidates(identity.labels)
-            if self.includes(stance.peers, identity)
+            (term, self._marked[term])
+            for term in self._terms.candidates(identity.labels)
+            if self.includes(term.peers, identity)
         ]
 
-    def selected(self, selection: Selection) -> Tally:
+    def selected(self, selection: Selection) -> NodeCounts:
         tally = self._selected.get(selection)
         if tally is None:
             if len(self._selected) >= _MOST_SELECTIONS:
                 self._forget_selections()
-            tally = self._selected[selection] = Tally()
+            tally = self._selected[selection] = NodeCounts()
             self._selections.add(selection[0].selector, selection)
             for identity in self._identities_among(selection):
                 self._tallies_of[identity].append(tally)
-                for claim in self._claims[identity]:
-                    tally.add(claim.row.index, 1, claim.charged.seen_soon)
+                for occupant in self._occupants[identity]:
+                    tally.add(occupant.row.index, 1, occupant.charged.seen_soon)
         return tally
 
-    def claims_among(self, peers: Peers) -> list[Claim]:
+    def occupants_among(self, peers: PodSelector) -> list[Occupant]:
         identities = self._identities_among((peers,))
-        return [claim for identity in identities for claim in self._claims[identity]]
+        return [occupant for identity in identities for occupant in self._occupants[identity]]
 
-    def per_domain(self, tally: Tally, domains: Domains, view: View) -> Ints:
+    def per_domain(self, tally: NodeCounts, domains: Domains, view: View) -> Ints:
         """The tally's counts by domain. The array is live: read it at once, and never change it."""
         totals = tally.dense.get((domains, view))
         if totals is None:
@@ -104,21 +104,21 @@ class Census:
                 del self._dense[oldest], oldest[0].dense[oldest[1:]]
         return totals
 
-    def count(self, claim: Claim, seen: int, seen_soon: int) -> None:
-        """Take in a change of -1, 0 or 1 to whether the claim is seen in each view."""
-        shape, row = claim.shape, claim.row.index
+    def count(self, occupant: Occupant, seen: int, seen_soon: int) -> None:
+        """Take in a change of -1, 0 or 1 to whether the occupant is seen in each view."""
+        shape, row = occupant.shape, occupant.row.index
         identity = shape.identity
         if seen > 0:
-            if identity not in self._claims:
+            if identity not in self._occupants:
                 self._add_identity(identity)
-            self._claims[identity][claim] = None
+            self._occupants[identity][occupant] = None
         for tally in self._tallies_of[identity]:
             tally.add(row, seen, seen_soon)
-        for mark in shape.marks:
+        for mark in shape.conflict_keys:
             self._count_mark(mark, row, seen, seen_soon)
         if seen < 0:
-            del self._claims[identity][claim]
-            if not self._claims[identity]:
+            del self._occupants[identity][occupant]
+            if not self._occupants[identity]:
                 self._drop_identity(identity)
 
     def label_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
@@ -135,21 +135,21 @@ class Census:
             tally.dense.clear()
         self._dense.clear()
 
-    def _count_mark(self, mark: Mark, row: int, seen: int, seen_soon: int) -> None:
+    def _count_mark(self, mark: ConflictKey, row: int, seen: int, seen_soon: int) -> None:
         tally = self._marked.get(mark)
         if tally is None:
-            tally = self._marked[mark] = Tally()
-            if isinstance(mark, Stance):
-                self._stances.add(mark.peers.selector, mark)
+            tally = self._marked[mark] = NodeCounts()
+            if isinstance(mark, AffinityTerm):
+                self._terms.add(mark.peers.selector, mark)
         tally.add(row, seen, seen_soon)
         if seen < 0 and not tally.rows[View.BOTH]:
             del self._marked[mark]
-            if isinstance(mark, Stance):
-                self._stances.remove(mark.peers.selector, mark)
+            if isinstance(mark, AffinityTerm):
+                self._terms.remove(mark.peers.selector, mark)
 
-    def _identities_among(self, selection: Selection) -> list[Identity]:
-        candidates: Iterable[Identity] = self._claims
-        fewest = len(self._claims)
+    def _identities_among(self, selection: Selection) -> list[PodLabels]:
+        candidates: Iterable[PodLabels] = self._occupants
+        fewest = len(self._occupants)
         for requirement in selection[0].selector.requirements:
             if (labels := anchors(Selector((requirement,)))) is not None:
                 groups = [self._identities.get(label, {}) for label in labels]
@@ -158,11 +158,11 @@ class Census:
                     candidates = (identity for group in groups for identity in group)
         return [each for each in candidates if self._all_include(selection, each)]
 
-    def _all_include(self, selection: Selection, identity: Identity) -> bool:
+    def _all_include(self, selection: Selection, identity: PodLabels) -> bool:
         return all(self.includes(peers, identity) for peers in selection)
 
-    def _add_identity(self, identity: Identity) -> None:
-        self._claims[identity] = {}
+    def _add_identity(self, identity: PodLabels) -> None:
+        self._occupants[identity] = {}
         for label in identity.labels.items():
             self._identities.setdefault(label, {})[identity] = None
         self._tallies_of[identity] = [
@@ -171,8 +171,8 @@ class Census:
             if self._all_include(selection, identity)
         ]
 
-    def _drop_identity(self, identity: Identity) -> None:
-        del self._claims[identity], self._tallies_of[identity]
+    def _drop_identity(self, identity: PodLabels) -> None:
+        del self._occupants[identity], self._tallies_of[identity]
         for label in identity.labels.items():
             del self._identities[label][identity]
             if not self._identities[label]:

@@ -8,8 +8,8 @@ from moorage.kube.gpu import as_placed
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import NOTHING
 from moorage.kube.reservation import Reservation
-from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim
-from moorage.reservations.config import Args
+from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod
+from moorage.reservations.config import ReservationArgs
 from moorage.reservations.spec import Spec
 
 
@@ -28,7 +28,7 @@ class Ending(NamedTuple):
     """Frozen. `None` leaves it as the status has it."""
 
 
-class Booking:
+class ReservationState:
     __slots__ = (
         "args",
         "ending",
@@ -46,7 +46,9 @@ class Booking:
         "was_used",
     )
 
-    def __init__(self, reservation: Reservation, spec: Spec, args: Args, is_ours: bool) -> None:
+    def __init__(
+        self, reservation: Reservation, spec: Spec, args: ReservationArgs, is_ours: bool
+    ) -> None:
         self.reservation = reservation
         self.ref = reservation.ref
         self.spec = spec
@@ -86,7 +88,7 @@ class Booking:
         A place or a nomination inside it bars others too, but a trial may lift that.
         """
         members = self.hold.members if self.hold is not None and self.is_single_use else ()
-        return any(type(each) is PodClaim for each in members)
+        return any(type(each) is PlacedPod for each in members)
 
     @property
     def is_cordoned(self) -> bool:
@@ -98,14 +100,14 @@ class Booking:
             self.timer.cancel()
         self.timer = timer
 
-    def pod_claims(self) -> Iterator[PodClaim]:
+    def placed_pods(self) -> Iterator[PlacedPod]:
         """Its members, whether or not they are bound yet."""
         within = self.hold.within() if self.hold is not None else ()
-        return (claim for claim in within if isinstance(claim, PodClaim))
+        return (occupant for occupant in within if isinstance(occupant, PlacedPod))
 
     def use(self) -> Use:
-        bound = [claim for claim in self.pod_claims() if claim.pod.spec.node_name]
-        return self.use_by([(claim.pod, claim.shape.requests) for claim in bound])
+        bound = [occupant for occupant in self.placed_pods() if occupant.pod.spec.node_name]
+        return self.use_by([(occupant.pod, occupant.shape.requests) for occupant in bound])
 
     def use_by(self, members: list[tuple[Pod, Mapping[str, int]]]) -> Use:
         if not members:
@@ -120,10 +122,10 @@ class Booking:
         return Use(tuple(pods), allocated)
 
 
-def reservation_around(claim: Claim | None) -> Hold | None:
-    """The claim itself, or the hold that it lies in, if that is a Reservation's."""
-    while claim is not None:
-        if isinstance(claim, Hold) and claim.kind is HoldKind.RESERVATION:
-            return claim
-        claim = claim.inside
+def reservation_around(occupant: Occupant | None) -> Hold | None:
+    """The occupant itself, or the hold that it lies in, if that is a Reservation's."""
+    while occupant is not None:
+        if isinstance(occupant, Hold) and occupant.kind is HoldKind.RESERVATION:
+            return occupant
+        occupant = occupant.inside
     return None

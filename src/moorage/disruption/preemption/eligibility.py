@@ -10,7 +10,7 @@ from moorage.cluster.gangs import Gang
 from moorage.kube.pod import Pod
 from moorage.kube.policy import PriorityClass
 from moorage.kube.times import seconds_of
-from moorage.ledger.claims import PodClaim
+from moorage.ledger.occupants import PlacedPod
 
 PATIENCE_SECONDS = 600
 """How long after its grace period a pod is still expected to leave."""
@@ -23,7 +23,7 @@ _SECONDS = re.compile(r"\d{1,10}", re.ASCII)
 
 class Preemptor(NamedTuple):
     priority: int
-    may_evict: Callable[[PodClaim], bool] = lambda claim: True
+    may_evict: Callable[[PlacedPod], bool] = lambda occupant: True
     """Beside the usual rules."""
     gangs: Collection[Gang] = ()
     """Its own, whose members it never evicts."""
@@ -40,9 +40,9 @@ class Eligibility:
         overridden = gang.rules.priority if gang is not None else None
         return (pod.spec.priority or 0) if overridden is None else overridden
 
-    def importance(self, claim: PodClaim) -> tuple[int, float, str, str]:
+    def importance(self, occupant: PlacedPod) -> tuple[int, float, str, str]:
         """Sorts the most important first."""
-        pod = claim.pod
+        pod = occupant.pod
         return -self.priority(pod), started_at(pod), pod.metadata.namespace, pod.metadata.name
 
     def protected_until(self, pod: Pod) -> float:
@@ -57,14 +57,14 @@ class Eligibility:
             return started_at(pod) + int(window) if int(window) else -math.inf
         return -math.inf
 
-    def allows(self, preemptor: Preemptor, claim: PodClaim) -> bool:
-        pod = claim.pod
+    def allows(self, preemptor: Preemptor, occupant: PlacedPod) -> bool:
+        pod = occupant.pod
         return (
             self.priority(pod) < preemptor.priority
             and not pod.is_leaving
             and self.protected_until(pod) <= self._clock.now
             and self._gangs.of(pod) not in preemptor.gangs
-            and preemptor.may_evict(claim)
+            and preemptor.may_evict(occupant)
         )
 
 

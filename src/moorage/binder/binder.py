@@ -15,8 +15,8 @@ from moorage.cluster.clock import backoff_seconds
 from moorage.kube.errors import BadValue
 from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
 from moorage.kube.writes import Outcome
-from moorage.ledger.claims import PodClaim
 from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.occupants import PlacedPod
 from moorage.ledger.shape import Shape
 from moorage.placement.contracts import SUCCESS, Code, Status
 from moorage.placement.placer import Placer
@@ -61,23 +61,25 @@ class Binder:
     def pipeline(self, shape: Shape) -> Pipeline:
         return self._pipelines.get(shape.scheduler_name) or self._pipelines[DEFAULT_SCHEDULER]
 
-    def commit(self, claims: Sequence[PodClaim], report: Report, *, insist: bool = False) -> None:
+    def commit(
+        self, occupants: Sequence[PlacedPod], report: Report, *, insist: bool = False
+    ) -> None:
         """Bind pods that were seated just now. Call it outside any transaction.
 
         `report` may be called before this returns. With `insist`, a pod whose Bind is lost or
         throttled keeps its room and is sent again.
         """
-        commitment = Commitment(report, len(claims), insists=insist)
+        commitment = Commitment(report, len(occupants), insists=insist)
         members = commitment.members = [
-            Member(claim, self.pipeline(claim.shape), commitment) for claim in claims
+            Member(occupant, self.pipeline(occupant.shape), commitment) for occupant in occupants
         ]
         status, is_simple = SUCCESS, True
         for member in members:
             self._members[member.ref.uid] = member
-            if member.pipeline.has_steps_before_bind or member.claim.shape.volumes:
+            if member.pipeline.has_steps_before_bind or member.occupant.shape.volumes:
                 is_simple = False
             try:
-                if annotations := member.claim.pod.metadata.annotations:
+                if annotations := member.occupant.pod.metadata.annotations:
                     member.state = initial_state(annotations)
             except BadValue as error:
                 status = Status(Code.UNSCHEDULABLE_AND_UNRESOLVABLE, str(error))
@@ -119,7 +121,7 @@ class Binder:
         commitment, status = member.commitment, stages.reserve(member)
         if status is SUCCESS:
             status = yield from stages.permit(self._cluster, member)
-        if status is SUCCESS and (choices := self._placer.matcher.chosen_for(member.claim)):
+        if status is SUCCESS and (choices := self._placer.matcher.chosen_for(member.occupant)):
             self._on_volumes[member] = None
             if fault := (yield from bind_volumes(self._cluster, member, choices)):
                 status = Status(Code.ERROR, f"binding volumes: {fault}", plugin="VolumeBinding")
@@ -140,11 +142,11 @@ class Binder:
     def _recheck(self, commitment: Commitment) -> Status:
         if not commitment.has_waited:
             return SUCCESS
-        changed = [each for each in commitment.members if each.claim.row.version != each.version]
+        changed = [each for each in commitment.members if each.occupant.row.version != each.version]
         for member in changed:
-            if reasons := self._placer.conflicts(member.claim):
+            if reasons := self._placer.conflicts(member.occupant):
                 why = ", ".join(reason.text for reason in reasons)
-                return Status(Code.UNSCHEDULABLE, f"node {member.claim.row.name} changed: {why}")
+                return Status(Code.UNSCHEDULABLE, f"node {member.occupant.row.name} changed: {why}")
         return SUCCESS
 
     def _bind_all(self, commitment: Commitment) -> None:
@@ -159,13 +161,13 @@ class Binder:
             status = yield from self._insist(member, status)
         del self._members[member.ref.uid]
         if status is SUCCESS:
-            member.commitment.report(member.claim, status)
+            member.commitment.report(member.occupant, status)
             if member.pipeline.post_bind:
                 yield from stages.post_bind(member)
         else:
             member.commitment.insists = False
-            self._give_back(member.claim)
-            member.commitment.report(member.claim, status)
+            self._give_back(member.occupant)
+            member.commitment.report(member.occupant, status)
             yield from stages.unreserve(member)
 
     def _insist(self, member: Member, status: Status) -> Steps[Status]:
@@ -180,9 +182,9 @@ class Binder:
         return status
 
     def _is_still_wanted(self, member: Member) -> bool:
-        pod, claim = self._cluster.store[Pod].find(member.ref), member.claim
+        pod, occupant = self._cluster.store[Pod].find(member.ref), member.occupant
         is_pending = pod is not None and not (pod.spec.node_name or pod.is_leaving)
-        return is_pending and claim.charged.seen_soon and not self._placer.conflicts(claim)
+        return is_pending and occupant.charged.seen_soon and not self._placer.conflicts(occupant)
 
     def _roll_back(self, commitment: Commitment, status: Status) -> None:
         self._withdrawn.pop(commitment, None)
@@ -190,14 +192,14 @@ class Binder:
         for member in members:
             del self._members[member.ref.uid]
             self._on_volumes.pop(member, None)
-            self._give_back(member.claim)
+            self._give_back(member.occupant)
             self._start(member, stages.unreserve(member))
         for member in members:
-            commitment.report(member.claim, status)
+            commitment.report(member.occupant, status)
 
-    def _give_back(self, claim: PodClaim) -> None:
-        if not claim.pod.spec.node_name:
-            self._ledger.remove(claim)
+    def _give_back(self, occupant: PlacedPod) -> None:
+        if not occupant.pod.spec.node_name:
+            self._ledger.remove(occupant)
 
     def _start(self, member: Member, steps: Steps[None]) -> None:
         """What the member was doing before is dropped."""
@@ -239,5 +241,5 @@ class Binder:
 
     def _on_node(self, row: Row) -> None:
         if row.presence is Presence.ABSENT:
-            for claim in row.claims:
-                self.withdraw(claim.pod.metadata.uid, f"node {row.name} was deleted")
+            for occupant in row.occupants:
+                self.withdraw(occupant.pod.metadata.uid, f"node {row.name} was deleted")

@@ -1,15 +1,15 @@
 """Plans a preemption whose victims pass the victim checks."""
 
-from moorage.binder.gate import Binder
+from moorage.binder.binder import Binder
 from moorage.cluster import Cluster
-from moorage.ledger.claims import PodClaim
+from moorage.disruption.preemption.eligibility import Preemptor
+from moorage.disruption.preemption.planner import Planner, PreemptionPlan
+from moorage.disruption.preemption.rivals import Rivals
+from moorage.ledger.occupants import PlacedPod
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.contracts import Status
 from moorage.placement.domains import Layout
 from moorage.placement.placer import Placer
-from moorage.placement.preemption.eligibility import Preemptor
-from moorage.placement.preemption.planner import Plan, Planner
-from moorage.placement.preemption.rivals import Rivals
 from moorage.placement.refusal import Reason, Refusal, Subject
 from moorage.placement.units import Shortfall, Unit
 
@@ -30,14 +30,16 @@ class Preemption:
         preemptor: Preemptor,
         scope: Scope = ANYWHERE,
         layout: Layout | None = None,
-    ) -> Plan | Shortfall:
+    ) -> PreemptionPlan | Shortfall:
         """Nothing changes: `Evictor.prepare` acts on the plan. Raises `PluginFailed`.
 
         A victim that a check refuses fails that plan, and the next one leaves it alone.
         """
         spared, may_evict = set(self.undeletable), preemptor.may_evict
         preemptor = preemptor._replace(
-            may_evict=lambda claim: claim.pod.metadata.uid not in spared and may_evict(claim)
+            may_evict=lambda occupant: (
+                occupant.pod.metadata.uid not in spared and may_evict(occupant)
+            )
         )
         why = ""
         for _ in range(_MOST_PLANS):
@@ -56,9 +58,9 @@ class Preemption:
             spared.add(victim.pod.metadata.uid)
         return Shortfall(0, unit.needed, None, Refusal(why, {Reason(why, Subject.PLUGIN): 0}))
 
-    def _refusal(self, plan: Plan) -> tuple[Status, PodClaim | None] | None:
-        members: dict[int, tuple[Applicant, list[PodClaim]]] = {}
-        for claim, who in plan.victims.items():
-            members.setdefault(id(who), (who, []))[1].append(claim)
+    def _refusal(self, plan: PreemptionPlan) -> tuple[Status, PlacedPod | None] | None:
+        members: dict[int, tuple[Applicant, list[PlacedPod]]] = {}
+        for occupant, who in plan.victims.items():
+            members.setdefault(id(who), (who, []))[1].append(occupant)
         checks = self._binder.pipeline(plan.seats[0][0].who.shape).victims
         return checks.refusal(list(members.values()), plan.overspent)

@@ -14,8 +14,8 @@ from moorage.kube.quantity import PODS
 from moorage.kube.reservation import AFFINITY, EXACT_MATCH
 from moorage.kube.selectors import NodeSelector, NodeSelectorTerm
 from moorage.kube.taints import CORDON, Toleration, is_tolerated
-from moorage.reservations.booking import Booking
 from moorage.reservations.spec import read_annotation
+from moorage.reservations.state import ReservationState
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -24,7 +24,7 @@ class _Terms(Fields, frozen=True):
     reservation_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
-class Affinity(Fields, frozen=True):
+class ReservationAffinity(Fields, frozen=True):
     name: str = ""
     reservation_selector: dict[str, str] | None = None
     required: _Terms | None = field(default=None, name=_REQUIRED)
@@ -49,21 +49,21 @@ class _ExactMatch(Fields, frozen=True):
 
 
 class Requirements(NamedTuple):
-    affinity: Affinity | None = None
+    affinity: ReservationAffinity | None = None
     """With it, the pod runs nowhere but in a reservation."""
     exact: tuple[str, ...] = ()
     fault: str = ""
 
-    def objection(self, booking: Booking, requests: Mapping[str, int]) -> str:
+    def objection(self, state: ReservationState, requests: Mapping[str, int]) -> str:
         """Why an owner may not use the reservation, whatever room it has; empty if it may."""
-        assert booking.hold is not None
-        held, affinity = booking.hold.shape.requests, self.affinity
+        assert state.hold is not None
+        held, affinity = state.hold.shape.requests, self.affinity
         if affinity is not None:
-            if why := _against_affinity(affinity, booking):
+            if why := _against_affinity(affinity, state):
                 return why
-        elif booking.is_cordoned:
+        elif state.is_cordoned:
             return "is unschedulable"
-        elif len(held.keys() & requests.keys()) == 1 and not booking.spec.is_move:
+        elif len(held.keys() & requests.keys()) == 1 and not state.spec.is_move:
             # Every shape has `pods`.
             return "holds none of the requested resources"
         for name in map(as_placed, self.exact):
@@ -87,20 +87,22 @@ def _parsed(affinity: str, exact: str) -> Requirements:
     annotations = {AFFINITY: affinity, EXACT_MATCH: exact}
     try:
         match = read_annotation(_ExactMatch, annotations, EXACT_MATCH) or _ExactMatch()
-        return Requirements(read_annotation(Affinity, annotations, AFFINITY), match.resource_names)
+        return Requirements(
+            read_annotation(ReservationAffinity, annotations, AFFINITY), match.resource_names
+        )
     except BadValue as error:
         return Requirements(fault=str(error))
 
 
-def _against_affinity(affinity: Affinity, booking: Booking) -> str:
-    assert booking.hold is not None
-    meta = booking.reservation.metadata
+def _against_affinity(affinity: ReservationAffinity, state: ReservationState) -> str:
+    assert state.hold is not None
+    meta = state.reservation.metadata
     if affinity.name:
         return "" if affinity.name == meta.name else "didn't match the requested reservation name"
-    if booking.is_cordoned and not is_tolerated(CORDON, affinity.tolerations):
+    if state.is_cordoned and not is_tolerated(CORDON, affinity.tolerations):
         return "is unschedulable"
-    for taint in booking.spec.taints:
+    for taint in state.spec.taints:
         if taint.is_hard and not is_tolerated(taint, affinity.tolerations):
             return f"had untolerated taint {{{taint.key}: {taint.value}}}"
-    labels = booking.hold.row.node.metadata.labels | meta.labels
+    labels = state.hold.row.node.metadata.labels | meta.labels
     return "" if affinity.selects(meta.name, labels) else "didn't match affinity rules"

@@ -8,15 +8,15 @@ import numpy as np
 
 from moorage.cluster import Cluster
 from moorage.cluster.gangs import Gang
+from moorage.disruption.preemption.eligibility import Eligibility, Preemptor, overdue_at
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.policy import PodDisruptionBudget, PriorityClass
 from moorage.ledger.arrays import Floats, Ints, Mask, grown
-from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim, Standing
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod, Standing
 from moorage.placement.memo import NodeMemo
-from moorage.placement.preemption.eligibility import Eligibility, Preemptor, overdue_at
 
 _SYSTEM_PRIORITY = 2_000_000_000
 """Every cluster has two classes from here up."""
@@ -34,7 +34,7 @@ class Fact(IntEnum):
     """Likewise, of the first that covers it."""
 
 
-class Residents:
+class Candidates:
     """Rows are brought up to date only when somebody asks, so binding pays next to nothing."""
 
     def __init__(self, cluster: Cluster, ledger: Ledger, eligibility: Eligibility) -> None:
@@ -42,7 +42,7 @@ class Residents:
         self._ledger = ledger
         self._eligibility = eligibility
         self.lowest_priority = math.inf
-        """Of any claim so far. A unit at or below it has nobody to evict or displace."""
+        """Of any occupant so far. A unit at or below it has nobody to evict or displace."""
         self.listeners: list[Callable[[], None]] = []
         """Hear that some pod may be a victim now, though no room was freed."""
         self.cells: Floats = np.zeros((len(Fact), 0, 0))
@@ -54,17 +54,17 @@ class Residents:
         """Gangs with members that would have been victims, had the others allowed it."""
         self._name_ranks = NodeMemo[None, Ints](ledger.nodes, lambda _: self._rank_names())
         self._counts: Ints = np.zeros(0, np.int64)
-        self._listed: dict[int, list[PodClaim]] = {}
+        self._listed: dict[int, list[PlacedPod]] = {}
         self._resources: dict[str, int] = {}
         self._gangs: dict[Gang, tuple[int, int | None]] = {}
         """Each one's number, and the priority that its members are listed with."""
         self._spare_numbers: list[int] = []
         self._budgets: dict[Ref, int] = {}
-        self._leaving: dict[PodClaim, None] = {}
+        self._leaving: dict[PlacedPod, None] = {}
         self._stale: dict[Row, None] = {}
         self._stale_namespaces: set[str] = set()
         self._is_all_stale = True
-        ledger.claim_listeners.append(self._on_claim)
+        ledger.occupant_listeners.append(self._on_occupant)
         cluster.gangs.listeners.append(self._on_gang)
         cluster.store[Pod].listen(self._on_pod)
         cluster.store[PodDisruptionBudget].listen(self._on_budget)
@@ -89,15 +89,15 @@ class Residents:
             self._budgets.clear()
             self._stale.update(dict.fromkeys(self._ledger.nodes))
         elif namespaces := self._stale_namespaces:
-            claims = self._ledger.pods.values()
+            occupants = self._ledger.pods.values()
             self._stale.update(
-                {c.row: None for c in claims if c.pod.metadata.namespace in namespaces}
+                {c.row: None for c in occupants if c.pod.metadata.namespace in namespaces}
             )
         self._is_all_stale, self._stale_namespaces = False, set()
         self._make_room(0)
         stale, self._stale = self._stale, {}
         # A row that was given back must not overwrite the one that has its index now.
-        for row in sorted(stale, key=lambda each: bool(each.claims)):
+        for row in sorted(stale, key=lambda each: bool(each.occupants)):
             self._list(row)
 
     def note_priority(self, priority: int) -> None:
@@ -125,11 +125,11 @@ class Residents:
             mask &= ~barred[numbers]
         return mask
 
-    def without(self, evictable: Mask, victims: list[PodClaim]) -> Mask:
+    def without(self, evictable: Mask, victims: list[PlacedPod]) -> Mask:
         left = evictable.copy()
-        for claim in victims:
-            if claim in (listed := self._listed.get(claim.row.index, [])):
-                left[listed.index(claim), claim.row.index] = False
+        for occupant in victims:
+            if occupant in (listed := self._listed.get(occupant.row.index, [])):
+                left[listed.index(occupant), occupant.row.index] = False
         return left
 
     def exhausted_budgets(self) -> Mask:
@@ -145,17 +145,17 @@ class Residents:
         first = float(until[waiting].min(initial=math.inf))
         return first if first < math.inf else None
 
-    def overdue(self) -> list[PodClaim]:
+    def overdue(self) -> list[PlacedPod]:
         """Pods that should have left long ago. Their room is not to be counted on."""
         now = self._cluster.clock.now
-        return [claim for claim in self._leaving if overdue_at(claim.pod, now) <= now]
+        return [occupant for occupant in self._leaving if overdue_at(occupant.pod, now) <= now]
 
     def could_free(self, asked: Mapping[str, int], priority: int, row: Row) -> bool:
         """Whether the node would have the resources with every lesser pod and nomination gone."""
         lesser = [
-            claim.shape.requests
-            for claim in row.claims
-            if claim.charged.seen_soon and self._priority_of(claim) < priority
+            occupant.shape.requests
+            for occupant in row.occupants
+            if occupant.charged.seen_soon and self._priority_of(occupant) < priority
         ]
         return all(
             row.soon.get(name, 0) - sum(each.get(name, 0) for each in lesser) + amount
@@ -163,10 +163,10 @@ class Residents:
             for name, amount in asked.items()
         )
 
-    def _priority_of(self, claim: Claim) -> float:
-        if isinstance(claim, Hold):
-            return claim.priority if claim.kind is HoldKind.NOMINATION else math.inf
-        return self._eligibility.priority(claim.pod)
+    def _priority_of(self, occupant: Occupant) -> float:
+        if isinstance(occupant, Hold):
+            return occupant.priority if occupant.kind is HoldKind.NOMINATION else math.inf
+        return self._eligibility.priority(occupant.pod)
 
     def _rank_names(self) -> Ints:
         ranks = np.zeros(self._ledger.nodes.size, np.int64)
@@ -175,24 +175,24 @@ class Residents:
         return ranks
 
     def _list(self, row: Row) -> None:
-        staying = [c for c in row.claims if isinstance(c, PodClaim) and c.charged.seen_soon]
+        staying = [c for c in row.occupants if isinstance(c, PlacedPod) and c.charged.seen_soon]
         ranked = sorted((self._eligibility.importance(c), n, c) for n, c in enumerate(staying))
-        for claim in staying:
-            for name in claim.shape.requests:
+        for occupant in staying:
+            for name in occupant.shape.requests:
                 if name not in self._resources:
                     self._resources[name] = len(Fact) + len(self._resources)
         self._make_room(len(ranked))
         self._counts[row.index] = len(ranked)
-        self._listed[row.index] = [claim for _, _, claim in ranked]
+        self._listed[row.index] = [occupant for _, _, occupant in ranked]
         self.cells[:, :, row.index] = 0
         if ranked:
-            facts = [self._facts(claim, -rank[0], rank[1]) for rank, _, claim in ranked]
+            facts = [self._facts(occupant, -rank[0], rank[1]) for rank, _, occupant in ranked]
             self.cells[:, : len(ranked), row.index] = np.array(facts, np.float64).T
 
-    def _facts(self, claim: PodClaim, priority: int, started: float) -> list[float]:
-        pod, budgets, asked = claim.pod, self._cluster.budgets, claim.shape.requests
+    def _facts(self, occupant: PlacedPod, priority: int, started: float) -> list[float]:
+        pod, budgets, asked = occupant.pod, self._cluster.budgets, occupant.shape.requests
         until = self._eligibility.protected_until(pod)
-        if claim.inside and any(hold.kind is HoldKind.RESERVATION for hold in claim.around()):
+        if occupant.inside and any(hold.kind is HoldKind.RESERVATION for hold in occupant.around()):
             until = math.inf
         gang, budget = self._cluster.gangs.of(pod), 0
         if budgets and (covering := budgets.covering(pod)):
@@ -212,16 +212,16 @@ class Residents:
         for listener in self.listeners:
             listener()
 
-    def _on_claim(self, claim: Claim, before: Standing | None) -> None:
-        if type(claim) is not PodClaim:
+    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
+        if type(occupant) is not PlacedPod:
             return
         if not self._is_all_stale:
-            self._stale[claim.row] = None
-        if (standing := claim.standing) is not None and not standing.soon:
-            self._leaving[claim] = None
+            self._stale[occupant.row] = None
+        if (standing := occupant.standing) is not None and not standing.soon:
+            self._leaving[occupant] = None
         elif self._leaving:
-            self._leaving.pop(claim, None)
-        if (priority := claim.pod.spec.priority or 0) < self.lowest_priority:
+            self._leaving.pop(occupant, None)
+        if (priority := occupant.pod.spec.priority or 0) < self.lowest_priority:
             self.note_priority(priority)
         if len(self._stale) > 2 * self._ledger.nodes.size:
             # Or the rows of nodes long gone would pile up while nobody preempts.
@@ -232,8 +232,8 @@ class Residents:
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if self._is_all_stale or old is None or new is None:
             return
-        if (claim := self._ledger.pods.get(new.metadata.uid)) is not None:
-            self._stale[claim.row] = None
+        if (occupant := self._ledger.pods.get(new.metadata.uid)) is not None:
+            self._stale[occupant.row] = None
             until = self._eligibility.protected_until
             if old.spec.node_name and until(new) < until(old):
                 self._announce()
@@ -263,9 +263,9 @@ class Residents:
         live = len(gang.counted) - gang.phases["Succeeded"]
         self.gang_weights[number] = live if is_whole else 1
         if priority != listed_priority:
-            claims = [claim for uid in gang.pods if (claim := self._ledger.pods.get(uid))]
-            self._stale.update({claim.row: None for claim in claims})
-            if claims:
+            occupants = [occupant for uid in gang.pods if (occupant := self._ledger.pods.get(uid))]
+            self._stale.update({occupant.row: None for occupant in occupants})
+            if occupants:
                 self._announce()
         if priority is not None:
             self.note_priority(priority)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple, Protocol
 
 from moorage.ledger.arrays import Mask
-from moorage.ledger.claims import Hold, HoldKind
 from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.occupants import Hold, HoldKind
 from moorage.placement.applicant import Applicant, Scope
 
 _ASKED_IN_ORDER = (
@@ -19,7 +19,7 @@ _ASKED_IN_ORDER = (
 _ONLY_NOMINATIONS = Scope(takes=frozenset({HoldKind.NOMINATION}))
 
 
-class Terms(NamedTuple):
+class Access(NamedTuple):
     """What one keeper grants a pod, and asks of it."""
 
     holds: Iterable[Hold] = ()
@@ -40,23 +40,23 @@ class Terms(NamedTuple):
     """Holds whose labels, terms and ports it does not see. Their room stays kept."""
 
 
-class Keeper(Protocol):
-    def terms(self, who: Applicant) -> Terms | None:
+class AccessGiver(Protocol):
+    def access(self, who: Applicant) -> Access | None:
         """`None` for a stranger, and quickly: every pod is asked about. It changes nothing.
 
         The keeper learns that a hold was taken, or given back, from the ledger's listeners.
         """
 
 
-class Offers:
+class AccessRegistry:
     def __init__(self) -> None:
-        self._keepers: list[tuple[HoldKind, Keeper]] = []
+        self._keepers: list[tuple[HoldKind, AccessGiver]] = []
         self.listeners: list[Callable[[Iterable[str]], None]] = []
         self.stand_in_listeners: list[Callable[[Callable[[Applicant], bool]], None]] = []
         self.remarkers: list[Callable[[Applicant], Iterable[tuple[Row, str]]]] = []
         """For `explain`: what holds have to do with the answers of these nodes."""
 
-    def register(self, kind: HoldKind, keeper: Keeper) -> None:
+    def register(self, kind: HoldKind, keeper: AccessGiver) -> None:
         self._keepers.append((kind, keeper))
         self._keepers.sort(key=lambda each: _ASKED_IN_ORDER.index(each[0]))
 
@@ -75,9 +75,9 @@ class Offers:
         granted = (terms for who in members for terms in self.to(who, _ONLY_NOMINATIONS))
         return any(h.row.presence is Presence.ORDERED for terms in granted for h in terms.holds)
 
-    def to(self, who: Applicant, scope: Scope) -> list[Terms]:
+    def to(self, who: Applicant, scope: Scope) -> list[Access]:
         found = []
         for kind, keeper in self._keepers:
-            if kind in scope.takes and (terms := keeper.terms(who)) is not None:
+            if kind in scope.takes and (terms := keeper.access(who)) is not None:
                 found.append(terms)
         return found

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
+from moorage.ledger.affinity import PodSelector
 from moorage.ledger.arrays import ALL, Mask
-from moorage.ledger.census import Tally
-from moorage.ledger.claims import PodClaim
 from moorage.ledger.columns import View
-from moorage.ledger.marks import Mark
-from moorage.ledger.peers import Peers
+from moorage.ledger.conflicts import ConflictKey
+from moorage.ledger.occupants import PlacedPod
+from moorage.ledger.pod_counts import NodeCounts
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.placer import Placer
 from moorage.placement.refusal import Subject
@@ -17,7 +17,7 @@ from moorage.placement.rules.room import clashing
 class Prospects:
     """Serves one attempt, during which the pods that may be evicted only become fewer."""
 
-    def __init__(self, placer: Placer, allows: Callable[[PodClaim], bool]) -> None:
+    def __init__(self, placer: Placer, allows: Callable[[PlacedPod], bool]) -> None:
         self._placer = placer
         self._ledger = placer.ledger
         self._allows = allows
@@ -26,10 +26,10 @@ class Prospects:
     def of(self, who: Applicant, scope: Scope) -> tuple[Mask, bool]:
         """Those nodes, and whether resources are all that could be in the way on them."""
         shape, profile = who.shape, self._placer.profile(who.shape)
-        mask = profile.sheets.eligible(who, scope).copy()
+        mask = profile.cache.eligible(who, scope).copy()
         if scope.among is not None:
             mask &= scope.among
-        is_plain = not (shape.marks or (shape.gpu and self._ledger.nodes.shares_gpus.any()))
+        is_plain = not (shape.conflict_keys or (shape.gpu and self._ledger.nodes.shares_gpus.any()))
         for each in profile.reading(Subject.TERMS, Subject.VOLUMES, Subject.PEERS):
             for reason, refused in each.vetoes(who, scope, ALL):
                 is_plain = False
@@ -51,28 +51,34 @@ class Prospects:
 
     def _with_peers(self, who: Applicant) -> Iterator[Mask]:
         shape = who.shape
-        for stance, _ in self._ledger.census.stances_on(shape.identity):
-            if stance.kind == "forbid":
-                yield self._with_mark(stance)
+        for term, _ in self._ledger.pod_counts.terms_on(shape.identity):
+            if term.kind == "forbid":
+                yield self._with_mark(term)
         spreads = self._placer.profile(shape).spreading.of(shape)
         yield from (self._among(each.peers) for each in spreads if each.is_hard)
-        yield from (self._among(each.peers) for each in shape.stances if each.kind == "forbid")
+        yield from (
+            self._among(each.peers) for each in shape.affinity_terms if each.kind == "forbid"
+        )
 
-    def _among(self, peers: Peers) -> Mask:
-        census = self._ledger.census
-        tally = census.selected((peers,))
-        return self._rows(peers, tally, lambda claim: census.includes(peers, claim.shape.identity))
+    def _among(self, peers: PodSelector) -> Mask:
+        pod_counts = self._ledger.pod_counts
+        tally = pod_counts.selected((peers,))
+        return self._rows(
+            peers, tally, lambda occupant: pod_counts.includes(peers, occupant.shape.identity)
+        )
 
-    def _with_mark(self, mark: Mark) -> Mask:
-        tally = self._ledger.census.marked(mark)
-        return self._rows(mark, tally, lambda claim: mark in claim.shape.marks)
+    def _with_mark(self, mark: ConflictKey) -> Mask:
+        tally = self._ledger.pod_counts.marked(mark)
+        return self._rows(mark, tally, lambda occupant: mark in occupant.shape.conflict_keys)
 
-    def _rows(self, key: Hashable, tally: Tally | None, is_it: Callable[[PodClaim], bool]) -> Mask:
+    def _rows(
+        self, key: Hashable, tally: NodeCounts | None, is_it: Callable[[PlacedPod], bool]
+    ) -> Mask:
         """The tally's rows on which such a pod may be evicted."""
         if (mask := self._known.get(key)) is None:
             nodes = self._ledger.nodes
             mask = self._known[key] = nodes.nowhere()
             for index in tally.rows[View.SOON] if tally else ():
-                pods = (each for each in nodes[index].claims if isinstance(each, PodClaim))
-                mask[index] = any(is_it(claim) and self._allows(claim) for claim in pods)
+                pods = (each for each in nodes[index].occupants if isinstance(each, PlacedPod))
+                mask[index] = any(is_it(occupant) and self._allows(occupant) for occupant in pods)
         return mask

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from moorage.disruption.preemption.candidates import Candidates, Fact
 from moorage.ledger.arrays import Floats, Ints, Mask
 from moorage.ledger.ledger import Ledger
-from moorage.placement.preemption.residents import Fact, Residents
 
 PRIORITY_OFFSET = 2**31
 """Makes every priority positive, so that one more victim never lowers the sum."""
@@ -23,7 +23,7 @@ class Estimates(NamedTuple):
 
 
 def estimate(
-    ledger: Ledger, residents: Residents, asked: Mapping[str, int], evictable: Mask, rows: Ints
+    ledger: Ledger, residents: Candidates, asked: Mapping[str, int], evictable: Mask, rows: Ints
 ) -> Estimates:
     """Runs the rule of `victims.NodeSearch` on all these rows together."""
     evictable = evictable.take(rows, axis=1)
@@ -63,7 +63,7 @@ def _reprieve(out: Mask, scarce: list[tuple[Floats, Floats]]) -> Mask:
     return victims
 
 
-def _costs(residents: Residents, rows: Ints, victims: Mask, weights: Floats) -> list[Floats]:
+def _costs(residents: Candidates, rows: Ints, victims: Mask, weights: Floats) -> list[Floats]:
     priorities, starts = (
         residents.cells[fact].take(rows, axis=1) for fact in (Fact.PRIORITY, Fact.STARTED_AT)
     )

@@ -15,7 +15,7 @@ _MOST_MASKS = 1024
 _FEW_ROWS = 4
 
 
-class _Sheet:
+class _Totals:
     __slots__ = ("cursor", "totals")
 
     def __init__(self, totals: Floats, cursor: int) -> None:
@@ -23,7 +23,7 @@ class _Sheet:
         self.cursor = cursor
 
 
-class Sheets:
+class ShapeCache:
     def __init__(
         self,
         ledger: Ledger,
@@ -37,7 +37,7 @@ class Sheets:
         self._scores = scores
         self._version = -1
         self._eligible: dict[tuple[NodeRules, bool], Mask] = {}
-        self._sheets: OrderedDict[object, _Sheet] = OrderedDict()
+        self._totals: OrderedDict[object, _Totals] = OrderedDict()
 
     def eligible(self, who: Applicant, scope: Scope) -> Mask:
         """The nodes that would take the pod if they were empty, by their Node objects alone."""
@@ -62,19 +62,19 @@ class Sheets:
         self._follow_nodes()
         ledger = self._ledger
         key = (who.shape.row_key, scope.view, scope.with_ordered)
-        sheet = self._sheets.get(key)
-        changed = None if sheet is None else ledger.changed_since(sheet.cursor)
-        if sheet is None or changed is None:
-            if len(self._sheets) > min(512, _MOST_CELLS // (ledger.nodes.size + 1)):
-                self._sheets.popitem(last=False)
-            sheet = self._sheets[key] = _Sheet(self._work_out(who, scope, ALL), ledger.cursor)
+        cached = self._totals.get(key)
+        changed = None if cached is None else ledger.changed_since(cached.cursor)
+        if cached is None or changed is None:
+            if len(self._totals) > min(512, _MOST_CELLS // (ledger.nodes.size + 1)):
+                self._totals.popitem(last=False)
+            cached = self._totals[key] = _Totals(self._work_out(who, scope, ALL), ledger.cursor)
         elif changed:
-            sheet.cursor = ledger.cursor
+            cached.cursor = ledger.cursor
             distinct = set(changed)
             for rows in distinct if len(distinct) <= _FEW_ROWS else (np.array(list(distinct)),):
-                sheet.totals[rows] = self._work_out(who, scope, rows)
-        self._sheets.move_to_end(key)
-        return sheet.totals
+                cached.totals[rows] = self._work_out(who, scope, rows)
+        self._totals.move_to_end(key)
+        return cached.totals
 
     def has_room(self, who: Applicant, scope: Scope, rows: Rows) -> Values:
         """Whether each of these nodes is eligible and has room."""
@@ -93,7 +93,7 @@ class Sheets:
         return fits
 
     def forget_scores(self) -> None:
-        self._sheets.clear()
+        self._totals.clear()
 
     def _work_out(self, who: Applicant, scope: Scope, rows: Rows) -> Values:
         fits = self.has_room(who, scope, rows)
@@ -109,4 +109,4 @@ class Sheets:
         if self._version != self._ledger.nodes.version:
             self._version = self._ledger.nodes.version
             self._eligible.clear()
-            self._sheets.clear()
+            self._totals.clear()

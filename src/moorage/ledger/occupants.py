@@ -1,4 +1,4 @@
-"""All that takes room on a node is a claim: a pod, or a hold that keeps room for pods to come."""
+"""What takes room on a node is an occupant: a pod, or a hold that keeps room for pods to come."""
 
 from collections.abc import Iterator, Mapping
 from enum import Enum
@@ -13,7 +13,7 @@ from moorage.ledger.shape import Shape
 
 
 class Standing(NamedTuple):
-    """How a claim counts. Only the ledger changes it."""
+    """How an occupant counts. Only the ledger changes it."""
 
     now: bool = True
     """False for a hold that waits for victims to leave."""
@@ -29,7 +29,7 @@ SETTLED = Standing()
 
 
 class Charge(NamedTuple):
-    """What one claim adds to its node in each view, and whether selectors see it there."""
+    """What one occupant adds to its node in each view, and whether selectors see it there."""
 
     now: Mapping[str, int]
     soon: Mapping[str, int]
@@ -59,7 +59,7 @@ def _net(changes: list[tuple[Mapping[str, int], Mapping[str, int]]]) -> dict[str
     return {name: amount for name, amount in net.items() if amount}
 
 
-class Claim:
+class Occupant:
     """Room on one node. It counts only while `Ledger.add` has given it a standing."""
 
     __slots__ = ("amounts", "charged", "devices", "inside", "pod", "row", "shape", "standing")
@@ -100,7 +100,7 @@ class Claim:
         return Charge(amounts if now else NOTHING, amounts if soon else NOTHING, now or soon, soon)
 
 
-class PodClaim(Claim):
+class PlacedPod(Occupant):
     """A pod that is bound, being bound or leaving. It always charges its full request."""
 
     __slots__ = ()
@@ -116,8 +116,8 @@ class HoldKind(Enum):
     __hash__ = object.__hash__  # As for `View`.
 
 
-class Hold(Claim):
-    """It charges only its idle part, so a hold and the claims inside it never count twice."""
+class Hold(Occupant):
+    """It charges only its idle part, so a hold and the occupants inside it never count twice."""
 
     __slots__ = (
         "annotations",
@@ -148,13 +148,13 @@ class Hold(Claim):
         self.annotations = annotations or {}
         """Written with the binding of a pod that takes it."""
         self.caps: Mapping[str, int] = NOTHING
-        """The most of these resources that the claims inside it may ask for in sum."""
-        self.members: dict[Claim, None] = {}
+        """The most of these resources that the occupants inside it may ask for in sum."""
+        self.members: dict[Occupant, None] = {}
         self.is_seen_when_taken = kind is HoldKind.RESERVATION
         """A pod in a hold stands for it, but a Reservation stays visible beside its members."""
 
-    def within(self) -> Iterator[Claim]:
-        """Every claim inside it, at any depth."""
+    def within(self) -> Iterator[Occupant]:
+        """Every occupant inside it, at any depth."""
         for member in self.members:
             yield member
             if isinstance(member, Hold):
@@ -165,10 +165,10 @@ class Hold(Claim):
         if not self.members or whole is NO_CHARGE:
             return whole
         inner_now, inner_soon, inner_seen_soon = [], [], False
-        for claim in self.within():
-            inner_now.append(claim.charged.now)
-            inner_soon.append(claim.charged.soon)
-            inner_seen_soon |= claim.charged.seen_soon
+        for occupant in self.within():
+            inner_now.append(occupant.charged.now)
+            inner_soon.append(occupant.charged.soon)
+            inner_seen_soon |= occupant.charged.seen_soon
         soon = now = _less(whole.now, inner_now)
         if whole.now is not whole.soon or inner_now != inner_soon:
             soon = _less(whole.soon, inner_soon)

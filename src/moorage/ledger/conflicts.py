@@ -5,20 +5,20 @@ from typing import NamedTuple
 
 from moorage.kube.pod import Pod, PodSpec, Volume
 
-Mark = Hashable
-"""A claim carries marks, and the census counts them per node."""
+ConflictKey = Hashable
+"""A claim carries marks, and the pod_counts counts them per node."""
 
 _ANY_ADDRESS = "0.0.0.0"
 
 
 class Exclusive(NamedTuple):
-    marks: tuple[Mark, ...]
+    conflict_keys: tuple[ConflictKey, ...]
     """What the pod carries."""
-    clashes: tuple[Mark, ...]
+    clashes: tuple[ConflictKey, ...]
     """What it cannot share a node with."""
 
 
-class ClaimName(NamedTuple):
+class VolumeClaimName(NamedTuple):
     """A PersistentVolumeClaim that a pod mounts; also the mark of its use."""
 
     namespace: str
@@ -60,12 +60,14 @@ def _disk_names(volume: Volume) -> Iterator[tuple[tuple[str, ...], bool]]:
             yield ("rbd", monitor, disk.pool, disk.image), disk.read_only
 
 
-def claim_names(pod: Pod) -> dict[ClaimName, bool]:
+def claim_names(pod: Pod) -> dict[VolumeClaimName, bool]:
     """The pod's volume claims, and whether each is an ephemeral one made for it."""
     meta, names = pod.metadata, {}
     for volume in pod.spec.volumes:
         if volume.persistent_volume_claim:
-            names[ClaimName(meta.namespace, volume.persistent_volume_claim.claim_name)] = False
+            names[VolumeClaimName(meta.namespace, volume.persistent_volume_claim.claim_name)] = (
+                False
+            )
         elif volume.ephemeral:
-            names[ClaimName(meta.namespace, f"{meta.name}-{volume.name}")] = True
+            names[VolumeClaimName(meta.namespace, f"{meta.name}-{volume.name}")] = True
     return names

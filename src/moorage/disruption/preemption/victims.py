@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from moorage.cluster import Cluster
 from moorage.cluster.gangs import Gang
+from moorage.disruption.preemption.eligibility import Eligibility, Preemptor, started_at
+from moorage.disruption.preemption.estimate import PRIORITY_OFFSET
 from moorage.kube.pod_group import role_of
-from moorage.ledger.claims import Hold, HoldKind, PodClaim
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
-from moorage.placement.preemption.eligibility import Eligibility, Preemptor, started_at
-from moorage.placement.preemption.estimate import PRIORITY_OFFSET
+from moorage.ledger.occupants import Hold, HoldKind, PlacedPod
 from moorage.placement.units import bulk
 
-_Reprieve = Callable[[list[PodClaim], list[PodClaim]], list[PodClaim] | None]
+_Reprieve = Callable[[list[PlacedPod], list[PlacedPod]], list[PlacedPod] | None]
 """Of some pods, those that cannot stay once certain others are lost; `None` if that is no help."""
 
 
@@ -30,33 +30,33 @@ class Cost(NamedTuple):
     """The negated start of the earliest of the victims that have the top priority."""
 
 
-class Choice(NamedTuple):
+class NodeVictims(NamedTuple):
     cost: Cost
-    victims: list[PodClaim]
+    victims: list[PlacedPod]
     broken: list[Gang]
     """Those that go whole."""
 
 
-def set_staying(ledger: Ledger, claim: PodClaim, *, stays: bool) -> None:
+def set_staying(ledger: Ledger, occupant: PlacedPod, *, stays: bool) -> None:
     """Have a pod count as leaving, or no longer. A place that it has goes with it."""
-    for each in (claim, *own_holds(claim)):
+    for each in (occupant, *own_holds(occupant)):
         if each.standing is not None:
             ledger.add(each, each.standing._replace(soon=stays))
 
 
-def own_holds(claim: PodClaim) -> list[Hold]:
+def own_holds(occupant: PlacedPod) -> list[Hold]:
     """Those that go to its preemptor. Nobody displaces a Reservation, a slot or a move."""
     kinds = (HoldKind.PLACE, HoldKind.NOMINATION)
-    return [hold for hold in claim.around() if hold.kind in kinds]
+    return [hold for hold in occupant.around() if hold.kind in kinds]
 
 
 class _Standing(NamedTuple):
     """A gang, as a victim."""
 
-    live: list[PodClaim]
+    live: list[PlacedPod]
     spare: int
     spare_by_role: dict[str, int]
-    shielded: list[PodClaim]
+    shielded: list[PlacedPod]
     """Those that a stranger to all holds may not evict."""
 
 
@@ -73,14 +73,14 @@ class NodeSearch:
         self._spent: Counter[str] = Counter()
         self._gangs: dict[Gang, _Standing] = {}
 
-    def allows(self, claim: PodClaim, joins: Sequence[Hold] = ()) -> bool:
+    def allows(self, occupant: PlacedPod, joins: Sequence[Hold] = ()) -> bool:
         """`joins` are the holds that the preemptor may take."""
         return (
-            claim.charged.seen_soon
+            occupant.charged.seen_soon
             and all(
-                hold.kind is not HoldKind.RESERVATION or hold in joins for hold in claim.around()
+                hold.kind is not HoldKind.RESERVATION or hold in joins for hold in occupant.around()
             )
-            and self._eligibility.allows(self._preemptor, claim)
+            and self._eligibility.allows(self._preemptor, occupant)
         )
 
     def choose(
@@ -89,14 +89,14 @@ class NodeSearch:
         fits: Callable[[], bool],
         joins: Sequence[Hold],
         asked: Mapping[str, int] | None = None,
-    ) -> Choice | None:
+    ) -> NodeVictims | None:
         """`None` if the node is useless. The ledger is left as it was.
 
         Give `asked` if `fits` depends on nothing but room for these amounts.
         """
-        pods = [c for c in row.claims if isinstance(c, PodClaim) and self.allows(c, joins)]
+        pods = [c for c in row.occupants if isinstance(c, PlacedPod) and self.allows(c, joins)]
         pods.sort(key=self._eligibility.importance)
-        if asked is None or any(claim.inside for claim in pods):
+        if asked is None or any(occupant.inside for occupant in pods):
             reprieve: _Reprieve = partial(self._reprieve, fits)
         else:
             reprieve = partial(self._reprieve_by_sums, row, asked)
@@ -107,18 +107,20 @@ class NodeSearch:
                 return gentle
         return choice
 
-    def charge(self, victims: Iterable[PodClaim]) -> None:
+    def charge(self, victims: Iterable[PlacedPod]) -> None:
         """They are part of the proposal now, and count as leaving."""
-        for claim in victims:
-            self._spent.update(b.metadata.uid for b in self._cluster.budgets.charged_by(claim.pod))
-            if gang := self._cluster.gangs.of(claim.pod):
+        for occupant in victims:
+            self._spent.update(
+                b.metadata.uid for b in self._cluster.budgets.charged_by(occupant.pod)
+            )
+            if gang := self._cluster.gangs.of(occupant.pod):
                 self._gangs.pop(gang, None)
 
     def _choose(
-        self, pods: list[PodClaim], reprieve: _Reprieve, may_break: Callable[[Gang], bool]
-    ) -> Choice | None:
+        self, pods: list[PlacedPod], reprieve: _Reprieve, may_break: Callable[[Gang], bool]
+    ) -> NodeVictims | None:
         broken: list[Gang] = []
-        lost: list[PodClaim] = []
+        lost: list[PlacedPod] = []
         while (victims := reprieve(pods, lost)) is not None:
             if (overdrawn := self._overdrawn(victims)) is None:
                 return self._priced(pods, victims, broken)
@@ -132,24 +134,24 @@ class NodeSearch:
         return None
 
     def _reprieve(
-        self, fits: Callable[[], bool], pods: list[PodClaim], lost: list[PodClaim]
-    ) -> list[PodClaim] | None:
+        self, fits: Callable[[], bool], pods: list[PlacedPod], lost: list[PlacedPod]
+    ) -> list[PlacedPod] | None:
         ledger, victims = self._ledger, []
         with ledger.transaction():
-            for claim in pods + lost:
-                set_staying(ledger, claim, stays=False)
+            for occupant in pods + lost:
+                set_staying(ledger, occupant, stays=False)
             if not fits():
                 return None
-            for claim in self._dearest_first(pods):
-                set_staying(ledger, claim, stays=True)
+            for occupant in self._dearest_first(pods):
+                set_staying(ledger, occupant, stays=True)
                 if not fits():
-                    set_staying(ledger, claim, stays=False)
-                    victims.append(claim)
+                    set_staying(ledger, occupant, stays=False)
+                    victims.append(occupant)
         return victims
 
     def _reprieve_by_sums(
-        self, row: Row, asked: Mapping[str, int], pods: list[PodClaim], lost: list[PodClaim]
-    ) -> list[PodClaim] | None:
+        self, row: Row, asked: Mapping[str, int], pods: list[PlacedPod], lost: list[PlacedPod]
+    ) -> list[PlacedPod] | None:
         """The same answer, for a fraction of what trying each pod on the ledger costs."""
         slack, victims = {}, []
         for name, amount in asked.items():
@@ -157,77 +159,81 @@ class NodeSearch:
                 slack[name] = free - amount + sum(c.amounts.get(name, 0) for c in pods + lost)
         if any(left < 0 for left in slack.values()):
             return None
-        for claim in self._dearest_first(pods):
-            after = {name: left - claim.amounts.get(name, 0) for name, left in slack.items()}
+        for occupant in self._dearest_first(pods):
+            after = {name: left - occupant.amounts.get(name, 0) for name, left in slack.items()}
             if min(after.values(), default=0) < 0:
-                victims.append(claim)
+                victims.append(occupant)
             else:
                 slack = after
         return victims
 
-    def _dearest_first(self, pods: list[PodClaim]) -> list[PodClaim]:
+    def _dearest_first(self, pods: list[PlacedPod]) -> list[PlacedPod]:
         breaking = self._breaking(pods)
         return breaking + [each for each in pods if each not in breaking]
 
-    def _breaking(self, pods: list[PodClaim]) -> list[PodClaim]:
+    def _breaking(self, pods: list[PlacedPod]) -> list[PlacedPod]:
         """Those that would overspend a budget if all went, in this order."""
         budgets, found = self._cluster.budgets, []
         spent: Counter[str] = Counter()
-        for claim in pods if budgets else ():
-            charged = {b.metadata.uid: budgets.allowance(b) for b in budgets.charged_by(claim.pod)}
+        for occupant in pods if budgets else ():
+            charged = {
+                b.metadata.uid: budgets.allowance(b) for b in budgets.charged_by(occupant.pod)
+            }
             spent.update(charged.keys())
             if any(spent[uid] + self._spent[uid] > allowed for uid, allowed in charged.items()):
-                found.append(claim)
+                found.append(occupant)
         return found
 
-    def _overdrawn(self, victims: list[PodClaim]) -> tuple[Gang, list[PodClaim]] | None:
+    def _overdrawn(self, victims: list[PlacedPod]) -> tuple[Gang, list[PlacedPod]] | None:
         """A gang that cannot give up all of these, and the largest of them that it can."""
-        by_gang: dict[Gang, list[PodClaim]] = {}
-        for claim in victims:
-            if gang := self._cluster.gangs.of(claim.pod):
-                by_gang.setdefault(gang, []).append(claim)
+        by_gang: dict[Gang, list[PlacedPod]] = {}
+        for occupant in victims:
+            if gang := self._cluster.gangs.of(occupant.pod):
+                by_gang.setdefault(gang, []).append(occupant)
         for gang, members in by_gang.items():
-            standing, given = self._standing(gang), list[PodClaim]()
+            standing, given = self._standing(gang), list[PlacedPod]()
             by_role = dict(standing.spare_by_role)
-            for claim in sorted(members, key=lambda each: bulk(each.shape), reverse=True):
-                role = role_of(claim.pod)
+            for occupant in sorted(members, key=lambda each: bulk(each.shape), reverse=True):
+                role = role_of(occupant.pod)
                 if len(given) < standing.spare and by_role.setdefault(role, standing.spare) > 0:
                     by_role[role] -= 1
-                    given.append(claim)
+                    given.append(occupant)
             if len(given) < len(members):
                 return gang, given
         return None
 
     def _may_go_whole(self, gang: Gang, joins: Sequence[Hold]) -> bool:
-        return all(self.allows(claim, joins) for claim in self._standing(gang).shielded)
+        return all(self.allows(occupant, joins) for occupant in self._standing(gang).shielded)
 
     def _standing(self, gang: Gang) -> _Standing:
         if (known := self._gangs.get(gang)) is None:
-            rules, claims = gang.rules, self._ledger.pods
-            live = [c for uid in gang.pods if (c := claims.get(uid)) and c.charged.seen_soon]
-            counted = [claim.pod for claim in live]
+            rules, occupants = gang.rules, self._ledger.pods
+            live = [c for uid in gang.pods if (c := occupants.get(uid)) and c.charged.seen_soon]
+            counted = [occupant.pod for occupant in live]
             counted += [pod for pod in gang.counted.values() if pod.is_finished]
             roles = Counter(map(role_of, counted if rules.minimum_by_role else ()))
             known = self._gangs[gang] = _Standing(
                 live,
                 0 if rules.goes_whole else len(counted) - rules.minimum,
                 {role: roles[role] - least for role, least in rules.minimum_by_role.items()},
-                [claim for claim in live if not self.allows(claim)],
+                [occupant for occupant in live if not self.allows(occupant)],
             )
         return known
 
-    def _priced(self, pods: list[PodClaim], victims: list[PodClaim], broken: list[Gang]) -> Choice:
-        victims = victims + [claim for gang in broken for claim in self._standing(gang).live]
+    def _priced(
+        self, pods: list[PlacedPod], victims: list[PlacedPod], broken: list[Gang]
+    ) -> NodeVictims:
+        victims = victims + [occupant for gang in broken for occupant in self._standing(gang).live]
         # kube-scheduler counts as violations the victims that it had marked before any reprieve.
         breaking = set(self._breaking(victims if broken else pods))
-        priorities = [self._eligibility.priority(claim.pod) for claim in victims]
+        priorities = [self._eligibility.priority(occupant.pod) for occupant in victims]
         top = max(priorities, default=-PRIORITY_OFFSET)
         starts = [started_at(c.pod) for c, p in zip(victims, priorities, strict=True) if p == top]
         cost = Cost(
-            sum(claim in breaking for claim in victims),
+            sum(occupant in breaking for occupant in victims),
             top,
             sum(priorities) + PRIORITY_OFFSET * len(victims),
             len(victims),
             -min(starts, default=float("inf")),
         )
-        return Choice(cost, victims, broken)
+        return NodeVictims(cost, victims, broken)

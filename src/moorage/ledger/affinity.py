@@ -9,21 +9,21 @@ from moorage.kube.selectors import Requirement, Selector
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
-class Identity:
+class PodLabels:
     """What other pods' selectors can see of a pod. Equal identities are one object."""
 
     namespace: str
     labels: Mapping[str, str]
 
 
-class Peers(NamedTuple):
+class PodSelector(NamedTuple):
     """The pods that a rule is about."""
 
     selector: Selector
     namespaces: frozenset[str]
     namespace_selector: Selector | None = None
 
-    def include(self, identity: Identity, namespace_labels: Mapping[str, str]) -> bool:
+    def include(self, identity: PodLabels, namespace_labels: Mapping[str, str]) -> bool:
         return (
             identity.namespace in self.namespaces
             or (
@@ -33,13 +33,13 @@ class Peers(NamedTuple):
         ) and self.selector.matches(identity.labels)
 
 
-NOBODY = Peers(Selector(), frozenset())
+NOBODY = PodSelector(Selector(), frozenset())
 
 
-class Stance(NamedTuple):
+class AffinityTerm(NamedTuple):
     """One pod affinity or anti-affinity term."""
 
-    peers: Peers
+    peers: PodSelector
     topology_key: str
     kind: Literal["require", "forbid", "prefer"]
     weight: int = 0
@@ -47,7 +47,7 @@ class Stance(NamedTuple):
 
 
 class Spread(NamedTuple):
-    peers: Peers
+    peers: PodSelector
     """Whom to count."""
     counts_itself: bool
     topology_key: str
@@ -58,7 +58,7 @@ class Spread(NamedTuple):
     honours_taints: bool
 
 
-def stances_of(affinity: Affinity, identity: Identity) -> tuple[Stance, ...]:
+def affinity_terms_of(affinity: Affinity, identity: PodLabels) -> tuple[AffinityTerm, ...]:
     near, far = affinity.pod_affinity, affinity.pod_anti_affinity
     terms: list[tuple[PodAffinityTerm, Literal["require", "forbid", "prefer"], int]] = []
     terms += [(term, "require", 0) for term in near.required]
@@ -66,24 +66,24 @@ def stances_of(affinity: Affinity, identity: Identity) -> tuple[Stance, ...]:
     terms += [(wish.pod_affinity_term, "prefer", wish.weight) for wish in near.preferred]
     terms += [(wish.pod_affinity_term, "prefer", -wish.weight) for wish in far.preferred]
     return tuple(
-        Stance(_peers_of(term, identity), term.topology_key, kind, weight)
+        AffinityTerm(_peers_of(term, identity), term.topology_key, kind, weight)
         for term, kind, weight in terms
     )
 
 
-def _peers_of(term: PodAffinityTerm, identity: Identity) -> Peers:
+def _peers_of(term: PodAffinityTerm, identity: PodLabels) -> PodSelector:
     if term.label_selector is None:
         return NOBODY
     selector = term.label_selector.compiled()
     selector = _with_own(selector, term.match_label_keys, "In", identity)
     selector = _with_own(selector, term.mismatch_label_keys, "NotIn", identity)
     if term.namespace_selector is not None:
-        return Peers(selector, frozenset(term.namespaces), term.namespace_selector.compiled())
-    return Peers(selector, frozenset(term.namespaces or (identity.namespace,)))
+        return PodSelector(selector, frozenset(term.namespaces), term.namespace_selector.compiled())
+    return PodSelector(selector, frozenset(term.namespaces or (identity.namespace,)))
 
 
 def spread_of(
-    constraint: SpreadConstraint, identity: Identity, selector: Selector | None = None
+    constraint: SpreadConstraint, identity: PodLabels, selector: Selector | None = None
 ) -> Spread:
     """`selector` stands in for the constraint's own, as default constraints have none."""
     if selector is None and constraint.label_selector is not None:
@@ -92,7 +92,7 @@ def spread_of(
     # Unlike everywhere else, an empty selector counts no other pod; yet it matches this one.
     counted = selector is not None and bool(selector.requirements)
     return Spread(
-        Peers(selector, frozenset((identity.namespace,))) if selector and counted else NOBODY,
+        PodSelector(selector, frozenset((identity.namespace,))) if selector and counted else NOBODY,
         selector is not None and selector.matches(identity.labels),
         constraint.topology_key,
         constraint.max_skew,
@@ -104,7 +104,7 @@ def spread_of(
 
 
 def _with_own(
-    selector: Selector, keys: tuple[str, ...], operator: Literal["In", "NotIn"], identity: Identity
+    selector: Selector, keys: tuple[str, ...], operator: Literal["In", "NotIn"], identity: PodLabels
 ) -> Selector:
     """Fold in the pod's own label values. The API server may have done so; twice is harmless."""
     labels = identity.labels

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 from moorage.cluster import Cluster
 from moorage.cluster.gangs import Gang
+from moorage.disruption.preemption.candidates import Candidates
+from moorage.disruption.preemption.eligibility import Eligibility, Preemptor
+from moorage.disruption.preemption.search import Search
+from moorage.disruption.preemption.victims import NodeSearch, set_staying
 from moorage.kube.quantity import LARGEST
 from moorage.ledger.arrays import Floats, Mask
-from moorage.ledger.claims import Hold, HoldKind, PodClaim
 from moorage.ledger.columns import View
+from moorage.ledger.occupants import Hold, HoldKind, PlacedPod
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.domains import Layout, place_in_domains
 from moorage.placement.placer import Placer, Spot
-from moorage.placement.preemption.eligibility import Eligibility, Preemptor
-from moorage.placement.preemption.residents import Residents
-from moorage.placement.preemption.search import Search
-from moorage.placement.preemption.victims import NodeSearch, set_staying
 from moorage.placement.refusal import Reason, Refusal, Subject
 from moorage.placement.rules.room import insufficient
 from moorage.placement.units import Find, PodSet, Shortfall, Unit
@@ -26,11 +26,11 @@ _NOT_HELPFUL = Reason("Preemption is not helpful for scheduling", Subject.NODE)
 _NO_VICTIMS = Reason("No preemption victims found for incoming pod", Subject.ROOM)
 
 
-class Plan(NamedTuple):
+class PreemptionPlan(NamedTuple):
     """Good until the ledger changes. The seats fit `View.SOON` once the victims are leaving."""
 
     seats: list[tuple[PodSet, Spot]]
-    victims: dict[PodClaim, Applicant]
+    victims: dict[PlacedPod, Applicant]
     """Each with the member that it makes room for. With none, the unit only has to wait."""
     broken: list[Gang]
     """The gangs that go whole."""
@@ -44,7 +44,7 @@ class Planner:
         self._placer = placer
         self._ledger = placer.ledger
         self.eligibility = Eligibility(cluster)
-        self.residents = Residents(cluster, placer.ledger, self.eligibility)
+        self.residents = Candidates(cluster, placer.ledger, self.eligibility)
 
     def plan(
         self,
@@ -52,7 +52,7 @@ class Planner:
         preemptor: Preemptor,
         scope: Scope = ANYWHERE,
         layout: Layout | None = None,
-    ) -> Plan | Shortfall:
+    ) -> PreemptionPlan | Shortfall:
         """Raises `PluginFailed`."""
         placer, ledger, residents = self._placer, self._ledger, self.residents
         residents.refresh()
@@ -71,8 +71,8 @@ class Planner:
             return hold
 
         with ledger.transaction():
-            for claim in residents.overdue():
-                set_staying(ledger, claim, stays=True)
+            for occupant in residents.overdue():
+                set_staying(ledger, occupant, stays=True)
             placed = place_in_domains(
                 *(placer, unit, seat, scope, layout),
                 finder=finder,
@@ -83,7 +83,7 @@ class Planner:
             [search] = searches
             self._spare_the_needless(search, [hold for _, hold in placed], scope)
         seats = [(pod_set, spots[hold]) for pod_set, hold in placed]
-        return Plan(seats, search.victims, search.broken, self._overspent(search.victims))
+        return PreemptionPlan(seats, search.victims, search.broken, self._overspent(search.victims))
 
     def reclaimable(self, preemptor: Preemptor, resource: str) -> Floats:
         """What each node has free, or could free for the preemptor."""
@@ -116,25 +116,26 @@ class Planner:
 
     def _spare_the_needless(self, search: Search, holds: list[Hold], scope: Scope) -> None:
         """A later member's victims may have freed enough for an earlier member too."""
-        if len(holds) < 2 or any(hold.shape.stances or hold.shape.spreads for hold in holds):
+        if len(holds) < 2 or any(hold.shape.affinity_terms or hold.shape.spreads for hold in holds):
             return
         crowded = Counter(hold.row for hold in holds)
-        for claim in sorted(search.victims, key=self.eligibility.importance):
+        for occupant in sorted(search.victims, key=self.eligibility.importance):
             is_bound_to_go = (
-                claim.shape.stances or self._cluster.gangs.of(claim.pod) in search.broken
+                occupant.shape.affinity_terms
+                or self._cluster.gangs.of(occupant.pod) in search.broken
             )
-            if is_bound_to_go or (crowded[claim.row] < 2 and not search.broken):
+            if is_bound_to_go or (crowded[occupant.row] < 2 and not search.broken):
                 continue
             with self._ledger.transaction() as transaction:
-                set_staying(self._ledger, claim, stays=True)
-                if all(still_fits(self._placer, h, scope) for h in holds if h.row is claim.row):
+                set_staying(self._ledger, occupant, stays=True)
+                if all(still_fits(self._placer, h, scope) for h in holds if h.row is occupant.row):
                     transaction.keep()
-                    del search.victims[claim]
+                    del search.victims[occupant]
 
-    def _overspent(self, victims: Iterable[PodClaim]) -> set[str]:
+    def _overspent(self, victims: Iterable[PlacedPod]) -> set[str]:
         budgets, left = self._cluster.budgets, dict[str, int]()
-        for claim in victims:
-            for budget in budgets.charged_by(claim.pod):
+        for occupant in victims:
+            for budget in budgets.charged_by(occupant.pod):
                 uid = budget.metadata.uid
                 left[uid] = left.get(uid, budgets.allowance(budget)) - 1
         return {uid for uid, count in left.items() if count < 0}

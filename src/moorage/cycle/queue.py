@@ -29,7 +29,7 @@ class Turn(Protocol):
         now, so one that fails calls `block` or `pause`."""
 
 
-class Queue:
+class SchedulingQueue:
     """A unit is ready, blocked or paused; each call moves it there from wherever it was."""
 
     def __init__(self, cluster: Cluster, placer: Placer) -> None:

@@ -3,19 +3,19 @@
 from moorage.kube.meta import ObjectMeta
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
-from moorage.ledger.claims import Claim, Hold, HoldKind, PodClaim
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod
 from moorage.ledger.shape import Shapes
+from moorage.placement.access import Access, AccessRegistry
 from moorage.placement.applicant import Applicant
-from moorage.placement.offers import Offers, Terms
 
 _MIRROR = "kubernetes.io/config.mirror"
 _ABOVE_ALL = 2**31
 
 
-class Gates:
-    def __init__(self, ledger: Ledger, shapes: Shapes, offers: Offers) -> None:
+class ClosedNodes:
+    def __init__(self, ledger: Ledger, shapes: Shapes, offers: AccessRegistry) -> None:
         self._ledger = ledger
         self._gates: dict[str, Hold] = {}
         self._closers: dict[str, set[object]] = {}
@@ -42,23 +42,25 @@ class Gates:
                 del self._closers[name]
                 self._ledger.remove(self._gates.pop(name))
 
-    def is_load(self, claim: Claim) -> bool:
-        """Whether the claim keeps its node from being empty."""
-        if isinstance(claim, PodClaim):
-            return not daemon_set_of(claim.pod) and _MIRROR not in claim.pod.metadata.annotations
-        return claim.shape is not self._shape
+    def is_load(self, occupant: Occupant) -> bool:
+        """Whether the occupant keeps its node from being empty."""
+        if isinstance(occupant, PlacedPod):
+            return (
+                not daemon_set_of(occupant.pod) and _MIRROR not in occupant.pod.metadata.annotations
+            )
+        return occupant.shape is not self._shape
 
     def is_empty(self, row: Row) -> bool:
-        return not any(map(self.is_load, row.claims))
+        return not any(map(self.is_load, row.occupants))
 
-    def terms(self, who: Applicant) -> Terms | None:
+    def access(self, who: Applicant) -> Access | None:
         """A DaemonSet's pod passes the gate of its node, which may not start without it."""
         if not self._gates or not daemon_set_of(who.pod):
             return None
         required = who.shape.rules.affinity.required
         terms = required.node_selector_terms if required else ()
         names = (name for term in terms for field in term.match_fields for name in field.values)
-        return Terms(ignores=[self._gates[name] for name in names if name in self._gates])
+        return Access(ignores=[self._gates[name] for name in names if name in self._gates])
 
 
 def daemon_set_of(pod: Pod) -> str:

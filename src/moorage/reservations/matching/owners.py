@@ -16,7 +16,7 @@ _UID, _NAME, _NAMESPACE, _OWNER = " uid", " name", " namespace", " owner "
 _ANY_OBJECT = ObjectReference()
 
 
-class Owner(NamedTuple):
+class OwnerEntry(NamedTuple):
     """One entry of `owners`. All of its parts must fit, and an empty field fits anything."""
 
     object: ObjectReference
@@ -71,7 +71,7 @@ def traits(pod: Pod) -> dict[str, str]:
     return found
 
 
-def read_owners(entries: Iterable[ReservationOwner]) -> tuple[Owner, ...]:
+def read_owners(entries: Iterable[ReservationOwner]) -> tuple[OwnerEntry, ...]:
     """Raises `BadValue`."""
     owners = []
     for index, entry in enumerate(entries):
@@ -84,7 +84,7 @@ def read_owners(entries: Iterable[ReservationOwner]) -> tuple[Owner, ...]:
                 fault = BadValue(error.problem, error.field.lstrip("."))
                 raise fault.under(f"spec.owners[{index}].labelSelector") from None
             selector = given.compiled()
-        owners.append(Owner(entry.object or _ANY_OBJECT, entry.controller, selector))
+        owners.append(OwnerEntry(entry.object or _ANY_OBJECT, entry.controller, selector))
     return tuple(owners)
 
 
@@ -109,7 +109,7 @@ class UnboundPods:
                 if not self._by_trait[trait]:
                     del self._by_trait[trait]
 
-    def fitting(self, owner: Owner) -> list[str]:
+    def fitting(self, owner: OwnerEntry) -> list[str]:
         """Their UIDs."""
         for uid, pod in self._fresh.items():
             for trait in traits(pod).items():

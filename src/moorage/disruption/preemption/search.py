@@ -7,16 +7,16 @@ from functools import partial
 import numpy as np
 
 from moorage.cluster.gangs import Gang
+from moorage.disruption.preemption.candidates import Candidates
+from moorage.disruption.preemption.estimate import estimate
+from moorage.disruption.preemption.prospects import Prospects
+from moorage.disruption.preemption.shortlist import Entry, Shortlist
+from moorage.disruption.preemption.victims import NodeSearch, NodeVictims, set_staying
 from moorage.ledger.arrays import Mask
-from moorage.ledger.claims import Hold, PodClaim
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.placer import Placer, Spot
-from moorage.placement.preemption.estimate import estimate
-from moorage.placement.preemption.prospects import Prospects
-from moorage.placement.preemption.residents import Residents
-from moorage.placement.preemption.shortlist import Entry, Shortlist
-from moorage.placement.preemption.victims import Choice, NodeSearch, set_staying
 
 _MOST_DOUBTED = 100
 """Up to so many nodes whose estimate may be wrong are all looked at closely."""
@@ -25,7 +25,7 @@ _COMPARED_IN_ALL = 512
 """Once a large gang has used these up, each member takes the first node that works."""
 _UNKNOWN = (-math.inf,) * 5
 
-_Judge = Callable[[Row], Choice | None]
+_Judge = Callable[[Row], NodeVictims | None]
 
 
 class Search:
@@ -36,7 +36,7 @@ class Search:
     """
 
     def __init__(
-        self, placer: Placer, residents: Residents, on_node: NodeSearch, evictable: Mask
+        self, placer: Placer, residents: Candidates, on_node: NodeSearch, evictable: Mask
     ) -> None:
         self._placer = placer
         self._ledger = placer.ledger
@@ -47,7 +47,7 @@ class Search:
         self._shortlists: dict[Hashable, tuple[Shortlist, dict[str, int]]] = {}
         self._comparisons_left = _COMPARED_IN_ALL
         self._hopeless: set[Hashable] = set()
-        self.victims: dict[PodClaim, Applicant] = {}
+        self.victims: dict[PlacedPod, Applicant] = {}
         """Each with the member that it makes room for."""
         self.broken: list[Gang] = []
 
@@ -58,7 +58,7 @@ class Search:
         return spot
 
     def _make_room(self, who: Applicant, scope: Scope) -> Spot | None:
-        granted = self._placer.offers.to(who, scope)
+        granted = self._placer.access.to(who, scope)
         if who.shape.unsupported or any(terms.waits_for for terms in granted):
             return None
         joins = [hold for terms in granted for hold in terms.holds]
@@ -107,8 +107,8 @@ class Search:
         while (best := self._cheapest(shortlist, hopeful, judge)) is not None:
             row, choice = best
             with self._ledger.transaction() as transaction:
-                for claim in choice.victims:
-                    set_staying(self._ledger, claim, stays=False)
+                for occupant in choice.victims:
+                    set_staying(self._ledger, occupant, stays=False)
                 # The pod may have needed a member of a broken gang that ran on another node.
                 if (spot := self._placer.find_on(who, row, scope)) is None:
                     continue
@@ -122,9 +122,9 @@ class Search:
 
     def _cheapest(
         self, shortlist: Shortlist, hopeful: Mask, judge: _Judge
-    ) -> tuple[Row, Choice] | None:
+    ) -> tuple[Row, NodeVictims] | None:
         """Takes that node off the shortlist, and those that turn out to be useless."""
-        judged: dict[Row, tuple[Entry, Choice]] = {}
+        judged: dict[Row, tuple[Entry, NodeVictims]] = {}
         aside: list[Entry] = []
         best: Row | None = None
         most = min(_MOST_COMPARED, self._comparisons_left)
@@ -152,16 +152,16 @@ class Search:
         joins: list[Hold],
         asked: dict[str, int] | None,
         row: Row,
-    ) -> Choice | None:
+    ) -> NodeVictims | None:
         around = [each for hold in joins if hold.row is row for each in (hold, *hold.around())]
         return self._on_node.choose(
             row, lambda: bool(self._placer.find_on(who, row, scope)), around, asked
         )
 
-    def _reconsider(self, seat: Row, victims: list[PodClaim]) -> None:
+    def _reconsider(self, seat: Row, victims: list[PlacedPod]) -> None:
         """With pods gone, their nodes may cost less than they did."""
         self._evictable = self._residents.without(self._evictable, victims)
-        rows = dict.fromkeys([seat, *(claim.row for claim in victims)])
+        rows = dict.fromkeys([seat, *(occupant.row for occupant in victims)])
         indexes = np.array([row.index for row in rows])
         for shortlist, asked in self._shortlists.values():
             if len(shortlist) <= _MOST_DOUBTED:

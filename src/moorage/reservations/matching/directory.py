@@ -12,44 +12,44 @@ from operator import itemgetter
 from moorage.cluster.selector_index import SelectorIndex
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
-from moorage.reservations.booking import Booking
-from moorage.reservations.owners import Owner, traits
+from moorage.reservations.matching.owners import OwnerEntry, traits
+from moorage.reservations.state import ReservationState
 
 Level = tuple[tuple[str, int, int], ...]
 """Each resource's name, size and use."""
 
-_Ranked = Iterator[tuple[tuple[float, int], Booking]]
+_Ranked = Iterator[tuple[tuple[float, int], ReservationState]]
 _RANK, _BOOKING = itemgetter(0), itemgetter(1)
 
 
 class OwnerGroup:
-    __slots__ = ("bookings", "levels", "orders", "owners", "with_stances")
+    __slots__ = ("levels", "orders", "owners", "states", "with_terms")
 
-    def __init__(self, owners: tuple[Owner, ...]) -> None:
+    def __init__(self, owners: tuple[OwnerEntry, ...]) -> None:
         self.owners = owners
-        self.bookings: dict[Booking, tuple[float, Level] | None] = {}
+        self.states: dict[ReservationState, tuple[float, Level] | None] = {}
         """Where each is ranked; `None` while it is taken."""
-        self.with_stances: dict[Booking, None] = {}
+        self.with_terms: dict[ReservationState, None] = {}
         self.orders: list[float] = []
-        self.levels: dict[float, dict[Level, dict[Booking, int]]] = {}
+        self.levels: dict[float, dict[Level, dict[ReservationState, int]]] = {}
         """With the number of members that each had when it was ranked."""
 
-    def rank(self, booking: Booking) -> None:
-        self.unrank(booking)
-        if booking.is_taken or booking.hold is None:
+    def rank(self, state: ReservationState) -> None:
+        self.unrank(state)
+        if state.is_taken or state.hold is None:
             return
-        order, level = self.bookings[booking] = booking.spec.order, _level(booking)
+        order, level = self.states[state] = state.spec.order, _level(state)
         if order not in self.levels:
             insort(self.orders, order)
             self.levels[order] = {}
-        self.levels[order].setdefault(level, {})[booking] = len(booking.hold.members)
+        self.levels[order].setdefault(level, {})[state] = len(state.hold.members)
 
-    def unrank(self, booking: Booking) -> None:
-        place, self.bookings[booking] = self.bookings.get(booking), None
+    def unrank(self, state: ReservationState) -> None:
+        place, self.states[state] = self.states.get(state), None
         if place is not None:
             order, level = place
             levels = self.levels[order]
-            del levels[level][booking]
+            del levels[level][state]
             if not levels[level]:
                 del levels[level]
             if not levels:
@@ -60,58 +60,58 @@ class OwnerGroup:
             scored = [(_fullness(each, requests), of) for each, of in self.levels[order].items()]
             scored.sort(key=_RANK, reverse=True)
             # Inside a transaction, earlier members of a unit may have filled one up.
-            demoted: list[tuple[int, Booking]] = []
-            for score, bookings in scored:
-                for booking, members in bookings.items():
-                    assert booking.hold is not None
+            demoted: list[tuple[int, ReservationState]] = []
+            for score, states in scored:
+                for state, members in states.items():
+                    assert state.hold is not None
                     actual = score
-                    if len(booking.hold.members) != members:
-                        actual = _fullness(_level(booking), requests)
+                    if len(state.hold.members) != members:
+                        actual = _fullness(_level(state), requests)
                     if actual >= score:
-                        yield (order, -actual), booking
+                        yield (order, -actual), state
                     else:
-                        demoted.append((actual, booking))
-            for score, booking in sorted(demoted, key=_RANK, reverse=True):
-                yield (order, -score), booking
+                        demoted.append((actual, state))
+            for score, state in sorted(demoted, key=_RANK, reverse=True):
+                yield (order, -score), state
 
 
 class Directory:
     """Of the Available reservations."""
 
     def __init__(self) -> None:
-        self.by_name: dict[str, Booking] = {}
-        self._groups: dict[tuple[Owner, ...], OwnerGroup] = {}
-        self._group_of: dict[Booking, OwnerGroup] = {}
+        self.by_name: dict[str, ReservationState] = {}
+        self._groups: dict[tuple[OwnerEntry, ...], OwnerGroup] = {}
+        self._group_of: dict[ReservationState, OwnerGroup] = {}
         self._index: SelectorIndex[OwnerGroup] = SelectorIndex()
 
-    def add(self, booking: Booking) -> None:
-        self.remove(booking)
-        owners = booking.spec.owners
+    def add(self, state: ReservationState) -> None:
+        self.remove(state)
+        owners = state.spec.owners
         group = self._groups.get(owners)
         if group is None:
             group = self._groups[owners] = OwnerGroup(owners)
             for owner in owners:
                 self._index.add(owner.clues, group)
-        self._group_of[booking] = group
-        self.by_name[booking.ref.name] = booking
-        group.rank(booking)
-        if booking.hold is not None and booking.hold.shape.stances:
-            group.with_stances[booking] = None
+        self._group_of[state] = group
+        self.by_name[state.ref.name] = state
+        group.rank(state)
+        if state.hold is not None and state.hold.shape.affinity_terms:
+            group.with_terms[state] = None
 
-    def remove(self, booking: Booking) -> None:
-        if (group := self._group_of.pop(booking, None)) is None:
+    def remove(self, state: ReservationState) -> None:
+        if (group := self._group_of.pop(state, None)) is None:
             return
-        group.unrank(booking)
-        group.with_stances.pop(booking, None)
-        del group.bookings[booking], self.by_name[booking.ref.name]
-        if not group.bookings:
+        group.unrank(state)
+        group.with_terms.pop(state, None)
+        del group.states[state], self.by_name[state.ref.name]
+        if not group.states:
             del self._groups[group.owners]
             for owner in group.owners:
                 self._index.remove(owner.clues, group)
 
-    def note_use(self, booking: Booking) -> None:
-        if (group := self._group_of.get(booking)) is not None:
-            group.rank(booking)
+    def note_use(self, state: ReservationState) -> None:
+        if (group := self._group_of.get(state)) is not None:
+            group.rank(state)
 
     def owned_by(self, pod: Pod) -> list[OwnerGroup]:
         if not (self._groups and (candidates := self._index.candidates(traits(pod)))):
@@ -119,17 +119,17 @@ class Directory:
         return list({each: None for each in candidates for owner in each.owners if owner.fits(pod)})
 
 
-def best_first(groups: list[OwnerGroup], requests: Mapping[str, int]) -> Iterator[Booking]:
+def best_first(groups: list[OwnerGroup], requests: Mapping[str, int]) -> Iterator[ReservationState]:
     """By the order label, and then the fullest."""
     if len(groups) == 1:
         return map(_BOOKING, groups[0].ranked(requests))
     return map(_BOOKING, heapq.merge(*(each.ranked(requests) for each in groups), key=_RANK))
 
 
-def _level(booking: Booking) -> Level:
-    hold = booking.hold
+def _level(state: ReservationState) -> Level:
+    hold = state.hold
     assert hold is not None
-    inner = [claim.charged.now for claim in hold.within()]
+    inner = [occupant.charged.now for occupant in hold.within()]
     return tuple(
         (name, amount, sum(each.get(name, 0) for each in inner))
         for name, amount in hold.shape.requests.items()

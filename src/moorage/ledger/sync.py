@@ -5,15 +5,15 @@ from moorage.kube.gpu import recorded_devices
 from moorage.kube.node import Namespace, Node
 from moorage.kube.pod import Pod
 from moorage.kube.selectors import Selector
-from moorage.ledger.claims import Hold, PodClaim, Standing
 from moorage.ledger.columns import View
 from moorage.ledger.devices import device_room, guess_devices
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, PlacedPod, Standing
 from moorage.ledger.shape import Shape, Shapes
 
 
-class Mirror:
+class LedgerSync:
     def __init__(self, store: Store, ledger: Ledger, shapes: Shapes, pool: Selector | None) -> None:
         self._ledger = ledger
         self._shapes = shapes
@@ -24,9 +24,9 @@ class Mirror:
 
     def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
         if new is not None and (old is None or old.metadata.labels != new.metadata.labels):
-            self._ledger.census.label_namespace(new.metadata.name, new.metadata.labels)
+            self._ledger.pod_counts.label_namespace(new.metadata.name, new.metadata.labels)
         elif old is not None and new is None:
-            self._ledger.census.label_namespace(old.metadata.name, None)
+            self._ledger.pod_counts.label_namespace(old.metadata.name, None)
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if new is not None and (self._pool is None or self._pool.matches(new.metadata.labels)):
@@ -40,29 +40,34 @@ class Mirror:
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new is None or new.is_finished:
             pod = new or old
-            if pod and (claim := self._ledger.pods.get(pod.metadata.uid)):
-                self._ledger.remove(claim)
+            if pod and (occupant := self._ledger.pods.get(pod.metadata.uid)):
+                self._ledger.remove(occupant)
         elif new.spec.node_name:
             self._count(new)
 
     def _count(self, pod: Pod) -> None:
         ledger = self._ledger
         row, shape = ledger.row(pod.spec.node_name), self._shapes.of(pod)
-        claim = ledger.pods.get(pod.metadata.uid)
-        inside = claim.inside if claim and claim.row is row else None
+        occupant = ledger.pods.get(pod.metadata.uid)
+        inside = occupant.inside if occupant and occupant.row is row else None
         named = _named_devices(pod, shape, row)
-        if claim and claim.row is row and claim.shape is shape and named in ((), claim.devices):
-            claim.pod = pod
+        if (
+            occupant
+            and occupant.row is row
+            and occupant.shape is shape
+            and named in ((), occupant.devices)
+        ):
+            occupant.pod = pod
             # A victim counts as leaving from the decision on, before its deletion is seen.
-            stays = claim.standing is not None and claim.standing.soon and not pod.is_leaving
-            ledger.add(claim, Standing(True, stays, inside))
+            stays = occupant.standing is not None and occupant.standing.soon and not pod.is_leaving
+            ledger.add(occupant, Standing(True, stays, inside))
             return
-        if claim is None and not named:
+        if occupant is None and not named:
             self._seat(pod, shape, row, inside)
             return
         with ledger.transaction() as transaction:
-            if claim:
-                ledger.remove(claim)
+            if occupant:
+                ledger.remove(occupant)
             self._seat(pod, shape, row, inside)
             if named and any(min(room) < 0 for room in device_room(row, View.BOTH)):
                 self._reseat(row)
@@ -72,22 +77,24 @@ class Mirror:
         devices: tuple[int, ...] = ()
         if shape.gpu and row.devices:
             devices = _named_devices(pod, shape, row) or guess_devices(row, shape.gpu)
-        claim = PodClaim(pod, shape, row, devices)
-        self._ledger.add(claim, Standing(True, not pod.is_leaving, inside))
+        occupant = PlacedPod(pod, shape, row, devices)
+        self._ledger.add(occupant, Standing(True, not pod.is_leaving, inside))
 
     def _reseat(self, row: Row) -> None:
         """Guess devices afresh, after those of the pods that name theirs."""
         bound = [
-            (claim, claim.inside)
-            for claim in row.claims
-            if isinstance(claim, PodClaim) and claim.shape.gpu and claim.pod.spec.node_name
+            (occupant, occupant.inside)
+            for occupant in row.occupants
+            if isinstance(occupant, PlacedPod)
+            and occupant.shape.gpu
+            and occupant.pod.spec.node_name
         ]
         bound.sort(key=lambda each: not _named_devices(each[0].pod, each[0].shape, row))
         with self._ledger.transaction() as transaction:
-            for claim, _ in bound:
-                self._ledger.remove(claim)
-            for claim, inside in bound:
-                self._seat(claim.pod, claim.shape, row, inside)
+            for occupant, _ in bound:
+                self._ledger.remove(occupant)
+            for occupant, inside in bound:
+                self._seat(occupant.pod, occupant.shape, row, inside)
             transaction.keep()
 
 

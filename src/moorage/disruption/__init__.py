@@ -1,0 +1,1 @@
+"""Ends running pods, so that others get their room."""

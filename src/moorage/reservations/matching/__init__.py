@@ -1,0 +1,1 @@
+"""Which Reservations a pod may use, best first. Start at `access`."""
