@@ -17,7 +17,7 @@ from unittest.mock import patch
 from benchmarks import loads
 from benchmarks.figures import figure, heading
 from moorage.descheduling.descheduler import Descheduler
-from moorage.descheduling.passes import Pass
+from moorage.descheduling.framework.passes import Pass
 from moorage.kube.document import Document
 from moorage.kube.meta import Json
 from moorage.kube.times import format_time, parse_time

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 from moorage.binder import config as binder_config
-from moorage.descheduling import policy as descheduler_config
 from moorage.descheduling.descheduler import Descheduler
+from moorage.descheduling.framework import policy as descheduler_config
 from moorage.feature import Core, Feature, Settings, Stage
 from moorage.kube import kinds, rbac
 from moorage.kube.meta import ApiObject, Json, Ref

@@ -14,7 +14,7 @@ from moorage.binder.contracts import (
     ReservePlugin,
     VictimCheckingPlugin,
 )
-from moorage.descheduling.protocols import (
+from moorage.descheduling.framework.protocols import (
     EVICTION_PLUGIN_NAME,
     EVICTION_REASON,
     BalancePlugin,
@@ -29,9 +29,9 @@ from moorage.descheduling.protocols import (
     context_with_plugin_name,
     eviction_reason,
 )
-from moorage.descheduling.protocols import FilterPlugin as EvictionFilterPlugin
-from moorage.descheduling.protocols import Handle as DeschedulerHandle
-from moorage.descheduling.protocols import Status as DeschedulerStatus
+from moorage.descheduling.framework.protocols import FilterPlugin as EvictionFilterPlugin
+from moorage.descheduling.framework.protocols import Handle as DeschedulerHandle
+from moorage.descheduling.framework.protocols import Status as DeschedulerStatus
 from moorage.kube.migration import DeleteOptions
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod

@@ -11,7 +11,7 @@ from types import ModuleType
 import pytest
 import yaml
 
-from moorage.descheduling.evictor import Wish
+from moorage.descheduling.framework.evictor import Wish
 from moorage.kube.errors import InputError
 from moorage.kube.writes import Create, Outcome, Result
 from moorage.plugins import (

@@ -18,8 +18,8 @@ def deschedule(
     """Print the plan of one descheduling pass, and change nothing. With no -f, read the cluster."""
     prepare_process()
     from moorage.descheduling.descheduler import Descheduler
+    from moorage.descheduling.framework.policy import KINDS
     from moorage.descheduling.plan import plan_pass
-    from moorage.descheduling.policy import KINDS
     from moorage.explaining.subjects import jobs_without_workloads
     from moorage.reading import read_paths
     from moorage.report.plan import plan_lines

@@ -81,7 +81,7 @@ def run(
     ] = "text",
 ) -> None:
     """Schedule a real cluster."""
-    from moorage.descheduling.policy import KINDS as POLICY_KINDS
+    from moorage.descheduling.framework.policy import KINDS as POLICY_KINDS
     from moorage.engine import Settings
     from moorage.live.kubeconfig import find_access
     from moorage.live.logs import log_to_stderr

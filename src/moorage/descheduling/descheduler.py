@@ -3,10 +3,15 @@
 import logging
 from collections.abc import Iterable
 
-from moorage.descheduling.migration.rules import Rules
+from moorage.descheduling.framework.passes import Pass
+from moorage.descheduling.framework.policy import (
+    KINDS,
+    MIGRATION_CONTROLLER,
+    DeschedulerPolicy,
+    read_policy,
+)
+from moorage.descheduling.migration.rules import MigrationRules
 from moorage.descheduling.moves import Move
-from moorage.descheduling.passes import Pass
-from moorage.descheduling.policy import KINDS, MIGRATION_CONTROLLER, Policy, read_policy
 from moorage.descheduling.registry import build_profile
 from moorage.descheduling.world import World
 from moorage.feature import Blocked, Core
@@ -25,7 +30,7 @@ class Descheduler:
         """Raises `InputError` for a bad configuration."""
         document = core.settings.document(*KINDS)
         try:
-            policy = read_policy(document.body) if document else Policy()
+            policy = read_policy(document.body) if document else DeschedulerPolicy()
             self.world = world = World(core, policy)
             self.profiles = [build_profile(each, world) for each in policy.profiles]
             world.jobs.default_rules = self._job_rules()
@@ -102,10 +107,12 @@ class Descheduler:
             for each in self.profiles
         )
 
-    def _job_rules(self) -> Rules:
+    def _job_rules(self) -> MigrationRules:
         """Users' jobs follow the first MigrationController arguments in any profile."""
         for spec in self.world.policy.profiles:
             if (given := spec.args.get(MIGRATION_CONTROLLER)) is not None:
                 with in_field(f"{given.field}.args"):
-                    return self.world.jobs.rules.get(spec.name) or Rules(given.args, self.world)
-        return next(iter(self.world.jobs.rules.values()), None) or Rules({}, self.world)
+                    return self.world.jobs.rules.get(spec.name) or MigrationRules(
+                        given.args, self.world
+                    )
+        return next(iter(self.world.jobs.rules.values()), None) or MigrationRules({}, self.world)

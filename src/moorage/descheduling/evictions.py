@@ -14,17 +14,17 @@ if TYPE_CHECKING:
     from moorage.descheduling.world import World
 
 
-class Answer(Enum):
+class EvictionAnswer(Enum):
     ACCEPTED = "accepted"
     REFUSED = "refused"
     MISSING = "missing"
     """The pod is gone, or its name has another UID."""
 
 
-Then = Callable[[Answer, str], object]
+Then = Callable[[EvictionAnswer, str], object]
 
 
-class Evictions:
+class MoveEvictions:
     def __init__(self, world: "World") -> None:
         self._world = world
 
@@ -34,9 +34,9 @@ class Evictions:
         pod = world.store[Pod].find(move.pod.ref)
         wanted = options.preconditions or Preconditions()
         if pod is None or pod.is_leaving or wanted.uid not in ("", move.uid):
-            then(Answer.MISSING, "the pod is gone or terminating")
+            then(EvictionAnswer.MISSING, "the pod is gone or terminating")
         elif refusal := self._refusal(move, pod, wanted, by_delete=by_delete):
-            then(Answer.REFUSED, refusal)
+            then(EvictionAnswer.REFUSED, refusal)
         else:
             move.is_evicting = True
             world.disruptions.spend(move)
@@ -73,9 +73,13 @@ class Evictions:
             wait = 0 if outcome.code == 500 else SERVER_TIMEOUT_SECONDS
             self._look_after(wait, move, then, outcome.message)
         elif outcome.result is Result.DONE:
-            self._answer(move, then, Answer.ACCEPTED, "")
+            self._answer(move, then, EvictionAnswer.ACCEPTED, "")
         else:
-            answer = Answer.REFUSED if outcome.result is Result.REFUSED else Answer.MISSING
+            answer = (
+                EvictionAnswer.REFUSED
+                if outcome.result is Result.REFUSED
+                else EvictionAnswer.MISSING
+            )
             self._answer(move, then, answer, outcome.message)
 
     def _look_after(self, seconds: float, move: Move, then: Then, message: str) -> None:
@@ -84,17 +88,17 @@ class Evictions:
             if outcome.result in (Result.IN_DOUBT, Result.REFUSED):
                 self._look_after(SERVER_TIMEOUT_SECONDS, move, then, message)
             elif isinstance(found, Pod) and found.metadata.uid == move.uid and not found.is_leaving:
-                self._answer(move, then, Answer.REFUSED, message)
+                self._answer(move, then, EvictionAnswer.REFUSED, message)
             else:
-                self._answer(move, then, Answer.ACCEPTED, "")
+                self._answer(move, then, EvictionAnswer.ACCEPTED, "")
 
         self._world.clock.after(
             seconds, partial(self._world.outbox.send, Read(move.pod.ref), resolve)
         )
 
-    def _answer(self, move: Move, then: Then, answer: Answer, message: str) -> None:
+    def _answer(self, move: Move, then: Then, answer: EvictionAnswer, message: str) -> None:
         world = self._world
-        if answer is Answer.ACCEPTED:
+        if answer is EvictionAnswer.ACCEPTED:
             self.note_accepted(move)
         else:
             move.is_evicting = False

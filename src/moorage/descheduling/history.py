@@ -2,7 +2,7 @@
 
 from moorage.cluster import Cluster
 from moorage.descheduling.moves import Move
-from moorage.descheduling.residents import Owner, owner_of
+from moorage.descheduling.pod_index import PodOwner, owner_of
 from moorage.kube.pod import Pod
 
 MEMORY_SECONDS = 3600
@@ -10,11 +10,11 @@ MEMORY_SECONDS = 3600
 _Trail = dict[str, float]
 
 
-class History:
+class MoveHistory:
     def __init__(self, cluster: Cluster) -> None:
         self._clock = cluster.clock
         self._trails: dict[str, _Trail] = {}
-        self._unclaimed: dict[Owner | None, dict[Move, _Trail]] = {}
+        self._unclaimed: dict[PodOwner | None, dict[Move, _Trail]] = {}
         cluster.store[Pod].listen(self._on_pod)
 
     def nodes_left(self, pod: Pod) -> tuple[str, ...]:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from moorage.descheduling.evictions import Answer
+from moorage.descheduling.evictions import EvictionAnswer
 from moorage.descheduling.history import MEMORY_SECONDS
 from moorage.descheduling.moves import Move
-from moorage.descheduling.records import Record, as_move, name_for, record_on, reservation_json
-from moorage.descheduling.residents import owner_of
+from moorage.descheduling.pod_index import owner_of
+from moorage.descheduling.records import MoveRecord, as_move, name_for, record_on, reservation_json
 from moorage.descheduling.work_queue import WorkQueue
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import ALLOCATED, Reservation
@@ -70,7 +70,7 @@ class Mover:
             else:
                 self._discard(reservation)
 
-    def revive(self, record: Record, reservation: Reservation) -> Move | None:
+    def revive(self, record: MoveRecord, reservation: Reservation) -> Move | None:
         """The move that an Available Reservation records, unless its pod is in another."""
         world = self._world
         found = world.store[Pod].find(record.stand_in().ref)
@@ -148,7 +148,7 @@ class Mover:
         name, now = name_for(move), self._world.clock.now
         self._world.moves.name_record(move, name)
         ttl = format_duration(min(move.grace_seconds, 10**9) + _SPARE_TTL_SECONDS)
-        body = as_move(reservation_json(name, move.pod, ttl, now), Record.of(move))
+        body = as_move(reservation_json(name, move.pod, ttl, now), MoveRecord.of(move))
         self._world.outbox.send(Create(Reservation.KIND, body), partial(self._created, move))
 
     def _created(self, move: Move, outcome: Outcome) -> None:
@@ -176,11 +176,11 @@ class Mover:
         else:
             self._wait(move, move.began_at + _RECORDING_SECONDS)
 
-    def _answered(self, move: Move, answer: Answer, message: str) -> None:
-        if answer is Answer.ACCEPTED:
+    def _answered(self, move: Move, answer: EvictionAnswer, message: str) -> None:
+        if answer is EvictionAnswer.ACCEPTED:
             self.work.add(move)
             return
-        if answer is Answer.REFUSED:
+        if answer is EvictionAnswer.REFUSED:
             _log.info("the eviction of %s was refused: %s", move.pod.ref, printable(message))
             if self._world.policy.reports_refusals:
                 text = f"{move.options.plugin_name} could not evict the pod: {message}"

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from moorage.cluster import Cluster
-from moorage.descheduling.protocols import EvictOptions
-from moorage.descheduling.residents import Owner, owner_of
+from moorage.descheduling.framework.protocols import EvictOptions
+from moorage.descheduling.pod_index import PodOwner, owner_of
 from moorage.kube.migration import DeleteOptions
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
@@ -99,7 +99,7 @@ class Moves:
         self._clock = cluster.clock
         self._ledger = ledger
         self._by_pod: dict[str, Move] = {}
-        self._by_owner: dict[Owner | None, dict[Move, None]] = {}
+        self._by_owner: dict[PodOwner | None, dict[Move, None]] = {}
         self._by_record: dict[str, Move] = {}
         self.listeners: list[Callable[[Move, int], None]] = []
         """Told 1 when a move begins, and -1 when it is given up with its pod still in place."""
@@ -111,7 +111,7 @@ class Moves:
     def of(self, pod: Pod) -> Move | None:
         return self._by_pod.get(pod.metadata.uid)
 
-    def of_owner(self, owner: Owner | None) -> Collection[Move]:
+    def of_owner(self, owner: PodOwner | None) -> Collection[Move]:
         return self._by_owner.get(owner, ())
 
     def is_open(self, move: Move) -> bool:

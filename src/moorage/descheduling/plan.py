@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from moorage.descheduling.descheduler import Descheduler
+from moorage.descheduling.framework.tally import PassedOver
 from moorage.descheduling.moves import Move
-from moorage.descheduling.tally import PassedOver
 from moorage.descheduling.world import World
 from moorage.kube.gpu import WHOLE_GPU
 from moorage.kube.quantity import CPU, MEMORY, PODS
@@ -13,7 +13,7 @@ Balance = dict[str, dict[str, float]]
 """Requests as a percentage of allocatable, by resource and then by node."""
 
 
-class Plan(NamedTuple):
+class PassPlan(NamedTuple):
     moves: list[Move]
     passed_over: list[PassedOver]
     before: Balance
@@ -21,7 +21,7 @@ class Plan(NamedTuple):
     error: str
 
 
-def plan_pass(descheduler: Descheduler) -> Plan:
+def plan_pass(descheduler: Descheduler) -> PassPlan:
     """The moves stay on the ledger, so the engine is good for nothing else afterwards."""
     world = descheduler.world
     world.is_planning = True
@@ -33,7 +33,7 @@ def plan_pass(descheduler: Descheduler) -> Plan:
     moves = list(dry_run.tally.moves)
     moved = {move.uid for move in moves}
     staying = [each for (uid, _), each in dry_run.tally.passed_over.items() if uid not in moved]
-    return Plan(moves, staying, before, _balance(world), dry_run.status.error)
+    return PassPlan(moves, staying, before, _balance(world), dry_run.status.error)
 
 
 def _balance(world: World) -> Balance:

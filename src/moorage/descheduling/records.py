@@ -4,8 +4,8 @@ import hashlib
 
 import msgspec
 
+from moorage.descheduling.framework.protocols import EvictOptions
 from moorage.descheduling.moves import Move
-from moorage.descheduling.protocols import EvictOptions
 from moorage.kube.decode import from_annotation
 from moorage.kube.encode import to_json
 from moorage.kube.meta import ApiObject, Fields, Json, ObjectMeta, OwnerReference
@@ -14,7 +14,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.reservation import ORDER, Reservation
 
 
-class Record(Fields, frozen=True):
+class MoveRecord(Fields, frozen=True):
     namespace: str
     pod: str
     uid: str
@@ -31,7 +31,7 @@ class Record(Fields, frozen=True):
     """The unit that it makes room for, if any."""
 
     @classmethod
-    def of(cls, move: Move, job: str = "") -> "Record":
+    def of(cls, move: Move, job: str = "") -> "MoveRecord":
         meta, options = move.pod.metadata, move.options
         return cls(
             *(meta.namespace, meta.name, meta.uid, move.source.name),
@@ -60,8 +60,8 @@ class Record(Fields, frozen=True):
         return Pod(metadata=meta)
 
 
-def record_on(holder: ApiObject) -> Record | None:
-    return from_annotation(Record, holder.metadata.annotations.get(MOVE, ""))
+def record_on(holder: ApiObject) -> MoveRecord | None:
+    return from_annotation(MoveRecord, holder.metadata.annotations.get(MOVE, ""))
 
 
 def name_for(move: Move) -> str:
@@ -93,7 +93,7 @@ def reservation_json(name: str, pod: Pod, ttl: str, now: float, given: Json | No
     }
 
 
-def as_move(reservation: Json, record: Record) -> Json:
+def as_move(reservation: Json, record: MoveRecord) -> Json:
     """Mark it as a move's, and pin it if the destination is known."""
     reservation["metadata"]["annotations"] |= record.annotation
     if record.destination:

@@ -5,7 +5,17 @@ from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from moorage.binder.registry import ENTRY_POINT_GROUP
-from moorage.descheduling.args import not_yet
+from moorage.descheduling.framework.args import not_yet
+from moorage.descheduling.framework.policy import Mention, PluginArgs, ProfileSpec
+from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.protocols import (
+    BalancePlugin,
+    DeschedulePlugin,
+    EvictPlugin,
+    FilterPlugin,
+    Plugin,
+)
+from moorage.descheduling.framework.strategy import Strategy
 from moorage.descheduling.migration.plugin import MigrationController
 from moorage.descheduling.plugins import (
     anti_affinity,
@@ -18,21 +28,11 @@ from moorage.descheduling.plugins import (
     spread,
     utilization,
 )
-from moorage.descheduling.policy import Mention, PluginArgs, ProfileSpec
-from moorage.descheduling.profile import Profile
-from moorage.descheduling.protocols import (
-    BalancePlugin,
-    DeschedulePlugin,
-    EvictPlugin,
-    FilterPlugin,
-    Plugin,
-)
-from moorage.descheduling.strategy import Strategy
 from moorage.descheduling.world import World
 from moorage.kube.errors import BadValue, shown
 
 P = TypeVar("P", bound=Plugin)
-_Factory = Callable[[Mapping[str, Any], Profile], Plugin]
+_Factory = Callable[[Mapping[str, Any], DeschedulerProfile], Plugin]
 
 _BUILT_IN: dict[str, _Factory] = {
     plugin.__name__: plugin
@@ -56,9 +56,9 @@ _BUILT_IN: dict[str, _Factory] = {
 _NOT_YET = ("FragmentationAware", "CustomPriority", "ScaleDownBinPack")
 
 
-def build_profile(spec: ProfileSpec, world: World) -> Profile:
+def build_profile(spec: ProfileSpec, world: World) -> DeschedulerProfile:
     """Raises `BadValue`."""
-    profile = Profile(spec, world)
+    profile = DeschedulerProfile(spec, world)
     built: dict[str, Plugin] = {}
 
     def at(point: Callable[..., P], mention: Mention) -> P:
@@ -86,7 +86,7 @@ def build_profile(spec: ProfileSpec, world: World) -> Profile:
     return profile
 
 
-def _build(mention: Mention, given: PluginArgs | None, profile: Profile) -> Plugin:
+def _build(mention: Mention, given: PluginArgs | None, profile: DeschedulerProfile) -> Plugin:
     factory = _factory(mention)
     field = (
         f"{given.field}.args"

@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from moorage.descheduling.moves import Move
-from moorage.descheduling.residents import Owner, owner_of
+from moorage.descheduling.pod_index import PodOwner, owner_of
 from moorage.ledger.occupants import Hold, HoldKind
 from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
@@ -46,9 +46,9 @@ class Steering:
             wait = move.grace_seconds + _PATIENCE_SECONDS
             self._world.clock.after(wait, partial(self._let_go, move))
 
-    def review(self, owner: Owner | None) -> None:
+    def review(self, owner: PodOwner | None) -> None:
         """The owner's moves changed, so its waiting pods may have more freedom."""
-        pods = self._world.residents.owned_by(owner) if owner else ()
+        pods = self._world.pod_index.owned_by(owner) if owner else ()
         self._world.core.access.changed(
             [pod.metadata.uid for pod in pods if not pod.spec.node_name]
         )

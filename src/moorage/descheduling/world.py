@@ -4,21 +4,21 @@ from collections.abc import Callable
 from functools import cached_property
 
 from moorage.descheduling.clearings import Clearings
-from moorage.descheduling.disruptions import Disruptions
-from moorage.descheduling.evictions import Evictions
-from moorage.descheduling.gauge import Use
-from moorage.descheduling.history import History
-from moorage.descheduling.measured import KoordinatorMeter, KubernetesMeter, Meter
+from moorage.descheduling.destinations import Destinations
+from moorage.descheduling.evictions import MoveEvictions
+from moorage.descheduling.framework.policy import DeschedulerPolicy
+from moorage.descheduling.framework.strategy import Strategy
+from moorage.descheduling.framework.tally import PassTally
+from moorage.descheduling.history import MoveHistory
+from moorage.descheduling.limits import DisruptionLimits
 from moorage.descheduling.migration.arbiter import Arbiter
-from moorage.descheduling.migration.controller import Controller
+from moorage.descheduling.migration.controller import MigrationJobs
 from moorage.descheduling.mover import Mover
 from moorage.descheduling.moves import Moves
-from moorage.descheduling.places import Places
-from moorage.descheduling.policy import Policy
-from moorage.descheduling.residents import Residents
+from moorage.descheduling.pod_index import PodIndex
 from moorage.descheduling.steering import Steering
-from moorage.descheduling.strategy import Strategy
-from moorage.descheduling.tally import Tally
+from moorage.descheduling.usage.gauge import Use
+from moorage.descheduling.usage.meters import KoordinatorMeter, KubernetesMeter, Meter
 from moorage.feature import Core
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
@@ -29,7 +29,7 @@ from moorage.ledger.shape import Shape
 
 
 class World:
-    def __init__(self, core: Core, policy: Policy) -> None:
+    def __init__(self, core: Core, policy: DeschedulerPolicy) -> None:
         self.core = core
         self.policy = policy
         self.store = core.cluster.store
@@ -40,20 +40,20 @@ class World:
         """Work done in this slice of a pass, in units of about one look at one pod."""
         self.is_planning = False
         """This pass stands alone, and is for people to read."""
-        self.tally = Tally(policy.limits)
+        self.tally = PassTally(policy.limits)
         self.strategies: list[Strategy] = []
         self.meters: list[Meter] = []
-        self.residents = Residents(self.store)
+        self.pod_index = PodIndex(self.store)
         self.moves = Moves(core.cluster, core.ledger)
-        self.history = History(core.cluster)
-        self.places = Places(self)
-        self.disruptions = Disruptions(self)
+        self.history = MoveHistory(core.cluster)
+        self.places = Destinations(self)
+        self.disruptions = DisruptionLimits(self)
         self.steering = Steering(self)
-        self.evictions = Evictions(self)
+        self.evictions = MoveEvictions(self)
         self.clearings = Clearings(self)
         self.mover = Mover(self)
         self.arbiter = Arbiter(self)
-        self.jobs = Controller(self)
+        self.jobs = MigrationJobs(self)
 
     @cached_property
     def koordinator_meter(self) -> KoordinatorMeter:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from statistics import pstdev
 
-from moorage.descheduling.plan import Plan
+from moorage.descheduling.plan import PassPlan
 from moorage.report.text import counted, table
 
 
-def plan_lines(plan: Plan) -> Iterator[str]:
+def plan_lines(plan: PassPlan) -> Iterator[str]:
     if plan.moves:
         yield f"Would evict {counted(len(plan.moves), 'pod')}"
         yield from _moves(plan)
@@ -25,7 +25,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
         yield from _balance(plan)
 
 
-def _moves(plan: Plan) -> Iterator[str]:
+def _moves(plan: PassPlan) -> Iterator[str]:
     rows = [
         (
             str(move.pod.ref),
@@ -39,7 +39,7 @@ def _moves(plan: Plan) -> Iterator[str]:
     return table([("POD", "FROM", "TO", "PLUGIN", "WHY"), *rows], "<<<<<")
 
 
-def _balance(plan: Plan) -> Iterator[str]:
+def _balance(plan: PassPlan) -> Iterator[str]:
     rows = [("RESOURCE", "", "EMPTIEST", "FULLEST", "DEVIATION")]
     for resource in plan.before:
         for name, moment, balance in ((resource, "before", plan.before), ("", "after", plan.after)):

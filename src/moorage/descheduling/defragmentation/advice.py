@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from moorage.descheduling.area import Area
-from moorage.descheduling.defragmentation.stage import Hop
+from moorage.descheduling.defragmentation.trials import Hop
 from moorage.descheduling.descheduler import Descheduler
+from moorage.descheduling.framework.area import Area
+from moorage.descheduling.framework.policy import read_policy
+from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.tally import PassTally
 from moorage.descheduling.plugins.defragment import Defragment
-from moorage.descheduling.policy import read_policy
-from moorage.descheduling.profile import Profile
 from moorage.descheduling.registry import build_profile
-from moorage.descheduling.tally import Tally
 from moorage.placement.units import Unit
 
 _DEFAULTS = {
@@ -32,7 +32,7 @@ def moves_for(
     chosen = nodes.ready & nodes.matching(world.policy.node_selector)
     chosen &= nodes.matching(profile.node_selector)
     profile.area = Area(nodes, [row for row in nodes if chosen[row.index]])
-    world.tally = Tally(world.policy.limits)
+    world.tally = PassTally(world.policy.limits)
     waiters = (each for listed in world.core.waiters for each in listed())
     for waiter in sorted(waiters, key=lambda each: each.rank):
         if wants := [each for each in waiter.wants() if is_meant(each.unit)]:
@@ -50,7 +50,7 @@ def moves_for(
     return []
 
 
-def _profile_of(descheduler: Descheduler) -> Profile:
+def _profile_of(descheduler: Descheduler) -> DeschedulerProfile:
     """Whose protections apply."""
     profiles = descheduler.profiles
     enabled = (p for p in profiles if any(isinstance(each, Defragment) for each in p.balancers))

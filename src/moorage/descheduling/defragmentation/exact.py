@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 
 from moorage.descheduling.defragmentation.dependants import depends_on_others
-from moorage.descheduling.defragmentation.stage import Hop, Proposal, Stage
-from moorage.descheduling.defragmentation.survey import Domain, Survey
-from moorage.descheduling.evictor import Wish
+from moorage.descheduling.defragmentation.survey import CandidateDomain, Survey
+from moorage.descheduling.defragmentation.trials import Hop, MoveTrials, Proposal
+from moorage.descheduling.framework.evictor import Wish
 from moorage.ledger.columns import View
 from moorage.ledger.devices import device_room, has_devices_free
 from moorage.ledger.nodes import Row
@@ -26,15 +26,17 @@ _PLACING_EFFORT = 100
 
 
 class Exact:
-    def __init__(self, stage: Stage, survey: Survey, domain: Domain, until: int) -> None:
-        """It gives up once the stage's work reaches `until`."""
-        self._stage = stage
+    def __init__(
+        self, trials: MoveTrials, survey: Survey, domain: CandidateDomain, until: int
+    ) -> None:
+        """It gives up once the trials' work reaches `until`."""
+        self._trials = trials
         self._survey = survey
-        self._ledger = stage.ledger
+        self._ledger = trials.ledger
         self._domain = domain
         self._until = until
         self._set_until = until
-        self._unit = stage.want.unit
+        self._unit = trials.want.unit
         self._slots: dict[tuple[Row, tuple[PlacedPod, ...]], list[int]] = {}
         self._members: list[PodSet] = []
         self._hosts: list[Row] = []
@@ -54,7 +56,7 @@ class Exact:
             if math.comb(len(kinds), min(count, len(kinds) // 2)) > _MOST_SETS:
                 return None
             for movers in _sets_of(kinds, count):
-                if self._stage.work >= self._until:
+                if self._trials.work >= self._until:
                     return None
                 if self._may_suffice(movers, slots) and (found := self._try(movers)):
                     return found
@@ -63,14 +65,14 @@ class Exact:
 
     def _kinds(self) -> list[list[PlacedPod]]:
         """The pods that matter, with those that nothing tells apart in one list."""
-        survey, gangs = self._survey, self._stage.world.core.cluster.gangs
+        survey, gangs = self._survey, self._trials.world.core.cluster.gangs
         rows = survey.movable if survey.is_social else self._domain.rows
         occupants = [occupant for row in rows for occupant in survey.staying_on(row)]
         for shape in dict.fromkeys(each.who.shape for each in self._members):
             occupants += [occupant for occupant, _ in survey.feuds(shape)]
         kinds: dict[object, list[PlacedPod]] = {}
         for occupant in reversed(dict.fromkeys(occupants)):
-            left = self._stage.world.history.nodes_left(occupant.pod)
+            left = self._trials.world.history.nodes_left(occupant.pod)
             whose = occupant.pod.metadata.uid if gangs.of(occupant.pod) or occupant.inside else left
             kinds.setdefault((occupant.row, occupant.shape, occupant.devices, whose), []).append(
                 occupant
@@ -79,13 +81,13 @@ class Exact:
 
     def _slots_on(self, row: Row, without: tuple[PlacedPod, ...]) -> list[int]:
         if (row, without) not in self._slots:
-            self._stage.spend(3)
+            self._trials.spend(3)
             sorts = self._survey.sorts.values()
             self._slots[row, without] = [self._survey.slots(each, row, without) for each in sorts]
         return self._slots[row, without]
 
     def _may_suffice(self, movers: Sequence[PlacedPod], slots: list[int]) -> bool:
-        self._stage.spend(1 + len(movers) // 2)
+        self._trials.spend(1 + len(movers) // 2)
         by_row: dict[Row, tuple[PlacedPod, ...]] = {}
         for occupant in movers:
             by_row[occupant.row] = (*by_row.get(occupant.row, ()), occupant)
@@ -99,27 +101,27 @@ class Exact:
         return sum(map(min, slots, sizes)) >= self._unit.needed
 
     def _try(self, movers: Sequence[PlacedPod]) -> Proposal | None:
-        stage, survey = self._stage, self._survey
-        self._set_until = min(self._until, stage.work + _EFFORT_PER_SET)
+        trials, survey = self._trials, self._survey
+        self._set_until = min(self._until, trials.work + _EFFORT_PER_SET)
         self._movers = sorted(movers, key=lambda each: bulk(each.shape), reverse=True)
         self._movers.sort(key=lambda each: depends_on_others(each.shape))
         self._proposal = Proposal([], [])
-        with stage.trial() as moves:
-            if not all(stage.begin(Wish(each.pod, is_removal=True), moves) for each in movers):
+        with trials.trial() as moves:
+            if not all(trials.begin(Wish(each.pod, is_removal=True), moves) for each in movers):
                 return None
             for occupant in movers:
-                stage.set_leaving(occupant)
+                trials.set_leaving(occupant)
             sorts = survey.sorts.values()
-            stage.spend(len(self._domain.rows))
+            trials.spend(len(self._domain.rows))
             self._hosts = [r for r in self._domain.rows if any(survey.slots(s, r) for s in sorts)]
             if not self._seat(0, 0, Counter(self._unit.minimum_by_name)):
                 return None
-        with stage.trial() as moves:
-            return self._proposal if stage.replay(self._proposal, moves) is not None else None
+        with trials.trial() as moves:
+            return self._proposal if trials.replay(self._proposal, moves) is not None else None
 
     def _seat(self, first: int, first_host: int, lacking: Counter[str]) -> bool:
         """Seat enough of the members from `first` on, and then find places for the movers."""
-        stage, members, seats = self._stage, self._members, self._proposal.seats
+        trials, members, seats = self._trials, self._members, self._proposal.seats
         short = max(self._unit.needed - len(seats), sum((+lacking).values()))
         if short <= 0:
             return self._send(())
@@ -131,11 +133,11 @@ class Exact:
                 continue
             start = first_host if seats and _are_twins(member, seats[-1][0]) else 0
             for at, row in enumerate(self._hosts[start:], start):
-                if stage.work >= self._set_until:
+                if trials.work >= self._set_until:
                     return False
                 for spot in self._spots(member, row):
                     with self._ledger.transaction():
-                        stage.want.hold(member, spot)
+                        trials.want.hold(member, spot)
                         seats.append((member, spot))
                         if self._seat(index + 1, at, lacking - Counter([member.name])):
                             return True
@@ -143,7 +145,7 @@ class Exact:
         return False
 
     def _spots(self, member: PodSet, row: Row) -> list[Spot]:
-        if (spot := self._stage.spot_on(member, row)) is None:
+        if (spot := self._trials.spot_on(member, row)) is None:
             return []
         choices = _device_choices(row, member.who.shape, spot.devices, View.SOON)
         return [spot._replace(devices=each) for each in choices]
@@ -151,14 +153,14 @@ class Exact:
     def _send(self, held: tuple[Hold, ...]) -> bool:
         """Find places for the movers after those that have these."""
         if len(held) == len(self._movers):
-            return self._stage.dependants.survive(self._proposal.shapes, held)
-        stage, occupant, hops = self._stage, self._movers[len(held)], self._proposal.hops
-        sheets = stage.placer.profile(occupant.shape).cache
-        untried = sheets.totals(Applicant(occupant.pod, occupant.shape), AS_STRANGER) > 0
+            return self._trials.dependants.survive(self._proposal.shapes, held)
+        trials, occupant, hops = self._trials, self._movers[len(held)], self._proposal.hops
+        cache = trials.placer.profile(occupant.shape).cache
+        untried = cache.totals(Applicant(occupant.pod, occupant.shape), AS_STRANGER) > 0
         untried[occupant.row.index] = False
-        while untried.any() and stage.work < self._set_until:
-            stage.spend(_PLACING_EFFORT)
-            hold = stage.evictor.destination(Wish(occupant.pod, to=untried), occupant)
+        while untried.any() and trials.work < self._set_until:
+            trials.spend(_PLACING_EFFORT)
+            hold = trials.evictor.destination(Wish(occupant.pod, to=untried), occupant)
             if isinstance(hold, str):
                 return False
             untried[hold.row.index] = False

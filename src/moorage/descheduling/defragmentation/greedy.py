@@ -7,9 +7,9 @@ from collections.abc import Generator, Iterator, Sequence
 import numpy as np
 
 from moorage.descheduling.defragmentation.dependants import depends_on_others
-from moorage.descheduling.defragmentation.stage import Hop, Proposal, Stage
 from moorage.descheduling.defragmentation.survey import Survey, sort_of
-from moorage.descheduling.evictor import Wish
+from moorage.descheduling.defragmentation.trials import Hop, MoveTrials, Proposal
+from moorage.descheduling.framework.evictor import Wish
 from moorage.descheduling.moves import Move
 from moorage.kube.gpu import GPU_CORE, WHOLE_GPU
 from moorage.kube.quantity import CPU, MEMORY, PODS
@@ -26,10 +26,10 @@ _NEVER_CLEARED = 1000
 
 
 class Greedy:
-    def __init__(self, stage: Stage, survey: Survey, rows: Sequence[Row]) -> None:
-        self._stage = stage
+    def __init__(self, trials: MoveTrials, survey: Survey, rows: Sequence[Row]) -> None:
+        self._trials = trials
         self._survey = survey
-        self._ledger = stage.ledger
+        self._ledger = trials.ledger
         self._rows = sorted(rows, key=lambda row: survey.reluctance.get(row, ()))
         """Among nodes that take as many moves, the earlier is cleared."""
         self._proposal = Proposal([], [])
@@ -44,24 +44,24 @@ class Greedy:
             self._worth[row] = min(cost, self._worth.get(row, cost))
 
     def run(self) -> Generator[None, None, Proposal | None]:
-        stage, work = self._stage, self._seat_members()
+        trials, work = self._trials, self._seat_members()
         while True:
-            with stage.trial() as self._moves:
-                start = stage.world.effort
-                if stage.replay(self._proposal, self._moves) is None:
+            with trials.trial() as self._moves:
+                start = trials.world.effort
+                if trials.replay(self._proposal, self._moves) is None:
                     return None
                 self._ranks = self._rank_nodes()
                 # Each trial begins by doing the earlier ones again, so it must outlast that.
-                until = stage.world.effort + max(_EFFORT_PER_TRIAL, stage.world.effort - start)
+                until = trials.world.effort + max(_EFFORT_PER_TRIAL, trials.world.effort - start)
                 try:
-                    while stage.world.effort < until:
+                    while trials.world.effort < until:
                         next(work)
                 except StopIteration as stop:
                     return self._proposal if stop.value else None
             yield
 
     def _seat_members(self) -> Generator[None, None, bool]:
-        unit = self._stage.want.unit
+        unit = self._trials.want.unit
         lacking, needed = Counter(unit.minimum_by_name), unit.needed
         for member in _in_order(unit):
             if lacking[member.name] <= 0 and needed <= sum((+lacking).values()):
@@ -76,7 +76,7 @@ class Greedy:
         sort = self._survey.sorts[sort_of(member.who.shape)]
         while heap and self._wasted < _EFFORT_IN_VAIN:
             yield
-            start, (_, place) = self._stage.work, heapq.heappop(heap)
+            start, (_, place) = self._trials.work, heapq.heappop(heap)
             row, spared = self._rows[place], set[PlacedPod]()
             while (movers := self._movers(member, row, spared)) is not None:
                 if heap and len(movers) > heap[0][0]:
@@ -89,7 +89,7 @@ class Greedy:
                 if not refused:
                     break
                 spared.update(refused)
-            self._wasted += self._stage.work - start
+            self._wasted += self._trials.work - start
         return False
 
     def _heap_for(self, shape: Shape) -> list[tuple[int, int]]:
@@ -103,21 +103,21 @@ class Greedy:
 
     def _movers(self, member: PodSet, row: Row, spared: set[PlacedPod]) -> list[PlacedPod] | None:
         """Pods without which the member would fit the node, none of them needless."""
-        stage = self._stage
-        if stage.spot_on(member, row) is not None:
+        trials = self._trials
+        if trials.spot_on(member, row) is not None:
             return []
         suspects = dict.fromkeys((*self._survey.staying_on(row), *self._repellers(member, row)))
         occupants = [each for each in suspects if each not in spared]
         movers: list[PlacedPod] = []
         with self._ledger.transaction():
             for occupant in occupants:
-                stage.set_leaving(occupant)
-            if not occupants or stage.spot_on(member, row) is None:
+                trials.set_leaving(occupant)
+            if not occupants or trials.spot_on(member, row) is None:
                 return None
             for occupant in occupants:
-                stage.set_leaving(occupant, leaves=False)
-                if stage.spot_on(member, row) is None:
-                    stage.set_leaving(occupant)
+                trials.set_leaving(occupant, leaves=False)
+                if trials.spot_on(member, row) is None:
+                    trials.set_leaving(occupant)
                     movers.insert(0, occupant)
         # The largest first, but a pod that follows another can be placed only after it.
         return sorted(movers, key=lambda each: depends_on_others(each.shape))
@@ -132,18 +132,18 @@ class Greedy:
 
     def _clear(self, member: PodSet, row: Row, movers: list[PlacedPod]) -> list[PlacedPod] | None:
         """Move them and seat the member. If that fails, say who could not be moved."""
-        stage, moves, before = self._stage, self._moves, len(self._moves)
+        trials, moves, before = self._trials, self._moves, len(self._moves)
         with self._ledger.transaction() as transaction:
             refused = next(
-                (c for c in movers if not stage.begin(self._wish(c, member, row), moves)), None
+                (c for c in movers if not trials.begin(self._wish(c, member, row), moves)), None
             )
-            if refused is not None or (spot := stage.spot_on(member, row)) is None:
-                stage.take_back(moves, before)
+            if refused is not None or (spot := trials.spot_on(member, row)) is None:
+                trials.take_back(moves, before)
                 return [refused] if refused else []
-            stage.want.hold(member, spot)
+            trials.want.hold(member, spot)
             changed = {member.who.shape, *(occupant.shape for occupant in movers)}
-            if not stage.dependants.survive(changed, (each.hold for each in moves)):
-                stage.take_back(moves, before)
+            if not trials.dependants.survive(changed, (each.hold for each in moves)):
+                trials.take_back(moves, before)
                 return []
             transaction.keep()
         for occupant, move in zip(movers, moves[before:], strict=True):

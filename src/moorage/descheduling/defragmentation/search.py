@@ -4,8 +4,8 @@ from collections.abc import Generator
 
 from moorage.descheduling.defragmentation.exact import Exact
 from moorage.descheduling.defragmentation.greedy import Greedy
-from moorage.descheduling.defragmentation.stage import Proposal, Stage
 from moorage.descheduling.defragmentation.survey import Survey
+from moorage.descheduling.defragmentation.trials import MoveTrials, Proposal
 
 EXACT_EFFORT = 150_000
 _MORE_DOMAINS_EFFORT = 100_000
@@ -13,30 +13,30 @@ _MORE_DOMAINS_EFFORT = 100_000
 _ALL_DOMAINS_EFFORT = 600_000
 
 
-def search(stage: Stage, exact_effort: int) -> Generator[None, None, Proposal | None]:
+def search(trials: MoveTrials, exact_effort: int) -> Generator[None, None, Proposal | None]:
     """Nothing changes. A proposal with no moves means that the unit only has to wait."""
-    if (as_it_is := stage.without_moves()) is not None:
+    if (as_it_is := trials.without_moves()) is not None:
         return as_it_is
-    survey = Survey(stage)
+    survey = Survey(trials)
     yield from survey.run()
     if survey.domains:
-        stage.dependants.note_earlier_plans()
+        trials.dependants.note_earlier_plans()
     best: Proposal | None = None
-    until = stage.work + _ALL_DOMAINS_EFFORT
+    until = trials.work + _ALL_DOMAINS_EFFORT
     for domain in survey.domains:
-        if stage.work >= until or (best is not None and len(best.hops) <= domain.fewest):
+        if trials.work >= until or (best is not None and len(best.hops) <= domain.fewest):
             break
-        found = yield from Greedy(stage, survey, domain.rows).run()
+        found = yield from Greedy(trials, survey, domain.rows).run()
         if found is not None and (best is None or len(found.hops) < len(best.hops)):
-            best, until = found, min(until, stage.work + _MORE_DOMAINS_EFFORT)
+            best, until = found, min(until, trials.work + _MORE_DOMAINS_EFFORT)
     if best is not None:
         # A later member's moves may have spoilt an earlier member's seat.
-        with stage.trial() as moves:
-            best = best if stage.replay(best, moves) is not None else None
-    until = stage.work + exact_effort
+        with trials.trial() as moves:
+            best = best if trials.replay(best, moves) is not None else None
+    until = trials.work + exact_effort
     for domain in survey.domains:
-        if stage.work >= until or (best is not None and len(best.hops) <= domain.fewest):
+        if trials.work >= until or (best is not None and len(best.hops) <= domain.fewest):
             break
         fewer_than = None if best is None else len(best.hops)
-        best = (yield from Exact(stage, survey, domain, until).run(fewer_than)) or best
+        best = (yield from Exact(trials, survey, domain, until).run(fewer_than)) or best
     return best

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from moorage.descheduling.defragmentation.stage import Stage
-from moorage.descheduling.order import eviction_order
+from moorage.descheduling.defragmentation.trials import MoveTrials
+from moorage.descheduling.framework.order import eviction_order
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import HoldKind, PlacedPod
 from moorage.ledger.shape import Shape
@@ -19,7 +19,7 @@ from moorage.placement.domains import required_domains
 from moorage.placement.units import PodSet, bulk
 
 
-class Sort(NamedTuple):
+class AlikeMembers(NamedTuple):
     """The members that every node answers alike."""
 
     who: Applicant
@@ -29,22 +29,22 @@ class Sort(NamedTuple):
     """The nodes that would take one if they were empty."""
 
 
-class Domain(NamedTuple):
+class CandidateDomain(NamedTuple):
     fewest: int
     """No smaller set of moves can make room for the unit here."""
     rows: list[Row]
 
 
 class Survey:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._ledger = stage.ledger
-        self.sorts: dict[object, Sort] = {}
+    def __init__(self, trials: MoveTrials) -> None:
+        self._trials = trials
+        self._ledger = trials.ledger
+        self.sorts: dict[object, AlikeMembers] = {}
         self.movable: dict[Row, list[PlacedPod]] = {}
         """The smallest first, and among equals the last in eviction order."""
         self.reluctance: dict[Row, tuple[int, int, bool]] = {}
         """The last of each node's movable pods in eviction order."""
-        self.domains: list[Domain] = []
+        self.domains: list[CandidateDomain] = []
         """The most promising first."""
         self.first_costs: dict[tuple[object, Row], int] = {}
         """By sort and node, the fewest moves that one member would need."""
@@ -56,13 +56,13 @@ class Survey:
     def run(self) -> Generator[None, None, None]:
         if not self._take_stock():
             return
-        rows = [row for row in self._stage.profile.area.rows if self._may_matter(row)]
+        rows = [row for row in self._trials.profile.area.rows if self._may_matter(row)]
         for row in rows:
             self.movable[row] = self._movable_on(row)
-            self._stage.spend(len(row.occupants))
+            self._trials.spend(len(row.occupants))
             self._wary += [each for each in self.movable[row] if each.shape.affinity_terms]
             yield
-        want, nodes = self._stage.want, self._ledger.nodes
+        want, nodes = self._trials.want, self._ledger.nodes
         of_row = required_domains(self._ledger, want.layout, want.scope)
         by_domain: dict[int, list[Row]] = {}
         for row in nodes:
@@ -70,7 +70,7 @@ class Survey:
                 by_domain.setdefault(int(of_row[row.index]), []).append(row)
         for _, rows in sorted(by_domain.items()):
             if (fewest := (yield from self._fewest_in(rows))) is not None:
-                self.domains.append(Domain(fewest, rows))
+                self.domains.append(CandidateDomain(fewest, rows))
         self.domains.sort(key=lambda each: each.fewest)
 
     @property
@@ -90,7 +90,7 @@ class Survey:
             pods = (
                 [c for occupants in self.movable.values() for c in occupants] if own else self._wary
             )
-            self._stage.spend(len(pods) // 4)
+            self._trials.spend(len(pods) // 4)
             self._feuds[shape] = [
                 (occupant, term.topology_key)
                 for occupant in pods
@@ -107,7 +107,7 @@ class Survey:
         granted = self._granted[row][name] if row in self._granted else 0
         return row.capacity.get(name, 0) - row.soon.get(name, 0) + granted
 
-    def slots(self, sort: Sort, row: Row, without: Sequence[PlacedPod] = ()) -> int:
+    def slots(self, sort: AlikeMembers, row: Row, without: Sequence[PlacedPod] = ()) -> int:
         """The most members that the node could take."""
         most = sort.size if row in sort.rows else 0
         for name, amount in sort.asks.items():
@@ -115,10 +115,10 @@ class Survey:
             most = min(most, max(0, self.free_on(row, name) + freed) // amount)
         return most
 
-    def costs(self, sort: Sort, row: Row, most: int) -> list[int]:
+    def costs(self, sort: AlikeMembers, row: Row, most: int) -> list[int]:
         """The fewest moves that would let one member onto the node, two members, and so on."""
         occupants = self.staying_on(row)
-        self._stage.spend(2 + len(occupants) // 2)
+        self._trials.spend(2 + len(occupants) // 2)
         costs = [0] * min(most, self.slots(sort, row, occupants))
         for name, amount in sort.asks.items():
             free = self.free_on(row, name)
@@ -133,12 +133,12 @@ class Survey:
 
     def _take_stock(self) -> bool:
         """False if no moves could help, as they add no room in sum."""
-        stage, placer = self._stage, self._stage.placer
-        unit, scope = stage.want.unit, stage.want.scope
+        trials, placer = self._trials, self._trials.placer
+        unit, scope = trials.want.unit, trials.want.scope
         granted = [terms for each in unit.pod_sets for terms in placer.access.to(each.who, scope)]
         for hold in dict.fromkeys(h for each in granted for h in (*each.holds, *each.ignores)):
             self._granted.setdefault(hold.row, Counter()).update(hold.charged.soon)
-        stage.spend(20 + len(unit.pod_sets))
+        trials.spend(20 + len(unit.pod_sets))
         for name, amount in least_in_all(placer, unit).items():
             free = np.maximum(self._ledger.columns[name].free_soon, 0).sum(dtype=float)
             if free + sum(each[name] for each in self._granted.values()) < amount * (1 - 1e-9):
@@ -153,15 +153,15 @@ class Survey:
             eligible = np.flatnonzero(profile.cache.eligible(who, scope)).tolist()
             rows = dict.fromkeys(self._ledger.nodes[index] for index in eligible)
             size = first.size + sum(each.size for each in others)
-            self.sorts[key] = Sort(who, profile.checked(who.shape), size, rows)
+            self.sorts[key] = AlikeMembers(who, profile.checked(who.shape), size, rows)
         return True
 
     def _is_too_large(self) -> bool:
         """For the nodes that it may use, even if they were empty."""
-        want, columns = self._stage.want, self._ledger.columns
+        want, columns = self._trials.want, self._ledger.columns
         of_row = required_domains(self._ledger, want.layout, want.scope)
         bounds = Bounds(
-            *(self._stage.placer, want.unit, want.scope),
+            *(self._trials.placer, want.unit, want.scope),
             lambda name: columns[name].capacity,
         )
         most = bounds.by_domain(of_row, int(of_row.max(initial=0)) + 1)
@@ -173,7 +173,7 @@ class Survey:
         return any(occupant.shape.affinity_terms for occupant in row.occupants)
 
     def _movable_on(self, row: Row) -> list[PlacedPod]:
-        world, evictor = self._stage.world, self._stage.evictor
+        world, evictor = self._trials.world, self._trials.evictor
         movable = [
             occupant
             for occupant in world.staying_on(row)
@@ -196,15 +196,15 @@ class Survey:
     def _has_room_elsewhere(self, occupant: PlacedPod) -> bool:
         shape = occupant.shape
         if (found := self._rooms_elsewhere.get(sort_of(shape))) is None:
-            self._stage.spend(50)
-            sheets = self._stage.placer.profile(shape).cache
-            totals = sheets.totals(Applicant(occupant.pod, shape), AS_STRANGER)
+            self._trials.spend(50)
+            cache = self._trials.placer.profile(shape).cache
+            totals = cache.totals(Applicant(occupant.pod, shape), AS_STRANGER)
             found = self._rooms_elsewhere[sort_of(shape)] = np.flatnonzero(totals)[:2].tolist()
         return any(index != occupant.row.index for index in found)
 
     def _fewest_in(self, rows: Sequence[Row]) -> Generator[None, None, int | None]:
         """`None` if no moves at all would do."""
-        unit = self._stage.want.unit
+        unit = self._trials.want.unit
         spare = sum(sort.size for sort in self.sorts.values()) - unit.needed
         fewest = room = 0
         for key, sort in self.sorts.items():

@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
-from moorage.descheduling.disruptions import is_ready
-from moorage.descheduling.migration.rules import Gate, Rules, pods_in
-from moorage.descheduling.order import koordinator_order
+from moorage.descheduling.framework.order import koordinator_order
+from moorage.descheduling.limits import is_ready
+from moorage.descheduling.migration.rules import Gate, MigrationRules, pods_in
 from moorage.descheduling.plugins.protections import EVICT
-from moorage.descheduling.residents import Owner, owner_of
+from moorage.descheduling.pod_index import PodOwner, owner_of
 from moorage.kube.pod import Pod
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Arbiter:
             ("cluster", ""),
             ("node", pod.spec.node_name),
             ("namespace", meta.namespace),
-            ("workload", self._world.residents.workload_of(pod)),
+            ("workload", self._world.pod_index.workload_of(pod)),
             ("pod", meta.uid),
         ]
         for roll in (self._all, self._passed) if has_passed else (self._all,):
@@ -61,7 +61,7 @@ class Arbiter:
         self._all.leave(key)
         self._passed.leave(key)
 
-    def delay(self, pod: Pod, rules: Rules, *, with_waiting: bool) -> str:
+    def delay(self, pod: Pod, rules: MigrationRules, *, with_waiting: bool) -> str:
         """Why the pod must wait. Arbitration counts only the jobs that have passed."""
         roll, args = self._all if with_waiting else self._passed, rules.args
         if roll.names_in(("pod", pod.metadata.uid)):
@@ -81,7 +81,7 @@ class Arbiter:
         for gate, limit, crowd in limits:
             if rules.has(gate) and 0 < limit <= len(roll.names_in(crowd)):
                 return _reached(gate, limit)
-        workload = self._world.residents.workload_of(pod)
+        workload = self._world.pod_index.workload_of(pod)
         return self._workload_delay(workload, rules, roll) if workload and node else ""
 
     def in_order(self, pods: list[Pod]) -> list[int]:
@@ -90,7 +90,7 @@ class Arbiter:
             range(len(pods)),
             key=lambda at: (koordinator_order(pods[at]), -pods[at].metadata.created_at),
         )
-        first_of: dict[Owner, int] = {}
+        first_of: dict[PodOwner, int] = {}
         keys: dict[int, tuple[int, int]] = {}
         for rank, at in enumerate(ranked):
             owner = owner_of(pods[at])
@@ -101,16 +101,16 @@ class Arbiter:
                 keys[at] = (0, rank)
         return sorted(ranked, key=keys.__getitem__)
 
-    def _workload_delay(self, workload: Owner, rules: Rules, roll: _Roll) -> str:
-        residents, args = self._world.residents, rules.args
-        replicas = residents.desired_replicas(workload)
+    def _workload_delay(self, workload: PodOwner, rules: MigrationRules, roll: _Roll) -> str:
+        pod_index, args = self._world.pod_index, rules.args
+        replicas = pod_index.desired_replicas(workload)
         migrating = set(roll.names_in(("workload", workload)).values())
         limit = pods_in(args.max_migrating_per_workload, replicas)
         if rules.has("MaxMigratingPerWorkload") and len(migrating) >= limit:
             return _reached("MaxMigratingPerWorkload", limit)
         if not rules.has("MaxUnavailablePerWorkload"):
             return ""
-        pods = residents.pods_of(workload)
+        pods = pod_index.pods_of(workload)
         self._world.effort += len(pods)
         down = {pod.metadata.name for pod in pods if pod.is_leaving or not is_ready(pod)}
         limit = pods_in(args.max_unavailable_per_workload, replicas)

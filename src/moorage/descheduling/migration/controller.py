@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from moorage.cluster.clock import Timer
 from moorage.descheduling.migration.migration import Migration
-from moorage.descheduling.migration.rules import Rules
+from moorage.descheduling.migration.rules import MigrationRules
 from moorage.descheduling.moves import Move
-from moorage.descheduling.records import Record, name_for, pod_reference, record_on
+from moorage.descheduling.records import MoveRecord, name_for, pod_reference, record_on
 from moorage.descheduling.work_queue import WorkQueue
 from moorage.kube.encode import to_json
 from moorage.kube.migration import PodMigrationJob
@@ -26,13 +26,13 @@ _RECHECK_SECONDS = 2
 """Waiting jobs also depend on pods' readiness, which is not followed event by event."""
 
 
-class Controller:
+class MigrationJobs:
     def __init__(self, world: "World") -> None:
         self._world = world
         self._cluster = world.core.cluster
-        self.rules: dict[str, Rules] = {}
+        self.rules: dict[str, MigrationRules] = {}
         """By profile."""
-        self.default_rules: Rules
+        self.default_rules: MigrationRules
         self.work = WorkQueue(self._cluster, self._attend)
         self._migrations: dict[str, Migration] = {}
         """By the job's UID."""
@@ -56,9 +56,9 @@ class Controller:
         for reservation in list(self._world.store[Reservation]):
             self._drop_if_orphan(reservation)
 
-    def file(self, move: Move, rules: Rules) -> None:
+    def file(self, move: Move, rules: MigrationRules) -> None:
         name, args, options = name_for(move), rules.args, move.options
-        annotations = Record.of(move, name).annotation | {
+        annotations = MoveRecord.of(move, name).annotation | {
             "koordinator.sh/evict-trigger": options.plugin_name,
             "koordinator.sh/evict-reason": options.reason,
             "koordinator.sh/job-created-by": "moorage",

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from moorage.descheduling.disruptions import is_ready
-from moorage.descheduling.evictions import Answer
-from moorage.descheduling.migration.booking import Booking
-from moorage.descheduling.migration.progress import Progress
-from moorage.descheduling.migration.rules import Rules
+from moorage.descheduling.evictions import EvictionAnswer
+from moorage.descheduling.framework.protocols import EvictOptions
+from moorage.descheduling.limits import is_ready
+from moorage.descheduling.migration.job_reservation import JobReservation
+from moorage.descheduling.migration.progress import JobProgress
+from moorage.descheduling.migration.rules import MigrationRules
 from moorage.descheduling.moves import Move
 from moorage.descheduling.plugins.protections import EVICT
-from moorage.descheduling.protocols import EvictOptions
 from moorage.descheduling.records import record_on
 from moorage.kube.errors import BadValue, in_field
 from moorage.kube.meta import Json, Ref
@@ -44,16 +44,16 @@ class Again(NamedTuple):
 class Migration:
     """Each call of `advance` goes as far as the objects allow, so a successor can resume it."""
 
-    def __init__(self, job: PodMigrationJob, rules: Rules, world: "World") -> None:
+    def __init__(self, job: PodMigrationJob, rules: MigrationRules, world: "World") -> None:
         self.job = job
         self.rules = rules
         self.world = world
-        self.progress = Progress.of(job)
+        self.progress = JobProgress.of(job)
         self.move: Move | None = None
         self.is_deleted = False
         self.began_unbound = False
         self.wake: Callable[[], object] = lambda: None
-        self._booking = Booking(self)
+        self._reservation = JobReservation(self)
         self._pod_uid = job.spec.pod_ref.uid
         self._again = Again(math.inf)
         self._evict_at = 0.0
@@ -81,7 +81,7 @@ class Migration:
         """The namespaces and names of the objects whose changes matter."""
         refs = () if self.is_over else (self.job.spec.pod_ref, self.progress.pod_ref)
         names = [(each.namespace, each.name) for each in refs if each]
-        return list(dict.fromkeys([*names, ("", self._booking.name)])) if names else []
+        return list(dict.fromkeys([*names, ("", self._reservation.name)])) if names else []
 
     def take(self, move: Move) -> None:
         self.move, move.wake = move, self.wake
@@ -90,7 +90,7 @@ class Migration:
         """The last process may have died between the eviction and the status that tells of it."""
         if self.progress.phase != "Running":
             return
-        pod, reservation = self.pod, self._booking.reservation
+        pod, reservation = self.pod, self._reservation.reservation
         is_placed = reservation is not None and reservation.status.phase in (
             "Available",
             "Succeeded",
@@ -229,8 +229,8 @@ class Migration:
         if wait:
             self.again_in(wait)
         # A place that is held already goes on record, but no new one is taken to wait in.
-        may_secure = not wait or self.move or self._booking.reservation
-        if self._needs_place(pod) and not (may_secure and self._booking.secure(pod)):
+        may_secure = not wait or self.move or self._reservation.reservation
+        if self._needs_place(pod) and not (may_secure and self._reservation.secure(pod)):
             return
         if not wait:
             self._evict(pod)
@@ -238,7 +238,7 @@ class Migration:
     def _needs_place(self, pod: Pod) -> bool:
         if self._mode == "EvictDirectly" or pod.is_finished:
             return False
-        return bool(pod.metadata.controller or self.began_unbound or self._booking.is_named)
+        return bool(pod.metadata.controller or self.began_unbound or self._reservation.is_named)
 
     def _evict(self, pod: Pod) -> None:
         world, now = self.world, self.world.clock.now
@@ -261,9 +261,9 @@ class Migration:
             by_delete = self._evict_policy(pod) == "Delete"
             world.evictions.send(move, partial(self._answered, move), by_delete=by_delete)
 
-    def _answered(self, move: Move, answer: Answer, message: str) -> None:
+    def _answered(self, move: Move, answer: EvictionAnswer, message: str) -> None:
         self.wake()
-        self._is_evicted = answer is Answer.ACCEPTED
+        self._is_evicted = answer is EvictionAnswer.ACCEPTED
         if self._is_evicted:
             return
         self.rules.charge(move.pod, -1)
@@ -274,7 +274,7 @@ class Migration:
             self.move = None
         if self.is_over:
             return
-        if answer is Answer.MISSING:
+        if answer is EvictionAnswer.MISSING:
             self.progress.fail("MissingPod", f"the pod {move.pod.ref} is gone")
         else:
             self.progress.set("Eviction", False, "FailedEvict", message)
@@ -282,24 +282,24 @@ class Migration:
     def _await_replacement(self, pod: Pod | None) -> None:
         progress, wanted = self.progress, self.job.spec.pod_ref
         name = f"{wanted.namespace}/{wanted.name}"
-        reservation = self._booking.reservation
+        reservation = self._reservation.reservation
         if self.move and reservation and (owners := reservation.status.current_owners):
             self.world.moves.note_arrival(self.move, owners[0].namespace, owners[0].name)
         if pod is not None:
             progress.set("Eviction", False, "Evicting", f"waiting for the pod {name} to end")
-            if self._booking.is_named:
-                self._booking.check()
+            if self._reservation.is_named:
+                self._reservation.check()
             return
         progress.set("Eviction", True, "EvictComplete", f"the pod {name} has been evicted")
         if not progress.has("ReservationScheduled"):
             progress.succeed(f"the pod {name} has been evicted")
-        elif progress.pod_ref or self._booking.check():
+        elif progress.pod_ref or self._reservation.check():
             self._await_readiness(reservation)
 
     def _await_readiness(self, reservation: Reservation | None) -> None:
         progress = self.progress
         if progress.pod_ref is None:
-            progress.pod_ref = self._booking.member(reservation)
+            progress.pod_ref = self._reservation.member(reservation)
         if (taker := progress.pod_ref) is None:
             progress.set("PodBoundReservation", False, "WaitForPodBindReservation")
             return
@@ -326,7 +326,9 @@ class Migration:
         if self.move is not None:
             self.world.mover.close(self.move)
             self.move = None
-        self._booking.give_back(even_a_users=self.is_deleted or self.progress.reason == "Timeout")
+        self._reservation.give_back(
+            even_a_users=self.is_deleted or self.progress.reason == "Timeout"
+        )
 
     def _sweep(self) -> None:
         try:

@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from moorage.descheduling.migration.rules import Rules
+from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.protocols import EvictOptions
+from moorage.descheduling.framework.strategy import Protector
+from moorage.descheduling.migration.rules import MigrationRules
 from moorage.descheduling.moves import Move
-from moorage.descheduling.profile import Profile
-from moorage.descheduling.protocols import EvictOptions
-from moorage.descheduling.strategy import Protector
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Mask
 
 
 class MigrationController(Protector):
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         self._profile, self._world = profile, profile.world
-        self.rules = self._world.jobs.rules[profile.name] = Rules(given, self._world)
+        self.rules = self._world.jobs.rules[profile.name] = MigrationRules(given, self._world)
         self._world.moves.listeners.append(self._note)
 
     def protection(self, pod: Pod) -> str:

@@ -9,7 +9,7 @@ from moorage.kube.migration import PodMigrationJob
 
 
 @dataclass(slots=True)
-class Progress:
+class JobProgress:
     phase: str = "Pending"
     status: str = ""
     reason: str = ""
@@ -19,7 +19,7 @@ class Progress:
     conditions: dict[str, Condition] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, job: PodMigrationJob) -> "Progress":
+    def of(cls, job: PodMigrationJob) -> "JobProgress":
         now = job.status
         conditions = {condition.type: condition for condition in now.conditions}
         return cls(

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import field
 
-from moorage.descheduling.args import (
-    Choice,
+from moorage.descheduling.framework.args import (
     Labels,
+    NameFilter,
     Natural,
     Positive,
     not_yet,
@@ -17,8 +17,8 @@ from moorage.descheduling.args import (
     seconds_in,
     selector_of,
 )
+from moorage.descheduling.framework.order import EVICTION_COST, cost
 from moorage.descheduling.migration.buckets import Buckets
-from moorage.descheduling.order import EVICTION_COST, cost
 from moorage.descheduling.plugins import protections
 from moorage.descheduling.plugins.protections import EVICT, Check, PriorityThreshold
 from moorage.kube.errors import BadValue, shown
@@ -67,7 +67,7 @@ class _Arbitration(Strict, frozen=True):
     interval: str = "500ms"
 
 
-class Args(Strict, frozen=True):
+class MigrationArgs(Strict, frozen=True):
     dry_run: bool = False
     evict_failed_bare_pods: bool = False
     evict_all_bare_pods: bool = False
@@ -76,7 +76,7 @@ class Args(Strict, frozen=True):
     ignore_pvc_pods: bool = False
     priority_threshold: PriorityThreshold = PriorityThreshold()
     label_selector: Labels | None = None
-    namespaces: Choice = Choice()
+    namespaces: NameFilter = NameFilter()
     node_fit: bool = False
     node_selector: str = ""
     skip_eviction_gates: frozenset[Gate] = frozenset()
@@ -98,10 +98,10 @@ class Args(Strict, frozen=True):
     max_concurrent_reconciles: Positive = 1
 
 
-class Rules:
+class MigrationRules:
     def __init__(self, given: Mapping[str, Any], world: "World") -> None:
         """Raises `BadValue`."""
-        args = self.args = read_args(Args, given)
+        args = self.args = read_args(MigrationArgs, given)
         self._world = world
         _check(args)
         self.nodes = selector_of(args.node_selector, "nodeSelector")
@@ -154,9 +154,9 @@ class Rules:
     def _rates(self, pod: Pod) -> list[tuple[object, float, int]]:
         """Each bucket that applies: its key, the seconds that a token takes, and its size."""
         rates: list[tuple[object, float, int]] = []
-        residents, args = self._world.residents, self.args
-        if self._workload_seconds and (workload := residents.workload_of(pod)):
-            limiter, replicas = self._per_workload, residents.desired_replicas(workload)
+        pod_index, args = self._world.pod_index, self.args
+        if self._workload_seconds and (workload := pod_index.workload_of(pod)):
+            limiter, replicas = self._per_workload, pod_index.desired_replicas(workload)
             share = (
                 args.max_migrating_per_workload
                 if limiter.max_migrating is None
@@ -177,7 +177,7 @@ class Rules:
             )
         return rates
 
-    def _chosen_checks(self, args: Args) -> list[Check]:
+    def _chosen_checks(self, args: MigrationArgs) -> list[Check]:
         spares_bare = self.has("BarePods") and not args.evict_all_bare_pods
         spares_critical = not args.evict_system_critical_pods
         is_on: dict[Check, object] = {
@@ -190,7 +190,7 @@ class Rules:
             protections.local_storage: self.has("LocalStorage")
             and not args.evict_local_storage_pods,
             protections.volume_claim: self.has("PVC") and args.ignore_pvc_pods,
-            self._other_namespace: self.has("Namespaces") and args.namespaces != Choice(),
+            self._other_namespace: self.has("Namespaces") and args.namespaces != NameFilter(),
         }
         checks = [check for check, wanted in is_on.items() if wanted]
         if spares_critical and self.has("PriorityThreshold"):
@@ -207,10 +207,10 @@ class Rules:
         return "" if is_allowed else "its namespace is left out"
 
     def _too_few_replicas(self, pod: Pod) -> str:
-        residents, args = self._world.residents, self.args
-        if (workload := residents.workload_of(pod)) is None:
+        pod_index, args = self._world.pod_index, self.args
+        if (workload := pod_index.workload_of(pod)) is None:
             return ""
-        replicas = residents.desired_replicas(workload)
+        replicas = pod_index.desired_replicas(workload)
         limits = (args.max_migrating_per_workload, args.max_unavailable_per_workload)
         if replicas in (1, *(pods_in(limit, replicas) for limit in limits)):
             return f"its workload, of {replicas}, could lose every replica at once"
@@ -229,7 +229,7 @@ def _highest_cost(pod: Pod) -> str:
     return "it has the highest eviction cost" if cost(pod, EVICTION_COST) == _HIGHEST_COST else ""
 
 
-def _check(args: Args) -> None:
+def _check(args: MigrationArgs) -> None:
     args.priority_threshold.check()
     args.namespaces.checked("namespaces")
     seconds_in(args.default_job_ttl, "defaultJobTTL")

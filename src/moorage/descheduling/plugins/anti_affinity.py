@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from moorage.descheduling.args import Scoped, read_args
-from moorage.descheduling.evictor import Wish
-from moorage.descheduling.order import eviction_order
-from moorage.descheduling.profile import Profile
-from moorage.descheduling.protocols import Steps
-from moorage.descheduling.strategy import Strategy
+from moorage.descheduling.framework.args import Scoped, read_args
+from moorage.descheduling.framework.evictor import Wish
+from moorage.descheduling.framework.order import eviction_order
+from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.protocols import Steps
+from moorage.descheduling.framework.strategy import Strategy
 from moorage.kube.node import Node
 from moorage.ledger.affinity import AffinityTerm
 from moorage.ledger.columns import View
@@ -27,7 +27,7 @@ class _Term(NamedTuple):
 
 
 class RemovePodsViolatingInterPodAntiAffinity(Strategy):
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         self._scope = read_args(Scoped, given).scope()
         self._terms: dict[Shape, list[_Term]] = {}

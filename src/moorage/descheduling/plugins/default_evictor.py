@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 from msgspec import field
 
-from moorage.descheduling.args import Labels, Natural, read_args, seconds_in, selector_of
-from moorage.descheduling.order import PREFER_NO_EVICTION
+from moorage.descheduling.framework.args import Labels, Natural, read_args, seconds_in, selector_of
+from moorage.descheduling.framework.order import PREFER_NO_EVICTION
+from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.protocols import EvictOptions
+from moorage.descheduling.framework.strategy import Protector
 from moorage.descheduling.plugins import protections
 from moorage.descheduling.plugins.protections import EVICT, Check, PriorityThreshold
-from moorage.descheduling.profile import Profile
-from moorage.descheduling.protocols import EvictOptions
-from moorage.descheduling.residents import owner_of
-from moorage.descheduling.strategy import Protector
+from moorage.descheduling.pod_index import owner_of
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Strict
 from moorage.kube.node import Namespace
@@ -79,7 +79,7 @@ class _Args(Strict, frozen=True):
 
 
 class DefaultEvictor(Protector):
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         args = self._args = read_args(_Args, given)
         args.priority_threshold.check()
         self._profile, self._world = profile, profile.world
@@ -152,7 +152,7 @@ class DefaultEvictor(Protector):
         owner, fewest = owner_of(pod), self._args.min_replicas
         if owner is None or len(pod.metadata.owner_references) > 1:
             return ""
-        is_enough = len(self._world.residents.owned_by(owner)) >= fewest
+        is_enough = len(self._world.pod_index.owned_by(owner)) >= fewest
         return "" if is_enough else f"its owner has fewer than {fewest} pods"
 
     def _too_young(self, pod: Pod) -> str:

@@ -4,13 +4,13 @@ from collections.abc import Generator, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from moorage.descheduling.args import read_args
 from moorage.descheduling.defragmentation.search import EXACT_EFFORT, search
-from moorage.descheduling.defragmentation.stage import Proposal, Stage
 from moorage.descheduling.defragmentation.survey import sort_of
-from moorage.descheduling.profile import Profile
-from moorage.descheduling.protocols import Steps
-from moorage.descheduling.strategy import Strategy
+from moorage.descheduling.defragmentation.trials import MoveTrials, Proposal
+from moorage.descheduling.framework.args import read_args
+from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.protocols import Steps
+from moorage.descheduling.framework.strategy import Strategy
 from moorage.feature import Waiter, Want
 from moorage.kube.meta import Strict
 from moorage.kube.node import Node
@@ -31,7 +31,7 @@ class _Args(Strict, frozen=True):
 
 
 class Defragment(Strategy):
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         read_args(_Args, given)
         self._supposed: list[Hold] = []
@@ -67,16 +67,16 @@ class Defragment(Strategy):
         """The way that takes the fewest moves; among equals, the first. Nothing changes."""
         best = None
         for want in wants:
-            if (likeness := self._likeness(want)) in self._in_vain:
+            if (key := self._equivalence_key(want)) in self._in_vain:
                 continue
-            stage = Stage(self.profile, want, self._supposed)
-            is_thorough = self._work < _EXACT_EFFORT_PER_PASS and likeness not in self._too_hard
-            found = yield from search(stage, EXACT_EFFORT if is_thorough else 0)
-            self._work += stage.work
-            if found is None and is_thorough and stage.work >= EXACT_EFFORT:
-                self._too_hard.add(likeness)
+            trials = MoveTrials(self.profile, want, self._supposed)
+            is_thorough = self._work < _EXACT_EFFORT_PER_PASS and key not in self._too_hard
+            found = yield from search(trials, EXACT_EFFORT if is_thorough else 0)
+            self._work += trials.work
+            if found is None and is_thorough and trials.work >= EXACT_EFFORT:
+                self._too_hard.add(key)
             if found is None or not (found.hops or self.profile.is_dry_run):
-                self._in_vain.add(likeness)
+                self._in_vain.add(key)
             if found is not None and (best is None or len(found.hops) < len(best[1].hops)):
                 best = want, found
         return best
@@ -95,10 +95,10 @@ class Defragment(Strategy):
 
     def begin(self, want: Want, proposal: Proposal) -> bool:
         """Whether real moves were begun."""
-        stage = Stage(self.profile, want, self._supposed)
+        trials = MoveTrials(self.profile, want, self._supposed)
         if self.profile.is_dry_run:
-            self._suppose(stage, proposal)
-        elif proposal.hops and self._is_open(want) and (done := stage.carry_out(proposal)):
+            self._suppose(trials, proposal)
+        elif proposal.hops and self._is_open(want) and (done := trials.carry_out(proposal)):
             moves, held = done
             clearings = self.world.clearings
             clearing = clearings.open(want.unit.owner, moves, (hold for _, hold in held))
@@ -107,12 +107,12 @@ class Defragment(Strategy):
             return True
         return False
 
-    def _suppose(self, stage: Stage, proposal: Proposal) -> None:
+    def _suppose(self, trials: MoveTrials, proposal: Proposal) -> None:
         ledger = self.world.ledger
         with ledger.transaction() as transaction:
             for hold in self._supposed:
                 ledger.add(hold, Standing(now=False))
-            if done := stage.carry_out(proposal):
+            if done := trials.carry_out(proposal):
                 self._supposed += [hold for _, hold in done[1]]
             for hold in self._supposed:
                 ledger.remove(hold)
@@ -128,10 +128,10 @@ class Defragment(Strategy):
                 return False
         return self.world.clearings.may_try(want.unit.owner)
 
-    def _likeness(self, want: Want) -> Hashable:
+    def _equivalence_key(self, want: Want) -> Hashable:
         """Equal for units that a search would answer alike."""
-        unit, offers = want.unit, self.world.core.access
-        if want.layout or any(offers.to(each.who, want.scope) for each in unit.pod_sets):
+        unit, access = want.unit, self.world.core.access
+        if want.layout or any(access.to(each.who, want.scope) for each in unit.pod_sets):
             return _signature(want)
         members = tuple((self._seen_as(s.who.shape), s.size, s.name) for s in unit.pod_sets)
         return members, unit.needed, tuple(unit.minimum_by_name.items())

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from moorage.descheduling.args import Choice, read_args
-from moorage.descheduling.evictor import Wish
+from moorage.descheduling.framework.args import NameFilter, read_args
+from moorage.descheduling.framework.evictor import Wish
+from moorage.descheduling.framework.order import eviction_order
+from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.protocols import Steps
+from moorage.descheduling.framework.strategy import Strategy
 from moorage.descheduling.moves import Move
-from moorage.descheduling.order import eviction_order
-from moorage.descheduling.profile import Profile
-from moorage.descheduling.protocols import Steps
-from moorage.descheduling.residents import Owner, is_owned_by, owner_of
-from moorage.descheduling.strategy import Strategy
+from moorage.descheduling.pod_index import PodOwner, is_owned_by, owner_of
 from moorage.kube.meta import Strict
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
@@ -28,7 +28,7 @@ _Images = tuple[str, ...]
 
 
 class _Args(Strict, frozen=True):
-    namespaces: Choice = Choice()
+    namespaces: NameFilter = NameFilter()
     exclude_owner_kinds: frozenset[str] = frozenset()
 
 
@@ -43,15 +43,15 @@ class _Group:
 
 
 class RemoveDuplicates(Strategy):
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         self._args = read_args(_Args, given)
         self._args.namespaces.checked("namespaces")
-        self._groups: dict[Owner, dict[_Images, _Group]] = {}
+        self._groups: dict[PodOwner, dict[_Images, _Group]] = {}
         self._eligible: dict[frozenset[NodeRules], int] = {}
 
     def balance(self, nodes: Sequence[Node]) -> Steps:
-        for owner in self.world.residents.owners():
+        for owner in self.world.pod_index.owners():
             if self._shares_a_node(owner):
                 for group in self._groups_of(owner).values():
                     yield from self._thin_out(group)
@@ -97,24 +97,24 @@ class RemoveDuplicates(Strategy):
             self.world.effort += len(group.counts) // 10
         return full
 
-    def _shares_a_node(self, owner: Owner) -> bool:
-        nodes = [pod.spec.node_name for pod in self.world.residents.owned_by(owner)]
+    def _shares_a_node(self, owner: PodOwner) -> bool:
+        nodes = [pod.spec.node_name for pod in self.world.pod_index.owned_by(owner)]
         nodes += [
             each.destination.name for each in self.world.moves.of_owner(owner) if each.destination
         ]
         self.world.effort += len(nodes) // 4
         return len(set(nodes)) < len(nodes)
 
-    def _groups_of(self, owner: Owner) -> dict[_Images, _Group]:
+    def _groups_of(self, owner: PodOwner) -> dict[_Images, _Group]:
         if owner not in self._groups:
             is_wanted = self._args.namespaces.allows(owner.namespace)
             self._groups[owner] = self._gather(owner) if is_wanted else {}
         return self._groups[owner]
 
-    def _gather(self, owner: Owner) -> dict[_Images, _Group]:
+    def _gather(self, owner: PodOwner) -> dict[_Images, _Group]:
         world, inside = self.world, self.profile.area.position
         groups: dict[_Images, _Group] = {}
-        for pod in world.residents.owned_by(owner):
+        for pod in world.pod_index.owned_by(owner):
             occupant = world.ledger.pods.get(pod.metadata.uid)
             if (
                 occupant

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from moorage.descheduling.area import Area
-from moorage.descheduling.args import read_args
-from moorage.descheduling.evictor import Wish
-from moorage.descheduling.gauge import Gauge, Use
+from moorage.descheduling.framework.area import Area
+from moorage.descheduling.framework.args import read_args
+from moorage.descheduling.framework.evictor import Wish
+from moorage.descheduling.framework.order import is_prod, koordinator_order
+from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.protocols import Status, Steps
+from moorage.descheduling.framework.strategy import Strategy
 from moorage.descheduling.moves import Move
-from moorage.descheduling.order import is_prod, koordinator_order
 from moorage.descheduling.plugins.anomalies import Anomalies
 from moorage.descheduling.plugins.load_args import LoadArgs, Round
-from moorage.descheduling.profile import Profile
-from moorage.descheduling.protocols import Status, Steps
-from moorage.descheduling.strategy import Strategy
+from moorage.descheduling.usage.gauge import Gauge, Use
 from moorage.kube.decode import from_annotation
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
@@ -37,7 +37,7 @@ class _Watch:
 
 
 class LowNodeLoad(Strategy):
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         self._args = read_args(LoadArgs, given)
         self._scope = self._args.scope()

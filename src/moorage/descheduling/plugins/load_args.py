@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from moorage.descheduling.args import (
-    Choice,
+from moorage.descheduling.framework.args import (
     Labels,
+    NameFilter,
     Natural,
     Percentages,
+    PodScope,
     Positive,
-    Scope,
     check_not_above,
     check_percentages,
     seconds_in,
@@ -65,17 +65,17 @@ class LoadArgs(_Pool, frozen=True):
     number_of_nodes: Natural = 0
     node_metric_expiration_seconds: Positive = 180
     detector_cache_timeout: str = ""
-    evictable_namespaces: Choice = Choice()
+    evictable_namespaces: NameFilter = NameFilter()
     pod_selectors: tuple[_PodSelector, ...] = ()
     node_pools: list[_Pool] = field(default_factory=list)
 
-    def scope(self) -> Scope:
+    def scope(self) -> PodScope:
         selectors = [
             selector_of(each.selector, f"podSelectors[{index}].selector")
             for index, each in enumerate(self.pod_selectors)
             if each.selector is not None
         ]
-        return Scope(self.evictable_namespaces.checked("evictableNamespaces"), *selectors)
+        return PodScope(self.evictable_namespaces.checked("evictableNamespaces"), *selectors)
 
     def pools(self) -> list[list[Round]]:
         seconds_in(self.detector_cache_timeout, "detectorCacheTimeout")

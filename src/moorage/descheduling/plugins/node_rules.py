@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from msgspec import Meta
 
-from moorage.descheduling.args import Scoped, read_args
-from moorage.descheduling.evictor import Wish
-from moorage.descheduling.profile import Profile
-from moorage.descheduling.protocols import Steps
-from moorage.descheduling.strategy import Strategy
+from moorage.descheduling.framework.args import Scoped, read_args
+from moorage.descheduling.framework.evictor import Wish
+from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.protocols import Steps
+from moorage.descheduling.framework.strategy import Strategy
 from moorage.kube.errors import BadValue
 from moorage.kube.node import Node
 from moorage.kube.taints import Taint, is_tolerated
@@ -27,7 +27,7 @@ class _TaintsArgs(Scoped, frozen=True):
 
 
 class RemovePodsViolatingNodeTaints(Strategy):
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         args = self._args = read_args(_TaintsArgs, given)
         self._scope = args.scope()
@@ -86,7 +86,7 @@ class _AffinityArgs(Scoped, frozen=True, kw_only=True):
 
 
 class RemovePodsViolatingNodeAffinity(Strategy):
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         args = read_args(_AffinityArgs, given)
         self._scope = args.scope()

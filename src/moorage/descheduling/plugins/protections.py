@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from moorage.descheduling.residents import is_owned_by
+from moorage.descheduling.pod_index import is_owned_by
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.meta import Strict
 from moorage.kube.pod import Pod, Priority

@@ -4,12 +4,12 @@ import heapq
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from moorage.descheduling.args import Choice, Natural, Positive, Scoped, read_args
-from moorage.descheduling.evictor import Wish
-from moorage.descheduling.profile import Profile
-from moorage.descheduling.protocols import Steps
-from moorage.descheduling.residents import is_owned_by
-from moorage.descheduling.strategy import Strategy
+from moorage.descheduling.framework.args import NameFilter, Natural, Positive, Scoped, read_args
+from moorage.descheduling.framework.evictor import Wish
+from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.protocols import Steps
+from moorage.descheduling.framework.strategy import Strategy
+from moorage.descheduling.pod_index import is_owned_by
 from moorage.kube.conditions import Condition
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Strict
@@ -66,13 +66,13 @@ class _LifeTimeArgs(Scoped, frozen=True):
     states: frozenset[_State] = frozenset()
     conditions: tuple[_ConditionFilter, ...] = ()
     exit_codes: frozenset[int] = frozenset()
-    owner_kinds: Choice = Choice()
+    owner_kinds: NameFilter = NameFilter()
     including_init_containers: bool = False
     including_ephemeral_containers: bool = False
 
 
 class PodLifeTime(Strategy):
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         args = self._args = read_args(_LifeTimeArgs, given)
         self._scope = args.scope()
@@ -133,7 +133,7 @@ class _FailedArgs(Scoped, frozen=True):
 
 
 class RemoveFailedPods(Strategy):
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         self._args = read_args(_FailedArgs, given)
         self._scope = self._args.scope()
@@ -167,7 +167,7 @@ class _RestartsArgs(Scoped, frozen=True, kw_only=True):
 
 
 class RemovePodsHavingTooManyRestarts(Strategy):
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         self._args = read_args(_RestartsArgs, given)
         self._scope = self._args.scope()

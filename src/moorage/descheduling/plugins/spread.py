@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from moorage.cluster.selector_index import SelectorIndex
-from moorage.descheduling.args import Scoped, read_args
-from moorage.descheduling.evictor import Wish
-from moorage.descheduling.order import eviction_order
-from moorage.descheduling.profile import Profile
-from moorage.descheduling.protocols import Steps
-from moorage.descheduling.strategy import Strategy
+from moorage.descheduling.framework.args import Scoped, read_args
+from moorage.descheduling.framework.evictor import Wish
+from moorage.descheduling.framework.order import eviction_order
+from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.protocols import Steps
+from moorage.descheduling.framework.strategy import Strategy
 from moorage.kube.node import Node
 from moorage.ledger.affinity import Spread
 from moorage.ledger.arrays import Ints, Mask, grown
@@ -46,7 +46,7 @@ class _Group:
 
 
 class RemovePodsViolatingTopologySpreadConstraint(Strategy):
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         args = read_args(_Args, given)
         self._scope = args.scope()

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from msgspec import field
 
-from moorage.descheduling.args import (
-    Choice,
+from moorage.descheduling.framework.args import (
+    NameFilter,
     Natural,
     Percentages,
     check_not_above,
@@ -14,13 +14,13 @@ from moorage.descheduling.args import (
     not_yet,
     read_args,
 )
-from moorage.descheduling.evictor import Wish
-from moorage.descheduling.gauge import Gauge, Use
+from moorage.descheduling.framework.evictor import Wish
+from moorage.descheduling.framework.order import eviction_order
+from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.protocols import Status, Steps
+from moorage.descheduling.framework.strategy import Strategy
 from moorage.descheduling.moves import Move
-from moorage.descheduling.order import eviction_order
-from moorage.descheduling.profile import Profile
-from moorage.descheduling.protocols import Status, Steps
-from moorage.descheduling.strategy import Strategy
+from moorage.descheduling.usage.gauge import Gauge, Use
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Strict
 from moorage.kube.node import Node
@@ -34,7 +34,7 @@ from moorage.ledger.occupants import PlacedPod
 class _Args(Strict, frozen=True):
     thresholds: Percentages = field(default_factory=dict)
     number_of_nodes: Natural = 0
-    evictable_namespaces: Choice = Choice()
+    evictable_namespaces: NameFilter = NameFilter()
 
     def check(self) -> None:
         if not self.thresholds:
@@ -113,7 +113,7 @@ class _LowArgs(_Args, frozen=True):
 class LowNodeUtilization(_Utilization):
     _args: _LowArgs
 
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         self._args = read_args(_LowArgs, given)
         self._args.check()
@@ -181,7 +181,7 @@ class _HighArgs(_Args, frozen=True):
 class HighNodeUtilization(_Utilization):
     _args: _HighArgs
 
-    def __init__(self, given: Mapping[str, Any], profile: Profile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         self._args = read_args(_HighArgs, given)
         self._args.check()

@@ -4,14 +4,14 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from moorage.descheduling.moves import Move
-from moorage.descheduling.protocols import (
+from moorage.descheduling.framework.protocols import (
     EVICTION_PLUGIN_NAME,
     EvictOptions,
     EvictPlugin,
     FilterPlugin,
 )
-from moorage.descheduling.strategy import Protector, Strategy
+from moorage.descheduling.framework.strategy import Protector, Strategy
+from moorage.descheduling.moves import Move
 from moorage.kube.migration import DeleteOptions
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Ints, Mask
@@ -20,7 +20,7 @@ from moorage.ledger.devices import has_devices_free
 from moorage.ledger.occupants import Hold, PlacedPod
 
 if TYPE_CHECKING:
-    from moorage.descheduling.profile import Profile
+    from moorage.descheduling.framework.profile import DeschedulerProfile
 
 _FILTER_EFFORT = 3
 
@@ -41,8 +41,8 @@ class Wish(NamedTuple):
     """The GPUs to hold at the destination, if they are free."""
 
 
-class Evictor:
-    def __init__(self, profile: "Profile") -> None:
+class ProfileEvictor:
+    def __init__(self, profile: "DeschedulerProfile") -> None:
         self._profile = profile
         self._world = profile.world
         self.filters: list[FilterPlugin] = []

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import field
 
-from moorage.descheduling.args import Labels, Natural, not_yet, seconds_in, selector_of
+from moorage.descheduling.framework.args import Labels, Natural, not_yet, seconds_in, selector_of
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.meta import Json, Strict
@@ -54,7 +54,7 @@ class ProfileSpec:
     args: dict[str, PluginArgs]
 
 
-class Limits(NamedTuple):
+class EvictionLimits(NamedTuple):
     """Evictions in one pass. `None` is unlimited."""
 
     per_node: int | None = None
@@ -63,17 +63,17 @@ class Limits(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Policy:
+class DeschedulerPolicy:
     profiles: tuple[ProfileSpec, ...] = ()
     node_selector: Selector = Selector()  # noqa: RUF009
-    limits: Limits = Limits()  # noqa: RUF009
+    limits: EvictionLimits = EvictionLimits()  # noqa: RUF009
     interval_seconds: float = _DEFAULT_INTERVAL_SECONDS
     is_dry_run: bool = False
     grace_seconds: int | None = None
     reports_refusals: bool = False
 
 
-def read_policy(body: Json) -> Policy:
+def read_policy(body: Json) -> DeschedulerPolicy:
     """Raises `BadValue`. Plugins check their own arguments when they are built."""
     if body.get("apiVersion") != API_VERSION:
         raise BadValue(
@@ -103,8 +103,8 @@ class _Limited(Strict, frozen=True):
     max_no_of_pods_to_evict_total: Natural | None = None
 
     @property
-    def limits(self) -> Limits:
-        return Limits(
+    def limits(self) -> EvictionLimits:
+        return EvictionLimits(
             self.max_no_of_pods_to_evict_per_node,
             self.max_no_of_pods_to_evict_per_namespace,
             self.max_no_of_pods_to_evict_total,
@@ -149,11 +149,11 @@ class _SigsPolicy(_Limited, frozen=True):
     metrics_collector: _Collector = _Collector()
 
 
-def _from_sigs(given: _SigsPolicy) -> Policy:
+def _from_sigs(given: _SigsPolicy) -> DeschedulerPolicy:
     for index, provider in enumerate(given.metrics_providers):
         if provider.source == "Prometheus":
             raise not_yet("Prometheus", f"metricsProviders[{index}].source")
-    return Policy(
+    return DeschedulerPolicy(
         tuple(_sigs_profile(each, f"profiles[{at}]") for at, each in enumerate(given.profiles)),
         selector_of(given.node_selector, "nodeSelector"),
         given.limits,
@@ -211,12 +211,12 @@ class _KoordinatorPolicy(_Limited, frozen=True):
     dry_run: bool = False
 
 
-def _from_koordinator(given: _KoordinatorPolicy) -> Policy:
+def _from_koordinator(given: _KoordinatorPolicy) -> DeschedulerPolicy:
     unnamed = _LONE_PROFILE if len(given.profiles) == 1 else ""
     interval = seconds_in(given.descheduling_interval, "deschedulingInterval")
     if 0 < interval < 1:
         raise BadValue("passes cannot be this close; give 1s or more", "deschedulingInterval")
-    return Policy(
+    return DeschedulerPolicy(
         tuple(
             _koordinator_profile(each, f"profiles[{index}]", unnamed)
             for index, each in enumerate(given.profiles)

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
+from moorage.descheduling.framework.policy import EvictionLimits
 from moorage.descheduling.moves import Move
-from moorage.descheduling.policy import Limits
 from moorage.kube.pod import Pod
 
 
@@ -14,8 +14,8 @@ class PassedOver(NamedTuple):
     reason: str
 
 
-class Tally:
-    def __init__(self, limits: Limits) -> None:
+class PassTally:
+    def __init__(self, limits: EvictionLimits) -> None:
         self.moves: dict[Move, None] = {}
         self.passed_over: dict[tuple[str, str], PassedOver] = {}
         self.errors: dict[str, None] = {}

@@ -10,13 +10,13 @@ from moorage.ledger.arrays import Mask
 from moorage.ledger.occupants import PlacedPod
 
 if TYPE_CHECKING:
-    from moorage.descheduling.profile import Profile
+    from moorage.descheduling.framework.profile import DeschedulerProfile
 
 
 class Strategy:
     """A deschedule or balance plugin that also defends its rule against the others' moves."""
 
-    def __init__(self, profile: "Profile") -> None:
+    def __init__(self, profile: "DeschedulerProfile") -> None:
         self.profile = profile
         self.world = profile.world
         self.evictor = profile.evictor

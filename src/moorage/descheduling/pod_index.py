@@ -21,44 +21,44 @@ _SCALABLE: dict[str, type[_Scalable]] = {
 }
 
 
-class Owner(NamedTuple):
+class PodOwner(NamedTuple):
     namespace: str
     kind: str
     name: str
 
 
-def owner_of(child: ApiObject) -> Owner | None:
+def owner_of(child: ApiObject) -> PodOwner | None:
     """Its controller, or else its first owner."""
     meta = child.metadata
     if not meta.owner_references:
         return None
     owner = meta.controller or meta.owner_references[0]
-    return Owner(meta.namespace, owner.kind, owner.name)
+    return PodOwner(meta.namespace, owner.kind, owner.name)
 
 
 def is_owned_by(pod: Pod, kinds: frozenset[str]) -> bool:
     return not kinds.isdisjoint([owner.kind for owner in pod.metadata.owner_references])
 
 
-class Residents:
+class PodIndex:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._on_node: dict[str, dict[str, Pod]] = {}
-        self._owned: dict[Owner, dict[str, Pod]] = {}
-        self._sets: dict[Owner, dict[str, ReplicaSet]] = {}
+        self._owned: dict[PodOwner, dict[str, Pod]] = {}
+        self._sets: dict[PodOwner, dict[str, ReplicaSet]] = {}
         store[Pod].listen(self._on_pod)
         store[ReplicaSet].listen(partial(_refile, self._sets, owner_of))
 
     def on(self, node: str) -> Collection[Pod]:
         return self._on_node.get(node, {}).values()
 
-    def owners(self) -> list[Owner]:
+    def owners(self) -> list[PodOwner]:
         return list(self._owned)
 
-    def owned_by(self, owner: Owner) -> Collection[Pod]:
+    def owned_by(self, owner: PodOwner) -> Collection[Pod]:
         return self._owned.get(owner, {}).values()
 
-    def workload_of(self, pod: Pod) -> Owner | None:
+    def workload_of(self, pod: Pod) -> PodOwner | None:
         """The pod's owner, but the Deployment of a ReplicaSet that has one."""
         owner = owner_of(pod)
         if owner is not None and owner.kind == "ReplicaSet":
@@ -68,14 +68,14 @@ class Residents:
                 return above
         return owner
 
-    def pods_of(self, workload: Owner) -> list[Pod]:
+    def pods_of(self, workload: PodOwner) -> list[Pod]:
         """Its unfinished pods."""
         sets = self._sets.get(workload, {}).values()
-        owners = [Owner(workload.namespace, "ReplicaSet", each.metadata.name) for each in sets]
+        owners = [PodOwner(workload.namespace, "ReplicaSet", each.metadata.name) for each in sets]
         owners.append(workload)
         return [pod for owner in owners for pod in self.owned_by(owner) if not pod.is_finished]
 
-    def desired_replicas(self, workload: Owner) -> int:
+    def desired_replicas(self, workload: PodOwner) -> int:
         if found := self._scalable(workload):
             return found.spec.replicas
         return sum(not pod.is_leaving for pod in self.pods_of(workload))
@@ -86,7 +86,7 @@ class Residents:
         found = self._scalable(owner) if owner else None
         return found is not None and bool(found.spec.template.spec.node_name)
 
-    def _scalable(self, owner: Owner) -> _Scalable | None:
+    def _scalable(self, owner: PodOwner) -> _Scalable | None:
         type_ = _SCALABLE.get(owner.kind)
         return self._store[type_].get(owner.name, owner.namespace) if type_ else None
 

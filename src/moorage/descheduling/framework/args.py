@@ -23,11 +23,11 @@ class Labels(LabelSelector, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class Choice(Strict, frozen=True):
+class NameFilter(Strict, frozen=True):
     include: frozenset[str] = frozenset()
     exclude: frozenset[str] = frozenset()
 
-    def checked(self, field: str) -> "Choice":
+    def checked(self, field: str) -> "NameFilter":
         if self.include and self.exclude:
             raise BadValue("include and exclude are both given; keep one", field)
         return self
@@ -36,10 +36,10 @@ class Choice(Strict, frozen=True):
         return name in self.include if self.include else name not in self.exclude
 
 
-class Scope:
+class PodScope:
     """The pods that a plugin is asked to look at. One of the selectors must match, if any."""
 
-    def __init__(self, namespaces: Choice, *selectors: Selector) -> None:
+    def __init__(self, namespaces: NameFilter, *selectors: Selector) -> None:
         self._namespaces = namespaces
         self._selectors = selectors if all(each.requirements for each in selectors) else ()
 
@@ -51,12 +51,12 @@ class Scope:
 
 
 class Scoped(Strict, frozen=True):
-    namespaces: Choice = Choice()
+    namespaces: NameFilter = NameFilter()
     label_selector: Labels | None = None
 
-    def scope(self) -> Scope:
+    def scope(self) -> PodScope:
         selector = selector_of(self.label_selector, "labelSelector")
-        return Scope(self.namespaces.checked("namespaces"), selector)
+        return PodScope(self.namespaces.checked("namespaces"), selector)
 
 
 def read_args(type_: type[T], args: Mapping[str, Any]) -> T:

@@ -15,7 +15,7 @@ def is_ready(pod: Pod) -> bool:
     return is_true(pod.status.conditions, "Ready")
 
 
-class Disruptions:
+class DisruptionLimits:
     """Before a move begins, every other move counts as done. Before an eviction is sent, only
     those sent already do, or two waiting moves would hold each other up."""
 

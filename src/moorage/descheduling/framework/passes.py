@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from moorage.descheduling.area import Area
+from moorage.descheduling.framework.area import Area
+from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.protocols import Status
+from moorage.descheduling.framework.tally import PassTally
 from moorage.descheduling.moves import Move
-from moorage.descheduling.profile import Profile
-from moorage.descheduling.protocols import Status
-from moorage.descheduling.tally import Tally
 from moorage.descheduling.world import World
 
 _EFFORT_PER_SLICE = 6000
@@ -15,12 +15,12 @@ _EFFORT_PER_PAUSE = 6
 
 
 class Pass:
-    def __init__(self, world: World, profiles: Sequence[Profile]) -> None:
+    def __init__(self, world: World, profiles: Sequence[DeschedulerProfile]) -> None:
         self._world = world
         self._profiles = profiles
         self._work = self._run()
         self.dry_moves: list[Move] = []
-        self.tally = world.tally = Tally(world.policy.limits)
+        self.tally = world.tally = PassTally(world.policy.limits)
         self.is_over = False
 
     @property
@@ -85,7 +85,10 @@ class Pass:
             yield
         for strategy in world.strategies:
             yield from strategy.survey()
-        for run in (Profile.run_deschedule_plugins, Profile.run_balance_plugins):
+        for run in (
+            DeschedulerProfile.run_deschedule_plugins,
+            DeschedulerProfile.run_balance_plugins,
+        ):
             for profile in self._profiles:
                 status = yield from run(profile, [row.node for row in profile.area.rows])
                 self.tally.report(status.error)

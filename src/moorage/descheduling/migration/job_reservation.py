@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from moorage.cluster.clock import backoff_seconds
 from moorage.descheduling.moves import Move
-from moorage.descheduling.records import Record, as_move, record_on, reservation_json
+from moorage.descheduling.records import MoveRecord, as_move, record_on, reservation_json
 from moorage.kube.conditions import find_condition
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import in_field
@@ -31,7 +31,7 @@ class _Template(Fields, frozen=True):
     spec: _TemplateSpec = _TemplateSpec()
 
 
-class Booking:
+class JobReservation:
     def __init__(self, migration: "Migration") -> None:
         self._migration = migration
         self._world = migration.world
@@ -216,11 +216,11 @@ class Booking:
             world.moves.name_record(migration.begin(pod, world.ledger.row(node)), self.name)
         return migration.move is not None and not migration.is_over
 
-    def _record(self, pod: Pod, move: Move | None) -> Record:
+    def _record(self, pod: Pod, move: Move | None) -> MoveRecord:
         job, meta = self._migration.job.metadata.name, pod.metadata
         if move is not None:
-            return Record.of(move, job)
-        return Record(
+            return MoveRecord.of(move, job)
+        return MoveRecord(
             meta.namespace,
             meta.name,
             meta.uid,

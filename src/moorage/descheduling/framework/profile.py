@@ -4,10 +4,10 @@ from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from moorage.descheduling.area import Area
-from moorage.descheduling.evictor import Evictor
-from moorage.descheduling.policy import ProfileSpec
-from moorage.descheduling.protocols import (
+from moorage.descheduling.framework.area import Area
+from moorage.descheduling.framework.evictor import ProfileEvictor
+from moorage.descheduling.framework.policy import ProfileSpec
+from moorage.descheduling.framework.protocols import (
     BalancePlugin,
     DeschedulePlugin,
     EvictOptions,
@@ -17,7 +17,7 @@ from moorage.descheduling.protocols import (
     Steps,
     context_with_plugin_name,
 )
-from moorage.descheduling.strategy import Protector
+from moorage.descheduling.framework.strategy import Protector
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Mask
@@ -28,14 +28,14 @@ if TYPE_CHECKING:
 _Run = Generator[None, None, Status]
 
 
-class Profile:
+class DeschedulerProfile:
     def __init__(self, spec: ProfileSpec, world: "World") -> None:
         self.name = spec.name
         self.node_selector = spec.node_selector
         self.world = world
         self.is_dry_run = world.policy.is_dry_run
         self.area = Area(world.ledger.nodes)
-        self.evictor = Evictor(self)
+        self.evictor = ProfileEvictor(self)
         self.deschedulers: list[DeschedulePlugin] = []
         self.balancers: list[BalancePlugin] = []
         self.running: Plugin | None = None
@@ -46,7 +46,7 @@ class Profile:
         return self.world.clock.now
 
     def pods_assigned_to_node(self, node: str, only: PodFilter | None = None) -> list[Pod]:
-        pods = self.world.residents.on(node)
+        pods = self.world.pod_index.on(node)
         self.world.effort += len(pods)
         move_of = self.world.moves.of
         return [pod for pod in pods if (only is None or only(pod)) and move_of(pod) is None]

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from moorage.descheduling.defragmentation.dependants import Dependants
-from moorage.descheduling.evictor import Wish
+from moorage.descheduling.framework.evictor import Wish
+from moorage.descheduling.framework.profile import DeschedulerProfile
 from moorage.descheduling.moves import Move
-from moorage.descheduling.profile import Profile
 from moorage.disruption.preemption.victims import set_staying
 from moorage.feature import Want
 from moorage.ledger.columns import View
@@ -43,10 +43,12 @@ class Proposal(NamedTuple):
         }
 
 
-class Stage:
+class MoveTrials:
     """One unit's search. The cluster may change between two trials, but never during one."""
 
-    def __init__(self, profile: Profile, want: Want, supposed: Sequence[Hold] = ()) -> None:
+    def __init__(
+        self, profile: DeschedulerProfile, want: Want, supposed: Sequence[Hold] = ()
+    ) -> None:
         """`supposed` is the room that a dry run has given to earlier units."""
         self.profile = profile
         self.world = profile.world

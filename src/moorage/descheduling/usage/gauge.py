@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from moorage.descheduling.area import Area
-from moorage.descheduling.args import Percentages
+from moorage.descheduling.framework.area import Area
+from moorage.descheduling.framework.args import Percentages
 from moorage.descheduling.moves import Move
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Floats, Mask

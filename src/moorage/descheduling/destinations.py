@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from moorage.descheduling.moves import Move
-from moorage.descheduling.residents import owner_of
+from moorage.descheduling.pod_index import owner_of
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
@@ -24,7 +24,7 @@ _UNNAMED = Ref(Reservation.KIND, "", "")
 _BOUND_BY = Scope(takes=frozenset((HoldKind.PLACE, HoldKind.RESERVATION)))
 
 
-class Places:
+class Destinations:
     def __init__(self, world: "World") -> None:
         self._world = world
         self._ledger = world.ledger
@@ -45,7 +45,7 @@ class Places:
         """
         if not self._world.core.serves(occupant.shape.scheduler_name):
             return f"{occupant.shape.scheduler_name} schedules it, and would not honour a hold"
-        if self._world.residents.is_pinned(occupant.pod):
+        if self._world.pod_index.is_pinned(occupant.pod):
             return "its controller's template names a node, so its replacement would go there"
         if why := self._world.core.why_not_readmitted(occupant.pod):
             return f"its replacement might not be admitted: {why}"

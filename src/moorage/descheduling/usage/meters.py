@@ -5,9 +5,9 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass
 
 from moorage.cluster import Cluster
-from moorage.descheduling.gauge import Use
+from moorage.descheduling.framework.order import is_prod
 from moorage.descheduling.moves import Move, Moves
-from moorage.descheduling.order import is_prod
+from moorage.descheduling.usage.gauge import Use
 from moorage.kube.pod import Pod
 from moorage.kube.times import seconds_of
 from moorage.kube.usage import NodeMetric, NodeMetrics, PodMetrics

@@ -1,0 +1,1 @@
+"""The descheduler's plugin framework: configuration, profiles, passes and the evictor."""

@@ -1,0 +1,1 @@
+"""How full nodes are, by requests or by metrics, for the plugins that balance load."""
