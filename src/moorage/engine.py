@@ -91,6 +91,7 @@ class Engine:
             not self._has_started
             or len(cluster.outbox) > 0
             or cluster.publisher.is_busy
+            or cluster.tasks.is_busy
             or self.core.binder.is_busy
             or any(stage.is_busy and stage not in self._resting for stage in self._stages)
             or ((due := cluster.clock.next_at) is not None and due <= cluster.clock.now)
@@ -146,6 +147,7 @@ class Engine:
         self.start()
         # First, so that a Permit answer that came in time is not beaten by its timeout.
         self._try("step the binder", core.binder.step)
+        cluster.tasks.step()
         cluster.clock.run_due()
         for stage in self._stages if may_bind else ():
             if self._step_stage(stage) and stage.is_busy:

@@ -33,9 +33,6 @@ from moorage.placement.waiting import Rank
 
 T = TypeVar("T")
 
-WORK_PER_STEP = 128
-"""In pods tried. It keeps watches and the lease served during a backlog."""
-
 
 @dataclass(frozen=True, slots=True)
 class Settings:

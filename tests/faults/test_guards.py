@@ -6,7 +6,7 @@ Each fault has a story aimed at it, so that none depends on a lucky seed.
 import pytest
 
 from moorage.binder import binder as gate
-from moorage.binder import stages
+from moorage.cluster import sure_writes
 from moorage.descheduling.mover import Mover
 from moorage.ledger.occupants import NO_CHARGE, Hold, HoldKind
 from moorage.placement import placer
@@ -97,7 +97,13 @@ def case(name, objects, fault, finding, **weather):
 @pytest.mark.parametrize(
     ("objects", "fault", "finding", "weather"),
     [
-        case("doubt ends at once", RIVALS, (stages, "DOUBT_SECONDS", 0), "[room]", unanswered=0.5),
+        case(
+            "doubt ends at once",
+            RIVALS,
+            (sure_writes, "DOUBT_SECONDS", 0),
+            "[room]",
+            unanswered=0.5,
+        ),
         case("shares pile up", SHARES, returns((0,), placer, "pick_devices"), "[room]"),
         case("no Reservation", RESERVED, weightless(HoldKind.RESERVATION), "held: {'Reservation"),
         case("no reserved memory", MEMORY, weightless(HoldKind.RESERVATION), "takes memory"),

@@ -1,5 +1,5 @@
-"""Gödel's plugin pipeline: the one gate by which a proposal becomes a commitment.
+"""Gödel's plugin pipeline: the one way by which a proposal becomes a commitment.
 
-Start at `gate`, which takes each pod through `stages`. `contracts` has the extension points.
-`preemption` has plugins check a plan's victims, and `eviction` deletes them.
+Start at `binder`, which takes each pod through `stages`. `contracts` has the extension points, and
+`victims` lets plugins check a preemption's victims.
 """

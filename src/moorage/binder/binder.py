@@ -5,16 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from moorage.binder import stages
-from moorage.binder.commitment import Commitment
 from moorage.binder.contracts import initial_state
-from moorage.binder.member import Member, Report, Steps
+from moorage.binder.member import Commitment, Member, Report
 from moorage.binder.pipeline import Pipeline
 from moorage.binder.volumes import bind_volumes
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
+from moorage.cluster.tasks import Task, Until
 from moorage.kube.errors import BadValue
 from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
-from moorage.kube.writes import Outcome
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import PlacedPod
 from moorage.ledger.shape import Shape
@@ -38,6 +37,13 @@ class Answers:
 
 
 class Binder:
+    """Turns pods that are seated on the ledger into Bindings, all of a unit or none.
+
+    Each member runs as a task through Reserve, Permit, its volumes and PreBind. The last to get
+    that far checks the nodes that have changed meanwhile, and then all are bound. Until then a
+    failure of any member gives back the room of all.
+    """
+
     def __init__(
         self, cluster: Cluster, placer: Placer, pipelines: Mapping[str, Pipeline], answers: Answers
     ) -> None:
@@ -48,15 +54,14 @@ class Binder:
         self._answers = answers
         self._members: dict[str, Member] = {}
         self._on_volumes: dict[Member, None] = {}
-        self._to_resume: dict[Member, None] = {}
         self._withdrawn: dict[Commitment, Status] = {}
         cluster.store[Pod].listen(self._on_pod)
-        on_storage_change(cluster.store, lambda: self._to_resume.update(self._on_volumes))
+        on_storage_change(cluster.store, self._on_storage)
         self._ledger.node_listeners.append(self._on_node)
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._answers.unread or self._to_resume or self._withdrawn)
+        return bool(self._answers.unread or self._withdrawn)
 
     def pipeline(self, shape: Shape) -> Pipeline:
         return self._pipelines.get(shape.scheduler_name) or self._pipelines[DEFAULT_SCHEDULER]
@@ -89,6 +94,7 @@ class Binder:
             for member in members:
                 if member.ref.uid in self._members:
                     self._start(member, self._prepare(member))
+        commitment.is_fresh = False
         if status is not SUCCESS:
             self._roll_back(commitment, status)
 
@@ -111,13 +117,9 @@ class Binder:
                 # A plugin may take back its allowance, but not its rejection.
                 if member.answers.get(answer.plugin, SUCCESS).code is Code.SUCCESS:
                     member.answers[answer.plugin] = answer
-                self._to_resume[member] = None
-        to_resume, self._to_resume = self._to_resume, {}
-        for member in to_resume:
-            if member.timer is not None and member.steps is not None:
-                self._resume(member, member.steps, None)
+                member.wake()
 
-    def _prepare(self, member: Member) -> Steps[None]:
+    def _prepare(self, member: Member) -> Task[None]:
         commitment, status = member.commitment, stages.reserve(member)
         if status is SUCCESS:
             status = yield from stages.permit(self._cluster, member)
@@ -140,7 +142,7 @@ class Binder:
             commitment.unready -= 1
 
     def _recheck(self, commitment: Commitment) -> Status:
-        if not commitment.has_waited:
+        if commitment.is_fresh:
             return SUCCESS
         changed = [each for each in commitment.members if each.occupant.row.version != each.version]
         for member in changed:
@@ -155,7 +157,7 @@ class Binder:
         for member in members:
             self._start(member, self._bind(member))
 
-    def _bind(self, member: Member) -> Steps[None]:
+    def _bind(self, member: Member) -> Task[None]:
         status = yield from stages.bind(self._cluster, member)
         if status is not SUCCESS and member.commitment.insists:
             status = yield from self._insist(member, status)
@@ -170,12 +172,12 @@ class Binder:
             member.commitment.report(member.occupant, status)
             yield from stages.unreserve(member)
 
-    def _insist(self, member: Member, status: Status) -> Steps[Status]:
+    def _insist(self, member: Member, status: Status) -> Task[Status]:
         """A stranger could take the room if it were given back, even for a moment."""
         for failures in range(1, _MOST_BINDS):
             if status is SUCCESS or not member.may_succeed_later:
                 break
-            yield self._cluster.clock.now + backoff_seconds(failures, longest=10)
+            yield Until(self._cluster.clock.now + backoff_seconds(failures, longest=10))
             if not (member.commitment.insists and self._is_still_wanted(member)):
                 break
             status = yield from stages.bind(self._cluster, member)
@@ -201,34 +203,24 @@ class Binder:
         if not occupant.pod.spec.node_name:
             self._ledger.remove(occupant)
 
-    def _start(self, member: Member, steps: Steps[None]) -> None:
-        """What the member was doing before is dropped."""
-        member.steps = steps
-        self._resume(member, steps, None)
+    def _start(self, member: Member, task: Task[None]) -> None:
+        """Give the member a new task, and drop the one that it had."""
+        if member.task is not None:
+            member.task.cancel()
+        member.task = None
+        running = self._cluster.tasks.start(
+            task, doing="bind pod", about=member.ref, on_error=partial(self._on_error, member)
+        )
+        # The task may have started the member's next one already.
+        member.task = member.task or running
 
-    def _resume(self, member: Member, steps: Steps[None], outcome: Outcome | None) -> None:
-        if member.steps is not steps:
-            return
-        if member.timer is not None:
-            member.timer.cancel()
-            member.timer = None
-        try:
-            awaited = steps.send(outcome)
-        except StopIteration:
-            if member.steps is steps:
-                member.steps = None
-            return
-        except Exception as error:
-            self._cluster.on_fault(f"bind pod {member.ref}", error)
-            # Once its Bind may have been sent, the room is safer left taken.
-            self.withdraw(member.ref.uid, f"a fault in moorage: {error!r}")
-            return
-        member.commitment.has_waited = True
-        resume = partial(self._resume, member, steps)
-        if isinstance(awaited, float | int):
-            member.timer = self._cluster.clock.at(awaited, partial(resume, None))
-        else:
-            self._cluster.outbox.send(awaited, resume)
+    def _on_error(self, member: Member, error: Exception) -> None:
+        # Once its Bind may have been sent, the room is safer left taken.
+        self.withdraw(member.ref.uid, f"a fault in moorage: {error!r}")
+
+    def _on_storage(self) -> None:
+        for member in self._on_volumes:
+            member.wake()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old is None or (member := self._members.get(old.metadata.uid)) is None:
@@ -236,8 +228,8 @@ class Binder:
         if new is None or new.is_leaving or new.is_finished or new.spec.node_name:
             if member.commitment.unready:
                 self.withdraw(old.metadata.uid, f"pod {old.ref} was deleted or bound meanwhile")
-            elif member.timer is not None:
-                self._to_resume[member] = None
+            else:
+                member.wake()
 
     def _on_node(self, row: Row) -> None:
         if row.presence is Presence.ABSENT:

@@ -5,20 +5,20 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from moorage.binder.member import Member, Steps
+from moorage.binder.member import Member
 from moorage.binder.pipeline import Step
+from moorage.cluster.tasks import Task
 from moorage.kube.writes import Api, Call, Result
 from moorage.placement.contracts import SUCCESS, Code, Status, as_status, ask
 
 current_api: ContextVar[Api] = ContextVar("current_api")
 
 
-def call(member: Member, point: str, step: Step, if_skipped: Status = SUCCESS) -> Steps[Status]:
+def call(member: Member, point: str, step: Step, if_skipped: Status = SUCCESS) -> Task[Status]:
     name, method = step
     if not inspect.iscoroutinefunction(method):
         return ask(name, method, *member.arguments)
     outcome = yield _as_write(member, point, name, method)
-    assert outcome is not None
     if outcome.result is Result.DONE:
         return as_status(name, outcome.returned)
     if outcome.result is Result.SKIPPED:

@@ -1,29 +1,36 @@
-"""One pod on its way through the binder."""
+"""What the binder keeps of each unit that it was given, and of each of its pods."""
 
-from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable
 
 from moorage.binder.contracts import CycleState
 from moorage.binder.pipeline import Pipeline
-from moorage.cluster.clock import Timer
-from moorage.kube.writes import Outcome, Write
+from moorage.cluster.tasks import Running
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.contracts import PodInfo, Status
-
-if TYPE_CHECKING:
-    from moorage.binder.commitment import Commitment
-
-T = TypeVar("T")
-
-Steps = Generator[Write | float, Outcome | None, T]
-"""A sequence of steps, written straight through. It yields a write to get its outcome, or a time
-to sleep until; a sleeper gets `None`, and may be woken early."""
 
 Report = Callable[[PlacedPod, Status], None]
 """Called once for each member: with success once it is bound, else once its occupant is gone."""
 
 
+class Commitment:
+    """A unit whose members must all be ready before the first of them is bound."""
+
+    __slots__ = ("insists", "is_fresh", "members", "report", "unready")
+
+    def __init__(self, report: Report, size: int, *, insists: bool) -> None:
+        self.report = report
+        self.insists = insists
+        """Whether a member keeps its room, and is sent again, if its Bind fails for now."""
+        self.members: list[Member] = []
+        self.unready = size
+        """Members that have not passed PreBind. From 0 on, each is on its own."""
+        self.is_fresh = True
+        """True while `Binder.commit` runs, when nothing can have changed since the proposal."""
+
+
 class Member:
+    """One pod on its way through the binder."""
+
     __slots__ = (
         "answers",
         "commitment",
@@ -33,12 +40,11 @@ class Member:
         "pipeline",
         "ref",
         "state",
-        "steps",
-        "timer",
+        "task",
         "version",
     )
 
-    def __init__(self, occupant: PlacedPod, pipeline: Pipeline, commitment: "Commitment") -> None:
+    def __init__(self, occupant: PlacedPod, pipeline: Pipeline, commitment: Commitment) -> None:
         self.occupant = occupant
         self.ref = occupant.pod.ref
         self.pipeline = pipeline
@@ -51,9 +57,13 @@ class Member:
         """Whether its last Bind was lost or throttled, rather than turned down."""
         self.answers: dict[str, Status] = {}
         """From `Handle.allow` and `reject`, by plugin."""
-        self.steps: Steps[None] | None = None
-        self.timer: Timer | None = None
+        self.task: Running | None = None
 
     @property
     def arguments(self) -> tuple[CycleState, PodInfo, str]:
         return self.state, PodInfo(self.occupant.pod, self.occupant.shape), self.occupant.row.name
+
+    def wake(self) -> None:
+        """Have its task look again at what it is waiting for."""
+        if self.task is not None:
+            self.task.wake()

@@ -1,17 +1,16 @@
 """Each extension point's rule for when to stop, skip and undo."""
 
-import itertools
 from collections.abc import Sequence
 
 from moorage.binder.calls import as_error, call
 from moorage.binder.contracts import CycleState
-from moorage.binder.member import Member, Steps
+from moorage.binder.member import Member
 from moorage.cluster import Cluster
-from moorage.cluster.clock import backoff_seconds
+from moorage.cluster.tasks import Task, Until
 from moorage.kube.gpu import device_annotation
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import ALLOCATED
-from moorage.kube.writes import DOUBT_SECONDS, Bind, Read, Result
+from moorage.kube.writes import Bind, Result
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.contracts import SUCCESS, Code, NodeInfo, Status, ask
 
@@ -47,12 +46,12 @@ def reserve(member: Member) -> Status:
     return SUCCESS
 
 
-def unreserve(member: Member) -> Steps[None]:
+def unreserve(member: Member) -> Task[None]:
     for step in member.pipeline.unreserve if member.is_reserved else ():
         yield from call(member, "Unreserve", step)
 
 
-def permit(cluster: Cluster, member: Member) -> Steps[Status]:
+def permit(cluster: Cluster, member: Member) -> Task[Status]:
     deadlines: dict[str, float] = {}
     for name, method in member.pipeline.permit:
         status = ask(name, method, *member.arguments)
@@ -70,18 +69,18 @@ def permit(cluster: Cluster, member: Member) -> Steps[Status]:
             name = min(deadlines, key=deadlines.__getitem__)
             if cluster.clock.now >= deadlines[name]:
                 return _told("Permit", Status(Code.UNSCHEDULABLE, "its wait timed out", 0, name))
-            yield deadlines[name]
+            yield Until(deadlines[name])
     return SUCCESS
 
 
-def pre_bind(member: Member) -> Steps[Status]:
+def pre_bind(member: Member) -> Task[Status]:
     for step in member.pipeline.pre_bind:
         if (status := (yield from call(member, "PreBind", step))).code is not Code.SUCCESS:
             return as_error("PreBind", status)
     return SUCCESS
 
 
-def bind(cluster: Cluster, member: Member) -> Steps[Status]:
+def bind(cluster: Cluster, member: Member) -> Task[Status]:
     occupant, member.may_succeed_later = member.occupant, False
     annotations = member.state["annotations"] = _annotations(occupant)
     for step in member.pipeline.bind:
@@ -90,45 +89,34 @@ def bind(cluster: Cluster, member: Member) -> Steps[Status]:
             return SUCCESS
         if status.code is not Code.SKIP:
             # A plugin that fails may still have sent its Binding.
-            return (yield from _unless_landed(cluster, member, status, DOUBT_SECONDS))
+            return (yield from _unless_landed(cluster, member, status, is_final=False))
     if not member.pipeline.ends_with_default_binder:
         return Status(Code.ERROR, "every Bind plugin skipped the pod")
     outcome = yield Bind(member.ref, occupant.row.name, annotations)
-    assert outcome is not None
     if outcome.result is Result.DONE:
         return SUCCESS
     member.may_succeed_later = outcome.is_transient
     failure = Status(Code.ERROR, outcome.message, plugin="DefaultBinder")
     if outcome.result in (Result.GONE, Result.REFUSED):
         return as_error("Bind", failure)
-    doubt_seconds = DOUBT_SECONDS if outcome.result is Result.IN_DOUBT else 0
-    return (yield from _unless_landed(cluster, member, failure, doubt_seconds))
+    is_final = outcome.result is not Result.IN_DOUBT
+    return (yield from _unless_landed(cluster, member, failure, is_final=is_final))
 
 
-def post_bind(member: Member) -> Steps[None]:
+def post_bind(member: Member) -> Task[None]:
     for step in member.pipeline.post_bind:
         yield from call(member, "PostBind", step)
 
 
 def _unless_landed(
-    cluster: Cluster, member: Member, failure: Status, doubt_seconds: float
-) -> Steps[Status]:
-    """Keep the occupant until the Binding is known to have landed, or to be unable to."""
-    pods, clock = cluster.store[Pod], cluster.clock
-    read_at = clock.now + doubt_seconds
-    tries = itertools.count(1)
-    while (pod := pods.find(member.ref)) is not None and not pod.spec.node_name:
-        if clock.now < read_at:
-            yield read_at
-            continue
-        outcome = yield Read(member.ref)
-        assert outcome is not None
-        if outcome.result in (Result.DONE, Result.GONE, Result.CONFLICT):
-            pod = pods.find(member.ref)
-            break
-        read_at = clock.now + backoff_seconds(next(tries), longest=10)
-    landed = pod is not None and pod.spec.node_name == member.occupant.row.name
-    return SUCCESS if landed else as_error("Bind", failure)
+    cluster: Cluster, member: Member, failure: Status, *, is_final: bool
+) -> Task[Status]:
+    """Keep the pod's room until its Binding is known to have landed, or to be unable to."""
+    pod = yield from cluster.sure_writes.outlast_doubt(
+        member.ref, lambda pod: bool(pod.spec.node_name), is_final=is_final
+    )
+    has_landed = isinstance(pod, Pod) and pod.spec.node_name == member.occupant.row.name
+    return SUCCESS if has_landed else as_error("Bind", failure)
 
 
 def _annotations(occupant: PlacedPod) -> dict[str, str]:

@@ -1,8 +1,9 @@
 """Binds a pod's `WaitForFirstConsumer` claims before the pod itself."""
 
-from moorage.binder.member import Member, Steps
+from moorage.binder.member import Member
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
+from moorage.cluster.tasks import Task, Until
 from moorage.kube.meta import Json
 from moorage.kube.storage import (
     BOUND_BY_CONTROLLER,
@@ -14,7 +15,7 @@ from moorage.kube.writes import Patch, Result
 from moorage.placement.volumes.matching import VolumeChoice
 
 
-def bind_volumes(cluster: Cluster, member: Member, choices: list[VolumeChoice]) -> Steps[str]:
+def bind_volumes(cluster: Cluster, member: Member, choices: list[VolumeChoice]) -> Task[str]:
     """Returns what went wrong, if anything."""
     node = member.occupant.row.name
     deadline = cluster.clock.now + member.pipeline.volume_timeout_seconds
@@ -29,22 +30,21 @@ def bind_volumes(cluster: Cluster, member: Member, choices: list[VolumeChoice]) 
             return ""
         if cluster.clock.now >= deadline:
             return f"timed out waiting for PersistentVolumeClaim {unbound[0].claim.ref} to be bound"
-        yield deadline
+        yield Until(deadline)
 
 
-def _ask(cluster: Cluster, choice: VolumeChoice, node: str, deadline: float) -> Steps[str]:
+def _ask(cluster: Cluster, choice: VolumeChoice, node: str, deadline: float) -> Task[str]:
     """A lost write is sent again: others may have been evicted for the room that the pod has."""
     failures = 0
     while (patch := _request(cluster, choice, node)) is not None:
         outcome = yield patch
-        assert outcome is not None
         if outcome.result is Result.DONE:
             break
         may_have_landed = failures > 0 and outcome.result is Result.CONFLICT
         if not (outcome.is_transient or may_have_landed) or cluster.clock.now >= deadline:
             return f"cannot update {patch.target.kind.name} {patch.target}: {outcome.message}"
         failures += 1
-        yield cluster.clock.now + backoff_seconds(failures, longest=10)
+        yield Until(cluster.clock.now + backoff_seconds(failures, longest=10))
     return ""
 
 

@@ -10,6 +10,7 @@ from moorage.cluster.clock import Clock, Timer, backoff_seconds
 from moorage.cluster.faults import OnFault
 from moorage.cluster.outbox import Outbox
 from moorage.cluster.store import Store
+from moorage.cluster.tasks import Future
 from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.writes import DOUBT_SECONDS, Outcome, Patch, Read, Result
 
@@ -23,6 +24,11 @@ class _Update:
     patch: Callable[[Any], Json | None]
     subresource: Literal["", "status"]
     then: list[Callable[[], object]]
+    written: list[Future[bool]]
+
+    def settle(self, *, is_written: bool) -> None:
+        for future in self.written:
+            future.settle(is_written)
 
 
 @dataclass(slots=True)
@@ -82,7 +88,27 @@ class Publisher:
         key = f"{subresource}/{topic}"
         earlier = pending.updates.get(key)
         waiting = earlier.then if earlier else []
-        pending.updates[key] = _Update(patch, subresource, [*waiting, then] if then else waiting)
+        waiting = [*waiting, then] if then else waiting
+        written = earlier.written if earlier else []
+        pending.updates[key] = _Update(patch, subresource, waiting, written)
+
+    def written(
+        self,
+        target: T,
+        patch: Callable[[T], Json | None],
+        *,
+        subresource: Literal["", "status"] = "status",
+        topic: str = "",
+    ) -> Future[bool]:
+        """Like `publish`, with a future for a task to wait on.
+
+        The future is true once the object is known to be right by this patch or by a later one
+        on its topic, and false if the object is deleted first.
+        """
+        self.publish(target, patch, subresource=subresource, topic=topic)
+        future: Future[bool] = Future()
+        self._pending[target.ref].updates[f"{subresource}/{topic}"].written.append(future)
+        return future
 
     def flush(self) -> None:
         due, self._due = self._due, []
@@ -99,6 +125,7 @@ class Publisher:
             except Exception as error:
                 # The update is dropped, and with it whatever waited for this record.
                 self._on_fault(f"update {current.KIND.name} {pending.target}", error)
+                update.settle(is_written=False)
                 continue
             if body is None:
                 if version == pending.doubted_version:
@@ -118,6 +145,8 @@ class Publisher:
             )
         else:
             del self._pending[pending.target]
+            for update in pending.updates.values():
+                update.settle(is_written=False)
 
     def _look_again(self, pending: _Pending) -> None:
         def settle(outcome: Outcome) -> None:
@@ -145,6 +174,7 @@ class Publisher:
         newer = pending.updates.pop(key, None)
         if newer is not None:
             newer.then[:0] = update.then
+            newer.written[:0] = update.written
         pending.updates = {key: newer or update, **pending.updates}
         pending.failures += 1
         if outcome.result is Result.REFUSED and pending.failures == 1:
@@ -158,6 +188,7 @@ class Publisher:
             self._clock.after(backoff_seconds(pending.failures), lambda: self._due.append(pending))
 
     def _run_all(self, pending: _Pending, update: _Update) -> None:
+        update.settle(is_written=True)
         for action in update.then:
             try:
                 action()

@@ -69,10 +69,10 @@ class Store:
         self._ahead: dict[tuple[Kind, str, str], int] = {}
 
     def __getitem__(self, type_: type[T]) -> Table[T]:
-        return self._table(type_.KIND)
+        return self.table(type_.KIND)
 
     def find(self, ref: Ref) -> ApiObject | None:
-        found: ApiObject | None = self._table(ref.kind).find(ref)
+        found: ApiObject | None = self.table(ref.kind).find(ref)
         return found
 
     def observe(self, seen: ApiObject) -> None:
@@ -83,11 +83,11 @@ class Store:
                 if _version(seen) < self._ahead[key]:
                     return
                 del self._ahead[key]
-        self._table(seen.KIND).put(seen)
+        self.table(seen.KIND).put(seen)
 
     def learn(self, answered: ApiObject, *, created: bool = False) -> None:
         """Take an object from an answer, unless the watch has told us something newer."""
-        table, meta = self._table(answered.KIND), answered.metadata
+        table, meta = self.table(answered.KIND), answered.metadata
         known = table.get(meta.name, meta.namespace)
         if known is not None and _version(known) >= _version(answered):
             return
@@ -96,12 +96,12 @@ class Store:
             table.put(answered)
 
     def forget(self, ref: Ref) -> None:
-        table = self._table(ref.kind)
+        table = self.table(ref.kind)
         if (known := table.find(ref)) is not None:
             self._ahead.pop((ref.kind, ref.namespace, ref.name), None)
             table.drop(known)
 
-    def _table(self, kind: Kind) -> Table[Any]:
+    def table(self, kind: Kind) -> Table[Any]:
         table = self._tables.get(kind)
         if table is None:
             table = self._tables[kind] = Table(self._on_fault)

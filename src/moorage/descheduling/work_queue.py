@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from moorage.cluster import Cluster
 from moorage.cluster.clock import Timer
-from moorage.feature import WORK_PER_STEP
+from moorage.cluster.work import WORK_PER_STEP
 
 T = TypeVar("T", bound=Hashable)
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
+from moorage.cluster.work import WORK_PER_STEP
 from moorage.cycle.queue import SchedulingQueue
-from moorage.feature import WORK_PER_STEP, Core
+from moorage.feature import Core
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import PodTemplate, ProvisioningRequest, is_our_class

@@ -8,7 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from moorage.feature import WORK_PER_STEP, Core, Waiter, Want
+from moorage.cluster.work import WORK_PER_STEP
+from moorage.feature import Core, Waiter, Want
 from moorage.ledger.columns import View
 from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod, Standing
 from moorage.placement.contracts import PluginFailed

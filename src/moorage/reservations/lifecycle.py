@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from moorage.feature import WORK_PER_STEP, Blocked, Core
+from moorage.cluster.work import WORK_PER_STEP
+from moorage.feature import Blocked, Core
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.pod_defaults import LimitRange, RuntimeClass

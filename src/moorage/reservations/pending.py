@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from moorage.cluster.gangs import Gang
+from moorage.cluster.work import WORK_PER_STEP
 from moorage.cycle.queue import SchedulingQueue
-from moorage.feature import WORK_PER_STEP, Blocked, Core
+from moorage.feature import Blocked, Core
 from moorage.kube.pod import SHARE, Pod
 from moorage.kube.pod_group import GangKey
 from moorage.ledger.occupants import Hold

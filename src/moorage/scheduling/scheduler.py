@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from moorage.feature import WORK_PER_STEP, Blocked, Core, Waiter
+from moorage.cluster.work import WORK_PER_STEP
+from moorage.feature import Blocked, Core, Waiter
 from moorage.kube.pod import SHARE, UNREADABLE, UNREADABLE_MESSAGE, Pod
 from moorage.scheduling.gang_queue import GangQueue
 from moorage.scheduling.nominations import Nominations
