@@ -16,7 +16,7 @@ from moorage.placement import config as scheduler_config
 from moorage.placement.verdict import Judgement
 from moorage.provisioning import settings as provisioning_config
 from moorage.provisioning.feature import Provisioning
-from moorage.provisioning.requests import Requests
+from moorage.provisioning.requests.controller import Requests
 from moorage.queueing.feature import Queueing
 from moorage.reservations.lifecycle import Reservations
 from moorage.scheduling.scheduler import Scheduler

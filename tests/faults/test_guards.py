@@ -12,8 +12,8 @@ from moorage.ledger.occupants import NO_CHARGE, Hold, HoldKind
 from moorage.placement import placer
 from moorage.placement.waiting import WaitingRoom
 from moorage.provisioning.closed_nodes import ClosedNodes
-from moorage.provisioning.cluster_api.resizing import Resizer
-from moorage.provisioning.removal import Removal
+from moorage.provisioning.providers.cluster_api.resizing import Resizer
+from moorage.provisioning.scale_down.removal import Removal
 from moorage.queueing import demand
 from moorage.queueing.places import Places
 from moorage.queueing.queues import Queue

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from moorage.cli.app import app
 from moorage.kube.document import Document
-from moorage.provisioning.settings import Settings, read_settings
+from moorage.provisioning.settings import ProvisioningSettings, read_settings
 
 PAGE = (Path(__file__).parents[2] / "docs" / "provisioning.md").read_text()
 EXAMPLE, EXPLAINED, SUMMARY, DEFAULTS = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
@@ -54,5 +54,5 @@ def test_simulate_counts_nodes_and_node_hours(moorage):
 def test_the_listed_settings_are_all_of_them_at_their_defaults():
     listed = yaml.safe_load(DEFAULTS)
 
-    assert read_settings(Document(listed, "the manual")) == Settings()
-    assert len(listed) - 2 == len(Settings.__dataclass_fields__)
+    assert read_settings(Document(listed, "the manual")) == ProvisioningSettings()
+    assert len(listed) - 2 == len(ProvisioningSettings.__dataclass_fields__)

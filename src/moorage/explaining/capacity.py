@@ -18,7 +18,7 @@ from moorage.kube.quantity import Amounts, format_amount, parse_amount
 from moorage.kube.workload import Workload
 from moorage.ledger.nodes import Row
 from moorage.placement.applicant import Applicant
-from moorage.provisioning.templates import Template
+from moorage.provisioning.groups.templates import NodeTemplate
 from moorage.queueing.quota import Stock
 from moorage.queueing.refusal import Waiting
 from moorage.report.page.quota import overview_of
@@ -131,24 +131,24 @@ def more_nodes(trail: Trail, simulation: Simulation) -> Iterator[Ladder]:
         return
     engine, who = simulation.engine, trail.unseated[0].who
     assert engine.requests is not None
-    fleet = engine.requests.supply.fleet
+    known = engine.requests.supply.groups
     # Others that wait may take the first new nodes.
     rivals = sum(engine.queue_sizes().values()) + len(simulation.server[Workload])
     counts = range(1, min(_MOST_NODES, rivals + sum(each.size for each in trail.unseated)) + 1)
-    pools = [
-        pool
-        for pool in fleet.pools.values()
-        if (model := fleet.model(pool)) and _could_host(model.whole, who)
+    groups = [
+        group
+        for group in known.by_ref.values()
+        if (model := known.model(group)) and _could_host(model.whole, who)
     ]
-    for pool in pools[:_MOST_NODE_TYPES]:
-        if stored := simulation.server.find(pool.group.ref):
-            yield Ladder(counts, partial(_grown, stored, pool.group.size, pool.group.max_size))
-    for row in () if pools else _models(simulation, who):
+    for group in groups[:_MOST_NODE_TYPES]:
+        if stored := simulation.server.find(group.ref):
+            yield Ladder(counts, partial(_grown, stored, group.spec.size, group.spec.max_size))
+    for row in () if groups else _models(simulation, who):
         if node := simulation.server[Node].get(row.name):
             yield Ladder(counts, partial(_cloned, node, _size_of(row, who)))
 
 
-def _could_host(node: Template, who: Applicant) -> bool:
+def _could_host(node: NodeTemplate, who: Applicant) -> bool:
     """A quick sieve. The trial has the last word."""
     room = node.allocatable
     return (
@@ -166,7 +166,7 @@ def _models(simulation: Simulation, who: Applicant) -> list[Row]:
         usable &= nodes.matching_any(required)
     alike: dict[object, list[Row]] = {}
     for row in nodes:
-        node = Template(Amounts(row.capacity), row.node.metadata.labels, row.node.spec.taints)
+        node = NodeTemplate(Amounts(row.capacity), row.node.metadata.labels, row.node.spec.taints)
         if usable[row.index] and _could_host(node, who):
             alike.setdefault(_size_of(row, who), []).append(row)
     return [rows[0] for rows in sorted(alike.values(), key=len, reverse=True)[:_MOST_NODE_TYPES]]

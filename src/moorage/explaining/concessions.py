@@ -146,8 +146,8 @@ def _taint_sets(trail: Trail, simulation: Simulation) -> Iterator[Sequence[Taint
         flavors = (server[ResourceFlavor].get(each.name) for each in listed)
         yield from (each.view.spec.node_taints for each in flavors if each)
     if trail.unseated and engine.requests is not None:
-        fleet, selector = engine.requests.supply.fleet, trail.unseated[0].who.shape.rules.selector
-        models = (each.whole for each in map(fleet.model, fleet.pools.values()) if each)
+        groups, selector = engine.requests.supply.groups, trail.unseated[0].who.shape.rules.selector
+        models = (each.whole for each in map(groups.model, groups.by_ref.values()) if each)
         yield from (each.taints for each in models if selector.matches(each.labels))
         nodes = (row.node for row in engine.core.ledger.nodes if row.node.spec.taints)
         yield from (each.spec.taints for each in nodes if selector.matches(each.metadata.labels))

@@ -11,7 +11,7 @@ from moorage.explaining.trials import come_to_rest
 from moorage.kube.document import Document
 from moorage.kube.provisioning import ProvisioningRequest
 from moorage.placement.verdict import Judgement
-from moorage.provisioning.refusal import RequestJudgement
+from moorage.provisioning.requests.refusal import RequestJudgement
 from moorage.simulation.driver import Simulation
 from moorage.simulation.snapshot import snapshot
 

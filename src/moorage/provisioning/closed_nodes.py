@@ -17,7 +17,7 @@ _ABOVE_ALL = 2**31
 class ClosedNodes:
     def __init__(self, ledger: Ledger, shapes: Shapes, offers: AccessRegistry) -> None:
         self._ledger = ledger
-        self._gates: dict[str, Hold] = {}
+        self._closed: dict[str, Hold] = {}
         self._closers: dict[str, set[object]] = {}
         self._stand_in = Pod(metadata=ObjectMeta(name="closed"))
         self._shape = shapes.of(self._stand_in, {PODS: _ABOVE_ALL})
@@ -26,8 +26,8 @@ class ClosedNodes:
     def close(self, row: Row, by: object) -> None:
         """It stays closed until all who closed it have opened it."""
         self._closers.setdefault(row.name, set()).add(by)
-        if row.name not in self._gates:
-            gate = self._gates[row.name] = Hold(
+        if row.name not in self._closed:
+            gate = self._closed[row.name] = Hold(
                 *(self._stand_in, self._shape, row),
                 kind=HoldKind.NOMINATION,
                 owner=row.node.ref,
@@ -40,7 +40,7 @@ class ClosedNodes:
             self._closers[name].remove(by)
             if not self._closers[name]:
                 del self._closers[name]
-                self._ledger.remove(self._gates.pop(name))
+                self._ledger.remove(self._closed.pop(name))
 
     def is_load(self, occupant: Occupant) -> bool:
         """Whether the occupant keeps its node from being empty."""
@@ -55,12 +55,12 @@ class ClosedNodes:
 
     def access(self, who: Applicant) -> Access | None:
         """A DaemonSet's pod passes the gate of its node, which may not start without it."""
-        if not self._gates or not daemon_set_of(who.pod):
+        if not self._closed or not daemon_set_of(who.pod):
             return None
         required = who.shape.rules.affinity.required
         terms = required.node_selector_terms if required else ()
         names = (name for term in terms for field in term.match_fields for name in field.values)
-        return Access(ignores=[self._gates[name] for name in names if name in self._gates])
+        return Access(ignores=[self._closed[name] for name in names if name in self._closed])
 
 
 def daemon_set_of(pod: Pod) -> str:

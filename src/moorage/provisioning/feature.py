@@ -1,6 +1,6 @@
 """Puts the parts together.
 
-provider ◄── fleet ◄── supply ◄── requests, scale-up, and admission through `core.supply`
+provider ◄── groups ◄── supply ◄── requests, scale-up, and admission through `core.supply`
                ├── arrivals: holds move from a row that was ordered to the real node
                └── removal ◄── scale-down, and rollbacks
 """
@@ -8,41 +8,41 @@ provider ◄── fleet ◄── supply ◄── requests, scale-up, and admi
 from collections.abc import Iterable
 
 from moorage.feature import Blocked, Core
-from moorage.provisioning.arrivals import Arrivals
 from moorage.provisioning.closed_nodes import ClosedNodes
-from moorage.provisioning.cluster_api.provider import ClusterApi
-from moorage.provisioning.estimates import Estimator
-from moorage.provisioning.expanders import Expanders
-from moorage.provisioning.fleet import Fleet
-from moorage.provisioning.limits import Limits
-from moorage.provisioning.removal import Removal
-from moorage.provisioning.requests import Requests
-from moorage.provisioning.scale_down import ScaleDown
-from moorage.provisioning.scale_up import ScaleUp
+from moorage.provisioning.groups.arrivals import Arrivals
+from moorage.provisioning.groups.limits import GrowthLimits
+from moorage.provisioning.groups.node_groups import NodeGroups
+from moorage.provisioning.providers.cluster_api.provider import ClusterApi
+from moorage.provisioning.requests.controller import Requests
+from moorage.provisioning.scale_down.removal import Removal
+from moorage.provisioning.scale_down.unneeded import ScaleDown
+from moorage.provisioning.scale_up.demand import ScaleUp
+from moorage.provisioning.scale_up.estimates import Estimator
+from moorage.provisioning.scale_up.expanders import Expanders
+from moorage.provisioning.scale_up.share_records import ShareRecords
+from moorage.provisioning.scale_up.shares import Shares
+from moorage.provisioning.scale_up.supply import Supply
 from moorage.provisioning.settings import KIND, read_settings
-from moorage.provisioning.share_records import ShareRecords
-from moorage.provisioning.shares import Shares
-from moorage.provisioning.supply import Supply
 
 
 class Provisioning:
     def __init__(self, core: Core) -> None:
         settings = read_settings(core.settings.document(KIND))
         provider = ClusterApi(core.cluster, settings)
-        gates = ClosedNodes(core.ledger, core.shapes, core.access)
-        fleet = Fleet(core, settings, provider)
-        limits = Limits(core, settings, fleet)
-        estimator = Estimator(core, fleet, limits, Expanders(core.cluster, settings))
-        supply = core.supply = Supply(core, fleet, limits, estimator)
-        removal = Removal(core, settings, provider, fleet, gates)
-        shares = Shares(core, fleet, removal)
-        records = ShareRecords(core, fleet, shares)
+        closed = ClosedNodes(core.ledger, core.shapes, core.access)
+        groups = NodeGroups(core, settings, provider)
+        limits = GrowthLimits(core, settings, groups)
+        estimator = Estimator(core, groups, limits, Expanders(core.cluster, settings))
+        supply = core.supply = Supply(core, groups, limits, estimator)
+        removal = Removal(core, settings, provider, groups, closed)
+        shares = Shares(core, groups, removal)
+        records = ShareRecords(core, groups, shares)
         self.requests = Requests(core, settings, supply, removal)
         core.readers.append(provider.has_read_templates)
         core.restorers.append(self.requests.restore)
-        core.upkeep += [fleet, Arrivals(core, fleet, gates), removal, shares, records]
+        core.upkeep += [groups, Arrivals(core, groups, closed), removal, shares, records]
         self._scale_up = ScaleUp(core, settings, supply, shares, records, self.requests.consumers)
-        core.remedies += [self._scale_up, ScaleDown(core, settings, fleet, gates, removal)]
+        core.remedies += [self._scale_up, ScaleDown(core, settings, groups, closed, removal)]
 
     @property
     def is_busy(self) -> bool:

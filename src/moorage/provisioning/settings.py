@@ -23,7 +23,7 @@ _WEEK = 7 * 24 * 60 * _MINUTE
 
 
 @dataclass(frozen=True, slots=True)
-class Settings:
+class ProvisioningSettings:
     """Times are in seconds."""
 
     cluster_name: str = ""
@@ -53,7 +53,7 @@ class Settings:
 
 
 class _Written(Strict, frozen=True):
-    """`Settings` as they are written, with times as Go durations."""
+    """`ProvisioningSettings` as they are written, with times as Go durations."""
 
     api_version: Literal["moorage.dev/v1alpha1"]
     kind: str
@@ -94,28 +94,28 @@ _AT_LEAST_A_SECOND = (
 )
 
 
-def read_settings(document: Document | None) -> Settings:
+def read_settings(document: Document | None) -> ProvisioningSettings:
     """Raises `InputError`."""
     if document is None:
-        return Settings()
+        return ProvisioningSettings()
     try:
         return _parsed(from_dict(_Written, document.body))
     except BadValue as fault:
         raise document.error(fault) from None
 
 
-def _parsed(written: _Written) -> Settings:
+def _parsed(written: _Written) -> ProvisioningSettings:
     for name in written.expanders or ():
         if name not in EXPANDERS:
             problem = f"{shown(name)} is not supported; use any of {', '.join(EXPANDERS)}"
             raise BadValue(problem, "expanders")
     given = {}
     spelled = dict(zip(written.__struct_fields__, written.__struct_encode_fields__, strict=True))
-    for name, definition in Settings.__dataclass_fields__.items():
+    for name, definition in ProvisioningSettings.__dataclass_fields__.items():
         if (value := getattr(written, name)) is not None:
             with in_field(spelled[name]):
                 given[name] = _seconds(name, value) if definition.type is float else value
-    return Settings(**given)  # type: ignore[arg-type]
+    return ProvisioningSettings(**given)  # type: ignore[arg-type]
 
 
 def _seconds(name: str, text: str) -> float:

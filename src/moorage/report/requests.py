@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypedDict
 
 from moorage.kube.text import printable
-from moorage.provisioning.refusal import RequestJudgement
+from moorage.provisioning.requests.refusal import RequestJudgement
 from moorage.report.text import table
 
 

@@ -18,7 +18,7 @@ from moorage.kube.cluster_api import (
 )
 from moorage.kube.errors import BadValue
 from moorage.kube.node import Node
-from moorage.provisioning.templates import template_of
+from moorage.provisioning.groups.templates import template_of
 from moorage.simulation.actors.queue import Reconciler
 from moorage.simulation.machine_types import MachineType, group_of, machine_manifest
 from moorage.simulation.server import IMPLIED, ApiServer

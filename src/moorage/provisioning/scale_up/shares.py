@@ -12,17 +12,17 @@ from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet, Unit
-from moorage.provisioning.fleet import Fleet
-from moorage.provisioning.pools import NewNode, Stage
-from moorage.provisioning.removal import Removal
+from moorage.provisioning.groups.node_groups import NodeGroups
+from moorage.provisioning.groups.state import NodePhase, UpcomingNode
+from moorage.provisioning.scale_down.removal import Removal
 
 
 @dataclass(slots=True, eq=False)
-class Share:
+class NodeShare:
     unit: Unit
     holds: dict[str, Hold] = field(default_factory=dict)
     """By the UID of the pod that each is for."""
-    nodes: list[NewNode] = field(default_factory=list)
+    nodes: list[UpcomingNode] = field(default_factory=list)
     complete_at: float | None = None
     """When the last of its nodes arrived."""
     is_restored: bool = False
@@ -30,24 +30,24 @@ class Share:
 
 
 class Shares:
-    def __init__(self, core: Core, fleet: Fleet, removal: Removal) -> None:
-        self.by_owner: dict[Ref, Share] = {}
+    def __init__(self, core: Core, groups: NodeGroups, removal: Removal) -> None:
+        self.by_owner: dict[Ref, NodeShare] = {}
         self.released = 0
         """Grows whenever room on nodes to come is given back."""
         self.on_release: list[Callable[[Hold, bool], None]] = []
         """Told also whether its pod has started or gone."""
         self._core = core
-        self._fleet = fleet
+        self._groups = groups
         self._removal = removal
-        self._by_pod: dict[str, Share] = {}
-        self._awaiting: dict[NewNode, list[Share]] = {}
+        self._by_pod: dict[str, NodeShare] = {}
+        self._awaiting: dict[UpcomingNode, list[NodeShare]] = {}
         self._spent: dict[str, None] = {}
-        self._changed: dict[Share, None] = {}
+        self._changed: dict[NodeShare, None] = {}
         core.access.register(HoldKind.NOMINATION, self)
         core.ledger.occupant_listeners.append(self._on_occupant)
         core.ledger.node_listeners.append(self._on_node)
         core.cluster.store[Pod].listen(self._on_pod)
-        fleet.on_news.append(self._on_new_node)
+        groups.on_news.append(self._on_new_node)
 
     @property
     def is_busy(self) -> bool:
@@ -63,7 +63,7 @@ class Shares:
             if share.holds:
                 self._review(share)
 
-    def of_pod(self, uid: str) -> Share | None:
+    def of_pod(self, uid: str) -> NodeShare | None:
         return self._by_pod.get(uid)
 
     def seat(self, unit: Unit, pod_set: PodSet, spot: Spot) -> Hold:
@@ -71,10 +71,10 @@ class Shares:
         kind = HoldKind.NOMINATION
         return self._core.placer.hold(pod_set.who, spot, kind, unit.owner, priority=unit.priority)
 
-    def grant(self, unit: Unit, holds: list[Hold]) -> Share:
+    def grant(self, unit: Unit, holds: list[Hold]) -> NodeShare:
         rows = dict.fromkeys(hold.row for hold in holds)
-        nodes = [new for row in rows if (new := self._fleet.coming(row))]
-        share = Share(unit, {hold.pod.metadata.uid: hold for hold in holds}, nodes)
+        nodes = [new for row in rows if (new := self._groups.coming(row))]
+        share = NodeShare(unit, {hold.pod.metadata.uid: hold for hold in holds}, nodes)
         self.by_owner[unit.owner] = share
         self._by_pod |= dict.fromkeys(share.holds, share)
         for new in nodes:
@@ -82,7 +82,7 @@ class Shares:
         self._changed[share] = None
         return share
 
-    def release(self, share: Share) -> None:
+    def release(self, share: NodeShare) -> None:
         for uid in list(share.holds):
             self._release_one(share, uid)
 
@@ -94,17 +94,17 @@ class Shares:
         # It cannot take a share that has not arrived, and must not be repelled by it.
         return Access(holds=(hold,), ignores=() if is_there else (hold,))
 
-    def _review(self, share: Share) -> None:
+    def _review(self, share: NodeShare) -> None:
         holds = share.holds.values()
         if any(each.standing is None or each.row.presence is Presence.ABSENT for each in holds):
             self.release(share)
-            if any(new.stage is Stage.FAILED for new in share.nodes):
+            if any(new.phase is NodePhase.FAILED for new in share.nodes):
                 self._removal.undo(share.nodes)
         elif not any(new.is_coming for new in share.nodes):
             share.complete_at = self._core.cluster.clock.now
             self._core.access.changed(list(share.holds))
 
-    def _release_one(self, share: Share, uid: str, *, is_spent: bool = False) -> None:
+    def _release_one(self, share: NodeShare, uid: str, *, is_spent: bool = False) -> None:
         hold = share.holds.pop(uid)
         del self._by_pod[uid]
         self.released += hold.row.presence is not Presence.PRESENT
@@ -133,6 +133,6 @@ class Shares:
         if old is not None and is_gone and old.metadata.uid in self._by_pod:
             self._spent[old.metadata.uid] = None
 
-    def _on_new_node(self, new: NewNode) -> None:
+    def _on_new_node(self, new: UpcomingNode) -> None:
         if not new.is_coming:
             self._changed |= dict.fromkeys(self._awaiting.pop(new, ()))

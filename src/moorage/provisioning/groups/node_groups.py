@@ -14,22 +14,22 @@ from moorage.kube.times import format_duration
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Occupant, Standing
 from moorage.placement.applicant import Applicant
-from moorage.provisioning.pools import Model, NewNode, Pool, Stage
-from moorage.provisioning.provider import Provider, Resized
-from moorage.provisioning.settings import Settings
-from moorage.provisioning.templates import daemon_pods, has_started, template_of
+from moorage.provisioning.groups.provider import Provider, Resized
+from moorage.provisioning.groups.state import NodeGroupState, NodeModel, NodePhase, UpcomingNode
+from moorage.provisioning.groups.templates import daemon_pods, has_started, template_of
+from moorage.provisioning.settings import ProvisioningSettings
 
 _MOST_FORESEEN = 5000
 """Of the nodes that others have ordered from one group, so many get rows."""
 
 
-class Fleet:
-    def __init__(self, core: Core, settings: Settings, provider: Provider) -> None:
-        self.pools: dict[Ref, Pool] = {}
+class NodeGroups:
+    def __init__(self, core: Core, settings: ProvisioningSettings, provider: Provider) -> None:
+        self.by_ref: dict[Ref, NodeGroupState] = {}
         self.version = 0
         """Grows whenever a group may be able to help where it could not."""
         self.last_grown_at = float("-inf")
-        self.on_news: list[Callable[[NewNode], None]] = []
+        self.on_news: list[Callable[[UpcomingNode], None]] = []
         """Told when a node registers, arrives or will not come. Act on it in the next step."""
         self.on_membership: list[Callable[[str], None]] = []
         self.on_change: list[Callable[[], object]] = []
@@ -40,14 +40,14 @@ class Fleet:
         self._ledger = core.ledger
         self._settings = settings
         self._provider = provider
-        self._coming: dict[Row, NewNode] = {}
-        self._planned: dict[Row, NewNode] = {}
-        self._pool_of: dict[str, Pool] = {}
+        self._coming: dict[Row, UpcomingNode] = {}
+        self._planned: dict[Row, UpcomingNode] = {}
+        self._group_of: dict[str, NodeGroupState] = {}
         self._spare_names: list[str] = []
         self._names_made = 0
         self._last_serial = 0
         self._changed: dict[Ref, None] = {}
-        self._overdue: list[NewNode] = []
+        self._overdue: list[UpcomingNode] = []
         self._vacated: dict[Row, None] = {}
         core.cluster.store[DaemonSet].listen(self._on_daemon_set)
         core.ledger.node_listeners.append(self._on_node)
@@ -63,7 +63,7 @@ class Fleet:
         vacated, self._vacated = self._vacated, {}
         for row in vacated:
             if row in self._planned and not row.occupants:
-                self.end(self._planned[row], Stage.DROPPED)
+                self.end(self._planned[row], NodePhase.DROPPED)
         changed, self._changed = self._changed | dict.fromkeys(self._provider.news()), {}
         for ref in changed:
             self._follow(ref, self._provider.group(ref))
@@ -76,27 +76,27 @@ class Fleet:
             for listener in self.on_change:
                 listener()
 
-    def coming(self, row: Row) -> NewNode | None:
+    def coming(self, row: Row) -> UpcomingNode | None:
         return self._coming.get(row)
 
-    def pool_of(self, node: str) -> Pool | None:
-        return self._pool_of.get(node)
+    def group_of(self, node: str) -> NodeGroupState | None:
+        return self._group_of.get(node)
 
-    def provision_seconds(self, pool: Pool) -> float:
-        return pool.group.provision_seconds or self._settings.max_node_provision_time
+    def provision_seconds(self, group: NodeGroupState) -> float:
+        return group.spec.provision_seconds or self._settings.max_node_provision_time
 
-    def model(self, pool: Pool) -> Model | None:
+    def model(self, group: NodeGroupState) -> NodeModel | None:
         """`None` if nothing says what the group's nodes are like."""
-        if pool.is_model_stale:
-            pool.model, pool.is_model_stale = self._build_model(pool), False
-        return pool.model
+        if group.is_model_stale:
+            group.model, group.is_model_stale = self._build_model(group), False
+        return group.model
 
-    def plan(self, pool: Pool) -> NewNode:
+    def plan(self, group: NodeGroupState) -> UpcomingNode:
         """Add a row for one more node of a group that has a model. It can be undone."""
-        model, name = self.model(pool), self._free_name()
+        model, name = self.model(group), self._free_name()
         assert model is not None
         row = self._ledger.put_node(model.free.node(name), Presence.ORDERED)
-        new = pool.coming[row] = self._coming[row] = self._planned[row] = NewNode(pool, row)
+        new = group.coming[row] = self._coming[row] = self._planned[row] = UpcomingNode(group, row)
         self._vacated[row] = None
         return new
 
@@ -105,114 +105,119 @@ class Fleet:
         for new in [
             each for each in self._planned.values() if each.row.presence is Presence.ABSENT
         ]:
-            self._unlist(new, Stage.DROPPED)
+            self._unlist(new, NodePhase.DROPPED)
 
-    def buy(self, nodes: Iterable[NewNode]) -> None:
+    def buy(self, nodes: Iterable[UpcomingNode]) -> None:
         """Order those that are only planned."""
-        by_pool: dict[Pool, list[NewNode]] = {}
+        by_group: dict[NodeGroupState, list[UpcomingNode]] = {}
         for new in nodes:
-            if new.stage is Stage.PLANNED:
-                self._await(new, Stage.ASKED, self._clock.now)
-                by_pool.setdefault(new.pool, []).append(new)
-        for pool, asked in by_pool.items():
+            if new.phase is NodePhase.PLANNED:
+                self._await(new, NodePhase.ASKED, self._clock.now)
+                by_group.setdefault(new.group, []).append(new)
+        for group, asked in by_group.items():
             self.last_grown_at = self._clock.now
-            self._provider.grow(pool.group.ref, len(asked), partial(self._on_grown, pool, asked))
+            self._provider.grow(group.ref, len(asked), partial(self._on_grown, group, asked))
 
-    def serial(self, new: NewNode) -> int:
+    def serial(self, new: UpcomingNode) -> int:
         """The time in it sets it apart from those of earlier processes."""
         if not new.serial:
             new.serial = self._last_serial = max(self._last_serial + 1, int(self._clock.now * 1000))
         return new.serial
 
-    def recall(self, pool: Pool, serial: int, row: Row) -> None:
+    def recall(self, group: NodeGroupState, serial: int, row: Row) -> None:
         """After a restart, this row is the node that records call so."""
-        pool.recalled[serial] = row
+        group.recalled[serial] = row
         self._last_serial = max(self._last_serial, serial)
         if (new := self._coming.get(row)) is not None:
             new.serial = serial
 
-    def reclaim(self, new: NewNode, ordered_at: float) -> None:
+    def reclaim(self, new: UpcomingNode, ordered_at: float) -> None:
         """A record shows that this node was ordered by us, before a restart."""
-        self._await(new, Stage.ORDERED, ordered_at)
+        self._await(new, NodePhase.ORDERED, ordered_at)
         new.is_ours = True
 
-    def cancel(self, new: NewNode, stage: Stage = Stage.DROPPED) -> None:
+    def cancel(self, new: UpcomingNode, phase: NodePhase = NodePhase.DROPPED) -> None:
         """Stop waiting for the node, and lower its group's size unless it has registered."""
-        if new.stage is Stage.ORDERED and not new.name:
-            new.pool.to_cancel += 1
-            self._changed[new.pool.group.ref] = None
-        self.end(new, stage)
+        if new.phase is NodePhase.ORDERED and not new.name:
+            new.group.to_cancel += 1
+            self._changed[new.group.ref] = None
+        self.end(new, phase)
 
-    def end(self, new: NewNode, stage: Stage) -> None:
+    def end(self, new: UpcomingNode, phase: NodePhase) -> None:
         """Take its row off the ledger. Holds that are still on it have lost their node."""
-        self._unlist(new, stage)
+        self._unlist(new, phase)
         self._ledger.remove_node(new.row)
         self.version += 1
         for listener in self.on_news:
             listener(new)
 
-    def back_off(self, pool: Pool, why: str) -> None:
-        if self._clock.now >= pool.resting_until:
-            pool.back_off(self._clock.now, self._settings)
-            self._clock.at(pool.resting_until, lambda: self._changed.setdefault(pool.group.ref))
-            message = (
-                f"{why}; not growing it for {format_duration(pool.resting_until - pool.failed_at)}"
-            )
-            self._core.cluster.outbox.warn(pool.group.ref, "ScaleUpFailed", message, action="Scale")
+    def back_off(self, group: NodeGroupState, why: str) -> None:
+        if self._clock.now >= group.resting_until:
+            group.back_off(self._clock.now, self._settings)
+            self._clock.at(group.resting_until, lambda: self._changed.setdefault(group.ref))
+            rest = format_duration(group.resting_until - group.failed_at)
+            message = f"{why}; not growing it for {rest}"
+            self._core.cluster.outbox.warn(group.ref, "ScaleUpFailed", message, action="Scale")
             self._core.cluster.counters["scale_ups", "failed"] += 1
 
     def shrink(
-        self, pool: Pool, nodes: list[str], unborn: int, then: Callable[[Resized], object]
+        self,
+        group: NodeGroupState,
+        nodes: list[str],
+        unborn: int,
+        then: Callable[[Resized], object],
     ) -> None:
         def note(resized: Resized) -> None:
-            pool.expected_size += resized.change
-            pool.written_off += max(0, unborn + len(nodes) - len(resized.spared) + resized.change)
+            group.expected_size += resized.change
+            group.written_off += max(0, unborn + len(nodes) - len(resized.spared) + resized.change)
             if resized.problem:
                 message = f"not shrunk: {resized.problem}"
                 outbox = self._core.cluster.outbox
-                outbox.warn(pool.group.ref, "ScaleDownFailed", message, action="Scale")
+                outbox.warn(group.ref, "ScaleDownFailed", message, action="Scale")
             then(resized)
 
-        self._provider.shrink(pool.group.ref, nodes, unborn, note)
+        self._provider.shrink(group.ref, nodes, unborn, note)
 
-    def _follow(self, ref: Ref, group: NodeGroup | None) -> None:
+    def _follow(self, ref: Ref, spec: NodeGroup | None) -> None:
         self.version += 1
-        pool = self.pools.get(ref)
-        if group is None:
-            if pool is not None:
-                self._follow_members(self.pools.pop(ref), {})
-                self._fail(list(pool.coming.values()), f"group {pool.name} is no longer managed")
+        group = self.by_ref.get(ref)
+        if spec is None:
+            if group is not None:
+                self._follow_members(self.by_ref.pop(ref), {})
+                self._fail(list(group.coming.values()), f"group {group.name} is no longer managed")
             return
-        if pool is None:
-            pool = self.pools[ref] = Pool(group, group.size)
-        pool.is_model_stale |= group.outline != pool.group.outline
-        pool.group = group
-        self._follow_members(pool, dict.fromkeys(self._provider.nodes(ref)))
-        if pool.to_cancel:
-            unborn, pool.to_cancel = pool.to_cancel, 0
-            self.shrink(pool, [], unborn, lambda _: None)
+        if group is None:
+            group = self.by_ref[ref] = NodeGroupState(spec, spec.size)
+        group.is_model_stale |= spec.outline != group.spec.outline
+        group.spec = spec
+        self._follow_members(group, dict.fromkeys(self._provider.nodes(ref)))
+        if group.to_cancel:
+            unborn, group.to_cancel = group.to_cancel, 0
+            self.shrink(group, [], unborn, lambda _: None)
         if not self._provider.is_resizing(ref):
-            self._follow_size(pool)
+            self._follow_size(group)
 
-    def _follow_members(self, pool: Pool, nodes: dict[str, None]) -> None:
-        joined = [name for name in nodes if name not in pool.nodes]
-        left = [name for name in pool.nodes if name not in nodes]
-        pool.nodes = nodes
-        pool.is_model_stale |= bool(joined or left)
+    def _follow_members(self, group: NodeGroupState, nodes: dict[str, None]) -> None:
+        joined = [name for name in nodes if name not in group.nodes]
+        left = [name for name in group.nodes if name not in nodes]
+        group.nodes = nodes
+        group.is_model_stale |= bool(joined or left)
         for name in left:
-            if self._pool_of.get(name) is pool:
-                del self._pool_of[name]
-        for new in pool.coming.values():
+            if self._group_of.get(name) is group:
+                del self._group_of[name]
+        for new in group.coming.values():
             if new.name not in nodes:
                 new.name, new.started_at = "", None
         unnamed = [
-            new for new in pool.coming.values() if new.stage is not Stage.PLANNED and not new.name
+            new
+            for new in group.coming.values()
+            if new.phase is not NodePhase.PLANNED and not new.name
         ]
         # Nothing says which order a node answers. Those that pods are waiting for come first.
         takers = iter(sorted(unnamed, key=lambda new: not new.row.occupants))
         for name in joined:
-            self._pool_of[name] = pool
-            if (taker := next(takers, None) or self._unforeseen(pool, name)) is not None:
+            self._group_of[name] = group
+            if (taker := next(takers, None) or self._unforeseen(group, name)) is not None:
                 taker.name = name
                 for on_news in self.on_news:
                     on_news(taker)
@@ -220,88 +225,90 @@ class Fleet:
             for listener in self.on_membership:
                 listener(name)
 
-    def _unforeseen(self, pool: Pool, name: str) -> NewNode | None:
+    def _unforeseen(self, group: NodeGroupState, name: str) -> UpcomingNode | None:
         """A node that has registered but is still starting is one to wait for."""
-        pool.written_off = max(0, pool.written_off - 1)
+        group.written_off = max(0, group.written_off - 1)
         node = self._core.cluster.store[Node].get(name)
-        if node is None or has_started(node, pool.group.outline.capacity):
+        if node is None or has_started(node, group.spec.outline.capacity):
             return None
         since = node.metadata.created_at
-        if self._clock.now >= since + self.provision_seconds(pool) or not self.model(pool):
+        if self._clock.now >= since + self.provision_seconds(group) or not self.model(group):
             return None
-        return self._await(self.plan(pool), Stage.ORDERED, since)
+        return self._await(self.plan(group), NodePhase.ORDERED, since)
 
-    def _follow_size(self, pool: Pool) -> None:
+    def _follow_size(self, group: NodeGroupState) -> None:
         """Have as many rows as the group has nodes to make, whoever changed its size."""
-        group = pool.group
-        change, pool.expected_size = group.size - pool.expected_size, group.size
+        spec = group.spec
+        change, group.expected_size = spec.size - group.expected_size, spec.size
         awaited = [
-            new for new in pool.coming.values() if new.stage is Stage.ORDERED and not new.name
+            new for new in group.coming.values() if new.phase is NodePhase.ORDERED and not new.name
         ]
-        missing = group.size - len(pool.nodes) - self._provider.vacancies(group.ref)
-        pool.written_off = max(0, min(pool.written_off, missing - len(awaited)))
-        unlisted = min(missing - pool.written_off, _MOST_FORESEEN) - len(awaited)
-        if unlisted > 0 and self.model(pool):
+        missing = spec.size - len(group.nodes) - self._provider.vacancies(group.ref)
+        group.written_off = max(0, min(group.written_off, missing - len(awaited)))
+        unlisted = min(missing - group.written_off, _MOST_FORESEEN) - len(awaited)
+        if unlisted > 0 and self.model(group):
             self.last_grown_at = self._clock.now
             for _ in range(unlisted):
-                self._await(self.plan(pool), Stage.ORDERED, self._clock.now).is_theirs = change > 0
+                self._await(self.plan(group), NodePhase.ORDERED, self._clock.now).is_theirs = (
+                    change > 0
+                )
         excess = len(awaited) - max(0, missing)
         # In a rolling update a group has more nodes than its size, and ours still come.
         theirs = sum(not new.is_ours for new in awaited)
         awaited.sort(key=lambda new: (not new.is_ours, not new.row.occupants))
         doomed = awaited[::-1][: max(0, min(excess, max(theirs, -change)))]
-        self._fail(doomed, f"someone else lowered the size of group {pool.name}")
+        self._fail(doomed, f"someone else lowered the size of group {group.name}")
 
-    def _on_grown(self, pool: Pool, asked: list[NewNode], resized: Resized) -> None:
-        pool.expected_size += resized.change
+    def _on_grown(self, group: NodeGroupState, asked: list[UpcomingNode], resized: Resized) -> None:
+        group.expected_size += resized.change
         if not resized.change:
-            why = f"group {pool.name} was not grown: {resized.problem}"
+            why = f"group {group.name} was not grown: {resized.problem}"
             self._fail([new for new in asked if new.is_coming and not new.name], why)
-            self.back_off(pool, why)
+            self.back_off(group, why)
         else:
-            message = f"raised by {len(asked)} to {pool.expected_size}"
-            self._core.cluster.outbox.tell(pool.group.ref, "ScaledUpGroup", message, action="Scale")
+            message = f"raised by {len(asked)} to {group.expected_size}"
+            self._core.cluster.outbox.tell(group.ref, "ScaledUpGroup", message, action="Scale")
             self._core.cluster.counters["nodes", "ordered"] += len(asked)
         for new in asked:
             new.is_ours = bool(resized.change)
             if new.is_coming:
-                new.stage = Stage.ORDERED
+                new.phase = NodePhase.ORDERED
             elif new.is_ours and not new.name:
-                pool.to_cancel += 1
+                group.to_cancel += 1
 
-    def _give_up(self, new: NewNode) -> None:
-        pool = new.pool
-        patience = format_duration(self.provision_seconds(pool))
-        new.failure = f"a node of group {pool.name} did not arrive in {patience}"
+    def _give_up(self, new: UpcomingNode) -> None:
+        group = new.group
+        patience = format_duration(self.provision_seconds(group))
+        new.failure = f"a node of group {group.name} did not arrive in {patience}"
         # What someone else ordered, and nobody here waits for, is theirs to cancel.
-        is_spare = not new.is_theirs and pool.expected_size - pool.to_cancel > pool.group.min_size
+        is_spare = not new.is_theirs and group.expected_size - group.to_cancel > group.spec.min_size
         if new.is_ours or new.row.occupants or is_spare:
             new.is_ours = True
-            self.cancel(new, Stage.FAILED)
-            self.back_off(pool, new.failure)
+            self.cancel(new, NodePhase.FAILED)
+            self.back_off(group, new.failure)
         else:
-            pool.written_off += not new.name
-            self.end(new, Stage.FAILED)
+            group.written_off += not new.name
+            self.end(new, NodePhase.FAILED)
 
-    def _fail(self, nodes: list[NewNode], why: str) -> None:
+    def _fail(self, nodes: list[UpcomingNode], why: str) -> None:
         for new in nodes:
             new.failure = why
-            self.end(new, Stage.FAILED)
+            self.end(new, NodePhase.FAILED)
 
-    def _await(self, new: NewNode, stage: Stage, since: float) -> NewNode:
+    def _await(self, new: UpcomingNode, phase: NodePhase, since: float) -> UpcomingNode:
         self._planned.pop(new.row, None)
-        new.stage = stage
+        new.phase = phase
         if new.deadline is not None:
             new.deadline.cancel()
-        due = since + self.provision_seconds(new.pool)
+        due = since + self.provision_seconds(new.group)
         new.deadline = self._clock.at(due, lambda: self._overdue.append(new))
         return new
 
-    def _unlist(self, new: NewNode, stage: Stage) -> None:
-        new.stage = stage
+    def _unlist(self, new: UpcomingNode, phase: NodePhase) -> None:
+        new.phase = phase
         if new.deadline is not None:
             new.deadline.cancel()
-        del self._coming[new.row], new.pool.coming[new.row]
+        del self._coming[new.row], new.group.coming[new.row]
         self._planned.pop(new.row, None)
         self._spare_names.append(new.row.name)
 
@@ -315,10 +322,10 @@ class Fleet:
         self._names_made += 1
         return f"(new node {self._names_made})"
 
-    def _build_model(self, pool: Pool) -> Model | None:
-        store, shapes, outline = self._core.cluster.store, self._core.shapes, pool.group.outline
-        members = [node for name in pool.nodes if (node := store[Node].get(name))]
-        whole = template_of(outline, members, trusts_members=pool.has_delivered)
+    def _build_model(self, group: NodeGroupState) -> NodeModel | None:
+        store, shapes, outline = self._core.cluster.store, self._core.shapes, group.spec.outline
+        members = [node for name in group.nodes if (node := store[Node].get(name))]
+        whole = template_of(outline, members, trusts_members=group.has_delivered)
         if whole is None:
             return None
         room, marked = dict(whole.allocatable), []
@@ -329,17 +336,17 @@ class Fleet:
                 if shape.conflict_keys:
                     weightless = replace(shape, requests={}, amounts={}, gpu=None)
                     marked.append(Applicant(pod, weightless, is_stand_in=True))
-        return Model(whole, whole._replace(allocatable=Amounts(room)), tuple(marked))
+        return NodeModel(whole, whole._replace(allocatable=Amounts(room)), tuple(marked))
 
     def _on_daemon_set(self, old: DaemonSet | None, new: DaemonSet | None) -> None:
         if old is None or new is None or old.spec != new.spec:
-            self._changed |= dict.fromkeys(self.pools)
-            for pool in self.pools.values():
-                pool.is_model_stale = True
+            self._changed |= dict.fromkeys(self.by_ref)
+            for group in self.by_ref.values():
+                group.is_model_stale = True
 
     def _on_node(self, row: Row) -> None:
-        if (pool := self._pool_of.get(row.name)) is not None:
-            pool.is_model_stale = True
+        if (group := self._group_of.get(row.name)) is not None:
+            group.is_model_stale = True
             self.version += 1
 
     def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:

@@ -35,7 +35,7 @@ _TRANSIENT = (
 """Taints that say how one node is doing, not what the group's nodes are for."""
 
 
-class Template(NamedTuple):
+class NodeTemplate(NamedTuple):
     allocatable: Amounts
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
@@ -50,7 +50,7 @@ class Template(NamedTuple):
 
 def template_of(
     outline: Outline, members: Iterable[Node], *, trusts_members: bool
-) -> Template | None:
+) -> NodeTemplate | None:
     """A copy of the newest healthy member.
 
     The outline fills in what that lacks, as the member may be older than the outline, unless
@@ -65,7 +65,7 @@ def template_of(
         if not outline.is_complete:
             return None
         room = Amounts({PODS: DEFAULT_PODS, **outline.capacity})
-        return Template(room, {**PLATFORM, **outline.labels}, outline.taints)
+        return NodeTemplate(room, {**PLATFORM, **outline.labels}, outline.taints)
     if trusts_members:
         outline = Outline({}, {}, ())
     model = max(healthy, key=lambda node: node.metadata.created_at)
@@ -74,7 +74,7 @@ def template_of(
     lasting = [taint for taint in model.spec.taints if not taint.key.startswith(_TRANSIENT)]
     taints = {(taint.key, taint.effect): taint for taint in (*outline.taints, *lasting)}
     room = Amounts({**outline.capacity, **model.allocatable})
-    return Template(room, labels, tuple(taints.values()))
+    return NodeTemplate(room, labels, tuple(taints.values()))
 
 
 def has_started(node: Node, expected: Mapping[str, int]) -> bool:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from moorage.cluster.clock import Timer, backoff_seconds
 from moorage.cluster.node_groups import NodeGroup
+from moorage.kube.meta import Ref
 from moorage.ledger.nodes import Row
 from moorage.placement.applicant import Applicant
-from moorage.provisioning.settings import Settings
-from moorage.provisioning.templates import Template
+from moorage.provisioning.groups.templates import NodeTemplate
+from moorage.provisioning.settings import ProvisioningSettings
 
 
-class Stage(Enum):
+class NodePhase(Enum):
     PLANNED = "planned"
     """It has holds, but nobody has asked for it yet."""
     ASKED = "asked"
@@ -25,12 +26,12 @@ class Stage(Enum):
 
 
 @dataclass(slots=True, eq=False)
-class NewNode:
+class UpcomingNode:
     """A node to come. Until it has arrived, `row` stands for it on the ledger."""
 
-    pool: "Pool"
+    group: "NodeGroupState"
     row: Row
-    stage: Stage = Stage.PLANNED
+    phase: NodePhase = NodePhase.PLANNED
     is_ours: bool = False
     """Whether moorage raised the group's size for it."""
     is_theirs: bool = False
@@ -45,56 +46,61 @@ class NewNode:
 
     @property
     def is_coming(self) -> bool:
-        return self.stage in (Stage.PLANNED, Stage.ASKED, Stage.ORDERED)
+        return self.phase in (NodePhase.PLANNED, NodePhase.ASKED, NodePhase.ORDERED)
 
 
-class Model(NamedTuple):
+class NodeModel(NamedTuple):
     """A group's next node, once its DaemonSet pods are on it."""
 
-    whole: Template
-    free: Template
+    whole: NodeTemplate
+    free: NodeTemplate
     """With the DaemonSet pods' requests deducted."""
     daemons: tuple[Applicant, ...]
     """Stand-ins for those pods that use a host port or shun others. They request nothing."""
 
 
 @dataclass(slots=True, eq=False)
-class Pool:
+class NodeGroupState:
     """One node group, with the nodes that it has and is still to deliver, and its backoff."""
 
-    group: NodeGroup
+    spec: NodeGroup
+    """As the provider last described it."""
     expected_size: int
     """The group's size if nobody else has changed it since we last looked."""
     nodes: dict[str, None] = field(default_factory=dict)
-    coming: dict[Row, NewNode] = field(default_factory=dict)
+    coming: dict[Row, UpcomingNode] = field(default_factory=dict)
     recalled: dict[int, Row] = field(default_factory=dict)
     """After a restart: by serial, the row that was taken for each node on record."""
     written_off: int = 0
     """Nodes that its size includes, but that we have stopped waiting for."""
     to_cancel: int = 0
     has_delivered: bool = False
-    model: Model | None = None
+    model: NodeModel | None = None
     is_model_stale: bool = True
     failures: int = 0
     failed_at: float = 0.0
     resting_until: float = 0.0
 
     @property
+    def ref(self) -> Ref:
+        return self.spec.ref
+
+    @property
     def name(self) -> str:
-        return str(self.group.ref)
+        return str(self.ref)
 
     @property
     def key(self) -> str:
         """What records call it."""
-        return f"{self.group.ref.kind.name}/{self.name}"
+        return f"{self.ref.kind.name}/{self.name}"
 
     @property
     def final_size(self) -> int:
         """Its size once all that is planned has been ordered."""
-        unordered = (Stage.PLANNED, Stage.ASKED)
-        return self.expected_size + sum(each.stage in unordered for each in self.coming.values())
+        unordered = (NodePhase.PLANNED, NodePhase.ASKED)
+        return self.expected_size + sum(each.phase in unordered for each in self.coming.values())
 
-    def back_off(self, now: float, settings: Settings) -> None:
+    def back_off(self, now: float, settings: ProvisioningSettings) -> None:
         if now < self.resting_until:
             return
         if now - self.failed_at >= settings.node_group_backoff_reset_timeout:

@@ -20,14 +20,14 @@ from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.provisioning.closed_nodes import daemon_set_of
 from moorage.provisioning.consumers import Consumers, request_of
-from moorage.provisioning.domains import Domain, domains_for, is_together
-from moorage.provisioning.notices import Notices
-from moorage.provisioning.pools import Stage
-from moorage.provisioning.refusal import told
-from moorage.provisioning.settings import Settings
-from moorage.provisioning.share_records import ShareRecords
-from moorage.provisioning.shares import Share, Shares
-from moorage.provisioning.supply import Supply
+from moorage.provisioning.groups.state import NodePhase
+from moorage.provisioning.requests.refusal import told
+from moorage.provisioning.scale_up.domains import GrowthDomain, domains_for, is_together
+from moorage.provisioning.scale_up.notices import Notices
+from moorage.provisioning.scale_up.share_records import ShareRecords
+from moorage.provisioning.scale_up.shares import NodeShare, Shares
+from moorage.provisioning.scale_up.supply import Supply
+from moorage.provisioning.settings import ProvisioningSettings
 
 _OWN_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
 _CONSUMES = "it consumes ProvisioningRequest {}/{}, so it adds no nodes itself"
@@ -41,7 +41,7 @@ class ScaleUp:
     def __init__(
         self,
         core: Core,
-        settings: Settings,
+        settings: ProvisioningSettings,
         supply: Supply,
         shares: Shares,
         records: ShareRecords,
@@ -51,7 +51,7 @@ class ScaleUp:
         self._clock = core.cluster.clock
         self._settings = settings
         self._supply = supply
-        self._fleet = supply.fleet
+        self._groups = supply.groups
         self._limits = supply.limits
         self._shares = shares
         self._records = records
@@ -104,7 +104,7 @@ class ScaleUp:
 
     def _ask_for_pass(self) -> None:
         """A pass reads every blocked unit, so there is at most one a second."""
-        if self._fleet.pools or self._consumers:
+        if self._groups.by_ref or self._consumers:
             self._pass_at(self._passed_at + _BETWEEN_PASSES_SECONDS, awaited=True)
 
     def _pass_at(self, when: float, *, awaited: bool) -> None:
@@ -128,7 +128,7 @@ class ScaleUp:
                 self._records.regroup(each)
         for share in list(self._shares.by_owner.values()):
             self._review(share, blocked.get(share.unit.owner))
-        if self._outlook != (self._fleet.version, self._shares.released):
+        if self._outlook != (self._groups.version, self._shares.released):
             self._hopeless.clear()
         self._hopeless = {ref: why for ref, why in self._hopeless.items() if ref in blocked}
         demand = [each for each in blocked.values() if self._is_demand(each)]
@@ -136,14 +136,14 @@ class ScaleUp:
             self._displace_for(unmet, blocked)
         if self._settings.enforce_node_group_min_size:
             self._raise_to_minimums()
-        self._outlook = (self._fleet.version, self._shares.released)
+        self._outlook = (self._groups.version, self._shares.released)
         if self._shares.by_owner:
             # Nothing tells us that a unit has stopped waiting.
             self._pass_at(self._clock.now + _TAKING_SECONDS, awaited=False)
         for until in self._resting.values():
             self._pass_at(until, awaited=False)
 
-    def _review(self, share: Share, blocked: Blocked | None) -> None:
+    def _review(self, share: NodeShare, blocked: Blocked | None) -> None:
         done_at, now = share.complete_at, self._clock.now
         if blocked is None or _signature(blocked.unit) != _signature(share.unit):
             self._shares.release(share)
@@ -162,7 +162,7 @@ class ScaleUp:
             self._notices.add(pod.ref, partial(_CONSUMES.format, *name))
         if (
             consumers
-            or not self._fleet.pools
+            or not self._groups.by_ref
             or owner in self._resting
             or owner.kind is Workload.KIND
             or unit.priority < self._settings.expendable_pods_priority_cutoff
@@ -184,7 +184,7 @@ class ScaleUp:
     def _serve(self, demand: list[Blocked]) -> list[Blocked]:
         """Lone pods are packed together, and each gang by itself. Returns those left without."""
         in_turn = sorted(demand, key=_turn)
-        shares: list[Share] = []
+        shares: list[NodeShare] = []
         for is_lone, run in groupby(in_turn, _is_lone):
             if is_lone:
                 shares += self._serve_pods([each.unit for each in run])
@@ -201,7 +201,7 @@ class ScaleUp:
                 self._notices.add(ref, partial(self._why_not, pod_set))
         return unmet
 
-    def _serve_pods(self, units: list[Unit]) -> list[Share]:
+    def _serve_pods(self, units: list[Unit]) -> list[NodeShare]:
         unit_of = {unit.pod_sets[0].who.pod.metadata.uid: unit for unit in units}
 
         def seat(pod_set: PodSet, spot: Spot) -> Hold:
@@ -215,8 +215,8 @@ class ScaleUp:
             return [each for half in halves for each in self._serve_pods(half)] if halves[0] else []
         return [self._shares.grant(unit_of[hold.pod.metadata.uid], [hold]) for _, hold in placed]
 
-    def _serve_gang(self, gang: Blocked) -> list[Share]:
-        models = filter(None, map(self._fleet.model, self._fleet.pools.values()))
+    def _serve_gang(self, gang: Blocked) -> list[NodeShare]:
+        models = filter(None, map(self._groups.model, self._groups.by_ref.values()))
         domains = domains_for(gang.layout, (model.whole for model in models))
         if len(domains) > 1:
             domains.sort(key=partial(self._new_nodes_within, gang))
@@ -228,13 +228,13 @@ class ScaleUp:
             return [self._shares.grant(gang.unit, holds)]
         return []
 
-    def _new_nodes_within(self, gang: Blocked, domain: Domain) -> float:
+    def _new_nodes_within(self, gang: Blocked, domain: GrowthDomain) -> float:
         with self._core.ledger.transaction():
-            coming = map(self._fleet.coming, {hold.row for hold in self._hold_gang(gang, domain)})
-            stages = [new.stage for new in coming if new is not None]
-            return stages.count(Stage.PLANNED) if stages else math.inf
+            coming = map(self._groups.coming, {hold.row for hold in self._hold_gang(gang, domain)})
+            phases = [new.phase for new in coming if new is not None]
+            return phases.count(NodePhase.PLANNED) if phases else math.inf
 
-    def _hold_gang(self, gang: Blocked, domain: Domain) -> list[Hold]:
+    def _hold_gang(self, gang: Blocked, domain: GrowthDomain) -> list[Hold]:
         """Call it in a transaction, and undo that if there are no holds."""
         seat = partial(self._shares.seat, gang.unit)
         try:
@@ -245,7 +245,7 @@ class ScaleUp:
         rows = [hold.row for hold in holds]
         # If it fits as things are, then room is not what it lacks.
         return (
-            holds if any(map(self._fleet.coming, rows)) and is_together(gang.layout, rows) else []
+            holds if any(map(self._groups.coming, rows)) and is_together(gang.layout, rows) else []
         )
 
     def _displace_for(self, unmet: list[Blocked], blocked: dict[Ref, Blocked]) -> None:
@@ -261,11 +261,13 @@ class ScaleUp:
                 self._shares.release(share)
             self._serve([*unmet, *(blocked[share.unit.owner] for share in lower)])
 
-    def _announce(self, shares: list[Share]) -> None:
-        pools = self._fleet.pools.values()
-        changes = {each: f"{each.name} {each.expected_size}->{each.final_size}" for each in pools}
+    def _announce(self, shares: list[NodeShare]) -> None:
+        groups = self._groups.by_ref.values()
+        changes = {each: f"{each.name} {each.expected_size}->{each.final_size}" for each in groups}
         for share in shares:
-            if grown := [changes[new.pool] for new in share.nodes if new.stage is Stage.PLANNED]:
+            if grown := [
+                changes[new.group] for new in share.nodes if new.phase is NodePhase.PLANNED
+            ]:
                 message = f"it triggered a scale-up: {', '.join(dict.fromkeys(grown))}"
                 for ref in _members(share.unit):
                     self._core.cluster.outbox.tell(ref, "TriggeredScaleUp", message, action="Scale")
@@ -274,9 +276,11 @@ class ScaleUp:
         return f"it adds no nodes. {told(self._supply.estimator.verdicts(pod_set))}"
 
     def _raise_to_minimums(self) -> None:
-        for pool in self._fleet.pools.values():
-            short = min(pool.group.min_size - pool.final_size, self._limits.headroom(pool, 0).nodes)
-            self._fleet.buy([self._fleet.plan(pool) for _ in range(short)])
+        for group in self._groups.by_ref.values():
+            short = min(
+                group.spec.min_size - group.final_size, self._limits.headroom(group, 0).nodes
+            )
+            self._groups.buy([self._groups.plan(group) for _ in range(short)])
 
 
 def _turn(blocked: Blocked) -> tuple[int, float]:

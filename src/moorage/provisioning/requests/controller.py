@@ -14,24 +14,26 @@ from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod, Standi
 from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
 from moorage.provisioning.consumers import Consumers, Name, request_of
-from moorage.provisioning.places import Places
-from moorage.provisioning.pools import NewNode
-from moorage.provisioning.refusal import RequestJudgement, Unmet
-from moorage.provisioning.removal import Removal
-from moorage.provisioning.request import Phase, Request
-from moorage.provisioning.settings import Settings
-from moorage.provisioning.supply import Supply
+from moorage.provisioning.groups.state import UpcomingNode
+from moorage.provisioning.requests.places import FollowedPlaces
+from moorage.provisioning.requests.refusal import RequestJudgement, Unmet
+from moorage.provisioning.requests.request import Request, RequestPhase
+from moorage.provisioning.scale_down.removal import Removal
+from moorage.provisioning.scale_up.supply import Supply
+from moorage.provisioning.settings import ProvisioningSettings
 
 
 class Requests:
-    def __init__(self, core: Core, settings: Settings, supply: Supply, removal: Removal) -> None:
+    def __init__(
+        self, core: Core, settings: ProvisioningSettings, supply: Supply, removal: Removal
+    ) -> None:
         self.core = core
         self.settings = settings
         self.supply = supply
         self.removal = removal
         self.queue = SchedulingQueue(core.cluster, core.placer)
         self.consumers = Consumers(core, self._on_consumer_bound)
-        self.places = Places(core, self._on_places)
+        self.places = FollowedPlaces(core, self._on_places)
         self._requests: dict[Name, Request] = {}
         self._by_owner: dict[str, dict[Request, None]] = {}
         self._growers: dict[Request, None] = {}
@@ -39,13 +41,13 @@ class Requests:
         """With whether each has been resumed."""
         self._gone: list[Request] = []
         self._awaiting_template: dict[Name, dict[Request, None]] = {}
-        self._awaiting_node: dict[NewNode, list[Request]] = {}
+        self._awaiting_node: dict[UpcomingNode, list[Request]] = {}
         core.cluster.store[ProvisioningRequest].listen(self._on_request)
         core.cluster.store[PodTemplate].listen(self._on_template)
         core.ledger.node_listeners.append(self._doubt)
         core.ledger.occupant_listeners.append(self._on_occupant)
         core.access.register(HoldKind.SLOT, self)
-        supply.fleet.on_news.append(self._on_new_node)
+        supply.groups.on_news.append(self._on_new_node)
         supply.listeners.append(self._on_groups)
 
     @property
@@ -64,10 +66,10 @@ class Requests:
         for request in new:
             self._find_orders(request)
         for request in new:
-            if request.phase in (Phase.BOOTING, Phase.BOOKED):
+            if request.phase in (RequestPhase.BOOTING, RequestPhase.BOOKED):
                 request.attempt()
                 self.offer_slots(request)
-            elif request.phase is Phase.UNDECIDED:
+            elif request.phase is RequestPhase.UNDECIDED:
                 self.queue.add(request)
 
     def restore(self) -> None:
@@ -82,7 +84,7 @@ class Requests:
                 self._find_orders(request)
 
     def _find_orders(self, request: Request) -> None:
-        if request.phase is Phase.BOOTING and request.booking is not None:
+        if request.phase is RequestPhase.BOOTING and request.booking is not None:
             self.await_nodes(request, request.booking.restore_orders())
 
     def step(self) -> None:
@@ -92,12 +94,12 @@ class Requests:
     def access(self, who: Applicant) -> Access | None:
         name = request_of(who.pod)
         request = self._requests.get(name) if name else None
-        if request is None or request.booking is None or request.phase is not Phase.BOOKED:
+        if request is None or request.booking is None or request.phase is not RequestPhase.BOOKED:
             return None
         return Access(request.booking.slots.offered_to(who))
 
     def refs(self, *, waiting_only: bool) -> list[Ref]:
-        skipped = (Phase.BOOKED, Phase.OVER) if waiting_only else ()
+        skipped = (RequestPhase.BOOKED, RequestPhase.OVER) if waiting_only else ()
         return [each.source.ref for each in self._requests.values() if each.phase not in skipped]
 
     def offer_slots(self, request: Request) -> None:
@@ -108,17 +110,17 @@ class Requests:
         key = (request.source.metadata.namespace, name)
         self._awaiting_template.setdefault(key, {})[request] = None
 
-    def await_nodes(self, request: Request, nodes: list[NewNode]) -> Callable[[], object]:
+    def await_nodes(self, request: Request, nodes: list[UpcomingNode]) -> Callable[[], object]:
         """Returns the action that buys them. It must wait until the request's record is written."""
         for new in nodes:
             if new.is_coming:
                 self._awaiting_node.setdefault(new, []).append(request)
-        return partial(self.supply.fleet.buy, nodes)
+        return partial(self.supply.groups.buy, nodes)
 
     def judge(self, ref: Ref) -> RequestJudgement:
         """The request alone against the cluster as it stands. Nothing changes."""
         request = self._requests[ref.namespace, ref.name]
-        if (booking := request.booking) is None or request.phase is not Phase.UNDECIDED:
+        if (booking := request.booking) is None or request.phase is not RequestPhase.UNDECIDED:
             return RequestJudgement(ref, request.standing())
         with self.core.ledger.transaction():
             wanted = booking.slots.wanted()
@@ -178,16 +180,21 @@ class Requests:
 
     def _on_places(self, owner_uid: str) -> None:
         for request in self._by_owner.get(owner_uid, ()):
-            if request.phase in (Phase.UNDECIDED, Phase.BOOTING) and request not in self._new:
+            if (
+                request.phase in (RequestPhase.UNDECIDED, RequestPhase.BOOTING)
+                and request not in self._new
+            ):
                 self.queue.add(request)
 
-    def _on_new_node(self, new: NewNode) -> None:
+    def _on_new_node(self, new: UpcomingNode) -> None:
         if not new.is_coming:
             for request in self._awaiting_node.pop(new, ()):
                 self.queue.add(request)
 
     def _on_groups(self) -> None:
-        self._growers = {each: None for each in self._growers if each.phase is not Phase.OVER}
+        self._growers = {
+            each: None for each in self._growers if each.phase is not RequestPhase.OVER
+        }
         for request in self._growers:
             self.queue.wake(request)
 

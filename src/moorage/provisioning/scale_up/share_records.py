@@ -26,10 +26,10 @@ from moorage.placement.applicant import ANYWHERE, Applicant
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet, Unit
-from moorage.provisioning.domains import is_together
-from moorage.provisioning.fleet import Fleet
-from moorage.provisioning.pools import Pool, Stage
-from moorage.provisioning.shares import Share, Shares
+from moorage.provisioning.groups.node_groups import NodeGroups
+from moorage.provisioning.groups.state import NodeGroupState, NodePhase
+from moorage.provisioning.scale_up.domains import is_together
+from moorage.provisioning.scale_up.shares import NodeShare, Shares
 
 _PATIENCE_SECONDS = 30
 """After that, a pod that cannot be written to no longer holds up the others' nodes."""
@@ -48,15 +48,15 @@ class _Record(Fields, frozen=True, omit_defaults=True):
 class _Order:
     """The shares of one pass, whose nodes are ordered in one write to each group."""
 
-    shares: list[Share]
+    shares: list[NodeShare]
     unwritten: set[str] = field(default_factory=set)
     timer: Timer | None = None
 
 
 class ShareRecords:
-    def __init__(self, core: Core, fleet: Fleet, shares: Shares) -> None:
+    def __init__(self, core: Core, groups: NodeGroups, shares: Shares) -> None:
         self._core = core
-        self._fleet = fleet
+        self._groups = groups
         self._shares = shares
         self._order_of: dict[str, _Order] = {}
         self._due: dict[_Order, None] = {}
@@ -71,13 +71,13 @@ class ShareRecords:
         for order in due:
             written = (each for each in order.shares if order.unwritten.isdisjoint(each.holds))
             nodes = (new for share in written if share.holds for new in share.nodes)
-            self._fleet.buy([new for new in nodes if new.row.occupants])
+            self._groups.buy([new for new in nodes if new.row.occupants])
             if order.timer is not None:
                 order.timer.cancel()
             if order.unwritten:
                 self._look_later(order)
 
-    def order(self, shares: list[Share]) -> None:
+    def order(self, shares: list[NodeShare]) -> None:
         """Record them, and then buy their nodes."""
         order = _Order(shares)
         for share in shares:
@@ -85,7 +85,7 @@ class ShareRecords:
                 order.unwritten.add(uid)
                 self._order_of[uid] = order
                 self._write(hold.pod, partial(self._on_written, order, uid))
-        if any(new.stage is Stage.PLANNED for share in shares for new in share.nodes):
+        if any(new.phase is NodePhase.PLANNED for share in shares for new in share.nodes):
             self._look_later(order)
 
     def restore(self) -> None:
@@ -96,18 +96,18 @@ class ShareRecords:
                 together.setdefault(record, []).append(who)
             # If no share comes of it, the record must not mislead the next process.
             self._write(who.pod)
-        pools = {pool.key: pool for pool in self._fleet.pools.values()}
-        untaken = {pool: self._untaken(pool) for pool in pools.values()}
+        groups = {group.key: group for group in self._groups.by_ref.values()}
+        untaken = {group: self._untaken(group) for group in groups.values()}
         for record, pods in sorted(together.items(), key=lambda each: each[0].serial):
-            if (pool := pools.get(record.group)) is None:
+            if (group := groups.get(record.group)) is None:
                 if (row := self._core.ledger.nodes.get(record.node)) is not None:
                     for who in pods:
                         self._seat_all([who], row)
                 continue
-            if (row := pool.recalled.get(record.serial)) and self._seat_all(pods, row):
+            if (row := group.recalled.get(record.serial)) and self._seat_all(pods, row):
                 continue
-            if (row := self._seat_on_fullest(pods, untaken[pool])) is not None:
-                self._fleet.recall(pool, record.serial, untaken[pool].pop(row.index))
+            if (row := self._seat_on_fullest(pods, untaken[group])) is not None:
+                self._groups.recall(group, record.serial, untaken[group].pop(row.index))
 
     def regroup(self, blocked: Blocked) -> None:
         """Make one share of those that were restored for its pods, if they are enough."""
@@ -124,7 +124,7 @@ class ShareRecords:
         rows = [spot.row for _, spot in spots]
         lacking = Counter(unit.minimum_by_name) - Counter(each.name for each, _ in spots)
         is_whole = len(spots) >= unit.needed and not lacking and is_together(blocked.layout, rows)
-        if is_whole and any(map(self._fleet.coming, rows)):
+        if is_whole and any(map(self._groups.coming, rows)):
             shares.grant(unit, [shares.seat(unit, *each) for each in spots])
 
     def _recorded(self) -> Iterator[tuple[Pod | Reservation, Applicant]]:
@@ -139,13 +139,13 @@ class ShareRecords:
             if (reservation := store[Reservation].get(who.pod.metadata.name)) is not None:
                 yield reservation, who
 
-    def _untaken(self, pool: Pool) -> dict[int, Row]:
+    def _untaken(self, group: NodeGroupState) -> dict[int, Row]:
         """By index. A node may have arrived since, and then it is the first to be used."""
         nodes = self._core.ledger.nodes
-        starting = {new.name for new in pool.coming.values()}
-        arrived = filter(None, (nodes.get(name) for name in pool.nodes if name not in starting))
-        coming = (new.row for new in pool.coming.values() if new.stage is Stage.ORDERED)
-        taken = set(pool.recalled.values())
+        starting = {new.name for new in group.coming.values()}
+        arrived = filter(None, (nodes.get(name) for name in group.nodes if name not in starting))
+        coming = (new.row for new in group.coming.values() if new.phase is NodePhase.ORDERED)
+        taken = set(group.recalled.values())
         return {row.index: row for row in (*arrived, *coming) if row not in taken}
 
     def _seat_on_fullest(self, pods: list[Applicant], rows: dict[int, Row]) -> Row | None:
@@ -195,8 +195,8 @@ class ShareRecords:
         return {"metadata": {"annotations": {SHARE: text}}}
 
     def _record_of(self, row: Row) -> str:
-        new = self._fleet.coming(row)
-        record = _Record("", new.pool.key, self._fleet.serial(new)) if new else _Record(row.name)
+        new = self._groups.coming(row)
+        record = _Record("", new.group.key, self._groups.serial(new)) if new else _Record(row.name)
         return msgspec.json.encode(record).decode()
 
     def _look_later(self, order: _Order) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from moorage.kube.meta import Ref
 from moorage.placement.units import Shortfall
-from moorage.provisioning.estimates import GroupVerdict
+from moorage.provisioning.scale_up.estimates import GroupVerdict
 
 _MOST_GROUPS_TOLD = 10
 

@@ -14,11 +14,11 @@ from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Seat, Shortfall
 from moorage.placement.verdict import refusal
-from moorage.provisioning.estimates import Estimate, Estimator
-from moorage.provisioning.fleet import Fleet
-from moorage.provisioning.limits import Limits
-from moorage.provisioning.packing import Batch, Load
-from moorage.provisioning.pools import Pool
+from moorage.provisioning.groups.limits import GrowthLimits
+from moorage.provisioning.groups.node_groups import NodeGroups
+from moorage.provisioning.groups.state import NodeGroupState
+from moorage.provisioning.scale_up.estimates import Estimate, Estimator
+from moorage.provisioning.scale_up.packing import Batch, Load
 
 C = TypeVar("C", bound=Occupant)
 
@@ -31,8 +31,8 @@ class Placing(Generic[C]):
     def __init__(
         self,
         core: Core,
-        fleet: Fleet,
-        limits: Limits,
+        groups: NodeGroups,
+        limits: GrowthLimits,
         estimator: Estimator,
         load: Load,
         seat: Seat[C],
@@ -41,17 +41,17 @@ class Placing(Generic[C]):
         self._placer = core.placer
         self._ledger = core.ledger
         self._now = core.cluster.clock.now
-        self._fleet = fleet
+        self._groups = groups
         self._estimator = estimator
         self._limits = limits
         self._load = load
         self._seat = seat
         self._added = 0
-        self._orders: dict[Pool | None, Ints] = {}
+        self._orders: dict[NodeGroupState | None, Ints] = {}
         """By group: the batches that its nodes let in, in the order to pack them."""
         self._roomless: set[int] = set()
         """Batches for which no present node has room, whatever their peers do."""
-        self._chosen: dict[Pool, Mask] = {}
+        self._chosen: dict[NodeGroupState, Mask] = {}
 
     def run(self, *, uses_present: bool, wants_all: bool, needed: int = 0) -> None:
         load = self._load
@@ -125,26 +125,28 @@ class Placing(Generic[C]):
         roomy: Mask = self._ledger.nodes.ordered.copy()
         for name, least in self._load.least_asked().items():
             roomy &= self._ledger.columns[name].free_soon >= least
-        coming = (self._fleet.coming(self._ledger.nodes[n]) for n in np.flatnonzero(roomy).tolist())
-        return [new.row for new in coming if new and new.pool.resting_until <= self._now]
+        coming = (
+            self._groups.coming(self._ledger.nodes[n]) for n in np.flatnonzero(roomy).tolist()
+        )
+        return [new.row for new in coming if new and new.group.resting_until <= self._now]
 
     def _fill(self, rows: Iterable[Row], left: Ints) -> None:
         orders = self._orders
         for row in rows:
             if not left.any():
                 return
-            new = self._fleet.coming(row)
-            key = new.pool if new else None
+            new = self._groups.coming(row)
+            key = new.group if new else None
             if key not in orders:
                 orders[key] = self._load.suited_to(row, self._load.order(row.capacity))
             self._load.fill(row, orders[key], left, self._put)
 
-    def _grow(self, pool: Pool, counts: Ints, nodes: int) -> bool:
+    def _grow(self, group: NodeGroupState, counts: Ints, nodes: int) -> bool:
         """Rows are added in ever larger lots, for as long as all of them find use."""
         left, added = np.minimum(counts, self._load.left), 0
         wanted = left.copy()
         while added < nodes and left.any():
-            rows = [self._fleet.plan(pool).row for _ in range(min(added + 1, nodes - added))]
+            rows = [self._groups.plan(group).row for _ in range(min(added + 1, nodes - added))]
             self._fill(rows, left)
             unused = [row for row in rows if not row.occupants]
             for row in unused:
@@ -152,19 +154,19 @@ class Placing(Generic[C]):
             added += len(rows) - len(unused)
             if unused:
                 break
-        self._fleet.forget_undone()
+        self._groups.forget_undone()
         self._load.left -= wanted - left
         self._added += added
         if added and (with_peers := counts * ~self._load.solitary).any():
             # It goes to the back of the line.
-            self._chosen[pool] = self._chosen.pop(pool, False) | (with_peers > 0)
+            self._chosen[group] = self._chosen.pop(group, False) | (with_peers > 0)
         return added > 0
 
     def _grow_again(self) -> bool:
         """Spreading takes a node from each zone in turn. The groups need not be ranked anew."""
-        for pool, batches in list(self._chosen.items()):
-            nodes = min(1, self._limits.headroom(pool, self._added).nodes)
-            if self._grow(pool, self._load.left * batches, nodes):
+        for group, batches in list(self._chosen.items()):
+            nodes = min(1, self._limits.headroom(group, self._added).nodes)
+            if self._grow(group, self._load.left * batches, nodes):
                 return True
         return False
 
@@ -175,7 +177,7 @@ class Placing(Generic[C]):
             return False
         if wants_all:
             estimates.sort(key=self._incompleteness)
-        return any(self._grow(each.pool, each.counts, each.option.nodes) for each in estimates)
+        return any(self._grow(each.group, each.counts, each.option.nodes) for each in estimates)
 
     def _put(self, number: int, spot: Spot) -> None:
         pod_set = self._load.batches[number].take()

@@ -4,22 +4,22 @@ from collections.abc import Callable, Iterable
 
 from moorage.feature import Core
 from moorage.ledger.occupants import Hold, HoldKind, Occupant, Standing
-from moorage.provisioning.pools import NewNode
+from moorage.provisioning.groups.state import UpcomingNode
 
 
-class Places:
+class FollowedPlaces:
     def __init__(self, core: Core, on_change: Callable[[str], None]) -> None:
         self._on_change = on_change
         self._by_owner: dict[str, dict[Hold, None]] = {}
-        self._left_behind: dict[str, dict[NewNode, None]] = {}
-        self.deserted: list[NewNode] = []
+        self._left_behind: dict[str, dict[UpcomingNode, None]] = {}
+        self.deserted: list[UpcomingNode] = []
         """Nodes that were left behind, and whose Workloads have since lost all their places."""
         core.ledger.occupant_listeners.append(self._on_occupant)
 
     def of(self, owner_uid: str) -> list[Hold]:
         return list(self._by_owner.get(owner_uid, ()))
 
-    def leave_behind(self, owner_uid: str, nodes: Iterable[NewNode]) -> None:
+    def leave_behind(self, owner_uid: str, nodes: Iterable[UpcomingNode]) -> None:
         """A request has given up, but these nodes cannot go while the places are on them."""
         if owner_uid in self._by_owner:
             self._left_behind.setdefault(owner_uid, {}).update(dict.fromkeys(nodes))

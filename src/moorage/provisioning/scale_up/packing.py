@@ -14,7 +14,7 @@ from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Placer, Spot
 from moorage.placement.refusal import Reason, Subject
 from moorage.placement.units import PodSet
-from moorage.provisioning.domains import ANY_DOMAIN, Domain
+from moorage.provisioning.scale_up.domains import ANY_DOMAIN, GrowthDomain
 
 Put = Callable[[int, Spot], object]
 """Puts an occupant on the ledger for one pod of the batch with that number."""
@@ -69,7 +69,11 @@ class Load:
     """The pods that are still to be placed, with their requests as a matrix."""
 
     def __init__(
-        self, placer: Placer, pod_sets: Iterable[PodSet], scope: Scope, domain: Domain = ANY_DOMAIN
+        self,
+        placer: Placer,
+        pod_sets: Iterable[PodSet],
+        scope: Scope,
+        domain: GrowthDomain = ANY_DOMAIN,
     ) -> None:
         self._placer = placer
         self._domain = domain

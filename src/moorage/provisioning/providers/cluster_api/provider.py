@@ -8,24 +8,24 @@ from moorage.cluster.node_groups import NodeGroup, node_group
 from moorage.kube.cluster_api import MachineDeployment, MachinePool, Scalable
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Ref
-from moorage.provisioning.cluster_api.infrastructure import InfrastructureReader
-from moorage.provisioning.cluster_api.members import Key, Members, key_of
-from moorage.provisioning.cluster_api.resizing import Resizer
-from moorage.provisioning.provider import Resized, Then
-from moorage.provisioning.settings import Settings
+from moorage.provisioning.groups.provider import Resized, Then
+from moorage.provisioning.providers.cluster_api.infrastructure import InfrastructureReader
+from moorage.provisioning.providers.cluster_api.members import Members, ObjectKey, key_of
+from moorage.provisioning.providers.cluster_api.resizing import Resizer
+from moorage.provisioning.settings import ProvisioningSettings
 
 
 class ClusterApi:
-    def __init__(self, cluster: Cluster, settings: Settings) -> None:
+    def __init__(self, cluster: Cluster, settings: ProvisioningSettings) -> None:
         self._cluster = cluster
         self._settings = settings
         self._members = Members(cluster.store)
-        self._sources: dict[Key, Scalable] = {}
+        self._sources: dict[ObjectKey, Scalable] = {}
         self._cluster_names: Counter[str] = Counter()
-        self._groups: dict[Key, NodeGroup] = {}
+        self._groups: dict[ObjectKey, NodeGroup] = {}
         self._resizers: dict[Ref, Resizer] = {}
-        self._faults: dict[Key, str] = {}
-        self._changed: dict[Key, None] = {}
+        self._faults: dict[ObjectKey, str] = {}
+        self._changed: dict[ObjectKey, None] = {}
         self._infrastructure = InfrastructureReader(cluster, self._note)
         cluster.store[MachineDeployment].listen(self._on_source)
         cluster.store[MachinePool].listen(self._on_source)
@@ -109,7 +109,7 @@ class ClusterApi:
         name, namespace = self._settings.cluster_name, self._settings.cluster_namespace
         return name in ("", source.spec.cluster_name) and namespace in ("", source.ref.namespace)
 
-    def _read(self, key: Key) -> NodeGroup | None:
+    def _read(self, key: ObjectKey) -> NodeGroup | None:
         source = self._sources.get(key)
         earlier_fault = self._faults.pop(key, "")
         if source is None:

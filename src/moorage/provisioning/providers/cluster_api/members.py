@@ -25,7 +25,7 @@ V = TypeVar("V")
 _DEPLOYMENT, _POOL, _SET = MachineDeployment.KIND.name, MachinePool.KIND.name, MachineSet.KIND.name
 
 
-class Key(NamedTuple):
+class ObjectKey(NamedTuple):
     """An object by its name, as others refer to it."""
 
     kind: str
@@ -33,8 +33,8 @@ class Key(NamedTuple):
     name: str
 
 
-def key_of(ref: Ref) -> Key:
-    return Key(ref.kind.name, ref.namespace, ref.name)
+def key_of(ref: Ref) -> ObjectKey:
+    return ObjectKey(ref.kind.name, ref.namespace, ref.name)
 
 
 _Clue = tuple[str, ...]
@@ -42,22 +42,22 @@ _Clue = tuple[str, ...]
 
 
 class _Place(NamedTuple):
-    group: Key
-    machine: Key | None
+    group: ObjectKey
+    machine: ObjectKey | None
 
 
 class Members:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._machines_by_clue: defaultdict[_Clue, dict[Key, None]] = defaultdict(dict)
-        self._groups_by_clue: defaultdict[_Clue, dict[Key, None]] = defaultdict(dict)
+        self._machines_by_clue: defaultdict[_Clue, dict[ObjectKey, None]] = defaultdict(dict)
+        self._groups_by_clue: defaultdict[_Clue, dict[ObjectKey, None]] = defaultdict(dict)
         self._nodes_by_clue: defaultdict[_Clue, dict[str, None]] = defaultdict(dict)
-        self._machines_by_owner: defaultdict[Key, dict[Key, None]] = defaultdict(dict)
-        self._sets_by_owner: defaultdict[Key, dict[Key, None]] = defaultdict(dict)
+        self._machines_by_owner: defaultdict[ObjectKey, dict[ObjectKey, None]] = defaultdict(dict)
+        self._sets_by_owner: defaultdict[ObjectKey, dict[ObjectKey, None]] = defaultdict(dict)
         self._places: dict[str, _Place] = {}
-        self._nodes: defaultdict[Key, dict[str, None]] = defaultdict(dict)
+        self._nodes: defaultdict[ObjectKey, dict[str, None]] = defaultdict(dict)
         self._stale_nodes: dict[str, None] = {}
-        self._changed: dict[Key, None] = {}
+        self._changed: dict[ObjectKey, None] = {}
         store[Node].listen(self._on_node)
         store[Machine].listen(self._on_machine)
         store[MachineSet].listen(self._on_set)
@@ -68,36 +68,36 @@ class Members:
     def is_stale(self) -> bool:
         return bool(self._stale_nodes or self._changed)
 
-    def take_changes(self) -> dict[Key, None]:
+    def take_changes(self) -> dict[ObjectKey, None]:
         self._refresh()
         changed, self._changed = self._changed, {}
         return changed
 
-    def staying(self, group: Key) -> dict[str, Machine | None]:
+    def staying(self, group: ObjectKey) -> dict[str, Machine | None]:
         """The group's nodes, less those whose Machines are being deleted."""
         self._refresh()
         found = {name: self.machine_of(name) for name in self._nodes.get(group, ())}
         return {name: each for name, each in found.items() if each is None or not each.is_leaving}
 
-    def machines(self, group: Key) -> list[Machine]:
+    def machines(self, group: ObjectKey) -> list[Machine]:
         """Those that count towards the group's size."""
         owners = (group, *self._sets_by_owner.get(group, ()))
         keys = (key for owner in owners for key in self._machines_by_owner.get(owner, ()))
         return [each for key in keys if (each := self._machine(key)) and not each.is_leaving]
 
-    def without_node(self, group: Key) -> list[Machine]:
+    def without_node(self, group: ObjectKey) -> list[Machine]:
         self._refresh()
         taken = {self._places[name].machine for name in self._nodes.get(group, ())}
         return [each for each in self.machines(group) if key_of(each.ref) not in taken]
 
-    def vacancies(self, group: Key) -> int:
+    def vacancies(self, group: ObjectKey) -> int:
         return sum(bool(each.status.node_ref.name) for each in self.without_node(group))
 
     def machine_of(self, node: str) -> Machine | None:
         place = self._places.get(node)
         return self._machine(place.machine) if place and place.machine else None
 
-    def _machine(self, key: Key) -> Machine | None:
+    def _machine(self, key: ObjectKey) -> Machine | None:
         return self._store[Machine].get(key.name, key.namespace)
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
@@ -162,13 +162,13 @@ class Members:
         groups = (group for clue in clues for group in self._groups_by_clue.get(clue, ()))
         return next((_Place(group, None) for group in groups), None)
 
-    def _group_of(self, owner: Key) -> Key | None:
+    def _group_of(self, owner: ObjectKey) -> ObjectKey | None:
         if owner.kind != _SET:
             return owner
         return next(iter(_owners(self._store[MachineSet].get(owner.name, owner.namespace))), None)
 
 
-def _owners(of: ApiObject | None) -> list[Key]:
+def _owners(of: ApiObject | None) -> list[ObjectKey]:
     """The one set or group that it belongs to, if any."""
     if of is None:
         return []
@@ -177,7 +177,9 @@ def _owners(of: ApiObject | None) -> list[Key]:
     named += [(_DEPLOYMENT, meta.labels.get(DEPLOYMENT_NAME, ""))]
     named += [(_POOL, meta.labels.get(POOL_NAME, ""))]
     kinds = (_DEPLOYMENT, _POOL, _SET) if isinstance(of, Machine) else (_DEPLOYMENT,)
-    return [Key(kind, meta.namespace, name) for kind, name in named if name and kind in kinds][:1]
+    return [
+        ObjectKey(kind, meta.namespace, name) for kind, name in named if name and kind in kinds
+    ][:1]
 
 
 def _clues_of_node(node: Node) -> list[_Clue]:

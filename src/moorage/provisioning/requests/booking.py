@@ -11,13 +11,13 @@ from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.applicant import AS_STRANGER
 from moorage.placement.units import PodSet, Shortfall, Unit
-from moorage.provisioning.pools import NewNode, Pool, Stage
-from moorage.provisioning.records import Layout, Order, details_of, read_used
-from moorage.provisioning.refusal import Unmet
-from moorage.provisioning.slots import Slots
+from moorage.provisioning.groups.state import NodeGroupState, NodePhase, UpcomingNode
+from moorage.provisioning.requests.records import OrderRecord, SlotRecord, details_of, read_used
+from moorage.provisioning.requests.refusal import Unmet
+from moorage.provisioning.requests.slots import Slots
 
 if TYPE_CHECKING:
-    from moorage.provisioning.requests import Requests
+    from moorage.provisioning.requests.controller import Requests
 
 
 class Booking:
@@ -29,14 +29,14 @@ class Booking:
         """Slots whose nodes have changed."""
         self._requests = requests
         self._core = requests.core
-        self._fleet = requests.supply.fleet
+        self._groups = requests.supply.groups
         self._source = source
         owner = source.metadata.controller
         self._owner_uid = owner.uid if owner else ""
         self._is_adopted = False
-        self._bought: dict[NewNode, None] = {}
+        self._bought: dict[UpcomingNode, None] = {}
         self._ordered_at = 0.0
-        self._unrestored: Layout | None = None
+        self._unrestored: SlotRecord | None = None
         self._is_overdue = False
         self._encoded: dict[str, str] | None = None
 
@@ -112,18 +112,18 @@ class Booking:
         """Why the nodes that it waits for will not all come, if they will not."""
         if self._is_overdue:
             return "its nodes did not arrive in time"
-        return next((new.failure for new in self._bought if new.stage is Stage.FAILED), "")
+        return next((new.failure for new in self._bought if new.phase is NodePhase.FAILED), "")
 
     def is_on_ready_nodes(self) -> bool:
         holds, ready = self.holds(), self._core.ledger.nodes.ready
         return len(holds) >= self.slots.unused and all(ready[hold.row.index] for hold in holds)
 
-    def note_coming(self) -> list[NewNode]:
+    def note_coming(self) -> list[UpcomingNode]:
         """The nodes to come that it has holds on, and had none on before."""
-        coming = (self._fleet.coming(row) for row in dict.fromkeys(h.row for h in self.holds()))
+        coming = (self._groups.coming(row) for row in dict.fromkeys(h.row for h in self.holds()))
         fresh = [new for new in coming if new is not None and new not in self._bought]
         self._bought |= dict.fromkeys(fresh)
-        if any(new.stage is Stage.PLANNED for new in fresh) or not self._ordered_at:
+        if any(new.phase is NodePhase.PLANNED for new in fresh) or not self._ordered_at:
             self._ordered_at = self._core.cluster.clock.now if self._bought else 0.0
         self._encoded = None
         return fresh
@@ -133,7 +133,7 @@ class Booking:
         return f"waiting for nodes: {groups}" if groups else "waiting for its Workload's places"
 
     def outlook(self, holds: list[Hold]) -> str:
-        coming = (self._fleet.coming(row) for row in dict.fromkeys(hold.row for hold in holds))
+        coming = (self._groups.coming(row) for row in dict.fromkeys(hold.row for hold in holds))
         groups = _by_group(new for new in coming if new is not None)
         return f"it fits with new nodes: {groups}" if groups else "it fits on the nodes there are"
 
@@ -154,19 +154,19 @@ class Booking:
 
     def details(self) -> dict[str, str]:
         if self._encoded is None:
-            self._encoded = details_of([], self._layout())
+            self._encoded = details_of([], self._record())
         return self._encoded | details_of(self.slots.used, None)
 
-    def restore_slots(self, layout: Layout, *, is_booked: bool) -> None:
+    def restore_slots(self, record: SlotRecord, *, is_booked: bool) -> None:
         """Hold again the slots whose nodes are recorded. The rest wait for `mend`."""
-        self._is_adopted = layout.is_adopted
-        self._unrestored = None if is_booked else layout
+        self._is_adopted = record.is_adopted
+        self._unrestored = None if is_booked else record
         if self.adopt():
             return
         # A booking's record is not rewritten for each consumer, so it still has their slots.
         taken = Counter(pod.spec.node_name for pod in self._bound_consumers() if is_booked)
         nodes = self._core.ledger.nodes
-        for number, counts in enumerate(layout.slots[: len(self.slots.pod_sets)]):
+        for number, counts in enumerate(record.slots[: len(self.slots.pod_sets)]):
             for name, count in counts.items():
                 spent = min(count, taken[name], self.slots.used[number])
                 taken[name] -= spent
@@ -175,57 +175,59 @@ class Booking:
                     for hold in self.slots.seat_on(row, number, wanted):
                         self.slots.keep(hold)
 
-    def restore_orders(self) -> list[NewNode]:
+    def restore_orders(self) -> list[UpcomingNode]:
         """Find the nodes that were ordered before a restart, so that none is ordered again."""
-        layout, self._unrestored = self._unrestored, None
-        if layout is None or not layout.orders:
+        record, self._unrestored = self._unrestored, None
+        if record is None or not record.orders:
             return []
-        self._ordered_at, now = layout.ordered_at, self._core.cluster.clock.now
-        pools = {pool.key: pool for pool in self._fleet.pools.values()}
-        for order in layout.orders:
-            if (pool := pools.get(order.group)) is None:
+        self._ordered_at, now = record.ordered_at, self._core.cluster.clock.now
+        groups = {group.key: group for group in self._groups.by_ref.values()}
+        for order in record.orders:
+            if (group := groups.get(order.group)) is None:
                 continue
             for name in order.arrived:
-                if name in pool.nodes:
-                    self._bought[self._arrived(pool, name)] = None
-            candidates = iter(self._candidates(pool, order))
+                if name in group.nodes:
+                    self._bought[self._arrived(group, name)] = None
+            candidates = iter(self._candidates(group, order))
             for counts, serial in zip(order.coming, chain(order.serials, repeat(0)), strict=False):
-                among = chain(self._recalled(pool, serial), candidates)
+                among = chain(self._recalled(group, serial), candidates)
                 found = next((new for new in among if self._seat_all(new.row, counts)), None)
                 if found is None:
-                    self._is_overdue |= now >= self._ordered_at + self._fleet.provision_seconds(
-                        pool
+                    self._is_overdue |= now >= self._ordered_at + self._groups.provision_seconds(
+                        group
                     )
                     break
                 self._bought[found] = None
                 if serial:
-                    self._fleet.recall(pool, serial, found.row)
+                    self._groups.recall(group, serial, found.row)
                 if found.is_coming:
-                    self._fleet.reclaim(found, self._ordered_at)
+                    self._groups.reclaim(found, self._ordered_at)
         return list(self._bought)
 
-    def _recalled(self, pool: Pool, serial: int) -> Iterator[NewNode]:
-        if (row := pool.recalled.get(serial)) is not None and row.presence is not Presence.ABSENT:
-            yield self._fleet.coming(row) or self._arrived(pool, row.name)
+    def _recalled(self, group: NodeGroupState, serial: int) -> Iterator[UpcomingNode]:
+        if (row := group.recalled.get(serial)) is not None and row.presence is not Presence.ABSENT:
+            yield self._groups.coming(row) or self._arrived(group, row.name)
 
-    def _candidates(self, pool: Pool, order: Order) -> list[NewNode]:
+    def _candidates(self, group: NodeGroupState, order: OrderRecord) -> list[UpcomingNode]:
         """Those that other records have taken for theirs come last."""
-        taken = set(pool.recalled.values())
-        return sorted(self._new_nodes(pool, order), key=lambda new: new.row in taken)
+        taken = set(group.recalled.values())
+        return sorted(self._new_nodes(group, order), key=lambda new: new.row in taken)
 
-    def _new_nodes(self, pool: Pool, order: Order) -> Iterator[NewNode]:
+    def _new_nodes(self, group: NodeGroupState, order: OrderRecord) -> Iterator[UpcomingNode]:
         """Nodes that arrived while nobody watched, and then those that are still to come."""
-        known = {*order.arrived, *(new.name for new in pool.coming.values())}
+        known = {*order.arrived, *(new.name for new in group.coming.values())}
         nodes = self._core.ledger.nodes
-        for name in pool.nodes:
+        for name in group.nodes:
             row = nodes.get(name)
             is_fresh = row is not None and row.node.metadata.created_at >= int(self._ordered_at)
             if is_fresh and name not in known and row is not None and nodes.ready[row.index]:
-                yield self._arrived(pool, name)
-        yield from [new for new in pool.coming.values() if new.stage is Stage.ORDERED]
+                yield self._arrived(group, name)
+        yield from [new for new in group.coming.values() if new.phase is NodePhase.ORDERED]
 
-    def _arrived(self, pool: Pool, name: str) -> NewNode:
-        return NewNode(pool, self._core.ledger.row(name), Stage.ARRIVED, is_ours=True, name=name)
+    def _arrived(self, group: NodeGroupState, name: str) -> UpcomingNode:
+        return UpcomingNode(
+            group, self._core.ledger.row(name), NodePhase.ARRIVED, is_ours=True, name=name
+        )
 
     def _seat_all(self, row: Row, counts: Sequence[int]) -> bool:
         if self._is_adopted:
@@ -244,7 +246,7 @@ class Booking:
             self.slots.keep(hold)
         return True
 
-    def _layout(self) -> Layout | None:
+    def _record(self) -> SlotRecord | None:
         by_row = self.slots.counts_by_row()
         if not any(by_row) and not self._bought and not self._is_adopted:
             return None
@@ -252,21 +254,21 @@ class Booking:
             {row.name: count for row, count in counts.items() if row.presence is Presence.PRESENT}
             for counts in by_row
         )
-        by_pool: dict[Pool, list[NewNode]] = {}
+        by_group: dict[NodeGroupState, list[UpcomingNode]] = {}
         for new in self._bought:
-            by_pool.setdefault(new.pool, []).append(new)
+            by_group.setdefault(new.group, []).append(new)
         orders = tuple(
-            Order(
-                pool.key,
+            OrderRecord(
+                group.key,
                 tuple(
                     tuple(counts[new.row] for counts in by_row) for new in nodes if new.is_coming
                 ),
-                tuple(new.name for new in nodes if new.stage is Stage.ARRIVED),
-                tuple(self._fleet.serial(new) for new in nodes if new.is_coming),
+                tuple(new.name for new in nodes if new.phase is NodePhase.ARRIVED),
+                tuple(self._groups.serial(new) for new in nodes if new.is_coming),
             )
-            for pool, nodes in by_pool.items()
+            for group, nodes in by_group.items()
         )
-        return Layout(slots if any(slots) else (), orders, self._ordered_at, self._is_adopted)
+        return SlotRecord(slots if any(slots) else (), orders, self._ordered_at, self._is_adopted)
 
     def holds(self) -> list[Hold]:
         return self._requests.places.of(self._owner_uid) if self._is_adopted else list(self.slots)
@@ -288,6 +290,6 @@ class Booking:
                 self._encoded = None
 
 
-def _by_group(nodes: Iterable[NewNode]) -> str:
-    counts = Counter(new.pool.name for new in nodes)
+def _by_group(nodes: Iterable[UpcomingNode]) -> str:
+    counts = Counter(new.group.name for new in nodes)
     return ", ".join(f"{count} of group {name}" for name, count in counts.items())

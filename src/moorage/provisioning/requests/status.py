@@ -8,12 +8,12 @@ from moorage.kube.meta import Json
 from moorage.kube.provisioning import ProvisioningRequest
 from moorage.kube.text import shortened
 from moorage.kube.times import moment_of
-from moorage.provisioning.records import details_patch
+from moorage.provisioning.requests.records import details_patch
 
 _LONGEST_MESSAGE = 2048
 
 
-class StatusWriter:
+class RequestStatusWriter:
     def __init__(self, cluster: Cluster, details: Callable[[], dict[str, str]]) -> None:
         self._cluster = cluster
         self._details = details

@@ -15,14 +15,19 @@ from moorage.kube.writes import Delete, Outcome, Result
 from moorage.ledger.occupants import Occupant
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.waiting import Need, Rank
-from moorage.provisioning.booking import Booking
-from moorage.provisioning.records import read_layout
-from moorage.provisioning.refusal import Unmet
-from moorage.provisioning.specs import BadRequest, MissingTemplate, pod_sets_of, valid_seconds
-from moorage.provisioning.status import StatusWriter
+from moorage.provisioning.requests.booking import Booking
+from moorage.provisioning.requests.records import read_record
+from moorage.provisioning.requests.refusal import Unmet
+from moorage.provisioning.requests.specs import (
+    BadRequest,
+    MissingTemplate,
+    pod_sets_of,
+    valid_seconds,
+)
+from moorage.provisioning.requests.status import RequestStatusWriter
 
 if TYPE_CHECKING:
-    from moorage.provisioning.requests import Requests
+    from moorage.provisioning.requests.controller import Requests
 
 NOT_FOUND = "CapacityIsNotFound"
 WAITING_FOR_NODES = "WaitingForNodes"
@@ -32,7 +37,7 @@ _PODS_TRIED_PER_SECOND = 500
 """A large request that fails late is not tried again each time a pod ends."""
 
 
-class Phase(Enum):
+class RequestPhase(Enum):
     UNDECIDED = "undecided"
     BOOTING = "waiting for nodes"
     BOOKED = "booked"
@@ -42,7 +47,7 @@ class Phase(Enum):
 class Request:
     def __init__(self, source: api.ProvisioningRequest, requests: "Requests") -> None:
         self.source = source
-        self.phase = Phase.UNDECIDED
+        self.phase = RequestPhase.UNDECIDED
         self.booking: Booking | None = None
         """`None` until its templates are read, and again once it is over."""
         self.unmet: Unmet | None = None
@@ -52,7 +57,7 @@ class Request:
         self._cluster = requests.core.cluster
         self._clock = requests.core.cluster.clock
         self._settings = requests.settings
-        self._status = StatusWriter(self._cluster, self._details)
+        self._status = RequestStatusWriter(self._cluster, self._details)
         self._order = requests.queue.rank(0, source.metadata.created_at)
         self._timers: dict[str, Timer] = {}
         self._newly_bound: list[tuple[Pod, Occupant | None]] = []
@@ -65,7 +70,7 @@ class Request:
     @property
     def rank(self) -> Rank:
         """What is promised already comes before what is only asked for."""
-        return (self.phase is Phase.UNDECIDED, *self._order[1:])
+        return (self.phase is RequestPhase.UNDECIDED, *self._order[1:])
 
     @property
     def may_grow(self) -> bool:
@@ -73,7 +78,7 @@ class Request:
 
     def standing(self) -> str:
         """In words, where it is not that it lacks room."""
-        if self.phase is Phase.BOOKED and self.booking is not None:
+        if self.phase is RequestPhase.BOOKED and self.booking is not None:
             until = format_time(self._timers["end"].when)
             return f"it is provisioned, with {self.booking.slots.unused} slot(s) held until {until}"
         ends = (find_true(self.source.status.conditions, each) for each in _ENDS)
@@ -87,28 +92,28 @@ class Request:
             self._delete_after(min(each for each in (booked_at, failed_at) if each is not None))
         provisioned = find_condition(self.source.status.conditions, PROVISIONED)
         if failed_at is not None or self._true_since(BOOKING_EXPIRED) is not None:
-            self.phase = Phase.OVER
+            self.phase = RequestPhase.OVER
         elif booked_at is not None:
             self._start_booking(booked_at)
         else:
             if provisioned and provisioned.reason == WAITING_FOR_NODES and self.may_grow:
-                self.phase = Phase.BOOTING
+                self.phase = RequestPhase.BOOTING
             patience = min(self._settings.request_expiration_time, valid_seconds(self.source))
             due = self.source.metadata.created_at + patience
-            if self.phase is Phase.BOOTING:
+            if self.phase is RequestPhase.BOOTING:
                 # Its nodes must be found again before they can be given back.
                 self._timers["end"] = self._clock.at(due, self._expire)
             else:
                 self._set_timer("end", due, self._expire)
-        if self.phase is not Phase.OVER:
+        if self.phase is not RequestPhase.OVER:
             self._read_templates()
 
     def is_overtaken(self, newer: api.ProvisioningRequest) -> bool:
         """Whether someone else has decided or ended it."""
         true = {each.type for each in newer.status.conditions if each.status == "True"}
-        if self.phase is Phase.OVER:
+        if self.phase is RequestPhase.OVER:
             return False
-        is_booked = PROVISIONED in true and self.phase is not Phase.BOOKED
+        is_booked = PROVISIONED in true and self.phase is not RequestPhase.BOOKED
         return is_booked or bool(true.intersection(_ENDS)) or newer.spec != self.source.spec
 
     def note_bound(self, consumer: Pod) -> None:
@@ -127,22 +132,25 @@ class Request:
         try:
             return self._take_turn()
         except PluginFailed as error:
-            if self.phase is Phase.UNDECIDED:
+            if self.phase is RequestPhase.UNDECIDED:
                 self._refuse("FailedToCheckCapacity", str(error))
             self._retry_later("rest")
             return 1
 
     def _take_turn(self) -> int:
-        if self.phase is Phase.OVER or (booking := self.booking or self._read_templates()) is None:
+        if (
+            self.phase is RequestPhase.OVER
+            or (booking := self.booking or self._read_templates()) is None
+        ):
             return 1
         bound, self._newly_bound = self._newly_bound, []
         for consumer, occupant in bound:
             booking.use(consumer, occupant)
         if bound:
             self._status.publish(self.source)
-        if self.phase is Phase.BOOKED:
+        if self.phase is RequestPhase.BOOKED:
             return self._keep_booked(booking)
-        if self.phase is Phase.BOOTING:
+        if self.phase is RequestPhase.BOOTING:
             return self._keep_waiting(booking)
         return self._decide(booking)
 
@@ -152,7 +160,7 @@ class Request:
             return 1
         wanted = booking.slots.unused
         if booking.adopt() or (unmet := booking.mend(may_grow=self.may_grow)) is None:
-            self.phase, self.unmet = Phase.BOOTING, None
+            self.phase, self.unmet = RequestPhase.BOOTING, None
             self._cancel("retry")
             return wanted + self._keep_waiting(booking)
         self._miss(booking, unmet)
@@ -191,7 +199,7 @@ class Request:
 
     def _roll_back(self, booking: Booking, why: str) -> None:
         booking.give_up()
-        self.phase = Phase.UNDECIDED
+        self.phase = RequestPhase.UNDECIDED
         self._refuse(NOT_FOUND, f"the scale-up was undone: {why}")
         self._retry_later("rest")
         self._cluster.counters["provisioning_requests", "rolled_back"] += 1
@@ -207,12 +215,12 @@ class Request:
         self._cluster.counters["provisioning_requests", "provisioned"] += 1
         self._delete_after(self._clock.now)
         self._start_booking(self._clock.now)
-        if self.phase is Phase.BOOKED:
+        if self.phase is RequestPhase.BOOKED:
             self._keep_booked(booking)
             self._requests.offer_slots(self)
 
     def _start_booking(self, since: float) -> None:
-        self.phase, self.note = Phase.BOOKED, ""
+        self.phase, self.note = RequestPhase.BOOKED, ""
         time = self._settings.request_booking_time
         message = f"its slots were held for {format_duration(time)}"
         self._set_timer("end", since + time, self._end, "CapacityReservationTimeExpired", message)
@@ -234,33 +242,33 @@ class Request:
         self._requests.queue.block(self, Need(members, unmet.shortfall.refusal))
 
     def _read_templates(self) -> Booking | None:
-        is_promised = self.phase is not Phase.UNDECIDED
-        layout = read_layout(self.source.status.provisioning_class_details if is_promised else {})
+        is_promised = self.phase is not RequestPhase.UNDECIDED
+        record = read_record(self.source.status.provisioning_class_details if is_promised else {})
         try:
-            pod_sets = pod_sets_of(self._requests.core, self.source, blank=layout.is_adopted)
+            pod_sets = pod_sets_of(self._requests.core, self.source, blank=record.is_adopted)
         except (BadRequest, MissingTemplate) as fault:
             self._cannot_read(fault)
             return None
         self._cancel("template")
         self.note = ""
         self.booking = Booking(self._requests, self.source, pod_sets)
-        self.booking.count_earlier_consumers(was_booked=self.phase is Phase.BOOKED)
+        self.booking.count_earlier_consumers(was_booked=self.phase is RequestPhase.BOOKED)
         if is_promised:
-            self.booking.restore_slots(layout, is_booked=self.phase is Phase.BOOKED)
+            self.booking.restore_slots(record, is_booked=self.phase is RequestPhase.BOOKED)
         return self.booking
 
     def _cannot_read(self, fault: BadRequest | MissingTemplate) -> None:
         self.note = str(fault)
         until = self.source.metadata.created_at + self._settings.request_template_wait_time
-        if self.phase is not Phase.BOOKED:
+        if self.phase is not RequestPhase.BOOKED:
             self._accept()
         if isinstance(fault, BadRequest) or self._clock.now >= until:
-            is_booked = self.phase is Phase.BOOKED
+            is_booked = self.phase is RequestPhase.BOOKED
             self._fail("FailedToBookCapacity" if is_booked else "FailedToCreatePods", self.note)
             return
         self._requests.await_template(self, fault.name)
         self._wake_at("template", until)
-        if self.phase is Phase.UNDECIDED:
+        if self.phase is RequestPhase.UNDECIDED:
             self._refuse("WaitingForPodTemplate", self.note)
 
     def _accept(self) -> None:
@@ -276,12 +284,12 @@ class Request:
     def _expire(self) -> None:
         age = format_duration(self._clock.now - self.source.metadata.created_at)
         message = f"it was not provisioned {age} after its creation"
-        if self.phase is Phase.BOOTING:
+        if self.phase is RequestPhase.BOOTING:
             self._status.set(PROVISIONED, False, NOT_FOUND, f"the scale-up was undone: {message}")
         self._fail("Expired", message)
 
     def _fail(self, reason: str, message: str) -> None:
-        if self.phase is not Phase.BOOKED:
+        if self.phase is not RequestPhase.BOOKED:
             self._delete_after(self._clock.now)
         self._finish()
         self.note = message
@@ -297,7 +305,7 @@ class Request:
     def _finish(self) -> None:
         if self.booking is not None:
             self.booking.give_up()
-        self.phase, self.booking = Phase.OVER, None
+        self.phase, self.booking = RequestPhase.OVER, None
         self._requests.queue.remove(self)
         for name in ("end", "retry", "rest", "template"):
             self._cancel(name)

@@ -13,15 +13,15 @@ from moorage.ledger.occupants import HoldKind
 from moorage.placement.applicant import ANYWHERE, Scope
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet
-from moorage.provisioning.expanders import Expanders, Option
-from moorage.provisioning.fleet import Fleet
-from moorage.provisioning.limits import Limits
-from moorage.provisioning.packing import Load
-from moorage.provisioning.pools import Pool
+from moorage.provisioning.groups.limits import GrowthLimits
+from moorage.provisioning.groups.node_groups import NodeGroups
+from moorage.provisioning.groups.state import NodeGroupState
+from moorage.provisioning.scale_up.expanders import Expanders, Option
+from moorage.provisioning.scale_up.packing import Load
 
 
 class Estimate(NamedTuple):
-    pool: Pool
+    group: NodeGroupState
     option: Option
     counts: Ints
     """How many pods of each batch it would place."""
@@ -34,21 +34,23 @@ class GroupVerdict(NamedTuple):
 
 
 class Estimator:
-    def __init__(self, core: Core, fleet: Fleet, limits: Limits, expanders: Expanders) -> None:
+    def __init__(
+        self, core: Core, groups: NodeGroups, limits: GrowthLimits, expanders: Expanders
+    ) -> None:
         self._placer = core.placer
         self._ledger = core.ledger
-        self._fleet = fleet
+        self._groups = groups
         self._limits = limits
         self._expanders = expanders
 
     def ranked(self, load: Load, added: int) -> list[Estimate]:
         """Every group that would place any of the load, the expanders' choice first."""
         found = {}
-        for pool in self._fleet.pools.values():
-            room = self._limits.headroom(pool, added).nodes
-            if room and (estimate := self._estimate(pool, load, room)).option.pods:
-                found[pool.group.ref] = estimate
-        self._fleet.forget_undone()
+        for group in self._groups.by_ref.values():
+            room = self._limits.headroom(group, added).nodes
+            if room and (estimate := self._estimate(group, load, room)).option.pods:
+                found[group.ref] = estimate
+        self._groups.forget_undone()
         options = self._expanders.ranked([each.option for each in found.values()])
         return [found[option.group] for option in options]
 
@@ -56,8 +58,8 @@ class Estimator:
         """A bound on how many of these all the groups together could take, by arithmetic."""
         shape = pod_set.who.shape
         asked, most = self._placer.profile(shape).checked(shape), 0
-        for pool in self._fleet.pools.values():
-            nodes, model = self._limits.headroom(pool, 0).nodes, self._fleet.model(pool)
+        for group in self._groups.by_ref.values():
+            nodes, model = self._limits.headroom(group, 0).nodes, self._groups.model(group)
             if model is not None:
                 room = model.free.allocatable
                 shares = (room.get(name, 0) // amount for name, amount in asked.items())
@@ -66,42 +68,42 @@ class Estimator:
 
     def verdicts(self, pod_set: PodSet, scope: Scope = ANYWHERE) -> list[GroupVerdict]:
         """For pods that found no room, what stood in each group's way."""
-        self._fleet.forget_undone()
+        self._groups.forget_undone()
         load = Load(self._placer, [pod_set._replace(size=1)], scope)
-        pools = sorted(self._fleet.pools.values(), key=lambda pool: pool.name)
-        return [GroupVerdict(pool.group.ref, self._obstacle(pool, load)) for pool in pools]
+        groups = sorted(self._groups.by_ref.values(), key=lambda group: group.name)
+        return [GroupVerdict(group.ref, self._obstacle(group, load)) for group in groups]
 
-    def _obstacle(self, pool: Pool, load: Load) -> str:
-        nodes, limit = self._limits.headroom(pool, 0)
-        if self._fleet.model(pool) is None:
+    def _obstacle(self, group: NodeGroupState, load: Load) -> str:
+        nodes, limit = self._limits.headroom(group, 0)
+        if self._groups.model(group) is None:
             return limit
         with self._ledger.transaction():
-            reasons = load.refusals(load.batches[0], self._open(pool))
-        self._fleet.forget_undone()
+            reasons = load.refusals(load.batches[0], self._open(group))
+        self._groups.forget_undone()
         if reasons:
             return ", ".join(reason.text for reason in reasons)
         return f"it can add only {nodes} node(s): {limit}" if nodes else limit
 
-    def _estimate(self, pool: Pool, load: Load, room: int) -> Estimate:
-        left, model = load.left.copy(), self._fleet.model(pool)
+    def _estimate(self, group: NodeGroupState, load: Load, room: int) -> Estimate:
+        left, model = load.left.copy(), self._groups.model(group)
         assert model is not None
         with self._ledger.transaction():
-            row = self._open(pool)
+            row = self._open(group)
             order = load.suited_to(row, load.order(model.free.allocatable))
             if len(order) and load.is_plain(row, order):
                 nodes = load.fill_plainly(row, order, left, room)
             else:
-                nodes = self._fill_in_turn(pool, load, row, order, left, room)
-        self._fleet.forget_undone()
+                nodes = self._fill_in_turn(group, load, row, order, left, room)
+        self._groups.forget_undone()
         counts = load.left - left
         pods, capacity = int(counts.sum()), model.whole.allocatable
-        option = Option(pool.group.ref, nodes, pods, capacity, load.requested(counts))
-        return Estimate(pool, option, counts)
+        option = Option(group.ref, nodes, pods, capacity, load.requested(counts))
+        return Estimate(group, option, counts)
 
     def _fill_in_turn(
-        self, pool: Pool, load: Load, row: Row, order: Ints, left: Ints, most: int
+        self, group: NodeGroupState, load: Load, row: Row, order: Ints, left: Ints, most: int
     ) -> int:
-        nodes, put = 0, partial(self._put, load, pool.group.ref)
+        nodes, put = 0, partial(self._put, load, group.ref)
         # Then one row, emptied each time, stands for them all.
         is_reusable = load.solitary[order].all()
         before: dict[int, int] = {}
@@ -118,13 +120,13 @@ class Estimator:
                 nodes += _repeat(placed, left, most - nodes)
             before = placed
             if not is_reusable:
-                row = self._open(pool)
+                row = self._open(group)
         return nodes
 
-    def _open(self, pool: Pool) -> Row:
-        row, model = self._fleet.plan(pool).row, self._fleet.model(pool)
+    def _open(self, group: NodeGroupState) -> Row:
+        row, model = self._groups.plan(group).row, self._groups.model(group)
         for daemon in model.daemons if model else ():
-            self._placer.hold(daemon, Spot(row), HoldKind.NOMINATION, pool.group.ref)
+            self._placer.hold(daemon, Spot(row), HoldKind.NOMINATION, group.ref)
         return row
 
     def _put(self, load: Load, owner: Ref, number: int, spot: Spot) -> None:

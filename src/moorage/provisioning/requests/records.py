@@ -8,13 +8,13 @@ from moorage.kube.decode import from_annotation
 from moorage.kube.meta import Fields
 
 _USED = "moorage.dev/used-slots-v1"
-_LAYOUT = "moorage.dev/slots-v1."
+_RECORD = "moorage.dev/slots-v1."
 _LONGEST_VALUE = 32768
 _MOST_PARTS = 24
 """Of the 64 values that the API allows. With them the object stays under etcd's limit."""
 
 
-class Order(Fields, frozen=True):
+class OrderRecord(Fields, frozen=True):
     """The nodes that a request waits for, or waited for, from one group."""
 
     group: str
@@ -25,32 +25,32 @@ class Order(Fields, frozen=True):
     """Of the nodes to come. Others' records tell by these which of them they share."""
 
 
-class Layout(Fields, frozen=True):
+class SlotRecord(Fields, frozen=True):
     slots: tuple[dict[str, int], ...] = ()
     """For each pod set, how many slots each node has."""
-    orders: tuple[Order, ...] = ()
+    orders: tuple[OrderRecord, ...] = ()
     ordered_at: float = 0.0
     is_adopted: bool = False
     """Whether its slots are a Workload's places."""
 
 
-def details_of(used: list[int], layout: Layout | None) -> dict[str, str]:
+def details_of(used: list[int], record: SlotRecord | None) -> dict[str, str]:
     details = {_USED: ",".join(map(str, used))} if any(used) else {}
-    if layout is not None:
-        text = msgspec.json.encode(layout).decode()
+    if record is not None:
+        text = msgspec.json.encode(record).decode()
         if len(text) > _LONGEST_VALUE * _MOST_PARTS:
             # Slots with no recorded node are placed afresh, so those can go unsaid.
-            text = msgspec.json.encode(msgspec.structs.replace(layout, slots=())).decode()
+            text = msgspec.json.encode(msgspec.structs.replace(record, slots=())).decode()
         for part, start in zip(
             range(_MOST_PARTS), range(0, len(text), _LONGEST_VALUE), strict=False
         ):
-            details[f"{_LAYOUT}{part}"] = text[start : start + _LONGEST_VALUE]
+            details[f"{_RECORD}{part}"] = text[start : start + _LONGEST_VALUE]
     return details
 
 
 def details_patch(stored: Mapping[str, str], wanted: Mapping[str, str]) -> dict[str, str | None]:
     """Only our own keys, and only those that change."""
-    stale = [key for key in stored if key.startswith((_USED, _LAYOUT)) and key not in wanted]
+    stale = [key for key in stored if key.startswith((_USED, _RECORD)) and key not in wanted]
     return dict.fromkeys(stale) | {k: text for k, text in wanted.items() if stored.get(k) != text}
 
 
@@ -60,7 +60,7 @@ def read_used(details: Mapping[str, str]) -> list[int]:
     return [int(each) for each in counts] if is_sound else []
 
 
-def read_layout(details: Mapping[str, str]) -> Layout:
+def read_record(details: Mapping[str, str]) -> SlotRecord:
     """Empty if it is absent or unreadable: the slots are then placed afresh."""
-    text = "".join(details.get(f"{_LAYOUT}{part}", "") for part in range(_MOST_PARTS))
-    return from_annotation(Layout, text) or Layout()
+    text = "".join(details.get(f"{_RECORD}{part}", "") for part in range(_MOST_PARTS))
+    return from_annotation(SlotRecord, text) or SlotRecord()

@@ -8,10 +8,10 @@ from moorage.kube.selectors import NodeSelector, Requirement, Selector
 from moorage.ledger.arrays import Mask
 from moorage.ledger.nodes import Nodes, Row
 from moorage.placement.domains import Layout
-from moorage.provisioning.templates import Template
+from moorage.provisioning.groups.templates import NodeTemplate
 
 
-class Domain(NamedTuple):
+class GrowthDomain(NamedTuple):
     """The nodes that a gang may use. Unlike a mask, it covers rows that are added later."""
 
     selector: Selector = Selector()
@@ -30,10 +30,10 @@ class Domain(NamedTuple):
         return mask if self.allowed is None else mask & nodes.matching_any(self.allowed)
 
 
-ANY_DOMAIN = Domain()
+ANY_DOMAIN = GrowthDomain()
 
 
-def domains_for(layout: Layout | None, templates: Iterable[Template]) -> list[Domain]:
+def domains_for(layout: Layout | None, templates: Iterable[NodeTemplate]) -> list[GrowthDomain]:
     """One for each domain that a group makes nodes in."""
     if layout is None:
         return [ANY_DOMAIN]
@@ -45,7 +45,7 @@ def domains_for(layout: Layout | None, templates: Iterable[Template]) -> list[Do
         if all(key in each.labels for key in keys)
     }
     return [
-        Domain(
+        GrowthDomain(
             Selector(tuple(Requirement(k, "In", (v,)) for k, v in zip(keys, values, strict=True))),
             layout.topology.selector,
             only_new=HOSTNAME in required,

@@ -12,12 +12,12 @@ from moorage.placement.bounds import most_pods
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit, place_unit
 from moorage.placement.verdict import refusal
-from moorage.provisioning.domains import ANY_DOMAIN, Domain
-from moorage.provisioning.estimates import Estimator
-from moorage.provisioning.fleet import Fleet
-from moorage.provisioning.limits import Limits
-from moorage.provisioning.packing import Load
-from moorage.provisioning.placing import Placing, on_ready
+from moorage.provisioning.groups.limits import GrowthLimits
+from moorage.provisioning.groups.node_groups import NodeGroups
+from moorage.provisioning.scale_up.domains import ANY_DOMAIN, GrowthDomain
+from moorage.provisioning.scale_up.estimates import Estimator
+from moorage.provisioning.scale_up.packing import Load
+from moorage.provisioning.scale_up.placing import Placing, on_ready
 
 C = TypeVar("C", bound=Occupant)
 
@@ -29,18 +29,20 @@ class Supply:
     """It only plans: the rows that it adds are undone with the transaction, and cost nothing
     until they are bought."""
 
-    def __init__(self, core: Core, fleet: Fleet, limits: Limits, estimator: Estimator) -> None:
+    def __init__(
+        self, core: Core, groups: NodeGroups, limits: GrowthLimits, estimator: Estimator
+    ) -> None:
         self.core = core
-        self.fleet = fleet
+        self.groups = groups
         self.limits = limits
         self.estimator = estimator
-        self.listeners = fleet.on_change
+        self.listeners = groups.on_change
 
     def place(
-        self, unit: Unit, seat: Seat[C], scope: Scope = ANYWHERE, domain: Domain = ANY_DOMAIN
+        self, unit: Unit, seat: Seat[C], scope: Scope = ANYWHERE, domain: GrowthDomain = ANY_DOMAIN
     ) -> list[tuple[PodSet, C]] | Shortfall:
         """Like `place_unit`, but with as many pods beyond the minimum as can be had."""
-        self.fleet.forget_undone()
+        self.groups.forget_undone()
         if (excess := self._excess(unit, scope, may_grow=True)) is not None:
             return excess
         if domain is not ANY_DOMAIN:
@@ -73,7 +75,7 @@ class Supply:
 
     def place_each(self, pod_sets: Sequence[PodSet], seat: Seat[C]) -> list[tuple[PodSet, C]]:
         """As many as can be had, of pods that do not need each other and fit no present node."""
-        self.fleet.forget_undone()
+        self.groups.forget_undone()
         placing = self._placing(Load(self.core.placer, pod_sets, ANYWHERE), seat)
         with self.core.ledger.transaction() as transaction:
             placing.run(uses_present=False, wants_all=False)
@@ -81,7 +83,7 @@ class Supply:
         return placing.placed
 
     def _placing(self, load: Load, seat: Seat[C]) -> Placing[C]:
-        return Placing(self.core, self.fleet, self.limits, self.estimator, load, seat)
+        return Placing(self.core, self.groups, self.limits, self.estimator, load, seat)
 
     def _attempt(
         self,
@@ -104,7 +106,7 @@ class Supply:
                 transaction.keep()
                 return placing.placed
             short = placing.shortfall(needed, set(+lacking))
-        self.fleet.forget_undone()
+        self.groups.forget_undone()
         return short
 
     def _excess(self, unit: Unit, scope: Scope, *, may_grow: bool) -> Shortfall | None:

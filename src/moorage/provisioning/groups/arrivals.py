@@ -8,23 +8,23 @@ from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.applicant import Applicant
 from moorage.provisioning.closed_nodes import ClosedNodes, daemon_set_of
-from moorage.provisioning.fleet import Fleet
-from moorage.provisioning.pools import NewNode, Stage
-from moorage.provisioning.templates import daemon_pods, has_started
+from moorage.provisioning.groups.node_groups import NodeGroups
+from moorage.provisioning.groups.state import NodePhase, UpcomingNode
+from moorage.provisioning.groups.templates import daemon_pods, has_started
 
 _DAEMON_PATIENCE_SECONDS = 30
 
 
 class Arrivals:
-    def __init__(self, core: Core, fleet: Fleet, gates: ClosedNodes) -> None:
+    def __init__(self, core: Core, groups: NodeGroups, closed: ClosedNodes) -> None:
         self._core = core
         self._ledger = core.ledger
-        self._fleet = fleet
-        self._gates = gates
-        self._starting: dict[str, NewNode] = {}
+        self._groups = groups
+        self._closed = closed
+        self._starting: dict[str, UpcomingNode] = {}
         self._changed: dict[str, None] = {}
-        fleet.on_news.append(self._on_news)
-        fleet.on_membership.append(self._note)
+        groups.on_news.append(self._on_news)
+        groups.on_membership.append(self._note)
         core.ledger.node_listeners.append(lambda row: self._note(row.name))
         core.ledger.occupant_listeners.append(self._on_occupant)
 
@@ -40,19 +40,19 @@ class Arrivals:
                 continue
             if not new.is_coming or new.name != name:
                 del self._starting[name]
-                self._gates.open(name, self)
+                self._closed.open(name, self)
             elif row is None or row.presence is not Presence.PRESENT:
                 continue
             elif self._has_arrived(new, row):
                 del self._starting[name]
                 self._hand_over(new, row)
             elif new.row.occupants:
-                self._gates.close(row, self)
+                self._closed.close(row, self)
             else:
-                self._gates.open(name, self)
+                self._closed.open(name, self)
 
-    def _has_arrived(self, new: NewNode, row: Row) -> bool:
-        expected = dict(new.pool.group.outline.capacity)
+    def _has_arrived(self, new: UpcomingNode, row: Row) -> bool:
+        expected = dict(new.group.spec.outline.capacity)
         for occupant in new.row.occupants:
             expected |= occupant.shape.requests
         if not has_started(row.node, expected):
@@ -69,21 +69,23 @@ class Arrivals:
             )
         return cluster.clock.now >= new.started_at + _DAEMON_PATIENCE_SECONDS
 
-    def _hand_over(self, new: NewNode, real: Row) -> None:
+    def _hand_over(self, new: UpcomingNode, real: Row) -> None:
         """The real node may be smaller than was thought. A hold that it refuses stays behind."""
         holds = [occupant for occupant in new.row.occupants if isinstance(occupant, Hold)]
-        self._gates.open(real.name, self)
+        self._closed.open(real.name, self)
         with self._ledger.transaction() as transaction:
             for hold in holds:
                 self._move(hold, real)
             transaction.keep()
-        pool = new.pool
-        pool.has_delivered = pool.is_model_stale = True
+        group = new.group
+        group.has_delivered = group.is_model_stale = True
         if holds and len(new.row.occupants) == len(holds):
-            why = f"node {real.name} of group {pool.name} suits none of the pods it was ordered for"
-            self._fleet.back_off(pool, why)
+            why = (
+                f"node {real.name} of group {group.name} suits none of the pods it was ordered for"
+            )
+            self._groups.back_off(group, why)
         self._core.cluster.counters["nodes", "arrived"] += 1
-        self._fleet.end(new, Stage.ARRIVED)
+        self._groups.end(new, NodePhase.ARRIVED)
 
     def _move(self, hold: Hold, real: Row) -> None:
         standing, placer = hold.standing, self._core.placer
@@ -94,14 +96,14 @@ class Arrivals:
             hold.move_to(real, placer.spot_on(who, real).devices)
         self._ledger.add(hold, standing)
 
-    def _on_news(self, new: NewNode) -> None:
+    def _on_news(self, new: UpcomingNode) -> None:
         if new.name and new.is_coming:
             self._starting[new.name] = new
         self._note(new.name)
 
     def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
         if self._starting:
-            new = self._fleet.coming(occupant.row)
+            new = self._groups.coming(occupant.row)
             self._note(new.name if new else occupant.row.name)
 
     def _note(self, name: str) -> None:

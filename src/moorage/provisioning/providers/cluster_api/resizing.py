@@ -18,8 +18,8 @@ from moorage.kube.cluster_api import DELETE_MACHINE, Machine, MachinePool, Scala
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Ref
 from moorage.kube.writes import Outcome, Patch, Read, Result, Write
-from moorage.provisioning.cluster_api.members import Members, key_of
-from moorage.provisioning.provider import Resized, Then
+from moorage.provisioning.groups.provider import Resized, Then
+from moorage.provisioning.providers.cluster_api.members import Members, key_of
 
 _OUR_MARK = "moorage"
 _QUICK_TRIES = 3

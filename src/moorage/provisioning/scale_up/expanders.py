@@ -11,7 +11,7 @@ from moorage.kube.errors import BadValue, shown
 from moorage.kube.meta import Ref
 from moorage.kube.provisioning import ExpanderPriorities
 from moorage.kube.quantity import CPU, MEMORY
-from moorage.provisioning.settings import Settings
+from moorage.provisioning.settings import ProvisioningSettings
 
 _LONGEST_TEXT = 65536
 
@@ -37,7 +37,7 @@ class Option(NamedTuple):
 
 
 class Expanders:
-    def __init__(self, cluster: Cluster, settings: Settings) -> None:
+    def __init__(self, cluster: Cluster, settings: ProvisioningSettings) -> None:
         self._outbox = cluster.outbox
         self._namespace = settings.priority_expander_namespace
         self._priorities: _Priorities = []

@@ -1,0 +1,1 @@
+"""Those who supply machines. Each implements `groups.provider.Provider`."""

@@ -1,0 +1,1 @@
+"""ProvisioningRequests, each from its first attempt to its deletion."""

@@ -1,0 +1,1 @@
+"""Finds empty nodes, and removes them."""
