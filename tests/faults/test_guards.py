@@ -14,9 +14,9 @@ from moorage.placement.waiting import WaitingRoom
 from moorage.provisioning.closed_nodes import ClosedNodes
 from moorage.provisioning.providers.cluster_api.resizing import Resizer
 from moorage.provisioning.scale_down.removal import Removal
-from moorage.queueing import demand
-from moorage.queueing.places import Places
-from moorage.queueing.queues import Queue
+from moorage.queueing.admission.places import WorkloadPlaces
+from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.workloads import demand
 from moorage.reservations.holds import ReservationHolds
 from moorage.scheduling.gangs import Lack, PendingGang
 from moorage.scheduling.nominations import Nominations
@@ -124,10 +124,15 @@ def case(name, objects, fault, finding, **weather):
             ),
             "[orders]",
         ),
-        case("endless quota", TWO_JOBS, returns(10**9, Queue, "available"), "may use"),
+        case("endless quota", TWO_JOBS, returns(10**9, ClusterQueueState, "available"), "may use"),
         case("flavors steer nothing", FLAVORED, (demand, "steered", unsteered), "its flavor"),
         case("no topology", TOGETHER, returns(None, PendingGang, "layout"), "is spread over"),
-        case("no wait for admission", UNGATED, returns(None, Places, "access"), "not admitted"),
+        case(
+            "no wait for admission",
+            UNGATED,
+            returns(None, WorkloadPlaces, "access"),
+            "not admitted",
+        ),
         case(
             "a gang needs nobody",
             [b.node("n0", cpu=2), *MEMBERS],
@@ -143,7 +148,7 @@ def case(name, objects, fault, finding, **weather):
         ),
         case("no record", PREEMPTING, (Nominations, "_write", without_recording), "[evictions]"),
         case("a move does not wait", DRAINING, (Mover, "_advance", at_once), "[moves]"),
-        case("places stay", TWO_JOBS, returns(None, Places, "release"), "[leaks]"),
+        case("places stay", TWO_JOBS, returns(None, WorkloadPlaces, "release"), "[leaks]"),
         case("Reservations stay", RESERVED, returns(None, ReservationHolds, "release"), "[leaks]"),
         case("nodes stay", GROWING, returns(None, Removal, "remove"), "[leaks]"),
         case("nobody wakes", IN_TURN, (WaitingRoom, "is_stirred", False), "[progress]"),

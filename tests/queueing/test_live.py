@@ -7,7 +7,7 @@ import json
 import subprocess
 import sys
 
-from moorage.queueing.topology import recorded_hosts, topology_json
+from moorage.queueing.workloads.topology import recorded_hosts, topology_json
 from tests.support import builders as b
 from tests.support import kueue as k
 from tests.support import manifests as m

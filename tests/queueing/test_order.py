@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.queueing.refusal import Stage
+from moorage.queueing.workloads.refusal import AdmissionStage
 from tests.queueing.world import World
 from tests.support import builders as b
 from tests.support import kueue as k
@@ -79,6 +79,10 @@ def test_a_v1beta1_queue_gets_v1beta1_workloads_with_the_global_default_priority
 def test_a_waiting_workload_knows_its_place_what_it_lacks_and_who_has_that():
     world = World(k.queue(cpu=4), *(k.workload(name, 3) for name in ("holder", "next", "last")))
     _, last = world.simulation.engine.features["queueing"].overview.waiting()
-    assert (last.workload.name, last.position, last.refusal.stage) == ("last", 2, Stage.QUOTA)
+    assert (last.workload.name, last.position, last.refusal.stage) == (
+        "last",
+        2,
+        AdmissionStage.QUOTA,
+    )
     assert [(each.wanted, each.available) for each in last.refusal.shortages] == [(3000, 1000)]
     assert [(each.workload.name, each.amount) for each in last.holders] == [("holder", 3000)]

@@ -19,8 +19,8 @@ from moorage.kube.workload import Workload
 from moorage.ledger.nodes import Row
 from moorage.placement.applicant import Applicant
 from moorage.provisioning.groups.templates import NodeTemplate
-from moorage.queueing.quota import Stock
-from moorage.queueing.refusal import Waiting
+from moorage.queueing.quota.tree import FlavorResource
+from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.report.page.quota import overview_of
 from moorage.report.text import counted, rounded_amount
 from moorage.simulation.driver import Simulation
@@ -52,7 +52,7 @@ def more_quota(trail: Trail, simulation: Simulation, copies: Copies) -> Iterator
     waiting = trail.waiting
     if waiting is None or not (queue := simulation.server[ClusterQueue].get(waiting.cluster_queue)):
         return
-    flavors = dict.fromkeys(stock.flavor for stock in _lack(waiting, simulation))
+    flavors = dict.fromkeys(key.flavor for key in _lack(waiting, simulation))
     with_nodes = []
     for flavor in list(flavors)[:_MOST_FLAVORS]:
         raises, nodes = copies.run(partial(_raises, trail, flavor))
@@ -63,24 +63,24 @@ def more_quota(trail: Trail, simulation: Simulation, copies: Copies) -> Iterator
     yield from with_nodes
 
 
-def _lack(waiting: Waiting, simulation: Simulation) -> dict[Stock, int]:
+def _lack(waiting: WaitingWorkload, simulation: Simulation) -> dict[FlavorResource, int]:
     """Its own, or else that of the Workload at the head of its queue."""
     shortages = waiting.refusal.shortages
     if not shortages and waiting.refusal.waits_for:
         ahead = simulation.server.find(waiting.refusal.waits_for[0])
         if ahead and (head := overview_of(simulation).waiting_for(ahead.view)):
             shortages = head.refusal.shortages
-    return {each.stock: each.wanted - each.available for each in shortages}
+    return {each.flavor_resource: each.wanted - each.available for each in shortages}
 
 
 def _raises(
     trail: Trail, flavor: str, simulation: Simulation
-) -> tuple[Counter[Stock], list[Ladder]]:
+) -> tuple[Counter[FlavorResource], list[Ladder]]:
     """The quota that it takes, and the nodes to try if it then lacks room.
 
     Those ahead take new quota first, and a later pod set shows its lack only in its turn.
     """
-    server, raises = simulation.server, Counter[Stock]()
+    server, raises = simulation.server, Counter[FlavorResource]()
     progress = Progress(trail.subject, simulation, trail.pods)
     for _ in range(_MOST_RAISES):
         trail = follow(progress, simulation)
@@ -88,9 +88,9 @@ def _raises(
             break
         if raises and trail.unseated:
             break
-        flavors = [stock.flavor for stock in lack]
+        flavors = [key.flavor for key in lack]
         chosen = flavor if flavor in flavors else flavors[0]
-        step = Counter({stock: n for stock, n in lack.items() if stock.flavor == chosen})
+        step = Counter({key: n for key, n in lack.items() if key.flavor == chosen})
         queue = server[ClusterQueue].get(waiting.cluster_queue)
         assert queue is not None
         apply(_raised(queue, step).edits, server)
@@ -99,12 +99,12 @@ def _raises(
     return raises, list(more_nodes(trail, simulation))
 
 
-def _raised(queue: Stored[ClusterQueue], raises: Counter[Stock]) -> Change:
+def _raised(queue: Stored[ClusterQueue], raises: Counter[FlavorResource]) -> Change:
     texts = []
 
     def raised(flavor: str, quota: dict[str, Any]) -> dict[str, Any]:
         name = quota["name"]
-        if not (more := raises[Stock(flavor, name)]):
+        if not (more := raises[FlavorResource(flavor, name)]):
             return quota
         old = parse_amount(name, quota["nominalQuota"])
         new = format_amount(name, old + more)

@@ -164,7 +164,7 @@ def _tolerating(taints: Sequence[Taint], spec: Json) -> Json:
 def smaller_request(trail: Trail, templates: Templates) -> Iterator[Ladder]:
     """Less of what its quota or the nearest node lacks, down to an eighth."""
     shortages = trail.waiting.refusal.shortages if trail.waiting else ()
-    short = [each.stock.resource for each in shortages]
+    short = [each.flavor_resource.resource for each in shortages]
     short += next((each.short_of for each in trail.nearest if each.short_of), ())
     if GPU_CORE in short or GPU_MEMORY_RATIO in short:
         short.append(GPU_SHARE)

@@ -24,7 +24,7 @@ from moorage.ledger.nodes import Presence
 from moorage.ledger.occupants import Hold
 from moorage.placement.units import PodSet, Unit
 from moorage.provisioning.requests.refusal import told
-from moorage.queueing import refusal as queueing
+from moorage.queueing.workloads import refusal as queueing
 from moorage.report.page.quota import overview_of
 from moorage.report.text import counted, rounded_amount, some_of
 from moorage.simulation.driver import Simulation
@@ -46,11 +46,11 @@ class Stage(Enum):
 
 
 _OF_QUEUEING = {
-    queueing.Stage.FLAVOR: Stage.QUOTA,
-    queueing.Stage.QUOTA: Stage.QUOTA,
-    queueing.Stage.ROOM: Stage.NODES,
-    queueing.Stage.PREEMPTION: Stage.PREEMPTION,
-    queueing.Stage.CHECKS: Stage.CHECKS,
+    queueing.AdmissionStage.FLAVOR: Stage.QUOTA,
+    queueing.AdmissionStage.QUOTA: Stage.QUOTA,
+    queueing.AdmissionStage.ROOM: Stage.NODES,
+    queueing.AdmissionStage.PREEMPTION: Stage.PREEMPTION,
+    queueing.AdmissionStage.CHECKS: Stage.CHECKS,
 }
 _ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
 
@@ -63,7 +63,7 @@ class Trail:
     steps: list[tuple[Stage, str]] = field(default_factory=list)
     nearest: list[Miss] = field(default_factory=list)
     pending: list[Pod] = field(default_factory=list)
-    waiting: queueing.Waiting | None = None
+    waiting: queueing.WaitingWorkload | None = None
     """Of its Workload, while that is not admitted."""
     unseated: Sequence[PodSet] = ()
     """The pods that found no room."""
@@ -158,7 +158,7 @@ class _Tracer:
             self.trail.passes(Stage.QUEUE, f"Workload {workload.ref} is admitted by {queue}")
         return True
 
-    def _queue(self, workload: Workload, waiting: queueing.Waiting) -> None:
+    def _queue(self, workload: Workload, waiting: queueing.WaitingWorkload) -> None:
         trail, refusal = self.trail, waiting.refusal
         trail.waiting, trail.unseated = waiting, refusal.unseated
         stage = _OF_QUEUEING.get(refusal.stage, Stage.QUEUE)
@@ -166,7 +166,7 @@ class _Tracer:
         if stage is Stage.CHECKS:
             trail.passes(Stage.QUOTA, "it is reserved")
         trail.stops(stage, refusal.message)
-        if refusal.stage is queueing.Stage.QUEUE and (why := self._why_inactive(waiting)):
+        if refusal.stage is queueing.AdmissionStage.QUEUE and (why := self._why_inactive(waiting)):
             trail.passes(stage, why)
         if refusal.may_order and (requests := self._engine.requests):
             groups = requests.supply.estimator.verdicts(refusal.unseated[0])
@@ -181,7 +181,7 @@ class _Tracer:
             if is_open and owner and owner.uid == workload.metadata.uid:
                 self._request(each.view)
 
-    def _why_inactive(self, waiting: queueing.Waiting) -> str:
+    def _why_inactive(self, waiting: queueing.WaitingWorkload) -> str:
         queue = self._server[kueue.ClusterQueue].get(waiting.cluster_queue)
         active = find_condition(queue.view.status.conditions, "Active") if queue else None
         return active.message if active and active.status == "False" else ""
@@ -299,7 +299,7 @@ def _whereabouts(pods: list[Pod]) -> str:
     return f"{counted(len(bound), 'pod')} on {nodes}" + (f"; {more:,} more pending" if more else "")
 
 
-def _place(waiting: queueing.Waiting) -> str:
+def _place(waiting: queueing.WaitingWorkload) -> str:
     where = f"LocalQueue {waiting.local_queue}"
     if waiting.cluster_queue:
         where = f"ClusterQueue {waiting.cluster_queue}"
@@ -307,7 +307,7 @@ def _place(waiting: queueing.Waiting) -> str:
     return f"Workload {waiting.workload} is {number}in {where}, at priority {waiting.priority}"
 
 
-def _shortage(shortage: queueing.Shortage, holders: Sequence[queueing.Holder]) -> str:
+def _shortage(shortage: queueing.Shortage, holders: Sequence[queueing.QuotaHolder]) -> str:
     (flavor, resource), wanted, available, most = shortage
     free, whole = (rounded_amount(resource, max(0, each)) for each in (available, most))
     text = f"it needs {format_amount(resource, wanted)} {resource} of {flavor}"
@@ -315,6 +315,6 @@ def _shortage(shortage: queueing.Shortage, holders: Sequence[queueing.Holder]) -
     held = [
         f"{each.workload} ({rounded_amount(resource, each.amount)} in {each.cluster_queue})"
         for each in holders
-        if each.stock == shortage.stock
+        if each.flavor_resource == shortage.flavor_resource
     ]
     return f"{text}; held by {', '.join(held[:3])}{', ...' * (len(held) > 3)}" if held else text

@@ -15,12 +15,12 @@ from moorage.kube.pod import Pod
 from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.requests import pod_requests
 from moorage.kube.workload import Workload, workload_name
-from moorage.queueing.demand import flavored, objection
-from moorage.queueing.flavors import amounts_of
-from moorage.queueing.manifests import WORKLOAD, workload_spec
-from moorage.queueing.pods import is_gated
-from moorage.queueing.queues import Queue
-from moorage.queueing.quota import Stock, Usage
+from moorage.queueing.admission.flavors import amounts_of
+from moorage.queueing.jobs.pods import is_gated
+from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.tree import FlavorResource, Usage
+from moorage.queueing.workloads.demand import flavored, objection
+from moorage.queueing.workloads.manifests import WORKLOAD, workload_spec
 
 
 class Failed(Exception):
@@ -49,7 +49,7 @@ class Plan:
     name: str
     """Its Workload's."""
     local_queue: str
-    queue: Queue
+    queue: ClusterQueueState
     labels: Mapping[str, str]
     """What the pod is to have."""
     spec: Json
@@ -115,7 +115,7 @@ class Checker:
             or any(snapshot.owns_workload(meta.namespace, *each) for each in owners)
         )
 
-    def _queue_behind(self, namespace: str, name: str) -> Queue:
+    def _queue_behind(self, namespace: str, name: str) -> ClusterQueueState:
         local = self._store[LocalQueue].get(name, namespace)
         if local is None:
             hint = self._hint(namespace, name)
@@ -141,7 +141,7 @@ class Checker:
             self._hints[namespace, name] = f"did you mean {meant}?" if meant else "create it"
         return self._hints[namespace, name]
 
-    def _check_queue(self, queue: Queue) -> None:
+    def _check_queue(self, queue: ClusterQueueState) -> None:
         groups = queue.spec.resource_groups
         if not groups:
             raise Failed(f'"{queue.name}" has no resource groups: clusterqueue invalid; add one')
@@ -154,10 +154,10 @@ class Checker:
         if queue.state.reason in ("CohortHasCycle", "Terminating"):
             raise Failed(f'"{queue.name}": clusterqueue invalid: {queue.state.message}')
 
-    def _usage(self, pod: Pod, queue: Queue, requests: Mapping[str, int]) -> Usage:
+    def _usage(self, pod: Pod, queue: ClusterQueueState, requests: Mapping[str, int]) -> Usage:
         excluded = self.options.excluded_prefixes
         counted = {name: n for name, n in requests.items() if not name.startswith(excluded)}
-        usage: dict[Stock, int] = {}
+        usage: dict[FlavorResource, int] = {}
         chosen: dict[str, ResourceFlavor] = {}
         amounts = sorted((name, n) for name, n in amounts_of(queue, counted).items() if n)
         if uncovered := next((name for name, _ in amounts if name not in queue.group_of), None):
@@ -170,7 +170,7 @@ class Checker:
             if (key := group.covered_resources[0]) not in chosen:
                 subject = f'no flavor of ClusterQueue "{queue.name}" for {resource}'
                 chosen[key] = self._flavor(flavored(pod, chosen.values()), group, subject)
-            usage[Stock(chosen[key].metadata.name, resource)] = amount
+            usage[FlavorResource(chosen[key].metadata.name, resource)] = amount
         return usage
 
     def _flavor(self, pod: Pod, group: ResourceGroup, subject: str) -> ResourceFlavor:

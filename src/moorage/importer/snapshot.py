@@ -14,8 +14,8 @@ from moorage.kube.pod import Pod
 from moorage.kube.policy import PriorityClass
 from moorage.kube.quantity import NOTHING
 from moorage.kube.workload import Workload
-from moorage.queueing.queues import Queues
-from moorage.queueing.quota import Stock
+from moorage.queueing.quota.queues import Queues
+from moorage.queueing.quota.tree import FlavorResource
 
 TYPES: tuple[type[ApiObject], ...] = (
     kueue.ResourceFlavor,
@@ -86,7 +86,7 @@ class Snapshot:
             queue = self.queues.named(admission.cluster_queue)
             usage = _usage_of(workload)
             queue.charge(usage)
-            queue.tally.reserved.update(usage)
+            queue.counts.reserved.update(usage)
         if meta.namespace not in self.namespaces:
             return
         facts: list[tuple[str, ...]] = [(meta.name,), (meta.name, "in", workload.spec.queue_name)]
@@ -110,17 +110,17 @@ def state_of(workload: Workload) -> str:
     return "waiting" if workload.status.admission is None else "admitted"
 
 
-def _usage_of(workload: Workload) -> Counter[Stock]:
+def _usage_of(workload: Workload) -> Counter[FlavorResource]:
     """As its status has it, less the pods that have finished."""
     assert workload.status.admission is not None
     asked = {each.name: each.count for each in workload.spec.pod_sets}
     done = {each.name: each.count for each in workload.status.reclaimable_pods}
-    usage: Counter[Stock] = Counter()
+    usage: Counter[FlavorResource] = Counter()
     for share in workload.status.admission.pod_set_assignments:
         total = asked.get(share.name, 0)
         count = total if share.count is None else share.count
         left = max(0, min(count, total - done.get(share.name, 0)))
         for resource, amount in (share.resource_usage or NOTHING).items():
             if left and resource in share.flavors:
-                usage[Stock(share.flavors[resource], resource)] += amount * left // count
+                usage[FlavorResource(share.flavors[resource], resource)] += amount * left // count
     return usage

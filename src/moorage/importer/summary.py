@@ -9,8 +9,8 @@ from moorage.kube import kueue
 from moorage.kube.node import Namespace
 from moorage.kube.text import printable
 from moorage.queueing.overview import use_of
-from moorage.queueing.queues import Queue
-from moorage.queueing.quota import Stock
+from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.tree import FlavorResource
 from moorage.report.queues import quota_table
 from moorage.report.text import counted, rounded_amount
 
@@ -78,9 +78,9 @@ class Forecast:
 
     def __init__(self, checker: Checker) -> None:
         self._checker = checker
-        self._pods: Counter[Queue] = Counter()
-        self._added: dict[Queue, Counter[Stock]] = defaultdict(Counter)
-        self._namespaces: dict[Queue, set[str]] = defaultdict(set)
+        self._pods: Counter[ClusterQueueState] = Counter()
+        self._added: dict[ClusterQueueState, Counter[FlavorResource]] = defaultdict(Counter)
+        self._namespaces: dict[ClusterQueueState, set[str]] = defaultdict(set)
         self._replaced: Counter[str] = Counter()
 
     def add(self, plan: Plan) -> None:
@@ -95,7 +95,7 @@ class Forecast:
             self._pods[queue] += 1
             self._added[queue].update(plan.usage)
             queue.charge(plan.usage)
-            queue.tally.reserved.update(plan.usage)
+            queue.counts.reserved.update(plan.usage)
 
     def lines(self) -> Iterator[str]:
         for queue in sorted(self._namespaces, key=lambda each: each.name):
@@ -111,13 +111,13 @@ class Forecast:
         ]
         yield from ("", *notes) if notes else ()
 
-    def _warnings_of(self, queue: Queue) -> Iterator[str]:
-        for use in use_of(queue).stocks:
-            flavor, resource = use.stock
+    def _warnings_of(self, queue: ClusterQueueState) -> Iterator[str]:
+        for use in use_of(queue).flavor_resources:
+            flavor, resource = use.flavor_resource
             if use.reserved and use.available < 0:
                 excess = rounded_amount(resource, -use.available)
                 yield f"Over quota by {excess} {resource} in {flavor}: new work will wait."
-            if use.borrowed and self._added[queue][use.stock]:
+            if use.borrowed and self._added[queue][use.flavor_resource]:
                 yield f"It borrows {resource} in {flavor}: a lender may preempt its pods."
         if not queue.is_active:
             yield f"{queue.state.message}."

@@ -24,7 +24,7 @@ from moorage.kube.workload import MAIN, Workload
 from moorage.live.client import Answer, Client, RequestFailed
 from moorage.live.parsing import ObjectT, parse_answer, parse_envelope
 from moorage.live.resources import path_of
-from moorage.queueing.manifests import (
+from moorage.queueing.workloads.manifests import (
     owner_reference,
     pod_set_json,
     without_finalizer,

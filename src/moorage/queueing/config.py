@@ -27,7 +27,7 @@ class PodsReadyPolicy:
 
 
 @dataclass(frozen=True, slots=True)
-class Config:
+class QueueingConfig:
     pods_ready: PodsReadyPolicy | None = None
     excluded_prefixes: tuple[str, ...] = ()
     managed_namespaces: Selector | None = None
@@ -79,17 +79,17 @@ class _Configuration(Fields, frozen=True):
         return not self.is_old if section.enable is None else section.enable
 
 
-def read_config(document: Document | None) -> Config:
+def read_config(document: Document | None) -> QueueingConfig:
     """Raises `InputError`."""
     if document is None:
-        return Config()
+        return QueueingConfig()
     try:
         return _config_of(from_dict(_Configuration, document.body))
     except BadValue as error:
         raise document.error(error) from None
 
 
-def _config_of(given: _Configuration) -> Config:
+def _config_of(given: _Configuration) -> QueueingConfig:
     if given.api_version not in _API_VERSIONS:
         raise BadValue(f"use {' or '.join(_API_VERSIONS)}", "apiVersion")
     resources = given.resources
@@ -107,7 +107,7 @@ def _config_of(given: _Configuration) -> Config:
     namespaces = given.managed_jobs_namespace_selector
     if namespaces:
         namespaces.check("managedJobsNamespaceSelector")
-    return Config(
+    return QueueingConfig(
         _pods_ready(given),
         resources.exclude_resource_prefixes,
         namespaces.compiled() if namespaces else None,

@@ -6,11 +6,11 @@ from moorage.feature import Blocked, Core
 from moorage.kube.kueue import QUEUE_NAME, LocalQueue
 from moorage.kube.pod import Pod
 from moorage.queueing.config import read_config
-from moorage.queueing.lifecycle import Lifecycle
+from moorage.queueing.jobs.pods import PodOwner
+from moorage.queueing.lifecycle import WorkloadLifecycle
 from moorage.queueing.overview import Overview
-from moorage.queueing.pods import PodOwner
-from moorage.queueing.queue_status import QueueStatuses
-from moorage.queueing.queues import Queues
+from moorage.queueing.quota.queues import Queues
+from moorage.queueing.quota.status import QueueStatuses
 
 
 class Queueing:
@@ -19,11 +19,11 @@ class Queueing:
         self._core = core
         self._cluster = core.cluster
         self._queues = Queues(core.cluster.store)
-        self._lifecycle = Lifecycle(core, config, self._queues)
+        self._lifecycle = WorkloadLifecycle(core, config, self._queues)
         self._admission = self._lifecycle.admission
         self._places = self._lifecycle.places
         self._statuses = QueueStatuses(core.cluster, self._queues)
-        self.overview = Overview(self._queues, self._lifecycle.room, self._lifecycle.entries)
+        self.overview = Overview(self._queues, self._lifecycle.room, self._lifecycle.states)
         """Quota, use and who waits for what."""
         core.as_placed = self._places.as_placed
         core.why_not_readmitted = self._why_not_readmitted
@@ -51,7 +51,7 @@ class Queueing:
     def step(self) -> None:
         self.catch_up()
         if not self._awaits_workloads():
-            self._admission.review_pledges()
+            self._admission.review_pending()
             self._lifecycle.step()
             self._admission.step()
         self._statuses.publish()
@@ -70,15 +70,15 @@ class Queueing:
         owner = self._lifecycle.ownership.owner_of(pod)
         if not isinstance(owner, PodOwner) or not owner.is_managed:
             return ""
-        meta, grant = pod.metadata, owner.entry and owner.entry.grant
+        meta, quota = pod.metadata, owner.state and owner.state.quota
         name = meta.labels[QUEUE_NAME]
         local = self._cluster.store[LocalQueue].get(name, meta.namespace)
         queue = self._queues.behind(meta.namespace, name)
         if not (local and local.spec.stop_policy == "None" and queue and queue.is_active):
             return f"LocalQueue {name} admits nothing"
-        if not (owner.entry and grant and grant.queue is queue):
+        if not (owner.state and quota and quota.queue is queue):
             return f"it has no quota in ClusterQueue {queue.name} to pass on"
-        if any(queue.available(stock) < 0 for stock in owner.entry.usage()):
+        if any(queue.available(flavor_resource) < 0 for flavor_resource in owner.state.usage()):
             return f"ClusterQueue {queue.name} is over its quota"
         waiting = (each.name for each in queue.tree.queues if each.backlog.is_short_of_quota)
         return f"others wait for quota in {other}" if (other := next(waiting, "")) else ""
@@ -90,7 +90,7 @@ class Queueing:
 
     def _awaits_workloads(self) -> bool:
         """Jobs that arrive together compete together, though some Workloads are made later."""
-        creating = self._lifecycle.ownership.shared.creating
+        creating = self._lifecycle.ownership.context.creating
         return bool(creating) and next(iter(creating.values())) == self._cluster.clock.now
 
     def _refresh_queues(self) -> None:

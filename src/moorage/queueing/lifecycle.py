@@ -13,38 +13,48 @@ from moorage.kube.times import format_time, seconds_of
 from moorage.kube.workload import Admission as Admitted
 from moorage.kube.workload import Workload
 from moorage.placement.waiting import Rank
-from moorage.queueing.admission import Admission
-from moorage.queueing.checks import ProvisioningChecks
-from moorage.queueing.config import Config
-from moorage.queueing.demand import Demands
-from moorage.queueing.entry import Entry, Grant, Phase, Share
-from moorage.queueing.eviction import Evictions
-from moorage.queueing.flavors import amounts_of
-from moorage.queueing.manifests import without_finalizer
-from moorage.queueing.owner import SOURCE, Owner, namespace_labels
-from moorage.queueing.ownership import Ownership
-from moorage.queueing.places import Places
-from moorage.queueing.queues import Queue, Queues
-from moorage.queueing.refusal import Refusal, Stage, misconfigured, suspended
-from moorage.queueing.room import Room
-from moorage.queueing.status import StatusWriter
+from moorage.queueing.admission.flavors import amounts_of
+from moorage.queueing.admission.places import WorkloadPlaces
+from moorage.queueing.admission.room import RoomFinder
+from moorage.queueing.admission.rounds import Admission
+from moorage.queueing.config import QueueingConfig
+from moorage.queueing.jobs.owner import SOURCE, WorkloadOwner, namespace_labels
+from moorage.queueing.jobs.ownership import Ownership
+from moorage.queueing.quota.queues import ClusterQueueState, Queues
+from moorage.queueing.workloads.checks import ProvisioningChecks
+from moorage.queueing.workloads.demand import Demands
+from moorage.queueing.workloads.eviction import WorkloadEvictions
+from moorage.queueing.workloads.manifests import without_finalizer
+from moorage.queueing.workloads.refusal import (
+    AdmissionRefusal,
+    AdmissionStage,
+    misconfigured,
+    suspended,
+)
+from moorage.queueing.workloads.state import (
+    AssignedPodSet,
+    QuotaPhase,
+    QuotaReservation,
+    WorkloadState,
+)
+from moorage.queueing.workloads.status import WorkloadStatusWriter
 
 _log = logging.getLogger("moorage")
 
 _TOLD = ("QuotaReserved", "Admitted", "Preempted", "Evicted")
 
 
-class Lifecycle:
-    def __init__(self, core: Core, config: Config, queues: Queues) -> None:
+class WorkloadLifecycle:
+    def __init__(self, core: Core, config: QueueingConfig, queues: Queues) -> None:
         self._core = core
         self._cluster = cluster = core.cluster
         self._config = config
         self._queues = queues
         self._demands = Demands(cluster, core.shapes, config.excluded_prefixes)
-        self._status_writer = StatusWriter(cluster, config)
+        self._status_writer = WorkloadStatusWriter(cluster, config)
         self.ownership = Ownership(core, config)
-        self.room = room = Room(core, queues)
-        self.places = Places(core, queues, self.ownership, room, self.review)
+        self.room = room = RoomFinder(core, queues)
+        self.places = WorkloadPlaces(core, queues, self.ownership, room, self.review)
         self.admission = Admission(
             core, queues, room, self.places, self._status_writer, self.review
         )
@@ -52,41 +62,41 @@ class Lifecycle:
             config.pods_ready and config.pods_ready.blocks_admission
         )
         self._checks = ProvisioningChecks(cluster, queues, self._review_uid)
-        self._evictions = Evictions(cluster, config, self.review)
-        self.entries: dict[str, Entry] = {}
+        self._evictions = WorkloadEvictions(cluster, config, self.review)
+        self.states: dict[str, WorkloadState] = {}
         """By UID."""
-        self._owners: dict[Entry, Owner] = {}
+        self._owners: dict[WorkloadState, WorkloadOwner] = {}
         self._adoptions = itertools.count()
         cluster.store[LocalQueue].listen(self._on_local_queue)
         cluster.store[Namespace].listen(self._on_namespace)
         cluster.store[LimitRange].listen(self._on_pod_defaults)
         cluster.store[RuntimeClass].listen(self._on_pod_defaults)
 
-    def review(self, entry: Entry) -> None:
-        if owner := self._owners.get(entry):
+    def review(self, state: WorkloadState) -> None:
+        if owner := self._owners.get(state):
             self.ownership.review(owner)
 
-    def review_queue(self, queue: Queue) -> None:
+    def review_queue(self, queue: ClusterQueueState) -> None:
         """Its terms changed, and with them perhaps how its Workloads line up."""
-        for entry in list(queue.backlog):
-            self.admission.dequeue(entry)
-            self.review(entry)
-        for entry in queue.holders:
-            assert entry.grant is not None
-            entry.grant.is_void = True
-            self.review(entry)
+        for state in list(queue.backlog):
+            self.admission.dequeue(state)
+            self.review(state)
+        for state in queue.holders:
+            assert state.quota is not None
+            state.quota.is_void = True
+            self.review(state)
 
     def review_checked(self) -> None:
         """The checks or their parameters may have changed."""
         for queue in self._queues.by_name.values():
-            for entry in queue.holders if queue.spec.check_rules else ():
-                self.review(entry)
+            for state in queue.holders if queue.spec.check_rules else ():
+                self.review(state)
 
     def review_local(self, namespace: str, name: str) -> None:
         local = self._queues.local(namespace, name)
         self._queues.recounted[local] = None
-        for entry in local.entries:
-            self.review(entry)
+        for state in local.states:
+            self.review(state)
 
     def step(self) -> None:
         ownership = self.ownership
@@ -102,8 +112,8 @@ class Lifecycle:
                     _log.exception("cannot queue %s; please report this fault", owner.key)
 
     def _review_uid(self, uid: str) -> None:
-        if entry := self.entries.get(uid):
-            self.review(entry)
+        if state := self.states.get(uid):
+            self.review(state)
 
     def _on_local_queue(self, old: LocalQueue | None, new: LocalQueue | None) -> None:
         found = new or old
@@ -119,63 +129,69 @@ class Lifecycle:
     def _on_pod_defaults(self, old: ApiObject | None, new: ApiObject | None) -> None:
         found = new or old
         assert found is not None
-        for entry in self.entries.values():
-            is_reached = found.metadata.namespace in ("", entry.workload.metadata.namespace)
-            if is_reached and entry.grant is None:
-                self._reread(entry)
-                self.review(entry)
+        for state in self.states.values():
+            is_reached = found.metadata.namespace in ("", state.workload.metadata.namespace)
+            if is_reached and state.quota is None:
+                self._reread(state)
+                self.review(state)
 
     def _take_in(self, workload: Workload) -> None:
         uid = workload.metadata.uid
-        entry = self.entries.get(uid)
+        state = self.states.get(uid)
         if self._cluster.store[Workload].find(workload.ref) is None:
-            if entry is not None:
-                self._forget(entry)
+            if state is not None:
+                self._forget(state)
             return
         owner = self.ownership.owner_for(workload)
-        if entry is None:
-            entry = self.entries[uid] = Entry(workload, owner.serial, self._demands.of(workload))
-            self._warn_of(entry)
-        elif entry.workload is not workload:
-            old, entry.workload = entry.workload, workload
-            self._note_change(entry, old, owner)
-        if (before := self._owners.get(entry)) is not owner:
+        if state is None:
+            state = self.states[uid] = WorkloadState(
+                workload, owner.serial, self._demands.of(workload)
+            )
+            self._warn_of(state)
+        elif state.workload is not workload:
+            old, state.workload = state.workload, workload
+            self._note_change(state, old, owner)
+        if (before := self._owners.get(state)) is not owner:
             if before is not None:
-                self._disown(entry, before)
-            self._owners[entry], owner.entry, entry.pods = owner, entry, owner.pods
+                self._disown(state, before)
+            self._owners[state], owner.state, state.pods = owner, state, owner.pods
         self.ownership.review(owner)
-        self._follow_admission(entry)
+        self._follow_admission(state)
 
-    def _forget(self, entry: Entry) -> None:
-        entry.is_gone = True
-        self.admission.dequeue(entry)
-        if entry.grant is not None:
-            self.admission.revoke(entry)
-        self._queues.post(entry)
-        self._evictions.wake_at(entry, None)
-        self._checks.reconcile(entry)
-        self._disown(entry, self._owners.pop(entry))
-        del self.entries[entry.workload.metadata.uid]
+    def _forget(self, state: WorkloadState) -> None:
+        state.is_gone = True
+        self.admission.dequeue(state)
+        if state.quota is not None:
+            self.admission.revoke(state)
+        self._queues.post(state)
+        self._evictions.wake_at(state, None)
+        self._checks.reconcile(state)
+        self._disown(state, self._owners.pop(state))
+        del self.states[state.workload.metadata.uid]
 
-    def _disown(self, entry: Entry, owner: Owner) -> None:
-        if owner.entry is entry:
-            owner.entry = None
+    def _disown(self, state: WorkloadState, owner: WorkloadOwner) -> None:
+        if owner.state is state:
+            owner.state = None
         self.ownership.review(owner)
 
-    def _reread(self, entry: Entry) -> None:
-        self.admission.dequeue(entry)
-        entry.demands = self._demands.of(entry.workload)
+    def _reread(self, state: WorkloadState) -> None:
+        self.admission.dequeue(state)
+        state.demands = self._demands.of(state.workload)
 
-    def _note_change(self, entry: Entry, old: Workload, owner: Owner) -> None:
-        new, grant = entry.workload, entry.grant
+    def _note_change(self, state: WorkloadState, old: Workload, owner: WorkloadOwner) -> None:
+        new, quota = state.workload, state.quota
         if old.spec != new.spec:
-            self._reread(entry)
-            if grant is not None and grant.phase is not Phase.RECORDED and not new.status.admission:
-                self.admission.revoke(entry)
-            elif grant is not None:
-                self.admission.note_freed(grant.queue)
+            self._reread(state)
+            if (
+                quota is not None
+                and quota.phase is not QuotaPhase.RECORDED
+                and not new.status.admission
+            ):
+                self.admission.revoke(state)
+            elif quota is not None:
+                self.admission.note_freed(quota.queue)
         elif old.status.reclaimable_pods != new.status.reclaimable_pods:
-            self.admission.dequeue(entry)
+            self.admission.dequeue(state)
         if old.status.conditions == new.status.conditions:
             return
         was, now = (
@@ -187,48 +203,52 @@ class Lifecycle:
                 self._cluster.outbox.tell(
                     new.ref, reason, now[type_].message, action="Queueing", source=SOURCE
                 )
-        if "Finished" in now and "Finished" not in was and owner.entry is entry:
+        if "Finished" in now and "Finished" not in was and owner.state is state:
             owner.note_finish()
 
-    def _warn_of(self, entry: Entry) -> None:
-        workload = entry.workload
+    def _warn_of(self, state: WorkloadState) -> None:
+        workload = state.workload
         if workload.has("Finished"):
             return
         warn = partial(self._cluster.outbox.warn, workload.ref, action="Queueing", source=SOURCE)
-        if field := _unsupported(entry):
+        if field := _unsupported(state):
             warn("Unsupported", f"unsupported: {field}")
-        names = (each.shape.scheduler_name for each in entry.demands)
+        names = (each.shape.scheduler_name for each in state.demands)
         if other := next((name for name in names if not self._core.serves(name)), None):
             warn(
                 "ForeignScheduler",
                 f"its pods name the scheduler {other}, which does not see its places",
             )
 
-    def _follow_admission(self, entry: Entry) -> None:
+    def _follow_admission(self, state: WorkloadState) -> None:
         """Its status has the last word on whether it holds quota."""
-        workload, grant = entry.workload, entry.grant
+        workload, quota = state.workload, state.quota
         written = None if workload.has("Finished") else workload.status.admission
-        if grant is not None:
+        if quota is not None:
             if (
                 written is not None
-                and grant.phase is not Phase.PLEDGED
-                and _is_same(grant, written)
+                and quota.phase is not QuotaPhase.PENDING
+                and _is_same(quota, written)
             ):
-                grant.phase = Phase.RECORDED
+                quota.phase = QuotaPhase.RECORDED
                 return
-            if written is not None or grant.phase is Phase.RECORDED or workload.has("Finished"):
-                self.admission.revoke(entry)
+            if (
+                written is not None
+                or quota.phase is QuotaPhase.RECORDED
+                or workload.has("Finished")
+            ):
+                self.admission.revoke(state)
         if written is not None:
-            self._adopt(entry, written)
+            self._adopt(state, written)
 
-    def _adopt(self, entry: Entry, written: Admitted) -> None:
+    def _adopt(self, state: WorkloadState, written: Admitted) -> None:
         """Imported, or admitted before a restart: it is charged as written."""
-        self.admission.dequeue(entry)
+        self.admission.dequeue(state)
         queue, demands = (
             self._queues.named(written.cluster_queue),
-            {d.name: d for d in entry.demands},
+            {d.name: d for d in state.demands},
         )
-        shares = {}
+        pod_sets = {}
         for each in written.pod_set_assignments:
             demand = demands.get(each.name)
             count = each.count if each.count is not None else demand.count if demand else 0
@@ -238,111 +258,120 @@ class Lifecycle:
                 else {}
             )
             amounts = asked if each.resource_usage is None else each.resource_usage
-            shares[each.name] = Share(each.name, count, each.flavors, amounts)
-        reserved = entry.condition("QuotaReserved")
+            pod_sets[each.name] = AssignedPodSet(each.name, count, each.flavors, amounts)
+        reserved = state.condition("QuotaReserved")
         since = (reserved.changed_at if reserved else 0.0, next(self._adoptions))
-        entry.grant, entry.obstacle = Grant(queue, shares, Phase.RECORDED, since), None
-        entry.grant.records_places = any(
+        state.quota, state.obstacle = (
+            QuotaReservation(queue, pod_sets, QuotaPhase.RECORDED, since),
+            None,
+        )
+        state.quota.records_places = any(
             each.topology_assignment for each in written.pod_set_assignments
         )
-        entry.rank = self._rank(entry)
-        self._queues.post(entry)
-        self.places.restore(entry)
+        state.rank = self._rank(state)
+        self._queues.post(state)
+        self.places.restore(state)
 
-    def _reconcile(self, owner: Owner) -> None:
-        entry = owner.entry
+    def _reconcile(self, owner: WorkloadOwner) -> None:
+        state = owner.state
         owner.reconcile()
-        if entry is None:
+        if state is None:
             self._release_pods(owner)
             self.ownership.forget_if_idle(owner)
             return
-        entry.progress = owner.progress()
-        workload = entry.workload
+        state.progress = owner.progress()
+        workload = state.workload
         is_over = workload.has("Finished") or workload.metadata.deletion_timestamp is not None
         if is_over:
-            self._wind_up(entry)
-        elif entry.grant is None:
-            self._queue_up(entry)
+            self._wind_up(state)
+        elif state.quota is None:
+            self._queue_up(state)
         else:
-            self._hold(entry)
-        self._checks.reconcile(entry)
+            self._hold(state)
+        self._checks.reconcile(state)
         if not is_over:
-            self._status_writer.publish(entry)
+            self._status_writer.publish(state)
         self._release_pods(owner)
 
-    def _release_pods(self, owner: Owner) -> None:
+    def _release_pods(self, owner: WorkloadOwner) -> None:
         """Have its pending pods tried again if what holds them back has changed."""
-        state = owner.why_waiting() if owner.pods and owner.holds_pods_back else ""
-        if state != owner.last_told:
-            owner.last_told = state
+        why = owner.why_waiting() if owner.pods and owner.holds_pods_back else ""
+        if why != owner.last_told:
+            owner.last_told = why
             self._core.access.changed(owner.pods)
 
-    def _wind_up(self, entry: Entry) -> None:
-        self.admission.dequeue(entry)
-        self._evictions.wake_at(entry, None)
-        if entry.grant is not None and entry.grant.phase is Phase.PLEDGED:
-            self.admission.revoke(entry)
-        self._queues.post(entry)
-        workload = entry.workload
-        is_clear = workload.has("Finished") or entry.progress.is_stopped
+    def _wind_up(self, state: WorkloadState) -> None:
+        self.admission.dequeue(state)
+        self._evictions.wake_at(state, None)
+        if state.quota is not None and state.quota.phase is QuotaPhase.PENDING:
+            self.admission.revoke(state)
+        self._queues.post(state)
+        workload = state.workload
+        is_clear = workload.has("Finished") or state.progress.is_stopped
         if is_clear and RESOURCE_IN_USE in workload.metadata.finalizers:
             patch = partial(without_finalizer, RESOURCE_IN_USE)
             self._cluster.publisher.publish(workload, patch, subresource="", topic="finalizer")
 
-    def _hold(self, entry: Entry) -> None:
-        grant = entry.grant
-        assert grant is not None
-        if grant.phase is Phase.PLEDGED:
-            grant.is_void |= self._admissible_to(entry) is not grant.queue
+    def _hold(self, state: WorkloadState) -> None:
+        quota = state.quota
+        assert quota is not None
+        if quota.phase is QuotaPhase.PENDING:
+            quota.is_void |= self._admissible_to(state) is not quota.queue
             return
-        self._evictions.judge(entry)
-        if self._queues.post(entry):
-            self.admission.note_freed(grant.queue)
-            self.places.trim(entry)
+        self._evictions.judge(state)
+        if self._queues.post(state):
+            self.admission.note_freed(quota.queue)
+            self.places.trim(state)
         if self.admission.blocks_on_unready:
-            workload = entry.workload
-            is_starting = grant.phase is Phase.DECIDED or workload.has("Admitted")
+            workload = state.workload
+            is_starting = quota.phase is QuotaPhase.DECIDED or workload.has("Admitted")
             if is_starting and not workload.has("PodsReady"):
-                self.admission.unready[entry] = None
+                self.admission.unready[state] = None
             else:
-                self.admission.unready.pop(entry, None)
+                self.admission.unready.pop(state, None)
 
-    def _queue_up(self, entry: Entry) -> None:
-        found, workload = self._admissible_to(entry), entry.workload
-        if isinstance(found, Queue):
-            entry.obstacle = None
-            self.admission.enqueue(entry, found, self._rank(entry))
+    def _queue_up(self, state: WorkloadState) -> None:
+        found, workload = self._admissible_to(state), state.workload
+        if isinstance(found, ClusterQueueState):
+            state.obstacle = None
+            self.admission.enqueue(state, found, self._rank(state))
         else:
-            self.admission.dequeue(entry)
-            entry.obstacle = found
+            self.admission.dequeue(state)
+            state.obstacle = found
         again_at = workload.status.requeue_state.requeue_at
-        is_backing_off = again_at and isinstance(found, Refusal) and found.stage is Stage.BACKOFF
+        is_backing_off = (
+            again_at
+            and isinstance(found, AdmissionRefusal)
+            and found.stage is AdmissionStage.BACKOFF
+        )
         self._evictions.wake_at(
-            entry, seconds_of(again_at) if again_at and is_backing_off else None
+            state, seconds_of(again_at) if again_at and is_backing_off else None
         )
         local = self._cluster.store[LocalQueue].get(
             workload.spec.queue_name, workload.metadata.namespace
         )
         is_pending = workload.spec.active and local is not None and local.spec.stop_policy == "None"
-        self._queues.post(entry, is_pending=is_pending and entry.progress.obstacle is None)
+        self._queues.post(state, is_pending=is_pending and state.progress.obstacle is None)
 
-    def _admissible_to(self, entry: Entry) -> Queue | Refusal:
-        workload = entry.workload
+    def _admissible_to(self, state: WorkloadState) -> ClusterQueueState | AdmissionRefusal:
+        workload = state.workload
         namespace, name = workload.metadata.namespace, workload.spec.queue_name
-        if entry.progress.ending:
+        if state.progress.ending:
             return suspended("The workload has finished")
         if not workload.spec.active:
             return suspended("The workload is deactivated")
-        if entry.progress.obstacle:
-            return entry.progress.obstacle
+        if state.progress.obstacle:
+            return state.progress.obstacle
         if gates := workload.metadata.annotations.get(GATED_BY):
-            return Refusal(Stage.QUEUE, "AdmissionGated", f"Admission is gated by: {gates}")
-        if field := _unsupported(entry):
+            return AdmissionRefusal(
+                AdmissionStage.QUEUE, "AdmissionGated", f"Admission is gated by: {gates}"
+            )
+        if field := _unsupported(state):
             return misconfigured(f"unsupported: {field}")
         again_at = workload.status.requeue_state.requeue_at
         if again_at and seconds_of(again_at) > self._cluster.clock.now:
             message = f"it backs off until {format_time(seconds_of(again_at))}"
-            return Refusal(Stage.BACKOFF, "PendingEvaluation", message)
+            return AdmissionRefusal(AdmissionStage.BACKOFF, "PendingEvaluation", message)
         local = self._cluster.store[LocalQueue].get(name, namespace)
         if local is None:
             return misconfigured(f"LocalQueue {name} doesn't exist")
@@ -350,7 +379,7 @@ class Lifecycle:
             return suspended(f"LocalQueue {name} is inactive")
         return self._open_to(local.spec.cluster_queue, namespace)
 
-    def _open_to(self, name: str, namespace: str) -> Queue | Refusal:
+    def _open_to(self, name: str, namespace: str) -> ClusterQueueState | AdmissionRefusal:
         queue = self._queues.by_name.get(name)
         if queue is None or not queue.exists:
             return misconfigured(f"ClusterQueue {name} doesn't exist")
@@ -365,20 +394,20 @@ class Lifecycle:
             return misconfigured("workload namespace doesn't match ClusterQueue selector")
         return queue
 
-    def _rank(self, entry: Entry) -> Rank:
-        age, policy = entry.workload.metadata.created_at, self._config.pods_ready
-        if evicted := entry.true_condition("Evicted"):
+    def _rank(self, state: WorkloadState) -> Rank:
+        age, policy = state.workload.metadata.created_at, self._config.pods_ready
+        if evicted := state.true_condition("Evicted"):
             timed_out = evicted.reason == "PodsReadyTimeout" and not (policy and policy.keeps_age)
             if timed_out or evicted.reason == "AdmissionCheck":
                 age = evicted.changed_at
-        return -entry.priority, age, entry.serial
+        return -state.priority, age, state.serial
 
 
-def _unsupported(entry: Entry) -> str:
-    return next((each.unsupported for each in entry.demands if each.unsupported), "")
+def _unsupported(state: WorkloadState) -> str:
+    return next((each.unsupported for each in state.demands if each.unsupported), "")
 
 
-def _is_same(grant: Grant, written: Admitted) -> bool:
+def _is_same(quota: QuotaReservation, written: Admitted) -> bool:
     theirs = {each.name: each.flavors for each in written.pod_set_assignments}
-    ours = {name: share.flavors for name, share in grant.shares.items()}
-    return written.cluster_queue == grant.queue.name and theirs == ours
+    ours = {name: assigned.flavors for name, assigned in quota.pod_sets.items()}
+    return written.cluster_queue == quota.queue.name and theirs == ours

@@ -11,9 +11,9 @@ from moorage.kube.text import printable
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Create
 from moorage.queueing.feature import Queueing
-from moorage.queueing.overview import QueueUse, StockUse
-from moorage.queueing.quota import Usage
-from moorage.queueing.refusal import Waiting
+from moorage.queueing.overview import QueueUse, ResourceUse
+from moorage.queueing.quota.tree import Usage
+from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.report.text import counted, rounded_amount, some_of, table
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
@@ -23,7 +23,7 @@ _MOST_WAITING = 10
 
 def survey(
     documents: Iterable[Document], names: Sequence[str]
-) -> tuple[list[QueueUse], list[Waiting]]:
+) -> tuple[list[QueueUse], list[WaitingWorkload]]:
     """A cluster or a dump is shown as it stands; plain manifests as they would first settle."""
     simulation = Simulation(documents, Options(until_seconds=0), is_timeless=True)
     feature = simulation.engine.features["queueing"]
@@ -55,7 +55,7 @@ def _take_in_as_given(simulation: Simulation, feature: Queueing) -> None:
     feature.catch_up()
 
 
-def queues_json(queues: list[QueueUse], waiting: list[Waiting]) -> Json:
+def queues_json(queues: list[QueueUse], waiting: list[WaitingWorkload]) -> Json:
     return {
         "clusterQueues": [_queue_json(each) for each in queues],
         "waiting": [_waiting_json(each) for each in waiting],
@@ -70,12 +70,12 @@ def _queue_json(queue: QueueUse) -> Json:
         "message": queue.state.message,
         "admittedWorkloads": queue.admitted,
         "reservingWorkloads": queue.reserving,
-        "resources": [_stock_json(each) for each in queue.stocks],
+        "resources": [_stock_json(each) for each in queue.flavor_resources],
     }
 
 
-def _stock_json(use: StockUse) -> Json:
-    flavor, resource = use.stock
+def _stock_json(use: ResourceUse) -> Json:
+    flavor, resource = use.flavor_resource
     amounts = {
         "nominalQuota": use.quota.nominal,
         "borrowingLimit": use.quota.borrowing_limit,
@@ -88,7 +88,7 @@ def _stock_json(use: StockUse) -> Json:
     return {"flavor": flavor, "resource": resource, **quantities}
 
 
-def _waiting_json(waiting: Waiting) -> Json:
+def _waiting_json(waiting: WaitingWorkload) -> Json:
     refusal = waiting.refusal
     return {
         "workload": str(waiting.workload),
@@ -103,10 +103,12 @@ def _waiting_json(waiting: Waiting) -> Json:
     }
 
 
-def queues_lines(queues: list[QueueUse], waiting: list[Waiting], *, in_full: bool) -> Iterator[str]:
+def queues_lines(
+    queues: list[QueueUse], waiting: list[WaitingWorkload], *, in_full: bool
+) -> Iterator[str]:
     if not queues:
         yield "There is no ClusterQueue."
-    by_queue: dict[str, list[Waiting]] = {}
+    by_queue: dict[str, list[WaitingWorkload]] = {}
     for each in waiting:
         by_queue.setdefault(each.cluster_queue, []).append(each)
     for index, queue in enumerate(queues):
@@ -130,16 +132,16 @@ def _headline(queue: QueueUse, waiting: int) -> str:
 def quota_table(queue: QueueUse, imported: Usage | None = None) -> Iterator[str]:
     """With `imported`, a last column says how much of what is reserved an import brings."""
     rows = [["flavor", "resource", "quota", "reserved", "borrowed", "available", "imported"]]
-    for use in queue.stocks:
-        flavor, resource = use.stock
+    for use in queue.flavor_resources:
+        flavor, resource = use.flavor_resource
         amounts = (use.quota.nominal, use.reserved, use.borrowed, max(0, use.available))
-        added = imported.get(use.stock, 0) if imported else 0
+        added = imported.get(use.flavor_resource, 0) if imported else 0
         rows.append([flavor, resource, *(rounded_amount(resource, n) for n in (*amounts, added))])
     align = "<<>>>>" if imported is None else "<<>>>>>"
-    yield from table([row[: len(align)] for row in rows], align) if queue.stocks else ()
+    yield from table([row[: len(align)] for row in rows], align) if queue.flavor_resources else ()
 
 
-def _waiting_lines(waiting: list[Waiting], *, in_full: bool) -> Iterator[str]:
+def _waiting_lines(waiting: list[WaitingWorkload], *, in_full: bool) -> Iterator[str]:
     listed = waiting if in_full else waiting[:_MOST_WAITING]
     for each in listed:
         place = f"{each.position}." if each.position else "-"

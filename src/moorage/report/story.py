@@ -162,8 +162,12 @@ class Story:
         known, self._waiting = self._waiting, {each.workload for each in waiting}
         for each in (each for each in waiting if each.workload not in known):
             largest = each.holders[0]
-            resource = largest.stock.resource
-            wanted = next(s.wanted for s in each.refusal.shortages if s.stock == largest.stock)
+            resource = largest.flavor_resource.resource
+            wanted = next(
+                s.wanted
+                for s in each.refusal.shortages
+                if s.flavor_resource == largest.flavor_resource
+            )
             unit = "GPUs" if resource == WHOLE_GPU else resource
             needs = f"it needs {rounded_amount(resource, wanted)} {unit}"
             holds = f"{self._job(largest.workload)} has {rounded_amount(resource, largest.amount)}"

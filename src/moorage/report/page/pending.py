@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from moorage.kube.meta import ApiObject, Json
 from moorage.kube.workload import Workload
-from moorage.queueing.refusal import Waiting
+from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.report.page.listing import Item, listing
 from moorage.report.page.quota import overview_of
 from moorage.report.pending import pending_bookings, pending_reasons
@@ -32,7 +32,7 @@ def _workloads(simulation: Simulation) -> Iterator[tuple[ApiObject, str]]:
             yield stored.view, _why(waiting)
 
 
-def _why(waiting: Waiting) -> str:
+def _why(waiting: WaitingWorkload) -> str:
     place = f"Number {waiting.position:,} in {waiting.cluster_queue}: " if waiting.position else ""
     holders = list(dict.fromkeys(str(each.workload) for each in waiting.holders))
     held = f"; held by {some_of(holders)}" if holders else ""

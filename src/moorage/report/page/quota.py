@@ -4,8 +4,8 @@ from moorage.kube.kueue import ClusterQueue
 from moorage.kube.meta import Json
 from moorage.kube.text import printable
 from moorage.queueing.feature import Queueing
-from moorage.queueing.overview import Overview, QueueUse, StockUse
-from moorage.queueing.quota import Stock
+from moorage.queueing.overview import Overview, QueueUse, ResourceUse
+from moorage.queueing.quota.tree import FlavorResource
 from moorage.report.page.series import Series, scaled, unit_of
 from moorage.simulation.driver import Simulation
 from moorage.simulation.shelf import Stored
@@ -24,7 +24,7 @@ class QuotaUse:
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation
         self._overview = overview_of(simulation)
-        self._series: dict[tuple[str, Stock], Series] = {}
+        self._series: dict[tuple[str, FlavorResource], Series] = {}
         self._changed: dict[str, None] = {}
         simulation.server[ClusterQueue].listen(self._on_queue)
         simulation.moment_listeners.append(self._note)
@@ -35,17 +35,17 @@ class QuotaUse:
         for queue in queues:
             self._record(queue)
         points = min(_MOST_POINTS, max(_FEWEST_POINTS, _POINTS_IN_ALL // (len(self._series) + 1)))
-        return [self._row(queue, use, points) for queue in queues for use in queue.stocks]
+        return [self._row(queue, use, points) for queue in queues for use in queue.flavor_resources]
 
-    def _row(self, queue: QueueUse, use: StockUse, points: int) -> Json:
-        series = self._series[queue.name, use.stock]
-        unit, divisor = unit_of(use.stock.resource)
+    def _row(self, queue: QueueUse, use: ResourceUse, points: int) -> Json:
+        series = self._series[queue.name, use.flavor_resource]
+        unit, divisor = unit_of(use.flavor_resource.resource)
         stored = self._simulation.server[ClusterQueue].get(queue.name)
         return {
             "queue": printable(queue.name),
             "cohort": printable(queue.cohorts[0]) if queue.cohorts else "",
-            "flavor": printable(use.stock.flavor),
-            "resource": printable(use.stock.resource),
+            "flavor": printable(use.flavor_resource.flavor),
+            "resource": printable(use.flavor_resource.resource),
             "unit": unit,
             "quota": scaled(use.quota.nominal, divisor),
             "reserved": scaled(use.reserved, divisor),
@@ -67,6 +67,6 @@ class QuotaUse:
 
     def _record(self, queue: QueueUse) -> None:
         seconds = self._simulation.now - self._simulation.start
-        for use in queue.stocks:
-            series = self._series.setdefault((queue.name, use.stock), Series(2))
+        for use in queue.flavor_resources:
+            series = self._series.setdefault((queue.name, use.flavor_resource), Series(2))
             series.add(seconds, (use.reserved, use.quota.nominal))

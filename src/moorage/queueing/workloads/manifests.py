@@ -15,7 +15,7 @@ from moorage.kube.pod import ClaimVolume, Pod, Volume
 from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.taints import Toleration
 from moorage.kube.workload import PodSetUpdate, class_fields
-from moorage.queueing.entry import Entry
+from moorage.queueing.workloads.state import WorkloadState
 
 WORKLOAD = f"{kueue.GROUP}/workload"
 _LONGEST_LABEL = 63
@@ -86,20 +86,20 @@ def workload_body(of: ApiObject, version: str, metadata: Json, spec: Json) -> Js
     return {"apiVersion": version, "kind": "Workload", "metadata": metadata, "spec": spec}
 
 
-def additions(cluster: Cluster, entry: Entry, pod_set: str) -> PodSetUpdate:
+def additions(cluster: Cluster, state: WorkloadState, pod_set: str) -> PodSetUpdate:
     """What admission adds to the pods of a set: its flavors, and what the checks ask for."""
-    assert entry.grant is not None
-    workload, share = entry.workload, entry.grant.shares.get(pod_set)
+    assert state.quota is not None
+    workload, assigned = state.workload, state.quota.pod_sets.get(pod_set)
     names = {
         kueue.POD_SET: pod_set,
         f"{kueue.GROUP}/local-queue-name": workload.spec.queue_name,
-        f"{kueue.GROUP}/cluster-queue-name": entry.grant.queue.name,
+        f"{kueue.GROUP}/cluster-queue-name": state.quota.queue.name,
     }
     labels = {key: name for key, name in names.items() if len(name) <= _LONGEST_LABEL}
     annotations = {WORKLOAD: workload.metadata.name}
     selector: dict[str, str] = {}
     tolerations: list[Toleration] = []
-    for name in dict.fromkeys(share.flavors.values() if share else ()):
+    for name in dict.fromkeys(assigned.flavors.values() if assigned else ()):
         if flavor := cluster.store[ResourceFlavor].get(name):
             selector |= flavor.spec.node_labels
             tolerations += flavor.spec.tolerations

@@ -15,9 +15,15 @@ from moorage.kube.kueue import (
 )
 from moorage.kube.meta import Json
 from moorage.kube.quantity import format_amount
-from moorage.queueing.manifests import without_finalizer
-from moorage.queueing.queues import PROVISIONING_CONTROLLER, Local, Queue, Queues, Tally
-from moorage.queueing.quota import Stock
+from moorage.queueing.quota.queues import (
+    PROVISIONING_CONTROLLER,
+    ClusterQueueState,
+    LocalQueueState,
+    QueueCounts,
+    Queues,
+)
+from moorage.queueing.quota.tree import FlavorResource
+from moorage.queueing.workloads.manifests import without_finalizer
 
 _PAUSE_SECONDS = 1.0
 """A busy queue's counts change all the time, and each write wakes all who watch it."""
@@ -51,7 +57,7 @@ class QueueStatuses:
         self._written_at, self._put_off_at = clock.now, None
         recounted, self._queues.recounted = self._queues.recounted, {}
         for counted in recounted:
-            if isinstance(counted, Queue):
+            if isinstance(counted, ClusterQueueState):
                 self._publish_cluster_queue(counted)
             else:
                 self._publish_local_queue(counted)
@@ -73,7 +79,7 @@ class QueueStatuses:
     def _resume(self) -> None:
         self._is_pausing = False
 
-    def _publish_cluster_queue(self, queue: Queue) -> None:
+    def _publish_cluster_queue(self, queue: ClusterQueueState) -> None:
         found = self._cluster.store[ClusterQueue].get(queue.name)
         if found is None:
             return
@@ -82,40 +88,40 @@ class QueueStatuses:
         if found.metadata.deletion_timestamp and not queue.holders:
             publisher.publish(found, partial(without_finalizer, RESOURCE_IN_USE), subresource="")
 
-    def _publish_local_queue(self, local: Local) -> None:
+    def _publish_local_queue(self, local: LocalQueueState) -> None:
         if found := self._cluster.store[LocalQueue].get(local.name, local.namespace):
             self._cluster.publisher.publish(found, partial(self._local_queue_patch, local))
-        elif not local.entries:
+        elif not local.states:
             self._queues.locals.pop((local.namespace, local.name), None)
 
-    def _cluster_queue_patch(self, queue: Queue, of: ClusterQueue) -> Json | None:
+    def _cluster_queue_patch(self, queue: ClusterQueueState, of: ClusterQueue) -> Json | None:
         reserved, used = (
             _flavors_json(queue, each, with_borrowed=True)
-            for each in (queue.tally.reserved, queue.tally.used)
+            for each in (queue.counts.reserved, queue.counts.used)
         )
-        return self._patch(of, queue.state, queue.tally, reserved, used)
+        return self._patch(of, queue.state, queue.counts, reserved, used)
 
-    def _local_queue_patch(self, local: Local, of: LocalQueue) -> Json | None:
+    def _local_queue_patch(self, local: LocalQueueState, of: LocalQueue) -> Json | None:
         queue = self._queues.by_name.get(of.spec.cluster_queue)
         reserved, used = (
             _flavors_json(queue, each, with_borrowed=False) if queue else []
-            for each in (local.tally.reserved, local.tally.used)
+            for each in (local.counts.reserved, local.counts.used)
         )
-        return self._patch(of, _local_state(of, queue), local.tally, reserved, used)
+        return self._patch(of, _local_state(of, queue), local.counts, reserved, used)
 
     def _patch(
         self,
         of: ClusterQueue | LocalQueue,
         state: Condition,
-        tally: Tally,
+        counts: QueueCounts,
         reserved: list[Json],
         used: list[Json],
     ) -> Json | None:
         status, is_singular = of.status, isinstance(of, LocalQueue) and is_v1beta1(of)
         fields = (
-            ("pendingWorkloads", status.pending_workloads, tally.pending),
-            ("reservingWorkloads", status.reserving_workloads, tally.reserving),
-            ("admittedWorkloads", status.admitted_workloads, tally.admitted),
+            ("pendingWorkloads", status.pending_workloads, counts.pending),
+            ("reservingWorkloads", status.reserving_workloads, counts.reserving),
+            ("admittedWorkloads", status.admitted_workloads, counts.admitted),
             ("flavorsReservation", status.flavors_reservation, reserved),
             ("flavorUsage", status.flavor_usage, used)
             if is_singular
@@ -141,13 +147,13 @@ class QueueStatuses:
         return conditions_patch(of.status.conditions, state, now=now, generation=generation)
 
 
-def _uses(queue: Queue, of: ResourceFlavor | AdmissionCheck) -> bool:
+def _uses(queue: ClusterQueueState, of: ResourceFlavor | AdmissionCheck) -> bool:
     if isinstance(of, AdmissionCheck):
         return any(rule.name == of.metadata.name for rule in queue.spec.check_rules)
-    return any(stock.flavor == of.metadata.name for stock in queue.quotas)
+    return any(key.flavor == of.metadata.name for key in queue.quotas)
 
 
-def _local_state(local: LocalQueue, queue: Queue | None) -> Condition:
+def _local_state(local: LocalQueue, queue: ClusterQueueState | None) -> Condition:
     if local.spec.stop_policy != "None":
         return Condition("Active", "False", "Stopped", "LocalQueue is stopped")
     if queue is not None and queue.is_active:
@@ -156,11 +162,13 @@ def _local_state(local: LocalQueue, queue: Queue | None) -> Condition:
     return Condition("Active", "False", reason, "Can't submit new workloads to clusterQueue")
 
 
-def _flavors_json(queue: Queue, totals: Mapping[Stock, int], *, with_borrowed: bool) -> list[Json]:
+def _flavors_json(
+    queue: ClusterQueueState, totals: Mapping[FlavorResource, int], *, with_borrowed: bool
+) -> list[Json]:
     by_flavor: dict[str, list[Json]] = {}
-    for stock, quota in queue.quotas.items():
-        flavor, resource = stock
-        total = totals.get(stock, 0)
+    for key, quota in queue.quotas.items():
+        flavor, resource = key
+        total = totals.get(key, 0)
         line = {"name": resource, "total": format_amount(resource, total)}
         if with_borrowed:
             borrowed = max(0, total - quota.nominal) if queue.parent else 0

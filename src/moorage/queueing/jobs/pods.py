@@ -9,20 +9,29 @@ from moorage.kube.encode import to_json
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
 from moorage.kube.workload import MAIN, workload_name
-from moorage.queueing.entry import Entry, Progress
-from moorage.queueing.manifests import additions, owner_reference, pod_set_json, without_finalizer
-from moorage.queueing.owner import Key, Owner, Shared
-from moorage.queueing.refusal import Refusal, Stage
+from moorage.queueing.jobs.owner import OwnerContext, OwnerKey, WorkloadOwner
+from moorage.queueing.workloads.manifests import (
+    additions,
+    owner_reference,
+    pod_set_json,
+    without_finalizer,
+)
+from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage
+from moorage.queueing.workloads.state import JobProgress, WorkloadState
 
-_IMPORTING = Refusal(Stage.IMPORT, "PendingEvaluation", "its pod is bound or unlabelled; import it")
-NO_PODS = Refusal(Stage.QUEUE, "PendingEvaluation", "its pods are gone and not yet replaced")
+_IMPORTING = AdmissionRefusal(
+    AdmissionStage.IMPORT, "PendingEvaluation", "its pod is bound or unlabelled; import it"
+)
+NO_PODS = AdmissionRefusal(
+    AdmissionStage.QUEUE, "PendingEvaluation", "its pods are gone and not yet replaced"
+)
 
 
-class PodsOwner(Owner):
+class PodsOwner(WorkloadOwner):
     """A running pod that has no Workload is left alone: that is how an import begins."""
 
-    def __init__(self, key: Key, serial: int, shared: Shared) -> None:
-        super().__init__(key, serial, shared)
+    def __init__(self, key: OwnerKey, serial: int, context: OwnerContext) -> None:
+        super().__init__(key, serial, context)
         self._had_pods = False
 
     @property
@@ -30,58 +39,58 @@ class PodsOwner(Owner):
         return True
 
     def reconcile(self) -> None:
-        entry = self.entry
+        state = self.state
         self._had_pods |= bool(self.pods)
         for pod in self.pods.values():
             # Kueue's webhook gives pods a finalizer. moorage adds none, but takes that one off.
             if kueue.MANAGED in pod.metadata.finalizers and (pod.is_leaving or pod.is_finished):
                 patch = partial(without_finalizer, kueue.MANAGED)
                 self._cluster.publisher.publish(pod, patch, subresource="", topic="finalizer")
-        if entry is None:
+        if state is None:
             live = self._live()
             if live and not any(pod.spec.node_name for pod in live):
                 self._create_workload(live)
         elif not self.pods:
-            if self._had_pods and not self._awaits_replacements(entry):
-                self._delete(entry.workload)
-        elif not entry.workload.has("Finished"):
-            self._run(entry)
+            if self._had_pods and not self._awaits_replacements(state):
+                self._delete(state.workload)
+        elif not state.workload.has("Finished"):
+            self._run(state)
 
     def note_finish(self) -> None:
-        assert self.entry is not None
-        message = f"Workload '{self.entry.workload.ref}' is declared finished"
+        assert self.state is not None
+        message = f"Workload '{self.state.workload.ref}' is declared finished"
         if first := next(iter(self.pods.values()), None):
             self._tell(first.ref, "FinishedWorkload", message)
 
     def _create_workload(self, live: list[Pod]) -> None:
         raise NotImplementedError
 
-    def _awaits_replacements(self, entry: Entry) -> bool:
+    def _awaits_replacements(self, state: WorkloadState) -> bool:
         return False
 
     def _live(self) -> list[Pod]:
         return [pod for pod in self.pods.values() if not pod.is_finished and not pod.is_leaving]
 
-    def _run(self, entry: Entry) -> None:
+    def _run(self, state: WorkloadState) -> None:
         live = self._live()
         if live and kueue.QUEUE_NAME in live[0].metadata.labels:
             self._follow_labels(live[0], live[0].spec.priority_class_name)
-        if entry.may_run:
+        if state.may_run:
             for pod in live:
                 if not pod.spec.node_name:
                     self._start_or_stop(pod, self._start_patch)
         else:
-            for pod in self._started(entry):
+            for pod in self._started(state):
                 if not pod.is_leaving:
-                    self._stop(pod, entry)
+                    self._stop(pod, state)
 
-    def _is_stopped(self, entry: Entry) -> bool:
-        return not self._started(entry) and self._being_patched.isdisjoint(self.pods)
+    def _is_stopped(self, state: WorkloadState) -> bool:
+        return not self._started(state) and self._being_patched.isdisjoint(self.pods)
 
-    def _started(self, entry: Entry) -> list[Pod]:
+    def _started(self, state: WorkloadState) -> list[Pod]:
         """Those that an eviction deletes. A gate cannot be put back, but a pod that has neither
         lost one nor been placed can wait for the next admission."""
-        workload, admitted = entry.workload, entry.true_condition("Admitted")
+        workload, admitted = state.workload, state.true_condition("Admitted")
         if admitted is None:
             return []
         if admitted.reason == "Imported" and workload.metadata.deletion_timestamp:
@@ -90,12 +99,12 @@ class PodsOwner(Owner):
         return [
             pod
             for uid, pod in self.pods.items()
-            if uid in self._shared.ledger.pods
+            if uid in self._context.ledger.pods
             or (uid in first and not pod.is_finished and kueue.POD_SET in pod.metadata.labels)
         ]
 
-    def _stop(self, pod: Pod, entry: Entry) -> None:
-        if evicted := entry.true_condition("Evicted"):
+    def _stop(self, pod: Pod, state: WorkloadState) -> None:
+        if evicted := state.true_condition("Evicted"):
             reason, message = f"WorkloadEvictedDueTo{evicted.reason}", evicted.message
         else:
             reason, message = "WorkloadDeleted", "Workload is deleted"
@@ -111,18 +120,18 @@ class PodsOwner(Owner):
         self._cluster.publisher.publish(pod, patch, topic="termination", then=then)
 
     def _start_patch(self, pod: Pod) -> Json | None:
-        entry = self.entry
-        if entry is None or not entry.may_start or (name := self.pod_set_of(pod)) is None:
+        state = self.state
+        if state is None or not state.may_start or (name := self.pod_set_of(pod)) is None:
             return None
-        assert entry.grant is not None
-        added, meta = additions(self._cluster, entry, name), pod.metadata
+        assert state.quota is not None
+        added, meta = additions(self._cluster, state, name), pod.metadata
         if not is_gated(pod):
             # Its selector cannot change, so its flavor is applied in placement.
-            checks = entry.workload.status.admission_checks
+            checks = state.workload.status.admission_checks
             is_asked = any(each.pod_set_updates for each in checks)
             is_new = not added.annotations.items() <= meta.annotations.items()
             return {"metadata": {"annotations": added.annotations}} if is_asked and is_new else None
-        self._tell(pod.ref, "Started", f"Admitted by clusterQueue {entry.grant.queue.name}")
+        self._tell(pod.ref, "Started", f"Admitted by clusterQueue {state.quota.queue.name}")
         wanted = steered(pod.spec, added.node_selector, added.tolerations)
         gates = [each for each in pod.spec.scheduling_gates if each.name != kueue.ADMISSION_GATE]
         spec: Json = {"schedulingGates": to_json(tuple(gates)) or None}
@@ -135,28 +144,28 @@ class PodsOwner(Owner):
 
 
 class PodOwner(PodsOwner):
-    def __init__(self, key: Key, serial: int, shared: Shared) -> None:
-        super().__init__(key, serial, shared)
+    def __init__(self, key: OwnerKey, serial: int, context: OwnerContext) -> None:
+        super().__init__(key, serial, context)
         self._was_managed = False
 
     @property
     def holds_pods_back(self) -> bool:
-        return self.entry is not None or self.is_managed
+        return self.state is not None or self.is_managed
 
     @property
     def is_managed(self) -> bool:
-        return any(map(self._shared.manages, self.pods.values()))
+        return any(map(self._context.manages, self.pods.values()))
 
     def reconcile(self) -> None:
-        entry, is_managed = self.entry, self.is_managed
+        state, is_managed = self.state, self.is_managed
         self._was_managed |= is_managed
-        if entry and entry.grant is None and self._was_managed and not is_managed:
-            self._delete(entry.workload)  # Its user took it out of the queue.
+        if state and state.quota is None and self._was_managed and not is_managed:
+            self._delete(state.workload)  # Its user took it out of the queue.
         super().reconcile()
 
     def _create_workload(self, live: list[Pod]) -> None:
         (pod,) = live
-        if self._shared.manages(pod) and not self._adopt_prebuilt(pod):
+        if self._context.manages(pod) and not self._adopt_prebuilt(pod):
             metadata = {
                 "name": workload_name(pod.ref),
                 "labels": {kueue.JOB_UID: pod.metadata.uid},
@@ -166,17 +175,17 @@ class PodOwner(PodsOwner):
                 pod, pod.spec.priority_class_name, metadata, lambda: [pod_set_json(MAIN, 1, pod)]
             )
 
-    def progress(self) -> Progress:
+    def progress(self) -> JobProgress:
         pod = next(iter(self.pods.values()), None)
-        if pod is None or self.entry is None:
-            return Progress(obstacle=NO_PODS if self._had_pods else None)
+        if pod is None or self.state is None:
+            return JobProgress(obstacle=NO_PODS if self._had_pods else None)
         if pod.is_finished:
             message = f"The pod has {pod.status.phase.lower()}"
-            return Progress(ending=Condition("Finished", "True", pod.status.phase, message))
+            return JobProgress(ending=Condition("Finished", "True", pod.status.phase, message))
         # An import labels the pod last. Until then its Workload must not compete, or preempt.
         is_importing = pod.spec.node_name or kueue.QUEUE_NAME not in pod.metadata.labels
-        return Progress(
-            is_stopped=self._is_stopped(self.entry),
+        return JobProgress(
+            is_stopped=self._is_stopped(self.state),
             are_ready=is_true(pod.status.conditions, "Ready"),
             obstacle=_IMPORTING if is_importing else NO_PODS if pod.is_leaving else None,
         )

@@ -11,32 +11,32 @@ from moorage.kube.node import Namespace
 from moorage.kube.pod import Pod
 from moorage.kube.policy import PriorityClass
 from moorage.kube.workload import Workload
-from moorage.queueing.config import Config
-from moorage.queueing.jobs import JobOwner
-from moorage.queueing.manifests import WORKLOAD
-from moorage.queueing.owner import SOURCE, Key, Owner, Shared
-from moorage.queueing.pod_groups import IS_GROUP, GroupOwner
-from moorage.queueing.pods import PodOwner
+from moorage.queueing.config import QueueingConfig
+from moorage.queueing.jobs.job import JobOwner
+from moorage.queueing.jobs.owner import SOURCE, OwnerContext, OwnerKey, WorkloadOwner
+from moorage.queueing.jobs.pod_groups import IS_GROUP, GroupOwner
+from moorage.queueing.jobs.pods import PodOwner
+from moorage.queueing.workloads.manifests import WORKLOAD
 
 _Set = Deployment | StatefulSet
 
-_OWNERS: dict[str, type[Owner]] = {
+_OWNERS: dict[str, type[WorkloadOwner]] = {
     "Job": JobOwner,
     "Pod": PodOwner,
     "group": GroupOwner,
-    "Workload": Owner,
+    "Workload": WorkloadOwner,
 }
 
 
 class Ownership:
     """News is filed in a step and not as it comes, so that its order does not matter."""
 
-    def __init__(self, core: Core, config: Config) -> None:
+    def __init__(self, core: Core, config: QueueingConfig) -> None:
         self._store = store = core.cluster.store
-        self.shared = Shared(core.cluster, core.ledger, config, self.review)
-        self.due: dict[Owner, None] = {}
-        self._owners: dict[Key, Owner] = {}
-        self._of_pod: dict[str, Owner] = {}
+        self.context = OwnerContext(core.cluster, core.ledger, config, self.review)
+        self.due: dict[WorkloadOwner, None] = {}
+        self._owners: dict[OwnerKey, WorkloadOwner] = {}
+        self._of_pod: dict[str, WorkloadOwner] = {}
         self._news: dict[str, ApiObject] = {}
         self._serials = itertools.count()
         store[Pod].listen(self._on_pod)
@@ -53,10 +53,10 @@ class Ownership:
     def is_busy(self) -> bool:
         return bool(self._news or self.due)
 
-    def review(self, owner: Owner) -> None:
+    def review(self, owner: WorkloadOwner) -> None:
         self.due[owner] = None
 
-    def owner_of(self, pod: Pod) -> Owner | None:
+    def owner_of(self, pod: Pod) -> WorkloadOwner | None:
         return self._of_pod.get(pod.metadata.uid)
 
     def file_news(self) -> list[Workload]:
@@ -68,29 +68,29 @@ class Ownership:
                 self._file_pod(each)
             elif isinstance(each, Job):
                 meta = each.metadata
-                self.review(self._owner(Key("Job", meta.namespace, meta.name, meta.uid)))
+                self.review(self._owner(OwnerKey("Job", meta.namespace, meta.name, meta.uid)))
             elif isinstance(each, Workload):
                 workloads.append(each)
-                if waiting := self.shared.prebuilt.pop((each.ref.namespace, each.ref.name), None):
+                if waiting := self.context.prebuilt.pop((each.ref.namespace, each.ref.name), None):
                     self.review(waiting)
-                self._occupant_pod(self.owner_for(each))
+                self._adopt_pod(self.owner_for(each))
         return workloads
 
-    def owner_for(self, workload: Workload) -> Owner:
+    def owner_for(self, workload: Workload) -> WorkloadOwner:
         meta = workload.metadata
         owner = meta.controller or next(iter(meta.owner_references), None)
         is_shared = len(meta.owner_references) > 1 and owner is not None and not owner.controller
         if meta.annotations.get(IS_GROUP) == "true" or (
             is_shared and owner and owner.kind == "Pod"
         ):
-            return self._owner(Key("group", meta.namespace, meta.name))
+            return self._owner(OwnerKey("group", meta.namespace, meta.name))
         if owner and (owner.api_version, owner.kind) in (("batch/v1", "Job"), ("v1", "Pod")):
-            found = self._owner(Key(owner.kind, meta.namespace, owner.name, owner.uid))
-            if found.entry is None or found.entry.workload.metadata.name == meta.name:
+            found = self._owner(OwnerKey(owner.kind, meta.namespace, owner.name, owner.uid))
+            if found.state is None or found.state.workload.metadata.name == meta.name:
                 return found
-        return self._owner(Key("Workload", meta.namespace, meta.name))
+        return self._owner(OwnerKey("Workload", meta.namespace, meta.name))
 
-    def forget_if_idle(self, owner: Owner) -> None:
+    def forget_if_idle(self, owner: WorkloadOwner) -> None:
         if owner.is_idle and self._owners.get(owner.key) is owner:
             del self._owners[owner.key]
 
@@ -114,12 +114,12 @@ class Ownership:
     def _on_set(self, old: _Set | None, new: _Set | None) -> None:
         if new and _is_mislabelled(new) and not (old and _is_mislabelled(old)):
             message = f"its pods take no quota; put the label {kueue.QUEUE_NAME} in spec.template"
-            warn = self.shared.cluster.outbox.warn
+            warn = self.context.cluster.outbox.warn
             warn(new.ref, "NotQueued", message, action="Queueing", source=SOURCE)
 
     def _on_class(self, old: ApiObject | None, new: ApiObject | None) -> None:
         defaults = (each for each in self._store[PriorityClass] if each.global_default)
-        self.shared.default_class = min(defaults, key=lambda each: each.value, default=None)
+        self.context.default_class = min(defaults, key=lambda each: each.value, default=None)
         self.due.update(dict.fromkeys(self._owners.values()))
 
     def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
@@ -129,14 +129,14 @@ class Ownership:
                 if meta.namespace == new.metadata.name and kueue.QUEUE_NAME in meta.labels:
                     self._note(None, each)
 
-    def _owner(self, key: Key) -> Owner:
+    def _owner(self, key: OwnerKey) -> WorkloadOwner:
         owner = self._owners.get(key)
         if owner is None:
-            owner = self._owners[key] = _OWNERS[key.kind](key, next(self._serials), self.shared)
+            owner = self._owners[key] = _OWNERS[key.kind](key, next(self._serials), self.context)
             self.review(owner)
         return owner
 
-    def _occupant_pod(self, owner: Owner) -> None:
+    def _adopt_pod(self, owner: WorkloadOwner) -> None:
         """An imported pod belongs to its own Workload, whatever its labels and its controller."""
         key = owner.key
         if key.kind == "Pod" and not owner.pods:
@@ -148,7 +148,7 @@ class Ownership:
         key = self._key_of(pod) if self._store[Pod].find(pod.ref) else None
         self._move(pod, self._owner(key) if key else None)
 
-    def _move(self, pod: Pod, owner: Owner | None) -> None:
+    def _move(self, pod: Pod, owner: WorkloadOwner | None) -> None:
         uid = pod.metadata.uid
         if (before := self._of_pod.get(uid)) is not None and before is not owner:
             del before.pods[uid], self._of_pod[uid]
@@ -157,16 +157,16 @@ class Ownership:
             owner.pods[uid], self._of_pod[uid] = pod, owner
             self.review(owner)
 
-    def _key_of(self, pod: Pod) -> Key | None:
+    def _key_of(self, pod: Pod) -> OwnerKey | None:
         meta = pod.metadata
-        own, of_job = Key("Pod", meta.namespace, meta.name, meta.uid), _job_of(pod)
+        own, of_job = OwnerKey("Pod", meta.namespace, meta.name, meta.uid), _job_of(pod)
         if own in self._owners:
             return own
-        if self.shared.manages(pod):
+        if self.context.manages(pod):
             job = self._store[Job].get(of_job.name, meta.namespace) if of_job else None
-            if job is None or not self.shared.manages(job):
+            if job is None or not self.context.manages(job):
                 group = kueue.named_by(pod, kueue.POD_GROUP_NAME)
-                return Key("group", meta.namespace, group) if group else own
+                return OwnerKey("group", meta.namespace, group) if group else own
         elif (name := meta.annotations.get(WORKLOAD)) and (
             named := self._store[Workload].get(name, meta.namespace)
         ):
@@ -182,8 +182,8 @@ def _is_mislabelled(of: _Set) -> bool:
     return label in of.metadata.labels and label not in of.spec.template.metadata.labels
 
 
-def _job_of(pod: Pod) -> Key | None:
+def _job_of(pod: Pod) -> OwnerKey | None:
     owner = pod.metadata.controller
     if owner is None or (owner.api_version, owner.kind) != ("batch/v1", "Job"):
         return None
-    return Key("Job", pod.metadata.namespace, owner.name, owner.uid)
+    return OwnerKey("Job", pod.metadata.namespace, owner.name, owner.uid)

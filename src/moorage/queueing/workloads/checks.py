@@ -17,10 +17,10 @@ from moorage.kube.meta import ApiObject, Json, Kind
 from moorage.kube.provisioning import PodTemplate, ProvisioningRequest
 from moorage.kube.workload import CheckState, PodSetUpdate, Workload
 from moorage.kube.writes import Create, Delete, Outcome, Result
-from moorage.queueing.demand import Demand
-from moorage.queueing.entry import Entry, Phase
-from moorage.queueing.manifests import additions, owner_reference
-from moorage.queueing.queues import Queues
+from moorage.queueing.quota.queues import Queues
+from moorage.queueing.workloads.demand import Demand
+from moorage.queueing.workloads.manifests import additions, owner_reference
+from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
 
 _LONGEST_NAME = 253
 _RETRY_SECONDS = 10
@@ -73,15 +73,15 @@ class ProvisioningChecks:
             del self._owned[owner.uid]
         self._review(owner.uid)
 
-    def reconcile(self, entry: Entry) -> None:
+    def reconcile(self, state: WorkloadState) -> None:
         """Set `entry.answers`, make the objects that are missing and delete those left over."""
-        workload, grant = entry.workload, entry.grant
+        workload, quota = state.workload, state.quota
         uid, wanted = workload.metadata.uid, set[_Name]()
-        entry.answers = {}
-        if grant and grant.phase is Phase.RECORDED and not workload.has("Evicted"):
-            for state in workload.status.admission_checks:
-                if config := self._queues.request_config(state.name):
-                    entry.answers[state.name] = self._answer(entry, state, config, wanted)
+        state.answers = {}
+        if quota and quota.phase is QuotaPhase.RECORDED and not workload.has("Evicted"):
+            for check in workload.status.admission_checks:
+                if config := self._queues.request_config(check.name):
+                    state.answers[check.name] = self._answer(state, check, config, wanted)
         else:
             self._refusals.pop(uid, None)
         for name, found in self._owned.get(uid, {}).items():
@@ -90,42 +90,42 @@ class ProvisioningChecks:
                 self._send(uid, name, Delete(found.ref))
 
     def _answer(
-        self, entry: Entry, state: CheckState, config: RequestConfigSpec, wanted: set[_Name]
+        self, state: WorkloadState, check: CheckState, config: RequestConfigSpec, wanted: set[_Name]
     ) -> CheckState:
-        workload = entry.workload
-        groups = self._merged(entry, config)
+        workload = state.workload
+        groups = self._merged(state, config)
         if not groups:
-            return replace(state, state="Ready", message="the provisioning request is not needed")
-        name = _short(f"{workload.metadata.name}-{state.name}-{state.retry_count + 1}")
+            return replace(check, state="Ready", message="the provisioning request is not needed")
+        name = _short(f"{workload.metadata.name}-{check.name}-{check.retry_count + 1}")
         templates = {_short(f"ppt-{name}-{group[0].name}"): group for group in groups}
         wanted.update(
             [(ProvisioningRequest.KIND, name), *((PodTemplate.KIND, n) for n in templates)]
         )
         request = self._find(workload, (ProvisioningRequest.KIND, name))
-        if state.state in ("Retry", "Rejected"):
-            return state
+        if check.state in ("Retry", "Rejected"):
+            return check
         if isinstance(request, ProvisioningRequest):
             return _verdict(
-                workload, state, config, request, [each for group in groups for each in group]
+                workload, check, config, request, [each for group in groups for each in group]
             )
-        if state.state == "Pending":
-            self._ask(entry, config, name, templates)
-        return replace(state, message=self._refusals.get(workload.metadata.uid, state.message))
+        if check.state == "Pending":
+            self._ask(state, config, name, templates)
+        return replace(check, message=self._refusals.get(workload.metadata.uid, check.message))
 
     def _find(self, workload: Workload, name: _Name) -> ApiObject | None:
         found = self._owned.get(workload.metadata.uid, {}).get(name)
         return None if found is None or found.metadata.uid in self._doomed else found
 
-    def _merged(self, entry: Entry, config: RequestConfigSpec) -> list[list[Demand]]:
+    def _merged(self, state: WorkloadState, config: RequestConfigSpec) -> list[list[Demand]]:
         """The pod sets that need nodes, with those that can share a template together."""
-        assert entry.grant is not None
+        assert state.quota is not None
         groups: list[tuple[object, list[Demand]]] = []
-        for demand, pod_set in zip(entry.demands, entry.workload.spec.pod_sets, strict=True):
-            share = entry.grant.shares.get(demand.name)
-            if share is None or not share.count or not is_managed(demand, config):
+        for demand, pod_set in zip(state.demands, state.workload.spec.pod_sets, strict=True):
+            assigned = state.quota.pod_sets.get(demand.name)
+            if assigned is None or not assigned.count or not is_managed(demand, config):
                 continue
             shape = demand.shape
-            likeness = {
+            equivalence_key = {
                 "": demand.name,
                 "IdenticalPodTemplates": pod_set.template,
                 "IdenticalWorkloadSchedulingRequirements": (
@@ -134,7 +134,7 @@ class ProvisioningChecks:
                     demand.pod.spec.affinity,
                 ),
             }[config.pod_set_merge_policy]
-            key = (likeness, share.flavors)
+            key = (equivalence_key, assigned.flavors)
             if alike := next((group for each, group in groups if each == key), None):
                 alike.append(demand)
             else:
@@ -142,18 +142,22 @@ class ProvisioningChecks:
         return [group for _, group in groups]
 
     def _ask(
-        self, entry: Entry, config: RequestConfigSpec, name: str, templates: dict[str, list[Demand]]
+        self,
+        state: WorkloadState,
+        config: RequestConfigSpec,
+        name: str,
+        templates: dict[str, list[Demand]],
     ) -> None:
         """The templates come first: a request that lacks one fails at once."""
-        workload = entry.workload
+        workload = state.workload
         missing = [each for each in templates if not self._find(workload, (PodTemplate.KIND, each))]
         for each in missing:
-            template = self._template(entry, templates[each][0])
+            template = self._template(state, templates[each][0])
             self._create(workload, PodTemplate.KIND, each, {"template": template})
         if missing:
             return
         pod_sets = [
-            {"podTemplateRef": {"name": each}, "count": sum(map(entry.needed, group)) or 1}
+            {"podTemplateRef": {"name": each}, "count": sum(map(state.needed, group)) or 1}
             for each, group in templates.items()
         ]
         spec: Json = {"provisioningClassName": config.provisioning_class_name, "podSets": pod_sets}
@@ -161,9 +165,9 @@ class ProvisioningChecks:
             spec["parameters"] = parameters
         self._create(workload, ProvisioningRequest.KIND, name, {"spec": spec})
 
-    def _template(self, entry: Entry, demand: Demand) -> Json:
-        whole = entry.workload.spec.pod_sets[entry.demands.index(demand)].template
-        added = additions(self._cluster, entry, demand.name)
+    def _template(self, state: WorkloadState, demand: Demand) -> Json:
+        whole = state.workload.spec.pod_sets[state.demands.index(demand)].template
+        added = additions(self._cluster, state, demand.name)
         flavored = steered(demand.pod.spec, added.node_selector, added.tolerations)
         changed = {
             "nodeSelector": flavored.node_selector,
@@ -209,26 +213,26 @@ class ProvisioningChecks:
 
 def _verdict(
     workload: Workload,
-    state: CheckState,
+    check: CheckState,
     config: RequestConfigSpec,
     request: ProvisioningRequest,
     managed: list[Demand],
 ) -> CheckState:
     conditions = request.status.conditions
     if is_true(conditions, provisioning.CAPACITY_REVOKED):
-        return replace(state, state="Rejected", message="the capacity was revoked")
+        return replace(check, state="Rejected", message="the capacity was revoked")
     endings = [
         provisioning.FAILED,
         *(() if workload.has("Admitted") else [provisioning.BOOKING_EXPIRED]),
     ]
     for type_ in endings:
         if ending := find_true(conditions, type_):
-            return _after_failure(state, config, ending.message or ending.reason)
+            return _after_failure(check, config, ending.message or ending.reason)
     provisioned = find_condition(conditions, provisioning.PROVISIONED)
-    if provisioned is None or state.state == "Ready":
-        return state
+    if provisioned is None or check.state == "Ready":
+        return check
     if provisioned.status != "True":
-        return replace(state, message=provisioned.message)
+        return replace(check, message=provisioned.message)
     details = request.status.provisioning_class_details
     selector = {
         each.key: details[each.value_from_provisioning_class_detail]
@@ -240,16 +244,16 @@ def _verdict(
         provisioning.CLASS_NAME: request.spec.provisioning_class_name,
     }
     updates = tuple(PodSetUpdate(each.name, {}, annotations, selector) for each in managed)
-    return replace(state, state="Ready", message=provisioned.message, pod_set_updates=updates)
+    return replace(check, state="Ready", message=provisioned.message, pod_set_updates=updates)
 
 
-def _after_failure(state: CheckState, config: RequestConfigSpec, why: str) -> CheckState:
-    attempt, retries = state.retry_count + 1, config.retry_strategy
+def _after_failure(check: CheckState, config: RequestConfigSpec, why: str) -> CheckState:
+    attempt, retries = check.retry_count + 1, config.retry_strategy
     if attempt > retries.backoff_limit_count:
-        return replace(state, state="Rejected", message=why)
+        return replace(check, state="Rejected", message=why)
     pause = backoff_seconds(attempt, retries.backoff_base_seconds, retries.backoff_max_seconds)
     message = f"Retrying after failure: {why}"
-    return replace(state, state="Retry", message=message, requeue_after_seconds=int(pause))
+    return replace(check, state="Retry", message=message, requeue_after_seconds=int(pause))
 
 
 def _short(name: str) -> str:

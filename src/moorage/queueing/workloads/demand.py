@@ -48,7 +48,7 @@ class Demand:
 
 
 @dataclass(slots=True, eq=False)
-class Choice:
+class FlavorChoice:
     """A pod set with its flavors."""
 
     demand: Demand

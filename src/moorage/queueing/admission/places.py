@@ -16,19 +16,19 @@ from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet, Shortfall
 from moorage.placement.waiting import Need, WaitingRoom
-from moorage.queueing.demand import Choice, flavored
-from moorage.queueing.entry import Entry, Eviction, Phase, Share
-from moorage.queueing.jobs import JobOwner
-from moorage.queueing.ownership import Ownership
-from moorage.queueing.queues import Queues
-from moorage.queueing.room import FOR_PLACES, Party, Room
-from moorage.queueing.topology import recorded_hosts
+from moorage.queueing.admission.room import FOR_PLACES, Party, RoomFinder
+from moorage.queueing.jobs.job import JobOwner
+from moorage.queueing.jobs.ownership import Ownership
+from moorage.queueing.quota.queues import Queues
+from moorage.queueing.workloads.demand import FlavorChoice, flavored
+from moorage.queueing.workloads.state import AssignedPodSet, Eviction, QuotaPhase, WorkloadState
+from moorage.queueing.workloads.topology import recorded_hosts
 
 _ANY_ROW = FOR_PLACES._replace(with_ordered=True)
 _NO_TERMS = Access()
 
 
-class Places:
+class WorkloadPlaces:
     """The keeper of `HoldKind.PLACE`."""
 
     def __init__(
@@ -36,8 +36,8 @@ class Places:
         core: Core,
         queues: Queues,
         ownership: Ownership,
-        room: Room,
-        review: Callable[[Entry], None],
+        room: RoomFinder,
+        review: Callable[[WorkloadState], None],
     ) -> None:
         self._core = core
         self._ledger = core.ledger
@@ -45,17 +45,17 @@ class Places:
         self._ownership = ownership
         self._room = room
         self._review = review
-        self._holders: dict[Hold, tuple[Entry, Share]] = {}
+        self._holders: dict[Hold, tuple[WorkloadState, AssignedPodSet]] = {}
         self._strays: dict[PlacedPod, None] = {}
         """Pods that were bound elsewhere than in a place."""
         self._doubtful: dict[Row, None] = {}
         self._vacated: dict[Hold, None] = {}
         """Their nodes may have been cordoned or tainted while their pods ran."""
-        self._short: dict[Entry, bool] = {}
+        self._short: dict[WorkloadState, bool] = {}
         """Those that lack places, and whether they have just lost one."""
-        self._waiting: WaitingRoom[Entry] = WaitingRoom(core.placer, core.cluster.store)
-        self._freed: dict[Entry, None] = {}
-        self._unrestored: dict[Entry, None] = {}
+        self._waiting: WaitingRoom[WorkloadState] = WaitingRoom(core.placer, core.cluster.store)
+        self._freed: dict[WorkloadState, None] = {}
+        self._unrestored: dict[WorkloadState, None] = {}
         core.access.register(HoldKind.PLACE, self)
         core.ledger.occupant_listeners.append(self._on_occupant)
         core.ledger.node_listeners.append(self._on_node)
@@ -69,89 +69,95 @@ class Places:
         owner = self._ownership.owner_of(who.pod)
         if owner is None:
             return None
-        entry = owner.entry
-        if entry is None or entry.grant is None or not entry.may_start:
+        state = owner.state
+        if state is None or state.quota is None or not state.may_start:
             return Access(waits_for=owner.why_waiting()) if owner.holds_pods_back else None
-        share = entry.grant.shares.get(owner.pod_set_of(who.pod) or "")
-        if share is None:
-            why = f"it matches no pod set of Workload {entry.workload.ref}"
+        assigned = state.quota.pod_sets.get(owner.pod_set_of(who.pod) or "")
+        if assigned is None:
+            why = f"it matches no pod set of Workload {state.workload.ref}"
             return Access(waits_for=why) if owner.holds_pods_back else None
-        if not share.needs_places:
+        if not assigned.needs_places:
             return _NO_TERMS
-        if len(share.places) >= entry.wanted(share) and next(_idle(share), None) is None:
-            return Access(waits_for=f"all places of Workload {entry.workload.ref} are taken")
-        return Access(_idle(share))
+        if len(assigned.places) >= state.wanted(assigned) and next(_idle(assigned), None) is None:
+            return Access(waits_for=f"all places of Workload {state.workload.ref} are taken")
+        return Access(_idle(assigned))
 
     def as_placed(self, pod: Pod) -> Pod:
         """A pod that was created with no gate cannot have its flavor written into it."""
-        if (found := self._share_of(pod)) is None:
+        if (found := self._assignment_of(pod)) is None:
             return pod
         if isinstance(self._ownership.owner_of(pod), JobOwner) and POD_SET in pod.metadata.labels:
             return pod  # It has its flavors as they were at admission, like its place.
         names = dict.fromkeys(found[1].flavors.values())
         return flavored(pod, filter(None, map(self._queues.flavor, names)))
 
-    def keep(self, entry: Entry, party: Party, placed: Iterable[tuple[PodSet, Hold]]) -> None:
+    def keep(
+        self, state: WorkloadState, party: Party, placed: Iterable[tuple[PodSet, Hold]]
+    ) -> None:
         """Take charge of places that were made for its new grant."""
-        assert entry.grant is not None
-        shares = entry.grant.shares
+        assert state.quota is not None
+        pod_sets = state.quota.pod_sets
         for pod_set in party.pod_sets:
-            shares[pod_set.name].needs_places = True
+            pod_sets[pod_set.name].needs_places = True
         for pod_set, hold in placed:
-            self._register(entry, shares[pod_set.name], hold)
+            self._register(state, pod_sets[pod_set.name], hold)
 
-    def restore(self, entry: Entry) -> None:
+    def restore(self, state: WorkloadState) -> None:
         """For a grant that was found in its status: under its pods, then where the status says."""
-        assert entry.grant is not None
-        party = self._party(entry)
-        self.keep(entry, party, ())
-        for uid in entry.pods:
+        assert state.quota is not None
+        party = self._party(state)
+        self.keep(state, party, ())
+        for uid in state.pods:
             if occupant := self._ledger.pods.get(uid):
                 self._settle(occupant)
         # Its record still has the places that it gave up as pods finished, and others may have
         # been given those since. So it comes after them.
-        if entry.workload.status.reclaimable_pods:
-            self._unrestored[entry] = None
+        if state.workload.status.reclaimable_pods:
+            self._unrestored[state] = None
         else:
-            self._hold_recorded(entry, party)
-        entry.grant.has_moved = False
-        self._short.setdefault(entry, False)
+            self._hold_recorded(state, party)
+        state.quota.has_moved = False
+        self._short.setdefault(state, False)
 
-    def _hold_recorded(self, entry: Entry, party: Party) -> None:
-        admission = entry.workload.status.admission
-        assert entry.grant is not None
+    def _hold_recorded(self, state: WorkloadState, party: Party) -> None:
+        admission = state.workload.status.admission
+        assert state.quota is not None
         assert admission is not None
         recorded = {each.name: each.topology_assignment for each in admission.pod_set_assignments}
         for pod_set in party.pod_sets:
-            share = entry.grant.shares[pod_set.name]
-            taken = [hold.row for hold in share.places]
-            for hostname, count in recorded_hosts(recorded[share.name]):
+            assigned = state.quota.pod_sets[pod_set.name]
+            taken = [hold.row for hold in assigned.places]
+            for hostname, count in recorded_hosts(recorded[assigned.name]):
                 if row := self._row_named(hostname):
-                    missing = min(count - taken.count(row), entry.wanted(share) - len(share.places))
-                    self._hold_on(entry, share, pod_set.who, row, missing)
+                    missing = min(
+                        count - taken.count(row), state.wanted(assigned) - len(assigned.places)
+                    )
+                    self._hold_on(state, assigned, pod_set.who, row, missing)
 
-    def trim(self, entry: Entry) -> None:
+    def trim(self, state: WorkloadState) -> None:
         """Give up the idle places of pods that will not come."""
-        assert entry.grant is not None
-        for share in entry.grant.shares.values():
-            surplus = len(share.places) - entry.wanted(share)
-            for hold in list(_idle(share))[:surplus] if surplus > 0 else ():
+        assert state.quota is not None
+        for assigned in state.quota.pod_sets.values():
+            surplus = len(assigned.places) - state.wanted(assigned)
+            for hold in list(_idle(assigned))[:surplus] if surplus > 0 else ():
                 self._drop(hold)
 
-    def release(self, entry: Entry) -> None:
-        assert entry.grant is not None
-        for share in entry.grant.shares.values():
-            for hold in list(share.places):
+    def release(self, state: WorkloadState) -> None:
+        assert state.quota is not None
+        for assigned in state.quota.pod_sets.values():
+            for hold in list(assigned.places):
                 self._drop(hold)
-        self._short.pop(entry, None)
-        self._unrestored.pop(entry, None)
-        self._waiting.remove(entry)
+        self._short.pop(state, None)
+        self._unrestored.pop(state, None)
+        self._waiting.remove(state)
 
-    def make_firm(self, entry: Entry) -> bool:
+    def make_firm(self, state: WorkloadState) -> bool:
         """Have a preemptor's places count now, if those who were in them have left."""
-        assert entry.grant is not None
+        assert state.quota is not None
         with self._ledger.transaction() as transaction:
-            places = (hold for share in entry.grant.shares.values() for hold in share.places)
+            places = (
+                hold for assigned in state.quota.pod_sets.values() for hold in assigned.places
+            )
             for hold in [each for each in places if each.standing and not each.standing.now]:
                 who = Applicant(hold.pod, hold.shape, is_stand_in=True)
                 if not isinstance(self._core.placer.try_hold(who, hold, _ANY_ROW), Spot):
@@ -174,23 +180,23 @@ class Places:
         doubtful, self._doubtful = self._doubtful, {}
         for row in doubtful:
             self._inspect(row)
-        while self._waiting.is_stirred and (entry := self._waiting.take_next()) is not None:
-            self._short.setdefault(entry, False)
+        while self._waiting.is_stirred and (state := self._waiting.take_next()) is not None:
+            self._short.setdefault(state, False)
         short, self._short = self._short, {}
-        for entry in sorted(short, key=lambda each: each.grant.since if each.grant else (0, 0)):
-            self._refill(entry, has_lost=short[entry])
+        for state in sorted(short, key=lambda each: each.quota.since if each.quota else (0, 0)):
+            self._refill(state, has_lost=short[state])
         freed, self._freed = self._freed, {}
-        for entry in freed:
-            self._core.access.changed(entry.pods)
-            if entry.grant is not None:
-                self.trim(entry)
+        for state in freed:
+            self._core.access.changed(state.pods)
+            if state.quota is not None:
+                self.trim(state)
 
-    def _share_of(self, pod: Pod) -> tuple[Entry, Share] | None:
+    def _assignment_of(self, pod: Pod) -> tuple[WorkloadState, AssignedPodSet] | None:
         owner = self._ownership.owner_of(pod)
-        if owner is None or owner.entry is None or owner.entry.grant is None:
+        if owner is None or owner.state is None or owner.state.quota is None:
             return None
-        share = owner.entry.grant.shares.get(owner.pod_set_of(pod) or "")
-        return (owner.entry, share) if share else None
+        assigned = owner.state.quota.pod_sets.get(owner.pod_set_of(pod) or "")
+        return (owner.state, assigned) if assigned else None
 
     def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
         if isinstance(occupant, Hold):
@@ -202,16 +208,16 @@ class Places:
         assert isinstance(occupant, PlacedPod)
         left, entered = before.inside if before else None, occupant.inside
         if left in self._holders and left is not None and _is_idle(left):
-            entry, share = self._holders[left]
-            share.places.move_to_end(left, last=False)
-            self._freed[entry] = None
+            state, assigned = self._holders[left]
+            assigned.places.move_to_end(left, last=False)
+            self._freed[state] = None
             self._vacated[left] = None
         if entered in self._holders and entered is not None:
-            entry, share = self._holders[entered]
-            entry.has_started = True
+            state, assigned = self._holders[entered]
+            state.has_started = True
             if not _is_idle(entered):
-                share.places.move_to_end(entered)
-        elif _has_come(occupant, before) and self._share_of(occupant.pod):
+                assigned.places.move_to_end(entered)
+        elif _has_come(occupant, before) and self._assignment_of(occupant.pod):
             self._strays[occupant] = None
         if self._holders and _has_come(occupant, before):
             row = occupant.row
@@ -220,10 +226,10 @@ class Places:
 
     def _doubt_if_ordered(self, hold: Hold) -> None:
         """Provisioning moves a place to its real node when that arrives."""
-        entry, _ = self._holders[hold]
-        if entry.grant is not None and entry.grant.may_order:
-            entry.grant.has_moved = True
-            self._review(entry)
+        state, _ = self._holders[hold]
+        if state.quota is not None and state.quota.may_order:
+            state.quota.has_moved = True
+            self._review(state)
 
     def _on_node(self, row: Row) -> None:
         if self._holders and row.occupants:
@@ -247,53 +253,57 @@ class Places:
 
     def _settle(self, occupant: PlacedPod) -> None:
         """Move one of its Workload's idle places under the pod, so that it counts once."""
-        found = self._share_of(occupant.pod)
+        found = self._assignment_of(occupant.pod)
         if found is None or occupant.standing is None or occupant.inside in self._holders:
             return
-        entry, share = found
-        assert entry.grant is not None
-        entry.has_started = True
-        if entry.grant.phase is Phase.PLEDGED or occupant.pod.is_leaving or not share.needs_places:
+        state, assigned = found
+        assert state.quota is not None
+        state.has_started = True
+        if (
+            state.quota.phase is QuotaPhase.PENDING
+            or occupant.pod.is_leaving
+            or not assigned.needs_places
+        ):
             return
-        if len(share.places) >= entry.wanted(share):
-            here = (hold for hold in _idle(share) if hold.row is occupant.row)
-            if (spare := next(here, None) or next(_idle(share), None)) is None:
+        if len(assigned.places) >= state.wanted(assigned):
+            here = (hold for hold in _idle(assigned) if hold.row is occupant.row)
+            if (spare := next(here, None) or next(_idle(assigned), None)) is None:
                 return
             self._drop(spare)
         hold = Hold(
             *(occupant.pod, occupant.shape, occupant.row, occupant.devices),
             kind=HoldKind.PLACE,
-            owner=entry.workload.ref,
+            owner=state.workload.ref,
             priority=occupant.pod.spec.priority or 0,
         )
-        self._register(entry, share, hold)
+        self._register(state, assigned, hold)
         with self._ledger.transaction() as transaction:
             self._ledger.add(hold, Standing(inside=occupant.inside))
             self._ledger.put_inside(occupant, hold)
             transaction.keep()
-        self._note_move(entry)
+        self._note_move(state)
 
-    def _refill(self, entry: Entry, *, has_lost: bool) -> None:
-        grant = entry.grant
-        if grant is None or entry.is_leaving:
+    def _refill(self, state: WorkloadState, *, has_lost: bool) -> None:
+        quota = state.quota
+        if quota is None or state.is_leaving:
             return
-        if grant.phase is Phase.PLEDGED:
-            grant.is_void = True
+        if quota.phase is QuotaPhase.PENDING:
+            quota.is_void = True
             return
-        party = self._party(entry)
+        party = self._party(state)
         lacking = [
             each._replace(size=missing)
             for each in party.pod_sets
-            if (missing := each.size - len(grant.shares[each.name].places)) > 0
+            if (missing := each.size - len(quota.pod_sets[each.name].places)) > 0
         ]
         if (shortfall := self._place(party._replace(pod_sets=lacking))) is None:
             return
-        if has_lost and not entry.has_started:
+        if has_lost and not state.has_started:
             message = (
                 f"its place on a node was lost, and there is no other: {shortfall.refusal.message}"
             )
-            entry.eviction = Eviction("NodeFailures", message)
-            self._review(entry)
+            state.eviction = Eviction("NodeFailures", message)
+            self._review(state)
             return
         # Each pod that can have a place gets one: a running Job's pods come one by one.
         for pod_set in lacking:
@@ -302,7 +312,7 @@ class Places:
                 if self._place(one) is not None:
                     break
         self._waiting.add(
-            entry, entry.rank, Need([each.who for each in lacking], shortfall.refusal)
+            state, state.rank, Need([each.who for each in lacking], shortfall.refusal)
         )
 
     def _place(self, party: Party) -> Shortfall | None:
@@ -310,58 +320,62 @@ class Places:
         if isinstance(placed, Shortfall):
             return placed
         if placed:
-            entry = party.entry
-            self.keep(entry, party, placed)
-            self._freed[entry] = None
-            self._note_move(entry)
+            state = party.state
+            self.keep(state, party, placed)
+            self._freed[state] = None
+            self._note_move(state)
         return None
 
-    def _party(self, entry: Entry) -> Party:
-        assert entry.grant is not None
+    def _party(self, state: WorkloadState) -> Party:
+        assert state.quota is not None
         choices = []
-        for demand in entry.demands:
-            if share := entry.grant.shares.get(demand.name):
-                flavors = map(self._queues.flavor, dict.fromkeys(share.flavors.values()))
+        for demand in state.demands:
+            if assigned := state.quota.pod_sets.get(demand.name):
+                flavors = map(self._queues.flavor, dict.fromkeys(assigned.flavors.values()))
                 applied = tuple(filter(None, flavors))
-                choices.append(Choice(demand, entry.needed(demand), {}, share.flavors, applied))
-        party = self._room.party(entry, entry.grant.queue, choices)
+                choices.append(
+                    FlavorChoice(demand, state.needed(demand), {}, assigned.flavors, applied)
+                )
+        party = self._room.party(state, state.quota.queue, choices)
         # Once it is admitted, its request buys nothing more.
-        return party._replace(may_order=False) if entry.workload.has("Admitted") else party
+        return party._replace(may_order=False) if state.workload.has("Admitted") else party
 
-    def _hold_on(self, entry: Entry, share: Share, who: Applicant, row: Row, count: int) -> None:
+    def _hold_on(
+        self, state: WorkloadState, assigned: AssignedPodSet, who: Applicant, row: Row, count: int
+    ) -> None:
         among = self._ledger.nodes.named((row.name,))
-        placer, owner = self._core.placer, entry.workload.ref
+        placer, owner = self._core.placer, state.workload.ref
         for _ in range(count):
             if (spot := placer.find(who, FOR_PLACES._replace(among=among))) is None:
                 return
             hold = placer.hold(who, spot, HoldKind.PLACE, owner, priority=who.priority)
-            self._register(entry, share, hold)
+            self._register(state, assigned, hold)
 
     def _row_named(self, hostname: str) -> Row | None:
         nodes = self._ledger.nodes
         found = np.flatnonzero(nodes.label(HOSTNAME).among((hostname,)))
         return nodes[int(found[0])] if len(found) else nodes.get(hostname)
 
-    def _register(self, entry: Entry, share: Share, hold: Hold) -> None:
-        self._holders[hold] = (entry, share)
-        share.places[hold] = None
+    def _register(self, state: WorkloadState, assigned: AssignedPodSet, hold: Hold) -> None:
+        self._holders[hold] = (state, assigned)
+        assigned.places[hold] = None
 
     def _drop(self, hold: Hold) -> None:
-        _, share = self._holders.pop(hold)
-        del share.places[hold]
+        _, assigned = self._holders.pop(hold)
+        del assigned.places[hold]
         self._ledger.remove(hold)
 
     def _lose(self, hold: Hold) -> None:
-        entry, share = self._holders.pop(hold)
-        del share.places[hold]
-        self._short[entry] = True
-        self._note_move(entry)
+        state, assigned = self._holders.pop(hold)
+        del assigned.places[hold]
+        self._short[state] = True
+        self._note_move(state)
 
-    def _note_move(self, entry: Entry) -> None:
+    def _note_move(self, state: WorkloadState) -> None:
         """A restart holds what the status says, so that must follow."""
-        assert entry.grant is not None
-        entry.grant.has_moved = entry.grant.records_places
-        self._review(entry)
+        assert state.quota is not None
+        state.quota.has_moved = state.quota.records_places
+        self._review(state)
 
 
 def _has_come(occupant: Occupant, before: Standing | None) -> bool:
@@ -373,5 +387,5 @@ def _is_idle(hold: Hold) -> bool:
     return not any(each.standing and each.standing.soon for each in hold.members)
 
 
-def _idle(share: Share) -> Iterator[Hold]:
-    return filter(_is_idle, share.places)
+def _idle(assigned: AssignedPodSet) -> Iterator[Hold]:
+    return filter(_is_idle, assigned.places)

@@ -19,9 +19,9 @@ from moorage.kube.kueue import (
     ResourceGroup,
 )
 from moorage.kube.selectors import Selector
-from moorage.queueing.backlog import Backlog
-from moorage.queueing.entry import Entry, Phase
-from moorage.queueing.quota import Account, Stock, Usage, quotas_of
+from moorage.queueing.admission.backlog import Backlog
+from moorage.queueing.quota.tree import FlavorResource, QuotaNode, Usage, quotas_of
+from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
 
 PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 ELASTIC = "moorage.dev/elastic"
@@ -31,24 +31,24 @@ _READY = Condition("Active", "True", "Ready", "Can admit new workloads")
 
 
 @dataclass(slots=True)
-class Tally:
+class QueueCounts:
     pending: int = 0
     reserving: int = 0
     admitted: int = 0
-    reserved: Counter[Stock] = field(default_factory=Counter)
-    used: Counter[Stock] = field(default_factory=Counter)
+    reserved: Counter[FlavorResource] = field(default_factory=Counter)
+    used: Counter[FlavorResource] = field(default_factory=Counter)
 
 
 @dataclass(slots=True, eq=False)
-class Tree:
+class CohortTree:
     """ClusterQueues that can share quota."""
 
-    queues: list["Queue"] = field(default_factory=list)
-    to_recheck: dict["Queue", None] = field(default_factory=dict)
+    queues: list["ClusterQueueState"] = field(default_factory=list)
+    to_recheck: dict["ClusterQueueState", None] = field(default_factory=dict)
     """Those whose refused Workloads are looked at whenever quota is freed in the tree."""
 
 
-class Queue(Account):
+class ClusterQueueState(QuotaNode):
     """A ClusterQueue. It outlives its object while Workloads are charged to it."""
 
     def __init__(self, name: str) -> None:
@@ -58,30 +58,30 @@ class Queue(Account):
         self.state = _inactive("NotFound", "it does not exist")
         self.namespaces: Selector | None = None
         self.group_of: dict[str, ResourceGroup] = {}
-        self.stocks_of: dict[str, list[Stock]] = {}
+        self.flavor_resources_of: dict[str, list[FlavorResource]] = {}
         """By resource."""
-        self.tree = Tree([self])
+        self.tree = CohortTree([self])
         self.backlog = Backlog()
-        self.holders: dict[Entry, Usage] = {}
+        self.holders: dict[WorkloadState, Usage] = {}
         """Those that have quota or a pledge of it."""
-        self.by_priority: dict[int, dict[Stock, int]] = {}
+        self.by_priority: dict[int, dict[FlavorResource, int]] = {}
         """What the holders of each priority have."""
-        self.tally = Tally()
+        self.counts = QueueCounts()
 
     @property
     def is_active(self) -> bool:
         return self.state.status == "True"
 
-    def hold(self, entry: Entry, usage: Usage, priority: int, sign: int) -> None:
+    def hold(self, state: WorkloadState, usage: Usage, priority: int, sign: int) -> None:
         self.charge(usage, sign)
         self.tree.to_recheck[self] = None
         if sign > 0:
-            self.holders[entry] = usage
+            self.holders[state] = usage
         else:
-            del self.holders[entry]
+            del self.holders[state]
         used = self.by_priority.setdefault(priority, {})
-        for stock, amount in usage.items():
-            used[stock] = used.get(stock, 0) + sign * amount
+        for key, amount in usage.items():
+            used[key] = used.get(key, 0) + sign * amount
         if not any(used.values()):
             del self.by_priority[priority]
 
@@ -92,20 +92,20 @@ class Queue(Account):
 
 
 @dataclass(slots=True, eq=False)
-class Local:
+class LocalQueueState:
     """A LocalQueue's name, whether or not there is such an object, and who uses it."""
 
     namespace: str
     name: str
-    entries: dict[Entry, None] = field(default_factory=dict)
-    tally: Tally = field(default_factory=Tally)
+    states: dict[WorkloadState, None] = field(default_factory=dict)
+    counts: QueueCounts = field(default_factory=QueueCounts)
 
 
 class Posting(NamedTuple):
     """How one Workload is counted."""
 
-    local: Local
-    queue: Queue | None = None
+    local: LocalQueueState
+    queue: ClusterQueueState | None = None
     is_pending: bool = False
     is_reserving: bool = False
     is_admitted: bool = False
@@ -113,7 +113,7 @@ class Posting(NamedTuple):
     priority: int = 0
 
     @property
-    def holding(self) -> tuple[Queue, Usage, int] | None:
+    def holding(self) -> tuple[ClusterQueueState, Usage, int] | None:
         return (
             (self.queue, self.usage, self.priority)
             if self.queue and self.usage is not None
@@ -124,12 +124,12 @@ class Posting(NamedTuple):
 class Queues:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.by_name: dict[str, Queue] = {}
-        self.locals: dict[tuple[str, str], Local] = {}
+        self.by_name: dict[str, ClusterQueueState] = {}
+        self.locals: dict[tuple[str, str], LocalQueueState] = {}
         self.is_stale = False
-        self.recounted: dict[Queue | Local, None] = {}
+        self.recounted: dict[ClusterQueueState | LocalQueueState, None] = {}
         """Those whose status may be out of date."""
-        self.leaving: dict[Entry, None] = {}
+        self.leaving: dict[WorkloadState, None] = {}
         """Those whose quota is on its way back."""
         self.flavor: Callable[[str], ResourceFlavor | None] = store[ResourceFlavor].get
         kinds = (ClusterQueue, Cohort, ResourceFlavor, AdmissionCheck, ProvisioningRequestConfig)
@@ -140,19 +140,19 @@ class Queues:
         if old is None or new is None or _relevant_part(old) != _relevant_part(new):
             self.is_stale = True
 
-    def named(self, name: str) -> Queue:
+    def named(self, name: str) -> ClusterQueueState:
         queue = self.by_name.get(name)
         if queue is None:
-            queue = self.by_name[name] = Queue(name)
+            queue = self.by_name[name] = ClusterQueueState(name)
         return queue
 
-    def local(self, namespace: str, name: str) -> Local:
+    def local(self, namespace: str, name: str) -> LocalQueueState:
         local = self.locals.get((namespace, name))
         if local is None:
-            local = self.locals[namespace, name] = Local(namespace, name)
+            local = self.locals[namespace, name] = LocalQueueState(namespace, name)
         return local
 
-    def behind(self, namespace: str, name: str) -> Queue | None:
+    def behind(self, namespace: str, name: str) -> ClusterQueueState | None:
         """The ClusterQueue that a LocalQueue leads to."""
         local = self._store[LocalQueue].get(name, namespace)
         return self.by_name.get(local.spec.cluster_queue) if local else None
@@ -167,54 +167,54 @@ class Queues:
         is_right_kind = (given.api_group, given.kind) == (kind.group, kind.name)
         return config.spec if config and is_right_kind else None
 
-    def post(self, entry: Entry, *, is_pending: bool = False) -> bool:
+    def post(self, state: WorkloadState, *, is_pending: bool = False) -> bool:
         """Count the Workload as it stands now. Return whether that freed quota."""
-        if entry.is_leaving:
-            self.leaving[entry] = None
+        if state.is_leaving:
+            self.leaving[state] = None
         else:
-            self.leaving.pop(entry, None)
-        old, new = entry.posting, self._posting(entry, is_pending)
+            self.leaving.pop(state, None)
+        old, new = state.posting, self._posting(state, is_pending)
         if old == new:
             return False
-        entry.posting = new
+        state.posting = new
         before, after = (each.holding if each else None for each in (old, new))
         for sign, posting, holding in ((-1, old, before), (1, new, after)):
             if posting is not None:
-                self._count(entry, posting, sign)
+                self._count(state, posting, sign)
             if holding is not None and before != after:
                 queue, usage, priority = holding
-                queue.hold(entry, usage, priority, sign)
+                queue.hold(state, usage, priority, sign)
         return before is not None and before != after
 
-    def _posting(self, entry: Entry, is_pending: bool) -> Posting | None:
-        if entry.is_gone:
+    def _posting(self, state: WorkloadState, is_pending: bool) -> Posting | None:
+        if state.is_gone:
             return None
-        workload, grant = entry.workload, entry.grant
+        workload, quota = state.workload, state.quota
         local = self.local(workload.metadata.namespace, workload.spec.queue_name)
-        if grant is None:
+        if quota is None:
             return Posting(local, self.behind(local.namespace, local.name), is_pending)
-        is_pledged = grant.phase is Phase.PLEDGED
-        is_admitted = grant.phase is Phase.RECORDED and workload.has("Admitted")
-        counts = (is_pledged, not is_pledged, is_admitted)
-        return Posting(local, grant.queue, *counts, entry.usage(), entry.priority)
+        awaits_victims = quota.phase is QuotaPhase.PENDING
+        is_admitted = quota.phase is QuotaPhase.RECORDED and workload.has("Admitted")
+        counts = (awaits_victims, not awaits_victims, is_admitted)
+        return Posting(local, quota.queue, *counts, state.usage(), state.priority)
 
-    def _count(self, entry: Entry, posting: Posting, sign: int) -> None:
+    def _count(self, state: WorkloadState, posting: Posting, sign: int) -> None:
         local, queue, is_pending, is_reserving, is_admitted, usage, _ = posting
         if sign > 0:
-            local.entries[entry] = None
+            local.states[state] = None
         else:
-            del local.entries[entry]
+            del local.states[state]
         for counted in (local, queue) if queue else (local,):
             self.recounted[counted] = None
-            tally = counted.tally
-            tally.pending += sign * is_pending
-            tally.reserving += sign * is_reserving
-            tally.admitted += sign * is_admitted
-            for stock, amount in usage.items() if usage and is_reserving else ():
-                tally.reserved[stock] += sign * amount
-                tally.used[stock] += sign * amount * is_admitted
+            counts = counted.counts
+            counts.pending += sign * is_pending
+            counts.reserving += sign * is_reserving
+            counts.admitted += sign * is_admitted
+            for key, amount in usage.items() if usage and is_reserving else ():
+                counts.reserved[key] += sign * amount
+                counts.used[key] += sign * amount * is_admitted
 
-    def refresh(self) -> list[Queue]:
+    def refresh(self) -> list[ClusterQueueState]:
         """Build the trees afresh, and return the queues whose own terms changed."""
         self.is_stale = False
         objects = {each.metadata.name: each for each in self._store[ClusterQueue]}
@@ -230,10 +230,10 @@ class Queues:
             queue.state = self._state_of(found, fault)
             if before != (queue.spec, queue.state):
                 changed.append(queue)
-        trees: dict[Account, Tree] = {}
+        trees: dict[QuotaNode, CohortTree] = {}
         for queue in self.by_name.values():
             *_, root = queue, *queue.ancestors()
-            queue.tree = trees.setdefault(root, Tree())
+            queue.tree = trees.setdefault(root, CohortTree())
             queue.tree.queues.append(queue)
         for root in trees:
             root.add_up()
@@ -277,16 +277,16 @@ class _Cohorts:
 
     def __init__(self, store: Store) -> None:
         self._specs = {each.metadata.name: each.spec for each in store[Cohort]}
-        self._accounts: dict[str, Account] = {}
+        self._nodes: dict[str, QuotaNode] = {}
         # A cohort with no ClusterQueue under it still lends its quota.
         for name in self._specs:
             if not self._fault(name):
-                self._account(name)
+                self._node(name)
 
-    def attach(self, queue: Queue, cohort: str) -> str:
+    def attach(self, queue: ClusterQueueState, cohort: str) -> str:
         """Return what is wrong with the way to the root, if anything."""
         fault = self._fault(cohort)
-        queue.parent = self._account(cohort) if cohort and not fault else None
+        queue.parent = self._node(cohort) if cohort and not fault else None
         if queue.parent:
             queue.parent.children.append(queue)
         return fault
@@ -303,18 +303,18 @@ class _Cohorts:
             name = self._specs[name].parent_name
         return ""
 
-    def _account(self, name: str) -> Account:
-        if name not in self._accounts:
+    def _node(self, name: str) -> QuotaNode:
+        if name not in self._nodes:
             spec = self._specs.get(name)
-            account = Account(name, quotas_of(spec.resource_groups) if spec else None)
-            self._accounts[name] = account
+            node = QuotaNode(name, quotas_of(spec.resource_groups) if spec else None)
+            self._nodes[name] = node
             if spec and spec.parent_name:
-                account.parent = self._account(spec.parent_name)
-                account.parent.children.append(account)
-        return self._accounts[name]
+                node.parent = self._node(spec.parent_name)
+                node.parent.children.append(node)
+        return self._nodes[name]
 
 
-def _describe(queue: Queue, found: ClusterQueue | None) -> None:
+def _describe(queue: ClusterQueueState, found: ClusterQueue | None) -> None:
     queue.exists = found is not None
     spec = found.spec if found else ClusterQueueSpec()
     if spec != queue.spec:
@@ -322,8 +322,8 @@ def _describe(queue: Queue, found: ClusterQueue | None) -> None:
         queue.namespaces = spec.namespace_selector.compiled() if spec.namespace_selector else None
         groups = spec.resource_groups
         queue.group_of = {name: group for group in groups for name in group.covered_resources}
-        queue.stocks_of = {
-            name: [Stock(flavor.name, name) for flavor in group.flavors]
+        queue.flavor_resources_of = {
+            name: [FlavorResource(flavor.name, name) for flavor in group.flavors]
             for name, group in queue.group_of.items()
         }
 

@@ -11,17 +11,17 @@ from moorage.kube.job import Job, parse_template
 from moorage.kube.meta import Json, Ref
 from moorage.kube.pod import PodTemplateSpec
 from moorage.kube.workload import MAIN, PodSet, PodSetUpdate, workload_name
-from moorage.queueing.entry import Entry, Progress
-from moorage.queueing.manifests import additions, owner_reference, whole_number
-from moorage.queueing.owner import Key, Owner, Shared
+from moorage.queueing.jobs.owner import OwnerContext, OwnerKey, WorkloadOwner
+from moorage.queueing.workloads.manifests import additions, owner_reference, whole_number
+from moorage.queueing.workloads.state import JobProgress, WorkloadState
 
 _MIN_PARALLELISM = f"{kueue.GROUP}/job-min-parallelism"
 _COMPLETIONS_FOLLOW = f"{kueue.GROUP}/job-completions-equal-parallelism"
 
 
-class JobOwner(Owner):
-    def __init__(self, key: Key, serial: int, shared: Shared) -> None:
-        super().__init__(key, serial, shared)
+class JobOwner(WorkloadOwner):
+    def __init__(self, key: OwnerKey, serial: int, context: OwnerContext) -> None:
+        super().__init__(key, serial, context)
         self._ref = Ref(Job.KIND, key.namespace, key.name, key.uid)
         self._was_managed = False
         self._ran_unadmitted = False
@@ -32,7 +32,7 @@ class JobOwner(Owner):
         """If it exists and is in a queue."""
         job = self._cluster.store[Job].find(self._ref)
         is_there = job is not None and job.metadata.deletion_timestamp is None
-        return job if job and is_there and self._shared.manages(job) else None
+        return job if job and is_there and self._context.manages(job) else None
 
     @property
     def is_idle(self) -> bool:
@@ -43,47 +43,47 @@ class JobOwner(Owner):
         return self._job is not None
 
     def reconcile(self) -> None:
-        job, entry = self._job, self.entry
+        job, state = self._job, self.state
         if job is None:
-            if entry and self._was_managed:
-                self._delete(entry.workload)
+            if state and self._was_managed:
+                self._delete(state.workload)
             return
         self._was_managed = True
-        if job.ending or (entry and entry.workload.has("Finished")):
+        if job.ending or (state and state.workload.has("Finished")):
             return
-        if entry is None:
+        if state is None:
             self._create_workload(job)
-        elif not entry.workload.metadata.deletion_timestamp:
-            self._follow(job, entry)
+        elif not state.workload.metadata.deletion_timestamp:
+            self._follow(job, state)
         if job.spec.suspend:
             self._ran_unadmitted = False
-        elif not (entry and entry.may_run):
+        elif not (state and state.may_run):
             self._ran_unadmitted = True
         if job.spec.suspend or self._ran_unadmitted or self._is_too_wide(job):
             if job.spec.suspend and job.status.start_time:
                 self._cluster.publisher.publish(job, _without_start_time)
             self._start_or_stop(job, self._patch)
 
-    def progress(self) -> Progress:
-        job, entry = self._job, self.entry
-        if job is None or entry is None:
-            return Progress()
+    def progress(self) -> JobProgress:
+        job, state = self._job, self.state
+        if job is None or state is None:
+            return JobProgress()
         if ending := job.ending:
             reason = "Succeeded" if ending.type == "Complete" else "Failed"
-            return Progress(ending=Condition("Finished", "True", reason, ending.message))
-        pod_set, succeeded = entry.workload.spec.pod_sets[0], job.status.succeeded
+            return JobProgress(ending=Condition("Finished", "True", reason, ending.message))
+        pod_set, succeeded = state.workload.spec.pod_sets[0], job.status.succeeded
         total = job.spec.parallelism if job.spec.completions is None else job.spec.completions
         spare = min(pod_set.count, pod_set.count - (total - succeeded))
-        is_changing = self._being_patched or self._restoration(job, entry)
-        return Progress(
+        is_changing = self._being_patched or self._restoration(job, state)
+        return JobProgress(
             is_stopped=self._is_at_rest(job) and not is_changing,
-            are_ready=self._are_ready(job) if self._shared.config.pods_ready else None,
+            are_ready=self._are_ready(job) if self._context.config.pods_ready else None,
             reclaimable={pod_set.name: spare} if succeeded and spare > 0 and total > 1 else {},
         )
 
     def note_finish(self) -> None:
-        assert self.entry is not None
-        message = f"Workload '{self.entry.workload.ref}' is declared finished"
+        assert self.state is not None
+        message = f"Workload '{self.state.workload.ref}' is declared finished"
         self._tell(self._ref, "FinishedWorkload", message)
 
     def _are_ready(self, job: Job) -> bool:
@@ -106,13 +106,13 @@ class JobOwner(Owner):
         }
         self._create(job, _pod_class(job), metadata, lambda: [_pod_set(job)])
 
-    def _follow(self, job: Job, entry: Entry) -> None:
+    def _follow(self, job: Job, state: WorkloadState) -> None:
         """Keep the Workload true to a Job that its user has edited."""
-        workload = entry.workload
+        workload = state.workload
         if kueue.named_by(job, kueue.PREBUILT_WORKLOAD):
             return
         self._follow_labels(job, _pod_class(job))
-        pod_set, is_applied = workload.spec.pod_sets[0], _is_applied(job, entry)
+        pod_set, is_applied = workload.spec.pod_sets[0], _is_applied(job, state)
         if is_applied and pod_set.min_count is not None:
             return
         if job.pods_at_once == pod_set.count and (is_applied or _is_alike(job, pod_set)):
@@ -126,42 +126,42 @@ class JobOwner(Owner):
                 self._warn(self._ref, str(error))
 
     def _is_too_wide(self, job: Job) -> bool:
-        return self.entry is not None and self.entry.may_run and bool(_width(job, self.entry))
+        return self.state is not None and self.state.may_run and bool(_width(job, self.state))
 
     def _patch(self, job: Job) -> Json | None:
-        entry = self.entry
-        may_run = entry is not None and entry.may_run and not self._ran_unadmitted
+        state = self.state
+        may_run = state is not None and state.may_run and not self._ran_unadmitted
         if job.ending or self._job is None:
             return None
         if not job.spec.suspend:
-            if entry and may_run:
-                return {"spec": width} if (width := _width(job, entry)) else None
-            evicted = entry and entry.true_condition("Evicted")
+            if state and may_run:
+                return {"spec": width} if (width := _width(job, state)) else None
+            evicted = state and state.true_condition("Evicted")
             why = evicted.message if evicted else "Not admitted"
             self._tell(self._ref, "Stopped", why)
             return {"spec": {"suspend": True}}
         # The API server lets a template change only while the Job has no start time.
-        if entry is None or job.status.start_time:
+        if state is None or job.status.start_time:
             return None
         if not may_run:
-            return {"spec": changes} if (changes := self._restoration(job, entry)) else None
-        if not (entry.may_start and self._is_at_rest(job)):
+            return {"spec": changes} if (changes := self._restoration(job, state)) else None
+        if not (state.may_start and self._is_at_rest(job)):
             return None
-        assert entry.grant is not None
-        self._tell(self._ref, "Started", f"Admitted by clusterQueue {entry.grant.queue.name}")
-        pod_set = entry.workload.spec.pod_sets[0]
+        assert state.quota is not None
+        self._tell(self._ref, "Started", f"Admitted by clusterQueue {state.quota.queue.name}")
+        pod_set = state.workload.spec.pod_sets[0]
         template = _template_patch(
-            job, job.spec.template, additions(self._cluster, entry, pod_set.name)
+            job, job.spec.template, additions(self._cluster, state, pod_set.name)
         )
-        return {"spec": {"suspend": False, "template": template, **_width(job, entry)}}
+        return {"spec": {"suspend": False, "template": template, **_width(job, state)}}
 
-    def _restoration(self, job: Job, entry: Entry) -> Json:
+    def _restoration(self, job: Job, state: WorkloadState) -> Json:
         """What takes back the changes of admission, so that another flavor can be used."""
-        if entry.may_run or not _is_applied(job, entry):
+        if state.may_run or not _is_applied(job, state):
             return {}
-        pod_set = entry.workload.spec.pod_sets[0]
+        pod_set = state.workload.spec.pod_sets[0]
         template = _template_patch(job, pod_set.template, PodSetUpdate())
-        return ({"template": template} if template else {}) | _width(job, entry)
+        return ({"template": template} if template else {}) | _width(job, state)
 
 
 def _without_start_time(job: Job) -> Json | None:
@@ -180,13 +180,13 @@ def _pod_set(job: Job) -> Json:
     return pod_set
 
 
-def _is_applied(job: Job, entry: Entry) -> bool:
+def _is_applied(job: Job, state: WorkloadState) -> bool:
     """Whether the Job may carry what admission wrote into it."""
 
     def mark(template: Json) -> object:
         return ((template.get("metadata") or {}).get("labels") or {}).get(kueue.POD_SET)
 
-    workload = entry.workload
+    workload = state.workload
     return workload.has("Admitted") or mark(job.spec.template) != mark(
         workload.spec.pod_sets[0].template
     )
@@ -207,14 +207,14 @@ def _own_labels(template: PodTemplateSpec) -> dict[str, str]:
     return {key: value for key, value in labels if key.endswith(("controller-uid", "job-name"))}
 
 
-def _width(job: Job, entry: Entry) -> Json:
+def _width(job: Job, state: WorkloadState) -> Json:
     """With partial admission: the count that was admitted while it may run, else the full one."""
-    pod_set = entry.workload.spec.pod_sets[0]
-    share = entry.grant.shares.get(pod_set.name) if entry.grant and entry.may_run else None
-    done = sum(each.count for each in entry.workload.status.reclaimable_pods)
-    is_partial = share is not None and share.count < pod_set.count - done
-    count = share.count if share and is_partial else pod_set.count
-    is_running_on = share is not None and not is_partial and not job.spec.suspend
+    pod_set = state.workload.spec.pod_sets[0]
+    assigned = state.quota.pod_sets.get(pod_set.name) if state.quota and state.may_run else None
+    done = sum(each.count for each in state.workload.status.reclaimable_pods)
+    is_partial = assigned is not None and assigned.count < pod_set.count - done
+    count = assigned.count if assigned and is_partial else pod_set.count
+    is_running_on = assigned is not None and not is_partial and not job.spec.suspend
     if pod_set.min_count is None or job.pods_at_once == count or is_running_on:
         return {}
     follows = job.metadata.annotations.get(_COMPLETIONS_FOLLOW) == "true"

@@ -12,17 +12,17 @@ from moorage.kube.pod import Pod
 from moorage.kube.workload import CheckState, Workload
 from moorage.ledger.occupants import Hold
 from moorage.placement.waiting import Rank
-from moorage.queueing.demand import Demand
-from moorage.queueing.quota import Stock, Usage
-from moorage.queueing.refusal import Refusal
+from moorage.queueing.quota.tree import FlavorResource, Usage
+from moorage.queueing.workloads.demand import Demand
+from moorage.queueing.workloads.refusal import AdmissionRefusal
 
 if TYPE_CHECKING:
-    from moorage.queueing.backlog import Line
-    from moorage.queueing.queues import Posting, Queue
+    from moorage.queueing.admission.backlog import EquivalenceClass
+    from moorage.queueing.quota.queues import ClusterQueueState, Posting
 
 
-class Phase(Enum):
-    PLEDGED = "pledged"
+class QuotaPhase(Enum):
+    PENDING = "pledged"
     """Quota and room are kept for a preemptor while its victims leave."""
     DECIDED = "decided"
     """The quota is its own, but its status does not say so yet."""
@@ -30,7 +30,7 @@ class Phase(Enum):
 
 
 @dataclass(slots=True, eq=False)
-class Share:
+class AssignedPodSet:
     """What one pod set was given."""
 
     name: str
@@ -46,15 +46,15 @@ class Share:
 
 
 @dataclass(slots=True, eq=False)
-class Grant:
+class QuotaReservation:
     """A Workload's quota in one ClusterQueue, from the decision until it is given back."""
 
-    queue: "Queue"
-    shares: dict[str, Share]
-    phase: Phase
+    queue: "ClusterQueueState"
+    pod_sets: dict[str, AssignedPodSet]
+    phase: QuotaPhase
     since: tuple[float, int]
     """When, and in which order, it was given."""
-    victims: tuple["Entry", ...] = ()
+    victims: tuple["WorkloadState", ...] = ()
     cost: tuple[object, Usage] | None = None
     """Its usage, with what that was worked out from."""
     is_void: bool = False
@@ -72,7 +72,7 @@ class Eviction(NamedTuple):
     preemption_reason: str = ""
 
 
-class Progress(NamedTuple):
+class JobProgress(NamedTuple):
     """How the Job or pods behind a Workload are doing."""
 
     is_stopped: bool = True
@@ -80,11 +80,11 @@ class Progress(NamedTuple):
     """`None` if there is no owner to ask."""
     reclaimable: Mapping[str, int] = {}
     ending: Condition | None = None
-    obstacle: Refusal | None = None
+    obstacle: AdmissionRefusal | None = None
 
 
 @dataclass(slots=True, eq=False)
-class Entry:
+class WorkloadState:
     """One Workload. It waits in a `line`, or is kept out by an `obstacle`, or has a `grant`."""
 
     workload: Workload
@@ -94,18 +94,18 @@ class Entry:
     """Its owner's, by UID."""
     has_started: bool = False
     """Whether a pod has been placed under its present grant."""
-    progress: Progress = Progress()  # noqa: RUF009
+    progress: JobProgress = JobProgress()  # noqa: RUF009
     rank: Rank = (0, 0.0, 0)
-    line: "Line | None" = None
-    obstacle: Refusal | None = None
+    class_: "EquivalenceClass | None" = None
+    obstacle: AdmissionRefusal | None = None
     """Why it is in no line."""
-    grant: Grant | None = None
+    quota: QuotaReservation | None = None
     posting: "Posting | None" = None
     eviction: Eviction | None = None
     """Decided, but not yet in its status."""
-    evictor: "Entry | None" = None
+    evictor: "WorkloadState | None" = None
     """A preemptor whose own status must be written before this eviction is."""
-    withdrawal: Refusal | None = None
+    withdrawal: AdmissionRefusal | None = None
     """Why it must give back quota before it was admitted, which is no eviction."""
     deactivation: str = ""
     """Why moorage has set, or is setting, `spec.active` to false."""
@@ -121,24 +121,24 @@ class Entry:
         return self.workload.spec.priority or 0
 
     @property
-    def refusal(self) -> Refusal | None:
-        return self.obstacle or (self.line.refusal_of(self) if self.line else None)
+    def refusal(self) -> AdmissionRefusal | None:
+        return self.obstacle or (self.class_.refusal_of(self) if self.class_ else None)
 
     @property
     def is_leaving(self) -> bool:
         """Whether its quota is on its way back."""
-        if self.grant is None:
+        if self.quota is None:
             return False
         if self.eviction or self.withdrawal or self.progress.ending:
             return True
-        return self.grant.phase is Phase.RECORDED and self.workload.has("Evicted")
+        return self.quota.phase is QuotaPhase.RECORDED and self.workload.has("Evicted")
 
     @property
     def may_run(self) -> bool:
         """Its owner is started only once the admission is stored, and stopped once the eviction
         is."""
-        grant, workload = self.grant, self.workload
-        if grant is None or grant.phase is not Phase.RECORDED:
+        quota, workload = self.quota, self.workload
+        if quota is None or quota.phase is not QuotaPhase.RECORDED:
             return False
         is_ending = workload.has("Evicted") or workload.metadata.deletion_timestamp is not None
         return workload.has("Admitted") and not is_ending
@@ -160,28 +160,28 @@ class Entry:
             each.count for each in self.workload.status.reclaimable_pods if each.name == demand.name
         )
         count = max(0, demand.count - done)
-        share = self.grant.shares.get(demand.name) if self.grant else None
-        return min(count, share.count) if share else count
+        assigned = self.quota.pod_sets.get(demand.name) if self.quota else None
+        return min(count, assigned.count) if assigned else count
 
-    def wanted(self, share: Share) -> int:
+    def wanted(self, assigned: AssignedPodSet) -> int:
         """How many places the share should have."""
-        return sum(self.needed(each) for each in self.demands if each.name == share.name)
+        return sum(self.needed(each) for each in self.demands if each.name == assigned.name)
 
     def usage(self) -> Usage:
         """What its grant costs now."""
-        assert self.grant is not None
+        assert self.quota is not None
         basis = (self.demands, self.workload.status.reclaimable_pods)
-        if self.grant.cost is None or self.grant.cost[0] != basis:
-            self.grant.cost = (basis, self._work_out_usage(self.grant))
-        return self.grant.cost[1]
+        if self.quota.cost is None or self.quota.cost[0] != basis:
+            self.quota.cost = (basis, self._work_out_usage(self.quota))
+        return self.quota.cost[1]
 
-    def _work_out_usage(self, grant: Grant) -> Usage:
+    def _work_out_usage(self, quota: QuotaReservation) -> Usage:
         needed = {demand.name: self.needed(demand) for demand in self.demands}
-        usage: dict[Stock, int] = defaultdict(int)
-        for share in grant.shares.values():
-            count = needed.get(share.name, share.count)
-            for resource, flavor in share.flavors.items():
-                amount = share.amounts.get(resource, 0)
-                scaled = amount if count == share.count else amount * count // share.count
-                usage[Stock(flavor, resource)] += scaled
+        usage: dict[FlavorResource, int] = defaultdict(int)
+        for assigned in quota.pod_sets.values():
+            count = needed.get(assigned.name, assigned.count)
+            for resource, flavor in assigned.flavors.items():
+                amount = assigned.amounts.get(resource, 0)
+                scaled = amount if count == assigned.count else amount * count // assigned.count
+                usage[FlavorResource(flavor, resource)] += scaled
         return dict(usage)

@@ -12,14 +12,14 @@ from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
 from moorage.kube.requests import pod_requests
 from moorage.kube.workload import MOST_POD_SETS, Workload
-from moorage.queueing.entry import Entry, Progress
-from moorage.queueing.manifests import (
+from moorage.queueing.jobs.owner import OwnerContext, OwnerKey
+from moorage.queueing.jobs.pods import NO_PODS, PodsOwner, is_gated
+from moorage.queueing.workloads.manifests import (
     owner_reference,
     pod_set_json,
     whole_number,
 )
-from moorage.queueing.owner import Key, Shared
-from moorage.queueing.pods import NO_PODS, PodsOwner, is_gated
+from moorage.queueing.workloads.state import JobProgress, WorkloadState
 
 IS_GROUP = f"{kueue.GROUP}/is-group-workload"
 _TOTAL_COUNT = f"{kueue.GROUP}/pod-group-total-count"
@@ -30,16 +30,16 @@ _ROLE_HASH = f"{kueue.GROUP}/role-hash"
 
 
 class GroupOwner(PodsOwner):
-    def __init__(self, key: Key, serial: int, shared: Shared) -> None:
-        super().__init__(key, serial, shared)
+    def __init__(self, key: OwnerKey, serial: int, context: OwnerContext) -> None:
+        super().__init__(key, serial, context)
         self._roles: dict[str, str] = {}
         self._succeeded: dict[str, str] = {}
         """Roles by UID. They are remembered, because no finalizer keeps the pods."""
         self._is_retriable = True
 
     def pod_set_of(self, pod: Pod) -> str | None:
-        assert self.entry is not None
-        uid, demands = pod.metadata.uid, self.entry.demands
+        assert self.state is not None
+        uid, demands = pod.metadata.uid, self.state.demands
         if uid not in self._roles:
             named = (pod.metadata.labels.get(kueue.POD_SET), _role_of(pod))
             found = [each for each in demands if each.name in named]
@@ -51,8 +51,8 @@ class GroupOwner(PodsOwner):
             self._roles[uid] = found[0].name
         return self._roles[uid]
 
-    def _awaits_replacements(self, entry: Entry) -> bool:
-        return entry.workload.has("Evicted")
+    def _awaits_replacements(self, state: WorkloadState) -> bool:
+        return state.workload.has("Evicted")
 
     def _create_workload(self, live: list[Pod]) -> None:
         first = live[0]
@@ -88,19 +88,19 @@ class GroupOwner(PodsOwner):
             self._delete(pod)
         return ordered[:wanted]
 
-    def _run(self, entry: Entry) -> None:
+    def _run(self, state: WorkloadState) -> None:
         self._roles = {uid: role for uid, role in self._roles.items() if uid in self.pods}
         by_role: dict[str | None, list[Pod]] = {}
         for pod in self._live():
             by_role.setdefault(self.pod_set_of(pod), []).append(pod)
-        done = self._done(entry)
-        for demand in entry.demands:
+        done = self._done(state)
+        for demand in state.demands:
             wanted = max(0, demand.count - done[demand.name])
             self._without_surplus(by_role.get(demand.name, []), wanted)
-        super()._run(entry)
-        if entry.may_run:
+        super()._run(state)
+        if state.may_run:
             publish = self._cluster.publisher.publish
-            publish(entry.workload, self._owners_patch, subresource="", topic="owner")
+            publish(state.workload, self._owners_patch, subresource="", topic="owner")
 
     def _live(self) -> list[Pod]:
         return [pod for pod in super()._live() if pod.metadata.uid not in self._deleted]
@@ -114,7 +114,7 @@ class GroupOwner(PodsOwner):
         references = [owner_reference(pod.ref, is_controller=False) for pod in pods]
         return {"metadata": {"ownerReferences": references}}
 
-    def _done(self, entry: Entry) -> Counter[str]:
+    def _done(self, state: WorkloadState) -> Counter[str]:
         """How many pods of each set have succeeded."""
         for uid, pod in self.pods.items():
             annotations = pod.metadata.annotations
@@ -123,26 +123,26 @@ class GroupOwner(PodsOwner):
             # A pod that is told to stop may well exit with 0.
             if is_done and uid not in self._deleted and (role := self.pod_set_of(pod)):
                 self._succeeded[uid] = role
-        recorded = {each.name: each.count for each in entry.workload.status.reclaimable_pods}
+        recorded = {each.name: each.count for each in state.workload.status.reclaimable_pods}
         return Counter(self._succeeded.values()) | Counter(recorded)
 
-    def progress(self) -> Progress:
-        entry = self.entry
-        if entry is None or not self._had_pods:
-            return Progress()
-        done, live, pods = self._done(entry), self._live(), self.pods.values()
-        total = sum(each.count for each in entry.demands)
+    def progress(self) -> JobProgress:
+        state = self.state
+        if state is None or not self._had_pods:
+            return JobProgress()
+        done, live, pods = self._done(state), self._live(), self.pods.values()
+        total = sum(each.count for each in state.demands)
         summary = f"Pods succeeded: {done.total()}/{total}."
         is_serving = any(pod.metadata.annotations.get(_SERVING) == "true" for pod in pods)
         has_given_up = not self._is_retriable and all(pod.is_finished for pod in pods)
         if not is_serving and (done.total() >= total or has_given_up):
             reason = "Succeeded" if done.total() >= total else "Failed"
-            return Progress(ending=Condition("Finished", "True", reason, summary))
+            return JobProgress(ending=Condition("Finished", "True", reason, summary))
         ready = sum(is_true(pod.status.conditions, "Ready") for pod in live)
-        return Progress(
-            is_stopped=self._is_stopped(entry),
+        return JobProgress(
+            is_stopped=self._is_stopped(state),
             are_ready=ready + done.total() >= total,
-            reclaimable={each.name: min(done[each.name], each.count) for each in entry.demands},
+            reclaimable={each.name: min(done[each.name], each.count) for each in state.demands},
             obstacle=None if live else NO_PODS,
         )
 

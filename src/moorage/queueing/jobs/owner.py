@@ -17,16 +17,16 @@ from moorage.kube.policy import PriorityClass
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Create, Delete, Outcome, Result
 from moorage.ledger.ledger import Ledger
-from moorage.queueing.config import Config
-from moorage.queueing.entry import Entry, Progress
-from moorage.queueing.manifests import owner_reference, workload_body, workload_spec
+from moorage.queueing.config import QueueingConfig
+from moorage.queueing.workloads.manifests import owner_reference, workload_body, workload_spec
+from moorage.queueing.workloads.state import JobProgress, WorkloadState
 
 SOURCE = "moorage-queueing"
 
 T = TypeVar("T", bound=ApiObject)
 
 
-class Key(NamedTuple):
+class OwnerKey(NamedTuple):
     kind: str
     namespace: str
     name: str
@@ -34,17 +34,17 @@ class Key(NamedTuple):
 
 
 @dataclass(slots=True)
-class Shared:
+class OwnerContext:
     """What all owners work with."""
 
     cluster: Cluster
     ledger: Ledger
-    config: Config
-    review: Callable[["Owner"], None]
+    config: QueueingConfig
+    review: Callable[["WorkloadOwner"], None]
     """Have the owner reconciled in the next step."""
-    creating: dict["Owner", float] = field(default_factory=dict)
+    creating: dict["WorkloadOwner", float] = field(default_factory=dict)
     """Those whose Workload is on its way, and since when."""
-    prebuilt: dict[tuple[str, str], "Owner"] = field(default_factory=dict)
+    prebuilt: dict[tuple[str, str], "WorkloadOwner"] = field(default_factory=dict)
     """Those that wait for a Workload that somebody else makes, by its namespace and name."""
     default_class: PriorityClass | None = None
 
@@ -62,21 +62,21 @@ def namespace_labels(cluster: Cluster, name: str) -> dict[str, str]:
     return {**(found.metadata.labels if found else {}), "kubernetes.io/metadata.name": name}
 
 
-class Owner:
+class WorkloadOwner:
     """As it is, the owner of a bare Workload: nothing to start or stop, though pods that name
     the Workload take its places."""
 
-    def __init__(self, key: Key, serial: int, shared: Shared) -> None:
+    def __init__(self, key: OwnerKey, serial: int, context: OwnerContext) -> None:
         self.key = key
         self.serial = serial
         self.pods: dict[str, Pod] = {}
-        self.entry: Entry | None = None
+        self.state: WorkloadState | None = None
         self.problem = ""
         """Why it has no Workload."""
         self.last_told = ""
         """What its pending pods were last told."""
-        self._shared = shared
-        self._cluster = shared.cluster
+        self._context = context
+        self._cluster = context.cluster
         self._failures = 0
         self._created_at = float("-inf")
         self._is_backing_off = False
@@ -87,7 +87,7 @@ class Owner:
     @property
     def is_idle(self) -> bool:
         """Whether it can be forgotten."""
-        return not self.pods and self.entry is None and self not in self._shared.creating
+        return not self.pods and self.state is None and self not in self._context.creating
 
     @property
     def holds_pods_back(self) -> bool:
@@ -96,24 +96,24 @@ class Owner:
 
     def why_waiting(self) -> str:
         """What its pods are told while they are held back; empty once they may run."""
-        if self.entry is None:
+        if self.state is None:
             return self.problem or "waiting for its Workload to be created"
         return (
             ""
-            if self.entry.may_start
-            else f"waiting for Workload {self.entry.workload.ref} to be admitted"
+            if self.state.may_start
+            else f"waiting for Workload {self.state.workload.ref} to be admitted"
         )
 
     def pod_set_of(self, pod: Pod) -> str | None:
-        assert self.entry is not None
-        pod_sets = self.entry.workload.spec.pod_sets
+        assert self.state is not None
+        pod_sets = self.state.workload.spec.pod_sets
         return pod_sets[0].name if len(pod_sets) == 1 else pod.metadata.labels.get(kueue.POD_SET)
 
     def reconcile(self) -> None:
         """Make, correct or delete its Workload, and start or stop what it runs."""
 
-    def progress(self) -> Progress:
-        return Progress()
+    def progress(self) -> JobProgress:
+        return JobProgress()
 
     def note_finish(self) -> None:
         """Its Workload has just been marked `Finished`."""
@@ -129,7 +129,7 @@ class Owner:
         def settled() -> None:
             if uid in self._being_patched:
                 self._being_patched.remove(uid)
-                self._shared.review(self)
+                self._context.review(self)
 
         self._cluster.publisher.publish(of, noted, subresource="", then=settled)
 
@@ -144,7 +144,7 @@ class Owner:
 
     def _spec(self, of: ApiObject, pod_class: str, version: str) -> Json:
         """A Workload's spec, but for its pod sets. Raises `BadValue`."""
-        store, default = self._cluster.store, self._shared.default_class
+        store, default = self._cluster.store, self._context.default_class
         return workload_spec(store, of.metadata.labels, pod_class, version, default)
 
     def _version_for(self, of: ApiObject) -> str:
@@ -157,7 +157,7 @@ class Owner:
     def _create(
         self, of: ApiObject, pod_class: str, metadata: Json, pod_sets: Callable[[], list[Json]]
     ) -> None:
-        if self in self._shared.creating or self._is_backing_off:
+        if self in self._context.creating or self._is_backing_off:
             return
         version = self._version_for(of)
         try:
@@ -166,13 +166,13 @@ class Owner:
             self._warn(of.ref, str(error))
             return
         body = workload_body(of, version, metadata, spec)
-        self._shared.creating[self] = self._cluster.clock.now
+        self._context.creating[self] = self._cluster.clock.now
         then = partial(self._created, of.ref, metadata["name"])
         self._cluster.outbox.send(Create(Workload.KIND, body), then)
 
     def _created(self, about: Ref, name: str, outcome: Outcome) -> None:
-        del self._shared.creating[self]
-        self._shared.review(self)
+        del self._context.creating[self]
+        self._context.review(self)
         if outcome.result is Result.DONE:
             self.problem, self._failures = "", 0
             self._tell(about, "CreatedWorkload", f"Created Workload: {about.namespace}/{name}")
@@ -191,7 +191,7 @@ class Owner:
     def _back_off(self) -> None:
         def resume() -> None:
             self._is_backing_off = False
-            self._shared.review(self)
+            self._context.review(self)
 
         self._failures += 1
         if not self._is_backing_off:
@@ -200,8 +200,8 @@ class Owner:
 
     def _follow_labels(self, of: ApiObject, pod_class: str) -> None:
         """Carry a change of queue or priority over to the Workload, as far as its state allows."""
-        assert self.entry is not None
-        present = self.entry.workload
+        assert self.state is not None
+        present = self.state.workload
         self._follow_gate(of, present)
         try:
             wanted = self._spec(of, pod_class, present.api_version)
@@ -235,8 +235,8 @@ class Owner:
             self._cluster.publisher.publish(present, patch, subresource="", topic="gate")
 
     def _change_spec(self, topic: str, changed: Json) -> None:
-        assert self.entry is not None
-        seen = self.entry.workload
+        assert self.state is not None
+        seen = self.state.workload
 
         def patch(workload: Workload) -> Json | None:
             # If it has changed since, the owner is reconciled again and asks anew.
@@ -272,5 +272,5 @@ class Owner:
         if found := self._cluster.store[Workload].get(name, of.metadata.namespace):
             self._cluster.publisher.publish(found, patch, subresource="", topic="owner")
         else:
-            self._shared.prebuilt[of.metadata.namespace, name] = self
+            self._context.prebuilt[of.metadata.namespace, name] = self
         return True

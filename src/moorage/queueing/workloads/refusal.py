@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from moorage.kube.meta import Ref
 from moorage.placement.units import PodSet
-from moorage.queueing.quota import Stock
+from moorage.queueing.quota.tree import FlavorResource
 
 
-class Stage(Enum):
+class AdmissionStage(Enum):
     """How far it got."""
 
     QUEUE = "queue"
@@ -31,7 +31,7 @@ class Stage(Enum):
 
 
 class Shortage(NamedTuple):
-    stock: Stock
+    flavor_resource: FlavorResource
     wanted: int
     available: int
     most: int
@@ -39,8 +39,8 @@ class Shortage(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
-    stage: Stage
+class AdmissionRefusal:
+    stage: AdmissionStage
     reason: str
     """As in the condition `QuotaReserved`."""
     message: str
@@ -55,15 +55,15 @@ class Refusal:
     """Whether new nodes could have been ordered for those."""
 
 
-class Holder(NamedTuple):
+class QuotaHolder(NamedTuple):
     workload: Ref
     cluster_queue: str
-    stock: Stock
+    flavor_resource: FlavorResource
     amount: int
 
 
 @dataclass(frozen=True, slots=True)
-class Waiting:
+class WaitingWorkload:
     """All that is known of one Workload that is not admitted."""
 
     workload: Ref
@@ -72,14 +72,14 @@ class Waiting:
     priority: int
     position: int | None
     """Its place in its ClusterQueue, from 1; `None` if it is in no line."""
-    refusal: Refusal
-    holders: tuple[Holder, ...]
+    refusal: AdmissionRefusal
+    holders: tuple[QuotaHolder, ...]
     """Who has the quota that it lacks, the largest first."""
 
 
-def misconfigured(message: str) -> Refusal:
-    return Refusal(Stage.QUEUE, "Misconfigured", message)
+def misconfigured(message: str) -> AdmissionRefusal:
+    return AdmissionRefusal(AdmissionStage.QUEUE, "Misconfigured", message)
 
 
-def suspended(message: str) -> Refusal:
-    return Refusal(Stage.QUEUE, "Suspended", message)
+def suspended(message: str) -> AdmissionRefusal:
+    return AdmissionRefusal(AdmissionStage.QUEUE, "Suspended", message)

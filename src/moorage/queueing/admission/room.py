@@ -16,10 +16,10 @@ from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit, place_unit
 from moorage.placement.verdict import refusal
-from moorage.queueing.checks import is_managed, parameters_for
-from moorage.queueing.demand import Choice, Demand
-from moorage.queueing.entry import Entry
-from moorage.queueing.queues import ELASTIC, Queue, Queues
+from moorage.queueing.quota.queues import ELASTIC, ClusterQueueState, Queues
+from moorage.queueing.workloads.checks import is_managed, parameters_for
+from moorage.queueing.workloads.demand import Demand, FlavorChoice
+from moorage.queueing.workloads.state import WorkloadState
 
 FOR_PLACES = Scope(takes=frozenset({HoldKind.RESERVATION, HoldKind.SLOT}))
 """A place may lie in a Reservation that its pods own, or in a booking that they consume."""
@@ -30,7 +30,7 @@ _FEW_PODS = 4
 class Party(NamedTuple):
     """The pods of a Workload that need places."""
 
-    entry: Entry
+    state: WorkloadState
     pod_sets: Sequence[PodSet]
     may_order: bool = False
     """Whether a provisioning check will buy the nodes that are missing."""
@@ -45,7 +45,7 @@ class Crowded(NamedTuple):
     """It would not fit on empty nodes either."""
 
 
-class Room:
+class RoomFinder:
     def __init__(self, core: Core, queues: Queues) -> None:
         self._core = core
         self._placer = core.placer
@@ -54,7 +54,9 @@ class Room:
         self._last_found: tuple[Party, int, Spot] | None = None
         """A lone pod's spot, which is good while the ledger's cursor stands still."""
 
-    def party(self, entry: Entry, queue: Queue, choices: Sequence[Choice]) -> Party:
+    def party(
+        self, state: WorkloadState, queue: ClusterQueueState, choices: Sequence[FlavorChoice]
+    ) -> Party:
         """Pods whose nodes somebody else brings are admitted on quota alone."""
         may_order = False
         if queue.spec.check_rules:
@@ -64,10 +66,10 @@ class Room:
                 if config is None or not any(is_managed(each.demand, config) for each in choices):
                     continue
                 class_name = config.provisioning_class_name
-                is_ours = is_our_class(class_name, parameters_for(entry.workload, config))
+                is_ours = is_our_class(class_name, parameters_for(state.workload, config))
                 brings_nodes = class_name == ATOMIC_SCALE_UP
                 if not is_ours or (brings_nodes and self._core.supply is None):
-                    return Party(entry, ())
+                    return Party(state, ())
                 may_order |= brings_nodes
         pod_sets = [
             PodSet(self.applicant(choice), choice.count, choice.demand.name)
@@ -75,15 +77,15 @@ class Room:
             if choice.count
             and not any(each.metadata.annotations.get(ELASTIC) == "true" for each in choice.applied)
         ]
-        return Party(entry, pod_sets, may_order)
+        return Party(state, pod_sets, may_order)
 
-    def applicant(self, choice: Choice) -> Applicant:
+    def applicant(self, choice: FlavorChoice) -> Applicant:
         pod, demand = choice.pod, choice.demand
         return Applicant(
             pod, demand.shape if pod is demand.pod else self._core.shapes.of(pod), True
         )
 
-    def likeness(self, demand: Demand) -> Hashable:
+    def equivalence_key(self, demand: Demand) -> Hashable:
         """Equal for pod sets that the nodes answer alike."""
         shape, who = demand.shape, Applicant(demand.pod, demand.shape, True)
         is_special = (
@@ -122,7 +124,7 @@ class Room:
 
     def hold(self, party: Party, view: View, pod_set: PodSet, spot: Spot) -> Hold:
         return self._placer.hold(
-            *(pod_set.who, spot, HoldKind.PLACE, party.entry.workload.ref),
+            *(pod_set.who, spot, HoldKind.PLACE, party.state.workload.ref),
             priority=pod_set.who.priority,
             waits_for_victims=view is View.SOON,
         )
@@ -157,7 +159,7 @@ class Room:
         return None
 
     def place(self, party: Party, view: View) -> list[tuple[PodSet, Hold]] | Shortfall:
-        owner, seat = party.entry.workload.ref, partial(self.hold, party, view)
+        owner, seat = party.state.workload.ref, partial(self.hold, party, view)
         unit, scope = Unit(owner, party.pod_sets), FOR_PLACES._replace(view=view)
         if not party.pod_sets:
             return []
@@ -169,7 +171,7 @@ class Room:
         return place_unit(self._placer, unit, seat, scope)
 
     def take(
-        self, party: Party, victims: Sequence[Entry] | None
+        self, party: Party, victims: Sequence[WorkloadState] | None
     ) -> list[tuple[PodSet, Hold]] | Shortfall:
         """Keep the places. With `victims`, even none, they count only once those have left."""
         if victims is None:
@@ -191,44 +193,44 @@ class Room:
 class Vacancy:
     """The nodes as they will be once some Workloads have left. It lives inside a transaction."""
 
-    def __init__(self, room: Room, core: Core, party: Party, *, is_needed: bool) -> None:
+    def __init__(self, room: RoomFinder, core: Core, party: Party, *, is_needed: bool) -> None:
         # Its pods may have affinity to a victim's, so room that is there now may not stay.
-        self.is_needed = is_needed or any(each.depends_on_others for each in party.entry.demands)
+        self.is_needed = is_needed or any(each.depends_on_others for each in party.state.demands)
         """Whether the pods need anybody's room. It is settled by the first question."""
         self._is_settled = self.is_needed
         self._room = room
         self._ledger = core.ledger
         self._party = party
-        self._cleared: dict[Entry, list[tuple[Occupant, Standing]]] = {}
+        self._cleared: dict[WorkloadState, list[tuple[Occupant, Standing]]] = {}
 
-    def fits_without(self, entries: Sequence[Entry]) -> bool:
+    def fits_without(self, states: Sequence[WorkloadState]) -> bool:
         party = self._party
         if not self._is_settled:
             self.is_needed, self._is_settled = self._room.lack(party) is not None, True
         if not (self.is_needed and party.pod_sets):
             return True
-        self.clear(entries)
+        self.clear(states)
         if self._room.excess(party, View.SOON):
             return False
         with self._ledger.transaction():
             return not isinstance(self._room.place(party, View.SOON), Shortfall)
 
-    def clear(self, entries: Sequence[Entry]) -> None:
+    def clear(self, states: Sequence[WorkloadState]) -> None:
         """These and no others."""
-        ledger, wanted = self._ledger, dict.fromkeys(entries)
-        for entry in [each for each in self._cleared if each not in wanted]:
-            for occupant, standing in self._cleared.pop(entry):
+        ledger, wanted = self._ledger, dict.fromkeys(states)
+        for state in [each for each in self._cleared if each not in wanted]:
+            for occupant, standing in self._cleared.pop(state):
                 ledger.add(occupant, standing)
-        for entry in wanted:
-            if entry not in self._cleared:
-                self._cleared[entry] = occupants = self._occupants_of(entry)
+        for state in wanted:
+            if state not in self._cleared:
+                self._cleared[state] = occupants = self._occupants_of(state)
                 for occupant, standing in occupants:
                     ledger.add(occupant, standing._replace(soon=False))
 
-    def _occupants_of(self, entry: Entry) -> list[tuple[Occupant, Standing]]:
-        assert entry.grant is not None
-        places = (hold for share in entry.grant.shares.values() for hold in share.places)
-        occupants = (*places, *map(self._ledger.pods.get, entry.pods))
+    def _occupants_of(self, state: WorkloadState) -> list[tuple[Occupant, Standing]]:
+        assert state.quota is not None
+        places = (hold for assigned in state.quota.pod_sets.values() for hold in assigned.places)
+        occupants = (*places, *map(self._ledger.pods.get, state.pods))
         return [
             (occupant, occupant.standing)
             for occupant in occupants

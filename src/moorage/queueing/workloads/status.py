@@ -21,10 +21,16 @@ from moorage.kube.text import shortened
 from moorage.kube.times import format_time, moment_of, seconds_of
 from moorage.kube.workload import CheckState, Workload
 from moorage.ledger.nodes import Presence
-from moorage.queueing.config import Config
-from moorage.queueing.entry import Entry, Eviction, Grant, Phase, Share
-from moorage.queueing.refusal import Refusal, Stage
-from moorage.queueing.topology import topology_json
+from moorage.queueing.config import QueueingConfig
+from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage
+from moorage.queueing.workloads.state import (
+    AssignedPodSet,
+    Eviction,
+    QuotaPhase,
+    QuotaReservation,
+    WorkloadState,
+)
+from moorage.queueing.workloads.topology import topology_json
 
 _LONGEST_MESSAGE = 4096
 _RETELL_SECONDS = 30
@@ -36,47 +42,49 @@ _REQUEUE_REASONS = {
 }
 
 
-class StatusWriter:
-    def __init__(self, cluster: Cluster, config: Config) -> None:
+class WorkloadStatusWriter:
+    def __init__(self, cluster: Cluster, config: QueueingConfig) -> None:
         self._clock = cluster.clock
         self._publisher = cluster.publisher
         self._config = config
 
-    def publish(self, entry: Entry, then: Callable[[], object] | None = None) -> None:
-        self._publisher.publish(entry.workload, partial(self._patch, entry), then=then)
+    def publish(self, state: WorkloadState, then: Callable[[], object] | None = None) -> None:
+        self._publisher.publish(state.workload, partial(self._patch, state), then=then)
 
-    def publish_in_time(self, entry: Entry) -> None:
+    def publish_in_time(self, state: WorkloadState) -> None:
         """For a message that differs only in its figures, as it does whenever quota moves."""
-        if entry.told_at <= self._clock.now:
-            entry.told_at = max(self._clock.now, entry.told_at + _RETELL_SECONDS)
-            self._clock.at(entry.told_at, partial(self.publish, entry))
+        if state.told_at <= self._clock.now:
+            state.told_at = max(self._clock.now, state.told_at + _RETELL_SECONDS)
+            self._clock.at(state.told_at, partial(self.publish, state))
 
-    def _patch(self, entry: Entry, workload: Workload) -> Json | None:
+    def _patch(self, state: WorkloadState, workload: Workload) -> Json | None:
         # A newer object is reconciled first, and that publishes again.
-        if workload is not entry.workload or workload.has("Finished"):
+        if workload is not state.workload or workload.has("Finished"):
             return None
-        draft, grant = _Draft(entry, workload, self._config, self._clock.now), entry.grant
-        if entry.progress.ending:
-            draft.conditions["Finished"] = entry.progress.ending
+        draft, quota = _Draft(state, workload, self._config, self._clock.now), state.quota
+        if state.progress.ending:
+            draft.conditions["Finished"] = state.progress.ending
             return draft.patch()
         if workload.status.admission is not None:
             draft.follow_admission()
-        elif grant is not None and grant.phase is Phase.DECIDED:
-            draft.reserve(grant)
+        elif quota is not None and quota.phase is QuotaPhase.DECIDED:
+            draft.reserve(quota)
         else:
             draft.wait()
         draft.note_progress()
         return draft.patch()
 
 
-def checks_of(grant: Grant) -> list[str]:
-    shares = grant.shares.values()
-    return grant.queue.checks_for({name for each in shares for name in each.flavors.values()})
+def checks_of(quota: QuotaReservation) -> list[str]:
+    pod_sets = quota.pod_sets.values()
+    return quota.queue.checks_for({name for each in pod_sets for name in each.flavors.values()})
 
 
 class _Draft:
-    def __init__(self, entry: Entry, workload: Workload, config: Config, now: float) -> None:
-        self._entry = entry
+    def __init__(
+        self, state: WorkloadState, workload: Workload, config: QueueingConfig, now: float
+    ) -> None:
+        self._state = state
         self._workload = workload
         self._status = workload.status
         self._config = config
@@ -104,23 +112,26 @@ class _Draft:
         found = self._get(type_)
         return found if found and found.status == "True" else None
 
-    def reserve(self, grant: Grant) -> None:
-        self._write_admission(grant)
-        name = grant.queue.name
+    def reserve(self, quota: QuotaReservation) -> None:
+        self._write_admission(quota)
+        name = quota.queue.name
         self._set("QuotaReserved", True, "QuotaReserved", f"Quota reserved in ClusterQueue {name}")
         for type_ in ("Evicted", "Preempted"):
             if earlier := self._holds(type_):
                 self._set(type_, False, "QuotaReserved", f"Previously: {earlier.message}")
         self._note_requeue()
-        self._admit_if_checked(grant)
+        self._admit_if_checked(quota)
 
     def wait(self) -> None:
-        refusal = self._entry.refusal
-        if self._entry.obstacle is None:
+        refusal = self._state.refusal
+        if self._state.obstacle is None:
             self._note_requeue()
-        if refusal is not None and refusal.stage not in (Stage.ORDER, Stage.IMPORT):
+        if refusal is not None and refusal.stage not in (
+            AdmissionStage.ORDER,
+            AdmissionStage.IMPORT,
+        ):
             self._set("QuotaReserved", False, refusal.reason, refusal.message)
-            self._entry.told_at = max(self._entry.told_at, self._now)
+            self._state.told_at = max(self._state.told_at, self._now)
         if not self._workload.spec.active:
             if not self._holds("Evicted"):
                 self._set("Evicted", True, "Deactivated", "The workload is deactivated")
@@ -128,26 +139,28 @@ class _Draft:
             self._forget_history()
 
     def follow_admission(self) -> None:
-        entry, grant = self._entry, self._entry.grant
-        if entry.eviction and not entry.evictor and not self._holds("Evicted"):
-            self._evict(entry.eviction)
+        state, quota = self._state, self._state.quota
+        if state.eviction and not state.evictor and not self._holds("Evicted"):
+            self._evict(state.eviction)
         if evicted := self._holds("Evicted"):
-            if entry.progress.is_stopped:
-                self._give_back(Refusal(Stage.QUEUE, "PendingEvaluation", evicted.message))
+            if state.progress.is_stopped:
+                self._give_back(
+                    AdmissionRefusal(AdmissionStage.QUEUE, "PendingEvaluation", evicted.message)
+                )
                 is_requeued = evicted.reason in _REQUEUED_AT_ONCE
                 self._set("Requeued", is_requeued, evicted.reason, evicted.message)
-        elif entry.withdrawal:
-            self._give_back(entry.withdrawal)
-        elif grant is not None and not entry.eviction:
-            if grant.has_moved:
-                self._write_admission(grant)
+        elif state.withdrawal:
+            self._give_back(state.withdrawal)
+        elif quota is not None and not state.eviction:
+            if quota.has_moved:
+                self._write_admission(quota)
             if not self._holds("QuotaReserved"):
-                message = f"Quota reserved in ClusterQueue {grant.queue.name}"
+                message = f"Quota reserved in ClusterQueue {quota.queue.name}"
                 self._set("QuotaReserved", True, "QuotaReserved", message)
-            self._admit_if_checked(grant)
+            self._admit_if_checked(quota)
 
     def note_progress(self) -> None:
-        progress = self._entry.progress
+        progress = self._state.progress
         recorded = {each.name: each.count for each in self._status.reclaimable_pods}
         if grown := {
             name: n for name, n in progress.reclaimable.items() if n > recorded.get(name, 0)
@@ -167,36 +180,36 @@ class _Draft:
         elif earlier or is_admitted:
             self._set("PodsReady", False, "WaitForStart", "Not all pods are ready or succeeded")
 
-    def _write_admission(self, grant: Grant) -> None:
-        assignments = [self._assignment(share) for share in grant.shares.values()]
-        wanted = {"clusterQueue": grant.queue.name, "podSetAssignments": assignments}
+    def _write_admission(self, quota: QuotaReservation) -> None:
+        assignments = [self._assignment(assigned) for assigned in quota.pod_sets.values()]
+        wanted = {"clusterQueue": quota.queue.name, "podSetAssignments": assignments}
         written = self._status.admission.pod_set_assignments if self._status.admission else None
         recorded = written and [each.topology_assignment for each in written]
         if recorded != [each.get("topologyAssignment", {}) for each in assignments]:
             self._fields["admission"] = wanted
 
-    def _assignment(self, share: Share) -> Json:
+    def _assignment(self, assigned: AssignedPodSet) -> Json:
         assignment = {
-            "name": share.name,
-            "count": share.count,
-            "flavors": dict(share.flavors),
-            "resourceUsage": format_amounts(share.amounts),
+            "name": assigned.name,
+            "count": assigned.count,
+            "flavors": dict(assigned.flavors),
+            "resourceUsage": format_amounts(assigned.amounts),
         }
-        rows = (hold.row for hold in share.places if hold.row.presence is Presence.PRESENT)
+        rows = (hold.row for hold in assigned.places if hold.row.presence is Presence.PRESENT)
         hostnames = (row.node.metadata.labels.get(HOSTNAME, row.name) for row in rows)
         is_old, pod_sets = is_v1beta1(self._workload), len(self._workload.spec.pod_sets)
         if topology := topology_json(hostnames, v1beta1=is_old, pod_sets=pod_sets):
             assignment["topologyAssignment"] = topology
         return assignment
 
-    def _admit_if_checked(self, grant: Grant) -> None:
+    def _admit_if_checked(self, quota: QuotaReservation) -> None:
         known = {each.name: each for each in self._status.admission_checks}
-        answers, is_admitted = self._entry.answers, self._holds("Admitted")
+        answers, is_admitted = self._state.answers, self._holds("Admitted")
         # Checks added to the queue since do not reach work that is already running.
-        names = list(known) if is_admitted else checks_of(grant)
-        states = [answers.get(name) or known.get(name) or CheckState(name) for name in names]
-        self._write_checks(states)
-        if not is_admitted and all(each.state == "Ready" for each in states):
+        names = list(known) if is_admitted else checks_of(quota)
+        checks = [answers.get(name) or known.get(name) or CheckState(name) for name in names]
+        self._write_checks(checks)
+        if not is_admitted and all(each.state == "Ready" for each in checks):
             self._set("Admitted", True, "Admitted", "The workload is admitted")
 
     def _checks_reset(self) -> dict[str, CheckState]:
@@ -211,14 +224,14 @@ class _Draft:
             for each in self._status.admission_checks
         }
 
-    def _write_checks(self, states: list[CheckState]) -> None:
+    def _write_checks(self, checks: list[CheckState]) -> None:
         known = {each.name: each for each in self._status.admission_checks}
         now = moment_of(self._now)
         timed = []
-        for state in states:
-            old = known.get(state.name)
-            since = old.last_transition_time if old and old.state == state.state else now
-            timed.append(replace(state, last_transition_time=since))
+        for check in checks:
+            old = known.get(check.name)
+            since = old.last_transition_time if old and old.state == check.state else now
+            timed.append(replace(check, last_transition_time=since))
         if tuple(timed) != self._status.admission_checks:
             self._fields["admissionChecks"] = [
                 {
@@ -252,7 +265,7 @@ class _Draft:
                 "requeueAt": format_time(max(delays)),
             }
 
-    def _give_back(self, refusal: Refusal) -> None:
+    def _give_back(self, refusal: AdmissionRefusal) -> None:
         self._fields["admission"] = None
         self._set("QuotaReserved", False, refusal.reason, refusal.message)
         if admitted := self._holds("Admitted"):

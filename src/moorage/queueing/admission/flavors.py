@@ -10,23 +10,28 @@ from typing import NamedTuple
 from moorage.kube.kueue import ResourceFlavor, ResourceGroup
 from moorage.kube.quantity import PODS, format_amount
 from moorage.placement.applicant import Applicant
-from moorage.placement.refusal import Reason
-from moorage.placement.refusal import Refusal as NoRoom
+from moorage.placement.refusal import Reason, Refusal
 from moorage.placement.waiting import Need
-from moorage.queueing.bounds import could_reach
-from moorage.queueing.demand import Choice, Demand, objection
-from moorage.queueing.entry import Entry
-from moorage.queueing.queues import Queue, Queues
-from moorage.queueing.quota import Stock, Usage
-from moorage.queueing.refusal import Refusal, Shortage, Stage
-from moorage.queueing.room import Crowded, Party, Room
-from moorage.queueing.victims import Ground, Victim, VictimSearch, has_policy, is_entitled
+from moorage.queueing.admission.bounds import could_reach
+from moorage.queueing.admission.room import Crowded, Party, RoomFinder
+from moorage.queueing.admission.victims import (
+    PreemptionReason,
+    WorkloadVictim,
+    WorkloadVictimSearch,
+    has_policy,
+    is_entitled,
+)
+from moorage.queueing.quota.queues import ClusterQueueState, Queues
+from moorage.queueing.quota.tree import FlavorResource, Usage
+from moorage.queueing.workloads.demand import Demand, FlavorChoice, objection
+from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage, Shortage
+from moorage.queueing.workloads.state import WorkloadState
 
 _MOST_TRIALS = 256
 """Combinations of flavors that are tried on the nodes, for one pod set."""
 
 
-class Mode(IntEnum):
+class FlavorMode(IntEnum):
     FITS = 0
     RECLAIMS = 1
     PREEMPTS = 2
@@ -34,39 +39,41 @@ class Mode(IntEnum):
 
 
 @dataclass(slots=True)
-class Plan:
+class AdmissionPlan:
     """A way to admit a Workload: flavors for each pod set, and whom that preempts."""
 
-    choices: tuple[Choice, ...]
+    choices: tuple[FlavorChoice, ...]
     usage: Usage
     party: Party
-    levels: Mapping[Stock, int]
+    levels: Mapping[FlavorResource, int]
     """How far it borrows, once its victims are gone."""
-    victims: Sequence[Victim] | None = None
+    victims: Sequence[WorkloadVictim] | None = None
     """`None` if it fits at once. Empty if it waits only for pods that are leaving."""
-    short: Sequence[Stock] = ()
+    short: Sequence[FlavorResource] = ()
     needs_their_room: bool = False
 
     @property
     def level(self) -> int:
         return max(self.levels.values(), default=0)
 
-    def fits_beside(self, queue: Queue, kept: list[tuple[Queue, Usage]]) -> bool:
+    def fits_beside(
+        self, queue: ClusterQueueState, kept: list[tuple[ClusterQueueState, Usage]]
+    ) -> bool:
         with _supposing(_without(self.victims or ()) + [(each, usage, 1) for each, usage in kept]):
             return queue.fits(self.usage)
 
-    def judged_by(self, stocks: Sequence[Stock]) -> tuple[Mode, int]:
-        level = max(self.levels[stock] for stock in stocks)
-        if self.victims is None or not any(stock in self.short for stock in stocks):
-            return Mode.FITS, level
-        at_home = any(victim.ground is Ground.OWN_QUEUE for victim in self.victims)
-        return Mode.PREEMPTS if at_home else Mode.RECLAIMS, level
+    def judged_by(self, keys: Sequence[FlavorResource]) -> tuple[FlavorMode, int]:
+        level = max(self.levels[key] for key in keys)
+        if self.victims is None or not any(key in self.short for key in keys):
+            return FlavorMode.FITS, level
+        at_home = any(victim.reason is PreemptionReason.OWN_QUEUE for victim in self.victims)
+        return FlavorMode.PREEMPTS if at_home else FlavorMode.RECLAIMS, level
 
 
 class Denial(NamedTuple):
     """Why a Workload has no plan, and what would make another try worthwhile."""
 
-    refusal: Refusal
+    refusal: AdmissionRefusal
     claim: Usage | None = None
     """Quota that it is entitled to but could not get by preemption."""
     need: Need | None = None
@@ -75,7 +82,7 @@ class Denial(NamedTuple):
     """Nothing tells when it would be worth another try."""
 
 
-def amounts_of(queue: Queue, requests: Mapping[str, int]) -> Mapping[str, int]:
+def amounts_of(queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping[str, int]:
     """What one pod costs in this queue. A zero request for an uncovered resource is dropped."""
     covered = queue.group_of
     amounts = {name: each for name, each in requests.items() if each or name in covered}
@@ -84,46 +91,52 @@ def amounts_of(queue: Queue, requests: Mapping[str, int]) -> Mapping[str, int]:
     return amounts
 
 
-def plan_for(entry: Entry, queue: Queue, queues: Queues, room: Room) -> Plan | Denial:
+def plan_for(
+    state: WorkloadState, queue: ClusterQueueState, queues: Queues, room: RoomFinder
+) -> AdmissionPlan | Denial:
     """Nothing is changed: the caller commits the plan."""
-    full = [entry.needed(demand) for demand in entry.demands]
+    full = [state.needed(demand) for demand in state.demands]
     spare = [
         max(0, count - (demand.min_count or count))
-        for demand, count in zip(entry.demands, full, strict=True)
+        for demand, count in zip(state.demands, full, strict=True)
     ]
     total = sum(spare)
 
-    def without(cut: int) -> Plan | Denial:
+    def without(cut: int) -> AdmissionPlan | Denial:
         counts = (
             [n - each * cut // total for n, each in zip(full, spare, strict=True)] if cut else full
         )
-        return _Search(entry, queue, queues, room).run(counts)
+        return _Search(state, queue, queues, room).run(counts)
 
     best = without(0)
-    if isinstance(best, Plan) or not total:
+    if isinstance(best, AdmissionPlan) or not total:
         return best
     # If even the least it would take fails, that is what the user must make room for.
     best, fails, fits = without(total), 0, total
-    while isinstance(best, Plan) and fits - fails > 1:
+    while isinstance(best, AdmissionPlan) and fits - fails > 1:
         middle = (fails + fits) // 2
-        if isinstance(found := without(middle), Plan):
+        if isinstance(found := without(middle), AdmissionPlan):
             best, fits = found, middle
         else:
             fails = middle
     return best
 
 
-def plans_but_for_room(entry: Entry, queue: Queue, queues: Queues, room: Room) -> list[Plan]:
+def plans_but_for_room(
+    state: WorkloadState, queue: ClusterQueueState, queues: Queues, room: RoomFinder
+) -> list[AdmissionPlan]:
     """The choices of flavors that have quota for the least it would take, the best first."""
-    counts = [min(entry.needed(each), each.min_count or each.count) for each in entry.demands]
-    survey = _QuotaSurvey(entry, queue, queues, room)
+    counts = [min(state.needed(each), each.min_count or each.count) for each in state.demands]
+    survey = _QuotaSurvey(state, queue, queues, room)
     survey.run(counts)
     return survey.plans
 
 
 class _Search:
-    def __init__(self, entry: Entry, queue: Queue, queues: Queues, room: Room) -> None:
-        self._entry = entry
+    def __init__(
+        self, state: WorkloadState, queue: ClusterQueueState, queues: Queues, room: RoomFinder
+    ) -> None:
+        self._state = state
         self._queue = queue
         self._queues = queues
         self._room = room
@@ -136,12 +149,12 @@ class _Search:
         self._trials = 0
         self._notes: dict[str, None] = {}
         self._reasons: set[str] = set()
-        self._shortages: dict[Stock, Shortage] = {}
+        self._shortages: dict[FlavorResource, Shortage] = {}
         self._crowded: dict[str, Party] = {}
 
-    def run(self, counts: Sequence[int]) -> Plan | Denial:
-        plan: Plan | None = None
-        for demand, count in zip(self._entry.demands, counts, strict=True):
+    def run(self, counts: Sequence[int]) -> AdmissionPlan | Denial:
+        plan: AdmissionPlan | None = None
+        for demand, count in zip(self._state.demands, counts, strict=True):
             plan = self._add_pod_set(plan.choices if plan else (), demand, count)
             if plan is None:
                 return Denial(self._refusal(demand.name), self._claim, self._need())
@@ -149,7 +162,9 @@ class _Search:
         assert plan is not None
         return plan
 
-    def _add_pod_set(self, before: tuple[Choice, ...], demand: Demand, count: int) -> Plan | None:
+    def _add_pod_set(
+        self, before: tuple[FlavorChoice, ...], demand: Demand, count: int
+    ) -> AdmissionPlan | None:
         per_pod = amounts_of(self._queue, demand.requests)
         amounts = {name: each * count for name, each in per_pod.items()}
         groups: dict[str, tuple[ResourceGroup, list[str]]] = {}
@@ -159,76 +174,83 @@ class _Search:
                 self._note("NoMatchingFlavor", f"resource {resource} unavailable in ClusterQueue")
                 return None
             groups.setdefault(group.covered_resources[0], (group, []))[1].append(resource)
-        is_last = len(before) + 1 == len(self._entry.demands)
+        is_last = len(before) + 1 == len(self._state.demands)
         # With nothing to choose, room can wait for the later pod sets, which these pods may need.
         seats = is_last or any(len(group.flavors) > 1 for group, _ in groups.values())
         taken = _usage_of(before)
 
-        def choose(rest: Sequence[tuple[ResourceGroup, list[str]]], so_far: Choice) -> Plan | None:
+        def choose(
+            rest: Sequence[tuple[ResourceGroup, list[str]]], so_far: FlavorChoice
+        ) -> AdmissionPlan | None:
             if not rest:
                 return self._attempt((*before, so_far), seats=seats)
             group, resources = rest[0]
 
-            def with_flavor(flavor: ResourceFlavor) -> Plan | None:
-                stocks = [Stock(flavor.metadata.name, resource) for resource in resources]
-                wanted = {each: taken.get(each, 0) + amounts[each.resource] for each in stocks}
+            def with_flavor(flavor: ResourceFlavor) -> AdmissionPlan | None:
+                keys = [FlavorResource(flavor.metadata.name, resource) for resource in resources]
+                wanted = {each: taken.get(each, 0) + amounts[each.resource] for each in keys}
                 if not self._is_eligible(so_far, flavor) or not self._is_within_reach(wanted):
                     return None
                 flavors = {**so_far.flavors, **dict.fromkeys(resources, flavor.metadata.name)}
                 applied = (*so_far.applied, flavor)
-                return choose(rest[1:], Choice(demand, count, amounts, flavors, applied))
+                return choose(rest[1:], FlavorChoice(demand, count, amounts, flavors, applied))
 
             return self._best_flavor(group, resources, with_flavor)
 
-        return choose(list(groups.values()), Choice(demand, count, amounts, {}, ()))
+        return choose(list(groups.values()), FlavorChoice(demand, count, amounts, {}, ()))
 
     def _best_flavor(
         self,
         group: ResourceGroup,
         resources: list[str],
-        plan_with: Callable[[ResourceFlavor], Plan | None],
-    ) -> Plan | None:
+        plan_with: Callable[[ResourceFlavor], AdmissionPlan | None],
+    ) -> AdmissionPlan | None:
         rules = self._queue.spec.flavor_fungibility
-        found: list[tuple[tuple[int, int], Plan]] = []
+        found: list[tuple[tuple[int, int], AdmissionPlan]] = []
         for listed in group.flavors:
             flavor = self._queues.flavor(listed.name)
             plan = plan_with(flavor) if flavor and self._trials < _MOST_TRIALS else None
             if plan is None:
                 continue
-            mode, level = plan.judged_by([Stock(listed.name, each) for each in resources])
-            goes_on = (mode is not Mode.FITS and rules.when_can_preempt == "TryNextFlavor") or (
-                level > 0 and rules.when_can_borrow == "TryNextFlavor"
-            )
+            mode, level = plan.judged_by([FlavorResource(listed.name, each) for each in resources])
+            goes_on = (
+                mode is not FlavorMode.FITS and rules.when_can_preempt == "TryNextFlavor"
+            ) or (level > 0 and rules.when_can_borrow == "TryNextFlavor")
             if not goes_on:
                 return plan
             borrowing_first = rules.preference == "PreemptionOverBorrowing"
             found.append(((level, mode) if borrowing_first else (mode, level), plan))
         return min(found, key=lambda each: each[0])[1] if found else None
 
-    def _is_eligible(self, so_far: Choice, flavor: ResourceFlavor) -> bool:
+    def _is_eligible(self, so_far: FlavorChoice, flavor: ResourceFlavor) -> bool:
         if why := objection(so_far.pod.spec, flavor):
             self._note("NoMatchingFlavor", why)
         return not why
 
     def _is_within_reach(self, wanted: Usage) -> bool:
         queue, reachable = self._queue, True
-        for stock, amount in wanted.items():
-            if amount and amount > queue.available(stock):
-                self._note_shortage(self._shortage(stock, amount))
-                reachable &= is_entitled(queue, stock, amount)
+        for key, amount in wanted.items():
+            if amount and amount > queue.available(key):
+                self._note_shortage(self._shortage(key, amount))
+                reachable &= is_entitled(queue, key, amount)
         return reachable
 
-    def _shortage(self, stock: Stock, amount: int) -> Shortage:
-        return Shortage(stock, amount, self._queue.available(stock), self._queue.most(stock))
+    def _shortage(self, key: FlavorResource, amount: int) -> Shortage:
+        return Shortage(
+            key,
+            amount,
+            self._queue.available(key),
+            self._queue.most(key),
+        )
 
-    def _attempt(self, choices: tuple[Choice, ...], *, seats: bool) -> Plan | None:
+    def _attempt(self, choices: tuple[FlavorChoice, ...], *, seats: bool) -> AdmissionPlan | None:
         self._trials += 1
         queue, usage = self._queue, _usage_of(choices)
-        party = self._room.party(self._entry, queue, choices if seats else ())
+        party = self._room.party(self._state, queue, choices if seats else ())
         short = [key for key, each in usage.items() if each and each > queue.available(key)]
         if not short:
             if (crowded := self._room.lack(party)) is None:
-                return Plan(choices, usage, party, self._levels(usage, ()))
+                return AdmissionPlan(choices, usage, party, self._levels(usage, ()))
             self._note_crowded(choices[-1], party, crowded)
             if crowded.is_hopeless:
                 return None
@@ -238,25 +260,31 @@ class _Search:
         return plan
 
     def _preempt(
-        self, choices: tuple[Choice, ...], party: Party, usage: Usage, short: list[Stock]
-    ) -> Plan | None:
+        self,
+        choices: tuple[FlavorChoice, ...],
+        party: Party,
+        usage: Usage,
+        short: list[FlavorResource],
+    ) -> AdmissionPlan | None:
         """Where room is what lacks, all that it asks for counts as being in short supply."""
         queue = self._queue
-        asked = [stock for stock, amount in usage.items() if amount]
-        shortages = ([self._shortage(stock, usage[stock])] for stock in short)
+        asked = [key for key, amount in usage.items() if amount]
+        shortages = ([self._shortage(key, usage[key])] for key in short)
         if not all(
-            could_reach(self._entry, queue, each, self._queues.leaving) for each in shortages
+            could_reach(self._state, queue, each, self._queues.leaving) for each in shortages
         ):
             return None
         met_quota = False
         with self._room.vacancy(party, is_crowded=not short) as vacancy:
-            for stocks in (short, asked) if short and short != asked else (asked,):
-                if not all(is_entitled(queue, stock, usage[stock]) for stock in stocks):
+            for keys in (short, asked) if short and short != asked else (asked,):
+                if not all(is_entitled(queue, key, usage[key]) for key in keys):
                     break
-                search = VictimSearch(self._entry, queue, usage, stocks, self._queues.leaving)
+                search = WorkloadVictimSearch(self._state, queue, usage, keys, self._queues.leaving)
                 if (victims := search.run(vacancy.fits_without)) is not None:
                     levels = self._levels(usage, victims)
-                    return Plan(choices, usage, party, levels, victims, stocks, vacancy.is_needed)
+                    return AdmissionPlan(
+                        choices, usage, party, levels, victims, keys, vacancy.is_needed
+                    )
                 if not search.met_quota:
                     break
                 met_quota = True
@@ -264,16 +292,16 @@ class _Search:
             self._note_crowded(choices[-1], party, _despite_preemption(self._room.lack(party)))
         return None
 
-    def _levels(self, usage: Usage, victims: Sequence[Victim]) -> dict[Stock, int]:
+    def _levels(self, usage: Usage, victims: Sequence[WorkloadVictim]) -> dict[FlavorResource, int]:
         with _supposing(_without(victims)):
-            return {stock: self._queue.level({stock: amount}) for stock, amount in usage.items()}
+            return {key: self._queue.level({key: amount}) for key, amount in usage.items()}
 
     def _need(self) -> Need | None:
         if not self._unseated:
             return None
         members = list(self._unseated.values())
         is_for_free_room = not has_policy(self._queue) and all(map(self._room.is_stranger, members))
-        return Need(members, NoRoom("", self._reasons_of_nodes), free_room_only=is_for_free_room)
+        return Need(members, Refusal("", self._reasons_of_nodes), free_room_only=is_for_free_room)
 
     def _note(self, reason: str, text: str) -> None:
         self._reasons.add(reason)
@@ -281,7 +309,7 @@ class _Search:
 
     def _note_shortage(self, shortage: Shortage) -> None:
         (flavor, resource), wanted, available, most = shortage
-        self._shortages[shortage.stock] = shortage
+        self._shortages[shortage.flavor_resource] = shortage
         where = f"{resource} in flavor {flavor}"
         if wanted > most:
             asked, limit = format_amount(resource, wanted), format_amount(resource, most)
@@ -293,7 +321,7 @@ class _Search:
                 "WaitingForQuota", f"insufficient unused quota for {where}, {more} more needed"
             )
 
-    def _note_crowded(self, choice: Choice, party: Party, crowded: Crowded) -> None:
+    def _note_crowded(self, choice: FlavorChoice, party: Party, crowded: Crowded) -> None:
         self._unseated |= {each.who.shape: each.who for each in party.pod_sets}
         self._reasons_of_nodes |= crowded.refusal.nodes_by_reason
         names = " and ".join(each.metadata.name for each in choice.applied)
@@ -301,63 +329,73 @@ class _Search:
         self._crowded[text] = party
         self._note("TopologyPlacementFailed" if crowded.is_hopeless else "WaitingForQuota", text)
 
-    def _refusal(self, pod_set: str) -> Refusal:
+    def _refusal(self, pod_set: str) -> AdmissionRefusal:
         shortages = tuple(self._shortages.values())
         reasons = set(self._reasons)
-        beyond = {each.stock.flavor for each in shortages if each.wanted > each.most}
-        if not self._crowded and all(each.stock.flavor in beyond for each in shortages):
+        beyond = {each.flavor_resource.flavor for each in shortages if each.wanted > each.most}
+        if not self._crowded and all(each.flavor_resource.flavor in beyond for each in shortages):
             reasons.discard("WaitingForQuota")
         hopeful_first = ("WaitingForQuota", "TopologyPlacementFailed", "ExceedsMaxQuota")
         reason = next((each for each in hopeful_first if each in reasons), "NoMatchingFlavor")
-        stage = Stage.ROOM if self._crowded else Stage.QUOTA if shortages else Stage.FLAVOR
+        stage = (
+            AdmissionStage.ROOM
+            if self._crowded
+            else AdmissionStage.QUOTA
+            if shortages
+            else AdmissionStage.FLAVOR
+        )
         message = f"couldn't assign flavors to pod set {pod_set}: {', '.join(self._notes)}"
         first = next(iter(self._crowded.values()), None)
         unseated, may_order = (first.pod_sets, first.may_order) if first else ((), False)
         crowded = tuple(self._crowded)
-        return Refusal(stage, reason, message, shortages, crowded, (), unseated, may_order)
+        return AdmissionRefusal(stage, reason, message, shortages, crowded, (), unseated, may_order)
 
 
 class _QuotaSurvey(_Search):
     """It takes no complete plan, and so sees every choice for the last pod set."""
 
-    def __init__(self, entry: Entry, queue: Queue, queues: Queues, room: Room) -> None:
-        super().__init__(entry, queue, queues, room)
-        self.plans: list[Plan] = []
+    def __init__(
+        self, state: WorkloadState, queue: ClusterQueueState, queues: Queues, room: RoomFinder
+    ) -> None:
+        super().__init__(state, queue, queues, room)
+        self.plans: list[AdmissionPlan] = []
 
-    def _attempt(self, choices: tuple[Choice, ...], *, seats: bool) -> Plan | None:
+    def _attempt(self, choices: tuple[FlavorChoice, ...], *, seats: bool) -> AdmissionPlan | None:
         self._trials += 1
-        usage, party = _usage_of(choices), self._room.party(self._entry, self._queue, choices)
+        usage, party = _usage_of(choices), self._room.party(self._state, self._queue, choices)
         has_quota = all(each <= self._queue.available(key) for key, each in usage.items() if each)
         if not has_quota or self._room.is_hopeless(party):
             return None
-        plan = Plan(choices, usage, party, self._levels(usage, ()), (), needs_their_room=True)
-        if len(choices) < len(self._entry.demands):
+        plan = AdmissionPlan(
+            choices, usage, party, self._levels(usage, ()), (), needs_their_room=True
+        )
+        if len(choices) < len(self._state.demands):
             return plan
         self.plans.append(plan)
         return None
 
 
-def _usage_of(choices: Iterable[Choice]) -> dict[Stock, int]:
-    usage: dict[Stock, int] = defaultdict(int)
+def _usage_of(choices: Iterable[FlavorChoice]) -> dict[FlavorResource, int]:
+    usage: dict[FlavorResource, int] = defaultdict(int)
     for choice in choices:
         for resource, flavor in choice.flavors.items():
-            usage[Stock(flavor, resource)] += choice.amounts[resource]
+            usage[FlavorResource(flavor, resource)] += choice.amounts[resource]
     return dict(usage)
 
 
 def _despite_preemption(crowded: Crowded | None) -> Crowded:
     why = "no preemption that it may make gives it room"
     if crowded is None:
-        return Crowded(why, NoRoom.because(why))
+        return Crowded(why, Refusal.because(why))
     return crowded._replace(why=f"{why}, and now {crowded.why}")
 
 
-def _without(victims: Iterable[Victim]) -> list[tuple[Queue, Usage, int]]:
-    return [(each.queue, each.queue.holders[each.entry], -1) for each in victims]
+def _without(victims: Iterable[WorkloadVictim]) -> list[tuple[ClusterQueueState, Usage, int]]:
+    return [(each.queue, each.queue.holders[each.state], -1) for each in victims]
 
 
 @contextmanager
-def _supposing(charges: list[tuple[Queue, Usage, int]]) -> Iterator[None]:
+def _supposing(charges: list[tuple[ClusterQueueState, Usage, int]]) -> Iterator[None]:
     for queue, usage, sign in charges:
         queue.charge(usage, sign)
     try:

@@ -1,0 +1,1 @@
+"""Decides which Workloads get quota and room, and keeps that room."""

@@ -1,0 +1,130 @@
+"""The Workloads that wait in one ClusterQueue.
+
+Workloads that would get the same answer stand in one line, and only a line's head is tried. So
+what a wake-up costs follows the kinds of Workload that wait, not their number. Under StrictFIFO
+the whole queue is one line.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from moorage.placement.waiting import Rank
+from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage
+from moorage.queueing.workloads.state import WorkloadState
+
+STRICT = "strict"
+
+_rank = attrgetter("rank")
+
+
+@dataclass(slots=True, eq=False)
+class EquivalenceClass:
+    """Workloads of one ClusterQueue that would get the same answer, in order of rank."""
+
+    backlog: "Backlog"
+    equivalence_key: Hashable
+    states: list[WorkloadState] = field(default_factory=list)
+    refusal: AdmissionRefusal | None = None
+    """The latest answer to its head."""
+    is_blocked: bool = False
+    offers_epoch: int = 0
+    """When its members were last found to be offered the same Reservations and bookings."""
+
+    @property
+    def rank(self) -> Rank:
+        return self.states[0].rank
+
+    def refusal_of(self, state: WorkloadState) -> AdmissionRefusal | None:
+        head = self.states[0]
+        if self.equivalence_key is not STRICT or state is head:
+            return self.refusal
+        ahead = head.workload.ref
+        message = f"it is behind {ahead} in a StrictFIFO queue"
+        return AdmissionRefusal(
+            AdmissionStage.ORDER, "PendingEvaluation", message, waits_for=(ahead,)
+        )
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self._classes: dict[Hashable, EquivalenceClass] = {}
+        self._open: list[EquivalenceClass] = []
+        self.blocked: dict[EquivalenceClass, None] = {}
+
+    def __iter__(self) -> Iterator[WorkloadState]:
+        """In the order in which they would be admitted."""
+        states = [state for class_ in self._classes.values() for state in class_.states]
+        return iter(sorted(states, key=_rank))
+
+    @property
+    def classes(self) -> list[EquivalenceClass]:
+        return list(self._classes.values())
+
+    @property
+    def head(self) -> WorkloadState | None:
+        return self._open[0].states[0] if self._open else None
+
+    @property
+    def is_short_of_quota(self) -> bool:
+        """Whether somebody here might take any quota that is freed."""
+        return any(
+            class_.refusal is None or class_.refusal.reason == "WaitingForQuota"
+            for class_ in self._classes.values()
+        )
+
+    def add(self, state: WorkloadState, equivalence_key: Hashable) -> None:
+        class_ = self._classes.get(equivalence_key)
+        if class_ is None:
+            class_ = self._classes[equivalence_key] = EquivalenceClass(self, equivalence_key)
+        state.class_ = class_
+        if class_.states and class_.rank < state.rank:
+            insort(class_.states, state, key=_rank)
+            return
+        self._unfile(class_)
+        class_.states.insert(0, state)
+        self._file_afresh(class_)
+
+    def remove(self, state: WorkloadState) -> None:
+        class_, state.class_ = state.class_, None
+        assert class_ is not None
+        if class_.states[0] is not state:
+            del class_.states[bisect_left(class_.states, state.rank, key=_rank)]
+            return
+        self._unfile(class_)
+        del class_.states[0]
+        if not class_.states:
+            del self._classes[class_.equivalence_key]
+        elif class_.equivalence_key is STRICT:
+            self._file_afresh(class_)
+        else:
+            self._file(class_)
+
+    def block(self, class_: EquivalenceClass, refusal: AdmissionRefusal) -> None:
+        self._unfile(class_)
+        class_.refusal, class_.is_blocked = refusal, True
+        self._file(class_)
+
+    def reopen(self, class_: EquivalenceClass) -> None:
+        self._unfile(class_)
+        class_.is_blocked = False
+        self._file(class_)
+
+    def _file_afresh(self, class_: EquivalenceClass) -> None:
+        class_.is_blocked = False
+        if class_.equivalence_key is STRICT:
+            class_.refusal = None
+        self._file(class_)
+
+    def _file(self, class_: EquivalenceClass) -> None:
+        if class_.is_blocked:
+            self.blocked[class_] = None
+        else:
+            insort(self._open, class_, key=_rank)
+
+    def _unfile(self, class_: EquivalenceClass) -> None:
+        if class_.is_blocked:
+            del self.blocked[class_]
+        elif class_.states:
+            del self._open[bisect_left(self._open, class_.rank, key=_rank)]

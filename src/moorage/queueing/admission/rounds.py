@@ -1,0 +1,427 @@
+"""Rounds in which the head of each ClusterQueue is admitted, preempts, or steps aside."""
+
+import heapq
+import itertools
+import logging
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from moorage.cluster.work import WORK_PER_STEP
+from moorage.feature import Core, Waiter, Want
+from moorage.ledger.columns import View
+from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod, Standing
+from moorage.placement.contracts import PluginFailed
+from moorage.placement.rules.affinity import SHUNNED
+from moorage.placement.units import PodSet, Shortfall, Unit
+from moorage.placement.waiting import Rank
+from moorage.queueing.admission.backlog import STRICT, EquivalenceClass
+from moorage.queueing.admission.bounds import lowest_level
+from moorage.queueing.admission.flavors import AdmissionPlan, Denial, plan_for, plans_but_for_room
+from moorage.queueing.admission.inadmissible import Inadmissible
+from moorage.queueing.admission.pending import (
+    PendingPreemptions,
+    was_awaiting_moves,
+    was_preempting,
+)
+from moorage.queueing.admission.places import WorkloadPlaces
+from moorage.queueing.admission.room import FOR_PLACES, RoomFinder
+from moorage.queueing.quota.queues import ClusterQueueState, Queues
+from moorage.queueing.quota.tree import Usage
+from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage
+from moorage.queueing.workloads.state import (
+    AssignedPodSet,
+    QuotaPhase,
+    QuotaReservation,
+    WorkloadState,
+)
+from moorage.queueing.workloads.status import WorkloadStatusWriter
+
+_log = logging.getLogger("moorage")
+
+_OFFERED = (HoldKind.RESERVATION, HoldKind.SLOT)
+
+Turn = tuple[bool, int, Rank]
+"""Lowest first: a preemptor that a restart interrupted, then by borrowing level and rank."""
+
+
+class _Guard(NamedTuple):
+    """Unused quota that a refused head keeps from the heads after it."""
+
+    turn: Turn
+    queue: ClusterQueueState
+    usage: Usage
+
+
+class Admission:
+    def __init__(
+        self,
+        core: Core,
+        queues: Queues,
+        room: RoomFinder,
+        places: WorkloadPlaces,
+        status_writer: WorkloadStatusWriter,
+        review: Callable[[WorkloadState], None],
+    ) -> None:
+        self._clock = core.cluster.clock
+        self._counters = core.cluster.counters
+        self._queues = queues
+        self._room = room
+        self._places = places
+        self._status_writer = status_writer
+        self._review = review
+        self._serials = itertools.count()
+        self._inadmissible = Inadmissible(core, queues)
+        self._guards: dict[EquivalenceClass, _Guard] = {}
+        """Those of StrictFIFO heads, which never step aside."""
+        self._pending = PendingPreemptions(self._clock, queues, places, status_writer, review)
+        self._offers_epoch = 0
+        self.unready: dict[WorkloadState, None] = {}
+        """While there are any, `blockAdmission` lets nobody else in."""
+        self.blocks_on_unready = False
+        self._has_resumed = False
+        core.ledger.occupant_listeners.append(self._on_occupant)
+        core.waiters.append(self._waiters)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._inadmissible.is_stirred and not self.unready
+
+    def enqueue(self, state: WorkloadState, queue: ClusterQueueState, rank: Rank) -> None:
+        class_ = state.class_
+        if class_ is None or class_.backlog is not queue.backlog or state.rank != rank:
+            self.dequeue(state)
+            state.rank = rank
+            self._file(state, queue, self._equivalence_key(state, queue))
+
+    def dequeue(self, state: WorkloadState) -> None:
+        if (class_ := state.class_) is None:
+            return
+        class_.backlog.remove(state)
+        if not class_.states or (class_.equivalence_key is STRICT and class_.refusal is None):
+            self._forget(class_)
+        if class_.equivalence_key is STRICT and state.posting and state.posting.queue:
+            self._inadmissible.due[state.posting.queue] = None
+
+    def note_freed(self, queue: ClusterQueueState) -> None:
+        self._inadmissible.note_freed(queue)
+
+    def note_new_terms(self) -> None:
+        """The queues changed, so every refusal may be out of date."""
+        self._inadmissible.reopen_all()
+
+    def note_new_room(self) -> None:
+        self._inadmissible.reopen_crowded()
+
+    def revoke(self, state: WorkloadState) -> None:
+        """Take back its quota and its places."""
+        quota = state.quota
+        assert quota is not None
+        self._places.release(state)
+        self._pending.drop(state)
+        self.unready.pop(state, None)
+        state.quota = state.eviction = state.evictor = state.withdrawal = None
+        if quota.phase is QuotaPhase.PENDING:
+            state.obstacle = None
+        state.has_started = False
+        self._queues.post(state)
+        self._inadmissible.note_freed(quota.queue)
+
+    def review_pending(self) -> None:
+        for state in self._pending.all():
+            if self._pending.is_hopeless(state):
+                self.revoke(state)
+                self._review(state)
+            elif not self.unready and self._pending.fulfil(state):
+                self._reserve(state)
+
+    def step(self) -> None:
+        if not self._has_resumed:
+            self._has_resumed = True
+            self._resume_awaiting_moves()
+        work = WORK_PER_STEP
+        while work > 0 and self.is_busy:
+            work -= 1 + self._play_round()
+
+    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
+        if before is None and isinstance(occupant, Hold) and occupant.kind in _OFFERED:
+            self._offers_epoch += 1
+            self.note_new_room()
+
+    def _waiters(self) -> Iterator[Waiter]:
+        for queue in self._queues.by_name.values():
+            for class_ in queue.backlog.classes:
+                yield Waiter(class_.rank, partial(self._wants_of_head, class_, queue))
+
+    def _wants_of_head(self, class_: EquivalenceClass, queue: ClusterQueueState) -> list[Want]:
+        refusal = class_.refusal if class_.is_blocked else None
+        if (
+            not class_.states
+            or self.unready
+            or (refusal and refusal.stage is not AdmissionStage.ROOM)
+        ):
+            return []
+        state = class_.states[0]
+        if class_.equivalence_key is STRICT and self._pending.is_ahead_of(state, queue):
+            return []
+        return [
+            Want(
+                *(Unit(state.workload.ref, plan.party.pod_sets), FOR_PLACES, None),
+                partial(self._room.hold, plan.party, View.SOON),
+                partial(self._await_moves, queue, plan),
+            )
+            for plan in plans_but_for_room(state, queue, self._queues, self._room)
+            if plan.party.pod_sets and self._spares_guards(queue, plan, state)
+        ]
+
+    def _spares_guards(
+        self, queue: ClusterQueueState, plan: AdmissionPlan, state: WorkloadState
+    ) -> bool:
+        ahead = [
+            (guard.queue, guard.usage)
+            for class_, guard in self._guards.items()
+            if class_.is_blocked and class_ is not state.class_
+            if guard.queue.tree is queue.tree and guard.turn < (True, plan.level, state.rank)
+        ]
+        return plan.fits_beside(queue, ahead)
+
+    def _await_moves(
+        self,
+        queue: ClusterQueueState,
+        plan: AdmissionPlan,
+        held: list[tuple[PodSet, Hold]],
+        movers: list[PlacedPod],
+        on_record: Callable[[], object] | None,
+    ) -> None:
+        self._set_aside(plan.party.state, queue, plan, held)
+        self._pending.await_moves(plan.party.state, on_record)
+
+    def _resume_awaiting_moves(self) -> None:
+        """Before anybody else can take the room. The pods being moved stand as leaving by now."""
+        for queue in self._queues.by_name.values():
+            for state in filter(was_awaiting_moves, list(queue.backlog)):
+                for plan in plans_but_for_room(state, queue, self._queues, self._room):
+                    with suppress(PluginFailed):
+                        if not isinstance(held := self._room.take(plan.party, ()), Shortfall):
+                            self._await_moves(queue, plan, held, [], None)
+                            break
+
+    def _equivalence_key(self, state: WorkloadState, queue: ClusterQueueState) -> Hashable:
+        if queue.spec.queueing_strategy == "StrictFIFO":
+            return STRICT
+        pod_sets = [
+            (
+                each.name,
+                state.needed(each),
+                each.min_count,
+                *each.requests.items(),
+                self._room.equivalence_key(each),
+            )
+            for each in state.demands
+        ]
+        return state.priority, *pod_sets
+
+    def _file(
+        self, state: WorkloadState, queue: ClusterQueueState, equivalence_key: Hashable
+    ) -> None:
+        queue.backlog.add(state, equivalence_key)
+        assert state.class_ is not None
+        if state.class_.states[0] is state:
+            self._forget(state.class_)
+            self._inadmissible.due[queue] = None
+
+    def _forget(self, class_: EquivalenceClass) -> None:
+        self._guards.pop(class_, None)
+        self._inadmissible.forget(class_)
+
+    def _play_round(self) -> int:
+        """Each queue has one turn. Returns the work done."""
+        inadmissible = self._inadmissible
+        inadmissible.wake()
+        seen: dict[ClusterQueueState, None] = {}
+        turns = self._new_turns(seen)
+        guards: list[_Guard] = []
+        work, has_woken_borrowers = 0, False
+        while turns or not has_woken_borrowers:
+            if not has_woken_borrowers and (not turns or turns[0][0][:2] > (True, 0)):
+                has_woken_borrowers = True
+                inadmissible.wake_borrowers()
+                turns = sorted(turns + self._new_turns(seen))
+                continue
+            turn, state, queue = heapq.heappop(turns)
+            inadmissible.due[queue] = None
+            if self.unready or state.class_ is None or state.class_.is_blocked:
+                continue
+            answer = inadmissible.standing_denial(state.class_) or self._decide(state, queue)
+            work += 1
+            if isinstance(answer, Denial):
+                self._refuse(state, queue, answer, guards)
+                continue
+            true_turn = (turn[0], max(turn[1], answer.level), turn[2])
+            is_early = answer.level > turn[1] and not has_woken_borrowers and turn[0]
+            if is_early or (turns and turns[0][0] < true_turn):
+                heapq.heappush(turns, (true_turn, state, queue))
+            elif not self._is_kept_off(state, queue, answer, true_turn, guards):
+                self._commit(state, queue, answer)
+                work += sum(choice.count for choice in answer.choices)
+        return work
+
+    def _new_turns(
+        self, seen: dict[ClusterQueueState, None]
+    ) -> list[tuple[Turn, WorkloadState, ClusterQueueState]]:
+        turns, due, leaving = [], self._inadmissible.due, self._queues.leaving
+        for queue in [each for each in due if each not in seen]:
+            del due[queue]
+            if (head := self._head_of(queue)) is not None:
+                seen[queue] = None
+                turn = (not was_preempting(head), lowest_level(head, queue, leaving), head.rank)
+                turns.append((turn, head, queue))
+        return sorted(turns)
+
+    def _head_of(self, queue: ClusterQueueState) -> WorkloadState | None:
+        head = queue.backlog.head
+        if head is None or head.class_ is None or head.class_.equivalence_key is not STRICT:
+            return head
+        return None if self._pending.is_ahead_of(head, queue) else head
+
+    def _decide(self, state: WorkloadState, queue: ClusterQueueState) -> AdmissionPlan | Denial:
+        try:
+            return plan_for(state, queue, self._queues, self._room)
+        except Exception as error:
+            # A fault that one Workload sets off must not stop the others.
+            if not isinstance(error, PluginFailed):
+                _log.exception("cannot admit %s; please report this fault", state.workload.ref)
+            return Denial(
+                AdmissionRefusal(AdmissionStage.ROOM, "PendingEvaluation", str(error)),
+                is_blind=True,
+            )
+
+    def _refuse(
+        self, state: WorkloadState, queue: ClusterQueueState, denial: Denial, guards: list[_Guard]
+    ) -> None:
+        self._counters["admission_attempts", "inadmissible"] += 1
+        if denial.need is not None:
+            self._split_class(
+                state, queue, is_shunned=SHUNNED in denial.need.refusal.nodes_by_reason
+            )
+        class_ = state.class_
+        assert class_ is not None
+        self._block(class_, queue, denial)
+        if denial.claim and queue.parent and queue.spec.preemption.reclaim_within_cohort != "Any":
+            turn = (True, queue.level(denial.claim), state.rank)
+            guard = _Guard(turn, queue, queue.unused_part(denial.claim))
+            if class_.equivalence_key is STRICT:
+                self._guards[class_] = guard
+            else:
+                guards.append(guard)
+
+    def _split_class(
+        self, state: WorkloadState, queue: ClusterQueueState, *, is_shunned: bool
+    ) -> None:
+        """Labels and owners do not decide a line, but Reservations and anti-affinity read them."""
+        class_ = state.class_
+        assert class_ is not None
+        if class_.equivalence_key is STRICT or len(class_.states) == 1:
+            return
+        if is_shunned:
+            self.dequeue(state)
+            self._file(state, queue, state)
+        elif class_.offers_epoch != self._offers_epoch:
+            class_.offers_epoch = self._offers_epoch
+            own = self._equivalence_key(state, queue)
+            for other in class_.states[1:]:
+                if (equivalence_key := self._equivalence_key(other, queue)) != own:
+                    self.dequeue(other)
+                    self._file(other, queue, (equivalence_key, self._offers_epoch))
+
+    def _block(self, class_: EquivalenceClass, queue: ClusterQueueState, denial: Denial) -> None:
+        earlier, refusal = class_.refusal, denial.refusal
+        self._guards.pop(class_, None)
+        self._inadmissible.block(class_, queue, denial)
+        if earlier is None or (earlier.reason, earlier.stage) != (refusal.reason, refusal.stage):
+            for state in class_.states[:1] if class_.equivalence_key is STRICT else class_.states:
+                self._status_writer.publish(state)
+        elif earlier.message != refusal.message:
+            self._status_writer.publish_in_time(class_.states[0])
+
+    def _is_kept_off(
+        self,
+        state: WorkloadState,
+        queue: ClusterQueueState,
+        plan: AdmissionPlan,
+        turn: Turn,
+        guards: list[_Guard],
+    ) -> bool:
+        def ahead(of: list[_Guard]) -> list[_Guard]:
+            return [each for each in of if each.queue.tree is queue.tree and each.turn < turn]
+
+        lasting = ahead([guard for class_, guard in self._guards.items() if class_.is_blocked])
+        if lasting and not plan.fits_beside(queue, [(each.queue, each.usage) for each in lasting]):
+            names = ", ".join(each.queue.name for each in lasting)
+            message = (
+                f"the unused quota is kept for the head of the StrictFIFO ClusterQueue {names}"
+            )
+            assert state.class_ is not None
+            self._block(
+                state.class_,
+                queue,
+                Denial(AdmissionRefusal(AdmissionStage.PRECEDENCE, "WaitingForQuota", message)),
+            )
+            return True
+        everyone = [(each.queue, each.usage) for each in lasting + ahead(guards)]
+        return bool(everyone) and not plan.fits_beside(queue, everyone)
+
+    def _commit(self, state: WorkloadState, queue: ClusterQueueState, plan: AdmissionPlan) -> None:
+        party = plan.party
+        victims = [each.state for each in plan.victims or ()] if plan.needs_their_room else None
+        placed = self._room.take(party, victims)
+        if isinstance(placed, Shortfall):
+            # Only a plugin that changes its mind gets here.
+            assert state.class_ is not None
+            refusal = AdmissionRefusal(
+                AdmissionStage.ROOM, "WaitingForQuota", placed.refusal.message
+            )
+            self._block(state.class_, queue, Denial(refusal, is_blind=True))
+            return
+        self._set_aside(state, queue, plan, placed)
+        if plan.victims is None:
+            self._reserve(state)
+            return
+        for displaced in self._pending.make(state, plan.victims):
+            self.revoke(displaced)
+            self._review(displaced)
+
+    def _set_aside(
+        self,
+        state: WorkloadState,
+        queue: ClusterQueueState,
+        plan: AdmissionPlan,
+        placed: list[tuple[PodSet, Hold]],
+    ) -> None:
+        party = plan.party
+        self.dequeue(state)
+        pod_sets = {
+            each.demand.name: AssignedPodSet(
+                each.demand.name, each.count, each.flavors, each.amounts
+            )
+            for each in plan.choices
+        }
+        state.quota = QuotaReservation(
+            queue, pod_sets, QuotaPhase.PENDING, self._moment(), may_order=party.may_order
+        )
+        self._places.keep(state, party, placed)
+
+    def _moment(self) -> tuple[float, int]:
+        return self._clock.now, next(self._serials)
+
+    def _reserve(self, state: WorkloadState) -> None:
+        quota = state.quota
+        assert quota is not None
+        quota.phase, quota.since, state.obstacle = QuotaPhase.DECIDED, self._moment(), None
+        self._counters["admission_attempts", "success"] += 1
+        self._queues.post(state)
+        self._inadmissible.due[quota.queue] = None
+        if self.blocks_on_unready:
+            self.unready[state] = None
+        self._status_writer.publish(state)

@@ -1,0 +1,1 @@
+"""ClusterQueues and cohorts: their quota, who uses it, and their statuses."""

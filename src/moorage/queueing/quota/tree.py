@@ -1,0 +1,126 @@
+"""The arithmetic of a tree of cohorts, with ClusterQueues as its leaves."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from moorage.kube.kueue import Quota, ResourceGroup
+
+
+class FlavorResource(NamedTuple):
+    """One resource in one flavor: what quota is kept for."""
+
+    flavor: str
+    resource: str
+
+
+Usage = Mapping[FlavorResource, int]
+
+
+def quotas_of(groups: Iterable[ResourceGroup]) -> dict[FlavorResource, Quota]:
+    return {
+        FlavorResource(flavor.name, resource.name): resource.parsed()
+        for group in groups
+        for flavor in group.flavors
+        for resource in flavor.resources
+    }
+
+
+class QuotaNode:
+    """A ClusterQueue or a cohort."""
+
+    def __init__(self, name: str, quotas: Mapping[FlavorResource, Quota] | None = None) -> None:
+        self.name = name
+        self.quotas = quotas or {}
+        self.parent: QuotaNode | None = None
+        self.children: list[QuotaNode] = []
+        self.height = 0
+        self.usage: dict[FlavorResource, int] = defaultdict(int)
+        """For a cohort, only what its children use beyond what they keep."""
+        self.subtree: dict[FlavorResource, int] = defaultdict(int)
+        """Its nominal quota and all that its children lend."""
+        self.kept: dict[FlavorResource, int] = defaultdict(int)
+        """The part of `subtree` that it does not lend."""
+        self._ceilings: dict[FlavorResource, int] = {}
+
+    def add_up(self) -> None:
+        """Work out the whole subtree from its quotas and its leaves' usage."""
+        self.subtree = defaultdict(int, {key: each.nominal for key, each in self.quotas.items()})
+        if self.children:
+            self.usage = defaultdict(int)
+        for child in self.children:
+            child.add_up()
+            self.height = max(self.height, child.height + 1)
+            for key, amount in child.subtree.items():
+                self.subtree[key] += amount - child.kept[key]
+            for key, amount in child.usage.items():
+                self.usage[key] += max(0, amount - child.kept[key])
+        self.kept, self._ceilings = defaultdict(int), {}
+        for key, (_, borrowing_limit, lending_limit) in self.quotas.items():
+            if lending_limit is not None:
+                self.kept[key] = max(0, self.subtree[key] - lending_limit)
+            if borrowing_limit is not None:
+                self._ceilings[key] = self.subtree[key] + borrowing_limit
+
+    def ancestors(self) -> Iterator["QuotaNode"]:
+        node = self.parent
+        while node is not None:
+            yield node
+            node = node.parent
+
+    def charge(self, usage: Usage, sign: int = 1) -> None:
+        for key, amount in usage.items():
+            node: QuotaNode | None = self
+            change = sign * amount
+            while node is not None and change:
+                before, kept = node.usage[key], node.kept[key]
+                node.usage[key] = after = before + change
+                # A victim search comes here all the time, and `max` costs as much as the rest.
+                change = (after if after > kept else kept) - (before if before > kept else kept)
+                node = node.parent
+
+    def available(self, key: FlavorResource) -> int:
+        """It is negative where quota was lowered, or work was imported beyond it."""
+        used = self.usage[key]
+        if self.parent is None:
+            return self.subtree[key] - used
+        kept, ceiling = self.kept[key], self._ceilings.get(key)
+        free = (kept - used if kept > used else 0) + self.parent.available(key)
+        return free if ceiling is None or free < ceiling - used else ceiling - used
+
+    def most(self, key: FlavorResource) -> int:
+        """What would be available if nobody used anything."""
+        if self.parent is None:
+            return self.subtree[key]
+        free = self.kept[key] + self.parent.most(key)
+        return min(free, self._ceilings.get(key, free))
+
+    def fits(self, usage: Usage) -> bool:
+        for key, amount in usage.items():  # noqa: SIM110 (a hot path; a generator is slower)
+            if amount and amount > self.available(key):
+                return False
+        return True
+
+    def borrows(self, key: FlavorResource, more: int = 0) -> bool:
+        return self.usage[key] + more > self.subtree[key]
+
+    def unused_part(self, usage: Usage) -> Usage:
+        """As much of it as lies within the nominal quota or, if it borrows, within the limit."""
+        limits = self._ceilings if self.level(usage) else self.subtree
+        return {
+            key: max(0, min(amount, limits[key] - self.usage[key])) if key in limits else amount
+            for key, amount in usage.items()
+        }
+
+    def lowest_to_hold(self, key: FlavorResource, amount: int) -> "QuotaNode":
+        """The lowest subtree whose own quota has room for it; else the whole tree."""
+        node = self
+        while node.parent is not None and node.borrows(key, amount):
+            amount -= max(0, node.kept[key] - node.usage[key])
+            node = node.parent
+        return node
+
+    def level(self, usage: Usage) -> int:
+        """How far up the tree it would have to borrow: 0 is not at all."""
+        heights = (self.lowest_to_hold(key, each).height for key, each in usage.items() if each)
+        return max(heights, default=0)

@@ -1,0 +1,1 @@
+"""What is known of each Workload, and what is written into its status."""

@@ -1,0 +1,121 @@
+"""Every cause but preemption and lost nodes for which a Workload gives its quota back."""
+
+from collections.abc import Callable
+from functools import partial
+
+from moorage.cluster import Cluster
+from moorage.kube.kueue import LocalQueue
+from moorage.kube.meta import Json
+from moorage.kube.workload import Workload
+from moorage.queueing.config import QueueingConfig
+from moorage.queueing.workloads.refusal import AdmissionRefusal, misconfigured, suspended
+from moorage.queueing.workloads.state import Eviction, QuotaPhase, WorkloadState
+
+
+class WorkloadEvictions:
+    def __init__(
+        self, cluster: Cluster, config: QueueingConfig, review: Callable[[WorkloadState], None]
+    ) -> None:
+        self._cluster = cluster
+        self._policy = config.pods_ready
+        self._review = review
+
+    def judge(self, state: WorkloadState) -> None:
+        """Set `entry.eviction` or `entry.withdrawal` if it must go, and its timer if not yet."""
+        assert state.quota is not None
+        workload, now = state.workload, self._cluster.clock.now
+        if (
+            state.quota.phase is not QuotaPhase.RECORDED
+            or state.eviction
+            or workload.has("Evicted")
+        ):
+            return
+        time_is_up, pods_are_late = self._time_limit(state), self._pods_limit(state)
+        if not workload.spec.active:
+            cause, state.deactivation = state.deactivation, ""
+            state.eviction = Eviction("Deactivated", f"The workload is deactivated{cause}")
+        elif rejected := _checks_in(workload, "Rejected"):
+            self._deactivate(state, f"a rejection by the admission check {rejected}")
+        elif time_is_up is not None and time_is_up <= now:
+            self._deactivate(state, "exceeding the maximum execution time")
+        elif retrying := _checks_in(workload, "Retry"):
+            state.eviction = Eviction(
+                "AdmissionCheck", f"Admission check {retrying} asks for a retry"
+            )
+        elif pods_are_late is not None and pods_are_late <= now:
+            self._time_out(state)
+        else:
+            self._follow_queues(state)
+            when = min(
+                (each for each in (time_is_up, pods_are_late) if each is not None), default=None
+            )
+            self.wake_at(state, when, awaited=when == time_is_up)
+
+    def wake_at(self, state: WorkloadState, when: float | None, *, awaited: bool = False) -> None:
+        timer = state.timer
+        if timer is not None and (timer.when != when or not timer.is_set):
+            timer.cancel()
+            state.timer = None
+        if when is not None and state.timer is None:
+            state.timer = self._cluster.clock.at(
+                when, partial(self._review, state), awaited=awaited
+            )
+
+    def _time_limit(self, state: WorkloadState) -> float | None:
+        limit = state.workload.spec.maximum_execution_time_seconds
+        if limit is None or (admitted := state.true_condition("Admitted")) is None:
+            return None
+        return admitted.changed_at + limit - state.workload.status.past_seconds
+
+    def _pods_limit(self, state: WorkloadState) -> float | None:
+        policy = self._policy
+        if policy is None or state.progress.are_ready:
+            return None
+        admitted, ready = state.true_condition("Admitted"), state.condition("PodsReady")
+        if admitted is None or (ready and ready.status == "True"):
+            return None
+        if ready is None or ready.reason != "WaitForRecovery":
+            return admitted.changed_at + policy.timeout_seconds
+        return ready.changed_at + policy.recovery_seconds if policy.recovery_seconds else None
+
+    def _time_out(self, state: WorkloadState) -> None:
+        assert self._policy is not None
+        most = self._policy.most_requeues
+        if most is not None and state.workload.status.requeue_state.count >= most:
+            self._deactivate(state, "exceeding the maximum number of re-queuing retries")
+        else:
+            message = f"Exceeded the PodsReady timeout {state.workload.ref}"
+            state.eviction = Eviction("PodsReadyTimeout", message)
+
+    def _deactivate(self, state: WorkloadState, cause: str) -> None:
+        def patch(workload: Workload) -> Json | None:
+            is_due = workload.spec.active and state.deactivation and workload.status.admission
+            return {"spec": {"active": False}} if is_due else None
+
+        state.deactivation = f" due to {cause}"
+        self._cluster.publisher.publish(state.workload, patch, subresource="", topic="active")
+
+    def _follow_queues(self, state: WorkloadState) -> None:
+        assert state.quota is not None
+        workload, queue = state.workload, state.quota.queue
+        name = workload.spec.queue_name
+        local = self._cluster.store[LocalQueue].get(name, workload.metadata.namespace)
+        local_policy = local.spec.stop_policy if local else "None"
+        withdrawal: AdmissionRefusal | None = None
+        if workload.has("Admitted"):
+            if local_policy == "HoldAndDrain":
+                state.eviction = Eviction("LocalQueueStopped", "The LocalQueue is stopped")
+            elif queue.spec.stop_policy == "HoldAndDrain":
+                state.eviction = Eviction("ClusterQueueStopped", "The ClusterQueue is stopped")
+        elif local_policy != "None":
+            withdrawal = suspended(f"LocalQueue {name} is stopped")
+        elif queue.spec.stop_policy != "None":
+            withdrawal = suspended(f"ClusterQueue {queue.name} is stopped")
+        elif queue.state.reason in ("NotFound", "Terminating"):
+            withdrawal = misconfigured(f"ClusterQueue {queue.name} is terminating or missing")
+        state.withdrawal = withdrawal
+
+
+def _checks_in(workload: Workload, state: str) -> str:
+    checks = workload.status.admission_checks
+    return ", ".join(f"{each.name} ({each.message})" for each in checks if each.state == state)
