@@ -1,7 +1,6 @@
 """Hands the holds on an ordered node's row over to the real node, once that has started."""
 
-from functools import partial
-
+from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.kube.controllers import DaemonSet
 from moorage.ledger.nodes import Presence, Row
@@ -16,13 +15,15 @@ _DAEMON_PATIENCE_SECONDS = 30
 
 
 class Arrivals:
+    """Keeps a new node closed while it starts, and then gives it the holds that waited for it."""
+
     def __init__(self, core: Core, groups: NodeGroups, closed: ClosedNodes) -> None:
         self._core = core
         self._ledger = core.ledger
         self._groups = groups
         self._closed = closed
         self._starting: dict[str, UpcomingNode] = {}
-        self._changed: dict[str, None] = {}
+        self._changed: WorkQueue[str] = WorkQueue(core.cluster.clock)
         groups.on_news.append(self._on_news)
         groups.on_membership.append(self._note)
         core.ledger.node_listeners.append(lambda row: self._note(row.name))
@@ -33,8 +34,7 @@ class Arrivals:
         return bool(self._changed)
 
     def step(self) -> None:
-        changed, self._changed = self._changed, {}
-        for name in changed:
+        for name in self._changed.take():
             new, row = self._starting.get(name), self._ledger.nodes.get(name)
             if new is None:
                 continue
@@ -64,10 +64,10 @@ class Arrivals:
             return True
         if new.started_at is None:
             new.started_at = cluster.clock.now
-            cluster.clock.after(
-                _DAEMON_PATIENCE_SECONDS, partial(self._note, row.name), awaited=True
-            )
-        return cluster.clock.now >= new.started_at + _DAEMON_PATIENCE_SECONDS
+        if cluster.clock.now >= (until := new.started_at + _DAEMON_PATIENCE_SECONDS):
+            return True
+        self._changed.add_at(until, row.name, awaited=True)
+        return False
 
     def _hand_over(self, new: UpcomingNode, real: Row) -> None:
         """The real node may be smaller than was thought. A hold that it refuses stays behind."""
@@ -108,4 +108,4 @@ class Arrivals:
 
     def _note(self, name: str) -> None:
         if name in self._starting:
-            self._changed[name] = None
+            self._changed.add(name)

@@ -13,12 +13,16 @@ from moorage.provisioning.settings import ProvisioningSettings
 
 
 class Headroom(NamedTuple):
+    """How many nodes a group may still get."""
+
     nodes: int
     limit: str
     """What allows no more."""
 
 
 class GrowthLimits:
+    """Applies a group's maximum size and backoff, and the limits of the whole cluster."""
+
     def __init__(self, core: Core, settings: ProvisioningSettings, groups: NodeGroups) -> None:
         self._ledger = core.ledger
         self._clock = core.cluster.clock
@@ -26,7 +30,7 @@ class GrowthLimits:
         self._groups = groups
 
     def headroom(self, group: NodeGroupState, added: int) -> Headroom:
-        """`added` is how many nodes this scale-up has already, in all groups."""
+        """The tightest limit on the group, for a scale-up that has `added` nodes already."""
         settings, model, nodes = self._settings, self._groups.model(group), self._ledger.nodes
         if self._clock.now < group.resting_until:
             return Headroom(0, f"it failed, and rests until {format_time(group.resting_until)}")

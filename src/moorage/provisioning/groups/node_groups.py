@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from moorage.cluster.node_groups import NodeGroup
+from moorage.cluster.tasks import Task
+from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.kube.controllers import DaemonSet
 from moorage.kube.meta import Ref
@@ -24,6 +26,13 @@ _MOST_FORESEEN = 5000
 
 
 class NodeGroups:
+    """Follows the provider's groups, and orders, awaits and cancels their nodes.
+
+    A node to come has a row on the ledger from when it is planned, so that holds can be put on it
+    like on any other. Whoever changes a group's size, the group has as many such rows as it has
+    nodes to make.
+    """
+
     def __init__(self, core: Core, settings: ProvisioningSettings, provider: Provider) -> None:
         self.by_ref: dict[Ref, NodeGroupState] = {}
         self.version = 0
@@ -46,9 +55,9 @@ class NodeGroups:
         self._spare_names: list[str] = []
         self._names_made = 0
         self._last_serial = 0
-        self._changed: dict[Ref, None] = {}
-        self._overdue: list[UpcomingNode] = []
-        self._vacated: dict[Row, None] = {}
+        self._changed: WorkQueue[Ref] = WorkQueue(self._clock)
+        self._overdue: WorkQueue[UpcomingNode] = WorkQueue(self._clock)
+        self._vacated: WorkQueue[Row] = WorkQueue(self._clock)
         core.cluster.store[DaemonSet].listen(self._on_daemon_set)
         core.ledger.node_listeners.append(self._on_node)
         core.ledger.occupant_listeners.append(self._on_occupant)
@@ -60,17 +69,14 @@ class NodeGroups:
 
     def step(self) -> None:
         self.forget_undone()
-        vacated, self._vacated = self._vacated, {}
-        for row in vacated:
+        for row in self._vacated.take():
             if row in self._planned and not row.occupants:
                 self.end(self._planned[row], NodePhase.DROPPED)
-        changed, self._changed = self._changed | dict.fromkeys(self._provider.news()), {}
-        for ref in changed:
+        self._changed.add_all(self._provider.news())
+        for ref in self._changed.take():
             self._follow(ref, self._provider.group(ref))
-        overdue, self._overdue = self._overdue, []
-        for new in overdue:
-            if new.is_coming:
-                self._give_up(new)
+        for new in self._overdue.take():
+            self._give_up(new)
         if self._told_version != self.version:
             self._told_version = self.version
             for listener in self.on_change:
@@ -86,7 +92,7 @@ class NodeGroups:
         return group.spec.provision_seconds or self._settings.max_node_provision_time
 
     def model(self, group: NodeGroupState) -> NodeModel | None:
-        """`None` if nothing says what the group's nodes are like."""
+        """What the group's next node will be like; `None` if nothing says."""
         if group.is_model_stale:
             group.model, group.is_model_stale = self._build_model(group), False
         return group.model
@@ -97,18 +103,18 @@ class NodeGroups:
         assert model is not None
         row = self._ledger.put_node(model.free.node(name), Presence.ORDERED)
         new = group.coming[row] = self._coming[row] = self._planned[row] = UpcomingNode(group, row)
-        self._vacated[row] = None
+        self._vacated.add(row)
         return new
 
     def forget_undone(self) -> None:
-        """Call it before counting planned nodes: any transaction may have been undone since."""
+        """Forget the planned nodes whose transactions were undone, so that counts are right."""
         for new in [
             each for each in self._planned.values() if each.row.presence is Presence.ABSENT
         ]:
             self._unlist(new, NodePhase.DROPPED)
 
     def buy(self, nodes: Iterable[UpcomingNode]) -> None:
-        """Order those that are only planned."""
+        """Order those of these nodes that are only planned."""
         by_group: dict[NodeGroupState, list[UpcomingNode]] = {}
         for new in nodes:
             if new.phase is NodePhase.PLANNED:
@@ -116,10 +122,10 @@ class NodeGroups:
                 by_group.setdefault(new.group, []).append(new)
         for group, asked in by_group.items():
             self.last_grown_at = self._clock.now
-            self._provider.grow(group.ref, len(asked), partial(self._on_grown, group, asked))
+            self._core.cluster.tasks.start(self._grow(group, asked), doing="grow", about=group.ref)
 
     def serial(self, new: UpcomingNode) -> int:
-        """The time in it sets it apart from those of earlier processes."""
+        """The number by which records call the node. It holds the time, to be unique for good."""
         if not new.serial:
             new.serial = self._last_serial = max(self._last_serial + 1, int(self._clock.now * 1000))
         return new.serial
@@ -140,11 +146,11 @@ class NodeGroups:
         """Stop waiting for the node, and lower its group's size unless it has registered."""
         if new.phase is NodePhase.ORDERED and not new.name:
             new.group.to_cancel += 1
-            self._changed[new.group.ref] = None
+            self._changed.add(new.group.ref)
         self.end(new, phase)
 
     def end(self, new: UpcomingNode, phase: NodePhase) -> None:
-        """Take its row off the ledger. Holds that are still on it have lost their node."""
+        """Take the node's row off the ledger. Holds that are still on it have lost their node."""
         self._unlist(new, phase)
         self._ledger.remove_node(new.row)
         self.version += 1
@@ -154,29 +160,21 @@ class NodeGroups:
     def back_off(self, group: NodeGroupState, why: str) -> None:
         if self._clock.now >= group.resting_until:
             group.back_off(self._clock.now, self._settings)
-            self._clock.at(group.resting_until, lambda: self._changed.setdefault(group.ref))
+            self._clock.at(group.resting_until, partial(self._changed.add, group.ref))
             rest = format_duration(group.resting_until - group.failed_at)
             message = f"{why}; not growing it for {rest}"
             self._core.cluster.outbox.warn(group.ref, "ScaleUpFailed", message, action="Scale")
             self._core.cluster.counters["scale_ups", "failed"] += 1
 
-    def shrink(
-        self,
-        group: NodeGroupState,
-        nodes: list[str],
-        unborn: int,
-        then: Callable[[Resized], object],
-    ) -> None:
-        def note(resized: Resized) -> None:
-            group.expected_size += resized.change
-            group.written_off += max(0, unborn + len(nodes) - len(resized.spared) + resized.change)
-            if resized.problem:
-                message = f"not shrunk: {resized.problem}"
-                outbox = self._core.cluster.outbox
-                outbox.warn(group.ref, "ScaleDownFailed", message, action="Scale")
-            then(resized)
-
-        self._provider.shrink(group.ref, nodes, unborn, note)
+    def shrink(self, group: NodeGroupState, nodes: list[str], unborn: int) -> Task[Resized]:
+        """Remove these nodes, and cancel so many that have not registered."""
+        resized = yield from self._provider.shrink(group.ref, nodes, unborn)
+        group.expected_size += resized.change
+        group.written_off += max(0, unborn + len(nodes) - len(resized.spared) + resized.change)
+        if resized.problem:
+            message = f"not shrunk: {resized.problem}"
+            self._core.cluster.outbox.warn(group.ref, "ScaleDownFailed", message, action="Scale")
+        return resized
 
     def _follow(self, ref: Ref, spec: NodeGroup | None) -> None:
         self.version += 1
@@ -193,7 +191,9 @@ class NodeGroups:
         self._follow_members(group, dict.fromkeys(self._provider.nodes(ref)))
         if group.to_cancel:
             unborn, group.to_cancel = group.to_cancel, 0
-            self.shrink(group, [], unborn, lambda _: None)
+            self._core.cluster.tasks.start(
+                self.shrink(group, [], unborn), doing="shrink", about=ref
+            )
         if not self._provider.is_resizing(ref):
             self._follow_size(group)
 
@@ -249,9 +249,8 @@ class NodeGroups:
         if unlisted > 0 and self.model(group):
             self.last_grown_at = self._clock.now
             for _ in range(unlisted):
-                self._await(self.plan(group), NodePhase.ORDERED, self._clock.now).is_theirs = (
-                    change > 0
-                )
+                new = self._await(self.plan(group), NodePhase.ORDERED, self._clock.now)
+                new.is_theirs = change > 0
         excess = len(awaited) - max(0, missing)
         # In a rolling update a group has more nodes than its size, and ours still come.
         theirs = sum(not new.is_ours for new in awaited)
@@ -259,7 +258,8 @@ class NodeGroups:
         doomed = awaited[::-1][: max(0, min(excess, max(theirs, -change)))]
         self._fail(doomed, f"someone else lowered the size of group {group.name}")
 
-    def _on_grown(self, group: NodeGroupState, asked: list[UpcomingNode], resized: Resized) -> None:
+    def _grow(self, group: NodeGroupState, asked: list[UpcomingNode]) -> Task[None]:
+        resized = yield from self._provider.grow(group.ref, len(asked))
         group.expected_size += resized.change
         if not resized.change:
             why = f"group {group.name} was not grown: {resized.problem}"
@@ -298,22 +298,19 @@ class NodeGroups:
     def _await(self, new: UpcomingNode, phase: NodePhase, since: float) -> UpcomingNode:
         self._planned.pop(new.row, None)
         new.phase = phase
-        if new.deadline is not None:
-            new.deadline.cancel()
-        due = since + self.provision_seconds(new.group)
-        new.deadline = self._clock.at(due, lambda: self._overdue.append(new))
+        self._overdue.discard(new)
+        self._overdue.add_at(since + self.provision_seconds(new.group), new)
         return new
 
     def _unlist(self, new: UpcomingNode, phase: NodePhase) -> None:
         new.phase = phase
-        if new.deadline is not None:
-            new.deadline.cancel()
+        self._overdue.discard(new)
         del self._coming[new.row], new.group.coming[new.row]
         self._planned.pop(new.row, None)
         self._spare_names.append(new.row.name)
 
     def _free_name(self) -> str:
-        """One that no real node can have. Names are used again, so that estimates reuse rows."""
+        """A name that no real node can have. Names are used again, so estimates reuse rows."""
         while self._spare_names:
             name = self._spare_names.pop()
             row = self._ledger.nodes.get(name)
@@ -340,7 +337,7 @@ class NodeGroups:
 
     def _on_daemon_set(self, old: DaemonSet | None, new: DaemonSet | None) -> None:
         if old is None or new is None or old.spec != new.spec:
-            self._changed |= dict.fromkeys(self.by_ref)
+            self._changed.add_all(self.by_ref)
             for group in self.by_ref.values():
                 group.is_model_stale = True
 
@@ -351,4 +348,4 @@ class NodeGroups:
 
     def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
         if occupant.standing is None and occupant.row in self._planned:
-            self._vacated[occupant.row] = None
+            self._vacated.add(occupant.row)

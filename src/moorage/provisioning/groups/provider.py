@@ -1,9 +1,10 @@
 """What provisioning needs of whoever supplies machines."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from moorage.cluster.node_groups import NodeGroup
+from moorage.cluster.tasks import Task
 from moorage.kube.meta import Ref
 
 
@@ -17,11 +18,11 @@ class Resized(NamedTuple):
     problem: str = ""
 
 
-Then = Callable[[Resized], object]
-
-
 class Provider(Protocol):
-    """A group is known by its `Ref`. Changes of one group's size are made in turn."""
+    """Lists node groups and changes their sizes.
+
+    A group is known by its `Ref`. Changes of one group's size are made in turn.
+    """
 
     @property
     def has_news(self) -> bool: ...
@@ -32,19 +33,19 @@ class Provider(Protocol):
     def group(self, ref: Ref) -> NodeGroup | None: ...
 
     def nodes(self, ref: Ref) -> Collection[str]:
-        """Its registered nodes, less those whose machines are being deleted."""
+        """The group's registered nodes, less those whose machines are being deleted."""
 
     def vacancies(self, ref: Ref) -> int:
-        """How many machines count towards its size, but have lost their nodes."""
+        """How many machines count towards the group's size, but have lost their nodes."""
 
     def is_resizing(self, ref: Ref) -> bool:
-        """While it is, the group's `size` may or may not include the change."""
+        """Whether a change is under way, which the group's `size` may or may not include."""
 
     def removable(self, ref: Ref, nodes: Collection[str]) -> list[str]:
         """Those of these nodes that can be removed together with no risk to any other."""
 
-    def grow(self, ref: Ref, count: int, then: Then) -> None:
-        """By all of `count`, once, or not at all."""
+    def grow(self, ref: Ref, count: int) -> Task[Resized]:
+        """Raise the group's size by all of `count`, once, or not at all."""
 
-    def shrink(self, ref: Ref, nodes: Sequence[str], unborn: int, then: Then) -> None:
+    def shrink(self, ref: Ref, nodes: Sequence[str], unborn: int) -> Task[Resized]:
         """Remove these nodes, and cancel so many that have not registered. Never any other."""

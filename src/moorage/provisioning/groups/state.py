@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from moorage.cluster.clock import Timer, backoff_seconds
+from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.node_groups import NodeGroup
 from moorage.kube.meta import Ref
 from moorage.ledger.nodes import Row
@@ -14,6 +14,8 @@ from moorage.provisioning.settings import ProvisioningSettings
 
 
 class NodePhase(Enum):
+    """How far a node to come has got."""
+
     PLANNED = "planned"
     """It has holds, but nobody has asked for it yet."""
     ASKED = "asked"
@@ -38,7 +40,6 @@ class UpcomingNode:
     """Whether someone else was seen to. Of a node found at the start, neither is known."""
     name: str = ""
     """The real node's, once that has registered."""
-    deadline: Timer | None = None
     started_at: float | None = None
     failure: str = ""
     serial: int = 0
@@ -91,12 +92,12 @@ class NodeGroupState:
 
     @property
     def key(self) -> str:
-        """What records call it."""
+        """What records call the group."""
         return f"{self.ref.kind.name}/{self.name}"
 
     @property
     def final_size(self) -> int:
-        """Its size once all that is planned has been ordered."""
+        """The group's size once all that is planned has been ordered."""
         unordered = (NodePhase.PLANNED, NodePhase.ASKED)
         return self.expected_size + sum(each.phase in unordered for each in self.coming.values())
 

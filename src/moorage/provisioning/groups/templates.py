@@ -36,6 +36,8 @@ _TRANSIENT = (
 
 
 class NodeTemplate(NamedTuple):
+    """What is known of a node before it exists."""
+
     allocatable: Amounts
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
@@ -78,7 +80,7 @@ def template_of(
 
 
 def has_started(node: Node, expected: Mapping[str, int]) -> bool:
-    """A node is often Ready before its network is up or its GPUs are reported."""
+    """Whether the node is Ready, has its network up and reports the expected devices."""
     devices = (name for name, amount in expected.items() if amount and "/" in name)
     return (
         node.is_ready

@@ -1,8 +1,9 @@
 """Removes empty nodes: close, taint, look again, and only then tell the provider."""
 
 from collections.abc import Iterable
-from functools import partial
 
+from moorage.cluster.tasks import Task, Until
+from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.kube.encode import to_json
 from moorage.kube.meta import Json
@@ -11,7 +12,7 @@ from moorage.kube.taints import Taint
 from moorage.ledger.nodes import Presence
 from moorage.provisioning.closed_nodes import ClosedNodes
 from moorage.provisioning.groups.node_groups import NodeGroups
-from moorage.provisioning.groups.provider import Provider, Resized
+from moorage.provisioning.groups.provider import Provider
 from moorage.provisioning.groups.state import NodeGroupState, NodePhase, UpcomingNode
 from moorage.provisioning.groups.templates import TO_BE_DELETED
 from moorage.provisioning.settings import ProvisioningSettings
@@ -22,6 +23,8 @@ _OUR_TAINT = Taint(TO_BE_DELETED, "NoSchedule", "moorage")
 
 
 class Removal:
+    """Carries out the removal of empty nodes, for scale-down and for rollbacks."""
+
     def __init__(
         self,
         core: Core,
@@ -39,9 +42,9 @@ class Removal:
         self._provider = provider
         self._groups = groups
         self._closed = closed
-        self._unresumed: dict[str, None] = {}
-        self._never_started: list[UpcomingNode] = []
-        self._tainted: dict[str, None] = {}
+        self._unresumed: WorkQueue[str] = WorkQueue(core.cluster.clock)
+        self._never_started: WorkQueue[UpcomingNode] = WorkQueue(core.cluster.clock)
+        self._tainted: WorkQueue[str] = WorkQueue(core.cluster.clock)
         self._nodes.listen(self._on_node)
         groups.on_membership.append(self._on_membership)
         groups.on_news.append(self._on_news)
@@ -51,15 +54,12 @@ class Removal:
         return bool(self._unresumed or self._never_started or self._tainted)
 
     def step(self) -> None:
-        unresumed, self._unresumed = self._unresumed, {}
-        for name in unresumed:
+        for name in self._unresumed.take():
             if (group := self._groups.group_of(name)) is not None:
                 self._close(group, name)
-        never_started, self._never_started = self._never_started, []
-        self.undo(never_started)
-        tainted, self._tainted = self._tainted, {}
-        for group, names in self._by_group(tainted).items():
-            self._shrink(group, names)
+        self.undo(self._never_started.take())
+        for group, names in self._by_group(self._tainted.take()).items():
+            self._cluster.tasks.start(self._shrink(group, names), doing="shrink", about=group.ref)
 
     def undo(self, nodes: Iterable[UpcomingNode]) -> None:
         """Take back an increase, but for the nodes that have found other use."""
@@ -98,24 +98,24 @@ class Removal:
             return
         self.going[name] = group
         self._closed.close(self._ledger.row(name), self)
-        # Another scheduler may be binding a pod there right now. Give that time to show.
-        wait = partial(
-            self._cluster.clock.after,
-            self._settings.node_delete_delay_after_taint,
-            lambda: self._tainted.setdefault(name),
-            awaited=True,
-        )
-        self._cluster.publisher.publish(node, _tainted, subresource="", topic="taint", then=wait)
+        self._cluster.tasks.start(self._taint(node), doing="taint node", about=name)
 
-    def _shrink(self, group: NodeGroupState, names: list[str]) -> None:
+    def _taint(self, node: Node) -> Task[None]:
+        publisher, clock = self._cluster.publisher, self._cluster.clock
+        if (yield from publisher.written(node, _tainted, subresource="", topic="taint")):
+            # Another scheduler may be binding a pod there right now. Give that time to show.
+            yield Until(clock.now + self._settings.node_delete_delay_after_taint, awaited=True)
+            self._tainted.add(node.metadata.name)
+
+    def _shrink(self, group: NodeGroupState, names: list[str]) -> Task[None]:
         empty = {name: None for name in names if name in self.going and self.is_unneeded(name)}
         self._reopen(name for name in names if name not in empty)
-        if empty:
-            self._groups.shrink(group, list(empty), 0, partial(self._on_shrunk, group, list(empty)))
-
-    def _on_shrunk(self, group: NodeGroupState, names: list[str], resized: Resized) -> None:
-        self._reopen(resized.spared)
-        if removed := len(names) - len(resized.spared):
+        if not empty:
+            return
+        resized = yield from self._groups.shrink(group, list(empty), 0)
+        # If the group was dropped and taken up again meanwhile, a node's new removal stands.
+        self._reopen(name for name in resized.spared if self.going.get(name, group) is group)
+        if removed := len(empty) - len(resized.spared):
             message = f"removed {removed} empty node(s)"
             self._cluster.outbox.tell(group.ref, "ScaleDownEmpty", message, action="Scale")
             self._cluster.counters["nodes", "removed"] += removed
@@ -143,13 +143,13 @@ class Removal:
         node = self._nodes.get(name)
         if self._groups.group_of(name) is not None:
             if node is not None and _OUR_TAINT in node.spec.taints:
-                self._unresumed[name] = None
+                self._unresumed.add(name)
         elif (group := self.going.pop(name, None)) and group.ref not in self._groups.by_ref:
             self._reopen([name])
 
     def _on_news(self, new: UpcomingNode) -> None:
         if new.phase is NodePhase.FAILED and new.name and new.is_ours:
-            self._never_started.append(new)
+            self._never_started.add(new)
 
 
 def _tainted(node: Node) -> Json | None:

@@ -1,6 +1,6 @@
 """Finds the nodes that have been empty for long enough."""
 
-from moorage.cluster.clock import Timer
+from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.kube.node import Node
 from moorage.ledger.occupants import Occupant, Standing
@@ -12,6 +12,8 @@ from moorage.provisioning.settings import ProvisioningSettings
 
 
 class ScaleDown:
+    """Times how long each node of a group has been empty, and has it removed when that is up."""
+
     def __init__(
         self,
         core: Core,
@@ -25,11 +27,11 @@ class ScaleDown:
         self._groups = groups
         self._closed = closed
         self._removal = removal
-        self._timers: dict[str, Timer] = {}
+        self._idle_until: dict[str, float] = {}
+        """For each empty node, when it may go."""
         self._removable: dict[str, None] = {}
-        self._changed: dict[str, None] = {}
-        self._is_due = False
-        self._after_growth: Timer | None = None
+        self._changed: WorkQueue[str] = WorkQueue(self._clock)
+        self._passes: WorkQueue[None] = WorkQueue(self._clock)
         self._seen_version = 0
         if settings.scale_down_enabled:
             groups.on_membership.append(self._restart)
@@ -38,21 +40,20 @@ class ScaleDown:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._changed) or self._is_due
+        return bool(self._changed or self._passes)
 
     def step(self) -> None:
-        changed, self._changed = self._changed, {}
-        for name in changed:
+        for name in self._changed.take():
             self._look_at(name)
-        is_due, self._is_due = self._is_due or self._seen_version != self._groups.version, False
+        is_due = bool(list(self._passes.take())) or self._seen_version != self._groups.version
         self._seen_version = self._groups.version
         if not (is_due and self._removable):
             return
         calm_at = self._groups.last_grown_at + self._settings.scale_down_delay_after_add
         if self._clock.now >= calm_at:
             self._remove()
-        elif self._after_growth is None or not self._after_growth.is_set:
-            self._after_growth = self._clock.at(calm_at, self._wake)
+        else:
+            self._passes.add_at(calm_at, None)
 
     def _remove(self) -> None:
         by_group: dict[NodeGroupState, list[str]] = {}
@@ -71,39 +72,34 @@ class ScaleDown:
         group = self._groups.group_of(name)
         if group is None or name in self._removal.going or not self._removal.is_unneeded(name):
             self._forget(name)
-        elif name not in self._timers and name not in self._removable:
+        elif name not in self._removable:
             seconds = group.spec.unneeded_seconds
             if seconds is None:
                 seconds = self._settings.scale_down_unneeded_time
-            self._timers[name] = self._clock.after(
-                max(1, seconds), lambda: self._mark_removable(name)
-            )
-
-    def _mark_removable(self, name: str) -> None:
-        del self._timers[name]
-        self._removable[name] = None
-        self._is_due = True
-
-    def _wake(self) -> None:
-        self._is_due = True
+            until = self._idle_until.setdefault(name, self._clock.now + max(1, seconds))
+            if self._clock.now < until:
+                self._changed.add_at(until, name)
+            else:
+                del self._idle_until[name]
+                self._removable[name] = None
+                self._passes.add(None)
 
     def _forget(self, name: str) -> None:
         self._removable.pop(name, None)
-        if (timer := self._timers.pop(name, None)) is not None:
-            timer.cancel()
+        self._idle_until.pop(name, None)
 
     def _restart(self, name: str) -> None:
         self._forget(name)
-        self._changed[name] = None
+        self._changed.add(name)
 
     def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
         name = occupant.row.name
         if self._groups.group_of(name) is not None:
             if occupant.standing is None:
-                self._changed[name] = None
+                self._changed.add(name)
             elif self._closed.is_load(occupant):
                 self._forget(name)
 
     def _on_node(self, _: Node | None, new: Node | None) -> None:
         if new is not None and self._groups.group_of(new.metadata.name) is not None:
-            self._changed[new.metadata.name] = None
+            self._changed.add(new.metadata.name)

@@ -11,6 +11,8 @@ _PAUSE_SECONDS = 10
 
 
 class Notices:
+    """Sends the `NotTriggerScaleUp` Events, at a bounded rate."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._known: set[Ref] = set()
@@ -27,7 +29,7 @@ class Notices:
             self._untold[about] = message
 
     def keep_only(self, waiting: Collection[Ref]) -> None:
-        """A pod that leaves the queue for a moment, such as to back off, is not told again."""
+        """Forget the pods that wait no longer. One that is only backing off is not told again."""
         self._untold = {ref: each for ref, each in self._untold.items() if ref in waiting}
         self._known = {ref for ref in self._known if ref in waiting or self._is_pending(ref)}
 

@@ -47,6 +47,8 @@ class _Place(NamedTuple):
 
 
 class Members:
+    """An index from each group to its Machines and Nodes, which are matched by shared clues."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._machines_by_clue: defaultdict[_Clue, dict[ObjectKey, None]] = defaultdict(dict)
@@ -80,7 +82,7 @@ class Members:
         return {name: each for name, each in found.items() if each is None or not each.is_leaving}
 
     def machines(self, group: ObjectKey) -> list[Machine]:
-        """Those that count towards the group's size."""
+        """The Machines that count towards the group's size."""
         owners = (group, *self._sets_by_owner.get(group, ()))
         keys = (key for owner in owners for key in self._machines_by_owner.get(owner, ()))
         return [each for key in keys if (each := self._machine(key)) and not each.is_leaving]
@@ -169,7 +171,7 @@ class Members:
 
 
 def _owners(of: ApiObject | None) -> list[ObjectKey]:
-    """The one set or group that it belongs to, if any."""
+    """The one set or group that the object belongs to, if any."""
     if of is None:
         return []
     meta = of.metadata
@@ -183,7 +185,7 @@ def _owners(of: ApiObject | None) -> list[ObjectKey]:
 
 
 def _clues_of_node(node: Node) -> list[_Clue]:
-    """The most trustworthy first."""
+    """The clues to the node's Machine or group, the most trustworthy first."""
     meta = node.metadata
     namespace = meta.annotations.get(NAMESPACE_OF_NODE, "")
     clues: list[_Clue] = [
@@ -211,7 +213,7 @@ def _clues_of_group(group: Scalable) -> dict[_Clue, None]:
 
 
 def _contradict(machine: Machine, node: Node) -> bool:
-    """A management cluster has Machines of other clusters, whose nodes may have our names."""
+    """Whether the provider IDs differ. Machines of other clusters may name nodes like ours."""
     ids = (machine.spec.provider_id, node.spec.provider_id)
     return all(ids) and ids[0] != ids[1]
 

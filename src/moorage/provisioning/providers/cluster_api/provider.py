@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 
 from moorage.cluster import Cluster
 from moorage.cluster.node_groups import NodeGroup, node_group
+from moorage.cluster.tasks import Task
 from moorage.kube.cluster_api import MachineDeployment, MachinePool, Scalable
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Ref
-from moorage.provisioning.groups.provider import Resized, Then
+from moorage.provisioning.groups.provider import Resized
 from moorage.provisioning.providers.cluster_api.infrastructure import InfrastructureReader
 from moorage.provisioning.providers.cluster_api.members import Members, ObjectKey, key_of
 from moorage.provisioning.providers.cluster_api.resizing import Resizer
@@ -16,6 +17,8 @@ from moorage.provisioning.settings import ProvisioningSettings
 
 
 class ClusterApi:
+    """Offers each MachineDeployment and MachinePool that has a maximum size as a node group."""
+
     def __init__(self, cluster: Cluster, settings: ProvisioningSettings) -> None:
         self._cluster = cluster
         self._settings = settings
@@ -35,7 +38,10 @@ class ClusterApi:
         return bool(self._changed) or self._members.is_stale
 
     def has_read_templates(self) -> bool:
-        """Without them a group's nodes on order are unseen, and another would be asked for them."""
+        """Start to read the infrastructure templates, and tell whether all have been answered.
+
+        Without them a group's nodes on order are unseen, and another would be asked for them.
+        """
         for key in self._sources:
             self._read(key)
         return not self._infrastructure.has_unanswered
@@ -53,7 +59,9 @@ class ClusterApi:
                 refs[new.ref] = None
                 self._groups[key] = new
                 if new.ref not in self._resizers:
-                    self._resizers[new.ref] = Resizer(self._cluster, self._members, new.ref)
+                    self._resizers[new.ref] = Resizer(
+                        self._cluster, self._members, new.ref, self._note
+                    )
                 self._resizers[new.ref].look_again()
         return list(refs)
 
@@ -74,18 +82,11 @@ class ClusterApi:
         markable = [name for name in nodes if self._members.machine_of(name)] or list(nodes)
         return [] if self._resizers[ref].risk_in_removing(set(markable)) else markable
 
-    def grow(self, ref: Ref, count: int, then: Then) -> None:
-        self._resizers[ref].grow(count, self._noting(ref, then))
+    def grow(self, ref: Ref, count: int) -> Task[Resized]:
+        return self._resizers[ref].grow(count)
 
-    def shrink(self, ref: Ref, nodes: Sequence[str], unborn: int, then: Then) -> None:
-        self._resizers[ref].shrink(nodes, unborn, self._noting(ref, then))
-
-    def _noting(self, ref: Ref, then: Then) -> Then:
-        def note(resized: Resized) -> None:
-            self._note(ref)
-            then(resized)
-
-        return note
+    def shrink(self, ref: Ref, nodes: Sequence[str], unborn: int) -> Task[Resized]:
+        return self._resizers[ref].shrink(nodes, unborn)
 
     def _note(self, ref: Ref) -> None:
         self._changed[key_of(ref)] = None
