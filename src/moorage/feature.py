@@ -24,8 +24,7 @@ from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.ledger.shape import Shapes
 from moorage.ledger.sync import LedgerSync
 from moorage.placement import config as scheduler_config
-from moorage.placement.applicant import Applicant, Scope
-from moorage.placement.domains import Layout
+from moorage.placement.applicant import Applicant
 from moorage.placement.packing.mix import Mix
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import NodeSupply, PodSet, Seat, Unit
@@ -70,16 +69,12 @@ class Blocked(NamedTuple):
 
     unit: Unit
     refusal: Refusal
-    layout: Layout | None = None
-    """Of a gang that must stay in one topology domain."""
 
 
 class Want(NamedTuple):
     """One way in which a waiting unit could start, if room were freed for it."""
 
     unit: Unit
-    scope: Scope
-    layout: Layout | None
     hold: Seat[Hold]
     """Keeps a spot from when the pods in it have left. It changes nothing but the ledger."""
     adopt: Callable[[list[tuple[PodSet, Hold]], list[PlacedPod], Callable[[], object]], object]

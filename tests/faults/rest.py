@@ -39,7 +39,7 @@ def _differences(world, fresh):
 
     def tally(engine):
         return Counter(
-            (claim.kind.value, claim.owner.name)
+            (claim.policy.name, claim.owner.name)
             if isinstance(claim, Hold)
             else (claim.pod.metadata.name, claim.row.name, claim.standing.soon)
             for claim in _claims(engine)
@@ -136,7 +136,7 @@ def _stuck(scene):
 def orphaned_holds(world):
     for hold in _claims(world.engine):
         if isinstance(hold, Hold) and hold.owner.uid and not world.server.find(hold.owner):
-            yield f"a {hold.kind.value} on {hold.row.name} outlives {hold.owner}"
+            yield f"a {hold.policy.name} on {hold.row.name} outlives {hold.owner}"
 
 
 def leftovers(world):

@@ -8,7 +8,8 @@ import pytest
 from moorage.binder import binder as gate
 from moorage.cluster import sure_writes
 from moorage.descheduling.mover import Mover
-from moorage.ledger.occupants import NO_CHARGE, Hold, HoldKind
+from moorage.holds.policy import NOMINATION, PLACE, RESERVATION, SLOT
+from moorage.ledger.occupants import NO_CHARGE, Hold
 from moorage.placement import placer
 from moorage.placement.waiting import WaitingRoom
 from moorage.provisioning.closed_nodes import ClosedNodes
@@ -71,7 +72,7 @@ PREEMPTING = [
 
 
 def weightless(kind):
-    return Hold, "charge", lambda hold: NO_CHARGE if hold.kind is kind else _CHARGE(hold)
+    return Hold, "charge", lambda hold: NO_CHARGE if hold.policy is kind else _CHARGE(hold)
 
 
 def returns(value, owner, name):
@@ -105,12 +106,12 @@ def case(name, objects, fault, finding, **weather):
             unanswered=0.5,
         ),
         case("shares pile up", SHARES, returns((0,), placer, "pick_devices"), "[room]"),
-        case("no Reservation", RESERVED, weightless(HoldKind.RESERVATION), "held: {'Reservation"),
-        case("no reserved memory", MEMORY, weightless(HoldKind.RESERVATION), "takes memory"),
-        case("no reserved GPU", GPUS, weightless(HoldKind.RESERVATION), "takes gpu"),
-        case("no slot", BOOKED, weightless(HoldKind.SLOT), "held: {'request"),
-        case("no place", UNSTARTED, weightless(HoldKind.PLACE), "held: {'Workload"),
-        case("no nomination", PREEMPTING, weightless(HoldKind.NOMINATION), "the room made"),
+        case("no Reservation", RESERVED, weightless(RESERVATION), "held: {'Reservation"),
+        case("no reserved memory", MEMORY, weightless(RESERVATION), "takes memory"),
+        case("no reserved GPU", GPUS, weightless(RESERVATION), "takes gpu"),
+        case("no slot", BOOKED, weightless(SLOT), "held: {'request"),
+        case("no place", UNSTARTED, weightless(PLACE), "held: {'Workload"),
+        case("no nomination", PREEMPTING, weightless(NOMINATION), "the room made"),
         case(
             "nodes seem empty", GROWING, returns(False, ClosedNodes, "is_load"), "scaled down under"
         ),
@@ -126,7 +127,12 @@ def case(name, objects, fault, finding, **weather):
         ),
         case("endless quota", TWO_JOBS, returns(10**9, ClusterQueueState, "available"), "may use"),
         case("flavors steer nothing", FLAVORED, (demand, "steered", unsteered), "its flavor"),
-        case("no topology", TOGETHER, returns(None, PendingGang, "layout"), "is spread over"),
+        case(
+            "no topology",
+            TOGETHER,
+            (PendingGang, "with_topology", lambda _, unit: unit),
+            "is spread over",
+        ),
         case(
             "no wait for admission",
             UNGATED,

@@ -1,19 +1,20 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from moorage.holds.policy import NOMINATION, PLACE, RESERVATION
 from moorage.ledger.columns import View
-from moorage.ledger.occupants import Hold, HoldKind, PlacedPod, Standing
+from moorage.ledger.occupants import Hold, PlacedPod, Standing
 from tests.support.builders import node, pod
 from tests.support.by_hand import ByHand
 
 GATED = {"schedulingGates": [{"name": "held"}]}
 
 
-def claim_of(world, name, *, kind=None, **asked):
+def claim_of(world, name, *, policy=None, **asked):
     world.add(pod(name, **asked, **GATED))
     core, typed = world.engine.core, world.typed(name)
     parts = (typed, core.shapes.of(typed), core.ledger.row("n"))
-    return Hold(*parts, kind=kind, owner=typed.ref) if kind else PlacedPod(*parts)
+    return Hold(*parts, policy=policy, owner=typed.ref) if policy else PlacedPod(*parts)
 
 
 def free_cpus(ledger, view=View.BOTH):
@@ -23,8 +24,8 @@ def free_cpus(ledger, view=View.BOTH):
 def test_a_hold_and_what_lies_inside_it_count_once():
     world = ByHand(node("n", cpu=16))
     ledger = world.engine.core.ledger
-    reservation = claim_of(world, "r", cpu=8, kind=HoldKind.RESERVATION)
-    place = claim_of(world, "w", cpu=4, kind=HoldKind.PLACE)
+    reservation = claim_of(world, "r", cpu=8, policy=RESERVATION)
+    place = claim_of(world, "w", cpu=4, policy=PLACE)
 
     ledger.add(reservation)
     ledger.add(place, Standing(inside=reservation))
@@ -41,7 +42,7 @@ def test_a_preemptors_hold_overlaps_its_victim():
     ledger = world.engine.core.ledger
 
     ledger.add(claim_of(world, "victim", cpu=6), Standing(soon=False))
-    ledger.add(claim_of(world, "p", cpu=5, kind=HoldKind.NOMINATION), Standing(now=False))
+    ledger.add(claim_of(world, "p", cpu=5, policy=NOMINATION), Standing(now=False))
 
     assert (free_cpus(ledger), free_cpus(ledger, View.SOON)) == (2, 3)
 
@@ -70,7 +71,7 @@ def test_undoing_restores_every_amount_and_count(kept, undone):
     world = ByHand(node("n", cpu=64))
     ledger = world.engine.core.ledger
     claims = [
-        claim_of(world, f"c{i}", cpu=6 - i, host_port=80, kind=HoldKind.PLACE if i < 3 else None)
+        claim_of(world, f"c{i}", cpu=6 - i, host_port=80, policy=PLACE if i < 3 else None)
         for i in range(6)
     ]
 

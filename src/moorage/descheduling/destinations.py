@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 from moorage.descheduling.moves import Move
 from moorage.descheduling.pod_index import owner_of
+from moorage.holds.policy import MOVE, PLACE, RESERVATION
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
 from moorage.ledger.arrays import Ints, Mask
-from moorage.ledger.occupants import Hold, HoldKind, PlacedPod
+from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.applicant import AS_STRANGER, Applicant, Scope
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 _SEARCH_EFFORT = 200
 _UNNAMED = Ref(Reservation.KIND, "", "")
-_BOUND_BY = Scope(takes=frozenset((HoldKind.PLACE, HoldKind.RESERVATION)))
+_BOUND_BY = Scope(takes=frozenset((PLACE, RESERVATION)))
 
 
 class Destinations:
@@ -62,8 +63,8 @@ class Destinations:
             unvetoed &= ~forbidden
         try:
             if spot := self._best(occupant, unvetoed, rank):
-                kind = HoldKind.MOVE
-                return Hold(who.pod, who.shape, spot.row, spot.devices, kind=kind, owner=_UNNAMED)
+                kind = MOVE
+                return Hold(who.pod, who.shape, spot.row, spot.devices, policy=kind, owner=_UNNAMED)
             return self._why_not(occupant, among, vetoes) if explains else "it has no place"
         except PluginFailed as error:
             return str(error)

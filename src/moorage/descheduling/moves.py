@@ -11,12 +11,13 @@ from dataclasses import dataclass, field
 from moorage.cluster import Cluster
 from moorage.descheduling.framework.protocols import EvictOptions
 from moorage.descheduling.pod_index import PodOwner, owner_of
+from moorage.holds.policy import MOVE, PLACE, RESERVATION
 from moorage.kube.migration import DeleteOptions
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Presence, Row
-from moorage.ledger.occupants import Hold, HoldKind, Occupant
+from moorage.ledger.occupants import Hold, Occupant
 
 
 @dataclass(slots=True, eq=False)
@@ -119,8 +120,8 @@ class Moves:
 
     def is_destination(self, occupant: Occupant) -> bool:
         return isinstance(occupant, Hold) and (
-            occupant.kind is HoldKind.MOVE
-            or (occupant.kind is HoldKind.RESERVATION and occupant.owner.name in self._by_record)
+            occupant.policy is MOVE
+            or (occupant.policy is RESERVATION and occupant.owner.name in self._by_record)
         )
 
     def recorded_in(self, reservation: str) -> Move | None:
@@ -142,12 +143,7 @@ class Moves:
     def begin(self, move: Move) -> None:
         move.began_at = self._clock.now
         occupant = self._ledger.pods.get(move.uid)
-        if (
-            move.destination
-            and occupant
-            and occupant.inside
-            and occupant.inside.kind is HoldKind.PLACE
-        ):
+        if move.destination and occupant and occupant.inside and occupant.inside.policy is PLACE:
             move.place = occupant.inside
         self.show(move)
         for listener in self.listeners:

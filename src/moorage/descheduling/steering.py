@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from moorage.descheduling.moves import Move
 from moorage.descheduling.pod_index import PodOwner, owner_of
-from moorage.ledger.occupants import Hold, HoldKind
+from moorage.holds.policy import MOVE
+from moorage.ledger.occupants import Hold
 from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
 
@@ -21,7 +22,7 @@ class Steering:
 
     def __init__(self, world: "World") -> None:
         self._world = world
-        world.core.access.register(HoldKind.MOVE, self)
+        world.core.access.register(MOVE, self)
 
     def access(self, who: Applicant) -> Access | None:
         world = self._world

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from moorage.holds.policy import TRIAL
 from moorage.kube.quantity import PODS, format_amount
 from moorage.kube.taints import Taint, is_tolerated
 from moorage.ledger.columns import View
 from moorage.ledger.devices import device_room
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, HoldKind, Occupant
+from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.applicant import Applicant
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Placer
@@ -40,7 +41,7 @@ def nearest_nodes(placer: Placer, pod_sets: Sequence[PodSet]) -> list[Miss]:
                 for _ in range(each.size):
                     if (spot := placer.find(each.who)) is None:
                         return _misses(placer, each.who, own)
-                    own.add(placer.hold(each.who, spot, HoldKind.NOMINATION, each.who.pod.ref))
+                    own.add(placer.hold(each.who, spot, TRIAL, each.who.pod.ref))
     except PluginFailed:
         pass  # The refusal says so already.
     return []

@@ -1,13 +1,13 @@
 """What takes room on a node is an occupant: a pod, or a hold that keeps room for pods to come."""
 
 from collections.abc import Iterator, Mapping
-from enum import Enum
 from typing import NamedTuple
 
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import NOTHING
 from moorage.ledger.devices import device_amounts
+from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.nodes import Row
 from moorage.ledger.shape import Shape
 
@@ -106,16 +106,6 @@ class PlacedPod(Occupant):
     __slots__ = ()
 
 
-class HoldKind(Enum):
-    RESERVATION = "Reservation"
-    SLOT = "slot"
-    PLACE = "place"
-    NOMINATION = "nomination"
-    MOVE = "move"
-
-    __hash__ = object.__hash__  # As for `View`.
-
-
 class Hold(Occupant):
     """It charges only its idle part, so a hold and the occupants inside it never count twice."""
 
@@ -123,9 +113,9 @@ class Hold(Occupant):
         "annotations",
         "caps",
         "is_seen_when_taken",
-        "kind",
         "members",
         "owner",
+        "policy",
         "priority",
     )
 
@@ -136,13 +126,13 @@ class Hold(Occupant):
         row: Row,
         devices: tuple[int, ...] = (),
         *,
-        kind: HoldKind,
+        policy: HoldPolicy,
         owner: Ref,
         priority: int = 0,
         annotations: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(pod, shape, row, devices)
-        self.kind = kind
+        self.policy = policy
         self.owner = owner
         self.priority = priority
         self.annotations = annotations or {}
@@ -150,7 +140,7 @@ class Hold(Occupant):
         self.caps: Mapping[str, int] = NOTHING
         """The most of these resources that the occupants inside it may ask for in sum."""
         self.members: dict[Occupant, None] = {}
-        self.is_seen_when_taken = kind is HoldKind.RESERVATION
+        self.is_seen_when_taken = policy.is_shared
         """A pod in a hold stands for it, but a Reservation stays visible beside its members."""
 
     def within(self) -> Iterator[Occupant]:

@@ -4,19 +4,10 @@ from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple, Protocol
 
 from moorage.ledger.arrays import Mask
+from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.nodes import Presence, Row
-from moorage.ledger.occupants import Hold, HoldKind
+from moorage.ledger.occupants import Hold
 from moorage.placement.applicant import Applicant, Scope
-
-_ASKED_IN_ORDER = (
-    HoldKind.NOMINATION,
-    HoldKind.PLACE,
-    HoldKind.SLOT,
-    HoldKind.MOVE,
-    HoldKind.RESERVATION,
-)
-
-_ONLY_NOMINATIONS = Scope(takes=frozenset({HoldKind.NOMINATION}))
 
 
 class Access(NamedTuple):
@@ -50,15 +41,15 @@ class AccessGiver(Protocol):
 
 class AccessRegistry:
     def __init__(self) -> None:
-        self._keepers: list[tuple[HoldKind, AccessGiver]] = []
+        self._keepers: list[tuple[HoldPolicy, AccessGiver]] = []
         self.listeners: list[Callable[[Iterable[str]], None]] = []
         self.stand_in_listeners: list[Callable[[Callable[[Applicant], bool]], None]] = []
         self.remarkers: list[Callable[[Applicant], Iterable[tuple[Row, str]]]] = []
         """For `explain`: what holds have to do with the answers of these nodes."""
 
-    def register(self, kind: HoldKind, keeper: AccessGiver) -> None:
+    def register(self, kind: HoldPolicy, keeper: AccessGiver) -> None:
         self._keepers.append((kind, keeper))
-        self._keepers.sort(key=lambda each: _ASKED_IN_ORDER.index(each[0]))
+        self._keepers.sort(key=lambda each: -each[0].depth)
 
     def changed(self, pod_uids: Collection[str]) -> None:
         """The terms for these pods are better now, so any that wait are tried again."""
@@ -72,12 +63,13 @@ class AccessRegistry:
 
     def has_ordered_for(self, members: Iterable[Applicant]) -> bool:
         """A unit with a share of a node on order waits for that, and takes nobody's room."""
-        granted = (terms for who in members for terms in self.to(who, _ONLY_NOMINATIONS))
+        givers = [giver for kind, giver in self._keepers if kind.yields_to_priority]
+        granted = filter(None, (giver.access(who) for who in members for giver in givers))
         return any(h.row.presence is Presence.ORDERED for terms in granted for h in terms.holds)
 
     def to(self, who: Applicant, scope: Scope) -> list[Access]:
-        found = []
+        found, takes = [], scope.takes
         for kind, keeper in self._keepers:
-            if kind in scope.takes and (terms := keeper.access(who)) is not None:
+            if (takes is None or kind in takes) and (terms := keeper.access(who)) is not None:
                 found.append(terms)
         return found

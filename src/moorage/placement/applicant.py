@@ -5,7 +5,7 @@ from typing import NamedTuple
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Mask
 from moorage.ledger.columns import View
-from moorage.ledger.occupants import HoldKind
+from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.shape import Shape
 
 
@@ -30,8 +30,8 @@ class Scope(NamedTuple):
     """The reason given for the others."""
     with_ordered: bool = False
     """Also nodes that have not arrived, which take only holds."""
-    takes: frozenset[HoldKind] = frozenset(HoldKind)
-    """The kinds of hold whose keepers are asked. With none, it is a stranger to all."""
+    takes: frozenset[HoldPolicy] | None = None
+    """The kinds of hold that may be taken; `None` means all. With none, the pod is a stranger."""
 
 
 ANYWHERE = Scope()

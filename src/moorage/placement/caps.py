@@ -18,7 +18,7 @@ def over_caps(shape: Shape, hold: Hold, view: View) -> list[Reason]:
                 drawn = max(drawn, sum(each.now.get(name, 0) for each in inner))
             if drawn + asked > cap:
                 reason = insufficient(name)
-                reasons.append(reason._replace(text=f"{hold.kind.value}(s) {reason.text}"))
+                reasons.append(reason._replace(text=f"{hold.policy.name}(s) {reason.text}"))
     return reasons
 
 

@@ -1,6 +1,6 @@
-"""Job-level affinity: tries a unit in one topology domain after another."""
+"""Divides the nodes into the domains of a unit's topology, such as racks, in order of trial."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,20 +10,12 @@ from moorage.ledger.arrays import Floats, Ints
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
 from moorage.placement.applicant import ANYWHERE, Scope
-from moorage.placement.bounds import Bounds, Room
-from moorage.placement.placer import Placer
-from moorage.placement.units import C, Find, PodSet, Seat, Shortfall, Unit, place_unit
+from moorage.placement.units import Unit
 
 _UNSELECTED = "node(s) didn't match the pod group's node selector"
 
 
-class Layout(NamedTuple):
-    topology: Topology
-    pins: Sequence[Row] = ()
-    """The nodes of the members that have one already."""
-
-
-class _Level(NamedTuple):
+class DomainLevel(NamedTuple):
     """A division of the nodes. Domain 0 has those that are out; the rest are in order of trial."""
 
     keys: tuple[str, ...]
@@ -31,92 +23,30 @@ class _Level(NamedTuple):
     size: int
 
 
-def place_in_domains(
-    placer: Placer,
-    unit: Unit,
-    seat: Seat[C],
-    scope: Scope,
-    layout: Layout | None,
-    *,
-    finder: Callable[[], Find] | None = None,
-    room: Room | None = None,
-    known: Shortfall | None = None,
-) -> list[tuple[PodSet, C]] | Shortfall:
-    """Like `place_unit`, in the first domain that takes the whole minimum.
-
-    `room` is what the nodes can give if that is more than is free. `known` is the last answer for
-    this same unit: it is given again, with no pod placed, if just as many would fit at the most.
-    """
-    if layout is None and unit.needed == 1:
-        return place_unit(placer, unit, seat, scope, finder)
-    ledger = placer.ledger
-    levels = _levels(ledger, layout, scope)
-    bounds = None
-    if not any(each.scope or placer.access.to(each.who, scope) for each in unit.pod_sets):
-        bounds = Bounds(placer, unit, scope, room or (lambda n: ledger.columns[n].room(scope.view)))
-    shortfalls = []
-    for level in levels:
-        most = bounds.by_domain(level.of_row, level.size) if bounds else np.full(level.size, np.inf)
-        most[0] = -1
-        for domain in np.flatnonzero(most >= unit.needed).tolist():
-            placed = place_unit(placer, unit, seat, _within(ledger, scope, level, domain), finder)
-            if not isinstance(placed, Shortfall):
-                return placed
-            shortfalls.append(placed)
-    if shortfalls:
-        best = max(reversed(shortfalls), key=lambda each: each.placed)
-        if (
-            layout is None
-            and bounds
-            and best.placed
-            and (keys := _shared_keys(ledger, unit, scope))
-        ):
-            # The first member chose the domain for all of them, and may have chosen a small one.
-            together = Layout(Topology(keys))
-            placed = place_in_domains(placer, unit, seat, scope, together, finder=finder, room=room)
-            return best if isinstance(placed, Shortfall) else placed
-        return best
-    if known is not None and known.placed == most.max():
-        return known
-    # It fits nowhere. Try the roomiest domain all the same, to say what stops it there.
-    roomiest = _within(ledger, scope, levels[-1], int(most.argmax()))
-    return place_unit(placer, unit, seat, roomiest, finder)
+def required_domains(ledger: Ledger, unit: Unit) -> Ints:
+    """Return each node's domain, numbered in the order of trial; 0 if the unit may not use it."""
+    return levels_of(ledger, unit.topology, unit.pins, unit.scope)[-1].of_row
 
 
-def required_domains(ledger: Ledger, layout: Layout | None, scope: Scope) -> Ints:
-    """Each node's domain, numbered in the order of trial; 0 for one that the unit may not use."""
-    return _levels(ledger, layout, scope)[-1].of_row
-
-
-def is_kept_by(ledger: Ledger, layout: Layout, rows: Sequence[Row]) -> bool:
-    """Whether these nodes are all in one domain that the unit may use."""
-    domains = required_domains(ledger, layout, ANYWHERE)[[row.index for row in rows]]
+def is_kept_by(ledger: Ledger, unit: Unit, rows: Sequence[Row]) -> bool:
+    """Whether these nodes are all in one domain that the unit's topology allows."""
+    if unit.topology is None or not rows:
+        return True
+    of_row = levels_of(ledger, unit.topology, unit.pins, ANYWHERE)[-1].of_row
+    domains = of_row[[row.index for row in rows]]
     return bool(domains.min() == domains.max() != 0)
 
 
 def most_in_a_domain(ledger: Ledger, topology: Topology | None, by_row: Floats) -> float:
-    """The largest sum over the nodes of one required domain."""
+    """Return the largest sum over the nodes of one required domain."""
     if topology is None:
         return float(by_row.sum())
-    level = _levels(ledger, Layout(topology._replace(preferred=())), ANYWHERE)[-1]
+    level = levels_of(ledger, topology._replace(preferred=()), (), ANYWHERE)[-1]
     return float(np.bincount(level.of_row, by_row, level.size)[1:].max(initial=0))
 
 
-def _shared_keys(ledger: Ledger, unit: Unit, scope: Scope) -> tuple[str, ...]:
-    """The keys by which all members need to be near one another, having nobody else to be near."""
-    pod_counts, shapes = ledger.pod_counts, [each.who.shape for each in unit.pod_sets]
-    return tuple(
-        term.topology_key
-        for term in shapes[0].affinity_terms
-        if term.kind == "require"
-        and all(
-            term in s.affinity_terms and pod_counts.includes(term.peers, s.identity) for s in shapes
-        )
-        and not pod_counts.selected((term.peers,)).rows[scope.view]
-    )
-
-
-def _within(ledger: Ledger, scope: Scope, level: _Level, domain: int) -> Scope:
+def within(ledger: Ledger, scope: Scope, level: DomainLevel, domain: int) -> Scope:
+    """Narrow the scope to one domain, with the reason that the other nodes will give."""
     among = level.of_row == (domain or -1)
     if not level.keys:
         is_narrowed = scope.among is None and (among < ledger.nodes.present).any()
@@ -130,31 +60,32 @@ def _within(ledger: Ledger, scope: Scope, level: _Level, domain: int) -> Scope:
     return scope._replace(among=among, outside=f"node(s) were outside the domain {name}")
 
 
-def _levels(ledger: Ledger, layout: Layout | None, scope: Scope) -> list[_Level]:
-    """The finest first, and last that of the required keys."""
+def levels_of(
+    ledger: Ledger, topology: Topology | None, pinned: Sequence[Row], scope: Scope
+) -> list[DomainLevel]:
+    """Divide the nodes by a topology: the finest level first, the required one last."""
     nodes = ledger.nodes
     inside = nodes.open_to(with_ordered=scope.with_ordered)
     if scope.among is not None:
         inside &= scope.among
-    if layout is None:
-        return [_Level((), inside.astype(np.int64), 2)]
-    topology = layout.topology
+    if topology is None:
+        return [DomainLevel((), inside.astype(np.int64), 2)]
     if topology.selector is not None:
         inside &= nodes.matching_any(topology.selector)
-    pins = [row.index for row in layout.pins]
+    pins = [row.index for row in pinned]
     required = [nodes.label(key).of_row for key in topology.required]
     if (pin := next((i for i in pins if all(each[i] for each in required)), None)) is not None:
         for values in required:
             inside &= values == values[pin]
-    levels = [_Level((), inside.astype(np.int64), 2)]
+    levels = [DomainLevel((), inside.astype(np.int64), 2)]
     for keys in (topology.required, *((key,) for key in topology.preferred)):
         levels.append(_divided(ledger, levels[-1], keys, topology, pins) if keys else levels[-1])
     return levels[:0:-1]
 
 
 def _divided(
-    ledger: Ledger, parent: _Level, keys: tuple[str, ...], topology: Topology, pins: list[int]
-) -> _Level:
+    ledger: Ledger, parent: DomainLevel, keys: tuple[str, ...], topology: Topology, pins: list[int]
+) -> DomainLevel:
     values = [_by_name(ledger, key) for key in keys]
     rows = np.flatnonzero(np.minimum.reduce([parent.of_row, *values]))
     domain = parent.of_row[rows]
@@ -172,7 +103,7 @@ def _divided(
     order = np.lexsort([*reversed(sums), ~is_pinned, parent.of_row[rows[first]]])
     of_row = np.zeros_like(parent.of_row)
     of_row[rows] = order.argsort()[domain] + 1
-    return _Level((*parent.keys, *keys), of_row, len(first) + 1)
+    return DomainLevel((*parent.keys, *keys), of_row, len(first) + 1)
 
 
 def _by_name(ledger: Ledger, key: str) -> Ints:

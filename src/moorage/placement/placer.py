@@ -8,9 +8,10 @@ from moorage.kube.meta import Ref
 from moorage.kube.pod import DEFAULT_SCHEDULER
 from moorage.ledger.arrays import ALL, Floats, Mask
 from moorage.ledger.devices import pick_devices
+from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import SETTLED, Hold, HoldKind, Occupant, PlacedPod, Standing
+from moorage.ledger.occupants import SETTLED, Hold, Occupant, PlacedPod, Standing
 from moorage.ledger.shape import Shape
 from moorage.placement.access import Access, AccessRegistry
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
@@ -95,7 +96,7 @@ class Placer:
         self,
         who: Applicant,
         spot: Spot,
-        kind: HoldKind,
+        policy: HoldPolicy,
         owner: Ref,
         *,
         priority: int = 0,
@@ -104,8 +105,11 @@ class Placer:
     ) -> Hold:
         """Keep the spot for a pod to come."""
         hold = Hold(
-            *(who.pod, who.shape, spot.row, spot.devices),
-            kind=kind,
+            who.pod,
+            who.shape,
+            spot.row,
+            spot.devices,
+            policy=policy,
             owner=owner,
             priority=priority,
             annotations=annotations,
@@ -151,7 +155,7 @@ class Placer:
                 if each.caps and (reasons := over_caps(who.shape, each, scope.view)):
                     return reasons
             if reasons := self.check(who, hold.row, scope):
-                return short_by_node(reasons) if hold.kind is HoldKind.RESERVATION else reasons
+                return short_by_node(reasons) if hold.policy.is_shared else reasons
             return self.spot_on(who, hold.row, scope, hold)
 
     def misfits(self, who: Applicant, row: Row, scope: Scope = ANYWHERE) -> list[Reason]:

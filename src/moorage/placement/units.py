@@ -1,18 +1,19 @@
-"""Places pod shapes with counts and a minimum: all of that minimum, or nothing."""
+"""A unit: pod shapes with counts and a minimum, and where they may go together."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
+from moorage.cluster.gang_rules import Topology
 from moorage.kube.gpu import GPU_CORE, WHOLE_GPU
 from moorage.kube.meta import Ref
 from moorage.kube.quantity import CPU, MEMORY
+from moorage.ledger.columns import View
+from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Occupant
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
-from moorage.placement.placer import Placer, Spot
+from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
-from moorage.placement.verdict import refusal
 
 C = TypeVar("C", bound=Occupant)
 
@@ -37,10 +38,21 @@ class Unit(NamedTuple):
     """How many pods to place; `None` means all."""
     minimum_by_name: Mapping[str, int] = {}
     priority: int = 0
+    scope: Scope = ANYWHERE
+    topology: Topology | None = None
+    """The domains, such as racks, within one of which the pods must or should stay."""
+    pins: Sequence[Row] = ()
+    """The nodes of members that have one already, which fix the domain."""
 
     @property
     def needed(self) -> int:
         return sum(each.size for each in self.pod_sets) if self.minimum is None else self.minimum
+
+    def viewed(self, view: View) -> "Unit":
+        """Return the same unit, to be placed in that view of the nodes."""
+        return (
+            self if view is self.scope.view else self._replace(scope=self.scope._replace(view=view))
+        )
 
 
 class Shortfall(NamedTuple):
@@ -66,110 +78,12 @@ class NodeSupply(Protocol):
     listeners: list[Callable[[], object]]
     """Called when a node group may be able to help where it could not."""
 
-    def place(
-        self, unit: Unit, seat: Seat[C], scope: Scope = ANYWHERE
-    ) -> list[tuple[PodSet, C]] | Shortfall:
+    def place(self, unit: Unit, seat: Seat[C]) -> list[tuple[PodSet, C]] | Shortfall:
         """Like `place_unit`. Rows that it adds are undone with the transaction, go when their
         last hold does, and are ordered only once a ProvisioningRequest adopts their holds."""
-
-
-def place_unit(
-    placer: Placer,
-    unit: Unit,
-    seat: Seat[C],
-    scope: Scope = ANYWHERE,
-    finder: Callable[[], Find] | None = None,
-) -> list[tuple[PodSet, C]] | Shortfall:
-    """On success the occupants stay on the ledger; to only try, call it inside a transaction.
-
-    `finder` gives each attempt something to use in place of `placer.find`.
-    """
-    order = sorted(unit.pod_sets, key=lambda each: bulk(each.who.shape), reverse=True)
-    finder = finder or (lambda: placer.find)
-    first = _Attempt(placer, unit, seat, scope, finder()).run(order)
-    if not isinstance(first, Shortfall) or (stuck := first.pod_set) is None:
-        return first
-    best = first
-    for other in _other_orders(unit, order, stuck):
-        placed = _Attempt(placer, unit, seat, scope, finder()).run(other)
-        if not isinstance(placed, Shortfall):
-            return placed
-        best = placed if placed.placed > best.placed else best
-    return best
-
-
-def _other_orders(unit: Unit, order: list[PodSet], stuck: PodSet) -> Iterator[list[PodSet]]:
-    if all(_are_alike(stuck.who.shape, each.who.shape) for each in order):
-        return
-    if stuck is not order[0]:
-        # An earlier member may have taken the only node that suits this one.
-        yield sorted(order, key=lambda each: not _are_alike(each.who.shape, stuck.who.shape))
-    has_choice = unit.needed < sum(each.size for each in order)
-    if has_choice and bulk(order[0].who.shape) != bulk(order[-1].who.shape):
-        # The minimum may be within reach only if the largest are left out.
-        yield sorted(order, key=lambda each: bulk(each.who.shape))
-
-
-def _are_alike(one: Shape, other: Shape) -> bool:
-    """The pods of an indexed Job differ in a label, which matters only to rules about peers."""
-    return one is other or (
-        one.row_key == other.row_key
-        and not any(each.affinity_terms or each.spreads or each.volumes for each in (one, other))
-    )
 
 
 def bulk(shape: Shape) -> tuple[int, int, int]:
     """Sorts by size."""
     asked = shape.requests.get
     return asked(WHOLE_GPU, 0) * 100 + asked(GPU_CORE, 0), asked(CPU, 0), asked(MEMORY, 0)
-
-
-class _Attempt(Generic[C]):
-    def __init__(self, placer: Placer, unit: Unit, seat: Seat[C], scope: Scope, find: Find) -> None:
-        self._find = find
-        self._placer = placer
-        self._seat = seat
-        self._scope = scope
-        self._needed = unit.needed
-        self._lacking = Counter(unit.minimum_by_name)
-        self._placed: list[tuple[PodSet, C]] = []
-
-    def run(self, order: list[PodSet]) -> list[tuple[PodSet, C]] | Shortfall:
-        left = [each.size for each in order]
-        with self._placer.ledger.transaction() as transaction:
-            before = -1
-            # A member that failed may have affinity to one that came after it.
-            while self._is_short() and len(self._placed) > before:
-                before = len(self._placed)
-                for named_only in (True, False) if +self._lacking else (False,):
-                    for index, pod_set in enumerate(order):
-                        left[index] -= self._fill(pod_set, left[index], named_only=named_only)
-            if self._is_short():
-                return self._shortfall([each for each, n in zip(order, left, strict=True) if n])
-            transaction.keep()
-        return self._placed
-
-    def _is_short(self) -> bool:
-        return len(self._placed) < self._needed or bool(+self._lacking)
-
-    def _fill(self, pod_set: PodSet, left: int, *, named_only: bool) -> int:
-        wanted = self._lacking[pod_set.name] if named_only else self._needed - len(self._placed)
-        count = 0
-        while count < min(left, wanted):
-            if (spot := self._find(pod_set.who, pod_set.scope or self._scope)) is None:
-                break
-            self._placed.append((pod_set, self._seat(pod_set, spot)))
-            count += 1
-        if count:
-            self._lacking[pod_set.name] -= count
-        return count
-
-    def _shortfall(self, unplaced: list[PodSet]) -> Shortfall:
-        if lacking := +self._lacking:
-            unplaced = [each for each in unplaced if each.name in lacking]
-        placed = len(self._placed)
-        if not unplaced:
-            return Shortfall(placed, self._needed, None, Refusal.because("too few pods exist"))
-        stuck = unplaced[0]
-        why = refusal(self._placer, stuck.who, stuck.scope or self._scope)
-        return Shortfall(placed, self._needed, stuck, why)

@@ -1,11 +1,12 @@
 """Closes a node to pods, at once and whatever they tolerate, with a hold on all its `pods`."""
 
+from moorage.holds.policy import CLOSED_NODE
 from moorage.kube.meta import ObjectMeta
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod
 from moorage.ledger.shape import Shapes
 from moorage.placement.access import Access, AccessRegistry
 from moorage.placement.applicant import Applicant
@@ -21,7 +22,7 @@ class ClosedNodes:
         self._closers: dict[str, set[object]] = {}
         self._stand_in = Pod(metadata=ObjectMeta(name="closed"))
         self._shape = shapes.of(self._stand_in, {PODS: _ABOVE_ALL})
-        offers.register(HoldKind.NOMINATION, self)
+        offers.register(CLOSED_NODE, self)
 
     def close(self, row: Row, by: object) -> None:
         """It stays closed until all who closed it have opened it."""
@@ -29,7 +30,7 @@ class ClosedNodes:
         if row.name not in self._closed:
             gate = self._closed[row.name] = Hold(
                 *(self._stand_in, self._shape, row),
-                kind=HoldKind.NOMINATION,
+                policy=CLOSED_NODE,
                 owner=row.node.ref,
                 priority=_ABOVE_ALL,
             )

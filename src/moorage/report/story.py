@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from moorage.holds.policy import RESERVATION
 from moorage.kube.conditions import is_true
 from moorage.kube.gpu import FULL, WHOLE_GPU
 from moorage.kube.meta import Ref
@@ -14,7 +15,7 @@ from moorage.kube.text import printable
 from moorage.kube.times import format_duration
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Event
-from moorage.ledger.occupants import Hold, HoldKind, Occupant
+from moorage.ledger.occupants import Hold, Occupant
 from moorage.report.page.loads import Loads
 from moorage.report.page.node_map import Gpus, gpus_of
 from moorage.report.page.quota import overview_of
@@ -148,7 +149,7 @@ class Story:
             if (gang := self._simulation.engine.core.cluster.gangs.of(occupant.pod)) is not None:
                 gangs.setdefault(gang.ref.name, []).append(occupant)
             for hold in occupant.around():
-                if hold.kind is HoldKind.RESERVATION and _gpus_in([occupant]):
+                if hold.policy is RESERVATION and _gpus_in([occupant]):
                     owners.setdefault(hold.owner.name, []).append(occupant)
         for name, occupants in gangs.items():
             pods = f"{counted(len(occupants), 'pod')} with {_gpus_in(occupants)}"

@@ -1,7 +1,7 @@
 """Reservations that carry a gang's markers, and what their gang still needs."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from moorage.cluster.gang_rules import GangRules, read_rules
@@ -9,7 +9,6 @@ from moorage.feature import Core
 from moorage.kube.pod_group import GangKey, role_of
 from moorage.kube.policy import PriorityClass
 from moorage.ledger.nodes import Row
-from moorage.placement.domains import Layout
 from moorage.reservations.state import ReservationState
 
 
@@ -18,7 +17,7 @@ class Quorum(NamedTuple):
 
     needed: int = 0
     by_role: Mapping[str, int] = {}
-    layout: Layout | None = None
+    pins: Sequence[Row] = ()
     rules: GangRules = GangRules()
     fault: str = ""
 
@@ -54,15 +53,14 @@ class ReservationGangs:
         if key is None:
             return Quorum()
         rules, (roles, rows) = self.rules(key), self._counted(key)
-        layout = Layout(rules.topology, rows) if rules.topology else None
         if roles and rules.is_once_satisfied:
-            return Quorum(layout=layout, rules=rules, fault=rules.fault)
+            return Quorum(pins=rows, rules=rules, fault=rules.fault)
         if not rules.counts_bound:
             roles = Counter()
         needed = max(0, rules.minimum - roles.total())
         by_role = Counter(rules.minimum_by_role) - roles
         fault = rules.fault or ("" if roles else self._why_it_cannot_start(key, rules))
-        return Quorum(needed, by_role, layout, rules, fault)
+        return Quorum(needed, by_role, rows, rules, fault)
 
     def _counted(self, key: GangKey) -> tuple[Counter[str], list[Row]]:
         """The roles and nodes of its reservations and pods that have a place."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from moorage.feature import Core
+from moorage.holds.policy import RESERVATION
 from moorage.kube.gpu import as_placed, recorded_devices
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
@@ -11,7 +12,7 @@ from moorage.kube.reservation import ALLOCATED, allocated_annotation, allocated_
 from moorage.ledger.columns import View
 from moorage.ledger.devices import pick_devices
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, HoldKind, Occupant, Standing
+from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Spot
@@ -65,7 +66,7 @@ class ReservationHolds:
         """It is only on the ledger, where a transaction can undo it, until `open` is called."""
         hold = Hold(
             *(who.pod, who.shape, spot.row, spot.devices),
-            kind=HoldKind.RESERVATION,
+            policy=RESERVATION,
             owner=state.ref,
             priority=who.priority,
             annotations=allocated_annotation(state.ref),

@@ -10,13 +10,14 @@ from itertools import islice
 
 from moorage.cluster.work import WORK_PER_STEP
 from moorage.feature import Blocked, Core
+from moorage.holds.policy import RESERVATION
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.pod_defaults import LimitRange, RuntimeClass
 from moorage.kube.policy import PriorityClass
 from moorage.kube.reservation import IGNORED, STAND_IN, Reservation
 from moorage.ledger.nodes import Presence, Row
-from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod, Standing
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.applicant import Applicant
 from moorage.reservations.config import ReservationArgs, ReservationConfig
 from moorage.reservations.garbage import GarbageCollector
@@ -46,7 +47,7 @@ class Reservations:
         self._pending = Pending(core, self._holds, self._status_writer, self._on_placed)
         self._garbage = GarbageCollector(core.cluster)
         keeper = ReservationAccess(core.placer, self._directory)
-        core.access.register(HoldKind.RESERVATION, keeper)
+        core.access.register(RESERVATION, keeper)
         core.access.remarkers.append(keeper.remarks)
         store[Pod].listen(self._on_pod)
         core.restorers.append(self._restore)

@@ -8,17 +8,17 @@ from moorage.disruption.preemption.eligibility import Preemptor, overdue_at
 from moorage.disruption.preemption.eviction import VictimEviction
 from moorage.disruption.preemption.planner import PreemptionPlan, nominate, still_fits
 from moorage.feature import Core
+from moorage.holds.policy import NEW_NODE
 from moorage.kube.meta import Json
 from moorage.kube.reservation import DISABLE_PREEMPTIBLE, NOMINATED, Reservation
 from moorage.ledger.columns import View
-from moorage.ledger.occupants import Hold, HoldKind, PlacedPod
+from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.applicant import Applicant, Scope
-from moorage.placement.domains import Layout
 from moorage.placement.placer import Spot
 from moorage.placement.units import Unit
 from moorage.reservations.state import ReservationState
 
-OWN_HOLDS = Scope(takes=frozenset({HoldKind.NOMINATION}))
+OWN_HOLDS = Scope(takes=frozenset({NEW_NODE}))
 """A stand-in is a stranger to every hold but its share of an ordered node."""
 
 
@@ -41,7 +41,6 @@ class Nominations:
     def preempt(
         self,
         unit: Unit,
-        layout: Layout | None,
         states: dict[str, ReservationState],
         on_failure: Callable[[], object],
     ) -> bool:
@@ -51,7 +50,7 @@ class Nominations:
             return False
         if core.access.has_ordered_for(each.who for each in unit.pod_sets):
             return False
-        plan = core.preemption.plan(unit, Preemptor(unit.priority, _may_evict), OWN_HOLDS, layout)
+        plan = core.preemption.plan(unit, Preemptor(unit.priority, _may_evict))
         if not isinstance(plan, PreemptionPlan):
             return False
         members = [states[each.who.pod.metadata.uid] for each, _ in plan.seats]

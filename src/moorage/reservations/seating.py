@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from moorage.feature import Core
-from moorage.ledger.occupants import Hold, HoldKind, Occupant
+from moorage.holds.policy import MOVE
+from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Spot
 from moorage.reservations.holds import ReservationHolds
@@ -32,7 +33,7 @@ class Seating:
             occupant for occupant in (row.occupants if row else ()) if isinstance(occupant, Hold)
         )
         for hold in holds:
-            if hold.kind is HoldKind.MOVE and hold.owner.name == state.ref.name:
+            if hold.policy is MOVE and hold.owner.name == state.ref.name:
                 spot = Spot(hold.row, hold.devices, hold.inside)
                 self._seat(state, who, spot, hold.members, instead_of=hold)
                 return True

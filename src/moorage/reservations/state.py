@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from moorage.cluster.clock import Timer
+from moorage.holds.policy import RESERVATION
 from moorage.kube.gpu import as_placed
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import NOTHING
 from moorage.kube.reservation import Reservation
-from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod
 from moorage.reservations.config import ReservationArgs
 from moorage.reservations.spec import Spec
 
@@ -125,7 +126,7 @@ class ReservationState:
 def reservation_around(occupant: Occupant | None) -> Hold | None:
     """The occupant itself, or the hold that it lies in, if that is a Reservation's."""
     while occupant is not None:
-        if isinstance(occupant, Hold) and occupant.kind is HoldKind.RESERVATION:
+        if isinstance(occupant, Hold) and occupant.policy is RESERVATION:
             return occupant
         occupant = occupant.inside
     return None

@@ -11,8 +11,8 @@ from moorage.kube.pod_group import GangKey, role_of
 from moorage.kube.reservation import PRE_ALLOCATION_REQUIRED
 from moorage.ledger.occupants import Hold
 from moorage.placement.contracts import PluginFailed
-from moorage.placement.domains import place_in_domains
 from moorage.placement.placer import Spot
+from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Reason, Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need, Rank
@@ -115,15 +115,13 @@ class ReservationTurn:
     def _place_the_rest(self) -> None:
         quorum = self._shared.gangs.quorum(self.gang)
         for state in list(self.states.values()):
-            if quorum.layout is not None and not quorum.layout.pins:
+            if quorum.rules.topology is not None and not quorum.pins:
                 quorum = self._shared.gangs.quorum(self.gang)
             self._place_alone(state, quorum)
 
     def _place_alone(self, state: ReservationState, quorum: Quorum) -> None:
         shared = self._shared
-        party = self._party(
-            {state.ref.uid: state}, Quorum(1, layout=quorum.layout, rules=quorum.rules)
-        )
+        party = self._party({state.ref.uid: state}, Quorum(1, pins=quorum.pins, rules=quorum.rules))
         who = party.unit.pod_sets[0].who
         if shared.seating.on_move(state, who) or shared.seating.by_adoption(state, who):
             return
@@ -142,7 +140,16 @@ class ReservationTurn:
         priority = quorum.rules.priority
         if priority is None:
             priority = min((each.who.priority for each in pod_sets), default=0)
-        unit = Unit(owner, pod_sets, quorum.needed, quorum.by_role, priority)
+        unit = Unit(
+            owner,
+            pod_sets,
+            quorum.needed,
+            quorum.by_role,
+            priority,
+            OWN_HOLDS,
+            quorum.rules.topology,
+            quorum.pins,
+        )
         return _Party(dict(states), unit, quorum, gang)
 
     def _place(self, parties: list[_Party]) -> bool:
@@ -180,8 +187,8 @@ class ReservationTurn:
             for hold in shared.nominations.holds(states.values()):
                 ledger.remove(hold)
             for party in parties:
-                placed = _refusal_outright(party) or place_in_domains(
-                    shared.core.placer, party.unit, seat, OWN_HOLDS, party.quorum.layout
+                placed = _refusal_outright(party) or place_unit(
+                    shared.core.placer, party.unit, seat
                 )
                 if isinstance(placed, Shortfall):
                     return party, placed
@@ -202,7 +209,7 @@ class ReservationTurn:
             self._retry_at.append(until)
             why = why._replace(message=f"{why.message} {_WAITS}")
         elif lacks_room and party.gang in (None, self.gang) and not _has_move(party.states):
-            self.demand.append(Blocked(party.unit, why, party.quorum.layout))
+            self.demand.append(Blocked(party.unit, why))
         self._refused.append((party, why))
 
     def _await_victims(self, party: _Party, *, may_preempt: bool) -> float | None:
@@ -214,7 +221,7 @@ class ReservationTurn:
         if not (may_preempt and party.quorum.rules.may_preempt and all(map(_preempts, members))):
             return None
         retry = partial(self.queue.wake, self)
-        if nominations.preempt(party.unit, party.quorum.layout, party.states, retry):
+        if nominations.preempt(party.unit, party.states, retry):
             return nominations.wait_until(members)
         residents = self._shared.core.preemption.planner.residents
         if (exposed_at := residents.next_exposure(party.unit.priority)) is not None:

@@ -15,7 +15,6 @@ from moorage.ledger.occupants import PlacedPod
 from moorage.placement.applicant import ANYWHERE
 from moorage.placement.bounds import least_in_all
 from moorage.placement.contracts import Code, Status
-from moorage.placement.domains import Layout
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need
@@ -115,15 +114,15 @@ class PendingGang(PendingUnit):
             return self.gang.group.metadata.created_at
         return min((pod.metadata.created_at for pod in self.gang.pods.values()), default=0.0)
 
-    def layout(self, asking: PendingPod | None = None) -> Layout | None:
+    def with_topology(self, unit: Unit, asking: PendingPod | None = None) -> Unit:
         if (topology := self.gang.rules.topology) is None:
-            return None
+            return unit
         occupants = map(self.scheduler.core.ledger.pods.get, self.gang.pods)
         pins = [each.row for each in occupants if each and each.charged.seen_soon]
         # Or two members that go singly would each evict in a domain of their own.
         nominations = (each.nomination for each in self.members.values() if each is not asking)
         pins += [hold.row for each in nominations if each for hold in each.holds]
-        return Layout(topology, pins)
+        return unit._replace(topology=topology, pins=pins)
 
     def next_bid(self) -> Bid | Obstacle:
         return self.bid(self.party)
@@ -156,7 +155,7 @@ class PendingGang(PendingUnit):
         )
         tied = [each.gang for each in self.scheduler.gang_queue.tied_to(self)[0]]
         unit = Unit(self.gang.ref, pod_sets, needed, by_name, priority)
-        return Bid(unit, Preemptor(priority, gangs=tied), may_preempt, self.layout())
+        return Bid(self.with_topology(unit), Preemptor(priority, gangs=tied), may_preempt)
 
     def forget_answers(self) -> None:
         self._shortfall = None
@@ -191,7 +190,7 @@ class PendingGang(PendingUnit):
 
     def _await_resources(self, bid: Bid, short: Deficit) -> None:
         refusal = Refusal(short.message)
-        self.blocked = Blocked(bid.unit, refusal, bid.layout)
+        self.blocked = Blocked(bid.unit, refusal)
         need = Need((), refusal, counts_every_node=True, threshold=short.threshold)
         self.scheduler.core.queue.block(self, need, until=short.until)
         self.tell(short.message)

@@ -19,7 +19,7 @@ _MOST_SORTS = 4
 
 def headcount(core: Core, bid: Bid, *, outranks_some: bool) -> Threshold | None:
     """For a gang that takes no holds. `None` if no such count explains why it is blocked."""
-    unit, topology = bid.unit, bid.layout.topology if bid.layout else None
+    unit, topology = bid.unit, bid.unit.topology
     priority = bid.preemptor.priority if outranks_some else None
     spare = sum(each.size for each in unit.pod_sets) - unit.needed
     for size, sort in sorts_of(core.placer, unit)[:_MOST_SORTS]:

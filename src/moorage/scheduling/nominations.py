@@ -122,7 +122,7 @@ class Nominations:
                 return False
             lacking[pod_set.name] -= 1
         rows = [hold.row for hold in holds]
-        is_in_domain = bid.layout is None or is_kept_by(self._ledger, bid.layout, rows)
+        is_in_domain = is_kept_by(self._ledger, unit, rows)
         return len(holds) >= unit.needed and not +lacking and is_in_domain
 
     def take_room(self, nomination: Nomination, bid: Bid) -> list[PlacedPod] | None:

@@ -9,9 +9,8 @@ from moorage.disruption.preemption.eligibility import Preemptor
 from moorage.disruption.preemption.planner import nominate
 from moorage.feature import Blocked, Want
 from moorage.ledger.occupants import Hold, PlacedPod
-from moorage.placement.applicant import ANYWHERE, Applicant
+from moorage.placement.applicant import Applicant
 from moorage.placement.contracts import Code, PluginFailed, Status
-from moorage.placement.domains import Layout
 from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
@@ -29,7 +28,6 @@ class Bid(NamedTuple):
     unit: Unit
     preemptor: Preemptor
     may_preempt: bool = True
-    layout: Layout | None = None
 
 
 class Obstacle(NamedTuple):
@@ -70,7 +68,7 @@ class PendingUnit:
         def hold(member: PodSet, spot: Spot) -> Hold:
             return nominate(self.scheduler.core.placer, bid.unit, member.who, spot)
 
-        return [Want(bid.unit, ANYWHERE, bid.layout, hold, partial(self._await_moves, bid))]
+        return [Want(bid.unit, hold, partial(self._await_moves, bid))]
 
     def commit(self, occupants: Sequence[PlacedPod]) -> None:
         """Hand the seated pods to the binder."""
@@ -194,7 +192,7 @@ class PendingUnit:
         self, bid: Bid, refusal: Refusal, message: str, *, has_planned: bool, is_demand: bool
     ) -> None:
         core, remedies = self.scheduler.core, self.scheduler.remedies
-        self.blocked = Blocked(bid.unit, refusal, bid.layout) if is_demand else None
+        self.blocked = Blocked(bid.unit, refusal) if is_demand else None
         is_stranger = remedies.is_stranger(bid)
         is_free_only = is_stranger and not remedies.outranks_some(bid)
         need = self.need(bid, refusal, free_room_only=is_free_only)

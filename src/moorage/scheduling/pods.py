@@ -97,7 +97,7 @@ class PendingPod(PendingUnit):
         gang = self.gang.gang
         own = (gang,) if gang.rules.minimum or gang.rules.goes_whole else ()
         may_preempt = may_preempt and gang.rules.may_preempt
-        return Bid(unit, Preemptor(priority, gangs=own), may_preempt, self.gang.layout(self))
+        return Bid(self.gang.with_topology(unit, self), Preemptor(priority, gangs=own), may_preempt)
 
     def commit(self, occupants: Sequence[PlacedPod]) -> None:
         self.is_committed = True

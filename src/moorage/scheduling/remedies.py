@@ -8,8 +8,8 @@ from moorage.feature import Core
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
-from moorage.placement.domains import place_in_domains
 from moorage.placement.placer import Spot
+from moorage.placement.placing import place_unit
 from moorage.placement.units import PodSet, Shortfall
 from moorage.scheduling.pending import Bid
 
@@ -42,8 +42,10 @@ class Remedies:
     ) -> list[PlacedPod] | Shortfall:
         """In room that is free."""
         placer = self._placer
-        placed = place_in_domains(
-            *(placer, bid.unit, lambda each, spot: placer.seat(each.who, spot), scope, bid.layout),
+        placed = place_unit(
+            placer,
+            bid.unit._replace(scope=scope),
+            lambda each, spot: placer.seat(each.who, spot),
             known=known,
         )
         return placed if isinstance(placed, Shortfall) else [occupant for _, occupant in placed]
@@ -61,7 +63,7 @@ class Remedies:
 
         with self._ledger.transaction():
             self._ledger.lift(rivals)
-            placed = place_in_domains(placer, bid.unit, seat, ANYWHERE, bid.layout)
+            placed = place_unit(placer, bid.unit, seat)
         if isinstance(placed, Shortfall):
             return None
         occupants = [placer.seat(pod_set.who, spots[occupant]) for pod_set, occupant in placed]
@@ -73,7 +75,7 @@ class Remedies:
         plan, rivals = self._core.preemption.plan, self._rivals(bid)
         if rivals:
             harmless = bid.preemptor._replace(priority=-(2**31))
-            if not isinstance(found := plan(bid.unit, harmless, ANYWHERE, bid.layout), Shortfall):
+            if not isinstance(found := plan(bid.unit, harmless), Shortfall):
                 return found
         with self._ledger.transaction():
             self._ledger.lift(rivals)
@@ -82,10 +84,10 @@ class Remedies:
                 with self._ledger.transaction():
                     for occupant in spared:
                         set_staying(self._ledger, occupant, stays=True)
-                    alone = plan(bid.unit, bid.preemptor, ANYWHERE, bid.layout)
+                    alone = plan(bid.unit, bid.preemptor)
                 if isinstance(alone, Shortfall):
                     return alone
-            return plan(bid.unit, bid.preemptor, ANYWHERE, bid.layout)
+            return plan(bid.unit, bid.preemptor)
 
     def oust(self, bid: Bid, occupants: Collection[Occupant]) -> bool:
         """Whether any lesser nomination had to go. Its victims then stay, if they still can."""

@@ -10,8 +10,9 @@ import numpy as np
 
 from moorage.descheduling.defragmentation.trials import MoveTrials
 from moorage.descheduling.framework.order import eviction_order
+from moorage.holds.policy import PLACE
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import HoldKind, PlacedPod
+from moorage.ledger.occupants import PlacedPod
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import AS_STRANGER, Applicant
 from moorage.placement.bounds import Bounds, least_in_all
@@ -63,7 +64,7 @@ class Survey:
             self._wary += [each for each in self.movable[row] if each.shape.affinity_terms]
             yield
         want, nodes = self._trials.want, self._ledger.nodes
-        of_row = required_domains(self._ledger, want.layout, want.scope)
+        of_row = required_domains(self._ledger, want.unit)
         by_domain: dict[int, list[Row]] = {}
         for row in nodes:
             if of_row[row.index] and any(row in sort.rows for sort in self.sorts.values()):
@@ -134,7 +135,7 @@ class Survey:
     def _take_stock(self) -> bool:
         """False if no moves could help, as they add no room in sum."""
         trials, placer = self._trials, self._trials.placer
-        unit, scope = trials.want.unit, trials.want.scope
+        unit, scope = trials.want.unit, trials.want.unit.scope
         granted = [terms for each in unit.pod_sets for terms in placer.access.to(each.who, scope)]
         for hold in dict.fromkeys(h for each in granted for h in (*each.holds, *each.ignores)):
             self._granted.setdefault(hold.row, Counter()).update(hold.charged.soon)
@@ -159,9 +160,9 @@ class Survey:
     def _is_too_large(self) -> bool:
         """For the nodes that it may use, even if they were empty."""
         want, columns = self._trials.want, self._ledger.columns
-        of_row = required_domains(self._ledger, want.layout, want.scope)
+        of_row = required_domains(self._ledger, want.unit)
         bounds = Bounds(
-            *(self._trials.placer, want.unit, want.scope),
+            *(self._trials.placer, want.unit, want.unit.scope),
             lambda name: columns[name].capacity,
         )
         most = bounds.by_domain(of_row, int(of_row.max(initial=0)) + 1)
@@ -179,7 +180,7 @@ class Survey:
             for occupant in world.staying_on(row)
             # Nothing replaces a pod with no controller, and a Reservation stays where it is.
             if occupant.pod.metadata.controller
-            and all(hold.kind is HoldKind.PLACE for hold in occupant.around())
+            and all(hold.policy is PLACE for hold in occupant.around())
             and not world.clearings.is_stuck(occupant.pod)
             and self._has_room_elsewhere(occupant)
             and evictor.filter(occupant.pod)

@@ -15,8 +15,9 @@ from moorage.ledger.devices import has_devices_free
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, PlacedPod, Standing
 from moorage.ledger.shape import Shape
-from moorage.placement.domains import is_kept_by, place_in_domains
+from moorage.placement.domains import is_kept_by
 from moorage.placement.placer import Spot
+from moorage.placement.placing import place_unit
 from moorage.placement.units import PodSet, Shortfall
 
 _CHECK_EFFORT = 25
@@ -56,7 +57,7 @@ class MoveTrials:
         self.ledger = profile.world.ledger
         self.placer = profile.world.core.placer
         self.want = want
-        self.scope = want.scope._replace(view=View.SOON)
+        self.scope = want.unit.scope._replace(view=View.SOON)
         owner = want.unit.owner
         self.reason = f"it makes room for {owner.kind.name} {owner}"
         self.work = 0
@@ -92,7 +93,7 @@ class MoveTrials:
         want = self.want
         self.spend(4 * _CHECK_EFFORT * want.unit.needed)
         with self.trial():
-            held = place_in_domains(self.placer, want.unit, want.hold, self.scope, want.layout)
+            held = place_unit(self.placer, want.unit.viewed(View.SOON), want.hold)
             if isinstance(held, Shortfall):
                 return None
             return Proposal([], [(each, Spot(h.row, h.devices, h.inside)) for each, h in held])
@@ -151,5 +152,5 @@ class MoveTrials:
             held.append((pod_set, self.want.hold(pod_set, found)))
         if not self.dependants.survive(proposal.shapes, (each.hold for each in moves)):
             return None
-        layout, rows = self.want.layout, [hold.row for _, hold in held]
-        return held if not (layout and rows) or is_kept_by(self.ledger, layout, rows) else None
+        rows = [hold.row for _, hold in held]
+        return held if is_kept_by(self.ledger, self.want.unit, rows) else None

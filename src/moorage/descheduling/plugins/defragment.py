@@ -121,7 +121,7 @@ class Defragment(Strategy):
     def _is_open(self, want: Want) -> bool:
         """Not if it is held back, has nodes on order, or has had its share of moves."""
         for member in want.unit.pod_sets:
-            granted = self.world.core.access.to(member.who, want.scope)
+            granted = self.world.core.access.to(member.who, want.unit.scope)
             if member.who.shape.unsupported or any(terms.waits_for for terms in granted):
                 return False
             if any(h.row.presence is Presence.ORDERED for terms in granted for h in terms.holds):
@@ -131,7 +131,7 @@ class Defragment(Strategy):
     def _equivalence_key(self, want: Want) -> Hashable:
         """Equal for units that a search would answer alike."""
         unit, access = want.unit, self.world.core.access
-        if want.layout or any(access.to(each.who, want.scope) for each in unit.pod_sets):
+        if unit.topology or any(access.to(each.who, want.unit.scope) for each in unit.pod_sets):
             return _signature(want)
         members = tuple((self._seen_as(s.who.shape), s.size, s.name) for s in unit.pod_sets)
         return members, unit.needed, tuple(unit.minimum_by_name.items())

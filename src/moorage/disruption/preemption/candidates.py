@@ -15,7 +15,7 @@ from moorage.kube.policy import PodDisruptionBudget, PriorityClass
 from moorage.ledger.arrays import Floats, Ints, Mask, grown
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod, Standing
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.memo import NodeMemo
 
 _SYSTEM_PRIORITY = 2_000_000_000
@@ -165,7 +165,7 @@ class Candidates:
 
     def _priority_of(self, occupant: Occupant) -> float:
         if isinstance(occupant, Hold):
-            return occupant.priority if occupant.kind is HoldKind.NOMINATION else math.inf
+            return occupant.priority if occupant.policy.yields_to_priority else math.inf
         return self._eligibility.priority(occupant.pod)
 
     def _rank_names(self) -> Ints:
@@ -192,7 +192,7 @@ class Candidates:
     def _facts(self, occupant: PlacedPod, priority: int, started: float) -> list[float]:
         pod, budgets, asked = occupant.pod, self._cluster.budgets, occupant.shape.requests
         until = self._eligibility.protected_until(pod)
-        if occupant.inside and any(hold.kind is HoldKind.RESERVATION for hold in occupant.around()):
+        if occupant.inside and any(hold.policy.is_shared for hold in occupant.around()):
             until = math.inf
         gang, budget = self._cluster.gangs.of(pod), 0
         if budgets and (covering := budgets.covering(pod)):

@@ -10,13 +10,14 @@ from moorage.disruption.preemption.candidates import Candidates
 from moorage.disruption.preemption.eligibility import Eligibility, Preemptor
 from moorage.disruption.preemption.search import Search
 from moorage.disruption.preemption.victims import NodeSearch, set_staying
+from moorage.holds.policy import NOMINATION
 from moorage.kube.quantity import LARGEST
 from moorage.ledger.arrays import Floats, Mask
 from moorage.ledger.columns import View
-from moorage.ledger.occupants import Hold, HoldKind, PlacedPod
+from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
-from moorage.placement.domains import Layout, place_in_domains
 from moorage.placement.placer import Placer, Spot
+from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Reason, Refusal, Subject
 from moorage.placement.rules.room import insufficient
 from moorage.placement.units import Find, PodSet, Shortfall, Unit
@@ -50,13 +51,11 @@ class Planner:
         self,
         unit: Unit,
         preemptor: Preemptor,
-        scope: Scope = ANYWHERE,
-        layout: Layout | None = None,
     ) -> PreemptionPlan | Shortfall:
         """Raises `PluginFailed`."""
         placer, ledger, residents = self._placer, self._ledger, self.residents
         residents.refresh()
-        evictable, scope = residents.evictable(preemptor), scope._replace(view=View.SOON)
+        evictable, unit = residents.evictable(preemptor), unit.viewed(View.SOON)
         searches: list[Search] = []
         spots: dict[Hold, Spot] = {}
 
@@ -73,15 +72,17 @@ class Planner:
         with ledger.transaction():
             for occupant in residents.overdue():
                 set_staying(ledger, occupant, stays=True)
-            placed = place_in_domains(
-                *(placer, unit, seat, scope, layout),
+            placed = place_unit(
+                placer,
+                unit,
+                seat,
                 finder=finder,
                 room=lambda name: self._room(name, evictable),
             )
             if isinstance(placed, Shortfall):
                 return placed
             [search] = searches
-            self._spare_the_needless(search, [hold for _, hold in placed], scope)
+            self._spare_the_needless(search, [hold for _, hold in placed], unit.scope)
         seats = [(pod_set, spots[hold]) for pod_set, hold in placed]
         return PreemptionPlan(seats, search.victims, search.broken, self._overspent(search.victims))
 
@@ -144,7 +145,7 @@ class Planner:
 def nominate(placer: Placer, unit: Unit, who: Applicant, spot: Spot) -> Hold:
     """Keep the spot, and the volumes that go with it, from when its victims have left."""
     hold = placer.hold(
-        who, spot, HoldKind.NOMINATION, unit.owner, priority=unit.priority, waits_for_victims=True
+        who, spot, NOMINATION, unit.owner, priority=unit.priority, waits_for_victims=True
     )
     placer.matcher.assume(hold, spot.volumes)
     return hold

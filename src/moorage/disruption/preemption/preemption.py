@@ -6,9 +6,8 @@ from moorage.disruption.preemption.eligibility import Preemptor
 from moorage.disruption.preemption.planner import Planner, PreemptionPlan
 from moorage.disruption.preemption.rivals import Rivals
 from moorage.ledger.occupants import PlacedPod
-from moorage.placement.applicant import ANYWHERE, Applicant, Scope
+from moorage.placement.applicant import Applicant
 from moorage.placement.contracts import Status
-from moorage.placement.domains import Layout
 from moorage.placement.placer import Placer
 from moorage.placement.refusal import Reason, Refusal, Subject
 from moorage.placement.units import Shortfall, Unit
@@ -28,8 +27,6 @@ class Preemption:
         self,
         unit: Unit,
         preemptor: Preemptor,
-        scope: Scope = ANYWHERE,
-        layout: Layout | None = None,
     ) -> PreemptionPlan | Shortfall:
         """Nothing changes: `Evictor.prepare` acts on the plan. Raises `PluginFailed`.
 
@@ -43,7 +40,7 @@ class Preemption:
         )
         why = ""
         for _ in range(_MOST_PLANS):
-            plan = self.planner.plan(unit, preemptor, scope, layout)
+            plan = self.planner.plan(unit, preemptor)
             if isinstance(plan, Shortfall):
                 if not why:
                     return plan

@@ -6,7 +6,7 @@ from moorage.disruption.preemption.candidates import Candidates
 from moorage.disruption.preemption.planner import still_fits
 from moorage.kube.meta import Ref
 from moorage.ledger.nodes import Presence
-from moorage.ledger.occupants import Hold, HoldKind, Occupant, Standing
+from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.placer import Placer
 
 
@@ -47,7 +47,7 @@ class Rivals:
         return ousted
 
     def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
-        if type(occupant) is Hold and occupant.kind is HoldKind.NOMINATION:
+        if type(occupant) is Hold and occupant.policy.yields_to_priority:
             if occupant.standing is None:
                 self._nominated.pop(occupant, None)
             else:

@@ -12,7 +12,7 @@ from moorage.disruption.preemption.estimate import PRIORITY_OFFSET
 from moorage.kube.pod_group import role_of
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, HoldKind, PlacedPod
+from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.units import bulk
 
 _Reprieve = Callable[[list[PlacedPod], list[PlacedPod]], list[PlacedPod] | None]
@@ -46,8 +46,7 @@ def set_staying(ledger: Ledger, occupant: PlacedPod, *, stays: bool) -> None:
 
 def own_holds(occupant: PlacedPod) -> list[Hold]:
     """Those that go to its preemptor. Nobody displaces a Reservation, a slot or a move."""
-    kinds = (HoldKind.PLACE, HoldKind.NOMINATION)
-    return [hold for hold in occupant.around() if hold.kind in kinds]
+    return [hold for hold in occupant.around() if hold.policy.leaves_with_victim]
 
 
 class _Standing(NamedTuple):
@@ -77,9 +76,7 @@ class NodeSearch:
         """`joins` are the holds that the preemptor may take."""
         return (
             occupant.charged.seen_soon
-            and all(
-                hold.kind is not HoldKind.RESERVATION or hold in joins for hold in occupant.around()
-            )
+            and all(not hold.policy.is_shared or hold in joins for hold in occupant.around())
             and self._eligibility.allows(self._preemptor, occupant)
         )
 

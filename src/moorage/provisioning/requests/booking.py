@@ -83,7 +83,9 @@ class Booking:
         """The holds are on the ledger, but are not slots yet."""
         supply, seat = self._requests.supply, self.slots.seat
         placed = (
-            supply.place(unit, seat, AS_STRANGER) if may_grow else supply.place_on_ready(unit, seat)
+            supply.place(unit._replace(scope=AS_STRANGER), seat)
+            if may_grow
+            else supply.place_on_ready(unit, seat)
         )
         if not isinstance(placed, Shortfall):
             return [hold for _, hold in placed]

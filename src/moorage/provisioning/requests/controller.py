@@ -6,11 +6,12 @@ from functools import partial
 from moorage.cluster.work import WORK_PER_STEP
 from moorage.cycle.queue import SchedulingQueue
 from moorage.feature import Core
+from moorage.holds.policy import PLACE, SLOT
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import PodTemplate, ProvisioningRequest, is_our_class
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod, Standing
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
 from moorage.provisioning.consumers import Consumers, Name, request_of
@@ -46,7 +47,7 @@ class Requests:
         core.cluster.store[PodTemplate].listen(self._on_template)
         core.ledger.node_listeners.append(self._doubt)
         core.ledger.occupant_listeners.append(self._on_occupant)
-        core.access.register(HoldKind.SLOT, self)
+        core.access.register(SLOT, self)
         supply.groups.on_news.append(self._on_new_node)
         supply.listeners.append(self._on_groups)
 
@@ -210,12 +211,12 @@ class Requests:
 
     def _doubt(self, row: Row) -> None:
         for occupant in row.occupants if self._requests else ():
-            if isinstance(occupant, Hold) and occupant.kind is HoldKind.SLOT:
+            if isinstance(occupant, Hold) and occupant.policy is SLOT:
                 request = self._requests.get((occupant.owner.namespace, occupant.owner.name))
                 if request is not None and request.booking is not None:
                     request.booking.doubted[occupant] = None
                     self.queue.add(request)
-            elif isinstance(occupant, Hold) and occupant.kind is HoldKind.PLACE:
+            elif isinstance(occupant, Hold) and occupant.policy is PLACE:
                 self._on_places(occupant.owner.uid)
 
 

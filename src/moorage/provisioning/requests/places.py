@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from moorage.feature import Core
-from moorage.ledger.occupants import Hold, HoldKind, Occupant, Standing
+from moorage.holds.policy import PLACE
+from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.provisioning.groups.state import UpcomingNode
 
 
@@ -28,7 +29,7 @@ class FollowedPlaces:
         self._left_behind.pop(owner_uid, None)
 
     def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
-        if isinstance(occupant, Hold) and occupant.kind is HoldKind.PLACE:
+        if isinstance(occupant, Hold) and occupant.policy is PLACE:
             owner = occupant.owner.uid
             places = self._by_owner.setdefault(owner, {})
             if occupant.standing is not None:

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from moorage.holds.policy import SLOT
 from moorage.kube.meta import Ref
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, HoldKind, Occupant
+from moorage.ledger.occupants import Hold, Occupant
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import AS_STRANGER, Applicant
 from moorage.placement.placer import Placer, Spot
@@ -47,7 +48,7 @@ class Slots:
 
     def seat(self, pod_set: PodSet, spot: Spot) -> Hold:
         """Only for the ledger, where it may yet be undone. `keep` makes it a slot."""
-        return self._placer.hold(pod_set.who, spot, HoldKind.SLOT, self._owner)
+        return self._placer.hold(pod_set.who, spot, SLOT, self._owner)
 
     def keep(self, hold: Hold) -> None:
         self._held[self._numbers[hold.pod.metadata.uid]][hold] = None

@@ -217,7 +217,7 @@ class ScaleUp:
 
     def _serve_gang(self, gang: Blocked) -> list[NodeShare]:
         models = filter(None, map(self._groups.model, self._groups.by_ref.values()))
-        domains = domains_for(gang.layout, (model.whole for model in models))
+        domains = domains_for(gang.unit, (model.whole for model in models))
         if len(domains) > 1:
             domains.sort(key=partial(self._new_nodes_within, gang))
         for domain in domains:
@@ -244,9 +244,7 @@ class ScaleUp:
         holds = [] if isinstance(placed, Shortfall) else [hold for _, hold in placed]
         rows = [hold.row for hold in holds]
         # If it fits as things are, then room is not what it lacks.
-        return (
-            holds if any(map(self._groups.coming, rows)) and is_together(gang.layout, rows) else []
-        )
+        return holds if any(map(self._groups.coming, rows)) and is_together(gang.unit, rows) else []
 
     def _displace_for(self, unmet: list[Blocked], blocked: dict[Ref, Blocked]) -> None:
         """Where no more nodes can be had, those that are coming go to the higher priority."""
@@ -290,7 +288,7 @@ def _turn(blocked: Blocked) -> tuple[int, float]:
 
 
 def _is_lone(blocked: Blocked) -> bool:
-    return len(blocked.unit.pod_sets) == 1 and blocked.layout is None
+    return len(blocked.unit.pod_sets) == 1 and blocked.unit.topology is None
 
 
 def _members(unit: Unit) -> list[Ref]:

@@ -7,7 +7,7 @@ from moorage.kube.node import HOSTNAME
 from moorage.kube.selectors import NodeSelector, Requirement, Selector
 from moorage.ledger.arrays import Mask
 from moorage.ledger.nodes import Nodes, Row
-from moorage.placement.domains import Layout
+from moorage.placement.units import Unit
 from moorage.provisioning.groups.templates import NodeTemplate
 
 
@@ -33,11 +33,11 @@ class GrowthDomain(NamedTuple):
 ANY_DOMAIN = GrowthDomain()
 
 
-def domains_for(layout: Layout | None, templates: Iterable[NodeTemplate]) -> list[GrowthDomain]:
+def domains_for(unit: Unit, templates: Iterable[NodeTemplate]) -> list[GrowthDomain]:
     """One for each domain that a group makes nodes in."""
-    if layout is None:
+    if unit.topology is None:
         return [ANY_DOMAIN]
-    required = layout.topology.required
+    required = unit.topology.required
     keys = [key for key in required if key != HOSTNAME]
     domains = {
         tuple(each.labels[key] for key in keys)
@@ -47,17 +47,17 @@ def domains_for(layout: Layout | None, templates: Iterable[NodeTemplate]) -> lis
     return [
         GrowthDomain(
             Selector(tuple(Requirement(k, "In", (v,)) for k, v in zip(keys, values, strict=True))),
-            layout.topology.selector,
+            unit.topology.selector,
             only_new=HOSTNAME in required,
         )
         for values in sorted(domains)
     ]
 
 
-def is_together(layout: Layout | None, rows: Sequence[Row]) -> bool:
+def is_together(unit: Unit, rows: Sequence[Row]) -> bool:
     """Whether these nodes, and those of the members that have one, are in one domain."""
-    if layout is None:
+    if unit.topology is None:
         return True
-    keys = layout.topology.required
-    domains = {tuple(map(row.node.metadata.labels.get, keys)) for row in (*rows, *layout.pins)}
+    keys = unit.topology.required
+    domains = {tuple(map(row.node.metadata.labels.get, keys)) for row in (*rows, *unit.pins)}
     return len({each for each in domains if None not in each}) <= 1

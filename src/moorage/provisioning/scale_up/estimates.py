@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.feature import Core
+from moorage.holds.policy import TRIAL
 from moorage.kube.meta import Ref
 from moorage.ledger.arrays import Ints
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import HoldKind
 from moorage.placement.applicant import ANYWHERE, Scope
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet
@@ -126,11 +126,11 @@ class Estimator:
     def _open(self, group: NodeGroupState) -> Row:
         row, model = self._groups.plan(group).row, self._groups.model(group)
         for daemon in model.daemons if model else ():
-            self._placer.hold(daemon, Spot(row), HoldKind.NOMINATION, group.ref)
+            self._placer.hold(daemon, Spot(row), TRIAL, group.ref)
         return row
 
     def _put(self, load: Load, owner: Ref, number: int, spot: Spot) -> None:
-        self._placer.hold(load.batches[number].next.who, spot, HoldKind.NOMINATION, owner)
+        self._placer.hold(load.batches[number].next.who, spot, TRIAL, owner)
 
 
 def _repeat(placed: dict[int, int], left: Ints, most: int) -> int:

@@ -123,7 +123,7 @@ class ShareRecords:
             shares.release(share)
         rows = [spot.row for _, spot in spots]
         lacking = Counter(unit.minimum_by_name) - Counter(each.name for each, _ in spots)
-        is_whole = len(spots) >= unit.needed and not lacking and is_together(blocked.layout, rows)
+        is_whole = len(spots) >= unit.needed and not lacking and is_together(unit, rows)
         if is_whole and any(map(self._groups.coming, rows)):
             shares.grant(unit, [shares.seat(unit, *each) for each in spots])
 

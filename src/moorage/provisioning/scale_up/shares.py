@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from moorage.feature import Core
+from moorage.holds.policy import NEW_NODE
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.ledger.nodes import Presence, Row
-from moorage.ledger.occupants import Hold, HoldKind, Occupant, Standing
+from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Spot
@@ -43,7 +44,7 @@ class Shares:
         self._awaiting: dict[UpcomingNode, list[NodeShare]] = {}
         self._spent: dict[str, None] = {}
         self._changed: dict[NodeShare, None] = {}
-        core.access.register(HoldKind.NOMINATION, self)
+        core.access.register(NEW_NODE, self)
         core.ledger.occupant_listeners.append(self._on_occupant)
         core.ledger.node_listeners.append(self._on_node)
         core.cluster.store[Pod].listen(self._on_pod)
@@ -68,7 +69,7 @@ class Shares:
 
     def seat(self, unit: Unit, pod_set: PodSet, spot: Spot) -> Hold:
         """It is only on the ledger until it is granted."""
-        kind = HoldKind.NOMINATION
+        kind = NEW_NODE
         return self._core.placer.hold(pod_set.who, spot, kind, unit.owner, priority=unit.priority)
 
     def grant(self, unit: Unit, holds: list[Hold]) -> NodeShare:

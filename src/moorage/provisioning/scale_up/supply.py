@@ -9,8 +9,9 @@ from moorage.feature import Core
 from moorage.ledger.occupants import Occupant
 from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Scope
 from moorage.placement.bounds import most_pods
+from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Refusal
-from moorage.placement.units import PodSet, Seat, Shortfall, Unit, place_unit
+from moorage.placement.units import PodSet, Seat, Shortfall, Unit
 from moorage.placement.verdict import refusal
 from moorage.provisioning.groups.limits import GrowthLimits
 from moorage.provisioning.groups.node_groups import NodeGroups
@@ -39,9 +40,10 @@ class Supply:
         self.listeners = groups.on_change
 
     def place(
-        self, unit: Unit, seat: Seat[C], scope: Scope = ANYWHERE, domain: GrowthDomain = ANY_DOMAIN
+        self, unit: Unit, seat: Seat[C], domain: GrowthDomain = ANY_DOMAIN
     ) -> list[tuple[PodSet, C]] | Shortfall:
         """Like `place_unit`, but with as many pods beyond the minimum as can be had."""
+        scope = unit.scope
         self.groups.forget_undone()
         if (excess := self._excess(unit, scope, may_grow=True)) is not None:
             return excess
@@ -70,7 +72,7 @@ class Supply:
     def place_on_ready(self, unit: Unit, seat: Seat[C]) -> list[tuple[PodSet, C]] | Shortfall:
         scope = on_ready(self.core.ledger.nodes, AS_STRANGER)
         return self._excess(unit, scope, may_grow=False) or place_unit(
-            self.core.placer, unit, seat, scope
+            self.core.placer, unit._replace(scope=scope), seat
         )
 
     def place_each(self, pod_sets: Sequence[PodSet], seat: Seat[C]) -> list[tuple[PodSet, C]]:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from moorage.feature import Core
+from moorage.holds.policy import PLACE
 from moorage.kube.kueue import POD_SET
 from moorage.kube.node import HOSTNAME
 from moorage.kube.pod import Pod
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Presence, Row
-from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod, Standing
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Spot
@@ -29,7 +30,7 @@ _NO_TERMS = Access()
 
 
 class WorkloadPlaces:
-    """The keeper of `HoldKind.PLACE`."""
+    """The keeper of `PLACE`."""
 
     def __init__(
         self,
@@ -56,7 +57,7 @@ class WorkloadPlaces:
         self._waiting: WaitingRoom[WorkloadState] = WaitingRoom(core.placer, core.cluster.store)
         self._freed: dict[WorkloadState, None] = {}
         self._unrestored: dict[WorkloadState, None] = {}
-        core.access.register(HoldKind.PLACE, self)
+        core.access.register(PLACE, self)
         core.ledger.occupant_listeners.append(self._on_occupant)
         core.ledger.node_listeners.append(self._on_node)
 
@@ -272,7 +273,7 @@ class WorkloadPlaces:
             self._drop(spare)
         hold = Hold(
             *(occupant.pod, occupant.shape, occupant.row, occupant.devices),
-            kind=HoldKind.PLACE,
+            policy=PLACE,
             owner=state.workload.ref,
             priority=occupant.pod.spec.priority or 0,
         )
@@ -348,7 +349,7 @@ class WorkloadPlaces:
         for _ in range(count):
             if (spot := placer.find(who, FOR_PLACES._replace(among=among))) is None:
                 return
-            hold = placer.hold(who, spot, HoldKind.PLACE, owner, priority=who.priority)
+            hold = placer.hold(who, spot, PLACE, owner, priority=who.priority)
             self._register(state, assigned, hold)
 
     def _row_named(self, hostname: str) -> Row | None:

@@ -6,22 +6,24 @@ from functools import partial
 from typing import NamedTuple
 
 from moorage.feature import Core
+from moorage.holds.policy import PLACE, RESERVATION, SLOT
 from moorage.kube.provisioning import ATOMIC_SCALE_UP, is_our_class
 from moorage.ledger.arrays import Floats
 from moorage.ledger.columns import View
-from moorage.ledger.occupants import Hold, HoldKind, Occupant, Standing
+from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.bounds import most_pods
 from moorage.placement.placer import Spot
+from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Refusal
-from moorage.placement.units import PodSet, Shortfall, Unit, place_unit
+from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.verdict import refusal
 from moorage.queueing.quota.queues import ELASTIC, ClusterQueueState, Queues
 from moorage.queueing.workloads.checks import is_managed, parameters_for
 from moorage.queueing.workloads.demand import Demand, FlavorChoice
 from moorage.queueing.workloads.state import WorkloadState
 
-FOR_PLACES = Scope(takes=frozenset({HoldKind.RESERVATION, HoldKind.SLOT}))
+FOR_PLACES = Scope(takes=frozenset({RESERVATION, SLOT}))
 """A place may lie in a Reservation that its pods own, or in a booking that they consume."""
 
 _FEW_PODS = 4
@@ -124,7 +126,7 @@ class RoomFinder:
 
     def hold(self, party: Party, view: View, pod_set: PodSet, spot: Spot) -> Hold:
         return self._placer.hold(
-            *(pod_set.who, spot, HoldKind.PLACE, party.state.workload.ref),
+            *(pod_set.who, spot, PLACE, party.state.workload.ref),
             priority=pod_set.who.priority,
             waits_for_victims=view is View.SOON,
         )
@@ -160,15 +162,15 @@ class RoomFinder:
 
     def place(self, party: Party, view: View) -> list[tuple[PodSet, Hold]] | Shortfall:
         owner, seat = party.state.workload.ref, partial(self.hold, party, view)
-        unit, scope = Unit(owner, party.pod_sets), FOR_PLACES._replace(view=view)
+        unit = Unit(owner, party.pod_sets, scope=FOR_PLACES).viewed(view)
         if not party.pod_sets:
             return []
         found = self._last_found
         if found and found[0] is party and found[1] == self._ledger.cursor and view is View.BOTH:
             return [(party.pod_sets[0], seat(party.pod_sets[0], found[2]))]
         if party.may_order and self._core.supply is not None:
-            return self._core.supply.place(unit, seat, scope)
-        return place_unit(self._placer, unit, seat, scope)
+            return self._core.supply.place(unit, seat)
+        return place_unit(self._placer, unit, seat)
 
     def take(
         self, party: Party, victims: Sequence[WorkloadState] | None

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from moorage.cluster.work import WORK_PER_STEP
 from moorage.feature import Core, Waiter, Want
+from moorage.holds.policy import RESERVATION, SLOT
 from moorage.ledger.columns import View
-from moorage.ledger.occupants import Hold, HoldKind, Occupant, PlacedPod, Standing
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.rules.affinity import SHUNNED
 from moorage.placement.units import PodSet, Shortfall, Unit
@@ -40,7 +41,7 @@ from moorage.queueing.workloads.status import WorkloadStatusWriter
 
 _log = logging.getLogger("moorage")
 
-_OFFERED = (HoldKind.RESERVATION, HoldKind.SLOT)
+_OFFERED = (RESERVATION, SLOT)
 
 Turn = tuple[bool, int, Rank]
 """Lowest first: a preemptor that a restart interrupted, then by borrowing level and rank."""
@@ -145,7 +146,7 @@ class Admission:
             work -= 1 + self._play_round()
 
     def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
-        if before is None and isinstance(occupant, Hold) and occupant.kind in _OFFERED:
+        if before is None and isinstance(occupant, Hold) and occupant.policy in _OFFERED:
             self._offers_epoch += 1
             self.note_new_room()
 
@@ -167,7 +168,7 @@ class Admission:
             return []
         return [
             Want(
-                *(Unit(state.workload.ref, plan.party.pod_sets), FOR_PLACES, None),
+                Unit(state.workload.ref, plan.party.pod_sets, scope=FOR_PLACES),
                 partial(self._room.hold, plan.party, View.SOON),
                 partial(self._await_moves, queue, plan),
             )

@@ -6,10 +6,11 @@ from functools import cache, partial
 
 import numpy as np
 
+from moorage.holds.policy import RESERVATION
 from moorage.kube.quantity import PODS, format_amount
 from moorage.kube.reservation import IGNORED, OPERATING_MODE
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, HoldKind
+from moorage.ledger.occupants import Hold
 from moorage.ledger.shape import Shape
 from moorage.placement.access import Access
 from moorage.placement.applicant import ANYWHERE, Applicant
@@ -131,7 +132,7 @@ class ReservationAccess:
             occupant
             for index in rows.tolist()
             for occupant in nodes[index].occupants
-            if isinstance(occupant, Hold) and occupant.kind is HoldKind.RESERVATION
+            if isinstance(occupant, Hold) and occupant.policy is RESERVATION
         ]
 
     def _why_unusable(self, who: Applicant, required: Requirements, state: ReservationState) -> str:

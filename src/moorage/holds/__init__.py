@@ -1,0 +1,1 @@
+"""The one life of every hold."""

@@ -1,0 +1,85 @@
+"""The one routine that places a unit, for every feature."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from moorage.cluster.gang_rules import Topology
+from moorage.ledger.ledger import Ledger
+from moorage.placement.attempts import place_within
+from moorage.placement.bounds import Bounds, Room
+from moorage.placement.domains import DomainLevel, levels_of, within
+from moorage.placement.placer import Placer
+from moorage.placement.units import C, Find, PodSet, Seat, Shortfall, Unit
+
+
+def place_unit(
+    placer: Placer,
+    unit: Unit,
+    seat: Seat[C],
+    *,
+    finder: Callable[[], Find] | None = None,
+    room: Room | None = None,
+    known: Shortfall | None = None,
+) -> list[tuple[PodSet, C]] | Shortfall:
+    """Seat the unit's minimum in the first topology domain that takes all of it, or seat nobody.
+
+    Domains are tried from the finest preferred level to the required one, skipping those that
+    arithmetic shows to be too small. Pods with affinity only to one another have a topology
+    without saying so, and are tried in each of its domains too.
+
+    On success the occupants stay on the ledger; to only try, call this inside a transaction.
+    `finder` gives each attempt something to use in place of `placer.find`. `room` is what the
+    nodes can give, if that is more than is free. `known` is the last answer for this same unit,
+    which is given again, with no pod placed, if just as many would fit at the most.
+    """
+    ledger, scope = placer.ledger, unit.scope
+    if unit.topology is None and unit.needed <= 1:
+        return place_within(placer, unit, seat, scope, finder)
+
+    def attempt(level: DomainLevel, domain: int) -> list[tuple[PodSet, C]] | Shortfall:
+        narrowed = scope if unit.topology is None else within(ledger, scope, level, domain)
+        return place_within(placer, unit, seat, narrowed, finder)
+
+    levels, bounds = levels_of(ledger, unit.topology, unit.pins, scope), None
+    if not any(each.scope or placer.access.to(each.who, scope) for each in unit.pod_sets):
+        bounds = Bounds(placer, unit, scope, room or (lambda n: ledger.columns[n].room(scope.view)))
+    shortfalls = []
+    for level in levels:
+        most = bounds.by_domain(level.of_row, level.size) if bounds else np.full(level.size, np.inf)
+        most[0] = -1
+        for domain in np.flatnonzero(most >= unit.needed).tolist():
+            if not isinstance(placed := attempt(level, domain), Shortfall):
+                return placed
+            shortfalls.append(placed)
+    if not shortfalls:
+        if known is not None and known.placed == most.max():
+            return known
+        # It fits nowhere. Try the roomiest domain all the same, to say what stops it there.
+        return attempt(levels[-1], int(most.argmax()))
+    best = max(reversed(shortfalls), key=lambda each: each.placed)
+    if best.placed and (together := with_implied_topology(ledger, unit)) is not unit:
+        # The first member chose the domain for all of them, and may have chosen a small one.
+        placed = place_unit(placer, together, seat, finder=finder, room=room)
+        return best if isinstance(placed, Shortfall) else placed
+    return best
+
+
+def with_implied_topology(ledger: Ledger, unit: Unit) -> Unit:
+    """Require of the unit the keys by which its pods must be near one another, having nobody else
+    to be near. Return the same unit if that adds nothing."""
+    counts, shapes = ledger.pod_counts, [each.who.shape for each in unit.pod_sets]
+    topology = unit.topology or Topology()
+    keys = dict.fromkeys(
+        term.topology_key
+        for term in (shapes[0].affinity_terms if shapes else ())
+        if term.kind == "require"
+        and term.topology_key not in topology.required
+        and all(
+            term in s.affinity_terms and counts.includes(term.peers, s.identity) for s in shapes
+        )
+        and not counts.selected((term.peers,)).rows[unit.scope.view]
+    )
+    if not keys:
+        return unit
+    return unit._replace(topology=topology._replace(required=(*topology.required, *keys)))
