@@ -41,7 +41,7 @@ class Proxy:
             self._watches.append(request)
         headers = {
             "Authorization": f"Bearer {self._token}",
-            "Content-Type": request.headers["Content-Type"],
+            "Content-Type": request.headers.get("Content-Type", "application/json"),
         }
         url, data = self._url + request.path_qs, await request.read()
         sending = self._session.request(

@@ -1,4 +1,5 @@
 import asyncio
+import sys
 import time
 
 import pytest
@@ -39,13 +40,14 @@ async def test_other_failures_are_not_repeated(mock, client, answer):
     assert len(mock.seen) == 1
 
 
+@pytest.mark.parametrize("method", ["POST", "PUT", "PATCH", "DELETE"])
 @pytest.mark.parametrize("fault", [cut, hang])
 @mocked
-async def test_a_request_that_left_and_got_no_answer_may_have_landed(mock, client, fault):
+async def test_a_request_that_left_and_got_no_answer_may_have_landed(mock, client, fault, method):
     mock.will(reply({}), fault, reply({}))
     await client.send("POST", "/warm", {})
     with pytest.raises(NoAnswer):
-        await client.send("POST", "/x", {}, seconds=0.3)
+        await client.send(method, "/x", {}, seconds=0.3)
     assert len(mock.seen) == 2
 
 
@@ -64,6 +66,47 @@ async def test_the_fence_is_asked_again_before_a_repeat(mock, client):
     with pytest.raises(NotSent, match="no longer leads"):
         await client.send("POST", "/x", {}, may_send=lambda: not mock.seen)
     assert len(mock.seen) == 1
+
+
+@pytest.mark.parametrize(
+    ("method", "body"), [("GET", None), ("POST", {}), ("PUT", {}), ("DELETE", None)]
+)
+@mocked
+async def test_not_even_the_headers_of_a_fenced_request_leave(mock, client, method, body):
+    mock.will(reply({}), reply({}))
+    await client.send("POST", "/warm", {})
+    with pytest.raises(NotSent, match="no longer leads"):
+        await client.send(method, "/fenced", body, may_send=lambda: False)
+    await client.send("POST", "/after", {})
+    assert [each.path for each in mock.seen] == ["/warm", "/after"]
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="aiohttp then writes without a pause")
+@mocked
+async def test_a_lease_that_ends_between_connecting_and_writing_stops_the_write(mock, client):
+    mock.will(reply({}), reply({}))
+    await client.send("POST", "/warm", {})
+    ended = asyncio.Event()
+    asyncio.get_running_loop().call_soon(ended.set)
+    with pytest.raises(NotSent, match="no longer leads"):
+        await client.send("POST", "/x", {}, may_send=lambda: not ended.is_set())
+    assert len(mock.seen) == 1
+
+
+@mocked
+async def test_an_urgent_request_does_not_try_the_others_dead_connections(mock, client):
+    vanished = set()
+
+    async def note(request):
+        vanished.add(request.transport)
+        return await reply({})(request)
+
+    async def answer_unless_vanished(request):
+        return await (hang if request.transport in vanished else reply({}))(request)
+
+    mock.will(note, note, note, answer_unless_vanished)
+    await asyncio.gather(*(client.send("POST", "/x", {}) for _ in range(3)))
+    assert (await client.send("PUT", "/lease", {}, seconds=5, urgent=True)).is_ok
 
 
 @mocked

@@ -146,3 +146,27 @@ def test_several_kubeconfigs_merge_as_for_kubectl(tmp_path, monkeypatch):
     assert find_access(context="b").server.server.endswith("/b")
     with pytest.raises(InputError, match="it has: a, b"):
         find_access(context="c")
+
+
+@mocked
+async def test_every_group_is_impersonated(mock, client, tls, tmp_path):
+    async def groups(request):
+        return await reply(request.headers.getall("Impersonate-Group"))(request)
+
+    mock.will(groups)
+    user = {"as": "ann", "as-groups": ["a", "b"]}
+    async with (
+        serving(mock.answer, tls) as url,
+        Client(find_access(kubeconfig(tmp_path, url, user))) as client,
+    ):
+        assert await client.request("POST", "/x", {}) == (200, ["a", "b"])
+
+
+@mocked
+async def test_a_line_break_in_a_user_name_is_refused(mock, client, tls, tmp_path):
+    async with (
+        serving(mock.answer, tls) as url,
+        Client(find_access(kubeconfig(tmp_path, url, {"as": "ann\r\nX-Other: 1"}))) as client,
+    ):
+        with pytest.raises(NotSent, match=r"^a header holds a control character$"):
+            await client.send("POST", "/x", {})

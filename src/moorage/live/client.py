@@ -1,12 +1,11 @@
 """HTTP to the API server. Every failure says whether the request can have reached it."""
 
 import asyncio
+import math
 import socket
-import ssl
 import urllib.request
 from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextvars import ContextVar
-from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, Self, TypeVar
 
 import aiohttp
@@ -14,8 +13,8 @@ import msgspec
 from yarl import URL
 
 from moorage.kube.meta import Json
-from moorage.live.connections import CONNECT_SECONDS, IDLE_SECONDS, Pool, Reply, keep_probing
 from moorage.live.credentials import CredentialError, Credentials, Identity
+from moorage.live.fence import Attempt, FencedBody, FencedConnector, Withheld, current_read
 from moorage.live.kubeconfig import Access
 from moorage.live.pacing import RateLimit, jittered
 
@@ -25,10 +24,13 @@ JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
-_HEADERS = (("User-Agent", "moorage"), ("Accept", JSON))
+_CONNECT_SECONDS = 10
+_IDLE_SECONDS = 60
+"""Less than the API server's 90, or it might close a connection just as we write to it."""
 _THROTTLED_TRIES = 6
 _LONGEST_RETRY_AFTER_SECONDS = 30
-_TRANSPORT_ERRORS = (aiohttp.ClientError, OSError)
+# aiohttp raises ValueError for a header that holds a control character.
+_TRANSPORT_ERRORS = (aiohttp.ClientError, OSError, ValueError, Withheld)
 
 
 class RequestFailed(Exception):
@@ -76,38 +78,6 @@ class Answer(NamedTuple):
         return self.body
 
 
-class _Request(NamedTuple):
-    method: str
-    path: str
-    identity: Identity
-    data: bytes | None = None
-    content_type: str = JSON
-
-
-@dataclass(slots=True)
-class _Attempt:
-    may_send: Callable[[], bool] | None
-    seconds: float = 0
-    is_sent: bool = False
-
-    def begin(self, hang_up: Callable[[], None]) -> None:
-        """Connecting can take seconds, so the fence is asked only once that is done."""
-        if self.may_send and not self.may_send():
-            hang_up()
-            raise ConnectionAbortedError("this replica no longer leads")
-        self.is_sent = True
-
-
-_attempt: ContextVar[_Attempt] = ContextVar("attempt")
-
-
-class _Connector(aiohttp.TCPConnector):
-    async def connect(self, *args: Any, **kwargs: Any) -> aiohttp.connector.Connection:
-        connection = await super().connect(*args, **kwargs)
-        _attempt.get().begin(connection.close)
-        return connection
-
-
 class Client:
     """Use it with `async with`. Paths must be quoted already, as `resources.path_of` does."""
 
@@ -115,7 +85,6 @@ class Client:
         self.access = access
         self.server = access.server.server
         self._credentials = Credentials(access)
-        self._pool = Pool(self.server, access.server.tls_server_name)
         self._limit = RateLimit(qps, burst) if qps else None
         host = URL(self.server).host or ""
         is_local = host in ("localhost", "::1") or host.startswith("127.")
@@ -123,19 +92,15 @@ class Client:
         self._encoding = "identity" if is_local or access.server.disable_compression else "gzip"
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(
-            connector=_Connector(
-                limit=0, keepalive_timeout=IDLE_SECONDS, socket_factory=_probed_socket
-            ),
-            headers=(*_HEADERS, ("Accept-Encoding", self._encoding)),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            read_bufsize=2**18,
-        )
+        self._session = self._new_session()
+        # If the server's machine vanishes, every idle connection is dead. A Lease that had to
+        # time out on each of them in turn would run out, so urgent requests keep their own.
+        self._urgent_session = self._new_session()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._pool.close()
         await self._session.close()
+        await self._urgent_session.close()
 
     async def request(
         self, method: str, path: str, body: Json | None = None, *, content_type: str = JSON
@@ -159,33 +124,41 @@ class Client:
 
         An `urgent` request waits neither for the rate limit nor for a `Retry-After`.
         """
-        data = None if body is None else msgspec.json.encode(body)
-        carry = self._by_aiohttp if method == "GET" or self._proxy else self._by_pool
+        if not path.isprintable():
+            raise NotSent("the path holds a control character")
+        data = b"" if body is None else msgspec.json.encode(body)
+        session = self._urgent_session if urgent else self._session
+        timeout = _timeout_of(seconds)
         tries = 0
         while True:
             tries += 1
             if self._limit and not urgent:
                 await self._limit.wait()
             identity = await self._identity()
-            attempt = _Attempt(may_send, seconds)
+            attempt, payload = Attempt(may_send), None
+            if method == "GET":
+                current_read.set(attempt)
+            else:
+                payload = FencedBody(data, content_type, attempt)
             try:
-                reply = await carry(_Request(method, path, identity, data, content_type), attempt)
+                # `read` gives the connection back, or closes it if it fails.
+                reply = await self._open(session, method, path, identity, timeout, payload)
+                answer = Answer(reply.status, await reply.read())
             except _TRANSPORT_ERRORS as error:
                 raise (NoAnswer if attempt.is_sent else NotSent)(_described(error)) from None
-            answer = Answer(reply.code, reply.body)
             if answer.code == 401 and tries == 1 and await self._renewed(identity):
                 continue
             if urgent or tries == _THROTTLED_TRIES or not _is_throttled(answer):
                 return answer
-            await _wait_as_asked(reply.retry_after)
+            await _wait_as_asked(reply.headers.get("Retry-After", ""))
 
     async def lines(self, path: str, silence_seconds: float) -> AsyncGenerator[list[bytes], None]:
         """The lines of a stream, in batches as they arrive. The first, empty, means it is open."""
-        timeout = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=silence_seconds)
+        timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=silence_seconds)
         identity = await self._identity()
-        _attempt.set(_Attempt(None))
+        current_read.set(Attempt(None))
         try:
-            async with self._open(_Request("GET", path, identity), timeout) as reply:
+            async with self._open(self._session, "GET", path, identity, timeout) as reply:
                 if reply.status == 401:
                     await self._renewed(identity)
                 elif reply.status == 429:
@@ -200,28 +173,29 @@ class Client:
         except _TRANSPORT_ERRORS as error:
             raise NoAnswer(_described(error)) from None
 
-    async def _by_pool(self, request: _Request, attempt: _Attempt) -> Reply:
-        headers = (*_HEADERS, *request.identity.headers, ("Content-Type", request.content_type))
-        text = self._pool.request(request.method, request.path, headers, request.data or b"")
-        connection = await self._pool.take(request.identity)
-        attempt.begin(connection.close)
-        return await self._pool.exchange(connection, text, attempt.seconds)
-
-    async def _by_aiohttp(self, request: _Request, attempt: _Attempt) -> Reply:
-        _attempt.set(attempt)
-        timeout = aiohttp.ClientTimeout(total=attempt.seconds, connect=CONNECT_SECONDS)
-        async with self._open(request, timeout) as reply:
-            return Reply(reply.status, await reply.read(), reply.headers.get("Retry-After", ""))
+    def _new_session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=FencedConnector(
+                limit=0, keepalive_timeout=_IDLE_SECONDS, socket_factory=_probed_socket
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=2**18,
+        )
 
     def _open(
-        self, request: _Request, timeout: aiohttp.ClientTimeout
+        self,
+        session: aiohttp.ClientSession,
+        method: str,
+        path: str,
+        identity: Identity,
+        timeout: aiohttp.ClientTimeout,
+        payload: FencedBody | None = None,
     ) -> "aiohttp.client._RequestContextManager":
-        method, path, identity, data, content_type = request
-        return self._session.request(
+        return session.request(
             method,
             URL(self.server + path, encoded=True),
-            data=data,
-            headers=(*identity.headers, ("Content-Type", content_type)),
+            data=payload,
+            headers=_headers_of(identity, self._encoding),
             ssl=identity.tls,
             server_hostname=self.access.server.tls_server_name or None,
             proxy=self._proxy,
@@ -264,6 +238,18 @@ def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> 
         loop.default_exception_handler(context)
 
 
+@lru_cache(maxsize=8)
+def _headers_of(identity: Identity, encoding: str) -> tuple[tuple[str, str], ...]:
+    common = (("User-Agent", "moorage"), ("Accept", JSON), ("Accept-Encoding", encoding))
+    return (*common, *identity.headers)
+
+
+@lru_cache(maxsize=8)
+def _timeout_of(seconds: float) -> aiohttp.ClientTimeout:
+    # By default aiohttp rounds a timeout up to a whole second, which a Lease cannot spare.
+    return aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS, ceil_threshold=math.inf)
+
+
 def _is_throttled(answer: Answer) -> bool:
     # The Eviction API also says 429, and means "no".
     return answer.code == 429 and b"disruption budget" not in answer.body
@@ -276,6 +262,9 @@ async def _wait_as_asked(asked: str) -> None:
 
 def _described(error: BaseException) -> str:
     """aiohttp's own texts can quote a proxy's password or a request's headers."""
+    for cause in error, error.__cause__:
+        if isinstance(cause, Withheld):
+            return str(cause)
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return f"its certificate is not trusted: {error.certificate_error}"
     if isinstance(error, aiohttp.ClientConnectorError):
@@ -284,8 +273,8 @@ def _described(error: BaseException) -> str:
         return f"the proxy answered {error.status}"
     if isinstance(error, TimeoutError):
         return "no answer in time"
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted: {error}"
+    if type(error) is ValueError:
+        return "a header holds a control character"
     return (isinstance(error, OSError) and str(error)) or "the connection broke"
 
 
@@ -297,6 +286,10 @@ def _proxy_for(server: str) -> str | None:
 
 
 def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """Open a socket that notices within half a minute that its peer has vanished."""
     opened = socket.socket(*address[:3])
-    keep_probing(opened)
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in (("TCP_KEEPIDLE", 15), ("TCP_KEEPINTVL", 5), ("TCP_KEEPCNT", 3)):
+        if hasattr(socket, option):
+            opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
     return opened
