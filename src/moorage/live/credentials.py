@@ -1,4 +1,7 @@
-"""Headers and TLS settings for a request, kept fresh as tokens and certificates rotate."""
+"""Headers and TLS settings for a request, kept fresh as tokens and certificates rotate.
+
+`kubeconfig` says why no client library does this.
+"""
 
 import asyncio
 import base64

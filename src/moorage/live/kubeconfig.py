@@ -1,4 +1,9 @@
-"""Where the API server is and who we are to it: from a kubeconfig, or from inside a pod."""
+"""Where the API server is and who we are to it: from a kubeconfig, or from inside a pod.
+
+This module and `credentials` are not a client library's, because each one loses something that
+kubectl does: kubernetes-asyncio lacks impersonation and token refresh, and lightkube refuses `v1`
+exec plugins.
+"""
 
 import os
 from dataclasses import dataclass
