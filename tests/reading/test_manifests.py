@@ -173,7 +173,7 @@ REFUSALS = [
     ("[" * 100_000, "in: values are nested more than 128 deep"),
     ('{"a":' * 200 + "1" + "}" * 200, "in: values are nested more than 128 deep"),
     ("a: " + "[" * 100_000, "in:1: values are nested more than 128 deep"),
-    ("".join(f"{' ' * n}a:\n" for n in range(200)), "in:1: values are nested more than 128 deep"),
+    ("".join(f"{' ' * n}a:\n" for n in range(200)), "in:129: values are nested more than 128 deep"),
     (LAUGHS, "in:7: aliases repeat more than the limit allows"),
 ]
 

@@ -10,7 +10,7 @@ from moorage.reading import limits
 from moorage.reading.faults import BadText, foreign_text, line_at, line_of
 from moorage.reading.trace_rows import is_trace, trace_rows
 from moorage.reading.traces import manifest_of
-from moorage.reading.yaml_blocks import yaml_documents
+from moorage.reading.yaml_events import yaml_documents
 
 _JSON_START = re.compile(rb'\s*+(?:\[\s*+){0,200}+(?:\{\s*+["}]|[\[\]]|\{?\s*+\Z)')
 _LARGEST_SECOND_TRY_BYTES = 4 * 1024**2

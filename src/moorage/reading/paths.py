@@ -17,7 +17,7 @@ from moorage.reading.objects import add_documents, collector_paused
 from moorage.reading.skim import skimmed
 from moorage.reading.templates import may_hold_templates, refuse_templates
 from moorage.reading.trace_rows import NodeRow, PodRow, is_trace, trace_rows
-from moorage.reading.yaml_events import EventReader
+from moorage.reading.yaml_events import yaml_documents
 
 _STDIN = "standard input"
 _WORTH_MAPPING_BYTES = 1024**2
@@ -64,8 +64,8 @@ def read_literally(path: str | os.PathLike[str], most_bytes: int) -> list[Any]:
         data = _text_of(name)
         if len(data) > most_bytes:
             raise BadText(f"it holds more than {most_bytes:,} bytes, the limit; check the path")
-        reader = EventReader(_shown(name), len(data), is_literal=True)
-        return [value for value, _ in reader.documents(data.decode()) if value is not None]
+        documents = yaml_documents(data.decode(), _shown(name), is_literal=True)
+        return [value for value, _ in documents if value is not None]
 
 
 @contextmanager

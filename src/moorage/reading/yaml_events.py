@@ -6,6 +6,7 @@ otherwise than kubectl does.
 
 import logging
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -22,37 +23,45 @@ _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
 _NULLS = ("", "~", "null", "Null", "NULL")
 _TOP_KEYS = ("apiVersion", "kind", "metadata")
+_MOST_REMEMBERED = 10_000
 
 
-class EventReader:
-    """Reads pieces of one file, which share its anchors and its allowance for aliases."""
+def yaml_documents(text: str, name: str, *, is_literal: bool = False) -> Iterator[tuple[Any, int]]:
+    """Read each document of a file, and give its value and line. Raises `BadText`.
 
-    def __init__(self, name: str, size_bytes: int, *, is_literal: bool = False) -> None:
-        """If `is_literal`, every value but a null is the text written, and no key may repeat."""
+    If `is_literal`, every value but a null is the text written, and no key may repeat.
+    """
+    try:
+        yield from _EventReader(text, name, is_literal=is_literal).documents()
+    except yaml.YAMLError as error:
+        raise _explained(error, text) from None
+    except BadText as fault:
+        raise _or_foreign_text(fault, text, fault.line) from None
+
+
+class _EventReader:
+    """Builds the values of one file, within the file's allowance for what aliases repeat."""
+
+    def __init__(self, text: str, name: str, *, is_literal: bool) -> None:
+        self._next = _Parser(text).get_event
         self._name = name
         self._is_literal = is_literal
-        self._values_left = (
-            limits.MOST_REPEATED_VALUES + limits.REPEATED_VALUES_PER_BYTE * size_bytes
+        self._values_left = limits.MOST_REPEATED_VALUES + limits.REPEATED_VALUES_PER_BYTE * len(
+            text
         )
         self._characters_left = limits.MOST_REPEATED_CHARACTERS
         self._anchors: dict[str, Any] = {}
-        self._first_line = 1
         self._has_warned = False
+        # A dump's keys and values repeat. Each is worked out once, and is in memory once.
+        self._plain_value = lru_cache(maxsize=_MOST_REMEMBERED)(plain_value)
+        self._ordinary_keys: dict[str, str] = {}
 
-    def documents(self, text: str, first_line: int = 1) -> Iterator[tuple[Any, int]]:
-        """Each document's value and line. Raises `BadText`."""
-        self._first_line = first_line
-        try:
-            self._next = _Parser(text).get_event
-            while type(event := self._next()) is not yaml.StreamEndEvent:
-                if type(event) is yaml.DocumentStartEvent:
-                    self._anchors = {}
-                    root = self._next()
-                    yield self._value(root, 0), self._line(root)
-        except yaml.YAMLError as error:
-            raise _explained(error, text, first_line) from None
-        except BadText as fault:
-            raise _or_foreign_text(fault, text, first_line, fault.line) from None
+    def documents(self) -> Iterator[tuple[Any, int]]:
+        while type(event := self._next()) is not yaml.StreamEndEvent:
+            if type(event) is yaml.DocumentStartEvent:
+                self._anchors = {}
+                root = self._next()
+                yield self._value(root, 0), _line(root)
 
     def _value(self, event: Any, depth: int) -> Any:
         kind = type(event)
@@ -61,11 +70,11 @@ class EventReader:
             is_typed = event.tag in _TYPED_TAGS if event.tag else not event.style
             if is_typed and (not self._is_literal or value in _NULLS):
                 try:
-                    value = plain_value(value)
+                    value = self._plain_value(value)
                 except BadText as fault:
-                    raise BadText(fault.problem, self._line(event)) from None
+                    raise BadText(fault.problem, _line(event)) from None
         elif depth >= limits.MOST_DEPTH:
-            raise BadText(limits.TOO_DEEP, self._line(event))
+            raise BadText(limits.TOO_DEEP, _line(event))
         elif kind is yaml.MappingStartEvent:
             value = self._mapping(depth + 1)
         elif kind is yaml.SequenceStartEvent:
@@ -81,16 +90,21 @@ class EventReader:
     def _mapping(self, depth: int) -> dict[str, Any]:
         mapping: dict[str, Any] = {}
         merged: dict[str, Any] = {}
-        while type(event := self._next()) is not yaml.MappingEndEvent:
+        next_event, ordinary_keys = self._next, self._ordinary_keys
+        while type(event := next_event()) is not yaml.MappingEndEvent:
             is_usual = type(event) is yaml.ScalarEvent and not event.anchor
             key = event.value if is_usual else self._unusual_key(event, depth)
-            value = self._value(self._next(), depth)
-            if key == "<<" and is_usual and not event.style:
+            value = self._value(next_event(), depth)
+            if key in ordinary_keys:
+                key = ordinary_keys[key]
+            elif key != "<<" and not key.startswith(NO_BREAK_SPACE):
+                ordinary_keys[key] = key
+            elif is_usual and not event.style:
+                if key != "<<":
+                    # As indentation it is valid YAML, which moves the field to another parent.
+                    raise BadText(PASTED_SPACE, _line(event))
                 merged |= self._merged(value, event)
                 continue
-            if key.startswith(NO_BREAK_SPACE) and is_usual and not event.style:
-                # As indentation it is valid YAML, which moves the field to another parent.
-                raise BadText(PASTED_SPACE, self._line(event))
             if key in mapping:
                 self._repeated(key, mapping, value, event)
             mapping[key] = value
@@ -99,19 +113,19 @@ class EventReader:
     def _unusual_key(self, event: Any, depth: int) -> str:
         key = self._value(event, depth)
         if isinstance(key, dict | list):
-            raise BadText("a key is a mapping or a list; write text there", self._line(event))
+            raise BadText("a key is a mapping or a list; write text there", _line(event))
         return str(event.value if type(event) is yaml.ScalarEvent else key)
 
     def _merged(self, value: Any, event: Any) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         for each in reversed(value) if isinstance(value, list) else (value,):
             if not isinstance(each, dict):
-                raise BadText("<< merges only mappings; give it one or a list", self._line(event))
+                raise BadText("<< merges only mappings; give it one or a list", _line(event))
             merged |= each
         return merged
 
     def _repeated(self, key: str, mapping: dict[str, Any], value: Any, event: Any) -> None:
-        line = self._line(event)
+        line = _line(event)
         if self._is_literal:
             raise BadText(f"{shown(key)} is given twice; remove one, or start an item with -", line)
         # Keeping the last would silently lose a whole object.
@@ -135,7 +149,7 @@ class EventReader:
                 )
             return self._copy(self._anchors[event.anchor], depth)
         except BadText as fault:
-            raise BadText(fault.problem, self._line(event)) from None
+            raise BadText(fault.problem, _line(event)) from None
 
     def _copy(self, value: Any, depth: int) -> Any:
         self._values_left -= 1
@@ -152,36 +166,37 @@ class EventReader:
         self._characters_left -= sum(map(len, value))
         return {key: self._copy(each, depth + 1) for key, each in value.items()}
 
-    def _line(self, event: Any) -> int:
-        return int(event.start_mark.line) + self._first_line
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
 
 
-def _explained(error: yaml.YAMLError, text: str, first_line: int) -> BadText:
+def _explained(error: yaml.YAMLError, text: str) -> BadText:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         offset = getattr(error, "position", 0)
-        line = first_line + text.encode().count(b"\n", 0, offset)
+        line = 1 + text.encode().count(b"\n", 0, offset)
         return BadText("a control character is not allowed in YAML; remove it", line)
-    line = first_line + error.problem_mark.line
-    opened = first_line + error.context_mark.line if error.context_mark else line
+    line = 1 + error.problem_mark.line
+    opened = 1 + error.context_mark.line if error.context_mark else line
     context = error.context or ""
     if "nesting depth" in str(error.problem):
         problem = limits.TOO_DEEP
     elif "quoted scalar" in context and "escape" not in str(error.problem):
         problem = "a quotation is never closed; close it, or check whether the file is cut off"
         line = opened
-    elif "\t" in _line_text(text, line - first_line):
+    elif "\t" in _line_text(text, line - 1):
         problem = "YAML does not allow a tab here; indent with spaces"
     elif "flow" in context or "simple key" in context:
         problem = f"{error.problem} {context}; check brackets, commas and colons from here on"
         line = opened
     else:
         problem = f"this is not valid YAML ({error.problem}); check the indentation and quotes"
-    return _or_foreign_text(BadText(problem, line), text, first_line, line, line - 1, opened)
+    return _or_foreign_text(BadText(problem, line), text, line, line - 1, opened)
 
 
-def _or_foreign_text(fault: BadText, text: str, first_line: int, *suspects: int) -> BadText:
+def _or_foreign_text(fault: BadText, text: str, *suspects: int) -> BadText:
     for line in suspects:
-        if problem := foreign_text(_line_text(text, line - first_line)):
+        if problem := foreign_text(_line_text(text, line - 1)):
             return BadText(problem, line)
     return fault
 

@@ -1,14 +1,14 @@
-"""The line-by-line reader must never differ from libyaml, in what it reads or what it refuses."""
+"""What YAML means here, beside PyYAML, and that no text crashes the reader."""
+
+import json
 
 import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from moorage.reading import yaml_blocks
 from moorage.reading.faults import BadText
-from moorage.reading.yaml_blocks import yaml_documents
-from moorage.reading.yaml_events import EventReader
+from moorage.reading.yaml_events import yaml_documents
 
 seeded = settings(max_examples=200)
 
@@ -63,22 +63,17 @@ values = st.recursive(
 )
 
 
-def outcome(documents):
-    try:
-        return repr([(value, line) for value, line in documents if value is not None])
-    except BadText:
-        return "refused"
-
-
-def assert_read_as_libyaml_reads(text):
-    expected = outcome(EventReader("f", len(text)).documents(text))
-    assert outcome(yaml_documents(text, "f")) == expected
-
-
 @seeded
 @given(st.lists(lines, max_size=5), st.sampled_from(["", "\n"]))
-def test_any_run_of_lines_is_read_as_libyaml_reads_it(some, ending):
-    assert_read_as_libyaml_reads("\n".join(some) + ending)
+def test_any_run_of_lines_is_read_as_json_or_refused_with_a_line(some, ending):
+    try:
+        found = [value for value, _ in yaml_documents("\n".join(some) + ending, "f")]
+    except BadText as fault:
+        line = fault.line
+    else:
+        assert json.loads(json.dumps(found, allow_nan=False)) == found
+        return
+    assert line >= 1
 
 
 @pytest.mark.slow
@@ -90,10 +85,3 @@ def test_what_a_yaml_writer_wrote_is_read_as_pyyaml_reads_it(value, flow, style,
         documents, default_flow_style=flow, default_style=style, indent=indent, width=12
     )
     assert [value for value, _ in yaml_documents(text, "f")] == list(yaml.safe_load_all(text))
-
-
-@pytest.mark.parametrize("batch", [1, 20, 1000])
-def test_a_list_read_in_batches_is_the_same_list(monkeypatch, batch):
-    monkeypatch.setattr(yaml_blocks, "_BATCH_CHARACTERS", batch)
-    items = "- a: |\n    text\n\n  b:\n  - [1]\n- long\n  words\n"
-    assert_read_as_libyaml_reads(f"# dump\nitems:\n{items * 5}kind: List\n")
