@@ -68,6 +68,22 @@ def test_every_form_gives_the_same_objects(read, form):
     assert [each.body for each in read(FORMS[form])] == [pod("a"), pod("b")]
 
 
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+@pytest.mark.parametrize("word", ["é", "Müller", "€5", "ÀÉÎÕÜ", "µs ©®™", "é charset=cp1252"])
+def test_a_short_file_with_few_accents_keeps_them(read, encoding, word):
+    # Text of an even length can also pass for UTF-16.
+    for padding in "", "\n":
+        (document,) = read(f"{A}owner: {word}\n{padding}".encode(encoding))
+        assert document.body["owner"] == word
+
+
+def test_an_accent_after_a_megabyte_of_ascii_is_kept(read):
+    text = f"{A}{'# a comment' * 100_000}\nowner: Zoë\n"
+    assert read(text.encode("cp1252"))[0].body["owner"] == "Zoë"
+
+
 def test_a_document_knows_where_it_came_from(read):
     assert [each.source for each in read(STREAM)] == ["in:2", "in:7"]
     assert [each.source for each in read(HELM_INSTALL)] == ["in:9", "in:15"]
@@ -168,6 +184,8 @@ REFUSALS = [
     ("No resources found\n", "in:1: 'No resources found' is not a Kubernetes object"),
     ('{"apiVersion":"v1","kind":"Status","status":"Failure"}', "in: this is the API server's ref"),
     (b"\x7fELF\0\0\0\0\0\0", "in: this is not a text file"),
+    (A.encode() + b"\0", "in: this is not a text file, as it holds NUL bytes"),
+    (f"# Привет Ѓ\n{A}".encode("cp1251"), "in: this is not text in UTF-8, UTF-16 or Windows-1252"),
     (gzip.compress(A.encode())[:-9], "in: the gzip data is cut off"),
     (A.encode("utf-16")[:-1], "in: the UTF-16 text is cut off"),
     ("[" * 100_000, "in: values are nested more than 128 deep"),

@@ -6,22 +6,23 @@ import io
 import zlib
 from typing import BinaryIO
 
+from charset_normalizer import from_bytes
+
 from moorage.reading import limits
 from moorage.reading.faults import BadText, NotText
 
 _CHUNK_BYTES = 1024**2
+_START_BYTES = 4096
 _GZIP = b"\x1f\x8b"
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# Only with ascii in the list does charset-normalizer prefer valid UTF-8 to Windows-1252.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_MOST_MESS = 1.0
+"""charset-normalizer's default, 0.2, is for prose, and refuses short files rich in symbols."""
+_BINARY = "this is not a text file, as it holds NUL bytes; give YAML, JSON or a trace's CSV"
 
 
 def read_text(stream: BinaryIO) -> bytes:
-    """Raises `NotText` after a look at the start alone, and `BadText` past the size limit."""
+    """Read a stream to its end, unpacking gzip. Raises `NotText`, or another `BadText`."""
     head = stream.read(_CHUNK_BYTES)
     if not head.startswith(_GZIP):
         return _as_utf8(head, stream)
@@ -41,45 +42,26 @@ def check_size(size_bytes: int) -> None:
 
 
 def _as_utf8(head: bytes, rest: BinaryIO | gzip.GzipFile) -> bytes:
-    encoding = _encoding_of(head)
-    data = _whole(head, rest)
-    if encoding != "utf-8":
-        try:
-            data = data.decode(encoding).encode()
-        except UnicodeDecodeError:
-            raise BadText(
-                f"the {encoding.upper()} text is cut off or damaged; save it again as UTF-8"
-            ) from None
+    # No text has such a run of zeros, so a large program or archive need not be read to its end.
+    if bytes(8) in head[:_START_BYTES]:
+        raise NotText(_BINARY)
+    match = from_bytes(
+        _whole(head, rest),
+        cp_isolation=_ENCODINGS,
+        threshold=_MOST_MESS,
+        preemptive_behaviour=False,  # A "charset=" in a ConfigMap says nothing of its file.
+    ).best()
+    if match is None and head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise BadText("the UTF-16 text is cut off or damaged; save it again as UTF-8")
+    if match is None:
+        raise NotText("this is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    data = match.output()
+    if b"\0" in data[:_START_BYTES]:
+        raise NotText(_BINARY)
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if not data.isascii():
-        # Files joined with `cat` have a mark at each joint.
-        data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-        data = _repaired(data)
-    return data
-
-
-def _encoding_of(head: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    sample = head[:4096]
-    if b"\0" not in sample:
-        return "utf-8"
-    # Manifests are mostly ASCII, which in UTF-16 leaves every second byte zero.
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > len(sample) / 3 and min(even, odd) <= len(sample) / 50:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    raise NotText("this is not a text file; give YAML, JSON or a trace's CSV")
-
-
-def _repaired(data: bytes) -> bytes:
-    """Read what is not UTF-8 as Windows' Western code page, the usual other case."""
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace").encode()
-    return data
+    # Files joined with `cat` have a mark at each joint.
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
 
 
 def _whole(head: bytes, rest: BinaryIO | gzip.GzipFile) -> bytes:
