@@ -35,6 +35,10 @@ class WorkQueue(Generic[T]):
     def __contains__(self, item: object) -> bool:
         return item in self._due
 
+    def __iter__(self) -> Iterator[T]:
+        """Yield the items that are due, and leave them in the queue."""
+        return iter(self._due)
+
     def add(self, item: T) -> None:
         self._due[item] = None
 

@@ -19,8 +19,8 @@ from moorage.kube.workload import Workload
 from moorage.ledger.nodes import Row
 from moorage.placement.applicant import Applicant
 from moorage.provisioning.groups.templates import NodeTemplate
-from moorage.queueing.quota.tree import FlavorResource
 from moorage.queueing.workloads.refusal import WaitingWorkload
+from moorage.queueing.workloads.usage import FlavorResource
 from moorage.report.page.quota import overview_of
 from moorage.report.text import counted, rounded_amount
 from moorage.simulation.driver import Simulation

@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+from moorage.cluster.clock import Clock
 from moorage.cluster.store import Store
 from moorage.kube import kueue
 from moorage.kube.meta import ApiObject, ObjectMeta
@@ -15,7 +16,7 @@ from moorage.kube.policy import PriorityClass
 from moorage.kube.quantity import NOTHING
 from moorage.kube.workload import Workload
 from moorage.queueing.quota.queues import Queues
-from moorage.queueing.quota.tree import FlavorResource
+from moorage.queueing.workloads.usage import FlavorResource
 
 TYPES: tuple[type[ApiObject], ...] = (
     kueue.ResourceFlavor,
@@ -39,7 +40,7 @@ class Snapshot:
     def __init__(self, namespaces: frozenset[str]) -> None:
         self.namespaces = namespaces
         self.store = Store()
-        self.queues = Queues(self.store)
+        self.queues = Queues(self.store, Clock(0))
         # There may be a Workload for every pod, so each fact about one is kept as a hash.
         self._facts = array("q")
 

@@ -18,7 +18,7 @@ class Queueing:
         config = read_config(core.settings.document("Configuration"))
         self._core = core
         self._cluster = core.cluster
-        self._queues = Queues(core.cluster.store)
+        self._queues = Queues(core.cluster.store, core.cluster.clock)
         self._lifecycle = WorkloadLifecycle(core, config, self._queues)
         self._admission = self._lifecycle.admission
         self._places = self._lifecycle.places
@@ -76,7 +76,7 @@ class Queueing:
         queue = self._queues.behind(meta.namespace, name)
         if not (local and local.spec.stop_policy == "None" and queue and queue.is_active):
             return f"LocalQueue {name} admits nothing"
-        if not (owner.state and quota and quota.queue is queue):
+        if not (owner.state and quota and quota.cluster_queue == queue.name):
             return f"it has no quota in ClusterQueue {queue.name} to pass on"
         if any(queue.available(flavor_resource) < 0 for flavor_resource in owner.state.usage()):
             return f"ClusterQueue {queue.name} is over its quota"
@@ -96,7 +96,7 @@ class Queueing:
     def _refresh_queues(self) -> None:
         changed = {queue.name: queue for queue in self._queues.refresh()}
         for queue in changed.values():
-            self._queues.recounted[queue] = None
+            self._queues.recounted.add(queue)
             self._lifecycle.review_queue(queue)
         for local in self._cluster.store[LocalQueue]:
             if local.spec.cluster_queue in changed:

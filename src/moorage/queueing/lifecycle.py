@@ -13,17 +13,18 @@ from moorage.kube.times import format_time, seconds_of
 from moorage.kube.workload import Admission as Admitted
 from moorage.kube.workload import Workload
 from moorage.placement.waiting import Rank
+from moorage.queueing.admission.checks import ProvisioningChecks
+from moorage.queueing.admission.eviction import WorkloadEvictions
 from moorage.queueing.admission.flavors import amounts_of
 from moorage.queueing.admission.places import WorkloadPlaces
 from moorage.queueing.admission.room import RoomFinder
 from moorage.queueing.admission.rounds import Admission
+from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.config import QueueingConfig
 from moorage.queueing.jobs.owner import SOURCE, WorkloadOwner, namespace_labels
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
-from moorage.queueing.workloads.checks import ProvisioningChecks
 from moorage.queueing.workloads.demand import Demands
-from moorage.queueing.workloads.eviction import WorkloadEvictions
 from moorage.queueing.workloads.manifests import without_finalizer
 from moorage.queueing.workloads.refusal import (
     AdmissionRefusal,
@@ -37,7 +38,6 @@ from moorage.queueing.workloads.state import (
     QuotaReservation,
     WorkloadState,
 )
-from moorage.queueing.workloads.status import WorkloadStatusWriter
 
 _log = logging.getLogger("moorage")
 
@@ -51,7 +51,7 @@ class WorkloadLifecycle:
         self._config = config
         self._queues = queues
         self._demands = Demands(cluster, core.shapes, config.excluded_prefixes)
-        self._status_writer = WorkloadStatusWriter(cluster, config)
+        self._status_writer = WorkloadStatusWriter(cluster, config, queues)
         self.ownership = Ownership(core, config)
         self.room = room = RoomFinder(core, queues)
         self.places = WorkloadPlaces(core, queues, self.ownership, room, self.review)
@@ -62,7 +62,7 @@ class WorkloadLifecycle:
             config.pods_ready and config.pods_ready.blocks_admission
         )
         self._checks = ProvisioningChecks(cluster, queues, self._review_uid)
-        self._evictions = WorkloadEvictions(cluster, config, self.review)
+        self._evictions = WorkloadEvictions(cluster, config, queues, self.review)
         self.states: dict[str, WorkloadState] = {}
         """By UID."""
         self._owners: dict[WorkloadState, WorkloadOwner] = {}
@@ -94,7 +94,7 @@ class WorkloadLifecycle:
 
     def review_local(self, namespace: str, name: str) -> None:
         local = self._queues.local(namespace, name)
-        self._queues.recounted[local] = None
+        self._queues.recounted.add(local)
         for state in local.states:
             self.review(state)
 
@@ -103,8 +103,7 @@ class WorkloadLifecycle:
         for workload in ownership.file_news():
             self._take_in(workload)
         while ownership.due:
-            due, ownership.due = ownership.due, {}
-            for owner in due:
+            for owner in ownership.due.take():
                 try:
                     self._reconcile(owner)
                 except Exception:
@@ -189,7 +188,7 @@ class WorkloadLifecycle:
             ):
                 self.admission.revoke(state)
             elif quota is not None:
-                self.admission.note_freed(quota.queue)
+                self.admission.note_freed(self._queues.charged(state))
         elif old.status.reclaimable_pods != new.status.reclaimable_pods:
             self.admission.dequeue(state)
         if old.status.conditions == new.status.conditions:
@@ -262,7 +261,7 @@ class WorkloadLifecycle:
         reserved = state.condition("QuotaReserved")
         since = (reserved.changed_at if reserved else 0.0, next(self._adoptions))
         state.quota, state.obstacle = (
-            QuotaReservation(queue, pod_sets, QuotaPhase.RECORDED, since),
+            QuotaReservation(queue.name, pod_sets, QuotaPhase.RECORDED, since),
             None,
         )
         state.quota.records_places = any(
@@ -316,11 +315,11 @@ class WorkloadLifecycle:
         quota = state.quota
         assert quota is not None
         if quota.phase is QuotaPhase.PENDING:
-            quota.is_void |= self._admissible_to(state) is not quota.queue
+            quota.is_void |= self._admissible_to(state) is not self._queues.charged(state)
             return
         self._evictions.judge(state)
         if self._queues.post(state):
-            self.admission.note_freed(quota.queue)
+            self.admission.note_freed(self._queues.charged(state))
             self.places.trim(state)
         if self.admission.blocks_on_unready:
             workload = state.workload
@@ -410,4 +409,4 @@ def _unsupported(state: WorkloadState) -> str:
 def _is_same(quota: QuotaReservation, written: Admitted) -> bool:
     theirs = {each.name: each.flavors for each in written.pod_set_assignments}
     ours = {name: assigned.flavors for name, assigned in quota.pod_sets.items()}
-    return written.cluster_queue == quota.queue.name and theirs == ours
+    return written.cluster_queue == quota.cluster_queue and theirs == ours

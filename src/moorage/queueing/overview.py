@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from moorage.kube.conditions import Condition
 from moorage.kube.kueue import Quota
 from moorage.kube.workload import Workload
-from moorage.queueing.admission.backlog import EquivalenceClass
 from moorage.queueing.admission.flavors import AdmissionPlan, Denial, plan_for
 from moorage.queueing.admission.room import RoomFinder
+from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
-from moorage.queueing.quota.tree import FlavorResource
 from moorage.queueing.workloads.refusal import (
     AdmissionRefusal,
     AdmissionStage,
@@ -18,6 +17,7 @@ from moorage.queueing.workloads.refusal import (
     WaitingWorkload,
 )
 from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
+from moorage.queueing.workloads.usage import FlavorResource
 
 _MOST_HOLDERS = 10
 _FITS = AdmissionRefusal(
@@ -76,7 +76,8 @@ class Overview:
         state = self._states.get(workload.metadata.uid)
         if state is None:
             return None
-        position = list(state.class_.backlog).index(state) + 1 if state.class_ else None
+        class_ = self._queues.classes.get(state)
+        position = list(class_.backlog).index(state) + 1 if class_ else None
         return self._waiting(state, position, _Memo())
 
     def _waiting(
@@ -85,7 +86,7 @@ class Overview:
         workload = state.workload
         if workload.has("Finished") or (state.quota and workload.has("Admitted")):
             return None
-        queue = state.posting.queue if state.posting else None
+        queue = self._queues.counted_in(state)
         refusal = self._refusal_of(state, queue, memo)
         key = (queue, refusal.shortages)
         if key not in memo.holders:
@@ -103,7 +104,7 @@ class Overview:
     ) -> AdmissionRefusal:
         if state.quota is not None and state.quota.phase is not QuotaPhase.PENDING:
             return _checks_of(state)
-        recorded, class_ = state.refusal, state.class_
+        recorded, class_ = self._queues.refusal_of(state), self._queues.classes.get(state)
         if class_ is None or queue is None:
             return recorded or _FITS
         if recorded is not None and recorded.stage in (

@@ -12,8 +12,8 @@ from moorage.kube.workload import Workload
 from moorage.kube.writes import Create
 from moorage.queueing.feature import Queueing
 from moorage.queueing.overview import QueueUse, ResourceUse
-from moorage.queueing.quota.tree import Usage
 from moorage.queueing.workloads.refusal import WaitingWorkload
+from moorage.queueing.workloads.usage import Usage
 from moorage.report.text import counted, rounded_amount, some_of, table
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options

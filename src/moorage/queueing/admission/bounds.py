@@ -1,16 +1,16 @@
 """Quick bounds on what the full search would find, so that it is seldom run in vain."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from moorage.queueing.admission.victims import has_policy
 from moorage.queueing.quota.queues import ClusterQueueState
-from moorage.queueing.quota.tree import FlavorResource
 from moorage.queueing.workloads.refusal import Shortage
 from moorage.queueing.workloads.state import WorkloadState
+from moorage.queueing.workloads.usage import FlavorResource
 
 
 def lowest_level(
-    state: WorkloadState, queue: ClusterQueueState, leaving: Iterable[WorkloadState] = ()
+    state: WorkloadState, queue: ClusterQueueState, leaving: Collection[WorkloadState] = ()
 ) -> int:
     """No plan for it borrows less."""
     if queue.parent is None or (
@@ -53,7 +53,7 @@ def could_reach(
     state: WorkloadState,
     queue: ClusterQueueState,
     shortages: Iterable[Shortage],
-    leaving: Iterable[WorkloadState],
+    leaving: Mapping[WorkloadState, ClusterQueueState],
 ) -> bool:
     """If not, nothing that it was short of is there now, whomever it preempts."""
     policy = queue.spec.preemption
@@ -63,9 +63,9 @@ def could_reach(
         if not has_policy(queue):
             continue
         going = sum(
-            each.quota.queue.holders[each].get(key, 0)
-            for each in leaving
-            if each.quota and each.quota.queue.tree is queue.tree
+            other.holders[each].get(key, 0)
+            for each, other in leaving.items()
+            if other.tree is queue.tree
         )
         if going >= lacking or policy.borrow_within_cohort.policy != "Never":
             return True

@@ -22,10 +22,10 @@ from moorage.queueing.admission.victims import (
     is_entitled,
 )
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
-from moorage.queueing.quota.tree import FlavorResource, Usage
 from moorage.queueing.workloads.demand import Demand, FlavorChoice, objection
 from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage, Shortage
 from moorage.queueing.workloads.state import WorkloadState
+from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 _MOST_TRIALS = 256
 """Combinations of flavors that are tried on the nodes, for one pod set."""

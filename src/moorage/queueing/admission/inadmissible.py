@@ -8,15 +8,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.placement.refusal import Subject
 from moorage.placement.waiting import WaitingRoom
-from moorage.queueing.admission.backlog import STRICT, EquivalenceClass
 from moorage.queueing.admission.bounds import could_reach, is_mere_borrower, shortfalls
 from moorage.queueing.admission.flavors import Denial
+from moorage.queueing.quota.backlog import STRICT, EquivalenceClass
 from moorage.queueing.quota.queues import ClusterQueueState, CohortTree, Queues
-from moorage.queueing.quota.tree import FlavorResource, QuotaNode
+from moorage.queueing.quota.tree import QuotaNode
 from moorage.queueing.workloads.refusal import AdmissionStage
+from moorage.queueing.workloads.usage import FlavorResource
 
 RETRY_SECONDS = 60
 """For a refusal whose cause nothing announces, such as a third party's plugin."""
@@ -36,13 +38,13 @@ class Inadmissible:
     def __init__(self, core: Core, queues: Queues) -> None:
         self._clock = core.cluster.clock
         self._queues = queues
-        self.due: dict[ClusterQueueState, None] = {}
+        self.due: WorkQueue[ClusterQueueState] = WorkQueue(self._clock)
         """The queues that may have a head to try."""
         self._records: dict[EquivalenceClass, _Record] = {}
         self._crowded: WaitingRoom[EquivalenceClass] = WaitingRoom(core.placer, core.cluster.store)
         self._outranked: dict[EquivalenceClass, None] = {}
-        self._freed: dict[CohortTree, None] = {}
-        self._undecided: dict[CohortTree, None] = {}
+        self._freed: WorkQueue[CohortTree] = WorkQueue(self._clock)
+        self._undecided: WorkQueue[CohortTree] = WorkQueue(self._clock)
         """Quota was freed there, and its borrowers have not been looked at."""
         self._thresholds: dict[CohortTree, dict[tuple[QuotaNode, FlavorResource], int]] = {}
         """The least that a cohort must have available for any borrower under it to pass."""
@@ -85,7 +87,8 @@ class Inadmissible:
         return record.denial
 
     def note_freed(self, queue: ClusterQueueState) -> None:
-        self._freed[queue.tree] = self.due[queue] = None
+        self._freed.add(queue.tree)
+        self.due.add(queue)
 
     def reopen_all(self) -> None:
         self._thresholds.clear()
@@ -100,9 +103,8 @@ class Inadmissible:
         """At the start of a round."""
         while self._crowded.is_stirred and (class_ := self._crowded.take_next()) is not None:
             self._reopen(class_)
-        freed, self._freed = self._freed, {}
-        self._undecided |= freed
-        for tree in freed:
+        for tree in self._freed.take():
+            self._undecided.add(tree)
             to_recheck, tree.to_recheck = tree.to_recheck, {}
             for queue in [each for each in to_recheck if each not in self.due]:
                 self._look_at(queue, with_borrowers=False)
@@ -112,8 +114,7 @@ class Inadmissible:
 
     def wake_borrowers(self) -> None:
         """Once the heads that need not borrow have had their turns."""
-        undecided, self._undecided = self._undecided, {}
-        for tree in undecided:
+        for tree in self._undecided.take():
             thresholds = self._thresholds.get(tree, {}).items()
             if any(cohort.available(key) >= least for (cohort, key), least in thresholds):
                 del self._thresholds[tree]
@@ -132,7 +133,7 @@ class Inadmissible:
                 passes = self._may_pass(class_, record)
             if passes:
                 queue.backlog.reopen(class_)
-                self.due[queue] = None
+                self.due.add(queue)
                 continue
             if with_borrowers or not is_borrower:
                 self._recount_in_time(class_, record)
@@ -178,7 +179,7 @@ class Inadmissible:
         if (record := self._records.get(class_)) is not None:
             self.forget(class_)
             record.queue.backlog.reopen(class_)
-            self.due[record.queue] = None
+            self.due.add(record.queue)
 
 
 def _is_plain(class_: EquivalenceClass, record: _Record) -> bool:

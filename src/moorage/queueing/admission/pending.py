@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from moorage.cluster.clock import Clock
+from moorage.cluster import Cluster
+from moorage.cluster.tasks import Task
 from moorage.queueing.admission.places import WorkloadPlaces
+from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.admission.victims import PreemptionReason, WorkloadVictim
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
 from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage
 from moorage.queueing.workloads.state import Eviction, QuotaReservation, WorkloadState
-from moorage.queueing.workloads.status import WorkloadStatusWriter
 
 _PREEMPTING = "WaitingForPreemptedWorkloads"
 _MOVING = "WaitingForMovedPods"
@@ -32,13 +33,14 @@ def was_awaiting_moves(state: WorkloadState) -> bool:
 class PendingPreemptions:
     def __init__(
         self,
-        clock: Clock,
+        cluster: Cluster,
         queues: Queues,
         places: WorkloadPlaces,
         status_writer: WorkloadStatusWriter,
         review: Callable[[WorkloadState], None],
     ) -> None:
-        self._clock = clock
+        self._clock = cluster.clock
+        self._tasks = cluster.tasks
         self._queues = queues
         self._places = places
         self._status_writer = status_writer
@@ -75,7 +77,7 @@ class PendingPreemptions:
         self._waiting[state] = None
         self._queues.post(state)
         self._clock.after(_PATIENCE_SECONDS, partial(_void, quota))
-        self._status_writer.publish(state, then=partial(self._let_evictions_go, state, quota))
+        self._on_record(state, partial(self._let_evictions_go, state, quota))
         return displaced
 
     def await_moves(self, state: WorkloadState, on_record: Callable[[], object] | None) -> None:
@@ -88,7 +90,7 @@ class PendingPreemptions:
         self._queues.post(state)
         if on_record is None:
             self._clock.after(_MOVES_SECONDS, partial(_void, state.quota))
-        self._status_writer.publish(state, then=on_record)
+        self._on_record(state, on_record)
 
     def drop(self, state: WorkloadState) -> None:
         """Victims whose eviction has not begun are spared."""
@@ -102,18 +104,29 @@ class PendingPreemptions:
 
     def is_hopeless(self, state: WorkloadState) -> bool:
         assert state.quota is not None
-        return state.quota.is_void or not (self._queues.leaving or _has_quota(state))
+        return state.quota.is_void or not (self._queues.leaving or self._has_quota(state))
 
     def fulfil(self, state: WorkloadState) -> bool:
         """Whether its quota and its places are free now. If so it is pledged no longer."""
         assert state.quota is not None
-        if self._waiting[state] == _state_of_nodes(state.quota) or not _has_quota(state):
+        if self._waiting[state] == _state_of_nodes(state.quota) or not self._has_quota(state):
             return False
         if self._places.make_firm(state):
             self.drop(state)
             return True
         self._waiting[state] = _state_of_nodes(state.quota)
         return False
+
+    def _has_quota(self, state: WorkloadState) -> bool:
+        queue = self._queues.charged(state)
+        return all(queue.available(key) >= 0 for key, each in queue.holders[state].items() if each)
+
+    def _on_record(self, state: WorkloadState, act: Callable[[], object] | None) -> None:
+        def record() -> Task[None]:
+            if (yield from self._status_writer.written(state)) and act is not None:
+                act()
+
+        self._tasks.start(record(), doing="preempt for", about=state.workload.ref)
 
     def _let_evictions_go(self, state: WorkloadState, quota: QuotaReservation) -> None:
         for victim in quota.victims:
@@ -124,12 +137,6 @@ class PendingPreemptions:
 
 def _void(quota: QuotaReservation) -> None:
     quota.is_void = True
-
-
-def _has_quota(state: WorkloadState) -> bool:
-    assert state.quota is not None
-    queue = state.quota.queue
-    return all(queue.available(key) >= 0 for key, amount in queue.holders[state].items() if amount)
 
 
 def _state_of_nodes(quota: QuotaReservation) -> int:

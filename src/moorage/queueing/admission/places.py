@@ -337,7 +337,7 @@ class WorkloadPlaces:
                 choices.append(
                     FlavorChoice(demand, state.needed(demand), {}, assigned.flavors, applied)
                 )
-        party = self._room.party(state, state.quota.queue, choices)
+        party = self._room.party(state, self._queues.charged(state), choices)
         # Once it is admitted, its request buys nothing more.
         return party._replace(may_order=False) if state.workload.has("Admitted") else party
 

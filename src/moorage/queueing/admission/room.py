@@ -18,8 +18,8 @@ from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.verdict import refusal
+from moorage.queueing.admission.checks import is_managed, parameters_for
 from moorage.queueing.quota.queues import ELASTIC, ClusterQueueState, Queues
-from moorage.queueing.workloads.checks import is_managed, parameters_for
 from moorage.queueing.workloads.demand import Demand, FlavorChoice
 from moorage.queueing.workloads.state import WorkloadState
 

@@ -17,7 +17,6 @@ from moorage.placement.contracts import PluginFailed
 from moorage.placement.rules.affinity import SHUNNED
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Rank
-from moorage.queueing.admission.backlog import STRICT, EquivalenceClass
 from moorage.queueing.admission.bounds import lowest_level
 from moorage.queueing.admission.flavors import AdmissionPlan, Denial, plan_for, plans_but_for_room
 from moorage.queueing.admission.inadmissible import Inadmissible
@@ -28,8 +27,9 @@ from moorage.queueing.admission.pending import (
 )
 from moorage.queueing.admission.places import WorkloadPlaces
 from moorage.queueing.admission.room import FOR_PLACES, RoomFinder
+from moorage.queueing.admission.status import WorkloadStatusWriter
+from moorage.queueing.quota.backlog import STRICT, EquivalenceClass
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
-from moorage.queueing.quota.tree import Usage
 from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage
 from moorage.queueing.workloads.state import (
     AssignedPodSet,
@@ -37,7 +37,7 @@ from moorage.queueing.workloads.state import (
     QuotaReservation,
     WorkloadState,
 )
-from moorage.queueing.workloads.status import WorkloadStatusWriter
+from moorage.queueing.workloads.usage import Usage
 
 _log = logging.getLogger("moorage")
 
@@ -68,6 +68,7 @@ class Admission:
         self._clock = core.cluster.clock
         self._counters = core.cluster.counters
         self._queues = queues
+        self._classes = queues.classes
         self._room = room
         self._places = places
         self._status_writer = status_writer
@@ -76,7 +77,7 @@ class Admission:
         self._inadmissible = Inadmissible(core, queues)
         self._guards: dict[EquivalenceClass, _Guard] = {}
         """Those of StrictFIFO heads, which never step aside."""
-        self._pending = PendingPreemptions(self._clock, queues, places, status_writer, review)
+        self._pending = PendingPreemptions(core.cluster, queues, places, status_writer, review)
         self._offers_epoch = 0
         self.unready: dict[WorkloadState, None] = {}
         """While there are any, `blockAdmission` lets nobody else in."""
@@ -90,20 +91,20 @@ class Admission:
         return self._inadmissible.is_stirred and not self.unready
 
     def enqueue(self, state: WorkloadState, queue: ClusterQueueState, rank: Rank) -> None:
-        class_ = state.class_
+        class_ = self._classes.get(state)
         if class_ is None or class_.backlog is not queue.backlog or state.rank != rank:
             self.dequeue(state)
             state.rank = rank
             self._file(state, queue, self._equivalence_key(state, queue))
 
     def dequeue(self, state: WorkloadState) -> None:
-        if (class_ := state.class_) is None:
+        if (class_ := self._classes.pop(state, None)) is None:
             return
-        class_.backlog.remove(state)
+        class_.backlog.remove(state, class_)
         if not class_.states or (class_.equivalence_key is STRICT and class_.refusal is None):
             self._forget(class_)
-        if class_.equivalence_key is STRICT and state.posting and state.posting.queue:
-            self._inadmissible.due[state.posting.queue] = None
+        if class_.equivalence_key is STRICT and (queue := self._queues.counted_in(state)):
+            self._inadmissible.due.add(queue)
 
     def note_freed(self, queue: ClusterQueueState) -> None:
         self._inadmissible.note_freed(queue)
@@ -119,6 +120,7 @@ class Admission:
         """Take back its quota and its places."""
         quota = state.quota
         assert quota is not None
+        queue = self._queues.charged(state)
         self._places.release(state)
         self._pending.drop(state)
         self.unready.pop(state, None)
@@ -127,7 +129,7 @@ class Admission:
             state.obstacle = None
         state.has_started = False
         self._queues.post(state)
-        self._inadmissible.note_freed(quota.queue)
+        self._inadmissible.note_freed(queue)
 
     def review_pending(self) -> None:
         for state in self._pending.all():
@@ -182,7 +184,7 @@ class Admission:
         ahead = [
             (guard.queue, guard.usage)
             for class_, guard in self._guards.items()
-            if class_.is_blocked and class_ is not state.class_
+            if class_.is_blocked and class_ is not self._classes.get(state)
             if guard.queue.tree is queue.tree and guard.turn < (True, plan.level, state.rank)
         ]
         return plan.fits_beside(queue, ahead)
@@ -226,11 +228,10 @@ class Admission:
     def _file(
         self, state: WorkloadState, queue: ClusterQueueState, equivalence_key: Hashable
     ) -> None:
-        queue.backlog.add(state, equivalence_key)
-        assert state.class_ is not None
-        if state.class_.states[0] is state:
-            self._forget(state.class_)
-            self._inadmissible.due[queue] = None
+        class_ = self._classes[state] = queue.backlog.add(state, equivalence_key)
+        if class_.states[0] is state:
+            self._forget(class_)
+            self._inadmissible.due.add(queue)
 
     def _forget(self, class_: EquivalenceClass) -> None:
         self._guards.pop(class_, None)
@@ -251,10 +252,10 @@ class Admission:
                 turns = sorted(turns + self._new_turns(seen))
                 continue
             turn, state, queue = heapq.heappop(turns)
-            inadmissible.due[queue] = None
-            if self.unready or state.class_ is None or state.class_.is_blocked:
+            inadmissible.due.add(queue)
+            if self.unready or (class_ := self._classes.get(state)) is None or class_.is_blocked:
                 continue
-            answer = inadmissible.standing_denial(state.class_) or self._decide(state, queue)
+            answer = inadmissible.standing_denial(class_) or self._decide(state, queue)
             work += 1
             if isinstance(answer, Denial):
                 self._refuse(state, queue, answer, guards)
@@ -273,7 +274,7 @@ class Admission:
     ) -> list[tuple[Turn, WorkloadState, ClusterQueueState]]:
         turns, due, leaving = [], self._inadmissible.due, self._queues.leaving
         for queue in [each for each in due if each not in seen]:
-            del due[queue]
+            due.discard(queue)
             if (head := self._head_of(queue)) is not None:
                 seen[queue] = None
                 turn = (not was_preempting(head), lowest_level(head, queue, leaving), head.rank)
@@ -282,7 +283,7 @@ class Admission:
 
     def _head_of(self, queue: ClusterQueueState) -> WorkloadState | None:
         head = queue.backlog.head
-        if head is None or head.class_ is None or head.class_.equivalence_key is not STRICT:
+        if head is None or self._classes[head].equivalence_key is not STRICT:
             return head
         return None if self._pending.is_ahead_of(head, queue) else head
 
@@ -306,8 +307,7 @@ class Admission:
             self._split_class(
                 state, queue, is_shunned=SHUNNED in denial.need.refusal.nodes_by_reason
             )
-        class_ = state.class_
-        assert class_ is not None
+        class_ = self._classes[state]
         self._block(class_, queue, denial)
         if denial.claim and queue.parent and queue.spec.preemption.reclaim_within_cohort != "Any":
             turn = (True, queue.level(denial.claim), state.rank)
@@ -321,8 +321,7 @@ class Admission:
         self, state: WorkloadState, queue: ClusterQueueState, *, is_shunned: bool
     ) -> None:
         """Labels and owners do not decide a line, but Reservations and anti-affinity read them."""
-        class_ = state.class_
-        assert class_ is not None
+        class_ = self._classes[state]
         if class_.equivalence_key is STRICT or len(class_.states) == 1:
             return
         if is_shunned:
@@ -363,9 +362,8 @@ class Admission:
             message = (
                 f"the unused quota is kept for the head of the StrictFIFO ClusterQueue {names}"
             )
-            assert state.class_ is not None
             self._block(
-                state.class_,
+                self._classes[state],
                 queue,
                 Denial(AdmissionRefusal(AdmissionStage.PRECEDENCE, "WaitingForQuota", message)),
             )
@@ -379,11 +377,10 @@ class Admission:
         placed = self._room.take(party, victims)
         if isinstance(placed, Shortfall):
             # Only a plugin that changes its mind gets here.
-            assert state.class_ is not None
             refusal = AdmissionRefusal(
                 AdmissionStage.ROOM, "WaitingForQuota", placed.refusal.message
             )
-            self._block(state.class_, queue, Denial(refusal, is_blind=True))
+            self._block(self._classes[state], queue, Denial(refusal, is_blind=True))
             return
         self._set_aside(state, queue, plan, placed)
         if plan.victims is None:
@@ -409,7 +406,7 @@ class Admission:
             for each in plan.choices
         }
         state.quota = QuotaReservation(
-            queue, pod_sets, QuotaPhase.PENDING, self._moment(), may_order=party.may_order
+            queue.name, pod_sets, QuotaPhase.PENDING, self._moment(), may_order=party.may_order
         )
         self._places.keep(state, party, placed)
 
@@ -422,7 +419,7 @@ class Admission:
         quota.phase, quota.since, state.obstacle = QuotaPhase.DECIDED, self._moment(), None
         self._counters["admission_attempts", "success"] += 1
         self._queues.post(state)
-        self._inadmissible.due[quota.queue] = None
+        self._inadmissible.due.add(self._queues.charged(state))
         if self.blocks_on_unready:
             self.unready[state] = None
         self._status_writer.publish(state)

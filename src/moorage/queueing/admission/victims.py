@@ -1,13 +1,14 @@
 """Chooses whom a Workload preempts: as few as give it quota and room."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
 
 from moorage.queueing.quota.queues import ClusterQueueState
-from moorage.queueing.quota.tree import FlavorResource, QuotaNode, Usage
+from moorage.queueing.quota.tree import QuotaNode
 from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
+from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 
 class PreemptionReason(Enum):
@@ -84,7 +85,7 @@ class WorkloadVictimSearch:
         queue: ClusterQueueState,
         usage: Usage,
         short: Collection[FlavorResource],
-        leaving: Collection[WorkloadState],
+        leaving: Mapping[WorkloadState, ClusterQueueState],
     ) -> None:
         self._state = state
         self._queue = queue
@@ -99,9 +100,8 @@ class WorkloadVictimSearch:
     def run(self, has_room: HasRoom) -> list[WorkloadVictim] | None:
         """`None` if it never fits. Quota is left as it was found."""
         free = [
-            WorkloadVictim(each, each.quota.queue, PreemptionReason.LEAVING)
-            for each in self._leaving
-            if each.quota
+            WorkloadVictim(each, queue, PreemptionReason.LEAVING)
+            for each, queue in self._leaving.items()
         ]
         candidates = sorted([*free, *self._in_other_queues(), *self._in_own_queue()], key=_order)
         for may_borrow in self._ways({each.reason for each in candidates}):

@@ -148,7 +148,7 @@ class JobOwner(WorkloadOwner):
         if not (state.may_start and self._is_at_rest(job)):
             return None
         assert state.quota is not None
-        self._tell(self._ref, "Started", f"Admitted by clusterQueue {state.quota.queue.name}")
+        self._tell(self._ref, "Started", f"Admitted by clusterQueue {state.quota.cluster_queue}")
         pod_set = state.workload.spec.pod_sets[0]
         template = _template_patch(
             job, job.spec.template, additions(self._cluster, state, pod_set.name)

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
+from moorage.cluster.tasks import Running, Task, Until
 from moorage.kube import kueue
 from moorage.kube.errors import BadValue
 from moorage.kube.kueue import ClusterQueue, LocalQueue
@@ -15,7 +15,7 @@ from moorage.kube.node import Namespace
 from moorage.kube.pod import Pod
 from moorage.kube.policy import PriorityClass
 from moorage.kube.workload import Workload
-from moorage.kube.writes import Create, Delete, Outcome, Result
+from moorage.kube.writes import Create, Outcome, Result
 from moorage.ledger.ledger import Ledger
 from moorage.queueing.config import QueueingConfig
 from moorage.queueing.workloads.manifests import owner_reference, workload_body, workload_spec
@@ -77,9 +77,9 @@ class WorkloadOwner:
         """What its pending pods were last told."""
         self._context = context
         self._cluster = context.cluster
+        self._creation: Running | None = None
         self._failures = 0
         self._created_at = float("-inf")
-        self._is_backing_off = False
         self._deleted: set[str] = set()
         self._being_patched: set[str] = set()
         """The UIDs of the Job or pods for which a patch may still land, and start them."""
@@ -126,12 +126,13 @@ class WorkloadOwner:
                 self._being_patched.add(uid)
             return body
 
-        def settled() -> None:
+        def await_patch() -> Task[None]:
+            yield from self._cluster.publisher.written(of, noted, subresource="")
             if uid in self._being_patched:
                 self._being_patched.remove(uid)
                 self._context.review(self)
 
-        self._cluster.publisher.publish(of, noted, subresource="", then=settled)
+        self._cluster.tasks.start(await_patch(), doing="start or stop", about=of.ref)
 
     def _tell(self, about: Ref, reason: str, message: str) -> None:
         self._cluster.outbox.tell(about, reason, message, action="Queueing", source=SOURCE)
@@ -157,7 +158,7 @@ class WorkloadOwner:
     def _create(
         self, of: ApiObject, pod_class: str, metadata: Json, pod_sets: Callable[[], list[Json]]
     ) -> None:
-        if self in self._context.creating or self._is_backing_off:
+        if self._creation is not None and not self._creation.is_over:
             return
         version = self._version_for(of)
         try:
@@ -165,38 +166,31 @@ class WorkloadOwner:
         except BadValue as error:
             self._warn(of.ref, str(error))
             return
-        body = workload_body(of, version, metadata, spec)
-        self._context.creating[self] = self._cluster.clock.now
-        then = partial(self._created, of.ref, metadata["name"])
-        self._cluster.outbox.send(Create(Workload.KIND, body), then)
+        task = self._send_workload(of.ref, workload_body(of, version, metadata, spec))
+        self._creation = self._cluster.tasks.start(task, doing="queue", about=of.ref)
 
-    def _created(self, about: Ref, name: str, outcome: Outcome) -> None:
+    def _send_workload(self, about: Ref, body: Json) -> Task[None]:
+        """Create the Workload, and then pause if another try should not follow at once."""
+        clock, name = self._cluster.clock, body["metadata"]["name"]
+        self._context.creating[self] = clock.now
+        outcome: Outcome = yield Create(Workload.KIND, body)
         del self._context.creating[self]
         self._context.review(self)
         if outcome.result is Result.DONE:
             self.problem, self._failures = "", 0
             self._tell(about, "CreatedWorkload", f"Created Workload: {about.namespace}/{name}")
             # If its owner is gone and the watch is late, the garbage collector takes each one.
-            if self._cluster.clock.now < self._created_at + 1:
-                self._back_off()
-            self._created_at = self._cluster.clock.now
-            return
+            is_repeated, self._created_at = clock.now < self._created_at + 1, clock.now
+            if not is_repeated:
+                return
         # At first a conflict is most likely a Workload that the watch is about to bring.
-        if outcome.result is Result.REFUSED or (
+        elif outcome.result is Result.REFUSED or (
             outcome.result is Result.CONFLICT and self._failures
         ):
             self._warn(about, f"cannot create Workload {name}: {outcome.message}")
-        self._back_off()
-
-    def _back_off(self) -> None:
-        def resume() -> None:
-            self._is_backing_off = False
-            self._context.review(self)
-
         self._failures += 1
-        if not self._is_backing_off:
-            self._is_backing_off = True
-            self._cluster.clock.after(backoff_seconds(self._failures), resume)
+        yield Until(clock.now + backoff_seconds(self._failures))
+        self._context.review(self)
 
     def _follow_labels(self, of: ApiObject, pod_class: str) -> None:
         """Carry a change of queue or priority over to the Workload, as far as its state allows."""
@@ -245,17 +239,9 @@ class WorkloadOwner:
         self._cluster.publisher.publish(seen, patch, subresource="", topic=topic)
 
     def _delete(self, target: ApiObject) -> None:
-        uid = target.metadata.uid
-        if target.metadata.deletion_timestamp or uid in self._deleted or self._is_backing_off:
-            return
-
-        def settle(outcome: Outcome) -> None:
-            if outcome.result in (Result.REFUSED, Result.IN_DOUBT):
-                self._deleted.discard(uid)
-                self._back_off()
-
-        self._deleted.add(uid)
-        self._cluster.outbox.send(Delete(target.ref), settle)
+        if not target.metadata.deletion_timestamp and target.metadata.uid not in self._deleted:
+            self._deleted.add(target.metadata.uid)
+            self._cluster.delete_until_gone(target.ref)
 
     def _adopt_prebuilt(self, of: ApiObject) -> bool:
         """Whether it names a Workload that somebody else makes. If so, become its owner."""

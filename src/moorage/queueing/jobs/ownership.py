@@ -2,6 +2,7 @@
 
 import itertools
 
+from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.kube import kueue
 from moorage.kube.controllers import Deployment, StatefulSet
@@ -34,7 +35,7 @@ class Ownership:
     def __init__(self, core: Core, config: QueueingConfig) -> None:
         self._store = store = core.cluster.store
         self.context = OwnerContext(core.cluster, core.ledger, config, self.review)
-        self.due: dict[WorkloadOwner, None] = {}
+        self.due: WorkQueue[WorkloadOwner] = WorkQueue(core.cluster.clock)
         self._owners: dict[OwnerKey, WorkloadOwner] = {}
         self._of_pod: dict[str, WorkloadOwner] = {}
         self._news: dict[str, ApiObject] = {}
@@ -54,7 +55,7 @@ class Ownership:
         return bool(self._news or self.due)
 
     def review(self, owner: WorkloadOwner) -> None:
-        self.due[owner] = None
+        self.due.add(owner)
 
     def owner_of(self, pod: Pod) -> WorkloadOwner | None:
         return self._of_pod.get(pod.metadata.uid)
@@ -120,7 +121,7 @@ class Ownership:
     def _on_class(self, old: ApiObject | None, new: ApiObject | None) -> None:
         defaults = (each for each in self._store[PriorityClass] if each.global_default)
         self.context.default_class = min(defaults, key=lambda each: each.value, default=None)
-        self.due.update(dict.fromkeys(self._owners.values()))
+        self.due.add_all(self._owners.values())
 
     def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
         if new is not None and (old is None or old.metadata.labels != new.metadata.labels):

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from moorage.cluster.tasks import Task
 from moorage.cluster.templates import steered
 from moorage.kube import kueue
 from moorage.kube.conditions import Condition, is_true, pod_condition_patch
@@ -82,7 +83,7 @@ class PodsOwner(WorkloadOwner):
         else:
             for pod in self._started(state):
                 if not pod.is_leaving:
-                    self._stop(pod, state)
+                    self._cluster.tasks.start(self._stop(pod, state), doing="stop", about=pod.ref)
 
     def _is_stopped(self, state: WorkloadState) -> bool:
         return not self._started(state) and self._being_patched.isdisjoint(self.pods)
@@ -103,7 +104,8 @@ class PodsOwner(WorkloadOwner):
             or (uid in first and not pod.is_finished and kueue.POD_SET in pod.metadata.labels)
         ]
 
-    def _stop(self, pod: Pod, state: WorkloadState) -> None:
+    def _stop(self, pod: Pod, state: WorkloadState) -> Task[None]:
+        """Write into the pod why it must go, and then delete the pod."""
         if evicted := state.true_condition("Evicted"):
             reason, message = f"WorkloadEvictedDueTo{evicted.reason}", evicted.message
         else:
@@ -116,8 +118,8 @@ class PodsOwner(WorkloadOwner):
             self._tell(now.ref, "Stopped", message)
             return pod_condition_patch(now.status.conditions, target, self._cluster.clock.now)
 
-        then = partial(self._delete, pod)
-        self._cluster.publisher.publish(pod, patch, topic="termination", then=then)
+        if (yield from self._cluster.publisher.written(pod, patch, topic="termination")):
+            self._delete(pod)
 
     def _start_patch(self, pod: Pod) -> Json | None:
         state = self.state
@@ -131,7 +133,7 @@ class PodsOwner(WorkloadOwner):
             is_asked = any(each.pod_set_updates for each in checks)
             is_new = not added.annotations.items() <= meta.annotations.items()
             return {"metadata": {"annotations": added.annotations}} if is_asked and is_new else None
-        self._tell(pod.ref, "Started", f"Admitted by clusterQueue {state.quota.queue.name}")
+        self._tell(pod.ref, "Started", f"Admitted by clusterQueue {state.quota.cluster_queue}")
         wanted = steered(pod.spec, added.node_selector, added.tolerations)
         gates = [each for each in pod.spec.scheduling_gates if each.name != kueue.ADMISSION_GATE]
         spec: Json = {"schedulingGates": to_json(tuple(gates)) or None}

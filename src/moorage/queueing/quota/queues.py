@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from moorage.cluster.clock import Clock
 from moorage.cluster.store import Store
+from moorage.cluster.work import WorkQueue
 from moorage.kube.conditions import Condition, is_true
 from moorage.kube.kueue import (
     AdmissionCheck,
@@ -19,9 +21,11 @@ from moorage.kube.kueue import (
     ResourceGroup,
 )
 from moorage.kube.selectors import Selector
-from moorage.queueing.admission.backlog import Backlog
-from moorage.queueing.quota.tree import FlavorResource, QuotaNode, Usage, quotas_of
+from moorage.queueing.quota.backlog import Backlog, EquivalenceClass
+from moorage.queueing.quota.tree import QuotaNode, quotas_of
+from moorage.queueing.workloads.refusal import AdmissionRefusal
 from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
+from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 ELASTIC = "moorage.dev/elastic"
@@ -122,15 +126,18 @@ class Posting(NamedTuple):
 
 
 class Queues:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
         self.by_name: dict[str, ClusterQueueState] = {}
         self.locals: dict[tuple[str, str], LocalQueueState] = {}
         self.is_stale = False
-        self.recounted: dict[ClusterQueueState | LocalQueueState, None] = {}
+        self.recounted: WorkQueue[ClusterQueueState | LocalQueueState] = WorkQueue(clock)
         """Those whose status may be out of date."""
-        self.leaving: dict[WorkloadState, None] = {}
-        """Those whose quota is on its way back."""
+        self.leaving: dict[WorkloadState, ClusterQueueState] = {}
+        """The Workloads whose quota is on its way back, each with its ClusterQueue."""
+        self.classes: dict[WorkloadState, EquivalenceClass] = {}
+        """The class of each Workload that waits in a backlog."""
+        self._postings: dict[WorkloadState, Posting] = {}
         self.flavor: Callable[[str], ResourceFlavor | None] = store[ResourceFlavor].get
         kinds = (ClusterQueue, Cohort, ResourceFlavor, AdmissionCheck, ProvisioningRequestConfig)
         for type_ in kinds:
@@ -157,6 +164,21 @@ class Queues:
         local = self._store[LocalQueue].get(name, namespace)
         return self.by_name.get(local.spec.cluster_queue) if local else None
 
+    def charged(self, state: WorkloadState) -> ClusterQueueState:
+        """Return the ClusterQueue in which the Workload has quota."""
+        assert state.quota is not None
+        return self.named(state.quota.cluster_queue)
+
+    def counted_in(self, state: WorkloadState) -> ClusterQueueState | None:
+        """Return the ClusterQueue whose status counts the Workload, with quota or without."""
+        posting = self._postings.get(state)
+        return posting.queue if posting else None
+
+    def refusal_of(self, state: WorkloadState) -> AdmissionRefusal | None:
+        """Return the latest reason why the Workload has no quota."""
+        class_ = self.classes.get(state)
+        return state.obstacle or (class_.refusal_of(state) if class_ else None)
+
     def request_config(self, check_name: str) -> RequestConfigSpec | None:
         """How to ask for nodes, if this is a provisioning check that says so."""
         check = self._store[AdmissionCheck].get(check_name)
@@ -170,13 +192,16 @@ class Queues:
     def post(self, state: WorkloadState, *, is_pending: bool = False) -> bool:
         """Count the Workload as it stands now. Return whether that freed quota."""
         if state.is_leaving:
-            self.leaving[state] = None
+            self.leaving[state] = self.charged(state)
         else:
             self.leaving.pop(state, None)
-        old, new = state.posting, self._posting(state, is_pending)
+        old, new = self._postings.get(state), self._posting(state, is_pending)
         if old == new:
             return False
-        state.posting = new
+        if new is None:
+            del self._postings[state]
+        else:
+            self._postings[state] = new
         before, after = (each.holding if each else None for each in (old, new))
         for sign, posting, holding in ((-1, old, before), (1, new, after)):
             if posting is not None:
@@ -196,7 +221,7 @@ class Queues:
         awaits_victims = quota.phase is QuotaPhase.PENDING
         is_admitted = quota.phase is QuotaPhase.RECORDED and workload.has("Admitted")
         counts = (awaits_victims, not awaits_victims, is_admitted)
-        return Posting(local, quota.queue, *counts, state.usage(), state.priority)
+        return Posting(local, self.charged(state), *counts, state.usage(), state.priority)
 
     def _count(self, state: WorkloadState, posting: Posting, sign: int) -> None:
         local, queue, is_pending, is_reserving, is_admitted, usage, _ = posting
@@ -205,7 +230,7 @@ class Queues:
         else:
             del local.states[state]
         for counted in (local, queue) if queue else (local,):
-            self.recounted[counted] = None
+            self.recounted.add(counted)
             counts = counted.counts
             counts.pending += sign * is_pending
             counts.reserving += sign * is_reserving

@@ -22,8 +22,8 @@ from moorage.queueing.quota.queues import (
     QueueCounts,
     Queues,
 )
-from moorage.queueing.quota.tree import FlavorResource
 from moorage.queueing.workloads.manifests import without_finalizer
+from moorage.queueing.workloads.usage import FlavorResource
 
 _PAUSE_SECONDS = 1.0
 """A busy queue's counts change all the time, and each write wakes all who watch it."""
@@ -55,8 +55,7 @@ class QueueStatuses:
             clock.at(clock.now, self._resume)
             return
         self._written_at, self._put_off_at = clock.now, None
-        recounted, self._queues.recounted = self._queues.recounted, {}
-        for counted in recounted:
+        for counted in self._queues.recounted.take():
             if isinstance(counted, ClusterQueueState):
                 self._publish_cluster_queue(counted)
             else:

@@ -2,19 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
 
 from moorage.kube.kueue import Quota, ResourceGroup
-
-
-class FlavorResource(NamedTuple):
-    """One resource in one flavor: what quota is kept for."""
-
-    flavor: str
-    resource: str
-
-
-Usage = Mapping[FlavorResource, int]
+from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 
 def quotas_of(groups: Iterable[ResourceGroup]) -> dict[FlavorResource, Quota]:

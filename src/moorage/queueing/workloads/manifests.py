@@ -93,7 +93,7 @@ def additions(cluster: Cluster, state: WorkloadState, pod_set: str) -> PodSetUpd
     names = {
         kueue.POD_SET: pod_set,
         f"{kueue.GROUP}/local-queue-name": workload.spec.queue_name,
-        f"{kueue.GROUP}/cluster-queue-name": state.quota.queue.name,
+        f"{kueue.GROUP}/cluster-queue-name": state.quota.cluster_queue,
     }
     labels = {key: name for key, name in names.items() if len(name) <= _LONGEST_LABEL}
     annotations = {WORKLOAD: workload.metadata.name}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from moorage.kube.meta import Ref
 from moorage.placement.units import PodSet
-from moorage.queueing.quota.tree import FlavorResource
+from moorage.queueing.workloads.usage import FlavorResource
 
 
 class AdmissionStage(Enum):

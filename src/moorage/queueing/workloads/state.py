@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from moorage.cluster.clock import Timer
 from moorage.kube.conditions import Condition, find_condition, find_true
@@ -12,13 +12,9 @@ from moorage.kube.pod import Pod
 from moorage.kube.workload import CheckState, Workload
 from moorage.ledger.occupants import Hold
 from moorage.placement.waiting import Rank
-from moorage.queueing.quota.tree import FlavorResource, Usage
 from moorage.queueing.workloads.demand import Demand
 from moorage.queueing.workloads.refusal import AdmissionRefusal
-
-if TYPE_CHECKING:
-    from moorage.queueing.admission.backlog import EquivalenceClass
-    from moorage.queueing.quota.queues import ClusterQueueState, Posting
+from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 
 class QuotaPhase(Enum):
@@ -49,7 +45,7 @@ class AssignedPodSet:
 class QuotaReservation:
     """A Workload's quota in one ClusterQueue, from the decision until it is given back."""
 
-    queue: "ClusterQueueState"
+    cluster_queue: str
     pod_sets: dict[str, AssignedPodSet]
     phase: QuotaPhase
     since: tuple[float, int]
@@ -96,11 +92,9 @@ class WorkloadState:
     """Whether a pod has been placed under its present grant."""
     progress: JobProgress = JobProgress()  # noqa: RUF009
     rank: Rank = (0, 0.0, 0)
-    class_: "EquivalenceClass | None" = None
     obstacle: AdmissionRefusal | None = None
     """Why it is in no line."""
     quota: QuotaReservation | None = None
-    posting: "Posting | None" = None
     eviction: Eviction | None = None
     """Decided, but not yet in its status."""
     evictor: "WorkloadState | None" = None
@@ -119,10 +113,6 @@ class WorkloadState:
     @property
     def priority(self) -> int:
         return self.workload.spec.priority or 0
-
-    @property
-    def refusal(self) -> AdmissionRefusal | None:
-        return self.obstacle or (self.class_.refusal_of(self) if self.class_ else None)
 
     @property
     def is_leaving(self) -> bool:

@@ -5,7 +5,7 @@ from moorage.kube.meta import Json
 from moorage.kube.text import printable
 from moorage.queueing.feature import Queueing
 from moorage.queueing.overview import Overview, QueueUse, ResourceUse
-from moorage.queueing.quota.tree import FlavorResource
+from moorage.queueing.workloads.usage import FlavorResource
 from moorage.report.page.series import Series, scaled, unit_of
 from moorage.simulation.driver import Simulation
 from moorage.simulation.shelf import Stored

@@ -8,16 +8,22 @@ from moorage.kube.kueue import LocalQueue
 from moorage.kube.meta import Json
 from moorage.kube.workload import Workload
 from moorage.queueing.config import QueueingConfig
+from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.refusal import AdmissionRefusal, misconfigured, suspended
 from moorage.queueing.workloads.state import Eviction, QuotaPhase, WorkloadState
 
 
 class WorkloadEvictions:
     def __init__(
-        self, cluster: Cluster, config: QueueingConfig, review: Callable[[WorkloadState], None]
+        self,
+        cluster: Cluster,
+        config: QueueingConfig,
+        queues: Queues,
+        review: Callable[[WorkloadState], None],
     ) -> None:
         self._cluster = cluster
         self._policy = config.pods_ready
+        self._queues = queues
         self._review = review
 
     def judge(self, state: WorkloadState) -> None:
@@ -97,7 +103,7 @@ class WorkloadEvictions:
 
     def _follow_queues(self, state: WorkloadState) -> None:
         assert state.quota is not None
-        workload, queue = state.workload, state.quota.queue
+        workload, queue = state.workload, self._queues.charged(state)
         name = workload.spec.queue_name
         local = self._cluster.store[LocalQueue].get(name, workload.metadata.namespace)
         local_policy = local.spec.stop_policy if local else "None"

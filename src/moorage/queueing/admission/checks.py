@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import partial
 
 from msgspec.structs import replace
 
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
+from moorage.cluster.tasks import Task, Until
 from moorage.cluster.templates import steered
 from moorage.kube import provisioning
 from moorage.kube.conditions import find_condition, find_true, is_true
@@ -16,7 +16,7 @@ from moorage.kube.kueue import MANAGED, PROVISIONING_PARAMETER, RequestConfigSpe
 from moorage.kube.meta import ApiObject, Json, Kind
 from moorage.kube.provisioning import PodTemplate, ProvisioningRequest
 from moorage.kube.workload import CheckState, PodSetUpdate, Workload
-from moorage.kube.writes import Create, Delete, Outcome, Result
+from moorage.kube.writes import Create, Outcome, Result
 from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.demand import Demand
 from moorage.queueing.workloads.manifests import additions, owner_reference
@@ -51,7 +51,7 @@ class ProvisioningChecks:
         """Requests and templates, by their Workload's UID."""
         self._doomed: set[str] = set()
         """Those of an earlier admission. A later one has the same names."""
-        self._writing: set[tuple[str, _Name]] = set()
+        self._creating: set[tuple[str, _Name]] = set()
         self._refusals: dict[str, str] = {}
         cluster.store[ProvisioningRequest].listen(self._on_object)
         cluster.store[PodTemplate].listen(self._on_object)
@@ -66,7 +66,6 @@ class ProvisioningChecks:
         if new is None:
             owned.pop(name, None)
             self._doomed.discard(found.metadata.uid)
-            self._writing.discard((owner.uid, name))
         else:
             owned[name] = new
         if not owned:
@@ -85,9 +84,9 @@ class ProvisioningChecks:
         else:
             self._refusals.pop(uid, None)
         for name, found in self._owned.get(uid, {}).items():
-            if name not in wanted or found.metadata.uid in self._doomed:
+            if name not in wanted and found.metadata.uid not in self._doomed:
                 self._doomed.add(found.metadata.uid)
-                self._send(uid, name, Delete(found.ref))
+                self._cluster.delete_until_gone(found.ref)
 
     def _answer(
         self, state: WorkloadState, check: CheckState, config: RequestConfigSpec, wanted: set[_Name]
@@ -178,7 +177,10 @@ class ProvisioningChecks:
 
     def _create(self, workload: Workload, kind: Kind, name: str, fields: Json) -> None:
         meta = workload.metadata
-        if (kind, name) in self._owned.get(meta.uid, {}):
+        if (kind, name) in self._owned.get(meta.uid, {}) or (
+            meta.uid,
+            (kind, name),
+        ) in self._creating:
             return
         metadata = {
             "name": name,
@@ -187,28 +189,21 @@ class ProvisioningChecks:
             "ownerReferences": [owner_reference(workload.ref, workload.api_version)],
         }
         body = {"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, **fields}
-        self._send(meta.uid, (kind, name), Create(kind, body))
+        task = self._send(meta.uid, (kind, name), body)
+        self._cluster.tasks.start(task, doing="ask for nodes for", about=workload.ref)
 
-    def _send(self, uid: str, name: _Name, write: Create | Delete) -> None:
-        if (uid, name) not in self._writing:
-            self._writing.add((uid, name))
-            self._cluster.outbox.send(write, partial(self._settle, uid, name, write))
-
-    def _settle(self, uid: str, name: _Name, write: Create | Delete, outcome: Outcome) -> None:
-        def resume() -> None:
-            self._writing.discard((uid, name))
-            self._review(uid)
-
-        if isinstance(write, Create) and outcome.result is not Result.DONE:
+    def _send(self, uid: str, name: _Name, body: Json) -> Task[None]:
+        """Create one object. After a failure, say why and pause before the next try."""
+        self._creating.add((uid, name))
+        outcome: Outcome = yield Create(name[0], body)
+        if outcome.result is Result.DONE:
+            self._refusals.pop(uid, None)
+        else:
             self._refusals[uid] = f"cannot create {name[0].name} {name[1]}: {outcome.message}"
             self._review(uid)
-        if isinstance(write, Create) and outcome.result is Result.DONE:
-            self._refusals.pop(uid, None)
-            resume()
-        elif isinstance(write, Delete) and name not in self._owned.get(uid, {}):
-            resume()
-        else:
-            self._cluster.clock.after(_RETRY_SECONDS, resume)
+            yield Until(self._cluster.clock.now + _RETRY_SECONDS)
+        self._creating.remove((uid, name))
+        self._review(uid)
 
 
 def _verdict(

@@ -74,21 +74,19 @@ class Backlog:
             for class_ in self._classes.values()
         )
 
-    def add(self, state: WorkloadState, equivalence_key: Hashable) -> None:
+    def add(self, state: WorkloadState, equivalence_key: Hashable) -> EquivalenceClass:
         class_ = self._classes.get(equivalence_key)
         if class_ is None:
             class_ = self._classes[equivalence_key] = EquivalenceClass(self, equivalence_key)
-        state.class_ = class_
         if class_.states and class_.rank < state.rank:
             insort(class_.states, state, key=_rank)
-            return
+            return class_
         self._unfile(class_)
         class_.states.insert(0, state)
         self._file_afresh(class_)
+        return class_
 
-    def remove(self, state: WorkloadState) -> None:
-        class_, state.class_ = state.class_, None
-        assert class_ is not None
+    def remove(self, state: WorkloadState, class_: EquivalenceClass) -> None:
         if class_.states[0] is not state:
             del class_.states[bisect_left(class_.states, state.rank, key=_rank)]
             return

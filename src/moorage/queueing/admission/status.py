@@ -1,12 +1,12 @@
 """A Workload's next status, worked out from its present one and from what was decided."""
 
-from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
 
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
+from moorage.cluster.tasks import Future
 from moorage.kube.conditions import (
     Condition,
     conditions_patch,
@@ -22,6 +22,7 @@ from moorage.kube.times import format_time, moment_of, seconds_of
 from moorage.kube.workload import CheckState, Workload
 from moorage.ledger.nodes import Presence
 from moorage.queueing.config import QueueingConfig
+from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage
 from moorage.queueing.workloads.state import (
     AssignedPodSet,
@@ -43,13 +44,18 @@ _REQUEUE_REASONS = {
 
 
 class WorkloadStatusWriter:
-    def __init__(self, cluster: Cluster, config: QueueingConfig) -> None:
+    def __init__(self, cluster: Cluster, config: QueueingConfig, queues: Queues) -> None:
         self._clock = cluster.clock
         self._publisher = cluster.publisher
         self._config = config
+        self._queues = queues
 
-    def publish(self, state: WorkloadState, then: Callable[[], object] | None = None) -> None:
-        self._publisher.publish(state.workload, partial(self._patch, state), then=then)
+    def publish(self, state: WorkloadState) -> None:
+        self._publisher.publish(state.workload, partial(self._patch, state))
+
+    def written(self, state: WorkloadState) -> Future[bool]:
+        """Publish the status, and return a future that tells when the API server has it."""
+        return self._publisher.written(state.workload, partial(self._patch, state))
 
     def publish_in_time(self, state: WorkloadState) -> None:
         """For a message that differs only in its figures, as it does whenever quota moves."""
@@ -61,7 +67,10 @@ class WorkloadStatusWriter:
         # A newer object is reconciled first, and that publishes again.
         if workload is not state.workload or workload.has("Finished"):
             return None
-        draft, quota = _Draft(state, workload, self._config, self._clock.now), state.quota
+        draft, quota = (
+            _Draft(state, workload, self._config, self._queues, self._clock.now),
+            state.quota,
+        )
         if state.progress.ending:
             draft.conditions["Finished"] = state.progress.ending
             return draft.patch()
@@ -75,19 +84,20 @@ class WorkloadStatusWriter:
         return draft.patch()
 
 
-def checks_of(quota: QuotaReservation) -> list[str]:
-    pod_sets = quota.pod_sets.values()
-    return quota.queue.checks_for({name for each in pod_sets for name in each.flavors.values()})
-
-
 class _Draft:
     def __init__(
-        self, state: WorkloadState, workload: Workload, config: QueueingConfig, now: float
+        self,
+        state: WorkloadState,
+        workload: Workload,
+        config: QueueingConfig,
+        queues: Queues,
+        now: float,
     ) -> None:
         self._state = state
         self._workload = workload
         self._status = workload.status
         self._config = config
+        self._queues = queues
         self._now = now
         self._fields: Json = {}
         self.conditions: dict[str, Condition] = {}
@@ -114,7 +124,7 @@ class _Draft:
 
     def reserve(self, quota: QuotaReservation) -> None:
         self._write_admission(quota)
-        name = quota.queue.name
+        name = quota.cluster_queue
         self._set("QuotaReserved", True, "QuotaReserved", f"Quota reserved in ClusterQueue {name}")
         for type_ in ("Evicted", "Preempted"):
             if earlier := self._holds(type_):
@@ -123,7 +133,7 @@ class _Draft:
         self._admit_if_checked(quota)
 
     def wait(self) -> None:
-        refusal = self._state.refusal
+        refusal = self._queues.refusal_of(self._state)
         if self._state.obstacle is None:
             self._note_requeue()
         if refusal is not None and refusal.stage not in (
@@ -155,7 +165,7 @@ class _Draft:
             if quota.has_moved:
                 self._write_admission(quota)
             if not self._holds("QuotaReserved"):
-                message = f"Quota reserved in ClusterQueue {quota.queue.name}"
+                message = f"Quota reserved in ClusterQueue {quota.cluster_queue}"
                 self._set("QuotaReserved", True, "QuotaReserved", message)
             self._admit_if_checked(quota)
 
@@ -182,7 +192,7 @@ class _Draft:
 
     def _write_admission(self, quota: QuotaReservation) -> None:
         assignments = [self._assignment(assigned) for assigned in quota.pod_sets.values()]
-        wanted = {"clusterQueue": quota.queue.name, "podSetAssignments": assignments}
+        wanted = {"clusterQueue": quota.cluster_queue, "podSetAssignments": assignments}
         written = self._status.admission.pod_set_assignments if self._status.admission else None
         recorded = written and [each.topology_assignment for each in written]
         if recorded != [each.get("topologyAssignment", {}) for each in assignments]:
@@ -206,7 +216,10 @@ class _Draft:
         known = {each.name: each for each in self._status.admission_checks}
         answers, is_admitted = self._state.answers, self._holds("Admitted")
         # Checks added to the queue since do not reach work that is already running.
-        names = list(known) if is_admitted else checks_of(quota)
+        flavors = {name for each in quota.pod_sets.values() for name in each.flavors.values()}
+        names = (
+            list(known) if is_admitted else self._queues.charged(self._state).checks_for(flavors)
+        )
         checks = [answers.get(name) or known.get(name) or CheckState(name) for name in names]
         self._write_checks(checks)
         if not is_admitted and all(each.state == "Ready" for each in checks):
