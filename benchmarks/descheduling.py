@@ -110,8 +110,8 @@ def timed_pass(simulation: Simulation) -> tuple[list[Step], Counter[str]]:
     with patch.object(Pass, "advance", autospec=True, side_effect=Pass.advance) as advance:
         simulation.run()
     assert engine.counters["descheduling_passes", "ok"] == 1
-    moves = descheduler.world.tally.moves
-    return steps, Counter(move.options.plugin_name for move in moves if move.is_evicted)
+    moves = descheduler.state.tally.moves
+    return steps, Counter(move.cause.asker for move in moves if move.is_evicted)
 
 
 def _policy() -> Json:

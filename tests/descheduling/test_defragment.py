@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from moorage.descheduling.defragmentation.advice import moves_for
+from moorage.descheduling.advice import moves_for
 from moorage.kube.errors import InputError
 from moorage.kube.writes import Create, Evict, Outcome, Patch, Result
 from moorage.ledger.occupants import Hold

@@ -2,7 +2,7 @@
 
 import pytest
 
-from moorage.descheduling.defragmentation.advice import moves_for
+from moorage.descheduling.advice import moves_for
 from tests.descheduling.helpers import evicted, finish, play, pod, policy, simulation
 from tests.support import builders as b
 from tests.support import gangs

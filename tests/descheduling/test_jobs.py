@@ -299,7 +299,7 @@ def test_a_replica_sets_workload_is_its_deployment():
     run = simulation(*TWO, above, until="1s")
     state = finish(run)
     [replica_set], name = state.items("ReplicaSet"), state.items("Pod")[0]["metadata"]["name"]
-    residents = run.engine.features["descheduling"].world.pod_index
+    residents = run.engine.features["descheduling"].mover.pod_index
 
     workload = residents.workload_of(next(iter(residents.on(state.node(name)))))
 

@@ -7,7 +7,7 @@ import pytest
 
 from moorage.binder import binder as gate
 from moorage.cluster import sure_writes
-from moorage.descheduling.mover import Mover
+from moorage.disruption.moves.mover import Mover
 from moorage.holds.policy import NOMINATION, PLACE, RESERVATION, SLOT
 from moorage.ledger.occupants import NO_CHARGE, Hold
 from moorage.placement import placer
@@ -87,8 +87,8 @@ def unsteered(spec, labels, tolerations):
     return spec
 
 
-def at_once(mover, move):
-    mover._world.evictions.send(move, lambda *_: None)
+def at_once(mover, move, sponsor):
+    yield from mover._evict(move, sponsor)
 
 
 def case(name, objects, fault, finding, **weather):
@@ -153,7 +153,7 @@ def case(name, objects, fault, finding, **weather):
             lost=0.4,
         ),
         case("no record", PREEMPTING, (Nominations, "_write", without_recording), "[evictions]"),
-        case("a move does not wait", DRAINING, (Mover, "_advance", at_once), "[moves]"),
+        case("a move does not wait", DRAINING, (Mover, "_carry_out", at_once), "[moves]"),
         case("places stay", TWO_JOBS, returns(None, WorkloadPlaces, "release"), "[leaks]"),
         case("Reservations stay", RESERVED, returns(None, ReservationHolds, "release"), "[leaks]"),
         case("nodes stay", GROWING, returns(None, Removal, "remove"), "[leaks]"),

@@ -100,6 +100,12 @@ class Running:
         if self._is_asleep:
             self._tasks._woken.add(self)
 
+    def resume(self) -> None:
+        """Like `wake`, but the task goes on at once. It is for a stage whose tasks make decisions,
+        and so must run in its turn."""
+        if self._is_asleep:
+            self._resume()
+
     def cancel(self) -> None:
         """Never resume the task again. A write that it has sent may still land."""
         self._task = None

@@ -1,10 +1,11 @@
-"""Moves running pods, with the destination held first. Start at `descheduler`.
+"""Chooses running pods to move, by plugins and by PodMigrationJobs. Start at `descheduler`.
 
-policy, registry, profile   the configuration, and the plugins that it names
-passes, plugins             one pass over the cluster, in which plugins choose pods
-evictor, places             whether a chosen pod may go, and to which node
-moves, mover, migration     a move on the ledger, carried out directly or by a PodMigrationJob
-defragmentation, clearings  the moves that make room for a waiting unit
+framework         the configuration, a pass over the cluster, and the gate between wish and move
+plugins, usage    the plugins that choose pods, and how full the nodes are
+migration         PodMigrationJobs: their arbitration and their status
+defragmentation   the moves that make room for a waiting unit
+registry          builds each profile's plugins
+plan, advice      what a pass would do; which moves would start a unit
 
-`world` is what they all share. `docs/descheduling.md` has the rules.
+`disruption.moves` carries the moves out. `docs/descheduling.md` has the rules.
 """

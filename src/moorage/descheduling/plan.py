@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from moorage.descheduling.descheduler import Descheduler
+from moorage.descheduling.framework.occupancy import Occupancy
 from moorage.descheduling.framework.tally import PassedOver
-from moorage.descheduling.moves import Move
-from moorage.descheduling.world import World
+from moorage.disruption.moves.move import Move
 from moorage.kube.gpu import WHOLE_GPU
 from moorage.kube.quantity import CPU, MEMORY, PODS
 
@@ -23,25 +23,26 @@ class PassPlan(NamedTuple):
 
 def plan_pass(descheduler: Descheduler) -> PassPlan:
     """The moves stay on the ledger, so the engine is good for nothing else afterwards."""
-    world = descheduler.world
-    world.is_planning = True
+    descheduler.state.is_planning = True
     for profile in descheduler.profiles:
-        profile.is_dry_run = True
-    before = _balance(world)
+        profile.evictor.is_dry_run = True
+    before = _balance(descheduler)
     dry_run = descheduler.begin_pass()
     dry_run.finish()
     moves = list(dry_run.tally.moves)
     moved = {move.uid for move in moves}
     staying = [each for (uid, _), each in dry_run.tally.passed_over.items() if uid not in moved]
-    return PassPlan(moves, staying, before, _balance(world), dry_run.status.error)
+    return PassPlan(moves, staying, before, _balance(descheduler), dry_run.status.error)
 
 
-def _balance(world: World) -> Balance:
+def _balance(descheduler: Descheduler) -> Balance:
+    ledger, mover = descheduler.core.ledger, descheduler.mover
+    occupancy = Occupancy(ledger, mover.moves, mover.effort)
     balance: Balance = {}
-    nodes = world.ledger.nodes
-    chosen = nodes.ready & nodes.matching(world.policy.node_selector)
+    nodes = ledger.nodes
+    chosen = nodes.ready & nodes.matching(descheduler.state.policy.node_selector)
     for row in nodes:
-        requested = world.requested_on(row)
+        requested = occupancy.requested_on(row)
         for name in (CPU, MEMORY, PODS, WHOLE_GPU) if chosen[row.index] else ():
             if capacity := row.capacity.get(name):
                 balance.setdefault(name, {})[row.name] = 100 * requested.get(name, 0) / capacity

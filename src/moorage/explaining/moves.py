@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from moorage.descheduling.defragmentation.advice import moves_for
+from moorage.descheduling.advice import moves_for
 from moorage.descheduling.descheduler import Descheduler
 from moorage.explaining.trail import Trail
 from moorage.placement.units import Unit

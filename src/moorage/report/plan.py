@@ -31,8 +31,8 @@ def _moves(plan: PassPlan) -> Iterator[str]:
             str(move.pod.ref),
             move.source.name,
             move.destination.name if move.destination else "-",
-            move.options.plugin_name,
-            move.options.reason,
+            move.cause.asker,
+            move.cause.reason,
         )
         for move in plan.moves
     ]

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterable
 
-from moorage.descheduling.world import World
+from moorage.disruption.moves.effort import Effort
+from moorage.disruption.moves.moves import Moves
 from moorage.ledger.affinity import PodSelector
 from moorage.ledger.columns import View
 from moorage.ledger.occupants import Hold
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import AS_STRANGER, Applicant
+from moorage.placement.placer import Placer
 
 _SOON = AS_STRANGER._replace(view=View.SOON)
 _CHECK_EFFORT = 25
@@ -16,19 +18,21 @@ _CHECK_EFFORT = 25
 class Dependants:
     """The ledger keeps a hold's room, but not the neighbours that its pod must find there."""
 
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, placer: Placer, moves: Moves, effort: Effort) -> None:
+        self._placer = placer
+        self._ledger = placer.ledger
+        self._moves = moves
+        self._effort = effort
         self._earlier: list[Hold] = []
 
     def note_earlier_plans(self) -> None:
         """Their destinations and freed rooms must stay good too."""
-        world = self._world
-        occupants = (occupant for row in world.ledger.nodes for occupant in row.occupants)
+        occupants = (occupant for row in self._ledger.nodes for occupant in row.occupants)
         self._earlier = [
             hold
             for hold in occupants
             if type(hold) is Hold and depends_on_others(hold.shape) and not hold.members
-            if world.moves.is_destination(hold) or not (hold.standing and hold.standing.now)
+            if self._moves.is_destination(hold) or not (hold.standing and hold.standing.now)
             if self._is_good(hold)
         ]
 
@@ -38,15 +42,14 @@ class Dependants:
         return all(self._is_good(each) for each in holds if self._minds(each.shape, changed))
 
     def _minds(self, shape: Shape, changed: Collection[Shape]) -> bool:
-        includes, needed = self._world.ledger.pod_counts.includes, _needed_peers(shape)
+        includes, needed = self._ledger.pod_counts.includes, _needed_peers(shape)
         return any(includes(peers, other.identity) for peers in needed for other in changed)
 
     def _is_good(self, hold: Hold) -> bool:
-        world = self._world
-        world.effort += _CHECK_EFFORT
-        with world.ledger.transaction():
-            world.ledger.lift((hold, *hold.around()))
-            return not world.core.placer.check(Applicant(hold.pod, hold.shape), hold.row, _SOON)
+        self._effort.spent += _CHECK_EFFORT
+        with self._ledger.transaction():
+            self._ledger.lift((hold, *hold.around()))
+            return not self._placer.check(Applicant(hold.pod, hold.shape), hold.row, _SOON)
 
 
 def depends_on_others(shape: Shape) -> bool:

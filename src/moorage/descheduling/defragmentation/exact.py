@@ -65,14 +65,14 @@ class Exact:
 
     def _kinds(self) -> list[list[PlacedPod]]:
         """The pods that matter, with those that nothing tells apart in one list."""
-        survey, gangs = self._survey, self._trials.world.core.cluster.gangs
+        survey, gangs = self._survey, self._trials.gangs
         rows = survey.movable if survey.is_social else self._domain.rows
         occupants = [occupant for row in rows for occupant in survey.staying_on(row)]
         for shape in dict.fromkeys(each.who.shape for each in self._members):
             occupants += [occupant for occupant, _ in survey.feuds(shape)]
         kinds: dict[object, list[PlacedPod]] = {}
         for occupant in reversed(dict.fromkeys(occupants)):
-            left = self._trials.world.history.nodes_left(occupant.pod)
+            left = self._trials.mover.history.nodes_left(occupant.pod)
             whose = occupant.pod.metadata.uid if gangs.of(occupant.pod) or occupant.inside else left
             kinds.setdefault((occupant.row, occupant.shape, occupant.devices, whose), []).append(
                 occupant

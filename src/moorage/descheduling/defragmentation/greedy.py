@@ -10,7 +10,7 @@ from moorage.descheduling.defragmentation.dependants import depends_on_others
 from moorage.descheduling.defragmentation.survey import Survey, sort_of
 from moorage.descheduling.defragmentation.trials import Hop, MoveTrials, Proposal
 from moorage.descheduling.framework.evictor import Wish
-from moorage.descheduling.moves import Move
+from moorage.disruption.moves.move import Move
 from moorage.kube.gpu import GPU_CORE, WHOLE_GPU
 from moorage.kube.quantity import CPU, MEMORY, PODS
 from moorage.ledger.arrays import Ints, Mask
@@ -47,14 +47,14 @@ class Greedy:
         trials, work = self._trials, self._seat_members()
         while True:
             with trials.trial() as self._moves:
-                start = trials.world.effort
+                start = trials.effort.spent
                 if trials.replay(self._proposal, self._moves) is None:
                     return None
                 self._ranks = self._rank_nodes()
                 # Each trial begins by doing the earlier ones again, so it must outlast that.
-                until = trials.world.effort + max(_EFFORT_PER_TRIAL, trials.world.effort - start)
+                until = trials.effort.spent + max(_EFFORT_PER_TRIAL, trials.effort.spent - start)
                 try:
-                    while trials.world.effort < until:
+                    while trials.effort.spent < until:
                         next(work)
                 except StopIteration as stop:
                     return self._proposal if stop.value else None

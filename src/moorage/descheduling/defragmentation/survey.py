@@ -174,18 +174,19 @@ class Survey:
         return any(occupant.shape.affinity_terms for occupant in row.occupants)
 
     def _movable_on(self, row: Row) -> list[PlacedPod]:
-        world, evictor = self._trials.world, self._trials.evictor
+        profile, mover = self._trials.profile, self._trials.mover
         movable = [
             occupant
-            for occupant in world.staying_on(row)
+            for occupant in profile.occupancy.staying_on(row)
             # Nothing replaces a pod with no controller, and a Reservation stays where it is.
             if occupant.pod.metadata.controller
             and all(hold.policy is PLACE for hold in occupant.around())
-            and not world.clearings.is_stuck(occupant.pod)
+            and not mover.sets.is_stuck(occupant.pod)
             and self._has_room_elsewhere(occupant)
-            and evictor.filter(occupant.pod)
+            and profile.evictor.filter(occupant.pod)
             and not (
-                world.tally.limit_reached(occupant.pod) or world.disruptions.refusal(occupant.pod)
+                profile.state.tally.limit_reached(occupant.pod)
+                or mover.limits.refusal(occupant.pod)
             )
         ]
         order = {occupant: eviction_order(occupant.pod) for occupant in movable}

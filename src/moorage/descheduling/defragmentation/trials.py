@@ -7,9 +7,9 @@ from typing import NamedTuple
 from moorage.descheduling.defragmentation.dependants import Dependants
 from moorage.descheduling.framework.evictor import Wish
 from moorage.descheduling.framework.profile import DeschedulerProfile
-from moorage.descheduling.moves import Move
+from moorage.disruption.moves.move import Move
 from moorage.disruption.preemption.victims import set_staying
-from moorage.feature import Want
+from moorage.feature import Core, Want
 from moorage.ledger.columns import View
 from moorage.ledger.devices import has_devices_free
 from moorage.ledger.nodes import Row
@@ -48,25 +48,28 @@ class MoveTrials:
     """One unit's search. The cluster may change between two trials, but never during one."""
 
     def __init__(
-        self, profile: DeschedulerProfile, want: Want, supposed: Sequence[Hold] = ()
+        self, core: Core, profile: DeschedulerProfile, want: Want, supposed: Sequence[Hold] = ()
     ) -> None:
         """`supposed` is the room that a dry run has given to earlier units."""
         self.profile = profile
-        self.world = profile.world
+        self.mover = profile.mover
+        self.effort = profile.mover.effort
+        self.gangs = core.cluster.gangs
+        self._core = core
         self.evictor = profile.evictor
-        self.ledger = profile.world.ledger
-        self.placer = profile.world.core.placer
+        self.ledger = profile.ledger
+        self.placer = core.placer
         self.want = want
         self.scope = want.unit.scope._replace(view=View.SOON)
         owner = want.unit.owner
         self.reason = f"it makes room for {owner.kind.name} {owner}"
         self.work = 0
-        self.dependants = Dependants(profile.world)
+        self.dependants = Dependants(core.placer, profile.mover.moves, self.effort)
         self._supposed = supposed
 
     def spend(self, effort: int) -> None:
         self.work += effort
-        self.world.effort += effort
+        self.effort.spent += effort
 
     @contextmanager
     def trial(self) -> Iterator[list[Move]]:
@@ -82,7 +85,7 @@ class MoveTrials:
     def take_back(self, moves: list[Move], count: int) -> None:
         """All but the first `count`."""
         while len(moves) > count:
-            self.world.moves.end(moves.pop())
+            self.mover.moves.end(moves.pop())
 
     def begin(self, wish: Wish, moves: list[Move]) -> bool:
         self.spend(_CHECK_EFFORT)
@@ -114,7 +117,7 @@ class MoveTrials:
             return held is not None
 
         wishes = [self._wish(hop)._replace(reason=self.reason) for hop in proposal.hops]
-        pods = [self.world.ledger.pods.get(each.pod.metadata.uid) for each in wishes]
+        pods = [self.ledger.pods.get(each.pod.metadata.uid) for each in wishes]
         if not all(occupant and self.evictor.is_evictable(occupant.pod) for occupant in pods):
             return None
         self.dependants.note_earlier_plans()
@@ -130,7 +133,7 @@ class MoveTrials:
         set_staying(self.ledger, occupant, stays=not leaves)
 
     def _set_scene(self) -> None:
-        for occupant in self.world.core.preemption.planner.residents.overdue():
+        for occupant in self._core.preemption.planner.residents.overdue():
             set_staying(self.ledger, occupant, stays=True)
         self.spend(5 * len(self._supposed))
         for hold in self._supposed:

@@ -1,26 +1,30 @@
 """The one gate between a plugin's wish and a move."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
+from moorage.cluster.store import Store
+from moorage.descheduling.framework.area import Area
+from moorage.descheduling.framework.pass_state import Defender, PassState
+from moorage.descheduling.framework.protector import Protector
 from moorage.descheduling.framework.protocols import (
     EVICTION_PLUGIN_NAME,
     EvictOptions,
     EvictPlugin,
     FilterPlugin,
+    Plugin,
 )
-from moorage.descheduling.framework.strategy import Protector, Strategy
-from moorage.descheduling.moves import Move
+from moorage.disruption.moves.move import Move, MoveCause, MovePhase, MoveSet
+from moorage.disruption.moves.mover import Mover
+from moorage.disruption.moves.sponsor import Sponsor
 from moorage.kube.migration import DeleteOptions
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Ints, Mask
 from moorage.ledger.columns import View
 from moorage.ledger.devices import has_devices_free
+from moorage.ledger.ledger import Ledger
 from moorage.ledger.occupants import Hold, PlacedPod
-
-if TYPE_CHECKING:
-    from moorage.descheduling.framework.profile import DeschedulerProfile
 
 _FILTER_EFFORT = 3
 
@@ -42,9 +46,30 @@ class Wish(NamedTuple):
 
 
 class ProfileEvictor:
-    def __init__(self, profile: "DeschedulerProfile") -> None:
+    """Decides whether a pod that one profile's plugin has chosen may go, and begins its move."""
+
+    def __init__(
+        self,
+        profile: str,
+        store: Store,
+        ledger: Ledger,
+        mover: Mover,
+        state: PassState,
+        sponsor: Sponsor,
+    ) -> None:
         self._profile = profile
-        self._world = profile.world
+        self._pods = store[Pod]
+        self._ledger = ledger
+        self._mover = mover
+        self._moves = mover.moves
+        self._state = state
+        self._sponsor = sponsor
+        self._carriers: dict[Move, Callable[[Move], object]] = {}
+        """What the evict plugin wants done with each move, once the whole set is accepted."""
+        self.is_dry_run = state.policy.is_dry_run
+        self.running: Plugin | None = None
+        self.balanced: Area | None = None
+        """While balance plugins run, the nodes that they choose among."""
         self.filters: list[FilterPlugin] = []
         self.pre_eviction_filters: list[FilterPlugin] = []
         self.plugin: EvictPlugin
@@ -62,7 +87,7 @@ class ProfileEvictor:
     def evict(
         self, pod: Pod, options: EvictOptions | None = None, *, to: Collection[str] | None = None
     ) -> bool:
-        allowed = None if to is None else self._world.ledger.nodes.named(tuple(to))
+        allowed = None if to is None else self._ledger.nodes.named(tuple(to))
         return self.evict_together([Wish(pod, to=allowed)], options)
 
     def remove(self, pod: Pod, options: EvictOptions | None = None) -> bool:
@@ -71,7 +96,7 @@ class ProfileEvictor:
     def attempt(self, wish: Wish, *, is_dry: bool = False) -> bool:
         """Run both filters, and then evict."""
         pod = wish.pod
-        refusal = self._refusal(pod, for_now=True) or self._world.tally.limit_reached(pod)
+        refusal = self._refusal(pod, for_now=True) or self._state.tally.limit_reached(pod)
         if refusal := refusal or self._objection(pod):
             return self.pass_over(pod, refusal)
         return self.evict_together([wish], is_dry=is_dry)
@@ -84,18 +109,17 @@ class ProfileEvictor:
         is_dry: bool = False,
         use_room: Callable[[list[Move]], bool] | None = None,
     ) -> bool:
-        """Begin all of these or none, in one ledger transaction. It runs neither filter.
+        """Begin all of these moves or none, in one ledger transaction. Neither filter is run.
 
         `use_room` is called once every pod stands as leaving and every destination is held. It
         may add holds of its own, which are undone with the rest if it or the evict plugin says
         no. No pod is evicted before all the destinations are on record.
         """
-        world = self._world
         options = (options or EvictOptions()).filled_from_context()
-        is_dry = is_dry or self._profile.is_dry_run
+        is_dry = is_dry or self.is_dry_run
         moves: list[Move] = []
         is_accepted = False
-        with world.ledger.transaction() as transaction:
+        with self._ledger.transaction() as transaction:
             try:
                 is_accepted = (
                     all(self._begin(wish, options, moves, is_dry=is_dry) for wish in wishes)
@@ -103,14 +127,29 @@ class ProfileEvictor:
                     and (is_dry or all(self._hand_over(move) for move in moves))
                 )
             finally:
+                carriers = [self._carriers.pop(move, self._mover.watch) for move in moves]
                 for move in () if is_accepted else reversed(moves):
-                    world.moves.end(move)
+                    self._moves.end(move)
             if is_accepted:
                 transaction.keep()
-        for move in moves if is_accepted and not is_dry else ():
-            move.together = moves if len(moves) > 1 else []
-            (move.carry or world.mover.watch)(move)
+        if is_accepted and not is_dry:
+            if len(moves) > 1:
+                MoveSet(moves)
+            for move, carry in zip(moves, carriers, strict=True):
+                carry(move)
         return is_accepted
+
+    def accept(
+        self, pod: Pod, options: EvictOptions, carry: Callable[[Move], object] | None = None
+    ) -> Move | None:
+        """Take an evict plugin's yes, and return the pod's move if it has one.
+
+        `carry` gets the move once its whole set is accepted. By default the mover does.
+        """
+        if (move := self._moves.of(pod)) is not None:
+            move.cause = self._cause(options.filled_from_context())
+            self._carriers[move] = carry or partial(self._mover.carry, sponsor=self._sponsor)
+        return move
 
     def suppose(self, wish: Wish, moves: list[Move]) -> bool:
         """Run both filters, and begin a dry move. The caller ends whatever this adds to `moves`,
@@ -125,68 +164,85 @@ class ProfileEvictor:
 
     def pass_over(self, pod: Pod, reason: str) -> bool:
         """Note, for the plan, why a pod stays. The answer is always no."""
-        self._world.tally.pass_over(pod, EVICTION_PLUGIN_NAME.get(), reason)
+        self._state.tally.pass_over(pod, EVICTION_PLUGIN_NAME.get(), reason)
         return False
 
     def _begin(self, wish: Wish, options: EvictOptions, moves: list[Move], *, is_dry: bool) -> bool:
-        world = self._world
-        pod = world.store[Pod].find(wish.pod.ref)
-        if pod is None or not world.is_staying(pod):
+        pod = self._pods.find(wish.pod.ref)
+        if pod is None or not self._moves.is_staying(pod):
             return False
-        if refusal := world.tally.limit_reached(pod) or world.disruptions.refusal(pod):
+        if refusal := self._state.tally.limit_reached(pod) or self._mover.limits.refusal(pod):
             return self.pass_over(pod, refusal)
         # Nothing replaces a pod that has ended or has no controller.
         needs_place = not (wish.is_removal or pod.is_finished) and pod.metadata.controller
-        hold = self.destination(wish, world.ledger.pods[pod.metadata.uid]) if needs_place else None
+        hold = self.destination(wish, self._ledger.pods[pod.metadata.uid]) if needs_place else None
         if isinstance(hold, str):
             return self.pass_over(pod, hold)
-        options = replace(options, reason=wish.reason or options.reason)
-        if options.delete_options is None and world.policy.grace_seconds is not None:
-            options = replace(options, delete_options=DeleteOptions(world.policy.grace_seconds))
-        source = world.ledger.row(pod.spec.node_name)
+        cause = self._cause(options)._replace(reason=wish.reason or options.reason)
+        if cause.delete_options is None and (grace := self._state.policy.grace_seconds) is not None:
+            cause = cause._replace(delete_options=DeleteOptions(grace))
+        source = self._ledger.row(pod.spec.node_name)
         destination = hold.row if hold else None
-        move = Move(pod, source, destination, options, hold, self._profile.name, is_dry)
+        phase = MovePhase.SUPPOSED if is_dry else MovePhase.PLANNED
+        move = Move(pod, source, destination, cause, hold, phase)
         moves.append(move)
-        world.moves.begin(move)
-        world.tally.count(move)
-        if world.places.spoils_another(move):
+        self._moves.begin(move)
+        self._state.tally.count(move)
+        if self._mover.destinations.spoils_another(move):
             return self.pass_over(pod, "its going would spoil the place held for a sibling")
         return True
 
     def destination(self, wish: Wish, occupant: PlacedPod) -> Hold | str:
-        """A hold that is not yet on the ledger, or why there is none."""
-        world = self._world
-        allowed = self._profile.destinations()
+        """Return a hold that is not yet on the ledger, or why there is none."""
+        allowed = self._allowed()
         if wish.to is not None:
             allowed &= wish.to
         vetoes: dict[str, Mask] = {}
         if wish.is_soft and allowed.any():
-            for rival in world.strategies:
-                if rival is not self._profile.running:
+            for rival in self._state.defenders:
+                if rival is not self.running:
                     self._add_veto(vetoes, rival, occupant)
-            if left := world.history.nodes_left(occupant.pod):
-                vetoes["it was moved off there within the hour"] = world.ledger.nodes.named(left)
-        hold = world.places.find(occupant, allowed, wish.rank, vetoes, explains=world.is_planning)
+            if left := self._mover.history.nodes_left(occupant.pod):
+                vetoes["it was moved off there within the hour"] = self._ledger.nodes.named(left)
+        hold = self._mover.destinations.find(
+            occupant, allowed, wish.rank, vetoes, explains=self._state.is_planning
+        )
         if isinstance(hold, Hold) and has_devices_free(
             hold.row, hold.shape.gpu, wish.devices, View.BOTH
         ):
             hold.move_to(hold.row, wish.devices)
         return hold
 
+    def _cause(self, options: EvictOptions) -> MoveCause:
+        return MoveCause(options.plugin_name, options.reason, options.delete_options, self._profile)
+
+    def _allowed(self) -> Mask:
+        """Return the nodes that the running plugin chooses among."""
+        if self.balanced is not None:
+            return self.balanced.mask()
+        allowed = self._ledger.nodes.everywhere()
+        for plugin in self.pre_eviction_filters:
+            if isinstance(plugin, Protector):
+                allowed &= plugin.destinations()
+        return allowed
+
     @staticmethod
-    def _add_veto(vetoes: dict[str, Mask], rival: Strategy, occupant: PlacedPod) -> None:
+    def _add_veto(vetoes: dict[str, Mask], rival: Defender, occupant: PlacedPod) -> None:
         if (forbidden := rival.forbids(occupant)) is not None:
-            vetoes[f"{rival.name} of profile {rival.profile.name} would undo it"] = forbidden
+            vetoes[f"{rival.name} of profile {rival.profile_name} would undo it"] = forbidden
 
     def _hand_over(self, move: Move) -> bool:
-        if self.plugin.evict(move.pod, move.options):
+        cause = move.cause
+        if self.plugin.evict(
+            move.pod, EvictOptions(cause.asker, cause.reason, cause.delete_options)
+        ):
             return True
-        if (move.uid, move.options.plugin_name) not in self._world.tally.passed_over:
+        if (move.uid, cause.asker) not in self._state.tally.passed_over:
             self.pass_over(move.pod, f"{self.plugin.name} refuses it")
         return False
 
     def _refusal(self, pod: Pod, *, for_now: bool) -> str:
-        self._world.effort += _FILTER_EFFORT
+        self._mover.effort.spent += _FILTER_EFFORT
         for plugin in self.filters:
             if isinstance(plugin, Protector):
                 refusal = plugin.protection(pod) or (plugin.delay(pod) if for_now else "")
@@ -210,5 +266,5 @@ class ProfileEvictor:
         try:
             return "" if check(pod) else f"{name} refuses it"
         except Exception as error:
-            self._world.tally.report(f"{name}: {error!r}")
+            self._state.tally.report(f"{name}: {error!r}")
             return f"{name} failed on it"

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from moorage.descheduling.framework.area import Area
+from moorage.descheduling.framework.pass_state import PassState
 from moorage.descheduling.framework.profile import DeschedulerProfile
 from moorage.descheduling.framework.protocols import Status
-from moorage.descheduling.framework.tally import PassTally
-from moorage.descheduling.moves import Move
-from moorage.descheduling.world import World
+from moorage.disruption.moves.move import Move, MovePhase
+from moorage.disruption.moves.mover import Mover
+from moorage.ledger.ledger import Ledger
 
 _EFFORT_PER_SLICE = 6000
 """One unit is about the cost of looking at one pod."""
@@ -15,12 +16,19 @@ _EFFORT_PER_PAUSE = 6
 
 
 class Pass:
-    def __init__(self, world: World, profiles: Sequence[DeschedulerProfile]) -> None:
-        self._world = world
+    """Runs every plugin of every profile once, in slices between which the scheduler runs."""
+
+    def __init__(
+        self, state: PassState, profiles: Sequence[DeschedulerProfile], ledger: Ledger, mover: Mover
+    ) -> None:
+        self._state = state
+        self._ledger = ledger
+        self._moves = mover.moves
+        self._effort = mover.effort
         self._profiles = profiles
         self._work = self._run()
-        self.dry_moves: list[Move] = []
-        self.tally = world.tally = PassTally(world.policy.limits)
+        self.dry_moves: dict[Move, None] = {}
+        self.tally = state.renew_tally()
         self.is_over = False
 
     @property
@@ -29,14 +37,13 @@ class Pass:
 
     def advance(self) -> None:
         """Do a bounded amount of work. Between calls a dry run has nothing on the ledger."""
-        world = self._world
-        with world.ledger.transaction() as transaction:
-            self.dry_moves = [move for move in self.dry_moves if self._show_again(move)]
-            world.moves.listeners.append(self._note_dry)
+        with self._ledger.transaction() as transaction:
+            self.dry_moves = dict.fromkeys(filter(self._show_again, self.dry_moves))
+            self._moves.listeners.append(self._note_dry)
             self._work_for(_EFFORT_PER_SLICE + 10 * len(self.dry_moves))
-            world.moves.listeners.remove(self._note_dry)
+            self._moves.listeners.remove(self._note_dry)
             for move in self.dry_moves:
-                world.moves.hide(move)
+                self._moves.hide(move)
             transaction.keep()
         if self.is_over:
             self._close()
@@ -47,44 +54,42 @@ class Pass:
             pass
 
     def _work_for(self, effort: int) -> None:
-        world = self._world
-        world.effort = 0
+        self._effort.spent = 0
         for _ in self._work:
-            world.effort += _EFFORT_PER_PAUSE
-            if world.effort >= effort:
+            self._effort.spent += _EFFORT_PER_PAUSE
+            if self._effort.spent >= effort:
                 return
         self.is_over = True
 
     def _show_again(self, move: Move) -> bool:
-        if self._world.moves.of(move.pod) is None:
-            self._world.moves.show(move)
+        if self._moves.of(move.pod) is None:
+            self._moves.show(move)
             return True
-        self._world.moves.retract(move)
+        self._moves.retract(move)
         return False
 
     def _note_dry(self, move: Move, sign: int) -> None:
-        if move.is_dry and sign > 0:
-            self.dry_moves.append(move)
-        elif move.is_dry:
-            self.dry_moves.remove(move)
+        if move.phase is MovePhase.SUPPOSED:
+            self.dry_moves[move] = None
+        elif sign < 0:
+            self.dry_moves.pop(move, None)
 
     def _close(self) -> None:
-        for strategy in self._world.strategies:
-            strategy.forget()
+        for defender in self._state.defenders:
+            defender.forget()
         for move in self.dry_moves:
-            move.if_given_up.clear()
-            self._world.moves.retract(move)
+            self._moves.retract(move)
 
     def _run(self) -> Iterator[None]:
-        world, nodes = self._world, self._world.ledger.nodes
-        chosen = nodes.ready & nodes.matching(world.policy.node_selector)
+        nodes = self._ledger.nodes
+        chosen = nodes.ready & nodes.matching(self._state.policy.node_selector)
         whole = Area(nodes, [row for row in nodes if chosen[row.index]])
         for profile in self._profiles:
             selector = profile.node_selector
             profile.area = whole.part(nodes.matching(selector)) if selector.requirements else whole
             yield
-        for strategy in world.strategies:
-            yield from strategy.survey()
+        for defender in self._state.defenders:
+            yield from defender.survey()
         for run in (
             DeschedulerProfile.run_deschedule_plugins,
             DeschedulerProfile.run_balance_plugins,

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
+from moorage.cluster import Cluster
 from moorage.descheduling.framework.area import Area
 from moorage.descheduling.framework.evictor import ProfileEvictor
+from moorage.descheduling.framework.occupancy import Occupancy
+from moorage.descheduling.framework.pass_state import PassState
 from moorage.descheduling.framework.policy import ProfileSpec
 from moorage.descheduling.framework.protocols import (
     BalancePlugin,
@@ -17,84 +19,83 @@ from moorage.descheduling.framework.protocols import (
     Steps,
     context_with_plugin_name,
 )
-from moorage.descheduling.framework.strategy import Protector
+from moorage.disruption.moves.mover import Mover
+from moorage.disruption.moves.sponsor import Sponsor
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
-from moorage.ledger.arrays import Mask
-
-if TYPE_CHECKING:
-    from moorage.descheduling.world import World
+from moorage.ledger.ledger import Ledger
 
 _Run = Generator[None, None, Status]
 
 
 class DeschedulerProfile:
-    def __init__(self, spec: ProfileSpec, world: "World") -> None:
+    """Runs one profile's plugins, and is the `Handle` through which they see the cluster."""
+
+    def __init__(
+        self,
+        spec: ProfileSpec,
+        cluster: Cluster,
+        ledger: Ledger,
+        mover: Mover,
+        state: PassState,
+        sponsor: Sponsor,
+    ) -> None:
+        self._cluster = cluster
         self.name = spec.name
         self.node_selector = spec.node_selector
-        self.world = world
-        self.is_dry_run = world.policy.is_dry_run
-        self.area = Area(world.ledger.nodes)
-        self.evictor = ProfileEvictor(self)
+        self.store = cluster.store
+        self.ledger = ledger
+        self.mover = mover
+        self.state = state
+        self.occupancy = Occupancy(ledger, mover.moves, mover.effort)
+        self.area = Area(ledger.nodes)
+        self.evictor = ProfileEvictor(spec.name, cluster.store, ledger, mover, state, sponsor)
         self.deschedulers: list[DeschedulePlugin] = []
         self.balancers: list[BalancePlugin] = []
-        self.running: Plugin | None = None
-        self._is_balancing = False
 
     @property
     def now(self) -> float:
-        return self.world.clock.now
+        return self._cluster.clock.now
+
+    @property
+    def is_dry_run(self) -> bool:
+        return self.evictor.is_dry_run
 
     def pods_assigned_to_node(self, node: str, only: PodFilter | None = None) -> list[Pod]:
-        pods = self.world.pod_index.on(node)
-        self.world.effort += len(pods)
-        move_of = self.world.moves.of
+        pods = self.mover.pod_index.on(node)
+        self.mover.effort.spent += len(pods)
+        move_of = self.mover.moves.of
         return [pod for pod in pods if (only is None or only(pod)) and move_of(pod) is None]
 
     def record_event(
         self, about: Pod | Node, reason: str, message: str, *, warning: bool = False
     ) -> None:
         if not self.is_dry_run:
-            outbox = self.world.outbox
+            outbox = self._cluster.outbox
             record = outbox.warn if warning else outbox.tell
             record(about.ref, reason, message, action="Descheduling", source=self.name)
 
     def request_eviction(self, pod: Pod, options: EvictOptions) -> bool:
-        move = self.world.moves.of(pod)
-        if move is None:
-            return False
-        move.options = options.filled_from_context()
-        move.carry = self.world.mover.carry
-        return True
-
-    def destinations(self) -> Mask:
-        """The nodes that the running plugin chooses among."""
-        if self._is_balancing:
-            return self.area.mask()
-        allowed = self.world.ledger.nodes.everywhere()
-        for plugin in self.evictor.pre_eviction_filters:
-            if isinstance(plugin, Protector):
-                allowed &= plugin.destinations()
-        return allowed
+        return self.evictor.accept(pod, options) is not None
 
     def run_deschedule_plugins(self, nodes: Sequence[Node]) -> _Run:
-        self._is_balancing = False
+        self.evictor.balanced = None
         return self._run([(each, partial(each.deschedule, nodes)) for each in self.deschedulers])
 
     def run_balance_plugins(self, nodes: Sequence[Node]) -> _Run:
-        self._is_balancing = True
+        self.evictor.balanced = self.area
         return self._run([(each, partial(each.balance, nodes)) for each in self.balancers])
 
     def _run(self, calls: Sequence[tuple[Plugin, Callable[[], Steps | Status | None]]]) -> _Run:
         errors = []
         for plugin, call in calls:
-            self.running = plugin
+            self.evictor.running = plugin
             try:
                 status = yield from _in_own_context(plugin.name, call)
                 errors.append(status.error if status else "")
             except Exception as error:
                 errors.append(f"{plugin.name}: {error!r}")
-            self.running = None
+            self.evictor.running = None
         return Status.joined(errors)
 
 

@@ -4,17 +4,21 @@ from collections import Counter
 from typing import NamedTuple
 
 from moorage.descheduling.framework.policy import EvictionLimits
-from moorage.descheduling.moves import Move
+from moorage.disruption.moves.move import Move
 from moorage.kube.pod import Pod
 
 
 class PassedOver(NamedTuple):
+    """A pod that a plugin wanted to move, and why it stays."""
+
     pod: Pod
     plugin: str
     reason: str
 
 
 class PassTally:
+    """Counts one pass's moves against the policy's limits, and keeps what it has to report."""
+
     def __init__(self, limits: EvictionLimits) -> None:
         self.moves: dict[Move, None] = {}
         self.passed_over: dict[tuple[str, str], PassedOver] = {}
@@ -35,10 +39,8 @@ class PassTally:
         return ""
 
     def count(self, move: Move) -> None:
-        """It is refunded if the move is given up."""
         self.moves[move] = None
         self._add(move.pod, 1)
-        move.if_given_up.append(lambda: self._refund(move))
 
     def pass_over(self, pod: Pod, plugin: str, reason: str) -> None:
         self.passed_over[pod.metadata.uid, plugin] = PassedOver(pod, plugin, reason)
@@ -46,9 +48,11 @@ class PassTally:
     def report(self, error: str) -> None:
         self.errors[error] = None
 
-    def _refund(self, move: Move) -> None:
-        del self.moves[move]
-        self._add(move.pod, -1)
+    def refund(self, move: Move) -> None:
+        """Stop counting a move that was given up, if it is of this pass."""
+        if move in self.moves:
+            del self.moves[move]
+            self._add(move.pod, -1)
 
     def _add(self, pod: Pod, change: int) -> None:
         self._by_node[pod.spec.node_name] += change

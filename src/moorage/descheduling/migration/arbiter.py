@@ -1,17 +1,14 @@
 """Counts the migrations that are under way, and says whether another may join them."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
 
 from moorage.descheduling.framework.order import koordinator_order
-from moorage.descheduling.limits import is_ready
+from moorage.descheduling.framework.protections import EVICT
 from moorage.descheduling.migration.rules import Gate, MigrationRules, pods_in
-from moorage.descheduling.plugins.protections import EVICT
-from moorage.descheduling.pod_index import PodOwner, owner_of
+from moorage.disruption.moves.effort import Effort
+from moorage.disruption.moves.limits import is_ready
+from moorage.disruption.moves.pod_index import PodIndex, PodOwner, owner_of
 from moorage.kube.pod import Pod
-
-if TYPE_CHECKING:
-    from moorage.descheduling.world import World
 
 _Crowd = tuple[str, object]
 
@@ -40,8 +37,11 @@ class _Roll:
 
 
 class Arbiter:
-    def __init__(self, world: "World") -> None:
-        self._world = world
+    """Applies the `maxMigrating…` and `maxUnavailablePerWorkload` limits."""
+
+    def __init__(self, pod_index: PodIndex, effort: Effort) -> None:
+        self._pod_index = pod_index
+        self._effort = effort
         self._all = _Roll()
         self._passed = _Roll()
 
@@ -51,7 +51,7 @@ class Arbiter:
             ("cluster", ""),
             ("node", pod.spec.node_name),
             ("namespace", meta.namespace),
-            ("workload", self._world.pod_index.workload_of(pod)),
+            ("workload", self._pod_index.workload_of(pod)),
             ("pod", meta.uid),
         ]
         for roll in (self._all, self._passed) if has_passed else (self._all,):
@@ -62,7 +62,7 @@ class Arbiter:
         self._passed.leave(key)
 
     def delay(self, pod: Pod, rules: MigrationRules, *, with_waiting: bool) -> str:
-        """Why the pod must wait. Arbitration counts only the jobs that have passed."""
+        """Return why the pod must wait. Arbitration counts only the jobs that have passed."""
         roll, args = self._all if with_waiting else self._passed, rules.args
         if roll.names_in(("pod", pod.metadata.uid)):
             return "it has a PodMigrationJob already"
@@ -81,11 +81,11 @@ class Arbiter:
         for gate, limit, crowd in limits:
             if rules.has(gate) and 0 < limit <= len(roll.names_in(crowd)):
                 return _reached(gate, limit)
-        workload = self._world.pod_index.workload_of(pod)
+        workload = self._pod_index.workload_of(pod)
         return self._workload_delay(workload, rules, roll) if workload and node else ""
 
     def in_order(self, pods: list[Pod]) -> list[int]:
-        """The positions of waiting jobs' pods, in the order in which they are judged."""
+        """Return the positions of waiting jobs' pods, in the order in which they are judged."""
         ranked = sorted(
             range(len(pods)),
             key=lambda at: (koordinator_order(pods[at]), -pods[at].metadata.created_at),
@@ -102,7 +102,7 @@ class Arbiter:
         return sorted(ranked, key=keys.__getitem__)
 
     def _workload_delay(self, workload: PodOwner, rules: MigrationRules, roll: _Roll) -> str:
-        pod_index, args = self._world.pod_index, rules.args
+        pod_index, args = self._pod_index, rules.args
         replicas = pod_index.desired_replicas(workload)
         migrating = set(roll.names_in(("workload", workload)).values())
         limit = pods_in(args.max_migrating_per_workload, replicas)
@@ -111,7 +111,7 @@ class Arbiter:
         if not rules.has("MaxUnavailablePerWorkload"):
             return ""
         pods = pod_index.pods_of(workload)
-        self._world.effort += len(pods)
+        self._effort.spent += len(pods)
         down = {pod.metadata.name for pod in pods if pod.is_leaving or not is_ready(pod)}
         limit = pods_in(args.max_unavailable_per_workload, replicas)
         return (

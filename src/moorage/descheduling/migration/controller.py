@@ -1,24 +1,29 @@
 """Follows PodMigrationJobs: files those of plugins, arbitrates, and clears away the old."""
 
 import logging
-from functools import partial
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Mapping
+from typing import Any
 
+from moorage.cluster import Cluster
 from moorage.cluster.clock import Timer
+from moorage.cluster.tasks import Task, Until
+from moorage.cluster.work import WORK_PER_STEP, WorkQueue
+from moorage.descheduling.framework.pass_state import PassState
+from moorage.descheduling.migration.arbiter import Arbiter
+from moorage.descheduling.migration.job_state import JobState
 from moorage.descheduling.migration.migration import Migration
 from moorage.descheduling.migration.rules import MigrationRules
-from moorage.descheduling.moves import Move
-from moorage.descheduling.records import MoveRecord, name_for, pod_reference, record_on
-from moorage.descheduling.work_queue import WorkQueue
+from moorage.disruption.moves.move import Move
+from moorage.disruption.moves.mover import Mover
+from moorage.disruption.moves.records import MoveRecord, name_for, pod_reference, record_on
 from moorage.kube.encode import to_json
 from moorage.kube.migration import PodMigrationJob
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
 from moorage.kube.text import printable
 from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Create, Outcome, Result
-
-if TYPE_CHECKING:
-    from moorage.descheduling.world import World
+from moorage.ledger.ledger import Ledger
 
 _log = logging.getLogger("moorage")
 
@@ -27,13 +32,17 @@ _RECHECK_SECONDS = 2
 
 
 class MigrationJobs:
-    def __init__(self, world: "World") -> None:
-        self._world = world
-        self._cluster = world.core.cluster
+    """Keeps a `Migration` for each job, and has it advance whenever something of its changes."""
+
+    def __init__(self, cluster: Cluster, ledger: Ledger, mover: Mover) -> None:
+        self._cluster = cluster
+        self._ledger = ledger
+        self._mover = mover
+        self.arbiter = Arbiter(mover.pod_index, mover.effort)
         self.rules: dict[str, MigrationRules] = {}
         """By profile."""
         self.default_rules: MigrationRules
-        self.work = WorkQueue(self._cluster, self._attend)
+        self._due: WorkQueue[Migration] = WorkQueue(cluster.clock)
         self._migrations: dict[str, Migration] = {}
         """By the job's UID."""
         self._filed: dict[str, Move] = {}
@@ -44,23 +53,37 @@ class MigrationJobs:
         self._watchers: dict[tuple[str, str], dict[Migration, None]] = {}
         self._watched: dict[Migration, list[tuple[str, str]]] = {}
         self._has_started = False
-        world.store[PodMigrationJob].listen(self._on_job)
-        world.store[Pod].listen(self._on_related)
-        world.store[Reservation].listen(self._on_related)
+        cluster.store[PodMigrationJob].listen(self._on_job)
+        cluster.store[Pod].listen(self._on_related)
+        cluster.store[Reservation].listen(self._on_related)
+        mover.moves.wakers.append(self._on_move)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._due)
+
+    def step(self) -> None:
+        for migration in self._due.take(WORK_PER_STEP // 4):
+            self._attend(migration)
+
+    def read_rules(self, args: Mapping[str, Any], state: PassState) -> MigrationRules:
+        """Read MigrationController's arguments. Raises `BadValue`."""
+        return MigrationRules(args, self._cluster, self._mover, state)
 
     def resume(self) -> None:
         self._has_started = True
-        jobs = self._world.store[PodMigrationJob]
+        jobs = self._cluster.store[PodMigrationJob]
         for job in jobs:
             self._adopt(job).resume()
-        for reservation in list(self._world.store[Reservation]):
+        for reservation in list(self._cluster.store[Reservation]):
             self._drop_if_orphan(reservation)
 
     def file(self, move: Move, rules: MigrationRules) -> None:
-        name, args, options = name_for(move), rules.args, move.options
+        """Create a job for a move that has begun. The move is given up if that fails."""
+        name, args, cause = name_for(move), rules.args, move.cause
         annotations = MoveRecord.of(move, name).annotation | {
-            "koordinator.sh/evict-trigger": options.plugin_name,
-            "koordinator.sh/evict-reason": options.reason,
+            "koordinator.sh/evict-trigger": cause.asker,
+            "koordinator.sh/evict-reason": cause.reason,
             "koordinator.sh/job-created-by": "moorage",
         }
         spec = {
@@ -68,49 +91,53 @@ class MigrationJobs:
             "mode": "ReservationFirst" if move.destination else "EvictDirectly",
             "ttl": args.default_job_ttl or "0s",
         }
-        if delete_options := options.delete_options or args.default_delete_options:
+        if delete_options := cause.delete_options or args.default_delete_options:
             spec["deleteOptions"] = to_json(delete_options)
         kind = PodMigrationJob.KIND
         head = {"apiVersion": kind.api_version(), "kind": kind.name}
         body = head | {"metadata": {"name": name, "annotations": annotations}, "spec": spec}
         self._filed[name] = move
-        self._world.outbox.send(Create(kind, body), partial(self._created, name))
+        task = self._create(name, Create(kind, body))
+        self._cluster.tasks.start(task, doing="file a job for pod", about=move.pod.ref)
 
-    def _created(self, name: str, outcome: Outcome) -> None:
+    def _create(self, name: str, write: Create) -> Task[None]:
+        outcome: Outcome = yield write
         if outcome.result is Result.IN_DOUBT:
-            self._world.clock.after(2 * SERVER_TIMEOUT_SECONDS, partial(self._withdraw, name))
+            yield Until(self._cluster.clock.now + 2 * SERVER_TIMEOUT_SECONDS)
         elif name in self._filed:
             _log.warning("cannot file a PodMigrationJob: %s", printable(outcome.message))
-            self._withdraw(name)
-
-    def _withdraw(self, name: str) -> None:
         if (move := self._filed.pop(name, None)) is not None:
-            self._world.mover.close(move)
+            self._mover.close(move)
 
     def _adopt(self, job: PodMigrationJob) -> Migration:
         record = record_on(job)
         rules = self.rules.get(record.profile, self.default_rules) if record else self.default_rules
-        migration = self._migrations[job.metadata.uid] = Migration(job, rules, self._world)
-        migration.wake = partial(self.work.add, migration)
+        state = JobState(job, rules, self._cluster, wake=lambda: self._due.add(migration))
+        migration: Migration = Migration(
+            state, self._cluster, self._ledger, self._mover, self.arbiter
+        )
+        self._migrations[job.metadata.uid] = migration
         if (move := self._filed.pop(job.metadata.name, None)) is not None:
-            self._world.arbiter.leave(move)
-            migration.take(move)
+            self.arbiter.leave(move)
+            state.move = move
             if not job.spec.paused:
-                self._world.arbiter.enter(migration, move.pod)
-        self.work.add(migration)
+                self.arbiter.enter(migration, move.pod)
+        self._due.add(migration)
         return migration
 
     def _attend(self, migration: Migration) -> None:
-        was_running = migration.progress.phase == "Running"
-        if (again := migration.advance()) is not None:
-            self.work.add_at(again.at, migration, awaited=again.is_awaited)
+        state = migration.state
+        was_running = state.progress.phase == "Running"
+        migration.advance()
+        if state.again_at < math.inf:
+            self._due.add_at(state.again_at, migration)
         self._watch(migration, migration.related())
-        if not migration.is_waiting:
+        if not state.is_waiting:
             self._waiting.pop(migration, None)
         elif migration not in self._waiting:
             self._waiting[migration] = None
             self._plan_arbitration()
-        if was_running and (migration.is_over or migration.job.spec.paused) and self._waiting:
+        if was_running and (state.is_over or state.job.spec.paused) and self._waiting:
             self._plan_arbitration()
 
     def _plan_arbitration(self, *, awaited: bool = True) -> None:
@@ -120,17 +147,21 @@ class MigrationJobs:
             self._arbitration.cancel()
         seconds = self.default_rules.arbitration_seconds
         seconds = seconds if awaited else max(seconds, _RECHECK_SECONDS)
-        self._arbitration = self._world.clock.after(seconds, self._arbitrate, awaited=awaited)
+        self._arbitration = self._cluster.clock.after(seconds, self._arbitrate, awaited=awaited)
         self._is_arbitration_awaited = awaited
 
     def _arbitrate(self) -> None:
         self._arbitration = None
-        waiting = [(each, pod) for each in self._waiting if each.is_waiting and (pod := each.pod)]
-        for at in self._world.arbiter.in_order([pod for _, pod in waiting]):
+        waiting = [
+            (each, pod)
+            for each in self._waiting
+            if each.state.is_waiting and (pod := each.state.pod)
+        ]
+        for at in self.arbiter.in_order([pod for _, pod in waiting]):
             migration, pod = waiting[at]
             if migration.apply_for_slot(pod):
-                self.work.add(migration)
-        if any(migration.is_waiting for migration, _ in waiting):
+                self._due.add(migration)
+        if any(migration.state.is_waiting for migration, _ in waiting):
             self._plan_arbitration(awaited=False)
 
     def _watch(self, migration: Migration, names: list[tuple[str, str]]) -> None:
@@ -153,25 +184,29 @@ class MigrationJobs:
         migration = self._migrations[old.metadata.uid]
         if new is None:
             del self._migrations[old.metadata.uid]
-            migration.is_deleted = True
+            migration.state.is_deleted = True
         else:
-            migration.job = new
-        self.work.add(migration)
+            migration.state.job = new
+        self._due.add(migration)
 
     def _on_related(self, old: Pod | Reservation | None, new: Pod | Reservation | None) -> None:
         either = new or old
         if self._watchers and either is not None:
-            for migration in self._watchers.get(
-                (either.metadata.namespace, either.metadata.name), ()
-            ):
-                self.work.add(migration)
+            self._wake_watchers(either)
         if old is None and self._has_started and isinstance(new, Reservation):
             self._drop_if_orphan(new)
 
+    def _on_move(self, move: Move) -> None:
+        self._wake_watchers(move.pod)
+
+    def _wake_watchers(self, changed: Pod | Reservation) -> None:
+        name = changed.metadata.namespace, changed.metadata.name
+        self._due.add_all(self._watchers.get(name, ()))
+
     def _drop_if_orphan(self, reservation: Reservation) -> None:
-        """Its job ended while it was being created, or was deleted while moorage was down."""
+        """Delete a Reservation whose job ended during its creation, or while moorage was down."""
         if (record := record_on(reservation)) is not None and record.job:
-            job = self._world.store[PodMigrationJob].get(record.job)
+            job = self._cluster.store[PodMigrationJob].get(record.job)
             migration = self._migrations.get(job.metadata.uid) if job else None
-            if migration is None or migration.progress.phase in ("Failed", "Aborted"):
+            if migration is None or migration.state.progress.phase in ("Failed", "Aborted"):
                 self._cluster.delete_until_gone(reservation.ref)

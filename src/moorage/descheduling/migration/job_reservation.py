@@ -1,11 +1,15 @@
 """The first two steps of a ReservationFirst job: its Reservation, and the place that it keeps."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
-from moorage.descheduling.moves import Move
-from moorage.descheduling.records import MoveRecord, as_move, record_on, reservation_json
+from moorage.cluster.tasks import Running, Task
+from moorage.descheduling.migration.job_state import JobState
+from moorage.disruption.moves.move import Move
+from moorage.disruption.moves.mover import Mover
+from moorage.disruption.moves.records import MoveRecord, as_move, record_on, reservation_json
 from moorage.kube.conditions import find_condition
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import in_field
@@ -14,10 +18,9 @@ from moorage.kube.migration import PodMigrationJob
 from moorage.kube.pod import Pod, PodTemplateSpec
 from moorage.kube.reservation import Reservation
 from moorage.kube.writes import Create, Outcome, Result
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, PlacedPod
-
-if TYPE_CHECKING:
-    from moorage.descheduling.migration.migration import Migration
 
 T = TypeVar("T", bound=ApiObject)
 
@@ -32,10 +35,15 @@ class _Template(Fields, frozen=True):
 
 
 class JobReservation:
-    def __init__(self, migration: "Migration") -> None:
-        self._migration = migration
-        self._world = migration.world
-        self._is_creating = False
+    """Makes a job's Reservation or finds the user's, and pins it to a destination."""
+
+    def __init__(self, state: JobState, cluster: Cluster, ledger: Ledger, mover: Mover) -> None:
+        self._state = state
+        self._cluster = cluster
+        self._ledger = ledger
+        self._moves = mover.moves
+        self._destinations = mover.destinations
+        self._creation: Running | None = None
         self._is_given_back = False
         self._failures = 0
         self._next_try_at = 0.0
@@ -50,22 +58,22 @@ class JobReservation:
     def name(self) -> str:
         given = self._template.get("metadata", {}).get("name")
         chosen = given if isinstance(given, str) else ""
-        return self._named or chosen or self._migration.job.metadata.uid
+        return self._named or chosen or self._state.job.metadata.uid
 
     @property
     def reservation(self) -> Reservation | None:
-        return self._world.store[Reservation].get(self.name)
+        return self._cluster.store[Reservation].get(self.name)
 
     def secure(self, pod: Pod) -> bool:
         """Whether a place is held and on record. If not, take the next step towards that."""
-        progress, reservation = self._migration.progress, self.reservation
+        progress, reservation = self._state.progress, self.reservation
         if reservation is None and not self.is_named:
             # A successor would take a Reservation made for a bound pod as the place to move it to.
             if not self._has_been_scheduled(pod, None):
                 self._create(pod)
             return False
         if not self.is_named:
-            self._publish(self._migration.job, self._reference_patch, "reservation")
+            self._publish(self._state.job, self._reference_patch, "reservation")
             return False
         if reservation is not None:
             progress.set("ReservationCreated", True)
@@ -82,7 +90,7 @@ class JobReservation:
 
     def check(self) -> bool:
         """Fail the job if its Reservation is gone or has failed."""
-        progress, reservation = self._migration.progress, self.reservation
+        progress, reservation = self._state.progress, self.reservation
         if reservation is None:
             progress.fail("MissingReservation", f"there is no Reservation {self.name}")
         elif reservation.status.phase == "Failed":
@@ -92,30 +100,38 @@ class JobReservation:
             progress.fail(reason, f"the Reservation {self.name} has failed")
         return not progress.is_final
 
-    def member(self, reservation: Reservation | None) -> ObjectReference | None:
-        old = self._migration.job.spec.pod_ref.uid
+    def begin(self, pod: Pod, destination: Row | None, hold: Hold | None = None) -> Move:
+        """Begin the job's move."""
+        source = self._ledger.row(pod.spec.node_name)
+        move = self._state.move = Move(pod, source, destination, self._state.cause, hold)
+        self._moves.begin(move)
+        return move
+
+    def member(self) -> ObjectReference | None:
+        """Return the pod that has taken the Reservation, if one has."""
+        reservation, old = self.reservation, self._state.job.spec.pod_ref.uid
         owners = reservation.status.current_owners if reservation else ()
         taker = next((each for each in owners if each.uid != old), None)
         return taker and ObjectReference(namespace=taker.namespace, name=taker.name, uid=taker.uid)
 
     def give_back(self, *, even_a_users: bool) -> None:
-        """One that was used holds nothing, and stays until the job is deleted."""
+        """Delete the Reservation. One that was used holds nothing, and stays with its job."""
         reservation = self.reservation
         if reservation is None or self._is_given_back:
             return
-        is_ours = self.name == self._migration.job.metadata.uid or record_on(reservation)
+        is_ours = self.name == self._state.job.metadata.uid or record_on(reservation)
         if even_a_users or (is_ours and reservation.status.phase != "Succeeded"):
             self._is_given_back = True
-            self._world.core.cluster.delete_until_gone(reservation.ref)
+            self._cluster.delete_until_gone(reservation.ref)
 
     @property
     def _named(self) -> str:
-        named = self._migration.job.spec.reservation_options.reservation_ref
+        named = self._state.job.spec.reservation_options.reservation_ref
         return named.name if named else ""
 
     @property
     def _template(self) -> Json:
-        given = self._migration.job.spec.reservation_options.template
+        given = self._state.job.spec.reservation_options.template
         return (
             given if isinstance(given, dict) and isinstance(given.get("metadata", {}), dict) else {}
         )
@@ -123,101 +139,98 @@ class JobReservation:
     def _pod_template(self) -> PodTemplateSpec | None:
         with in_field("spec.reservationOptions.template"):
             return from_dict(
-                _Template, self._migration.job.spec.reservation_options.template or {}
+                _Template, self._state.job.spec.reservation_options.template or {}
             ).spec.template
 
     def _create(self, pod: Pod) -> None:
-        migration, now = self._migration, self._world.clock.now
+        state, now = self._state, self._cluster.clock.now
         self._pod_template()
-        if self._is_creating or self._is_pausing():
+        if (self._creation and not self._creation.is_over) or self._is_pausing():
             return
-        body = reservation_json(self.name, pod, migration.job.spec.ttl, now, self._template)
-        if pod.spec.node_name and not migration.began_unbound:
-            body = as_move(body, self._record(pod, migration.move or self._hold(pod)))
-        if migration.move:
-            self._world.moves.name_record(migration.move, self.name)
-        self._is_creating = True
-        self._world.outbox.send(Create(Reservation.KIND, body), self._created)
+        body = reservation_json(self.name, pod, state.job.spec.ttl, now, self._template)
+        if pod.spec.node_name and not state.began_unbound:
+            body = as_move(body, self._record(pod, state.move or self._hold(pod)))
+        if state.move:
+            self._moves.name_record(state.move, self.name)
+        task = self._send(Create(Reservation.KIND, body))
+        self._creation = self._cluster.tasks.start(task, doing="reserve for pod", about=pod.ref)
 
-    def _created(self, outcome: Outcome) -> None:
-        migration = self._migration
-        self._is_creating = False
+    def _send(self, write: Create) -> Task[None]:
+        state = self._state
+        outcome: Outcome = yield write
         if outcome.result is not Result.DONE:
             self._pause()
-        if outcome.result in (Result.REFUSED, Result.GONE) and not migration.is_over:
-            migration.progress.set(
+        if outcome.result in (Result.REFUSED, Result.GONE) and not state.is_over:
+            state.progress.set(
                 "ReservationCreated", False, "FailedCreateReservation", outcome.message
             )
-        migration.wake()
+        state.wake()
 
     def _await_place(self, pod: Pod, reservation: Reservation) -> None:
-        migration = self._migration
+        state = self._state
         if record_on(reservation) is None:
             # It is a user's, or for a pod with no node, and is placed like any other.
             scheduled = find_condition(reservation.status.conditions, "Scheduled")
             if scheduled and scheduled.status == "False":
-                migration.progress.set(
+                state.progress.set(
                     "ReservationScheduled", False, "Unschedulable", scheduled.message
                 )
-        elif migration.move or (not self._is_pausing() and self._hold(pod)):
+        elif state.move or (not self._is_pausing() and self._hold(pod)):
             self._publish(reservation, self._pin_patch, "destination")
         elif self._why_not:
-            migration.progress.set("ReservationScheduled", False, "Unschedulable", self._why_not)
+            state.progress.set("ReservationScheduled", False, "Unschedulable", self._why_not)
 
     def _hold(self, pod: Pod) -> Move | None:
-        migration, world = self._migration, self._world
-        occupant = world.ledger.pods.get(pod.metadata.uid)
+        occupant = self._ledger.pods.get(pod.metadata.uid)
         found = (
             "the pod is leaving already"
-            if occupant is None or not world.is_staying(pod)
+            if occupant is None or not self._moves.is_staying(pod)
             else self._find(occupant)
         )
         if isinstance(found, str):
             self._why_not = found
             self._pause()
             return None
-        move = migration.begin(pod, found.row, found)
-        world.moves.name_record(move, self.name)
+        move = self.begin(pod, found.row, found)
+        self._moves.name_record(move, self.name)
         return move
 
     def _find(self, occupant: PlacedPod) -> Hold | str:
-        migration, places, nodes = self._migration, self._world.places, self._world.ledger.nodes
-        allowed = nodes.matching(migration.rules.nodes)
+        state, destinations, nodes = self._state, self._destinations, self._ledger.nodes
+        allowed = nodes.matching(state.rules.nodes)
         # A plugin chose the destination by its own rule, and a restart must not lose that.
-        if (record := record_on(migration.job)) and record.destination:
+        if (record := record_on(state.job)) and record.destination:
             allowed &= nodes.named((record.destination,))
         if template := self._pod_template():
             stand_in = template.stand_in(occupant.pod.metadata.namespace, self.name, self.name)
-            allowed &= places.fitting(stand_in, occupant)
-        return places.find(occupant, allowed, explains=True)
+            allowed &= destinations.fitting(stand_in, occupant)
+        return destinations.find(occupant, allowed, explains=True)
 
     def _has_been_scheduled(self, pod: Pod, reservation: Reservation | None) -> bool:
-        """A job for a pod with no node evicts nothing, and is done once the pod has one."""
-        progress, node = self._migration.progress, pod.spec.node_name
+        """Complete a job for a pod with no node, which evicts nothing, once the pod has one."""
+        progress, node = self._state.progress, pod.spec.node_name
         owners = reservation.spec.owners if reservation else ()
         named = (each.object.uid for each in owners if each.object)
-        if node and (self._migration.began_unbound or pod.metadata.uid in named):
+        if node and (self._state.began_unbound or pod.metadata.uid in named):
             progress.node_name = node
             progress.set("PodScheduled", True)
             progress.succeed(f"the pod {pod.ref} runs on {node}")
         return progress.is_final
 
     def _is_usable(self, pod: Pod, reservation: Reservation) -> bool:
-        migration, world, node = self._migration, self._world, reservation.status.node_name
+        state, node = self._state, reservation.status.node_name
         if reservation.status.phase == "Succeeded":
-            migration.progress.fail("ForbiddenMigratePod", "another pod has taken the Reservation")
+            state.progress.fail("ForbiddenMigratePod", "another pod has taken the Reservation")
         elif node == pod.spec.node_name:
-            migration.progress.fail(
-                "ForbiddenMigratePod", "the Reservation is on the pod's own node"
-            )
-        elif migration.move is None and not world.is_staying(pod):
+            state.progress.fail("ForbiddenMigratePod", "the Reservation is on the pod's own node")
+        elif state.move is None and not self._moves.is_staying(pod):
             self._pause()
-        elif migration.move is None:
-            world.moves.name_record(migration.begin(pod, world.ledger.row(node)), self.name)
-        return migration.move is not None and not migration.is_over
+        elif state.move is None:
+            self._moves.name_record(self.begin(pod, self._ledger.row(node)), self.name)
+        return state.move is not None and not state.is_over
 
     def _record(self, pod: Pod, move: Move | None) -> MoveRecord:
-        job, meta = self._migration.job.metadata.name, pod.metadata
+        job, meta = self._state.job.metadata.name, pod.metadata
         if move is not None:
             return MoveRecord.of(move, job)
         return MoveRecord(
@@ -230,7 +243,7 @@ class JobReservation:
         )
 
     def _pin_patch(self, reservation: Reservation) -> Json | None:
-        move, record = self._migration.move, record_on(reservation)
+        move, record = self._state.move, record_on(reservation)
         if (
             move is None
             or move.destination is None
@@ -256,17 +269,17 @@ class JobReservation:
         return {"spec": {"reservationOptions": {"reservationRef": named}}}
 
     def _publish(self, target: T, patch: Callable[[T], Json | None], topic: str) -> None:
-        self._world.core.cluster.publisher.publish(target, patch, subresource="", topic=topic)
+        self._cluster.publisher.publish(target, patch, subresource="", topic=topic)
 
     def _pause(self) -> None:
         self._failures += 1
         seconds = backoff_seconds(self._failures, longest=5)
-        self._next_try_at = self._world.clock.now + seconds
-        self._migration.again_in(seconds)
+        self._next_try_at = self._cluster.clock.now + seconds
+        self._state.again_in(seconds)
 
     def _is_pausing(self) -> bool:
-        """If so, the job is woken when the pause is over."""
-        left = self._next_try_at - self._world.clock.now
+        """Whether the next try must wait. If so, the job is woken when the pause is over."""
+        left = self._next_try_at - self._cluster.clock.now
         if left > 0:
-            self._migration.again_in(left)
+            self._state.again_in(left)
         return left > 0

@@ -10,6 +10,8 @@ from moorage.kube.migration import PodMigrationJob
 
 @dataclass(slots=True)
 class JobProgress:
+    """The phase, conditions and message that a job should have."""
+
     phase: str = "Pending"
     status: str = ""
     reason: str = ""
@@ -52,7 +54,7 @@ class JobProgress:
         self.phase, self.status, self.reason, self.message = "Succeeded", "Complete", "", message
 
     def patch(self, job: PodMigrationJob, now: float) -> Json | None:
-        """`None` if there is nothing to tell, or a user has aborted the job."""
+        """Return the status to write, unless it is right already or a user has aborted the job."""
         stored, wanted = job.status, self.conditions.values()
         fields = {
             "phase": (self.phase, stored.phase),

@@ -3,10 +3,13 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from msgspec import field
 
+from moorage.cluster import Cluster
+from moorage.cluster.store import Store
+from moorage.descheduling.framework import protections
 from moorage.descheduling.framework.args import (
     Labels,
     NameFilter,
@@ -18,16 +21,14 @@ from moorage.descheduling.framework.args import (
     selector_of,
 )
 from moorage.descheduling.framework.order import EVICTION_COST, cost
+from moorage.descheduling.framework.pass_state import PassState
+from moorage.descheduling.framework.protections import EVICT, Check, PriorityThreshold
 from moorage.descheduling.migration.buckets import Buckets
-from moorage.descheduling.plugins import protections
-from moorage.descheduling.plugins.protections import EVICT, Check, PriorityThreshold
+from moorage.disruption.moves.mover import Mover
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.meta import Strict
 from moorage.kube.migration import DeleteOptions, Mode
 from moorage.kube.pod import Pod
-
-if TYPE_CHECKING:
-    from moorage.descheduling.world import World
 
 Gate = Literal[
     "MaxMigratingGlobally",
@@ -99,16 +100,21 @@ class MigrationArgs(Strict, frozen=True):
 
 
 class MigrationRules:
-    def __init__(self, given: Mapping[str, Any], world: "World") -> None:
+    """Says which pods may be migrated, and how soon, under one set of arguments."""
+
+    def __init__(
+        self, given: Mapping[str, Any], cluster: Cluster, mover: Mover, state: PassState
+    ) -> None:
         """Raises `BadValue`."""
         args = self.args = read_args(MigrationArgs, given)
-        self._world = world
+        self._pod_index = mover.pod_index
+        self._destinations = mover.destinations
         _check(args)
         self.nodes = selector_of(args.node_selector, "nodeSelector")
         self.arbitration_seconds = seconds_in(
             args.arbitration_args.interval, "arbitrationArgs.interval"
         )
-        self._checks = self._chosen_checks(args)
+        self._checks = self._chosen_checks(args, cluster.store, state)
         self._per_workload = args.object_limiters.workload or _Limiter("5m")
         self._per_namespace = args.object_limiters.namespace
         self._workload_seconds = seconds_in(
@@ -117,14 +123,14 @@ class MigrationRules:
         self._namespace_seconds = seconds_in(
             self._per_namespace.duration, "objectLimiters.namespace.duration"
         )
-        self._buckets = Buckets(world.clock)
+        self._buckets = Buckets(cluster.clock)
         self._pace = ("", 1 / _rate(args.evict_qps), args.evict_burst)
 
     def has(self, gate: Gate) -> bool:
         return gate not in self.args.skip_eviction_gates
 
     def protection(self, pod: Pod) -> str:
-        """Why the pod may never be migrated."""
+        """Return why the pod may never be migrated."""
         if pod.is_leaving:
             return "it is terminating"
         if EVICT in pod.metadata.annotations:
@@ -133,11 +139,11 @@ class MigrationRules:
 
     def objection(self, pod: Pod) -> str:
         if self.args.node_fit and self.has("NodeFit"):
-            return protections.no_other_node(pod, self.nodes, self._world)
+            return protections.no_other_node(pod, self.nodes, self._destinations)
         return ""
 
     def rate_wait_seconds(self, pod: Pod) -> float:
-        """Until the pod's workload and namespace may have their next eviction."""
+        """Return the time until the pod's workload and namespace may have their next eviction."""
         return max((self._buckets.wait_seconds(*each) for each in self._rates(pod)), default=0)
 
     def pace_wait_seconds(self) -> float:
@@ -154,7 +160,7 @@ class MigrationRules:
     def _rates(self, pod: Pod) -> list[tuple[object, float, int]]:
         """Each bucket that applies: its key, the seconds that a token takes, and its size."""
         rates: list[tuple[object, float, int]] = []
-        pod_index, args = self._world.pod_index, self.args
+        pod_index, args = self._pod_index, self.args
         if self._workload_seconds and (workload := pod_index.workload_of(pod)):
             limiter, replicas = self._per_workload, pod_index.desired_replicas(workload)
             share = (
@@ -177,7 +183,7 @@ class MigrationRules:
             )
         return rates
 
-    def _chosen_checks(self, args: MigrationArgs) -> list[Check]:
+    def _chosen_checks(self, args: MigrationArgs, store: Store, state: PassState) -> list[Check]:
         spares_bare = self.has("BarePods") and not args.evict_all_bare_pods
         spares_critical = not args.evict_system_critical_pods
         is_on: dict[Check, object] = {
@@ -194,7 +200,7 @@ class MigrationRules:
         }
         checks = [check for check, wanted in is_on.items() if wanted]
         if spares_critical and self.has("PriorityThreshold"):
-            checks += protections.too_important(args.priority_threshold, self._world)
+            checks += protections.too_important(args.priority_threshold, store, state)
         selector = selector_of(args.label_selector, "labelSelector")
         if self.has("LabelSelector"):
             checks += protections.unselected(selector)
@@ -207,7 +213,7 @@ class MigrationRules:
         return "" if is_allowed else "its namespace is left out"
 
     def _too_few_replicas(self, pod: Pod) -> str:
-        pod_index, args = self._world.pod_index, self.args
+        pod_index, args = self._pod_index, self.args
         if (workload := pod_index.workload_of(pod)) is None:
             return ""
         replicas = pod_index.desired_replicas(workload)

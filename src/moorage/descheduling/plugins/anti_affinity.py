@@ -37,7 +37,7 @@ class RemovePodsViolatingInterPodAntiAffinity(Strategy):
         for row in self.profile.area.rows:
             suspects = [
                 occupant
-                for occupant in self.world.staying_on(row, attrgetter("affinity_terms"))
+                for occupant in self.occupancy.staying_on(row, attrgetter("affinity_terms"))
                 if self._crowded(occupant) and occupant.pod in self._scope
             ]
             for occupant in sorted(suspects, key=lambda each: eviction_order(each.pod)):
@@ -58,7 +58,7 @@ class RemovePodsViolatingInterPodAntiAffinity(Strategy):
     def _crowded(self, occupant: PlacedPod) -> list[AffinityTerm]:
         shape = occupant.shape
         if shape not in self._terms:
-            includes = self.world.ledger.pod_counts.includes
+            includes = self.ledger.pod_counts.includes
             self._terms[shape] = [
                 _Term(term, includes(term.peers, shape.identity), self._count(term))
                 for term in shape.affinity_terms
@@ -81,7 +81,7 @@ class RemovePodsViolatingInterPodAntiAffinity(Strategy):
 
     def _rival(self, occupant: PlacedPod, term: AffinityTerm) -> Occupant | None:
         """Room that is merely kept for a pod is no reason to evict, unless a move brings it."""
-        world, key = self.world, term.topology_key
+        key = term.topology_key
         domain = occupant.row.node.metadata.labels.get(key)
         for row, _ in self._rows_with_peers(term):
             for other in row.occupants if row.node.metadata.labels.get(key) == domain else ():
@@ -90,15 +90,15 @@ class RemovePodsViolatingInterPodAntiAffinity(Strategy):
                     and other.charged.seen_soon
                     and (
                         isinstance(other, PlacedPod)
-                        or (world.moves.is_destination(other) and other is not occupant.inside)
+                        or (self.moves.is_destination(other) and other is not occupant.inside)
                     )
-                    and world.ledger.pod_counts.includes(term.peers, other.shape.identity)
+                    and self.ledger.pod_counts.includes(term.peers, other.shape.identity)
                 ):
                     return other
         return None
 
     def _rows_with_peers(self, term: AffinityTerm) -> list[tuple[Row, int]]:
-        ledger = self.world.ledger
+        ledger = self.ledger
         counts = ledger.pod_counts.selected((term.peers,)).rows[View.SOON]
-        self.world.effort += 10 + len(counts)
+        self.effort.spent += 10 + len(counts)
         return [(ledger.nodes[index], count) for index, count in counts.items()]

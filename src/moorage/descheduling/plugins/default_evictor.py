@@ -5,14 +5,14 @@ from typing import Any, Literal
 
 from msgspec import field
 
+from moorage.descheduling.framework import protections
 from moorage.descheduling.framework.args import Labels, Natural, read_args, seconds_in, selector_of
 from moorage.descheduling.framework.order import PREFER_NO_EVICTION
 from moorage.descheduling.framework.profile import DeschedulerProfile
+from moorage.descheduling.framework.protections import EVICT, Check, PriorityThreshold
+from moorage.descheduling.framework.protector import Protector
 from moorage.descheduling.framework.protocols import EvictOptions
-from moorage.descheduling.framework.strategy import Protector
-from moorage.descheduling.plugins import protections
-from moorage.descheduling.plugins.protections import EVICT, Check, PriorityThreshold
-from moorage.descheduling.pod_index import owner_of
+from moorage.disruption.moves.pod_index import owner_of
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Strict
 from moorage.kube.node import Namespace
@@ -82,7 +82,7 @@ class DefaultEvictor(Protector):
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         args = self._args = read_args(_Args, given)
         args.priority_threshold.check()
-        self._profile, self._world = profile, profile.world
+        self._profile, self._mover = profile, profile.mover
         self._nodes = selector_of(args.node_selector, "nodeSelector")
         self._namespaces = selector_of(args.namespace_label_selector, "namespaceLabelSelector")
         self._min_age_seconds = seconds_in(args.min_pod_age, "minPodAge")
@@ -99,15 +99,17 @@ class DefaultEvictor(Protector):
 
     def objection(self, pod: Pod) -> str:
         if self._namespaces.requirements:
-            namespace = self._world.store[Namespace].get(pod.metadata.namespace)
+            namespace = self._profile.store[Namespace].get(pod.metadata.namespace)
             if namespace is None or not self._namespaces.matches(namespace.metadata.labels):
                 return "its namespace is outside the namespaceLabelSelector"
         return (
-            protections.no_other_node(pod, self._nodes, self._world) if self._args.node_fit else ""
+            protections.no_other_node(pod, self._nodes, self._mover.destinations)
+            if self._args.node_fit
+            else ""
         )
 
     def destinations(self) -> Mask:
-        return self._world.ledger.nodes.matching(self._nodes)
+        return self._profile.ledger.nodes.matching(self._nodes)
 
     def evict(self, pod: Pod, options: EvictOptions) -> bool:
         return self._profile.request_eviction(pod, options)
@@ -131,13 +133,15 @@ class DefaultEvictor(Protector):
         }
         checks = [check for check, wanted in is_on.items() if wanted]
         if spares_critical:
-            checks += protections.too_important(args.priority_threshold, self._world)
+            checks += protections.too_important(
+                args.priority_threshold, self._profile.store, self._profile.state
+            )
         return checks + protections.unselected(selector_of(args.label_selector, "labelSelector"))
 
     def _protected_claim(self, pod: Pod) -> str:
         if not self._protected_classes:
             return protections.volume_claim(pod)
-        claims = self._world.store[PersistentVolumeClaim]
+        claims = self._profile.store[PersistentVolumeClaim]
         for volume in pod.spec.volumes:
             if source := volume.persistent_volume_claim:
                 claim = claims.get(source.claim_name, pod.metadata.namespace)
@@ -146,18 +150,18 @@ class DefaultEvictor(Protector):
         return ""
 
     def _without_budget(self, pod: Pod) -> str:
-        return "" if self._world.disruptions.has_budget(pod) else "it has no PodDisruptionBudget"
+        return "" if self._mover.limits.has_budget(pod) else "it has no PodDisruptionBudget"
 
     def _too_few_replicas(self, pod: Pod) -> str:
         owner, fewest = owner_of(pod), self._args.min_replicas
         if owner is None or len(pod.metadata.owner_references) > 1:
             return ""
-        is_enough = len(self._world.pod_index.owned_by(owner)) >= fewest
+        is_enough = len(self._mover.pod_index.owned_by(owner)) >= fewest
         return "" if is_enough else f"its owner has fewer than {fewest} pods"
 
     def _too_young(self, pod: Pod) -> str:
         started = pod.status.start_time
-        if started and self._world.clock.now - seconds_of(started) >= self._min_age_seconds:
+        if started and self._profile.now - seconds_of(started) >= self._min_age_seconds:
             return ""
         return f"it is younger than {self._args.min_pod_age}"
 

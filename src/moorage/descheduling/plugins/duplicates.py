@@ -13,8 +13,8 @@ from moorage.descheduling.framework.order import eviction_order
 from moorage.descheduling.framework.profile import DeschedulerProfile
 from moorage.descheduling.framework.protocols import Steps
 from moorage.descheduling.framework.strategy import Strategy
-from moorage.descheduling.moves import Move
-from moorage.descheduling.pod_index import PodOwner, is_owned_by, owner_of
+from moorage.disruption.moves.move import Move
+from moorage.disruption.moves.pod_index import PodOwner, is_owned_by, owner_of
 from moorage.kube.meta import Strict
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
@@ -51,7 +51,7 @@ class RemoveDuplicates(Strategy):
         self._eligible: dict[frozenset[NodeRules], int] = {}
 
     def balance(self, nodes: Sequence[Node]) -> Steps:
-        for owner in self.world.pod_index.owners():
+        for owner in self.profile.mover.pod_index.owners():
             if self._shares_a_node(owner):
                 for group in self._groups_of(owner).values():
                     yield from self._thin_out(group)
@@ -91,18 +91,16 @@ class RemoveDuplicates(Strategy):
         return None
 
     def _full(self, group: _Group) -> Mask:
-        full = self.world.ledger.nodes.nowhere()
+        full = self.ledger.nodes.nowhere()
         if (cap := group.cap) is not None:
             full[[row.index for row, count in group.counts.items() if count >= cap]] = True
-            self.world.effort += len(group.counts) // 10
+            self.effort.spent += len(group.counts) // 10
         return full
 
     def _shares_a_node(self, owner: PodOwner) -> bool:
-        nodes = [pod.spec.node_name for pod in self.world.pod_index.owned_by(owner)]
-        nodes += [
-            each.destination.name for each in self.world.moves.of_owner(owner) if each.destination
-        ]
-        self.world.effort += len(nodes) // 4
+        nodes = [pod.spec.node_name for pod in self.profile.mover.pod_index.owned_by(owner)]
+        nodes += [each.destination.name for each in self.moves.of_owner(owner) if each.destination]
+        self.effort.spent += len(nodes) // 4
         return len(set(nodes)) < len(nodes)
 
     def _groups_of(self, owner: PodOwner) -> dict[_Images, _Group]:
@@ -112,10 +110,10 @@ class RemoveDuplicates(Strategy):
         return self._groups[owner]
 
     def _gather(self, owner: PodOwner) -> dict[_Images, _Group]:
-        world, inside = self.world, self.profile.area.position
+        inside = self.profile.area.position
         groups: dict[_Images, _Group] = {}
-        for pod in world.pod_index.owned_by(owner):
-            occupant = world.ledger.pods.get(pod.metadata.uid)
+        for pod in self.profile.mover.pod_index.owned_by(owner):
+            occupant = self.ledger.pods.get(pod.metadata.uid)
             if (
                 occupant
                 and occupant.charged.seen_soon
@@ -126,9 +124,9 @@ class RemoveDuplicates(Strategy):
                 group = groups.get(images) or groups.setdefault(images, _Group())
                 group.members[pod.metadata.uid] = occupant
                 group.counts[occupant.row] += 1
-        for move in world.moves.of_owner(owner):
+        for move in self.moves.of_owner(owner):
             found = groups.get(_images(move.pod))
-            if found and move.destination in inside and world.moves.idle_hold(move):
+            if found and move.destination in inside and self.moves.idle_hold(move):
                 found.counts[move.destination] += 1
         for group in groups.values():
             nodes = self._count_eligible(
@@ -143,12 +141,12 @@ class RemoveDuplicates(Strategy):
 
     def _count_eligible(self, rules: frozenset[NodeRules]) -> int:
         if rules not in self._eligible:
-            nodes = self.world.ledger.nodes
+            nodes = self.ledger.nodes
             allowed = np.any(
                 [selected_by(nodes, each) & ~tainted_against(nodes, each) for each in rules], axis=0
             )
             self._eligible[rules] = int((allowed & ~nodes.cordoned)[self.profile.area.index].sum())
-            self.world.effort += 30 * len(rules)
+            self.effort.spent += 30 * len(rules)
         return self._eligible[rules]
 
 

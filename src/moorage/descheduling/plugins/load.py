@@ -8,14 +8,16 @@ from typing import Any
 from moorage.descheduling.framework.area import Area
 from moorage.descheduling.framework.args import read_args
 from moorage.descheduling.framework.evictor import Wish
+from moorage.descheduling.framework.occupancy import Use
 from moorage.descheduling.framework.order import is_prod, koordinator_order
 from moorage.descheduling.framework.profile import DeschedulerProfile
 from moorage.descheduling.framework.protocols import Status, Steps
 from moorage.descheduling.framework.strategy import Strategy
-from moorage.descheduling.moves import Move
 from moorage.descheduling.plugins.anomalies import Anomalies
 from moorage.descheduling.plugins.load_args import LoadArgs, Round
-from moorage.descheduling.usage.gauge import Gauge, Use
+from moorage.descheduling.usage.gauge import Gauge
+from moorage.descheduling.usage.meters import Meters
+from moorage.disruption.moves.move import Move
 from moorage.kube.decode import from_annotation
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
@@ -37,7 +39,9 @@ class _Watch:
 
 
 class LowNodeLoad(Strategy):
-    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
+    def __init__(
+        self, given: Mapping[str, Any], profile: DeschedulerProfile, meters: Meters
+    ) -> None:
         super().__init__(profile)
         self._args = read_args(LoadArgs, given)
         self._scope = self._args.scope()
@@ -45,11 +49,11 @@ class LowNodeLoad(Strategy):
             [_Watch(each, Anomalies(each.patience)) for each in pool] for pool in self._args.pools()
         ]
         self._pools = [] if self._args.paused else list(filter(None, pools))
-        self._meter = self.world.koordinator_meter
+        self._meter = meters.koordinator
 
     def survey(self) -> Iterator[None]:
         for pool in self._pools:
-            area = self.profile.area.part(self.world.ledger.nodes.matching(pool[0].round.nodes))
+            area = self.profile.area.part(self.ledger.nodes.matching(pool[0].round.nodes))
             for watch in pool:
                 yield from self._read(watch, area)
 
@@ -65,7 +69,7 @@ class LowNodeLoad(Strategy):
         return None
 
     def forbids(self, occupant: PlacedPod) -> Mask | None:
-        forbidden = self.world.ledger.nodes.nowhere()
+        forbidden = self.ledger.nodes.nowhere()
         for gauge in self._gauges():
             if (load := gauge.load_of(occupant.pod)) is not None:
                 forbidden |= gauge.area.mask(gauge.over(load))
@@ -98,9 +102,9 @@ class LowNodeLoad(Strategy):
         rows = gauge.area.rows
         ranked = gauge.fullest_first(gauge.over(), watch.round.weights)
         high = {rows[at].name: at for at in ranked if rows[at].name not in skipped}
-        is_planning = self.world.is_planning
+        is_planning = self.profile.state.is_planning
         sources = list(high) if is_planning else watch.anomalies.confirm(high, self.profile.now)
-        nodes = self.world.ledger.nodes
+        nodes = self.ledger.nodes
         low = gauge.under() & ~(nodes.cordoned | nodes.named(tuple(skipped)))[gauge.area.index]
         if not sources or low.sum() <= self._args.number_of_nodes:
             return
@@ -129,7 +133,7 @@ class LowNodeLoad(Strategy):
 
     def _candidates(self, rules: Round, row: Row, excess: Use) -> list[Pod]:
         keys: dict[PlacedPod, tuple[tuple[int, ...], tuple[bool, float], float]] = {}
-        for occupant in self.world.staying_on(row):
+        for occupant in self.occupancy.staying_on(row):
             pod = occupant.pod
             if pod not in self._scope or (rules.is_prod and not is_prod(pod)):
                 continue
@@ -138,14 +142,14 @@ class LowNodeLoad(Strategy):
                 continue
             key = _closest_fit(use, excess, rules.weights)
             keys[occupant] = (koordinator_order(pod), key, -pod.metadata.created_at)
-        self.world.effort += 8 * len(keys)
+        self.effort.spent += 8 * len(keys)
         return [occupant.pod for occupant in sorted(keys, key=keys.__getitem__)]
 
     def _use_on(self, rules: Round, row: Row) -> Use | None:
         fresh_seconds = self._args.node_metric_expiration_seconds
-        self.world.effort += 3 * len(row.occupants) * rules.is_prod
+        self.effort.spent += 3 * len(row.occupants) * rules.is_prod
         use = self._meter.of_node(row.name, fresh_seconds, prod_only=rules.is_prod)
-        return self.world.with_pod_count(row, use) if PODS in rules.low else use
+        return self.occupancy.with_pod_count(row, use) if PODS in rules.low else use
 
     def _use_of(self, pod: Pod, *, prod_only: bool) -> Use | None:
         use = self._meter.of_pod(pod)

@@ -37,7 +37,9 @@ class RemovePodsViolatingNodeTaints(Strategy):
     def deschedule(self, nodes: Sequence[Node]) -> Steps:
         for row in self.profile.area.rows:
             taints = row.node.spec.taints
-            for occupant in self.world.staying_on(row) if any(map(self._counts, taints)) else ():
+            for occupant in (
+                self.occupancy.staying_on(row) if any(map(self._counts, taints)) else ()
+            ):
                 broken = self._broken(row.node.spec.taints, occupant.shape.rules)
                 if broken and occupant.pod in self._scope:
                     taint = max(broken, key=lambda each: each.is_hard)
@@ -57,9 +59,7 @@ class RemovePodsViolatingNodeTaints(Strategy):
         return None if tainted[occupant.row.index] else tainted
 
     def _tainted_for(self, rules: NodeRules) -> Mask:
-        return self.world.ledger.nodes.taints.where(
-            lambda each: bool(self._broken(each or (), rules))
-        )
+        return self.ledger.nodes.taints.where(lambda each: bool(self._broken(each or (), rules)))
 
     def _broken(self, taints: Sequence[Taint], rules: NodeRules) -> list[Taint]:
         counted = filter(self._counts, taints)
@@ -99,7 +99,7 @@ class RemovePodsViolatingNodeAffinity(Strategy):
     def deschedule(self, nodes: Sequence[Node]) -> Steps:
         for judge, has_term in self._judges.items():
             for row in self.profile.area.rows:
-                for occupant in self.world.staying_on(row, has_term):
+                for occupant in self.occupancy.staying_on(row, has_term):
                     if occupant.pod in self._scope and (wish := judge(occupant)):
                         self.evictor.attempt(wish)
                         yield
@@ -139,7 +139,7 @@ class RemovePodsViolatingNodeAffinity(Strategy):
 
     def _weigh(self, rules: NodeRules) -> tuple[Ints, int]:
         """Each node's sum of matched weights, and the greatest."""
-        nodes = self.world.ledger.nodes
+        nodes = self.ledger.nodes
         if self._weights_version != nodes.version or len(self._weights) > 1024:
             self._weights, self._weights_version = {}, nodes.version
         if rules not in self._weights:
@@ -147,5 +147,5 @@ class RemovePodsViolatingNodeAffinity(Strategy):
             for wish in rules.affinity.preferred:
                 weights += wish.weight * nodes.matching_term(wish.preference)
             self._weights[rules] = weights, int(weights.max(initial=0, where=nodes.ready))
-            self.world.effort += 20 * len(rules.affinity.preferred)
+            self.effort.spent += 20 * len(rules.affinity.preferred)
         return self._weights[rules]

@@ -9,7 +9,7 @@ from moorage.descheduling.framework.evictor import Wish
 from moorage.descheduling.framework.profile import DeschedulerProfile
 from moorage.descheduling.framework.protocols import Steps
 from moorage.descheduling.framework.strategy import Strategy
-from moorage.descheduling.pod_index import is_owned_by
+from moorage.disruption.moves.pod_index import is_owned_by
 from moorage.kube.conditions import Condition
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Strict
@@ -98,7 +98,7 @@ class PodLifeTime(Strategy):
         return None
 
     def _is_due(self, pod: Pod) -> bool:
-        args, now = self._args, self.world.clock.now
+        args, now = self._args, self.profile.now
         longest = args.max_pod_life_time_seconds
         if longest is not None and int(now - pod.metadata.created_at) <= longest:
             return False

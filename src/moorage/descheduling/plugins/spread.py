@@ -61,7 +61,7 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
     def survey(self) -> Iterator[None]:
         carried: dict[Shape, list[_Group]] = {}
         for row in self.profile.area.rows:
-            for occupant in self.world.staying_on(row, attrgetter("spreads")):
+            for occupant in self.occupancy.staying_on(row, attrgetter("spreads")):
                 shape = occupant.shape
                 if occupant.pod in self._scope:
                     if shape not in carried:
@@ -77,7 +77,7 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
         return None
 
     def forbids(self, occupant: PlacedPod, but: _Group | None = None) -> Mask | None:
-        identity, pod_counts = occupant.shape.identity, self.world.ledger.pod_counts
+        identity, pod_counts = occupant.shape.identity, self.ledger.pod_counts
         index = self._watching.get(identity.namespace)
         forbidden = [
             self._worsening(group, occupant)
@@ -94,7 +94,7 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
         for occupant in sorted(group.carriers, key=_readiest, reverse=True):
             untried.setdefault(int(group.division.of_row[occupant.row.index]), []).append(occupant)
         untried.pop(0, None)
-        self.world.effort += 3 * len(group.carriers)
+        self.effort.spent += 3 * len(group.carriers)
         while untried:
             domains = np.fromiter(untried, np.int64)
             fullest = int(domains[np.argmax(counts[domains])])
@@ -135,11 +135,11 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
         return worse[of_row]
 
     def _counts(self, group: _Group) -> Ints:
-        ledger, division = self.world.ledger, group.division
+        ledger, division = self.ledger, group.division
         if len(division.of_row) != ledger.nodes.size:
             division.of_row = grown(division.of_row, ledger.nodes.size)
         rows = ledger.pod_counts.selected((group.spread.peers,)).rows[View.SOON]
-        self.world.effort += 20 + len(rows)
+        self.effort.spent += 20 + len(rows)
         counts = np.zeros(division.size, np.int64)
         np.add.at(counts, division.of_row[list(rows)], np.fromiter(rows.values(), np.int64))
         return counts
@@ -147,7 +147,7 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
     def _groups_of(self, shape: Shape) -> list[_Group]:
         groups = []
         for spread in shape.spreads:
-            self.world.effort += 3
+            self.effort.spent += 3
             if spread.is_hard not in self._hardness or not spread.counts_itself:
                 continue
             division = self._division(spread, shape.rules)
@@ -164,7 +164,7 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
     def _division(self, spread: Spread, rules: NodeRules) -> _Division:
         key = (spread.topology_key, spread.honours_affinity, spread.honours_taints, rules)
         if key not in self._divisions:
-            nodes, counted = self.world.ledger.nodes, self.profile.area.mask()
+            nodes, counted = self.ledger.nodes, self.profile.area.mask()
             if spread.honours_affinity:
                 counted &= selected_by(nodes, rules)
             if spread.honours_taints:
@@ -173,7 +173,7 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
             used = np.zeros(values.max() + 1, np.bool_)
             used[values] = used[0] = True
             self._divisions[key] = _Division((np.cumsum(used) - 1)[values], int(used.sum()))
-            self.world.effort += 60
+            self.effort.spent += 60
         return self._divisions[key]
 
 

@@ -15,12 +15,14 @@ from moorage.descheduling.framework.args import (
     read_args,
 )
 from moorage.descheduling.framework.evictor import Wish
+from moorage.descheduling.framework.occupancy import Use
 from moorage.descheduling.framework.order import eviction_order
 from moorage.descheduling.framework.profile import DeschedulerProfile
 from moorage.descheduling.framework.protocols import Status, Steps
 from moorage.descheduling.framework.strategy import Strategy
-from moorage.descheduling.moves import Move
-from moorage.descheduling.usage.gauge import Gauge, Use
+from moorage.descheduling.usage.gauge import Gauge
+from moorage.descheduling.usage.meters import Meters
+from moorage.disruption.moves.move import Move
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Strict
 from moorage.kube.node import Node
@@ -60,15 +62,15 @@ class _Utilization(Strategy):
         return gauge.read(self._use_on, lambda row: row.capacity)
 
     def _use_on(self, row: Row) -> Use | None:
-        return self.world.requested_on(row)
+        return self.occupancy.requested_on(row)
 
     def _use_of(self, pod: Pod) -> Use | None:
-        return self.world.requested_by(pod)
+        return self.occupancy.requested_by(pod)
 
     def _candidates(self, row: Row) -> list[Pod]:
         allows = self._args.evictable_namespaces.allows
-        pods = [occupant.pod for occupant in self.world.staying_on(row)]
-        self.world.effort += 3 * len(pods)
+        pods = [occupant.pod for occupant in self.occupancy.staying_on(row)]
+        self.effort.spent += 3 * len(pods)
         return sorted((pod for pod in pods if allows(pod.metadata.namespace)), key=eviction_order)
 
 
@@ -113,11 +115,13 @@ class _LowArgs(_Args, frozen=True):
 class LowNodeUtilization(_Utilization):
     _args: _LowArgs
 
-    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
+    def __init__(
+        self, given: Mapping[str, Any], profile: DeschedulerProfile, meters: Meters
+    ) -> None:
         super().__init__(profile)
         self._args = read_args(_LowArgs, given)
         self._args.check()
-        self._meter = self.world.kubernetes_meter if self._args.metrics_utilization else None
+        self._meter = meters.kubernetes if self._args.metrics_utilization else None
 
     def survey(self) -> Iterator[None]:
         args = self._args
@@ -135,7 +139,7 @@ class LowNodeUtilization(_Utilization):
         assert gauge is not None
         if area.rows and not gauge.known.any():
             return Status(f"{self.name}: metrics.k8s.io has no recent figures for any node")
-        under = gauge.under() & ~self.world.ledger.nodes.cordoned[area.index]
+        under = gauge.under() & ~self.ledger.nodes.cordoned[area.index]
         if under.sum() > self._args.number_of_nodes:
             for at in gauge.fullest_first(gauge.over()):
                 yield from self._relieve(gauge, at, under)
@@ -165,7 +169,7 @@ class LowNodeUtilization(_Utilization):
     def _use_on(self, row: Row) -> Use | None:
         if self._meter is None:
             return super()._use_on(row)
-        return self.world.with_pod_count(row, self._meter.of_node(row.name))
+        return self.occupancy.with_pod_count(row, self._meter.of_node(row.name))
 
     def _use_of(self, pod: Pod) -> Use | None:
         if self._meter is None:
@@ -216,11 +220,11 @@ class HighNodeUtilization(_Utilization):
         if sources.all() or (here is not None and sources[here]):
             return None
         if here is not None and gauge.under(-load)[here] and self._would_drain(occupant):
-            return self.world.ledger.nodes.everywhere()
+            return self.ledger.nodes.everywhere()
         return gauge.area.mask(gauge.under(load)) if self._would_move(occupant.pod) else None
 
     def _would_drain(self, leaver: PlacedPod) -> bool:
-        others = (each for each in self.world.staying_on(leaver.row) if each is not leaver)
+        others = (each for each in self.occupancy.staying_on(leaver.row) if each is not leaver)
         return any(self._would_move(each.pod) for each in others)
 
     def _would_move(self, pod: Pod) -> bool:

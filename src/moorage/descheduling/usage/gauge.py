@@ -1,23 +1,22 @@
 """How full each node of an area is, against a low and a high threshold."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from moorage.descheduling.framework.area import Area
 from moorage.descheduling.framework.args import Percentages
-from moorage.descheduling.moves import Move
+from moorage.descheduling.framework.occupancy import Use
+from moorage.disruption.moves.move import Move
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Floats, Mask
 from moorage.ledger.nodes import Row
-
-Use = Mapping[str, float]
 
 _ROUNDING = 1e-9
 
 
 class Gauge:
-    """It is read once a pass, and then follows the moves that begin or are given up."""
+    """Each node's use of some resources. It is read once a pass, and then follows the moves."""
 
     def __init__(
         self,

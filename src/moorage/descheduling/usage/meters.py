@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from moorage.cluster import Cluster
+from moorage.descheduling.framework.occupancy import Use
 from moorage.descheduling.framework.order import is_prod
-from moorage.descheduling.moves import Move, Moves
-from moorage.descheduling.usage.gauge import Use
+from moorage.disruption.moves.move import Move
+from moorage.disruption.moves.moves import Moves
+from moorage.kube.meta import ApiObject
 from moorage.kube.pod import Pod
 from moorage.kube.times import seconds_of
 from moorage.kube.usage import NodeMetric, NodeMetrics, PodMetrics
@@ -22,6 +25,8 @@ _Name = tuple[str, str]
 
 
 class Meter(ABC):
+    """A source of metrics, with the use that moves have shifted since it took its samples."""
+
     def __init__(self, cluster: Cluster, moves: Moves) -> None:
         self._store, self._clock = cluster.store, cluster.clock
         self._left: dict[str, dict[Move, Use]] = {}
@@ -155,6 +160,31 @@ class KubernetesMeter(Meter):
             if before is not None:
                 lag = _sum([before], [self._smoothed(new)])
                 self._lag[new.metadata.name] = (lag, self._clock.now)
+
+
+class Meters:
+    """Makes each meter when a plugin first asks for it, as following metrics is costly."""
+
+    def __init__(self, cluster: Cluster, moves: Moves, polled: list[type[ApiObject]]) -> None:
+        self._cluster = cluster
+        self._moves = moves
+        self._polled = polled
+        self._made: list[Meter] = []
+
+    @cached_property
+    def koordinator(self) -> KoordinatorMeter:
+        self._made.append(meter := KoordinatorMeter(self._cluster, self._moves))
+        return meter
+
+    @cached_property
+    def kubernetes(self) -> KubernetesMeter:
+        self._polled += [NodeMetrics, PodMetrics]
+        self._made.append(meter := KubernetesMeter(self._cluster, self._moves))
+        return meter
+
+    def tidy(self) -> None:
+        for meter in self._made:
+            meter.tidy()
 
 
 def _sampled_at(sample: NodeMetrics | PodMetrics) -> float:

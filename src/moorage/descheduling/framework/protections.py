@@ -1,17 +1,16 @@
 """The kinds of pod that DefaultEvictor and MigrationController both leave alone."""
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
-from moorage.descheduling.pod_index import is_owned_by
+from moorage.cluster.store import Store
+from moorage.descheduling.framework.pass_state import PassState
+from moorage.disruption.moves.destinations import Destinations
+from moorage.disruption.moves.pod_index import is_owned_by
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.meta import Strict
 from moorage.kube.pod import Pod, Priority
 from moorage.kube.policy import PriorityClass
 from moorage.kube.selectors import Selector
-
-if TYPE_CHECKING:
-    from moorage.descheduling.world import World
 
 EVICT = "descheduler.alpha.kubernetes.io/evict"
 
@@ -82,16 +81,16 @@ def unselected(selector: Selector) -> list[Check]:
     return [check] if selector.requirements else []
 
 
-def too_important(threshold: PriorityThreshold, world: "World") -> list[Check]:
+def too_important(threshold: PriorityThreshold, store: Store, state: PassState) -> list[Check]:
     def check(pod: Pod) -> str:
         limit = threshold.value
         if limit is None:
-            named = world.store[PriorityClass].get(threshold.name)
+            named = store[PriorityClass].get(threshold.name)
             if named is None:
                 problem = (
                     f"the PriorityClass {shown(threshold.name)} of priorityThreshold is missing"
                 )
-                world.tally.report(problem)
+                state.tally.report(problem)
                 return problem
             limit = named.value
         return "" if (pod.spec.priority or 0) < limit else f"its priority is not below {limit}"
@@ -99,9 +98,6 @@ def too_important(threshold: PriorityThreshold, world: "World") -> list[Check]:
     return [check] if threshold.name or threshold.value is not None else []
 
 
-def no_other_node(pod: Pod, selector: Selector, world: "World") -> str:
-    """The check that `nodeFit` asks for."""
-    claim = world.ledger.pods.get(pod.metadata.uid)
-    if claim is None or world.places.exists(claim, world.ledger.nodes.matching(selector)):
-        return ""
-    return "it fits no other node"
+def no_other_node(pod: Pod, selector: Selector, destinations: Destinations) -> str:
+    """Make the check that `nodeFit` asks for."""
+    return "" if destinations.exists(pod, selector) else "it fits no other node"

@@ -22,13 +22,15 @@ _SCALABLE: dict[str, type[_Scalable]] = {
 
 
 class PodOwner(NamedTuple):
+    """The object, such as a ReplicaSet, that replaces a pod."""
+
     namespace: str
     kind: str
     name: str
 
 
 def owner_of(child: ApiObject) -> PodOwner | None:
-    """Its controller, or else its first owner."""
+    """Return the object's controller, or else its first owner."""
     meta = child.metadata
     if not meta.owner_references:
         return None
@@ -41,6 +43,8 @@ def is_owned_by(pod: Pod, kinds: frozenset[str]) -> bool:
 
 
 class PodIndex:
+    """Finds pods by node, by owner and by workload."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._on_node: dict[str, dict[str, Pod]] = {}
@@ -59,7 +63,7 @@ class PodIndex:
         return self._owned.get(owner, {}).values()
 
     def workload_of(self, pod: Pod) -> PodOwner | None:
-        """The pod's owner, but the Deployment of a ReplicaSet that has one."""
+        """Return the pod's owner, but the Deployment of a ReplicaSet that has one."""
         owner = owner_of(pod)
         if owner is not None and owner.kind == "ReplicaSet":
             replica_set = self._store[ReplicaSet].get(owner.name, owner.namespace)
@@ -69,7 +73,7 @@ class PodIndex:
         return owner
 
     def pods_of(self, workload: PodOwner) -> list[Pod]:
-        """Its unfinished pods."""
+        """Return the workload's unfinished pods."""
         sets = self._sets.get(workload, {}).values()
         owners = [PodOwner(workload.namespace, "ReplicaSet", each.metadata.name) for each in sets]
         owners.append(workload)
@@ -81,7 +85,7 @@ class PodIndex:
         return sum(not pod.is_leaving for pod in self.pods_of(workload))
 
     def is_pinned(self, pod: Pod) -> bool:
-        """Whether its replacement would be born with a node, and never meet a scheduler."""
+        """Whether the pod's replacement would be born with a node, and never meet a scheduler."""
         owner = owner_of(pod)
         found = self._scalable(owner) if owner else None
         return found is not None and bool(found.spec.template.spec.node_name)

@@ -11,7 +11,7 @@ from moorage.descheduling.framework.args import read_args
 from moorage.descheduling.framework.profile import DeschedulerProfile
 from moorage.descheduling.framework.protocols import Steps
 from moorage.descheduling.framework.strategy import Strategy
-from moorage.feature import Waiter, Want
+from moorage.feature import Core, Waiter, Want
 from moorage.kube.meta import Strict
 from moorage.kube.node import Node
 from moorage.ledger.nodes import Presence
@@ -31,8 +31,9 @@ class _Args(Strict, frozen=True):
 
 
 class Defragment(Strategy):
-    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
+    def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile, core: Core) -> None:
         super().__init__(profile)
+        self._core = core
         read_args(_Args, given)
         self._supposed: list[Hold] = []
         """A dry run's freed room, which is on the ledger only while this plugin looks at it."""
@@ -41,12 +42,12 @@ class Defragment(Strategy):
         self._too_hard: set[Hashable] = set()
         """The exact search ran out of work on them, and would again until the cluster changes."""
         self._work = 0
-        self.world.ledger.occupant_listeners.append(lambda *_: self._too_hard.clear())
-        self.world.ledger.node_listeners.append(lambda _: self._too_hard.clear())
+        self.ledger.occupant_listeners.append(lambda *_: self._too_hard.clear())
+        self.ledger.node_listeners.append(lambda _: self._too_hard.clear())
 
     def balance(self, nodes: Sequence[Node]) -> Steps:
         self._work = 0
-        waiters = [each for listed in self.world.core.waiters for each in listed()]
+        waiters = [each for listed in self._core.waiters for each in listed()]
         for waiter in sorted(waiters, key=lambda each: each.rank):
             if self._work >= _EFFORT_PER_PASS:
                 return None
@@ -55,7 +56,7 @@ class Defragment(Strategy):
                 while (yield from self._serve(waiter)) and not self.profile.is_dry_run:
                     pass
             except PluginFailed as error:
-                self.world.tally.report(f"{self.name}: {error}")
+                self.profile.state.tally.report(f"{self.name}: {error}")
             yield
         self._in_vain = set()
         return None
@@ -69,7 +70,7 @@ class Defragment(Strategy):
         for want in wants:
             if (key := self._equivalence_key(want)) in self._in_vain:
                 continue
-            trials = MoveTrials(self.profile, want, self._supposed)
+            trials = MoveTrials(self._core, self.profile, want, self._supposed)
             is_thorough = self._work < _EXACT_EFFORT_PER_PASS and key not in self._too_hard
             found = yield from search(trials, EXACT_EFFORT if is_thorough else 0)
             self._work += trials.work
@@ -83,7 +84,7 @@ class Defragment(Strategy):
 
     def _serve(self, waiter: Waiter) -> Generator[None, None, bool]:
         """Whether moves were begun for it."""
-        self.world.effort += _WANT_EFFORT
+        self.effort.spent += _WANT_EFFORT
         found = yield from self.propose([each for each in waiter.wants() if self._is_open(each)])
         if found is None:
             return False
@@ -95,12 +96,12 @@ class Defragment(Strategy):
 
     def begin(self, want: Want, proposal: Proposal) -> bool:
         """Whether real moves were begun."""
-        trials = MoveTrials(self.profile, want, self._supposed)
+        trials = MoveTrials(self._core, self.profile, want, self._supposed)
         if self.profile.is_dry_run:
             self._suppose(trials, proposal)
         elif proposal.hops and self._is_open(want) and (done := trials.carry_out(proposal)):
             moves, held = done
-            clearings = self.world.clearings
+            clearings = self.profile.mover.sets
             clearing = clearings.open(want.unit.owner, moves, (hold for _, hold in held))
             movers = [hop.occupant for hop in proposal.hops]
             want.adopt(held, movers, partial(clearings.note_record, clearing))
@@ -108,7 +109,7 @@ class Defragment(Strategy):
         return False
 
     def _suppose(self, trials: MoveTrials, proposal: Proposal) -> None:
-        ledger = self.world.ledger
+        ledger = self.ledger
         with ledger.transaction() as transaction:
             for hold in self._supposed:
                 ledger.add(hold, Standing(now=False))
@@ -121,16 +122,16 @@ class Defragment(Strategy):
     def _is_open(self, want: Want) -> bool:
         """Not if it is held back, has nodes on order, or has had its share of moves."""
         for member in want.unit.pod_sets:
-            granted = self.world.core.access.to(member.who, want.unit.scope)
+            granted = self._core.access.to(member.who, want.unit.scope)
             if member.who.shape.unsupported or any(terms.waits_for for terms in granted):
                 return False
             if any(h.row.presence is Presence.ORDERED for terms in granted for h in terms.holds):
                 return False
-        return self.world.clearings.may_try(want.unit.owner)
+        return self.profile.mover.sets.may_try(want.unit.owner)
 
     def _equivalence_key(self, want: Want) -> Hashable:
         """Equal for units that a search would answer alike."""
-        unit, access = want.unit, self.world.core.access
+        unit, access = want.unit, self._core.access
         if unit.topology or any(access.to(each.who, want.unit.scope) for each in unit.pod_sets):
             return _signature(want)
         members = tuple((self._seen_as(s.who.shape), s.size, s.name) for s in unit.pod_sets)
@@ -138,8 +139,8 @@ class Defragment(Strategy):
 
     def _seen_as(self, shape: Shape) -> Hashable:
         """The pods of an indexed Job differ in a label, which seldom matters."""
-        is_noticed = self.world.ledger.pod_counts.terms_on(shape.identity)
-        is_filtered = self.world.core.placer.profile(shape).plugin_filters is not None
+        is_noticed = self.ledger.pod_counts.terms_on(shape.identity)
+        is_filtered = self._core.placer.profile(shape).plugin_filters is not None
         is_plain = not (
             is_noticed or is_filtered or shape.affinity_terms or shape.spreads or shape.volumes
         )

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 
+from moorage.descheduling.defragmentation.plugin import Defragment
 from moorage.descheduling.defragmentation.trials import Hop
 from moorage.descheduling.descheduler import Descheduler
 from moorage.descheduling.framework.area import Area
 from moorage.descheduling.framework.policy import read_policy
 from moorage.descheduling.framework.profile import DeschedulerProfile
-from moorage.descheduling.framework.tally import PassTally
-from moorage.descheduling.plugins.defragment import Defragment
-from moorage.descheduling.registry import build_profile
 from moorage.placement.units import Unit
 
 _DEFAULTS = {
@@ -27,16 +25,16 @@ def moves_for(
     Call it between passes. `Defragment` need not be enabled. Nothing changes, unless `begin`
     has the moves made, which is for a simulation that is thrown away afterwards.
     """
-    world, profile = descheduler.world, _profile_of(descheduler)
-    nodes = world.ledger.nodes
-    chosen = nodes.ready & nodes.matching(world.policy.node_selector)
+    core, profile = descheduler.core, _profile_of(descheduler)
+    nodes = core.ledger.nodes
+    chosen = nodes.ready & nodes.matching(descheduler.state.policy.node_selector)
     chosen &= nodes.matching(profile.node_selector)
     profile.area = Area(nodes, [row for row in nodes if chosen[row.index]])
-    world.tally = PassTally(world.policy.limits)
-    waiters = (each for listed in world.core.waiters for each in listed())
+    descheduler.state.renew_tally()
+    waiters = (each for listed in core.waiters for each in listed())
     for waiter in sorted(waiters, key=lambda each: each.rank):
         if wants := [each for each in waiter.wants() if is_meant(each.unit)]:
-            plugin = Defragment({}, profile)
+            plugin = Defragment({}, profile, core)
             search = plugin.propose(wants)
             try:
                 while True:
@@ -44,7 +42,7 @@ def moves_for(
             except StopIteration as stop:
                 found = stop.value
             if found and begin:
-                profile.is_dry_run = False
+                profile.evictor.is_dry_run = False
                 plugin.begin(*found)
             return found[1].hops if found else []
     return []
@@ -56,4 +54,4 @@ def _profile_of(descheduler: Descheduler) -> DeschedulerProfile:
     enabled = (p for p in profiles if any(isinstance(each, Defragment) for each in p.balancers))
     if profile := next(enabled, None) or next(iter(profiles), None):
         return profile
-    return build_profile(read_policy(_DEFAULTS).profiles[0], descheduler.world)
+    return descheduler.builder.build(read_policy(_DEFAULTS).profiles[0])

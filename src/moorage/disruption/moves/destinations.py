@@ -1,35 +1,61 @@
 """Asks placement where a running pod could go, as if it had left its node."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from moorage.descheduling.moves import Move
-from moorage.descheduling.pod_index import owner_of
+from moorage.cluster.gangs import Gangs
+from moorage.disruption.moves.effort import Effort
+from moorage.disruption.moves.move import Move
+from moorage.disruption.moves.moves import Moves
+from moorage.disruption.moves.pod_index import PodIndex, owner_of
 from moorage.holds.policy import MOVE, PLACE, RESERVATION
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
+from moorage.kube.selectors import Selector
 from moorage.ledger.arrays import Ints, Mask
 from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.applicant import AS_STRANGER, Applicant, Scope
 from moorage.placement.contracts import PluginFailed
-from moorage.placement.placer import Spot
+from moorage.placement.placer import Placer, Spot
 from moorage.placement.verdict import verdict
-
-if TYPE_CHECKING:
-    from moorage.descheduling.world import World
 
 _SEARCH_EFFORT = 200
 _UNNAMED = Ref(Reservation.KIND, "", "")
 _BOUND_BY = Scope(takes=frozenset((PLACE, RESERVATION)))
 
 
+class Replacements(Protocol):
+    """What is known of how a running pod's replacement would be admitted and scheduled."""
+
+    def serves(self, scheduler_name: str) -> bool: ...
+
+    def applicant(self, pod: Pod, *, is_stand_in: bool = False) -> Applicant: ...
+
+    @property
+    def why_not_readmitted(self) -> Callable[[Pod], str]: ...
+
+
 class Destinations:
-    def __init__(self, world: "World") -> None:
-        self._world = world
-        self._ledger = world.ledger
-        self._placer = world.core.placer
+    """Finds room for the replacement of a running pod, and checks room that is held for one."""
+
+    def __init__(
+        self,
+        gangs: Gangs,
+        placer: Placer,
+        replacements: Replacements,
+        moves: Moves,
+        pod_index: PodIndex,
+        effort: Effort,
+    ) -> None:
+        self._gangs = gangs
+        self._ledger = placer.ledger
+        self._placer = placer
+        self._replacements = replacements
+        self._moves = moves
+        self._pod_index = pod_index
+        self._effort = effort
 
     def find(
         self,
@@ -40,15 +66,15 @@ class Destinations:
         *,
         explains: bool = False,
     ) -> Hold | str:
-        """A hold on the best place, not yet on the ledger; or why there is none.
+        """Return a hold on the best place, not yet on the ledger; or why there is none.
 
         `vetoes` are nodes to leave out, each with its reason.
         """
-        if not self._world.core.serves(occupant.shape.scheduler_name):
+        if not self._replacements.serves(occupant.shape.scheduler_name):
             return f"{occupant.shape.scheduler_name} schedules it, and would not honour a hold"
-        if self._world.pod_index.is_pinned(occupant.pod):
+        if self._pod_index.is_pinned(occupant.pod):
             return "its controller's template names a node, so its replacement would go there"
-        if why := self._world.core.why_not_readmitted(occupant.pod):
+        if why := self._replacements.why_not_readmitted(occupant.pod):
             return f"its replacement might not be admitted: {why}"
         who = self._applicant(occupant)
         among = allowed & self._ledger.nodes.ready & self._with_its_gang(occupant)
@@ -69,25 +95,28 @@ class Destinations:
         except PluginFailed as error:
             return str(error)
 
-    def exists(self, occupant: PlacedPod, allowed: Mask) -> bool:
-        among = allowed & self._ledger.nodes.ready
+    def exists(self, pod: Pod, selector: Selector) -> bool:
+        """Whether the pod fits another of the selected nodes. A pod that takes no room does."""
+        if (occupant := self._ledger.pods.get(pod.metadata.uid)) is None:
+            return True
+        among = self._ledger.nodes.matching(selector) & self._ledger.nodes.ready
         among[occupant.row.index] = False
         return self._best(occupant, among, None) is not None
 
     def fitting(self, stand_in: Pod, instead_of: PlacedPod) -> Mask:
-        """Where a template fits."""
+        """Return the nodes on which a template fits, once this pod is gone."""
         with self._without(instead_of):
-            who = self._world.core.applicant(stand_in, is_stand_in=True)
+            who = self._replacements.applicant(stand_in, is_stand_in=True)
             return verdict(self._placer, who, AS_STRANGER).fits
 
     def can_take(self, pod: Pod, move: Move) -> bool:
         """Whether the pod could take the move's destination, once the old pod is gone."""
-        hold = self._world.moves.idle_hold(move)
+        hold = self._moves.idle_hold(move)
         if hold is None or not self._ledger.nodes.ready[hold.row.index]:
             return False
         with self._without(self._ledger.pods.get(move.uid)):
             try:
-                answer = self._placer.try_hold(self._world.core.applicant(pod), hold, AS_STRANGER)
+                answer = self._placer.try_hold(self._replacements.applicant(pod), hold, AS_STRANGER)
             except PluginFailed:
                 return False
         return isinstance(answer, Spot)
@@ -101,20 +130,19 @@ class Destinations:
             each.is_hard and each.max_skew > 1 for each in spreads
         ):
             return False
-        moves = self._world.moves
+        moves = self._moves
         siblings = [each for each in moves.of_owner(owner_of(move.pod)) if moves.idle_hold(each)]
-        self._world.effort += _SEARCH_EFFORT // 2 * len(siblings)
+        self._effort.spent += _SEARCH_EFFORT // 2 * len(siblings)
         return not all(each is move or self.can_take(move.pod, each) for each in siblings)
 
     def _applicant(self, occupant: PlacedPod) -> Applicant:
-        """With the flavor that its Workload would give the replacement."""
-        core = self._world.core
-        pod = core.as_placed(occupant.pod) if core.as_placed else occupant.pod
-        return Applicant(pod, occupant.shape if pod is occupant.pod else core.shapes.of(pod))
+        """Return the pod with the flavor that its Workload would give the replacement."""
+        who = self._replacements.applicant(occupant.pod)
+        return Applicant(who.pod, occupant.shape) if who.pod is occupant.pod else who
 
     def _with_its_gang(self, occupant: PlacedPod) -> Mask:
-        """The replacement will have to join the members that stay."""
-        nodes, gang = self._ledger.nodes, self._world.core.cluster.gangs.of(occupant.pod)
+        """Return the nodes on which the replacement could join the members that stay."""
+        nodes, gang = self._ledger.nodes, self._gangs.of(occupant.pod)
         topology = gang.rules.topology if gang else None
         if topology is None:
             return nodes.everywhere()
@@ -125,15 +153,15 @@ class Destinations:
         return among
 
     def _best(self, occupant: PlacedPod, among: Mask, rank: Ints | None) -> Spot | None:
-        self._world.effort += _SEARCH_EFFORT // 4
+        self._effort.spent += _SEARCH_EFFORT // 4
         if not among.any():
             return None
-        self._world.effort += _SEARCH_EFFORT
+        self._effort.spent += _SEARCH_EFFORT
         who = self._applicant(occupant)
         with self._without(occupant):
             spot = self._placer.find(who, _only(_highest(among, rank)))
             if spot is None and rank is not None:
-                self._world.effort += 2 * _SEARCH_EFFORT
+                self._effort.spent += 2 * _SEARCH_EFFORT
                 fits = verdict(self._placer, who, _only(among)).fits
                 spot = self._placer.find(who, _only(_highest(fits, rank))) if fits.any() else None
         return spot

@@ -1,8 +1,8 @@
 """The nodes that a pod and the pods before it were moved off, as a backstop against loops."""
 
 from moorage.cluster import Cluster
-from moorage.descheduling.moves import Move
-from moorage.descheduling.pod_index import PodOwner, owner_of
+from moorage.disruption.moves.move import Move
+from moorage.disruption.moves.pod_index import PodOwner, owner_of
 from moorage.kube.pod import Pod
 
 MEMORY_SECONDS = 3600
@@ -11,6 +11,8 @@ _Trail = dict[str, float]
 
 
 class MoveHistory:
+    """Hands the list of nodes left from each moved pod to its replacement."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._clock = cluster.clock
         self._trails: dict[str, _Trail] = {}
@@ -21,7 +23,7 @@ class MoveHistory:
         return tuple(self._recent(self._trails.get(pod.metadata.uid, {})))
 
     def pass_on(self, move: Move) -> None:
-        """Call it before the eviction is sent: the replacement may be seen before the answer."""
+        """Keep the pod's trail for its replacement. Call this before the eviction is sent."""
         trail = self._recent(self._trails.get(move.uid, {}))
         if move.destination is not None:
             trail[move.source.name] = self._clock.now

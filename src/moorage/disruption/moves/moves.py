@@ -4,98 +4,22 @@ From the moment a move begins its pod stands as leaving and its destination is h
 every plugin, and the scheduler, sees it as done.
 """
 
-import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
 
 from moorage.cluster import Cluster
-from moorage.descheduling.framework.protocols import EvictOptions
-from moorage.descheduling.pod_index import PodOwner, owner_of
+from moorage.disruption.moves.move import Move, MovePhase, MoveSet
+from moorage.disruption.moves.pod_index import PodOwner, owner_of
 from moorage.holds.policy import MOVE, PLACE, RESERVATION
-from moorage.kube.migration import DeleteOptions
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.nodes import Presence
 from moorage.ledger.occupants import Hold, Occupant
 
 
-@dataclass(slots=True, eq=False)
-class Purpose:
-    """Shared by the moves that make room for one unit."""
-
-    unit: str
-    is_recorded: bool = False
-    """The freed room is on record as the unit's."""
-    is_void: bool = False
-    """The unit no longer waits for that room."""
-
-
-@dataclass(slots=True, eq=False)
-class Move:
-    pod: Pod
-    """As it was when the move began."""
-    source: Row
-    destination: Row | None
-    """`None` for a removal."""
-    options: EvictOptions
-    hold: Hold | None = None
-    """Until the Reservation adopts it."""
-    profile: str = ""
-    is_dry: bool = False
-    record: str = ""
-    """The name of the Reservation."""
-    is_recorded: bool = False
-    is_evicting: bool = False
-    """The eviction was sent, and has not been refused."""
-    is_evicted: bool = False
-    together: list["Move"] = field(default_factory=list)
-    """The set that it belongs to. None is evicted until all are recorded."""
-    purpose: Purpose | None = None
-    place: Hold | None = None
-    """The Workload's place that the pod is in, which the replacement takes along."""
-    carry: Callable[["Move"], object] | None = None
-    """What the evict plugin wants done once the whole set is accepted."""
-    if_given_up: list[Callable[[], object]] = field(default_factory=list)
-    wake: Callable[[], object] | None = None
-    """Has whoever carries it out look at it again."""
-    is_given_up: bool = False
-    is_overdue: bool = False
-    """Its pod should have been gone for a while."""
-    began_at: float = 0
-    gone_at: float = math.inf
-    arrived_at: float = math.inf
-    replacement: tuple[str, str] = ("", "")
-
-    @property
-    def uid(self) -> str:
-        return self.pod.metadata.uid
-
-    @property
-    def is_set_recorded(self) -> bool:
-        is_room_recorded = self.purpose is None or self.purpose.is_recorded
-        return is_room_recorded and all(each.is_recorded for each in self.together)
-
-    @property
-    def is_abandoned(self) -> bool:
-        """Another move of its set was given up, or the room is not wanted any more, so evicting
-        this pod would serve nobody."""
-        is_void = self.purpose is not None and self.purpose.is_void
-        return is_void or any(each.is_given_up for each in self.together)
-
-    @property
-    def grace_seconds(self) -> int:
-        given = (self.options.delete_options or DeleteOptions()).grace_period_seconds
-        return self.pod.spec.termination_grace_period_seconds if given is None else given
-
-    @property
-    def description(self) -> str:
-        onward = f", to be replaced on {self.destination.name}" if self.destination else ""
-        reason = f": {self.options.reason}" if self.options.reason else ""
-        return f"{self.options.plugin_name} evicts it from {self.source.name}{onward}{reason}"
-
-
 class Moves:
+    """Keeps the moves that are under way, by pod, by owner and by Reservation."""
+
     def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
         self._clock = cluster.clock
         self._ledger = ledger
@@ -104,6 +28,8 @@ class Moves:
         self._by_record: dict[str, Move] = {}
         self.listeners: list[Callable[[Move, int], None]] = []
         """Told 1 when a move begins, and -1 when it is given up with its pod still in place."""
+        self.wakers: list[Callable[[Move], None]] = []
+        """Told of a move that whoever carries it out should look at again."""
         cluster.store[Pod].listen(self._on_pod)
 
     def __bool__(self) -> bool:
@@ -115,8 +41,18 @@ class Moves:
     def of_owner(self, owner: PodOwner | None) -> Collection[Move]:
         return self._by_owner.get(owner, ())
 
+    def recorded_in(self, reservation: str) -> Move | None:
+        return self._by_record.get(reservation)
+
     def is_open(self, move: Move) -> bool:
         return self._by_pod.get(move.uid) is move
+
+    def is_staying(self, pod: Pod) -> bool:
+        """Whether the pod is bound, and neither terminating nor chosen to go."""
+        if not pod.spec.node_name or pod.is_leaving or self.of(pod) is not None:
+            return False
+        occupant = self._ledger.pods.get(pod.metadata.uid)
+        return occupant is None or occupant.charged.seen_soon
 
     def is_destination(self, occupant: Occupant) -> bool:
         return isinstance(occupant, Hold) and (
@@ -124,11 +60,8 @@ class Moves:
             or (occupant.policy is RESERVATION and occupant.owner.name in self._by_record)
         )
 
-    def recorded_in(self, reservation: str) -> Move | None:
-        return self._by_record.get(reservation)
-
     def idle_hold(self, move: Move) -> Hold | None:
-        """Its destination, while that is held and no pod has taken it."""
+        """Return the hold on the move's destination, unless a pod has taken that."""
         for occupant in move.destination.occupants if move.destination else ():
             if type(occupant) is Hold and (
                 occupant is move.hold
@@ -156,7 +89,7 @@ class Moves:
             move.hold.owner = move.hold.owner._replace(name=name)
 
     def redirect(self, move: Move, hold: Hold) -> None:
-        """Give it another destination, which has yet to be recorded."""
+        """Give the move another destination, which has yet to be recorded."""
         self._by_record.pop(move.record, None)
         if move.hold is not None:
             self._ledger.remove(move.hold)
@@ -168,7 +101,7 @@ class Moves:
         move.replacement = (namespace, name)
 
     def end(self, move: Move) -> None:
-        """A pod that was not evicted stands as it did before."""
+        """Take the move off the ledger. If its pod was not evicted, the move is given up."""
         if not self.is_open(move):
             return
         self.hide(move)
@@ -182,14 +115,24 @@ class Moves:
 
     def retract(self, move: Move) -> None:
         """Tell everybody that a move, which is off the ledger already, will not happen."""
-        move.is_given_up = True
+        move.phase = MovePhase.GIVEN_UP
         for listener in self.listeners:
             listener(move, -1)
-        for action in move.if_given_up:
-            action()
+        if move.set is not None:
+            self.void(move.set)
+
+    def void(self, moves: MoveSet) -> None:
+        """Have the set's moves given up, but for those whose evictions were sent."""
+        moves.is_void = True
+        self.wake(*moves.moves)
+
+    def wake(self, *moves: Move) -> None:
+        for move in moves:
+            for waker in self.wakers:
+                waker(move)
 
     def show(self, move: Move) -> None:
-        """With `hide`, this keeps a dry run's moves out of everybody else's sight."""
+        """Put the move on the ledger. With `hide`, this keeps a dry run out of others' sight."""
         self._by_pod[move.uid] = move
         self._by_owner.setdefault(owner_of(move.pod), {})[move] = None
         self._set_staying(move.uid, is_staying=False)

@@ -4,8 +4,7 @@ import hashlib
 
 import msgspec
 
-from moorage.descheduling.framework.protocols import EvictOptions
-from moorage.descheduling.moves import Move
+from moorage.disruption.moves.move import Move, MoveCause
 from moorage.kube.decode import from_annotation
 from moorage.kube.encode import to_json
 from moorage.kube.meta import ApiObject, Fields, Json, ObjectMeta, OwnerReference
@@ -15,6 +14,8 @@ from moorage.kube.reservation import ORDER, Reservation
 
 
 class MoveRecord(Fields, frozen=True):
+    """The content of the annotation."""
+
     namespace: str
     pod: str
     uid: str
@@ -32,17 +33,20 @@ class MoveRecord(Fields, frozen=True):
 
     @classmethod
     def of(cls, move: Move, job: str = "") -> "MoveRecord":
-        meta, options = move.pod.metadata, move.options
+        meta, cause = move.pod.metadata, move.cause
         return cls(
-            *(meta.namespace, meta.name, meta.uid, move.source.name),
+            namespace=meta.namespace,
+            pod=meta.name,
+            uid=meta.uid,
+            source=move.source.name,
             destination=move.destination.name if move.destination else "",
             controller=meta.controller,
-            profile=move.profile,
-            plugin=options.plugin_name,
-            reason=options.reason,
-            grace_seconds=(options.delete_options or DeleteOptions()).grace_period_seconds,
+            profile=cause.profile,
+            plugin=cause.asker,
+            reason=cause.reason,
+            grace_seconds=move.delete_options.grace_period_seconds,
             job=job,
-            unit=move.purpose.unit if move.purpose else "",
+            unit=move.set.unit if move.set else "",
         )
 
     @property
@@ -50,11 +54,11 @@ class MoveRecord(Fields, frozen=True):
         return {MOVE: msgspec.json.encode(self).decode()}
 
     @property
-    def options(self) -> EvictOptions:
-        return EvictOptions(self.plugin, self.reason, DeleteOptions(self.grace_seconds))
+    def cause(self) -> MoveCause:
+        return MoveCause(self.plugin, self.reason, DeleteOptions(self.grace_seconds), self.profile)
 
     def stand_in(self) -> Pod:
-        """For the pod, once it is gone."""
+        """Return what is known of the pod, for when it is gone."""
         owners = (self.controller,) if self.controller else ()
         meta = ObjectMeta(self.pod, self.namespace, self.uid, owner_references=owners)
         return Pod(metadata=meta)
@@ -65,13 +69,13 @@ def record_on(holder: ApiObject) -> MoveRecord | None:
 
 
 def name_for(move: Move) -> str:
-    """The same pod may be tried again while the last try's objects are still there."""
+    """Name one try of a move, as the last try's objects may still be there."""
     attempt = f"{move.uid} {move.began_at} {move.destination.name if move.destination else ''}"
     return "move-" + hashlib.sha256(attempt.encode()).hexdigest()[:20]
 
 
 def reservation_json(name: str, pod: Pod, ttl: str, now: float, given: Json | None = None) -> Json:
-    """Single-use room for the pod's replacement, or for the pod itself if it has no node.
+    """Return a single-use Reservation for the pod's replacement, or for a pod with no node.
 
     `given` is a user's template, whose fields win.
     """
@@ -94,7 +98,7 @@ def reservation_json(name: str, pod: Pod, ttl: str, now: float, given: Json | No
 
 
 def as_move(reservation: Json, record: MoveRecord) -> Json:
-    """Mark it as a move's, and pin it if the destination is known."""
+    """Mark a Reservation as a move's, and pin it if the destination is known."""
     reservation["metadata"]["annotations"] |= record.annotation
     if record.destination:
         template = reservation["spec"]["template"]

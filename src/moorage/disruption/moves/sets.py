@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING
 
-from moorage.descheduling.history import MEMORY_SECONDS
-from moorage.descheduling.moves import Move, Purpose
+from moorage.cluster.clock import Clock
+from moorage.disruption.moves.history import MEMORY_SECONDS
+from moorage.disruption.moves.move import Move, MoveSet
+from moorage.disruption.moves.moves import Moves
 from moorage.disruption.preemption.eligibility import overdue_at
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
+from moorage.ledger.ledger import Ledger
 from moorage.ledger.occupants import Hold, Occupant, Standing
-
-if TYPE_CHECKING:
-    from moorage.descheduling.world import World
 
 _MOST_TRIES = 2
 """Sets of moves that may evict for one unit within `MEMORY_SECONDS`."""
@@ -23,27 +22,24 @@ def key_of(unit: Ref) -> str:
     return f"{unit.kind.name} {unit} {unit.uid}".strip()
 
 
-class Clearing:
-    def __init__(self, unit: str) -> None:
-        self.purpose = Purpose(unit)
-        self.moves: list[Move] = []
-        self.holds: list[Hold] = []
-
-
-class Clearings:
+class MoveSets:
     """The holds are the unit's own feature's, which records them and restores them.
 
     If one of them goes, the moves that have not evicted yet are given up. If a move is given up,
     the holds are taken off the ledger, from which their feature learns that the unit waits anew.
     """
 
-    def __init__(self, world: "World") -> None:
-        self._world = world
-        self._by_hold: dict[Occupant, Clearing] = {}
-        self._resumed: dict[str, Clearing] = {}
-        self._tries: dict[str, list[Clearing]] = {}
+    def __init__(self, clock: Clock, ledger: Ledger, moves: Moves) -> None:
+        self._clock = clock
+        self._ledger = ledger
+        self._moves = moves
+        self._holds: dict[MoveSet, list[Hold]] = {}
+        moves.listeners.append(self._note)
+        self._by_hold: dict[Occupant, MoveSet] = {}
+        self._resumed: dict[str, MoveSet] = {}
+        self._tries: dict[str, list[MoveSet]] = {}
         self._stuck: set[str] = set()
-        world.ledger.occupant_listeners.append(self._on_occupant)
+        ledger.occupant_listeners.append(self._on_occupant)
 
     def may_try(self, unit: Ref) -> bool:
         """A unit that does not start after its moves must not have pods evicted for ever."""
@@ -54,21 +50,19 @@ class Clearings:
         """Whether its move failed lately, so that the next plan had better do without it."""
         return pod.metadata.uid in self._stuck
 
-    def open(self, unit: Ref, moves: Iterable[Move], holds: Iterable[Hold]) -> Clearing:
+    def open(self, unit: Ref, moves: Iterable[Move], holds: Iterable[Hold]) -> MoveSet:
         """No pod is evicted before `note_record` is called."""
-        clearing = Clearing(key_of(unit))
-        for move in moves:
-            self._join(clearing, move)
+        clearing = MoveSet(moves, key_of(unit))
         self._keep(clearing, holds)
         return clearing
 
-    def note_record(self, clearing: Clearing) -> None:
-        clearing.purpose.is_recorded = True
-        _wake(clearing)
+    def note_record(self, clearing: MoveSet) -> None:
+        clearing.awaits_record = False
+        self._moves.wake(*clearing.moves)
 
     def resume(self, unit: str, move: Move) -> None:
         """For a move that an earlier process began."""
-        self._join(self._resumed.setdefault(unit, Clearing(unit)), move)
+        self._resumed.setdefault(unit, MoveSet(unit=unit)).add(move)
 
     def find_resumed_holds(self) -> None:
         """Call it once the other features have had their turns. A unit that has its holds by then
@@ -77,9 +71,7 @@ class Clearings:
             return
         resumed, self._resumed = self._resumed, {}
         holds: dict[str, list[Hold]] = {unit: [] for unit in resumed}
-        for occupant in (
-            occupant for row in self._world.ledger.nodes for occupant in row.occupants
-        ):
+        for occupant in (occupant for row in self._ledger.nodes for occupant in row.occupants):
             if (
                 type(occupant) is Hold
                 and occupant.standing is not None
@@ -87,46 +79,41 @@ class Clearings:
             ):
                 holds.get(key_of(occupant.owner), []).append(occupant)
         for unit, clearing in resumed.items():
-            if holds[unit] and not clearing.purpose.is_void:
+            if holds[unit] and not clearing.is_void:
                 self._keep(clearing, holds[unit])
                 self.note_record(clearing)
             else:
                 self._close(clearing)
 
-    def _join(self, clearing: Clearing, move: Move) -> None:
-        move.purpose = clearing.purpose
-        clearing.moves.append(move)
-        move.if_given_up.append(partial(self._on_given_up, clearing, move))
-
-    def _keep(self, clearing: Clearing, holds: Iterable[Hold]) -> None:
-        clearing.holds = list(holds)
-        self._by_hold |= dict.fromkeys(clearing.holds, clearing)
-        self._tries.setdefault(clearing.purpose.unit, []).append(clearing)
-        self._world.clock.after(MEMORY_SECONDS, partial(self._forget_try, clearing))
+    def _keep(self, clearing: MoveSet, holds: Iterable[Hold]) -> None:
+        self._holds[clearing] = list(holds)
+        self._by_hold |= dict.fromkeys(self._holds[clearing], clearing)
+        self._tries.setdefault(clearing.unit, []).append(clearing)
+        self._clock.after(MEMORY_SECONDS, partial(self._forget_try, clearing))
         self._check_later(clearing)
 
-    def _forget_try(self, clearing: Clearing) -> None:
-        tries = self._tries[clearing.purpose.unit]
+    def _forget_try(self, clearing: MoveSet) -> None:
+        tries = self._tries[clearing.unit]
         tries.remove(clearing)
         if not tries:
-            del self._tries[clearing.purpose.unit]
+            del self._tries[clearing.unit]
 
-    def _check_later(self, clearing: Clearing, *, is_vacant: bool = False) -> None:
+    def _check_later(self, clearing: MoveSet, *, is_vacant: bool = False) -> None:
         check = partial(self._check, clearing, was_vacant=is_vacant)
-        self._world.clock.after(_CHECK_SECONDS, check)
+        self._clock.after(_CHECK_SECONDS, check)
 
-    def _check(self, clearing: Clearing, *, was_vacant: bool) -> None:
+    def _check(self, clearing: MoveSet, *, was_vacant: bool) -> None:
         """A pod that is stuck terminating must not keep the unit from other remedies."""
-        if clearing.purpose.is_void:
+        if clearing.is_void:
             return
-        now, rows = self._world.clock.now, dict.fromkeys(move.source for move in clearing.moves)
-        rows |= dict.fromkeys(hold.row for hold in clearing.holds)
+        now, rows = self._clock.now, dict.fromkeys(move.source for move in clearing.moves)
+        rows |= dict.fromkeys(hold.row for hold in self._holds[clearing])
         pods = (
             occupant.pod for row in rows for occupant in row.occupants if type(occupant) is not Hold
         )
         awaited = {move.uid for move in clearing.moves}
         leaving = [pod for pod in pods if pod.is_leaving or pod.metadata.uid in awaited]
-        is_moving = any(self._world.moves.is_open(move) for move in clearing.moves)
+        is_moving = any(self._moves.is_open(move) for move in clearing.moves)
         is_late = any(p.metadata.uid in awaited and overdue_at(p, now) <= now for p in leaving)
         is_vacant = not (is_moving or any(overdue_at(pod, now) > now for pod in leaving))
         # The last pod may have ended just now, and the unit has yet to have its turn.
@@ -135,31 +122,25 @@ class Clearings:
         else:
             self._check_later(clearing, is_vacant=is_vacant)
 
-    def _on_given_up(self, clearing: Clearing, move: Move) -> None:
-        if clearing.purpose.is_void:
+    def _note(self, move: Move, sign: int) -> None:
+        if sign > 0 or (clearing := move.set) is None or clearing.is_void or not clearing.unit:
             return
         self._stuck.add(move.uid)
-        self._world.clock.after(MEMORY_SECONDS, partial(self._stuck.discard, move.uid))
+        self._clock.after(MEMORY_SECONDS, partial(self._stuck.discard, move.uid))
         self._release(clearing)
 
-    def _release(self, clearing: Clearing) -> None:
+    def _release(self, clearing: MoveSet) -> None:
+        holds = self._holds.get(clearing, ())
         self._close(clearing)
-        for hold in clearing.holds:
-            self._world.ledger.remove(hold)
+        for hold in holds:
+            self._ledger.remove(hold)
 
-    def _close(self, clearing: Clearing) -> None:
-        clearing.purpose.is_void = True
-        for hold in clearing.holds:
+    def _close(self, clearing: MoveSet) -> None:
+        for hold in self._holds.pop(clearing, ()):
             self._by_hold.pop(hold, None)
-        _wake(clearing)
+        self._moves.void(clearing)
 
     def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
         clearing = self._by_hold.get(occupant) if self._by_hold else None
         if clearing is not None and (occupant.standing is None or occupant.standing.now):
             self._close(clearing)
-
-
-def _wake(clearing: Clearing) -> None:
-    for move in clearing.moves:
-        if move.wake is not None:
-            move.wake()

@@ -1,0 +1,40 @@
+"""What the built-in filter plugins have beyond the public protocol."""
+
+from abc import ABC, abstractmethod
+
+from moorage.kube.pod import Pod
+from moorage.ledger.arrays import Mask
+
+
+class Protector(ABC):
+    """A filter plugin that says why. Each method answers `""` for a pod that may go."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    def protection(self, pod: Pod) -> str:
+        """What keeps the pod in place for good."""
+
+    def delay(self, pod: Pod) -> str:
+        """What keeps it in place while other evictions are under way."""
+        return ""
+
+    def reluctance(self, pod: Pod) -> str:
+        """Why, as the evict plugin, it would refuse the pod."""
+        return ""
+
+    @abstractmethod
+    def objection(self, pod: Pod) -> str:
+        """What the costlier check finds."""
+
+    @abstractmethod
+    def destinations(self) -> Mask:
+        """The nodes that deschedule plugins may choose among."""
+
+    def filter(self, pod: Pod) -> bool:
+        return not (self.protection(pod) or self.delay(pod))
+
+    def pre_eviction_filter(self, pod: Pod) -> bool:
+        return not self.objection(pod)

@@ -1,0 +1,11 @@
+"""Moves running pods, with the destination held first. Start at `mover`.
+
+move, moves     one move; all that are under way, and their part of the ledger
+destinations    where a running pod could go
+limits          whether disruption budgets and gang minimums let a pod go
+mover           the task that records a move, evicts its pod and awaits the replacement
+records         the Reservation that records a move
+steering        sends a replacement to the destination that is held for it
+sets            ties the moves that make room for a unit to that unit's holds
+history         the nodes that a pod was moved off lately
+"""
