@@ -20,7 +20,7 @@ _DEFAULTS = {
 def moves_for(
     descheduler: Descheduler, is_meant: Callable[[Unit], bool], *, begin: bool = False
 ) -> list[Hop]:
-    """For the first waiting unit that is meant: none if no moves would do, or if it needs none.
+    """Return the moves for the first waiting unit that is meant; none if none would do or help.
 
     Call it between passes. `Defragment` need not be enabled. Nothing changes, unless `begin`
     has the moves made, which is for a simulation that is thrown away afterwards.
@@ -49,7 +49,7 @@ def moves_for(
 
 
 def _profile_of(descheduler: Descheduler) -> DeschedulerProfile:
-    """Whose protections apply."""
+    """Return the profile whose protections apply."""
     profiles = descheduler.profiles
     enabled = (p for p in profiles if any(isinstance(each, Defragment) for each in p.balancers))
     if profile := next(enabled, None) or next(iter(profiles), None):

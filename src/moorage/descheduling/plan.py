@@ -14,6 +14,8 @@ Balance = dict[str, dict[str, float]]
 
 
 class PassPlan(NamedTuple):
+    """The moves of one dry pass, the pods passed over, and the balance before and after."""
+
     moves: list[Move]
     passed_over: list[PassedOver]
     before: Balance
@@ -22,7 +24,10 @@ class PassPlan(NamedTuple):
 
 
 def plan_pass(descheduler: Descheduler) -> PassPlan:
-    """The moves stay on the ledger, so the engine is good for nothing else afterwards."""
+    """Run one dry pass, and return what it would do.
+
+    The moves stay on the ledger, so the engine is good for nothing else afterwards.
+    """
     descheduler.state.is_planning = True
     for profile in descheduler.profiles:
         profile.evictor.is_dry_run = True

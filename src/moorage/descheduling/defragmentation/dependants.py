@@ -16,7 +16,8 @@ _CHECK_EFFORT = 25
 
 
 class Dependants:
-    """The ledger keeps a hold's room, but not the neighbours that its pod must find there."""
+    """Checks that a plan leaves each hold's pod the neighbours that it needs. The ledger keeps only
+    the hold's room."""
 
     def __init__(self, placer: Placer, moves: Moves, effort: Effort) -> None:
         self._placer = placer
@@ -26,7 +27,7 @@ class Dependants:
         self._earlier: list[Hold] = []
 
     def note_earlier_plans(self) -> None:
-        """Their destinations and freed rooms must stay good too."""
+        """Take in the destinations and freed rooms of earlier plans, which must stay good too."""
         occupants = (occupant for row in self._ledger.nodes for occupant in row.occupants)
         self._earlier = [
             hold
@@ -37,7 +38,7 @@ class Dependants:
         ]
 
     def survive(self, changed: Collection[Shape], destinations: Iterable[Hold | None]) -> bool:
-        """Whether all are still good, now that pods of these shapes have come or gone."""
+        """Whether all the holds are still good, now that pods of these shapes have come or gone."""
         holds = (each for each in (*self._earlier, *destinations) if each and each.standing)
         return all(self._is_good(each) for each in holds if self._minds(each.shape, changed))
 

@@ -26,10 +26,16 @@ _PLACING_EFFORT = 100
 
 
 class Exact:
+    """Finds the fewest moves that seat a unit in one domain.
+
+    For each set of pods that arithmetic does not rule out, it seats the members in every way with
+    those pods gone, and then looks for destinations for the pods, backtracking at each choice.
+    """
+
     def __init__(
         self, trials: MoveTrials, survey: Survey, domain: CandidateDomain, until: int
     ) -> None:
-        """It gives up once the trials' work reaches `until`."""
+        """The search gives up once the trials' work reaches `until`."""
         self._trials = trials
         self._survey = survey
         self._ledger = trials.ledger
@@ -64,7 +70,7 @@ class Exact:
         return None
 
     def _kinds(self) -> list[list[PlacedPod]]:
-        """The pods that matter, with those that nothing tells apart in one list."""
+        """List the pods that matter, with those that nothing tells apart in one list."""
         survey, gangs = self._survey, self._trials.gangs
         rows = survey.movable if survey.is_social else self._domain.rows
         occupants = [occupant for row in rows for occupant in survey.staying_on(row)]
@@ -198,7 +204,7 @@ def _are_twins(one: PodSet, other: PodSet) -> bool:
 def _device_choices(
     row: Row, shape: Shape, usual: tuple[int, ...], view: View
 ) -> list[tuple[int, ...]]:
-    """Placement's own choice, and for a share of one GPU each other device that is unlike it."""
+    """List placement's choice of devices, and for a share of a GPU each unlike device too."""
     if len(usual) != 1:
         return [usual]
     now, soon = device_room(row, View.BOTH), device_room(row, View.SOON)

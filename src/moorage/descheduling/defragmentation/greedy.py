@@ -26,6 +26,13 @@ _NEVER_CLEARED = 1000
 
 
 class Greedy:
+    """Finds moves that seat a unit in one domain, quickly but not always the fewest.
+
+    Nodes wait in a heap under the fewest moves that they may take. Each member tries the cheapest:
+    all movable pods leave, those that can stay come back, and the rest are given destinations. A
+    pod with no destination is spared, and the node is tried again without it.
+    """
+
     def __init__(self, trials: MoveTrials, survey: Survey, rows: Sequence[Row]) -> None:
         self._trials = trials
         self._survey = survey
@@ -102,7 +109,7 @@ class Greedy:
         return self._heaps[key]
 
     def _movers(self, member: PodSet, row: Row, spared: set[PlacedPod]) -> list[PlacedPod] | None:
-        """Pods without which the member would fit the node, none of them needless."""
+        """Find pods without which the member would fit the node, none of them needless."""
         trials = self._trials
         if trials.spot_on(member, row) is not None:
             return []
@@ -123,7 +130,7 @@ class Greedy:
         return sorted(movers, key=lambda each: depends_on_others(each.shape))
 
     def _repellers(self, member: PodSet, row: Row) -> Iterator[PlacedPod]:
-        """The pods whose anti-affinity to the member, or its to them, reaches this node."""
+        """Yield the pods whose anti-affinity to the member, or its to them, reaches this node."""
         labels = row.node.metadata.labels
         for occupant, key in self._survey.feuds(member.who.shape):
             is_near = key in labels and occupant.row.node.metadata.labels.get(key) == labels[key]
@@ -131,7 +138,7 @@ class Greedy:
                 yield occupant
 
     def _clear(self, member: PodSet, row: Row, movers: list[PlacedPod]) -> list[PlacedPod] | None:
-        """Move them and seat the member. If that fails, say who could not be moved."""
+        """Move the pods and seat the member. If that fails, return who could not be moved."""
         trials, moves, before = self._trials, self._moves, len(self._moves)
         with self._ledger.transaction() as transaction:
             refused = next(
@@ -174,7 +181,7 @@ class Greedy:
 
 
 def _in_order(unit: Unit) -> list[PodSet]:
-    """The smallest members that make up the minimum, the largest of them first; then the rest."""
+    """List the smallest members that make up the minimum, largest first; then the rest."""
     members = [each for each in unit.pod_sets for _ in range(each.size)]
     members.sort(key=lambda each: bulk(each.who.shape))
     lacking, named, others = Counter(unit.minimum_by_name), list[PodSet](), list[PodSet]()

@@ -31,6 +31,8 @@ class _Args(Strict, frozen=True):
 
 
 class Defragment(Strategy):
+    """The balance plugin that serves each waiting unit in turn with the fewest moves it finds."""
+
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile, core: Core) -> None:
         super().__init__(profile)
         self._core = core
@@ -130,7 +132,7 @@ class Defragment(Strategy):
         return self.profile.mover.sets.may_try(want.unit.owner)
 
     def _equivalence_key(self, want: Want) -> Hashable:
-        """Equal for units that a search would answer alike."""
+        """Return a key that is equal for units that a search would answer alike."""
         unit, access = want.unit, self._core.access
         if unit.topology or any(access.to(each.who, want.unit.scope) for each in unit.pod_sets):
             return _signature(want)
@@ -138,7 +140,8 @@ class Defragment(Strategy):
         return members, unit.needed, tuple(unit.minimum_by_name.items())
 
     def _seen_as(self, shape: Shape) -> Hashable:
-        """The pods of an indexed Job differ in a label, which seldom matters."""
+        """Return what matters of a shape. An indexed Job's pods differ in a label, which seldom
+        does."""
         is_noticed = self.ledger.pod_counts.terms_on(shape.identity)
         is_filtered = self._core.placer.profile(shape).plugin_filters is not None
         is_plain = not (

@@ -14,7 +14,10 @@ _ALL_DOMAINS_EFFORT = 600_000
 
 
 def search(trials: MoveTrials, exact_effort: int) -> Generator[None, None, Proposal | None]:
-    """Nothing changes. A proposal with no moves means that the unit only has to wait."""
+    """Find the fewest moves that seat the unit, and change nothing.
+
+    A proposal with no moves means that the unit only has to wait.
+    """
     if (as_it_is := trials.without_moves()) is not None:
         return as_it_is
     survey = Survey(trials)

@@ -31,12 +31,16 @@ class AlikeMembers(NamedTuple):
 
 
 class CandidateDomain(NamedTuple):
+    """Nodes among which the whole unit could be seated, with a bound on the cost."""
+
     fewest: int
     """No smaller set of moves can make room for the unit here."""
     rows: list[Row]
 
 
 class Survey:
+    """Finds the movable pods for one unit, and ranks its domains by a lower bound on moves."""
+
     def __init__(self, trials: MoveTrials) -> None:
         self._trials = trials
         self._ledger = trials.ledger
@@ -84,7 +88,8 @@ class Survey:
         return [each for each in self.movable.get(row, ()) if each.charged.seen_soon]
 
     def feuds(self, shape: Shape) -> list[tuple[PlacedPod, str]]:
-        """The movable pods that must not share a domain with such a member, each with its key."""
+        """List the movable pods that must not share a domain with such a member, each with its
+        key."""
         if shape not in self._feuds:
             includes = self._ledger.pod_counts.includes
             own = [each for each in shape.affinity_terms if each.kind == "forbid"]
@@ -109,7 +114,7 @@ class Survey:
         return row.capacity.get(name, 0) - row.soon.get(name, 0) + granted
 
     def slots(self, sort: AlikeMembers, row: Row, without: Sequence[PlacedPod] = ()) -> int:
-        """The most members that the node could take."""
+        """Return the most members that the node could take."""
         most = sort.size if row in sort.rows else 0
         for name, amount in sort.asks.items():
             freed = sum(_frees(occupant, name) for occupant in without)
@@ -117,7 +122,7 @@ class Survey:
         return most
 
     def costs(self, sort: AlikeMembers, row: Row, most: int) -> list[int]:
-        """The fewest moves that would let one member onto the node, two members, and so on."""
+        """List the fewest moves that would let one member onto the node, two members, and so on."""
         occupants = self.staying_on(row)
         self._trials.spend(2 + len(occupants) // 2)
         costs = [0] * min(most, self.slots(sort, row, occupants))
@@ -133,7 +138,8 @@ class Survey:
         return costs
 
     def _take_stock(self) -> bool:
-        """False if no moves could help, as they add no room in sum."""
+        """Sort the unit's members. False means that no moves can help, as they add no room in
+        sum."""
         trials, placer = self._trials, self._trials.placer
         unit, scope = trials.want.unit, trials.want.unit.scope
         granted = [terms for each in unit.pod_sets for terms in placer.access.to(each.who, scope)]
@@ -158,11 +164,13 @@ class Survey:
         return True
 
     def _is_too_large(self) -> bool:
-        """For the nodes that it may use, even if they were empty."""
+        """Whether the unit would not fit the nodes that it may use, even if they were empty."""
         want, columns = self._trials.want, self._ledger.columns
         of_row = required_domains(self._ledger, want.unit)
         bounds = Bounds(
-            *(self._trials.placer, want.unit, want.unit.scope),
+            self._trials.placer,
+            want.unit,
+            want.unit.scope,
             lambda name: columns[name].capacity,
         )
         most = bounds.by_domain(of_row, int(of_row.max(initial=0)) + 1)
@@ -205,7 +213,7 @@ class Survey:
         return any(index != occupant.row.index for index in found)
 
     def _fewest_in(self, rows: Sequence[Row]) -> Generator[None, None, int | None]:
-        """`None` if no moves at all would do."""
+        """Return a lower bound on the moves needed on these nodes; `None` if none would do."""
         unit = self._trials.want.unit
         spare = sum(sort.size for sort in self.sorts.values()) - unit.needed
         fewest = room = 0
@@ -227,7 +235,7 @@ def sort_of(shape: Shape) -> Hashable:
 
 
 def _prices(costs: list[int]) -> list[float]:
-    """Moves for each member, such that no number of members costs less than its prices' sum."""
+    """Price each member in moves, so that no number of members costs less than their sum."""
     free = costs.count(0)
     paid = costs[free:]
     rate = min((cost / members for members, cost in enumerate(paid, 1)), default=0)
@@ -235,6 +243,6 @@ def _prices(costs: list[int]) -> list[float]:
 
 
 def _frees(occupant: PlacedPod, name: str) -> int:
-    """A Workload's place goes with its pod, and may be the larger."""
+    """Return what a pod's move frees. Its Workload's place goes too, and may be the larger."""
     own = occupant.shape.requests.get(name, 0)
     return max(own, occupant.inside.shape.requests.get(name, 0)) if occupant.inside else own

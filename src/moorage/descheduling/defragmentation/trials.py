@@ -25,6 +25,8 @@ _WAITING = Standing(now=False)
 
 
 class Hop(NamedTuple):
+    """One proposed move: a pod, and the node and devices that it would go to."""
+
     occupant: PlacedPod
     to: Row
     devices: tuple[int, ...]
@@ -38,7 +40,7 @@ class Proposal(NamedTuple):
 
     @property
     def shapes(self) -> set[Shape]:
-        """Of the pods that come or go."""
+        """The shapes of the pods that come or go."""
         return {hop.occupant.shape for hop in self.hops} | {
             each.who.shape for each, _ in self.seats
         }
@@ -73,7 +75,7 @@ class MoveTrials:
 
     @contextmanager
     def trial(self) -> Iterator[list[Move]]:
-        """The moves that are put in the list end with it."""
+        """Open a transaction that is always undone. Moves that are put in the list end with it."""
         moves: list[Move] = []
         with self.ledger.transaction():
             self._set_scene()
@@ -83,7 +85,7 @@ class MoveTrials:
                 self.take_back(moves, 0)
 
     def take_back(self, moves: list[Move], count: int) -> None:
-        """All but the first `count`."""
+        """End all the moves but the first `count`."""
         while len(moves) > count:
             self.mover.moves.end(moves.pop())
 
@@ -102,7 +104,7 @@ class MoveTrials:
             return Proposal([], [(each, Spot(h.row, h.devices, h.inside)) for each, h in held])
 
     def replay(self, proposal: Proposal, moves: list[Move]) -> list[tuple[PodSet, Hold]] | None:
-        """In a trial, do as `carry_out` would."""
+        """Do in a trial what `carry_out` would do."""
         if all(self.begin(self._wish(hop), moves) for hop in proposal.hops):
             return self._seat_all(proposal, moves)
         return None
@@ -128,7 +130,7 @@ class MoveTrials:
         return self.placer.find_on(pod_set.who, row, self.scope)
 
     def set_leaving(self, occupant: PlacedPod, *, leaves: bool = True) -> None:
-        """On the ledger alone: the evictor is not asked."""
+        """Have a pod count as leaving on the ledger alone, without asking the evictor."""
         self.spend(_CHECK_EFFORT // 5)
         set_staying(self.ledger, occupant, stays=not leaves)
 

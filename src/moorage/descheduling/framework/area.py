@@ -9,8 +9,11 @@ from moorage.ledger.nodes import Nodes, Row
 
 
 class Area:
-    """The ledger's columns may grow while a pass is paused, so plugins keep their arrays in the
-    area's own order, and turn them into the ledger's masks at the last moment."""
+    """A set of nodes with an order of its own.
+
+    The ledger's columns may grow while a pass is paused, so plugins keep their arrays in the area's
+    order, and turn them into the ledger's masks at the last moment.
+    """
 
     def __init__(self, nodes: Nodes, rows: Sequence[Row] = ()) -> None:
         self._nodes = nodes
@@ -25,7 +28,7 @@ class Area:
         )
 
     def mask(self, chosen: Mask | None = None) -> Mask:
-        """All of the area, or the chosen part, as a mask over the ledger's rows."""
+        """Return all of the area, or the chosen part, as a mask over the ledger's rows."""
         mask = self._nodes.nowhere()
         mask[self.index] = True if chosen is None else chosen
         return mask

@@ -20,10 +20,12 @@ Percentages = dict[str, float]
 
 
 class Labels(LabelSelector, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A label selector in a configuration, where an unknown field is an error."""
 
 
 class NameFilter(Strict, frozen=True):
+    """Names to include, or else names to exclude."""
+
     include: frozenset[str] = frozenset()
     exclude: frozenset[str] = frozenset()
 
@@ -51,6 +53,8 @@ class PodScope:
 
 
 class Scoped(Strict, frozen=True):
+    """The arguments by which most plugins choose the pods to look at."""
+
     namespaces: NameFilter = NameFilter()
     label_selector: Labels | None = None
 
@@ -64,7 +68,7 @@ def read_args(type_: type[T], args: Mapping[str, Any]) -> T:
 
 
 def selector_of(given: LabelSelector | str | None, field: str) -> Selector:
-    """An absent selector matches everything."""
+    """Compile a selector from the configuration. An absent one matches everything."""
     if isinstance(given, LabelSelector):
         given.check(field)
         return given.compiled()

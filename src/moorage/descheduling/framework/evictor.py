@@ -81,7 +81,7 @@ class ProfileEvictor:
         return not self._objection(pod)
 
     def is_evictable(self, pod: Pod) -> bool:
-        """Like `filter`, but blind to the limits on evictions that are under way."""
+        """Whether the filters let the pod go, leaving aside the evictions under way."""
         return not self._refusal(pod, for_now=False)
 
     def evict(

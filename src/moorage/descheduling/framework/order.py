@@ -24,7 +24,7 @@ def eviction_order(pod: Pod) -> tuple[int, int, bool]:
 
 
 def koordinator_order(pod: Pod) -> tuple[int, ...]:
-    """Callers add their own key, and then the newest first."""
+    """Return Koordinator's sort key. Callers add their own key, and then the newest first."""
     return (
         _class(pod),
         pod.spec.priority or 0,
@@ -56,7 +56,7 @@ def _class(pod: Pod) -> int:
 
 
 def _koordinator_qos(pod: Pod) -> int:
-    """With no label, Kubernetes' three classes stand for BE, LS and LSR."""
+    """Rank the pod's QoS. With no label, Kubernetes' three classes stand for BE, LS and LSR."""
     named = _KOORDINATOR_QOS.get(pod.metadata.labels.get("koordinator.sh/qosClass", ""))
     return _qos(pod) if named is None else named
 

@@ -37,12 +37,16 @@ class Mention(NamedTuple):
 
 
 class PluginArgs(NamedTuple):
+    """A plugin's arguments, and the field that gives them."""
+
     args: Json
     field: str
 
 
 @dataclass(frozen=True, slots=True)
 class ProfileSpec:
+    """One profile of the configuration: the plugins at each extension point."""
+
     name: str
     field: str
     node_selector: Selector
@@ -64,6 +68,8 @@ class EvictionLimits(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class DeschedulerPolicy:
+    """The descheduler's configuration, whichever of the two kinds gave it."""
+
     profiles: tuple[ProfileSpec, ...] = ()
     node_selector: Selector = Selector()  # noqa: RUF009
     limits: EvictionLimits = EvictionLimits()  # noqa: RUF009

@@ -22,6 +22,8 @@ Check = Callable[[Pod], str]
 
 
 class PriorityThreshold(Strict, frozen=True):
+    """The priority from which pods are left alone, as a number or a PriorityClass."""
+
     value: Priority | None = None
     name: str = ""
 

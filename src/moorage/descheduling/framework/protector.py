@@ -15,23 +15,23 @@ class Protector(ABC):
 
     @abstractmethod
     def protection(self, pod: Pod) -> str:
-        """What keeps the pod in place for good."""
+        """Say what keeps the pod in place for good."""
 
     def delay(self, pod: Pod) -> str:
-        """What keeps it in place while other evictions are under way."""
+        """Say what keeps the pod in place while other evictions are under way."""
         return ""
 
     def reluctance(self, pod: Pod) -> str:
-        """Why, as the evict plugin, it would refuse the pod."""
+        """Say why this plugin, as the evict plugin, would refuse the pod."""
         return ""
 
     @abstractmethod
     def objection(self, pod: Pod) -> str:
-        """What the costlier check finds."""
+        """Say what the costlier check has against the pod's eviction."""
 
     @abstractmethod
     def destinations(self) -> Mask:
-        """The nodes that deschedule plugins may choose among."""
+        """Return the nodes that deschedule plugins may choose among."""
 
     def filter(self, pod: Pod) -> bool:
         return not (self.protection(pod) or self.delay(pod))

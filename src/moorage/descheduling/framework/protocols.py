@@ -20,7 +20,7 @@ EVICTION_REASON: ContextVar[str] = ContextVar("evictionReason", default="")
 
 
 def context_with_plugin_name(name: str) -> Context:
-    """A child of the current context. Each plugin runs in its own, so nothing leaks to the next."""
+    """Return a child of the current context for a plugin, so that nothing leaks to the next."""
     context = copy_context()
     context.run(EVICTION_PLUGIN_NAME.set, name)
     return context
@@ -28,7 +28,7 @@ def context_with_plugin_name(name: str) -> Context:
 
 @contextmanager
 def eviction_reason(reason: str) -> Iterator[None]:
-    """The reason of every eviction in the `with` block that gives none of its own."""
+    """Set the reason of every eviction in the `with` block that gives none of its own."""
     token = EVICTION_REASON.set(reason)
     try:
         yield
@@ -38,13 +38,15 @@ def eviction_reason(reason: str) -> Iterator[None]:
 
 @dataclass(frozen=True, slots=True)
 class EvictOptions:
+    """Which plugin asks for an eviction and why, and how the pod is to be deleted."""
+
     plugin_name: str = ""
     reason: str = ""
     """Free text for the Event and the job."""
     delete_options: DeleteOptions | None = None
 
     def filled_from_context(self) -> "EvictOptions":
-        """Explicit values win."""
+        """Return the options with an empty name or reason taken from the context variables."""
         return replace(
             self,
             plugin_name=self.plugin_name or EVICTION_PLUGIN_NAME.get(),
@@ -54,6 +56,8 @@ class EvictOptions:
 
 @dataclass(frozen=True, slots=True)
 class Status:
+    """The result of running a plugin."""
+
     error: str = ""
     """Empty means success."""
 
@@ -74,24 +78,32 @@ def all_of(*filters: PodFilter) -> PodFilter:
 
 
 class Plugin(Protocol):
+    """What every descheduler plugin has."""
+
     @property
     def name(self) -> str: ...
 
 
 @runtime_checkable
 class DeschedulePlugin(Plugin, Protocol):
+    """A plugin that evicts pods for what is wrong with each of them."""
+
     def deschedule(self, nodes: Sequence[Node]) -> Steps | Status | None:
         """Judge pods one by one, and evict through the handle's evictor."""
 
 
 @runtime_checkable
 class BalancePlugin(Plugin, Protocol):
+    """A plugin that evicts pods for how they are spread."""
+
     def balance(self, nodes: Sequence[Node]) -> Steps | Status | None:
         """Judge how a set of pods is spread, and evict through the handle's evictor."""
 
 
 @runtime_checkable
 class FilterPlugin(Plugin, Protocol):
+    """A plugin that protects pods from eviction."""
+
     def filter(self, pod: Pod) -> bool:
         """Whether the pod may be evicted at all."""
 
@@ -101,6 +113,8 @@ class FilterPlugin(Plugin, Protocol):
 
 @runtime_checkable
 class EvictPlugin(Plugin, Protocol):
+    """The plugin that has the last word on each of its profile's evictions."""
+
     def evict(self, pod: Pod, options: EvictOptions) -> bool:
         """Whether the eviction is accepted. A move's destination is held already.
 
@@ -110,6 +124,8 @@ class EvictPlugin(Plugin, Protocol):
 
 
 class Evictor(Protocol):
+    """What a plugin calls to check a pod, and to move or remove it."""
+
     def filter(self, pod: Pod) -> bool:
         """Whether every filter plugin of the profile says yes."""
 
@@ -129,8 +145,10 @@ class Evictor(Protocol):
 
 
 class PluginsRunner(Protocol):
+    """Runs a profile's plugins."""
+
     def run_deschedule_plugins(self, nodes: Sequence[Node]) -> Generator[None, None, Status]:
-        """In configured order. A failure does not stop the rest, and the errors are joined."""
+        """Run the plugins in order. A failure does not stop the rest, and the errors are joined."""
 
     def run_balance_plugins(self, nodes: Sequence[Node]) -> Generator[None, None, Status]: ...
 
@@ -149,12 +167,12 @@ class Handle(PluginsRunner, Protocol):
     def is_dry_run(self) -> bool: ...
 
     def pods_assigned_to_node(self, node: str, only: PodFilter | None = None) -> list[Pod]:
-        """Finished pods are included; pods that are being moved or removed are not."""
+        """List a node's pods, with the finished ones but not those being moved or removed."""
 
     def record_event(
         self, about: Pod | Node, reason: str, message: str, *, warning: bool = False
     ) -> None:
-        """The Event's source is the profile's name. A dry run records none."""
+        """Record an Event whose source is the profile's name. A dry run records none."""
 
     def request_eviction(self, pod: Pod, options: EvictOptions) -> bool:
-        """For evict plugins: use the Eviction API, once the destination is on record."""
+        """Have the pod evicted once its destination is on record. It is for evict plugins."""

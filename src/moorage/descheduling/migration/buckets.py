@@ -6,6 +6,8 @@ _ROUNDING_SECONDS = 1e-4
 
 
 class Buckets:
+    """Rate limits, one for each key."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._full_at: dict[object, float] = {}

@@ -69,6 +69,8 @@ class _Arbitration(Strict, frozen=True):
 
 
 class MigrationArgs(Strict, frozen=True):
+    """MigrationController's arguments, with Koordinator's names and defaults."""
+
     dry_run: bool = False
     evict_failed_bare_pods: bool = False
     evict_all_bare_pods: bool = False
@@ -158,7 +160,8 @@ class MigrationRules:
             self._buckets.take(key, seconds * tokens)
 
     def _rates(self, pod: Pod) -> list[tuple[object, float, int]]:
-        """Each bucket that applies: its key, the seconds that a token takes, and its size."""
+        """List the pod's buckets, each with its key, the seconds that a token takes, and its
+        size."""
         rates: list[tuple[object, float, int]] = []
         pod_index, args = self._pod_index, self.args
         if self._workload_seconds and (workload := pod_index.workload_of(pod)):

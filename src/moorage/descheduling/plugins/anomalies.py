@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Patience(NamedTuple):
+    """How many passes make a node's load an anomaly or end one, and how long one lasts."""
+
     abnormalities: int
     normalities: int
     timeout_seconds: float
@@ -18,6 +20,8 @@ class _Anomaly:
 
 
 class Anomalies:
+    """Counts, for each node, the passes on which its load was high or normal."""
+
     def __init__(self, patience: Patience) -> None:
         self._patience = patience
         self._high_passes: dict[str, int] = {}

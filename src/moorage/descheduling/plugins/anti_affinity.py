@@ -27,6 +27,8 @@ class _Term(NamedTuple):
 
 
 class RemovePodsViolatingInterPodAntiAffinity(Strategy):
+    """Moves each pod whose own required anti-affinity is broken."""
+
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         self._scope = read_args(Scoped, given).scope()
@@ -80,7 +82,7 @@ class RemovePodsViolatingInterPodAntiAffinity(Strategy):
         return self._matches[term]
 
     def _rival(self, occupant: PlacedPod, term: AffinityTerm) -> Occupant | None:
-        """Room that is merely kept for a pod is no reason to evict, unless a move brings it."""
+        """Find a pod that breaks the term. Held room counts only if a move brings a pod there."""
         key = term.topology_key
         domain = occupant.row.node.metadata.labels.get(key)
         for row, _ in self._rows_with_peers(term):

@@ -61,7 +61,7 @@ class _Args(Strict, frozen=True):
     ignore_pods_without_pdb: bool = field(default=False, name="ignorePodsWithoutPDB")
 
     def switched(self) -> set[str]:
-        """The protections that differ from their default."""
+        """Return the protections that differ from their default."""
         flags = {
             "PodsWithLocalStorage": self.evict_local_storage_pods,
             "DaemonSetPods": self.evict_daemon_set_pods,
@@ -79,6 +79,8 @@ class _Args(Strict, frozen=True):
 
 
 class DefaultEvictor(Protector):
+    """Applies the Kubernetes descheduler's protections, and evicts directly."""
+
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         args = self._args = read_args(_Args, given)
         args.priority_threshold.check()

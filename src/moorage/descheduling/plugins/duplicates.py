@@ -43,6 +43,8 @@ class _Group:
 
 
 class RemoveDuplicates(Strategy):
+    """Moves the replicas that are above a node's even share to nodes below it."""
+
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         self._args = read_args(_Args, given)

@@ -39,6 +39,8 @@ class _Watch:
 
 
 class LowNodeLoad(Strategy):
+    """Moves pods from nodes whose measured use stays high to nodes where it is low."""
+
     def __init__(
         self, given: Mapping[str, Any], profile: DeschedulerProfile, meters: Meters
     ) -> None:
@@ -96,7 +98,7 @@ class LowNodeLoad(Strategy):
     def _balance(
         self, watch: _Watch, pool: list[_Watch], skipped: set[str], relieved: set[str]
     ) -> Iterator[None]:
-        """A node that an earlier pool took for a source is left out of the later ones."""
+        """Relieve a pool's high nodes, but for those that an earlier pool took for sources."""
         gauge = watch.gauge
         assert gauge is not None
         rows = gauge.area.rows
@@ -157,14 +159,14 @@ class LowNodeLoad(Strategy):
 
 
 def _closest_fit(use: Use, excess: Use, weights: Use) -> tuple[bool, float]:
-    """The smallest pod that covers the excess, then the larger; then the rest, largest first."""
+    """Sort first the smallest pod that covers the excess; last the small ones that do not."""
     size = sum(weights.get(name, 1) * use.get(name, 0) / over for name, over in excess.items())
     covers = all(use.get(name, 0) >= over * (1 - 1e-9) for name, over in excess.items())
     return (False, size) if covers else (True, -size)
 
 
 def _allocatable(row: Row) -> Use:
-    """Koordinator may amplify a node's allocatable, and then notes the true one."""
+    """Return a node's true allocatable, which Koordinator notes when it amplifies one."""
     if raw := row.node.metadata.annotations.get(_RAW_ALLOCATABLE):
         return row.capacity | (from_annotation(Amounts, raw) or {})
     return row.capacity

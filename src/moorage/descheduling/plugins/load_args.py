@@ -59,6 +59,8 @@ class _PodSelector(Strict, frozen=True):
 
 
 class LoadArgs(_Pool, frozen=True):
+    """LowNodeLoad's arguments, with Koordinator's names and defaults."""
+
     paused: bool = False
     dry_run: bool = False
     node_fit: bool = True

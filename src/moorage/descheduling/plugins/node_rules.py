@@ -27,6 +27,8 @@ class _TaintsArgs(Scoped, frozen=True):
 
 
 class RemovePodsViolatingNodeTaints(Strategy):
+    """Moves the pods that do not tolerate a taint of their node."""
+
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         args = self._args = read_args(_TaintsArgs, given)
@@ -86,6 +88,8 @@ class _AffinityArgs(Scoped, frozen=True, kw_only=True):
 
 
 class RemovePodsViolatingNodeAffinity(Strategy):
+    """Moves the pods whose node fails their affinity, or that prefer another."""
+
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         args = read_args(_AffinityArgs, given)
@@ -138,7 +142,7 @@ class RemovePodsViolatingNodeAffinity(Strategy):
         return Wish(occupant.pod, "it prefers another node", weights > here, weights)
 
     def _weigh(self, rules: NodeRules) -> tuple[Ints, int]:
-        """Each node's sum of matched weights, and the greatest."""
+        """Return each node's sum of matched weights, and the greatest."""
         nodes = self.ledger.nodes
         if self._weights_version != nodes.version or len(self._weights) > 1024:
             self._weights, self._weights_version = {}, nodes.version

@@ -72,6 +72,8 @@ class _LifeTimeArgs(Scoped, frozen=True):
 
 
 class PodLifeTime(Strategy):
+    """Removes pods by their age, state, conditions or exit codes."""
+
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         args = self._args = read_args(_LifeTimeArgs, given)
@@ -133,6 +135,8 @@ class _FailedArgs(Scoped, frozen=True):
 
 
 class RemoveFailedPods(Strategy):
+    """Removes the pods that have failed."""
+
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         self._args = read_args(_FailedArgs, given)
@@ -167,6 +171,8 @@ class _RestartsArgs(Scoped, frozen=True, kw_only=True):
 
 
 class RemovePodsHavingTooManyRestarts(Strategy):
+    """Removes the pods whose containers have restarted too often."""
+
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         self._args = read_args(_RestartsArgs, given)

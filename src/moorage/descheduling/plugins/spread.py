@@ -46,6 +46,8 @@ class _Group:
 
 
 class RemovePodsViolatingTopologySpreadConstraint(Strategy):
+    """Moves pods from the fullest domain while the skew is above its limit."""
+
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         args = read_args(_Args, given)
@@ -119,7 +121,7 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
         return Wish(occupant.pod, reason, allowed, -there)
 
     def _worsening(self, group: _Group, occupant: PlacedPod) -> Mask:
-        """The nodes on which the pod would push the skew past its limit, or further past it."""
+        """Return the nodes on which the pod would push the skew past its limit, or further past."""
         counts, of_row = self._counts(group), group.division.of_row
         before, source = np.ptp(counts[1:]), of_row[occupant.row.index]
         counts[source] -= 1

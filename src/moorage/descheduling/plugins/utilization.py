@@ -113,6 +113,8 @@ class _LowArgs(_Args, frozen=True):
 
 
 class LowNodeUtilization(_Utilization):
+    """Moves pods from nodes above the target to nodes under the thresholds."""
+
     _args: _LowArgs
 
     def __init__(
@@ -183,6 +185,8 @@ class _HighArgs(_Args, frozen=True):
 
 
 class HighNodeUtilization(_Utilization):
+    """Moves all pods off the nodes that are under the thresholds."""
+
     _args: _HighArgs
 
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:

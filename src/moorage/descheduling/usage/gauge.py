@@ -77,7 +77,7 @@ class Gauge:
         return exceeds & self.known
 
     def excess(self, at: int) -> dict[str, float]:
-        """What a node would have to shed, of each resource that is over."""
+        """Return what a node would have to shed, of each resource that is over."""
         scale = self._scale[:, at]
         beyond = self._used[:, at] * scale - self._high[:, 0]
         return {
