@@ -23,7 +23,7 @@ from moorage.kube.writes import Event
 from moorage.ledger.nodes import Presence
 from moorage.ledger.occupants import Hold
 from moorage.placement.units import PodSet, Unit
-from moorage.provisioning.requests.refusal import told
+from moorage.provisioning.scale_up.estimates import told
 from moorage.queueing.workloads import refusal as queueing
 from moorage.report.page.quota import overview_of
 from moorage.report.text import counted, rounded_amount, some_of

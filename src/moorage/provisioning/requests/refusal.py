@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from moorage.kube.meta import Ref
 from moorage.placement.units import Shortfall
-from moorage.provisioning.scale_up.estimates import GroupVerdict
+from moorage.provisioning.scale_up.estimates import GroupVerdict, told
 
-_MOST_GROUPS_TOLD = 10
 
 
 class Unmet(NamedTuple):
+    """The pods of a request that found no room, and what each group said."""
+
     shortfall: Shortfall
     groups: Sequence[GroupVerdict] | None = None
     """`None` if its class never adds nodes."""
@@ -28,15 +29,8 @@ class Unmet(NamedTuple):
 
 
 class RequestJudgement(NamedTuple):
+    """What `explain` says of one request."""
+
     request: Ref
     message: str
     unmet: Unmet | None = None
-
-
-def told(groups: Sequence[GroupVerdict]) -> str:
-    if not groups:
-        return "There is no node group."
-    parts = [f"{group}: {reason}" for group, reason in groups[:_MOST_GROUPS_TOLD]]
-    if rest := len(groups[_MOST_GROUPS_TOLD:]):
-        parts.append(f"and {rest} more")
-    return f"No node group can help: {'; '.join(parts)}."

@@ -21,7 +21,7 @@ from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.provisioning.closed_nodes import daemon_set_of
 from moorage.provisioning.consumers import Consumers, request_of
 from moorage.provisioning.groups.state import NodePhase
-from moorage.provisioning.requests.refusal import told
+from moorage.provisioning.scale_up.estimates import told
 from moorage.provisioning.scale_up.domains import GrowthDomain, domains_for, is_together
 from moorage.provisioning.scale_up.notices import Notices
 from moorage.provisioning.scale_up.share_records import ShareRecords
@@ -216,35 +216,17 @@ class ScaleUp:
         return [self._shares.grant(unit_of[hold.pod.metadata.uid], [hold]) for _, hold in placed]
 
     def _serve_gang(self, gang: Blocked) -> list[NodeShare]:
-        models = filter(None, map(self._groups.model, self._groups.by_ref.values()))
-        domains = domains_for(gang.unit, (model.whole for model in models))
-        if len(domains) > 1:
-            domains.sort(key=partial(self._new_nodes_within, gang))
-        for domain in domains:
-            with self._core.ledger.transaction() as transaction:
-                if not (holds := self._hold_gang(gang, domain)):
-                    continue
-                transaction.keep()
-            return [self._shares.grant(gang.unit, holds)]
-        return []
-
-    def _new_nodes_within(self, gang: Blocked, domain: GrowthDomain) -> float:
-        with self._core.ledger.transaction():
-            coming = map(self._groups.coming, {hold.row for hold in self._hold_gang(gang, domain)})
-            phases = [new.phase for new in coming if new is not None]
-            return phases.count(NodePhase.PLANNED) if phases else math.inf
-
-    def _hold_gang(self, gang: Blocked, domain: GrowthDomain) -> list[Hold]:
-        """Call it in a transaction, and undo that if there are no holds."""
-        seat = partial(self._shares.seat, gang.unit)
-        try:
-            placed = self._supply.place(gang.unit, seat, domain=domain)
-        except PluginFailed:
-            return []
-        holds = [] if isinstance(placed, Shortfall) else [hold for _, hold in placed]
-        rows = [hold.row for hold in holds]
-        # If it fits as things are, then room is not what it lacks.
-        return holds if any(map(self._groups.coming, rows)) and is_together(gang.unit, rows) else []
+        with self._core.ledger.transaction() as transaction:
+            try:
+                placed = self._supply.place(gang.unit, partial(self._shares.seat, gang.unit))
+            except PluginFailed:
+                return []
+            holds = [] if isinstance(placed, Shortfall) else [hold for _, hold in placed]
+            # If it fits as things are, then room is not what it lacks.
+            if not any(self._groups.coming(hold.row) for hold in holds):
+                return []
+            transaction.keep()
+        return [self._shares.grant(gang.unit, holds)]
 
     def _displace_for(self, unmet: list[Blocked], blocked: dict[Ref, Blocked]) -> None:
         """Where no more nodes can be had, those that are coming go to the higher priority."""

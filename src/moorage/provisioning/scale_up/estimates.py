@@ -1,5 +1,6 @@
 """What growing each group would achieve, found by packing nodes that are then taken back."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -19,8 +20,12 @@ from moorage.provisioning.groups.state import NodeGroupState
 from moorage.provisioning.scale_up.expanders import Expanders, Option
 from moorage.provisioning.scale_up.packing import Load
 
+_MOST_GROUPS_TOLD = 10
+
 
 class Estimate(NamedTuple):
+    """What one group could do for a load."""
+
     group: NodeGroupState
     option: Option
     counts: Ints
@@ -28,12 +33,16 @@ class Estimate(NamedTuple):
 
 
 class GroupVerdict(NamedTuple):
+    """What stands in one group's way, for a pod that found no room."""
+
     group: Ref
     reason: str
     """Why it cannot help."""
 
 
 class Estimator:
+    """Tries each group on a load, without keeping anything."""
+
     def __init__(
         self, core: Core, groups: NodeGroups, limits: GrowthLimits, expanders: Expanders
     ) -> None:
@@ -134,8 +143,18 @@ class Estimator:
 
 
 def _repeat(placed: dict[int, int], left: Ints, most: int) -> int:
-    """The next nodes would be filled just like this one, for as long as the pods last."""
+    """Count the further nodes that would be filled just like this one, and take their pods."""
     numbers, counts = list(placed), np.array(list(placed.values()))
     times = min(most, int((left[numbers] // counts).min()))
     left[numbers] -= times * counts
     return times
+
+
+def told(groups: Sequence[GroupVerdict]) -> str:
+    """Say in one sentence why no group can help."""
+    if not groups:
+        return "There is no node group."
+    parts = [f"{group}: {reason}" for group, reason in groups[:_MOST_GROUPS_TOLD]]
+    if rest := len(groups[_MOST_GROUPS_TOLD:]):
+        parts.append(f"and {rest} more")
+    return f"No node group can help: {'; '.join(parts)}."

@@ -37,6 +37,8 @@ class Option(NamedTuple):
 
 
 class Expanders:
+    """Ranks groups by Cluster Autoscaler's expanders."""
+
     def __init__(self, cluster: Cluster, settings: ProvisioningSettings) -> None:
         self._outbox = cluster.outbox
         self._namespace = settings.priority_expander_namespace
@@ -52,7 +54,7 @@ class Expanders:
             cluster.store[ExpanderPriorities].listen(self._on_priorities)
 
     def ranked(self, options: Sequence[Option]) -> list[Option]:
-        """The best first. Each expander breaks the ties of the one before, and names the last."""
+        """Sort the best first. Each expander breaks the ties of the one before; then names do."""
         return sorted(
             options, key=lambda option: ([cost(option) for cost in self._costs], str(option.group))
         )

@@ -25,7 +25,7 @@ class Batch:
 
     def __init__(self, first: PodSet, placer: Placer, scope: Scope) -> None:
         self.pod_sets = deque([first])
-        self.scope = first.scope or scope
+        self.scope = scope
         self.ahead = self.scope._replace(among=None, with_ordered=True)
         """For nodes to come, which no mask that was made before them can speak for."""
         shape = first.who.shape
@@ -77,14 +77,17 @@ class Load:
     ) -> None:
         self._placer = placer
         self._domain = domain
+        nodes = placer.ledger.nodes
+        within = domain.narrow(nodes, scope)
         found: dict[object, Batch] = {}
         for pod_set in pod_sets:
             if pod_set.size > 0:
-                key = _likeness(pod_set, has_terms=bool(placer.access.to(pod_set.who, scope)))
+                key = _equivalence_key(pod_set, has_terms=bool(placer.access.to(pod_set.who, scope)))
                 if key in found:
                     found[key].pod_sets.append(pod_set)
                 else:
-                    found[key] = Batch(pod_set, placer, scope)
+                    own = domain.narrow(nodes, pod_set.scope) if pod_set.scope else within
+                    found[key] = Batch(pod_set, placer, own)
         self.batches = list(found.values())
         sizes = [sum(each.size for each in batch.pod_sets) for batch in self.batches]
         self.left: Ints = np.array(sizes, np.int64)
@@ -100,7 +103,7 @@ class Load:
         """A batch to place before the others."""
 
     def order(self, capacity: Mapping[str, int]) -> Ints:
-        """By priority, then by the share of such a node's CPU and memory. Devices weigh most."""
+        """Sort the batches by priority, then by their share of such a node. GPUs weigh most."""
         share = np.zeros(len(self.batches))
         for name, asks in zip(self.resources, self._asks, strict=True):
             if capacity.get(name) and (name in (CPU, MEMORY) or "/" in name):
@@ -216,8 +219,11 @@ class Load:
         return sum(placed.values()) > before
 
 
-def _likeness(pod_set: PodSet, *, has_terms: bool) -> object:
-    """Labels count only where its own rules read them, or an indexed Job would be all unlike."""
+def _equivalence_key(pod_set: PodSet, *, has_terms: bool) -> object:
+    """Key the pods of one batch.
+
+    Labels count only where the pod's own rules read them, or an indexed Job would be all unlike.
+    """
     who = pod_set.who
     shape, labels = who.shape, who.shape.identity.labels
     peers = [each.peers for each in shape.affinity_terms] + [each.peers for each in shape.spreads]

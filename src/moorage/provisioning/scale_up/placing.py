@@ -26,7 +26,11 @@ _NOT_READY = "node(s) were not ready"
 
 
 class Placing(Generic[C]):
-    """Run it inside a transaction."""
+    """Seats a load on the room there is, and plans nodes for the rest.
+
+    While pods are left, the group that the expanders like best is grown for as many as it takes.
+    Run it inside a transaction.
+    """
 
     def __init__(
         self,
@@ -78,7 +82,7 @@ class Placing(Generic[C]):
         return Shortfall(len(self.placed), needed, stuck.next, why)
 
     def _incompleteness(self, estimate: Estimate) -> tuple[bool, bool, bool]:
-        """Best is a group that takes all, and next one that splits no pod set."""
+        """Rank first a group that takes all, and next one that splits no pod set."""
         left, counts, first = self._load.left, estimate.counts, self._load.first
         skips_first = first is not None and counts[first] < left[first]
         return (
@@ -142,7 +146,7 @@ class Placing(Generic[C]):
             self._load.fill(row, orders[key], left, self._put)
 
     def _grow(self, group: NodeGroupState, counts: Ints, nodes: int) -> bool:
-        """Rows are added in ever larger lots, for as long as all of them find use."""
+        """Plan nodes of the group in ever larger lots, for as long as all of them find use."""
         left, added = np.minimum(counts, self._load.left), 0
         wanted = left.copy()
         while added < nodes and left.any():
@@ -163,7 +167,7 @@ class Placing(Generic[C]):
         return added > 0
 
     def _grow_again(self) -> bool:
-        """Spreading takes a node from each zone in turn. The groups need not be ranked anew."""
+        """Plan one more node of a group chosen before, as spreading takes each zone in turn."""
         for group, batches in list(self._chosen.items()):
             nodes = min(1, self._limits.headroom(group, self._added).nodes)
             if self._grow(group, self._load.left * batches, nodes):

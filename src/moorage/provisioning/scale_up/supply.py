@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
 
+from moorage.ledger.nodes import Row
+from moorage.kube.node import HOSTNAME
+from moorage.provisioning.groups.state import NodePhase
 from moorage.feature import Core
 from moorage.ledger.occupants import Occupant
 from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Scope
 from moorage.placement.bounds import most_pods
-from moorage.placement.placing import place_unit
+from moorage.placement.placing import place_unit, with_implied_topology
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit
 from moorage.placement.verdict import refusal
 from moorage.provisioning.groups.limits import GrowthLimits
 from moorage.provisioning.groups.node_groups import NodeGroups
-from moorage.provisioning.scale_up.domains import ANY_DOMAIN, GrowthDomain
+from moorage.provisioning.scale_up.domains import ANY_DOMAIN, GrowthDomain, domains_for
 from moorage.provisioning.scale_up.estimates import Estimator
 from moorage.provisioning.scale_up.packing import Load
 from moorage.provisioning.scale_up.placing import Placing, on_ready
@@ -27,8 +30,11 @@ MOST_PODS = 150_000
 
 
 class Supply:
-    """It only plans: the rows that it adds are undone with the transaction, and cost nothing
-    until they are bought."""
+    """The `NodeSupply`: places units on Ready nodes, on nodes to come, and on nodes that it plans.
+
+    It only plans. The rows that it adds are undone with the transaction, and cost nothing until
+    they are bought.
+    """
 
     def __init__(
         self, core: Core, groups: NodeGroups, limits: GrowthLimits, estimator: Estimator
@@ -39,17 +45,88 @@ class Supply:
         self.estimator = estimator
         self.listeners = groups.on_change
 
-    def place(
-        self, unit: Unit, seat: Seat[C], domain: GrowthDomain = ANY_DOMAIN
-    ) -> list[tuple[PodSet, C]] | Shortfall:
-        """Like `place_unit`, but with as many pods beyond the minimum as can be had."""
-        scope = unit.scope
+    def place(self, unit: Unit, seat: Seat[C]) -> list[tuple[PodSet, C]] | Shortfall:
+        """Seat the unit's minimum, and on new nodes as many more pods as can be had.
+
+        A unit with a topology, stated or implied by affinity to itself, goes into a domain that
+        has room already, or else into the one that needs the fewest new nodes.
+        """
+        placer, nodes = self.core.placer, self.core.ledger.nodes
         self.groups.forget_undone()
-        if (excess := self._excess(unit, scope, may_grow=True)) is not None:
+        if (excess := self._excess(unit, unit.scope, may_grow=True)) is not None:
             return excess
-        if domain is not ANY_DOMAIN:
-            scope = scope._replace(among=domain.mask(self.core.ledger.nodes))
-        load = partial(Load, self.core.placer, scope=scope, domain=domain)
+        shapes = (each.who.shape for each in unit.pod_sets)
+        if unit.needed > 1 and all(placer.profile(each).checks_pod_affinity for each in shapes):
+            unit = with_implied_topology(self.core.ledger, unit)
+        if unit.topology is None:
+            return self._place_within(unit, seat, ANY_DOMAIN)
+        as_it_is = place_unit(placer, unit._replace(scope=on_ready(nodes, unit.scope)), seat)
+        if not isinstance(as_it_is, Shortfall):
+            return as_it_is
+        models = filter(None, map(self.groups.model, self.groups.by_ref.values()))
+        domains = domains_for(unit.topology, unit.pins, (model.whole for model in models))
+        if HOSTNAME in unit.topology.required:
+            return self._place_on_one_node(unit, seat, domains) or as_it_is
+        return self._place_in_cheapest(unit, seat, domains) if domains else as_it_is
+
+    def place_on_ready(self, unit: Unit, seat: Seat[C]) -> list[tuple[PodSet, C]] | Shortfall:
+        """Seat the unit on Ready nodes alone, outside every hold."""
+        scope = on_ready(self.core.ledger.nodes, AS_STRANGER)
+        return self._excess(unit, scope, may_grow=False) or place_unit(
+            self.core.placer, unit._replace(scope=scope), seat
+        )
+
+    def place_each(self, pod_sets: Sequence[PodSet], seat: Seat[C]) -> list[tuple[PodSet, C]]:
+        """Seat as many as can be had of pods that are independent and fit no present node."""
+        self.groups.forget_undone()
+        placing = self._placing(Load(self.core.placer, pod_sets, ANYWHERE), seat)
+        with self.core.ledger.transaction() as transaction:
+            placing.run(uses_present=False, wants_all=False)
+            transaction.keep()
+        return placing.placed
+
+    def _place_in_cheapest(
+        self, unit: Unit, seat: Seat[C], domains: list[GrowthDomain]
+    ) -> list[tuple[PodSet, C]] | Shortfall:
+        def cost(domain: GrowthDomain) -> tuple[bool, int]:
+            with self.core.ledger.transaction():
+                if isinstance(placed := self._place_within(unit, seat, domain), Shortfall):
+                    return True, -placed.placed
+                coming = map(self.groups.coming, {occupant.row for _, occupant in placed})
+                return False, sum(new.phase is NodePhase.PLANNED for new in coming if new)
+
+        return self._place_within(unit, seat, min(domains, key=cost) if domains[1:] else domains[0])
+
+    def _place_on_one_node(
+        self, unit: Unit, seat: Seat[C], domains: list[GrowthDomain]
+    ) -> list[tuple[PodSet, C]] | None:
+        """Try the nodes that are coming, and then one new node of each group."""
+        placer, ledger, now = self.core.placer, self.core.ledger, self.core.cluster.clock.now
+
+        def place_on(rows: list[Row]) -> list[tuple[PodSet, C]] | None:
+            among = ledger.nodes.nowhere().copy()
+            among[[row.index for row in rows]] = True
+            scope = unit.scope._replace(among=among, with_ordered=True)
+            placed = place_unit(placer, unit._replace(scope=scope), seat)
+            return None if isinstance(placed, Shortfall) else placed
+
+        awake = (each for each in self.groups.by_ref.values() if each.resting_until <= now)
+        if placed := place_on([row for group in awake for row in group.coming]):
+            return placed
+        for domain in domains:
+            for estimate in self.estimator.ranked(Load(placer, unit.pod_sets, unit.scope, domain), 0):
+                with ledger.transaction() as transaction:
+                    if placed := place_on([self.groups.plan(estimate.group).row]):
+                        transaction.keep()
+                        return placed
+                self.groups.forget_undone()
+        return None
+
+    def _place_within(
+        self, unit: Unit, seat: Seat[C], domain: GrowthDomain
+    ) -> list[tuple[PodSet, C]] | Shortfall:
+        self.groups.forget_undone()
+        load = partial(Load, self.core.placer, scope=unit.scope, domain=domain)
         first = self._attempt(unit, load(unit.pod_sets), seat)
         if not isinstance(first, Shortfall) or first.pod_set is None:
             return first
@@ -68,21 +145,6 @@ class Supply:
             if not isinstance(again, Shortfall):
                 return again
         return first
-
-    def place_on_ready(self, unit: Unit, seat: Seat[C]) -> list[tuple[PodSet, C]] | Shortfall:
-        scope = on_ready(self.core.ledger.nodes, AS_STRANGER)
-        return self._excess(unit, scope, may_grow=False) or place_unit(
-            self.core.placer, unit._replace(scope=scope), seat
-        )
-
-    def place_each(self, pod_sets: Sequence[PodSet], seat: Seat[C]) -> list[tuple[PodSet, C]]:
-        """As many as can be had, of pods that do not need each other and fit no present node."""
-        self.groups.forget_undone()
-        placing = self._placing(Load(self.core.placer, pod_sets, ANYWHERE), seat)
-        with self.core.ledger.transaction() as transaction:
-            placing.run(uses_present=False, wants_all=False)
-            transaction.keep()
-        return placing.placed
 
     def _placing(self, load: Load, seat: Seat[C]) -> Placing[C]:
         return Placing(self.core, self.groups, self.limits, self.estimator, load, seat)
@@ -112,7 +174,7 @@ class Supply:
         return short
 
     def _excess(self, unit: Unit, scope: Scope, *, may_grow: bool) -> Shortfall | None:
-        """Refuses, by arithmetic alone, a count that cannot fit. `count` has no upper bound."""
+        """Refuse, by arithmetic alone, a count that cannot fit. `count` has no upper bound."""
         needed = unit.needed
         if needed > MOST_PODS:
             largest = max(unit.pod_sets, key=lambda each: each.size)
