@@ -11,6 +11,8 @@ Name = tuple[str, str]
 
 
 class Consumers:
+    """An index from each request's name to its consumers, which tells when one is bound."""
+
     def __init__(self, core: Core, on_bound: Callable[[Name, Pod], None]) -> None:
         self._on_bound = on_bound
         self._pods: dict[Name, dict[str, Pod]] = {}

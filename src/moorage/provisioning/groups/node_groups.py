@@ -156,6 +156,8 @@ class NodeGroups:
         self.version += 1
         for listener in self.on_news:
             listener(new)
+        while new.on_end:
+            new.on_end.pop(0)()
 
     def back_off(self, group: NodeGroupState, why: str) -> None:
         if self._clock.now >= group.resting_until:

@@ -1,5 +1,6 @@
 """What moorage knows of each node group beyond what its provider says."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
@@ -44,6 +45,8 @@ class UpcomingNode:
     failure: str = ""
     serial: int = 0
     """What records call it, as it has no name yet."""
+    on_end: list[Callable[[], object]] = field(default_factory=list)
+    """Called once, when it has arrived or will not come. Act on that in the next step."""
 
     @property
     def is_coming(self) -> bool:

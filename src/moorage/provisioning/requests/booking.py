@@ -5,6 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
+from collections.abc import Callable
+from moorage.feature import Core
+from moorage.provisioning.consumers import Consumers
+from moorage.provisioning.requests.orders import NodeOrder, counted_by_group
+from moorage.provisioning.requests.places import FollowedPlaces
+from moorage.provisioning.scale_down.removal import Removal
+from moorage.provisioning.scale_up.supply import Supply
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import ProvisioningRequest
 from moorage.ledger.nodes import Presence, Row
@@ -16,37 +23,43 @@ from moorage.provisioning.requests.records import OrderRecord, SlotRecord, detai
 from moorage.provisioning.requests.refusal import Unmet
 from moorage.provisioning.requests.slots import Slots
 
-if TYPE_CHECKING:
-    from moorage.provisioning.requests.controller import Requests
-
 
 class Booking:
+    """Finds room for a request's slots, keeps it, and writes and reads the record of it."""
+
     def __init__(
-        self, requests: "Requests", source: ProvisioningRequest, pod_sets: Sequence[PodSet]
+        self,
+        source: ProvisioningRequest,
+        pod_sets: Sequence[PodSet],
+        wake: Callable[[], object],
+        *,
+        core: Core,
+        supply: Supply,
+        removal: Removal,
+        consumers: Consumers,
+        places: FollowedPlaces,
     ) -> None:
-        self.slots = Slots(requests.core.placer, source.ref, pod_sets)
+        """`wake` gives the request another turn."""
+        self.slots = Slots(core.placer, source.ref, pod_sets)
+        self.order = NodeOrder(core, supply.groups, wake)
         self.doubted: dict[Hold, None] = {}
         """Slots whose nodes have changed."""
-        self._requests = requests
-        self._core = requests.core
-        self._groups = requests.supply.groups
+        self._core = core
+        self._supply = supply
+        self._groups = supply.groups
+        self._removal = removal
+        self._consumers = consumers
+        self._places = places
         self._source = source
         owner = source.metadata.controller
         self._owner_uid = owner.uid if owner else ""
         self._is_adopted = False
-        self._bought: dict[UpcomingNode, None] = {}
-        self._ordered_at = 0.0
         self._unrestored: SlotRecord | None = None
-        self._is_overdue = False
         self._encoded: dict[str, str] | None = None
-
-    @property
-    def has_bought(self) -> bool:
-        return bool(self._bought) or bool(self._ordered_at)
 
     def adopt(self) -> bool:
         """If its owner is a Workload that has places, those are its slots from now on."""
-        self._is_adopted = self._is_adopted or bool(self._requests.places.of(self._owner_uid))
+        self._is_adopted = self._is_adopted or bool(self._places.of(self._owner_uid))
         return self._is_adopted
 
     def use(self, consumer: Pod, occupant: Occupant | None) -> None:
@@ -81,7 +94,7 @@ class Booking:
 
     def place(self, unit: Unit, *, may_grow: bool) -> list[Hold] | Unmet:
         """The holds are on the ledger, but are not slots yet."""
-        supply, seat = self._requests.supply, self.slots.seat
+        supply, seat = self._supply, self.slots.seat
         placed = (
             supply.place(unit._replace(scope=AS_STRANGER), seat)
             if may_grow
@@ -110,49 +123,39 @@ class Booking:
                 moved += 1
         return moved, unmet if moved < missing else None
 
-    def failure(self) -> str:
-        """Why the nodes that it waits for will not all come, if they will not."""
-        if self._is_overdue:
-            return "its nodes did not arrive in time"
-        return next((new.failure for new in self._bought if new.phase is NodePhase.FAILED), "")
-
     def is_on_ready_nodes(self) -> bool:
         holds, ready = self.holds(), self._core.ledger.nodes.ready
         return len(holds) >= self.slots.unused and all(ready[hold.row.index] for hold in holds)
 
     def note_coming(self) -> list[UpcomingNode]:
-        """The nodes to come that it has holds on, and had none on before."""
-        coming = (self._groups.coming(row) for row in dict.fromkeys(h.row for h in self.holds()))
-        fresh = [new for new in coming if new is not None and new not in self._bought]
-        self._bought |= dict.fromkeys(fresh)
-        if any(new.phase is NodePhase.PLANNED for new in fresh) or not self._ordered_at:
-            self._ordered_at = self._core.cluster.clock.now if self._bought else 0.0
+        """Add to the order the nodes to come that hold slots, and return those new to it."""
         self._encoded = None
-        return fresh
+        return self.order.extend(hold.row for hold in self.holds())
 
     def progress(self) -> str:
-        groups = _by_group(new for new in self._bought if new.is_coming)
+        groups = counted_by_group(new for new in self.order.nodes if new.is_coming)
         return f"waiting for nodes: {groups}" if groups else "waiting for its Workload's places"
 
     def outlook(self, holds: list[Hold]) -> str:
         coming = (self._groups.coming(row) for row in dict.fromkeys(hold.row for hold in holds))
-        groups = _by_group(new for new in coming if new is not None)
+        groups = counted_by_group(new for new in coming if new is not None)
         return f"it fits with new nodes: {groups}" if groups else "it fits on the nodes there are"
 
     def settle(self) -> None:
         """It is provisioned, so its nodes are no longer its to give back."""
-        self._requests.places.keep_nodes(self._owner_uid)
-        self._bought, self._ordered_at, self._encoded = {}, 0.0, None
+        self._places.keep_nodes(self._owner_uid)
+        self.order.clear()
+        self._encoded = None
 
     def give_up(self) -> None:
         """Release the slots. Nodes that this leaves empty are closed before any pod is tried."""
         self.slots.release_all()
         self.doubted.clear()
-        self._requests.removal.undo(self._bought)
+        self._removal.undo(self.order.nodes)
         if self._is_adopted:
-            self._requests.places.leave_behind(self._owner_uid, self._bought)
-        self._bought = {}
-        self._ordered_at, self._is_overdue, self._encoded = 0.0, False, None
+            self._places.leave_behind(self._owner_uid, self.order.nodes)
+        self.order.clear()
+        self._encoded = None
 
     def details(self) -> dict[str, str]:
         if self._encoded is None:
@@ -177,59 +180,11 @@ class Booking:
                     for hold in self.slots.seat_on(row, number, wanted):
                         self.slots.keep(hold)
 
-    def restore_orders(self) -> list[UpcomingNode]:
+    def restore_orders(self) -> None:
         """Find the nodes that were ordered before a restart, so that none is ordered again."""
         record, self._unrestored = self._unrestored, None
-        if record is None or not record.orders:
-            return []
-        self._ordered_at, now = record.ordered_at, self._core.cluster.clock.now
-        groups = {group.key: group for group in self._groups.by_ref.values()}
-        for order in record.orders:
-            if (group := groups.get(order.group)) is None:
-                continue
-            for name in order.arrived:
-                if name in group.nodes:
-                    self._bought[self._arrived(group, name)] = None
-            candidates = iter(self._candidates(group, order))
-            for counts, serial in zip(order.coming, chain(order.serials, repeat(0)), strict=False):
-                among = chain(self._recalled(group, serial), candidates)
-                found = next((new for new in among if self._seat_all(new.row, counts)), None)
-                if found is None:
-                    self._is_overdue |= now >= self._ordered_at + self._groups.provision_seconds(
-                        group
-                    )
-                    break
-                self._bought[found] = None
-                if serial:
-                    self._groups.recall(group, serial, found.row)
-                if found.is_coming:
-                    self._groups.reclaim(found, self._ordered_at)
-        return list(self._bought)
-
-    def _recalled(self, group: NodeGroupState, serial: int) -> Iterator[UpcomingNode]:
-        if (row := group.recalled.get(serial)) is not None and row.presence is not Presence.ABSENT:
-            yield self._groups.coming(row) or self._arrived(group, row.name)
-
-    def _candidates(self, group: NodeGroupState, order: OrderRecord) -> list[UpcomingNode]:
-        """Those that other records have taken for theirs come last."""
-        taken = set(group.recalled.values())
-        return sorted(self._new_nodes(group, order), key=lambda new: new.row in taken)
-
-    def _new_nodes(self, group: NodeGroupState, order: OrderRecord) -> Iterator[UpcomingNode]:
-        """Nodes that arrived while nobody watched, and then those that are still to come."""
-        known = {*order.arrived, *(new.name for new in group.coming.values())}
-        nodes = self._core.ledger.nodes
-        for name in group.nodes:
-            row = nodes.get(name)
-            is_fresh = row is not None and row.node.metadata.created_at >= int(self._ordered_at)
-            if is_fresh and name not in known and row is not None and nodes.ready[row.index]:
-                yield self._arrived(group, name)
-        yield from [new for new in group.coming.values() if new.phase is NodePhase.ORDERED]
-
-    def _arrived(self, group: NodeGroupState, name: str) -> UpcomingNode:
-        return UpcomingNode(
-            group, self._core.ledger.row(name), NodePhase.ARRIVED, is_ours=True, name=name
-        )
+        if record is not None:
+            list(self.order.recall(record, self._seat_all))
 
     def _seat_all(self, row: Row, counts: Sequence[int]) -> bool:
         if self._is_adopted:
@@ -250,34 +205,27 @@ class Booking:
 
     def _record(self) -> SlotRecord | None:
         by_row = self.slots.counts_by_row()
-        if not any(by_row) and not self._bought and not self._is_adopted:
+        if not any(by_row) and not self.order.nodes and not self._is_adopted:
             return None
         slots = tuple(
             {row.name: count for row, count in counts.items() if row.presence is Presence.PRESENT}
             for counts in by_row
         )
-        by_group: dict[NodeGroupState, list[UpcomingNode]] = {}
-        for new in self._bought:
-            by_group.setdefault(new.group, []).append(new)
-        orders = tuple(
-            OrderRecord(
-                group.key,
-                tuple(
-                    tuple(counts[new.row] for counts in by_row) for new in nodes if new.is_coming
-                ),
-                tuple(new.name for new in nodes if new.phase is NodePhase.ARRIVED),
-                tuple(self._groups.serial(new) for new in nodes if new.is_coming),
-            )
-            for group, nodes in by_group.items()
-        )
-        return SlotRecord(slots if any(slots) else (), orders, self._ordered_at, self._is_adopted)
+        orders = self.order.records(by_row)
+        return SlotRecord(slots if any(slots) else (), orders, self.order.ordered_at, self._is_adopted)
 
     def holds(self) -> list[Hold]:
-        return self._requests.places.of(self._owner_uid) if self._is_adopted else list(self.slots)
+        return self._places.of(self._owner_uid) if self._is_adopted else list(self.slots)
+
+    def offer_slots(self) -> None:
+        """Have the consumers that wait tried again."""
+        meta = self._source.metadata
+        consumers = self._consumers.of((meta.namespace, meta.name))
+        self._core.access.changed([pod.metadata.uid for pod in consumers if not pod.spec.node_name])
 
     def _bound_consumers(self) -> list[Pod]:
         meta = self._source.metadata
-        consumers = self._requests.consumers.of((meta.namespace, meta.name))
+        consumers = self._consumers.of((meta.namespace, meta.name))
         return [pod for pod in consumers if pod.spec.node_name]
 
     def _release_misfits(self) -> None:
@@ -290,8 +238,3 @@ class Booking:
             if is_lost or (not slot.members and self._core.placer.conflicts(slot)):
                 self.slots.release(slot)
                 self._encoded = None
-
-
-def _by_group(nodes: Iterable[UpcomingNode]) -> str:
-    counts = Counter(new.group.name for new in nodes)
-    return ", ".join(f"{count} of group {name}" for name, count in counts.items())

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
+from moorage.cluster.work import WorkQueue
+from moorage.provisioning.requests.booking import Booking
+from moorage.provisioning.requests.specs import TemplateWaits
 from moorage.cluster.work import WORK_PER_STEP
 from moorage.cycle.queue import SchedulingQueue
 from moorage.feature import Core
@@ -25,11 +28,12 @@ from moorage.provisioning.settings import ProvisioningSettings
 
 
 class Requests:
+    """Makes a `Request` for each ProvisioningRequest of our classes, and runs their queue."""
+
     def __init__(
         self, core: Core, settings: ProvisioningSettings, supply: Supply, removal: Removal
     ) -> None:
         self.core = core
-        self.settings = settings
         self.supply = supply
         self.removal = removal
         self.queue = SchedulingQueue(core.cluster, core.placer)
@@ -40,15 +44,26 @@ class Requests:
         self._growers: dict[Request, None] = {}
         self._new: dict[Request, bool] = {}
         """With whether each has been resumed."""
-        self._gone: list[Request] = []
-        self._awaiting_template: dict[Name, dict[Request, None]] = {}
-        self._awaiting_node: dict[UpcomingNode, list[Request]] = {}
+        self._gone: WorkQueue[Request] = WorkQueue(core.cluster.clock)
+        self._new_request = partial(
+            Request,
+            core=core,
+            settings=settings,
+            queue=self.queue,
+            templates=TemplateWaits(core.cluster.store),
+            new_booking=partial(
+                Booking,
+                core=core,
+                supply=supply,
+                removal=removal,
+                consumers=self.consumers,
+                places=self.places,
+            ),
+        )
         core.cluster.store[ProvisioningRequest].listen(self._on_request)
-        core.cluster.store[PodTemplate].listen(self._on_template)
         core.ledger.node_listeners.append(self._doubt)
         core.ledger.occupant_listeners.append(self._on_occupant)
         core.access.register(SLOT, self)
-        supply.groups.on_news.append(self._on_new_node)
         supply.listeners.append(self._on_groups)
 
     @property
@@ -57,8 +72,7 @@ class Requests:
 
     def take_news(self) -> None:
         """Drop what was deleted, and hold again what was promised: recorded nodes first."""
-        gone, self._gone = self._gone, []
-        for request in gone:
+        for request in self._gone.take():
             request.drop()
         deserted, self.places.deserted = self.places.deserted, []
         self.removal.undo(deserted)
@@ -69,7 +83,8 @@ class Requests:
         for request in new:
             if request.phase in (RequestPhase.BOOTING, RequestPhase.BOOKED):
                 request.attempt()
-                self.offer_slots(request)
+                if request.booking is not None:
+                    request.booking.offer_slots()
             elif request.phase is RequestPhase.UNDECIDED:
                 self.queue.add(request)
 
@@ -86,7 +101,7 @@ class Requests:
 
     def _find_orders(self, request: Request) -> None:
         if request.phase is RequestPhase.BOOTING and request.booking is not None:
-            self.await_nodes(request, request.booking.restore_orders())
+            request.booking.restore_orders()
 
     def step(self) -> None:
         self.take_news()
@@ -103,23 +118,8 @@ class Requests:
         skipped = (RequestPhase.BOOKED, RequestPhase.OVER) if waiting_only else ()
         return [each.source.ref for each in self._requests.values() if each.phase not in skipped]
 
-    def offer_slots(self, request: Request) -> None:
-        consumers = self.consumers.of(_name_of(request.source))
-        self.core.access.changed([pod.metadata.uid for pod in consumers if not pod.spec.node_name])
-
-    def await_template(self, request: Request, name: str) -> None:
-        key = (request.source.metadata.namespace, name)
-        self._awaiting_template.setdefault(key, {})[request] = None
-
-    def await_nodes(self, request: Request, nodes: list[UpcomingNode]) -> Callable[[], object]:
-        """Returns the action that buys them. It must wait until the request's record is written."""
-        for new in nodes:
-            if new.is_coming:
-                self._awaiting_node.setdefault(new, []).append(request)
-        return partial(self.supply.groups.buy, nodes)
-
     def judge(self, ref: Ref) -> RequestJudgement:
-        """The request alone against the cluster as it stands. Nothing changes."""
+        """Try the request alone against the cluster as it stands, and change nothing."""
         request = self._requests[ref.namespace, ref.name]
         if (booking := request.booking) is None or request.phase is not RequestPhase.UNDECIDED:
             return RequestJudgement(ref, request.standing())
@@ -146,7 +146,7 @@ class Requests:
         if known is not None:
             self._forget(known)
         if new is not None and is_ours:
-            request = self._requests[name] = Request(new, self)
+            request = self._requests[name] = self._new_request(new)
             self._new[request] = False
             if request.may_grow:
                 self._growers[request] = None
@@ -158,22 +158,11 @@ class Requests:
         del self._requests[meta.namespace, meta.name]
         self._new.pop(request, None)
         self._growers.pop(request, None)
-        self._gone.append(request)
-        for each in request.source.spec.pod_sets:
-            key = (meta.namespace, each.pod_template_ref.name)
-            if key in self._awaiting_template:
-                self._awaiting_template[key].pop(request, None)
-                if not self._awaiting_template[key]:
-                    del self._awaiting_template[key]
+        self._gone.add(request)
         for owner in meta.owner_references:
             self._by_owner.get(owner.uid, {}).pop(request, None)
             if not self._by_owner.get(owner.uid, True):
                 del self._by_owner[owner.uid]
-
-    def _on_template(self, _: PodTemplate | None, new: PodTemplate | None) -> None:
-        if new is not None:
-            for request in self._awaiting_template.pop((new.ref.namespace, new.ref.name), ()):
-                self.queue.add(request)
 
     def _on_consumer_bound(self, name: Name, pod: Pod) -> None:
         if (request := self._requests.get(name)) is not None:
@@ -185,11 +174,6 @@ class Requests:
                 request.phase in (RequestPhase.UNDECIDED, RequestPhase.BOOTING)
                 and request not in self._new
             ):
-                self.queue.add(request)
-
-    def _on_new_node(self, new: UpcomingNode) -> None:
-        if not new.is_coming:
-            for request in self._awaiting_node.pop(new, ()):
                 self.queue.add(request)
 
     def _on_groups(self) -> None:

@@ -26,6 +26,8 @@ class OrderRecord(Fields, frozen=True):
 
 
 class SlotRecord(Fields, frozen=True):
+    """Where a request's slots are, and which nodes it has ordered."""
+
     slots: tuple[dict[str, int], ...] = ()
     """For each pod set, how many slots each node has."""
     orders: tuple[OrderRecord, ...] = ()
@@ -49,7 +51,7 @@ def details_of(used: list[int], record: SlotRecord | None) -> dict[str, str]:
 
 
 def details_patch(stored: Mapping[str, str], wanted: Mapping[str, str]) -> dict[str, str | None]:
-    """Only our own keys, and only those that change."""
+    """Patch only our own keys, and only those that change."""
     stale = [key for key in stored if key.startswith((_USED, _RECORD)) and key not in wanted]
     return dict.fromkeys(stale) | {k: text for k, text in wanted.items() if stored.get(k) != text}
 
@@ -61,6 +63,6 @@ def read_used(details: Mapping[str, str]) -> list[int]:
 
 
 def read_record(details: Mapping[str, str]) -> SlotRecord:
-    """Empty if it is absent or unreadable: the slots are then placed afresh."""
+    """Read the record. An absent or unreadable one is empty, so the slots are placed afresh."""
     text = "".join(details.get(f"{_RECORD}{part}", "") for part in range(_MOST_PARTS))
     return from_annotation(SlotRecord, text) or SlotRecord()

@@ -5,6 +5,13 @@ from enum import Enum
 from functools import partial
 from typing import TYPE_CHECKING
 
+from moorage.cycle.queue import SchedulingQueue
+from moorage.feature import Core
+from moorage.provisioning.settings import ProvisioningSettings
+from moorage.provisioning.requests.specs import TemplateWaits
+from moorage.placement.units import PodSet
+from collections.abc import Sequence
+from moorage.cluster.tasks import Future
 from moorage.cluster.clock import Timer, backoff_seconds
 from moorage.kube import provisioning as api
 from moorage.kube.conditions import find_condition, find_true
@@ -26,9 +33,6 @@ from moorage.provisioning.requests.specs import (
 )
 from moorage.provisioning.requests.status import RequestStatusWriter
 
-if TYPE_CHECKING:
-    from moorage.provisioning.requests.controller import Requests
-
 NOT_FOUND = "CapacityIsNotFound"
 WAITING_FOR_NODES = "WaitingForNodes"
 
@@ -37,7 +41,12 @@ _PODS_TRIED_PER_SECOND = 500
 """A large request that fails late is not tried again each time a pod ends."""
 
 
+NewBooking = Callable[[api.ProvisioningRequest, Sequence[PodSet], Callable[[], object]], Booking]
+
+
 class RequestPhase(Enum):
+    """How far a request has got."""
+
     UNDECIDED = "undecided"
     BOOTING = "waiting for nodes"
     BOOKED = "booked"
@@ -45,7 +54,23 @@ class RequestPhase(Enum):
 
 
 class Request:
-    def __init__(self, source: api.ProvisioningRequest, requests: "Requests") -> None:
+    """Takes one request through its phases, a turn at a time, and keeps its conditions.
+
+    A request is undecided until all its slots have room, waits for nodes if some of that room is
+    still to come, and is then booked until its slots are used or its time is up. If a node does
+    not come, the request is rolled back to undecided.
+    """
+
+    def __init__(
+        self,
+        source: api.ProvisioningRequest,
+        *,
+        core: Core,
+        settings: ProvisioningSettings,
+        queue: SchedulingQueue,
+        templates: TemplateWaits,
+        new_booking: NewBooking,
+    ) -> None:
         self.source = source
         self.phase = RequestPhase.UNDECIDED
         self.booking: Booking | None = None
@@ -53,12 +78,15 @@ class Request:
         self.unmet: Unmet | None = None
         self.note = ""
         """Why it waits, when that is not for room."""
-        self._requests = requests
-        self._cluster = requests.core.cluster
-        self._clock = requests.core.cluster.clock
-        self._settings = requests.settings
+        self._core = core
+        self._queue = queue
+        self._templates = templates
+        self._new_booking = new_booking
+        self._cluster = core.cluster
+        self._clock = core.cluster.clock
+        self._settings = settings
         self._status = RequestStatusWriter(self._cluster, self._details)
-        self._order = requests.queue.rank(0, source.metadata.created_at)
+        self._order = queue.rank(0, source.metadata.created_at)
         self._timers: dict[str, Timer] = {}
         self._newly_bound: list[tuple[Pod, Occupant | None]] = []
         self._misses = 0
@@ -69,7 +97,7 @@ class Request:
 
     @property
     def rank(self) -> Rank:
-        """What is promised already comes before what is only asked for."""
+        """The request's place in the queue: what is promised comes before what is asked for."""
         return (self.phase is RequestPhase.UNDECIDED, *self._order[1:])
 
     @property
@@ -77,7 +105,7 @@ class Request:
         return self.source.spec.provisioning_class_name == api.ATOMIC_SCALE_UP
 
     def standing(self) -> str:
-        """In words, where it is not that it lacks room."""
+        """Say where the request stands, for one that does not simply lack room."""
         if self.phase is RequestPhase.BOOKED and self.booking is not None:
             until = format_time(self._timers["end"].when)
             return f"it is provisioned, with {self.booking.slots.unused} slot(s) held until {until}"
@@ -86,7 +114,7 @@ class Request:
         return self.note or next(told, "its booking is over")
 
     def resume(self) -> None:
-        """Take up where its status says that it stands."""
+        """Take up the phase and the deadlines that the request's status gives."""
         booked_at, failed_at = self._true_since(PROVISIONED), self._true_since(FAILED)
         if booked_at is not None or failed_at is not None:
             self._delete_after(min(each for each in (booked_at, failed_at) if each is not None))
@@ -109,21 +137,26 @@ class Request:
             self._read_templates()
 
     def is_overtaken(self, newer: api.ProvisioningRequest) -> bool:
-        """Whether someone else has decided or ended it."""
+        """Whether someone else has decided or ended the request."""
         true = {each.type for each in newer.status.conditions if each.status == "True"}
         if self.phase is RequestPhase.OVER:
             return False
         is_booked = PROVISIONED in true and self.phase is not RequestPhase.BOOKED
         return is_booked or bool(true.intersection(_ENDS)) or newer.spec != self.source.spec
 
+    def wake(self) -> None:
+        """Give the request another turn."""
+        if self.phase is not RequestPhase.OVER:
+            self._queue.add(self)
+
     def note_bound(self, consumer: Pod) -> None:
         if self.booking is not None:
-            occupant = self._requests.core.ledger.pods.get(consumer.metadata.uid)
+            occupant = self._core.ledger.pods.get(consumer.metadata.uid)
             self._newly_bound.append((consumer, occupant))
-            self._requests.queue.add(self)
+            self.wake()
 
     def drop(self) -> None:
-        """It was deleted."""
+        """Release everything, as the request was deleted or is no longer ours."""
         self._finish()
         for timer in self._timers.values():
             timer.cancel()
@@ -186,15 +219,17 @@ class Request:
         self._await_room(booking, unmet)
 
     def _keep_waiting(self, booking: Booking) -> int:
-        if not (failure := booking.failure()) and (unmet := booking.mend(may_grow=self.may_grow)):
+        if not (failure := booking.order.failure()) and (unmet := booking.mend(may_grow=self.may_grow)):
             failure = f"a slot lost its node, and {unmet.message}"
         if failure:
             self._roll_back(booking, failure)
         elif booking.is_on_ready_nodes():
             self._book(booking)
         else:
-            planned = self._requests.await_nodes(self, booking.note_coming())
-            self._refuse(WAITING_FOR_NODES, booking.progress(), then=planned)
+            fresh = booking.note_coming()
+            recorded = self._refuse(WAITING_FOR_NODES, booking.progress())
+            buying = booking.order.buy(fresh, recorded)
+            self._cluster.tasks.start(buying, doing="order nodes for", about=self)
         return 1
 
     def _roll_back(self, booking: Booking, why: str) -> None:
@@ -206,7 +241,7 @@ class Request:
 
     def _book(self, booking: Booking) -> None:
         self._accept()
-        if booking.has_bought:
+        if booking.order:
             self._status.set(PROVISIONED, True, "CapacityIsProvisioned", "nodes were added for it")
         else:
             self._status.set(PROVISIONED, True, "CapacityIsFound", "every pod has a slot")
@@ -217,7 +252,7 @@ class Request:
         self._start_booking(self._clock.now)
         if self.phase is RequestPhase.BOOKED:
             self._keep_booked(booking)
-            self._requests.offer_slots(self)
+            booking.offer_slots()
 
     def _start_booking(self, since: float) -> None:
         self.phase, self.note = RequestPhase.BOOKED, ""
@@ -232,26 +267,26 @@ class Request:
         moved, unmet = booking.rehouse()
         if moved:
             self._status.publish(self.source)
-            self._requests.offer_slots(self)
+            booking.offer_slots()
         if unmet is not None:
             self._await_room(booking, unmet)
         return 1 + moved
 
     def _await_room(self, booking: Booking, unmet: Unmet) -> None:
         members = [each.who for each in booking.slots.wanted().pod_sets]
-        self._requests.queue.block(self, Need(members, unmet.shortfall.refusal))
+        self._queue.block(self, Need(members, unmet.shortfall.refusal))
 
     def _read_templates(self) -> Booking | None:
         is_promised = self.phase is not RequestPhase.UNDECIDED
         record = read_record(self.source.status.provisioning_class_details if is_promised else {})
         try:
-            pod_sets = pod_sets_of(self._requests.core, self.source, blank=record.is_adopted)
+            pod_sets = pod_sets_of(self._core, self.source, blank=record.is_adopted)
         except (BadRequest, MissingTemplate) as fault:
             self._cannot_read(fault)
             return None
         self._cancel("template")
         self.note = ""
-        self.booking = Booking(self._requests, self.source, pod_sets)
+        self.booking = self._new_booking(self.source, pod_sets, self.wake)
         self.booking.count_earlier_consumers(was_booked=self.phase is RequestPhase.BOOKED)
         if is_promised:
             self.booking.restore_slots(record, is_booked=self.phase is RequestPhase.BOOKED)
@@ -266,7 +301,7 @@ class Request:
             is_booked = self.phase is RequestPhase.BOOKED
             self._fail("FailedToBookCapacity" if is_booked else "FailedToCreatePods", self.note)
             return
-        self._requests.await_template(self, fault.name)
+        self._templates.add(self.source.metadata.namespace, fault.name, self.wake)
         self._wake_at("template", until)
         if self.phase is RequestPhase.UNDECIDED:
             self._refuse("WaitingForPodTemplate", self.note)
@@ -275,11 +310,11 @@ class Request:
         if self._true_since(ACCEPTED) is None:
             self._status.set(ACCEPTED, True, ACCEPTED, "moorage answers this request")
 
-    def _refuse(self, reason: str, message: str, then: Callable[[], object] | None = None) -> None:
+    def _refuse(self, reason: str, message: str) -> Future[bool]:
         self.note = message
         self._accept()
         self._status.set(PROVISIONED, False, reason, message)
-        self._status.publish(self.source, then)
+        return self._status.publish(self.source)
 
     def _expire(self) -> None:
         age = format_duration(self._clock.now - self.source.metadata.created_at)
@@ -306,20 +341,14 @@ class Request:
         if self.booking is not None:
             self.booking.give_up()
         self.phase, self.booking = RequestPhase.OVER, None
-        self._requests.queue.remove(self)
+        self._queue.remove(self)
+        self._templates.discard(self.source, self.wake)
         for name in ("end", "retry", "rest", "template"):
             self._cancel(name)
 
     def _delete_after(self, since: float) -> None:
-        self._set_timer("delete", since + self._settings.request_retention_time, self._delete)
-
-    def _delete(self) -> None:
-        def retry(outcome: Outcome) -> None:
-            if outcome.result in (Result.REFUSED, Result.IN_DOUBT):
-                later = self._clock.now + self._settings.request_max_backoff_time
-                self._set_timer("delete", later, self._delete)
-
-        self._cluster.outbox.send(Delete(self.source.ref), retry)
+        when = since + self._settings.request_retention_time
+        self._set_timer("delete", when, self._cluster.delete_until_gone, self.source.ref)
 
     def _retry_later(self, timer: str) -> None:
         self._misses += 1
@@ -328,7 +357,7 @@ class Request:
         self._wake_at(timer, self._clock.now + pause)
 
     def _wake_at(self, timer: str, when: float) -> None:
-        self._set_timer(timer, when, self._requests.queue.add, self)
+        self._set_timer(timer, when, self.wake)
 
     def _set_timer(
         self, name: str, when: float, action: Callable[..., object], *args: object

@@ -1,9 +1,11 @@
 """What a request's spec asks for."""
 
 import math
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from moorage.cluster.store import Store
 from moorage.feature import Core
 from moorage.kube.errors import shown
 from moorage.kube.pod import PodTemplateSpec
@@ -15,17 +17,47 @@ _MOST_POD_SETS = 32
 
 
 class BadRequest(Exception):
-    """Upstream's CRD would have refused it. moorage's own limits no value."""
+    """A spec that upstream's CRD would have refused. moorage's own CRD limits no value."""
 
 
 class MissingTemplate(Exception):
+    """A pod set names a PodTemplate that does not exist."""
+
     def __init__(self, namespace: str, name: str) -> None:
         super().__init__(f"there is no PodTemplate {shown(name)} in the namespace {namespace}")
         self.name = name
 
 
+class TemplateWaits:
+    """Wakes the requests that wait for a PodTemplate, once that is created."""
+
+    def __init__(self, store: Store) -> None:
+        self._waiting: dict[tuple[str, str], dict[Callable[[], object], None]] = {}
+        store[PodTemplate].listen(self._on_template)
+
+    def add(self, namespace: str, name: str, wake: Callable[[], object]) -> None:
+        self._waiting.setdefault((namespace, name), {})[wake] = None
+
+    def discard(self, request: ProvisioningRequest, wake: Callable[[], object]) -> None:
+        """Stop waiting for any template that the request names."""
+        for each in request.spec.pod_sets:
+            key = (request.metadata.namespace, each.pod_template_ref.name)
+            if (waiting := self._waiting.get(key)) is not None:
+                waiting.pop(wake, None)
+                if not waiting:
+                    del self._waiting[key]
+
+    def _on_template(self, _: PodTemplate | None, new: PodTemplate | None) -> None:
+        if new is not None:
+            for wake in self._waiting.pop((new.ref.namespace, new.ref.name), ()):
+                wake()
+
+
 def pod_sets_of(core: Core, request: ProvisioningRequest, *, blank: bool = False) -> list[PodSet]:
-    """With `blank` only the counts are read. Raises `BadRequest` or `MissingTemplate`."""
+    """Make a stand-in pod for each pod set. Raises `BadRequest` or `MissingTemplate`.
+
+    With `blank`, only the counts matter, and a template may be missing.
+    """
     meta, asked = request.metadata, request.spec.pod_sets
     if not 1 <= len(asked) <= _MOST_POD_SETS:
         raise BadRequest(f"spec.podSets has {len(asked)} entries; give 1 to {_MOST_POD_SETS}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from moorage.cluster.tasks import Future
 from moorage.cluster import Cluster
 from moorage.kube.conditions import Condition, conditions_patch
 from moorage.kube.meta import Json
@@ -14,6 +15,8 @@ _LONGEST_MESSAGE = 2048
 
 
 class RequestStatusWriter:
+    """Gathers the conditions that one request should have, and publishes them."""
+
     def __init__(self, cluster: Cluster, details: Callable[[], dict[str, str]]) -> None:
         self._cluster = cluster
         self._details = details
@@ -25,10 +28,9 @@ class RequestStatusWriter:
         since = moment_of(self._cluster.clock.now)
         self._wanted[type_] = Condition(type_, str(is_true), reason, message, since)
 
-    def publish(
-        self, request: ProvisioningRequest, then: Callable[[], object] | None = None
-    ) -> None:
-        self._cluster.publisher.publish(request, self._patch, then=then)
+    def publish(self, request: ProvisioningRequest) -> Future[bool]:
+        """Have the status written. The future tells when it is."""
+        return self._cluster.publisher.written(request, self._patch)
 
     def _patch(self, request: ProvisioningRequest) -> Json | None:
         status = conditions_patch(
