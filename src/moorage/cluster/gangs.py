@@ -97,6 +97,13 @@ class Gangs:
     def get(self, key: GangKey) -> Gang | None:
         return self._gangs.get(key)
 
+    def rules_for(self, key: GangKey, stand_in: Pod | None) -> GangRules:
+        """Return a gang's rules. Until the gang has a pod, the stand-in is taken for its first."""
+        gang = self._gangs.get(key)
+        if gang is not None and (gang.pods or key.dialect is not Dialect.KOORDINATOR):
+            return gang.rules
+        return read_rules(key, gang.group if gang else None, stand_in, self._classes)
+
     def of(self, pod: Pod) -> Gang | None:
         """For a stand-in, which is nobody's member, ask `get(gang_key(pod))`."""
         return self._of_pod.get(pod.metadata.uid)

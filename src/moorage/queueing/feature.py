@@ -23,7 +23,7 @@ class Queueing:
         self._admission = self._lifecycle.admission
         self._places = self._lifecycle.places
         self._statuses = QueueStatuses(core.cluster, self._queues)
-        self.overview = Overview(self._queues, self._lifecycle.room, self._lifecycle.states)
+        self.overview = Overview(self._queues, self._admission.decide, self._lifecycle.states)
         """Quota, use and who waits for what."""
         core.as_placed = self._places.as_placed
         core.why_not_readmitted = self._why_not_readmitted
@@ -34,6 +34,7 @@ class Queueing:
         return (
             self._queues.is_stale
             or self._lifecycle.ownership.is_busy
+            or bool(self._lifecycle.gangs.changed)
             or self._places.is_busy
             # Pending pods, too, wait for the step in which the Workloads are there.
             or (

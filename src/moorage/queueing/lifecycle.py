@@ -16,6 +16,7 @@ from moorage.placement.waiting import Rank
 from moorage.queueing.admission.checks import ProvisioningChecks
 from moorage.queueing.admission.eviction import WorkloadEvictions
 from moorage.queueing.admission.flavors import amounts_of
+from moorage.queueing.admission.gangs import QueuedGangs
 from moorage.queueing.admission.places import WorkloadPlaces
 from moorage.queueing.admission.room import RoomFinder
 from moorage.queueing.admission.rounds import Admission
@@ -50,13 +51,14 @@ class WorkloadLifecycle:
         self._cluster = cluster = core.cluster
         self._config = config
         self._queues = queues
-        self._demands = Demands(cluster, core.shapes, config.excluded_prefixes)
+        self._demands = Demands(core, config.excluded_prefixes)
         self._status_writer = WorkloadStatusWriter(cluster, config, queues)
         self.ownership = Ownership(core, config)
-        self.room = room = RoomFinder(core, queues)
+        self.gangs = QueuedGangs(core, self.ownership, self._on_verdict)
+        self.room = room = RoomFinder(core, queues, self.gangs)
         self.places = WorkloadPlaces(core, queues, self.ownership, room, self.review)
         self.admission = Admission(
-            core, queues, room, self.places, self._status_writer, self.review
+            core, queues, self.gangs, room, self.places, self._status_writer, self.review
         )
         self.admission.blocks_on_unready = bool(
             config.pods_ready and config.pods_ready.blocks_admission
@@ -102,13 +104,18 @@ class WorkloadLifecycle:
         ownership = self.ownership
         for workload in ownership.file_news():
             self._take_in(workload)
-        while ownership.due:
+        while ownership.due or self.gangs.changed:
             for owner in ownership.due.take():
                 try:
                     self._reconcile(owner)
                 except Exception:
                     # A fault that one object sets off must not stop the others.
                     _log.exception("cannot queue %s; please report this fault", owner.key)
+            self.gangs.step()
+
+    def _on_verdict(self, state: WorkloadState) -> None:
+        self.admission.dequeue(state)
+        self.review(state)
 
     def _review_uid(self, uid: str) -> None:
         if state := self.states.get(uid):
@@ -159,6 +166,7 @@ class WorkloadLifecycle:
 
     def _forget(self, state: WorkloadState) -> None:
         state.is_gone = True
+        self.gangs.file(state)
         self.admission.dequeue(state)
         if state.quota is not None:
             self.admission.revoke(state)
@@ -281,6 +289,7 @@ class WorkloadLifecycle:
         state.progress = owner.progress()
         workload = state.workload
         is_over = workload.has("Finished") or workload.metadata.deletion_timestamp is not None
+        self.gangs.file(state)
         if is_over:
             self._wind_up(state)
         elif state.quota is None:
@@ -316,6 +325,7 @@ class WorkloadLifecycle:
         assert quota is not None
         if quota.phase is QuotaPhase.PENDING:
             quota.is_void |= self._admissible_to(state) is not self._queues.charged(state)
+            quota.is_void |= bool(state.gang and state.gang.obstacle)
             return
         self._evictions.judge(state)
         if self._queues.post(state):
@@ -331,6 +341,9 @@ class WorkloadLifecycle:
 
     def _queue_up(self, state: WorkloadState) -> None:
         found, workload = self._admissible_to(state), state.workload
+        if isinstance(found, ClusterQueueState):
+            self.gangs.file(state, found)
+            found = (state.gang and state.gang.obstacle) or found
         if isinstance(found, ClusterQueueState):
             state.obstacle = None
             self.admission.enqueue(state, found, self._rank(state))

@@ -1,13 +1,12 @@
 """Quota, use and who waits for what, for people to read. No decision depends on it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from moorage.kube.conditions import Condition
 from moorage.kube.kueue import Quota
 from moorage.kube.workload import Workload
-from moorage.queueing.admission.flavors import AdmissionPlan, Denial, plan_for
-from moorage.queueing.admission.room import RoomFinder
+from moorage.queueing.admission.flavors import AdmissionPlan, Denial
 from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
 from moorage.queueing.workloads.refusal import (
@@ -47,9 +46,12 @@ class QueueUse:
 
 class Overview:
     def __init__(
-        self, queues: Queues, room: RoomFinder, states: Mapping[str, WorkloadState]
+        self,
+        queues: Queues,
+        decide: Callable[[WorkloadState, ClusterQueueState], AdmissionPlan | Denial],
+        states: Mapping[str, WorkloadState],
     ) -> None:
-        self._room = room
+        self._decide = decide
         self._queues = queues
         self._states = states
 
@@ -114,7 +116,7 @@ class Overview:
             return recorded
         # A line is tried again only when it might pass, so its figures may be old, or missing.
         if class_ not in memo.answers:
-            answer = plan_for(state, queue, self._queues, self._room)
+            answer = self._decide(state, queue)
             memo.answers[class_] = (
                 answer.refusal if isinstance(answer, Denial) else _passing(answer)
             )

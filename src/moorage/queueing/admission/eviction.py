@@ -1,5 +1,6 @@
 """Every cause but preemption and lost nodes for which a Workload gives its quota back."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -11,6 +12,9 @@ from moorage.queueing.config import QueueingConfig
 from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.refusal import AdmissionRefusal, misconfigured, suspended
 from moorage.queueing.workloads.state import Eviction, QuotaPhase, WorkloadState
+
+_STRANDED_SECONDS = 60
+"""How long a gang's members keep their quota for one that is being replaced or admitted again."""
 
 
 class WorkloadEvictions:
@@ -37,6 +41,7 @@ class WorkloadEvictions:
         ):
             return
         time_is_up, pods_are_late = self._time_limit(state), self._pods_limit(state)
+        gang_is_lost = _gang_limit(state)
         if not workload.spec.active:
             cause, state.deactivation = state.deactivation, ""
             state.eviction = Eviction("Deactivated", f"The workload is deactivated{cause}")
@@ -50,12 +55,17 @@ class WorkloadEvictions:
             )
         elif pods_are_late is not None and pods_are_late <= now:
             self._time_out(state)
+        elif gang_is_lost is not None and gang_is_lost <= now:
+            assert state.gang is not None
+            assert state.gang.obstacle is not None
+            state.eviction = Eviction("GangCannotStart", state.gang.obstacle.message)
         else:
             self._follow_queues(state)
             when = min(
-                (each for each in (time_is_up, pods_are_late) if each is not None), default=None
+                (each for each in (time_is_up, pods_are_late, gang_is_lost) if each is not None),
+                default=None,
             )
-            self.wake_at(state, when, awaited=when == time_is_up)
+            self.wake_at(state, when, awaited=when in (time_is_up, gang_is_lost))
 
     def wake_at(self, state: WorkloadState, when: float | None, *, awaited: bool = False) -> None:
         timer = state.timer
@@ -120,6 +130,14 @@ class WorkloadEvictions:
         elif queue.state.reason in ("NotFound", "Terminating"):
             withdrawal = misconfigured(f"ClusterQueue {queue.name} is terminating or missing")
         state.withdrawal = withdrawal
+
+
+def _gang_limit(state: WorkloadState) -> float | None:
+    """Return when the Workload must give back quota that its gang cannot use."""
+    gang = state.gang
+    if gang is None or gang.obstacle is None or state.has_started:
+        return None
+    return -math.inf if gang.stranded_at is None else gang.stranded_at + _STRANDED_SECONDS
 
 
 def _checks_in(workload: Workload, state: str) -> str:

@@ -12,8 +12,10 @@ from moorage.kube.quantity import PODS, format_amount
 from moorage.placement.applicant import Applicant
 from moorage.placement.refusal import Reason, Refusal
 from moorage.placement.waiting import Need
+from moorage.queueing.admission.batch import Batch
 from moorage.queueing.admission.bounds import could_reach
-from moorage.queueing.admission.room import Crowded, Party, RoomFinder
+from moorage.queueing.admission.gangs import QueuedGangs
+from moorage.queueing.admission.room import BatchPods, Crowded, RoomFinder
 from moorage.queueing.admission.victims import (
     PreemptionReason,
     WorkloadVictim,
@@ -42,9 +44,12 @@ class FlavorMode(IntEnum):
 class AdmissionPlan:
     """A way to admit a Workload: flavors for each pod set, and whom that preempts."""
 
+    batch: Batch
     choices: tuple[FlavorChoice, ...]
+    """One for each of the batch's asks."""
     usage: Usage
-    party: Party
+    """In the ClusterQueue of the batch's head."""
+    pods: BatchPods
     levels: Mapping[FlavorResource, int]
     """How far it borrows, once its victims are gone."""
     victims: Sequence[WorkloadVictim] | None = None
@@ -80,6 +85,8 @@ class Denial(NamedTuple):
     """Room that would let it in."""
     is_blind: bool = False
     """Nothing tells when it would be worth another try."""
+    is_simple: bool = False
+    """Whether it was about one pod set of one Workload."""
 
 
 def amounts_of(queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping[str, int]:
@@ -91,55 +98,60 @@ def amounts_of(queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping
     return amounts
 
 
-def plan_for(
-    state: WorkloadState, queue: ClusterQueueState, queues: Queues, room: RoomFinder
-) -> AdmissionPlan | Denial:
-    """Nothing is changed: the caller commits the plan."""
-    full = [state.needed(demand) for demand in state.demands]
-    spare = [
-        max(0, count - (demand.min_count or count))
-        for demand, count in zip(state.demands, full, strict=True)
-    ]
-    total = sum(spare)
+class AdmissionPlanner:
+    """Finds the way to admit a batch. It changes nothing: the caller commits the plan."""
 
-    def without(cut: int) -> AdmissionPlan | Denial:
-        counts = (
-            [n - each * cut // total for n, each in zip(full, spare, strict=True)] if cut else full
-        )
-        return _Search(state, queue, queues, room).run(counts)
+    def __init__(self, queues: Queues, gangs: QueuedGangs, room: RoomFinder) -> None:
+        self.queues = queues
+        self.gangs = gangs
+        self.room = room
 
-    best = without(0)
-    if isinstance(best, AdmissionPlan) or not total:
+    def plan(self, state: WorkloadState, queue: ClusterQueueState) -> AdmissionPlan | Denial:
+        """Plan for as many of the Workload's pods as can be admitted, by bisection."""
+        if isinstance(batch := self.gangs.batch_for(state, queue), AdmissionRefusal):
+            return Denial(batch, is_blind=True)
+        total = sum([each.full - each.least for each in batch.asks])
+
+        def without(cut: int) -> AdmissionPlan | Denial:
+            counts = [ask.full - (ask.full - ask.least) * cut // (total or 1) for ask in batch.asks]
+            return _Search(self, batch).run(counts)
+
+        best = without(0)
+        if isinstance(best, AdmissionPlan) or not total:
+            return best
+        # If even the least it would take fails, that is what the user must make room for.
+        best, fails, fits = without(total), 0, total
+        while isinstance(best, AdmissionPlan) and fits - fails > 1:
+            middle = (fails + fits) // 2
+            if isinstance(found := without(middle), AdmissionPlan):
+                best, fits = found, middle
+            else:
+                fails = middle
         return best
-    # If even the least it would take fails, that is what the user must make room for.
-    best, fails, fits = without(total), 0, total
-    while isinstance(best, AdmissionPlan) and fits - fails > 1:
-        middle = (fails + fits) // 2
-        if isinstance(found := without(middle), AdmissionPlan):
-            best, fits = found, middle
-        else:
-            fails = middle
-    return best
 
-
-def plans_but_for_room(
-    state: WorkloadState, queue: ClusterQueueState, queues: Queues, room: RoomFinder
-) -> list[AdmissionPlan]:
-    """The choices of flavors that have quota for the least it would take, the best first."""
-    counts = [min(state.needed(each), each.min_count or each.count) for each in state.demands]
-    survey = _QuotaSurvey(state, queue, queues, room)
-    survey.run(counts)
-    return survey.plans
+    def plans_but_for_room(
+        self, state: WorkloadState, queue: ClusterQueueState
+    ) -> list[AdmissionPlan]:
+        """List the choices of flavors that have quota for the fewest pods, the best first."""
+        if isinstance(batch := self.gangs.batch_for(state, queue), AdmissionRefusal):
+            return []
+        survey = _QuotaSurvey(self, batch)
+        survey.run([each.least for each in batch.asks])
+        return survey.plans
 
 
 class _Search:
-    def __init__(
-        self, state: WorkloadState, queue: ClusterQueueState, queues: Queues, room: RoomFinder
-    ) -> None:
-        self._state = state
-        self._queue = queue
-        self._queues = queues
-        self._room = room
+    """One try to give flavors to a batch's asks in turn, and the reasons that it meets."""
+
+    def __init__(self, planner: AdmissionPlanner, batch: Batch) -> None:
+        self._batch = batch
+        self._queue = batch.queue
+        """That of the ask whose turn it is."""
+        self._first = 0
+        """The number of asks before it that are charged to other ClusterQueues."""
+        self._queues = planner.queues
+        self._gangs = planner.gangs
+        self._room = planner.room
         self._claim: Usage | None = None
         self._unseated: dict[object, Applicant] = {}
         self._reasons_of_nodes: dict[Reason, int] = {}
@@ -150,14 +162,24 @@ class _Search:
         self._notes: dict[str, None] = {}
         self._reasons: set[str] = set()
         self._shortages: dict[FlavorResource, Shortage] = {}
-        self._crowded: dict[str, Party] = {}
+        self._crowded: dict[str, BatchPods] = {}
 
     def run(self, counts: Sequence[int]) -> AdmissionPlan | Denial:
         plan: AdmissionPlan | None = None
-        for demand, count in zip(self._state.demands, counts, strict=True):
-            plan = self._add_pod_set(plan.choices if plan else (), demand, count)
+        elsewhere: list[tuple[ClusterQueueState, Usage, int]] = []
+        for ask, count in zip(self._batch.asks, counts, strict=True):
+            if plan is not None and ask.queue is not self._queue:
+                elsewhere.append((self._queue, plan.usage, 1))
+                self._first = len(plan.choices)
+            self._queue = ask.queue
+            with _supposing(elsewhere):
+                plan = self._add_pod_set(plan.choices if plan else (), ask.demand, count)
             if plan is None:
-                return Denial(self._refusal(demand.name), self._claim, self._need())
+                claim = self._claim if ask.queue is self._batch.queue else None
+                is_simple = len(self._batch.members) == len(counts) == 1
+                return Denial(
+                    self._refusal(ask.demand.name), claim, self._need(), is_simple=is_simple
+                )
             self._start_pod_set()
         assert plan is not None
         return plan
@@ -174,10 +196,10 @@ class _Search:
                 self._note("NoMatchingFlavor", f"resource {resource} unavailable in ClusterQueue")
                 return None
             groups.setdefault(group.covered_resources[0], (group, []))[1].append(resource)
-        is_last = len(before) + 1 == len(self._state.demands)
+        is_last = len(before) + 1 == len(self._batch.asks)
         # With nothing to choose, room can wait for the later pod sets, which these pods may need.
         seats = is_last or any(len(group.flavors) > 1 for group, _ in groups.values())
-        taken = _usage_of(before)
+        taken = _usage_of(before[self._first :])
 
         def choose(
             rest: Sequence[tuple[ResourceGroup, list[str]]], so_far: FlavorChoice
@@ -245,16 +267,17 @@ class _Search:
 
     def _attempt(self, choices: tuple[FlavorChoice, ...], *, seats: bool) -> AdmissionPlan | None:
         self._trials += 1
-        queue, usage = self._queue, _usage_of(choices)
-        party = self._room.party(self._state, queue, choices if seats else ())
+        queue, usage = self._queue, _usage_of(choices[self._first :])
+        pods = self._room.pods_of(self._batch, choices if seats else ())
         short = [key for key, each in usage.items() if each and each > queue.available(key)]
         if not short:
-            if (crowded := self._room.lack(party)) is None:
-                return AdmissionPlan(choices, usage, party, self._levels(usage, ()))
-            self._note_crowded(choices[-1], party, crowded)
+            if (crowded := self._room.lack(pods)) is None:
+                return AdmissionPlan(self._batch, choices, usage, pods, self._levels(usage, ()))
+            self._note_crowded(choices[-1], pods, crowded)
             if crowded.is_hopeless:
                 return None
-        plan = self._preempt(choices, party, usage, short) if has_policy(queue) else None
+        may_preempt = has_policy(queue) and queue is self._batch.queue
+        plan = self._preempt(choices, pods, usage, short) if may_preempt else None
         if plan is None and short and self._claim is None:
             self._claim = usage
         return plan
@@ -262,34 +285,39 @@ class _Search:
     def _preempt(
         self,
         choices: tuple[FlavorChoice, ...],
-        party: Party,
+        pods: BatchPods,
         usage: Usage,
         short: list[FlavorResource],
     ) -> AdmissionPlan | None:
         """Where room is what lacks, all that it asks for counts as being in short supply."""
-        queue = self._queue
+        queue, preemptor = self._queue, self._batch.preemptor
         asked = [key for key, amount in usage.items() if amount]
         shortages = ([self._shortage(key, usage[key])] for key in short)
-        if not all(
-            could_reach(self._state, queue, each, self._queues.leaving) for each in shortages
-        ):
+        if not all(could_reach(preemptor, queue, each, self._queues.leaving) for each in shortages):
             return None
         met_quota = False
-        with self._room.vacancy(party, is_crowded=not short) as vacancy:
+        with self._room.vacancy(pods, is_crowded=not short) as vacancy:
             for keys in (short, asked) if short and short != asked else (asked,):
                 if not all(is_entitled(queue, key, usage[key]) for key in keys):
                     break
-                search = WorkloadVictimSearch(self._state, queue, usage, keys, self._queues.leaving)
+                search = WorkloadVictimSearch(
+                    preemptor,
+                    queue,
+                    usage,
+                    keys,
+                    self._queues.leaving,
+                    self._gangs.kin_of(preemptor),
+                )
                 if (victims := search.run(vacancy.fits_without)) is not None:
                     levels = self._levels(usage, victims)
                     return AdmissionPlan(
-                        choices, usage, party, levels, victims, keys, vacancy.is_needed
+                        self._batch, choices, usage, pods, levels, victims, keys, vacancy.is_needed
                     )
                 if not search.met_quota:
                     break
                 met_quota = True
         if met_quota and short:
-            self._note_crowded(choices[-1], party, _despite_preemption(self._room.lack(party)))
+            self._note_crowded(choices[-1], pods, _despite_preemption(self._room.lack(pods)))
         return None
 
     def _levels(self, usage: Usage, victims: Sequence[WorkloadVictim]) -> dict[FlavorResource, int]:
@@ -321,12 +349,12 @@ class _Search:
                 "WaitingForQuota", f"insufficient unused quota for {where}, {more} more needed"
             )
 
-    def _note_crowded(self, choice: FlavorChoice, party: Party, crowded: Crowded) -> None:
-        self._unseated |= {each.who.shape: each.who for each in party.pod_sets}
+    def _note_crowded(self, choice: FlavorChoice, pods: BatchPods, crowded: Crowded) -> None:
+        self._unseated |= {each.who.shape: each.who for each in pods.pod_sets}
         self._reasons_of_nodes |= crowded.refusal.nodes_by_reason
         names = " and ".join(each.metadata.name for each in choice.applied)
         text = f"no room in flavor {names}: {crowded.why}" if names else f"no room: {crowded.why}"
-        self._crowded[text] = party
+        self._crowded[text] = pods
         self._note("TopologyPlacementFailed" if crowded.is_hopeless else "WaitingForQuota", text)
 
     def _refusal(self, pod_set: str) -> AdmissionRefusal:
@@ -354,22 +382,20 @@ class _Search:
 class _QuotaSurvey(_Search):
     """It takes no complete plan, and so sees every choice for the last pod set."""
 
-    def __init__(
-        self, state: WorkloadState, queue: ClusterQueueState, queues: Queues, room: RoomFinder
-    ) -> None:
-        super().__init__(state, queue, queues, room)
+    def __init__(self, planner: AdmissionPlanner, batch: Batch) -> None:
+        super().__init__(planner, batch)
         self.plans: list[AdmissionPlan] = []
 
     def _attempt(self, choices: tuple[FlavorChoice, ...], *, seats: bool) -> AdmissionPlan | None:
         self._trials += 1
-        usage, party = _usage_of(choices), self._room.party(self._state, self._queue, choices)
+        usage, pods = _usage_of(choices[self._first :]), self._room.pods_of(self._batch, choices)
         has_quota = all(each <= self._queue.available(key) for key, each in usage.items() if each)
-        if not has_quota or self._room.is_hopeless(party):
+        if not has_quota or self._room.is_hopeless(pods):
             return None
         plan = AdmissionPlan(
-            choices, usage, party, self._levels(usage, ()), (), needs_their_room=True
+            self._batch, choices, usage, pods, self._levels(usage, ()), (), needs_their_room=True
         )
-        if len(choices) < len(self._state.demands):
+        if len(choices) < len(self._batch.asks):
             return plan
         self.plans.append(plan)
         return None

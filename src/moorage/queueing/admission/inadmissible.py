@@ -186,11 +186,7 @@ def _is_plain(class_: EquivalenceClass, record: _Record) -> bool:
     """Whether it lacks nothing but the amounts in its refusal."""
     denial = record.denial
     keeps_quota = class_.equivalence_key is STRICT and denial.claim is not None
-    return (
-        denial.refusal.stage is AdmissionStage.QUOTA
-        and len(class_.states[0].demands) == 1
-        and not keeps_quota
-    )
+    return denial.refusal.stage is AdmissionStage.QUOTA and denial.is_simple and not keeps_quota
 
 
 def _is_outdated(record: _Record) -> bool:

@@ -1,10 +1,12 @@
 """Keeps for a preemptor the quota and room that its victims are giving up."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from moorage.cluster import Cluster
-from moorage.cluster.tasks import Task
+from moorage.cluster.tasks import Task, all_true
+from moorage.queueing.admission.batch import Batch
 from moorage.queueing.admission.places import WorkloadPlaces
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.admission.victims import PreemptionReason, WorkloadVictim
@@ -30,6 +32,16 @@ def was_awaiting_moves(state: WorkloadState) -> bool:
     return found is not None and found.reason == _MOVING
 
 
+@dataclass(slots=True, eq=False)
+class _Pending:
+    """A batch whose quota and places are kept while others leave them."""
+
+    members: list[WorkloadState]
+    victims: Sequence[WorkloadState] = ()
+    occupied_at: int | None = None
+    """The state of its nodes when they were last found still occupied."""
+
+
 class PendingPreemptions:
     def __init__(
         self,
@@ -45,21 +57,21 @@ class PendingPreemptions:
         self._places = places
         self._status_writer = status_writer
         self._review = review
-        self._waiting: dict[WorkloadState, int | None] = {}
-        """With the state of their nodes when these were last found still occupied."""
+        self._waiting: dict[WorkloadState, _Pending] = {}
 
-    def all(self) -> list[WorkloadState]:
-        return list(self._waiting)
+    def all(self) -> list[list[WorkloadState]]:
+        return [each.members for each in dict.fromkeys(self._waiting.values())]
 
     def is_ahead_of(self, state: WorkloadState, queue: ClusterQueueState) -> bool:
         return any(each in queue.holders and each.rank < state.rank for each in self._waiting)
 
-    def make(self, state: WorkloadState, victims: Sequence[WorkloadVictim]) -> list[WorkloadState]:
+    def make(self, batch: Batch, victims: Sequence[WorkloadVictim]) -> list[WorkloadState]:
         """Returns the victims that had only a pledge themselves, which the caller revokes."""
-        quota, ref = state.quota, state.workload.ref
-        assert quota is not None
+        state, ref = batch.head, batch.head.workload.ref
         displaced = [each.state for each in victims if each.state in self._waiting]
-        quota.victims = tuple(each.state for each in victims if each.state not in displaced)
+        pending = _Pending(
+            list(batch.members), [e.state for e in victims if e.state not in displaced]
+        )
         for victim, _, reason, _ in victims:
             if reason is not PreemptionReason.LEAVING and victim not in displaced:
                 message = f"Preempted to accommodate a workload ({ref}) due to {reason.why}"
@@ -68,69 +80,81 @@ class PendingPreemptions:
                 self._queues.post(victim)
             elif victim.evictor in displaced:
                 victim.evictor = state
-        others = tuple(dict.fromkeys(each.workload.ref for each in quota.victims))
+        others = tuple(dict.fromkeys(each.workload.ref for each in pending.victims))
         message = f"Pending the preemption of {len(others)} workload(s)"
         message = message if others else "Waiting for pods that are leaving"
-        state.obstacle = AdmissionRefusal(
-            AdmissionStage.PREEMPTION, _PREEMPTING, message, waits_for=others
-        )
-        self._waiting[state] = None
-        self._queues.post(state)
-        self._clock.after(_PATIENCE_SECONDS, partial(_void, quota))
-        self._on_record(state, partial(self._let_evictions_go, state, quota))
+        why = AdmissionRefusal(AdmissionStage.PREEMPTION, _PREEMPTING, message, waits_for=others)
+        self._open(pending, why, _PATIENCE_SECONDS, partial(self._let_evictions_go, pending))
         return displaced
 
-    def await_moves(self, state: WorkloadState, on_record: Callable[[], object] | None) -> None:
+    def await_moves(self, batch: Batch, on_record: Callable[[], object] | None) -> None:
         """Whoever makes the moves says how long they may take. After a restart, which leaves no
         `on_record`, there may be nobody."""
-        assert state.quota is not None
         message = "Waiting for pods that are being moved to make room"
-        state.obstacle = AdmissionRefusal(AdmissionStage.PREEMPTION, _MOVING, message)
-        self._waiting[state] = None
-        self._queues.post(state)
-        if on_record is None:
-            self._clock.after(_MOVES_SECONDS, partial(_void, state.quota))
-        self._on_record(state, on_record)
+        why = AdmissionRefusal(AdmissionStage.PREEMPTION, _MOVING, message)
+        seconds = _MOVES_SECONDS if on_record is None else None
+        self._open(_Pending(list(batch.members)), why, seconds, on_record)
+
+    def _open(
+        self,
+        pending: _Pending,
+        why: AdmissionRefusal,
+        seconds: float | None,
+        act: Callable[[], object] | None,
+    ) -> None:
+        def record() -> Task[None]:
+            written = map(self._status_writer.written, pending.members)
+            if (yield from all_true(written)) and act is not None:
+                act()
+
+        for state in pending.members:
+            state.obstacle, self._waiting[state] = why, pending
+            self._queues.post(state)
+        head = pending.members[0]
+        if seconds is not None:
+            assert head.quota is not None
+            self._clock.after(seconds, partial(_void, head.quota))
+        self._tasks.start(record(), doing="preempt for", about=head.workload.ref)
 
     def drop(self, state: WorkloadState) -> None:
         """Victims whose eviction has not begun are spared."""
-        assert state.quota is not None
-        self._waiting.pop(state, None)
-        for victim in state.quota.victims:
+        if (pending := self._waiting.pop(state, None)) is None:
+            return
+        pending.members = [each for each in pending.members if each is not state]
+        for victim in pending.victims:
             if victim.evictor is state:
                 victim.eviction = victim.evictor = None
                 self._queues.post(victim)
                 self._review(victim)
+        for other in pending.members[:1]:
+            assert other.quota is not None
+            other.quota.is_void = True
 
-    def is_hopeless(self, state: WorkloadState) -> bool:
-        assert state.quota is not None
-        return state.quota.is_void or not (self._queues.leaving or self._has_quota(state))
+    def is_hopeless(self, members: list[WorkloadState]) -> bool:
+        is_void = any(each.quota is None or each.quota.is_void for each in members)
+        return is_void or not (self._queues.leaving or all(map(self._has_quota, members)))
 
-    def fulfil(self, state: WorkloadState) -> bool:
+    def fulfil(self, members: list[WorkloadState]) -> bool:
         """Whether its quota and its places are free now. If so it is pledged no longer."""
-        assert state.quota is not None
-        if self._waiting[state] == _state_of_nodes(state.quota) or not self._has_quota(state):
+        pending = self._waiting[members[0]]
+        if pending.occupied_at == _state_of_nodes(members) or not all(
+            map(self._has_quota, members)
+        ):
             return False
-        if self._places.make_firm(state):
-            self.drop(state)
+        if all(map(self._places.make_firm, members)):
+            for state in members:
+                self.drop(state)
             return True
-        self._waiting[state] = _state_of_nodes(state.quota)
+        pending.occupied_at = _state_of_nodes(members)
         return False
 
     def _has_quota(self, state: WorkloadState) -> bool:
         queue = self._queues.charged(state)
         return all(queue.available(key) >= 0 for key, each in queue.holders[state].items() if each)
 
-    def _on_record(self, state: WorkloadState, act: Callable[[], object] | None) -> None:
-        def record() -> Task[None]:
-            if (yield from self._status_writer.written(state)) and act is not None:
-                act()
-
-        self._tasks.start(record(), doing="preempt for", about=state.workload.ref)
-
-    def _let_evictions_go(self, state: WorkloadState, quota: QuotaReservation) -> None:
-        for victim in quota.victims:
-            if victim.evictor is state:
+    def _let_evictions_go(self, pending: _Pending) -> None:
+        for victim in pending.victims:
+            if victim.evictor is not None and self._waiting.get(victim.evictor) is pending:
                 victim.evictor = None
                 self._review(victim)
 
@@ -139,5 +163,6 @@ def _void(quota: QuotaReservation) -> None:
     quota.is_void = True
 
 
-def _state_of_nodes(quota: QuotaReservation) -> int:
-    return sum(hold.row.version for assigned in quota.pod_sets.values() for hold in assigned.places)
+def _state_of_nodes(members: list[WorkloadState]) -> int:
+    places = (state.places_of(demand) for state in members for demand in state.demands)
+    return sum(hold.row.version for each in places for hold in each)

@@ -1,6 +1,6 @@
 """Keeps a Workload's places on the ledger from admission until it gives its quota back."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet, Shortfall
 from moorage.placement.waiting import Need, WaitingRoom
-from moorage.queueing.admission.room import FOR_PLACES, Party, RoomFinder
+from moorage.queueing.admission.batch import batch_of
+from moorage.queueing.admission.room import FOR_PLACES, BatchPods, RoomFinder
 from moorage.queueing.jobs.job import JobOwner
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.quota.queues import Queues
@@ -92,22 +93,18 @@ class WorkloadPlaces:
         names = dict.fromkeys(found[1].flavors.values())
         return flavored(pod, filter(None, map(self._queues.flavor, names)))
 
-    def keep(
-        self, state: WorkloadState, party: Party, placed: Iterable[tuple[PodSet, Hold]]
-    ) -> None:
-        """Take charge of places that were made for its new grant."""
-        assert state.quota is not None
-        pod_sets = state.quota.pod_sets
-        for pod_set in party.pod_sets:
-            pod_sets[pod_set.name].needs_places = True
+    def keep(self, pods: BatchPods, placed: Iterable[tuple[PodSet, Hold]]) -> None:
+        """Take charge of places that were made for Workloads with quota."""
+        for pod_set in pods.pod_sets:
+            _assigned(pods, pod_set).needs_places = True
         for pod_set, hold in placed:
-            self._register(state, pod_sets[pod_set.name], hold)
+            self._register(pods.owner_of(pod_set), _assigned(pods, pod_set), hold)
 
     def restore(self, state: WorkloadState) -> None:
         """For a grant that was found in its status: under its pods, then where the status says."""
         assert state.quota is not None
-        party = self._party(state)
-        self.keep(state, party, ())
+        pods = self._pods_of(state)
+        self.keep(pods, ())
         for uid in state.pods:
             if occupant := self._ledger.pods.get(uid):
                 self._settle(occupant)
@@ -116,16 +113,16 @@ class WorkloadPlaces:
         if state.workload.status.reclaimable_pods:
             self._unrestored[state] = None
         else:
-            self._hold_recorded(state, party)
+            self._hold_recorded(state, pods)
         state.quota.has_moved = False
         self._short.setdefault(state, False)
 
-    def _hold_recorded(self, state: WorkloadState, party: Party) -> None:
+    def _hold_recorded(self, state: WorkloadState, pods: BatchPods) -> None:
         admission = state.workload.status.admission
         assert state.quota is not None
         assert admission is not None
         recorded = {each.name: each.topology_assignment for each in admission.pod_set_assignments}
-        for pod_set in party.pod_sets:
+        for pod_set in pods.pod_sets:
             assigned = state.quota.pod_sets[pod_set.name]
             taken = [hold.row for hold in assigned.places]
             for hostname, count in recorded_hosts(recorded[assigned.name]):
@@ -170,7 +167,7 @@ class WorkloadPlaces:
     def step(self) -> None:
         unrestored, self._unrestored = self._unrestored, {}
         for each in unrestored:
-            self._hold_recorded(each, self._party(each))
+            self._hold_recorded(each, self._pods_of(each))
         strays, self._strays = self._strays, {}
         for occupant in strays:
             self._settle(occupant)
@@ -291,13 +288,13 @@ class WorkloadPlaces:
         if quota.phase is QuotaPhase.PENDING:
             quota.is_void = True
             return
-        party = self._party(state)
-        lacking = [
-            each._replace(size=missing)
-            for each in party.pod_sets
+        pods = self._pods_of(state)
+        lacking = {
+            each.name: missing
+            for each in pods.pod_sets
             if (missing := each.size - len(quota.pod_sets[each.name].places)) > 0
-        ]
-        if (shortfall := self._place(party._replace(pod_sets=lacking))) is None:
+        }
+        if (shortfall := self._place(state, _only(pods, lacking))) is None:
             return
         if has_lost and not state.has_started:
             message = (
@@ -307,39 +304,37 @@ class WorkloadPlaces:
             self._review(state)
             return
         # Each pod that can have a place gets one: a running Job's pods come one by one.
-        for pod_set in lacking:
-            one = party._replace(pod_sets=[pod_set._replace(size=1)])
-            for _ in range(pod_set.size):
-                if self._place(one) is not None:
-                    break
-        self._waiting.add(
-            state, state.rank, Need([each.who for each in lacking], shortfall.refusal)
-        )
+        for name, missing in lacking.items():
+            one = _only(pods, {name: 1})
+            # Alone, the first pod of a gang might choose a domain that is too small for the rest.
+            if one.units[0].topology is None or one.units[0].pins:
+                for _ in range(missing):
+                    if self._place(state, one) is not None:
+                        break
+        unplaced = [each.who for each in pods.pod_sets if each.name in lacking]
+        self._waiting.add(state, state.rank, Need(unplaced, shortfall.refusal))
 
-    def _place(self, party: Party) -> Shortfall | None:
-        placed = self._room.place(party, View.BOTH)
+    def _place(self, state: WorkloadState, pods: BatchPods) -> Shortfall | None:
+        placed = self._room.place(pods, View.BOTH)
         if isinstance(placed, Shortfall):
             return placed
         if placed:
-            state = party.state
-            self.keep(state, party, placed)
+            self.keep(pods, placed)
             self._freed[state] = None
             self._note_move(state)
         return None
 
-    def _party(self, state: WorkloadState) -> Party:
+    def _pods_of(self, state: WorkloadState) -> BatchPods:
         assert state.quota is not None
-        choices = []
+        batch, choices = batch_of({state: self._queues.charged(state)}), []
         for demand in state.demands:
-            if assigned := state.quota.pod_sets.get(demand.name):
-                flavors = map(self._queues.flavor, dict.fromkeys(assigned.flavors.values()))
-                applied = tuple(filter(None, flavors))
-                choices.append(
-                    FlavorChoice(demand, state.needed(demand), {}, assigned.flavors, applied)
-                )
-        party = self._room.party(state, self._queues.charged(state), choices)
+            assigned = state.quota.pod_sets.get(demand.name)
+            names, count = (assigned.flavors, state.needed(demand)) if assigned else ({}, 0)
+            applied = tuple(filter(None, map(self._queues.flavor, dict.fromkeys(names.values()))))
+            choices.append(FlavorChoice(demand, count, {}, names, applied))
+        pods = self._room.pods_of(batch, choices)
         # Once it is admitted, its request buys nothing more.
-        return party._replace(may_order=False) if state.workload.has("Admitted") else party
+        return pods._replace(may_order=False) if state.workload.has("Admitted") else pods
 
     def _hold_on(
         self, state: WorkloadState, assigned: AssignedPodSet, who: Applicant, row: Row, count: int
@@ -377,6 +372,22 @@ class WorkloadPlaces:
         assert state.quota is not None
         state.quota.has_moved = state.quota.records_places
         self._review(state)
+
+
+def _assigned(pods: BatchPods, pod_set: PodSet) -> AssignedPodSet:
+    quota = pods.owner_of(pod_set).quota
+    assert quota is not None
+    return quota.pod_sets[pod_set.name]
+
+
+def _only(pods: BatchPods, sizes: Mapping[str, int]) -> BatchPods:
+    """Cut one Workload's units down to so many pods of the sets with these names."""
+    units = [
+        unit._replace(pod_sets=pod_sets)
+        for unit in pods.units
+        if (pod_sets := [e._replace(size=sizes[e.name]) for e in unit.pod_sets if e.name in sizes])
+    ]
+    return pods._replace(units=units)
 
 
 def _has_come(occupant: Occupant, before: Standing | None) -> bool:

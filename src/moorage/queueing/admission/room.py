@@ -1,12 +1,13 @@
 """Asks the nodes whether a Workload's pods fit, now or once some Workloads have left."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
 from moorage.feature import Core
 from moorage.holds.policy import PLACE, RESERVATION, SLOT
+from moorage.kube.pod_group import GangKey
 from moorage.kube.provisioning import ATOMIC_SCALE_UP, is_our_class
 from moorage.ledger.arrays import Floats
 from moorage.ledger.columns import View
@@ -18,7 +19,9 @@ from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.verdict import refusal
+from moorage.queueing.admission.batch import Batch
 from moorage.queueing.admission.checks import is_managed, parameters_for
+from moorage.queueing.admission.gangs import QueuedGangs
 from moorage.queueing.quota.queues import ELASTIC, ClusterQueueState, Queues
 from moorage.queueing.workloads.demand import Demand, FlavorChoice
 from moorage.queueing.workloads.state import WorkloadState
@@ -29,17 +32,26 @@ FOR_PLACES = Scope(takes=frozenset({RESERVATION, SLOT}))
 _FEW_PODS = 4
 
 
-class Party(NamedTuple):
-    """The pods of a Workload that need places."""
+class BatchPods(NamedTuple):
+    """The pods of a batch that need places, under one choice of flavors."""
 
-    state: WorkloadState
-    pod_sets: Sequence[PodSet]
+    owners: Mapping[str, WorkloadState]
+    """Each pod set's Workload, by the UID of the set's stand-in."""
+    units: Sequence[Unit] = ()
+    """One, unless only some of the pods are in a gang that has a topology."""
     may_order: bool = False
     """Whether a provisioning check will buy the nodes that are missing."""
 
+    @property
+    def pod_sets(self) -> list[PodSet]:
+        return [pod_set for unit in self.units for pod_set in unit.pod_sets]
+
+    def owner_of(self, pod_set: PodSet) -> WorkloadState:
+        return self.owners[pod_set.who.pod.metadata.uid]
+
 
 class Crowded(NamedTuple):
-    """Why the nodes have no room for a party."""
+    """Why the nodes have no room for a pods."""
 
     why: str
     refusal: Refusal
@@ -48,38 +60,64 @@ class Crowded(NamedTuple):
 
 
 class RoomFinder:
-    def __init__(self, core: Core, queues: Queues) -> None:
+    def __init__(self, core: Core, queues: Queues, gangs: QueuedGangs) -> None:
         self._core = core
         self._placer = core.placer
         self._ledger = core.ledger
         self._queues = queues
-        self._last_found: tuple[Party, int, Spot] | None = None
+        self._gangs = gangs
+        self._last_found: tuple[BatchPods, int, Spot] | None = None
         """A lone pod's spot, which is good while the ledger's cursor stands still."""
 
-    def party(
+    def pods_of(self, batch: Batch, choices: Sequence[FlavorChoice]) -> BatchPods:
+        """Make the units that scheduling will place, with their gangs' topologies.
+
+        Pods whose nodes somebody else brings are left out, and so admitted on quota alone.
+        """
+        by_workload: dict[WorkloadState, list[FlavorChoice]] = {}
+        for state, choice in batch.split(choices):
+            by_workload.setdefault(state, []).append(choice)
+        owners, may_order = {}, False
+        by_gang: dict[GangKey | None, list[PodSet]] = {}
+        for state, chosen in by_workload.items():
+            if (orders := self._orders_nodes(state, batch.members[state], chosen)) is None:
+                continue
+            may_order |= orders
+            for choice in filter(_needs_places, chosen):
+                gang, who = choice.demand.gang, self.applicant(choice)
+                owners[who.pod.metadata.uid] = state
+                key = gang if gang and self._gangs.rules(gang).topology else None
+                by_gang.setdefault(key, []).append(PodSet(who, choice.count, choice.demand.name))
+        units = [self._unit(batch.head, key, pod_sets) for key, pod_sets in by_gang.items()]
+        if len(units) > 1:
+            # Pods that may go anywhere come last, or they would take room in the only domain.
+            units.sort(key=lambda each: each.topology is None)
+        return BatchPods(owners, units, may_order)
+
+    def _unit(self, head: WorkloadState, gang: GangKey | None, pod_sets: list[PodSet]) -> Unit:
+        unit = Unit(head.workload.ref, pod_sets, scope=FOR_PLACES)
+        if gang is None:
+            return unit
+        return unit._replace(topology=self._gangs.rules(gang).topology, pins=self._gangs.pins(gang))
+
+    def _orders_nodes(
         self, state: WorkloadState, queue: ClusterQueueState, choices: Sequence[FlavorChoice]
-    ) -> Party:
-        """Pods whose nodes somebody else brings are admitted on quota alone."""
+    ) -> bool | None:
+        """Tell whether a check of ours buys the Workload nodes; `None` if another's check does."""
+        if not queue.spec.check_rules:
+            return False
         may_order = False
-        if queue.spec.check_rules:
-            flavors = {name for choice in choices for name in choice.flavors.values()}
-            for check in queue.checks_for(flavors):
-                config = self._queues.request_config(check)
-                if config is None or not any(is_managed(each.demand, config) for each in choices):
-                    continue
-                class_name = config.provisioning_class_name
-                is_ours = is_our_class(class_name, parameters_for(state.workload, config))
-                brings_nodes = class_name == ATOMIC_SCALE_UP
-                if not is_ours or (brings_nodes and self._core.supply is None):
-                    return Party(state, ())
-                may_order |= brings_nodes
-        pod_sets = [
-            PodSet(self.applicant(choice), choice.count, choice.demand.name)
-            for choice in choices
-            if choice.count
-            and not any(each.metadata.annotations.get(ELASTIC) == "true" for each in choice.applied)
-        ]
-        return Party(state, pod_sets, may_order)
+        for check in queue.checks_for({name for each in choices for name in each.flavors.values()}):
+            config = self._queues.request_config(check)
+            if config is None or not any(is_managed(each.demand, config) for each in choices):
+                continue
+            class_name = config.provisioning_class_name
+            is_ours = is_our_class(class_name, parameters_for(state.workload, config))
+            brings_nodes = class_name == ATOMIC_SCALE_UP
+            if not is_ours or (brings_nodes and self._core.supply is None):
+                return None
+            may_order |= brings_nodes
+        return may_order
 
     def applicant(self, choice: FlavorChoice) -> Applicant:
         pod, demand = choice.pod, choice.demand
@@ -109,48 +147,48 @@ class RoomFinder:
     def is_stranger(self, who: Applicant) -> bool:
         return not self._placer.access.to(who, FOR_PLACES)
 
-    def lack(self, party: Party) -> Crowded | None:
+    def lack(self, pods: BatchPods) -> Crowded | None:
         """Why its pods do not fit now, if they do not."""
-        if not party.pod_sets or (why := self._refusal(party)) is None:
+        if not pods.pod_sets or (why := self._refusal(pods)) is None:
             return None
-        return Crowded(why.message.removesuffix("."), why, self.is_hopeless(party))
+        return Crowded(why.message.removesuffix("."), why, self.is_hopeless(pods))
 
-    def is_hopeless(self, party: Party) -> bool:
+    def is_hopeless(self, pods: BatchPods) -> bool:
         def when_empty(name: str) -> Floats:
             return self._ledger.columns[name].capacity
 
-        return not party.may_order and any(
+        return not pods.may_order and any(
             most_pods(self._placer, each, FOR_PLACES, when_empty) < each.size
-            for each in party.pod_sets
+            for each in pods.pod_sets
         )
 
-    def hold(self, party: Party, view: View, pod_set: PodSet, spot: Spot) -> Hold:
+    def hold(self, pods: BatchPods, view: View, pod_set: PodSet, spot: Spot) -> Hold:
         return self._placer.hold(
-            *(pod_set.who, spot, PLACE, party.state.workload.ref),
+            *(pod_set.who, spot, PLACE, pods.owner_of(pod_set).workload.ref),
             priority=pod_set.who.priority,
             waits_for_victims=view is View.SOON,
         )
 
-    def _refusal(self, party: Party) -> Refusal | None:
-        first, everyone = party.pod_sets[0].who, sum(each.size for each in party.pod_sets)
-        if everyone == 1 and not party.may_order:
+    def _refusal(self, pods: BatchPods) -> Refusal | None:
+        first, everyone = pods.pod_sets[0].who, sum(each.size for each in pods.pod_sets)
+        if everyone == 1 and not pods.may_order and pods.units[0].topology is None:
             if (spot := self._placer.find(first, FOR_PLACES)) is None:
                 return refusal(self._placer, first, FOR_PLACES)
-            self._last_found = (party, self._ledger.cursor, spot)
+            self._last_found = (pods, self._ledger.cursor, spot)
             return None
-        if excess := self.excess(party, View.BOTH):
+        if excess := self.excess(pods, View.BOTH):
             return excess
         with self._ledger.transaction():
-            placed = self.place(party, View.BOTH)
+            placed = self.place(pods, View.BOTH)
         if not isinstance(placed, Shortfall):
             return None
         tally = f"{placed.placed} of {everyone} pods fit, and for the next"
         return placed.refusal._replace(message=f"{tally} {placed.refusal.message}")
 
-    def excess(self, party: Party, view: View) -> Refusal | None:
+    def excess(self, pods: BatchPods, view: View) -> Refusal | None:
         """By arithmetic alone, so that a large Workload is not placed pod by pod in vain."""
         columns = self._ledger.columns
-        for pod_set in () if party.may_order else party.pod_sets:
+        for pod_set in () if pods.may_order else pods.pod_sets:
             if pod_set.size <= _FEW_PODS or not self.is_stranger(pod_set.who):
                 continue
             slots = most_pods(self._placer, pod_set, FOR_PLACES, lambda n: columns[n].room(view))
@@ -160,62 +198,73 @@ class RoomFinder:
                 return Refusal(f"the nodes have room for at most {slots} of {pod_set.size} pods")
         return None
 
-    def place(self, party: Party, view: View) -> list[tuple[PodSet, Hold]] | Shortfall:
-        owner, seat = party.state.workload.ref, partial(self.hold, party, view)
-        unit = Unit(owner, party.pod_sets, scope=FOR_PLACES).viewed(view)
-        if not party.pod_sets:
-            return []
-        found = self._last_found
-        if found and found[0] is party and found[1] == self._ledger.cursor and view is View.BOTH:
-            return [(party.pod_sets[0], seat(party.pod_sets[0], found[2]))]
-        if party.may_order and self._core.supply is not None:
-            return self._core.supply.place(unit, seat)
-        return place_unit(self._placer, unit, seat)
+    def place(self, pods: BatchPods, view: View) -> list[tuple[PodSet, Hold]] | Shortfall:
+        """Hold a place for every pod, or for none."""
+        seat, found = partial(self.hold, pods, view), self._last_found
+        if found and found[0] is pods and found[1] == self._ledger.cursor and view is View.BOTH:
+            return [(pods.pod_sets[0], seat(pods.pod_sets[0], found[2]))]
+        supply = self._core.supply if pods.may_order else None
+        place = supply.place if supply else partial(place_unit, self._placer)
+        places: list[tuple[PodSet, Hold]] = []
+        with self._ledger.transaction() as transaction:
+            for unit in pods.units:
+                if isinstance(placed := place(unit.viewed(view), seat), Shortfall):
+                    return placed._replace(placed=len(places) + placed.placed)
+                places += placed
+            transaction.keep()
+        return places
 
     def take(
-        self, party: Party, victims: Sequence[WorkloadState] | None
+        self, pods: BatchPods, victims: Sequence[WorkloadState] | None
     ) -> list[tuple[PodSet, Hold]] | Shortfall:
         """Keep the places. With `victims`, even none, they count only once those have left."""
         if victims is None:
-            return self.place(party, View.BOTH)
+            return self.place(pods, View.BOTH)
         with self._ledger.transaction() as transaction:
-            vacancy = Vacancy(self, self._core, party, is_needed=True)
+            vacancy = Vacancy(self, self._core, pods, is_needed=True)
             vacancy.clear(victims)
-            placed = self.place(party, View.SOON)
+            placed = self.place(pods, View.SOON)
             vacancy.clear(())
             transaction.keep()
         return placed
 
     @contextmanager
-    def vacancy(self, party: Party, *, is_crowded: bool) -> Iterator["Vacancy"]:
+    def vacancy(self, pods: BatchPods, *, is_crowded: bool) -> Iterator["Vacancy"]:
         with self._ledger.transaction():
-            yield Vacancy(self, self._core, party, is_needed=is_crowded)
+            yield Vacancy(self, self._core, pods, is_needed=is_crowded)
+
+
+def _needs_places(choice: FlavorChoice) -> bool:
+    is_elastic = any(each.metadata.annotations.get(ELASTIC) == "true" for each in choice.applied)
+    return choice.count > 0 and not is_elastic
 
 
 class Vacancy:
     """The nodes as they will be once some Workloads have left. It lives inside a transaction."""
 
-    def __init__(self, room: RoomFinder, core: Core, party: Party, *, is_needed: bool) -> None:
+    def __init__(self, room: RoomFinder, core: Core, pods: BatchPods, *, is_needed: bool) -> None:
         # Its pods may have affinity to a victim's, so room that is there now may not stay.
-        self.is_needed = is_needed or any(each.depends_on_others for each in party.state.demands)
+        self.is_needed = is_needed or any(
+            each.depends_on_others for state in pods.owners.values() for each in state.demands
+        )
         """Whether the pods need anybody's room. It is settled by the first question."""
         self._is_settled = self.is_needed
         self._room = room
         self._ledger = core.ledger
-        self._party = party
+        self._pods_of = pods
         self._cleared: dict[WorkloadState, list[tuple[Occupant, Standing]]] = {}
 
     def fits_without(self, states: Sequence[WorkloadState]) -> bool:
-        party = self._party
+        pods = self._pods_of
         if not self._is_settled:
-            self.is_needed, self._is_settled = self._room.lack(party) is not None, True
-        if not (self.is_needed and party.pod_sets):
+            self.is_needed, self._is_settled = self._room.lack(pods) is not None, True
+        if not (self.is_needed and pods.pod_sets):
             return True
         self.clear(states)
-        if self._room.excess(party, View.SOON):
+        if self._room.excess(pods, View.SOON):
             return False
         with self._ledger.transaction():
-            return not isinstance(self._room.place(party, View.SOON), Shortfall)
+            return not isinstance(self._room.place(pods, View.SOON), Shortfall)
 
     def clear(self, states: Sequence[WorkloadState]) -> None:
         """These and no others."""

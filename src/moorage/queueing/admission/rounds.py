@@ -11,14 +11,16 @@ from typing import NamedTuple
 from moorage.cluster.work import WORK_PER_STEP
 from moorage.feature import Core, Waiter, Want
 from moorage.holds.policy import RESERVATION, SLOT
+from moorage.kube.pod_group import role_of
 from moorage.ledger.columns import View
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.rules.affinity import SHUNNED
-from moorage.placement.units import PodSet, Shortfall, Unit
+from moorage.placement.units import PodSet, Shortfall
 from moorage.placement.waiting import Rank
 from moorage.queueing.admission.bounds import lowest_level
-from moorage.queueing.admission.flavors import AdmissionPlan, Denial, plan_for, plans_but_for_room
+from moorage.queueing.admission.flavors import AdmissionPlan, AdmissionPlanner, Denial
+from moorage.queueing.admission.gangs import QueuedGangs
 from moorage.queueing.admission.inadmissible import Inadmissible
 from moorage.queueing.admission.pending import (
     PendingPreemptions,
@@ -26,7 +28,7 @@ from moorage.queueing.admission.pending import (
     was_preempting,
 )
 from moorage.queueing.admission.places import WorkloadPlaces
-from moorage.queueing.admission.room import FOR_PLACES, RoomFinder
+from moorage.queueing.admission.room import RoomFinder
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.quota.backlog import STRICT, EquivalenceClass
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
@@ -60,6 +62,7 @@ class Admission:
         self,
         core: Core,
         queues: Queues,
+        gangs: QueuedGangs,
         room: RoomFinder,
         places: WorkloadPlaces,
         status_writer: WorkloadStatusWriter,
@@ -70,6 +73,8 @@ class Admission:
         self._queues = queues
         self._classes = queues.classes
         self._room = room
+        self._gangs = gangs
+        self._planner = AdmissionPlanner(queues, gangs, room)
         self._places = places
         self._status_writer = status_writer
         self._review = review
@@ -128,16 +133,19 @@ class Admission:
         if quota.phase is QuotaPhase.PENDING:
             state.obstacle = None
         state.has_started = False
+        self._gangs.file(state)
         self._queues.post(state)
         self._inadmissible.note_freed(queue)
 
     def review_pending(self) -> None:
-        for state in self._pending.all():
-            if self._pending.is_hopeless(state):
-                self.revoke(state)
-                self._review(state)
-            elif not self.unready and self._pending.fulfil(state):
-                self._reserve(state)
+        for members in self._pending.all():
+            if self._pending.is_hopeless(members):
+                for state in members:
+                    self.revoke(state)
+                    self._review(state)
+            elif not self.unready and self._pending.fulfil(members):
+                for state in members:
+                    self._reserve(state)
 
     def step(self) -> None:
         if not self._has_resumed:
@@ -170,12 +178,12 @@ class Admission:
             return []
         return [
             Want(
-                Unit(state.workload.ref, plan.party.pod_sets, scope=FOR_PLACES),
-                partial(self._room.hold, plan.party, View.SOON),
+                plan.pods.units[0],
+                partial(self._room.hold, plan.pods, View.SOON),
                 partial(self._await_moves, queue, plan),
             )
-            for plan in plans_but_for_room(state, queue, self._queues, self._room)
-            if plan.party.pod_sets and self._spares_guards(queue, plan, state)
+            for plan in self._planner.plans_but_for_room(state, queue)
+            if len(plan.pods.units) == 1 and self._spares_guards(queue, plan, state)
         ]
 
     def _spares_guards(
@@ -197,16 +205,18 @@ class Admission:
         movers: list[PlacedPod],
         on_record: Callable[[], object] | None,
     ) -> None:
-        self._set_aside(plan.party.state, queue, plan, held)
-        self._pending.await_moves(plan.party.state, on_record)
+        self._set_aside(plan, held)
+        self._pending.await_moves(plan.batch, on_record)
 
     def _resume_awaiting_moves(self) -> None:
         """Before anybody else can take the room. The pods being moved stand as leaving by now."""
         for queue in self._queues.by_name.values():
             for state in filter(was_awaiting_moves, list(queue.backlog)):
-                for plan in plans_but_for_room(state, queue, self._queues, self._room):
+                if state.quota is not None:
+                    continue
+                for plan in self._planner.plans_but_for_room(state, queue):
                     with suppress(PluginFailed):
-                        if not isinstance(held := self._room.take(plan.party, ()), Shortfall):
+                        if not isinstance(held := self._room.take(plan.pods, ()), Shortfall):
                             self._await_moves(queue, plan, held, [], None)
                             break
 
@@ -218,12 +228,13 @@ class Admission:
                 each.name,
                 state.needed(each),
                 each.min_count,
+                each.gang and role_of(each.pod),
                 *each.requests.items(),
                 self._room.equivalence_key(each),
             )
             for each in state.demands
         ]
-        return state.priority, *pod_sets
+        return state.priority, state.gang and state.gang.terms, *pod_sets
 
     def _file(
         self, state: WorkloadState, queue: ClusterQueueState, equivalence_key: Hashable
@@ -255,7 +266,7 @@ class Admission:
             inadmissible.due.add(queue)
             if self.unready or (class_ := self._classes.get(state)) is None or class_.is_blocked:
                 continue
-            answer = inadmissible.standing_denial(class_) or self._decide(state, queue)
+            answer = inadmissible.standing_denial(class_) or self.decide(state, queue)
             work += 1
             if isinstance(answer, Denial):
                 self._refuse(state, queue, answer, guards)
@@ -287,9 +298,9 @@ class Admission:
             return head
         return None if self._pending.is_ahead_of(head, queue) else head
 
-    def _decide(self, state: WorkloadState, queue: ClusterQueueState) -> AdmissionPlan | Denial:
+    def decide(self, state: WorkloadState, queue: ClusterQueueState) -> AdmissionPlan | Denial:
         try:
-            return plan_for(state, queue, self._queues, self._room)
+            return self._planner.plan(state, queue)
         except Exception as error:
             # A fault that one Workload sets off must not stop the others.
             if not isinstance(error, PluginFailed):
@@ -372,9 +383,9 @@ class Admission:
         return bool(everyone) and not plan.fits_beside(queue, everyone)
 
     def _commit(self, state: WorkloadState, queue: ClusterQueueState, plan: AdmissionPlan) -> None:
-        party = plan.party
+        pods = plan.pods
         victims = [each.state for each in plan.victims or ()] if plan.needs_their_room else None
-        placed = self._room.take(party, victims)
+        placed = self._room.take(pods, victims)
         if isinstance(placed, Shortfall):
             # Only a plugin that changes its mind gets here.
             refusal = AdmissionRefusal(
@@ -382,33 +393,35 @@ class Admission:
             )
             self._block(self._classes[state], queue, Denial(refusal, is_blind=True))
             return
-        self._set_aside(state, queue, plan, placed)
+        self._set_aside(plan, placed)
         if plan.victims is None:
-            self._reserve(state)
+            for member in plan.batch.members:
+                self._reserve(member)
             return
-        for displaced in self._pending.make(state, plan.victims):
+        for displaced in self._pending.make(plan.batch, plan.victims):
             self.revoke(displaced)
             self._review(displaced)
 
-    def _set_aside(
-        self,
-        state: WorkloadState,
-        queue: ClusterQueueState,
-        plan: AdmissionPlan,
-        placed: list[tuple[PodSet, Hold]],
-    ) -> None:
-        party = plan.party
-        self.dequeue(state)
-        pod_sets = {
-            each.demand.name: AssignedPodSet(
-                each.demand.name, each.count, each.flavors, each.amounts
+    def _set_aside(self, plan: AdmissionPlan, placed: list[tuple[PodSet, Hold]]) -> None:
+        """Give each member of the batch its quota and places, as yet without admitting it."""
+        given: dict[WorkloadState, dict[str, AssignedPodSet]] = {}
+        for state, each in plan.batch.split(plan.choices):
+            name = each.demand.name
+            given.setdefault(state, {})[name] = AssignedPodSet(
+                name, each.count, each.flavors, each.amounts
             )
-            for each in plan.choices
-        }
-        state.quota = QuotaReservation(
-            queue.name, pod_sets, QuotaPhase.PENDING, self._moment(), may_order=party.may_order
-        )
-        self._places.keep(state, party, placed)
+        for state, queue in plan.batch.members.items():
+            self.dequeue(state)
+            pod_sets = {each.name: given[state][each.name] for each in state.demands}
+            state.quota = QuotaReservation(
+                queue.name,
+                pod_sets,
+                QuotaPhase.PENDING,
+                self._moment(),
+                may_order=plan.pods.may_order,
+            )
+            self._gangs.file(state)
+        self._places.keep(plan.pods, placed)
 
     def _moment(self) -> tuple[float, int]:
         return self._clock.now, next(self._serials)

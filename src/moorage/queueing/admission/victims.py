@@ -86,6 +86,7 @@ class WorkloadVictimSearch:
         usage: Usage,
         short: Collection[FlavorResource],
         leaving: Mapping[WorkloadState, ClusterQueueState],
+        spared: Collection[WorkloadState] = (),
     ) -> None:
         self._state = state
         self._queue = queue
@@ -93,6 +94,7 @@ class WorkloadVictimSearch:
         self._usage = usage
         self._short = short
         self._leaving = leaving
+        self._spared = spared
         self._gone: list[WorkloadVictim] = []
         self.met_quota = False
         """Whether some choice of victims freed enough quota, with or without room."""
@@ -220,7 +222,10 @@ class WorkloadVictimSearch:
         return [
             other
             for other, used in queue.holders.items()
-            if other.priority < below and other not in leaving and any(map(used.get, short))
+            if other.priority < below
+            and other not in leaving
+            and any(map(used.get, short))
+            and other not in self._spared
         ]
 
     def _is_borrowing(self, node: QuotaNode) -> bool:

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from moorage.cluster import Cluster
 from moorage.cluster.templates import steered
+from moorage.feature import Core
 from moorage.kube.job import parse_template
 from moorage.kube.kueue import GROUP, POD_SET, ResourceFlavor
 from moorage.kube.meta import ObjectMeta, OwnerReference
 from moorage.kube.pod import Pod, PodSpec
+from moorage.kube.pod_group import GangKey, gang_key
 from moorage.kube.requests import pod_requests
 from moorage.kube.selectors import Selector
 from moorage.kube.taints import is_tolerated
 from moorage.kube.workload import PodSet, Workload
-from moorage.ledger.shape import Shape, Shapes
+from moorage.ledger.shape import Shape
 
 _TOPOLOGY_REQUESTS = {
     "required": f"{GROUP}/podset-required-topology",
@@ -40,6 +41,8 @@ class Demand:
     requests: Mapping[str, int]
     """What one pod costs in quota."""
     unsupported: str
+    gang: GangKey | None = None
+    """The gang that its pods will join, if they are ours to schedule."""
 
     @property
     def depends_on_others(self) -> bool:
@@ -65,12 +68,11 @@ class FlavorChoice:
 
 
 class Demands:
-    def __init__(
-        self, cluster: Cluster, shapes: Shapes, excluded_prefixes: tuple[str, ...]
-    ) -> None:
-        self._store = cluster.store
-        self._templates = cluster.templates
-        self._shapes = shapes
+    def __init__(self, core: Core, excluded_prefixes: tuple[str, ...]) -> None:
+        self._store = core.cluster.store
+        self._templates = core.cluster.templates
+        self._serves = core.serves
+        self._shapes = core.shapes
         self._excluded_prefixes = excluded_prefixes
 
     def of(self, workload: Workload) -> tuple[Demand, ...]:
@@ -92,8 +94,9 @@ class Demands:
             unsupported = f"spec.podSets.topologyRequest, from the annotation {key}"
         elif workload.spec.preemption_gates:
             unsupported = "spec.preemptionGates"
+        gang = gang_key(pod) if self._serves(shape.scheduler_name) else None
         return Demand(
-            pod_set.name, pod_set.count, pod_set.min_count, pod, shape, requests, unsupported
+            pod_set.name, pod_set.count, pod_set.min_count, pod, shape, requests, unsupported, gang
         )
 
     def _stand_in(self, workload: Workload, pod_set: PodSet) -> Pod:

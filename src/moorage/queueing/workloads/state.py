@@ -1,7 +1,7 @@
 """What is kept about each Workload beside its object."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
@@ -50,7 +50,6 @@ class QuotaReservation:
     phase: QuotaPhase
     since: tuple[float, int]
     """When, and in which order, it was given."""
-    victims: tuple["WorkloadState", ...] = ()
     cost: tuple[object, Usage] | None = None
     """Its usage, with what that was worked out from."""
     is_void: bool = False
@@ -66,6 +65,19 @@ class Eviction(NamedTuple):
     reason: str
     message: str
     preemption_reason: str = ""
+
+
+class GangVerdict(NamedTuple):
+    """How the gangs of a Workload's pods stand, as far as that bears on the Workload."""
+
+    obstacle: AdmissionRefusal | None = None
+    """Why the gangs cannot start, so that the Workload must have no quota."""
+    is_short: bool = False
+    """Whether the gangs are short of pods with quota or, once it has quota, of admitted pods."""
+    terms: Hashable = None
+    """Equal for waiting Workloads whose gangs ask the same of admission."""
+    stranded_at: float | None = None
+    """Since when the Workload has held quota with an obstacle that may yet pass."""
 
 
 class JobProgress(NamedTuple):
@@ -95,6 +107,8 @@ class WorkloadState:
     obstacle: AdmissionRefusal | None = None
     """Why it is in no line."""
     quota: QuotaReservation | None = None
+    gang: GangVerdict | None = None
+    """`None` if its pods join no gang."""
     eviction: Eviction | None = None
     """Decided, but not yet in its status."""
     evictor: "WorkloadState | None" = None
@@ -136,6 +150,8 @@ class WorkloadState:
     @property
     def may_start(self) -> bool:
         """The write that evicts it gives its quota back too, if nothing had started by then."""
+        if self.gang and self.gang.is_short and not self.has_started:
+            return False
         return self.may_run and (self.eviction is None or self.evictor is not None)
 
     def condition(self, type_: str) -> Condition | None:
@@ -152,6 +168,10 @@ class WorkloadState:
         count = max(0, demand.count - done)
         assigned = self.quota.pod_sets.get(demand.name) if self.quota else None
         return min(count, assigned.count) if assigned else count
+
+    def places_of(self, demand: Demand) -> Collection[Hold]:
+        assigned = self.quota.pod_sets.get(demand.name) if self.quota else None
+        return assigned.places if assigned else ()
 
     def wanted(self, assigned: AssignedPodSet) -> int:
         """How many places the share should have."""
