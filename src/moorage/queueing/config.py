@@ -16,6 +16,8 @@ _API_VERSIONS = (f"config.{GROUP}/v1beta2", f"config.{GROUP}/v1beta1")
 
 @dataclass(frozen=True, slots=True)
 class PodsReadyPolicy:
+    """The settings of `waitForPodsReady`."""
+
     timeout_seconds: float
     recovery_seconds: float | None
     blocks_admission: bool
@@ -28,6 +30,8 @@ class PodsReadyPolicy:
 
 @dataclass(frozen=True, slots=True)
 class QueueingConfig:
+    """The settings that queueing takes from Kueue's `Configuration`."""
+
     pods_ready: PodsReadyPolicy | None = None
     excluded_prefixes: tuple[str, ...] = ()
     managed_namespaces: Selector | None = None
@@ -73,14 +77,14 @@ class _Configuration(Fields, frozen=True):
         return self.api_version.endswith("/v1beta1")
 
     def turns_on(self, section: _Switch | _WaitForPodsReady | None) -> bool:
-        """v1beta1 wants `enable: true`; in v1beta2 it is enough that the section is there."""
+        """Tell whether a section is on: by `enable: true` in v1beta1, by being there in v1beta2."""
         if section is None:
             return False
         return not self.is_old if section.enable is None else section.enable
 
 
 def read_config(document: Document | None) -> QueueingConfig:
-    """Raises `InputError`."""
+    """Read the `Configuration`, or give the defaults. Raises `InputError`."""
     if document is None:
         return QueueingConfig()
     try:

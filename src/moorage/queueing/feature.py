@@ -14,6 +14,8 @@ from moorage.queueing.quota.status import QueueStatuses
 
 
 class Queueing:
+    """The feature that admits Jobs, pods and Workloads under Kueue's queues."""
+
     def __init__(self, core: Core) -> None:
         config = read_config(core.settings.document("Configuration"))
         self._core = core
@@ -90,7 +92,10 @@ class Queueing:
         self._lifecycle.step()
 
     def _awaits_workloads(self) -> bool:
-        """Jobs that arrive together compete together, though some Workloads are made later."""
+        """Tell whether Workloads are still being made for Jobs that have just arrived.
+
+        Admission waits for them, so that Jobs that arrive together compete together.
+        """
         creating = self._lifecycle.ownership.context.creating
         return bool(creating) and next(iter(creating.values())) == self._cluster.clock.now
 

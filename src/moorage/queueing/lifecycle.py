@@ -1,4 +1,4 @@
-"""Brings each Workload's quota, place in line, owner and status into step with its object."""
+"""Brings each Workload's quota, place in its queue, owner and status into step with its object."""
 
 import itertools
 import logging
@@ -46,6 +46,8 @@ _TOLD = ("QuotaReserved", "Admitted", "Preempted", "Evicted")
 
 
 class WorkloadLifecycle:
+    """Reconciles each Workload that changed: queues it, judges its quota, or winds it up."""
+
     def __init__(self, core: Core, config: QueueingConfig, queues: Queues) -> None:
         self._core = core
         self._cluster = cluster = core.cluster
@@ -79,7 +81,7 @@ class WorkloadLifecycle:
             self.ownership.review(owner)
 
     def review_queue(self, queue: ClusterQueueState) -> None:
-        """Its terms changed, and with them perhaps how its Workloads line up."""
+        """Look again at all the Workloads of a ClusterQueue whose terms changed."""
         for state in list(queue.backlog):
             self.admission.dequeue(state)
             self.review(state)
@@ -89,7 +91,7 @@ class WorkloadLifecycle:
             self.review(state)
 
     def review_checked(self) -> None:
-        """The checks or their parameters may have changed."""
+        """Look again at the Workloads under admission checks, which may have changed."""
         for queue in self._queues.by_name.values():
             for state in queue.holders if queue.spec.check_rules else ():
                 self.review(state)
@@ -228,7 +230,7 @@ class WorkloadLifecycle:
             )
 
     def _follow_admission(self, state: WorkloadState) -> None:
-        """Its status has the last word on whether it holds quota."""
+        """Make a Workload's quota agree with its status, which has the last word."""
         workload, quota = state.workload, state.quota
         written = None if workload.has("Finished") else workload.status.admission
         if quota is not None:
@@ -249,7 +251,7 @@ class WorkloadLifecycle:
             self._adopt(state, written)
 
     def _adopt(self, state: WorkloadState, written: Admitted) -> None:
-        """Imported, or admitted before a restart: it is charged as written."""
+        """Charge a Workload as written, if it was imported or admitted before a restart."""
         self.admission.dequeue(state)
         queue, demands = (
             self._queues.named(written.cluster_queue),
@@ -302,7 +304,7 @@ class WorkloadLifecycle:
         self._release_pods(owner)
 
     def _release_pods(self, owner: WorkloadOwner) -> None:
-        """Have its pending pods tried again if what holds them back has changed."""
+        """Have an owner's pending pods tried again if what holds them back has changed."""
         why = owner.why_waiting() if owner.pods and owner.holds_pods_back else ""
         if why != owner.last_told:
             owner.last_told = why

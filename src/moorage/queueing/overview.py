@@ -26,6 +26,8 @@ _FITS = AdmissionRefusal(
 
 @dataclass(frozen=True, slots=True)
 class ResourceUse:
+    """A ClusterQueue's quota and use of one resource in one flavor."""
+
     flavor_resource: FlavorResource
     quota: Quota
     reserved: int
@@ -35,6 +37,8 @@ class ResourceUse:
 
 @dataclass(frozen=True, slots=True)
 class QueueUse:
+    """A ClusterQueue's state, Workload counts and use of quota."""
+
     name: str
     cohorts: tuple[str, ...]
     """From its own up to the root."""
@@ -45,6 +49,8 @@ class QueueUse:
 
 
 class Overview:
+    """Answers questions about the queues, for the tables, the page and `explain`."""
+
     def __init__(
         self,
         queues: Queues,
@@ -63,7 +69,7 @@ class Overview:
         return None if found is None else use_of(found)
 
     def waiting(self) -> list[WaitingWorkload]:
-        """Every unfinished Workload that is not admitted, by ClusterQueue and then in order."""
+        """List every unfinished Workload that is not admitted, by ClusterQueue and in order."""
         positions: dict[WorkloadState, int] = {}
         for queue in self._queues.by_name.values():
             positions |= {state: place for place, state in enumerate(queue.backlog, 1)}
@@ -74,7 +80,7 @@ class Overview:
         )
 
     def waiting_for(self, workload: Workload) -> WaitingWorkload | None:
-        """`None` if it is admitted or finished."""
+        """Say why one Workload waits; `None` if it is admitted or finished."""
         state = self._states.get(workload.metadata.uid)
         if state is None:
             return None
@@ -114,7 +120,7 @@ class Overview:
             AdmissionStage.PRECEDENCE,
         ):
             return recorded
-        # A line is tried again only when it might pass, so its figures may be old, or missing.
+        # A class is tried again only when it might pass, so its figures may be old, or missing.
         if class_ not in memo.answers:
             answer = self._decide(state, queue)
             memo.answers[class_] = (
@@ -125,6 +131,8 @@ class Overview:
 
 @dataclass(slots=True)
 class _Memo:
+    """Answers that several Workloads of one listing share."""
+
     answers: dict[EquivalenceClass, AdmissionRefusal] = field(default_factory=dict)
     holders: dict[object, tuple[QuotaHolder, ...]] = field(default_factory=dict)
 

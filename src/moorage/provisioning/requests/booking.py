@@ -1,27 +1,24 @@
 """The room that one request holds or waits for: its slots, and the nodes bought for them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, repeat
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
-from collections.abc import Callable
 from moorage.feature import Core
-from moorage.provisioning.consumers import Consumers
-from moorage.provisioning.requests.orders import NodeOrder, counted_by_group
-from moorage.provisioning.requests.places import FollowedPlaces
-from moorage.provisioning.scale_down.removal import Removal
-from moorage.provisioning.scale_up.supply import Supply
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import ProvisioningRequest
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.applicant import AS_STRANGER
 from moorage.placement.units import PodSet, Shortfall, Unit
-from moorage.provisioning.groups.state import NodeGroupState, NodePhase, UpcomingNode
-from moorage.provisioning.requests.records import OrderRecord, SlotRecord, details_of, read_used
+from moorage.provisioning.consumers import Consumers
+from moorage.provisioning.groups.state import UpcomingNode
+from moorage.provisioning.requests.orders import NodeOrder, counted_by_group
+from moorage.provisioning.requests.places import FollowedPlaces
+from moorage.provisioning.requests.records import SlotRecord, details_of, read_used
 from moorage.provisioning.requests.refusal import Unmet
 from moorage.provisioning.requests.slots import Slots
+from moorage.provisioning.scale_down.removal import Removal
+from moorage.provisioning.scale_up.supply import Supply
 
 
 class Booking:
@@ -212,7 +209,9 @@ class Booking:
             for counts in by_row
         )
         orders = self.order.records(by_row)
-        return SlotRecord(slots if any(slots) else (), orders, self.order.ordered_at, self._is_adopted)
+        return SlotRecord(
+            slots if any(slots) else (), orders, self.order.ordered_at, self._is_adopted
+        )
 
     def holds(self) -> list[Hold]:
         return self._places.of(self._owner_uid) if self._is_adopted else list(self.slots)

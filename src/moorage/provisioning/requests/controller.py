@@ -1,27 +1,24 @@
 """Every request that is ours, and the news that gives each its next turn."""
 
-from collections.abc import Callable
 from functools import partial
 
-from moorage.cluster.work import WorkQueue
-from moorage.provisioning.requests.booking import Booking
-from moorage.provisioning.requests.specs import TemplateWaits
-from moorage.cluster.work import WORK_PER_STEP
+from moorage.cluster.work import WORK_PER_STEP, WorkQueue
 from moorage.cycle.queue import SchedulingQueue
 from moorage.feature import Core
 from moorage.holds.policy import PLACE, SLOT
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
-from moorage.kube.provisioning import PodTemplate, ProvisioningRequest, is_our_class
+from moorage.kube.provisioning import ProvisioningRequest, is_our_class
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
 from moorage.provisioning.consumers import Consumers, Name, request_of
-from moorage.provisioning.groups.state import UpcomingNode
+from moorage.provisioning.requests.booking import Booking
 from moorage.provisioning.requests.places import FollowedPlaces
 from moorage.provisioning.requests.refusal import RequestJudgement, Unmet
 from moorage.provisioning.requests.request import Request, RequestPhase
+from moorage.provisioning.requests.specs import TemplateWaits
 from moorage.provisioning.scale_down.removal import Removal
 from moorage.provisioning.scale_up.supply import Supply
 from moorage.provisioning.settings import ProvisioningSettings

@@ -8,7 +8,6 @@ from moorage.placement.units import Shortfall
 from moorage.provisioning.scale_up.estimates import GroupVerdict, told
 
 
-
 class Unmet(NamedTuple):
     """The pods of a request that found no room, and what each group said."""
 

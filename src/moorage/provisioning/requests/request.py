@@ -1,26 +1,21 @@
 """One request, from its first attempt to its deletion."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
-from typing import TYPE_CHECKING
 
+from moorage.cluster.clock import Timer, backoff_seconds
+from moorage.cluster.tasks import Future
 from moorage.cycle.queue import SchedulingQueue
 from moorage.feature import Core
-from moorage.provisioning.settings import ProvisioningSettings
-from moorage.provisioning.requests.specs import TemplateWaits
-from moorage.placement.units import PodSet
-from collections.abc import Sequence
-from moorage.cluster.tasks import Future
-from moorage.cluster.clock import Timer, backoff_seconds
 from moorage.kube import provisioning as api
 from moorage.kube.conditions import find_condition, find_true
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISIONED
 from moorage.kube.times import format_duration, format_time
-from moorage.kube.writes import Delete, Outcome, Result
 from moorage.ledger.occupants import Occupant
 from moorage.placement.contracts import PluginFailed
+from moorage.placement.units import PodSet
 from moorage.placement.waiting import Need, Rank
 from moorage.provisioning.requests.booking import Booking
 from moorage.provisioning.requests.records import read_record
@@ -28,10 +23,12 @@ from moorage.provisioning.requests.refusal import Unmet
 from moorage.provisioning.requests.specs import (
     BadRequest,
     MissingTemplate,
+    TemplateWaits,
     pod_sets_of,
     valid_seconds,
 )
 from moorage.provisioning.requests.status import RequestStatusWriter
+from moorage.provisioning.settings import ProvisioningSettings
 
 NOT_FOUND = "CapacityIsNotFound"
 WAITING_FOR_NODES = "WaitingForNodes"
@@ -219,7 +216,9 @@ class Request:
         self._await_room(booking, unmet)
 
     def _keep_waiting(self, booking: Booking) -> int:
-        if not (failure := booking.order.failure()) and (unmet := booking.mend(may_grow=self.may_grow)):
+        if not (failure := booking.order.failure()) and (
+            unmet := booking.mend(may_grow=self.may_grow)
+        ):
             failure = f"a slot lost its node, and {unmet.message}"
         if failure:
             self._roll_back(booking, failure)

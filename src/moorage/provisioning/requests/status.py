@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from moorage.cluster.tasks import Future
 from moorage.cluster import Cluster
+from moorage.cluster.tasks import Future
 from moorage.kube.conditions import Condition, conditions_patch
 from moorage.kube.meta import Json
 from moorage.kube.provisioning import ProvisioningRequest

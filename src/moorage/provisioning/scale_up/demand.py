@@ -1,6 +1,5 @@
 """Adds nodes for the pods, gangs and Reservations still blocked after all have had a turn."""
 
-import math
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -22,7 +21,6 @@ from moorage.provisioning.closed_nodes import daemon_set_of
 from moorage.provisioning.consumers import Consumers, request_of
 from moorage.provisioning.groups.state import NodePhase
 from moorage.provisioning.scale_up.estimates import told
-from moorage.provisioning.scale_up.domains import GrowthDomain, domains_for, is_together
 from moorage.provisioning.scale_up.notices import Notices
 from moorage.provisioning.scale_up.share_records import ShareRecords
 from moorage.provisioning.scale_up.shares import NodeShare, Shares

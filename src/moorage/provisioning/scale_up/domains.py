@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from moorage.ledger.arrays import grown
-from moorage.placement.applicant import Scope
 from moorage.cluster.gang_rules import Topology
 from moorage.kube.node import HOSTNAME
 from moorage.kube.selectors import NodeSelector, Requirement, Selector
-from moorage.ledger.arrays import Mask
+from moorage.ledger.arrays import grown
 from moorage.ledger.nodes import Nodes, Row
+from moorage.placement.applicant import Scope
 from moorage.placement.units import Unit
 from moorage.provisioning.groups.templates import NodeTemplate
 

@@ -82,7 +82,9 @@ class Load:
         found: dict[object, Batch] = {}
         for pod_set in pod_sets:
             if pod_set.size > 0:
-                key = _equivalence_key(pod_set, has_terms=bool(placer.access.to(pod_set.who, scope)))
+                key = _equivalence_key(
+                    pod_set, has_terms=bool(placer.access.to(pod_set.who, scope))
+                )
                 if key in found:
                     found[key].pod_sets.append(pod_set)
                 else:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
 
-from moorage.ledger.nodes import Row
-from moorage.kube.node import HOSTNAME
-from moorage.provisioning.groups.state import NodePhase
 from moorage.feature import Core
+from moorage.kube.node import HOSTNAME
+from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Occupant
 from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Scope
 from moorage.placement.bounds import most_pods
@@ -18,6 +17,7 @@ from moorage.placement.units import PodSet, Seat, Shortfall, Unit
 from moorage.placement.verdict import refusal
 from moorage.provisioning.groups.limits import GrowthLimits
 from moorage.provisioning.groups.node_groups import NodeGroups
+from moorage.provisioning.groups.state import NodePhase
 from moorage.provisioning.scale_up.domains import ANY_DOMAIN, GrowthDomain, domains_for
 from moorage.provisioning.scale_up.estimates import Estimator
 from moorage.provisioning.scale_up.packing import Load
@@ -114,7 +114,9 @@ class Supply:
         if placed := place_on([row for group in awake for row in group.coming]):
             return placed
         for domain in domains:
-            for estimate in self.estimator.ranked(Load(placer, unit.pod_sets, unit.scope, domain), 0):
+            for estimate in self.estimator.ranked(
+                Load(placer, unit.pod_sets, unit.scope, domain), 0
+            ):
                 with ledger.transaction() as transaction:
                     if placed := place_on([self.groups.plan(estimate.group).row]):
                         transaction.keep()

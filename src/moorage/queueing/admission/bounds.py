@@ -12,7 +12,7 @@ from moorage.queueing.workloads.usage import FlavorResource
 def lowest_level(
     state: WorkloadState, queue: ClusterQueueState, leaving: Collection[WorkloadState] = ()
 ) -> int:
-    """No plan for it borrows less."""
+    """Return a borrowing level that no plan for the Workload can go below."""
     if queue.parent is None or (
         has_policy(queue) and any(each in queue.holders for each in leaving)
     ):
@@ -29,7 +29,7 @@ def lowest_level(
 
 
 def is_mere_borrower(state: WorkloadState, queue: ClusterQueueState) -> bool:
-    """Whether it must borrow, and may take nothing from other queues to do so."""
+    """Tell whether the Workload must borrow, and may preempt in no other queue to do so."""
     policy, cohort = queue.spec.preemption, queue.parent
     if cohort is None or policy.borrow_within_cohort.policy != "Never":
         return False
@@ -40,7 +40,7 @@ def is_mere_borrower(state: WorkloadState, queue: ClusterQueueState) -> bool:
 def shortfalls(
     state: WorkloadState, queue: ClusterQueueState, shortages: Iterable[Shortage]
 ) -> Iterator[tuple[Shortage, int]]:
-    """What it would lack now even if all in its own queue that it may preempt were gone."""
+    """Yield what the Workload would lack even with all its own queue's possible victims gone."""
     for each in shortages:
         if each.wanted <= each.most:
             has = queue.available(each.flavor_resource) + _outranked(
@@ -55,7 +55,7 @@ def could_reach(
     shortages: Iterable[Shortage],
     leaving: Mapping[WorkloadState, ClusterQueueState],
 ) -> bool:
-    """If not, nothing that it was short of is there now, whomever it preempts."""
+    """Tell whether free quota and preemption together might cover any of the shortages."""
     policy = queue.spec.preemption
     for (key, wanted, _, _), lacking in shortfalls(state, queue, shortages):
         if lacking <= 0:
@@ -76,7 +76,7 @@ def could_reach(
 
 
 def _outranked(state: WorkloadState, queue: ClusterQueueState, key: FlavorResource) -> int:
-    """The most that it could free by preempting in its own queue."""
+    """Return the most quota that the Workload could free by preempting in its own queue."""
     policy = queue.spec.preemption.within_cluster_queue
     if policy == "Never":
         return 0

@@ -42,6 +42,8 @@ def parameters_for(workload: Workload, config: RequestConfigSpec) -> dict[str, s
 
 
 class ProvisioningChecks:
+    """Makes the ProvisioningRequests of Workloads with quota, and answers their checks."""
+
     def __init__(self, cluster: Cluster, queues: Queues, review: Callable[[str], None]) -> None:
         """`review` has the Workload with that UID reconciled in the next step."""
         self._cluster = cluster
@@ -73,7 +75,7 @@ class ProvisioningChecks:
         self._review(owner.uid)
 
     def reconcile(self, state: WorkloadState) -> None:
-        """Set `entry.answers`, make the objects that are missing and delete those left over."""
+        """Set `state.answers`, make the objects that are missing and delete those left over."""
         workload, quota = state.workload, state.quota
         uid, wanted = workload.metadata.uid, set[_Name]()
         state.answers = {}
@@ -116,7 +118,7 @@ class ProvisioningChecks:
         return None if found is None or found.metadata.uid in self._doomed else found
 
     def _merged(self, state: WorkloadState, config: RequestConfigSpec) -> list[list[Demand]]:
-        """The pod sets that need nodes, with those that can share a template together."""
+        """List the pod sets that need nodes, with those that can share a template together."""
         assert state.quota is not None
         groups: list[tuple[object, list[Demand]]] = []
         for demand, pod_set in zip(state.demands, state.workload.spec.pod_sets, strict=True):
@@ -147,7 +149,7 @@ class ProvisioningChecks:
         name: str,
         templates: dict[str, list[Demand]],
     ) -> None:
-        """The templates come first: a request that lacks one fails at once."""
+        """Create the PodTemplates and, once they exist, the request, which fails without them."""
         workload = state.workload
         missing = [each for each in templates if not self._find(workload, (PodTemplate.KIND, each))]
         for each in missing:

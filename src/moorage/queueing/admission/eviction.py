@@ -1,4 +1,4 @@
-"""Every cause but preemption and lost nodes for which a Workload gives its quota back."""
+"""The causes, other than preemption and lost nodes, for which a Workload gives its quota back."""
 
 import math
 from collections.abc import Callable
@@ -18,6 +18,8 @@ _STRANDED_SECONDS = 60
 
 
 class WorkloadEvictions:
+    """Judges whether a Workload with quota may keep that quota, and until when."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -31,7 +33,7 @@ class WorkloadEvictions:
         self._review = review
 
     def judge(self, state: WorkloadState) -> None:
-        """Set `entry.eviction` or `entry.withdrawal` if it must go, and its timer if not yet."""
+        """Set `state.eviction` or `state.withdrawal` if the Workload must go, or else its timer."""
         assert state.quota is not None
         workload, now = state.workload, self._cluster.clock.now
         if (

@@ -34,6 +34,8 @@ _MOST_TRIALS = 256
 
 
 class FlavorMode(IntEnum):
+    """What a Workload must do to get a flavor, from the least harmful on."""
+
     FITS = 0
     RECLAIMS = 1
     PREEMPTS = 2
@@ -90,7 +92,7 @@ class Denial(NamedTuple):
 
 
 def amounts_of(queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping[str, int]:
-    """What one pod costs in this queue. A zero request for an uncovered resource is dropped."""
+    """Return what one pod costs in a queue, less zero requests for uncovered resources."""
     covered = queue.group_of
     amounts = {name: each for name, each in requests.items() if each or name in covered}
     if PODS in covered:
@@ -380,7 +382,7 @@ class _Search:
 
 
 class _QuotaSurvey(_Search):
-    """It takes no complete plan, and so sees every choice for the last pod set."""
+    """A search that accepts no complete plan, and so collects every choice for the last ask."""
 
     def __init__(self, planner: AdmissionPlanner, batch: Batch) -> None:
         super().__init__(planner, batch)

@@ -1,4 +1,4 @@
-"""Keeps refused lines of Workloads aside until something changes that could admit them.
+"""Keeps refused classes of Workloads aside until something changes that could admit them.
 
 Quota that one queue frees could go to any queue of its tree. But those that would have to borrow
 it come last in a round, so they are looked at only if some is left by then.
@@ -28,6 +28,8 @@ _RECOUNT_SECONDS = 30
 
 @dataclass(slots=True)
 class _Record:
+    """The latest refusal of one equivalence class, and when it was given."""
+
     queue: ClusterQueueState
     denial: Denial
     at: float
@@ -35,6 +37,8 @@ class _Record:
 
 
 class Inadmissible:
+    """Keeps the refused equivalence classes, and reopens each when it might pass."""
+
     def __init__(self, core: Core, queues: Queues) -> None:
         self._clock = core.cluster.clock
         self._queues = queues
@@ -67,7 +71,7 @@ class Inadmissible:
             self._clock.after(RETRY_SECONDS, partial(self._reopen, class_))
 
     def forget(self, class_: EquivalenceClass) -> None:
-        """It is empty, has a new head, or is about to be judged afresh."""
+        """Drop the refusal of a class that is empty, has a new head or will be judged afresh."""
         record = self._records.pop(class_, None)
         if record is None:
             return
@@ -78,7 +82,7 @@ class Inadmissible:
                 self._reopen(other)
 
     def standing_denial(self, class_: EquivalenceClass) -> Denial | None:
-        """The last answer, if a quick look shows that it holds: others took what was freed."""
+        """Return the class's last answer if that still holds, as when others took what was freed."""
         record = self._records.get(class_)
         if record is None or self._may_pass(class_, record):
             self.forget(class_)
@@ -100,7 +104,7 @@ class Inadmissible:
             self._reopen(class_)
 
     def wake(self) -> None:
-        """At the start of a round."""
+        """Reopen the classes that new room or freed quota might admit, at the start of a round."""
         while self._crowded.is_stirred and (class_ := self._crowded.take_next()) is not None:
             self._reopen(class_)
         for tree in self._freed.take():
@@ -113,7 +117,7 @@ class Inadmissible:
             self._look_at(queue, with_borrowers=True)
 
     def wake_borrowers(self) -> None:
-        """Once the heads that need not borrow have had their turns."""
+        """Reopen the classes that must borrow, once the other heads have had their turns."""
         for tree in self._undecided.take():
             thresholds = self._thresholds.get(tree, {}).items()
             if any(cohort.available(key) >= least for (cohort, key), least in thresholds):
@@ -164,7 +168,7 @@ class Inadmissible:
         return could_reach(class_.states[0], record.queue, shortages, self._queues.leaving)
 
     def _recount_in_time(self, class_: EquivalenceClass, record: _Record) -> None:
-        """Its message says how much it lacks. That need not follow every change."""
+        """Have the amounts in a refusal's message brought up to date, but not at every change."""
         if not record.is_recount_due and _is_outdated(record):
             record.is_recount_due = True
             when = max(self._clock.now + 1, record.at + _RECOUNT_SECONDS)
@@ -183,7 +187,7 @@ class Inadmissible:
 
 
 def _is_plain(class_: EquivalenceClass, record: _Record) -> bool:
-    """Whether it lacks nothing but the amounts in its refusal."""
+    """Tell whether the class lacks nothing but the amounts in its refusal."""
     denial = record.denial
     keeps_quota = class_.equivalence_key is STRICT and denial.claim is not None
     return denial.refusal.stage is AdmissionStage.QUOTA and denial.is_simple and not keeps_quota

@@ -44,6 +44,8 @@ _REQUEUE_REASONS = {
 
 
 class WorkloadStatusWriter:
+    """Publishes each Workload's status."""
+
     def __init__(self, cluster: Cluster, config: QueueingConfig, queues: Queues) -> None:
         self._clock = cluster.clock
         self._publisher = cluster.publisher
@@ -58,7 +60,7 @@ class WorkloadStatusWriter:
         return self._publisher.written(state.workload, partial(self._patch, state))
 
     def publish_in_time(self, state: WorkloadState) -> None:
-        """For a message that differs only in its figures, as it does whenever quota moves."""
+        """Publish a message that differs only in its figures, at most twice a minute."""
         if state.told_at <= self._clock.now:
             state.told_at = max(self._clock.now, state.told_at + _RETELL_SECONDS)
             self._clock.at(state.told_at, partial(self.publish, state))
@@ -85,6 +87,8 @@ class WorkloadStatusWriter:
 
 
 class _Draft:
+    """One Workload's status patch, while its conditions and fields are put together."""
+
     def __init__(
         self,
         state: WorkloadState,
@@ -297,7 +301,7 @@ class _Draft:
             self._fields["requeueState"] = {"requeueAt": None}
 
     def _forget_history(self) -> None:
-        """So that, once it is active again, it has its retries and its time anew."""
+        """Clear an inactive Workload's retries and time, so that it has them anew when active."""
         status, limit = self._status, self._workload.spec.maximum_execution_time_seconds
         if status.requeue_state.count or status.requeue_state.requeue_at:
             self._fields["requeueState"] = None

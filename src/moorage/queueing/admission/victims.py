@@ -43,6 +43,8 @@ class PreemptionReason(Enum):
 
 
 class WorkloadVictim(NamedTuple):
+    """A Workload that a plan preempts or waits for, and the reason that allows this."""
+
     state: WorkloadState
     queue: ClusterQueueState
     reason: PreemptionReason
@@ -68,7 +70,7 @@ def has_policy(queue: ClusterQueueState) -> bool:
 
 
 def is_entitled(queue: ClusterQueueState, key: FlavorResource, amount: int) -> bool:
-    """Whether a request of this size may preempt at all."""
+    """Tell whether a request of this size may preempt at all."""
     if amount > queue.most(key):
         return False
     return (
@@ -79,6 +81,15 @@ def is_entitled(queue: ClusterQueueState, key: FlavorResource, amount: int) -> b
 
 
 class WorkloadVictimSearch:
+    """Finds the Workloads to preempt for one choice of flavors.
+
+    Candidates are sorted: those that are leaving anyway, then borrowers in other queues, then the
+    preemptor's own queue; within each, the lowest priority and the newest first. They are taken
+    away one by one until the preemptor has quota and room. Then each but the last is put back, in
+    reverse, if the preemptor still fits. Where the policy leaves a choice, this is tried both with
+    and without the preemptor borrowing.
+    """
+
     def __init__(
         self,
         state: WorkloadState,
@@ -100,7 +111,7 @@ class WorkloadVictimSearch:
         """Whether some choice of victims freed enough quota, with or without room."""
 
     def run(self, has_room: HasRoom) -> list[WorkloadVictim] | None:
-        """`None` if it never fits. Quota is left as it was found."""
+        """Return the victims, or `None` if no choice is enough. Quota is left as it was found."""
         free = [
             WorkloadVictim(each, queue, PreemptionReason.LEAVING)
             for each, queue in self._leaving.items()
@@ -116,7 +127,7 @@ class WorkloadVictimSearch:
         return None
 
     def _ways(self, reasons: set[PreemptionReason]) -> tuple[bool, ...]:
-        """Whether the preemptor may end up borrowing, for each attempt in turn."""
+        """Tell, for each attempt in turn, whether the preemptor may end up borrowing."""
         if not reasons - {PreemptionReason.OWN_QUEUE, PreemptionReason.LEAVING}:
             return (True,)
         if self._policy.borrow_within_cohort.policy != "Never":
@@ -215,7 +226,7 @@ class WorkloadVictimSearch:
         )
 
     def _users(self, queue: ClusterQueueState, *, below: float) -> list[WorkloadState]:
-        """Those of lower priority than that which use what is short, and are not leaving anyway."""
+        """List a queue's Workloads below a priority that use what is short and are not leaving."""
         if min(queue.by_priority, default=below) >= below:
             return []
         short, leaving = self._short, self._leaving

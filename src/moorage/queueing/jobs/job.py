@@ -20,6 +20,8 @@ _COMPLETIONS_FOLLOW = f"{kueue.GROUP}/job-completions-equal-parallelism"
 
 
 class JobOwner(WorkloadOwner):
+    """A Job in a queue, which is suspended unless its Workload is admitted."""
+
     def __init__(self, key: OwnerKey, serial: int, context: OwnerContext) -> None:
         super().__init__(key, serial, context)
         self._ref = Ref(Job.KIND, key.namespace, key.name, key.uid)
@@ -29,7 +31,7 @@ class JobOwner(WorkloadOwner):
 
     @property
     def _job(self) -> Job | None:
-        """If it exists and is in a queue."""
+        """The Job, if it exists and is in a queue."""
         job = self._cluster.store[Job].find(self._ref)
         is_there = job is not None and job.metadata.deletion_timestamp is None
         return job if job and is_there and self._context.manages(job) else None
@@ -156,7 +158,7 @@ class JobOwner(WorkloadOwner):
         return {"spec": {"suspend": False, "template": template, **_width(job, state)}}
 
     def _restoration(self, job: Job, state: WorkloadState) -> Json:
-        """What takes back the changes of admission, so that another flavor can be used."""
+        """Return the patch that undoes admission's changes, so that another flavor can be used."""
         if state.may_run or not _is_applied(job, state):
             return {}
         pod_set = state.workload.spec.pod_sets[0]
@@ -181,7 +183,7 @@ def _pod_set(job: Job) -> Json:
 
 
 def _is_applied(job: Job, state: WorkloadState) -> bool:
-    """Whether the Job may carry what admission wrote into it."""
+    """Tell whether the Job may carry what admission wrote into it."""
 
     def mark(template: Json) -> object:
         return ((template.get("metadata") or {}).get("labels") or {}).get(kueue.POD_SET)
@@ -202,13 +204,16 @@ def _is_alike(job: Job, pod_set: PodSet) -> bool:
 
 
 def _own_labels(template: PodTemplateSpec) -> dict[str, str]:
-    """The Job controller's, which Kueue leaves out of its Workloads."""
+    """Return the Job controller's labels, which Kueue leaves out of its Workloads."""
     labels = template.metadata.labels.items()
     return {key: value for key, value in labels if key.endswith(("controller-uid", "job-name"))}
 
 
 def _width(job: Job, state: WorkloadState) -> Json:
-    """With partial admission: the count that was admitted while it may run, else the full one."""
+    """Return the patch to a Job's parallelism under partial admission.
+
+    That is the admitted count while the Job may run, and the full count otherwise.
+    """
     pod_set = state.workload.spec.pod_sets[0]
     assigned = state.quota.pod_sets.get(pod_set.name) if state.quota and state.may_run else None
     done = sum(each.count for each in state.workload.status.reclaimable_pods)
@@ -222,7 +227,7 @@ def _width(job: Job, state: WorkloadState) -> Json:
 
 
 def _template_patch(job: Job, base: Json, added: PodSetUpdate) -> Json:
-    """From the Job's template as it is to `base` with the additions."""
+    """Return the patch from the Job's present template to `base` with the additions."""
     present, original = parse_template(job.spec.template), parse_template(base)
     wanted = steered(original.spec, added.node_selector, added.tolerations)
     spec: Json = _changes(

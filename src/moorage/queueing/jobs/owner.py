@@ -27,6 +27,8 @@ T = TypeVar("T", bound=ApiObject)
 
 
 class OwnerKey(NamedTuple):
+    """Names a Job, a pod, a pod group or a bare Workload."""
+
     kind: str
     namespace: str
     name: str
@@ -63,8 +65,11 @@ def namespace_labels(cluster: Cluster, name: str) -> dict[str, str]:
 
 
 class WorkloadOwner:
-    """As it is, the owner of a bare Workload: nothing to start or stop, though pods that name
-    the Workload take its places."""
+    """The Job or pods behind a Workload, which are started and stopped as it is admitted.
+
+    This base class stands behind a bare Workload. It has nothing to start or stop, though pods that
+    name the Workload take its places.
+    """
 
     def __init__(self, key: OwnerKey, serial: int, context: OwnerContext) -> None:
         self.key = key
@@ -86,16 +91,16 @@ class WorkloadOwner:
 
     @property
     def is_idle(self) -> bool:
-        """Whether it can be forgotten."""
+        """Whether the owner has nothing left, and can be forgotten."""
         return not self.pods and self.state is None and self not in self._context.creating
 
     @property
     def holds_pods_back(self) -> bool:
-        """Whether its pods must wait for admission."""
+        """Whether the owner's pods must wait for admission."""
         return False
 
     def why_waiting(self) -> str:
-        """What its pods are told while they are held back; empty once they may run."""
+        """Return what the pods are told while they are held back; empty once they may run."""
         if self.state is None:
             return self.problem or "waiting for its Workload to be created"
         return (
@@ -110,13 +115,13 @@ class WorkloadOwner:
         return pod_sets[0].name if len(pod_sets) == 1 else pod.metadata.labels.get(kueue.POD_SET)
 
     def reconcile(self) -> None:
-        """Make, correct or delete its Workload, and start or stop what it runs."""
+        """Make, correct or delete the Workload, and start or stop the pods."""
 
     def progress(self) -> JobProgress:
         return JobProgress()
 
     def note_finish(self) -> None:
-        """Its Workload has just been marked `Finished`."""
+        """Report that the Workload has just been marked `Finished`."""
 
     def _start_or_stop(self, of: T, patch: Callable[[T], Json | None]) -> None:
         uid = of.metadata.uid
@@ -144,7 +149,7 @@ class WorkloadOwner:
             self._cluster.outbox.warn(about, reason, problem, action="Queueing", source=SOURCE)
 
     def _spec(self, of: ApiObject, pod_class: str, version: str) -> Json:
-        """A Workload's spec, but for its pod sets. Raises `BadValue`."""
+        """Return a Workload's spec, but for its pod sets. Raises `BadValue`."""
         store, default = self._cluster.store, self._context.default_class
         return workload_spec(store, of.metadata.labels, pod_class, version, default)
 
@@ -244,7 +249,7 @@ class WorkloadOwner:
             self._cluster.delete_until_gone(target.ref)
 
     def _adopt_prebuilt(self, of: ApiObject) -> bool:
-        """Whether it names a Workload that somebody else makes. If so, become its owner."""
+        """Become the owner of the prebuilt Workload that an object names. Tell if it names one."""
         name = kueue.named_by(of, kueue.PREBUILT_WORKLOAD)
         if not name:
             return False

@@ -30,7 +30,10 @@ _OWNERS: dict[str, type[WorkloadOwner]] = {
 
 
 class Ownership:
-    """News is filed in a step and not as it comes, so that its order does not matter."""
+    """Gives each Workload and each queued pod its `WorkloadOwner`.
+
+    News is filed in a step and not as it comes, so that its order does not matter.
+    """
 
     def __init__(self, core: Core, config: QueueingConfig) -> None:
         self._store = store = core.cluster.store
@@ -61,7 +64,7 @@ class Ownership:
         return self._of_pod.get(pod.metadata.uid)
 
     def file_news(self) -> list[Workload]:
-        """Returns the Workloads that came, changed or went, each as it was last seen."""
+        """File the objects that came, changed or went, and return the Workloads among them."""
         news, self._news = self._news, {}
         workloads = []
         for each in news.values():
@@ -138,7 +141,7 @@ class Ownership:
         return owner
 
     def _adopt_pod(self, owner: WorkloadOwner) -> None:
-        """An imported pod belongs to its own Workload, whatever its labels and its controller."""
+        """Give an imported pod to its own Workload, whatever its labels and its controller."""
         key = owner.key
         if key.kind == "Pod" and not owner.pods:
             pod = self._store[Pod].get(key.name, key.namespace)
@@ -178,7 +181,7 @@ class Ownership:
 
 
 def _is_mislabelled(of: _Set) -> bool:
-    """Kueue's webhook would copy the label to its pods."""
+    """Tell whether the queue label is on the set alone, where Kueue's webhook would copy it."""
     label = kueue.QUEUE_NAME
     return label in of.metadata.labels and label not in of.spec.template.metadata.labels
 

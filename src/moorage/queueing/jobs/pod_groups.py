@@ -30,6 +30,8 @@ _ROLE_HASH = f"{kueue.GROUP}/role-hash"
 
 
 class GroupOwner(PodsOwner):
+    """A group of plain pods with one Workload, which has a pod set for each shape of pod."""
+
     def __init__(self, key: OwnerKey, serial: int, context: OwnerContext) -> None:
         super().__init__(key, serial, context)
         self._roles: dict[str, str] = {}
@@ -106,7 +108,7 @@ class GroupOwner(PodsOwner):
         return [pod for pod in super()._live() if pod.metadata.uid not in self._deleted]
 
     def _owners_patch(self, workload: Workload) -> Json | None:
-        """Replacements become owners too, or the garbage collector would take the Workload."""
+        """Make replacement pods owners too, or the garbage collector would take the Workload."""
         known = {each.uid for each in workload.metadata.owner_references}
         if all(pod.metadata.uid in known for pod in self._live()):
             return None
@@ -115,7 +117,7 @@ class GroupOwner(PodsOwner):
         return {"metadata": {"ownerReferences": references}}
 
     def _done(self, state: WorkloadState) -> Counter[str]:
-        """How many pods of each set have succeeded."""
+        """Count the pods of each set that have succeeded."""
         for uid, pod in self.pods.items():
             annotations = pod.metadata.annotations
             self._is_retriable &= annotations.get(_RETRIABLE) != "false"

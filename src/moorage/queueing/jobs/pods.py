@@ -29,7 +29,10 @@ NO_PODS = AdmissionRefusal(
 
 
 class PodsOwner(WorkloadOwner):
-    """A running pod that has no Workload is left alone: that is how an import begins."""
+    """Plain pods behind a Workload, which admission ungates and eviction deletes.
+
+    A running pod that has no Workload is left alone: that is how an import begins.
+    """
 
     def __init__(self, key: OwnerKey, serial: int, context: OwnerContext) -> None:
         super().__init__(key, serial, context)
@@ -89,8 +92,11 @@ class PodsOwner(WorkloadOwner):
         return not self._started(state) and self._being_patched.isdisjoint(self.pods)
 
     def _started(self, state: WorkloadState) -> list[Pod]:
-        """Those that an eviction deletes. A gate cannot be put back, but a pod that has neither
-        lost one nor been placed can wait for the next admission."""
+        """List the pods that an eviction deletes.
+
+        A gate cannot be put back, but a pod that has neither lost one nor been placed can wait for
+        the next admission.
+        """
         workload, admitted = state.workload, state.true_condition("Admitted")
         if admitted is None:
             return []
@@ -146,6 +152,8 @@ class PodsOwner(WorkloadOwner):
 
 
 class PodOwner(PodsOwner):
+    """One plain pod with a Workload of its own."""
+
     def __init__(self, key: OwnerKey, serial: int, context: OwnerContext) -> None:
         super().__init__(key, serial, context)
         self._was_managed = False

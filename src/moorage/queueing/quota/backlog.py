@@ -1,8 +1,8 @@
 """The Workloads that wait in one ClusterQueue.
 
-Workloads that would get the same answer stand in one line, and only a line's head is tried. So
-what a wake-up costs follows the kinds of Workload that wait, not their number. Under StrictFIFO
-the whole queue is one line.
+Workloads that would get the same answer form an equivalence class, and only a class's head is
+tried. So what a wake-up costs follows the kinds of Workload that wait, not their number. Under
+StrictFIFO the whole queue is one class.
 """
 
 from bisect import bisect_left, insort
@@ -48,13 +48,15 @@ class EquivalenceClass:
 
 
 class Backlog:
+    """One ClusterQueue's equivalence classes, each open or blocked by a refusal."""
+
     def __init__(self) -> None:
         self._classes: dict[Hashable, EquivalenceClass] = {}
         self._open: list[EquivalenceClass] = []
         self.blocked: dict[EquivalenceClass, None] = {}
 
     def __iter__(self) -> Iterator[WorkloadState]:
-        """In the order in which they would be admitted."""
+        """Yield the Workloads in the order in which they would be admitted."""
         states = [state for class_ in self._classes.values() for state in class_.states]
         return iter(sorted(states, key=_rank))
 
@@ -68,7 +70,7 @@ class Backlog:
 
     @property
     def is_short_of_quota(self) -> bool:
-        """Whether somebody here might take any quota that is freed."""
+        """Whether some waiting Workload might take any quota that is freed."""
         return any(
             class_.refusal is None or class_.refusal.reason == "WaitingForQuota"
             for class_ in self._classes.values()

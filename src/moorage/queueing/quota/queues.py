@@ -36,6 +36,8 @@ _READY = Condition("Active", "True", "Ready", "Can admit new workloads")
 
 @dataclass(slots=True)
 class QueueCounts:
+    """The numbers in the status of a ClusterQueue or a LocalQueue."""
+
     pending: int = 0
     reserving: int = 0
     admitted: int = 0
@@ -53,7 +55,10 @@ class CohortTree:
 
 
 class ClusterQueueState(QuotaNode):
-    """A ClusterQueue. It outlives its object while Workloads are charged to it."""
+    """A ClusterQueue's terms, with the Workloads that have its quota and those that wait.
+
+    It outlives its object while Workloads are charged to it.
+    """
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
@@ -67,7 +72,7 @@ class ClusterQueueState(QuotaNode):
         self.tree = CohortTree([self])
         self.backlog = Backlog()
         self.holders: dict[WorkloadState, Usage] = {}
-        """Those that have quota or a pledge of it."""
+        """Those that have quota or have it kept for them."""
         self.by_priority: dict[int, dict[FlavorResource, int]] = {}
         """What the holders of each priority have."""
         self.counts = QueueCounts()
@@ -106,7 +111,7 @@ class LocalQueueState:
 
 
 class Posting(NamedTuple):
-    """How one Workload is counted."""
+    """How one Workload is counted in its queues."""
 
     local: LocalQueueState
     queue: ClusterQueueState | None = None
@@ -126,6 +131,8 @@ class Posting(NamedTuple):
 
 
 class Queues:
+    """All ClusterQueues and LocalQueues, and the account of which Workload uses which."""
+
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
         self.by_name: dict[str, ClusterQueueState] = {}
@@ -160,7 +167,7 @@ class Queues:
         return local
 
     def behind(self, namespace: str, name: str) -> ClusterQueueState | None:
-        """The ClusterQueue that a LocalQueue leads to."""
+        """Return the ClusterQueue that a LocalQueue leads to."""
         local = self._store[LocalQueue].get(name, namespace)
         return self.by_name.get(local.spec.cluster_queue) if local else None
 
@@ -180,7 +187,7 @@ class Queues:
         return state.obstacle or (class_.refusal_of(state) if class_ else None)
 
     def request_config(self, check_name: str) -> RequestConfigSpec | None:
-        """How to ask for nodes, if this is a provisioning check that says so."""
+        """Return how an admission check asks for nodes, if it is a provisioning check."""
         check = self._store[AdmissionCheck].get(check_name)
         if check is None or check.spec.controller_name != PROVISIONING_CONTROLLER:
             return None
@@ -298,7 +305,7 @@ class Queues:
 
 
 class _Cohorts:
-    """Cohorts need no object: naming one is enough."""
+    """Links ClusterQueues and cohorts into trees. A cohort needs no object: a name is enough."""
 
     def __init__(self, store: Store) -> None:
         self._specs = {each.metadata.name: each.spec for each in store[Cohort]}
@@ -309,7 +316,7 @@ class _Cohorts:
                 self._node(name)
 
     def attach(self, queue: ClusterQueueState, cohort: str) -> str:
-        """Return what is wrong with the way to the root, if anything."""
+        """Put a queue under its cohort, and return what is wrong with the way to the root."""
         fault = self._fault(cohort)
         queue.parent = self._node(cohort) if cohort and not fault else None
         if queue.parent:
@@ -358,7 +365,7 @@ def _inactive(reason: str, why: str) -> Condition:
 
 
 def _relevant_part(of: Any) -> object:
-    """What the trees and the queues' states are built from."""
+    """Return the part of an object that the trees and the queues' states are built from."""
     meta = of.metadata
     is_active = isinstance(of, AdmissionCheck) and is_true(of.status.conditions, "Active")
     return of.spec, meta.deletion_timestamp, meta.annotations.get(ELASTIC), is_active

@@ -30,6 +30,8 @@ _PAUSE_SECONDS = 1.0
 
 
 class QueueStatuses:
+    """Publishes the statuses of queues whose counts changed, at most once a second."""
+
     def __init__(self, cluster: Cluster, queues: Queues) -> None:
         self._cluster = cluster
         self._queues = queues
@@ -67,7 +69,7 @@ class QueueStatuses:
                 self._cluster.publisher.publish(check, self._check_patch)
 
     def release_unused(self) -> None:
-        """Kueue leaves its finalizer on flavors and checks, so their deletion would never end."""
+        """Take Kueue's finalizer off deleted flavors and checks that no queue uses."""
         store, patch = self._cluster.store, partial(without_finalizer, RESOURCE_IN_USE)
         for each in (*store[ResourceFlavor], *store[AdmissionCheck]):
             if each.metadata.deletion_timestamp and not any(

@@ -17,7 +17,7 @@ def quotas_of(groups: Iterable[ResourceGroup]) -> dict[FlavorResource, Quota]:
 
 
 class QuotaNode:
-    """A ClusterQueue or a cohort."""
+    """A ClusterQueue or a cohort, as a node of the tree in which quota is lent and borrowed."""
 
     def __init__(self, name: str, quotas: Mapping[FlavorResource, Quota] | None = None) -> None:
         self.name = name
@@ -70,7 +70,10 @@ class QuotaNode:
                 node = node.parent
 
     def available(self, key: FlavorResource) -> int:
-        """It is negative where quota was lowered, or work was imported beyond it."""
+        """Return the unused quota that this node could get, with borrowing.
+
+        The amount is negative where quota was lowered, or work was imported beyond it.
+        """
         used = self.usage[key]
         if self.parent is None:
             return self.subtree[key] - used
@@ -79,7 +82,7 @@ class QuotaNode:
         return free if ceiling is None or free < ceiling - used else ceiling - used
 
     def most(self, key: FlavorResource) -> int:
-        """What would be available if nobody used anything."""
+        """Return what would be available if nobody used anything."""
         if self.parent is None:
             return self.subtree[key]
         free = self.kept[key] + self.parent.most(key)
@@ -95,7 +98,7 @@ class QuotaNode:
         return self.usage[key] + more > self.subtree[key]
 
     def unused_part(self, usage: Usage) -> Usage:
-        """As much of it as lies within the nominal quota or, if it borrows, within the limit."""
+        """Cut a usage down to the unused nominal quota or, if it borrows, to the unused limit."""
         limits = self._ceilings if self.level(usage) else self.subtree
         return {
             key: max(0, min(amount, limits[key] - self.usage[key])) if key in limits else amount
@@ -103,7 +106,7 @@ class QuotaNode:
         }
 
     def lowest_to_hold(self, key: FlavorResource, amount: int) -> "QuotaNode":
-        """The lowest subtree whose own quota has room for it; else the whole tree."""
+        """Return the lowest subtree whose own quota covers the amount, or else the whole tree."""
         node = self
         while node.parent is not None and node.borrows(key, amount):
             amount -= max(0, node.kept[key] - node.usage[key])
@@ -111,6 +114,6 @@ class QuotaNode:
         return node
 
     def level(self, usage: Usage) -> int:
-        """How far up the tree it would have to borrow: 0 is not at all."""
+        """Return how far up the tree a usage would have to borrow; 0 is not at all."""
         heights = (self.lowest_to_hold(key, each).height for key, each in usage.items() if each)
         return max(heights, default=0)

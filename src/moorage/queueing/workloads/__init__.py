@@ -1,1 +1,1 @@
-"""What is known of each Workload, and what is written into its status."""
+"""What is known of each Workload: its pod sets, its quota, and why it waits."""

@@ -30,7 +30,7 @@ _TOPOLOGY_REQUESTS = {
 
 @dataclass(slots=True, eq=False)
 class Demand:
-    """One pod set."""
+    """What one pod set of a Workload asks for, in quota and on nodes."""
 
     name: str
     count: int
@@ -46,7 +46,7 @@ class Demand:
 
     @property
     def depends_on_others(self) -> bool:
-        """Whether it depends on other pods or on volumes, and not only on a node's free room."""
+        """Whether the pods depend on other pods or on volumes, and not only on free room."""
         return bool(self.shape.affinity_terms or self.shape.spreads or self.shape.volumes)
 
 
@@ -68,6 +68,8 @@ class FlavorChoice:
 
 
 class Demands:
+    """Reads a Workload's pod sets into demands."""
+
     def __init__(self, core: Core, excluded_prefixes: tuple[str, ...]) -> None:
         self._store = core.cluster.store
         self._templates = core.cluster.templates
@@ -124,7 +126,7 @@ class Demands:
 
 
 def _job_labels(owner: OwnerReference | None) -> dict[str, str]:
-    """A Job's pods have these, and select one another by them, but its Workload may lack them."""
+    """Return the labels by which a Job's pods select one another, which a Workload may lack."""
     if owner is None or (owner.api_version, owner.kind) != ("batch/v1", "Job"):
         return {}
     own = {"job-name": owner.name, "controller-uid": owner.uid}
@@ -139,7 +141,7 @@ def flavored(pod: Pod, flavors: Iterable[ResourceFlavor]) -> Pod:
 
 
 def objection(spec: PodSpec, flavor: ResourceFlavor) -> str:
-    """Why pods with this spec cannot have the flavor, whatever its quota; empty if they can."""
+    """Say why pods with this spec cannot have the flavor, whatever its quota; empty if they can."""
     name, given = flavor.metadata.name, flavor.spec
     for taint in given.node_taints:
         if taint.is_hard and not is_tolerated(taint, spec.tolerations + given.tolerations):
@@ -151,7 +153,7 @@ def objection(spec: PodSpec, flavor: ResourceFlavor) -> str:
 
 
 def _allows(spec: PodSpec, labels: Mapping[str, str]) -> bool:
-    """Only the keys that the flavor has are looked at: real nodes have more."""
+    """Tell whether the spec suits a flavor's labels. Other keys are ignored, as nodes have more."""
     if any(labels.get(key, value) != value for key, value in (spec.node_selector or {}).items()):
         return False
     required = spec.affinity.node_affinity.required if spec.affinity else None

@@ -37,7 +37,7 @@ def owner_reference(to: Ref, version: str = "", *, is_controller: bool = True) -
 
 
 def whole_number(values: Mapping[str, str], key: str) -> int | None:
-    """The value of a label or annotation that must be 1 or more."""
+    """Read a label or annotation that must be 1 or more. Raises `BadValue`."""
     text = values.get(key)
     if text is None:
         return None
@@ -53,7 +53,7 @@ def workload_spec(
     version: str,
     default: PriorityClass | None = None,
 ) -> Json:
-    """The spec, but for its pod sets, that an owner's labels ask for. Raises `BadValue`."""
+    """Return the spec, less its pod sets, that an owner's labels ask for. Raises `BadValue`."""
     spec: Json = {"queueName": labels[kueue.QUEUE_NAME], "priority": 0}
     if seconds := whole_number(labels, kueue.MAX_EXEC_TIME):
         spec["maximumExecutionTimeSeconds"] = seconds
@@ -87,7 +87,7 @@ def workload_body(of: ApiObject, version: str, metadata: Json, spec: Json) -> Js
 
 
 def additions(cluster: Cluster, state: WorkloadState, pod_set: str) -> PodSetUpdate:
-    """What admission adds to the pods of a set: its flavors, and what the checks ask for."""
+    """Return what admission adds to the pods of a set: its flavors, and what the checks ask for."""
     assert state.quota is not None
     workload, assigned = state.workload, state.quota.pod_sets.get(pod_set)
     names = {
@@ -114,7 +114,7 @@ def additions(cluster: Cluster, state: WorkloadState, pod_set: str) -> PodSetUpd
 
 
 def pod_set_json(name: str, count: int, pod: Pod) -> Json:
-    """The template holds what decides where the pod can run."""
+    """Make a pod set of pods like this one, with all that decides where they can run."""
     volumes = tuple(
         Volume(each.name, ClaimVolume(f"{pod.metadata.name}-{each.name}"))
         if each.ephemeral

@@ -11,10 +11,10 @@ from moorage.queueing.workloads.usage import FlavorResource
 
 
 class AdmissionStage(Enum):
-    """How far it got."""
+    """How far a waiting Workload got towards admission."""
 
     QUEUE = "queue"
-    """It is in no line: its queue is missing or stopped, or it is inactive or unsupported."""
+    """It is in no backlog: its queue is missing or stopped, or it is inactive or unsupported."""
     IMPORT = "import"
     """Its pod runs already, and its admission is for the importer to write."""
     BACKOFF = "backoff"
@@ -31,6 +31,8 @@ class AdmissionStage(Enum):
 
 
 class Shortage(NamedTuple):
+    """Quota that a Workload asked for and could not have."""
+
     flavor_resource: FlavorResource
     wanted: int
     available: int
@@ -40,6 +42,8 @@ class Shortage(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class AdmissionRefusal:
+    """Why a Workload is not admitted."""
+
     stage: AdmissionStage
     reason: str
     """As in the condition `QuotaReserved`."""
@@ -56,6 +60,8 @@ class AdmissionRefusal:
 
 
 class QuotaHolder(NamedTuple):
+    """A Workload that has quota which another lacks."""
+
     workload: Ref
     cluster_queue: str
     flavor_resource: FlavorResource
@@ -71,7 +77,7 @@ class WaitingWorkload:
     cluster_queue: str
     priority: int
     position: int | None
-    """Its place in its ClusterQueue, from 1; `None` if it is in no line."""
+    """Its place in its ClusterQueue, from 1; `None` if it is in no backlog."""
     refusal: AdmissionRefusal
     holders: tuple[QuotaHolder, ...]
     """Who has the quota that it lacks, the largest first."""

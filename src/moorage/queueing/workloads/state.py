@@ -18,7 +18,9 @@ from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 
 class QuotaPhase(Enum):
-    PENDING = "pledged"
+    """How far a Workload's quota has come on the way into its status."""
+
+    PENDING = "pending"
     """Quota and room are kept for a preemptor while its victims leave."""
     DECIDED = "decided"
     """The quota is its own, but its status does not say so yet."""
@@ -53,7 +55,7 @@ class QuotaReservation:
     cost: tuple[object, Usage] | None = None
     """Its usage, with what that was worked out from."""
     is_void: bool = False
-    """For a pledge: it must be decided anew."""
+    """Whether a pending preemption must be decided anew."""
     may_order: bool = False
     records_places: bool = True
     """False for one that somebody else wrote: that stays as it is."""
@@ -62,6 +64,8 @@ class QuotaReservation:
 
 
 class Eviction(NamedTuple):
+    """The reason and the message with which a Workload is evicted."""
+
     reason: str
     message: str
     preemption_reason: str = ""
@@ -93,7 +97,7 @@ class JobProgress(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class WorkloadState:
-    """One Workload. It waits in a `line`, or is kept out by an `obstacle`, or has a `grant`."""
+    """One Workload, which has `quota`, is kept out by an `obstacle`, or waits in a backlog."""
 
     workload: Workload
     serial: int
@@ -101,11 +105,11 @@ class WorkloadState:
     pods: Mapping[str, Pod] = field(default_factory=dict)
     """Its owner's, by UID."""
     has_started: bool = False
-    """Whether a pod has been placed under its present grant."""
+    """Whether a pod has been placed under its present quota."""
     progress: JobProgress = JobProgress()  # noqa: RUF009
     rank: Rank = (0, 0.0, 0)
     obstacle: AdmissionRefusal | None = None
-    """Why it is in no line."""
+    """Why it is in no backlog."""
     quota: QuotaReservation | None = None
     gang: GangVerdict | None = None
     """`None` if its pods join no gang."""
@@ -130,7 +134,7 @@ class WorkloadState:
 
     @property
     def is_leaving(self) -> bool:
-        """Whether its quota is on its way back."""
+        """Whether the Workload's quota is on its way back."""
         if self.quota is None:
             return False
         if self.eviction or self.withdrawal or self.progress.ending:
@@ -139,8 +143,7 @@ class WorkloadState:
 
     @property
     def may_run(self) -> bool:
-        """Its owner is started only once the admission is stored, and stopped once the eviction
-        is."""
+        """Whether the stored status lets the pods run: it shows an admission, and no eviction."""
         quota, workload = self.quota, self.workload
         if quota is None or quota.phase is not QuotaPhase.RECORDED:
             return False
@@ -149,7 +152,10 @@ class WorkloadState:
 
     @property
     def may_start(self) -> bool:
-        """The write that evicts it gives its quota back too, if nothing had started by then."""
+        """Whether pods may be started now: the gang is admitted, and no eviction is on its way.
+
+        The write that evicts a Workload gives its quota back too, if nothing had started by then.
+        """
         if self.gang and self.gang.is_short and not self.has_started:
             return False
         return self.may_run and (self.eviction is None or self.evictor is not None)
@@ -161,7 +167,7 @@ class WorkloadState:
         return find_true(self.workload.status.conditions, type_)
 
     def needed(self, demand: Demand) -> int:
-        """How many of the set's pods have yet to finish."""
+        """Count the pods of a set that have yet to finish."""
         done = sum(
             each.count for each in self.workload.status.reclaimable_pods if each.name == demand.name
         )
@@ -174,11 +180,11 @@ class WorkloadState:
         return assigned.places if assigned else ()
 
     def wanted(self, assigned: AssignedPodSet) -> int:
-        """How many places the share should have."""
+        """Count the places that a pod set should have."""
         return sum(self.needed(each) for each in self.demands if each.name == assigned.name)
 
     def usage(self) -> Usage:
-        """What its grant costs now."""
+        """Return what the Workload's quota reservation costs now."""
         assert self.quota is not None
         basis = (self.demands, self.workload.status.reclaimable_pods)
         if self.quota.cost is None or self.quota.cost[0] != basis:

@@ -49,7 +49,10 @@ class _Assignment(Fields, frozen=True):
 
 
 def topology_json(hostnames: Iterable[str], *, v1beta1: bool, pod_sets: int) -> Json | None:
-    """One hostname for each place. Those that the API server would refuse are left out."""
+    """Write a `topologyAssignment` from one hostname for each place.
+
+    Names that the API server would refuse are left out.
+    """
     room, overhead = _MOST_BYTES // pod_sets, 30 if v1beta1 else 8
     counts = {}
     # Sorted, or the status would be written again whenever a place changed hands.
@@ -70,7 +73,10 @@ def topology_json(hostnames: Iterable[str], *, v1beta1: bool, pod_sets: int) -> 
 
 
 def recorded_hosts(topology: Json) -> list[tuple[str, int]]:
-    """Hostnames with their numbers of places; none if it is unreadable or stops above the nodes."""
+    """Read a `topologyAssignment` into hostnames with their numbers of places.
+
+    There are none if it is unreadable or stops above the nodes.
+    """
     try:
         given = from_dict(_Assignment, topology)
     except BadValue:
