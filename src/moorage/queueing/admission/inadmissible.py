@@ -82,7 +82,7 @@ class Inadmissible:
                 self._reopen(other)
 
     def standing_denial(self, class_: EquivalenceClass) -> Denial | None:
-        """Return the class's last answer if that still holds, as when others took what was freed."""
+        """Return the class's last answer if that still holds, as if others took what was freed."""
         record = self._records.get(class_)
         if record is None or self._may_pass(class_, record):
             self.forget(class_)
