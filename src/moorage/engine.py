@@ -1,13 +1,16 @@
 """Objects, write outcomes and the time go in; writes come out. No I/O, and no clock of its own."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from moorage.binder import config as binder_config
 from moorage.descheduling.descheduler import Descheduler
 from moorage.descheduling.framework import policy as descheduler_config
 from moorage.feature import Core, Feature, Settings, Stage
+from moorage.holds.hold_set import Holder, Recorded
+from moorage.holds.policy import PLACE
+from moorage.holds.restore import restore
 from moorage.kube import kinds, rbac
 from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.pod import UNREADABLE, UNREADABLE_MESSAGE, Pod
@@ -37,9 +40,6 @@ _FEATURES: dict[str, Callable[[Core], Feature]] = {
 }
 """In the order of a step: reservations, provisioning, queueing, scheduling, descheduling."""
 
-_START_ORDER = ("reservations", "scheduling", "queueing", "provisioning", "descheduling")
-"""Nominations name their nodes, so they come before the holds that are placed afresh."""
-
 _CONFIGURATIONS = {
     ("kubescheduler.config.k8s.io", scheduler_config.KIND),
     ("godelbinder.config.kubewharf.io", binder_config.KIND),
@@ -54,6 +54,20 @@ def is_configuration(body: Json) -> bool:
     return (str(body.get("apiVersion")).partition("/")[0], body.get("kind")) in _CONFIGURATIONS
 
 
+class _Restorers(Holder[None]):
+    """Restores, between Reservations and nominations, the holds that are in no set."""
+
+    policy = PLACE
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def recorded(self) -> Iterable[Recorded[None]]:
+        for restorer in self._core.restorers:
+            restorer()
+        return ()
+
+
 class Engine:
     """A driver calls `advance`, `observe`, `forget` and `settle`, and sends what `step` returns."""
 
@@ -66,7 +80,18 @@ class Engine:
             if name in settings.features or name not in OPTIONAL_FEATURES
         }
         core.features += self.features.values()
-        self._stages = (*core.upkeep, *core.features, *core.remedies)
+        scheduler = self.features["scheduling"]
+        assert isinstance(scheduler, Scheduler)
+        if isinstance(descheduler := self.features.get("descheduling"), Descheduler):
+            core.restorers.insert(0, descheduler.start)
+        core.holds.register(_Restorers(core))
+        self._stages = (
+            *core.upkeep,
+            core.hold_upkeep,
+            scheduler.first_turns,
+            *core.features,
+            *core.remedies,
+        )
         self._resting: list[Stage] = []
         self._cluster = core.cluster
         self._has_started = False
@@ -133,10 +158,11 @@ class Engine:
             self._has_started, self._awaits_reads = True, False
             for stage in self.core.upkeep:
                 self._step_stage(stage)
-            for restore in self.core.restorers:
-                self._try("restore holds", restore)
-            for name in sorted(self.features, key=_START_ORDER.index):
-                self._try(f"start {name}", self.features[name].start)
+            for name, feature in self.features.items():
+                self._try(f"load {name}", feature.load)
+            restore(self.core.holds, self._cluster.on_fault)
+            for name in ("scheduling", "queueing", "provisioning"):
+                self._try(f"start {name}", getattr(self.features.get(name), "start", lambda: None))
 
     def step(self, may_bind: bool = True) -> list[Write]:
         """Do a bounded amount of work. Without `may_bind`, nothing new is decided."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeVar
+from operator import itemgetter
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from moorage.binder import config as binder_config
 from moorage.binder.binder import Answers
@@ -11,14 +12,20 @@ from moorage.binder.registry import Factory
 from moorage.cluster import Cluster
 from moorage.cluster.faults import OnFault, raise_fault
 from moorage.cycle.queue import SchedulingQueue
-from moorage.disruption.preemption.eviction import VictimEvictor
+from moorage.cycle.schedule import Cycle, Refused
 from moorage.disruption.preemption.preemption import Preemption
+from moorage.holds.departures import Departures
+from moorage.holds.displacement import Displacement
+from moorage.holds.hold_set import HoldSet, Seats
+from moorage.holds.holds import Holds
+from moorage.holds.upkeep import HoldUpkeep
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, InputError
 from moorage.kube.meta import ApiObject
 from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
 from moorage.kube.selectors import Selector
+from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.ledger.shape import Shapes
@@ -26,7 +33,6 @@ from moorage.ledger.sync import LedgerSync
 from moorage.placement import config as scheduler_config
 from moorage.placement.applicant import Applicant
 from moorage.placement.packing.mix import Mix
-from moorage.placement.refusal import Refusal
 from moorage.placement.units import NodeSupply, PodSet, Seat, Unit
 from moorage.placement.waiting import Rank
 
@@ -64,11 +70,31 @@ class Settings:
             raise document.error(error) from None
 
 
-class Blocked(NamedTuple):
-    """A unit that lacks only room, so that more nodes or fewer pods might start it."""
+class Waiting(Protocol):
+    """A unit that has been promised no room, as scale-up, moves and reports see it."""
 
-    unit: Unit
-    refusal: Refusal
+    @property
+    def rank(self) -> Rank: ...
+
+    @property
+    def refused(self) -> Refused | None:
+        """Its last answer, if it lacked only room and new nodes may be ordered for it."""
+
+    @property
+    def awaits_moves_in(self) -> HoldPolicy | None:
+        """The kind of hold that keeps room which moves free for it; `None` if none is moved."""
+
+    def units(self) -> Sequence[Unit]:
+        """Return the ways in which it could start now if it had room, the best first.
+
+        There are none if it lacks more than room, or waits no longer.
+        """
+
+    def await_moves(self, unit: Unit, seats: Seats, movers: list[PlacedPod]) -> HoldSet[Any]:
+        """Open a set of holds that were seated for one of its `units`, to wait for these pods.
+
+        The caller has the set recorded before it moves anybody, and ends it to give up.
+        """
 
 
 class Want(NamedTuple):
@@ -102,11 +128,13 @@ class Stage(Protocol):
 
 
 class Feature(Stage, Protocol):
-    def start(self) -> None:
-        """Rebuild the holds that `Core.restorers` did not. All features start before any steps."""
+    """One of the five things that moorage does. Features meet only through `Core`."""
 
-    def blocked(self) -> Iterable[Blocked]:
-        """In the order of its queue."""
+    def load(self) -> None:
+        """Take in the objects, once every kind is listed. Holds are restored after this."""
+
+    def waiting(self) -> Iterable[Waiting]:
+        """Return its units that wait, in any order."""
 
 
 class Core:
@@ -134,8 +162,12 @@ class Core:
             document = settings.document(kind)
             raise (document.error(error) if document else InputError(error)) from None
         self.access = self.placer.access
-        self.preemption = Preemption(self.cluster, self.placer, self.binder)
-        self.evictor = VictimEvictor(self.cluster, self.ledger, self.binder, self.preemption)
+        self.departures = Departures(self.cluster, self.ledger)
+        self.holds = Holds(self.cluster, self.placer, self.departures)
+        self.hold_upkeep = HoldUpkeep(self.cluster, self.holds)
+        self.displacement = Displacement(self.holds)
+        self.preemption = Preemption(self.cluster, self.holds, self.displacement, self.binder)
+        self.cycle = Cycle(self.holds, self.displacement, self.preemption)
         self.queue = SchedulingQueue(self.cluster, self.placer)
         """Of pods, gangs and whatever takes its turn among them."""
         self.features: list[Feature] = []
@@ -174,6 +206,12 @@ class Core:
             pod = self.as_placed(pod)
         return Applicant(pod, self.shapes.of(pod), is_stand_in)
 
-    def blocked(self) -> Iterator[Blocked]:
+    def waiting(self) -> Iterator[Waiting]:
         for feature in self.features:
-            yield from feature.blocked()
+            yield from feature.waiting()
+
+    def refused(self) -> Iterator[Refused]:
+        """Yield the last answers of the units that lack only room, each feature's by rank."""
+        for feature in self.features:
+            found = [(each.rank, each.refused) for each in feature.waiting() if each.refused]
+            yield from (refused for _, refused in sorted(found, key=itemgetter(0)))

@@ -7,6 +7,7 @@ import pytest
 
 from moorage.binder import binder as gate
 from moorage.cluster import sure_writes
+from moorage.cycle.quorum import Quorum
 from moorage.disruption.moves.mover import Mover
 from moorage.holds.policy import NOMINATION, PLACE, RESERVATION, SLOT
 from moorage.ledger.occupants import NO_CHARGE, Hold
@@ -19,8 +20,8 @@ from moorage.queueing.admission.places import WorkloadPlaces
 from moorage.queueing.quota.queues import ClusterQueueState
 from moorage.queueing.workloads import demand
 from moorage.reservations.holds import ReservationHolds
-from moorage.scheduling.gangs import Lack, PendingGang
-from moorage.scheduling.nominations import Nominations
+from moorage.scheduling.gangs import PendingGang
+from moorage.scheduling.nominations import PodNominations
 from moorage.scheduling.pods import PendingPod
 from tests.descheduling import helpers as d
 from tests.faults.line import Weather
@@ -79,8 +80,9 @@ def returns(value, owner, name):
     return owner, name, lambda *_, **__: value
 
 
-def without_recording(nominations, pod, node, then=None):
-    return then and then()
+def without_recording(holder, held):
+    yield from ()
+    return True
 
 
 def unsteered(spec, labels, tolerations):
@@ -142,7 +144,7 @@ def case(name, objects, fault, finding, **weather):
         case(
             "a gang needs nobody",
             [b.node("n0", cpu=2), *MEMBERS],
-            returns(Lack(0, {}), PendingGang, "lack"),
+            returns(Quorum(), PendingGang, "quorum"),
             "starts with",
         ),
         case(
@@ -152,7 +154,7 @@ def case(name, objects, fault, finding, **weather):
             "is left with",
             lost=0.4,
         ),
-        case("no record", PREEMPTING, (Nominations, "_write", without_recording), "[evictions]"),
+        case("no record", PREEMPTING, (PodNominations, "record", without_recording), "[evictions]"),
         case("a move does not wait", DRAINING, (Mover, "_carry_out", at_once), "[moves]"),
         case("places stay", TWO_JOBS, returns(None, WorkloadPlaces, "release"), "[leaks]"),
         case("Reservations stay", RESERVED, returns(None, ReservationHolds, "release"), "[leaks]"),

@@ -92,5 +92,5 @@ def test_an_engine_that_never_binds_forgets_the_pods_that_left():
         world.delete(f"gone-{number}")
 
     scheduler = world.engine.features["scheduling"]
-    kept = [it for it in gc.get_objects() if type(it) is PendingPod and it.scheduler is scheduler]
+    kept = [it for it in gc.get_objects() if type(it) is PendingPod and it.core is scheduler.core]
     assert len(kept) < 100

@@ -290,8 +290,9 @@ def test_the_rest_of_a_gang_does_not_join_a_single_use_reservation_that_is_used_
 
 def test_a_preemptor_keeps_its_room_while_the_last_delete_of_its_victim_may_land():
     def land_the_last_one_late(simulation, write):
-        if next(tries) == 3:
-            simulation.server.clock.after(0.5, lambda: remove(simulation, "low"))
+        if next(tries) < 3:
+            return UNSENT
+        simulation.server.clock.after(0.5, lambda: remove(simulation, "low"))
         return LOST
 
     tries = itertools.count(1)

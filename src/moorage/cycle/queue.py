@@ -103,10 +103,11 @@ class SchedulingQueue:
                 del self._ready[unit]
                 work -= self._attempt(unit)
 
-    def run_now(self, unit: Turn) -> None:
-        """Out of turn."""
-        self.remove(unit)
-        self._attempt(unit)
+    def run_if_ready(self, unit: Turn) -> None:
+        """Give a unit that is ready its turn now, whatever its rank."""
+        if unit in self._ready:
+            self.remove(unit)
+            self._attempt(unit)
 
     def _attempt(self, unit: Turn) -> int:
         try:

@@ -18,7 +18,7 @@ from moorage.descheduling.migration.rules import MigrationRules
 from moorage.descheduling.registry import ProfileBuilder
 from moorage.descheduling.usage.meters import Meters
 from moorage.disruption.moves.mover import Mover
-from moorage.feature import Blocked, Core
+from moorage.feature import Core, Waiting
 from moorage.kube.errors import BadValue, in_field
 from moorage.kube.pod import Pod
 from moorage.kube.text import printable
@@ -82,7 +82,10 @@ class Descheduler:
                 self._next_pass.add_at(due, None)
                 self._pass = self.begin_pass()
 
-    def blocked(self) -> Iterable[Blocked]:
+    def load(self) -> None:
+        pass
+
+    def waiting(self) -> Iterable[Waiting]:
         """A move takes only free room, so nothing here ever asks for nodes or victims."""
         return ()
 

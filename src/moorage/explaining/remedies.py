@@ -55,7 +55,7 @@ def prospects(trail: Trail, simulation: Simulation, copies: Copies) -> Prospects
     def higher_priority() -> Iterator[Ladder]:
         if trail.waiting is None:
             # A pod's preemption needs this index, and each trial would build it for itself alone.
-            simulation.engine.core.preemption.planner.residents.refresh()
+            simulation.engine.core.preemption.candidates.refresh()
         yield from concessions.higher_priority(trail, templates, server)
 
     ladders = {

@@ -244,7 +244,7 @@ class _Tracer:
     def _room(self, of: Pod | Reservation, stage: Stage, message: str) -> None:
         trail = self.trail
         trail.stops(stage, message)
-        units = (each.unit for each in self._core.blocked())
+        units = (each.unit for each in self._core.refused())
         if (unit := next((each for each in units if _is_in(of, each)), None)) is None:
             return
         trail.unseated = unit.pod_sets

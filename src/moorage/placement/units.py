@@ -28,6 +28,11 @@ class PodSet(NamedTuple):
     scope: Scope | None = None
     """In place of the unit's."""
 
+    @property
+    def key(self) -> str:
+        """Tells it from the unit's other pod sets, which a name does not: the pod's UID."""
+        return self.who.pod.metadata.uid
+
 
 class Unit(NamedTuple):
     """Pods that are placed together or not at all."""

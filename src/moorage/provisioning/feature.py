@@ -7,7 +7,7 @@ provider ◄── groups ◄── supply ◄── requests, scale-up, and adm
 
 from collections.abc import Iterable
 
-from moorage.feature import Blocked, Core
+from moorage.feature import Core, Waiting
 from moorage.provisioning.closed_nodes import ClosedNodes
 from moorage.provisioning.groups.arrivals import Arrivals
 from moorage.provisioning.groups.limits import GrowthLimits
@@ -57,6 +57,9 @@ class Provisioning:
     def step(self) -> None:
         self.requests.step()
 
-    def blocked(self) -> Iterable[Blocked]:
+    def load(self) -> None:
+        pass
+
+    def waiting(self) -> Iterable[Waiting]:
         """A request adds its own nodes, and never evicts."""
         return ()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from moorage.feature import Blocked, Core
+from moorage.feature import Core, Waiting
 from moorage.kube.kueue import QUEUE_NAME, LocalQueue
 from moorage.kube.pod import Pod
 from moorage.queueing.config import read_config
@@ -59,7 +59,10 @@ class Queueing:
             self._admission.step()
         self._statuses.publish()
 
-    def blocked(self) -> Iterable[Blocked]:
+    def load(self) -> None:
+        pass
+
+    def waiting(self) -> Iterable[Waiting]:
         """None: a Workload gets new nodes only through a provisioning check."""
         return ()
 

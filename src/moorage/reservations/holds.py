@@ -1,34 +1,80 @@
 """Keeps each reservation's hold on the ledger, with its members inside it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
+from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
-from moorage.holds.policy import RESERVATION
+from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded
+from moorage.holds.policy import NEW_NODE, RESERVATION
+from moorage.holds.restore import reopen
 from moorage.kube.gpu import as_placed, recorded_devices
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
 from moorage.kube.requests import pod_requests
-from moorage.kube.reservation import ALLOCATED, allocated_annotation, allocated_uid
+from moorage.kube.reservation import ALLOCATED, IGNORED, allocated_annotation, allocated_uid
 from moorage.ledger.columns import View
 from moorage.ledger.devices import pick_devices
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, Occupant, Standing
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod
 from moorage.ledger.shape import Shape
-from moorage.placement.applicant import Applicant
+from moorage.placement.access import Access
+from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.placer import Spot
+from moorage.placement.units import PodSet, Unit
+from moorage.reservations.matching.access import ReservationAccess
 from moorage.reservations.matching.directory import Directory
 from moorage.reservations.state import ReservationState, Use, reservation_around
 
+OWN_HOLDS = Scope(takes=frozenset({NEW_NODE}))
+"""A Reservation is a stranger to every hold but its share of an ordered node."""
 
-class ReservationHolds:
-    def __init__(self, core: Core, directory: Directory) -> None:
+
+class ReservationHolds(Holder[ReservationState]):
+    """The holder of Available Reservations' room, which keeps their members inside it.
+
+    A Reservation's record is its status. Nothing is evicted or ordered on the strength of that,
+    so no task waits for it.
+    """
+
+    policy = RESERVATION
+
+    def __init__(
+        self,
+        core: Core,
+        directory: Directory,
+        recorded: Callable[[], Iterable[Recorded[ReservationState]]],
+        review: Callable[[ReservationState], object],
+    ) -> None:
         self._core = core
         self._ledger = core.ledger
         self._directory = directory
+        self._recorded = recorded
+        self._review = review
+        self._access = ReservationAccess(core.placer, directory)
+        core.access.remarkers.append(self._access.remarks)
         self._claimants: dict[str, dict[str, Pod]] = {}
         """The bound pods, finished or not, that name each reservation. Both keys are UIDs."""
-        self.opened: dict[ReservationState, None] = {}
+        self.opened: WorkQueue[ReservationState] = WorkQueue(core.cluster.clock)
         """Those that owners could not use before, and may now."""
+
+    def access(self, who: Applicant) -> Access | None:
+        return self._access.access(who)
+
+    def recorded(self) -> Iterable[Recorded[ReservationState]]:
+        return self._recorded()
+
+    def changed(self, held: HoldSet[ReservationState], change: Change, by: Occupant | None) -> None:
+        state = held.subject
+        is_bound = type(by) is PlacedPod and bool(by.pod.spec.node_name)
+        if change is Change.TAKEN or change is Change.RETURNED:
+            self._directory.note_use(state)
+            if is_bound:
+                self._review(state)
+        elif change is Change.DOUBTED:
+            if by is None or (is_bound and by.pod.metadata.labels.get(IGNORED) != "true"):
+                self._review(state)
+        elif change is Change.RESTORED:
+            self._adopt(state, held)
 
     def note_pod(self, old: Pod | None, new: Pod | None) -> str:
         """Return the UID of the reservation that the pod names, if it is bound."""
@@ -62,55 +108,48 @@ class ReservationHolds:
         override = None if asked == pod_requests(pod.spec) else asked
         return Applicant(pod, self._core.shapes.of(pod, override), is_stand_in=True)
 
-    def new_hold(self, state: ReservationState, who: Applicant, spot: Spot) -> Hold:
-        """It is only on the ledger, where a transaction can undo it, until `open` is called."""
-        hold = Hold(
-            *(who.pod, who.shape, spot.row, spot.devices),
-            policy=RESERVATION,
-            owner=state.ref,
-            priority=who.priority,
-            annotations=allocated_annotation(state.ref),
-        )
-        # A replacement that counted twice would spoil the spread of its siblings' places.
-        hold.is_seen_when_taken = not state.spec.is_move
-        self._ledger.add(hold, Standing(inside=spot.inside))
+    def seat(self, state: ReservationState, pod_set: PodSet, spot: Spot) -> Hold:
+        """Put its room on the ledger, where a transaction can undo it until `open` is called."""
+        hold = self._core.holds.seat(RESERVATION, _unit(state, pod_set))(pod_set, spot)
+        _dress(state, hold)
         return hold
 
-    def open(self, state: ReservationState, hold: Hold) -> None:
-        state.size = size_of(state)
-        state.hold, state.node_name = hold, hold.row.name
-        hold.caps = caps_of(state, hold.shape)
-        self.gather(state)
-        self._directory.add(state)
-        self.opened[state] = None
+    def open(self, state: ReservationState, pod_set: PodSet, hold: Hold) -> None:
+        unit = _unit(state, pod_set)
+        self._adopt(state, self._core.holds.open(self, state, unit, [(pod_set, hold)]))
 
-    def follow_status(self, state: ReservationState) -> None:
-        """Hold what an Available reservation says is booked, with no check: it is a fact."""
+    def follow_status(self, state: ReservationState) -> bool:
+        """Take in what an Available status says is booked. Return whether the hold must follow."""
         status = state.reservation.status
         if status.phase != "Available" or not status.node_name:
-            return
-        size = status.allocatable or size_of(state)
-        if state.hold is None or (status.node_name, size) != (state.node_name, state.size):
-            state.node_name, state.size = status.node_name, size
-            self.renew(state)
+            return False
+        booked = (status.node_name, status.allocatable or size_of(state))
+        is_news = state.hold is None or booked != (state.node_name, state.size)
+        state.node_name, state.size = booked
+        return is_news
+
+    def as_recorded(self, state: ReservationState) -> Recorded[ReservationState]:
+        """Return its room on its node, which is a fact and needs no check."""
+        who, row = self.applicant(state), self._ledger.row(state.node_name)
+        pod_set, spot = PodSet(who), Spot(row, self._devices(state, who, row))
+        return Recorded(state, _unit(state, pod_set), [(pod_set, spot)])
 
     def renew(self, state: ReservationState) -> None:
         """Make the hold agree with the spec, as it would after a restart."""
         who, row, old = self.applicant(state), self._ledger.row(state.node_name), state.hold
-        if old and old.row is row and old.shape is who.shape and not lacks_devices(old):
+        if (
+            state.held
+            and old
+            and old.row is row
+            and old.shape is who.shape
+            and not lacks_devices(old)
+        ):
             old.pod = who.pod
-            self.open(state, old)
+            self._adopt(state, state.held)
             return
-        members = list(old.members) if old and old.row is row else []
         with self._ledger.transaction() as transaction:
-            if old is not None:
-                self._ledger.remove(old)
-            hold = self.new_hold(state, who, Spot(row, self._devices(state, who, row)))
-            for member in members:
-                self._ledger.put_inside(member, hold)
-            state.hold = hold
+            reopen(self._core.holds, self, self.as_recorded(state))
             transaction.keep()
-        self.open(state, hold)
 
     def gather(self, state: ReservationState) -> None:
         """Put inside it the pods on its node that name it, with any holds that they lie in."""
@@ -128,15 +167,27 @@ class ReservationHolds:
 
     def release(self, state: ReservationState) -> None:
         """The idle part returns to the node, and the members run on as ordinary pods."""
-        if (hold := state.hold) is None:
+        if (held := state.held) is None:
             return
         for occupant in state.placed_pods():
             if not occupant.pod.spec.node_name:
                 self._core.binder.withdraw(occupant.pod.metadata.uid, "reservation is not active")
         self._directory.remove(state)
-        self.opened.pop(state, None)
-        state.hold = None
-        self._ledger.remove(hold)
+        self.opened.discard(state)
+        state.held = state.hold = None
+        self._core.holds.release(held)
+
+    def _adopt(self, state: ReservationState, held: HoldSet[ReservationState]) -> None:
+        [hold], old = held, state.held
+        state.size = size_of(state)
+        state.held, state.hold, state.node_name = held, hold, hold.row.name
+        _dress(state, hold)
+        hold.caps = caps_of(state, hold.shape)
+        if old is not None and old is not held:
+            self._core.holds.transfer(old, held)
+        self.gather(state)
+        self._directory.add(state)
+        self.opened.add(state)
 
     def _devices(self, state: ReservationState, who: Applicant, row: Row) -> tuple[int, ...]:
         if (need := who.shape.gpu) is None or not row.devices:
@@ -146,11 +197,22 @@ class ReservationHolds:
         for known in (old.devices if old and old.row is row else (), named):
             if len(known) == need.devices and all(0 <= minor < row.devices for minor in known):
                 return tuple(sorted(known))
-        members = self.strays(state, row.name)
         with self._ledger.transaction():
+            self._core.holds.take_off(state.held or ())
+            members = self.strays(state, row.name)
             for member in members:
                 self._ledger.remove(member)
             return pick_devices(row, need, View.BOTH, devices_of(members))
+
+
+def _unit(state: ReservationState, pod_set: PodSet) -> Unit:
+    return Unit(state.ref, (pod_set,), priority=pod_set.who.priority, scope=OWN_HOLDS)
+
+
+def _dress(state: ReservationState, hold: Hold) -> None:
+    hold.annotations = allocated_annotation(state.ref)
+    # A replacement that counted twice would spoil the spread of its siblings' places.
+    hold.is_seen_when_taken = not state.spec.is_move
 
 
 def size_of(state: ReservationState) -> Mapping[str, int]:

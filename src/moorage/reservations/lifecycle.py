@@ -6,32 +6,35 @@ The ledger follows the objects at once, as a shadow that never steps needs. Deci
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 
-from moorage.cluster.work import WORK_PER_STEP
-from moorage.feature import Blocked, Core
-from moorage.holds.policy import RESERVATION
+from moorage.cluster.work import WORK_PER_STEP, WorkQueue
+from moorage.feature import Core
+from moorage.holds.hold_set import Recorded
+from moorage.holds.soundness import overdrawn
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.pod_defaults import LimitRange, RuntimeClass
 from moorage.kube.policy import PriorityClass
-from moorage.kube.reservation import IGNORED, STAND_IN, Reservation
-from moorage.ledger.nodes import Presence, Row
-from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
+from moorage.kube.reservation import STAND_IN, Reservation
+from moorage.ledger.columns import View
+from moorage.ledger.nodes import Presence
+from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.applicant import Applicant
 from moorage.reservations.config import ReservationArgs, ReservationConfig
 from moorage.reservations.garbage import GarbageCollector
 from moorage.reservations.holds import ReservationHolds, lacks_devices, size_of
-from moorage.reservations.matching.access import ReservationAccess
 from moorage.reservations.matching.directory import Directory
 from moorage.reservations.matching.owners import UnboundPods
 from moorage.reservations.pending import Pending
 from moorage.reservations.spec import Spec, given_annotations, read_spec
 from moorage.reservations.state import Ending, ReservationState, reservation_around
 from moorage.reservations.status import ReservationStatusWriter
+from moorage.reservations.turn import Party
 
 
 class Reservations:
+    """The feature that books room on a node for the pods that own a Reservation."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self._store = store = core.cluster.store
@@ -39,45 +42,48 @@ class Reservations:
         self._states: dict[str, ReservationState] = {}
         """By UID."""
         self._on_nodes: dict[str, dict[ReservationState, None]] = {}
-        self._unreviewed: dict[ReservationState, None] = {}
+        self._unreviewed: WorkQueue[ReservationState] = WorkQueue(core.cluster.clock)
         self._unbound = UnboundPods()
         self._directory = Directory()
-        self._holds = ReservationHolds(core, self._directory)
+        self._holds = ReservationHolds(core, self._directory, self._recorded, self._unreviewed.add)
         self._status_writer = ReservationStatusWriter(core.cluster)
         self._pending = Pending(core, self._holds, self._status_writer, self._on_placed)
         self._garbage = GarbageCollector(core.cluster)
-        keeper = ReservationAccess(core.placer, self._directory)
-        core.access.register(RESERVATION, keeper)
-        core.access.remarkers.append(keeper.remarks)
+        core.holds.register(self._holds)
         store[Pod].listen(self._on_pod)
-        core.restorers.append(self._restore)
 
     @property
     def is_busy(self) -> bool:
         return bool(self._unreviewed or self._holds.opened) or self._pending.is_busy
 
-    def _restore(self) -> None:
+    def load(self) -> None:
         store = self._store
         store[Reservation].listen(self._on_reservation)
         store[Node].listen(self._on_node)
         for type_ in (PriorityClass, LimitRange, RuntimeClass):
             store[type_].listen(self._on_defaults)
-        self._core.ledger.occupant_listeners.append(self._on_occupant)
-        self._core.ledger.node_listeners.append(self._on_row)
         for reservation in store[Reservation]:
-            self._on_reservation(None, reservation)
+            self._unreviewed.add(self._add(reservation))
 
-    def start(self) -> None:
-        for state in self._states.values():
-            if state.is_ours and state.hold is None and not state.is_over:
+    def _recorded(self) -> Iterator[Recorded[ReservationState]]:
+        """Yield the Available ones. Then take up what was decided but never reached a status."""
+        live = [each for each in self._states.values() if not each.is_over]
+        for state in live:
+            if self._holds.follow_status(state):
+                yield self._holds.as_recorded(state)
+        for state in live:
+            if state.is_ours and state.hold is None:
                 self._pending.resume(state)
                 if state.hold is None and state.is_single_use:
                     self._recall_use(state)
-            elif state.hold is not None and self._holds.claimants(state):
+            if self._holds.claimants(state) and (ending := self._ending(state)) is not None:
                 # A gang that was cut short is placed before the first review.
-                ending = self._ending(state)
-                if ending is not None and ending.phase == "Succeeded":
+                if ending.phase == "Succeeded":
                     self._end(state, ending)
+            elif state.is_ours and state.hold is None and self._ending(state) is None:
+                self._pending.add(state)
+        for state in self._states.values():
+            self._list(state)
 
     def _recall_use(self, state: ReservationState) -> None:
         """Its member was bound just before a crash, and its room is not to be had again."""
@@ -87,19 +93,19 @@ class Reservations:
 
     def step(self) -> None:
         # A review costs far less than a placement, and each placement may lead to two.
-        for state in list(islice(self._unreviewed, 4 * WORK_PER_STEP)):
+        for state in self._unreviewed.take(4 * WORK_PER_STEP):
             self._review(state)
-            self._unreviewed.pop(state, None)
+            self._unreviewed.discard(state)
         if not self._unreviewed:
             self._pending.step()
         if self._holds.opened:
             self._wake_owners()
 
-    def blocked(self) -> Iterator[Blocked]:
-        return self._pending.blocked()
+    def waiting(self) -> Iterator[Party]:
+        return self._pending.parties()
 
     def _wake_owners(self) -> None:
-        opened, self._holds.opened = self._holds.opened, {}
+        opened = self._holds.opened.take()
         entries = dict.fromkeys(owner for each in opened for owner in each.spec.owners)
         for owner in entries:
             self._core.access.changed(self._unbound.fitting(owner))
@@ -116,6 +122,7 @@ class Reservations:
         if state.reservation.is_final:
             if state.is_ours:
                 self._garbage.watch(state)
+                self._pending.nominations.erase_if_stale(state)
             return
         if state.ending is None and (ending := self._ending(state)) is not None:
             self._end(state, ending)
@@ -131,6 +138,7 @@ class Reservations:
         elif state.ending is None:
             self._pending.add(state)
         self._status_writer.report(state)
+        self._pending.nominations.erase_if_stale(state)
 
     def _ending(self, state: ReservationState) -> Ending | None:
         node, expiry = state.node_name, state.spec.expiry
@@ -151,12 +159,8 @@ class Reservations:
         self._holds.release(state)
 
     def _look_for_overrun(self, state: ReservationState, hold: Hold) -> None:
-        row, idle = hold.row, hold.charged.soon
-        lost = [
-            name
-            for name in hold.shape.requests
-            if idle.get(name) and row.soon[name] > row.capacity.get(name, 0)
-        ]
+        row, lost = hold.row, overdrawn(hold, View.SOON)
+        lost = [name for name in hold.shape.requests if name in lost]
         was_overrun = state.is_overrun
         state.is_overrun = bool(lost) and row.presence is Presence.PRESENT
         if state.is_overrun and not was_overrun:
@@ -170,26 +174,30 @@ class Reservations:
             self._end(state, None)
             self._pending.gangs.remove(state)
             self._unlist(state)
-            self._unreviewed.pop(state, None)
+            self._unreviewed.discard(state)
             return
-        if old is None:
-            state = self._states[new.metadata.uid] = ReservationState(new, *self._read(new))
-            self._pending.gangs.add(state)
-            self._set_expiry(state)
-        else:
-            state = self._states[new.metadata.uid]
-            state.reservation = new
+        state = self._add(new) if old is None else self._states[new.metadata.uid]
+        state.reservation = new
         if new.is_final:
             if old is None or not old.is_final:
                 self._end(state, state.ending)
         elif state.ending is None:
             if old is not None and _differ(old, new):
                 self._reread(state)
-            self._holds.follow_status(state)
+            if self._holds.follow_status(state):
+                self._holds.renew(state)
             if state.hold is not None:
                 self._pending.remove(state)
         self._list(state)
-        self._unreviewed[state] = None
+        self._unreviewed.add(state)
+
+    def _add(self, reservation: Reservation) -> ReservationState:
+        state = ReservationState(reservation, *self._read(reservation))
+        self._states[reservation.metadata.uid] = state
+        self._pending.gangs.add(state)
+        if not reservation.is_final:
+            self._set_expiry(state)
+        return state
 
     def _read(self, reservation: Reservation) -> tuple[Spec, ReservationArgs, bool]:
         core = self._core
@@ -206,15 +214,15 @@ class Reservations:
         self._set_expiry(state)
         if state.hold is not None:
             self._holds.renew(state)
-        self._unreviewed[state] = None
+        self._unreviewed.add(state)
 
     def _set_expiry(self, state: ReservationState) -> None:
-        expiry, review = state.spec.expiry, partial(self._unreviewed.setdefault, state)
+        expiry, review = state.spec.expiry, partial(self._unreviewed.add, state)
         state.set_timer(self._core.cluster.clock.at(expiry.at, review) if expiry else None)
 
     def _on_placed(self, state: ReservationState) -> None:
         self._list(state)
-        self._unreviewed[state] = None
+        self._unreviewed.add(state)
 
     def _list(self, state: ReservationState) -> None:
         node = state.node_name or state.reservation.status.node_name
@@ -239,12 +247,7 @@ class Reservations:
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if old is not None and new is None:
-            self._unreviewed.update(self._on_nodes.get(old.metadata.name, {}))
-
-    def _on_row(self, row: Row) -> None:
-        for state in self._on_nodes.get(row.name, ()):
-            if state.hold is not None:
-                self._unreviewed[state] = None
+            self._unreviewed.add_all(self._on_nodes.get(old.metadata.name, {}))
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         named = self._holds.note_pod(old, new)
@@ -269,27 +272,13 @@ class Reservations:
     def _on_member(self, state: ReservationState, pod: Pod) -> None:
         if reservation_around(self._core.ledger.pods.get(pod.metadata.uid)) is None:
             self._holds.gather(state)
-        self._unreviewed[state] = None
+        self._unreviewed.add(state)
         if state.is_single_use:
             state.was_used = self._holds.use_on_record(state)
 
     def _review_around(self, occupant: Occupant | None) -> None:
         if (hold := reservation_around(occupant)) and (state := self._states.get(hold.owner.uid)):
-            self._unreviewed[state] = None
-
-    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
-        left, entered = before.inside if before else None, occupant.inside
-        is_bound = type(occupant) is PlacedPod and bool(occupant.pod.spec.node_name)
-        if left is None and entered is None:
-            if is_bound and before is None and occupant.pod.metadata.labels.get(IGNORED) != "true":
-                self._on_row(occupant.row)
-            return
-        for hold in (reservation_around(entered), reservation_around(left)):
-            state = self._states.get(hold.owner.uid) if hold else None
-            if state is not None and state.hold is not None:
-                self._directory.note_use(state)
-                if is_bound:
-                    self._unreviewed[state] = None
+            self._unreviewed.add(state)
 
 
 def _differ(old: Reservation, new: Reservation) -> bool:

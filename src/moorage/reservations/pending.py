@@ -5,51 +5,53 @@ from collections.abc import Callable, Iterable, Iterator
 from moorage.cluster.gangs import Gang
 from moorage.cluster.work import WORK_PER_STEP
 from moorage.cycle.queue import SchedulingQueue
-from moorage.feature import Blocked, Core
+from moorage.feature import Core
 from moorage.kube.pod import SHARE, Pod
 from moorage.kube.pod_group import GangKey
-from moorage.ledger.occupants import Hold
+from moorage.kube.reservation import NOMINATED
 from moorage.placement.contracts import PluginFailed
 from moorage.reservations.gangs import ReservationGangs
 from moorage.reservations.holds import ReservationHolds
-from moorage.reservations.nominations import Nominations
+from moorage.reservations.nominations import ReservationNominations
 from moorage.reservations.pre_allocation import could_adopt
 from moorage.reservations.seating import Seating
 from moorage.reservations.state import ReservationState
 from moorage.reservations.status import ReservationStatusWriter
-from moorage.reservations.turn import ReservationTurn, Shared
+from moorage.reservations.turn import Party, ReservationContext, ReservationTurn
 
 _NOT_RESTRICTED = "node(s) reservation pre allocation is unsupported with current attributes"
 
 
 class Pending:
+    """The Reservations that have no node, each in the turn that it shares with its gang."""
+
     def __init__(
         self,
         core: Core,
         holds: ReservationHolds,
         status_writer: ReservationStatusWriter,
-        on_placed: Callable[[ReservationState], None],
+        review: Callable[[ReservationState], None],
     ) -> None:
         self._core = core
         self._holds = holds
         self._status_writer = status_writer
-        self._on_placed = on_placed
+        self._review = review
         self.gangs = ReservationGangs(core)
-        self._nominations = Nominations(core)
-        self._seating = Seating(core, holds, self._open)
+        self.nominations = ReservationNominations(core, self.parties, review)
+        self._seating = Seating(core, holds, self._on_seated)
         self._queue = SchedulingQueue(core.cluster, core.placer)
         self._turns: dict[str, ReservationTurn] = {}
         """By the UID of each reservation in them."""
         self._of_gangs: dict[GangKey, ReservationTurn] = {}
         self._adopting: dict[ReservationState, ReservationTurn] = {}
         self._preempting: dict[ReservationTurn, None] = {}
-        self._shared = Shared(
-            *(core, holds, status_writer, self.gangs, self._nominations, self._seating),
-            *(self._of_gangs, self._open),
+        self._context = ReservationContext(
+            core, holds, self.nominations, status_writer, self.gangs, self._seating, self._of_gangs
         )
+        core.holds.register(self.nominations)
         core.access.listeners.append(self._on_better_terms)
         core.cluster.gangs.listeners.append(self._on_gang)
-        core.preemption.planner.residents.listeners.append(lambda: _wake(self._preempting))
+        core.preemption.candidates.listeners.append(lambda: _wake(self._preempting))
 
     @property
     def is_busy(self) -> bool:
@@ -58,14 +60,13 @@ class Pending:
     def step(self) -> None:
         self._queue.run(WORK_PER_STEP)
 
-    def blocked(self) -> Iterator[Blocked]:
+    def parties(self) -> Iterator[Party]:
         for turn in sorted(dict.fromkeys(self._turns.values()), key=lambda turn: turn.rank):
-            yield from turn.demand
+            yield from turn.parties()
 
     def add(self, state: ReservationState) -> None:
         if state.ref.uid in self._turns:
             return
-        self._nominations.forget_stale_record(state)
         if why := _why_not_tried(state):
             self._status_writer.refused(state, why)
             return
@@ -74,7 +75,7 @@ class Pending:
         if turn is None:
             among_pods = spec.has_priority and not spec.is_move
             turn = ReservationTurn(
-                self._shared, self._core.queue if among_pods else self._queue, spec.gang
+                self._context, self._core.queue if among_pods else self._queue, spec.gang
             )
         self._turns[state.ref.uid] = turn
         turn.join(state)
@@ -87,7 +88,6 @@ class Pending:
             self._preempting[turn] = None
 
     def remove(self, state: ReservationState) -> None:
-        self._nominations.drop(state)
         if (turn := self._turns.pop(state.ref.uid, None)) is None:
             return
         self._adopting.pop(state, None)
@@ -102,24 +102,21 @@ class Pending:
             _wake(turn for state, turn in self._adopting.items() if could_adopt(state, pod))
 
     def resume(self, state: ReservationState) -> None:
-        """On start: take up what was decided for it, but never reached its status."""
+        """At the start, seat it where its members are, if its status never got to say so."""
         if _why_not_tried(state):
             return
         try:
             if not self._seating.around_members(state):
-                self._nominations.restore(state, who := self._holds.applicant(state))
-                has_share = SHARE in state.reservation.metadata.annotations
-                if has_share and not self._nominations.holds([state]):
-                    self._core.sharers.append(who)
+                notes = state.reservation.metadata.annotations
+                if SHARE in notes and NOMINATED not in notes:
+                    self._core.sharers.append(self._holds.applicant(state))
         except PluginFailed as error:
             self._status_writer.refused(state, str(error))
 
-    def _open(self, state: ReservationState, hold: Hold) -> None:
+    def _on_seated(self, state: ReservationState) -> None:
         self.remove(state)
-        self._nominations.forget_stale_record(state)
-        self._holds.open(state, hold)
         self._status_writer.placed(state)
-        self._on_placed(state)
+        self._review(state)
 
     def _on_better_terms(self, uids: Iterable[str]) -> None:
         if self._turns:

@@ -7,47 +7,44 @@ from moorage.holds.policy import MOVE
 from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Spot
+from moorage.placement.units import PodSet
 from moorage.reservations.holds import ReservationHolds
 from moorage.reservations.pre_allocation import find_adoption, spot_around
 from moorage.reservations.state import ReservationState
 
 
 class Seating:
-    """Each method returns whether it seated the reservation."""
+    """Gives a Pending Reservation its room, and finds room that needs no search."""
 
     def __init__(
-        self,
-        core: Core,
-        holds: ReservationHolds,
-        on_seated: Callable[[ReservationState, Hold], None],
+        self, core: Core, holds: ReservationHolds, on_seated: Callable[[ReservationState], None]
     ) -> None:
+        self._core = core
         self._placer = core.placer
         self._ledger = core.ledger
         self._holds = holds
         self._on_seated = on_seated
 
-    def on_move(self, state: ReservationState, who: Applicant) -> bool:
-        """With no check: the descheduler made one, with the pod off its source."""
-        row = self._ledger.nodes.get(who.pod.spec.node_name) if state.spec.is_move else None
-        holds = (
-            occupant for occupant in (row.occupants if row else ()) if isinstance(occupant, Hold)
-        )
-        for hold in holds:
-            if hold.policy is MOVE and hold.owner.name == state.ref.name:
-                spot = Spot(hold.row, hold.devices, hold.inside)
-                self._seat(state, who, spot, hold.members, instead_of=hold)
-                return True
-        return False
+    def open(self, state: ReservationState, pod_set: PodSet, hold: Hold) -> None:
+        """Make a hold that was seated just now the Reservation's."""
+        self._holds.open(state, pod_set, hold)
+        self._on_seated(state)
 
-    def by_adoption(self, state: ReservationState, who: Applicant) -> bool:
-        if not state.reservation.spec.pre_allocation:
+    def on_spoken_room(self, state: ReservationState) -> bool:
+        """Seat it on a move's destination, or around pods that it adopts. Return whether it was."""
+        if not (state.spec.is_move or state.reservation.spec.pre_allocation):
             return False
-        if (found := find_adoption(self._placer, state, who)) is not None:
+        who = self._holds.applicant(state)
+        if self._on_move(state, who):
+            return True
+        found = state.reservation.spec.pre_allocation and find_adoption(self._placer, state, who)
+        if found:
             self._seat(state, who, *found)
-        return found is not None
+        return bool(found)
 
     def around_members(self, state: ReservationState) -> bool:
-        """Those that were bound, or adopted, before a crash kept its status from being written."""
+        """Seat it around the pods that were bound in it, or adopted, before a crash kept its status
+        from being written. Return whether it was."""
         pods = [pod for pod in self._holds.claimants(state) if not pod.is_finished]
         if not pods or not (members := self._holds.strays(state, pods[0].spec.node_name)):
             return False
@@ -56,19 +53,22 @@ class Seating:
             self._seat(state, who, spot, members)
         return spot is not None
 
+    def _on_move(self, state: ReservationState, who: Applicant) -> bool:
+        """There is no check: the descheduler made one, with the pod off its source."""
+        row = self._ledger.nodes.get(who.pod.spec.node_name) if state.spec.is_move else None
+        for hold in (each for each in (row.occupants if row else ()) if isinstance(each, Hold)):
+            if hold.policy is MOVE and hold.owner.name == state.ref.name:
+                self._seat(state, who, Spot(hold.row, hold.devices, hold.inside), hold.members)
+                self._core.holds.lose(hold)
+                return True
+        return False
+
     def _seat(
-        self,
-        state: ReservationState,
-        who: Applicant,
-        spot: Spot,
-        members: Iterable[Occupant],
-        instead_of: Hold | None = None,
+        self, state: ReservationState, who: Applicant, spot: Spot, members: Iterable[Occupant]
     ) -> None:
         with self._ledger.transaction() as transaction:
-            hold = self._holds.new_hold(state, who, spot)
+            hold = self._holds.seat(state, pod_set := PodSet(who), spot)
             for member in list(members):
                 self._ledger.put_inside(member, hold)
-            if instead_of is not None:
-                self._ledger.remove(instead_of)
             transaction.keep()
-        self._on_seated(state, hold)
+        self.open(state, pod_set, hold)

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from moorage.cluster.clock import Timer
+from moorage.holds.hold_set import HoldSet
 from moorage.holds.policy import RESERVATION
 from moorage.kube.gpu import as_placed
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import NOTHING
-from moorage.kube.reservation import Reservation
+from moorage.kube.reservation import NOMINATED, Reservation
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod
 from moorage.reservations.config import ReservationArgs
 from moorage.reservations.spec import Spec
@@ -22,6 +23,8 @@ class Use(NamedTuple):
 
 
 class Ending(NamedTuple):
+    """How a Reservation ended, for its status."""
+
     phase: str
     reason: str
     message: str
@@ -30,14 +33,19 @@ class Ending(NamedTuple):
 
 
 class ReservationState:
+    """One Reservation's object, spec, room and end, as the engine has them."""
+
     __slots__ = (
         "args",
         "ending",
+        "has_nomination_record",
+        "held",
         "hold",
         "is_ours",
         "is_overrun",
         "listed_on",
         "node_name",
+        "nominated_to",
         "ref",
         "refusal",
         "reservation",
@@ -56,7 +64,13 @@ class ReservationState:
         self.args = args
         self.is_ours = is_ours
         """Every scheduler counts a reservation, but only its own places it and writes to it."""
+        self.held: HoldSet[ReservationState] | None = None
         self.hold: Hold | None = None
+        """The one hold of `held`."""
+        self.nominated_to = ""
+        """The node on which it waits for pods to leave."""
+        self.has_nomination_record = NOMINATED in reservation.metadata.annotations
+        """Whether a nomination is, or may be, written on it."""
         self.node_name = ""
         self.listed_on = ""
         """The node under which it is indexed."""

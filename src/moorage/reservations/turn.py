@@ -1,24 +1,24 @@
-"""The turn of one pending reservation, or of all those of one gang."""
+"""The turn of one Pending Reservation, or of all those of one gang."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from typing import Any
 
 from moorage.cycle.queue import SchedulingQueue
-from moorage.feature import Blocked, Core
-from moorage.kube.pod_group import GangKey, role_of
-from moorage.kube.reservation import PRE_ALLOCATION_REQUIRED
-from moorage.ledger.occupants import Hold
+from moorage.cycle.quorum import ShortGang, tied_keys, unit_of
+from moorage.cycle.schedule import Nominated, Refused, Rights, Seated
+from moorage.feature import Core
+from moorage.holds.hold_set import Holder, HoldSet, Seats
+from moorage.kube.pod_group import GangKey
+from moorage.kube.reservation import DISABLE_PREEMPTIBLE, PRE_ALLOCATION_REQUIRED
+from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
-from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Reason, Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need, Rank
-from moorage.reservations.gangs import Quorum, ReservationGangs
-from moorage.reservations.holds import ReservationHolds
-from moorage.reservations.nominations import OWN_HOLDS, Nominations
+from moorage.reservations.gangs import GangStanding, ReservationGangs
+from moorage.reservations.holds import OWN_HOLDS, ReservationHolds
 from moorage.reservations.seating import Seating
 from moorage.reservations.state import ReservationState
 from moorage.reservations.status import ReservationStatusWriter
@@ -28,232 +28,269 @@ _WAITS = "It waits for pods that are leaving."
 
 
 @dataclass(frozen=True, slots=True)
-class Shared:
+class ReservationContext:
     """What all turns share."""
 
     core: Core
     holds: ReservationHolds
+    nominations: Holder[Any]
     status_writer: ReservationStatusWriter
     gangs: ReservationGangs
-    nominations: Nominations
     seating: Seating
     turns: Mapping[GangKey, "ReservationTurn"]
-    on_seated: Callable[[ReservationState, Hold], None]
 
 
-class _Party(NamedTuple):
-    """Reservations that are placed all or nothing."""
+class Party:
+    """Reservations that are placed all or nothing: one alone, or a gang's minimum.
 
-    states: dict[str, ReservationState]
-    unit: Unit
-    quorum: Quorum
-    gang: GangKey | None = None
-    """Set if this is a gang's minimum."""
+    It is the `Nominee` of their nomination, and what others see as `Waiting`.
+    """
+
+    awaits_moves_in = None
+
+    def __init__(self, context: ReservationContext, turn: "ReservationTurn") -> None:
+        self.holder = context.nominations
+        self.states: dict[str, ReservationState] = {}
+        """By UID."""
+        self.gangs: dict[GangKey, GangStanding] = {}
+        """The gangs that it brings to their minimums; none if it is one Reservation."""
+        self.standing = GangStanding()
+        """Of the gang whose topology and priority it has."""
+        self.nomination: HoldSet[Any] | None = None
+        self.refused: Refused | None = None
+        self.refusal = Refusal("")
+        self.retry_at: float | None = None
+        self._context = context
+        self._turn = turn
+
+    @property
+    def rank(self) -> Rank:
+        return self._turn.rank
+
+    def units(self) -> Sequence[Unit]:
+        return [] if self.obstacle() else [self.unit()]
+
+    def await_moves(self, unit: Unit, seats: Seats, movers: list[PlacedPod]) -> HoldSet[Any]:
+        raise NotImplementedError("no pod is moved for a Reservation")
+
+    def wake(self) -> None:
+        self._turn.queue.wake(self._turn)
+
+    def cannot_evict(self, why: str) -> None:
+        if self.nomination is not None:
+            self._context.core.holds.end(self.nomination)
+
+    def release(self) -> None:
+        if self.nomination is not None:
+            self._context.core.holds.release(self.nomination)
+
+    def unit(self) -> Unit:
+        members = {each: self._context.holds.applicant(each) for each in self.states.values()}
+        rules, owner = self.standing.rules, next(iter(members)).ref
+        priority = rules.priority
+        if priority is None:
+            priority = min(who.priority for who in members.values())
+        short = [
+            ShortGang(key, each.quorum, [w for s, w in members.items() if s.spec.gang == key])
+            for key, each in self.gangs.items()
+        ]
+        unit = (
+            unit_of(owner, short, priority)
+            if short
+            else Unit(owner, [*map(PodSet, members.values())], priority=priority)
+        )
+        return unit._replace(scope=OWN_HOLDS, topology=rules.topology, pins=self.standing.pins)
+
+    def obstacle(self) -> str:
+        """Say why a gang's minimum cannot even be tried, if it cannot."""
+        for key, each in self.gangs.items():
+            count, needed = (
+                sum(s.spec.gang == key for s in self.states.values()),
+                each.quorum.needed,
+            )
+            if each.fault:
+                return f"{_name(key)}: {each.fault}"
+            if count < needed:
+                lack = (
+                    f"{needed} more reservations must be placed together, but {count} are pending"
+                )
+                return f"{_name(key)}: {lack}"
+        return ""
+
+    def take_turn(self) -> bool:
+        """Ask for room. Return whether the Reservations have it, and else note why not."""
+        self.refused = self.retry_at = None
+        if obstacle := self.obstacle() or self._must_adopt():
+            self.release()
+            self.refusal = Refusal.because(obstacle)
+            return False
+        core, unit = self._context.core, self.unit()
+        match core.cycle.schedule(self, unit, self._seat, self._rights()):
+            case Seated(seats):
+                for pod_set, hold in seats:
+                    self._context.seating.open(self.states[pod_set.key], pod_set, hold)
+                return True
+            case Nominated(_, Shortfall() as shortfall):
+                why = self._described(shortfall)
+                self.refusal = why._replace(message=f"{why.message} {_WAITS}")
+            case Refused() as refused:
+                self.refusal = self._described(refused.shortfall)
+                if refused.lacks_only_room and self._is_own() and not self._has_move():
+                    self.refused = refused
+                if refused.failed_plan is not None:
+                    self.retry_at = core.preemption.candidates.next_exposure(unit.priority)
+        return False
+
+    def _seat(self, pod_set: PodSet, spot: Spot) -> Hold:
+        return self._context.holds.seat(self.states[pod_set.key], pod_set, spot)
+
+    def _rights(self) -> Rights:
+        # Victims are not taken for one of several tied gangs: each would take its own.
+        may_preempt = self._is_own() and len(self.gangs) < 2 and self.standing.rules.may_preempt
+        return Rights(
+            may_displace=not self._has_move(),
+            may_preempt=may_preempt and all(map(_preempts, self.states.values())),
+            may_evict=lambda placed: placed.pod.metadata.labels.get(DISABLE_PREEMPTIBLE) != "true",
+        )
+
+    def _is_own(self) -> bool:
+        """Whether no gang that is tied to its turn's has a turn of its own for the same."""
+        return not self.gangs or self._turn.gang == min(self.gangs, key=str)
+
+    def _has_move(self) -> bool:
+        return any(each.spec.is_move for each in self.states.values())
+
+    def _must_adopt(self) -> str:
+        for state in self.states.values():
+            is_required = state.spec.stand_in.metadata.labels.get(PRE_ALLOCATION_REQUIRED) == "true"
+            if is_required and state.reservation.spec.pre_allocation:
+                return _NOBODY_TO_ADOPT
+        return ""
+
+    def _described(self, shortfall: Shortfall) -> Refusal:
+        why, stuck = shortfall.refusal, shortfall.pod_set
+        if not self.gangs:
+            return why
+        if stuck is None:
+            return why._replace(message=f"{_name(next(iter(self.gangs)))}: {why.message}")
+        gang = self.states[stuck.key].spec.gang or next(iter(self.gangs))
+        counts = f"only {shortfall.placed} of the {shortfall.needed} reservations it needs fit"
+        return why._replace(message=f"{_name(gang)}: {counts}. {why.message}")
 
 
 class ReservationTurn:
-    def __init__(self, shared: Shared, queue: SchedulingQueue, gang: GangKey | None) -> None:
-        self._shared = shared
+    """Takes a place in a queue for its Reservations: first the gang's minimum, then each singly."""
+
+    def __init__(
+        self, context: ReservationContext, queue: SchedulingQueue, gang: GangKey | None
+    ) -> None:
         self.queue = queue
         self.gang = gang
-        self.ties: dict[GangKey, None] = {}
+        self.ties: list[GangKey] = []
         self.states: dict[str, ReservationState] = {}
         self.rank: Rank = (0, 0, 0)
-        self.demand: list[Blocked] = []
-        """What lacks only room, and waits for no victim."""
-        self._refused: list[tuple[_Party, Refusal]] = []
-        self._retry_at: list[float] = []
+        self._context = context
+        self._minimum = Party(context, self)
+        self._singles: dict[str, Party] = {}
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.states.values()))
 
     def join(self, state: ReservationState) -> None:
         pod = state.spec.stand_in
-        overridden = self._shared.gangs.rules(self.gang).priority if self.gang else None
+        overridden = self._context.gangs.rules(self.gang).priority if self.gang else None
         priority = (pod.spec.priority or 0) if overridden is None else overridden
         rank = self.queue.rank(priority, pod.metadata.created_at)
         self.rank = min(rank, self.rank) if self.states else rank
         self.states[state.ref.uid] = state
+        self._singles[state.ref.uid] = single = Party(self._context, self)
+        single.states = {state.ref.uid: state}
         self.queue.add(self)
 
     def leave(self, state: ReservationState) -> None:
         del self.states[state.ref.uid]
-        self.demand = []
+        self._singles.pop(state.ref.uid).release()
+        self._minimum.release()
+        self._minimum.refused = None
         if self.states:
             self.queue.wake(self)
         else:
             self.queue.remove(self)
 
+    def parties(self) -> Iterator[Party]:
+        """Yield what its turn would try now: the minimum while that lacks, else each singly."""
+        if self._find_minimum():
+            yield self._minimum
+            return
+        standing = self._context.gangs.standing(self.gang)
+        for single in list(self._singles.values()):
+            if standing.rules.topology is not None and not standing.pins:
+                standing = self._context.gangs.standing(self.gang)
+            single.standing = standing
+            yield single
+
     def attempt(self) -> int:
         work = len(self.states)
-        self.demand, self._refused, self._retry_at = [], [], []
         try:
-            if self.gang is None or self._reach_minimums(self.gang):
-                self._place_the_rest()
+            failed = [party for party in self.parties() if not self._place(party)]
+            if not failed and self.states:
+                failed = [party for party in self.parties() if not self._place(party)]
         except PluginFailed as error:
-            self.queue.pause(self, self._shared.core.config.pod_max_backoff_seconds)
+            self.queue.pause(self, self._context.core.config.pod_max_backoff_seconds)
             for state in self.states.values():
-                self._shared.status_writer.refused(state, str(error))
+                self._context.status_writer.refused(state, str(error))
         else:
             if self.states:
-                self._block()
+                self._block(failed)
         return work
 
-    def _reach_minimums(self, gang: GangKey) -> bool:
-        """Its own, and those of the gangs that it is tied to."""
-        keys = [gang]
-        for key in keys:
-            keys += [each for each in self._shared.gangs.rules(key).ties if each not in keys]
-        self.ties = dict.fromkeys(keys[1:])
-        parties = []
-        for key in keys:
-            turn, quorum = self._shared.turns.get(key), self._shared.gangs.quorum(key)
-            if quorum.fault or not quorum.is_met:
-                parties.append(self._party(turn.states if turn else {}, quorum, key))
-        return self._place(parties)
-
-    def _place_the_rest(self) -> None:
-        quorum = self._shared.gangs.quorum(self.gang)
-        for state in list(self.states.values()):
-            if quorum.rules.topology is not None and not quorum.pins:
-                quorum = self._shared.gangs.quorum(self.gang)
-            self._place_alone(state, quorum)
-
-    def _place_alone(self, state: ReservationState, quorum: Quorum) -> None:
-        shared = self._shared
-        party = self._party({state.ref.uid: state}, Quorum(1, pins=quorum.pins, rules=quorum.rules))
-        who = party.unit.pod_sets[0].who
-        if shared.seating.on_move(state, who) or shared.seating.by_adoption(state, who):
-            return
-        must_adopt = who.pod.metadata.labels.get(PRE_ALLOCATION_REQUIRED) == "true"
-        if must_adopt and state.reservation.spec.pre_allocation:
-            self._refused.append((party, Refusal.because(_NOBODY_TO_ADOPT)))
-        else:
-            self._place([party])
-
-    def _party(
-        self, states: Mapping[str, ReservationState], quorum: Quorum, gang: GangKey | None = None
-    ) -> _Party:
-        applicants = map(self._shared.holds.applicant, states.values())
-        pod_sets = [PodSet(who, name=role_of(who.pod)) for who in applicants]
-        owner = next(iter((states or self.states).values())).ref
-        priority = quorum.rules.priority
-        if priority is None:
-            priority = min((each.who.priority for each in pod_sets), default=0)
-        unit = Unit(
-            owner,
-            pod_sets,
-            quorum.needed,
-            quorum.by_role,
-            priority,
-            OWN_HOLDS,
-            quorum.rules.topology,
-            quorum.pins,
-        )
-        return _Party(dict(states), unit, quorum, gang)
-
-    def _place(self, parties: list[_Party]) -> bool:
-        if not parties:
-            return True
-        shared, rivals = self._shared, self._shared.core.preemption.rivals
-        states = {uid: each for party in parties for uid, each in party.states.items()}
-        owner, priority = parties[0].unit.owner, min(each.unit.priority for each in parties)
-        placed = self._try(parties, states, ())
-        if isinstance(placed, tuple):
-            members = (each.who for party in parties for each in party.unit.pod_sets)
-            waits = _has_move(states) or shared.core.access.has_ordered_for(members)
-            lesser = [] if waits else rivals.of(owner, priority)
-            if not lesser or isinstance(anew := self._try(parties, states, lesser), tuple):
-                self._seek_remedy(*placed, is_alone=len(parties) == 1)
-                return False
-            rivals.oust(owner, priority, placed := anew)
-        for hold in placed:
-            shared.on_seated(states[hold.owner.uid], hold)
+    def _find_minimum(self) -> bool:
+        """Gather what its gang, and those tied to it, still lack. Return whether they lack any."""
+        if self.gang is None:
+            return False
+        gangs, turns, minimum = self._context.gangs, self._context.turns, self._minimum
+        keys = tied_keys(self.gang, lambda key: gangs.rules(key).ties)
+        self.ties = keys[1:]
+        short = {key: s for key in keys if (s := gangs.standing(key)).fault or s.quorum.needed}
+        if not short:
+            return False
+        minimum.gangs, minimum.standing = short, next(iter(short.values()))
+        members = (turns[key].states for key in short if key in turns)
+        minimum.states = {uid: state for each in members for uid, state in each.items()}
         return True
 
-    def _try(
-        self, parties: list[_Party], states: Mapping[str, ReservationState], lesser: Sequence[Hold]
-    ) -> list[Hold] | tuple[_Party, Shortfall]:
-        """As if their own nominations, and these lesser ones, were not there."""
-        shared, ledger = self._shared, self._shared.core.ledger
+    def _place(self, party: Party) -> bool:
+        if party is self._minimum:
+            for single in self._singles.values():
+                single.release()
+            return party.take_turn()
+        self._minimum.release()
+        [state] = party.states.values()
+        return self._context.seating.on_spoken_room(state) or party.take_turn()
 
-        def seat(pod_set: PodSet, spot: Spot) -> Hold:
-            return shared.holds.new_hold(states[pod_set.who.pod.metadata.uid], pod_set.who, spot)
-
-        holds: list[Hold] = []
-        standings = {hold: hold.standing for hold in lesser if hold.standing}
-        with ledger.transaction() as transaction:
-            ledger.lift(standings)
-            for hold in shared.nominations.holds(states.values()):
-                ledger.remove(hold)
-            for party in parties:
-                placed = _refusal_outright(party) or place_unit(
-                    shared.core.placer, party.unit, seat
-                )
-                if isinstance(placed, Shortfall):
-                    return party, placed
-                holds += [hold for _, hold in placed]
-            for hold, standing in standings.items():
-                if hold.standing is not None:
-                    ledger.add(hold, standing)
-            transaction.keep()
-        return holds
-
-    def _seek_remedy(self, party: _Party, shortfall: Shortfall, *, is_alone: bool) -> None:
-        why = shortfall.refusal
-        lacks_room = not any(reason.is_about_pod for reason in why.nodes_by_reason)
-        if party.gang is not None:
-            why = why._replace(message=_of_gang(party, party.gang, shortfall))
-        # Victims are not taken for one of several tied gangs: the others may still not fit.
-        if (until := self._await_victims(party, may_preempt=lacks_room and is_alone)) is not None:
-            self._retry_at.append(until)
-            why = why._replace(message=f"{why.message} {_WAITS}")
-        elif lacks_room and party.gang in (None, self.gang) and not _has_move(party.states):
-            self.demand.append(Blocked(party.unit, why))
-        self._refused.append((party, why))
-
-    def _await_victims(self, party: _Party, *, may_preempt: bool) -> float | None:
-        nominations, members = self._shared.nominations, party.states.values()
-        if may_preempt and (until := nominations.wait_until(members)) is not None:
-            return until
-        for state in members:
-            nominations.drop(state)
-        if not (may_preempt and party.quorum.rules.may_preempt and all(map(_preempts, members))):
-            return None
-        retry = partial(self.queue.wake, self)
-        if nominations.preempt(party.unit, party.states, retry):
-            return nominations.wait_until(members)
-        residents = self._shared.core.preemption.planner.residents
-        if (exposed_at := residents.next_exposure(party.unit.priority)) is not None:
-            self._retry_at.append(exposed_at)
-        return None
-
-    def _block(self) -> None:
-        shared, reasons = self._shared, dict[Reason, int]()
-        for party, why in self._refused:
-            reasons |= why.nodes_by_reason
-            for state in (self.states if party.gang else party.states).values():
-                shared.status_writer.refused(state, why.message)
-        members = {
-            each.who.shape: each.who for party, _ in self._refused for each in party.unit.pod_sets
-        }
-        is_for_free_room = not any(
+    def _block(self, failed: list[Party]) -> None:
+        context, reasons = self._context, dict[Reason, int]()
+        members = {}
+        for party in failed:
+            reasons |= party.refusal.nodes_by_reason
+            for state in party.states.values():
+                who = context.holds.applicant(state)
+                members[who.shape] = who
+            told = self.states if party.gangs else party.states
+            for state in told.values() if party.refusal.message else ():
+                context.status_writer.refused(state, party.refusal.message)
+        is_for_free_room = not any(party.nomination for party in failed) and not any(
             _preempts(each)
             or each.reservation.spec.pre_allocation
-            or shared.nominations.holds([each])
-            or shared.core.access.to(shared.holds.applicant(each), OWN_HOLDS)
+            or context.core.access.to(context.holds.applicant(each), OWN_HOLDS)
             for each in self.states.values()
         )
         need = Need(list(members.values()), Refusal("", reasons), is_for_free_room)
-        if any(
-            party.quorum.fault and party.quorum.rules.min_resources for party, _ in self._refused
-        ):
+        standings = (each for party in failed for each in party.gangs.values())
+        if any(each.fault and each.rules.min_resources for each in standings):
             need = need._replace(free_room_only=False, counts_every_node=True)
-        self.queue.block(self, need, until=min(self._retry_at, default=None))
-
-
-def _has_move(states: Mapping[str, ReservationState]) -> bool:
-    return any(each.spec.is_move for each in states.values())
+        times = (party.retry_at for party in failed if party.retry_at is not None)
+        self.queue.block(self, need, until=min(times, default=None))
 
 
 def _preempts(state: ReservationState) -> bool:
@@ -261,17 +298,5 @@ def _preempts(state: ReservationState) -> bool:
     return state.args.enable_preemption and not is_barred
 
 
-def _refusal_outright(party: _Party) -> Shortfall | None:
-    needed, count = party.quorum.needed, len(party.states)
-    fault = party.quorum.fault
-    if not fault and count < needed:
-        fault = f"{needed} more reservations must be placed together, but {count} are pending"
-    return Shortfall(0, needed, None, Refusal.because(fault)) if fault else None
-
-
-def _of_gang(party: _Party, gang: GangKey, shortfall: Shortfall) -> str:
-    name = f"gang {gang.namespace}/{gang.name}"
-    if shortfall.pod_set is None:
-        return f"{name}: {shortfall.refusal.message}"
-    counts = f"only {shortfall.placed} of the {party.quorum.needed} reservations it needs fit"
-    return f"{name}: {counts}. {shortfall.refusal.message}"
+def _name(gang: GangKey) -> str:
+    return f"gang {gang.namespace}/{gang.name}"

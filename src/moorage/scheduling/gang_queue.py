@@ -2,26 +2,31 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from moorage.cluster.gangs import Gang
+from moorage.cluster.work import WorkQueue
+from moorage.cycle.quorum import tied_keys, timeout_at
 from moorage.kube.pod_group import GangKey, GodelGroup
 from moorage.kube.times import format_duration
 from moorage.scheduling import gang_status
 from moorage.scheduling.gangs import TOO_FEW_PODS, PendingGang
-from moorage.scheduling.pending import Obstacle
+from moorage.scheduling.pending import Obstacle, SchedulingContext
 from moorage.scheduling.pods import PendingPod
-
-if TYPE_CHECKING:
-    from moorage.scheduling.scheduler import Scheduler
 
 
 class GangQueue:
-    def __init__(self, scheduler: "Scheduler") -> None:
-        self._scheduler = scheduler
-        self._core = scheduler.core
+    """Puts each gang, or its members, in the queue.
+
+    A gang below its minimum takes one turn for all its waiting members, with the gangs that are
+    tied to it; the first of them leads. Once the minimum is placed, the members go singly.
+    """
+
+    def __init__(self, context: SchedulingContext) -> None:
+        self._context = context
+        self._core = context.core
         self.gangs: dict[GangKey, PendingGang] = {}
-        self._stale: dict[PendingGang, None] = {}
+        self._stale: WorkQueue[PendingGang] = WorkQueue(self._core.cluster.clock)
         self._ties: dict[GangKey, tuple[GangKey, ...]] = {}
         self._tied_by: dict[GangKey, dict[GangKey, None]] = {}
         self._core.cluster.gangs.listeners.append(self._on_gang)
@@ -31,7 +36,7 @@ class GangQueue:
         return bool(self._stale)
 
     def touch(self, gang: PendingGang) -> None:
-        self._stale[gang] = None
+        self._stale.add(gang)
 
     def retry(self, gang: PendingGang) -> None:
         """Something that it cannot see for itself may let it fit."""
@@ -41,9 +46,8 @@ class GangQueue:
 
     def review(self) -> None:
         while self._stale:
-            stale, self._stale = self._stale, {}
             done: set[PendingGang] = set()
-            for gang in stale:
+            for gang in list(self._stale.take()):
                 if gang not in done:
                     tied, missing = self.tied_to(gang)
                     done.update(tied)
@@ -54,10 +58,7 @@ class GangQueue:
         key = gang.gang.key
         if key not in self._ties and key not in self._tied_by:
             return [gang], []
-        keys = [key]
-        for each in keys:
-            near = dict.fromkeys((*self._ties.get(each, ()), *self._tied_by.get(each, ())))
-            keys += [other for other in near if other not in keys]
+        keys = tied_keys(key, lambda k: (*self._ties.get(k, ()), *self._tied_by.get(k, ())))
         found = [gang, *(self.gangs[each] for each in keys[1:] if each in self.gangs)]
         found.sort(key=lambda each: each.rank[2])
         return found, [each for each in keys if each not in self.gangs]
@@ -82,7 +83,7 @@ class GangQueue:
 
     def is_short(self, gang: PendingGang) -> bool:
         """Whether its members may not go singly."""
-        return bool(gang.gang.rules.fault or self._is_timed_out(gang) or gang.lack().needed)
+        return bool(gang.gang.rules.fault or self._is_timed_out(gang) or gang.quorum().needed)
 
     def report(self, gang: PendingGang) -> None:
         """Write its status, unless its pods show that another scheduler looks after it."""
@@ -119,7 +120,7 @@ class GangQueue:
         leader, queue = short[0], self._core.queue
         obstacle = self.obstacle(short, missing)
         wanted = [
-            (each.gang.rules, each.lack(), [m.pod.metadata.uid for m in each.waiting])
+            (each.gang.rules, each.quorum(), [m.pod.metadata.uid for m in each.waiting])
             for each in short
         ]
         priority = min(each.priority() for each in short)
@@ -160,41 +161,34 @@ class GangQueue:
                 self._core.queue.add(member)
 
     def _is_timed_out(self, gang: PendingGang) -> bool:
-        group, seconds = gang.gang.group, gang.gang.rules.timeout_seconds
+        group, due = gang.gang.group, timeout_at(gang.gang, gang.gang.rules)
         if not isinstance(group, GodelGroup) or group.status.phase == "Scheduled":
             return False
         if gang.is_timed_out or group.status.phase == "Timeout":
             return True
         is_nominated = any(each.pod.status.nominated_node_name for each in gang.members.values())
-        if (
-            seconds is None
-            or gang.has_proposed
-            or is_nominated
-            or gang_status.has_started(gang.gang)
-        ):
+        if due is None or gang.has_proposed or is_nominated or gang_status.has_started(gang.gang):
             return False
-        return self._core.cluster.clock.now >= group.metadata.created_at + seconds
+        return self._core.cluster.clock.now >= due
 
     def _follow_timeout(self, gang: PendingGang) -> None:
         gang.is_timed_out = self._is_timed_out(gang)
-        group, seconds, clock = (
-            gang.gang.group,
-            gang.gang.rules.timeout_seconds,
-            self._core.cluster.clock,
-        )
-        when = None if group is None or seconds is None else group.metadata.created_at + seconds
+        when, clock = timeout_at(gang.gang, gang.gang.rules), self._core.cluster.clock
         if gang.timeout is not None and gang.timeout.when != when:
             gang.timeout.cancel()
             gang.timeout = None
         if gang.timeout is None and when is not None and when > clock.now:
             gang.timeout = clock.at(when, partial(self.touch, gang))
 
+    def of(self, member: PendingPod) -> PendingGang | None:
+        return None if member.gang is None else self.gangs.get(member.gang.gang.key)
+
     def assign(self, member: PendingPod, gang: Gang | None) -> None:
         """Move a pending pod to this gang, or to none."""
         uid = member.pod.metadata.uid
         if member.gang is not None:
             del member.gang.members[uid]
-            self.touch(member.gang)
+            member.gang.touch()
         member.gang = None if gang is None else self.gangs[gang.key]
         member.goes_singly = gang is None
         if member.gang is not None:
@@ -204,7 +198,7 @@ class GangQueue:
         key = gang.key
         known = self.gangs.get(key)
         if known is None:
-            known = self.gangs[key] = PendingGang(gang, self._scheduler)
+            known = self.gangs[key] = PendingGang(gang, self._context, self)
         if gang.group is None:
             # A later group of this name starts its time afresh.
             known.is_timed_out = known.has_proposed = False

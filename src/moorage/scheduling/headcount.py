@@ -12,15 +12,15 @@ from moorage.placement.applicant import ANYWHERE
 from moorage.placement.bounds import AlikePods, slots_of, sorts_of
 from moorage.placement.domains import most_in_a_domain
 from moorage.placement.thresholds import Threshold
-from moorage.scheduling.pending import Bid
+from moorage.placement.units import Unit
 
 _MOST_SORTS = 4
 
 
-def headcount(core: Core, bid: Bid, *, outranks_some: bool) -> Threshold | None:
-    """For a gang that takes no holds. `None` if no such count explains why it is blocked."""
-    unit, topology = bid.unit, bid.unit.topology
-    priority = bid.preemptor.priority if outranks_some else None
+def headcount(core: Core, unit: Unit) -> Threshold | None:
+    """Return the count for a gang that takes no holds; `None` if none explains its wait."""
+    topology = unit.topology
+    priority = unit.priority if core.cycle.outranks_some(unit) else None
     spare = sum(each.size for each in unit.pod_sets) - unit.needed
     for size, sort in sorts_of(core.placer, unit)[:_MOST_SORTS]:
         shape = sort.who.shape
@@ -39,6 +39,6 @@ def _most(
             return core.ledger.columns[name].left
         return core.preemption.planner.reclaimable(Preemptor(priority), name)
 
-    if priority is not None and core.preemption.rivals.of(owner, priority):
+    if priority is not None and core.displacement.lesser(owner, priority):
         return math.inf
     return most_in_a_domain(core.ledger, topology, slots_of(core.placer, sort, ANYWHERE, room))

@@ -3,6 +3,7 @@
 from functools import partial
 
 from moorage.cluster import Cluster
+from moorage.cluster.tasks import Future
 from moorage.kube.conditions import Condition, pod_condition_patch
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
@@ -12,10 +13,13 @@ POD_SCHEDULED = "PodScheduled"
 UNSCHEDULABLE = "Unschedulable"
 SCHEDULER_ERROR = "SchedulerError"
 
+_NOMINATED = "nominatedNodeName"
 _LONGEST_MESSAGE = 1024
 
 
 class PodStatuses:
+    """Writes pending pods' conditions, nominations and Events."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 
@@ -34,6 +38,17 @@ class PodStatuses:
         self._cluster.publisher.publish(
             pod, _Unscheduled(self._cluster, wanted), topic=POD_SCHEDULED
         )
+
+    def nominate(self, pod: Pod, node: str) -> Future[bool]:
+        """Write the pod's `nominatedNodeName`; an empty name takes it back."""
+        return self._cluster.publisher.written(pod, partial(_nomination, node), topic=_NOMINATED)
+
+
+def _nomination(node: str, pod: Pod) -> Json | None:
+    # The API server refuses to nominate a pod that is bound.
+    if pod.status.nominated_node_name == node or (node and pod.spec.node_name):
+        return None
+    return {"status": {_NOMINATED: node or None}}
 
 
 class _Unscheduled:

@@ -1,9 +1,10 @@
 """One pending pod's turn."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Protocol
 
-from moorage.disruption.preemption.eligibility import Preemptor
+from moorage.cluster.gangs import Gang
+from moorage.cycle.schedule import Refused, Rights
 from moorage.kube.pod import Pod
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.applicant import Applicant
@@ -12,38 +13,41 @@ from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.verdict import verdict
 from moorage.placement.waiting import Need
-from moorage.scheduling.pending import Bid, PendingUnit
+from moorage.scheduling.pending import LastRefusal, PendingUnit, SchedulingContext
 from moorage.scheduling.pod_status import UNSCHEDULABLE
-
-if TYPE_CHECKING:
-    from moorage.scheduling.gangs import PendingGang
-    from moorage.scheduling.scheduler import Scheduler
-
 
 _PREEMPTION_WORK = 8
 """A search for victims counts as trying so many pods."""
 
 
-class LastRefusal(NamedTuple):
-    """To the last pod that was blocked. A run of like pods is refused for the price of one."""
+class OwnGang(Protocol):
+    """A pending pod's gang, as the pod sees it."""
 
-    key: object
-    refusal: Refusal
-    message: str
-    has_planned: bool
-    is_demand: bool
+    gang: Gang
+    members: dict[str, "PendingPod"]
+
+    def with_topology(self, unit: Unit, asking: "PendingPod | None" = None) -> Unit: ...
+
+    def touch(self) -> None:
+        """Have it decided anew whether the gang queues whole."""
+
+    def catch_up(self) -> None:
+        """Decide that now, for every gang that was touched."""
 
 
 class PendingPod(PendingUnit):
-    __slots__ = ("gang", "goes_singly", "is_committed", "pod")
+    """A pod that is ours to place, from when it is first seen until it is seen to be bound."""
 
-    def __init__(self, pod: Pod, scheduler: "Scheduler") -> None:
-        rank = scheduler.core.queue.rank(pod.spec.priority or 0, pod.metadata.created_at)
-        PendingUnit.__init__(self, scheduler, rank)
+    __slots__ = ("gang", "goes_singly", "is_committed", "is_pending", "pod")
+
+    def __init__(self, pod: Pod, context: SchedulingContext) -> None:
+        rank = context.core.queue.rank(pod.spec.priority or 0, pod.metadata.created_at)
+        PendingUnit.__init__(self, context, rank)
         self.pod = pod
+        self.is_pending = True
         self.is_committed = False
         """With the binder, or bound and not yet seen to be."""
-        self.gang: PendingGang | None = None
+        self.gang: OwnGang | None = None
         self.goes_singly = True
         """False while its gang takes its turn for it."""
 
@@ -51,16 +55,16 @@ class PendingPod(PendingUnit):
         return f"pod {self.pod.ref}"
 
     def attempt(self) -> int:
-        scheduler, self.blocked = self.scheduler, None
+        core, self.refused = self.core, None
         if self.gang is not None:
             # An earlier turn of this very step may have evicted the rest of its gang.
-            scheduler.gang_queue.review()
+            self.gang.catch_up()
             if not self.goes_singly:
                 return 1
-            scheduler.core.queue.remove(self)
-        core = scheduler.core
+            core.queue.remove(self)
         who = core.applicant(self.pod)
         if self.gang is None and self.nomination is None:
+            # Most pods fit at once, and are spared the making of a unit.
             try:
                 if (spot := core.placer.find(who)) is not None:
                     self.is_committed = True
@@ -69,81 +73,78 @@ class PendingPod(PendingUnit):
             except PluginFailed as error:
                 self.back_off(Status(Code.ERROR, str(error)))
                 return 1
-        bid, last = self.bid(who), scheduler.last_answer
-        if last is not None and self.nomination is None and last.key == self._likeness(bid):
-            has_planned, is_demand = last.has_planned, last.is_demand
-            self.block(
-                bid, last.refusal, last.message, has_planned=has_planned, is_demand=is_demand
-            )
+        unit, last = self._unit_of(who), self.context.last_refusal
+        if last is not None and self.nomination is None and last.key == self._key(unit):
+            self.block(last.refused._replace(unit=unit), last.message)
             return 1
-        self.place_or_preempt(bid)
-        return _PREEMPTION_WORK if scheduler.remedies.outranks_some(bid) else 1
+        self.take_turn(unit)
+        return _PREEMPTION_WORK if core.cycle.outranks_some(unit) else 1
 
-    def next_bid(self) -> Bid:
-        return self.bid(self.scheduler.core.applicant(self.pod))
+    def next_unit(self) -> Unit:
+        return self._unit_of(self.core.applicant(self.pod))
 
-    def open_bid(self) -> Bid | None:
-        is_waiting = self.scheduler.pending.get(self.pod.metadata.uid) is self
-        return (
-            self.next_bid() if is_waiting and self.goes_singly and not self.is_committed else None
-        )
+    def units(self) -> list[Unit]:
+        is_open = self.is_pending and self.goes_singly and not self.is_committed
+        return [self.next_unit()] if is_open and self.nomination is None else []
 
-    def bid(self, who: Applicant) -> Bid:
-        may_preempt = self.pod.spec.preemption_policy != "Never"
-        priority = -self.rank[0]
-        unit = Unit(self.pod.ref, (PodSet(who),), priority=priority)
+    def rights(self, unit: Unit) -> Rights:
+        may_preempt = self._may_preempt() and self.core.cycle.is_preemption_on(unit)
         if self.gang is None:
-            return Bid(unit, Preemptor(priority), may_preempt)
+            return Rights(may_preempt=may_preempt)
         gang = self.gang.gang
         own = (gang,) if gang.rules.minimum or gang.rules.goes_whole else ()
-        may_preempt = may_preempt and gang.rules.may_preempt
-        return Bid(self.gang.with_topology(unit, self), Preemptor(priority, gangs=own), may_preempt)
+        return Rights(may_preempt=may_preempt and gang.rules.may_preempt, gangs=own)
 
-    def commit(self, occupants: Sequence[PlacedPod]) -> None:
+    def commit(self, pods: Sequence[PlacedPod]) -> None:
         self.is_committed = True
         # Others may have been evicted for this room, or its gang may depend on it.
-        self.scheduler.core.binder.commit(occupants, self._on_result, insist=True)
+        self.core.binder.commit(pods, self._on_result, insist=True)
 
     def tell(self, message: str, reason: str = UNSCHEDULABLE) -> None:
-        self.scheduler.pod_statuses.pending(self.pod, message, reason)
+        self.context.statuses.pending(self.pod, message, reason)
 
-    def describe_failed_plan(self, bid: Bid, shortfall: Shortfall | None) -> str:
+    def describe_failed_plan(self, unit: Unit, shortfall: Shortfall | None) -> str:
         if shortfall is not None and shortfall.pod_set is None:
             return shortfall.refusal.message
-        core, who = self.scheduler.core, bid.unit.pod_sets[0].who
-        return core.preemption.planner.why_not(who, bid.preemptor, verdict(core.placer, who))
+        core, who, preemptor = self.core, unit.pod_sets[0].who, self.rights(unit).preemptor(unit)
+        return core.preemption.planner.why_not(who, preemptor, verdict(core.placer, who))
 
-    def need(self, bid: Bid, refusal: Refusal, *, free_room_only: bool) -> Need:
-        is_typical = self.nomination is None and self._is_typical(bid)
-        return Need((bid.unit.pod_sets[0].who,), refusal, free_room_only, is_typical)
+    def need(self, unit: Unit, refusal: Refusal, *, free_room_only: bool) -> Need:
+        is_typical = self.nomination is None and self._is_typical(unit)
+        return Need((unit.pod_sets[0].who,), refusal, free_room_only, is_typical)
 
-    def block(
-        self, bid: Bid, refusal: Refusal, message: str, *, has_planned: bool, is_demand: bool
-    ) -> None:
-        super().block(bid, refusal, message, has_planned=has_planned, is_demand=is_demand)
-        if (key := self._likeness(bid)) is not None:
-            self.scheduler.last_answer = LastRefusal(key, refusal, message, has_planned, is_demand)
+    def block(self, refused: Refused, message: str) -> None:
+        super().block(refused, message)
+        if (key := self._key(refused.unit)) is not None:
+            self.context.last_refusal = LastRefusal(key, refused, message)
 
-    def _is_typical(self, bid: Bid) -> bool:
-        shape = bid.unit.pod_sets[0].who.shape
+    def _may_preempt(self) -> bool:
+        return self.pod.spec.preemption_policy != "Never"
+
+    def _unit_of(self, who: Applicant) -> Unit:
+        unit = Unit(self.pod.ref, (PodSet(who),), priority=-self.rank[0])
+        return unit if self.gang is None else self.gang.with_topology(unit, self)
+
+    def _is_typical(self, unit: Unit) -> bool:
+        """Whether any such pod of the same shape and priority would get the same answer."""
         return (
             self.gang is None
-            and bid.may_preempt
-            and self.scheduler.remedies.is_stranger(bid)
-            and self.scheduler.core.placer.profile(shape).plugin_filters is None
+            and self._may_preempt()
+            and self.core.cycle.is_stranger(unit)
+            and self.core.placer.profile(unit.pod_sets[0].who.shape).plugin_filters is None
         )
 
-    def _likeness(self, bid: Bid) -> object:
-        shape, cursor = bid.unit.pod_sets[0].who.shape, self.scheduler.core.ledger.cursor
-        return (shape, bid.unit.priority, cursor) if self._is_typical(bid) else None
+    def _key(self, unit: Unit) -> object:
+        shape, cursor = unit.pod_sets[0].who.shape, self.core.ledger.cursor
+        return (shape, unit.priority, cursor) if self._is_typical(unit) else None
 
-    def _on_result(self, occupant: PlacedPod, status: Status) -> None:
+    def _on_result(self, placed: PlacedPod, status: Status) -> None:
         if status.code is Code.SUCCESS:
-            self.scheduler.pod_statuses.scheduled(self.pod, occupant.row.name)
+            self.context.statuses.scheduled(self.pod, placed.row.name)
             return
         self.is_committed = False
-        if self.scheduler.pending.get(self.pod.metadata.uid) is self:
-            self.scheduler.nominations.retract(self.pod)
+        if self.is_pending:
+            self.context.statuses.nominate(self.pod, "")
             self.back_off(status)
             if self.gang is not None:
-                self.scheduler.gang_queue.touch(self.gang)
+                self.gang.touch()

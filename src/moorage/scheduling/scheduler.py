@@ -1,89 +1,101 @@
 """Keeps the queue of the pods and gangs that are ours to place."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
 
 from moorage.cluster.work import WORK_PER_STEP
-from moorage.feature import Blocked, Core, Waiter
+from moorage.feature import Core, Waiter, Want
 from moorage.kube.pod import SHARE, UNREADABLE, UNREADABLE_MESSAGE, Pod
+from moorage.placement.units import Unit
+from moorage.scheduling.first_turns import FirstTurns, partly_bound
 from moorage.scheduling.gang_queue import GangQueue
-from moorage.scheduling.nominations import Nominations
+from moorage.scheduling.nominations import PodNominations
 from moorage.scheduling.outlook import Outlooks
-from moorage.scheduling.partly_bound import PartlyBoundGangs
-from moorage.scheduling.pending import Bid, PendingUnit
+from moorage.scheduling.pending import PendingUnit, SchedulingContext
 from moorage.scheduling.pod_status import PodStatuses
-from moorage.scheduling.pods import LastRefusal, PendingPod
-from moorage.scheduling.remedies import Remedies
+from moorage.scheduling.pods import PendingPod
 
 
 class Scheduler:
+    """The feature that binds pods: it follows the pending ones, and gives them their turns."""
+
     def __init__(self, core: Core) -> None:
         self.core = core
-        self.pod_statuses = PodStatuses(core.cluster)
-        self.remedies = Remedies(core)
-        self.nominations = Nominations(core, self.remedies)
-        self.gang_queue = GangQueue(self)
-        self.outlooks = Outlooks(self)
+        self._statuses = PodStatuses(core.cluster)
+        nominations = PodNominations(core, self._statuses, self._nominees)
+        self._context = SchedulingContext(core, self._statuses, nominations)
         self.pending: dict[str, PendingPod] = {}
         """By UID."""
-        self.last_answer: LastRefusal | None = None
+        self.gang_queue = GangQueue(self._context)
+        self.outlooks = Outlooks(core, self.gang_queue, self.pending)
+        self.first_turns = FirstTurns(core.queue)
         self._has_new_victims = False
-        self._partly_bound = PartlyBoundGangs(core.queue)
-        core.upkeep.append(self._partly_bound)
+        core.holds.register(nominations)
         core.cluster.store[Pod].listen(self._on_pod)
         core.waiters.append(self._waiters)
         core.access.listeners.append(self._on_better_terms)
-        self.remedies.residents.listeners.append(self._on_new_victims)
+        core.preemption.candidates.listeners.append(self._on_new_victims)
 
     @property
     def is_busy(self) -> bool:
-        has_news = self._has_new_victims or self.gang_queue.is_busy or self.nominations.is_busy
-        return has_news or self.core.queue.is_busy
+        return self._has_new_victims or self.gang_queue.is_busy or self.core.queue.is_busy
+
+    def load(self) -> None:
+        self.core.preemption.candidates.prepare()
+        self.gang_queue.review()
 
     def start(self) -> None:
-        self.core.evictor.resume()
-        self.remedies.residents.prepare()
-        self.gang_queue.review()
-        owners: dict[PendingUnit, None] = {}
-        nominees = [each for each in self.pending.values() if each.pod.status.nominated_node_name]
-        for each in nominees:
-            tied = self.gang_queue.tied_to(each.gang)[0] if each.gang else []
-            leaders = [each] if each.goes_singly else [gang for gang in tied if gang.party]
-            owners.update(dict.fromkeys(leaders))
-        for owner in sorted(owners, key=lambda each: each.rank):
-            if isinstance(bid := owner.next_bid(), Bid):
-                self.nominations.restore(owner, bid)
-        restored = (owner.nomination for owner in owners if owner.nomination)
-        held = {hold.pod.metadata.uid for nomination in restored for hold in nomination.holds}
-        for each in nominees:
-            if each.pod.metadata.uid not in held:
-                self.nominations.retract(each.pod)
-        self._partly_bound.find_among(self.gang_queue.gangs.values())
+        """Take back the nominations that were not restored, and let their units go first."""
+        nominees = self._nominees()
+        held = {hold.pod.metadata.uid for each in nominees for hold in each.nomination or ()}
+        for uid, each in self.pending.items():
+            if each.pod.status.nominated_node_name and uid not in held:
+                self._statuses.nominate(each.pod, "")
+        self.first_turns.add(each for each in nominees if each.nomination is None)
+        self.first_turns.add(partly_bound(self.gang_queue.gangs.values()))
 
     def step(self) -> None:
-        self.last_answer = None
+        self._context.last_refusal = None
         self.gang_queue.review()
-        self.nominations.step()
         if self._has_new_victims:
             self._has_new_victims = False
-            for each in self._blocked():
-                if -each.rank[0] > self.remedies.residents.lowest_priority:
+            lowest = self.core.preemption.candidates.lowest_priority
+            for each in self.waiting():
+                if each.refused is not None and -each.rank[0] > lowest:
                     self.core.queue.wake(each)
         self.core.queue.run(WORK_PER_STEP)
 
-    def blocked(self) -> Iterator[Blocked]:
-        for each in sorted(self._blocked(), key=lambda each: each.rank):
-            if each.blocked is not None:
-                yield each.blocked
+    def waiting(self) -> Iterator[PendingUnit]:
+        yield from (each for each in self.pending.values() if each.goes_singly)
+        yield from (each for each in self.gang_queue.gangs.values() if each.party)
 
-    def _blocked(self) -> list[PendingUnit]:
-        everyone: Iterable[PendingUnit] = (*self.pending.values(), *self.gang_queue.gangs.values())
-        return [each for each in everyone if each.blocked is not None]
+    def _nominees(self) -> list[PendingUnit]:
+        """Return the units that take the turns of the pods that have a `nominatedNodeName`."""
+        self.gang_queue.review()
+        units: dict[PendingUnit, None] = {}
+        for each in self.pending.values():
+            if not each.pod.status.nominated_node_name:
+                continue
+            if each.goes_singly:
+                units[each] = None
+            elif (own := self.gang_queue.of(each)) is not None:
+                units.update({gang: None for gang in self.gang_queue.tied_to(own)[0] if gang.party})
+        return list(units)
 
     def _waiters(self) -> list[Waiter]:
-        pods = (each for each in self.pending.values() if each.goes_singly)
-        gangs = (each for each in self.gang_queue.gangs.values() if each.party)
-        everyone: Iterable[PendingUnit] = (*pods, *gangs)
-        return [Waiter(each.rank, each.wants) for each in everyone]
+        def wants(each: PendingUnit) -> list[Want]:
+            seat = partial(self.core.holds.seat, each.awaits_moves_in, waits=True)
+            return [Want(unit, seat(unit), partial(adopt, each, unit)) for unit in each.units()]
+
+        def adopt(each: PendingUnit, unit: Unit, seats: Any, movers: Any, then: Any) -> None:
+            def record() -> Any:
+                if (yield from self.core.holds.on_record(each.await_moves(unit, seats, movers))):
+                    then()
+
+            self.core.cluster.tasks.start(record(), doing="record moves")
+
+        return [Waiter(each.rank, partial(wants, each)) for each in self.waiting()]
 
     def _on_new_victims(self) -> None:
         self._has_new_victims = True
@@ -91,19 +103,14 @@ class Scheduler:
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new is None or new.spec.node_name or not self._is_ours(new):
             if old is not None and (gone := self.pending.pop(old.metadata.uid, None)) is not None:
-                if not gone.is_committed:
-                    gone.leave_queue()
-                    # Its gang finds out only at its next turn, and a victim's may come first.
-                    self.core.evictor.cancel_for(old)
-                if gone.gang is not None:
-                    self.gang_queue.assign(gone, None)
+                self._forget(gone)
             gates = new.spec.scheduling_gates if new else ()
             if new and UNREADABLE in gates and self.core.serves(new.spec.scheduler_name):
-                self.pod_statuses.pending(new, UNREADABLE_MESSAGE)
+                self._statuses.pending(new, UNREADABLE_MESSAGE)
             return
         gang = self.core.cluster.gangs.of(new)
         if (known := self.pending.get(new.metadata.uid)) is None:
-            known = self.pending[new.metadata.uid] = PendingPod(new, self)
+            known = self.pending[new.metadata.uid] = PendingPod(new, self._context)
         else:
             before, known.pod = known.pod, new
             if not _differ(before, new):
@@ -114,8 +121,20 @@ class Scheduler:
             self.gang_queue.assign(known, gang)
         if known.goes_singly and not known.is_committed:
             self.core.queue.add(known)
-        elif known.gang is not None:
-            self.gang_queue.retry(known.gang)
+        elif (own := self.gang_queue.of(known)) is not None:
+            self.gang_queue.retry(own)
+
+    def _forget(self, gone: PendingPod) -> None:
+        gone.is_pending = False
+        if not gone.is_committed:
+            gone.leave_queue()
+            # Its gang finds out only at its next turn, and a victim's may come first.
+            own, uid = self.gang_queue.of(gone), gone.pod.metadata.uid
+            for gang in self.gang_queue.tied_to(own)[0] if own else ():
+                if gang.nomination is not None and gang.nomination.of(uid):
+                    self.core.preemption.evictor.cancel_for(gang.nomination)
+        if gone.gang is not None:
+            self.gang_queue.assign(gone, None)
 
     def _is_ours(self, pod: Pod) -> bool:
         return not (
@@ -126,10 +145,10 @@ class Scheduler:
         for uid in uids:
             if (known := self.pending.get(uid)) is None or known.is_committed:
                 continue
-            if known.gang is None or known.goes_singly:
+            if known.goes_singly:
                 self.core.queue.wake(known)
-            else:
-                self.gang_queue.retry(known.gang)
+            elif (own := self.gang_queue.of(known)) is not None:
+                self.gang_queue.retry(own)
 
 
 def _differ(old: Pod, new: Pod) -> bool:

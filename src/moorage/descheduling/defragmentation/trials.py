@@ -8,8 +8,8 @@ from moorage.descheduling.defragmentation.dependants import Dependants
 from moorage.descheduling.framework.evictor import Wish
 from moorage.descheduling.framework.profile import DeschedulerProfile
 from moorage.disruption.moves.move import Move
-from moorage.disruption.preemption.victims import set_staying
 from moorage.feature import Core, Want
+from moorage.holds.departures import set_staying
 from moorage.ledger.columns import View
 from moorage.ledger.devices import has_devices_free
 from moorage.ledger.nodes import Row
@@ -135,8 +135,7 @@ class MoveTrials:
         set_staying(self.ledger, occupant, stays=not leaves)
 
     def _set_scene(self) -> None:
-        for occupant in self._core.preemption.planner.residents.overdue():
-            set_staying(self.ledger, occupant, stays=True)
+        self._core.departures.discount()
         self.spend(5 * len(self._supposed))
         for hold in self._supposed:
             self.ledger.add(hold, _WAITING)

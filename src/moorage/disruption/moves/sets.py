@@ -7,9 +7,10 @@ from moorage.cluster.clock import Clock
 from moorage.disruption.moves.history import MEMORY_SECONDS
 from moorage.disruption.moves.move import Move, MoveSet
 from moorage.disruption.moves.moves import Moves
-from moorage.disruption.preemption.eligibility import overdue_at
+from moorage.holds.departures import PATIENCE_SECONDS
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
+from moorage.kube.times import seconds_of
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.occupants import Hold, Occupant, Standing
 
@@ -144,3 +145,9 @@ class MoveSets:
         clearing = self._by_hold.get(occupant) if self._by_hold else None
         if clearing is not None and (occupant.standing is None or occupant.standing.now):
             self._close(clearing)
+
+
+def overdue_at(pod: Pod, now: float) -> float:
+    ends = pod.metadata.deletion_timestamp
+    grace = pod.spec.termination_grace_period_seconds
+    return (now + grace if ends is None else seconds_of(ends)) + PATIENCE_SECONDS

@@ -8,7 +8,8 @@ import numpy as np
 
 from moorage.cluster import Cluster
 from moorage.cluster.gangs import Gang
-from moorage.disruption.preemption.eligibility import Eligibility, Preemptor, overdue_at
+from moorage.disruption.preemption.eligibility import Eligibility, Preemptor
+from moorage.holds.departures import Departures
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.policy import PodDisruptionBudget, PriorityClass
@@ -37,7 +38,10 @@ class Fact(IntEnum):
 class Candidates:
     """Rows are brought up to date only when somebody asks, so binding pays next to nothing."""
 
-    def __init__(self, cluster: Cluster, ledger: Ledger, eligibility: Eligibility) -> None:
+    def __init__(
+        self, cluster: Cluster, ledger: Ledger, eligibility: Eligibility, departures: Departures
+    ) -> None:
+        self._departures = departures
         self._cluster = cluster
         self._ledger = ledger
         self._eligibility = eligibility
@@ -60,11 +64,11 @@ class Candidates:
         """Each one's number, and the priority that its members are listed with."""
         self._spare_numbers: list[int] = []
         self._budgets: dict[Ref, int] = {}
-        self._leaving: dict[PlacedPod, None] = {}
         self._stale: dict[Row, None] = {}
         self._stale_namespaces: set[str] = set()
         self._is_all_stale = True
         ledger.occupant_listeners.append(self._on_occupant)
+        departures.listeners.append(self._on_sure_departure)
         cluster.gangs.listeners.append(self._on_gang)
         cluster.store[Pod].listen(self._on_pod)
         cluster.store[PodDisruptionBudget].listen(self._on_budget)
@@ -145,11 +149,6 @@ class Candidates:
         first = float(until[waiting].min(initial=math.inf))
         return first if first < math.inf else None
 
-    def overdue(self) -> list[PlacedPod]:
-        """Pods that should have left long ago. Their room is not to be counted on."""
-        now = self._cluster.clock.now
-        return [occupant for occupant in self._leaving if overdue_at(occupant.pod, now) <= now]
-
     def could_free(self, asked: Mapping[str, int], priority: int, row: Row) -> bool:
         """Whether the node would have the resources with every lesser pod and nomination gone."""
         lesser = [
@@ -175,7 +174,7 @@ class Candidates:
         return ranks
 
     def _list(self, row: Row) -> None:
-        staying = [c for c in row.occupants if isinstance(c, PlacedPod) and c.charged.seen_soon]
+        staying = [c for c in row.occupants if isinstance(c, PlacedPod) and self._may_stay(c)]
         ranked = sorted((self._eligibility.importance(c), n, c) for n, c in enumerate(staying))
         for occupant in staying:
             for name in occupant.shape.requests:
@@ -188,6 +187,13 @@ class Candidates:
         if ranked:
             facts = [self._facts(occupant, -rank[0], rank[1]) for rank, _, occupant in ranked]
             self.cells[:, : len(ranked), row.index] = np.array(facts, np.float64).T
+
+    def _may_stay(self, placed: PlacedPod) -> bool:
+        return placed.charged.seen_soon or self._departures.is_unsure(placed.pod.metadata.uid)
+
+    def _on_sure_departure(self, placed: PlacedPod) -> None:
+        self._stale[placed.row] = None
+        self._announce()
 
     def _facts(self, occupant: PlacedPod, priority: int, started: float) -> list[float]:
         pod, budgets, asked = occupant.pod, self._cluster.budgets, occupant.shape.requests
@@ -214,13 +220,11 @@ class Candidates:
 
     def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
         if type(occupant) is not PlacedPod:
+            if type(occupant) is Hold and occupant.policy.yields_to_priority:
+                self.note_priority(occupant.priority)
             return
         if not self._is_all_stale:
             self._stale[occupant.row] = None
-        if (standing := occupant.standing) is not None and not standing.soon:
-            self._leaving[occupant] = None
-        elif self._leaving:
-            self._leaving.pop(occupant, None)
         if (priority := occupant.pod.spec.priority or 0) < self.lowest_priority:
             self.note_priority(priority)
         if len(self._stale) > 2 * self._ledger.nodes.size:

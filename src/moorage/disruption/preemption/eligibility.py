@@ -12,9 +12,6 @@ from moorage.kube.policy import PriorityClass
 from moorage.kube.times import seconds_of
 from moorage.ledger.occupants import PlacedPod
 
-PATIENCE_SECONDS = 600
-"""How long after its grace period a pod is still expected to leave."""
-
 _CAN_BE_PREEMPTED = "godel.bytedance.com/can-be-preempted"
 _PROTECTED_FOR = "godel.bytedance.com/protection-duration-from-preemption"
 _PREEMPTABLE = "volcano.sh/preemptable"
@@ -71,10 +68,3 @@ class Eligibility:
 def started_at(pod: Pod) -> float:
     """A pod that has not started is younger than all that have."""
     return seconds_of(pod.status.start_time) if pod.status.start_time else math.inf
-
-
-def overdue_at(pod: Pod, now: float) -> float:
-    """When to stop waiting for a pod that is leaving, or that is deleted now."""
-    if (ends := pod.metadata.deletion_timestamp) is not None:
-        return seconds_of(ends) + PATIENCE_SECONDS
-    return now + min(pod.spec.termination_grace_period_seconds, 2**31) + PATIENCE_SECONDS

@@ -23,7 +23,7 @@ class Estimates(NamedTuple):
 
 
 def estimate(
-    ledger: Ledger, residents: Candidates, asked: Mapping[str, int], evictable: Mask, rows: Ints
+    ledger: Ledger, candidates: Candidates, asked: Mapping[str, int], evictable: Mask, rows: Ints
 ) -> Estimates:
     """Runs the rule of `victims.NodeSearch` on all these rows together."""
     evictable = evictable.take(rows, axis=1)
@@ -32,7 +32,7 @@ def estimate(
     for name, amount in asked.items():
         free = ledger.columns[name].free_soon[rows]
         if (free < amount).any():
-            taken = residents.requests(name).take(rows, axis=1) * evictable
+            taken = candidates.requests(name).take(rows, axis=1) * evictable
             slack = taken.sum(axis=0) + free - float(amount)
             hopeful &= slack >= 0
             scarce.append((taken, slack))
@@ -40,12 +40,12 @@ def estimate(
         rows, evictable = rows[hopeful], evictable[:, hopeful]
         scarce = [(taken[:, hopeful], slack[hopeful]) for taken, slack in scarce]
     budgets, gangs = (
-        residents.cells[fact].take(rows, axis=1).astype(np.intp)
+        candidates.cells[fact].take(rows, axis=1).astype(np.intp)
         for fact in (Fact.BUDGET, Fact.GANG)
     )
-    breaks = residents.exhausted_budgets()[budgets] & evictable
+    breaks = candidates.exhausted_budgets()[budgets] & evictable
     victims = _reprieve(breaks, scarce) | _reprieve(evictable > breaks, scarce)
-    costs = _costs(residents, rows, victims, residents.gang_weights[gangs])
+    costs = _costs(candidates, rows, victims, candidates.gang_weights[gangs])
     is_plain = ~(evictable & (budgets + gangs > 0)).any(axis=0)
     return Estimates(rows, [(victims & breaks).sum(axis=0), *costs], is_plain)
 
@@ -63,9 +63,9 @@ def _reprieve(out: Mask, scarce: list[tuple[Floats, Floats]]) -> Mask:
     return victims
 
 
-def _costs(residents: Candidates, rows: Ints, victims: Mask, weights: Floats) -> list[Floats]:
+def _costs(candidates: Candidates, rows: Ints, victims: Mask, weights: Floats) -> list[Floats]:
     priorities, starts = (
-        residents.cells[fact].take(rows, axis=1) for fact in (Fact.PRIORITY, Fact.STARTED_AT)
+        candidates.cells[fact].take(rows, axis=1) for fact in (Fact.PRIORITY, Fact.STARTED_AT)
     )
     top = np.where(victims, priorities, -PRIORITY_OFFSET).max(axis=0, initial=-PRIORITY_OFFSET)
     here = victims.sum(axis=0)

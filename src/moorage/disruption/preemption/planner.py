@@ -1,5 +1,6 @@
 """Plans a whole unit's preemption, or says why there is none."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,13 +10,15 @@ from moorage.cluster.gangs import Gang
 from moorage.disruption.preemption.candidates import Candidates
 from moorage.disruption.preemption.eligibility import Eligibility, Preemptor
 from moorage.disruption.preemption.search import Search
-from moorage.disruption.preemption.victims import NodeSearch, set_staying
-from moorage.holds.policy import NOMINATION
+from moorage.disruption.preemption.victims import NodeSearch
+from moorage.holds.departures import Departures, set_staying
+from moorage.holds.policy import TRIAL
+from moorage.holds.soundness import still_fits
 from moorage.kube.quantity import LARGEST
 from moorage.ledger.arrays import Floats, Mask
 from moorage.ledger.columns import View
 from moorage.ledger.occupants import Hold, PlacedPod
-from moorage.placement.applicant import ANYWHERE, Applicant, Scope
+from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.placer import Placer, Spot
 from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Reason, Refusal, Subject
@@ -30,6 +33,7 @@ _NO_VICTIMS = Reason("No preemption victims found for incoming pod", Subject.ROO
 class PreemptionPlan(NamedTuple):
     """Good until the ledger changes. The seats fit `View.SOON` once the victims are leaving."""
 
+    unit: Unit
     seats: list[tuple[PodSet, Spot]]
     victims: dict[PlacedPod, Applicant]
     """Each with the member that it makes room for. With none, the unit only has to wait."""
@@ -38,43 +42,54 @@ class PreemptionPlan(NamedTuple):
     overspent: set[str]
     """The UIDs of the budgets that it breaks."""
 
+    def __str__(self) -> str:
+        nodes = list(dict.fromkeys(spot.row.name for _, spot in self.seats))
+        where = f"node {nodes[0]}" if len(nodes) == 1 else f"{len(nodes)} nodes"
+        if not self.victims:
+            return f"waiting for pods that are leaving {where}."
+        return f"found a placement on {where}, preempting {len(self.victims)} pod(s)."
+
 
 class Planner:
-    def __init__(self, cluster: Cluster, placer: Placer) -> None:
+    def __init__(self, cluster: Cluster, placer: Placer, departures: Departures) -> None:
+        self._departures = departures
         self._cluster = cluster
         self._placer = placer
         self._ledger = placer.ledger
         self.eligibility = Eligibility(cluster)
-        self.residents = Candidates(cluster, placer.ledger, self.eligibility)
+        self.candidates = Candidates(cluster, placer.ledger, self.eligibility, departures)
 
     def plan(
         self,
         unit: Unit,
         preemptor: Preemptor,
+        gone_by: float = math.inf,
     ) -> PreemptionPlan | Shortfall:
-        """Raises `PluginFailed`."""
-        placer, ledger, residents = self._placer, self._ledger, self.residents
-        residents.refresh()
-        evictable, unit = residents.evictable(preemptor), unit.viewed(View.SOON)
+        """Find the cheapest victims, counting on no pod that goes later than `gone_by`.
+
+        Nothing changes. Raises `PluginFailed`.
+        """
+        placer, ledger, candidates = self._placer, self._ledger, self.candidates
+        candidates.refresh()
+        evictable, ahead = candidates.evictable(preemptor), unit.viewed(View.SOON)
         searches: list[Search] = []
         spots: dict[Hold, Spot] = {}
 
         def finder() -> Find:
             on_node = NodeSearch(self._cluster, ledger, self.eligibility, preemptor)
-            searches[:] = [Search(placer, residents, on_node, evictable)]
+            searches[:] = [Search(placer, candidates, on_node, evictable)]
             return searches[0].find
 
         def seat(pod_set: PodSet, spot: Spot) -> Hold:
-            hold = nominate(placer, unit, pod_set.who, spot)
+            hold = placer.hold(pod_set.who, spot, TRIAL, unit.owner, waits_for_victims=True)
+            placer.matcher.assume(hold, spot.volumes)
             spots[hold] = spot
             return hold
 
-        with ledger.transaction():
-            for occupant in residents.overdue():
-                set_staying(ledger, occupant, stays=True)
+        with self._departures.counting_on(gone_by=gone_by):
             placed = place_unit(
                 placer,
-                unit,
+                ahead,
                 seat,
                 finder=finder,
                 room=lambda name: self._room(name, evictable),
@@ -82,14 +97,16 @@ class Planner:
             if isinstance(placed, Shortfall):
                 return placed
             [search] = searches
-            self._spare_the_needless(search, [hold for _, hold in placed], unit.scope)
+            self._spare_the_needless(search, [hold for _, hold in placed], ahead.scope)
         seats = [(pod_set, spots[hold]) for pod_set, hold in placed]
-        return PreemptionPlan(seats, search.victims, search.broken, self._overspent(search.victims))
+        return PreemptionPlan(
+            unit, seats, search.victims, search.broken, self._overspent(search.victims)
+        )
 
     def reclaimable(self, preemptor: Preemptor, resource: str) -> Floats:
         """What each node has free, or could free for the preemptor."""
-        self.residents.refresh()
-        return self._room(resource, self.residents.evictable(preemptor))
+        self.candidates.refresh()
+        return self._room(resource, self.candidates.evictable(preemptor))
 
     def why_not(self, who: Applicant, preemptor: Preemptor, found: Verdict) -> str:
         """For a lone pod with no plan, in kube-scheduler's words. `found` is why it has no node."""
@@ -98,9 +115,9 @@ class Planner:
         for name, amount in asked.items():
             curable &= columns[name].capacity >= min(amount, LARGEST)
         nodes = {_NOT_HELPFUL: found.asked > curable, _NO_VICTIMS: curable}
-        if preemptor.priority > self.residents.lowest_priority:
-            self.residents.refresh()
-            evictable = self.residents.evictable(preemptor)
+        if preemptor.priority > self.candidates.lowest_priority:
+            self.candidates.refresh()
+            evictable = self.candidates.evictable(preemptor)
             tried = curable & evictable.any(axis=0)
             nodes[_NO_VICTIMS], otherwise = curable > tried, tried.copy()
             for name, amount in asked.items():
@@ -112,7 +129,7 @@ class Planner:
         return Refusal.counting(int(found.asked.sum()), counts).message
 
     def _room(self, resource: str, evictable: Mask) -> Floats:
-        taken: Floats = (self.residents.requests(resource) * evictable).sum(axis=0)
+        taken: Floats = (self.candidates.requests(resource) * evictable).sum(axis=0)
         return taken + self._ledger.columns[resource].free_soon
 
     def _spare_the_needless(self, search: Search, holds: list[Hold], scope: Scope) -> None:
@@ -140,23 +157,3 @@ class Planner:
                 uid = budget.metadata.uid
                 left[uid] = left.get(uid, budgets.allowance(budget)) - 1
         return {uid for uid, count in left.items() if count < 0}
-
-
-def nominate(placer: Placer, unit: Unit, who: Applicant, spot: Spot) -> Hold:
-    """Keep the spot, and the volumes that go with it, from when its victims have left."""
-    hold = placer.hold(
-        who, spot, NOMINATION, unit.owner, priority=unit.priority, waits_for_victims=True
-    )
-    placer.matcher.assume(hold, spot.volumes)
-    return hold
-
-
-def still_fits(placer: Placer, hold: Hold, scope: Scope = ANYWHERE) -> bool:
-    """Whether a nomination would get its node again, with the pods that are leaving gone."""
-    row, who = hold.row, Applicant(hold.pod, hold.shape)
-    devices = hold.amounts.keys() - hold.shape.amounts.keys()
-    if any(row.soon[name] > row.capacity.get(name, 0) for name in devices):
-        return False
-    with placer.ledger.transaction():
-        placer.ledger.remove(hold)
-        return placer.find_on(who, row, scope._replace(view=View.SOON)) is not None

@@ -11,7 +11,8 @@ from moorage.disruption.preemption.candidates import Candidates
 from moorage.disruption.preemption.estimate import estimate
 from moorage.disruption.preemption.prospects import Prospects
 from moorage.disruption.preemption.shortlist import Entry, Shortlist
-from moorage.disruption.preemption.victims import NodeSearch, NodeVictims, set_staying
+from moorage.disruption.preemption.victims import NodeSearch, NodeVictims
+from moorage.holds.departures import set_staying
 from moorage.ledger.arrays import Mask
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, PlacedPod
@@ -36,11 +37,11 @@ class Search:
     """
 
     def __init__(
-        self, placer: Placer, residents: Candidates, on_node: NodeSearch, evictable: Mask
+        self, placer: Placer, candidates: Candidates, on_node: NodeSearch, evictable: Mask
     ) -> None:
         self._placer = placer
         self._ledger = placer.ledger
-        self._residents = residents
+        self._candidates = candidates
         self._on_node = on_node
         self._evictable = evictable
         self._prospects = Prospects(placer, on_node.allows)
@@ -88,18 +89,18 @@ class Search:
         others = hopeful.copy()
         others[[row.index for row in held]] = False
         rows, costs, are_plain = estimate(
-            self._ledger, self._residents, asked, self._evictable, np.flatnonzero(others)
+            self._ledger, self._candidates, asked, self._evictable, np.flatnonzero(others)
         )
         doubted = ~(are_plain & is_plain)
         if np.count_nonzero(doubted) <= _MOST_DOUBTED:
             costs[0] = np.where(doubted, -math.inf, costs[0])
-        shortlist = Shortlist([*costs, self._residents.name_ranks[rows], rows])
+        shortlist = Shortlist([*costs, self._candidates.name_ranks[rows], rows])
         for row in held:
             shortlist.add(self._entry(_UNKNOWN, row))
         return shortlist
 
     def _entry(self, cost: Iterable[float], row: Row) -> Entry:
-        return (*cost, float(self._residents.name_ranks[row.index]), row.index)
+        return (*cost, float(self._candidates.name_ranks[row.index]), row.index)
 
     def _take(
         self, shortlist: Shortlist, who: Applicant, scope: Scope, hopeful: Mask, judge: _Judge
@@ -160,7 +161,7 @@ class Search:
 
     def _reconsider(self, seat: Row, victims: list[PlacedPod]) -> None:
         """With pods gone, their nodes may cost less than they did."""
-        self._evictable = self._residents.without(self._evictable, victims)
+        self._evictable = self._candidates.without(self._evictable, victims)
         rows = dict.fromkeys([seat, *(occupant.row for occupant in victims)])
         indexes = np.array([row.index for row in rows])
         for shortlist, asked in self._shortlists.values():
@@ -168,9 +169,9 @@ class Search:
                 entries = [self._entry(_UNKNOWN, row) for row in rows]
             else:
                 at, costs, _ = estimate(
-                    self._ledger, self._residents, asked, self._evictable, indexes
+                    self._ledger, self._candidates, asked, self._evictable, indexes
                 )
-                parts = (*costs, self._residents.name_ranks[at], at)
+                parts = (*costs, self._candidates.name_ranks[at], at)
                 entries = list(zip(*(part.tolist() for part in parts), strict=True))
             for entry in entries:
                 shortlist.add(entry)

@@ -9,6 +9,7 @@ from moorage.cluster import Cluster
 from moorage.cluster.gangs import Gang
 from moorage.disruption.preemption.eligibility import Eligibility, Preemptor, started_at
 from moorage.disruption.preemption.estimate import PRIORITY_OFFSET
+from moorage.holds.departures import set_staying
 from moorage.kube.pod_group import role_of
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
@@ -35,18 +36,6 @@ class NodeVictims(NamedTuple):
     victims: list[PlacedPod]
     broken: list[Gang]
     """Those that go whole."""
-
-
-def set_staying(ledger: Ledger, occupant: PlacedPod, *, stays: bool) -> None:
-    """Have a pod count as leaving, or no longer. A place that it has goes with it."""
-    for each in (occupant, *own_holds(occupant)):
-        if each.standing is not None:
-            ledger.add(each, each.standing._replace(soon=stays))
-
-
-def own_holds(occupant: PlacedPod) -> list[Hold]:
-    """Those that go to its preemptor. Nobody displaces a Reservation, a slot or a move."""
-    return [hold for hold in occupant.around() if hold.policy.leaves_with_victim]
 
 
 class _Standing(NamedTuple):

@@ -6,7 +6,8 @@ from itertools import groupby
 
 from moorage.cluster.clock import Timer
 from moorage.cluster.node_groups import annotated
-from moorage.feature import Blocked, Core
+from moorage.cycle.schedule import Refused
+from moorage.feature import Core
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
@@ -118,7 +119,7 @@ class ScaleUp:
         self._is_due = True
 
     def _pass(self) -> None:
-        blocked = {each.unit.owner: each for each in self._core.blocked()}
+        blocked = {each.unit.owner: each for each in self._core.refused()}
         self._notices.keep_only({ref for each in blocked.values() for ref in _members(each.unit)})
         self._resting = {ref: at for ref, at in self._resting.items() if at > self._clock.now}
         if any(share.is_restored for share in self._shares.by_owner.values()):
@@ -141,7 +142,7 @@ class ScaleUp:
         for until in self._resting.values():
             self._pass_at(until, awaited=False)
 
-    def _review(self, share: NodeShare, blocked: Blocked | None) -> None:
+    def _review(self, share: NodeShare, blocked: Refused | None) -> None:
         done_at, now = share.complete_at, self._clock.now
         if blocked is None or _signature(blocked.unit) != _signature(share.unit):
             self._shares.release(share)
@@ -150,7 +151,7 @@ class ScaleUp:
             rest = self._settings.initial_node_group_backoff_duration
             self._resting[share.unit.owner] = now + rest
 
-    def _is_demand(self, blocked: Blocked) -> bool:
+    def _is_demand(self, blocked: Refused) -> bool:
         unit = blocked.unit
         owner, pods = unit.owner, [each.who.pod for each in unit.pod_sets]
         if owner in self._shares.by_owner or self._hopeless.get(owner) is blocked.refusal:
@@ -179,7 +180,7 @@ class ScaleUp:
         delay = max(own or 0, self._settings.new_pod_scale_up_delay)
         return pod.metadata.created_at + delay if delay else 0
 
-    def _serve(self, demand: list[Blocked]) -> list[Blocked]:
+    def _serve(self, demand: list[Refused]) -> list[Refused]:
         """Lone pods are packed together, and each gang by itself. Returns those left without."""
         in_turn = sorted(demand, key=_turn)
         shares: list[NodeShare] = []
@@ -213,7 +214,7 @@ class ScaleUp:
             return [each for half in halves for each in self._serve_pods(half)] if halves[0] else []
         return [self._shares.grant(unit_of[hold.pod.metadata.uid], [hold]) for _, hold in placed]
 
-    def _serve_gang(self, gang: Blocked) -> list[NodeShare]:
+    def _serve_gang(self, gang: Refused) -> list[NodeShare]:
         with self._core.ledger.transaction() as transaction:
             try:
                 placed = self._supply.place(gang.unit, partial(self._shares.seat, gang.unit))
@@ -226,7 +227,7 @@ class ScaleUp:
             transaction.keep()
         return [self._shares.grant(gang.unit, holds)]
 
-    def _displace_for(self, unmet: list[Blocked], blocked: dict[Ref, Blocked]) -> None:
+    def _displace_for(self, unmet: list[Refused], blocked: dict[Ref, Refused]) -> None:
         """Where no more nodes can be had, those that are coming go to the higher priority."""
         top = max(each.unit.priority for each in unmet)
         lower = [
@@ -261,13 +262,13 @@ class ScaleUp:
             self._groups.buy([self._groups.plan(group) for _ in range(short)])
 
 
-def _turn(blocked: Blocked) -> tuple[int, float]:
+def _turn(blocked: Refused) -> tuple[int, float]:
     unit = blocked.unit
     ages = (each.who.pod.metadata.created_at for each in unit.pod_sets)
     return -unit.priority, min(ages, default=0)
 
 
-def _is_lone(blocked: Blocked) -> bool:
+def _is_lone(blocked: Refused) -> bool:
     return len(blocked.unit.pod_sets) == 1 and blocked.unit.topology is None
 
 

@@ -14,7 +14,8 @@ import msgspec
 import numpy as np
 
 from moorage.cluster.clock import Timer
-from moorage.feature import Blocked, Core
+from moorage.cycle.schedule import Refused
+from moorage.feature import Core
 from moorage.kube.decode import from_annotation
 from moorage.kube.meta import Fields, Json, Ref
 from moorage.kube.pod import SHARE, Pod
@@ -109,7 +110,7 @@ class ShareRecords:
             if (row := self._seat_on_fullest(pods, untaken[group])) is not None:
                 self._groups.recall(group, record.serial, untaken[group].pop(row.index))
 
-    def regroup(self, blocked: Blocked) -> None:
+    def regroup(self, blocked: Refused) -> None:
         """Make one share of those that were restored for its pods, if they are enough."""
         unit, shares = blocked.unit, self._shares
         spots: list[tuple[PodSet, Spot]] = []

@@ -1,0 +1,152 @@
+"""The pods that are to leave their nodes, and whose room a plan may count on."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+
+from moorage.cluster import Cluster
+from moorage.kube.pod import Pod
+from moorage.kube.times import seconds_of
+from moorage.ledger.ledger import Ledger
+from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
+
+PATIENCE_SECONDS = 600
+"""How long after its grace period a pod is still expected to leave, and how much later than a
+victim's room other room may free and still be waited for."""
+
+
+class Departures:
+    """Makes pods count as leaving, and tells those that will from those that only may.
+
+    A pod counts as leaving in the ledger's *soon* view from the moment that it is terminating or
+    that somebody `expect`s it to go. But an eviction can be refused, so whoever plans on *soon*
+    does so inside `counting_on`, which puts back the pods whose going is not sure.
+    """
+
+    def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
+        self._clock = cluster.clock
+        self._ledger = ledger
+        self._expected: dict[str, dict[object, bool]] = {}
+        """By the pod's UID: who means it to go, and whether that is sure."""
+        self._leaving: dict[PlacedPod, None] = {}
+        self.listeners: list[Callable[[PlacedPod], object]] = []
+        """Hear of each pod whose going has become sure."""
+        ledger.occupant_listeners.append(self._on_occupant)
+        cluster.store[Pod].listen(self._on_pod)
+
+    def expect(self, uid: str, by: object, *, is_sure: bool = False) -> None:
+        """Count the pod as leaving, with a place that it has, until `by` cancels that.
+
+        Call it again with `is_sure` once the eviction is accepted. No transaction undoes it.
+        """
+        was_unsure = self.is_unsure(uid)
+        self._expected.setdefault(uid, {})[by] = is_sure
+        if (placed := self._ledger.pods.get(uid)) is not None:
+            set_staying(self._ledger, placed, stays=False)
+            if was_unsure and is_sure:
+                self._announce(placed)
+
+    def cancel(self, uid: str, by: object) -> None:
+        """Let the pod count as staying again, unless it is terminating or others expect it gone."""
+        causes = self._expected.get(uid, {})
+        if causes.pop(by, None) is None or causes:
+            return
+        del self._expected[uid]
+        if (placed := self._ledger.pods.get(uid)) is not None:
+            set_staying(self._ledger, placed, stays=True)
+            if placed.pod.is_leaving and placed.standing is not None:
+                self._ledger.add(placed, placed.standing._replace(soon=False))
+
+    def is_unsure(self, uid: str) -> bool:
+        """Whether the pod counts as leaving only because somebody may yet evict it."""
+        if not (causes := self._expected.get(uid)) or any(causes.values()):
+            return False
+        return (placed := self._ledger.pods.get(uid)) is not None and not placed.pod.is_leaving
+
+    def is_there(self, placed: PlacedPod) -> bool:
+        """Whether the pod still occupies its node. The ledger may have a new entry for it."""
+        now = self._ledger.pods.get(placed.pod.metadata.uid)
+        return now is placed or bool(now and now.row is placed.row and placed.pod.spec.node_name)
+
+    def gone_at(self, pod: Pod) -> float:
+        """Return when the pod's grace period ends, if it is terminating or is deleted now."""
+        if (ends := pod.metadata.deletion_timestamp) is not None:
+            return seconds_of(ends)
+        return self._clock.now + min(pod.spec.termination_grace_period_seconds, 2**31)
+
+    def overdue_at(self, pod: Pod) -> float:
+        """Return when to stop waiting for a pod that is leaving, or that is deleted now."""
+        return self.gone_at(pod) + PATIENCE_SECONDS
+
+    def worth_evicting_by(self, free_at: float) -> float | None:
+        """For room that frees at that time: by when other pods must be gone to be the better
+        choice. `None` if the room is soon enough to wait for."""
+        soon = self._clock.now + PATIENCE_SECONDS
+        return max(soon, free_at - PATIENCE_SECONDS) if free_at > soon else None
+
+    def leaving(self, rows: Iterable[Row]) -> list[PlacedPod]:
+        """Return the pods on these nodes that count as leaving."""
+        occupants = (each for row in dict.fromkeys(rows) for each in row.occupants)
+        return [
+            each for each in occupants if type(each) is PlacedPod and not each.charged.seen_soon
+        ]
+
+    @contextmanager
+    def counting_on(
+        self, own: Collection[str] = (), *, gone_by: float = math.inf
+    ) -> Iterator[None]:
+        """Try things, and undo them, with `discount` applied."""
+        with self._ledger.transaction():
+            self.discount(own, gone_by=gone_by)
+            yield
+
+    def discount(self, own: Collection[str] = (), *, gone_by: float = math.inf) -> list[PlacedPod]:
+        """In a transaction, put back the pods whose room must not be counted on, and return them.
+
+        Those are the overdue, those that go later than `gone_by`, and those that may stay after
+        all. `own` has the UIDs of the plan's own victims, which it may count on in any case.
+        """
+        now, back = self._clock.now, []
+        for placed in self._leaving:
+            uid, gone_at = placed.pod.metadata.uid, self.gone_at(placed.pod)
+            is_late = gone_at + PATIENCE_SECONDS <= now or gone_at > gone_by
+            if uid not in own and (is_late or self.is_unsure(uid)):
+                set_staying(self._ledger, placed, stays=True)
+                back.append(placed)
+        return back
+
+    def _announce(self, placed: PlacedPod) -> None:
+        for listener in self.listeners:
+            listener(placed)
+
+    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
+        if (standing := occupant.standing) is None or standing.soon:
+            if self._leaving and type(occupant) is PlacedPod:
+                self._leaving.pop(occupant, None)
+        elif type(occupant) is PlacedPod:
+            self._leaving[occupant] = None
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old is None or (uid := old.metadata.uid) not in self._expected:
+            return
+        if new is None:
+            del self._expected[uid]
+        elif (placed := self._ledger.pods.get(uid)) is not None:
+            # The ledger may have made a new entry for it, which stays.
+            set_staying(self._ledger, placed, stays=False)
+            if new.is_leaving and not old.is_leaving and not any(self._expected[uid].values()):
+                self._announce(placed)
+
+
+def set_staying(ledger: Ledger, placed: PlacedPod, *, stays: bool) -> None:
+    """Have a pod count as leaving, or no longer, with its own holds. Outside a trial, use
+    `Departures.expect`."""
+    for each in (placed, *own_holds(placed)):
+        if each.standing is not None:
+            ledger.add(each, each.standing._replace(soon=stays))
+
+
+def own_holds(placed: PlacedPod) -> list[Hold]:
+    """Return the holds around a pod that go to its preemptor."""
+    return [hold for hold in placed.around() if hold.policy.leaves_with_victim]

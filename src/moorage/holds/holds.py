@@ -1,0 +1,338 @@
+"""Makes, records, resizes, hands over and releases hold sets, for every feature.
+
+The life of a set:
+
+1. A feature places a unit with `Holds.seat` as the seat, and gives the holds to `Holds.open`.
+2. Before it evicts, unsuspends or orders anything, its task waits for `Holds.on_record`.
+3. Placement asks the `Holder` which pods may take the holds. `upkeep` rechecks them as nodes
+   change, and ends or moves them as their policy says. The holder hears of it in `changed`.
+4. The feature calls `Holds.release`, or `Holds.transfer` to give the room to another set.
+
+After a restart `restore` makes the sets again from what the holders read back.
+"""
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from moorage.cluster import Cluster
+from moorage.cluster.tasks import Future, Task
+from moorage.cluster.work import WorkQueue
+from moorage.holds.departures import Departures
+from moorage.holds.hold_set import Change, Holder, HoldSet, Listener, Seats, is_idle
+from moorage.kube.meta import Ref
+from moorage.ledger.hold_policy import HoldPolicy
+from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
+from moorage.placement.applicant import Applicant
+from moorage.placement.placer import Placer, Spot
+from moorage.placement.units import PodSet, Seat, Unit
+from moorage.placement.waiting import Rank
+
+T = TypeVar("T")
+
+_OF_ONE_HOLD = (Change.TAKEN, Change.RETURNED, Change.DOUBTED)
+
+
+class Holds:
+    """Every hold set, and the only code that changes which holds are on the ledger for good."""
+
+    def __init__(self, cluster: Cluster, placer: Placer, departures: Departures) -> None:
+        self.placer = placer
+        self.departures = departures
+        self.holders: list[Holder[Any]] = []
+        self.listeners: list[Listener] = []
+        """Hear of every set, as `HoldSet.listeners` do of one."""
+        self.set_of: dict[Occupant, HoldSet[Any]] = {}
+        self.short: WorkQueue[HoldSet[Any]] = WorkQueue(cluster.clock)
+        """The sets that have lost a hold or want more, for `upkeep`."""
+        self.watchers: dict[Row, dict[HoldSet[Any], list[Hold]]] = {}
+        """For `upkeep`, the sets that any occupant of a node concerns, with their holds there:
+        those that wait for pods to leave, and those that cannot move."""
+        self._cluster = cluster
+        self._ledger = placer.ledger
+        self._by_owner: dict[Ref, dict[HoldSet[Any], None]] = {}
+        self._followers: dict[Ref, list[Listener]] = {}
+        self._watched: dict[HoldSet[Any], list[Row]] = {}
+        self._serials = itertools.count()
+
+    def __iter__(self) -> Iterator[HoldSet[Any]]:
+        return (held for sets in self._by_owner.values() for held in sets)
+
+    def register(self, holder: Holder[Any]) -> None:
+        """Have a kind of hold restored at the start, and offered to pods."""
+        self.holders.append(holder)
+        if type(holder).access is not Holder.access:
+            self.placer.access.register(holder.policy, holder)
+
+    def of(self, policy: HoldPolicy, owner: Ref) -> HoldSet[Any] | None:
+        """Return the owner's set of that kind."""
+        return next((each for each in self._by_owner.get(owner, ()) if each.policy is policy), None)
+
+    def follow(self, owner: Ref, listener: Listener) -> None:
+        """Tell the listener of the owner's sets, present and to come, until `unfollow`."""
+        self._followers.setdefault(owner, []).append(listener)
+
+    def unfollow(self, owner: Ref, listener: Listener) -> None:
+        self._followers[owner].remove(listener)
+        if not self._followers[owner]:
+            del self._followers[owner]
+
+    def seat(self, policy: HoldPolicy, unit: Unit, *, waits: bool = False) -> Seat[Hold]:
+        """Return the seat with which placement makes the unit's holds.
+
+        Such a hold is only on the ledger: give it to `open` or `add`, or undo its transaction.
+        With `waits` it counts only once the pods that are leaving have left.
+        """
+        return partial(self._put, policy, unit, waits)
+
+    def open(
+        self,
+        holder: Holder[T],
+        subject: T,
+        unit: Unit,
+        seats: Seats,
+        *,
+        awaits: Collection[PlacedPod] | None = None,
+        rank: Rank | None = None,
+    ) -> HoldSet[T]:
+        """Make a set of holds that were seated just now.
+
+        Give `awaits`, even an empty one, if they were seated with `waits`. The set then ends by
+        itself if the pods in its room overstay.
+        """
+        held = HoldSet(holder, subject, unit, rank or (0, 0.0, next(self._serials)))
+        self._by_owner.setdefault(unit.owner, {})[held] = None
+        if awaits is not None:
+            held.is_waiting, held.awaits = True, list(awaits)
+        self.add(held, seats)
+        if awaits is not None:
+            pods = (*awaits, *self.departures.leaving(self._watched.get(held, ())))
+            if due := max((self.departures.overdue_at(each.pod) for each in pods), default=None):
+                held.deadline = self._cluster.clock.at(due, partial(self.end, held))
+        self._tell_others(held, Change.OPENED)
+        return held
+
+    def add(self, held: HoldSet[Any], seats: Seats) -> None:
+        """Put more holds that were seated just now in a set."""
+        for pod_set, hold in seats:
+            held._add(pod_set.key, hold)
+            self.set_of[hold] = held
+        self._watch(held)
+
+    def on_record(self, held: HoldSet[Any]) -> Task[bool]:
+        """Have the holder record the set. Return true once it has, or false if the set ends first.
+
+        Nobody is evicted and nothing is ordered before this is true, so that a successor keeps
+        the promise that the act was for.
+        """
+        done: Future[bool] = Future()
+
+        def record() -> Task[None]:
+            done.settle((yield from held.holder.record(held)))
+
+        def on_change(_: HoldSet[Any], change: Change) -> None:
+            if held.is_over:
+                done.settle(False)
+
+        if held.is_over:
+            return False
+        held.listeners.append(on_change)
+        self._cluster.tasks.start(record(), doing="record the room of", about=held.unit.owner)
+        is_recorded = yield from done
+        held.listeners.remove(on_change)
+        return is_recorded and not held.is_over
+
+    def make_firm(self, held: HoldSet[Any]) -> bool:
+        """Have a waiting set count now, if its room is free. Return whether it is."""
+        scope = held.unit.scope._replace(with_ordered=True)
+        with self._ledger.transaction() as transaction:
+            for hold in held:
+                if hold.standing is not None and not hold.standing.now:
+                    who = Applicant(hold.pod, hold.shape, is_stand_in=True)
+                    if not isinstance(self.placer.try_hold(who, hold, scope), Spot):
+                        return False
+                    self._ledger.add(hold, Standing(inside=hold.inside))
+            held.is_waiting, held.awaits = False, []
+            self._stop_deadline(held)
+            self._watch(held)
+            transaction.keep()
+        return True
+
+    def has_pods_to_await(self, held: HoldSet[Any]) -> bool:
+        """Whether any pod that the set waits for is still on its node."""
+        return any(map(self.departures.is_there, reversed(held.awaits)))
+
+    def resize(self, held: HoldSet[Any], counts: Mapping[str, int]) -> None:
+        """Change how many holds these pod sets want, by `PodSet.key`. Idle holds that are too
+        many go at once, and missing ones are placed in the next step."""
+        held.wanted.update(counts)
+        for key in counts:
+            if (missing := held.missing(key)) < 0:
+                for hold in list(itertools.islice(held.idle(key), -missing)):
+                    self._drop(held, hold)
+            elif missing and held.refills and held.shortfall is None:
+                self.short.add(held)
+
+    def settle(self, held: HoldSet[Any], key: str, placed: PlacedPod) -> None:
+        """Count a bound pod against one hold of its pod set, wherever it was bound and by whom.
+
+        A hold that ends after use is used up, once for each pod. One that returns is moved under
+        the pod, so that the two count once. The pod's own hold is taken first, then one that the
+        set lacks, then an idle one on its node, then any.
+        """
+        own = next((hold for hold in placed.around() if hold in held), None)
+        ends, uid = held.policy.after_use == "ends", placed.pod.metadata.uid
+        if uid in held.served or (own is not None and not ends):
+            return
+        spare = own or next(
+            (each for each in placed.row.occupants if _is_spare(held, key, each)), None
+        )
+        if own is None and held.missing(key) > 0 and not (ends and spare):
+            spare = None
+        elif not isinstance(spare := spare or next(held.idle(key), None), Hold):
+            return
+        if spare is not None:
+            key = held.key_of(spare)
+            self._drop(held, spare)
+        if ends:
+            held.wanted[key] -= 1
+            held.served.add(uid)
+            self.tell(held, Change.USED, placed)
+            return
+        who = Applicant(placed.pod, placed.shape)
+        with self._ledger.transaction() as transaction:
+            spot = Spot(placed.row, placed.devices, placed.inside)
+            hold = self._put(held.policy, held.unit, False, PodSet(who), spot)
+            held._add(key, hold)
+            self.set_of[hold] = held
+            self._ledger.put_inside(placed, hold)
+            transaction.keep()
+        self.tell(held, Change.MOVED, placed)
+
+    def transfer(self, held: HoldSet[Any], successor: HoldSet[Any]) -> None:
+        """End a set whose room another was opened on. What lay in its holds moves to those."""
+        heirs = {hold.row: hold for hold in successor}
+        with self._ledger.transaction() as transaction:
+            for hold in held:
+                for member in list(hold.members) if hold.row in heirs else ():
+                    self._ledger.put_inside(member, heirs[hold.row])
+            held.successor = successor
+            self._close(held, Change.TRANSFERRED)
+            transaction.keep()
+
+    def hand_over(self, ordered: Row, real: Row) -> int:
+        """Move the holds on an ordered node to the node that came for it, and return how many went.
+
+        The real node may be smaller than was thought. A hold that it refuses stays behind, and is
+        lost when the ordered row is removed.
+        """
+        moved = []
+        with self._ledger.transaction() as transaction:
+            for hold in [each for each in ordered.occupants if isinstance(each, Hold)]:
+                standing, who = hold.standing, Applicant(hold.pod, hold.shape, is_stand_in=True)
+                assert standing is not None
+                self._ledger.remove(hold)
+                if not self.placer.misfits(who, real):
+                    hold.move_to(real, self.placer.spot_on(who, real).devices)
+                    moved.append(hold)
+                self._ledger.add(hold, standing)
+            transaction.keep()
+        for held in dict.fromkeys(filter(None, map(self.set_of.get, moved))):
+            self._watch(held)
+            self.tell(held, Change.MOVED)
+            if held.has_arrived and not held.is_over:
+                self.tell(held, Change.READY)
+        return len(moved)
+
+    def take_off(self, holds: Iterable[Hold]) -> None:
+        """Take holds off the ledger in a transaction, which is undone or releases their sets."""
+        for hold in holds:
+            self._ledger.remove(hold)
+
+    def lose(self, hold: Hold) -> None:
+        """Give up one hold. Its set then ends or looks for other room, as its policy says."""
+        if (held := self.set_of.get(hold)) is None:
+            self._ledger.remove(hold)
+        elif held.policy.when_lost == "moves" and not held.is_waiting:
+            self._drop(held, hold)
+            held.has_lost = True
+            self.short.add(held)
+            self.tell(held, Change.MOVED)
+        else:
+            self.end(held)
+
+    def release(self, held: HoldSet[Any]) -> None:
+        """Let go of one's own set. What lies in its holds stays on the node."""
+        self._close(held, Change.RELEASED)
+
+    def end(self, held: HoldSet[Any]) -> None:
+        """Take a set from its holder, whose unit then waits as it did before."""
+        self._close(held, Change.ENDED)
+
+    def tell(self, held: HoldSet[Any], change: Change, by: Occupant | None = None) -> None:
+        """Pass a change on to the set's holder and listeners."""
+        held.holder.changed(held, change, by)
+        if change not in _OF_ONE_HOLD:
+            self._tell_others(held, change)
+
+    def _tell_others(self, held: HoldSet[Any], change: Change) -> None:
+        followers = self._followers.get(held.unit.owner, ()) if self._followers else ()
+        for listener in (*held.listeners, *followers, *self.listeners):
+            listener(held, change)
+
+    def _put(
+        self, policy: HoldPolicy, unit: Unit, waits: bool, pod_set: PodSet, spot: Spot
+    ) -> Hold:
+        hold = self.placer.hold(
+            pod_set.who, spot, policy, unit.owner, priority=unit.priority, waits_for_victims=waits
+        )
+        if spot.volumes and policy.recheck == "all filters":
+            self.placer.matcher.assume(hold, spot.volumes)
+        return hold
+
+    def _drop(self, held: HoldSet[Any], hold: Hold) -> None:
+        del self.set_of[hold]
+        held._drop(hold)
+        self._ledger.remove(hold)
+
+    def _close(self, held: HoldSet[Any], change: Change) -> None:
+        """The set keeps its list of holds, so that its holder can see where they were."""
+        if held.is_over:
+            return
+        held.is_over = True
+        sets = self._by_owner[held.unit.owner]
+        del sets[held]
+        if not sets:
+            del self._by_owner[held.unit.owner]
+        self._stop_deadline(held)
+        self._watch(held)
+        self.short.discard(held)
+        for hold in held:
+            del self.set_of[hold]
+        for hold in held:
+            self._ledger.remove(hold)
+        self.tell(held, change)
+
+    def _stop_deadline(self, held: HoldSet[Any]) -> None:
+        if held.deadline is not None:
+            held.deadline.cancel()
+            held.deadline = None
+
+    def _watch(self, held: HoldSet[Any]) -> None:
+        for row in self._watched.pop(held, ()):
+            del self.watchers[row][held]
+            if not self.watchers[row]:
+                del self.watchers[row]
+        if held.is_over or not (held.is_waiting or held.policy.when_lost == "stays"):
+            return
+        rows = self._watched[held] = list(dict.fromkeys(each.row for each in (*held.awaits, *held)))
+        for row in rows:
+            self.watchers.setdefault(row, {})[held] = []
+        for hold in held:
+            self.watchers[hold.row][held].append(hold)
+
+
+def _is_spare(held: HoldSet[Any], key: str, occupant: Occupant) -> bool:
+    return isinstance(occupant, Hold) and occupant in held.of(key) and is_idle(occupant)

@@ -1,0 +1,105 @@
+"""Makes every hold set again after a restart, in the one order that keeps all promises."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, TypeVar
+
+from moorage.cluster.faults import OnFault
+from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded
+from moorage.holds.holds import Holds
+from moorage.ledger.columns import View
+from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold
+from moorage.placement.contracts import PluginFailed
+from moorage.placement.placer import Spot
+from moorage.placement.units import PodSet
+
+T = TypeVar("T")
+
+
+def restore(holds: Holds, on_fault: OnFault) -> None:
+    """Hold again what the API objects say was promised.
+
+    1. Pods that were chosen to go count as leaving, as others' room depends on it.
+    2. Sets with recorded nodes are made, the shallowest kind first: Available Reservations, which
+       are facts, then moves, slots, places, shares of new nodes and nominations.
+    3. Sets that have no recorded nodes are made in the room that is left.
+
+    Holds that are still missing then are placed afresh by `upkeep`, before anything else is placed.
+    """
+    holders = sorted(holds.holders, key=lambda each: each.policy.depth)
+
+    def attempt(action: Callable[[], object], holder: Holder[Any]) -> None:
+        try:
+            action()
+        except Exception as error:
+            on_fault(f"restore a {holder.policy.name}", error)
+
+    def reopen_all(holder: Holder[Any], read: Callable[[], Iterable[Recorded[Any]]]) -> None:
+        def each_in_turn() -> None:
+            for recorded in read():
+                attempt(partial(reopen, holds, holder, recorded), holder)
+
+        attempt(each_in_turn, holder)
+
+    for holder in holders:
+        attempt(holder.resume_evictions, holder)
+    for holder in holders:
+        reopen_all(holder, holder.recorded)
+    for holder in holders:
+        reopen_all(holder, holder.unrecorded)
+
+
+def reopen(holds: Holds, holder: Holder[T], recorded: Recorded[T]) -> HoldSet[T]:
+    """Make one set from its record, at the start or when somebody else has written one.
+
+    A hold whose node refuses it is lost as at any other time: the set ends, or finds other room.
+    """
+    unit, waits = recorded.unit, recorded.awaits is not None
+    seat = holds.seat(holder.policy, unit, waits=waits)
+    seats: list[tuple[PodSet, Hold]] = []
+
+    def seat_each(
+        wanted: Iterable[tuple[PodSet, Row | Spot]], held: HoldSet[T] | None
+    ) -> list[tuple[PodSet, Row | Spot]]:
+        refused = []
+        for pod_set, where in wanted:
+            if held is not None and held.missing(pod_set.key) <= 0:
+                continue
+            if (spot := _spot(holds, recorded, pod_set, where)) is None:
+                refused.append((pod_set, where))
+            elif held is not None:
+                holds.add(held, [(pod_set, seat(pod_set, spot))])
+            else:
+                seats.append((pod_set, seat(pod_set, spot)))
+        return refused
+
+    held = None
+    if pods := list(recorded.pods):
+        held = holds.open(holder, recorded.subject, unit, (), rank=recorded.rank)
+        for pod_set, placed in pods:
+            holds.settle(held, pod_set.key, placed)
+    # Twice, as a pod may have affinity to one that is recorded after it.
+    refused = seat_each(seat_each(recorded.seats, held), held)
+    held = held or holds.open(
+        holder, recorded.subject, unit, seats, awaits=recorded.awaits, rank=recorded.rank
+    )
+    if refused and (waits or not held.refills):
+        holds.end(held)
+        return held
+    if held.refills and not waits:
+        holds.short.add(held)
+    holds.tell(held, Change.RESTORED)
+    return held
+
+
+def _spot(holds: Holds, recorded: Recorded[Any], pod_set: PodSet, where: Row | Spot) -> Spot | None:
+    if isinstance(where, Spot):
+        return where
+    scope = pod_set.scope or recorded.unit.scope
+    if recorded.awaits is not None:
+        scope = scope._replace(view=View.SOON)
+    try:
+        return holds.placer.find_on(pod_set.who, where, scope)
+    except PluginFailed:
+        return None

@@ -1,0 +1,58 @@
+"""Whether a node can still honour a hold. There is one check for each `HoldPolicy.recheck`."""
+
+from moorage.ledger.columns import View
+from moorage.ledger.nodes import Presence
+from moorage.ledger.occupants import Hold
+from moorage.placement.applicant import ANYWHERE, Applicant, Scope
+from moorage.placement.contracts import PluginFailed
+from moorage.placement.placer import Placer
+
+_ANY_ROW = ANYWHERE._replace(with_ordered=True)
+
+
+def is_sound(placer: Placer, hold: Hold, scope: Scope = ANYWHERE) -> bool:
+    """Check a hold as its policy asks. `scope` is that of its unit.
+
+    The checks differ on purpose. Room that pods are evicted for must pass every filter, or they
+    would go in vain. Room that was granted is kept though pods on other nodes change. And a hold
+    with a pod in it is that pod's affair, as long as the node is there.
+    """
+    row, recheck = hold.row, hold.policy.recheck
+    if hold.standing is None or row.presence is Presence.ABSENT:
+        return False
+    if recheck == "all filters":
+        return still_fits(placer, hold, scope)
+    if recheck == "filters of the node" and row.presence is Presence.PRESENT:
+        is_ready = bool(placer.ledger.nodes.ready[row.index])
+        return is_ready and bool(hold.members or not placer.conflicts(hold))
+    if recheck == "node and room" and not hold.members:
+        who = Applicant(hold.pod, hold.shape, is_stand_in=True)
+        is_eligible = placer.profile(hold.shape).cache.eligible(who, _ANY_ROW)[row.index]
+        return bool(is_eligible) and not overdrawn(hold, View.BOTH)
+    return True
+
+
+def still_fits(placer: Placer, hold: Hold, scope: Scope = ANYWHERE) -> bool:
+    """Whether a hold would get its node again, with the pods that are leaving gone."""
+    row, who = hold.row, Applicant(hold.pod, hold.shape)
+    devices = hold.amounts.keys() - hold.shape.amounts.keys()
+    if any(row.soon[name] > row.capacity.get(name, 0) for name in devices):
+        return False
+    with placer.ledger.transaction():
+        placer.ledger.remove(hold)
+        try:
+            return placer.find_on(who, row, scope._replace(view=View.SOON, among=None)) is not None
+        except PluginFailed:
+            return False
+
+
+def overdrawn(hold: Hold, view: View) -> list[str]:
+    """Return the resources of the hold's idle part that its node has promised beyond capacity."""
+    row = hold.row
+    idle, used = (hold.charged.now, row.now) if view is View.BOTH else (hold.charged.soon, row.soon)
+    scored = hold.shape.amounts.keys() - hold.shape.requests.keys()
+    return [
+        name
+        for name, amount in idle.items()
+        if amount and name not in scored and used[name] > row.capacity.get(name, 0)
+    ]
