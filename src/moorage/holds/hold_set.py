@@ -176,6 +176,8 @@ class Recorded(NamedTuple, Generic[T]):
     awaits: Collection[PlacedPod] | None = None
     """Set, even if empty, for a set whose room is still occupied."""
     rank: Rank | None = None
+    extends: "HoldSet[T] | None" = None
+    """The set to add the seats to, if an earlier record has made it already."""
 
 
 class Holder(Generic[T]):
@@ -206,7 +208,10 @@ class Holder(Generic[T]):
         return ()
 
     def unrecorded(self) -> Iterable[Recorded[T]]:
-        """Like `recorded`, for sets that must not take room before any other is restored."""
+        """Like `recorded`, for sets that must not take room before any other is restored.
+
+        Such are those on nodes that had no name yet, for which any like node will do.
+        """
         return ()
 
     def changed(self, held: HoldSet[T], change: Change, by: Occupant | None) -> None:

@@ -70,6 +70,10 @@ class Holds:
         """Return the owner's set of that kind."""
         return next((each for each in self._by_owner.get(owner, ()) if each.policy is policy), None)
 
+    def all_of(self, policy: HoldPolicy, owner: Ref) -> list[HoldSet[Any]]:
+        """Return the owner's sets of that kind, for a kind of which one owner has several."""
+        return [each for each in self._by_owner.get(owner, ()) if each.policy is policy]
+
     def follow(self, owner: Ref, listener: Listener) -> None:
         """Tell the listener of the owner's sets, present and to come, until `unfollow`."""
         self._followers.setdefault(owner, []).append(listener)
@@ -210,6 +214,11 @@ class Holds:
             self._ledger.put_inside(placed, hold)
             transaction.keep()
         self.tell(held, Change.MOVED, placed)
+
+    def use_up(self, held: HoldSet[Any], hold: Hold) -> None:
+        """End one hold for good, as its pod needs it no more. What lies in it stays."""
+        held.wanted[held.key_of(hold)] -= 1
+        self._drop(held, hold)
 
     def transfer(self, held: HoldSet[Any], successor: HoldSet[Any]) -> None:
         """End a set whose room another was opened on. What lay in its holds moves to those."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
 
+from moorage.holds.soundness import spot_again
 from moorage.cluster.faults import OnFault
 from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded
 from moorage.holds.holds import Holds
@@ -66,7 +67,7 @@ def reopen(holds: Holds, holder: Holder[T], recorded: Recorded[T]) -> HoldSet[T]
         for pod_set, where in wanted:
             if held is not None and held.missing(pod_set.key) <= 0:
                 continue
-            if (spot := _spot(holds, recorded, pod_set, where)) is None:
+            if (spot := _spot(holds, holder, recorded, pod_set, where)) is None:
                 refused.append((pod_set, where))
             elif held is not None:
                 holds.add(held, [(pod_set, seat(pod_set, spot))])
@@ -74,9 +75,9 @@ def reopen(holds: Holds, holder: Holder[T], recorded: Recorded[T]) -> HoldSet[T]
                 seats.append((pod_set, seat(pod_set, spot)))
         return refused
 
-    held = None
-    if pods := list(recorded.pods):
-        held = holds.open(holder, recorded.subject, unit, (), rank=recorded.rank)
+    held, moves = recorded.extends, holder.policy.when_lost == "moves" and not waits
+    if (pods := list(recorded.pods)) or moves:
+        held = held or holds.open(holder, recorded.subject, unit, (), rank=recorded.rank)
         for pod_set, placed in pods:
             holds.settle(held, pod_set.key, placed)
     # Twice, as a pod may have affinity to one that is recorded after it.
@@ -84,7 +85,7 @@ def reopen(holds: Holds, holder: Holder[T], recorded: Recorded[T]) -> HoldSet[T]
     held = held or holds.open(
         holder, recorded.subject, unit, seats, awaits=recorded.awaits, rank=recorded.rank
     )
-    if refused and (waits or not held.refills):
+    if refused and not moves:
         holds.end(held)
         return held
     if held.refills and not waits:
@@ -93,13 +94,10 @@ def reopen(holds: Holds, holder: Holder[T], recorded: Recorded[T]) -> HoldSet[T]
     return held
 
 
-def _spot(holds: Holds, recorded: Recorded[Any], pod_set: PodSet, where: Row | Spot) -> Spot | None:
+def _spot(holds: Holds, holder: Holder[Any], recorded: Recorded[Any], pod_set: PodSet, where: Row | Spot) -> Spot | None:
     if isinstance(where, Spot):
         return where
     scope = pod_set.scope or recorded.unit.scope
     if recorded.awaits is not None:
         scope = scope._replace(view=View.SOON)
-    try:
-        return holds.placer.find_on(pod_set.who, where, scope)
-    except PluginFailed:
-        return None
+    return spot_again(holds.placer, holder.policy, pod_set.who, where, scope)

@@ -1,5 +1,8 @@
 """Whether a node can still honour a hold. There is one check for each `HoldPolicy.recheck`."""
 
+from moorage.ledger.hold_policy import HoldPolicy
+from moorage.ledger.nodes import Row
+from moorage.placement.placer import Spot
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Presence
 from moorage.ledger.occupants import Hold
@@ -30,6 +33,26 @@ def is_sound(placer: Placer, hold: Hold, scope: Scope = ANYWHERE) -> bool:
         is_eligible = placer.profile(hold.shape).cache.eligible(who, _ANY_ROW)[row.index]
         return bool(is_eligible) and not overdrawn(hold, View.BOTH)
     return True
+
+
+def spot_again(
+    placer: Placer, policy: HoldPolicy, who: Applicant, row: Row, scope: Scope
+) -> Spot | None:
+    """Return the spot for a recorded hold on its node, if the node takes it again.
+
+    Pods on other nodes have no say about a node that is only ordered, nor where the policy gives
+    them none. Holds that were spread evenly would otherwise not come back node by node.
+    """
+    try:
+        if row.presence is Presence.ORDERED:
+            scope = scope._replace(with_ordered=True)
+        elif policy.recheck != "filters of the node":
+            return placer.find_on(who, row, scope)
+        elif not placer.ledger.nodes.ready[row.index]:
+            return None
+        return None if placer.misfits(who, row, scope) else placer.spot_on(who, row, scope)
+    except PluginFailed:
+        return None
 
 
 def still_fits(placer: Placer, hold: Hold, scope: Scope = ANYWHERE) -> bool:

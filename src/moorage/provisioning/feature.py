@@ -8,7 +8,7 @@ provider ◄── groups ◄── supply ◄── requests, scale-up, and adm
 from collections.abc import Iterable
 
 from moorage.feature import Core, Waiting
-from moorage.provisioning.closed_nodes import ClosedNodes
+from moorage.holds.closed_nodes import ClosedNodes
 from moorage.provisioning.groups.arrivals import Arrivals
 from moorage.provisioning.groups.limits import GrowthLimits
 from moorage.provisioning.groups.node_groups import NodeGroups

@@ -6,7 +6,7 @@ from moorage.kube.controllers import DaemonSet
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.applicant import Applicant
-from moorage.provisioning.closed_nodes import ClosedNodes, daemon_set_of
+from moorage.holds.closed_nodes import ClosedNodes, daemon_set_of
 from moorage.provisioning.groups.node_groups import NodeGroups
 from moorage.provisioning.groups.state import NodePhase, UpcomingNode
 from moorage.provisioning.groups.templates import daemon_pods, has_started
@@ -70,31 +70,18 @@ class Arrivals:
         return False
 
     def _hand_over(self, new: UpcomingNode, real: Row) -> None:
-        """The real node may be smaller than was thought. A hold that it refuses stays behind."""
-        holds = [occupant for occupant in new.row.occupants if isinstance(occupant, Hold)]
         self._closed.open(real.name, self)
-        with self._ledger.transaction() as transaction:
-            for hold in holds:
-                self._move(hold, real)
-            transaction.keep()
+        has_holds = bool(new.row.occupants)
+        moved = self._core.holds.hand_over(new.row, real)
         group = new.group
         group.has_delivered = group.is_model_stale = True
-        if holds and len(new.row.occupants) == len(holds):
+        if has_holds and not moved:
             why = (
                 f"node {real.name} of group {group.name} suits none of the pods it was ordered for"
             )
             self._groups.back_off(group, why)
         self._core.cluster.counters["nodes", "arrived"] += 1
         self._groups.end(new, NodePhase.ARRIVED)
-
-    def _move(self, hold: Hold, real: Row) -> None:
-        standing, placer = hold.standing, self._core.placer
-        assert standing is not None
-        who = Applicant(hold.pod, hold.shape, is_stand_in=True)
-        self._ledger.remove(hold)
-        if not placer.misfits(who, real):
-            hold.move_to(real, placer.spot_on(who, real).devices)
-        self._ledger.add(hold, standing)
 
     def _on_news(self, new: UpcomingNode) -> None:
         if new.name and new.is_coming:

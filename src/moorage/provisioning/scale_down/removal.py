@@ -10,7 +10,7 @@ from moorage.kube.meta import Json
 from moorage.kube.node import Node
 from moorage.kube.taints import Taint
 from moorage.ledger.nodes import Presence
-from moorage.provisioning.closed_nodes import ClosedNodes
+from moorage.holds.closed_nodes import ClosedNodes
 from moorage.provisioning.groups.node_groups import NodeGroups
 from moorage.provisioning.groups.provider import Provider
 from moorage.provisioning.groups.state import NodeGroupState, NodePhase, UpcomingNode

@@ -18,7 +18,7 @@ from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
-from moorage.provisioning.closed_nodes import daemon_set_of
+from moorage.holds.closed_nodes import daemon_set_of
 from moorage.provisioning.consumers import Consumers, request_of
 from moorage.provisioning.groups.state import NodePhase
 from moorage.provisioning.scale_up.estimates import told

@@ -16,25 +16,27 @@ _ABOVE_ALL = 2**31
 
 
 class ClosedNodes:
-    def __init__(self, ledger: Ledger, shapes: Shapes, offers: AccessRegistry) -> None:
+    """Keeps pods off nodes that are starting or being removed, and tells which are empty."""
+
+    def __init__(self, ledger: Ledger, shapes: Shapes, access: AccessRegistry) -> None:
         self._ledger = ledger
         self._closed: dict[str, Hold] = {}
         self._closers: dict[str, set[object]] = {}
         self._stand_in = Pod(metadata=ObjectMeta(name="closed"))
         self._shape = shapes.of(self._stand_in, {PODS: _ABOVE_ALL})
-        offers.register(CLOSED_NODE, self)
+        access.register(CLOSED_NODE, self)
 
     def close(self, row: Row, by: object) -> None:
-        """It stays closed until all who closed it have opened it."""
+        """Close the node, until all who closed it have opened it."""
         self._closers.setdefault(row.name, set()).add(by)
         if row.name not in self._closed:
-            gate = self._closed[row.name] = Hold(
-                *(self._stand_in, self._shape, row),
+            hold = self._closed[row.name] = Hold(
+                self._stand_in, self._shape, row,
                 policy=CLOSED_NODE,
                 owner=row.node.ref,
                 priority=_ABOVE_ALL,
             )
-            self._ledger.add(gate)
+            self._ledger.add(hold)
 
     def open(self, name: str, by: object) -> None:
         if by in self._closers.get(name, ()):
@@ -49,13 +51,13 @@ class ClosedNodes:
             return (
                 not daemon_set_of(occupant.pod) and _MIRROR not in occupant.pod.metadata.annotations
             )
-        return occupant.shape is not self._shape
+        return not (isinstance(occupant, Hold) and occupant.policy is CLOSED_NODE)
 
     def is_empty(self, row: Row) -> bool:
         return not any(map(self.is_load, row.occupants))
 
     def access(self, who: Applicant) -> Access | None:
-        """A DaemonSet's pod passes the gate of its node, which may not start without it."""
+        """Let a DaemonSet's pod onto its closed node, which may not start without it."""
         if not self._closed or not daemon_set_of(who.pod):
             return None
         required = who.shape.rules.affinity.required
