@@ -189,8 +189,6 @@ class Core:
         """`None` unless provisioning is on."""
         self.as_placed: Callable[[Pod], Pod] | None = None
         """Adds to a pending pod what binds it but cannot be written into it, such as a flavor."""
-        self.sharers: list[Applicant] = []
-        """On start, the stand-ins of Reservations that record a share of a new node."""
         self.why_not_readmitted: Callable[[Pod], str] = lambda _: ""
         """Why a running pod's replacement might get no quota; empty if it needs none or would."""
         # Serving that one by accident would race with the cluster's own scheduler.

@@ -38,12 +38,11 @@ class Provisioning:
         supply = core.supply = Supply(core, groups, limits, estimator)
         removal = Removal(core, settings, provider, groups, closed)
         shares = Shares(core, groups, removal)
-        records = ShareRecords(core, groups, shares)
         self.requests = Requests(core, settings, supply, removal)
         core.readers.append(provider.has_read_templates)
         core.restorers.append(self.requests.restore)
-        core.upkeep += [groups, Arrivals(core, groups, closed), removal, shares, records]
-        self._scale_up = ScaleUp(core, settings, supply, shares, records, self.requests.consumers)
+        core.upkeep += [groups, Arrivals(core, groups, closed), removal, shares]
+        self._scale_up = ScaleUp(core, settings, supply, shares, self.requests.consumers)
         core.remedies += [self._scale_up, ScaleDown(core, settings, groups, closed, removal)]
 
     @property
@@ -52,7 +51,6 @@ class Provisioning:
 
     def start(self) -> None:
         self.requests.take_news()
-        self._scale_up.start()
 
     def step(self) -> None:
         self.requests.step()

@@ -106,10 +106,7 @@ class Pending:
         if _why_not_tried(state):
             return
         try:
-            if not self._seating.around_members(state):
-                notes = state.reservation.metadata.annotations
-                if SHARE in notes and NOMINATED not in notes:
-                    self._core.sharers.append(self._holds.applicant(state))
+            self._seating.around_members(state)
         except PluginFailed as error:
             self._status_writer.refused(state, str(error))
 

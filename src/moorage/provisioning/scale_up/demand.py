@@ -4,6 +4,8 @@ from contextlib import suppress
 from functools import partial
 from itertools import groupby
 
+from moorage.cluster.work import WorkQueue
+from moorage.holds.policy import NEW_NODE
 from moorage.cluster.clock import Timer
 from moorage.cluster.node_groups import annotated
 from moorage.cycle.schedule import Refused
@@ -37,13 +39,19 @@ _TAKING_SECONDS = 30
 
 
 class ScaleUp:
+    """Orders nodes for the units that wait for room, in passes.
+
+    A pass releases the shares of units that wait no longer, and places the units that have none
+    with the supply's help, by priority. What lands on a new node becomes a share. A unit that no
+    group can help is not tried again until its refusal, the groups or the free room changes.
+    """
+
     def __init__(
         self,
         core: Core,
         settings: ProvisioningSettings,
         supply: Supply,
         shares: Shares,
-        records: ShareRecords,
         consumers: Consumers,
     ) -> None:
         self._core = core
@@ -53,12 +61,11 @@ class ScaleUp:
         self._groups = supply.groups
         self._limits = supply.limits
         self._shares = shares
-        self._records = records
         self._consumers = consumers
         self._notices = Notices(core.cluster)
-        self._is_due = False
+        self._passes: WorkQueue[bool] = WorkQueue(self._clock)
+        """The item says whether a simulation with no end must wait for that pass."""
         self._passed_at = float("-inf")
-        self._timers: dict[bool, Timer] = {}
         self._hopeless: dict[Ref, Refusal] = {}
         self._hopeless_gangs: set[Ref] = set()
         self._second_look: Timer | None = None
@@ -71,18 +78,14 @@ class ScaleUp:
 
     @property
     def is_busy(self) -> bool:
-        return self._is_due or self._notices.is_busy
-
-    def start(self) -> None:
-        self._records.restore()
-        self._is_due |= bool(self._shares.by_owner)
+        return bool(self._passes) or self._notices.is_busy
 
     def step(self) -> None:
         if self._shares.released != self._outlook[1]:
             self._ask_for_pass()
-        if self._is_due:
+        if list(self._passes.take()):
+            self._passed_at = self._clock.now
             self._pass()
-            self._is_due, self._passed_at = False, self._clock.now
         self._notices.step()
 
     def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
@@ -90,7 +93,7 @@ class ScaleUp:
             self._note_room()
 
     def _note_room(self) -> None:
-        """A gang may now need fewer new nodes, though it still does not fit without any."""
+        """Look at hopeless gangs again soon, as freed room may have made few new nodes enough."""
         if self._hopeless_gangs and self._second_look is None:
             self._second_look = self._clock.after(
                 _SECOND_LOOK_SECONDS, self._reconsider_gangs, awaited=True
@@ -102,29 +105,20 @@ class ScaleUp:
         self._ask_for_pass()
 
     def _ask_for_pass(self) -> None:
-        """A pass reads every blocked unit, so there is at most one a second."""
+        """Ask for a pass. Each reads every blocked unit, so there is at most one a second."""
         if self._groups.by_ref or self._consumers:
             self._pass_at(self._passed_at + _BETWEEN_PASSES_SECONDS, awaited=True)
 
     def _pass_at(self, when: float, *, awaited: bool) -> None:
-        timer = self._timers.get(awaited)
         if when <= self._clock.now:
-            self._is_due = True
-        elif timer is None or not timer.is_set or when < timer.when:
-            if timer is not None:
-                timer.cancel()
-            self._timers[awaited] = self._clock.at(when, self._make_due, awaited=awaited)
-
-    def _make_due(self) -> None:
-        self._is_due = True
+            self._passes.add(awaited)
+        else:
+            self._passes.add_at(when, awaited, awaited=awaited)
 
     def _pass(self) -> None:
         blocked = {each.unit.owner: each for each in self._core.refused()}
         self._notices.keep_only({ref for each in blocked.values() for ref in _members(each.unit)})
         self._resting = {ref: at for ref, at in self._resting.items() if at > self._clock.now}
-        if any(share.is_restored for share in self._shares.by_owner.values()):
-            for each in blocked.values():
-                self._records.regroup(each)
         for share in list(self._shares.by_owner.values()):
             self._review(share, blocked.get(share.unit.owner))
         if self._outlook != (self._groups.version, self._shares.released):
@@ -143,11 +137,11 @@ class ScaleUp:
             self._pass_at(until, awaited=False)
 
     def _review(self, share: NodeShare, blocked: Refused | None) -> None:
-        done_at, now = share.complete_at, self._clock.now
+        done_at, now = share.subject.arrived_at, self._clock.now
         if blocked is None or _signature(blocked.unit) != _signature(share.unit):
-            self._shares.release(share)
+            self._core.holds.release(share)
         elif done_at is not None and now >= done_at + _TAKING_SECONDS:
-            self._shares.release(share)
+            self._core.holds.release(share)
             rest = self._settings.initial_node_group_backoff_duration
             self._resting[share.unit.owner] = now + rest
 
@@ -181,7 +175,7 @@ class ScaleUp:
         return pod.metadata.created_at + delay if delay else 0
 
     def _serve(self, demand: list[Refused]) -> list[Refused]:
-        """Lone pods are packed together, and each gang by itself. Returns those left without."""
+        """Pack lone pods together and each gang by itself, and return those left without."""
         in_turn = sorted(demand, key=_turn)
         shares: list[NodeShare] = []
         for is_lone, run in groupby(in_turn, _is_lone):
@@ -190,7 +184,7 @@ class ScaleUp:
             else:
                 shares += [share for gang in run for share in self._serve_gang(gang)]
         self._announce(shares)
-        self._records.order(shares)
+        self._shares.order(shares)
         unmet = [each for each in demand if each.unit.owner not in self._shares.by_owner]
         for each in unmet:
             self._hopeless[each.unit.owner] = each.refusal
@@ -201,10 +195,10 @@ class ScaleUp:
         return unmet
 
     def _serve_pods(self, units: list[Unit]) -> list[NodeShare]:
-        unit_of = {unit.pod_sets[0].who.pod.metadata.uid: unit for unit in units}
+        unit_of = {unit.pod_sets[0].key: unit for unit in units}
 
         def seat(pod_set: PodSet, spot: Spot) -> Hold:
-            return self._shares.seat(unit_of[pod_set.who.pod.metadata.uid], pod_set, spot)
+            return self._core.holds.seat(NEW_NODE, unit_of[pod_set.key])(pod_set, spot)
 
         try:
             placed = self._supply.place_each([unit.pod_sets[0] for unit in units], seat)
@@ -212,32 +206,32 @@ class ScaleUp:
             # It must cost only the pod that set it off.
             halves = units[: len(units) // 2], units[len(units) // 2 :]
             return [each for half in halves for each in self._serve_pods(half)] if halves[0] else []
-        return [self._shares.grant(unit_of[hold.pod.metadata.uid], [hold]) for _, hold in placed]
+        return [self._shares.grant(unit_of[each.key], [(each, hold)]) for each, hold in placed]
 
     def _serve_gang(self, gang: Refused) -> list[NodeShare]:
         with self._core.ledger.transaction() as transaction:
             try:
-                placed = self._supply.place(gang.unit, partial(self._shares.seat, gang.unit))
+                placed = self._supply.place(gang.unit, self._core.holds.seat(NEW_NODE, gang.unit))
             except PluginFailed:
                 return []
-            holds = [] if isinstance(placed, Shortfall) else [hold for _, hold in placed]
+            seats = [] if isinstance(placed, Shortfall) else placed
             # If it fits as things are, then room is not what it lacks.
-            if not any(self._groups.coming(hold.row) for hold in holds):
+            if not any(self._groups.coming(hold.row) for _, hold in seats):
                 return []
             transaction.keep()
-        return [self._shares.grant(gang.unit, holds)]
+        return [self._shares.grant(gang.unit, seats)]
 
     def _displace_for(self, unmet: list[Refused], blocked: dict[Ref, Refused]) -> None:
-        """Where no more nodes can be had, those that are coming go to the higher priority."""
+        """Give the nodes that are coming to the higher priority, as no more can be had."""
         top = max(each.unit.priority for each in unmet)
         lower = [
             share
             for share in self._shares.by_owner.values()
-            if share.unit.priority < top and share.complete_at is None
+            if share.unit.priority < top and share.subject.arrived_at is None
         ]
         if lower:
             for share in lower:
-                self._shares.release(share)
+                self._core.holds.release(share)
             self._serve([*unmet, *(blocked[share.unit.owner] for share in lower)])
 
     def _announce(self, shares: list[NodeShare]) -> None:
@@ -245,7 +239,7 @@ class ScaleUp:
         changes = {each: f"{each.name} {each.expected_size}->{each.final_size}" for each in groups}
         for share in shares:
             if grown := [
-                changes[new.group] for new in share.nodes if new.phase is NodePhase.PLANNED
+                changes[new.group] for new in share.subject.nodes if new.phase is NodePhase.PLANNED
             ]:
                 message = f"it triggered a scale-up: {', '.join(dict.fromkeys(grown))}"
                 for ref in _members(share.unit):

@@ -61,12 +61,3 @@ def domains_for(
         )
         for values in pinned[:1] or sorted(offered)
     ]
-
-
-def is_together(unit: Unit, rows: Sequence[Row]) -> bool:
-    """Whether these nodes, and those of the members that have one, are in one domain."""
-    if unit.topology is None:
-        return True
-    keys = unit.topology.required
-    domains = {tuple(map(row.node.metadata.labels.get, keys)) for row in (*rows, *unit.pins)}
-    return len({each for each in domains if None not in each}) <= 1

@@ -5,143 +5,130 @@ then need more nodes than were ordered for them.
 """
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Iterator
 
 import msgspec
 import numpy as np
 
-from moorage.cluster.clock import Timer
-from moorage.cycle.schedule import Refused
+from moorage.cluster.tasks import Future
 from moorage.feature import Core
+from moorage.holds.policy import NEW_NODE, PLACE, TRIAL
+from moorage.holds.soundness import spot_again
 from moorage.kube.decode import from_annotation
 from moorage.kube.meta import Fields, Json, Ref
 from moorage.kube.pod import SHARE, Pod
 from moorage.kube.quantity import CPU
-from moorage.kube.reservation import STAND_IN, Reservation
-from moorage.ledger.nodes import Presence, Row
-from moorage.ledger.occupants import Hold
+from moorage.kube.reservation import NOMINATED, STAND_IN, Reservation
+from moorage.ledger.nodes import Row
 from moorage.placement.applicant import ANYWHERE, Applicant
-from moorage.placement.contracts import PluginFailed
-from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet, Unit
 from moorage.provisioning.groups.node_groups import NodeGroups
 from moorage.provisioning.groups.state import NodeGroupState, NodePhase
-from moorage.provisioning.scale_up.domains import is_together
-from moorage.provisioning.scale_up.shares import NodeShare, Shares
 
-_PATIENCE_SECONDS = 30
-"""After that, a pod that cannot be written to no longer holds up the others' nodes."""
-_AHEAD = ANYWHERE._replace(with_ordered=True)
+Seated = tuple[Unit, list[tuple[PodSet, Row]]]
+"""A unit, with the node of each of its pods that has a share."""
 
 
 class _Record(Fields, frozen=True, omit_defaults=True):
-    """A node to come has no name yet. Pods that are to share one have equal records."""
+    """A node's name or, for one to come, its group and serial. Pods that share a node agree."""
 
     node: str = ""
     group: str = ""
     serial: int = 0
 
 
-@dataclass(slots=True, eq=False)
-class _Order:
-    """The shares of one pass, whose nodes are ordered in one write to each group."""
-
-    shares: list[NodeShare]
-    unwritten: set[str] = field(default_factory=set)
-    timer: Timer | None = None
+_Members = list[tuple[PodSet, _Record]]
 
 
 class ShareRecords:
-    def __init__(self, core: Core, groups: NodeGroups, shares: Shares) -> None:
+    """Keeps the annotation `moorage.dev/node-share-v1`, and finds its nodes after a restart."""
+
+    def __init__(self, core: Core, groups: NodeGroups, row_of: Callable[[str], Row | None]) -> None:
+        """`row_of` gives the node on which the pod with that UID has a share, if it has one."""
         self._core = core
         self._groups = groups
-        self._shares = shares
-        self._order_of: dict[str, _Order] = {}
-        self._due: dict[_Order, None] = {}
-        shares.on_release.append(self._on_release)
+        self._row_of = row_of
+        self._nameless: list[tuple[Unit, _Members]] = []
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._due)
+    def write(self, pod: Pod) -> Future[bool]:
+        """Have the pod's record say where its share is, or erase it if there is none."""
+        cluster = self._core.cluster
+        if isinstance(source := cluster.store.find(_bearer(pod)), (Pod, Reservation)):
+            return cluster.publisher.written(source, self._patch, subresource="", topic=SHARE)
+        gone: Future[bool] = Future()
+        gone.settle(False)
+        return gone
 
-    def step(self) -> None:
-        due, self._due = self._due, {}
-        for order in due:
-            written = (each for each in order.shares if order.unwritten.isdisjoint(each.holds))
-            nodes = (new for share in written if share.holds for new in share.nodes)
-            self._groups.buy([new for new in nodes if new.row.occupants])
-            if order.timer is not None:
-                order.timer.cancel()
-            if order.unwritten:
-                self._look_later(order)
+    def on_named_nodes(self) -> Iterator[Seated]:
+        """Read all records, and yield the units whose nodes all have names."""
+        for unit, members in self._read():
+            if any(record.group for _, record in members):
+                self._nameless.append((unit, members))
+            else:
+                yield from self._if_enough(unit, members, {})
 
-    def order(self, shares: list[NodeShare]) -> None:
-        """Record them, and then buy their nodes."""
-        order = _Order(shares)
-        for share in shares:
-            for uid, hold in share.holds.items():
-                order.unwritten.add(uid)
-                self._order_of[uid] = order
-                self._write(hold.pod, partial(self._on_written, order, uid))
-        if any(new.phase is NodePhase.PLANNED for share in shares for new in share.nodes):
-            self._look_later(order)
-
-    def restore(self) -> None:
-        """On start. Each pod gets a share of its own, until `regroup` learns its unit."""
+    def on_nameless_nodes(self) -> Iterator[Seated]:
+        """Yield the other units, having found a node for each serial that takes all its pods."""
+        units, self._nameless = self._nameless, []
         together: dict[_Record, list[Applicant]] = {}
-        for source, who in self._recorded():
-            if record := from_annotation(_Record, source.metadata.annotations[SHARE]):
-                together.setdefault(record, []).append(who)
-            # If no share comes of it, the record must not mislead the next process.
-            self._write(who.pod)
-        groups = {group.key: group for group in self._groups.by_ref.values()}
-        untaken = {group: self._untaken(group) for group in groups.values()}
-        for record, pods in sorted(together.items(), key=lambda each: each[0].serial):
-            if (group := groups.get(record.group)) is None:
-                if (row := self._core.ledger.nodes.get(record.node)) is not None:
-                    for who in pods:
-                        self._seat_all([who], row)
-                continue
-            if (row := group.recalled.get(record.serial)) and self._seat_all(pods, row):
-                continue
-            if (row := self._seat_on_fullest(pods, untaken[group])) is not None:
-                self._groups.recall(group, record.serial, untaken[group].pop(row.index))
+        for _, members in units:
+            for pod_set, record in members:
+                together.setdefault(record, []).append(pod_set.who)
+        with self._core.ledger.transaction():
+            rows = self._find_rows(together)
+        for unit, members in units:
+            yield from self._if_enough(unit, members, rows)
 
-    def regroup(self, blocked: Refused) -> None:
-        """Make one share of those that were restored for its pods, if they are enough."""
-        unit, shares = blocked.unit, self._shares
-        spots: list[tuple[PodSet, Spot]] = []
-        for pod_set in unit.pod_sets:
-            share = shares.of_pod(uid := pod_set.who.pod.metadata.uid)
-            if share is None or not share.is_restored:
-                continue
-            hold = share.holds[uid]
-            if hold.standing is not None and hold.shape is pod_set.who.shape:
-                spots.append((pod_set, Spot(hold.row, hold.devices, hold.inside)))
-            shares.release(share)
-        rows = [spot.row for _, spot in spots]
-        lacking = Counter(unit.minimum_by_name) - Counter(each.name for each, _ in spots)
-        is_whole = len(spots) >= unit.needed and not lacking and is_together(unit, rows)
-        if is_whole and any(map(self._groups.coming, rows)):
-            shares.grant(unit, [shares.seat(unit, *each) for each in spots])
-
-    def _recorded(self) -> Iterator[tuple[Pod | Reservation, Applicant]]:
-        core, store = self._core, self._core.cluster.store
+    def _read(self) -> Iterator[tuple[Unit, _Members]]:
+        core, store, texts = self._core, self._core.cluster.store, dict[str, str]()
         for pod in store[Pod]:
             if SHARE not in pod.metadata.annotations or pod.spec.node_name:
                 continue
             is_waiting = not (pod.is_leaving or pod.is_finished or pod.status.nominated_node_name)
             if is_waiting and core.serves(pod.spec.scheduler_name):
-                yield pod, core.applicant(pod)
-        for who in core.sharers:
-            if (reservation := store[Reservation].get(who.pod.metadata.name)) is not None:
-                yield reservation, who
+                texts[pod.metadata.uid] = pod.metadata.annotations[SHARE]
+                # If no share comes of it, the record must not mislead the next process.
+                self.write(pod)
+        for meta in (each.metadata for each in store[Reservation] if not each.status.node_name):
+            if SHARE in meta.annotations and NOMINATED not in meta.annotations:
+                texts[meta.uid] = meta.annotations[SHARE]
+        # A Workload has no shares: its request orders its nodes.
+        waiting = [each for each in core.waiting() if each.awaits_moves_in is not PLACE] if texts else []
+        for unit in (unit for each in waiting for unit in each.units()):
+            members: _Members = []
+            for pod_set in unit.pod_sets:
+                if (text := texts.pop(pod_set.key, None)) is not None:
+                    self.write(pod_set.who.pod)
+                    if record := from_annotation(_Record, text):
+                        members.append((pod_set, record))
+            if members:
+                yield unit, members
+
+    def _if_enough(self, unit: Unit, members: _Members, rows: dict[_Record, Row]) -> list[Seated]:
+        nodes = self._core.ledger.nodes
+        found = ((each, rows.get(record) or nodes.get(record.node)) for each, record in members)
+        seats = [(pod_set, row) for pod_set, row in found if row is not None]
+        lacking = Counter(unit.minimum_by_name) - Counter(each.name for each, _ in seats)
+        return [(unit, seats)] if len(seats) >= unit.needed and not lacking else []
+
+    def _find_rows(self, together: dict[_Record, list[Applicant]]) -> dict[_Record, Row]:
+        """Match records to rows by seating their pods on trial. Call it in a transaction."""
+        groups = {group.key: group for group in self._groups.by_ref.values()}
+        untaken = {group: self._untaken(group) for group in groups.values() if together}
+        rows = {}
+        for record, pods in sorted(together.items(), key=lambda each: each[0].serial):
+            if (group := groups.get(record.group)) is None:
+                if (row := self._core.ledger.nodes.get(record.node)) is not None:
+                    self._try_all(pods, row)
+            elif (row := group.recalled.get(record.serial)) and self._try_all(pods, row):
+                rows[record] = row
+            elif (row := self._try_fullest(pods, untaken[group])) is not None:
+                rows[record] = untaken[group].pop(row.index)
+                self._groups.recall(group, record.serial, row)
+        return rows
 
     def _untaken(self, group: NodeGroupState) -> dict[int, Row]:
-        """By index. A node may have arrived since, and then it is the first to be used."""
+        """Return by index the rows that no record has taken, first those that have arrived."""
         nodes = self._core.ledger.nodes
         starting = {new.name for new in group.coming.values()}
         arrived = filter(None, (nodes.get(name) for name in group.nodes if name not in starting))
@@ -149,8 +136,8 @@ class ShareRecords:
         taken = set(group.recalled.values())
         return {row.index: row for row in (*arrived, *coming) if row not in taken}
 
-    def _seat_on_fullest(self, pods: list[Applicant], rows: dict[int, Row]) -> Row | None:
-        """Of those that take them all, so that emptier ones are left for larger loads."""
+    def _try_fullest(self, pods: list[Applicant], rows: dict[int, Row]) -> Row | None:
+        """Seat the pods on the fullest row that takes all, leaving emptier ones to larger loads."""
         asked: Counter[str] = Counter()
         for who in pods:
             asked.update(self._core.placer.profile(who.shape).checked(who.shape))
@@ -158,38 +145,21 @@ class ShareRecords:
         for name, amount in asked.items():
             roomy = roomy[columns[name].free_soon[roomy] >= amount]
         in_turn = roomy[np.argsort(columns[CPU].free_soon[roomy], kind="stable")].tolist()
-        return next((rows[n] for n in in_turn if self._seat_all(pods, rows[n])), None)
+        return next((rows[n] for n in in_turn if self._try_all(pods, rows[n])), None)
 
-    def _seat_all(self, pods: list[Applicant], row: Row) -> bool:
-        seated: list[tuple[Unit, Hold]] = []
+    def _try_all(self, pods: list[Applicant], row: Row) -> bool:
+        placer = self._core.placer
         with self._core.ledger.transaction() as transaction:
             for who in pods:
-                if (spot := self._spot(who, row)) is None:
+                if (spot := spot_again(placer, NEW_NODE, who, row, ANYWHERE)) is None:
                     return False
-                unit = Unit(_bearer(who.pod), (PodSet(who),), priority=who.priority)
-                seated.append((unit, self._shares.seat(unit, unit.pod_sets[0], spot)))
+                placer.hold(who, spot, TRIAL, who.pod.ref)
             transaction.keep()
-        for unit, hold in seated:
-            self._shares.grant(unit, [hold]).is_restored = True
         return True
 
-    def _spot(self, who: Applicant, row: Row) -> Spot | None:
-        placer = self._core.placer
-        with suppress(PluginFailed):
-            if row.presence is not Presence.ORDERED:
-                return placer.find_on(who, row)
-            if not placer.misfits(who, row, _AHEAD):
-                return placer.spot_on(who, row, _AHEAD)
-        return None
-
-    def _write(self, pod: Pod, then: partial[None] | None = None) -> None:
-        cluster = self._core.cluster
-        if isinstance(source := cluster.store.find(_bearer(pod)), (Pod, Reservation)):
-            cluster.publisher.publish(source, self._patch, subresource="", topic=SHARE, then=then)
-
     def _patch(self, current: Pod | Reservation) -> Json | None:
-        share = self._shares.of_pod(uid := current.metadata.uid)
-        text = self._record_of(share.holds[uid].row) if share else None
+        row = self._row_of(current.metadata.uid)
+        text = None if row is None else self._record_of(row)
         is_bound = isinstance(current, Pod) and current.spec.node_name
         if is_bound or current.metadata.annotations.get(SHARE) == text:
             return None
@@ -200,27 +170,9 @@ class ShareRecords:
         record = _Record("", new.group.key, self._groups.serial(new)) if new else _Record(row.name)
         return msgspec.json.encode(record).decode()
 
-    def _look_later(self, order: _Order) -> None:
-        clock = self._core.cluster.clock
-        order.timer = clock.after(_PATIENCE_SECONDS, lambda: self._due.setdefault(order))
-
-    def _on_written(self, order: _Order, uid: str) -> None:
-        if self._order_of.get(uid) is order:
-            del self._order_of[uid]
-            order.unwritten.remove(uid)
-            if not order.unwritten:
-                self._due[order] = None
-
-    def _on_release(self, hold: Hold, is_spent: bool) -> None:
-        uid = hold.pod.metadata.uid
-        if (order := self._order_of.get(uid)) is not None:
-            self._on_written(order, uid)
-        if not is_spent:
-            self._write(hold.pod)
-
 
 def _bearer(pod: Pod) -> Ref:
-    """The object that bears its record."""
+    """The object that bears the pod's record: the pod, or the Reservation that it stands in for."""
     meta = pod.metadata
     is_stand_in = STAND_IN in meta.annotations
     return Ref(Reservation.KIND, "", meta.name, meta.uid) if is_stand_in else pod.ref
