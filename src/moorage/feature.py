@@ -32,6 +32,7 @@ from moorage.ledger.shape import Shapes
 from moorage.ledger.sync import LedgerSync
 from moorage.placement import config as scheduler_config
 from moorage.placement.applicant import Applicant
+from moorage.placement.daemons import DaemonRoom
 from moorage.placement.packing.mix import Mix
 from moorage.placement.units import NodeSupply, PodSet, Seat, Unit
 from moorage.placement.waiting import Rank
@@ -151,10 +152,13 @@ class Core:
         self.answers = Answers()
         try:
             self.placer, self.binder = assemble(
-                *(self.cluster, self.ledger, self.config),
+                self.cluster,
+                self.ledger,
+                self.config,
                 settings.read(binder_config.KIND, binder_config.BinderConfig),
                 self.answers,
                 plugins=settings.plugins,
+                daemon_room=DaemonRoom(self.cluster, self.ledger, self.shapes),
                 mix=Mix(self.cluster.store, self.shapes) if settings.scoring == "pack" else None,
             )
         except BadValue as error:

@@ -9,11 +9,11 @@ from moorage.binder import binder as gate
 from moorage.cluster import sure_writes
 from moorage.cycle.quorum import Quorum
 from moorage.disruption.moves.mover import Mover
+from moorage.holds.closed_nodes import ClosedNodes
 from moorage.holds.policy import NOMINATION, PLACE, RESERVATION, SLOT
 from moorage.ledger.occupants import NO_CHARGE, Hold
 from moorage.placement import placer
 from moorage.placement.waiting import WaitingRoom
-from moorage.holds.closed_nodes import ClosedNodes
 from moorage.provisioning.providers.cluster_api.resizing import Resizer
 from moorage.provisioning.scale_down.removal import Removal
 from moorage.queueing.admission.places import WorkloadPlaces

@@ -18,11 +18,17 @@ def no_stranger_takes_a_slot(scene):
         for node, asked in _untouched_slots(scene, request):
             slots.setdefault(node, Counter()).update(asked)
     for name, node, pods in scene.touched():
-        used = sum((scene.requests[key] for key in pods), Counter())
+        # A slot gives way to a DaemonSet's pod, and moves.
+        counted = (key for key, pod in pods.items() if not (key in scene.placed and _is_daemon(pod)))
+        used = sum((scene.requests[key] for key in counted), Counter())
         for resource in ("cpu", "memory"):
             held = slots.get(name, {}).get(resource, 0)
             if held and used[resource] + held > m.allocatable(node).get(resource, 0):
                 yield f"a pod on node {name} has taken {resource} that a slot holds"
+
+
+def _is_daemon(pod):
+    return any(each["kind"] == "DaemonSet" for each in pod["metadata"].get("ownerReferences", ()))
 
 
 def _untouched_slots(scene, request):

@@ -15,6 +15,7 @@ from moorage.kube.writes import Api
 from moorage.ledger.ledger import Ledger
 from moorage.placement.config import ProfileConfig, SchedulerConfig
 from moorage.placement.contracts import Code, Status
+from moorage.placement.daemons import DaemonRoom
 from moorage.placement.packing.mix import Mix
 from moorage.placement.placer import Placer
 from moorage.placement.profile import Profile
@@ -61,6 +62,7 @@ def assemble(
     *,
     plugins: Mapping[str, Factory],
     mix: Mix | None,
+    daemon_room: DaemonRoom,
 ) -> tuple[Placer, Binder]:
     """Raises `BadValue`. A scheduler name with no profile of its own gets `default-scheduler`'s."""
     matcher = Matcher(Catalog(cluster.store), ledger.nodes)
@@ -72,7 +74,7 @@ def assemble(
         theirs = third_party_plugins(
             settings, binder, lambda plugin: _Handle(pipelines, name, answers, plugin), plugins
         )
-        profiles[name] = Profile(settings, theirs, cluster.store, ledger, matcher, mix)
+        profiles[name] = Profile(settings, theirs, cluster.store, ledger, matcher, mix, daemon_room)
         pipelines[name] = Pipeline(settings, theirs, VictimChecks(binder, theirs, cluster.budgets))
 
     for index, settings in enumerate(scheduler.profiles):

@@ -9,6 +9,7 @@ upkeep         what happens by itself: rechecks, moves to other room, the end of
 soundness      whether a node can still honour a hold
 restore        holding everything again after a restart
 displacement   holds that give way to a higher priority
+daemon_access  holds that give way to a DaemonSet's pod
 departures     the pods that are to leave, and whose room may be counted on
 closed_nodes   nodes that take no pods for now
 """

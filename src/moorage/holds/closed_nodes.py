@@ -1,6 +1,7 @@
 """Closes a node to pods, at once and whatever they tolerate, with a hold on all its `pods`."""
 
 from moorage.holds.policy import CLOSED_NODE
+from moorage.kube.controllers import daemon_set_of, node_of_daemon
 from moorage.kube.meta import ObjectMeta
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
@@ -31,7 +32,9 @@ class ClosedNodes:
         self._closers.setdefault(row.name, set()).add(by)
         if row.name not in self._closed:
             hold = self._closed[row.name] = Hold(
-                self._stand_in, self._shape, row,
+                self._stand_in,
+                self._shape,
+                row,
                 policy=CLOSED_NODE,
                 owner=row.node.ref,
                 priority=_ABOVE_ALL,
@@ -60,13 +63,5 @@ class ClosedNodes:
         """Let a DaemonSet's pod onto its closed node, which may not start without it."""
         if not self._closed or not daemon_set_of(who.pod):
             return None
-        required = who.shape.rules.affinity.required
-        terms = required.node_selector_terms if required else ()
-        names = (name for term in terms for field in term.match_fields for name in field.values)
-        return Access(ignores=[self._closed[name] for name in names if name in self._closed])
-
-
-def daemon_set_of(pod: Pod) -> str:
-    """The UID of the DaemonSet that the pod belongs to, if it does."""
-    owner = pod.metadata.controller
-    return owner.uid or owner.name if owner is not None and owner.kind == "DaemonSet" else ""
+        hold = self._closed.get(node_of_daemon(who.pod))
+        return Access(ignores=[hold] if hold else [])

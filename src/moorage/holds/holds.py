@@ -19,8 +19,10 @@ from typing import Any, TypeVar
 from moorage.cluster import Cluster
 from moorage.cluster.tasks import Future, Task
 from moorage.cluster.work import WorkQueue
+from moorage.holds.daemon_access import DaemonAccess
 from moorage.holds.departures import Departures
 from moorage.holds.hold_set import Change, Holder, HoldSet, Listener, Seats, is_idle
+from moorage.holds.policy import PLACE
 from moorage.kube.meta import Ref
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.nodes import Row
@@ -56,6 +58,7 @@ class Holds:
         self._followers: dict[Ref, list[Listener]] = {}
         self._watched: dict[HoldSet[Any], list[Row]] = {}
         self._serials = itertools.count()
+        placer.access.register(PLACE, DaemonAccess(placer.ledger.nodes))
 
     def __iter__(self) -> Iterator[HoldSet[Any]]:
         return (held for sets in self._by_owner.values() for held in sets)

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
 
-from moorage.holds.soundness import spot_again
 from moorage.cluster.faults import OnFault
 from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded
 from moorage.holds.holds import Holds
+from moorage.holds.soundness import spot_again
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold
-from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet
 
@@ -94,7 +93,9 @@ def reopen(holds: Holds, holder: Holder[T], recorded: Recorded[T]) -> HoldSet[T]
     return held
 
 
-def _spot(holds: Holds, holder: Holder[Any], recorded: Recorded[Any], pod_set: PodSet, where: Row | Spot) -> Spot | None:
+def _spot(
+    holds: Holds, holder: Holder[Any], recorded: Recorded[Any], pod_set: PodSet, where: Row | Spot
+) -> Spot | None:
     if isinstance(where, Spot):
         return where
     scope = pod_set.scope or recorded.unit.scope

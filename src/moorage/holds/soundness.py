@@ -1,14 +1,12 @@
 """Whether a node can still honour a hold. There is one check for each `HoldPolicy.recheck`."""
 
-from moorage.ledger.hold_policy import HoldPolicy
-from moorage.ledger.nodes import Row
-from moorage.placement.placer import Spot
 from moorage.ledger.columns import View
-from moorage.ledger.nodes import Presence
+from moorage.ledger.hold_policy import HoldPolicy
+from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.contracts import PluginFailed
-from moorage.placement.placer import Placer
+from moorage.placement.placer import Placer, Spot
 
 _ANY_ROW = ANYWHERE._replace(with_ordered=True)
 

@@ -1,7 +1,7 @@
 """The objects that group pods: their controllers and Services."""
 
 from moorage.kube.meta import ApiObject, Fields, Kind
-from moorage.kube.pod import PodTemplateSpec
+from moorage.kube.pod import Pod, PodTemplateSpec
 from moorage.kube.selectors import LabelSelector, Selector
 
 
@@ -76,3 +76,17 @@ class ReplicationController(_ByLabels, frozen=True):
 
 class Service(_ByLabels, frozen=True):
     KIND = Kind("", "Service", "services")
+
+
+def daemon_set_of(pod: Pod) -> str:
+    """Return the UID of the DaemonSet that the pod belongs to; empty if there is none."""
+    owner = pod.metadata.controller
+    return owner.uid or owner.name if owner is not None and owner.kind == "DaemonSet" else ""
+
+
+def node_of_daemon(pod: Pod) -> str:
+    """Return the node that a DaemonSet's pod is for, which its affinity names until it is bound."""
+    required = pod.spec.affinity.node_affinity.required if pod.spec.affinity else None
+    terms = required.node_selector_terms if required else ()
+    names = (name for term in terms for field in term.match_fields for name in field.values)
+    return pod.spec.node_name or next(names, "")

@@ -114,6 +114,11 @@ class Ledger:
         if row.presence is not Presence.ABSENT:
             self._change_node(row, Node(), Presence.ABSENT)
 
+    def announce(self, row: Row) -> None:
+        """Tell listeners that what fits on a node has changed, though the ledger has not."""
+        self._touch(row)
+        self._tell_of_node(row)
+
     def tidy(self) -> None:
         """Give back the rows that have no node and no occupant. Call it between decisions."""
         vacated, self._vacated = self._vacated, {}

@@ -32,6 +32,8 @@ class Scope(NamedTuple):
     """Also nodes that have not arrived, which take only holds."""
     takes: frozenset[HoldPolicy] | None = None
     """The kinds of hold that may be taken; `None` means all. With none, the pod is a stranger."""
+    spares_daemons: bool = True
+    """False for room that is granted already, which a DaemonSet's coming pod does not bar."""
 
 
 ANYWHERE = Scope()

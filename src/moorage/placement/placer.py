@@ -7,6 +7,7 @@ from typing import NamedTuple
 from moorage.kube.meta import Ref
 from moorage.kube.pod import DEFAULT_SCHEDULER
 from moorage.ledger.arrays import ALL, Floats, Mask
+from moorage.ledger.columns import View
 from moorage.ledger.devices import pick_devices
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.ledger import Ledger
@@ -123,7 +124,7 @@ class Placer:
         if scope.among is not None and not scope.among[row.index]:
             return [Reason(scope.outside, Subject.TERMS)]
         has_room = profile.cache.has_room(who, scope, row.index)
-        filters = _uncached(profile, who) if has_room else profile.filters
+        filters = _uncached(profile, who, scope) if has_room else profile.filters
         if reasons := self._first_refusal(filters, who, row, scope):
             return reasons
         reason = profile.plugin_filters.reason(who, row) if profile.plugin_filters else None
@@ -145,6 +146,9 @@ class Placer:
         return Spot(row, devices, inside, matches.on(row.index) if matches else ())
 
     def try_hold(self, who: Applicant, hold: Hold, scope: Scope) -> Spot | list[Reason]:
+        """Return the spot that the pod would have inside the hold, or why it cannot take that."""
+        if who.is_stand_in or scope.view is View.SOON:
+            scope = scope._replace(spares_daemons=False)
         if hold.caps and (reasons := over_caps(who.shape, hold, scope.view)):
             return reasons
         if self._plainly_fits(who, hold, scope):
@@ -212,14 +216,14 @@ class Placer:
             (scope.among is None or scope.among[row.index])
             and profile.cache.eligible(who, scope)[row.index]
             and not any(each.is_hard for each in profile.spreading.of(shape))
-            and not self._first_refusal(_uncached(profile, who), who, row, scope)
+            and not self._first_refusal(_uncached(profile, who, scope), who, row, scope)
         )
 
     def _best(self, who: Applicant, scope: Scope) -> Spot | None:
         profile = self.profile(who.shape)
         totals = profile.cache.totals(who, scope)
         allowed = scope.among
-        for each in _uncached(profile, who):
+        for each in _uncached(profile, who, scope):
             for _, refused in each.vetoes(who, scope, ALL):
                 allowed = ~refused if allowed is None else allowed > refused
         if allowed is not None:
@@ -246,11 +250,12 @@ class Placer:
         return []
 
 
-def _uncached(profile: Profile, who: Applicant) -> list[Filter]:
+def _uncached(profile: Profile, who: Applicant, scope: Scope) -> list[Filter]:
     filters = profile.peer_filters
     if who.shape.volumes or who.shape.disks:
         filters = profile.volume_filters + filters
-    return profile.pin_filters + filters if who.is_stand_in else filters
+    is_for_hold = who.is_stand_in or scope.view is View.SOON
+    return profile.hold_filters + filters if is_for_hold else filters
 
 
 def _with_relative_scores(profile: Profile, who: Applicant, scope: Scope, totals: Floats) -> Floats:

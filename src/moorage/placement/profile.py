@@ -10,6 +10,7 @@ from moorage.ledger.ledger import Ledger
 from moorage.ledger.shape import Shape
 from moorage.placement import config
 from moorage.placement.cache import ShapeCache
+from moorage.placement.daemons import DaemonRoom
 from moorage.placement.packing.mix import Mix
 from moorage.placement.packing.score import Packing
 from moorage.placement.refusal import Subject
@@ -58,6 +59,7 @@ class Profile:
         ledger: Ledger,
         matcher: Matcher,
         mix: Mix | None,
+        daemon_room: DaemonRoom,
     ) -> None:
         """`plugins` are the third parties' that the configuration names. With `mix` it packs."""
         self.settings = settings
@@ -74,6 +76,8 @@ class Profile:
         self.filters = [each for name in filtering for each in built_in.filters.get(name, ())]
         if "NodeAffinity" in settings.at("preFilter", DEFAULT_PLUGINS):
             self.filters.insert(0, nodes.ListedNodes(ledger.nodes))
+        if self.fit is not None:
+            self.filters.append(daemon_room)
         theirs = {name: plugins[name] for name in filtering if hasattr(plugins.get(name), "filter")}
         self.plugin_filters = PluginFilters(ledger.nodes, theirs) if theirs else None
 
@@ -90,7 +94,7 @@ class Profile:
 
         self.peer_filters = self.reading(Subject.PEERS)
         self.volume_filters = self.reading(Subject.VOLUMES)
-        self.pin_filters = self.reading(Subject.TERMS)
+        self.hold_filters = self.reading(Subject.TERMS)
         self.cache = ShapeCache(
             ledger, self.reading(Subject.NODE), self.reading(Subject.ROOM), self.node_scores
         )

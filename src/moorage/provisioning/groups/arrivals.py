@@ -2,11 +2,10 @@
 
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
-from moorage.kube.controllers import DaemonSet
+from moorage.holds.closed_nodes import ClosedNodes
+from moorage.kube.controllers import DaemonSet, daemon_set_of
 from moorage.ledger.nodes import Presence, Row
-from moorage.ledger.occupants import Hold, Occupant, Standing
-from moorage.placement.applicant import Applicant
-from moorage.holds.closed_nodes import ClosedNodes, daemon_set_of
+from moorage.ledger.occupants import Occupant, Standing
 from moorage.provisioning.groups.node_groups import NodeGroups
 from moorage.provisioning.groups.state import NodePhase, UpcomingNode
 from moorage.provisioning.groups.templates import daemon_pods, has_started

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from moorage.cluster.tasks import Task, Until
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
+from moorage.holds.closed_nodes import ClosedNodes
 from moorage.kube.encode import to_json
 from moorage.kube.meta import Json
 from moorage.kube.node import Node
 from moorage.kube.taints import Taint
 from moorage.ledger.nodes import Presence
-from moorage.holds.closed_nodes import ClosedNodes
 from moorage.provisioning.groups.node_groups import NodeGroups
 from moorage.provisioning.groups.provider import Provider
 from moorage.provisioning.groups.state import NodeGroupState, NodePhase, UpcomingNode

@@ -2,9 +2,9 @@
 
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
+from moorage.holds.closed_nodes import ClosedNodes
 from moorage.kube.node import Node
 from moorage.ledger.occupants import Occupant, Standing
-from moorage.holds.closed_nodes import ClosedNodes
 from moorage.provisioning.groups.node_groups import NodeGroups
 from moorage.provisioning.groups.state import NodeGroupState
 from moorage.provisioning.scale_down.removal import Removal

@@ -10,6 +10,7 @@ from moorage.cluster.clock import Timer
 from moorage.cluster.node_groups import annotated
 from moorage.cycle.schedule import Refused
 from moorage.feature import Core
+from moorage.kube.controllers import daemon_set_of
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
@@ -20,7 +21,6 @@ from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
-from moorage.holds.closed_nodes import daemon_set_of
 from moorage.provisioning.consumers import Consumers, request_of
 from moorage.provisioning.groups.state import NodePhase
 from moorage.provisioning.scale_up.estimates import told

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from moorage.kube.controllers import node_of_daemon
 from moorage.kube.decode import from_dict
 from moorage.kube.meta import Json
 from moorage.kube.node import Node
@@ -43,7 +44,7 @@ class DaemonSets:
                 continue
             meta = each.view.metadata
             if (owner := meta.controller) and owner.kind == DAEMON_SET.name:
-                node = _node_of(each.view)
+                node = node_of_daemon(each.view)
                 pods = self._pods.setdefault((meta.namespace, owner.name, node), {})
                 if each is old:
                     pods.pop(meta.name, None)
@@ -81,13 +82,6 @@ class DaemonSets:
 def pinned(spec: Json, node: str) -> Json:
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     return merged(spec, {"affinity": {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": [term]}}}})
-
-
-def _node_of(pod: Pod) -> str:
-    required = pod.spec.affinity.node_affinity.required if pod.spec.affinity else None
-    terms = required.node_selector_terms if required else ()
-    pins = (name for term in terms for each in term.match_fields for name in each.values)
-    return pod.spec.node_name or next(pins, "")
 
 
 def _with_daemon_tolerations(spec: Json) -> Json:
