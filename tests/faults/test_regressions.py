@@ -40,14 +40,14 @@ class Crash(Exception):
 def play(*objects, when=lambda write: False, then=None, times=1, until="5m"):
     """`then(simulation, write)` answers in the server's stead, the first `times` that `when` holds.
 
-    It may return None, to let the write through, or raise `Crash`.
+    It may return None, to let the write through, or raise `Crash`. `times=None` means always.
     """
     simulation = Simulation(read_objects(objects, "case"), options_from(START, until, "spread"))
-    carry_out, left = simulation.connection.carry_out, [None] * times
+    carry_out, left = simulation.connection.carry_out, [None] * (times or 1)
 
     def spoiled(write):
-        if left and when(write):
-            left.pop()
+        if (left or times is None) and when(write):
+            del left[-1:]
             return then(simulation, write) or carry_out(write)
         return carry_out(write)
 

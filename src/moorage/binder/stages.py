@@ -1,6 +1,7 @@
 """Each extension point's rule for when to stop, skip and undo."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from moorage.binder.calls import as_error, call
 from moorage.binder.contracts import CycleState
@@ -98,9 +99,13 @@ def bind(cluster: Cluster, member: Member) -> Task[Status]:
     member.may_succeed_later = outcome.is_transient
     failure = Status(Code.ERROR, outcome.message, plugin="DefaultBinder")
     if outcome.result in (Result.GONE, Result.REFUSED):
-        return as_error("Bind", failure)
-    is_final = outcome.result is not Result.IN_DOUBT
-    return (yield from _unless_landed(cluster, member, failure, is_final=is_final))
+        status = as_error("Bind", failure)
+    else:
+        is_final = outcome.result is not Result.IN_DOUBT
+        status = yield from _unless_landed(cluster, member, failure, is_final=is_final)
+    # A webhook that is broken and fails closed gives a 500, which is a refusal all the same.
+    is_unheard = status is not SUCCESS and outcome.is_transient and "webhook" not in outcome.message
+    return replace(status, plugin="") if is_unheard else status
 
 
 def post_bind(member: Member) -> Task[None]:

@@ -37,7 +37,7 @@ class Status:
     timeout_seconds: float = 0
     """With `Code.WAIT`: how long. At most 15 minutes count."""
     plugin: str = ""
-    """Filled in by moorage."""
+    """Who answered so. moorage fills it in, and leaves it empty where nobody refused the pod."""
 
     def __post_init__(self) -> None:
         # Raised inside the plugin, this fails one unit. Later it would be a fault in the engine.

@@ -128,7 +128,7 @@ class PendingGang(PendingUnit):
         return unit if isinstance(unit, Unit) else None
 
     def units(self) -> list[Unit]:
-        if self.nomination is not None or self.not_before > self.core.cluster.clock.now:
+        if self.nomination or self.is_barred or self.not_before > self.core.cluster.clock.now:
             return []
         return [] if (unit := self.next_unit()) is None or self.deficit(unit) else [unit]
 
@@ -249,14 +249,17 @@ class PendingGang(PendingUnit):
         self,
         party: list["PendingGang"],
         unreported: dict[str, PendingPod],
-        occupant: PlacedPod,
+        placed: PlacedPod,
         status: Status,
     ) -> None:
-        member = unreported.pop(occupant.pod.metadata.uid)
+        member = unreported.pop(placed.pod.metadata.uid)
         if status.code is Code.SUCCESS:
             self._has_bound = True
-            self.context.statuses.scheduled(member.pod, occupant.row.name)
+            self.context.statuses.scheduled(member.pod, placed.row.name)
         else:
+            if self._failure is None:
+                self.note_refusal(placed, status)
+            member.note_refusal(placed, status)
             member.is_committed, self._failure = False, status
             self.context.statuses.nominate(member.pod, "")
             reason = UNSCHEDULABLE if status.is_unschedulable else SCHEDULER_ERROR
@@ -266,6 +269,7 @@ class PendingGang(PendingUnit):
                     member.tell(status.message, reason)
         if not unreported:
             self.failures = self.failures + 1 if self._failure else 0
+            self.refusals = self.refusals if self._failure else None
         # The rest of a gang that has started in part are planned again at once.
         is_urgent = self._has_bound and self.failures == 1
         now = self.core.cluster.clock.now

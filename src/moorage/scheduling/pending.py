@@ -18,6 +18,7 @@ from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need, Rank
+from moorage.scheduling.bind_refusals import BindRefusals
 from moorage.scheduling.pod_status import SCHEDULER_ERROR, UNSCHEDULABLE, PodStatuses
 
 
@@ -50,7 +51,7 @@ class SchedulingContext:
 class PendingUnit:
     """A pod or gang that takes turns in the queue, and is a `Nominee` and `Waiting`."""
 
-    __slots__ = ("context", "core", "failures", "nomination", "rank", "refused")
+    __slots__ = ("context", "core", "failures", "nomination", "rank", "refusals", "refused")
 
     awaits_moves_in = NOMINATION
 
@@ -59,6 +60,8 @@ class PendingUnit:
         self.core = context.core
         self.rank = rank
         self.failures = 0
+        self.refusals: BindRefusals | None = None
+        """Forgotten when one of its pods is edited."""
         self.nomination: HoldSet[Any] | None = None
         self.refused: Refused | None = None
         """Set while it lacks only room, and has none promised."""
@@ -72,6 +75,15 @@ class PendingUnit:
         config = self.core.config
         first, longest = config.pod_initial_backoff_seconds, config.pod_max_backoff_seconds
         return backoff_seconds(self.failures, first, longest)
+
+    @property
+    def is_barred(self) -> bool:
+        """Whether its binds are refused so steadily that it gets no room from others."""
+        return self.refusals is not None and self.refusals.bars_preemption
+
+    def note_refusal(self, placed: PlacedPod, status: Status) -> None:
+        self.refusals = self.refusals or BindRefusals()
+        self.refusals.note(status, placed.pod.metadata.name, placed.row.name)
 
     def attempt(self) -> int:
         raise NotImplementedError
@@ -107,6 +119,8 @@ class PendingUnit:
     def take_turn(self, unit: Unit, known: Shortfall | None = None) -> Shortfall | None:
         """Ask for room, and then bind, wait or block. Return why the unit did not fit."""
         self.refused, rights = None, self.rights(unit)
+        if self.is_barred:
+            rights = rights._replace(may_displace=False, may_preempt=False)
         try:
             match self.core.cycle.schedule(self, unit, self.seat, rights, known):
                 case Seated(seats):
@@ -142,7 +156,7 @@ class PendingUnit:
         if (plan := refused.failed_plan) is not None:
             reasons = {**plan.refusal.nodes_by_reason, **refusal.nodes_by_reason}
             refusal = refusal._replace(nodes_by_reason=reasons)
-        self.refused = refused if refused.lacks_only_room else None
+        self.refused = refused if refused.lacks_only_room and not self.is_barred else None
         is_stranger = core.cycle.is_stranger(unit)
         is_free_only = is_stranger and not core.cycle.outranks_some(unit)
         need = self.need(unit, refusal, free_room_only=is_free_only)
@@ -184,6 +198,11 @@ class PendingUnit:
         was_judged = refused.refusal.message.startswith("0/")
         if not (was_judged and self.core.cycle.is_preemption_on(refused.unit)):
             return message
+        if self.refusals is not None and self.is_barred:
+            return (
+                f"{message} preemption: it evicts nobody, as its binds were refused twice "
+                f"({self.refusals.message}); remove the cause, then edit or recreate the pod."
+            )
         if not rights.may_preempt:
             return f"{message} preemption: not eligible due to preemptionPolicy=Never."
         why = self.describe_failed_plan(refused.unit, refused.failed_plan)

@@ -84,7 +84,7 @@ class PendingPod(PendingUnit):
         return self._unit_of(self.core.applicant(self.pod))
 
     def units(self) -> list[Unit]:
-        is_open = self.is_pending and self.goes_singly and not self.is_committed
+        is_open = self.is_pending and self.goes_singly and not (self.is_committed or self.is_barred)
         return [self.next_unit()] if is_open and self.nomination is None else []
 
     def rights(self, unit: Unit) -> Rights:
@@ -130,6 +130,7 @@ class PendingPod(PendingUnit):
         return (
             self.gang is None
             and self._may_preempt()
+            and self.refusals is None
             and self.core.cycle.is_stranger(unit)
             and self.core.placer.profile(unit.pod_sets[0].who.shape).plugin_filters is None
         )
@@ -144,6 +145,7 @@ class PendingPod(PendingUnit):
             return
         self.is_committed = False
         if self.is_pending:
+            self.note_refusal(placed, status)
             self.context.statuses.nominate(self.pod, "")
             self.back_off(status)
             if self.gang is not None:

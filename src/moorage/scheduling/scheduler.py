@@ -115,6 +115,7 @@ class Scheduler:
             before, known.pod = known.pod, new
             if not _differ(before, new):
                 return
+            self._forget_refusals(known)
         if gang is not (known.gang.gang if known.gang else None):
             known.leave_queue()
             known.rank = (-(new.spec.priority or 0), new.metadata.created_at, known.rank[2])
@@ -135,6 +136,11 @@ class Scheduler:
                     self.core.preemption.evictor.cancel_for(gang.nomination)
         if gone.gang is not None:
             self.gang_queue.assign(gone, None)
+
+    def _forget_refusals(self, edited: PendingPod) -> None:
+        own, edited.refusals = self.gang_queue.of(edited), None
+        for gang in self.gang_queue.tied_to(own)[0] if own else ():
+            gang.refusals = None
 
     def _is_ours(self, pod: Pod) -> bool:
         return not (
