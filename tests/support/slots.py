@@ -19,7 +19,9 @@ def no_stranger_takes_a_slot(scene):
             slots.setdefault(node, Counter()).update(asked)
     for name, node, pods in scene.touched():
         # A slot gives way to a DaemonSet's pod, and moves.
-        counted = (key for key, pod in pods.items() if not (key in scene.placed and _is_daemon(pod)))
+        counted = (
+            key for key, pod in pods.items() if not (key in scene.placed and _is_daemon(pod))
+        )
         used = sum((scene.requests[key] for key in counted), Counter())
         for resource in ("cpu", "memory"):
             held = slots.get(name, {}).get(resource, 0)

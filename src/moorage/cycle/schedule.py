@@ -30,7 +30,8 @@ class Rights(NamedTuple):
     """Its own, whose members it never evicts."""
 
     def preemptor(self, unit: Unit) -> Preemptor:
-        return Preemptor(unit.priority, self.may_evict, self.gangs)
+        may_evict = self.may_evict if self.may_preempt else lambda _: False
+        return Preemptor(unit.priority, may_evict, self.gangs)
 
 
 class Nominee(Protocol):
@@ -116,10 +117,12 @@ class Cycle:
         refused = Refused(unit, placed)
         if not (refused.lacks_only_room and self.outranks_some(unit)) or self.awaits_nodes(unit):
             return refused
-        if rights.may_displace and (seats := self._displacement.displace(unit, seat)):
+        displace, lesser = self._displacement.displace, self._displacement.lesser
+        if rights.may_displace and (seats := displace(unit, seat)):
             return Seated(seats)
 
-        while rights.may_preempt:
+        # One that may evict nobody still takes a lesser nomination whose victims are leaving.
+        while rights.may_preempt or (rights.may_displace and lesser(unit.owner, unit.priority)):
             plan = self._preemption.plan(unit, rights.preemptor(unit))
             if isinstance(plan, Shortfall):
                 return refused._replace(failed_plan=plan)
