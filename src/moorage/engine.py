@@ -161,6 +161,7 @@ class Engine:
             for name, feature in self.features.items():
                 self._try(f"load {name}", feature.load)
             restore(self.core.holds, self._cluster.on_fault)
+            self._step_stage(self.core.hold_upkeep)
             for name in ("scheduling", "queueing", "provisioning"):
                 self._try(f"start {name}", getattr(self.features.get(name), "start", lambda: None))
 

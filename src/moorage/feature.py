@@ -117,6 +117,16 @@ class Waiter(NamedTuple):
     """As of the call, the best first; none if it lacks more than room, or waits no longer."""
 
 
+class Admitter(Protocol):
+    """What queueing tells placement and moves about the pods that it admits."""
+
+    def as_placed(self, pod: Pod) -> Pod:
+        """Add to a pending pod what binds it but cannot be written into it, such as a flavor."""
+
+    def why_not_readmitted(self, pod: Pod) -> str:
+        """Say why a running pod's replacement might get no quota; empty if all is well."""
+
+
 class Stage(Protocol):
     """It listens to the store and the ledger from when it is made, but acts only in `step`."""
 
@@ -191,10 +201,8 @@ class Core:
         """Each lists one feature's units that could take up room that is being freed."""
         self.supply: NodeSupply | None = None
         """`None` unless provisioning is on."""
-        self.as_placed: Callable[[Pod], Pod] | None = None
-        """Adds to a pending pod what binds it but cannot be written into it, such as a flavor."""
-        self.why_not_readmitted: Callable[[Pod], str] = lambda _: ""
-        """Why a running pod's replacement might get no quota; empty if it needs none or would."""
+        self.admitter: Admitter | None = None
+        """`None` unless queueing is on."""
         # Serving that one by accident would race with the cluster's own scheduler.
         profiles = {each.scheduler_name for each in self.config.profiles} - {DEFAULT_SCHEDULER}
         names = settings.scheduler_names
@@ -204,9 +212,12 @@ class Core:
         return self._served is None or (scheduler_name or DEFAULT_SCHEDULER) in self._served
 
     def applicant(self, pod: Pod, *, is_stand_in: bool = False) -> Applicant:
-        if self.as_placed is not None:
-            pod = self.as_placed(pod)
+        if self.admitter is not None:
+            pod = self.admitter.as_placed(pod)
         return Applicant(pod, self.shapes.of(pod), is_stand_in)
+
+    def why_not_readmitted(self, pod: Pod) -> str:
+        return self.admitter.why_not_readmitted(pod) if self.admitter else ""
 
     def waiting(self) -> Iterator[Waiting]:
         for feature in self.features:

@@ -278,7 +278,7 @@ def move_has_a_place(pod, known):
 def eviction_makes_room(victim, known, past):
     """A pod of higher priority is nominated, and fits once all that it may evict are gone."""
     gang = m.labels_of(victim).get(GANG)
-    if gang in past.cut:
+    if gang in past.cut or _goes_for_a_workload(victim, known):
         return
     # A gang may go whole, and a victim's own Bind may be in doubt.
     is_anywhere = gang or not m.node_of(victim)
@@ -297,6 +297,18 @@ def eviction_makes_room(victim, known, past):
             if (fits or node in past.troubled) and _may_start(pod, known, past):
                 return
     yield f"pod {m.name_of(victim)} is evicted for no pod that would then fit"
+
+
+def _goes_for_a_workload(victim, known):
+    """The victim is unqueued, and a Workload of higher pod priority is on record as preempting."""
+    return not workload_of(victim, known) and any(
+        condition["reason"] == "WaitingForPreemptedWorkloads"
+        and CLASSES.get(pod_set["template"]["spec"].get("priorityClassName"), 0)
+        > victim["spec"]["priority"]
+        for each in known["Workload"]
+        for condition in m.dig(each, "status", "conditions", default=[])
+        for pod_set in each["spec"]["podSets"]
+    )
 
 
 def _nominees(known):

@@ -52,7 +52,13 @@ TOGETHER = [
 ]
 FLAVORED = [*ZONES, k.flavor(nodeLabels={b.ZONE: "b"}), *k.queue(cpu=4), k.pod("p", gated=False)]
 BOOKED = [NODE, p.pod_template("r", cpu=4), p.request("r", p.CHECK, r=1), STRANGER]
-UNSTARTED = [NODE, *QUEUE, k.job("j", 4, **g.joining("g", labels={GANG: "g"})), STRANGER]
+UNSTARTED = [
+    NODE,
+    *QUEUE,
+    g.group("g", 3),
+    k.job("j", 2, parallelism=2, **g.joining("g", labels={GANG: "g"})),
+    STRANGER,
+]
 TWO_JOBS = [b.node("n0", cpu=8), *QUEUE, k.job("one", 3), k.job("two", 3)]
 UNGATED = [NODE, *QUEUE, k.pod("greedy", 1, queue="missing", gated=False)]
 GROWING = [p.group(boot="5s"), b.pod("p", cpu=1), p.settings(scaleDownUnneededTime="1m")]

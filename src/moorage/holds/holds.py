@@ -116,7 +116,9 @@ class Holds:
         self.add(held, seats)
         if awaits is not None:
             pods = (*awaits, *self.departures.leaving(self._watched.get(held, ())))
-            if due := max((self.departures.overdue_at(each.pod) for each in pods), default=None):
+            due = max((self.departures.overdue_at(each.pod) for each in pods), default=0.0)
+            # With no pods of its own to await, it does not count on one that is overdue already.
+            if awaits or due > self._cluster.clock.now:
                 held.deadline = self._cluster.clock.at(due, partial(self.end, held))
         self._tell_others(held, Change.OPENED)
         return held

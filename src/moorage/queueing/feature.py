@@ -1,16 +1,52 @@
 """Puts the parts together, and steps them in order."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
-from moorage.feature import Core, Waiting
+from moorage.cluster.tasks import Task
+from moorage.feature import Core, Waiter, Waiting, Want
+from moorage.holds.hold_set import HoldSet, Seats
+from moorage.holds.policy import PLACE
 from moorage.kube.kueue import QUEUE_NAME, LocalQueue
 from moorage.kube.pod import Pod
+from moorage.ledger.occupants import PlacedPod
+from moorage.placement.units import Unit
+from moorage.queueing.admission.flavors import AdmissionPlan
+from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.config import read_config
 from moorage.queueing.jobs.pods import PodOwner
 from moorage.queueing.lifecycle import WorkloadLifecycle
 from moorage.queueing.overview import Overview
-from moorage.queueing.quota.queues import Queues
+from moorage.queueing.quota.backlog import EquivalenceClass
+from moorage.queueing.quota.queues import ClusterQueueState, Queues
 from moorage.queueing.quota.status import QueueStatuses
+
+
+class _WaitingClass:
+    """The head of one equivalence class, as those who could make room for it see it."""
+
+    refused = None
+    """A Workload gets new nodes only through a provisioning check."""
+    awaits_moves_in = PLACE
+
+    def __init__(
+        self, admission: Admission, class_: EquivalenceClass, queue: ClusterQueueState
+    ) -> None:
+        self.rank = class_.rank
+        self._admission = admission
+        self._class = class_
+        self._queue = queue
+        self._plans: list[AdmissionPlan] = []
+
+    def units(self) -> list[Unit]:
+        plans = self._admission.plans_but_for_room(self._class, self._queue)
+        self._plans += plans
+        return [each.unit for each in plans]
+
+    def await_moves(self, unit: Unit, seats: Seats, movers: list[PlacedPod]) -> HoldSet[Any]:
+        plan = next(each for each in self._plans if each.unit.pod_sets is unit.pod_sets)
+        return self._admission.pending.await_moves(plan, seats, movers)
 
 
 class Queueing:
@@ -27,9 +63,8 @@ class Queueing:
         self._statuses = QueueStatuses(core.cluster, self._queues)
         self.overview = Overview(self._queues, self._admission.decide, self._lifecycle.states)
         """Quota, use and who waits for what."""
-        core.as_placed = self._places.as_placed
-        core.why_not_readmitted = self._why_not_readmitted
-        core.restorers.append(self._follow_objects)
+        core.admitter = self
+        core.waiters.append(self._waiters)
 
     @property
     def is_busy(self) -> bool:
@@ -37,7 +72,7 @@ class Queueing:
             self._queues.is_stale
             or self._lifecycle.ownership.is_busy
             or bool(self._lifecycle.gangs.changed)
-            or self._places.is_busy
+            or bool(self._places.offered)
             # Pending pods, too, wait for the step in which the Workloads are there.
             or (
                 len(self._cluster.outbox) > 0
@@ -46,10 +81,10 @@ class Queueing:
             )
         )
 
-    def start(self) -> None:
+    def load(self) -> None:
         if self._core.supply is not None:
             self._core.supply.listeners.append(self._admission.note_new_room)
-        self.catch_up()
+        self._follow_objects()
 
     def step(self) -> None:
         self.catch_up()
@@ -59,20 +94,46 @@ class Queueing:
             self._admission.step()
         self._statuses.publish()
 
-    def load(self) -> None:
-        pass
+    def waiting(self) -> Iterator[Waiting]:
+        for queue in self._queues.by_name.values():
+            for class_ in queue.backlog.classes:
+                yield _WaitingClass(self._admission, class_, queue)
 
-    def waiting(self) -> Iterable[Waiting]:
-        """None: a Workload gets new nodes only through a provisioning check."""
-        return ()
+    def _waiters(self) -> Iterator[Waiter]:
+        for each in self.waiting():
+            yield Waiter(each.rank, partial(self._wants, each))
+
+    def _wants(self, waiting: Waiting) -> list[Want]:
+        holds, tasks = self._core.holds, self._cluster.tasks
+
+        def adopt(
+            unit: Unit, seats: Seats, movers: list[PlacedPod], then: Callable[[], object]
+        ) -> None:
+            def record() -> Task[None]:
+                if (yield from holds.on_record(waiting.await_moves(unit, seats, movers))):
+                    then()
+
+            tasks.start(record(), doing="record the room of", about=unit.owner)
+
+        return [
+            Want(unit, holds.seat(PLACE, unit, waits=True), partial(adopt, unit))
+            for unit in waiting.units()
+        ]
 
     def catch_up(self) -> None:
         """Take in the news, and admit nothing."""
         self._follow_objects()
+        if self._core.holds.short:
+            # Those that have quota get their missing places before anybody else is admitted.
+            self._core.hold_upkeep.step()
+            self._lifecycle.step()
         self._places.step()
 
-    def _why_not_readmitted(self, pod: Pod) -> str:
-        """A single pod's quota goes with it, and its replacement queues behind those who wait."""
+    def as_placed(self, pod: Pod) -> Pod:
+        return self._places.as_placed(pod)
+
+    def why_not_readmitted(self, pod: Pod) -> str:
+        # A single pod's quota goes with it, and its replacement queues behind those who wait.
         owner = self._lifecycle.ownership.owner_of(pod)
         if not isinstance(owner, PodOwner) or not owner.is_managed:
             return ""

@@ -18,14 +18,16 @@ from moorage.queueing.admission.eviction import WorkloadEvictions
 from moorage.queueing.admission.flavors import amounts_of
 from moorage.queueing.admission.gangs import QueuedGangs
 from moorage.queueing.admission.places import WorkloadPlaces
+from moorage.queueing.admission.preemption import PlanningParts
 from moorage.queueing.admission.room import RoomFinder
 from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.admission.status import WorkloadStatusWriter
+from moorage.queueing.admission.unqueued import UnqueuedPods
 from moorage.queueing.config import QueueingConfig
 from moorage.queueing.jobs.owner import SOURCE, WorkloadOwner, namespace_labels
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
-from moorage.queueing.workloads.demand import Demands
+from moorage.queueing.workloads.demand import Demands, pod_set_key
 from moorage.queueing.workloads.manifests import without_finalizer
 from moorage.queueing.workloads.refusal import (
     AdmissionRefusal,
@@ -57,11 +59,11 @@ class WorkloadLifecycle:
         self._status_writer = WorkloadStatusWriter(cluster, config, queues)
         self.ownership = Ownership(core, config)
         self.gangs = QueuedGangs(core, self.ownership, self._on_verdict)
-        self.room = room = RoomFinder(core, queues, self.gangs)
+        room = RoomFinder(core, queues, self.gangs)
         self.places = WorkloadPlaces(core, queues, self.ownership, room, self.review)
-        self.admission = Admission(
-            core, queues, self.gangs, room, self.places, self._status_writer, self.review
-        )
+        unqueued = UnqueuedPods(core, self.ownership, self.gangs, room)
+        parts = PlanningParts(core, queues, self.gangs, room, unqueued)
+        self.admission = Admission(parts, self.places, self._status_writer, self.review)
         self.admission.blocks_on_unready = bool(
             config.pods_ready and config.pods_ready.blocks_admission
         )
@@ -86,8 +88,7 @@ class WorkloadLifecycle:
             self.admission.dequeue(state)
             self.review(state)
         for state in queue.holders:
-            assert state.quota is not None
-            state.quota.is_void = True
+            self.admission.pending.give_up(state)
             self.review(state)
 
     def review_checked(self) -> None:
@@ -267,7 +268,9 @@ class WorkloadLifecycle:
                 else {}
             )
             amounts = asked if each.resource_usage is None else each.resource_usage
-            pod_sets[each.name] = AssignedPodSet(each.name, count, each.flavors, amounts)
+            pod_sets[each.name] = AssignedPodSet(
+                each.name, count, each.flavors, amounts, pod_set_key(state.workload, each.name)
+            )
         reserved = state.condition("QuotaReserved")
         since = (reserved.changed_at if reserved else 0.0, next(self._adoptions))
         state.quota, state.obstacle = (
@@ -279,7 +282,7 @@ class WorkloadLifecycle:
         )
         state.rank = self._rank(state)
         self._queues.post(state)
-        self.places.restore(state)
+        self.places.adopt(state)
 
     def _reconcile(self, owner: WorkloadOwner) -> None:
         state = owner.state
@@ -326,13 +329,14 @@ class WorkloadLifecycle:
         quota = state.quota
         assert quota is not None
         if quota.phase is QuotaPhase.PENDING:
-            quota.is_void |= self._admissible_to(state) is not self._queues.charged(state)
-            quota.is_void |= bool(state.gang and state.gang.obstacle)
+            is_barred = state.gang is not None and state.gang.obstacle is not None
+            if is_barred or self._admissible_to(state) is not self._queues.charged(state):
+                self.admission.pending.give_up(state)
             return
         self._evictions.judge(state)
         if self._queues.post(state):
             self.admission.note_freed(self._queues.charged(state))
-            self.places.trim(state)
+        self.places.follow(state)
         if self.admission.blocks_on_unready:
             workload = state.workload
             is_starting = quota.phase is QuotaPhase.DECIDED or workload.has("Admitted")

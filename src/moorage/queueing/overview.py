@@ -138,10 +138,14 @@ class _Memo:
 
 
 def _passing(plan: AdmissionPlan) -> AdmissionRefusal:
-    if plan.victims is None:
+    if plan.preemption is None:
         return _FITS
     victims = tuple(each.state.workload.ref for each in plan.victims)
     message = f"it fits once {len(victims)} other Workload(s) and all leaving pods are gone"
+    if pods := len(plan.preemption.pods):
+        message = (
+            f"it fits once {len(victims)} other Workload(s) and {pods} unqueued pod(s) are gone"
+        )
     return AdmissionRefusal(AdmissionStage.ORDER, "PendingEvaluation", message, waits_for=victims)
 
 

@@ -6,9 +6,8 @@ from moorage.cluster.gangs import Gang
 from moorage.cluster.work import WORK_PER_STEP
 from moorage.cycle.queue import SchedulingQueue
 from moorage.feature import Core
-from moorage.kube.pod import SHARE, Pod
+from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GangKey
-from moorage.kube.reservation import NOMINATED
 from moorage.placement.contracts import PluginFailed
 from moorage.reservations.gangs import ReservationGangs
 from moorage.reservations.holds import ReservationHolds

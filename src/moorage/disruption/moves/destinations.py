@@ -1,6 +1,6 @@
 """Asks placement where a running pod could go, as if it had left its node."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -33,8 +33,7 @@ class Replacements(Protocol):
 
     def applicant(self, pod: Pod, *, is_stand_in: bool = False) -> Applicant: ...
 
-    @property
-    def why_not_readmitted(self) -> Callable[[Pod], str]: ...
+    def why_not_readmitted(self, pod: Pod) -> str: ...
 
 
 class Destinations:

@@ -187,7 +187,7 @@ class VictimEvictor:
             if plan.victims and (other := self._by_victim.get(placed)) is not None
         ]
         eviction = self._make(plan.victims, plan.broken, on_failure)
-        eviction.counts_on = earlier
+        eviction.counts_on = [fate for fate in earlier if not fate.is_settled]
         return eviction
 
     def tie(self, eviction: VictimEviction, held: HoldSet[Any]) -> None:

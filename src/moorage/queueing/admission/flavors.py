@@ -1,5 +1,6 @@
 """Gives each pod set its flavors, with quota, room and victims decided together."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,19 +12,20 @@ from moorage.kube.kueue import ResourceFlavor, ResourceGroup
 from moorage.kube.quantity import PODS, format_amount
 from moorage.placement.applicant import Applicant
 from moorage.placement.refusal import Reason, Refusal
+from moorage.placement.units import Unit
 from moorage.placement.waiting import Need
 from moorage.queueing.admission.batch import Batch
 from moorage.queueing.admission.bounds import could_reach
-from moorage.queueing.admission.gangs import QueuedGangs
-from moorage.queueing.admission.room import BatchPods, Crowded, RoomFinder
+from moorage.queueing.admission.preemption import PlanningParts, PreemptionSearch, may_take_unqueued
+from moorage.queueing.admission.room import BatchPods, Crowded
+from moorage.queueing.admission.vacancy import WorkloadPreemption
 from moorage.queueing.admission.victims import (
     PreemptionReason,
     WorkloadVictim,
-    WorkloadVictimSearch,
     has_policy,
     is_entitled,
 )
-from moorage.queueing.quota.queues import ClusterQueueState, Queues
+from moorage.queueing.quota.queues import ClusterQueueState
 from moorage.queueing.workloads.demand import Demand, FlavorChoice, objection
 from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage, Shortage
 from moorage.queueing.workloads.state import WorkloadState
@@ -31,6 +33,7 @@ from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 _MOST_TRIALS = 256
 """Combinations of flavors that are tried on the nodes, for one pod set."""
+_MOST_HORIZONS = 4
 
 
 class FlavorMode(IntEnum):
@@ -54,10 +57,22 @@ class AdmissionPlan:
     pods: BatchPods
     levels: Mapping[FlavorResource, int]
     """How far it borrows, once its victims are gone."""
-    victims: Sequence[WorkloadVictim] | None = None
-    """`None` if it fits at once. Empty if it waits only for pods that are leaving."""
+    preemption: WorkloadPreemption | None = None
+    """`None` if it fits at once."""
     short: Sequence[FlavorResource] = ()
-    needs_their_room: bool = False
+    """What it preempts for."""
+
+    @property
+    def victims(self) -> Sequence[WorkloadVictim]:
+        return self.preemption.victims if self.preemption else ()
+
+    @property
+    def unit(self) -> Unit:
+        """All the pods that need places, in the name of the batch's head."""
+        units = self.pods.units
+        return (
+            units[0] if len(units) == 1 else self.pods.unit_of(self.batch.head, self.pods.pod_sets)
+        )
 
     @property
     def level(self) -> int:
@@ -66,12 +81,12 @@ class AdmissionPlan:
     def fits_beside(
         self, queue: ClusterQueueState, kept: list[tuple[ClusterQueueState, Usage]]
     ) -> bool:
-        with _supposing(_without(self.victims or ()) + [(each, usage, 1) for each, usage in kept]):
+        with _supposing(_without(self.victims) + [(each, usage, 1) for each, usage in kept]):
             return queue.fits(self.usage)
 
     def judged_by(self, keys: Sequence[FlavorResource]) -> tuple[FlavorMode, int]:
         level = max(self.levels[key] for key in keys)
-        if self.victims is None or not any(key in self.short for key in keys):
+        if not any(key in self.short for key in keys):
             return FlavorMode.FITS, level
         at_home = any(victim.reason is PreemptionReason.OWN_QUEUE for victim in self.victims)
         return FlavorMode.PREEMPTS if at_home else FlavorMode.RECLAIMS, level
@@ -89,6 +104,8 @@ class Denial(NamedTuple):
     """Nothing tells when it would be worth another try."""
     is_simple: bool = False
     """Whether it was about one pod set of one Workload."""
+    until: float | None = None
+    """When the next pod that it could evict loses its protection."""
 
 
 def amounts_of(queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping[str, int]:
@@ -103,10 +120,11 @@ def amounts_of(queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping
 class AdmissionPlanner:
     """Finds the way to admit a batch. It changes nothing: the caller commits the plan."""
 
-    def __init__(self, queues: Queues, gangs: QueuedGangs, room: RoomFinder) -> None:
-        self.queues = queues
-        self.gangs = gangs
-        self.room = room
+    def __init__(self, parts: PlanningParts) -> None:
+        self.parts = parts
+        self.queues = parts.queues
+        self.gangs = parts.gangs
+        self.room = parts.room
 
     def plan(self, state: WorkloadState, queue: ClusterQueueState) -> AdmissionPlan | Denial:
         """Plan for as many of the Workload's pods as can be admitted, by bisection."""
@@ -119,17 +137,28 @@ class AdmissionPlanner:
             return _Search(self, batch).run(counts)
 
         best = without(0)
-        if isinstance(best, AdmissionPlan) or not total:
-            return best
-        # If even the least it would take fails, that is what the user must make room for.
-        best, fails, fits = without(total), 0, total
-        while isinstance(best, AdmissionPlan) and fits - fails > 1:
-            middle = (fails + fits) // 2
-            if isinstance(found := without(middle), AdmissionPlan):
-                best, fits = found, middle
-            else:
-                fails = middle
-        return best
+        if isinstance(best, Denial) and total:
+            # If even the least it would take fails, that is what the user must make room for.
+            best, fails, fits = without(total), 0, total
+            while isinstance(best, AdmissionPlan) and fits - fails > 1:
+                middle = (fails + fits) // 2
+                if isinstance(found := without(middle), AdmissionPlan):
+                    best, fits = found, middle
+                else:
+                    fails = middle
+        return best if isinstance(best, Denial) or not best.preemption else self._hasten(best)
+
+    def _hasten(self, plan: AdmissionPlan) -> AdmissionPlan:
+        """Replace a plan that takes over ten minutes by one that is sooner, in any flavor."""
+        departures, counts = self.parts.core.departures, [each.count for each in plan.choices]
+        for _ in range(_MOST_HORIZONS):
+            free_at = plan.preemption.free_at if plan.preemption else -math.inf
+            if (horizon := departures.worth_evicting_by(free_at)) is None:
+                break
+            if isinstance(sooner := _Search(self, plan.batch, horizon).run(counts), Denial):
+                break
+            plan = sooner
+        return plan
 
     def plans_but_for_room(
         self, state: WorkloadState, queue: ClusterQueueState
@@ -145,16 +174,19 @@ class AdmissionPlanner:
 class _Search:
     """One try to give flavors to a batch's asks in turn, and the reasons that it meets."""
 
-    def __init__(self, planner: AdmissionPlanner, batch: Batch) -> None:
+    def __init__(self, planner: AdmissionPlanner, batch: Batch, gone_by: float = math.inf) -> None:
+        self._planner = planner
+        self._gone_by = gone_by
         self._batch = batch
         self._queue = batch.queue
         """That of the ask whose turn it is."""
         self._first = 0
         """The number of asks before it that are charged to other ClusterQueues."""
         self._queues = planner.queues
-        self._gangs = planner.gangs
         self._room = planner.room
         self._claim: Usage | None = None
+        self._evicts_below: int | None = None
+        """The pod priority with which it could take room from unqueued pods."""
         self._unseated: dict[object, Applicant] = {}
         self._reasons_of_nodes: dict[Reason, int] = {}
         self._start_pod_set()
@@ -180,7 +212,11 @@ class _Search:
                 claim = self._claim if ask.queue is self._batch.queue else None
                 is_simple = len(self._batch.members) == len(counts) == 1
                 return Denial(
-                    self._refusal(ask.demand.name), claim, self._need(), is_simple=is_simple
+                    self._refusal(ask.demand.name),
+                    claim,
+                    self._need(),
+                    is_simple=is_simple,
+                    until=self._until(),
                 )
             self._start_pod_set()
         assert plan is not None
@@ -278,7 +314,10 @@ class _Search:
             self._note_crowded(choices[-1], pods, crowded)
             if crowded.is_hopeless:
                 return None
-        may_preempt = has_policy(queue) and queue is self._batch.queue
+        may_evict = not short and may_take_unqueued(self._planner.parts, self._batch, pods)
+        if may_evict:
+            self._evicts_below = pods.units[0].priority
+        may_preempt = (may_evict or has_policy(queue)) and queue is self._batch.queue
         plan = self._preempt(choices, pods, usage, short) if may_preempt else None
         if plan is None and short and self._claim is None:
             self._claim = usage
@@ -291,34 +330,18 @@ class _Search:
         usage: Usage,
         short: list[FlavorResource],
     ) -> AdmissionPlan | None:
-        """Where room is what lacks, all that it asks for counts as being in short supply."""
+        """Plan for a choice of flavors that lacks the quota in `short`, or else only room."""
         queue, preemptor = self._queue, self._batch.preemptor
-        asked = [key for key, amount in usage.items() if amount]
         shortages = ([self._shortage(key, usage[key])] for key in short)
         if not all(could_reach(preemptor, queue, each, self._queues.leaving) for each in shortages):
             return None
-        met_quota = False
-        with self._room.vacancy(pods, is_crowded=not short) as vacancy:
-            for keys in (short, asked) if short and short != asked else (asked,):
-                if not all(is_entitled(queue, key, usage[key]) for key in keys):
-                    break
-                search = WorkloadVictimSearch(
-                    preemptor,
-                    queue,
-                    usage,
-                    keys,
-                    self._queues.leaving,
-                    self._gangs.kin_of(preemptor),
-                )
-                if (victims := search.run(vacancy.fits_without)) is not None:
-                    levels = self._levels(usage, victims)
-                    return AdmissionPlan(
-                        self._batch, choices, usage, pods, levels, victims, keys, vacancy.is_needed
-                    )
-                if not search.met_quota:
-                    break
-                met_quota = True
-        if met_quota and short:
+        search = PreemptionSearch(
+            self._planner.parts, self._batch, pods, usage, short, self._gone_by
+        )
+        if (found := search.run()) is not None:
+            levels = self._levels(usage, found.victims)
+            return AdmissionPlan(self._batch, choices, usage, pods, levels, found, search.keys)
+        if search.met_quota and short:
             self._note_crowded(choices[-1], pods, _despite_preemption(self._room.lack(pods)))
         return None
 
@@ -330,8 +353,13 @@ class _Search:
         if not self._unseated:
             return None
         members = list(self._unseated.values())
-        is_for_free_room = not has_policy(self._queue) and all(map(self._room.is_stranger, members))
+        may_preempt = self._evicts_below is not None or has_policy(self._queue)
+        is_for_free_room = not may_preempt and all(map(self._room.is_stranger, members))
         return Need(members, Refusal("", self._reasons_of_nodes), free_room_only=is_for_free_room)
+
+    def _until(self) -> float | None:
+        candidates, priority = self._planner.parts.core.preemption.candidates, self._evicts_below
+        return None if priority is None else candidates.next_exposure(priority)
 
     def _note(self, reason: str, text: str) -> None:
         self._reasons.add(reason)
@@ -394,9 +422,7 @@ class _QuotaSurvey(_Search):
         has_quota = all(each <= self._queue.available(key) for key, each in usage.items() if each)
         if not has_quota or self._room.is_hopeless(pods):
             return None
-        plan = AdmissionPlan(
-            self._batch, choices, usage, pods, self._levels(usage, ()), (), needs_their_room=True
-        )
+        plan = AdmissionPlan(self._batch, choices, usage, pods, self._levels(usage, ()))
         if len(choices) < len(self._batch.asks):
             return plan
         self.plans.append(plan)

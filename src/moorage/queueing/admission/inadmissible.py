@@ -42,10 +42,13 @@ class Inadmissible:
     def __init__(self, core: Core, queues: Queues) -> None:
         self._clock = core.cluster.clock
         self._queues = queues
+        core.preemption.candidates.listeners.append(self._on_new_victims)
         self.due: WorkQueue[ClusterQueueState] = WorkQueue(self._clock)
         """The queues that may have a head to try."""
         self._records: dict[EquivalenceClass, _Record] = {}
         self._crowded: WaitingRoom[EquivalenceClass] = WaitingRoom(core.placer, core.cluster.store)
+        self._evicting: dict[EquivalenceClass, None] = {}
+        """The classes that lack room, and may take it from others."""
         self._outranked: dict[EquivalenceClass, None] = {}
         self._freed: WorkQueue[CohortTree] = WorkQueue(self._clock)
         self._undecided: WorkQueue[CohortTree] = WorkQueue(self._clock)
@@ -67,6 +70,10 @@ class Inadmissible:
             self._outranked[class_] = None
         if denial.need is not None:
             self._crowded.add(class_, class_.rank, denial.need)
+            if not denial.need.free_room_only:
+                self._evicting[class_] = None
+        if denial.until is not None:
+            self._clock.at(denial.until, partial(self._reopen, class_), awaited=True)
         if denial.is_blind or (denial.need and Subject.PLUGIN in denial.need.refusal.subjects):
             self._clock.after(RETRY_SECONDS, partial(self._reopen, class_))
 
@@ -76,6 +83,7 @@ class Inadmissible:
         if record is None:
             return
         self._crowded.remove(class_)
+        self._evicting.pop(class_, None)
         self._outranked.pop(class_, None)
         if class_.equivalence_key is STRICT and record.denial.claim:
             for other in list(self._outranked):
@@ -124,6 +132,10 @@ class Inadmissible:
                 del self._thresholds[tree]
                 for queue in tree.queues:
                     self._look_at(queue, with_borrowers=True)
+
+    def _on_new_victims(self) -> None:
+        for class_ in list(self._evicting):
+            self._reopen(class_)
 
     def _look_at(self, queue: ClusterQueueState, *, with_borrowers: bool) -> None:
         for class_ in list(queue.backlog.blocked):

@@ -1,7 +1,7 @@
-"""Asks the nodes whether a Workload's pods fit, now or once some Workloads have left."""
+"""Turns a batch's pod sets into units, and asks the nodes whether those fit."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -11,13 +11,14 @@ from moorage.kube.pod_group import GangKey
 from moorage.kube.provisioning import ATOMIC_SCALE_UP, is_our_class
 from moorage.ledger.arrays import Floats
 from moorage.ledger.columns import View
-from moorage.ledger.occupants import Hold, Occupant, Standing
+from moorage.ledger.occupants import Hold
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.bounds import most_pods
+from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
 from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Refusal
-from moorage.placement.units import PodSet, Shortfall, Unit
+from moorage.placement.units import PodSet, Seat, Shortfall, Unit
 from moorage.placement.verdict import refusal
 from moorage.queueing.admission.batch import Batch
 from moorage.queueing.admission.checks import is_managed, parameters_for
@@ -30,6 +31,7 @@ FOR_PLACES = Scope(takes=frozenset({RESERVATION, SLOT}))
 """A place may lie in a Reservation that its pods own, or in a booking that they consume."""
 
 _FEW_PODS = 4
+_HIGHEST_PRIORITY = 2**31
 
 
 class BatchPods(NamedTuple):
@@ -47,7 +49,14 @@ class BatchPods(NamedTuple):
         return [pod_set for unit in self.units for pod_set in unit.pod_sets]
 
     def owner_of(self, pod_set: PodSet) -> WorkloadState:
-        return self.owners[pod_set.who.pod.metadata.uid]
+        return self.owners[pod_set.key]
+
+    def unit_of(self, state: WorkloadState, pod_sets: Sequence[PodSet]) -> Unit:
+        """Return a unit of some of these pods, for a hold set in one Workload's name."""
+        if len(self.owners) == len(self.units) == 1:
+            return self.units[0]
+        priority = min((each.priority for each in self.units), default=0)
+        return Unit(state.workload.ref, pod_sets, priority=priority, scope=FOR_PLACES)
 
 
 class Crowded(NamedTuple):
@@ -60,6 +69,8 @@ class Crowded(NamedTuple):
 
 
 class RoomFinder:
+    """Places the pods of a batch, or says why they do not fit."""
+
     def __init__(self, core: Core, queues: Queues, gangs: QueuedGangs) -> None:
         self._core = core
         self._placer = core.placer
@@ -77,7 +88,7 @@ class RoomFinder:
         by_workload: dict[WorkloadState, list[FlavorChoice]] = {}
         for state, choice in batch.split(choices):
             by_workload.setdefault(state, []).append(choice)
-        owners, may_order = {}, False
+        owners, may_order, priority = {}, False, _HIGHEST_PRIORITY
         by_gang: dict[GangKey | None, list[PodSet]] = {}
         for state, chosen in by_workload.items():
             if (orders := self._orders_nodes(state, batch.members[state], chosen)) is None:
@@ -86,16 +97,22 @@ class RoomFinder:
             for choice in filter(_needs_places, chosen):
                 gang, who = choice.demand.gang, self.applicant(choice)
                 owners[who.pod.metadata.uid] = state
-                key = gang if gang and self._gangs.rules(gang).topology else None
+                rules = self._gangs.rules(gang) if gang else None
+                own = rules.priority if rules else None
+                priority = min(priority, who.priority if own is None else own)
+                key = gang if rules and rules.topology else None
                 by_gang.setdefault(key, []).append(PodSet(who, choice.count, choice.demand.name))
-        units = [self._unit(batch.head, key, pod_sets) for key, pod_sets in by_gang.items()]
-        if len(units) > 1:
+        units = [
+            Unit(batch.head.workload.ref, pod_sets, priority=priority, scope=FOR_PLACES)
+            for pod_sets in by_gang.values()
+        ]
+        if any(by_gang):
+            units = list(map(self._in_domain, units, by_gang))
             # Pods that may go anywhere come last, or they would take room in the only domain.
             units.sort(key=lambda each: each.topology is None)
         return BatchPods(owners, units, may_order)
 
-    def _unit(self, head: WorkloadState, gang: GangKey | None, pod_sets: list[PodSet]) -> Unit:
-        unit = Unit(head.workload.ref, pod_sets, scope=FOR_PLACES)
+    def _in_domain(self, unit: Unit, gang: GangKey | None) -> Unit:
         if gang is None:
             return unit
         return unit._replace(topology=self._gangs.rules(gang).topology, pins=self._gangs.pins(gang))
@@ -126,7 +143,7 @@ class RoomFinder:
         )
 
     def equivalence_key(self, demand: Demand) -> Hashable:
-        """Equal for pod sets that the nodes answer alike."""
+        """Return a key that is equal for pod sets which the nodes answer alike."""
         shape, who = demand.shape, Applicant(demand.pod, demand.shape, True)
         is_special = (
             demand.depends_on_others or self._placer.profile(shape).plugin_filters is not None
@@ -148,7 +165,7 @@ class RoomFinder:
         return not self._placer.access.to(who, FOR_PLACES)
 
     def lack(self, pods: BatchPods) -> Crowded | None:
-        """Why its pods do not fit now, if they do not."""
+        """Say why the pods do not fit now; `None` if they do."""
         if not pods.pod_sets or (why := self._refusal(pods)) is None:
             return None
         return Crowded(why.message.removesuffix("."), why, self.is_hopeless(pods))
@@ -162,12 +179,16 @@ class RoomFinder:
             for each in pods.pod_sets
         )
 
-    def hold(self, pods: BatchPods, view: View, pod_set: PodSet, spot: Spot) -> Hold:
-        return self._placer.hold(
-            *(pod_set.who, spot, PLACE, pods.owner_of(pod_set).workload.ref),
-            priority=pod_set.who.priority,
-            waits_for_victims=view is View.SOON,
-        )
+    def seat(self, pods: BatchPods, view: View) -> Seat[Hold]:
+        """Return the seat that makes places, each in the name of its pod set's Workload."""
+        waits, unit = view is View.SOON, pods.units[0]
+        if len(pods.owners) == 1:
+            return self._core.holds.seat(PLACE, unit, waits=waits)
+        seats = {
+            key: self._core.holds.seat(PLACE, unit._replace(owner=state.workload.ref), waits=waits)
+            for key, state in pods.owners.items()
+        }
+        return lambda pod_set, spot: seats[pod_set.key](pod_set, spot)
 
     def _refusal(self, pods: BatchPods) -> Refusal | None:
         first, everyone = pods.pod_sets[0].who, sum(each.size for each in pods.pod_sets)
@@ -186,7 +207,7 @@ class RoomFinder:
         return placed.refusal._replace(message=f"{tally} {placed.refusal.message}")
 
     def excess(self, pods: BatchPods, view: View) -> Refusal | None:
-        """By arithmetic alone, so that a large Workload is not placed pod by pod in vain."""
+        """Refuse pods by arithmetic alone, so that many are not placed one by one in vain."""
         columns = self._ledger.columns
         for pod_set in () if pods.may_order else pods.pod_sets:
             if pod_set.size <= _FEW_PODS or not self.is_stranger(pod_set.who):
@@ -200,7 +221,9 @@ class RoomFinder:
 
     def place(self, pods: BatchPods, view: View) -> list[tuple[PodSet, Hold]] | Shortfall:
         """Hold a place for every pod, or for none."""
-        seat, found = partial(self.hold, pods, view), self._last_found
+        if not pods.units:
+            return []
+        seat, found = self.seat(pods, view), self._last_found
         if found and found[0] is pods and found[1] == self._ledger.cursor and view is View.BOTH:
             return [(pods.pod_sets[0], seat(pods.pod_sets[0], found[2]))]
         supply = self._core.supply if pods.may_order else None
@@ -214,76 +237,15 @@ class RoomFinder:
             transaction.keep()
         return places
 
-    def take(
-        self, pods: BatchPods, victims: Sequence[WorkloadState] | None
-    ) -> list[tuple[PodSet, Hold]] | Shortfall:
-        """Keep the places. With `victims`, even none, they count only once those have left."""
-        if victims is None:
-            return self.place(pods, View.BOTH)
-        with self._ledger.transaction() as transaction:
-            vacancy = Vacancy(self, self._core, pods, is_needed=True)
-            vacancy.clear(victims)
-            placed = self.place(pods, View.SOON)
-            vacancy.clear(())
-            transaction.keep()
-        return placed
-
-    @contextmanager
-    def vacancy(self, pods: BatchPods, *, is_crowded: bool) -> Iterator["Vacancy"]:
-        with self._ledger.transaction():
-            yield Vacancy(self, self._core, pods, is_needed=is_crowded)
+    def spots_soon(self, pods: BatchPods) -> list[tuple[PodSet, Spot]]:
+        """Find spots for a single unit once all leaving pods are gone; none if it does not fit."""
+        with suppress(PluginFailed), self._ledger.transaction():
+            seats = self.place(pods._replace(may_order=False), View.SOON)
+            if not isinstance(seats, Shortfall):
+                return [(each, Spot(hold.row, hold.devices, hold.inside)) for each, hold in seats]
+        return []
 
 
 def _needs_places(choice: FlavorChoice) -> bool:
     is_elastic = any(each.metadata.annotations.get(ELASTIC) == "true" for each in choice.applied)
     return choice.count > 0 and not is_elastic
-
-
-class Vacancy:
-    """The nodes as they will be once some Workloads have left. It lives inside a transaction."""
-
-    def __init__(self, room: RoomFinder, core: Core, pods: BatchPods, *, is_needed: bool) -> None:
-        # Its pods may have affinity to a victim's, so room that is there now may not stay.
-        self.is_needed = is_needed or any(
-            each.depends_on_others for state in pods.owners.values() for each in state.demands
-        )
-        """Whether the pods need anybody's room. It is settled by the first question."""
-        self._is_settled = self.is_needed
-        self._room = room
-        self._ledger = core.ledger
-        self._pods_of = pods
-        self._cleared: dict[WorkloadState, list[tuple[Occupant, Standing]]] = {}
-
-    def fits_without(self, states: Sequence[WorkloadState]) -> bool:
-        pods = self._pods_of
-        if not self._is_settled:
-            self.is_needed, self._is_settled = self._room.lack(pods) is not None, True
-        if not (self.is_needed and pods.pod_sets):
-            return True
-        self.clear(states)
-        if self._room.excess(pods, View.SOON):
-            return False
-        with self._ledger.transaction():
-            return not isinstance(self._room.place(pods, View.SOON), Shortfall)
-
-    def clear(self, states: Sequence[WorkloadState]) -> None:
-        """These and no others."""
-        ledger, wanted = self._ledger, dict.fromkeys(states)
-        for state in [each for each in self._cleared if each not in wanted]:
-            for occupant, standing in self._cleared.pop(state):
-                ledger.add(occupant, standing)
-        for state in wanted:
-            if state not in self._cleared:
-                self._cleared[state] = occupants = self._occupants_of(state)
-                for occupant, standing in occupants:
-                    ledger.add(occupant, standing._replace(soon=False))
-
-    def _occupants_of(self, state: WorkloadState) -> list[tuple[Occupant, Standing]]:
-        assert state.quota is not None
-        places = (hold for assigned in state.quota.pod_sets.values() for hold in assigned.places)
-        occupants = (*places, *map(self._ledger.pods.get, state.pods))
-        return [
-            (occupant, occupant.standing)
-            for occupant in occupants
-            if occupant and occupant.standing
-        ]

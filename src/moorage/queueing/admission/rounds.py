@@ -3,36 +3,30 @@
 import heapq
 import itertools
 import logging
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from moorage.cluster.work import WORK_PER_STEP
-from moorage.feature import Core, Waiter, Want
 from moorage.holds.policy import RESERVATION, SLOT
 from moorage.kube.pod_group import role_of
 from moorage.ledger.columns import View
-from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
+from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.rules.affinity import SHUNNED
-from moorage.placement.units import PodSet, Shortfall
+from moorage.placement.units import Shortfall
 from moorage.placement.waiting import Rank
 from moorage.queueing.admission.bounds import lowest_level
 from moorage.queueing.admission.flavors import AdmissionPlan, AdmissionPlanner, Denial
-from moorage.queueing.admission.gangs import QueuedGangs
 from moorage.queueing.admission.inadmissible import Inadmissible
 from moorage.queueing.admission.pending import (
     PendingPreemptions,
-    was_awaiting_moves,
-    was_preempting,
 )
 from moorage.queueing.admission.places import WorkloadPlaces
-from moorage.queueing.admission.room import RoomFinder
+from moorage.queueing.admission.preemption import PlanningParts
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.quota.backlog import STRICT, EquivalenceClass
-from moorage.queueing.quota.queues import ClusterQueueState, Queues
-from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage
+from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.workloads.refusal import PREEMPTING, AdmissionRefusal, AdmissionStage
 from moorage.queueing.workloads.state import (
     AssignedPodSet,
     QuotaPhase,
@@ -58,42 +52,46 @@ class _Guard(NamedTuple):
 
 
 class Admission:
+    """Admits Workloads in rounds, in each of which every ClusterQueue has one turn.
+
+    A queue's head is the best Workload that has not been refused since anything changed for it.
+    Heads take their turns by how far they must borrow, and then by rank. Each gets a plan or a
+    refusal. A plan that fits at once is admitted, and one with victims becomes a pending
+    preemption. A refusal puts the head's whole equivalence class aside in `Inadmissible`, and may
+    keep its queue's unused quota from the heads after it.
+    """
+
     def __init__(
         self,
-        core: Core,
-        queues: Queues,
-        gangs: QueuedGangs,
-        room: RoomFinder,
+        parts: PlanningParts,
         places: WorkloadPlaces,
         status_writer: WorkloadStatusWriter,
         review: Callable[[WorkloadState], None],
     ) -> None:
+        core, self._queues, self._gangs, self._room, _ = parts
         self._clock = core.cluster.clock
         self._counters = core.cluster.counters
-        self._queues = queues
-        self._classes = queues.classes
-        self._room = room
-        self._gangs = gangs
-        self._planner = AdmissionPlanner(queues, gangs, room)
+        self._classes = self._queues.classes
+        self._planner = AdmissionPlanner(parts)
         self._places = places
         self._status_writer = status_writer
         self._review = review
         self._serials = itertools.count()
-        self._inadmissible = Inadmissible(core, queues)
+        self._inadmissible = Inadmissible(core, self._queues)
         self._guards: dict[EquivalenceClass, _Guard] = {}
         """Those of StrictFIFO heads, which never step aside."""
-        self._pending = PendingPreemptions(core.cluster, queues, places, status_writer, review)
+        self.pending = PendingPreemptions(
+            core, self._planner, places, status_writer, self._set_aside, review
+        )
         self._offers_epoch = 0
         self.unready: dict[WorkloadState, None] = {}
         """While there are any, `blockAdmission` lets nobody else in."""
         self.blocks_on_unready = False
-        self._has_resumed = False
-        core.ledger.occupant_listeners.append(self._on_occupant)
-        core.waiters.append(self._waiters)
+        core.ledger.occupant_listeners.append(self._on_offer)
 
     @property
     def is_busy(self) -> bool:
-        return self._inadmissible.is_stirred and not self.unready
+        return bool(self.pending.void) or (self._inadmissible.is_stirred and not self.unready)
 
     def enqueue(self, state: WorkloadState, queue: ClusterQueueState, rank: Rank) -> None:
         class_ = self._classes.get(state)
@@ -115,19 +113,20 @@ class Admission:
         self._inadmissible.note_freed(queue)
 
     def note_new_terms(self) -> None:
-        """The queues changed, so every refusal may be out of date."""
+        """Reopen every refused class, as the queues have changed."""
         self._inadmissible.reopen_all()
 
     def note_new_room(self) -> None:
         self._inadmissible.reopen_crowded()
 
     def revoke(self, state: WorkloadState) -> None:
-        """Take back its quota and its places."""
+        """Take back a Workload's quota and its places."""
         quota = state.quota
         assert quota is not None
         queue = self._queues.charged(state)
         self._places.release(state)
-        self._pending.drop(state)
+        self.pending.give_up(state)
+        self.pending.void.discard(state)
         self.unready.pop(state, None)
         state.quota = state.eviction = state.evictor = state.withdrawal = None
         if quota.phase is QuotaPhase.PENDING:
@@ -138,53 +137,46 @@ class Admission:
         self._inadmissible.note_freed(queue)
 
     def review_pending(self) -> None:
-        for members in self._pending.all():
-            if self._pending.is_hopeless(members):
-                for state in members:
-                    self.revoke(state)
-                    self._review(state)
-            elif not self.unready and self._pending.fulfil(members):
-                for state in members:
-                    self._reserve(state)
+        """Admit the batches whose victims have left, and queue again those that wait in vain."""
+        self.pending.end_hopeless()
+        self._revoke_void()
+        ready = self.pending.take_ready()
+        while not self.unready and (plan := next(ready, None)) is not None:
+            for state in plan.batch.members:
+                self._reserve(state)
 
     def step(self) -> None:
-        if not self._has_resumed:
-            self._has_resumed = True
-            self._resume_awaiting_moves()
         work = WORK_PER_STEP
-        while work > 0 and self.is_busy:
+        while work > 0 and self._inadmissible.is_stirred and not self.unready:
             work -= 1 + self._play_round()
 
-    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
-        if before is None and isinstance(occupant, Hold) and occupant.policy in _OFFERED:
-            self._offers_epoch += 1
-            self.note_new_room()
-
-    def _waiters(self) -> Iterator[Waiter]:
-        for queue in self._queues.by_name.values():
-            for class_ in queue.backlog.classes:
-                yield Waiter(class_.rank, partial(self._wants_of_head, class_, queue))
-
-    def _wants_of_head(self, class_: EquivalenceClass, queue: ClusterQueueState) -> list[Want]:
+    def plans_but_for_room(
+        self, class_: EquivalenceClass, queue: ClusterQueueState
+    ) -> list[AdmissionPlan]:
+        """List the plans by which a class's head would be admitted now, if it had room."""
         refusal = class_.refusal if class_.is_blocked else None
-        if (
-            not class_.states
-            or self.unready
-            or (refusal and refusal.stage is not AdmissionStage.ROOM)
-        ):
+        lacks_more = refusal is not None and refusal.stage is not AdmissionStage.ROOM
+        if not class_.states or self.unready or lacks_more:
             return []
         state = class_.states[0]
-        if class_.equivalence_key is STRICT and self._pending.is_ahead_of(state, queue):
+        if class_.equivalence_key is STRICT and self.pending.is_ahead_of(state, queue):
             return []
         return [
-            Want(
-                plan.pods.units[0],
-                partial(self._room.hold, plan.pods, View.SOON),
-                partial(self._await_moves, queue, plan),
-            )
+            plan
             for plan in self._planner.plans_but_for_room(state, queue)
             if len(plan.pods.units) == 1 and self._spares_guards(queue, plan, state)
         ]
+
+    def _revoke_void(self) -> None:
+        for state in self.pending.void.take():
+            self.revoke(state)
+            self._review(state)
+
+    def _on_offer(self, occupant: Occupant, before: Standing | None) -> None:
+        """Notice a new Reservation or slot, in which a refused Workload's places might lie."""
+        if before is None and isinstance(occupant, Hold) and occupant.policy in _OFFERED:
+            self._offers_epoch += 1
+            self.note_new_room()
 
     def _spares_guards(
         self, queue: ClusterQueueState, plan: AdmissionPlan, state: WorkloadState
@@ -197,29 +189,6 @@ class Admission:
         ]
         return plan.fits_beside(queue, ahead)
 
-    def _await_moves(
-        self,
-        queue: ClusterQueueState,
-        plan: AdmissionPlan,
-        held: list[tuple[PodSet, Hold]],
-        movers: list[PlacedPod],
-        on_record: Callable[[], object] | None,
-    ) -> None:
-        self._set_aside(plan, held)
-        self._pending.await_moves(plan.batch, on_record)
-
-    def _resume_awaiting_moves(self) -> None:
-        """Before anybody else can take the room. The pods being moved stand as leaving by now."""
-        for queue in self._queues.by_name.values():
-            for state in filter(was_awaiting_moves, list(queue.backlog)):
-                if state.quota is not None:
-                    continue
-                for plan in self._planner.plans_but_for_room(state, queue):
-                    with suppress(PluginFailed):
-                        if not isinstance(held := self._room.take(plan.pods, ()), Shortfall):
-                            self._await_moves(queue, plan, held, [], None)
-                            break
-
     def _equivalence_key(self, state: WorkloadState, queue: ClusterQueueState) -> Hashable:
         if queue.spec.queueing_strategy == "StrictFIFO":
             return STRICT
@@ -228,6 +197,8 @@ class Admission:
                 each.name,
                 state.needed(each),
                 each.min_count,
+                each.pod.spec.priority,
+                each.pod.spec.preemption_policy,
                 each.gang and role_of(each.pod),
                 *each.requests.items(),
                 self._room.equivalence_key(each),
@@ -249,7 +220,7 @@ class Admission:
         self._inadmissible.forget(class_)
 
     def _play_round(self) -> int:
-        """Each queue has one turn. Returns the work done."""
+        """Give each queue one turn, and return the work done."""
         inadmissible = self._inadmissible
         inadmissible.wake()
         seen: dict[ClusterQueueState, None] = {}
@@ -288,7 +259,11 @@ class Admission:
             due.discard(queue)
             if (head := self._head_of(queue)) is not None:
                 seen[queue] = None
-                turn = (not was_preempting(head), lowest_level(head, queue, leaving), head.rank)
+                turn = (
+                    not head.waits_with(PREEMPTING),
+                    lowest_level(head, queue, leaving),
+                    head.rank,
+                )
                 turns.append((turn, head, queue))
         return sorted(turns)
 
@@ -296,7 +271,7 @@ class Admission:
         head = queue.backlog.head
         if head is None or self._classes[head].equivalence_key is not STRICT:
             return head
-        return None if self._pending.is_ahead_of(head, queue) else head
+        return None if self.pending.is_ahead_of(head, queue) else head
 
     def decide(self, state: WorkloadState, queue: ClusterQueueState) -> AdmissionPlan | Denial:
         try:
@@ -331,7 +306,10 @@ class Admission:
     def _split_class(
         self, state: WorkloadState, queue: ClusterQueueState, *, is_shunned: bool
     ) -> None:
-        """Labels and owners do not decide a line, but Reservations and anti-affinity read them."""
+        """Part the Workloads of a refused class that might get another answer.
+
+        Labels and owners do not decide a class, but Reservations and anti-affinity read them.
+        """
         class_ = self._classes[state]
         if class_.equivalence_key is STRICT or len(class_.states) == 1:
             return
@@ -383,45 +361,37 @@ class Admission:
         return bool(everyone) and not plan.fits_beside(queue, everyone)
 
     def _commit(self, state: WorkloadState, queue: ClusterQueueState, plan: AdmissionPlan) -> None:
-        pods = plan.pods
-        victims = [each.state for each in plan.victims or ()] if plan.needs_their_room else None
-        placed = self._room.take(pods, victims)
-        if isinstance(placed, Shortfall):
-            # Only a plugin that changes its mind gets here.
-            refusal = AdmissionRefusal(
-                AdmissionStage.ROOM, "WaitingForQuota", placed.refusal.message
-            )
-            self._block(self._classes[state], queue, Denial(refusal, is_blind=True))
-            return
-        self._set_aside(plan, placed)
-        if plan.victims is None:
+        if plan.preemption is not None:
+            shortfall = self.pending.preempt(plan)
+            self._revoke_void()
+        elif isinstance(seats := self._room.place(plan.pods, View.BOTH), Shortfall):
+            shortfall = seats
+        else:
+            self._set_aside(plan)
+            self._places.open(plan.pods, seats)
             for member in plan.batch.members:
                 self._reserve(member)
             return
-        for displaced in self._pending.make(plan.batch, plan.victims):
-            self.revoke(displaced)
-            self._review(displaced)
-
-    def _set_aside(self, plan: AdmissionPlan, placed: list[tuple[PodSet, Hold]]) -> None:
-        """Give each member of the batch its quota and places, as yet without admitting it."""
-        given: dict[WorkloadState, dict[str, AssignedPodSet]] = {}
-        for state, each in plan.batch.split(plan.choices):
-            name = each.demand.name
-            given.setdefault(state, {})[name] = AssignedPodSet(
-                name, each.count, each.flavors, each.amounts
+        if shortfall is not None:
+            # Only a plugin that changes its mind gets here.
+            why = AdmissionRefusal(
+                AdmissionStage.ROOM, "WaitingForQuota", shortfall.refusal.message
             )
+            self._block(self._classes[state], queue, Denial(why, is_blind=True))
+
+    def _set_aside(self, plan: AdmissionPlan) -> None:
+        """Give each member of the batch its quota, as yet without admitting it."""
+        given = {
+            each.demand: AssignedPodSet(
+                each.demand.name, each.count, each.flavors, each.amounts, each.demand.key
+            )
+            for _, each in plan.batch.split(plan.choices)
+        }
         for state, queue in plan.batch.members.items():
             self.dequeue(state)
-            pod_sets = {each.name: given[state][each.name] for each in state.demands}
-            state.quota = QuotaReservation(
-                queue.name,
-                pod_sets,
-                QuotaPhase.PENDING,
-                self._moment(),
-                may_order=plan.pods.may_order,
-            )
+            pod_sets = {each.name: given[each] for each in state.demands}
+            state.quota = QuotaReservation(queue.name, pod_sets, QuotaPhase.PENDING, self._moment())
             self._gangs.file(state)
-        self._places.keep(plan.pods, placed)
 
     def _moment(self) -> tuple[float, int]:
         return self._clock.now, next(self._serials)

@@ -209,7 +209,9 @@ class _Draft:
             "flavors": dict(assigned.flavors),
             "resourceUsage": format_amounts(assigned.amounts),
         }
-        rows = (hold.row for hold in assigned.places if hold.row.presence is Presence.PRESENT)
+        held = self._state.quota.places if self._state.quota else None
+        places = held.of(assigned.key) if held else ()
+        rows = (hold.row for hold in places if hold.row.presence is Presence.PRESENT)
         hostnames = (row.node.metadata.labels.get(HOSTNAME, row.name) for row in rows)
         is_old, pod_sets = is_v1beta1(self._workload), len(self._workload.spec.pod_sets)
         if topology := topology_json(hostnames, v1beta1=is_old, pod_sets=pod_sets):

@@ -115,6 +115,7 @@ class WorkloadVictimSearch:
         free = [
             WorkloadVictim(each, queue, PreemptionReason.LEAVING)
             for each, queue in self._leaving.items()
+            if each not in self._spared
         ]
         candidates = sorted([*free, *self._in_other_queues(), *self._in_own_queue()], key=_order)
         for may_borrow in self._ways({each.reason for each in candidates}):

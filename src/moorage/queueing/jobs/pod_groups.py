@@ -142,6 +142,7 @@ class GroupOwner(PodsOwner):
             return JobProgress(ending=Condition("Finished", "True", reason, summary))
         ready = sum(is_true(pod.status.conditions, "Ready") for pod in live)
         return JobProgress(
+            stops_once_gone=True,
             is_stopped=self._is_stopped(state),
             are_ready=ready + done.total() >= total,
             reclaimable={each.name: min(done[each.name], each.count) for each in state.demands},

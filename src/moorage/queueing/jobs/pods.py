@@ -195,6 +195,7 @@ class PodOwner(PodsOwner):
         # An import labels the pod last. Until then its Workload must not compete, or preempt.
         is_importing = pod.spec.node_name or kueue.QUEUE_NAME not in pod.metadata.labels
         return JobProgress(
+            stops_once_gone=True,
             is_stopped=self._is_stopped(self.state),
             are_ready=is_true(pod.status.conditions, "Ready"),
             obstacle=_IMPORTING if is_importing else NO_PODS if pod.is_leaving else None,

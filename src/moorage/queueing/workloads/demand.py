@@ -45,6 +45,11 @@ class Demand:
     """The gang that its pods will join, if they are ours to schedule."""
 
     @property
+    def key(self) -> str:
+        """Names the pod set in a hold set."""
+        return self.pod.metadata.uid
+
+    @property
     def depends_on_others(self) -> bool:
         """Whether the pods depend on other pods or on volumes, and not only on free room."""
         return bool(self.shape.affinity_terms or self.shape.spreads or self.shape.volumes)
@@ -103,7 +108,7 @@ class Demands:
 
     def _stand_in(self, workload: Workload, pod_set: PodSet) -> Pod:
         meta, template = workload.metadata, parse_template(pod_set.template)
-        spec, uid = template.spec, f"{meta.uid}/{pod_set.name}"
+        spec, uid = template.spec, pod_set_key(workload, pod_set.name)
         owner = meta.controller
         if (
             owner
@@ -123,6 +128,11 @@ class Demands:
                 owner_references=(owner,) if owner else (),
             ),
         )
+
+
+def pod_set_key(workload: Workload, name: str) -> str:
+    """Return the UID of a pod set's stand-in, by which a hold set knows the pod set."""
+    return f"{workload.metadata.uid}/{name}"
 
 
 def _job_labels(owner: OwnerReference | None) -> dict[str, str]:

@@ -9,6 +9,10 @@ from moorage.kube.meta import Ref
 from moorage.placement.units import PodSet
 from moorage.queueing.workloads.usage import FlavorResource
 
+PREEMPTING = "WaitingForPreemptedWorkloads"
+MOVING = "WaitingForMovedPods"
+"""Reasons of `QuotaReserved` from which a successor learns what a Workload was waiting for."""
+
 
 class AdmissionStage(Enum):
     """How far a waiting Workload got towards admission."""

@@ -1,12 +1,13 @@
 """What is kept about each Workload beside its object."""
 
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from moorage.cluster.clock import Timer
+from moorage.holds.hold_set import HoldSet
 from moorage.kube.conditions import Condition, find_condition, find_true
 from moorage.kube.pod import Pod
 from moorage.kube.workload import CheckState, Workload
@@ -37,10 +38,8 @@ class AssignedPodSet:
     """By resource."""
     amounts: Mapping[str, int]
     """By resource, for all `count` pods."""
-    needs_places: bool = False
-    """False if it was admitted on quota alone."""
-    places: OrderedDict[Hold, None] = field(default_factory=OrderedDict)
-    """The idle ones first, so that a pod finds one at once."""
+    key: str
+    """Names the pod set in its Workload's hold set."""
 
 
 @dataclass(slots=True, eq=False)
@@ -54,9 +53,8 @@ class QuotaReservation:
     """When, and in which order, it was given."""
     cost: tuple[object, Usage] | None = None
     """Its usage, with what that was worked out from."""
-    is_void: bool = False
-    """Whether a pending preemption must be decided anew."""
-    may_order: bool = False
+    places: HoldSet[Any] | None = None
+    """`None` if it has quota alone. While it is pending, the set is its whole batch's."""
     records_places: bool = True
     """False for one that somebody else wrote: that stays as it is."""
     has_moved: bool = False
@@ -93,6 +91,8 @@ class JobProgress(NamedTuple):
     reclaimable: Mapping[str, int] = {}
     ending: Condition | None = None
     obstacle: AdmissionRefusal | None = None
+    stops_once_gone: bool = False
+    """Whether its pods count as stopped only when they are gone, and not when they terminate."""
 
 
 @dataclass(slots=True, eq=False)
@@ -163,6 +163,11 @@ class WorkloadState:
     def condition(self, type_: str) -> Condition | None:
         return find_condition(self.workload.status.conditions, type_)
 
+    def waits_with(self, reason: str) -> bool:
+        """Tell whether the stored status gives this reason for the Workload's having no quota."""
+        found = self.condition("QuotaReserved")
+        return found is not None and found.reason == reason
+
     def true_condition(self, type_: str) -> Condition | None:
         return find_true(self.workload.status.conditions, type_)
 
@@ -176,12 +181,8 @@ class WorkloadState:
         return min(count, assigned.count) if assigned else count
 
     def places_of(self, demand: Demand) -> Collection[Hold]:
-        assigned = self.quota.pod_sets.get(demand.name) if self.quota else None
-        return assigned.places if assigned else ()
-
-    def wanted(self, assigned: AssignedPodSet) -> int:
-        """Count the places that a pod set should have."""
-        return sum(self.needed(each) for each in self.demands if each.name == assigned.name)
+        held = self.quota.places if self.quota else None
+        return held.of(demand.key) if held else ()
 
     def usage(self) -> Usage:
         """Return what the Workload's quota reservation costs now."""

@@ -1,0 +1,130 @@
+"""Weighs Workloads against unqueued pods as the victims for one choice of flavors."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from moorage.feature import Core
+from moorage.kube.pod import Pod
+from moorage.queueing.admission.batch import Batch
+from moorage.queueing.admission.gangs import QueuedGangs
+from moorage.queueing.admission.room import BatchPods, RoomFinder
+from moorage.queueing.admission.unqueued import UnqueuedPods
+from moorage.queueing.admission.vacancy import Vacancy, WorkloadPreemption
+from moorage.queueing.admission.victims import (
+    PreemptionReason,
+    WorkloadVictimSearch,
+    has_policy,
+    is_entitled,
+)
+from moorage.queueing.quota.queues import Queues
+from moorage.queueing.workloads.refusal import PREEMPTING
+from moorage.queueing.workloads.state import WorkloadState
+from moorage.queueing.workloads.usage import FlavorResource, Usage
+
+
+class PlanningParts(NamedTuple):
+    """What every search for a plan reads."""
+
+    core: Core
+    queues: Queues
+    gangs: QueuedGangs
+    room: RoomFinder
+    unqueued: UnqueuedPods
+
+
+def may_take_unqueued(parts: PlanningParts, batch: Batch, pods: BatchPods) -> bool:
+    """Tell whether a batch may get room from unqueued pods, or has evicted some for that."""
+    has_begun = len(pods.units) == 1 and batch.head.waits_with(PREEMPTING)
+    return has_begun or parts.unqueued.are_outranked_by(pods)
+
+
+class PreemptionSearch:
+    """Finds who must leave for a batch that lacks quota, room or both.
+
+    As few Workloads as possible are taken, and unqueued pods give whatever room still lacks. If
+    more Workloads could go in place of those pods, they do, unless their own pods rank higher.
+    """
+
+    def __init__(
+        self,
+        parts: PlanningParts,
+        batch: Batch,
+        pods: BatchPods,
+        usage: Usage,
+        short: list[FlavorResource],
+        gone_by: float,
+    ) -> None:
+        self._parts = parts
+        self._batch = batch
+        self._pods = pods
+        self._usage = usage
+        self._short = short
+        self._gone_by = gone_by
+        self.keys: Sequence[FlavorResource] = ()
+        """What the victims were chosen for. Where room lacks, that is all that is asked."""
+        self.met_quota = False
+        """Whether some choice of victims freed enough quota, with or without room."""
+
+    def run(self) -> WorkloadPreemption | None:
+        if not may_take_unqueued(self._parts, self._batch, self._pods):
+            return self._search(None)
+        self._parts.core.preemption.candidates.refresh()
+        found = self._search(self._parts.unqueued)
+        if found is None or found.of_pods is None:
+            return found
+        keys, other = self.keys, self._search(None)
+        top = max((self._priority_of(each.pod) for each in found.pods), default=-math.inf)
+        if other is not None and self._top_priority(other, found) <= top:
+            return other
+        self.keys = keys
+        return found
+
+    def _search(self, unqueued: UnqueuedPods | None) -> WorkloadPreemption | None:
+        core, queues, gangs, room, _ = self._parts
+        queue, preemptor = self._batch.queue, self._batch.preemptor
+        short, usage = self._short, self._usage
+        asked = [key for key, amount in usage.items() if amount]
+        vacancy = Vacancy(
+            core, room, self._pods, gone_by=self._gone_by, is_crowded=not short, unqueued=unqueued
+        )
+        spared: Collection[WorkloadState] = gangs.kin_of(preemptor)
+        if short and self._gone_by < math.inf:
+            holders = (state for each in queue.tree.queues for state in each.holders)
+            slow = (each for each in holders if vacancy.quota_free_at(each) > self._gone_by)
+            spared = {*spared, *slow}
+        with core.ledger.transaction():
+            for keys in (short, asked) if short and short != asked else (asked,):
+                may_preempt = has_policy(queue) and all(
+                    is_entitled(queue, k, usage[k]) for k in keys
+                )
+                if not may_preempt and (
+                    short or not may_take_unqueued(self._parts, self._batch, self._pods)
+                ):
+                    break
+                search = WorkloadVictimSearch(
+                    preemptor, queue, usage, keys if may_preempt else (), queues.leaving, spared
+                )
+                if (victims := search.run(vacancy.fits_without)) is not None:
+                    self.keys = keys
+                    return vacancy.preemption(victims, for_quota=bool(short))
+                if not search.met_quota:
+                    break
+                self.met_quota = True
+        return None
+
+    def _priority_of(self, pod: Pod) -> int:
+        return self._parts.unqueued.priority_of(pod)
+
+    def _top_priority(self, plan: WorkloadPreemption, beside: WorkloadPreemption) -> float:
+        """Return the highest pod priority among the Workloads that only the first plan evicts."""
+        anyway = {each.state for each in beside.victims}
+        return max(
+            (
+                self._priority_of(demand.pod)
+                for each in plan.victims
+                if each.reason is not PreemptionReason.LEAVING and each.state not in anyway
+                for demand in each.state.demands
+            ),
+            default=-math.inf,
+        )
