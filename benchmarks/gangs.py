@@ -161,7 +161,7 @@ def blocked(nodes: int) -> None:
     running = [pod(f"old-{i}", "8", nodeName=f"node-{i:05}") for i in range(7, nodes)]
     waiting = [each for index in range(gangs) for each in gang(f"job-{index}", 8, "25")]
     engines = [started(nodes, running), started(nodes, running + waiting)]
-    assert engines[1].queue_sizes()["unschedulable"] == gangs
+    assert engines[1].status().queue_sizes["unschedulable"] == gangs
     for name, with_churn in (("placing", False), ("placing while as many pods end", True)):
         ratios = []
         for turn in range(30):

@@ -23,6 +23,7 @@ from moorage.provisioning.requests.controller import Requests
 from moorage.queueing.feature import Queueing
 from moorage.reservations.lifecycle import Reservations
 from moorage.scheduling.scheduler import Scheduler
+from moorage.status import ClusterStatus
 
 __all__ = ["OPTIONAL_FEATURES", "Engine", "Judgement", "Settings", "is_configuration"]
 
@@ -87,10 +88,14 @@ class Engine:
         core.holds.register(_Restorers(core))
         self._stages = (
             *core.upkeep,
-            core.hold_upkeep,
             scheduler.first_turns,
+            core.hold_upkeep,
             *core.features,
             *core.remedies,
+        )
+        queueing = self.features.get("queueing")
+        self._status = ClusterStatus(
+            core, queueing.overview if isinstance(queueing, Queueing) else None
         )
         self._resting: list[Stage] = []
         self._cluster = core.cluster
@@ -233,5 +238,6 @@ class Engine:
         feature = self.features.get("provisioning")
         return feature.requests if isinstance(feature, Provisioning) else None
 
-    def queue_sizes(self) -> dict[str, int]:
-        return self.core.queue.sizes
+    def status(self) -> ClusterStatus:
+        """Return the view from which tables, pages and metrics are made."""
+        return self._status

@@ -118,7 +118,7 @@ def test_all_work_ends_within_quota_and_nobody_waits_who_could_run(seed, caplog)
     world = some_world(dice)
     for moment in sorted(dice.sample(range(2, 500), 8)):
         world.run(f"{moment}s")
-        waiting = world.simulation.engine.features["queueing"].overview.waiting()
+        waiting = world.simulation.engine.status().quota.waiting()
         assert not [each for each in waiting if each.refusal.message.startswith("judged alone")]
         if dice.random() < 0.3:
             world.restart()

@@ -78,7 +78,7 @@ def test_a_v1beta1_queue_gets_v1beta1_workloads_with_the_global_default_priority
 
 def test_a_waiting_workload_knows_its_place_what_it_lacks_and_who_has_that():
     world = World(k.queue(cpu=4), *(k.workload(name, 3) for name in ("holder", "next", "last")))
-    _, last = world.simulation.engine.features["queueing"].overview.waiting()
+    _, last = world.simulation.engine.status().quota.waiting()
     assert (last.workload.name, last.position, last.refusal.stage) == (
         "last",
         2,

@@ -21,7 +21,6 @@ from moorage.placement.applicant import Applicant
 from moorage.provisioning.groups.templates import NodeTemplate
 from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.queueing.workloads.usage import FlavorResource
-from moorage.report.page.quota import overview_of
 from moorage.report.text import counted, rounded_amount
 from moorage.simulation.driver import Simulation
 from moorage.simulation.shelf import Stored
@@ -68,7 +67,7 @@ def _lack(waiting: WaitingWorkload, simulation: Simulation) -> dict[FlavorResour
     shortages = waiting.refusal.shortages
     if not shortages and waiting.refusal.waits_for:
         ahead = simulation.server.find(waiting.refusal.waits_for[0])
-        if ahead and (head := overview_of(simulation).waiting_for(ahead.view)):
+        if ahead and (head := simulation.engine.status().quota.waiting_for(ahead.view)):
             shortages = head.refusal.shortages
     return {each.flavor_resource: each.wanted - each.available for each in shortages}
 
@@ -133,7 +132,7 @@ def more_nodes(trail: Trail, simulation: Simulation) -> Iterator[Ladder]:
     assert engine.requests is not None
     known = engine.requests.supply.groups
     # Others that wait may take the first new nodes.
-    rivals = sum(engine.queue_sizes().values()) + len(simulation.server[Workload])
+    rivals = sum(engine.status().queue_sizes.values()) + len(simulation.server[Workload])
     counts = range(1, min(_MOST_NODES, rivals + sum(each.size for each in trail.unseated)) + 1)
     groups = [
         group

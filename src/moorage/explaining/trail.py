@@ -20,12 +20,9 @@ from moorage.kube.quantity import format_amount
 from moorage.kube.reservation import NOMINATED, Reservation
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Event
-from moorage.ledger.nodes import Presence
-from moorage.ledger.occupants import Hold
 from moorage.placement.units import PodSet, Unit
 from moorage.provisioning.scale_up.estimates import told
 from moorage.queueing.workloads import refusal as queueing
-from moorage.report.page.quota import overview_of
 from moorage.report.text import counted, rounded_amount, some_of
 from moorage.simulation.driver import Simulation
 from moorage.simulation.merging import dig
@@ -147,7 +144,7 @@ class _Tracer:
                 why = why or "its group is not complete"
                 self.trail.stops(Stage.QUEUE, f"it has no Workload in LocalQueue {queue}: {why}")
             return not queue
-        if (waiting := overview_of(self._simulation).waiting_for(workload)) is not None:
+        if (waiting := self._simulation.engine.status().quota.waiting_for(workload)) is not None:
             self._queue(workload, waiting)
             return False
         if evicted := find_true(workload.status.conditions, "Evicted"):
@@ -254,14 +251,8 @@ class _Tracer:
             trail.passes(Stage.PROVISIONING, why)
 
     def _nodes_on_order(self, unit: Unit) -> int:
-        return sum(
-            any(
-                isinstance(occupant, Hold) and occupant.owner == unit.owner
-                for occupant in row.occupants
-            )
-            for row in self._core.ledger.nodes
-            if row.presence is Presence.ORDERED
-        )
+        held = self._engine.status().held_room()
+        return sum(each.ordered_nodes for each in held if each.owner == unit.owner)
 
     def _awaited_on(self, node: str) -> str:
         row = self._core.ledger.nodes.get(node)

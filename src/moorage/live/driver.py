@@ -108,7 +108,7 @@ class Driver:
         self._news.set()
 
     def _metrics(self) -> Iterable[Metric]:
-        yield gauge("queued", "Units that wait.", "queue", self._engine.queue_sizes())
+        yield gauge("queued", "Units that wait.", "queue", self._engine.status().queue_sizes)
         by_name: dict[str, dict[tuple[str, ...], float]] = {}
         for (name, result), count in sorted(self._engine.counters.items()):
             by_name.setdefault(name, {})[result,] = count

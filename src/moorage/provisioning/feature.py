@@ -19,7 +19,6 @@ from moorage.provisioning.scale_down.unneeded import ScaleDown
 from moorage.provisioning.scale_up.demand import ScaleUp
 from moorage.provisioning.scale_up.estimates import Estimator
 from moorage.provisioning.scale_up.expanders import Expanders
-from moorage.provisioning.scale_up.share_records import ShareRecords
 from moorage.provisioning.scale_up.shares import Shares
 from moorage.provisioning.scale_up.supply import Supply
 from moorage.provisioning.settings import KIND, read_settings

@@ -7,7 +7,6 @@ from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.kube.times import format_duration
 from moorage.kube.workload import Workload
-from moorage.report.page.quota import overview_of
 from moorage.report.pending import pending_reasons
 from moorage.report.stranded import CAUSES, gpus, stranded
 from moorage.report.text import table
@@ -27,7 +26,7 @@ def outcome(simulation: Simulation, usage: Usage) -> dict[str, str]:
     }
     if any(True for _ in server[Workload]):
         # A queued Job has no pods yet.
-        column["Workloads waiting"] = f"{len(list(overview_of(simulation).waiting())):,}"
+        column["Workloads waiting"] = f"{len(list(simulation.engine.status().quota.waiting())):,}"
     column |= {
         "nodes in use": f"{sum(each.ref.name in busy for each in server[Node]):,}",
         "simulated time": format_duration(simulation.now - simulation.start),

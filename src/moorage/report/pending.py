@@ -8,7 +8,6 @@ from moorage.kube.pod import Pod
 from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest, is_our_class
 from moorage.kube.reservation import Reservation
 from moorage.kube.workload import Workload
-from moorage.report.page.quota import overview_of
 from moorage.simulation.driver import Simulation
 from moorage.simulation.server import ApiServer
 
@@ -21,7 +20,7 @@ def all_pending(simulation: Simulation) -> dict[tuple[str, str], list[str]]:
     groups: dict[tuple[str, str], list[str]] = {}
     for pod, reason in pending_reasons(simulation.server).items():
         groups.setdefault(("pod", reason), []).append(pod)
-    for waiting in overview_of(simulation).waiting():
+    for waiting in simulation.engine.status().quota.waiting():
         key = Workload.KIND.name, waiting.refusal.message
         groups.setdefault(key, []).append(str(waiting.workload))
     for booking, reason in pending_bookings(simulation.server):

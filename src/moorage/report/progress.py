@@ -41,7 +41,7 @@ class _Bar:
         self._due_at = time.monotonic() + _REDRAW_SECONDS
         simulation, progress = self._simulation, self._progress or self._open()
         total = self._listed + simulation.server.pods_made
-        untried = simulation.engine.queue_sizes().get("active", 0)
+        untried = simulation.engine.status().queue_sizes.get("active", 0)
         done = max(0, len(simulation.server[Pod]) - untried)
         clock = f"at {format_duration(simulation.now - simulation.start)}"
         progress.update(

@@ -26,13 +26,12 @@ def survey(
 ) -> tuple[list[QueueUse], list[WaitingWorkload]]:
     """A cluster or a dump is shown as it stands; plain manifests as they would first settle."""
     simulation = Simulation(documents, Options(until_seconds=0), is_timeless=True)
-    feature = simulation.engine.features["queueing"]
-    assert isinstance(feature, Queueing)
     if simulation.scenario.last_version:
-        _take_in_as_given(simulation, feature)
+        _take_in_as_given(simulation)
     else:
         simulation.run()
-    queues, waiting = feature.overview.queues(), feature.overview.waiting()
+    quota = simulation.engine.status().quota
+    queues, waiting = quota.queues(), quota.waiting()
     known = [each.name for each in queues]
     if unknown := next((name for name in names if name not in known), None):
         remedy = f"there are {some_of(known, 10)}" if known else "there are none"
@@ -43,7 +42,7 @@ def survey(
     return queues, waiting
 
 
-def _take_in_as_given(simulation: Simulation, feature: Queueing) -> None:
+def _take_in_as_given(simulation: Simulation) -> None:
     """Nothing is admitted, but a Job that has no Workload yet gets one, so that it is listed."""
     engine = simulation.engine
     simulation.server.frozen_up_to = simulation.scenario.last_version
@@ -52,7 +51,9 @@ def _take_in_as_given(simulation: Simulation, feature: Queueing) -> None:
         if isinstance(write, Create) and write.kind is Workload.KIND:
             simulation.connection.carry_out(write)
     simulation.catch_up()
-    feature.catch_up()
+    queueing = engine.features["queueing"]
+    assert isinstance(queueing, Queueing)
+    queueing.catch_up()
 
 
 def queues_json(queues: list[QueueUse], waiting: list[WaitingWorkload]) -> Json:

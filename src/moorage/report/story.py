@@ -16,13 +16,12 @@ from moorage.kube.times import format_duration
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Event
 from moorage.ledger.occupants import Hold, Occupant
-from moorage.report.page.loads import Loads
 from moorage.report.page.node_map import Gpus, gpus_of
-from moorage.report.page.quota import overview_of
 from moorage.report.stranded import USABLE, stranded, stranded_lines
 from moorage.report.text import counted, rounded_amount, some_of
 from moorage.simulation.driver import Simulation
 from moorage.simulation.shelf import Stored
+from moorage.status.loads import NodeLoads
 
 _WIDTH = 100
 _Told = tuple[str, str]
@@ -36,7 +35,7 @@ class Story:
         self._simulation = simulation
         self._server = simulation.server
         self._ledger = simulation.engine.core.ledger
-        self._loads = Loads(self._ledger)
+        self._loads = NodeLoads(self._ledger)
         self._told: list[tuple[float, str, str]] = []
         self._news: list[_Told] = []
         self._events_read = 0
@@ -159,7 +158,9 @@ class Story:
             yield "reservations", f"The owners of `{name}` come, and start in it at once: {pods}."
 
     def _new_waits(self) -> Iterator[_Told]:
-        waiting = [each for each in overview_of(self._simulation).waiting() if each.holders]
+        waiting = [
+            each for each in self._simulation.engine.status().quota.waiting() if each.holders
+        ]
         known, self._waiting = self._waiting, {each.workload for each in waiting}
         for each in (each for each in waiting if each.workload not in known):
             largest = each.holders[0]

@@ -13,14 +13,16 @@ from moorage.ledger.occupants import Hold, Occupant, Standing
 GPU_MODEL = "nvidia.com/gpu.product"
 
 
-class Load(NamedTuple):
+class NodeUse(NamedTuple):
+    """How much of one resource runs and is held on a node."""
+
     running: int = 0
     held: int = 0
     """Kept for pods to come. A hold and the pods inside it count once."""
     capacity: int = 0
 
 
-class Devices(NamedTuple):
+class DeviceRun(NamedTuple):
     """Neighbouring GPUs that are used alike, with the percentages of each."""
 
     number: int
@@ -29,24 +31,28 @@ class Devices(NamedTuple):
 
 
 class NodeLoad(NamedTuple):
+    """One node's GPUs, CPU and memory."""
+
     name: str
     row_index: int
     model: str
     is_ordered: bool
-    gpu: Load
+    gpu: NodeUse
     """In percent of a device."""
-    cpu: Load
-    memory: Load
-    devices: tuple[Devices, ...]
+    cpu: NodeUse
+    memory: NodeUse
+    devices: tuple[DeviceRun, ...]
 
 
-class Loads:
+class NodeLoads:
+    """Every node's load and their sums, as of the last `refresh`."""
+
     def __init__(self, ledger: Ledger) -> None:
         self.by_node: dict[str, NodeLoad] = {}
-        self.totals = [Load(), Load(), Load()]
+        self.totals = [NodeUse(), NodeUse(), NodeUse()]
         """Of GPUs, CPU and memory. A node on order adds its holds, but no capacity yet."""
         self.changes = 0
-        self._stale: dict[Row, None] = {}
+        self._stale = dict.fromkeys(ledger.nodes)
         ledger.occupant_listeners.append(self._on_occupant)
         ledger.node_listeners.append(self._on_row)
 
@@ -70,7 +76,7 @@ class Loads:
 
     def _count(self, node: NodeLoad, sign: int) -> None:
         self.totals = [
-            Load(
+            NodeUse(
                 total.running + sign * load.running,
                 total.held + sign * load.held,
                 total.capacity + (0 if node.is_ordered else sign * load.capacity),
@@ -82,24 +88,24 @@ class Loads:
 def _load_of(row: Row) -> NodeLoad:
     holds = [occupant.charged.now for occupant in row.occupants if isinstance(occupant, Hold)]
 
-    def load(*columns: str) -> Load:
+    def load(*columns: str) -> NodeUse:
         running = max(row.now.get(c, 0) - sum(hold.get(c, 0) for hold in holds) for c in columns)
         taken = max(view.get(c, 0) for view in (row.now, row.soon) for c in columns)
         capacity = row.capacity.get(columns[0], 0)
-        return Load(running, max(0, min(taken, capacity) - running), capacity)
+        return NodeUse(running, max(0, min(taken, capacity) - running), capacity)
 
     if row.devices:
         shares = (load(*device_columns(minor)) for minor in range(row.devices))
         devices = [
-            Devices(len(list(alike)), min(share.running, FULL), share.held)
+            DeviceRun(len(list(alike)), min(share.running, FULL), share.held)
             for share, alike in groupby(shares)
         ]
     else:
         running, held, count = load(WHOLE_GPU)
         running = min(running, count)
         runs = (running, FULL, 0), (held, 0, FULL), (count - running - held, 0, 0)
-        devices = [Devices(*run) for run in runs if run[0]]
-    gpu = Load(
+        devices = [DeviceRun(*run) for run in runs if run[0]]
+    gpu = NodeUse(
         sum(each.number * each.running for each in devices),
         sum(each.number * each.held for each in devices),
         sum(each.number for each in devices) * FULL,

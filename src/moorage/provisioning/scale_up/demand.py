@@ -4,12 +4,12 @@ from contextlib import suppress
 from functools import partial
 from itertools import groupby
 
-from moorage.cluster.work import WorkQueue
-from moorage.holds.policy import NEW_NODE
 from moorage.cluster.clock import Timer
 from moorage.cluster.node_groups import annotated
+from moorage.cluster.work import WorkQueue
 from moorage.cycle.schedule import Refused
 from moorage.feature import Core
+from moorage.holds.policy import NEW_NODE
 from moorage.kube.controllers import daemon_set_of
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Ref
@@ -25,7 +25,6 @@ from moorage.provisioning.consumers import Consumers, request_of
 from moorage.provisioning.groups.state import NodePhase
 from moorage.provisioning.scale_up.estimates import told
 from moorage.provisioning.scale_up.notices import Notices
-from moorage.provisioning.scale_up.share_records import ShareRecords
 from moorage.provisioning.scale_up.shares import NodeShare, Shares
 from moorage.provisioning.scale_up.supply import Supply
 from moorage.provisioning.settings import ProvisioningSettings

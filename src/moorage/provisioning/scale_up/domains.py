@@ -9,7 +9,6 @@ from moorage.kube.selectors import NodeSelector, Requirement, Selector
 from moorage.ledger.arrays import grown
 from moorage.ledger.nodes import Nodes, Row
 from moorage.placement.applicant import Scope
-from moorage.placement.units import Unit
 from moorage.provisioning.groups.templates import NodeTemplate
 
 

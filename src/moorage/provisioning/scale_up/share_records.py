@@ -93,7 +93,9 @@ class ShareRecords:
             if SHARE in meta.annotations and NOMINATED not in meta.annotations:
                 texts[meta.uid] = meta.annotations[SHARE]
         # A Workload has no shares: its request orders its nodes.
-        waiting = [each for each in core.waiting() if each.awaits_moves_in is not PLACE] if texts else []
+        waiting = (
+            [each for each in core.waiting() if each.awaits_moves_in is not PLACE] if texts else []
+        )
         for unit in (unit for each in waiting for unit in each.units()):
             members: _Members = []
             for pod_set in unit.pod_sets:

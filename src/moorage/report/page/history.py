@@ -3,21 +3,21 @@
 from moorage.kube.gpu import FULL
 from moorage.kube.meta import Json
 from moorage.kube.quantity import CPU, MEMORY
-from moorage.report.page.loads import Load, Loads
 from moorage.report.page.series import Series, scaled, unit_of
 from moorage.report.page.waits import Waits
 from moorage.simulation.driver import Simulation
+from moorage.status.loads import NodeLoads, NodeUse
 
 _MOST_POINTS = 1500
 _RESOURCES = (("GPUs", "GPUs", FULL), ("CPU", *unit_of(CPU)), ("Memory", *unit_of(MEMORY)))
 
 
 class History:
-    def __init__(self, simulation: Simulation, loads: Loads, waits: Waits) -> None:
+    def __init__(self, simulation: Simulation, loads: NodeLoads, waits: Waits) -> None:
         self._simulation = simulation
         self._loads = loads
         self._waits = waits
-        self._resources = [Series(len(Load._fields)) for _ in _RESOURCES]
+        self._resources = [Series(len(NodeUse._fields)) for _ in _RESOURCES]
         self._pending = Series(2)
         simulation.moment_listeners.append(self._note)
 

@@ -7,11 +7,11 @@ from moorage.kube.gpu import FULL
 from moorage.kube.meta import Json
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.kube.text import printable
-from moorage.report.page.loads import Load, Loads, NodeLoad
 from moorage.report.page.series import scaled, unit_of
 from moorage.report.page.waits import Waits
 from moorage.report.stranded import CAUSES, USABLE, Stranded, stranded
 from moorage.simulation.driver import Simulation
+from moorage.status.loads import NodeLoad, NodeLoads, NodeUse
 
 _MOST_FRAMES = 16
 _MOST_TILES = 60_000
@@ -36,7 +36,7 @@ class _Frame(NamedTuple):
 class NodeMap:
     """The end is not known beforehand, so frames are taken at a pace that halves as they add up."""
 
-    def __init__(self, simulation: Simulation, loads: Loads, waits: Waits) -> None:
+    def __init__(self, simulation: Simulation, loads: NodeLoads, waits: Waits) -> None:
         self._simulation = simulation
         self._loads = loads
         self._waits = waits
@@ -109,6 +109,6 @@ def _tile(node: NodeLoad, found: Stranded) -> tuple[object, ...]:
     return printable(node.model), node.is_ordered, tuple(gpus_of(node, found)), cpu, memory
 
 
-def _scaled(load: Load, resource: str) -> tuple[float, ...]:
+def _scaled(load: NodeUse, resource: str) -> tuple[float, ...]:
     _, divisor = unit_of(resource)
     return tuple(scaled(amount, divisor) for amount in load)

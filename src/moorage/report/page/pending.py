@@ -6,7 +6,6 @@ from moorage.kube.meta import ApiObject, Json
 from moorage.kube.workload import Workload
 from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.report.page.listing import Item, listing
-from moorage.report.page.quota import overview_of
 from moorage.report.pending import pending_bookings, pending_reasons
 from moorage.report.text import some_of
 from moorage.simulation.driver import Simulation
@@ -26,7 +25,7 @@ def pending_json(simulation: Simulation) -> Json:
 
 
 def _workloads(simulation: Simulation) -> Iterator[tuple[ApiObject, str]]:
-    for waiting in overview_of(simulation).waiting():
+    for waiting in simulation.engine.status().quota.waiting():
         ref = waiting.workload
         if (stored := simulation.server[Workload].get(ref.name, ref.namespace)) is not None:
             yield stored.view, _why(waiting)

@@ -3,8 +3,7 @@
 from moorage.kube.kueue import ClusterQueue
 from moorage.kube.meta import Json
 from moorage.kube.text import printable
-from moorage.queueing.feature import Queueing
-from moorage.queueing.overview import Overview, QueueUse, ResourceUse
+from moorage.queueing.overview import QueueUse, ResourceUse
 from moorage.queueing.workloads.usage import FlavorResource
 from moorage.report.page.series import Series, scaled, unit_of
 from moorage.simulation.driver import Simulation
@@ -14,16 +13,10 @@ _POINTS_IN_ALL = 60_000
 _FEWEST_POINTS, _MOST_POINTS = 12, 900
 
 
-def overview_of(simulation: Simulation) -> Overview:
-    feature = simulation.engine.features["queueing"]
-    assert isinstance(feature, Queueing)
-    return feature.overview
-
-
 class QuotaUse:
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation
-        self._overview = overview_of(simulation)
+        self._overview = simulation.engine.status().quota
         self._series: dict[tuple[str, FlavorResource], Series] = {}
         self._changed: dict[str, None] = {}
         simulation.server[ClusterQueue].listen(self._on_queue)

@@ -7,7 +7,6 @@ from moorage.kube.text import printable
 from moorage.kube.times import format_time
 from moorage.report.page.document import document
 from moorage.report.page.history import History
-from moorage.report.page.loads import Loads
 from moorage.report.page.node_map import NodeMap
 from moorage.report.page.pending import pending_json
 from moorage.report.page.quota import QuotaUse
@@ -24,7 +23,7 @@ class Recorder:
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation
         self._usage = Usage(simulation)
-        loads = Loads(simulation.engine.core.ledger)
+        loads = simulation.engine.status().nodes
         self._waits = Waits(simulation, self._usage)
         self._history = History(simulation, loads, self._waits)
         self._map = NodeMap(simulation, loads, self._waits)
