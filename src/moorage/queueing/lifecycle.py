@@ -9,6 +9,7 @@ from moorage.kube.kueue import GATED_BY, RESOURCE_IN_USE, LocalQueue
 from moorage.kube.meta import ApiObject
 from moorage.kube.node import Namespace
 from moorage.kube.pod_defaults import LimitRange, RuntimeClass
+from moorage.kube.policy import PriorityClass
 from moorage.kube.times import format_time, seconds_of
 from moorage.kube.workload import Admission as Admitted
 from moorage.kube.workload import Workload
@@ -77,6 +78,7 @@ class WorkloadLifecycle:
         cluster.store[Namespace].listen(self._on_namespace)
         cluster.store[LimitRange].listen(self._on_pod_defaults)
         cluster.store[RuntimeClass].listen(self._on_pod_defaults)
+        cluster.store[PriorityClass].listen(self._on_pod_defaults)
 
     def review(self, state: WorkloadState) -> None:
         if owner := self._owners.get(state):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from moorage.kube.kueue import GROUP, POD_SET, ResourceFlavor
 from moorage.kube.meta import ObjectMeta, OwnerReference
 from moorage.kube.pod import Pod, PodSpec
 from moorage.kube.pod_group import GangKey, gang_key
+from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.requests import pod_requests
 from moorage.kube.selectors import Selector
 from moorage.kube.taints import is_tolerated
@@ -106,6 +108,19 @@ class Demands:
             pod_set.name, pod_set.count, pod_set.min_count, pod, shape, requests, unsupported, gang
         )
 
+    def _with_priority(self, spec: PodSpec) -> PodSpec:
+        """Fill in the priority and the preemption policy that the API server will give the pods."""
+        if spec.priority is not None:
+            return spec
+        classes, name = self._store[PriorityClass], spec.priority_class_name
+        defaults = (each for each in classes if each.global_default)
+        found = classes.get(name) if name else min(defaults, key=attrgetter("value"), default=None)
+        if found is not None:
+            return replace(spec, priority=found.value, preemption_policy=found.preemption_policy)
+        return (
+            replace(spec, priority=SYSTEM_PRIORITIES[name]) if name in SYSTEM_PRIORITIES else spec
+        )
+
     def _stand_in(self, workload: Workload, pod_set: PodSet) -> Pod:
         meta, template = workload.metadata, parse_template(pod_set.template)
         spec, uid = template.spec, pod_set_key(workload, pod_set.name)
@@ -117,7 +132,7 @@ class Demands:
         ):
             return Pod(spec=replace(spec, node_name=""), metadata=replace(real.metadata, uid=uid))
         return Pod(
-            spec=self._templates.defaulted(spec, meta.namespace),
+            spec=self._with_priority(self._templates.defaulted(spec, meta.namespace)),
             metadata=ObjectMeta(
                 name=meta.name,
                 namespace=meta.namespace,
