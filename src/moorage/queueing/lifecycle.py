@@ -62,7 +62,7 @@ class WorkloadLifecycle:
         self.gangs = QueuedGangs(core, self.ownership, self._on_verdict)
         room = RoomFinder(core, queues, self.gangs)
         self.places = WorkloadPlaces(core, queues, self.ownership, room, self.review)
-        unqueued = UnqueuedPods(core, self.ownership, self.gangs, room)
+        unqueued = UnqueuedPods(core, self.ownership, self.gangs)
         parts = PlanningParts(core, queues, self.gangs, room, unqueued)
         self.admission = Admission(parts, self.places, self._status_writer, self.review)
         self.admission.blocks_on_unready = bool(

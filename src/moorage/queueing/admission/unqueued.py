@@ -2,18 +2,16 @@
 
 import math
 
-from moorage.disruption.preemption.eligibility import Preemptor
+from moorage.cycle.schedule import Rights
 from moorage.disruption.preemption.planner import PreemptionPlan
 from moorage.feature import Core
 from moorage.kube.pod_group import GangKey
 from moorage.ledger.occupants import Occupant, PlacedPod, Standing
 from moorage.placement.units import Shortfall
 from moorage.queueing.admission.gangs import QueuedGangs
-from moorage.queueing.admission.room import BatchPods, RoomFinder
+from moorage.queueing.admission.room import BatchPods
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.workloads.manifests import WORKLOAD
-
-_NOBODY = -(2**31)
 
 
 class UnqueuedPods:
@@ -22,13 +20,10 @@ class UnqueuedPods:
     The pods of other Workloads are never victims here. Their queues' policies decide that.
     """
 
-    def __init__(
-        self, core: Core, ownership: Ownership, gangs: QueuedGangs, room: RoomFinder
-    ) -> None:
+    def __init__(self, core: Core, ownership: Ownership, gangs: QueuedGangs) -> None:
         self._core = core
         self._ownership = ownership
         self._gangs = gangs
-        self._room = room
         self.priority_of = core.preemption.planner.eligibility.priority
         self._lowest_priority = math.inf
         """Of any unqueued pod so far. It spares the search where only queued pods are lower."""
@@ -39,16 +34,18 @@ class UnqueuedPods:
         if len(pods.units) != 1:
             return False
         [unit] = pods.units
-        return unit.priority > self._lowest_priority and self._may_preempt(pods)
+        if unit.priority > self._lowest_priority and self._may_preempt(pods):
+            return True
+        return bool(self._core.displacement.lesser(unit.owner, unit.priority))
 
     def plan(self, pods: BatchPods) -> PreemptionPlan | None:
         """Find the cheapest victims, if any give the batch room. Raises `PluginFailed`."""
         core, [unit] = self._core, pods.units
         own = filter(None, map(core.cluster.gangs.get, _gangs_of(pods)))
-        preemptor = Preemptor(unit.priority, self._is_unqueued, list(own))
-        if not self._may_preempt(pods):
-            return None
-        plan = core.preemption.plan(unit, preemptor)
+        rights = Rights(
+            may_preempt=self._may_preempt(pods), may_evict=self._is_unqueued, gangs=list(own)
+        )
+        plan = core.preemption.plan(unit, rights.preemptor(unit))
         return None if isinstance(plan, Shortfall) else plan
 
     def _may_preempt(self, pods: BatchPods) -> bool:
