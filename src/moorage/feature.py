@@ -32,8 +32,8 @@ from moorage.ledger.shape import Shapes
 from moorage.ledger.sync import LedgerSync
 from moorage.placement import config as scheduler_config
 from moorage.placement.applicant import Applicant
-from moorage.placement.daemons import DaemonRoom
 from moorage.placement.packing.mix import Mix
+from moorage.placement.rules.daemons import DaemonRoom
 from moorage.placement.units import NodeSupply, PodSet, Seat, Unit
 from moorage.placement.waiting import Rank
 

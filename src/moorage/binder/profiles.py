@@ -15,10 +15,10 @@ from moorage.kube.writes import Api
 from moorage.ledger.ledger import Ledger
 from moorage.placement.config import ProfileConfig, SchedulerConfig
 from moorage.placement.contracts import Code, Status
-from moorage.placement.daemons import DaemonRoom
 from moorage.placement.packing.mix import Mix
 from moorage.placement.placer import Placer
 from moorage.placement.profile import Profile
+from moorage.placement.rules.daemons import DaemonRoom
 from moorage.placement.volumes.catalog import Catalog
 from moorage.placement.volumes.matching import Matcher
 

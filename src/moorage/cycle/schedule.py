@@ -12,7 +12,7 @@ from moorage.holds.displacement import Displacement
 from moorage.holds.hold_set import Holder, HoldSet
 from moorage.holds.holds import Holds
 from moorage.ledger.occupants import PlacedPod
-from moorage.placement.domains import is_kept_by
+from moorage.placement.fitting.domains import is_kept_by
 from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import C, PodSet, Seat, Shortfall, Unit

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from moorage.explaining import capacity, concessions, moves
+from moorage.explaining import cluster_changes, moves, workload_changes
 from moorage.explaining.copies import Copies
 from moorage.explaining.edits import Templates
-from moorage.explaining.ladders import Change, Ladder
+from moorage.explaining.sized_changes import Change, SizedChange
 from moorage.explaining.subjects import Subject
 from moorage.explaining.trail import Trail
 from moorage.explaining.trials import Run, play
@@ -52,25 +52,25 @@ def prospects(trail: Trail, simulation: Simulation, copies: Copies) -> Prospects
     )
     trials = _Trials(trail, copies, unaided, twins)
 
-    def higher_priority() -> Iterator[Ladder]:
+    def higher_priority() -> Iterator[SizedChange]:
         if trail.waiting is None:
             # A pod's preemption needs this index, and each trial would build it for itself alone.
             simulation.engine.core.preemption.candidates.refresh()
-        yield from concessions.higher_priority(trail, templates, server)
+        yield from workload_changes.higher_priority(trail, templates, server)
 
-    ladders = {
-        "resume": concessions.resumed(trail, server),
-        "queue": capacity.open_queue(trail, simulation),
-        "quota": capacity.more_quota(trail, simulation, copies),
-        "nodes": capacity.more_nodes(trail, simulation),
+    changes = {
+        "resume": workload_changes.resumed(trail, server),
+        "queue": cluster_changes.open_queue(trail, simulation),
+        "quota": cluster_changes.more_quota(trail, simulation, copies),
+        "nodes": cluster_changes.more_nodes(trail, simulation),
         "priority": higher_priority(),
-        "toleration": concessions.tolerations(trail, templates, simulation),
-        "request": concessions.smaller_request(trail, templates),
+        "toleration": workload_changes.tolerations(trail, templates, simulation),
+        "request": workload_changes.smaller_request(trail, templates),
     }
     if unaided.starts_after == 0:
-        ladders = {}
-    searches = [partial(trials.first, *each) for each in ladders.items()]
-    found = dict(zip(ladders, copies.side_by_side(searches), strict=True))
+        changes = {}
+    searches = [partial(trials.first, *each) for each in changes.items()]
+    found = dict(zip(changes, copies.side_by_side(searches), strict=True))
     if (tried := moved()) is not None:
         found[MOVES] = trials.judge(MOVES, *tried)
     in_order = [(kind, found[kind]) for kind in _KINDS if kind in found]
@@ -103,14 +103,14 @@ class _Trials:
         anyway = self.unaided.starts_after
         return TRIAL_SECONDS if anyway is None else min(TRIAL_SECONDS, anyway - 1)
 
-    def first(self, kind: str, ladders: Iterator[Ladder]) -> _Finding:
+    def first(self, kind: str, changes: Iterator[SizedChange]) -> _Finding:
         tried: list[_Finding] = []
 
         def works(change: Change) -> Remedy | None:
             tried.append(self.judge(kind, change, self.copies.run(partial(self._play, change))))
             return tried[-1].remedy
 
-        remedy = next(filter(None, (ladder.climb(works) for ladder in ladders)), None)
+        remedy = next(filter(None, (sized.smallest(works) for sized in changes)), None)
         return _Finding(remedy, remedy is None and any(each.is_cut_short for each in tried))
 
     def judge(self, kind: str, change: Change, run: Run) -> _Finding:

@@ -16,9 +16,9 @@ from moorage.ledger.occupants import SETTLED, Hold, Occupant, PlacedPod, Standin
 from moorage.ledger.shape import Shape
 from moorage.placement.access import Access, AccessRegistry
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
-from moorage.placement.caps import over_caps, short_by_node
 from moorage.placement.profile import Profile
 from moorage.placement.refusal import Reason, Subject
+from moorage.placement.rules.caps import over_caps, short_by_node
 from moorage.placement.rules.contracts import Filter
 from moorage.placement.volumes.matching import Matcher, VolumeChoice
 

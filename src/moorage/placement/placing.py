@@ -6,9 +6,9 @@ import numpy as np
 
 from moorage.cluster.gang_rules import Topology
 from moorage.ledger.ledger import Ledger
-from moorage.placement.attempts import place_within
-from moorage.placement.bounds import Bounds, Room
-from moorage.placement.domains import DomainLevel, levels_of, within
+from moorage.placement.fitting.attempts import place_within
+from moorage.placement.fitting.bounds import Bounds, Room
+from moorage.placement.fitting.domains import DomainLevel, levels_of, within
 from moorage.placement.placer import Placer
 from moorage.placement.units import C, Find, PodSet, Seat, Shortfall, Unit
 

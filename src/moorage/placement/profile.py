@@ -10,7 +10,6 @@ from moorage.ledger.ledger import Ledger
 from moorage.ledger.shape import Shape
 from moorage.placement import config
 from moorage.placement.cache import ShapeCache
-from moorage.placement.daemons import DaemonRoom
 from moorage.placement.packing.mix import Mix
 from moorage.placement.packing.score import Packing
 from moorage.placement.refusal import Subject
@@ -18,6 +17,7 @@ from moorage.placement.rules import nodes, room
 from moorage.placement.rules.affinity import PodAffinities
 from moorage.placement.rules.allocation import Balance, Fullness
 from moorage.placement.rules.contracts import Filter, NodeScore, RelativeScore
+from moorage.placement.rules.daemons import DaemonRoom
 from moorage.placement.rules.default_spread import DefaultSpreads
 from moorage.placement.rules.images import Images
 from moorage.placement.rules.spread import Spreading

@@ -13,8 +13,8 @@ from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GangKey, role_of
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.applicant import ANYWHERE, Applicant
-from moorage.placement.bounds import least_in_all
 from moorage.placement.contracts import Code, Status
+from moorage.placement.fitting.bounds import least_in_all
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import Shortfall, Unit
 from moorage.placement.waiting import Need

@@ -9,8 +9,8 @@ from moorage.feature import Core
 from moorage.kube.meta import Ref
 from moorage.ledger.arrays import Floats
 from moorage.placement.applicant import ANYWHERE
-from moorage.placement.bounds import AlikePods, slots_of, sorts_of
-from moorage.placement.domains import most_in_a_domain
+from moorage.placement.fitting.bounds import AlikePods, slots_of, sorts_of
+from moorage.placement.fitting.domains import most_in_a_domain
 from moorage.placement.thresholds import Threshold
 from moorage.placement.units import Unit
 

@@ -15,8 +15,8 @@ from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import PlacedPod
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import AS_STRANGER, Applicant
-from moorage.placement.bounds import Bounds, least_in_all
-from moorage.placement.domains import required_domains
+from moorage.placement.fitting.bounds import Bounds, least_in_all
+from moorage.placement.fitting.domains import required_domains
 from moorage.placement.units import PodSet, bulk
 
 

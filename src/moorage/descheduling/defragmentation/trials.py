@@ -15,7 +15,7 @@ from moorage.ledger.devices import has_devices_free
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, PlacedPod, Standing
 from moorage.ledger.shape import Shape
-from moorage.placement.domains import is_kept_by
+from moorage.placement.fitting.domains import is_kept_by
 from moorage.placement.placer import Spot
 from moorage.placement.placing import place_unit
 from moorage.placement.units import PodSet, Shortfall

@@ -17,7 +17,7 @@ from moorage.ledger.arrays import Floats, Ints, Mask, grown
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
-from moorage.placement.memo import NodeMemo
+from moorage.placement.rules.memo import NodeMemo
 
 _SYSTEM_PRIORITY = 2_000_000_000
 """Every cluster has two classes from here up."""

@@ -10,11 +10,11 @@ from moorage.ledger.devices import device_room, pick_devices
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
 from moorage.ledger.shape import Shape
-from moorage.placement.memo import NodeMemo
 from moorage.placement.packing.idle import IdleGpus, idle_gpus
 from moorage.placement.packing.mix import Mix
 from moorage.placement.packing.worth import Worth
 from moorage.placement.rules.contracts import TOP_SCORE, NodeScore
+from moorage.placement.rules.memo import NodeMemo
 
 # Among equal losses the node with the fewest idle GPUs wins, and then the fullest.
 _PER_IDLE_PERCENT = 1e-6

@@ -12,9 +12,9 @@ from moorage.ledger.pod_counts import Domains, NodeCounts
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.config import PodAffinityArgs
-from moorage.placement.memo import NodeMemo
 from moorage.placement.refusal import Reason, Subject, Veto
 from moorage.placement.rules.contracts import TOP_SCORE, Rating
+from moorage.placement.rules.memo import NodeMemo
 
 _NO_PEER_NEAR = Reason("node(s) didn't match pod affinity rules", Subject.PEERS)
 _AVOIDING = Reason("node(s) didn't match pod anti-affinity rules", Subject.PEERS, is_curable=True)

@@ -16,8 +16,8 @@ from moorage.ledger.arrays import Floats, Rows, Values
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.shape import SCORED, Shape
 from moorage.placement.config import Point, ScoringStrategy
-from moorage.placement.memo import NodeMemo
 from moorage.placement.rules.contracts import TOP_SCORE
+from moorage.placement.rules.memo import NodeMemo
 
 _ALWAYS_SCORED = (CPU, MEMORY, EPHEMERAL_STORAGE)
 

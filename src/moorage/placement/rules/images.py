@@ -5,8 +5,8 @@ import numpy as np
 from moorage.ledger.arrays import Floats, Rows, Values
 from moorage.ledger.nodes import Nodes
 from moorage.ledger.shape import Shape
-from moorage.placement.memo import NodeMemo
 from moorage.placement.rules.contracts import TOP_SCORE
+from moorage.placement.rules.memo import NodeMemo
 
 _LEAST_BYTES = 23 * 1024**2
 _MOST_BYTES_AN_IMAGE = 1000 * 1024**2

@@ -13,9 +13,9 @@ from moorage.ledger.arrays import Floats, Mask, Rows
 from moorage.ledger.nodes import Nodes
 from moorage.ledger.shape import NodeRules
 from moorage.placement.applicant import Applicant, Scope
-from moorage.placement.memo import NodeMemo
 from moorage.placement.refusal import Reason, Subject, Veto
 from moorage.placement.rules.contracts import TOP_SCORE, Rating
+from moorage.placement.rules.memo import NodeMemo
 
 _OTHER_NAME = Reason("node(s) didn't match the requested node name", Subject.NODE)
 _NOT_BOOKED = Reason("node(s) didn't match the nodeName specified by reservation", Subject.NODE)

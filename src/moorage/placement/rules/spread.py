@@ -15,10 +15,10 @@ from moorage.ledger.ledger import Ledger
 from moorage.ledger.pod_counts import Domains
 from moorage.ledger.shape import NodeRules, Shape
 from moorage.placement.applicant import Applicant, Scope
-from moorage.placement.memo import NodeMemo
 from moorage.placement.refusal import Reason, Subject, Veto
 from moorage.placement.rules.contracts import TOP_SCORE, Rating
 from moorage.placement.rules.default_spread import DefaultSpreads
+from moorage.placement.rules.memo import NodeMemo
 from moorage.placement.rules.nodes import selected_by, tainted_against
 
 _UNEVEN = Reason("node(s) didn't match pod topology spread constraints", Subject.PEERS, True)

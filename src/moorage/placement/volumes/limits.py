@@ -12,8 +12,8 @@ from moorage.ledger.columns import View
 from moorage.ledger.conflicts import VolumeClaimName
 from moorage.ledger.ledger import Ledger
 from moorage.placement.applicant import Applicant, Scope
-from moorage.placement.memo import NodeMemo
 from moorage.placement.refusal import Reason, Subject, Veto
+from moorage.placement.rules.memo import NodeMemo
 from moorage.placement.volumes.catalog import Catalog
 
 _TOO_MANY = Reason("node(s) exceed max volume count", Subject.VOLUMES, is_curable=True)

@@ -16,7 +16,7 @@ from moorage.ledger.arrays import Ints, Mask
 from moorage.ledger.nodes import Nodes
 from moorage.ledger.occupants import Occupant
 from moorage.placement.applicant import Applicant
-from moorage.placement.memo import NodeMemo
+from moorage.placement.rules.memo import NodeMemo
 from moorage.placement.volumes.catalog import Catalog
 
 _NEW = -1

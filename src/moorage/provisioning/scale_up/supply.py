@@ -10,7 +10,7 @@ from moorage.kube.node import HOSTNAME
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Occupant
 from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Scope
-from moorage.placement.bounds import most_pods
+from moorage.placement.fitting.bounds import most_pods
 from moorage.placement.placing import place_unit, with_implied_topology
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit

@@ -20,7 +20,7 @@ from moorage.feature import Core
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GangKey, GodelGroup, role_of
 from moorage.ledger.nodes import Presence, Row
-from moorage.placement.domains import is_kept_by
+from moorage.placement.fitting.domains import is_kept_by
 from moorage.placement.units import Unit
 from moorage.queueing.admission.batch import Batch, batch_of, least_of
 from moorage.queueing.jobs.ownership import Ownership

@@ -13,8 +13,8 @@ from moorage.ledger.arrays import Floats
 from moorage.ledger.columns import View
 from moorage.ledger.occupants import Hold
 from moorage.placement.applicant import Applicant, Scope
-from moorage.placement.bounds import most_pods
 from moorage.placement.contracts import PluginFailed
+from moorage.placement.fitting.bounds import most_pods
 from moorage.placement.placer import Spot
 from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Refusal

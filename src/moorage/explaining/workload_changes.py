@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from moorage.explaining.edits import Edit, Templates, patch
-from moorage.explaining.ladders import Change, Ladder
 from moorage.explaining.nearest import spelled_taint
+from moorage.explaining.sized_changes import Change, SizedChange
 from moorage.explaining.trail import Stage, Trail
 from moorage.kube import kueue
 from moorage.kube.decode import from_dict
@@ -36,19 +36,21 @@ _FEWEST_PARTS = 4
 _CONTAINERS = ("containers", "initContainers")
 
 
-def resumed(trail: Trail, server: ApiServer) -> Iterator[Ladder]:
+def resumed(trail: Trail, server: ApiServer) -> Iterator[SizedChange]:
     stored = trail.subject.stored(server)
     if trail.stage is not Stage.OWNER:
         return
     if stored and isinstance(stored.view, Job) and stored.view.spec.suspend:
-        yield Ladder.single("Set suspend: false", [patch(stored, {"spec": {"suspend": False}})])
+        yield SizedChange.single(
+            "Set suspend: false", [patch(stored, {"spec": {"suspend": False}})]
+        )
     elif gated := [server.find(pod.ref) for pod in trail.pending if pod.spec.scheduling_gates]:
         named = (patch(each, {}) for each in gated if each)
         edits = [Edit("patch", {**body, "spec": {"schedulingGates": None}}) for _, body in named]
-        yield Ladder.single("Remove its scheduling gates", edits)
+        yield SizedChange.single("Remove its scheduling gates", edits)
 
 
-def higher_priority(trail: Trail, templates: Templates, server: ApiServer) -> Iterator[Ladder]:
+def higher_priority(trail: Trail, templates: Templates, server: ApiServer) -> Iterator[SizedChange]:
     """A class that exists is better than a new one."""
     if trail.waiting is not None:
         own = trail.waiting.priority
@@ -68,10 +70,10 @@ def higher_priority(trail: Trail, templates: Templates, server: ApiServer) -> It
     listed = [
         (value, classes[value]) for value in sorted(classes) if own < value <= _HIGHEST_PRIORITY
     ]
-    yield Ladder(listed, lambda each: change(*each))
+    yield SizedChange(listed, lambda each: change(*each))
     new = sorted(value + 1 for value in others if own <= value < _HIGHEST_PRIORITY)
     top = listed[-1][0] if listed else own
-    yield Ladder([value for value in new if value > top], lambda value: change(value, ""))
+    yield SizedChange([value for value in new if value > top], lambda value: change(value, ""))
 
 
 def _class(type_: type[ApiObject], value: int, name: str) -> tuple[str, str, list[Edit]]:
@@ -120,7 +122,9 @@ def _with_pod_class(
     return Change(text, edits + templates.changed(change))
 
 
-def tolerations(trail: Trail, templates: Templates, simulation: Simulation) -> Iterator[Ladder]:
+def tolerations(
+    trail: Trail, templates: Templates, simulation: Simulation
+) -> Iterator[SizedChange]:
     if not (trail.unseated or trail.stage is Stage.QUOTA) or not (specs := templates.specs):
         return
     try:
@@ -135,7 +139,7 @@ def tolerations(trail: Trail, templates: Templates, simulation: Simulation) -> I
             barring[tuple(Taint(each.key, each.effect, each.value) for each in bars)] += 1
     for taints, _ in barring.most_common(_MOST_TAINT_SETS):
         text = f"Tolerate {' and '.join(map(spelled_taint, taints))}"
-        yield Ladder.single(text, templates.changed(partial(_tolerating, taints)))
+        yield SizedChange.single(text, templates.changed(partial(_tolerating, taints)))
 
 
 def _taint_sets(trail: Trail, simulation: Simulation) -> Iterator[Sequence[Taint]]:
@@ -161,7 +165,7 @@ def _tolerating(taints: Sequence[Taint], spec: Json) -> Json:
     return {**spec, "tolerations": [*spec.get("tolerations", ()), *added]}
 
 
-def smaller_request(trail: Trail, templates: Templates) -> Iterator[Ladder]:
+def smaller_request(trail: Trail, templates: Templates) -> Iterator[SizedChange]:
     """Less of what its quota or the nearest node lacks, down to an eighth."""
     shortages = trail.waiting.refusal.shortages if trail.waiting else ()
     short = [each.flavor_resource.resource for each in shortages]
@@ -192,7 +196,7 @@ def smaller_request(trail: Trail, templates: Templates) -> Iterator[Ladder]:
 
     # All shrink by the same part at first, though one may lack much less than another.
     finer = [partial(with_more, name) for name in largest if len(largest) > 1]
-    yield Ladder(sizes, change, finer)
+    yield SizedChange(sizes, change, finer)
 
 
 def _resource_parts(spec: Json) -> Iterator[Json]:

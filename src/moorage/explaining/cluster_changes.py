@@ -8,8 +8,8 @@ from typing import Any
 from moorage.cluster.node_groups import MAX_SIZE
 from moorage.explaining.copies import Copies
 from moorage.explaining.edits import Edit, apply, patch
-from moorage.explaining.ladders import Change, Ladder
 from moorage.explaining.nearest import untolerated
+from moorage.explaining.sized_changes import Change, SizedChange
 from moorage.explaining.subjects import Progress
 from moorage.explaining.trail import Trail, follow
 from moorage.kube.kueue import ClusterQueue, LocalQueue
@@ -31,7 +31,7 @@ _MOST_NODES = 512
 _MOST_NODE_TYPES = 3
 
 
-def open_queue(trail: Trail, simulation: Simulation) -> Iterator[Ladder]:
+def open_queue(trail: Trail, simulation: Simulation) -> Iterator[SizedChange]:
     server, waiting = simulation.server, trail.waiting
     if waiting is None:
         return
@@ -44,10 +44,10 @@ def open_queue(trail: Trail, simulation: Simulation) -> Iterator[Ladder]:
         texts.append(f"active: true on Workload {workload.ref}")
         edits.append(patch(workload, {"spec": {"active": True}}))
     if edits:
-        yield Ladder.single(f"Set {' and '.join(texts)}", edits)
+        yield SizedChange.single(f"Set {' and '.join(texts)}", edits)
 
 
-def more_quota(trail: Trail, simulation: Simulation, copies: Copies) -> Iterator[Ladder]:
+def more_quota(trail: Trail, simulation: Simulation, copies: Copies) -> Iterator[SizedChange]:
     waiting = trail.waiting
     if waiting is None or not (queue := simulation.server[ClusterQueue].get(waiting.cluster_queue)):
         return
@@ -57,7 +57,7 @@ def more_quota(trail: Trail, simulation: Simulation, copies: Copies) -> Iterator
         raises, nodes = copies.run(partial(_raises, trail, flavor))
         if raises:
             change = _raised(queue, raises)
-            yield Ladder.single(*change)
+            yield SizedChange.single(*change)
             with_nodes += [each.after(change) for each in nodes]
     yield from with_nodes
 
@@ -74,7 +74,7 @@ def _lack(waiting: WaitingWorkload, simulation: Simulation) -> dict[FlavorResour
 
 def _raises(
     trail: Trail, flavor: str, simulation: Simulation
-) -> tuple[Counter[FlavorResource], list[Ladder]]:
+) -> tuple[Counter[FlavorResource], list[SizedChange]]:
     """The quota that it takes, and the nodes to try if it then lacks room.
 
     Those ahead take new quota first, and a later pod set shows its lack only in its turn.
@@ -124,7 +124,7 @@ def _raised(queue: Stored[ClusterQueue], raises: Counter[FlavorResource]) -> Cha
     return Change(text, [patch(queue, {"spec": {"resourceGroups": groups}})])
 
 
-def more_nodes(trail: Trail, simulation: Simulation) -> Iterator[Ladder]:
+def more_nodes(trail: Trail, simulation: Simulation) -> Iterator[SizedChange]:
     """Of each group that suits the pods. Where there is none, like those that the cluster has."""
     if not trail.unseated:
         return
@@ -141,10 +141,10 @@ def more_nodes(trail: Trail, simulation: Simulation) -> Iterator[Ladder]:
     ]
     for group in groups[:_MOST_NODE_TYPES]:
         if stored := simulation.server.find(group.ref):
-            yield Ladder(counts, partial(_grown, stored, group.spec.size, group.spec.max_size))
+            yield SizedChange(counts, partial(_grown, stored, group.spec.size, group.spec.max_size))
     for row in () if groups else _models(simulation, who):
         if node := simulation.server[Node].get(row.name):
-            yield Ladder(counts, partial(_cloned, node, _size_of(row, who)))
+            yield SizedChange(counts, partial(_cloned, node, _size_of(row, who)))
 
 
 def _could_host(node: NodeTemplate, who: Applicant) -> bool:

@@ -13,7 +13,7 @@ class Change(NamedTuple):
     edits: Sequence[Edit]
 
 
-class Ladder(NamedTuple):
+class SizedChange(NamedTuple):
     sizes: Sequence[Any]
     """The smallest change first."""
     change: Callable[[Any], Change]
@@ -21,10 +21,10 @@ class Ladder(NamedTuple):
     """In turn, each gives sizes that are smaller in one respect than the best so far."""
 
     @classmethod
-    def single(cls, text: str, edits: Sequence[Edit]) -> "Ladder":
+    def single(cls, text: str, edits: Sequence[Edit]) -> "SizedChange":
         return cls([None], lambda _: Change(text, edits))
 
-    def after(self, first: Change) -> "Ladder":
+    def after(self, first: Change) -> "SizedChange":
         """Each of its changes together with another."""
 
         def both(size: Any) -> Change:
@@ -33,7 +33,7 @@ class Ladder(NamedTuple):
 
         return self._replace(change=both)
 
-    def climb(self, works: Callable[[Change], T | None]) -> T | None:
+    def smallest(self, works: Callable[[Change], T | None]) -> T | None:
         """What `works` said of the smallest."""
 
         def at(size: Any) -> tuple[Any, T] | None:
@@ -47,7 +47,7 @@ class Ladder(NamedTuple):
 
 
 def _bisect(sizes: Sequence[Any], works: Callable[[Any], T | None]) -> T | None:
-    """The largest is tried second, because most ladders fail."""
+    """The largest is tried second, because most changes fail at every size."""
     if not sizes:
         return None
     if (best := works(sizes[0])) is not None or len(sizes) == 1:
