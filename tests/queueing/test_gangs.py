@@ -255,3 +255,16 @@ def test_a_gang_gets_its_new_nodes_in_one_rack():
     )
     assert world.bound("app=train") == 2
     assert "a1" not in world.nodes("app=train")
+
+
+def test_a_gang_waits_without_quota_for_its_min_resources():
+    world = World(
+        k.queue(cpu=4, preemption=LOWER),
+        k.priority_class("high", 9),
+        k.job("low", 4),
+        g.group("train", 1, minResources={"cpu": "6"}),
+        job("train", 4, 1, priority="high", after="1m"),
+        nodes=[b.node("a"), k.at("10m", b.node("small", cpu=2))],
+    )
+    assert (world.admitted(), world.events("Preempted")) == (["low"], [])
+    assert world.run("12m").bound("app=train") == 1

@@ -185,6 +185,7 @@ class _Search:
         self._queues = planner.queues
         self._room = planner.room
         self._claim: Usage | None = None
+        self._sums_all_nodes = False
         self._evicts_below: int | None = None
         """The pod priority with which it could take room from unqueued pods."""
         self._unseated: dict[object, Applicant] = {}
@@ -355,7 +356,12 @@ class _Search:
         members = list(self._unseated.values())
         may_preempt = self._evicts_below is not None or has_policy(self._queue)
         is_for_free_room = not may_preempt and all(map(self._room.is_stranger, members))
-        return Need(members, Refusal("", self._reasons_of_nodes), free_room_only=is_for_free_room)
+        return Need(
+            members,
+            Refusal("", self._reasons_of_nodes),
+            free_room_only=is_for_free_room and not self._sums_all_nodes,
+            counts_every_node=self._sums_all_nodes,
+        )
 
     def _until(self) -> float | None:
         candidates, priority = self._planner.parts.core.preemption.candidates, self._evicts_below
@@ -381,6 +387,7 @@ class _Search:
 
     def _note_crowded(self, choice: FlavorChoice, pods: BatchPods, crowded: Crowded) -> None:
         self._unseated |= {each.who.shape: each.who for each in pods.pod_sets}
+        self._sums_all_nodes |= bool(pods.min_resources)
         self._reasons_of_nodes |= crowded.refusal.nodes_by_reason
         names = " and ".join(each.metadata.name for each in choice.applied)
         text = f"no room in flavor {names}: {crowded.why}" if names else f"no room: {crowded.why}"

@@ -228,7 +228,10 @@ class QueuedGangs:
         A Workload that is a whole gang gets the same answer as others with the same rules.
         """
         rules = [self.rules(key) for key in linked]
-        terms = tuple((each.topology, each.priority, each.may_preempt) for each in rules)
+        terms = tuple(
+            (each.topology, each.priority, each.may_preempt, *each.min_resources.items())
+            for each in rules
+        )
         is_pinned = any(
             each.topology and self.pins(key) for key, each in zip(linked, rules, strict=True)
         )

@@ -43,6 +43,8 @@ class BatchPods(NamedTuple):
     """One, unless only some of the pods are in a gang that has a topology."""
     may_order: bool = False
     """Whether a provisioning check will buy the nodes that are missing."""
+    min_resources: Mapping[GangKey, Mapping[str, int]] = {}
+    """What the whole cluster must have free for each gang that has no room yet."""
 
     @property
     def pod_sets(self) -> list[PodSet]:
@@ -90,6 +92,7 @@ class RoomFinder:
             by_workload.setdefault(state, []).append(choice)
         owners, may_order, priority = {}, False, _HIGHEST_PRIORITY
         by_gang: dict[GangKey | None, list[PodSet]] = {}
+        min_resources: dict[GangKey, Mapping[str, int]] = {}
         for state, chosen in by_workload.items():
             if (orders := self._orders_nodes(state, batch.members[state], chosen)) is None:
                 continue
@@ -100,6 +103,8 @@ class RoomFinder:
                 rules = self._gangs.rules(gang) if gang else None
                 own = rules.priority if rules else None
                 priority = min(priority, who.priority if own is None else own)
+                if gang and rules and rules.min_resources and not self._gangs.pins(gang):
+                    min_resources[gang] = rules.min_resources
                 key = gang if rules and rules.topology else None
                 by_gang.setdefault(key, []).append(PodSet(who, choice.count, choice.demand.name))
         units = [
@@ -110,7 +115,7 @@ class RoomFinder:
             units = list(map(self._in_domain, units, by_gang))
             # Pods that may go anywhere come last, or they would take room in the only domain.
             units.sort(key=lambda each: each.topology is None)
-        return BatchPods(owners, units, may_order)
+        return BatchPods(owners, units, may_order, {} if may_order else min_resources)
 
     def _in_domain(self, unit: Unit, gang: GangKey | None) -> Unit:
         if gang is None:
@@ -192,7 +197,7 @@ class RoomFinder:
 
     def _refusal(self, pods: BatchPods) -> Refusal | None:
         first, everyone = pods.pod_sets[0].who, sum(each.size for each in pods.pod_sets)
-        if everyone == 1 and not pods.may_order and pods.units[0].topology is None:
+        if everyone == 1 and not (pods.may_order or pods.min_resources or pods.units[0].topology):
             if (spot := self._placer.find(first, FOR_PLACES)) is None:
                 return refusal(self._placer, first, FOR_PLACES)
             self._last_found = (pods, self._ledger.cursor, spot)
@@ -209,6 +214,8 @@ class RoomFinder:
     def excess(self, pods: BatchPods, view: View) -> Refusal | None:
         """Refuse pods by arithmetic alone, so that many are not placed one by one in vain."""
         columns = self._ledger.columns
+        if pods.min_resources and (deficit := self.deficit(pods, view)):
+            return deficit
         for pod_set in () if pods.may_order else pods.pod_sets:
             if pod_set.size <= _FEW_PODS or not self.is_stranger(pod_set.who):
                 continue
@@ -217,6 +224,17 @@ class RoomFinder:
                 return refusal(self._placer, pod_set.who, FOR_PLACES._replace(view=view))
             if slots < pod_set.size:
                 return Refusal(f"the nodes have room for at most {slots} of {pod_set.size} pods")
+        return None
+
+    def deficit(self, pods: BatchPods, view: View) -> Refusal | None:
+        """Refuse a gang whose `minResources` the cluster lacks, as scheduling would."""
+        nodes, columns = self._ledger.nodes, self._ledger.columns
+        if not all(self.is_stranger(each.who) for each in pods.pod_sets):
+            return None  # The holds that it may take count too, and only scheduling sums those.
+        for gang, wanted in pods.min_resources.items():
+            for name, amount in wanted.items():
+                if columns[name].room(view)[nodes.present].clip(min=0).sum() < amount:
+                    return Refusal(f"the cluster lacks {name} for the minResources of gang {gang}")
         return None
 
     def place(self, pods: BatchPods, view: View) -> list[tuple[PodSet, Hold]] | Shortfall:

@@ -88,6 +88,11 @@ class Vacancy:
                     return True
         if self._unqueued is None or (plan := self._unqueued.plan(pods)) is None:
             return False
+        if pods.min_resources:
+            with self._ledger.transaction():
+                self._restand(plan.victims, stays=False)
+                if self._room.deficit(pods, View.SOON):
+                    return False
         self._rows, self._of_pods = [spot.row for _, spot in plan.seats], plan
         return True
 
