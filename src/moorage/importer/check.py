@@ -15,7 +15,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.requests import pod_requests
 from moorage.kube.workload import Workload, workload_name
-from moorage.queueing.admission.flavors import amounts_of
+from moorage.queueing.admission.planning.flavors import amounts_of
 from moorage.queueing.jobs.pods import is_gated
 from moorage.queueing.quota.queues import ClusterQueueState
 from moorage.queueing.workloads.demand import flavored, objection

@@ -12,10 +12,10 @@ from moorage.kube.kueue import QUEUE_NAME, LocalQueue
 from moorage.kube.pod import Pod
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.units import Unit
-from moorage.queueing.admission.flavors import AdmissionPlan
+from moorage.queueing.admission.planning.plan import AdmissionPlan
 from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.config import read_config
-from moorage.queueing.jobs.pods import PodOwner
+from moorage.queueing.jobs.pods import SinglePodOwner
 from moorage.queueing.lifecycle import WorkloadLifecycle
 from moorage.queueing.overview import Overview
 from moorage.queueing.quota.backlog import EquivalenceClass
@@ -135,7 +135,7 @@ class Queueing:
     def why_not_readmitted(self, pod: Pod) -> str:
         # A single pod's quota goes with it, and its replacement queues behind those who wait.
         owner = self._lifecycle.ownership.owner_of(pod)
-        if not isinstance(owner, PodOwner) or not owner.is_managed:
+        if not isinstance(owner, SinglePodOwner) or not owner.is_managed:
             return ""
         meta, quota = pod.metadata, owner.state and owner.state.quota
         name = meta.labels[QUEUE_NAME]

@@ -16,14 +16,14 @@ from moorage.kube.workload import Workload
 from moorage.placement.waiting import Rank
 from moorage.queueing.admission.checks import ProvisioningChecks
 from moorage.queueing.admission.eviction import WorkloadEvictions
-from moorage.queueing.admission.flavors import amounts_of
-from moorage.queueing.admission.gangs import QueuedGangs
 from moorage.queueing.admission.places import WorkloadPlaces
-from moorage.queueing.admission.preemption import PlanningParts
-from moorage.queueing.admission.room import RoomFinder
+from moorage.queueing.admission.planning.flavors import amounts_of
+from moorage.queueing.admission.planning.gangs import QueuedGangs
+from moorage.queueing.admission.planning.preemption import PlanningParts
+from moorage.queueing.admission.planning.room import RoomFinder
+from moorage.queueing.admission.planning.unqueued import UnqueuedPods
 from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.admission.status import WorkloadStatusWriter
-from moorage.queueing.admission.unqueued import UnqueuedPods
 from moorage.queueing.config import QueueingConfig
 from moorage.queueing.jobs.owner import SOURCE, WorkloadOwner, namespace_labels
 from moorage.queueing.jobs.ownership import Ownership

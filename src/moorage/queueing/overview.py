@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from moorage.kube.conditions import Condition
 from moorage.kube.kueue import Quota
 from moorage.kube.workload import Workload
-from moorage.queueing.admission.flavors import AdmissionPlan, Denial
+from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
 from moorage.queueing.workloads.refusal import (

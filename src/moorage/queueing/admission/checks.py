@@ -12,13 +12,13 @@ from moorage.cluster.templates import steered
 from moorage.kube import provisioning
 from moorage.kube.conditions import find_condition, find_true, is_true
 from moorage.kube.encode import to_json
-from moorage.kube.kueue import MANAGED, PROVISIONING_PARAMETER, RequestConfigSpec
+from moorage.kube.kueue import MANAGED, RequestConfigSpec
 from moorage.kube.meta import ApiObject, Json, Kind
 from moorage.kube.provisioning import PodTemplate, ProvisioningRequest
 from moorage.kube.workload import CheckState, PodSetUpdate, Workload
 from moorage.kube.writes import Create, Outcome, Result
 from moorage.queueing.quota.queues import Queues
-from moorage.queueing.workloads.demand import Demand
+from moorage.queueing.workloads.demand import Demand, is_managed, parameters_for
 from moorage.queueing.workloads.manifests import additions, owner_reference
 from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
 
@@ -26,19 +26,6 @@ _LONGEST_NAME = 253
 _RETRY_SECONDS = 10
 
 _Name = tuple[Kind, str]
-
-
-def is_managed(demand: Demand, config: RequestConfigSpec) -> bool:
-    resources = config.managed_resources
-    return not resources or any(demand.shape.requests.get(each) for each in resources)
-
-
-def parameters_for(workload: Workload, config: RequestConfigSpec) -> dict[str, str]:
-    return config.parameters | {
-        key.removeprefix(PROVISIONING_PARAMETER): value
-        for key, value in workload.metadata.annotations.items()
-        if key.startswith(PROVISIONING_PARAMETER)
-    }
 
 
 class ProvisioningChecks:

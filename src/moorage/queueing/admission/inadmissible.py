@@ -12,8 +12,8 @@ from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.placement.refusal import Subject
 from moorage.placement.waiting import WaitingRoom
-from moorage.queueing.admission.bounds import could_reach, is_mere_borrower, shortfalls
-from moorage.queueing.admission.flavors import Denial
+from moorage.queueing.admission.planning.bounds import could_reach, is_mere_borrower, shortfalls
+from moorage.queueing.admission.planning.plan import Denial
 from moorage.queueing.quota.backlog import STRICT, EquivalenceClass
 from moorage.queueing.quota.queues import ClusterQueueState, CohortTree, Queues
 from moorage.queueing.quota.tree import QuotaNode

@@ -18,11 +18,12 @@ from moorage.ledger.columns import View
 from moorage.ledger.occupants import Occupant, PlacedPod
 from moorage.placement.placer import Spot
 from moorage.placement.units import Shortfall
-from moorage.queueing.admission.flavors import AdmissionPlan, AdmissionPlanner
 from moorage.queueing.admission.places import WorkloadPlaces
+from moorage.queueing.admission.planning.plan import AdmissionPlan
+from moorage.queueing.admission.planning.planner import AdmissionPlanner
+from moorage.queueing.admission.planning.vacancy import Vacancy
+from moorage.queueing.admission.planning.victims import PreemptionReason
 from moorage.queueing.admission.status import WorkloadStatusWriter
-from moorage.queueing.admission.vacancy import Vacancy
-from moorage.queueing.admission.victims import PreemptionReason
 from moorage.queueing.quota.queues import ClusterQueueState
 from moorage.queueing.workloads.refusal import MOVING, PREEMPTING, AdmissionRefusal, AdmissionStage
 from moorage.queueing.workloads.state import Eviction, WorkloadState

@@ -21,8 +21,8 @@ from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Placer
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit
-from moorage.queueing.admission.batch import batch_of
-from moorage.queueing.admission.room import BatchPods, RoomFinder
+from moorage.queueing.admission.planning.batch import batch_of
+from moorage.queueing.admission.planning.room import BatchPods, RoomFinder
 from moorage.queueing.jobs.job import JobOwner
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.quota.queues import Queues

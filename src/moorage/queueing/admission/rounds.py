@@ -15,14 +15,15 @@ from moorage.placement.contracts import PluginFailed
 from moorage.placement.rules.affinity import SHUNNED
 from moorage.placement.units import Shortfall
 from moorage.placement.waiting import Rank
-from moorage.queueing.admission.bounds import lowest_level
-from moorage.queueing.admission.flavors import AdmissionPlan, AdmissionPlanner, Denial
 from moorage.queueing.admission.inadmissible import Inadmissible
 from moorage.queueing.admission.pending import (
     PendingPreemptions,
 )
 from moorage.queueing.admission.places import WorkloadPlaces
-from moorage.queueing.admission.preemption import PlanningParts
+from moorage.queueing.admission.planning.bounds import lowest_level
+from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
+from moorage.queueing.admission.planning.planner import AdmissionPlanner
+from moorage.queueing.admission.planning.preemption import PlanningParts
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.quota.backlog import STRICT, EquivalenceClass
 from moorage.queueing.quota.queues import ClusterQueueState

@@ -13,7 +13,7 @@ from moorage.kube.pod import PodTemplateSpec
 from moorage.kube.workload import MAIN, PodSet, PodSetUpdate, workload_name
 from moorage.queueing.jobs.owner import OwnerContext, OwnerKey, WorkloadOwner
 from moorage.queueing.workloads.manifests import additions, owner_reference, whole_number
-from moorage.queueing.workloads.state import JobProgress, WorkloadState
+from moorage.queueing.workloads.state import OwnerProgress, WorkloadState
 
 _MIN_PARALLELISM = f"{kueue.GROUP}/job-min-parallelism"
 _COMPLETIONS_FOLLOW = f"{kueue.GROUP}/job-completions-equal-parallelism"
@@ -66,18 +66,18 @@ class JobOwner(WorkloadOwner):
                 self._cluster.publisher.publish(job, _without_start_time)
             self._start_or_stop(job, self._patch)
 
-    def progress(self) -> JobProgress:
+    def progress(self) -> OwnerProgress:
         job, state = self._job, self.state
         if job is None or state is None:
-            return JobProgress()
+            return OwnerProgress()
         if ending := job.ending:
             reason = "Succeeded" if ending.type == "Complete" else "Failed"
-            return JobProgress(ending=Condition("Finished", "True", reason, ending.message))
+            return OwnerProgress(ending=Condition("Finished", "True", reason, ending.message))
         pod_set, succeeded = state.workload.spec.pod_sets[0], job.status.succeeded
         total = job.spec.parallelism if job.spec.completions is None else job.spec.completions
         spare = min(pod_set.count, pod_set.count - (total - succeeded))
         is_changing = self._being_patched or self._restoration(job, state)
-        return JobProgress(
+        return OwnerProgress(
             is_stopped=self._is_at_rest(job) and not is_changing,
             are_ready=self._are_ready(job) if self._context.config.pods_ready else None,
             reclaimable={pod_set.name: spare} if succeeded and spare > 0 and total > 1 else {},

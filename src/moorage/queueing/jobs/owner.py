@@ -19,7 +19,7 @@ from moorage.kube.writes import Create, Outcome, Result
 from moorage.ledger.ledger import Ledger
 from moorage.queueing.config import QueueingConfig
 from moorage.queueing.workloads.manifests import owner_reference, workload_body, workload_spec
-from moorage.queueing.workloads.state import JobProgress, WorkloadState
+from moorage.queueing.workloads.state import OwnerProgress, WorkloadState
 
 SOURCE = "moorage-queueing"
 
@@ -117,8 +117,8 @@ class WorkloadOwner:
     def reconcile(self) -> None:
         """Make, correct or delete the Workload, and start or stop the pods."""
 
-    def progress(self) -> JobProgress:
-        return JobProgress()
+    def progress(self) -> OwnerProgress:
+        return OwnerProgress()
 
     def note_finish(self) -> None:
         """Report that the Workload has just been marked `Finished`."""

@@ -16,14 +16,14 @@ from moorage.queueing.config import QueueingConfig
 from moorage.queueing.jobs.job import JobOwner
 from moorage.queueing.jobs.owner import SOURCE, OwnerContext, OwnerKey, WorkloadOwner
 from moorage.queueing.jobs.pod_groups import IS_GROUP, GroupOwner
-from moorage.queueing.jobs.pods import PodOwner
+from moorage.queueing.jobs.pods import SinglePodOwner
 from moorage.queueing.workloads.manifests import WORKLOAD
 
 _Set = Deployment | StatefulSet
 
 _OWNERS: dict[str, type[WorkloadOwner]] = {
     "Job": JobOwner,
-    "Pod": PodOwner,
+    "Pod": SinglePodOwner,
     "group": GroupOwner,
     "Workload": WorkloadOwner,
 }

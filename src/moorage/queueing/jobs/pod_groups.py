@@ -19,7 +19,7 @@ from moorage.queueing.workloads.manifests import (
     pod_set_json,
     whole_number,
 )
-from moorage.queueing.workloads.state import JobProgress, WorkloadState
+from moorage.queueing.workloads.state import OwnerProgress, WorkloadState
 
 IS_GROUP = f"{kueue.GROUP}/is-group-workload"
 _TOTAL_COUNT = f"{kueue.GROUP}/pod-group-total-count"
@@ -128,10 +128,10 @@ class GroupOwner(PodsOwner):
         recorded = {each.name: each.count for each in state.workload.status.reclaimable_pods}
         return Counter(self._succeeded.values()) | Counter(recorded)
 
-    def progress(self) -> JobProgress:
+    def progress(self) -> OwnerProgress:
         state = self.state
         if state is None or not self._had_pods:
-            return JobProgress()
+            return OwnerProgress()
         done, live, pods = self._done(state), self._live(), self.pods.values()
         total = sum(each.count for each in state.demands)
         summary = f"Pods succeeded: {done.total()}/{total}."
@@ -139,9 +139,9 @@ class GroupOwner(PodsOwner):
         has_given_up = not self._is_retriable and all(pod.is_finished for pod in pods)
         if not is_serving and (done.total() >= total or has_given_up):
             reason = "Succeeded" if done.total() >= total else "Failed"
-            return JobProgress(ending=Condition("Finished", "True", reason, summary))
+            return OwnerProgress(ending=Condition("Finished", "True", reason, summary))
         ready = sum(is_true(pod.status.conditions, "Ready") for pod in live)
-        return JobProgress(
+        return OwnerProgress(
             stops_once_gone=True,
             is_stopped=self._is_stopped(state),
             are_ready=ready + done.total() >= total,

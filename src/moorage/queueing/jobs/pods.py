@@ -18,7 +18,7 @@ from moorage.queueing.workloads.manifests import (
     without_finalizer,
 )
 from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage
-from moorage.queueing.workloads.state import JobProgress, WorkloadState
+from moorage.queueing.workloads.state import OwnerProgress, WorkloadState
 
 _IMPORTING = AdmissionRefusal(
     AdmissionStage.IMPORT, "PendingEvaluation", "its pod is bound or unlabelled; import it"
@@ -151,7 +151,7 @@ class PodsOwner(WorkloadOwner):
         return {"metadata": {"labels": labels, "annotations": added.annotations}, "spec": spec}
 
 
-class PodOwner(PodsOwner):
+class SinglePodOwner(PodsOwner):
     """One plain pod with a Workload of its own."""
 
     def __init__(self, key: OwnerKey, serial: int, context: OwnerContext) -> None:
@@ -185,16 +185,16 @@ class PodOwner(PodsOwner):
                 pod, pod.spec.priority_class_name, metadata, lambda: [pod_set_json(MAIN, 1, pod)]
             )
 
-    def progress(self) -> JobProgress:
+    def progress(self) -> OwnerProgress:
         pod = next(iter(self.pods.values()), None)
         if pod is None or self.state is None:
-            return JobProgress(obstacle=NO_PODS if self._had_pods else None)
+            return OwnerProgress(obstacle=NO_PODS if self._had_pods else None)
         if pod.is_finished:
             message = f"The pod has {pod.status.phase.lower()}"
-            return JobProgress(ending=Condition("Finished", "True", pod.status.phase, message))
+            return OwnerProgress(ending=Condition("Finished", "True", pod.status.phase, message))
         # An import labels the pod last. Until then its Workload must not compete, or preempt.
         is_importing = pod.spec.node_name or kueue.QUEUE_NAME not in pod.metadata.labels
-        return JobProgress(
+        return OwnerProgress(
             stops_once_gone=True,
             is_stopped=self._is_stopped(self.state),
             are_ready=is_true(pod.status.conditions, "Ready"),

@@ -9,7 +9,13 @@ from msgspec.structs import replace
 from moorage.cluster.templates import steered
 from moorage.feature import Core
 from moorage.kube.job import parse_template
-from moorage.kube.kueue import GROUP, POD_SET, ResourceFlavor
+from moorage.kube.kueue import (
+    GROUP,
+    POD_SET,
+    PROVISIONING_PARAMETER,
+    RequestConfigSpec,
+    ResourceFlavor,
+)
 from moorage.kube.meta import ObjectMeta, OwnerReference
 from moorage.kube.pod import Pod, PodSpec
 from moorage.kube.pod_group import GangKey, gang_key
@@ -188,3 +194,18 @@ def _allows(spec: PodSpec, labels: Mapping[str, str]) -> bool:
         )
         for term in required.node_selector_terms
     )
+
+
+def is_managed(demand: Demand, config: RequestConfigSpec) -> bool:
+    """Tell whether a provisioning check asks for nodes for this pod set."""
+    resources = config.managed_resources
+    return not resources or any(demand.shape.requests.get(each) for each in resources)
+
+
+def parameters_for(workload: Workload, config: RequestConfigSpec) -> dict[str, str]:
+    """Return the parameters of a Workload's ProvisioningRequest, with its annotations' own."""
+    return config.parameters | {
+        key.removeprefix(PROVISIONING_PARAMETER): value
+        for key, value in workload.metadata.annotations.items()
+        if key.startswith(PROVISIONING_PARAMETER)
+    }

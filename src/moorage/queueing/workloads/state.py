@@ -82,7 +82,7 @@ class GangVerdict(NamedTuple):
     """Since when the Workload has held quota with an obstacle that may yet pass."""
 
 
-class JobProgress(NamedTuple):
+class OwnerProgress(NamedTuple):
     """How the Job or pods behind a Workload are doing."""
 
     is_stopped: bool = True
@@ -106,7 +106,7 @@ class WorkloadState:
     """Its owner's, by UID."""
     has_started: bool = False
     """Whether a pod has been placed under its present quota."""
-    progress: JobProgress = JobProgress()  # noqa: RUF009
+    progress: OwnerProgress = OwnerProgress()  # noqa: RUF009
     rank: Rank = (0, 0.0, 0)
     obstacle: AdmissionRefusal | None = None
     """Why it is in no backlog."""

@@ -20,11 +20,10 @@ from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit
 from moorage.placement.verdict import refusal
-from moorage.queueing.admission.batch import Batch
-from moorage.queueing.admission.checks import is_managed, parameters_for
-from moorage.queueing.admission.gangs import QueuedGangs
+from moorage.queueing.admission.planning.batch import AdmissionBatch
+from moorage.queueing.admission.planning.gangs import QueuedGangs
 from moorage.queueing.quota.queues import ELASTIC, ClusterQueueState, Queues
-from moorage.queueing.workloads.demand import Demand, FlavorChoice
+from moorage.queueing.workloads.demand import Demand, FlavorChoice, is_managed, parameters_for
 from moorage.queueing.workloads.state import WorkloadState
 
 FOR_PLACES = Scope(takes=frozenset({RESERVATION, SLOT}))
@@ -82,7 +81,7 @@ class RoomFinder:
         self._last_found: tuple[BatchPods, int, Spot] | None = None
         """A lone pod's spot, which is good while the ledger's cursor stands still."""
 
-    def pods_of(self, batch: Batch, choices: Sequence[FlavorChoice]) -> BatchPods:
+    def pods_of(self, batch: AdmissionBatch, choices: Sequence[FlavorChoice]) -> BatchPods:
         """Make the units that scheduling will place, with their gangs' topologies.
 
         Pods whose nodes somebody else brings are left out, and so admitted on quota alone.

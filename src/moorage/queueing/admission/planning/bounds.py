@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from moorage.queueing.admission.victims import has_policy
+from moorage.queueing.admission.planning.victims import has_policy
 from moorage.queueing.quota.queues import ClusterQueueState
 from moorage.queueing.workloads.refusal import Shortage
 from moorage.queueing.workloads.state import WorkloadState

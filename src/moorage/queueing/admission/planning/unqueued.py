@@ -8,8 +8,8 @@ from moorage.feature import Core
 from moorage.kube.pod_group import GangKey
 from moorage.ledger.occupants import Occupant, PlacedPod, Standing
 from moorage.placement.units import Shortfall
-from moorage.queueing.admission.gangs import QueuedGangs
-from moorage.queueing.admission.room import BatchPods
+from moorage.queueing.admission.planning.gangs import QueuedGangs
+from moorage.queueing.admission.planning.room import BatchPods
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.workloads.manifests import WORKLOAD
 

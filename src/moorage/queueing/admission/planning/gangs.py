@@ -22,7 +22,7 @@ from moorage.kube.pod_group import GangKey, GodelGroup, role_of
 from moorage.ledger.nodes import Presence, Row
 from moorage.placement.fitting.domains import is_kept_by
 from moorage.placement.units import Unit
-from moorage.queueing.admission.batch import Batch, batch_of, least_of
+from moorage.queueing.admission.planning.batch import AdmissionBatch, batch_of, least_of
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.quota.queues import ClusterQueueState
 from moorage.queueing.workloads.demand import Demand
@@ -90,7 +90,9 @@ class QueuedGangs:
                 self.changed.discard(each)
             self._judge(linked)
 
-    def batch_for(self, head: WorkloadState, queue: ClusterQueueState) -> Batch | AdmissionRefusal:
+    def batch_for(
+        self, head: WorkloadState, queue: ClusterQueueState
+    ) -> AdmissionBatch | AdmissionRefusal:
         """Return the Workload with the first others in rank that its gangs cannot start without."""
         if head.gang is None or not head.gang.is_short:
             return batch_of({head: queue})

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from moorage.feature import Core
 from moorage.kube.pod import Pod
-from moorage.queueing.admission.batch import Batch
-from moorage.queueing.admission.gangs import QueuedGangs
-from moorage.queueing.admission.room import BatchPods, RoomFinder
-from moorage.queueing.admission.unqueued import UnqueuedPods
-from moorage.queueing.admission.vacancy import Vacancy, WorkloadPreemption
-from moorage.queueing.admission.victims import (
+from moorage.queueing.admission.planning.batch import AdmissionBatch
+from moorage.queueing.admission.planning.gangs import QueuedGangs
+from moorage.queueing.admission.planning.room import BatchPods, RoomFinder
+from moorage.queueing.admission.planning.unqueued import UnqueuedPods
+from moorage.queueing.admission.planning.vacancy import Vacancy, WorkloadPreemption
+from moorage.queueing.admission.planning.victims import (
     PreemptionReason,
     WorkloadVictimSearch,
     has_policy,
@@ -33,7 +33,7 @@ class PlanningParts(NamedTuple):
     unqueued: UnqueuedPods
 
 
-def may_take_unqueued(parts: PlanningParts, batch: Batch, pods: BatchPods) -> bool:
+def may_take_unqueued(parts: PlanningParts, batch: AdmissionBatch, pods: BatchPods) -> bool:
     """Tell whether a batch may get room from unqueued pods, or has evicted some for that."""
     has_begun = len(pods.units) == 1 and batch.head.waits_with(PREEMPTING)
     return has_begun or parts.unqueued.are_outranked_by(pods)
@@ -49,7 +49,7 @@ class PreemptionSearch:
     def __init__(
         self,
         parts: PlanningParts,
-        batch: Batch,
+        batch: AdmissionBatch,
         pods: BatchPods,
         usage: Usage,
         short: list[FlavorResource],

@@ -12,9 +12,9 @@ from moorage.ledger.columns import View
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Occupant, PlacedPod, Standing
 from moorage.placement.units import Shortfall
-from moorage.queueing.admission.room import BatchPods, RoomFinder
-from moorage.queueing.admission.unqueued import UnqueuedPods
-from moorage.queueing.admission.victims import WorkloadVictim
+from moorage.queueing.admission.planning.room import BatchPods, RoomFinder
+from moorage.queueing.admission.planning.unqueued import UnqueuedPods
+from moorage.queueing.admission.planning.victims import WorkloadVictim
 from moorage.queueing.workloads.state import WorkloadState
 
 _Saved = list[tuple[Occupant, Standing]]

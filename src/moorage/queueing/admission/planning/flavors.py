@@ -2,25 +2,29 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from enum import IntEnum
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from moorage.kube.kueue import ResourceFlavor, ResourceGroup
 from moorage.kube.quantity import PODS, format_amount
 from moorage.placement.applicant import Applicant
 from moorage.placement.refusal import Reason, Refusal
-from moorage.placement.units import Unit
 from moorage.placement.waiting import Need
-from moorage.queueing.admission.batch import Batch
-from moorage.queueing.admission.bounds import could_reach
-from moorage.queueing.admission.preemption import PlanningParts, PreemptionSearch, may_take_unqueued
-from moorage.queueing.admission.room import BatchPods, Crowded
-from moorage.queueing.admission.vacancy import WorkloadPreemption
-from moorage.queueing.admission.victims import (
-    PreemptionReason,
+from moorage.queueing.admission.planning.batch import AdmissionBatch
+from moorage.queueing.admission.planning.bounds import could_reach
+from moorage.queueing.admission.planning.plan import (
+    AdmissionPlan,
+    Denial,
+    FlavorMode,
+    charges_without,
+    supposing,
+)
+from moorage.queueing.admission.planning.preemption import (
+    PlanningParts,
+    PreemptionSearch,
+    may_take_unqueued,
+)
+from moorage.queueing.admission.planning.room import BatchPods, Crowded
+from moorage.queueing.admission.planning.victims import (
     WorkloadVictim,
     has_policy,
     is_entitled,
@@ -28,84 +32,10 @@ from moorage.queueing.admission.victims import (
 from moorage.queueing.quota.queues import ClusterQueueState
 from moorage.queueing.workloads.demand import Demand, FlavorChoice, objection
 from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage, Shortage
-from moorage.queueing.workloads.state import WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 _MOST_TRIALS = 256
 """Combinations of flavors that are tried on the nodes, for one pod set."""
-_MOST_HORIZONS = 4
-
-
-class FlavorMode(IntEnum):
-    """What a Workload must do to get a flavor, from the least harmful on."""
-
-    FITS = 0
-    RECLAIMS = 1
-    PREEMPTS = 2
-    """Within its own ClusterQueue."""
-
-
-@dataclass(slots=True)
-class AdmissionPlan:
-    """A way to admit a Workload: flavors for each pod set, and whom that preempts."""
-
-    batch: Batch
-    choices: tuple[FlavorChoice, ...]
-    """One for each of the batch's asks."""
-    usage: Usage
-    """In the ClusterQueue of the batch's head."""
-    pods: BatchPods
-    levels: Mapping[FlavorResource, int]
-    """How far it borrows, once its victims are gone."""
-    preemption: WorkloadPreemption | None = None
-    """`None` if it fits at once."""
-    short: Sequence[FlavorResource] = ()
-    """What it preempts for."""
-
-    @property
-    def victims(self) -> Sequence[WorkloadVictim]:
-        return self.preemption.victims if self.preemption else ()
-
-    @property
-    def unit(self) -> Unit:
-        """All the pods that need places, in the name of the batch's head."""
-        units = self.pods.units
-        return (
-            units[0] if len(units) == 1 else self.pods.unit_of(self.batch.head, self.pods.pod_sets)
-        )
-
-    @property
-    def level(self) -> int:
-        return max(self.levels.values(), default=0)
-
-    def fits_beside(
-        self, queue: ClusterQueueState, kept: list[tuple[ClusterQueueState, Usage]]
-    ) -> bool:
-        with _supposing(_without(self.victims) + [(each, usage, 1) for each, usage in kept]):
-            return queue.fits(self.usage)
-
-    def judged_by(self, keys: Sequence[FlavorResource]) -> tuple[FlavorMode, int]:
-        level = max(self.levels[key] for key in keys)
-        if not any(key in self.short for key in keys):
-            return FlavorMode.FITS, level
-        at_home = any(victim.reason is PreemptionReason.OWN_QUEUE for victim in self.victims)
-        return FlavorMode.PREEMPTS if at_home else FlavorMode.RECLAIMS, level
-
-
-class Denial(NamedTuple):
-    """Why a Workload has no plan, and what would make another try worthwhile."""
-
-    refusal: AdmissionRefusal
-    claim: Usage | None = None
-    """Quota that it is entitled to but could not get by preemption."""
-    need: Need | None = None
-    """Room that would let it in."""
-    is_blind: bool = False
-    """Nothing tells when it would be worth another try."""
-    is_simple: bool = False
-    """Whether it was about one pod set of one Workload."""
-    until: float | None = None
-    """When the next pod that it could evict loses its protection."""
 
 
 def amounts_of(queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping[str, int]:
@@ -117,73 +47,21 @@ def amounts_of(queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping
     return amounts
 
 
-class AdmissionPlanner:
-    """Finds the way to admit a batch. It changes nothing: the caller commits the plan."""
-
-    def __init__(self, parts: PlanningParts) -> None:
-        self.parts = parts
-        self.queues = parts.queues
-        self.gangs = parts.gangs
-        self.room = parts.room
-
-    def plan(self, state: WorkloadState, queue: ClusterQueueState) -> AdmissionPlan | Denial:
-        """Plan for as many of the Workload's pods as can be admitted, by bisection."""
-        if isinstance(batch := self.gangs.batch_for(state, queue), AdmissionRefusal):
-            return Denial(batch, is_blind=True)
-        total = sum([each.full - each.least for each in batch.asks])
-
-        def without(cut: int) -> AdmissionPlan | Denial:
-            counts = [ask.full - (ask.full - ask.least) * cut // (total or 1) for ask in batch.asks]
-            return _Search(self, batch).run(counts)
-
-        best = without(0)
-        if isinstance(best, Denial) and total:
-            # If even the least it would take fails, that is what the user must make room for.
-            best, fails, fits = without(total), 0, total
-            while isinstance(best, AdmissionPlan) and fits - fails > 1:
-                middle = (fails + fits) // 2
-                if isinstance(found := without(middle), AdmissionPlan):
-                    best, fits = found, middle
-                else:
-                    fails = middle
-        return best if isinstance(best, Denial) or not best.preemption else self._hasten(best)
-
-    def _hasten(self, plan: AdmissionPlan) -> AdmissionPlan:
-        """Replace a plan that takes over ten minutes by one that is sooner, in any flavor."""
-        departures, counts = self.parts.core.departures, [each.count for each in plan.choices]
-        for _ in range(_MOST_HORIZONS):
-            free_at = plan.preemption.free_at if plan.preemption else -math.inf
-            if (horizon := departures.worth_evicting_by(free_at)) is None:
-                break
-            if isinstance(sooner := _Search(self, plan.batch, horizon).run(counts), Denial):
-                break
-            plan = sooner
-        return plan
-
-    def plans_but_for_room(
-        self, state: WorkloadState, queue: ClusterQueueState
-    ) -> list[AdmissionPlan]:
-        """List the choices of flavors that have quota for the fewest pods, the best first."""
-        if isinstance(batch := self.gangs.batch_for(state, queue), AdmissionRefusal):
-            return []
-        survey = _QuotaSurvey(self, batch)
-        survey.run([each.least for each in batch.asks])
-        return survey.plans
-
-
-class _Search:
+class FlavorSearch:
     """One try to give flavors to a batch's asks in turn, and the reasons that it meets."""
 
-    def __init__(self, planner: AdmissionPlanner, batch: Batch, gone_by: float = math.inf) -> None:
-        self._planner = planner
+    def __init__(
+        self, parts: PlanningParts, batch: AdmissionBatch, gone_by: float = math.inf
+    ) -> None:
+        self._parts = parts
         self._gone_by = gone_by
         self._batch = batch
         self._queue = batch.queue
         """That of the ask whose turn it is."""
         self._first = 0
         """The number of asks before it that are charged to other ClusterQueues."""
-        self._queues = planner.queues
-        self._room = planner.room
+        self._queues = parts.queues
+        self._room = parts.room
         self._claim: Usage | None = None
         self._sums_all_nodes = False
         self._evicts_below: int | None = None
@@ -207,7 +85,7 @@ class _Search:
                 elsewhere.append((self._queue, plan.usage, 1))
                 self._first = len(plan.choices)
             self._queue = ask.queue
-            with _supposing(elsewhere):
+            with supposing(elsewhere):
                 plan = self._add_pod_set(plan.choices if plan else (), ask.demand, count)
             if plan is None:
                 claim = self._claim if ask.queue is self._batch.queue else None
@@ -315,7 +193,7 @@ class _Search:
             self._note_crowded(choices[-1], pods, crowded)
             if crowded.is_hopeless:
                 return None
-        may_evict = not short and may_take_unqueued(self._planner.parts, self._batch, pods)
+        may_evict = not short and may_take_unqueued(self._parts, self._batch, pods)
         if may_evict:
             self._evicts_below = pods.units[0].priority
         may_preempt = (may_evict or has_policy(queue)) and queue is self._batch.queue
@@ -336,9 +214,7 @@ class _Search:
         shortages = ([self._shortage(key, usage[key])] for key in short)
         if not all(could_reach(preemptor, queue, each, self._queues.leaving) for each in shortages):
             return None
-        search = PreemptionSearch(
-            self._planner.parts, self._batch, pods, usage, short, self._gone_by
-        )
+        search = PreemptionSearch(self._parts, self._batch, pods, usage, short, self._gone_by)
         if (found := search.run()) is not None:
             levels = self._levels(usage, found.victims)
             return AdmissionPlan(self._batch, choices, usage, pods, levels, found, search.keys)
@@ -347,7 +223,7 @@ class _Search:
         return None
 
     def _levels(self, usage: Usage, victims: Sequence[WorkloadVictim]) -> dict[FlavorResource, int]:
-        with _supposing(_without(victims)):
+        with supposing(charges_without(victims)):
             return {key: self._queue.level({key: amount}) for key, amount in usage.items()}
 
     def _need(self) -> Need | None:
@@ -364,7 +240,7 @@ class _Search:
         )
 
     def _until(self) -> float | None:
-        candidates, priority = self._planner.parts.core.preemption.candidates, self._evicts_below
+        candidates, priority = self._parts.core.preemption.candidates, self._evicts_below
         return None if priority is None else candidates.next_exposure(priority)
 
     def _note(self, reason: str, text: str) -> None:
@@ -416,11 +292,11 @@ class _Search:
         return AdmissionRefusal(stage, reason, message, shortages, crowded, (), unseated, may_order)
 
 
-class _QuotaSurvey(_Search):
+class QuotaSurvey(FlavorSearch):
     """A search that accepts no complete plan, and so collects every choice for the last ask."""
 
-    def __init__(self, planner: AdmissionPlanner, batch: Batch) -> None:
-        super().__init__(planner, batch)
+    def __init__(self, parts: PlanningParts, batch: AdmissionBatch) -> None:
+        super().__init__(parts, batch)
         self.plans: list[AdmissionPlan] = []
 
     def _attempt(self, choices: tuple[FlavorChoice, ...], *, seats: bool) -> AdmissionPlan | None:
@@ -449,18 +325,3 @@ def _despite_preemption(crowded: Crowded | None) -> Crowded:
     if crowded is None:
         return Crowded(why, Refusal.because(why))
     return crowded._replace(why=f"{why}, and now {crowded.why}")
-
-
-def _without(victims: Iterable[WorkloadVictim]) -> list[tuple[ClusterQueueState, Usage, int]]:
-    return [(each.queue, each.queue.holders[each.state], -1) for each in victims]
-
-
-@contextmanager
-def _supposing(charges: list[tuple[ClusterQueueState, Usage, int]]) -> Iterator[None]:
-    for queue, usage, sign in charges:
-        queue.charge(usage, sign)
-    try:
-        yield
-    finally:
-        for queue, usage, sign in charges:
-            queue.charge(usage, -sign)

@@ -22,7 +22,7 @@ class Ask(NamedTuple):
         return self.pod_sets[0][1]
 
 
-class Batch(NamedTuple):
+class AdmissionBatch(NamedTuple):
     """One Workload, or several whose pods make up a gang's minimum. All get quota, or none."""
 
     head: WorkloadState
@@ -62,7 +62,7 @@ def least_of(state: WorkloadState, demand: Demand) -> int:
 
 def batch_of(
     members: Mapping[WorkloadState, ClusterQueueState], floors: Mapping[Demand, int] | None = None
-) -> Batch:
+) -> AdmissionBatch:
     """Make a batch whose head is the first member. `floors` replace the pod sets' `minCount`."""
     head = next(iter(members))
     alike: dict[Hashable, list[tuple[WorkloadState, Demand]]] = {}
@@ -83,4 +83,4 @@ def batch_of(
     ]
     if len(members) > 1:
         asks.sort(key=lambda each: (each.queue is members[head], each.queue.name))
-    return Batch(head, members, asks)
+    return AdmissionBatch(head, members, asks)
