@@ -83,8 +83,6 @@ class Engine:
         core.features += self.features.values()
         scheduler = self.features["scheduling"]
         assert isinstance(scheduler, Scheduler)
-        if isinstance(descheduler := self.features.get("descheduling"), Descheduler):
-            core.restorers.insert(0, descheduler.start)
         core.holds.register(_Restorers(core))
         self._stages = (
             *core.upkeep,

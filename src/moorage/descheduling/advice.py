@@ -31,11 +31,10 @@ def moves_for(
     chosen &= nodes.matching(profile.node_selector)
     profile.area = Area(nodes, [row for row in nodes if chosen[row.index]])
     descheduler.state.renew_tally()
-    waiters = (each for listed in core.waiters for each in listed())
-    for waiter in sorted(waiters, key=lambda each: each.rank):
-        if wants := [each for each in waiter.wants() if is_meant(each.unit)]:
-            plugin = Defragment({}, profile, core)
-            search = plugin.propose(wants)
+    plugin = Defragment({}, profile, core)
+    for waiting in plugin.in_turn():
+        if units := list(filter(is_meant, waiting.units())):
+            search = plugin.propose(waiting, units)
             try:
                 while True:
                     next(search)
@@ -43,7 +42,8 @@ def moves_for(
                 found = stop.value
             if found and begin:
                 profile.evictor.is_dry_run = False
-                plugin.begin(*found)
+                unit, proposal = found
+                plugin.begin(waiting, unit, proposal)
             return found[1].hops if found else []
     return []
 

@@ -36,7 +36,7 @@ class Descheduler:
         """Raises `InputError` for a bad configuration."""
         self.core = core
         self._cluster = cluster = core.cluster
-        self.mover = mover = Mover(cluster, core.placer, replacements=core)
+        self.mover = mover = Mover(cluster, core.holds, replacements=core, resume=self._resume)
         self._jobs = MigrationJobs(cluster, core.ledger, mover)
         self._meters = Meters(cluster, mover.moves, core.polled)
         document = core.settings.document(*KINDS)
@@ -60,14 +60,11 @@ class Descheduler:
     def is_busy(self) -> bool:
         return bool(self._next_pass or self._pass or self.mover.is_busy or self._jobs.is_busy)
 
-    def start(self) -> None:
-        self.mover.resume(self._sponsor, self._is_wanted)
-        self._jobs.resume()
+    def load(self) -> None:
         if any(profile.deschedulers or profile.balancers for profile in self.profiles):
             self._next_pass.add_at(self._cluster.clock.now + _SETTLING_SECONDS, None, awaited=True)
 
     def step(self) -> None:
-        self.mover.sets.find_resumed_holds()
         if self.mover.is_busy or self._jobs.is_busy:
             self._jobs.step()
             self.mover.step()
@@ -82,16 +79,17 @@ class Descheduler:
                 self._next_pass.add_at(due, None)
                 self._pass = self.begin_pass()
 
-    def load(self) -> None:
-        pass
-
     def waiting(self) -> Iterable[Waiting]:
-        """A move takes only free room, so nothing here ever asks for nodes or victims."""
+        """Return nothing, as a move takes only free room and never asks for nodes or victims."""
         return ()
 
     def begin_pass(self) -> Pass:
         self._meters.tidy()
         return Pass(self.state, self.profiles, self.core.ledger, self.mover)
+
+    def _resume(self) -> None:
+        self.mover.resume(self._sponsor, self._is_wanted)
+        self._jobs.resume()
 
     def _report(self, done: Pass) -> None:
         error, counters = done.status.error, self._cluster.counters

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 from moorage.cluster import Cluster
 from moorage.kube.pod import Pod
@@ -16,6 +17,21 @@ PATIENCE_SECONDS = 600
 victim's room other room may free and still be waited for."""
 
 
+@dataclass(slots=True)
+class _Expected:
+    """One pod that somebody means to evict."""
+
+    causes: dict[object, bool] = field(default_factory=dict)
+    """Who means it to go, and whether that is sure."""
+    takes_holds: bool = False
+    holds: dict[Hold, None] = field(default_factory=dict)
+    """Those that count as leaving with it, even once it is gone."""
+
+    @property
+    def is_sure(self) -> bool:
+        return any(self.causes.values())
+
+
 class Departures:
     """Makes pods count as leaving, and tells those that will from those that only may.
 
@@ -27,40 +43,54 @@ class Departures:
     def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
         self._clock = cluster.clock
         self._ledger = ledger
-        self._expected: dict[str, dict[object, bool]] = {}
-        """By the pod's UID: who means it to go, and whether that is sure."""
+        self._expected: dict[str, _Expected] = {}
+        """By the pod's UID."""
         self._leaving: dict[PlacedPod, None] = {}
         self.listeners: list[Callable[[PlacedPod], object]] = []
         """Hear of each pod whose going has become sure."""
         ledger.occupant_listeners.append(self._on_occupant)
         cluster.store[Pod].listen(self._on_pod)
 
-    def expect(self, uid: str, by: object, *, is_sure: bool = False) -> None:
+    def expect(
+        self, uid: str, by: object, *, is_sure: bool = False, with_holds: bool = True
+    ) -> None:
         """Count the pod as leaving, with a place that it has, until `by` cancels that.
 
         Call it again with `is_sure` once the eviction is accepted. No transaction undoes it.
+        Without `with_holds` the place stays, for a replacement that may come back to it.
         """
         was_unsure = self.is_unsure(uid)
-        self._expected.setdefault(uid, {})[by] = is_sure
+        expected = self._expected.setdefault(uid, _Expected())
+        expected.causes[by] = is_sure
+        expected.takes_holds |= with_holds
         if (placed := self._ledger.pods.get(uid)) is not None:
-            set_staying(self._ledger, placed, stays=False)
+            self.refresh(placed)
             if was_unsure and is_sure:
                 self._announce(placed)
 
+    def refresh(self, placed: PlacedPod) -> None:
+        """Have an expected pod count as leaving, after it got a new entry or a new hold."""
+        if (expected := self._expected.get(placed.pod.metadata.uid)) is not None:
+            if expected.takes_holds:
+                expected.holds.update(dict.fromkeys(own_holds(placed)))
+            _set_soon(self._ledger, (placed, *expected.holds), soon=False)
+            # The ledger tells of this only when the outermost transaction ends.
+            self._leaving[placed] = None
+
     def cancel(self, uid: str, by: object) -> None:
         """Let the pod count as staying again, unless it is terminating or others expect it gone."""
-        causes = self._expected.get(uid, {})
-        if causes.pop(by, None) is None or causes:
+        expected = self._expected.get(uid)
+        if expected is None or expected.causes.pop(by, None) is None or expected.causes:
             return
         del self._expected[uid]
-        if (placed := self._ledger.pods.get(uid)) is not None:
-            set_staying(self._ledger, placed, stays=True)
-            if placed.pod.is_leaving and placed.standing is not None:
-                self._ledger.add(placed, placed.standing._replace(soon=False))
+        _set_soon(self._ledger, expected.holds, soon=True)
+        if (placed := self._ledger.pods.get(uid)) is not None and not placed.pod.is_leaving:
+            _set_soon(self._ledger, (placed,), soon=True)
+            self._leaving.pop(placed, None)
 
     def is_unsure(self, uid: str) -> bool:
         """Whether the pod counts as leaving only because somebody may yet evict it."""
-        if not (causes := self._expected.get(uid)) or any(causes.values()):
+        if (expected := self._expected.get(uid)) is None or expected.is_sure:
             return False
         return (placed := self._ledger.pods.get(uid)) is not None and not placed.pod.is_leaving
 
@@ -128,23 +158,28 @@ class Departures:
             self._leaving[occupant] = None
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if old is None or (uid := old.metadata.uid) not in self._expected:
+        if old is None or (expected := self._expected.get(uid := old.metadata.uid)) is None:
             return
         if new is None:
-            del self._expected[uid]
+            if not any(hold.standing for hold in expected.holds):
+                del self._expected[uid]
         elif (placed := self._ledger.pods.get(uid)) is not None:
-            # The ledger may have made a new entry for it, which stays.
-            set_staying(self._ledger, placed, stays=False)
-            if new.is_leaving and not old.is_leaving and not any(self._expected[uid].values()):
+            self.refresh(placed)
+            if new.is_leaving and not old.is_leaving and not expected.is_sure:
                 self._announce(placed)
 
 
-def set_staying(ledger: Ledger, placed: PlacedPod, *, stays: bool) -> None:
+def set_staying(ledger: Ledger, placed: PlacedPod, *, stays: bool, with_holds: bool = True) -> None:
     """Have a pod count as leaving, or no longer, with its own holds. Outside a trial, use
     `Departures.expect`."""
-    for each in (placed, *own_holds(placed)):
+    has_holds = with_holds and placed.inside is not None
+    _set_soon(ledger, (placed, *own_holds(placed)) if has_holds else (placed,), soon=stays)
+
+
+def _set_soon(ledger: Ledger, occupants: Iterable[Occupant], *, soon: bool) -> None:
+    for each in occupants:
         if each.standing is not None:
-            ledger.add(each, each.standing._replace(soon=stays))
+            ledger.add(each, each.standing._replace(soon=soon))
 
 
 def own_holds(placed: PlacedPod) -> list[Hold]:

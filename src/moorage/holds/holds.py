@@ -217,6 +217,7 @@ class Holds:
             held._add(key, hold)
             self.set_of[hold] = held
             self._ledger.put_inside(placed, hold)
+            self.departures.refresh(placed)
             transaction.keep()
         self.tell(held, Change.MOVED, placed)
 
@@ -260,6 +261,11 @@ class Holds:
                 self.tell(held, Change.READY)
         return len(moved)
 
+    def put_on(self, holds: Iterable[Hold], *, waits: bool = False) -> None:
+        """Put holds that are in no set on the ledger: for a trial, or to `open` a set of them."""
+        for hold in holds:
+            self._ledger.add(hold, Standing(now=not waits))
+
     def take_off(self, holds: Iterable[Hold]) -> None:
         """Take holds off the ledger in a transaction, which is undone or releases their sets."""
         for hold in holds:
@@ -290,6 +296,9 @@ class Holds:
         held.holder.changed(held, change, by)
         if change not in _OF_ONE_HOLD:
             self._tell_others(held, change)
+        elif change is Change.DOUBTED:
+            for listener in held.listeners:
+                listener(held, change)
 
     def _tell_others(self, held: HoldSet[Any], change: Change) -> None:
         followers = self._followers.get(held.unit.owner, ()) if self._followers else ()

@@ -78,8 +78,8 @@ def gpus(percent: int) -> str:
 
 def _waiting(engine: Engine) -> Iterator[Applicant]:
     """For room: so not a gated pod, but the pods that a Workload with quota has yet to get."""
-    waiters = [each for listed in engine.core.waiters for each in listed()]
-    return (each.who for one in waiters for want in one.wants() for each in want.unit.pod_sets)
+    movable = (each for each in engine.core.waiting() if each.awaits_moves_in is not None)
+    return (each.who for one in movable for unit in one.units() for each in unit.pod_sets)
 
 
 def _gpu_kinds(pods: Iterable[Applicant]) -> list[Applicant]:

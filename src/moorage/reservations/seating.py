@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
+from moorage.disruption.moves.move import Move
 from moorage.feature import Core
-from moorage.holds.policy import MOVE
 from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Spot
@@ -54,12 +54,19 @@ class Seating:
         return spot is not None
 
     def _on_move(self, state: ReservationState, who: Applicant) -> bool:
-        """There is no check: the descheduler made one, with the pod off its source."""
+        """Take over the destination of the move that the Reservation records.
+
+        There is no check: the move made one, with its pod off its source.
+        """
         row = self._ledger.nodes.get(who.pod.spec.node_name) if state.spec.is_move else None
         for hold in (each for each in (row.occupants if row else ()) if isinstance(each, Hold)):
-            if hold.policy is MOVE and hold.owner.name == state.ref.name:
-                self._seat(state, who, Spot(hold.row, hold.devices, hold.inside), hold.members)
-                self._core.holds.lose(hold)
+            held = self._core.holds.set_of.get(hold)
+            if held and isinstance(held.subject, Move) and held.subject.record == state.ref.name:
+                with self._ledger.transaction() as transaction:
+                    self._seat(state, who, Spot(hold.row, hold.devices, hold.inside), ())
+                    assert state.held is not None
+                    self._core.holds.transfer(held, state.held)
+                    transaction.keep()
                 return True
         return False
 

@@ -1,13 +1,10 @@
 """Keeps the queue of the pods and gangs that are ours to place."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import Any
 
 from moorage.cluster.work import WORK_PER_STEP
-from moorage.feature import Core, Waiter, Want
+from moorage.feature import Core
 from moorage.kube.pod import SHARE, UNREADABLE, UNREADABLE_MESSAGE, Pod
-from moorage.placement.units import Unit
 from moorage.scheduling.first_turns import FirstTurns, partly_bound
 from moorage.scheduling.gang_queue import GangQueue
 from moorage.scheduling.nominations import PodNominations
@@ -33,7 +30,6 @@ class Scheduler:
         self._has_new_victims = False
         core.holds.register(nominations)
         core.cluster.store[Pod].listen(self._on_pod)
-        core.waiters.append(self._waiters)
         core.access.listeners.append(self._on_better_terms)
         core.preemption.candidates.listeners.append(self._on_new_victims)
 
@@ -82,20 +78,6 @@ class Scheduler:
             elif (own := self.gang_queue.of(each)) is not None:
                 units.update({gang: None for gang in self.gang_queue.tied_to(own)[0] if gang.party})
         return list(units)
-
-    def _waiters(self) -> list[Waiter]:
-        def wants(each: PendingUnit) -> list[Want]:
-            seat = partial(self.core.holds.seat, each.awaits_moves_in, waits=True)
-            return [Want(unit, seat(unit), partial(adopt, each, unit)) for unit in each.units()]
-
-        def adopt(each: PendingUnit, unit: Unit, seats: Any, movers: Any, then: Any) -> None:
-            def record() -> Any:
-                if (yield from self.core.holds.on_record(each.await_moves(unit, seats, movers))):
-                    then()
-
-            self.core.cluster.tasks.start(record(), doing="record moves")
-
-        return [Waiter(each.rank, partial(wants, each)) for each in self.waiting()]
 
     def _on_new_victims(self) -> None:
         self._has_new_victims = True

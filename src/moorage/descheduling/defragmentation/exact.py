@@ -42,7 +42,7 @@ class Exact:
         self._domain = domain
         self._until = until
         self._set_until = until
-        self._unit = trials.want.unit
+        self._unit = trials.unit
         self._slots: dict[tuple[Row, tuple[PlacedPod, ...]], list[int]] = {}
         self._members: list[PodSet] = []
         self._hosts: list[Row] = []
@@ -143,7 +143,7 @@ class Exact:
                     return False
                 for spot in self._spots(member, row):
                     with self._ledger.transaction():
-                        trials.want.hold(member, spot)
+                        trials.seat(member, spot)
                         seats.append((member, spot))
                         if self._seat(index + 1, at, lacking - Counter([member.name])):
                             return True

@@ -68,7 +68,7 @@ class Greedy:
             yield
 
     def _seat_members(self) -> Generator[None, None, bool]:
-        unit = self._trials.want.unit
+        unit = self._trials.unit
         lacking, needed = Counter(unit.minimum_by_name), unit.needed
         for member in _in_order(unit):
             if lacking[member.name] <= 0 and needed <= sum((+lacking).values()):
@@ -147,7 +147,7 @@ class Greedy:
             if refused is not None or (spot := trials.spot_on(member, row)) is None:
                 trials.take_back(moves, before)
                 return [refused] if refused else []
-            trials.want.hold(member, spot)
+            trials.seat(member, spot)
             changed = {member.who.shape, *(occupant.shape for occupant in movers)}
             if not trials.dependants.survive(changed, (each.hold for each in moves)):
                 trials.take_back(moves, before)

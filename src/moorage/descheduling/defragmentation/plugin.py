@@ -1,7 +1,6 @@
 """Moves running pods so that a pod, a gang or a Workload that waits for room can start."""
 
 from collections.abc import Generator, Hashable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from moorage.descheduling.defragmentation.search import EXACT_EFFORT, search
@@ -11,19 +10,20 @@ from moorage.descheduling.framework.args import read_args
 from moorage.descheduling.framework.profile import DeschedulerProfile
 from moorage.descheduling.framework.protocols import Steps
 from moorage.descheduling.framework.strategy import Strategy
-from moorage.feature import Core, Waiter, Want
+from moorage.feature import Core, Waiting
 from moorage.kube.meta import Strict
 from moorage.kube.node import Node
 from moorage.ledger.nodes import Presence
-from moorage.ledger.occupants import Hold, Standing
+from moorage.ledger.occupants import Hold
 from moorage.ledger.shape import Shape
 from moorage.placement.contracts import PluginFailed
+from moorage.placement.units import Unit
 
 _EXACT_EFFORT_PER_PASS = 10 * EXACT_EFFORT
 """Past that much work in one pass, the remaining units get only the greedy search."""
 _EFFORT_PER_PASS = 3_000_000
 """Past that much, the remaining units wait for the next pass."""
-_WANT_EFFORT = 30
+_UNIT_EFFORT = 30
 
 
 class _Args(Strict, frozen=True):
@@ -49,13 +49,12 @@ class Defragment(Strategy):
 
     def balance(self, nodes: Sequence[Node]) -> Steps:
         self._work = 0
-        waiters = [each for listed in self._core.waiters for each in listed()]
-        for waiter in sorted(waiters, key=lambda each: each.rank):
+        for waiting in self.in_turn():
             if self._work >= _EFFORT_PER_PASS:
                 return None
             try:
                 # A line of Workloads has a new head each time that one is served.
-                while (yield from self._serve(waiter)) and not self.profile.is_dry_run:
+                while (yield from self._serve(waiting)) and not self.profile.is_dry_run:
                     pass
             except PluginFailed as error:
                 self.profile.state.tally.report(f"{self.name}: {error}")
@@ -66,13 +65,23 @@ class Defragment(Strategy):
     def forget(self) -> None:
         self._supposed = []
 
-    def propose(self, wants: Sequence[Want]) -> Generator[None, None, tuple[Want, Proposal] | None]:
-        """The way that takes the fewest moves; among equals, the first. Nothing changes."""
+    def in_turn(self) -> list[Waiting]:
+        """List the waiting units for which pods may be moved, the first to be served first."""
+        movable = (each for each in self._core.waiting() if each.awaits_moves_in is not None)
+        return sorted(movable, key=lambda each: each.rank)
+
+    def propose(
+        self, waiting: Waiting, units: Sequence[Unit]
+    ) -> Generator[None, None, tuple[Unit, Proposal] | None]:
+        """Find which of a unit's ways to start takes the fewest moves; among equals, the first.
+
+        Nothing changes.
+        """
         best = None
-        for want in wants:
-            if (key := self._equivalence_key(want)) in self._in_vain:
+        for unit in units:
+            if (key := self._equivalence_key(unit)) in self._in_vain:
                 continue
-            trials = MoveTrials(self._core, self.profile, want, self._supposed)
+            trials = self._trials(waiting, unit)
             is_thorough = self._work < _EXACT_EFFORT_PER_PASS and key not in self._too_hard
             found = yield from search(trials, EXACT_EFFORT if is_thorough else 0)
             self._work += trials.work
@@ -81,61 +90,60 @@ class Defragment(Strategy):
             if found is None or not (found.hops or self.profile.is_dry_run):
                 self._in_vain.add(key)
             if found is not None and (best is None or len(found.hops) < len(best[1].hops)):
-                best = want, found
+                best = unit, found
         return best
 
-    def _serve(self, waiter: Waiter) -> Generator[None, None, bool]:
-        """Whether moves were begun for it."""
-        self.effort.spent += _WANT_EFFORT
-        found = yield from self.propose([each for each in waiter.wants() if self._is_open(each)])
+    def _serve(self, waiting: Waiting) -> Generator[None, None, bool]:
+        """Search for one unit, and return whether moves were begun for it."""
+        self.effort.spent += _UNIT_EFFORT
+        found = yield from self.propose(waiting, list(filter(self._is_open, waiting.units())))
         if found is None:
             return False
-        want, proposal = found
+        unit, proposal = found
         # The search took many steps, in which the unit may have changed, started or gone.
-        if not any(_signature(each) == _signature(want) for each in waiter.wants()):
-            return False
-        return self.begin(want, proposal)
+        same = (each for each in waiting.units() if _signature(each) == _signature(unit))
+        return any(same) and self.begin(waiting, unit, proposal)
 
-    def begin(self, want: Want, proposal: Proposal) -> bool:
-        """Whether real moves were begun."""
-        trials = MoveTrials(self._core, self.profile, want, self._supposed)
+    def begin(self, waiting: Waiting, unit: Unit, proposal: Proposal) -> bool:
+        """Carry out a proposal, and return whether real moves were begun."""
+        trials = self._trials(waiting, unit)
         if self.profile.is_dry_run:
             self._suppose(trials, proposal)
-        elif proposal.hops and self._is_open(want) and (done := trials.carry_out(proposal)):
-            moves, held = done
-            clearings = self.profile.mover.sets
-            clearing = clearings.open(want.unit.owner, moves, (hold for _, hold in held))
-            movers = [hop.occupant for hop in proposal.hops]
-            want.adopt(held, movers, partial(clearings.note_record, clearing))
+        elif proposal.hops and self._is_open(unit) and (done := trials.carry_out(proposal)):
+            moves, seats = done
+            room = waiting.await_moves(unit, seats, [hop.occupant for hop in proposal.hops])
+            self.profile.mover.sets.open(moves, room)
             return True
         return False
 
+    def _trials(self, waiting: Waiting, unit: Unit) -> MoveTrials:
+        assert waiting.awaits_moves_in is not None
+        return MoveTrials(self._core, self.profile, unit, waiting.awaits_moves_in, self._supposed)
+
     def _suppose(self, trials: MoveTrials, proposal: Proposal) -> None:
-        ledger = self.ledger
-        with ledger.transaction() as transaction:
-            for hold in self._supposed:
-                ledger.add(hold, Standing(now=False))
+        holds = self._core.holds
+        with self.ledger.transaction() as transaction:
+            holds.put_on(self._supposed, waits=True)
             if done := trials.carry_out(proposal):
                 self._supposed += [hold for _, hold in done[1]]
-            for hold in self._supposed:
-                ledger.remove(hold)
+            holds.take_off(self._supposed)
             transaction.keep()
 
-    def _is_open(self, want: Want) -> bool:
-        """Not if it is held back, has nodes on order, or has had its share of moves."""
-        for member in want.unit.pod_sets:
-            granted = self._core.access.to(member.who, want.unit.scope)
+    def _is_open(self, unit: Unit) -> bool:
+        """Whether the unit is not held back, has no nodes on order, and may have more moves."""
+        for member in unit.pod_sets:
+            granted = self._core.access.to(member.who, unit.scope)
             if member.who.shape.unsupported or any(terms.waits_for for terms in granted):
                 return False
             if any(h.row.presence is Presence.ORDERED for terms in granted for h in terms.holds):
                 return False
-        return self.profile.mover.sets.may_try(want.unit.owner)
+        return self.profile.mover.sets.may_try(unit.owner)
 
-    def _equivalence_key(self, want: Want) -> Hashable:
+    def _equivalence_key(self, unit: Unit) -> Hashable:
         """Return a key that is equal for units that a search would answer alike."""
-        unit, access = want.unit, self._core.access
-        if unit.topology or any(access.to(each.who, want.unit.scope) for each in unit.pod_sets):
-            return _signature(want)
+        access = self._core.access
+        if unit.topology or any(access.to(each.who, unit.scope) for each in unit.pod_sets):
+            return _signature(unit)
         members = tuple((self._seen_as(s.who.shape), s.size, s.name) for s in unit.pod_sets)
         return members, unit.needed, tuple(unit.minimum_by_name.items())
 
@@ -150,7 +158,6 @@ class Defragment(Strategy):
         return sort_of(shape) if is_plain else shape
 
 
-def _signature(want: Want) -> Hashable:
-    unit = want.unit
+def _signature(unit: Unit) -> Hashable:
     members = tuple((s.who.pod.metadata.uid, s.who.shape, s.size, s.name) for s in unit.pod_sets)
     return unit.owner, members, unit.needed, tuple(unit.minimum_by_name.items())

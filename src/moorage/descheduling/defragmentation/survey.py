@@ -67,8 +67,8 @@ class Survey:
             self._trials.spend(len(row.occupants))
             self._wary += [each for each in self.movable[row] if each.shape.affinity_terms]
             yield
-        want, nodes = self._trials.want, self._ledger.nodes
-        of_row = required_domains(self._ledger, want.unit)
+        unit, nodes = self._trials.unit, self._ledger.nodes
+        of_row = required_domains(self._ledger, unit)
         by_domain: dict[int, list[Row]] = {}
         for row in nodes:
             if of_row[row.index] and any(row in sort.rows for sort in self.sorts.values()):
@@ -141,7 +141,7 @@ class Survey:
         """Sort the unit's members. False means that no moves can help, as they add no room in
         sum."""
         trials, placer = self._trials, self._trials.placer
-        unit, scope = trials.want.unit, trials.want.unit.scope
+        unit, scope = trials.unit, trials.unit.scope
         granted = [terms for each in unit.pod_sets for terms in placer.access.to(each.who, scope)]
         for hold in dict.fromkeys(h for each in granted for h in (*each.holds, *each.ignores)):
             self._granted.setdefault(hold.row, Counter()).update(hold.charged.soon)
@@ -165,16 +165,16 @@ class Survey:
 
     def _is_too_large(self) -> bool:
         """Whether the unit would not fit the nodes that it may use, even if they were empty."""
-        want, columns = self._trials.want, self._ledger.columns
-        of_row = required_domains(self._ledger, want.unit)
+        unit, columns = self._trials.unit, self._ledger.columns
+        of_row = required_domains(self._ledger, unit)
         bounds = Bounds(
             self._trials.placer,
-            want.unit,
-            want.unit.scope,
+            unit,
+            unit.scope,
             lambda name: columns[name].capacity,
         )
         most = bounds.by_domain(of_row, int(of_row.max(initial=0)) + 1)
-        return not (most[1:] >= want.unit.needed).any()
+        return not (most[1:] >= unit.needed).any()
 
     def _may_matter(self, row: Row) -> bool:
         if self.is_social or any(row in sort.rows for sort in self.sorts.values()):
@@ -214,7 +214,7 @@ class Survey:
 
     def _fewest_in(self, rows: Sequence[Row]) -> Generator[None, None, int | None]:
         """Return a lower bound on the moves needed on these nodes; `None` if none would do."""
-        unit = self._trials.want.unit
+        unit = self._trials.unit
         spare = sum(sort.size for sort in self.sorts.values()) - unit.needed
         fewest = room = 0
         for key, sort in self.sorts.items():

@@ -8,20 +8,20 @@ from moorage.descheduling.defragmentation.dependants import Dependants
 from moorage.descheduling.framework.evictor import Wish
 from moorage.descheduling.framework.profile import DeschedulerProfile
 from moorage.disruption.moves.move import Move
-from moorage.feature import Core, Want
+from moorage.feature import Core
 from moorage.holds.departures import set_staying
 from moorage.ledger.columns import View
 from moorage.ledger.devices import has_devices_free
+from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, PlacedPod, Standing
+from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.ledger.shape import Shape
 from moorage.placement.fitting.domains import is_kept_by
 from moorage.placement.placer import Spot
 from moorage.placement.placing import place_unit
-from moorage.placement.units import PodSet, Shortfall
+from moorage.placement.units import PodSet, Shortfall, Unit
 
 _CHECK_EFFORT = 25
-_WAITING = Standing(now=False)
 
 
 class Hop(NamedTuple):
@@ -50,9 +50,15 @@ class MoveTrials:
     """One unit's search. The cluster may change between two trials, but never during one."""
 
     def __init__(
-        self, core: Core, profile: DeschedulerProfile, want: Want, supposed: Sequence[Hold] = ()
+        self,
+        core: Core,
+        profile: DeschedulerProfile,
+        unit: Unit,
+        policy: HoldPolicy,
+        supposed: Sequence[Hold] = (),
     ) -> None:
-        """`supposed` is the room that a dry run has given to earlier units."""
+        """`policy` is that of the holds in which the unit would wait. `supposed` is the room that a
+        dry run has given to earlier units."""
         self.profile = profile
         self.mover = profile.mover
         self.effort = profile.mover.effort
@@ -61,9 +67,9 @@ class MoveTrials:
         self.evictor = profile.evictor
         self.ledger = profile.ledger
         self.placer = core.placer
-        self.want = want
-        self.scope = want.unit.scope._replace(view=View.SOON)
-        owner = want.unit.owner
+        self.unit = unit
+        self.seat = core.holds.seat(policy, unit, waits=True)
+        owner = unit.owner
         self.reason = f"it makes room for {owner.kind.name} {owner}"
         self.work = 0
         self.dependants = Dependants(core.placer, profile.mover.moves, self.effort)
@@ -94,11 +100,10 @@ class MoveTrials:
         return self.evictor.suppose(wish._replace(reason=self.reason), moves)
 
     def without_moves(self) -> Proposal | None:
-        """The unit's seats, if it fits once the pods that are leaving have left."""
-        want = self.want
-        self.spend(4 * _CHECK_EFFORT * want.unit.needed)
+        """Return the unit's seats, if it fits once the pods that are leaving have left."""
+        self.spend(4 * _CHECK_EFFORT * self.unit.needed)
         with self.trial():
-            held = place_unit(self.placer, want.unit.viewed(View.SOON), want.hold)
+            held = place_unit(self.placer, self.unit.viewed(View.SOON), self.seat)
             if isinstance(held, Shortfall):
                 return None
             return Proposal([], [(each, Spot(h.row, h.devices, h.inside)) for each, h in held])
@@ -123,11 +128,16 @@ class MoveTrials:
         if not all(occupant and self.evictor.is_evictable(occupant.pod) for occupant in pods):
             return None
         self.dependants.note_earlier_plans()
+        # Only a trial leaves out the room of pods that may not go after all.
+        with self.trial() as tried:
+            if self.replay(proposal, tried) is None:
+                return None
         return done[0] if self.evictor.evict_together(wishes, use_room=use_room) else None
 
     def spot_on(self, pod_set: PodSet, row: Row) -> Spot | None:
         self.spend(_CHECK_EFFORT)
-        return self.placer.find_on(pod_set.who, row, self.scope)
+        scope = pod_set.scope or self.unit.scope
+        return self.placer.find_on(pod_set.who, row, scope._replace(view=View.SOON))
 
     def set_leaving(self, occupant: PlacedPod, *, leaves: bool = True) -> None:
         """Have a pod count as leaving on the ledger alone, without asking the evictor."""
@@ -135,10 +145,10 @@ class MoveTrials:
         set_staying(self.ledger, occupant, stays=not leaves)
 
     def _set_scene(self) -> None:
+        """Put back the pods that may not go after all, such as those of other sets' moves."""
         self._core.departures.discount()
         self.spend(5 * len(self._supposed))
-        for hold in self._supposed:
-            self.ledger.add(hold, _WAITING)
+        self._core.holds.put_on(self._supposed, waits=True)
 
     def _wish(self, hop: Hop) -> Wish:
         return Wish(
@@ -153,8 +163,8 @@ class MoveTrials:
             # Which devices the earlier members take decides whether the later ones fit.
             if has_devices_free(spot.row, pod_set.who.shape.gpu, spot.devices, View.SOON):
                 found = found._replace(devices=spot.devices)
-            held.append((pod_set, self.want.hold(pod_set, found)))
+            held.append((pod_set, self.seat(pod_set, found)))
         if not self.dependants.survive(proposal.shapes, (each.hold for each in moves)):
             return None
         rows = [hold.row for _, hold in held]
-        return held if is_kept_by(self.ledger, self.want.unit, rows) else None
+        return held if is_kept_by(self.ledger, self.unit, rows) else None

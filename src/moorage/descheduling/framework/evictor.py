@@ -135,6 +135,8 @@ class ProfileEvictor:
         if is_accepted and not is_dry:
             if len(moves) > 1:
                 MoveSet(moves)
+            for move in moves:
+                self._mover.commit(move)
             for move, carry in zip(moves, carriers, strict=True):
                 carry(move)
         return is_accepted

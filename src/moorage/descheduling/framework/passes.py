@@ -62,11 +62,16 @@ class Pass:
         self.is_over = True
 
     def _show_again(self, move: Move) -> bool:
-        if self._moves.of(move.pod) is None:
+        if self._moves.of(move.pod) is None and self._is_undisturbed(move):
             self._moves.show(move)
             return True
         self._moves.retract(move)
         return False
+
+    def _is_undisturbed(self, move: Move) -> bool:
+        """Whether nobody else has chosen a dry move's pod to go meanwhile."""
+        placed = self._ledger.pods.get(move.uid)
+        return placed is None or placed.charged.seen_soon
 
     def _note_dry(self, move: Move, sign: int) -> None:
         if move.phase is MovePhase.SUPPOSED:

@@ -41,6 +41,7 @@ class JobReservation:
         self._state = state
         self._cluster = cluster
         self._ledger = ledger
+        self._mover = mover
         self._moves = mover.moves
         self._destinations = mover.destinations
         self._creation: Running | None = None
@@ -105,6 +106,7 @@ class JobReservation:
         source = self._ledger.row(pod.spec.node_name)
         move = self._state.move = Move(pod, source, destination, self._state.cause, hold)
         self._moves.begin(move)
+        self._mover.commit(move)
         return move
 
     def member(self) -> ObjectReference | None:
@@ -226,7 +228,7 @@ class JobReservation:
         elif state.move is None and not self._moves.is_staying(pod):
             self._pause()
         elif state.move is None:
-            self._moves.name_record(self.begin(pod, self._ledger.row(node)), self.name)
+            self._moves.use_reservation(self.begin(pod, self._ledger.row(node)), reservation)
         return state.move is not None and not state.is_over
 
     def _record(self, pod: Pod, move: Move | None) -> MoveRecord:

@@ -5,7 +5,8 @@ destinations    where a running pod could go
 limits          whether disruption budgets and gang minimums let a pod go
 mover           the task that records a move, evicts its pod and awaits the replacement
 records         the Reservation that records a move
-steering        sends a replacement to the destination that is held for it
+holder          sends a replacement to the destination that is held for it
+sponsor         the say that a plugin or a PodMigrationJob has in its move
 sets            ties the moves that make room for a unit to that unit's holds
 history         the nodes that a pod was moved off lately
 """

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from moorage.cluster.gangs import Gangs
 from moorage.disruption.moves.effort import Effort
 from moorage.disruption.moves.move import Move
 from moorage.disruption.moves.moves import Moves
 from moorage.disruption.moves.pod_index import PodIndex, owner_of
 from moorage.holds.policy import MOVE, PLACE, RESERVATION
-from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
-from moorage.kube.reservation import Reservation
 from moorage.kube.selectors import Selector
 from moorage.ledger.arrays import Ints, Mask
 from moorage.ledger.occupants import Hold, PlacedPod
@@ -22,7 +22,6 @@ from moorage.placement.placer import Placer, Spot
 from moorage.placement.verdict import verdict
 
 _SEARCH_EFFORT = 200
-_UNNAMED = Ref(Reservation.KIND, "", "")
 _BOUND_BY = Scope(takes=frozenset((PLACE, RESERVATION)))
 
 
@@ -89,7 +88,9 @@ class Destinations:
         try:
             if spot := self._best(occupant, unvetoed, rank):
                 kind = MOVE
-                return Hold(who.pod, who.shape, spot.row, spot.devices, policy=kind, owner=_UNNAMED)
+                return Hold(
+                    who.pod, who.shape, spot.row, spot.devices, policy=kind, owner=who.pod.ref
+                )
             return self._why_not(occupant, among, vetoes) if explains else "it has no place"
         except PluginFailed as error:
             return str(error)
@@ -139,6 +140,13 @@ class Destinations:
         who = self._replacements.applicant(occupant.pod)
         return Applicant(who.pod, occupant.shape) if who.pod is occupant.pod else who
 
+    def _stand_in(self, occupant: PlacedPod) -> Applicant:
+        """Return the replacement, which does not exist yet and has no node."""
+        pod, shape, _ = self._applicant(occupant)
+        return Applicant(
+            replace(pod, spec=replace(pod.spec, node_name="")), shape, is_stand_in=True
+        )
+
     def _with_its_gang(self, occupant: PlacedPod) -> Mask:
         """Return the nodes on which the replacement could join the members that stay."""
         nodes, gang = self._ledger.nodes, self._gangs.of(occupant.pod)
@@ -156,7 +164,7 @@ class Destinations:
         if not among.any():
             return None
         self._effort.spent += _SEARCH_EFFORT
-        who = self._applicant(occupant)
+        who = self._stand_in(occupant)
         with self._without(occupant):
             spot = self._placer.find(who, _only(_highest(among, rank)))
             if spot is None and rank is not None:
@@ -167,7 +175,7 @@ class Destinations:
 
     def _why_not(self, occupant: PlacedPod, among: Mask, vetoes: Mapping[str, Mask]) -> str:
         with self._without(occupant):
-            found = verdict(self._placer, self._applicant(occupant), _only(among))
+            found = verdict(self._placer, self._stand_in(occupant), _only(among))
         if reasons := [reason for reason, nodes in vetoes.items() if (nodes & found.fits).any()]:
             return f"it has a place, but {' or '.join(reasons)}"
         return f"it has no place: {found.refusal.message}"

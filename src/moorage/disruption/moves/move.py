@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from moorage.holds.hold_set import HoldSet
 from moorage.kube.migration import DeleteOptions
 from moorage.kube.pod import Pod
 from moorage.ledger.nodes import Row
@@ -48,13 +49,11 @@ class Move:
     """`None` for a removal."""
     cause: MoveCause
     hold: Hold | None = None
-    """Until the Reservation adopts it."""
+    """The room on the destination, which is the Reservation's once that is Available."""
     phase: MovePhase = MovePhase.PLANNED
     record: str = ""
     """The name of the Reservation."""
     set: "MoveSet | None" = None
-    place: Hold | None = None
-    """The Workload's place that the pod is in, which the replacement takes along."""
     began_at: float = 0
     overdue_at: float = math.inf
     """When the pod should have been gone for a while."""
@@ -107,9 +106,9 @@ class MoveSet:
         self.moves: list[Move] = []
         self.unit = unit
         """Names the unit that the moves make room for, if there is one."""
-        self.awaits_record = bool(unit)
-        self.is_void = False
-        """One of the moves was given up, or the unit no longer waits for the room."""
+        self.room: HoldSet[Any] | None = None
+        """The unit's holds on the room that the moves free."""
+        self.is_room_recorded = False
         for move in moves:
             self.add(move)
 
@@ -118,7 +117,17 @@ class MoveSet:
         move.set = self
 
     @property
+    def is_wanted(self) -> bool:
+        """Whether the unit, if there is one, still waits for the room."""
+        room = self.room
+        return not self.unit or (room is not None and room.is_waiting and not room.is_over)
+
+    @property
+    def is_void(self) -> bool:
+        return not self.is_wanted or any(move.phase is MovePhase.GIVEN_UP for move in self.moves)
+
+    @property
     def is_ready(self) -> bool:
-        return not self.awaits_record and all(
+        return (self.is_room_recorded or not self.unit) and all(
             move.phase is not MovePhase.PLANNED for move in self.moves
         )

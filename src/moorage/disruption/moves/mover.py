@@ -20,6 +20,7 @@ from moorage.cluster.work import WORK_PER_STEP, WorkQueue
 from moorage.disruption.moves.destinations import Destinations, Replacements
 from moorage.disruption.moves.effort import Effort
 from moorage.disruption.moves.history import MEMORY_SECONDS, MoveHistory
+from moorage.disruption.moves.holder import MoveHolder
 from moorage.disruption.moves.limits import DisruptionLimits
 from moorage.disruption.moves.move import Move, MovePhase
 from moorage.disruption.moves.moves import Moves
@@ -33,16 +34,14 @@ from moorage.disruption.moves.records import (
 )
 from moorage.disruption.moves.sets import MoveSets
 from moorage.disruption.moves.sponsor import Sponsor
-from moorage.disruption.moves.steering import Steering
+from moorage.holds.holds import Holds
 from moorage.kube.migration import Preconditions
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import ALLOCATED, Reservation
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration
 from moorage.kube.writes import Create, Delete, Outcome, Result
-from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
-from moorage.placement.placer import Placer
+from moorage.ledger.occupants import Hold
 
 _log = logging.getLogger("moorage")
 
@@ -55,32 +54,39 @@ _SPARE_TTL_SECONDS = 1800
 class Mover:
     """Runs the task of each move, and gathers the parts that planning a move takes."""
 
-    def __init__(self, cluster: Cluster, placer: Placer, replacements: Replacements) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        holds: Holds,
+        replacements: Replacements,
+        resume: Callable[[], object],
+    ) -> None:
+        """`resume` is called when holds are restored, to take over an earlier process's moves."""
+        placer = holds.placer
         self._cluster = cluster
         self._clock = cluster.clock
         self._pods = cluster.store[Pod]
         self._reservations = cluster.store[Reservation]
-        self._ledger = ledger = placer.ledger
+        self._ledger = placer.ledger
         self.effort = Effort()
         self.pod_index = PodIndex(cluster.store)
-        self.moves = moves = Moves(cluster, ledger)
+        self.moves = moves = Moves(cluster, holds)
         self.history = MoveHistory(cluster)
         self.destinations = Destinations(
             cluster.gangs, placer, replacements, moves, self.pod_index, self.effort
         )
         self.limits = DisruptionLimits(cluster, moves, self.effort)
-        self.sets = MoveSets(cluster.clock, ledger, moves)
-        self._steering = Steering(cluster.clock, placer, moves, self.destinations, self.pod_index)
+        self.sets = MoveSets(cluster, holds, moves)
+        self._holder = MoveHolder(
+            cluster.clock, placer, moves, self.destinations, self.pod_index, resume
+        )
         self._tasks: dict[Move, tuple[Running, Sponsor]] = {}
         self._due: WorkQueue[Move] = WorkQueue(cluster.clock)
-        self._doubted: dict[Move, None] = {}
-        """Those whose destination has changed since it was last checked."""
         self._has_started = False
         moves.wakers.append(self._wake)
         self._pods.listen(self._on_pod)
         self._reservations.listen(self._on_reservation)
-        ledger.node_listeners.append(self._doubt)
-        ledger.occupant_listeners.append(self._on_occupant)
+        holds.register(self._holder)
 
     @property
     def is_busy(self) -> bool:
@@ -90,8 +96,12 @@ class Mover:
         for move in self._due.take(WORK_PER_STEP // 4):
             self._tasks[move][0].resume()
 
+    def commit(self, move: Move) -> None:
+        """Make a move that has begun real. It then lasts until it is closed, or its task ends."""
+        self.moves.commit(move, self._holder)
+
     def carry(self, move: Move, sponsor: Sponsor) -> None:
-        """Start the task of a move that has begun. If it has one, the sponsor is asked again."""
+        """Start the task of a committed move. If it has one, the sponsor is asked again."""
         if move in self._tasks:
             self._due.add(move)
         else:
@@ -105,13 +115,12 @@ class Mover:
     def close(self, move: Move) -> None:
         """End a move at any point. If its pod is still in place, its whole set is given up."""
         self._due.discard(move)
-        self._doubted.pop(move, None)
         running, sponsor = self._tasks.pop(move, (None, None))
         if running is not None:
             running.cancel()
         self.moves.end(move)
         self.limits.forget(move)
-        self._steering.review(owner_of(move.pod))
+        self._holder.review(owner_of(move.pod))
         self.moves.wake(move)
         if sponsor and not sponsor.keeps_record and (reservation := self._record_of(move)):
             self._discard(reservation)
@@ -141,15 +150,15 @@ class Mover:
             return None
         row = self._ledger.row
         move = Move(pod, row(record.source), row(reservation.status.node_name), record.cause)
-        self.moves.name_record(move, reservation.metadata.name)
         self.moves.begin(move)
+        self.commit(move)
+        self.moves.use_reservation(move, reservation)
         if record.unit:
             self.sets.resume(record.unit, move)
         if found is None:
             move.gone_at = self._clock.now
         if self._has_left(move):
-            move.phase = MovePhase.EVICTED
-            self._steering.follow(move)
+            self._note_evicted(move)
         return move
 
     def _carry_out(self, move: Move, sponsor: Sponsor) -> Task[None]:
@@ -245,9 +254,13 @@ class Mover:
         self.limits.spend(move)
         self.history.pass_on(move)
 
-    def _note_accepted(self, move: Move) -> None:
+    def _note_evicted(self, move: Move) -> None:
         move.phase = MovePhase.EVICTED
-        self._steering.follow(move)
+        self.moves.expect(move)
+        self._holder.follow(move)
+
+    def _note_accepted(self, move: Move) -> None:
+        self._note_evicted(move)
         self._cluster.counters["evictions", "accepted"] += 1
         source = move.cause.profile or "moorage"
         self._cluster.outbox.tell(
@@ -279,8 +292,8 @@ class Mover:
         An eviction cannot be taken back, and the replacement may be a grace period away.
         """
         nodes, lost = self._ledger.nodes, move.destination
-        is_doubted = move in self._doubted
-        self._doubted.pop(move, None)
+        is_doubted = move in self.moves.doubted
+        self.moves.doubted.discard(move)
         occupant, reservation = self._ledger.pods.get(move.uid), self._record_of(move)
         if lost is None or occupant is None or (reservation and reservation.status.current_owners):
             return
@@ -292,8 +305,8 @@ class Mover:
             return
         found = self.destinations.find(occupant, ~nodes.named((lost.name,)))
         if isinstance(found, Hold):
-            self.moves.redirect(move, found)
-            self._steering.review(owner_of(move.pod))
+            self.moves.redirect(move, found, self._holder)
+            self._holder.review(owner_of(move.pod))
             if reservation is not None:
                 self._discard(reservation)
 
@@ -341,17 +354,6 @@ class Mover:
             yield from self._cluster.sure_writes.delete_until_gone(reservation.ref)
 
         self._cluster.tasks.start(delete(), doing="delete Reservation", about=reservation.ref)
-
-    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
-        if before is None and isinstance(occupant, PlacedPod):
-            self._doubt(occupant.row)
-
-    def _doubt(self, row: Row) -> None:
-        for occupant in row.occupants if self._tasks else ():
-            move = self.moves.recorded_in(occupant.owner.name) if type(occupant) is Hold else None
-            if move is not None and move in self._tasks:
-                self._doubted[move] = None
-                self._due.add(move)
 
     def _on_reservation(self, old: Reservation | None, new: Reservation | None) -> None:
         either = new or old

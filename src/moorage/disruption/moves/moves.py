@@ -1,31 +1,47 @@
 """The moves and removals under way, and their part of the ledger.
 
-From the moment a move begins its pod stands as leaving and its destination is held, so that
-every plugin, and the scheduler, sees it as done.
+A move begins in a trial, where its pod counts as leaving and its destination as taken. One that is
+then committed is told to `Departures`, and its destination becomes a `HoldSet`. So every plugin
+sees the move as done, while no plan counts on the pod's room before its eviction is accepted.
 """
 
+import math
 from collections.abc import Callable, Collection
+from typing import Any
 
 from moorage.cluster import Cluster
-from moorage.disruption.moves.move import Move, MovePhase, MoveSet
+from moorage.disruption.moves.move import Move, MovePhase
 from moorage.disruption.moves.pod_index import PodOwner, owner_of
-from moorage.holds.policy import MOVE, PLACE, RESERVATION
+from moorage.holds.departures import set_staying
+from moorage.holds.hold_set import Change, Holder, HoldSet
+from moorage.holds.holds import Holds
+from moorage.holds.policy import MOVE, RESERVATION
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
-from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Presence
 from moorage.ledger.occupants import Hold, Occupant
+from moorage.placement.applicant import AS_STRANGER, Applicant
+from moorage.placement.units import PodSet, Unit
 
 
 class Moves:
     """Keeps the moves that are under way, by pod, by owner and by Reservation."""
 
-    def __init__(self, cluster: Cluster, ledger: Ledger) -> None:
+    def __init__(self, cluster: Cluster, holds: Holds) -> None:
         self._clock = cluster.clock
-        self._ledger = ledger
+        self._holds = holds
+        self._departures = holds.departures
+        self._ledger = holds.placer.ledger
         self._by_pod: dict[str, Move] = {}
         self._by_owner: dict[PodOwner | None, dict[Move, None]] = {}
         self._by_record: dict[str, Move] = {}
+        self._committed: dict[Move, HoldSet[Any] | None] = {}
+        """Each with the set that holds its destination: its own, and then its Reservation's."""
+        self._by_set: dict[HoldSet[Any], Move] = {}
+        self._terminating: dict[str, Move] = {}
+        """Moves that are over but for the time at which their pods are gone, by the pod's UID."""
+        self.doubted: set[Move] = set()
+        """Those whose destinations have changed since they were last checked."""
         self.listeners: list[Callable[[Move, int], None]] = []
         """Told 1 when a move begins, and -1 when it is given up with its pod still in place."""
         self.wakers: list[Callable[[Move], None]] = []
@@ -62,39 +78,44 @@ class Moves:
 
     def idle_hold(self, move: Move) -> Hold | None:
         """Return the hold on the move's destination, unless a pod has taken that."""
-        for occupant in move.destination.occupants if move.destination else ():
-            if type(occupant) is Hold and (
-                occupant is move.hold
-                or (
-                    occupant.owner.kind is Reservation.KIND
-                    and occupant.owner.name == move.record != ""
-                )
-            ):
-                return None if occupant.members else occupant
-        return None
+        hold = move.hold
+        return hold if hold and hold.standing and not hold.members else None
 
     def begin(self, move: Move) -> None:
+        """Begin a move in a trial. It must be committed or ended before the trial is over."""
         move.began_at = self._clock.now
-        occupant = self._ledger.pods.get(move.uid)
-        if move.destination and occupant and occupant.inside and occupant.inside.policy is PLACE:
-            move.place = occupant.inside
         self.show(move)
         for listener in self.listeners:
             listener(move, 1)
 
+    def commit(self, move: Move, holder: Holder[Move]) -> None:
+        """Make a move that has begun outlast its trial."""
+        self._committed[move] = None
+        self.expect(move)
+        self._open(move, holder)
+
+    def expect(self, move: Move) -> None:
+        """Tell `Departures` that the pod is to go, and whether its eviction was accepted."""
+        has_destination = move.destination is not None
+        self._departures.expect(move.uid, move, is_sure=move.is_evicted, with_holds=has_destination)
+
     def name_record(self, move: Move, name: str) -> None:
+        """Say which Reservation is to take over the move's destination."""
         move.record = name
         self._by_record[name] = move
-        if move.hold is not None:
-            move.hold.owner = move.hold.owner._replace(name=name)
 
-    def redirect(self, move: Move, hold: Hold) -> None:
+    def use_reservation(self, move: Move, reservation: Reservation) -> None:
+        """Take the room of a Reservation that is Available already for the move's destination."""
+        self.name_record(move, reservation.metadata.name)
+        if (held := self._holds.of(RESERVATION, reservation.ref)) is not None:
+            self._follow(move, held)
+
+    def redirect(self, move: Move, hold: Hold, holder: Holder[Move]) -> None:
         """Give the move another destination, which has yet to be recorded."""
-        self._by_record.pop(move.record, None)
-        if move.hold is not None:
-            self._ledger.remove(move.hold)
+        self._let_go(move)
         move.hold, move.destination, move.record = hold, hold.row, ""
-        self._ledger.add(hold)
+        self._holds.put_on((hold,))
+        self._open(move, holder)
 
     def note_arrival(self, move: Move, namespace: str, name: str) -> None:
         move.arrived_at = min(move.arrived_at, self._clock.now)
@@ -104,14 +125,19 @@ class Moves:
         """Take the move off the ledger. If its pod was not evicted, the move is given up."""
         if not self.is_open(move):
             return
-        self.hide(move)
-        if self._by_record.get(move.record) is move:
-            del self._by_record[move.record]
-        if move.is_evicted:
-            move.arrived_at = min(move.arrived_at, self._clock.now)
-            move.gone_at = min(move.gone_at, self._clock.now)
+        if move in self._committed:
+            self._unlist(move)
+            self._let_go(move)
+            del self._committed[move]
+            self._departures.cancel(move.uid, move)
         else:
+            self.hide(move)
+        if not move.is_evicted:
             self.retract(move)
+            return
+        move.arrived_at = min(move.arrived_at, self._clock.now)
+        if move.gone_at == math.inf:
+            self._terminating[move.uid] = move
 
     def retract(self, move: Move) -> None:
         """Tell everybody that a move, which is off the ledger already, will not happen."""
@@ -119,12 +145,7 @@ class Moves:
         for listener in self.listeners:
             listener(move, -1)
         if move.set is not None:
-            self.void(move.set)
-
-    def void(self, moves: MoveSet) -> None:
-        """Have the set's moves given up, but for those whose evictions were sent."""
-        moves.is_void = True
-        self.wake(*moves.moves)
+            self.wake(*move.set.moves)
 
     def wake(self, *moves: Move) -> None:
         for move in moves:
@@ -132,40 +153,66 @@ class Moves:
                 waker(move)
 
     def show(self, move: Move) -> None:
-        """Put the move on the ledger. With `hide`, this keeps a dry run out of others' sight."""
+        """Put a move that is not committed on the ledger, in a trial."""
         self._by_pod[move.uid] = move
         self._by_owner.setdefault(owner_of(move.pod), {})[move] = None
-        self._set_staying(move.uid, is_staying=False)
-        self._set_place(move, is_staying=False)
+        self._suppose(move, stays=False)
         if move.hold is not None and move.hold.row.presence is Presence.PRESENT:
-            self._ledger.add(move.hold)
+            self._holds.put_on((move.hold,))
 
     def hide(self, move: Move) -> None:
+        """Undo `show`, which keeps a dry run's moves out of everybody else's sight."""
+        self._unlist(move)
+        self._suppose(move, stays=True)
+        if move.hold is not None:
+            self._holds.take_off((move.hold,))
+
+    def _suppose(self, move: Move, *, stays: bool) -> None:
+        if (placed := self._ledger.pods.get(move.uid)) is not None:
+            set_staying(self._ledger, placed, stays=stays, with_holds=move.destination is not None)
+
+    def _unlist(self, move: Move) -> None:
         del self._by_pod[move.uid]
         owner = owner_of(move.pod)
         del self._by_owner[owner][move]
         if not self._by_owner[owner]:
             del self._by_owner[owner]
-        self._set_staying(move.uid, is_staying=not move.is_evicted)
-        self._set_place(move, is_staying=True)
-        if move.hold is not None:
-            self._ledger.remove(move.hold)
 
-    def _set_staying(self, uid: str, *, is_staying: bool) -> None:
-        occupant = self._ledger.pods.get(uid)
-        if occupant is not None and occupant.standing is not None:
-            soon = is_staying and not occupant.pod.is_leaving
-            self._ledger.add(occupant, occupant.standing._replace(soon=soon))
+    def _open(self, move: Move, holder: Holder[Move]) -> None:
+        if (hold := move.hold) is not None:
+            pod_set = PodSet(Applicant(hold.pod, hold.shape, is_stand_in=True))
+            unit = Unit(hold.owner, (pod_set,), scope=AS_STRANGER)
+            self._follow(move, self._holds.open(holder, move, unit, [(pod_set, hold)]))
 
-    def _set_place(self, move: Move, *, is_staying: bool) -> None:
-        if move.place is not None and move.place.standing is not None:
-            self._ledger.add(move.place, move.place.standing._replace(soon=is_staying))
+    def _follow(self, move: Move, held: HoldSet[Any]) -> None:
+        self._committed[move], self._by_set[held] = held, move
+        move.hold = next((hold for hold in held if hold.row is move.destination), None)
+        held.listeners.append(self._on_destination)
+
+    def _let_go(self, move: Move) -> None:
+        """Stop following the destination, and release it unless a Reservation has taken it over."""
+        self.doubted.discard(move)
+        if self._by_record.get(move.record) is move:
+            del self._by_record[move.record]
+        held, self._committed[move], move.hold = self._committed[move], None, None
+        if held is not None:
+            self._by_set.pop(held, None)
+            held.listeners.remove(self._on_destination)
+            if held.policy is MOVE:
+                self._holds.release(held)
+
+    def _on_destination(self, held: HoldSet[Any], change: Change) -> None:
+        if (move := self._by_set.get(held)) is None:
+            return
+        if change is Change.DOUBTED:
+            self.doubted.add(move)
+        elif held.successor is not None:
+            del self._by_set[held]
+            self._follow(move, held.successor)
+        self.wake(move)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if old is None or (move := self._by_pod.get(old.metadata.uid)) is None:
-            return
-        if new is None:
-            move.gone_at = self._clock.now
-        else:
-            # The ledger has just taken the pod's standing from the object again.
-            self._set_staying(move.uid, is_staying=False)
+        if new is None and old is not None:
+            uid = old.metadata.uid
+            if (move := self._by_pod.get(uid) or self._terminating.pop(uid, None)) is not None:
+                move.gone_at = self._clock.now

@@ -1,5 +1,6 @@
-"""Keeps a replacement from going elsewhere while the place held for it is good."""
+"""The holder of moves' destinations."""
 
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from moorage.cluster.clock import Clock
@@ -7,8 +8,9 @@ from moorage.disruption.moves.destinations import Destinations
 from moorage.disruption.moves.move import Move
 from moorage.disruption.moves.moves import Moves
 from moorage.disruption.moves.pod_index import PodIndex, PodOwner, owner_of
+from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded
 from moorage.holds.policy import MOVE
-from moorage.ledger.occupants import Hold
+from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Placer
@@ -16,12 +18,17 @@ from moorage.placement.placer import Placer
 _PATIENCE_SECONDS = 30
 
 
-class Steering:
+class MoveHolder(Holder[Move]):
     """Gives a replacement access to the destinations of its evicted siblings, and to no others.
 
     Left to the Reservations, a replacement might take the place of a sibling that has not been
     evicted yet, or go elsewhere because the old pod repels it until that is gone.
+
+    A destination's record is a Reservation, to which its set is transferred. So after a restart
+    the room is back with the Reservations, and only the moves have to be begun again.
     """
+
+    policy = MOVE
 
     def __init__(
         self,
@@ -30,14 +37,24 @@ class Steering:
         moves: Moves,
         destinations: Destinations,
         pod_index: PodIndex,
+        resume: Callable[[], object],
     ) -> None:
+        self._resume = resume
         self._clock = clock
         self._nodes = placer.ledger.nodes
         self._access = placer.access
         self._moves = moves
         self._destinations = destinations
         self._pod_index = pod_index
-        placer.access.register(MOVE, self)
+
+    def recorded(self) -> Iterable[Recorded[Move]]:
+        self._resume()
+        return ()
+
+    def changed(self, held: HoldSet[Move], change: Change, by: Occupant | None) -> None:
+        # A destination that was found after the eviction may be taken before it is on record.
+        if change is Change.USED and by is not None:
+            self._moves.note_arrival(held.subject, by.pod.metadata.namespace, by.pod.metadata.name)
 
     def access(self, who: Applicant) -> Access | None:
         moves = self._moves
