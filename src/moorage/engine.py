@@ -105,7 +105,8 @@ class Engine:
         """The kinds to feed it."""
         readable = rbac.readable(self.core.settings.features)
         watched = (each for each in kinds.TYPES if not each.KIND.poll_seconds)
-        return (*(each for each in watched if each.KIND.resource in readable), *self.core.polled)
+        polled = (each for feature in self.core.features for each in feature.kinds)
+        return (*(each for each in watched if each.KIND.resource in readable), *polled)
 
     @property
     def counters(self) -> Counter[tuple[str, str]]:

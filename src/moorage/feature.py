@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from moorage.binder import config as binder_config
 from moorage.binder.binder import Answers
@@ -27,14 +27,14 @@ from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
 from moorage.kube.selectors import Selector
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.occupants import Hold, PlacedPod
+from moorage.ledger.occupants import PlacedPod
 from moorage.ledger.shape import Shapes
 from moorage.ledger.sync import LedgerSync
 from moorage.placement import config as scheduler_config
 from moorage.placement.applicant import Applicant
 from moorage.placement.packing.mix import Mix
 from moorage.placement.rules.daemons import DaemonRoom
-from moorage.placement.units import NodeSupply, PodSet, Seat, Unit
+from moorage.placement.units import NodeSupply, Unit
 from moorage.placement.waiting import Rank
 
 T = TypeVar("T")
@@ -98,25 +98,6 @@ class Waiting(Protocol):
         """
 
 
-class Want(NamedTuple):
-    """One way in which a waiting unit could start, if room were freed for it."""
-
-    unit: Unit
-    hold: Seat[Hold]
-    """Keeps a spot from when the pods in it have left. It changes nothing but the ledger."""
-    adopt: Callable[[list[tuple[PodSet, Hold]], list[PlacedPod], Callable[[], object]], object]
-    """Has the unit wait in such holds until these pods have left, and calls back once that is on
-    record. If one of the holds is taken off the ledger, the unit waits as it did before."""
-
-
-class Waiter(NamedTuple):
-    """A unit that has been promised no room."""
-
-    rank: Rank
-    wants: Callable[[], Sequence[Want]]
-    """As of the call, the best first; none if it lacks more than room, or waits no longer."""
-
-
 class Admitter(Protocol):
     """What queueing tells placement and moves about the pods that it admits."""
 
@@ -140,6 +121,10 @@ class Stage(Protocol):
 
 class Feature(Stage, Protocol):
     """One of the five things that moorage does. Features meet only through `Core`."""
+
+    @property
+    def kinds(self) -> Sequence[type[ApiObject]]:
+        """The kinds that it needs beyond those that are watched. Polling them is costly."""
 
     def load(self) -> None:
         """Take in the objects, once every kind is listed. Holds are restored after this."""
@@ -185,8 +170,6 @@ class Core:
         self.queue = SchedulingQueue(self.cluster, self.placer)
         """Of pods, gangs and whatever takes its turn among them."""
         self.features: list[Feature] = []
-        self.polled: list[type[ApiObject]] = []
-        """Polling is costly, so a kind that needs it is read only if a feature adds it here."""
         self.readers: list[Callable[[], bool]] = []
         """Called once everything is listed, to fetch what cannot be listed. Nothing starts until
         each says that it has its answers."""
@@ -197,8 +180,6 @@ class Core:
         node. No feature has started by then, so nothing else can have taken it."""
         self.remedies: list[Stage] = []
         """Stepped once every feature has done what it can."""
-        self.waiters: list[Callable[[], Iterable[Waiter]]] = []
-        """Each lists one feature's units that could take up room that is being freed."""
         self.supply: NodeSupply | None = None
         """`None` unless provisioning is on."""
         self.admitter: Admitter | None = None

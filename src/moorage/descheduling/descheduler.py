@@ -38,7 +38,8 @@ class Descheduler:
         self._cluster = cluster = core.cluster
         self.mover = mover = Mover(cluster, core.holds, replacements=core, resume=self._resume)
         self._jobs = MigrationJobs(cluster, core.ledger, mover)
-        self._meters = Meters(cluster, mover.moves, core.polled)
+        self._meters = Meters(cluster, mover.moves)
+        self.kinds = self._meters.polled
         document = core.settings.document(*KINDS)
         try:
             policy = read_policy(document.body) if document else DeschedulerPolicy()

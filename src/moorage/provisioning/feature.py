@@ -27,6 +27,8 @@ from moorage.provisioning.settings import KIND, read_settings
 class Provisioning:
     """The feature: answers requests, adds and removes nodes, and gives the `NodeSupply`."""
 
+    kinds = ()
+
     def __init__(self, core: Core) -> None:
         settings = read_settings(core.settings.document(KIND))
         provider = ClusterApi(core.cluster, settings)

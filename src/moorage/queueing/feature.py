@@ -1,11 +1,9 @@
 """Puts the parts together, and steps them in order."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from typing import Any
 
-from moorage.cluster.tasks import Task
-from moorage.feature import Core, Waiter, Waiting, Want
+from moorage.feature import Core, Waiting
 from moorage.holds.hold_set import HoldSet, Seats
 from moorage.holds.policy import PLACE
 from moorage.kube.kueue import QUEUE_NAME, LocalQueue
@@ -52,6 +50,8 @@ class _WaitingClass:
 class Queueing:
     """The feature that admits Jobs, pods and Workloads under Kueue's queues."""
 
+    kinds = ()
+
     def __init__(self, core: Core) -> None:
         config = read_config(core.settings.document("Configuration"))
         self._core = core
@@ -64,7 +64,6 @@ class Queueing:
         self.overview = Overview(self._queues, self._admission.decide, self._lifecycle.states)
         """Quota, use and who waits for what."""
         core.admitter = self
-        core.waiters.append(self._waiters)
 
     @property
     def is_busy(self) -> bool:
@@ -98,27 +97,6 @@ class Queueing:
         for queue in self._queues.by_name.values():
             for class_ in queue.backlog.classes:
                 yield _WaitingClass(self._admission, class_, queue)
-
-    def _waiters(self) -> Iterator[Waiter]:
-        for each in self.waiting():
-            yield Waiter(each.rank, partial(self._wants, each))
-
-    def _wants(self, waiting: Waiting) -> list[Want]:
-        holds, tasks = self._core.holds, self._cluster.tasks
-
-        def adopt(
-            unit: Unit, seats: Seats, movers: list[PlacedPod], then: Callable[[], object]
-        ) -> None:
-            def record() -> Task[None]:
-                if (yield from holds.on_record(waiting.await_moves(unit, seats, movers))):
-                    then()
-
-            tasks.start(record(), doing="record the room of", about=unit.owner)
-
-        return [
-            Want(unit, holds.seat(PLACE, unit, waits=True), partial(adopt, unit))
-            for unit in waiting.units()
-        ]
 
     def catch_up(self) -> None:
         """Take in the news, and admit nothing."""

@@ -35,6 +35,8 @@ from moorage.reservations.turn import Party
 class Reservations:
     """The feature that books room on a node for the pods that own a Reservation."""
 
+    kinds = ()
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self._store = store = core.cluster.store

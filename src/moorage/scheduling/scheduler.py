@@ -17,6 +17,8 @@ from moorage.scheduling.pods import PendingPod
 class Scheduler:
     """The feature that binds pods: it follows the pending ones, and gives them their turns."""
 
+    kinds = ()
+
     def __init__(self, core: Core) -> None:
         self.core = core
         self._statuses = PodStatuses(core.cluster)

@@ -165,10 +165,10 @@ class KubernetesMeter(Meter):
 class Meters:
     """Makes each meter when a plugin first asks for it, as following metrics is costly."""
 
-    def __init__(self, cluster: Cluster, moves: Moves, polled: list[type[ApiObject]]) -> None:
+    def __init__(self, cluster: Cluster, moves: Moves) -> None:
         self._cluster = cluster
         self._moves = moves
-        self._polled = polled
+        self.polled: list[type[ApiObject]] = []
         self._made: list[Meter] = []
 
     @cached_property
@@ -178,7 +178,7 @@ class Meters:
 
     @cached_property
     def kubernetes(self) -> KubernetesMeter:
-        self._polled += [NodeMetrics, PodMetrics]
+        self.polled += [NodeMetrics, PodMetrics]
         self._made.append(meter := KubernetesMeter(self._cluster, self._moves))
         return meter
 
