@@ -184,7 +184,6 @@ class Engine:
             if self._step_stage(stage) and stage.is_busy:
                 break
         core.ledger.tidy()
-        core.placer.matcher.tidy()
         cluster.publisher.flush()
         return cluster.outbox.drain()
 

@@ -8,7 +8,6 @@ from moorage.binder import stages
 from moorage.binder.contracts import initial_state
 from moorage.binder.member import Commitment, Member, Report
 from moorage.binder.pipeline import Pipeline
-from moorage.binder.volumes import bind_volumes
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.tasks import Task, Until
@@ -53,7 +52,7 @@ class Binder:
         self._pipelines = pipelines
         self._answers = answers
         self._members: dict[str, Member] = {}
-        self._on_volumes: dict[Member, None] = {}
+        self._writing: dict[Member, None] = {}
         self._withdrawn: dict[Commitment, Status] = {}
         cluster.store[Pod].listen(self._on_pod)
         on_storage_change(cluster.store, self._on_storage)
@@ -76,7 +75,8 @@ class Binder:
         """
         commitment = Commitment(report, len(occupants), insists=insist)
         members = commitment.members = [
-            Member(occupant, self.pipeline(occupant.shape), commitment) for occupant in occupants
+            Member(each, self.pipeline(each.shape), self._placer.allocators(each.shape), commitment)
+            for each in occupants
         ]
         status, is_simple = SUCCESS, True
         for member in members:
@@ -123,13 +123,8 @@ class Binder:
         commitment, status = member.commitment, stages.reserve(member)
         if status is SUCCESS:
             status = yield from stages.permit(self._cluster, member)
-        if status is SUCCESS and (choices := self._placer.matcher.chosen_for(member.occupant)):
-            self._on_volumes[member] = None
-            if fault := (yield from bind_volumes(self._cluster, member, choices)):
-                status = Status(Code.ERROR, f"binding volumes: {fault}", plugin="VolumeBinding")
-            del self._on_volumes[member]
-            # Its volumes are new, so it must be checked against them whatever its node did.
-            member.version = -1
+        if status is SUCCESS:
+            status = yield from self._write_allocation(member)
         if status is SUCCESS:
             status = yield from stages.pre_bind(member)
         if status is SUCCESS and commitment.unready == 1:
@@ -140,6 +135,19 @@ class Binder:
             self._bind_all(commitment)
         else:
             commitment.unready -= 1
+
+    def _write_allocation(self, member: Member) -> Task[Status]:
+        deadline = self._cluster.clock.now + member.pipeline.volume_timeout_seconds
+        for allocator in member.allocators:
+            if (task := allocator.write(member.occupant, deadline)) is not None:
+                self._writing[member] = None
+                fault = yield from task
+                del self._writing[member]
+                # What it got is new, so it must be checked against that whatever its node did.
+                member.version = -1
+                if fault:
+                    return Status(Code.ERROR, fault, plugin=allocator.plugin)
+        return SUCCESS
 
     def _recheck(self, commitment: Commitment) -> Status:
         if commitment.is_fresh:
@@ -193,7 +201,7 @@ class Binder:
         members, commitment.members = commitment.members, []
         for member in members:
             del self._members[member.ref.uid]
-            self._on_volumes.pop(member, None)
+            self._writing.pop(member, None)
             self._give_back(member.occupant)
             self._start(member, stages.unreserve(member))
         for member in members:
@@ -219,7 +227,7 @@ class Binder:
         self.withdraw(member.ref.uid, f"a fault in moorage: {error!r}")
 
     def _on_storage(self) -> None:
-        for member in self._on_volumes:
+        for member in self._writing:
             member.wake()
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:

@@ -1,11 +1,12 @@
 """What the binder keeps of each unit that it was given, and of each of its pods."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from moorage.binder.contracts import CycleState
 from moorage.binder.pipeline import Pipeline
 from moorage.cluster.tasks import Running
 from moorage.ledger.occupants import PlacedPod
+from moorage.placement.allocator import Allocator
 from moorage.placement.contracts import PodInfo, Status
 
 Report = Callable[[PlacedPod, Status], None]
@@ -32,6 +33,7 @@ class Member:
     """One pod on its way through the binder."""
 
     __slots__ = (
+        "allocators",
         "answers",
         "commitment",
         "is_reserved",
@@ -44,10 +46,17 @@ class Member:
         "version",
     )
 
-    def __init__(self, occupant: PlacedPod, pipeline: Pipeline, commitment: Commitment) -> None:
+    def __init__(
+        self,
+        occupant: PlacedPod,
+        pipeline: Pipeline,
+        allocators: Sequence[Allocator],
+        commitment: Commitment,
+    ) -> None:
         self.occupant = occupant
         self.ref = occupant.pod.ref
         self.pipeline = pipeline
+        self.allocators = allocators
         self.commitment = commitment
         self.version = occupant.row.version
         """Of its node, when it was proposed."""

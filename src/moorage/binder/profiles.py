@@ -19,6 +19,7 @@ from moorage.placement.packing.mix import Mix
 from moorage.placement.placer import Placer
 from moorage.placement.profile import Profile
 from moorage.placement.rules.daemons import DaemonRoom
+from moorage.placement.volumes.allocator import VolumeAllocator
 from moorage.placement.volumes.catalog import Catalog
 from moorage.placement.volumes.matching import Matcher
 
@@ -65,7 +66,7 @@ def assemble(
     daemon_room: DaemonRoom,
 ) -> tuple[Placer, Binder]:
     """Raises `BadValue`. A scheduler name with no profile of its own gets `default-scheduler`'s."""
-    matcher = Matcher(Catalog(cluster.store), ledger.nodes)
+    volumes = VolumeAllocator(cluster, Matcher(Catalog(cluster.store), ledger))
     profiles: dict[str, Profile] = {}
     pipelines: dict[str, Pipeline] = {}
 
@@ -74,7 +75,7 @@ def assemble(
         theirs = third_party_plugins(
             settings, binder, lambda plugin: _Handle(pipelines, name, answers, plugin), plugins
         )
-        profiles[name] = Profile(settings, theirs, cluster.store, ledger, matcher, mix, daemon_room)
+        profiles[name] = Profile(settings, theirs, cluster.store, ledger, volumes, mix, daemon_room)
         pipelines[name] = Pipeline(settings, theirs, VictimChecks(binder, theirs, cluster.budgets))
 
     for index, settings in enumerate(scheduler.profiles):
@@ -82,5 +83,5 @@ def assemble(
             build(settings)
     if DEFAULT_SCHEDULER not in profiles:
         build(ProfileConfig())
-    placer = Placer(ledger, profiles, matcher)
+    placer = Placer(ledger, profiles)
     return placer, Binder(cluster, placer, pipelines, answers)

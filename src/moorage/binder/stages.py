@@ -8,11 +8,9 @@ from moorage.binder.contracts import CycleState
 from moorage.binder.member import Member
 from moorage.cluster import Cluster
 from moorage.cluster.tasks import Task, Until
-from moorage.kube.gpu import device_annotation
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import ALLOCATED
 from moorage.kube.writes import Bind, Result
-from moorage.ledger.occupants import PlacedPod
 from moorage.placement.contracts import SUCCESS, Code, NodeInfo, Status, ask
 
 LONGEST_WAIT_SECONDS = 15 * 60
@@ -83,7 +81,7 @@ def pre_bind(member: Member) -> Task[Status]:
 
 def bind(cluster: Cluster, member: Member) -> Task[Status]:
     occupant, member.may_succeed_later = member.occupant, False
-    annotations = member.state["annotations"] = _annotations(occupant)
+    annotations = member.state["annotations"] = _annotations(member)
     for step in member.pipeline.bind:
         status = yield from call(member, "Bind", step, if_skipped=_SKIP)
         if status.code is Code.SUCCESS:
@@ -124,9 +122,11 @@ def _unless_landed(
     return SUCCESS if has_landed else as_error("Bind", failure)
 
 
-def _annotations(occupant: PlacedPod) -> dict[str, str]:
-    gpu = occupant.shape.gpu
-    annotations = device_annotation(gpu, occupant.devices) if gpu and occupant.devices else {}
+def _annotations(member: Member) -> dict[str, str]:
+    occupant = member.occupant
+    annotations: dict[str, str] = {}
+    for allocator in member.allocators:
+        annotations |= allocator.annotations(occupant)
     if occupant.inside is not None:
         for hold in occupant.around():
             annotations = {**hold.annotations, **annotations}

@@ -212,7 +212,7 @@ class Holds:
             return
         who = Applicant(placed.pod, placed.shape)
         with self._ledger.transaction() as transaction:
-            spot = Spot(placed.row, placed.devices, placed.inside)
+            spot = Spot(placed.row, placed.allocation, placed.inside)
             hold = self._put(held.policy, held.unit, False, PodSet(who), spot)
             held._add(key, hold)
             self.set_of[hold] = held
@@ -250,7 +250,7 @@ class Holds:
                 assert standing is not None
                 self._ledger.remove(hold)
                 if not self.placer.misfits(who, real):
-                    hold.move_to(real, self.placer.spot_on(who, real).devices)
+                    hold.move_to(real, self.placer.spot_on(who, real).allocation)
                     moved.append(hold)
                 self._ledger.add(hold, standing)
             transaction.keep()
@@ -308,12 +308,9 @@ class Holds:
     def _put(
         self, policy: HoldPolicy, unit: Unit, waits: bool, pod_set: PodSet, spot: Spot
     ) -> Hold:
-        hold = self.placer.hold(
+        return self.placer.hold(
             pod_set.who, spot, policy, unit.owner, priority=unit.priority, waits_for_victims=waits
         )
-        if spot.volumes and policy.recheck == "all filters":
-            self.placer.matcher.assume(hold, spot.volumes)
-        return hold
 
     def _drop(self, held: HoldSet[Any], hold: Hold) -> None:
         del self.set_of[hold]

@@ -1,6 +1,6 @@
 """The one record of who occupies what, changed in transactions."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from types import TracebackType
 from typing import Self
@@ -8,6 +8,7 @@ from typing import Self
 from moorage.cluster.faults import OnFault, raise_fault
 from moorage.kube.gpu import FULL
 from moorage.kube.node import Node
+from moorage.ledger.allocation import Allocation
 from moorage.ledger.columns import Columns
 from moorage.ledger.devices import device_amounts, device_count
 from moorage.ledger.nodes import Nodes, Presence, Row
@@ -40,6 +41,8 @@ class Ledger:
         self.pod_counts = PodCounts()
         self.pods: dict[str, PlacedPod] = {}
         """By the pod's UID."""
+        self.allocated: dict[Hashable, dict[Occupant, None]] = {}
+        """By each of `Allocation.shared`, the occupants that have it, oldest first."""
         self.occupant_listeners: list[OccupantListener] = []
         self.node_listeners: list[NodeListener] = []
         self._depth = 0
@@ -72,6 +75,13 @@ class Ledger:
             for member in list(occupant.members):
                 self.put_inside(member, outer)
             transaction.keep()
+
+    def reallocate(self, occupant: Occupant, allocation: Allocation) -> None:
+        """Give an occupant that is on the ledger another allocation. No listener hears of it."""
+        if self._depth:
+            undo = partial(self._allocate, occupant, occupant.allocation)
+            self._journal.append((occupant, occupant.standing, undo))
+        self._allocate(occupant, allocation)
 
     def put_inside(self, occupant: Occupant, hold: Hold | None) -> None:
         assert occupant.standing is not None
@@ -150,12 +160,16 @@ class Ledger:
         row, left = occupant.row, occupant.inside
         if standing is None:
             del row.occupants[occupant]
+            if occupant.allocation.volumes:
+                self._unlist(occupant)
             if type(occupant) is PlacedPod:
                 del self.pods[occupant.pod.metadata.uid]
             if row.presence is Presence.ABSENT:
                 self._vacate(row)
         elif occupant.standing is None:
             row.occupants[occupant] = None
+            if occupant.allocation.volumes:
+                self._list(occupant)
             if type(occupant) is PlacedPod:
                 self.pods[occupant.pod.metadata.uid] = occupant
         occupant.standing = standing
@@ -167,6 +181,23 @@ class Ledger:
                 entered.members[occupant] = None
         self._charge_columns(occupant, left)
         self._touch(row)
+
+    def _allocate(self, occupant: Occupant, allocation: Allocation) -> None:
+        self._unlist(occupant)
+        occupant.move_to(occupant.row, allocation)
+        self._list(occupant)
+        self._charge_columns(occupant, occupant.inside)
+        self._touch(occupant.row)
+
+    def _list(self, occupant: Occupant) -> None:
+        for key in occupant.allocation.shared():
+            self.allocated.setdefault(key, {})[occupant] = None
+
+    def _unlist(self, occupant: Occupant) -> None:
+        for key in set(occupant.allocation.shared()):
+            del self.allocated[key][occupant]
+            if not self.allocated[key]:
+                del self.allocated[key]
 
     def _charge_columns(self, occupant: Occupant, left: Hold | None) -> None:
         row, entered = occupant.row, occupant.inside

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import NOTHING
+from moorage.ledger.allocation import NO_ALLOCATION, Allocation
 from moorage.ledger.devices import device_amounts
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.nodes import Row
@@ -62,9 +63,11 @@ def _net(changes: list[tuple[Mapping[str, int], Mapping[str, int]]]) -> dict[str
 class Occupant:
     """Room on one node. It counts only while `Ledger.add` has given it a standing."""
 
-    __slots__ = ("amounts", "charged", "devices", "inside", "pod", "row", "shape", "standing")
+    __slots__ = ("allocation", "amounts", "charged", "inside", "pod", "row", "shape", "standing")
 
-    def __init__(self, pod: Pod, shape: Shape, row: Row, devices: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self, pod: Pod, shape: Shape, row: Row, allocation: Allocation = NO_ALLOCATION
+    ) -> None:
         self.pod = pod
         """For a hold, the stand-in that was placed."""
         self.shape = shape
@@ -73,15 +76,19 @@ class Occupant:
         self.inside: Hold | None = None
         """As its standing has it."""
         self.charged = NO_CHARGE
-        self.move_to(row, devices)
+        self.move_to(row, allocation)
 
-    def move_to(self, row: Row, devices: tuple[int, ...]) -> None:
+    def move_to(self, row: Row, allocation: Allocation) -> None:
         """Only while it is off the ledger. No transaction undoes it."""
         self.row = row
-        self.devices = devices
+        self.allocation = allocation
         self.amounts = self.shape.amounts
-        if devices and (gpu := self.shape.gpu):
+        if (devices := allocation.devices) and (gpu := self.shape.gpu):
             self.amounts = {**self.amounts, **device_amounts(gpu.core, gpu.memory, devices)}
+
+    @property
+    def devices(self) -> tuple[int, ...]:
+        return self.allocation.devices
 
     def around(self) -> Iterator["Hold"]:
         """The holds that it lies in, innermost first."""
@@ -124,14 +131,14 @@ class Hold(Occupant):
         pod: Pod,
         shape: Shape,
         row: Row,
-        devices: tuple[int, ...] = (),
+        allocation: Allocation = NO_ALLOCATION,
         *,
         policy: HoldPolicy,
         owner: Ref,
         priority: int = 0,
         annotations: Mapping[str, str] | None = None,
     ) -> None:
-        super().__init__(pod, shape, row, devices)
+        super().__init__(pod, shape, row, allocation)
         self.policy = policy
         self.owner = owner
         self.priority = priority

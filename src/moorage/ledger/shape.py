@@ -70,6 +70,8 @@ class Shape:
     """The kind and name of a controller whose pods are spread by default."""
     unsupported: str
     """A field that would change the decision and that moorage cannot honour."""
+    needs_allocation: bool = False
+    """Whether it asks for more than amounts, so that the allocators must be asked."""
     conflict_keys: tuple[ConflictKey, ...] = ()
     row_key: object = None
     """Equal for shapes that every single node answers alike, whatever their labels."""
@@ -141,6 +143,7 @@ class Shapes:
             controller,
             unsupported,
         )
+        shape.needs_allocation = bool(gpu or shape.volumes)
         exclusive = (mark for each in shape.ports + shape.disks for mark in each.conflict_keys)
         shape.conflict_keys = (*dict.fromkeys(exclusive), *shape.volumes, *shape.affinity_terms)
         room = _encode((requests, scored, shape.images, shape.ports, shape.disks))

@@ -5,6 +5,7 @@ from moorage.kube.gpu import recorded_devices
 from moorage.kube.node import Namespace, Node
 from moorage.kube.pod import Pod
 from moorage.kube.selectors import Selector
+from moorage.ledger.allocation import NO_ALLOCATION, Allocation
 from moorage.ledger.columns import View
 from moorage.ledger.devices import device_room, guess_devices
 from moorage.ledger.ledger import Ledger
@@ -58,6 +59,9 @@ class LedgerSync:
             and named in ((), occupant.devices)
         ):
             occupant.pod = pod
+            if occupant.allocation.volumes:
+                # Its claims are bound by now, and say themselves which volumes they have.
+                ledger.reallocate(occupant, occupant.allocation._replace(volumes=()))
             # A victim counts as leaving from the decision on, before its deletion is seen.
             stays = occupant.standing is not None and occupant.standing.soon and not pod.is_leaving
             ledger.add(occupant, Standing(True, stays, inside))
@@ -77,7 +81,7 @@ class LedgerSync:
         devices: tuple[int, ...] = ()
         if shape.gpu and row.devices:
             devices = _named_devices(pod, shape, row) or guess_devices(row, shape.gpu)
-        occupant = PlacedPod(pod, shape, row, devices)
+        occupant = PlacedPod(pod, shape, row, Allocation(devices) if devices else NO_ALLOCATION)
         self._ledger.add(occupant, Standing(True, not pod.is_leaving, inside))
 
     def _reseat(self, row: Row) -> None:

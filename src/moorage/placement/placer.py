@@ -1,26 +1,26 @@
 """Finds the best node for one pod. Every feature's fit check is this one."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from moorage.kube.meta import Ref
 from moorage.kube.pod import DEFAULT_SCHEDULER
+from moorage.ledger.allocation import NO_ALLOCATION, Allocation
 from moorage.ledger.arrays import ALL, Floats, Mask
 from moorage.ledger.columns import View
-from moorage.ledger.devices import pick_devices
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import SETTLED, Hold, Occupant, PlacedPod, Standing
 from moorage.ledger.shape import Shape
 from moorage.placement.access import Access, AccessRegistry
+from moorage.placement.allocator import Allocator
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.profile import Profile
 from moorage.placement.refusal import Reason, Subject
 from moorage.placement.rules.caps import over_caps, short_by_node
 from moorage.placement.rules.contracts import Filter
-from moorage.placement.volumes.matching import Matcher, VolumeChoice
 
 _NO_NODE = Reason("node(s) were not found", Subject.NODE)
 
@@ -29,20 +29,25 @@ class Spot(NamedTuple):
     """Good until the ledger changes."""
 
     row: Row
-    devices: tuple[int, ...] = ()
+    allocation: Allocation = NO_ALLOCATION
     inside: Hold | None = None
-    volumes: tuple[VolumeChoice, ...] = ()
+
+    @property
+    def devices(self) -> tuple[int, ...]:
+        return self.allocation.devices
+
+    def with_devices(self, devices: tuple[int, ...]) -> "Spot":
+        return self._replace(allocation=self.allocation._replace(devices=devices))
 
 
 class Placer:
     """`find` chooses a spot, `check` judges one node, and `seat` or `hold` takes the room."""
 
-    def __init__(self, ledger: Ledger, profiles: Mapping[str, Profile], matcher: Matcher) -> None:
+    def __init__(self, ledger: Ledger, profiles: Mapping[str, Profile]) -> None:
         self.ledger = ledger
         self.access = AccessRegistry()
         self.on_blocked: list[Callable[[], object]] = []
         """Called whenever a unit starts to wait for room."""
-        self.matcher = matcher
         self._profiles = profiles
         self._fallback = profiles[DEFAULT_SCHEDULER]
 
@@ -87,10 +92,8 @@ class Placer:
 
     def seat(self, who: Applicant, spot: Spot) -> PlacedPod:
         """Put the pod on the ledger. Only the binder makes that a commitment."""
-        occupant = PlacedPod(who.pod, who.shape, spot.row, spot.devices)
+        occupant = PlacedPod(who.pod, who.shape, spot.row, spot.allocation)
         self.ledger.add(occupant, Standing(inside=spot.inside) if spot.inside else SETTLED)
-        if spot.volumes:
-            self.matcher.assume(occupant, spot.volumes)
         return occupant
 
     def hold(
@@ -109,7 +112,7 @@ class Placer:
             who.pod,
             who.shape,
             spot.row,
-            spot.devices,
+            spot.allocation,
             policy=policy,
             owner=owner,
             priority=priority,
@@ -134,16 +137,21 @@ class Placer:
         self, who: Applicant, row: Row, scope: Scope = ANYWHERE, inside: Hold | None = None
     ) -> Spot:
         """For a node that `check` passes: the devices and volumes that the pod would get."""
-        shape = who.shape
-        devices: tuple[int, ...] = ()
-        if shape.gpu and row.devices:
-            if inside is None and (packing := self.profile(shape).packing) is not None:
-                devices = packing.devices(row, shape.gpu, scope.view)
-            else:
-                devices = pick_devices(row, shape.gpu, scope.view, inside.devices if inside else ())
-        binds_volumes = shape.volumes and self.profile(shape).binds_volumes
-        matches = self.matcher.match(who) if binds_volumes else None
-        return Spot(row, devices, inside, matches.on(row.index) if matches else ())
+        if not who.shape.needs_allocation:
+            return Spot(row, NO_ALLOCATION, inside)
+        kept = inside.allocation if inside else None
+        return Spot(row, self.allocate(who, row, scope.view, kept), inside)
+
+    def allocate(self, who: Applicant, row: Row, view: View, kept: Allocation | None) -> Allocation:
+        """Choose what the pod gets on a node beyond amounts, preferring what is `kept`."""
+        allocation = NO_ALLOCATION
+        for allocator in self.allocators(who.shape):
+            allocation = allocator.choose(who, row, view, kept, allocation)
+        return allocation
+
+    def allocators(self, shape: Shape) -> Sequence[Allocator]:
+        """Return the allocators to ask about a shape: none, if it asks only for amounts."""
+        return self.profile(shape).allocators if shape.needs_allocation else ()
 
     def try_hold(self, who: Applicant, hold: Hold, scope: Scope) -> Spot | list[Reason]:
         """Return the spot that the pod would have inside the hold, or why it cannot take that."""
@@ -152,7 +160,7 @@ class Placer:
         if hold.caps and (reasons := over_caps(who.shape, hold, scope.view)):
             return reasons
         if self._plainly_fits(who, hold, scope):
-            return Spot(hold.row, (), hold)
+            return Spot(hold.row, NO_ALLOCATION, hold)
         with self.ledger.transaction():
             self.ledger.lift((hold, *hold.around()))
             for each in hold.around():

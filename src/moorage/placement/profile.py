@@ -6,9 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage.cluster.store import Store
+from moorage.ledger.devices import pick_devices
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.shape import Shape
 from moorage.placement import config
+from moorage.placement.allocator import Allocator
 from moorage.placement.cache import ShapeCache
 from moorage.placement.packing.mix import Mix
 from moorage.placement.packing.score import Packing
@@ -19,13 +21,13 @@ from moorage.placement.rules.allocation import Balance, Fullness
 from moorage.placement.rules.contracts import Filter, NodeScore, RelativeScore
 from moorage.placement.rules.daemons import DaemonRoom
 from moorage.placement.rules.default_spread import DefaultSpreads
+from moorage.placement.rules.gpus import GpuAllocator
 from moorage.placement.rules.images import Images
 from moorage.placement.rules.spread import Spreading
 from moorage.placement.rules.third_party import PluginFilters, PluginScore
 from moorage.placement.volumes import filters as volumes
-from moorage.placement.volumes.catalog import Catalog
+from moorage.placement.volumes.allocator import VolumeAllocator
 from moorage.placement.volumes.limits import VolumeLimits
-from moorage.placement.volumes.matching import Matcher
 
 DEFAULT_PLUGINS = {
     "SchedulingGates": 1,
@@ -57,19 +59,22 @@ class Profile:
         plugins: Mapping[str, Any],
         store: Store,
         ledger: Ledger,
-        matcher: Matcher,
+        volume_allocator: VolumeAllocator,
         mix: Mix | None,
         daemon_room: DaemonRoom,
     ) -> None:
         """`plugins` are the third parties' that the configuration names. With `mix` it packs."""
         self.settings = settings
         self.preempts = "DefaultPreemption" in settings.at("postFilter", DEFAULT_PLUGINS)
-        built_in = _BuiltIn(settings, store, ledger, matcher, mix)
+        built_in = _BuiltIn(settings, store, ledger, volume_allocator, mix)
         self.spreading = built_in.spreading
         self.packing = built_in.packing
 
         filtering = settings.at("filter", DEFAULT_PLUGINS)
-        self.binds_volumes = "VolumeBinding" in filtering
+        pick = self.packing.devices if self.packing else pick_devices
+        self.allocators: list[Allocator] = [GpuAllocator(pick)]
+        if "VolumeBinding" in filtering:
+            self.allocators.append(volume_allocator)
         self.checks_ports = "NodePorts" in filtering
         self.checks_pod_affinity = "InterPodAffinity" in filtering
         self.fit = built_in.fit if "NodeResourcesFit" in filtering else None
@@ -117,7 +122,7 @@ class _BuiltIn:
         settings: config.ProfileConfig,
         store: Store,
         ledger: Ledger,
-        matcher: Matcher,
+        volume_allocator: VolumeAllocator,
         mix: Mix | None,
     ) -> None:
         fit = settings.args("NodeResourcesFit", config.FitArgs)
@@ -125,7 +130,7 @@ class _BuiltIn:
         spread = settings.args("PodTopologySpread", config.SpreadArgs)
         added = settings.args("NodeAffinity", config.NodeAffinityArgs).added_affinity
         strategy = fit.scoring_strategy
-        catalog = Catalog(store)
+        catalog = volume_allocator.matcher.catalog
         taints = nodes.Taints(ledger.nodes)
         node_affinity = nodes.NodeAffinities(ledger.nodes, added)
         pod_affinity = PodAffinities(
@@ -146,7 +151,7 @@ class _BuiltIn:
             "NodeResourcesFit": [self.fit, room.GpuDevices(ledger)],
             "VolumeRestrictions": [volumes.VolumeRestrictions(catalog, ledger)],
             "NodeVolumeLimits": [VolumeLimits(catalog, ledger)],
-            "VolumeBinding": [volumes.VolumeBinding(catalog, ledger, matcher)],
+            "VolumeBinding": [volumes.VolumeBinding(catalog, ledger, volume_allocator.matcher)],
             "VolumeZone": [volumes.VolumeZone(catalog, ledger)],
             "PodTopologySpread": [self.spreading],
             "InterPodAffinity": [pod_affinity],

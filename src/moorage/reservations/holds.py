@@ -131,7 +131,9 @@ class ReservationHolds(Holder[ReservationState]):
     def as_recorded(self, state: ReservationState) -> Recorded[ReservationState]:
         """Return its room on its node, which is a fact and needs no check."""
         who, row = self.applicant(state), self._ledger.row(state.node_name)
-        pod_set, spot = PodSet(who), Spot(row, self._devices(state, who, row))
+        allocation = self._core.placer.allocate(who, row, View.BOTH, kept=None)
+        pod_set = PodSet(who)
+        spot = Spot(row, allocation).with_devices(self._devices(state, who, row))
         return Recorded(state, _unit(state, pod_set), [(pod_set, spot)])
 
     def renew(self, state: ReservationState) -> None:

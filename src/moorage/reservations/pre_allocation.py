@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from moorage.kube.pod import Pod
 from moorage.kube.selectors import Selector
 from moorage.ledger.affinity import PodSelector
+from moorage.ledger.allocation import Allocation
 from moorage.ledger.columns import View
-from moorage.ledger.devices import pick_devices
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Occupant, PlacedPod
 from moorage.placement.applicant import Applicant
@@ -24,10 +24,7 @@ def spot_around(placer: Placer, who: Applicant, members: list[Occupant]) -> Spot
             placer.ledger.remove(member)
         if placer.check(who, row):
             return None
-        if who.shape.gpu is None or not row.devices:
-            return Spot(row)
-        theirs = devices_of(members)
-        return Spot(row, pick_devices(row, who.shape.gpu, View.BOTH, theirs))
+        return Spot(row, placer.allocate(who, row, View.BOTH, Allocation(devices_of(members))))
 
 
 def could_adopt(state: ReservationState, pod: Pod) -> bool:

@@ -63,7 +63,7 @@ class Seating:
             held = self._core.holds.set_of.get(hold)
             if held and isinstance(held.subject, Move) and held.subject.record == state.ref.name:
                 with self._ledger.transaction() as transaction:
-                    self._seat(state, who, Spot(hold.row, hold.devices, hold.inside), ())
+                    self._seat(state, who, Spot(hold.row, hold.allocation, hold.inside), ())
                     assert state.held is not None
                     self._core.holds.transfer(held, state.held)
                     transaction.keep()

@@ -154,7 +154,7 @@ class Exact:
         if (spot := self._trials.spot_on(member, row)) is None:
             return []
         choices = _device_choices(row, member.who.shape, spot.devices, View.SOON)
-        return [spot._replace(devices=each) for each in choices]
+        return [spot.with_devices(each) for each in choices]
 
     def _send(self, held: tuple[Hold, ...]) -> bool:
         """Find places for the movers after those that have these."""
@@ -171,7 +171,7 @@ class Exact:
                 return False
             untried[hold.row.index] = False
             for devices in _device_choices(hold.row, occupant.shape, hold.devices, View.BOTH):
-                hold.move_to(hold.row, devices)
+                hold.move_to(hold.row, hold.allocation._replace(devices=devices))
                 with self._ledger.transaction():
                     self._ledger.add(hold)
                     hops.append(Hop(occupant, hold.row, devices))

@@ -106,7 +106,7 @@ class MoveTrials:
             held = place_unit(self.placer, self.unit.viewed(View.SOON), self.seat)
             if isinstance(held, Shortfall):
                 return None
-            return Proposal([], [(each, Spot(h.row, h.devices, h.inside)) for each, h in held])
+            return Proposal([], [(each, Spot(h.row, h.allocation, h.inside)) for each, h in held])
 
     def replay(self, proposal: Proposal, moves: list[Move]) -> list[tuple[PodSet, Hold]] | None:
         """Do in a trial what `carry_out` would do."""
@@ -162,7 +162,7 @@ class MoveTrials:
                 return None
             # Which devices the earlier members take decides whether the later ones fit.
             if has_devices_free(spot.row, pod_set.who.shape.gpu, spot.devices, View.SOON):
-                found = found._replace(devices=spot.devices)
+                found = found.with_devices(spot.devices)
             held.append((pod_set, self.seat(pod_set, found)))
         if not self.dependants.survive(proposal.shapes, (each.hold for each in moves)):
             return None

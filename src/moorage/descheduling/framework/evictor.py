@@ -212,7 +212,7 @@ class ProfileEvictor:
         if isinstance(hold, Hold) and has_devices_free(
             hold.row, hold.shape.gpu, wish.devices, View.BOTH
         ):
-            hold.move_to(hold.row, wish.devices)
+            hold.move_to(hold.row, hold.allocation._replace(devices=wish.devices))
         return hold
 
     def _cause(self, options: EvictOptions) -> MoveCause:

@@ -89,7 +89,7 @@ class Destinations:
             if spot := self._best(occupant, unvetoed, rank):
                 kind = MOVE
                 return Hold(
-                    who.pod, who.shape, spot.row, spot.devices, policy=kind, owner=who.pod.ref
+                    who.pod, who.shape, spot.row, spot.allocation, policy=kind, owner=who.pod.ref
                 )
             return self._why_not(occupant, among, vetoes) if explains else "it has no place"
         except PluginFailed as error:

@@ -82,7 +82,6 @@ class Planner:
 
         def seat(pod_set: PodSet, spot: Spot) -> Hold:
             hold = placer.hold(pod_set.who, spot, TRIAL, unit.owner, waits_for_victims=True)
-            placer.matcher.assume(hold, spot.volumes)
             spots[hold] = spot
             return hold
 

@@ -12,9 +12,9 @@ from moorage.kube.storage import (
     PersistentVolumeClaim,
     StorageClass,
 )
+from moorage.ledger.allocation import VolumeChoice
 from moorage.ledger.arrays import Ints, Mask
-from moorage.ledger.nodes import Nodes
-from moorage.ledger.occupants import Occupant
+from moorage.ledger.ledger import Ledger
 from moorage.placement.applicant import Applicant
 from moorage.placement.rules.memo import NodeMemo
 from moorage.placement.volumes.catalog import Catalog
@@ -23,12 +23,6 @@ _NEW = -1
 
 _Shelf = str | tuple[str, str]
 """A free volume's class, or the namespace and name of the claim that a volume is kept for."""
-
-
-class VolumeChoice(NamedTuple):
-    claim: PersistentVolumeClaim
-    volume: PersistentVolume | None
-    """`None` means that one is provisioned."""
 
 
 class Matches(NamedTuple):
@@ -48,12 +42,12 @@ class Matches(NamedTuple):
 
 
 class Matcher:
-    def __init__(self, catalog: Catalog, nodes: Nodes) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, ledger: Ledger) -> None:
+        nodes = ledger.nodes
+        self._ledger = ledger
+        self.catalog = catalog
         self._nodes = nodes
         self._reach = NodeMemo(nodes, self._rows_matching, most=65536)
-        # A choice counts while the pod's claim is on the ledger, so undoing needs nothing more.
-        self._assumed: dict[str, list[tuple[Occupant, VolumeChoice]]] = {}
         # Most volumes belong to other claims, and a match must not look at those.
         self._volumes: dict[_Shelf, dict[str, PersistentVolume]] = {}
         catalog.volumes.listen(self._on_volume)
@@ -67,43 +61,29 @@ class Matcher:
         if new is not None:
             self._volumes.setdefault(_shelf_of(new), {})[new.metadata.name] = new
 
-    def assume(self, holder: Occupant, choices: tuple[VolumeChoice, ...]) -> None:
-        for choice in choices:
-            self._assumed.setdefault(choice.claim.metadata.uid, []).append((holder, choice))
-
-    def chosen_for(self, holder: Occupant) -> list[VolumeChoice]:
-        claims = (self._catalog.claim(name) for name in holder.shape.volumes)
-        assumed = (self._assumed.get(claim.metadata.uid, ()) for claim in claims if claim)
-        return [choice for each in assumed for by, choice in each if by is holder]
-
-    def tidy(self) -> None:
-        """Forget choices that are undone or carried out. Call it between decisions."""
-        for uid, assumed in list(self._assumed.items()):
-            assumed[:] = [each for each in assumed if _is_pending(each[0])]
-            if not assumed:
-                del self._assumed[uid]
-
     def match(self, who: Applicant) -> Matches | None:
         """Smallest claim first, each takes the smallest volume that suits it, else a new one."""
-        claims = [each for each in self._catalog.claims_of(who) if not each.is_bound]
+        claims = [each for each in self.catalog.claims_of(who) if not each.is_bound]
         if not claims:
             return None
         shelves: list[_Shelf] = [(each.metadata.namespace, each.metadata.name) for each in claims]
         shelves += dict.fromkeys(each.class_name for each in claims)
         volumes = [each for key in shelves for each in self._volumes.get(key, {}).values()]
         volumes.sort(key=lambda each: each.size_bytes)
-        promised = {
-            uid: (holder, choice)
-            for uid, assumed in self._assumed.items()
-            for holder, choice in assumed
-            if holder.standing is not None
+        allocated = self._ledger.allocated
+        taken = {
+            volume.metadata.name: choice.claim.metadata.uid
+            for volume in volumes
+            for occupant in allocated.get(volume.ref, ())
+            for choice in occupant.allocation.volumes
+            if choice.volume and choice.volume.ref == volume.ref
         }
-        taken = {c.volume.metadata.name: uid for uid, (_, c) in promised.items() if c.volume}
         matches = Matches(self._nodes.nowhere(), self._nodes.nowhere(), volumes, [])
         for claim in sorted(claims, key=lambda each: each.size_bytes):
             node = claim.metadata.annotations.get(SELECTED_NODE)
-            if (promise := promised.get(claim.metadata.uid)) and promise[1].volume is None:
-                node = promise[0].row.name
+            for occupant in allocated.get(claim.ref, ()):
+                if any(c.ref == claim.ref and not v for c, v in occupant.allocation.volumes):
+                    node = occupant.row.name
             self._serve(claim, node, taken, matches)
         return matches
 
@@ -118,7 +98,7 @@ class Matcher:
                 rows = rows[earlier[rows] != index]
             pick[rows] = index
         so_far.picks.append((claim, pick))
-        storage_class = self._catalog.classes.get(claim.class_name)
+        storage_class = self.catalog.classes.get(claim.class_name)
         new, unserved, out_of_space = pick == _NEW, so_far.unserved, so_far.out_of_space
         if (
             is_promised
@@ -145,11 +125,11 @@ class Matcher:
         return allowed
 
     def _with_space(self, storage_class: StorageClass, claim: PersistentVolumeClaim) -> Mask:
-        driver = self._catalog.drivers.get(storage_class.provisioner)
+        driver = self.catalog.drivers.get(storage_class.provisioner)
         if driver is None or not driver.spec.storage_capacity or not claim.size_bytes:
             return self._nodes.everywhere()
         roomy = self._nodes.nowhere()
-        for each in self._catalog.capacities:
+        for each in self.catalog.capacities:
             if (
                 each.storage_class_name == claim.class_name
                 and each.node_topology is not None
@@ -167,10 +147,6 @@ class Matcher:
 def _shelf_of(volume: PersistentVolume) -> _Shelf:
     ref = volume.spec.claim_ref
     return volume.class_name if ref is None else (ref.namespace, ref.name)
-
-
-def _is_pending(holder: Occupant) -> bool:
-    return holder.standing is not None and not holder.pod.spec.node_name
 
 
 def _suitable(

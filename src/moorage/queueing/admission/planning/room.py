@@ -259,7 +259,9 @@ class RoomFinder:
         with suppress(PluginFailed), self._ledger.transaction():
             seats = self.place(pods._replace(may_order=False), View.SOON)
             if not isinstance(seats, Shortfall):
-                return [(each, Spot(hold.row, hold.devices, hold.inside)) for each, hold in seats]
+                return [
+                    (each, Spot(hold.row, hold.allocation, hold.inside)) for each, hold in seats
+                ]
         return []
 
 

@@ -1,6 +1,5 @@
 """Binds a pod's `WaitForFirstConsumer` claims before the pod itself."""
 
-from moorage.binder.member import Member
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.tasks import Task, Until
@@ -12,13 +11,18 @@ from moorage.kube.storage import (
     PersistentVolumeClaim,
 )
 from moorage.kube.writes import Patch, Result
-from moorage.placement.volumes.matching import VolumeChoice
+from moorage.ledger.allocation import VolumeChoice
+from moorage.ledger.occupants import PlacedPod
 
 
-def bind_volumes(cluster: Cluster, member: Member, choices: list[VolumeChoice]) -> Task[str]:
-    """Returns what went wrong, if anything."""
-    node = member.occupant.row.name
-    deadline = cluster.clock.now + member.pipeline.volume_timeout_seconds
+def bind_volumes(cluster: Cluster, placed: PlacedPod, deadline: float) -> Task[str]:
+    """Have the pod's claims bound as chosen. Return what went wrong, if anything."""
+    fault = yield from _bind(cluster, placed, deadline)
+    return fault and f"binding volumes: {fault}"
+
+
+def _bind(cluster: Cluster, placed: PlacedPod, deadline: float) -> Task[str]:
+    node, choices = placed.row.name, placed.allocation.volumes
     for choice in choices:
         if fault := (yield from _ask(cluster, choice, node, deadline)):
             return fault

@@ -1,0 +1,37 @@
+"""Chooses the devices of a GPU share, on nodes whose GPUs can be shared."""
+
+from collections.abc import Callable, Mapping
+
+from moorage.kube.gpu import GpuNeed, device_annotation
+from moorage.ledger.allocation import Allocation
+from moorage.ledger.columns import View
+from moorage.ledger.devices import pick_devices
+from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Occupant, PlacedPod
+from moorage.placement.allocator import Allocator
+from moorage.placement.applicant import Applicant
+
+
+class GpuAllocator(Allocator):
+    """Gives a pod the minors that Koordinator's node agent reads from its annotation."""
+
+    plugin = "DeviceShare"
+
+    def __init__(self, pick: Callable[[Row, GpuNeed, View], tuple[int, ...]]) -> None:
+        self._pick = pick
+
+    def choose(
+        self, who: Applicant, row: Row, view: View, kept: Allocation | None, so_far: Allocation
+    ) -> Allocation:
+        if (need := who.shape.gpu) is None or not row.devices:
+            return so_far
+        if kept is None:
+            return so_far._replace(devices=self._pick(row, need, view))
+        return so_far._replace(devices=pick_devices(row, need, view, kept.devices))
+
+    def has_failed(self, occupant: Occupant) -> bool:
+        return any(minor >= occupant.row.devices for minor in occupant.devices)
+
+    def annotations(self, placed: PlacedPod) -> Mapping[str, str]:
+        need = placed.shape.gpu
+        return device_annotation(need, placed.devices) if need and placed.devices else {}
