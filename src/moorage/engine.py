@@ -84,13 +84,24 @@ class Engine:
         scheduler = self.features["scheduling"]
         assert isinstance(scheduler, Scheduler)
         core.holds.register(_Restorers(core))
-        self._stages = (
-            *core.upkeep,
+        provisioning = self.features.get("provisioning")
+        self._provisioning = nodes = (
+            provisioning if isinstance(provisioning, Provisioning) else None
+        )
+        stages = (
+            *(nodes.upkeep if nodes else ()),
             scheduler.first_turns,
             core.hold_upkeep,
-            *core.features,
-            *core.remedies,
+            nodes and nodes.requests,
+            self.features["reservations"],
+            provisioning,
+            self.features.get("queueing"),
+            scheduler,
+            nodes and nodes.scale_up,
+            descheduler,
+            nodes and nodes.scale_down,
         )
+        self._stages = tuple(each for each in stages if each is not None)
         queueing = self.features.get("queueing")
         self._status = ClusterStatus(
             core, queueing.overview if isinstance(queueing, Queueing) else None
@@ -160,13 +171,11 @@ class Engine:
         """Everything is listed, so rebuild the holds. The first step or `explain` implies it."""
         if not self._has_started:
             self._has_started, self._awaits_reads = True, False
-            for stage in self.core.upkeep:
-                self._step_stage(stage)
             for name, feature in self.features.items():
                 self._try(f"load {name}", feature.load)
             restore(self.core.holds, self._cluster.on_fault)
             self._step_stage(self.core.hold_upkeep)
-            for name in ("scheduling", "queueing", "provisioning"):
+            for name in ("scheduling", "queueing"):
                 self._try(f"start {name}", getattr(self.features.get(name), "start", lambda: None))
 
     def step(self, may_bind: bool = True) -> list[Write]:
@@ -189,7 +198,7 @@ class Engine:
 
     def _has_read(self) -> bool:
         try:
-            return all(has_read() for has_read in self.core.readers)
+            return self._provisioning is None or self._provisioning.has_read_templates()
         except Exception as error:
             self._cluster.on_fault("read what cannot be listed", error)
             return True
@@ -233,8 +242,7 @@ class Engine:
     def requests(self) -> Requests | None:
         """For `explain`: the ProvisioningRequests that are ours, if provisioning is on."""
         self.start()
-        feature = self.features.get("provisioning")
-        return feature.requests if isinstance(feature, Provisioning) else None
+        return None if self._provisioning is None else self._provisioning.requests
 
     def status(self) -> ClusterStatus:
         """Return the view from which tables, pages and metrics are made."""

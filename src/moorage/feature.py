@@ -170,16 +170,9 @@ class Core:
         self.queue = SchedulingQueue(self.cluster, self.placer)
         """Of pods, gangs and whatever takes its turn among them."""
         self.features: list[Feature] = []
-        self.readers: list[Callable[[], bool]] = []
-        """Called once everything is listed, to fetch what cannot be listed. Nothing starts until
-        each says that it has its answers."""
-        self.upkeep: list[Stage] = []
-        """Stepped before every feature, and once before they start."""
         self.restorers: list[Callable[[], object]] = []
         """Called once everything is listed, to hold again the room that is promised on a recorded
         node. No feature has started by then, so nothing else can have taken it."""
-        self.remedies: list[Stage] = []
-        """Stepped once every feature has done what it can."""
         self.supply: NodeSupply | None = None
         """`None` unless provisioning is on."""
         self.admitter: Admitter | None = None

@@ -22,9 +22,6 @@ STATES_WITHOUT_A_RECORD = {
     "v1/used-slot-is-not-held-again": {6},
 }
 """In these a successor cannot tell where the room is, so no stranger is tried."""
-STATES_WITH_A_STALE_RECORD = {"v1/used-slot-is-not-held-again": {3, 4}}
-"""A known fault: a successor counts a bound consumer's slot as used, but never writes that down.
-The auditor goes by the record, so only its finding about slots is excused, and only in these."""
 
 
 def story_of(name):
@@ -100,12 +97,10 @@ def clusters_with_held_room(name):
 
 
 def faults_from_each(name, numbered_clusters, *, with_stranger=False):
-    stale = STATES_WITH_A_STALE_RECORD.get(name, ())
     return [
         f"from state {number} (at {saved.seconds:g}s): {fault}"
         for number, saved in numbered_clusters
         for fault in faults_after(story_of(name), saved, with_stranger=with_stranger)
-        if not (number in stale and fault.endswith("that a slot holds"))
     ]
 
 

@@ -7,7 +7,8 @@ provider ◄── groups ◄── supply ◄── requests, scale-up, and adm
 
 from collections.abc import Iterable
 
-from moorage.feature import Core, Waiting
+from moorage.cluster.work import WORK_PER_STEP
+from moorage.feature import Core, Stage, Waiting
 from moorage.holds.closed_nodes import ClosedNodes
 from moorage.provisioning.groups.arrivals import Arrivals
 from moorage.provisioning.groups.limits import GrowthLimits
@@ -40,25 +41,25 @@ class Provisioning:
         removal = Removal(core, settings, provider, groups, closed)
         shares = Shares(core, groups, removal)
         self.requests = Requests(core, settings, supply, removal)
-        core.readers.append(provider.has_read_templates)
-        core.restorers.append(self.requests.restore)
-        core.upkeep += [groups, Arrivals(core, groups, closed), removal, shares]
-        self._scale_up = ScaleUp(core, settings, supply, shares, self.requests.consumers)
-        core.remedies += [self._scale_up, ScaleDown(core, settings, groups, closed, removal)]
+        self.upkeep: tuple[Stage, ...] = (groups, Arrivals(core, groups, closed), removal, shares)
+        """The stages that bring the ledger's rows up to date, before holds are rechecked."""
+        self.scale_up = ScaleUp(core, settings, supply, shares, self.requests.consumers)
+        self.scale_down = ScaleDown(core, settings, groups, closed, removal)
+        self.has_read_templates = provider.has_read_templates
+        """Nothing may start until this holds."""
 
     @property
     def is_busy(self) -> bool:
-        return self.requests.is_busy
-
-    def start(self) -> None:
-        self.requests.take_news()
-
-    def step(self) -> None:
-        self.requests.step()
+        return self.requests.queue.is_busy
 
     def load(self) -> None:
-        pass
+        for stage in self.upkeep:
+            stage.step()
+        self.requests.load()
+
+    def step(self) -> None:
+        self.requests.queue.run(WORK_PER_STEP)
 
     def waiting(self) -> Iterable[Waiting]:
-        """A request adds its own nodes, and never evicts."""
+        """Return no units: a request adds its own nodes, and never evicts."""
         return ()

@@ -1,46 +1,57 @@
 """Every request that is ours, and the news that gives each its next turn."""
 
+from collections.abc import Iterator
 from functools import partial
 
-from moorage.cluster.work import WORK_PER_STEP, WorkQueue
+from moorage.cluster.work import WorkQueue
 from moorage.cycle.queue import SchedulingQueue
 from moorage.feature import Core
-from moorage.holds.policy import PLACE, SLOT
+from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded
+from moorage.holds.policy import SLOT
 from moorage.kube.meta import Ref
+from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import ProvisioningRequest, is_our_class
-from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
+from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
+from moorage.placement.placer import Placer
+from moorage.placement.units import PodSet, Seat, Shortfall, Unit
 from moorage.provisioning.consumers import Consumers, Name, request_of
 from moorage.provisioning.requests.booking import Booking
-from moorage.provisioning.requests.places import FollowedPlaces
+from moorage.provisioning.requests.orders import Rollbacks
 from moorage.provisioning.requests.refusal import RequestJudgement, Unmet
 from moorage.provisioning.requests.request import Request, RequestPhase
-from moorage.provisioning.requests.specs import TemplateWaits
+from moorage.provisioning.requests.specs import TemplateWaits, workload_of
 from moorage.provisioning.scale_down.removal import Removal
 from moorage.provisioning.scale_up.supply import Supply
 from moorage.provisioning.settings import ProvisioningSettings
 
 
-class Requests:
-    """Makes a `Request` for each ProvisioningRequest of our classes, and runs their queue."""
+class Requests(Holder[Booking]):
+    """Makes a `Request` for each ProvisioningRequest of our classes, and is the holder of slots.
+
+    Its own step only drops the requests that have gone and takes up the new ones. Their turns
+    come from `queue`.
+    """
+
+    policy = SLOT
 
     def __init__(
         self, core: Core, settings: ProvisioningSettings, supply: Supply, removal: Removal
     ) -> None:
-        self.core = core
         self.supply = supply
-        self.removal = removal
         self.queue = SchedulingQueue(core.cluster, core.placer)
         self.consumers = Consumers(core, self._on_consumer_bound)
-        self.places = FollowedPlaces(core, self._on_places)
+        self._core = core
+        self._rollbacks = Rollbacks(core, removal)
         self._requests: dict[Name, Request] = {}
-        self._by_owner: dict[str, dict[Request, None]] = {}
+        self._followed: dict[Request, Ref] = {}
+        """For each request that a Workload owns, that Workload."""
         self._growers: dict[Request, None] = {}
-        self._new: dict[Request, bool] = {}
-        """With whether each has been resumed."""
+        self._unread: WorkQueue[Request] = WorkQueue(core.cluster.clock)
+        self._untried: dict[Request, None] = {}
+        """Those whose statuses have been read, and that have yet to get a turn."""
         self._gone: WorkQueue[Request] = WorkQueue(core.cluster.clock)
         self._new_request = partial(
             Request,
@@ -51,58 +62,59 @@ class Requests:
             new_booking=partial(
                 Booking,
                 core=core,
+                holder=self,
                 supply=supply,
-                removal=removal,
+                rollbacks=self._rollbacks,
                 consumers=self.consumers,
-                places=self.places,
             ),
         )
         core.cluster.store[ProvisioningRequest].listen(self._on_request)
-        core.ledger.node_listeners.append(self._doubt)
-        core.ledger.occupant_listeners.append(self._on_occupant)
-        core.access.register(SLOT, self)
+        core.cluster.store[Node].listen(self._on_node)
+        core.holds.register(self)
         supply.listeners.append(self._on_groups)
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._new or self._gone or self.places.deserted) or self.queue.is_busy
+        return bool(self._unread or self._untried or self._gone) or self._rollbacks.is_busy
 
-    def take_news(self) -> None:
-        """Drop what was deleted, and hold again what was promised: recorded nodes first."""
+    def step(self) -> None:
         for request in self._gone.take():
             request.drop()
-        deserted, self.places.deserted = self.places.deserted, []
-        self.removal.undo(deserted)
-        self.restore()
-        new, self._new = list(self._new), {}
-        for request in new:
-            self._find_orders(request)
-        for request in new:
+        self._rollbacks.step()
+        self.load()
+        untried, self._untried = self._untried, {}
+        # Every promise is held again before any request looks for room that it lacks.
+        for request in untried:
+            if request.booking is not None:
+                request.booking.catch_up()
+        for request in untried:
             if request.phase in (RequestPhase.BOOTING, RequestPhase.BOOKED):
                 request.attempt()
                 if request.booking is not None:
                     request.booking.offer_slots()
-            elif request.phase is RequestPhase.UNDECIDED:
-                self.queue.add(request)
+            else:
+                request.wake()
 
-    def restore(self) -> None:
-        """Hold again the slots that are on record. A Workload's places may not be back yet."""
-        ranked = sorted(self._new, key=lambda each: each.rank)
-        unresumed = [each for each in ranked if not self._new[each]]
-        self._new = dict.fromkeys(ranked, True)
-        for request in unresumed:
+    def load(self) -> None:
+        """Read the statuses of the requests that are new, oldest first."""
+        for request in sorted(self._unread.take(), key=lambda each: each.rank):
+            self._untried[request] = None
             request.resume()
-        for request in unresumed:
-            if request.booking is not None and not request.booking.adopt():
-                self._find_orders(request)
 
-    def _find_orders(self, request: Request) -> None:
-        if request.phase is RequestPhase.BOOTING and request.booking is not None:
-            request.booking.restore_orders()
+    def recorded(self) -> Iterator[Recorded[Booking]]:
+        return (each for r in self._untried if r.booking for each in r.booking.recorded())
 
-    def step(self) -> None:
-        self.take_news()
-        self.queue.run(WORK_PER_STEP)
+    def unrecorded(self) -> Iterator[Recorded[Booking]]:
+        return (each for r in self._untried if r.booking for each in r.booking.unrecorded())
+
+    def changed(self, held: HoldSet[Booking], change: Change, by: Occupant | None) -> None:
+        held.subject.changed(held, change)
+
+    def place(
+        self, placer: Placer, held: HoldSet[Booking], lack: Unit, seat: Seat[Hold]
+    ) -> list[tuple[PodSet, Hold]] | Shortfall:
+        """Move a booking's lost slots to Ready nodes. No node is added for them."""
+        return self.supply.place_on_ready(lack, seat)
 
     def access(self, who: Applicant) -> Access | None:
         name = request_of(who.pod)
@@ -120,16 +132,9 @@ class Requests:
         request = self._requests[ref.namespace, ref.name]
         if (booking := request.booking) is None or request.phase is not RequestPhase.UNDECIDED:
             return RequestJudgement(ref, request.standing())
-        with self.core.ledger.transaction():
-            wanted = booking.slots.wanted()
-            placed = (
-                booking.holds()
-                if booking.adopt()
-                else booking.place(wanted, may_grow=request.may_grow)
-            )
-            if isinstance(placed, Unmet):
-                return RequestJudgement(ref, placed.message, placed)
-            return RequestJudgement(ref, booking.outlook(placed))
+        if isinstance(outlook := booking.outlook(may_grow=request.may_grow), Unmet):
+            return RequestJudgement(ref, outlook.message, outlook)
+        return RequestJudgement(ref, outlook)
 
     def _on_request(self, old: ProvisioningRequest | None, new: ProvisioningRequest | None) -> None:
         source = new or old
@@ -144,34 +149,26 @@ class Requests:
             self._forget(known)
         if new is not None and is_ours:
             request = self._requests[name] = self._new_request(new)
-            self._new[request] = False
+            self._unread.add(request)
             if request.may_grow:
                 self._growers[request] = None
-            if owner := new.metadata.controller:
-                self._by_owner.setdefault(owner.uid, {})[request] = None
+            if (workload := workload_of(new)) is not None:
+                self._followed[request] = workload
+                self._core.holds.follow(workload, request.note_places)
 
     def _forget(self, request: Request) -> None:
         meta = request.source.metadata
         del self._requests[meta.namespace, meta.name]
-        self._new.pop(request, None)
+        self._unread.discard(request)
+        self._untried.pop(request, None)
         self._growers.pop(request, None)
         self._gone.add(request)
-        for owner in meta.owner_references:
-            self._by_owner.get(owner.uid, {}).pop(request, None)
-            if not self._by_owner.get(owner.uid, True):
-                del self._by_owner[owner.uid]
+        if (workload := self._followed.pop(request, None)) is not None:
+            self._core.holds.unfollow(workload, request.note_places)
 
     def _on_consumer_bound(self, name: Name, pod: Pod) -> None:
         if (request := self._requests.get(name)) is not None:
             request.note_bound(pod)
-
-    def _on_places(self, owner_uid: str) -> None:
-        for request in self._by_owner.get(owner_uid, ()):
-            if (
-                request.phase in (RequestPhase.UNDECIDED, RequestPhase.BOOTING)
-                and request not in self._new
-            ):
-                self.queue.add(request)
 
     def _on_groups(self) -> None:
         self._growers = {
@@ -180,25 +177,14 @@ class Requests:
         for request in self._growers:
             self.queue.wake(request)
 
-    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
-        # A pod that was bound before we knew of it is another scheduler's, which sees no slots.
-        if (
-            self._requests
-            and type(occupant) is PlacedPod
-            and before is None
-            and occupant.pod.spec.node_name
-        ):
-            self._doubt(occupant.row)
-
-    def _doubt(self, row: Row) -> None:
-        for occupant in row.occupants if self._requests else ():
-            if isinstance(occupant, Hold) and occupant.policy is SLOT:
-                request = self._requests.get((occupant.owner.namespace, occupant.owner.name))
-                if request is not None and request.booking is not None:
-                    request.booking.doubted[occupant] = None
-                    self.queue.add(request)
-            elif isinstance(occupant, Hold) and occupant.policy is PLACE:
-                self._on_places(occupant.owner.uid)
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        """Wake the requests that follow places on a node that has become Ready."""
+        if self._followed and old and new and new.is_ready and not old.is_ready:
+            row = self._core.ledger.nodes.get(new.metadata.name)
+            owners = {each.owner for each in (row.occupants if row else ()) if type(each) is Hold}
+            for request, workload in self._followed.items() if owners else ():
+                if workload in owners:
+                    request.note_places()
 
 
 def _name_of(request: ProvisioningRequest) -> Name:

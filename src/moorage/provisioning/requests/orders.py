@@ -1,15 +1,21 @@
-"""The nodes that one request has ordered or waits for, and how a restart finds them again."""
+"""The nodes that one request waits for: finding them after a restart, and giving them back."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, repeat
+from typing import Any
 
 from moorage.cluster.tasks import Future, Task
+from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
+from moorage.holds.hold_set import Change, HoldSet
+from moorage.holds.policy import PLACE
+from moorage.kube.meta import Ref
 from moorage.ledger.nodes import Presence, Row
 from moorage.provisioning.groups.node_groups import NodeGroups
 from moorage.provisioning.groups.state import NodeGroupState, NodePhase, UpcomingNode
 from moorage.provisioning.requests.records import OrderRecord, SlotRecord
+from moorage.provisioning.scale_down.removal import Removal
 
 
 class NodeOrder:
@@ -127,6 +133,48 @@ class NodeOrder:
     def _arrived(self, group: NodeGroupState, name: str) -> UpcomingNode:
         row = self._ledger.row(name)
         return UpcomingNode(group, row, NodePhase.ARRIVED, is_ours=True, name=name)
+
+
+class Rollbacks:
+    """Gives back the nodes of an order that was given up.
+
+    A Workload's places outlast its request, so nodes under them go only once the places have.
+    """
+
+    def __init__(self, core: Core, removal: Removal) -> None:
+        self._holds = core.holds
+        self._removal = removal
+        self._under_places: dict[Ref, dict[UpcomingNode, None]] = {}
+        self._deserted: WorkQueue[UpcomingNode] = WorkQueue(core.cluster.clock)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._deserted)
+
+    def step(self) -> None:
+        self._removal.undo(self._deserted.take())
+
+    def undo(self, nodes: Collection[UpcomingNode], workload: Ref | None) -> None:
+        """Give back the nodes that are empty, and the rest when the Workload has no places."""
+        self._removal.undo(nodes)
+        if workload is not None and nodes and self._has_places(workload):
+            if workload not in self._under_places:
+                self._holds.follow(workload, self._on_places)
+            self._under_places.setdefault(workload, {}).update(dict.fromkeys(nodes))
+
+    def forget(self, workload: Ref | None) -> None:
+        """Let the Workload keep the nodes that earlier requests left under its places."""
+        if workload in self._under_places:
+            del self._under_places[workload]
+            self._holds.unfollow(workload, self._on_places)
+
+    def _has_places(self, workload: Ref) -> bool:
+        return any(map(any, self._holds.all_of(PLACE, workload)))
+
+    def _on_places(self, held: HoldSet[Any], _: Change) -> None:
+        if not self._has_places(workload := held.unit.owner):
+            self._deserted.add_all(self._under_places.get(workload, ()))
+            self.forget(workload)
 
 
 def counted_by_group(nodes: Iterable[UpcomingNode]) -> str:

@@ -13,7 +13,7 @@ from moorage.kube.conditions import find_condition, find_true
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import ACCEPTED, BOOKING_EXPIRED, FAILED, PROVISIONED
 from moorage.kube.times import format_duration, format_time
-from moorage.ledger.occupants import Occupant
+from moorage.ledger.occupants import PlacedPod
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.units import PodSet
 from moorage.placement.waiting import Need, Rank
@@ -38,7 +38,9 @@ _PODS_TRIED_PER_SECOND = 500
 """A large request that fails late is not tried again each time a pod ends."""
 
 
-NewBooking = Callable[[api.ProvisioningRequest, Sequence[PodSet], Callable[[], object]], Booking]
+NewBooking = Callable[
+    [api.ProvisioningRequest, Sequence[PodSet], Rank, Callable[[], object]], Booking
+]
 
 
 class RequestPhase(Enum):
@@ -85,7 +87,7 @@ class Request:
         self._status = RequestStatusWriter(self._cluster, self._details)
         self._order = queue.rank(0, source.metadata.created_at)
         self._timers: dict[str, Timer] = {}
-        self._newly_bound: list[tuple[Pod, Occupant | None]] = []
+        self._newly_bound: list[tuple[Pod, PlacedPod | None]] = []
         self._misses = 0
         self._is_warned = False
 
@@ -146,6 +148,11 @@ class Request:
         if self.phase is not RequestPhase.OVER:
             self._queue.add(self)
 
+    def note_places(self, *_: object) -> None:
+        """Take another turn if the owning Workload's places, which have changed, still matter."""
+        if self.booking is not None and self.phase is not RequestPhase.BOOKED:
+            self.wake()
+
     def note_bound(self, consumer: Pod) -> None:
         if self.booking is not None:
             occupant = self._core.ledger.pods.get(consumer.metadata.uid)
@@ -173,10 +180,11 @@ class Request:
             or (booking := self.booking or self._read_templates()) is None
         ):
             return 1
+        booking.catch_up()
         bound, self._newly_bound = self._newly_bound, []
         for consumer, occupant in bound:
             booking.use(consumer, occupant)
-        if bound:
+        if bound or self.phase is RequestPhase.BOOKED:
             self._status.publish(self.source)
         if self.phase is RequestPhase.BOOKED:
             return self._keep_booked(booking)
@@ -244,7 +252,7 @@ class Request:
             self._status.set(PROVISIONED, True, "CapacityIsProvisioned", "nodes were added for it")
         else:
             self._status.set(PROVISIONED, True, "CapacityIsFound", "every pod has a slot")
-        booking.settle()
+        booking.book()
         self._status.publish(self.source)
         self._cluster.counters["provisioning_requests", "provisioned"] += 1
         self._delete_after(self._clock.now)
@@ -262,17 +270,10 @@ class Request:
     def _keep_booked(self, booking: Booking) -> int:
         if booking.slots.unused <= 0:
             self._end("CapacityBookingConsumed", "every slot has been used")
-            return 1
-        moved, unmet = booking.rehouse()
-        if moved:
-            self._status.publish(self.source)
-            booking.offer_slots()
-        if unmet is not None:
-            self._await_room(booking, unmet)
-        return 1 + moved
+        return 1
 
     def _await_room(self, booking: Booking, unmet: Unmet) -> None:
-        members = [each.who for each in booking.slots.wanted().pod_sets]
+        members = [each.who for each in booking.slots.lack().pod_sets]
         self._queue.block(self, Need(members, unmet.shortfall.refusal))
 
     def _read_templates(self) -> Booking | None:
@@ -285,10 +286,10 @@ class Request:
             return None
         self._cancel("template")
         self.note = ""
-        self.booking = self._new_booking(self.source, pod_sets, self.wake)
+        self.booking = self._new_booking(self.source, pod_sets, self._order, self.wake)
         self.booking.count_earlier_consumers(was_booked=self.phase is RequestPhase.BOOKED)
         if is_promised:
-            self.booking.restore_slots(record, is_booked=self.phase is RequestPhase.BOOKED)
+            self.booking.resume(record, is_booked=self.phase is RequestPhase.BOOKED)
         return self.booking
 
     def _cannot_read(self, fault: BadRequest | MissingTemplate) -> None:

@@ -2,111 +2,110 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
 
-from moorage.holds.policy import SLOT
+from moorage.holds.hold_set import HoldSet
+from moorage.holds.holds import Holds
 from moorage.kube.meta import Ref
+from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, Occupant
+from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import AS_STRANGER, Applicant
-from moorage.placement.placer import Placer, Spot
 from moorage.placement.units import PodSet, Unit
 
 
 class Slots:
-    def __init__(self, placer: Placer, owner: Ref, pod_sets: Sequence[PodSet]) -> None:
+    """Counts a request's used slots, and matches consumers to pod sets by their size.
+
+    A consumer does not say which pod set it belongs to. The count outlives the hold set, which a
+    request has only while it has been promised room of its own.
+    """
+
+    def __init__(self, holds: Holds, owner: Ref, pod_sets: Sequence[PodSet]) -> None:
         self.pod_sets = pod_sets
-        self.used = [0] * len(pod_sets)
-        self._placer = placer
+        self.held: HoldSet[Any] | None = None
+        self._holds = holds
         self._owner = owner
-        self._held: list[dict[Hold, None]] = [{} for _ in pod_sets]
-        self._numbers = {each.who.pod.metadata.uid: n for n, each in enumerate(pod_sets)}
-        self._by_size = sorted(range(len(pod_sets)), key=lambda n: _size(pod_sets[n].who.shape))
+        self._unused = {each.key: each.size for each in pod_sets}
+        """By pod set. While there is a hold set, this is its `wanted`."""
+        self._by_size = sorted(pod_sets, key=lambda each: _size(each.who.shape))
 
     def __iter__(self) -> Iterator[Hold]:
-        return (hold for held in self._held for hold in held)
-
-    def __contains__(self, occupant: Occupant) -> bool:
-        number = self._numbers.get(occupant.pod.metadata.uid)
-        return number is not None and occupant in self._held[number]
+        return iter(self.held or ())
 
     @property
     def unused(self) -> int:
-        return sum(each.size for each in self.pod_sets) - sum(self.used)
+        return sum(self._unused.values())
 
-    def missing(self, number: int) -> int:
-        """How many of that pod set's slots are neither used nor held."""
-        return self.pod_sets[number].size - self.used[number] - len(self._held[number])
+    @property
+    def used(self) -> list[int]:
+        """How many slots of each pod set have been used."""
+        return [each.size - self._unused[each.key] for each in self.pod_sets]
 
-    def wanted(self) -> Unit:
-        counts = (each._replace(size=self.missing(n)) for n, each in enumerate(self.pod_sets))
-        return Unit(self._owner, [each for each in counts if each.size > 0])
+    def set_used(self, counts: Sequence[int]) -> None:
+        """Take the counts from a record, before there is a hold set."""
+        for each, count in zip(self.pod_sets, counts, strict=True):
+            self._unused[each.key] = max(0, each.size - count)
 
-    def number_of(self, pod_set: PodSet) -> int:
-        return self._numbers[pod_set.who.pod.metadata.uid]
+    def unit(self) -> Unit:
+        """Return the unit of all slots that are not used."""
+        pod_sets = [each._replace(size=self._unused[each.key]) for each in self.pod_sets]
+        return Unit(self._owner, pod_sets, scope=AS_STRANGER)
 
-    def seat(self, pod_set: PodSet, spot: Spot) -> Hold:
-        """Only for the ledger, where it may yet be undone. `keep` makes it a slot."""
-        return self._placer.hold(pod_set.who, spot, SLOT, self._owner)
+    def lack(self) -> Unit:
+        """Return the unit of the slots that are neither used nor held."""
+        if self.held is not None:
+            return self.held.lack()
+        unit = self.unit()
+        return unit._replace(pod_sets=[each for each in unit.pod_sets if each.size])
 
-    def keep(self, hold: Hold) -> None:
-        self._held[self._numbers[hold.pod.metadata.uid]][hold] = None
+    def keep_in(self, held: HoldSet[Any]) -> None:
+        """Take a set that was opened for `unit`."""
+        self.held, self._unused = held, held.wanted
 
-    def seat_on(self, row: Row, number: int, count: int) -> list[Hold]:
-        """Up to so many, as far as the node has room."""
-        pod_set, holds = self.pod_sets[number], list[Hold]()
-        scope = AS_STRANGER._replace(with_ordered=True)
-        while len(holds) < count and not self._placer.misfits(pod_set.who, row, scope):
-            holds.append(self.seat(pod_set, self._placer.spot_on(pod_set.who, row, scope)))
-        return holds
-
-    def release(self, hold: Hold) -> None:
-        del self._held[self._numbers[hold.pod.metadata.uid]][hold]
-        self._placer.ledger.remove(hold)
-
-    def release_all(self) -> None:
-        for hold in list(self):
-            self.release(hold)
+    def release(self) -> None:
+        if self.held is not None:
+            self._holds.release(self.held)
+            self.held = None
 
     def counts_by_row(self) -> list[Counter[Row]]:
-        return [Counter(hold.row for hold in held) for held in self._held]
+        """Return, for each pod set, how many slots each row has."""
+        held = self.held
+        return [Counter(h.row for h in (held.of(s.key) if held else ())) for s in self.pod_sets]
 
     def offered_to(self, who: Applicant) -> Iterator[Hold]:
-        """The free slots that cover its requests, smallest first."""
-        eligible = self._placer.profile(who.shape).cache.eligible(who, AS_STRANGER)
-        for number in self._by_size:
-            if _covers(self.pod_sets[number].who.shape, who.shape):
-                held = self._held[number]
-                yield from (each for each in held if not each.members and eligible[each.row.index])
+        """Yield the free slots that cover the consumer's requests, smallest first."""
+        eligible = self._holds.placer.profile(who.shape).cache.eligible(who, AS_STRANGER)
+        for pod_set in self._by_size:
+            if self.held is not None and _covers(pod_set.who.shape, who.shape):
+                slots = self.held.of(pod_set.key)
+                yield from (each for each in slots if not each.members and eligible[each.row.index])
 
-    def use(self, shape: Shape, occupant: Occupant | None) -> None:
+    def use(self, consumer: Pod, shape: Shape, placed: PlacedPod | None) -> None:
         """Cancel one slot, for good, for a consumer that is bound: in a slot, or anywhere."""
-        if (
-            taken := next((each for each in occupant.around() if each in self), None)
-            if occupant
-            else None
-        ):
-            self._spend(taken)
+        held, uid = self.held, consumer.metadata.uid
+        if held is not None and uid in held.served:
             return
-        covering = [n for n in self._by_size if _covers(self.pod_sets[n].who.shape, shape)]
-        beside = (
-            [each for each in occupant.row.occupants if isinstance(each, Hold)] if occupant else []
-        )
-        for number in covering + [n for n in reversed(self._by_size) if n not in covering]:
-            held = self._held[number]
-            slot = next((each for each in beside if each in held and not each.members), None)
-            if slot is None and self.missing(number) > 0:
-                self.used[number] += 1
-                return
-            slot = slot or next((each for each in reversed(held) if not each.members), None)
-            if slot is not None:
-                self._spend(slot)
-                return
+        own = (held.key_of(h) for h in placed.around() if h in held) if held and placed else ()
+        covering = [each.key for each in self._by_size if _covers(each.who.shape, shape)]
+        # One that is larger than every slot costs the largest.
+        keys = (*covering, *(each.key for each in reversed(self._by_size)))
+        if (key := next(chain(own, filter(self._has_spare, keys)), None)) is None:
+            return
+        if held is None:
+            self._unused[key] -= 1
+        elif placed is not None:
+            self._holds.settle(held, key, placed)
+        else:
+            self._holds.resize(held, {key: self._unused[key] - 1})
 
-    def _spend(self, slot: Hold) -> None:
-        self.used[self._numbers[slot.pod.metadata.uid]] += 1
-        self.release(slot)
+    def _has_spare(self, key: str) -> bool:
+        if self.held is None:
+            return self._unused[key] > 0
+        return self.held.missing(key) > 0 or any(self.held.idle(key))
 
 
 def _covers(slot: Shape, pod: Shape) -> bool:

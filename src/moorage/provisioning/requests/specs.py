@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from moorage.cluster.store import Store
 from moorage.feature import Core
 from moorage.kube.errors import shown
+from moorage.kube.meta import Ref
 from moorage.kube.pod import PodTemplateSpec
 from moorage.kube.provisioning import PodTemplate, ProvisioningRequest
+from moorage.kube.workload import Workload
 from moorage.placement.applicant import Applicant
 from moorage.placement.units import PodSet
 
@@ -82,3 +84,11 @@ def valid_seconds(request: ProvisioningRequest) -> float:
     text = request.spec.parameters.get("ValidUntilSeconds", "").removeprefix("+")
     is_integer = text.isascii() and text.isdecimal() and len(text) < 19
     return int(text) or math.inf if is_integer else math.inf
+
+
+def workload_of(request: ProvisioningRequest) -> Ref | None:
+    """The Workload that owns the request, if one does."""
+    owner = request.metadata.controller
+    if owner is None or owner.kind != Workload.KIND.name:
+        return None
+    return Ref(Workload.KIND, request.metadata.namespace, owner.name, owner.uid)
