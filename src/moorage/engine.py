@@ -98,7 +98,7 @@ class Engine:
             self.features.get("queueing"),
             scheduler,
             nodes and nodes.scale_up,
-            descheduler,
+            self.features.get("descheduling"),
             nodes and nodes.scale_down,
         )
         self._stages = tuple(each for each in stages if each is not None)
