@@ -84,7 +84,7 @@ def test_undoing_restores_every_amount_and_count(kept, undone):
             ledger.add(claims[index], Standing(how != "n", how != "s", inside))
 
     def state():
-        port = ledger.pod_counts.marked(("port", "TCP", 80))
+        port = ledger.pod_counts.carrying(("port", "TCP", 80))
         counts = port and [dict(each) for each in port.rows.values()]
         return [free_cpus(ledger, view) for view in View], counts, [c.standing for c in claims]
 

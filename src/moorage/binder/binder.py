@@ -24,7 +24,10 @@ _MOST_BINDS = 10
 
 
 class Answers:
-    """Permit answers are inputs: they are taken in at the next step, wherever they came from."""
+    """Collects what plugins answer for the pods that wait at Permit.
+
+    Permit answers are inputs: they are taken in at the next step, wherever they came from.
+    """
 
     def __init__(self) -> None:
         self.unread: deque[tuple[str, Status]] = deque()
@@ -65,18 +68,16 @@ class Binder:
     def pipeline(self, shape: Shape) -> Pipeline:
         return self._pipelines.get(shape.scheduler_name) or self._pipelines[DEFAULT_SCHEDULER]
 
-    def commit(
-        self, occupants: Sequence[PlacedPod], report: Report, *, insist: bool = False
-    ) -> None:
+    def commit(self, pods: Sequence[PlacedPod], report: Report, *, insist: bool = False) -> None:
         """Bind pods that were seated just now. Call it outside any transaction.
 
         `report` may be called before this returns. With `insist`, a pod whose Bind is lost or
         throttled keeps its room and is sent again.
         """
-        commitment = Commitment(report, len(occupants), insists=insist)
+        commitment = Commitment(report, len(pods), insists=insist)
         members = commitment.members = [
             Member(each, self.pipeline(each.shape), self._placer.allocators(each.shape), commitment)
-            for each in occupants
+            for each in pods
         ]
         status, is_simple = SUCCESS, True
         for member in members:
@@ -181,7 +182,10 @@ class Binder:
             yield from stages.unreserve(member)
 
     def _insist(self, member: Member, status: Status) -> Task[Status]:
-        """A stranger could take the room if it were given back, even for a moment."""
+        """Keep the pod's room, and send its Bind again.
+
+        A stranger could take the room if it were given back, even for a moment.
+        """
         for failures in range(1, _MOST_BINDS):
             if status is SUCCESS or not member.may_succeed_later:
                 break
@@ -192,9 +196,9 @@ class Binder:
         return status
 
     def _is_still_wanted(self, member: Member) -> bool:
-        pod, occupant = self._cluster.store[Pod].find(member.ref), member.occupant
+        pod, placed = self._cluster.store[Pod].find(member.ref), member.occupant
         is_pending = pod is not None and not (pod.spec.node_name or pod.is_leaving)
-        return is_pending and occupant.charged.seen_soon and not self._placer.conflicts(occupant)
+        return is_pending and placed.charged.seen_soon and not self._placer.conflicts(placed)
 
     def _roll_back(self, commitment: Commitment, status: Status) -> None:
         self._withdrawn.pop(commitment, None)
@@ -207,9 +211,9 @@ class Binder:
         for member in members:
             commitment.report(member.occupant, status)
 
-    def _give_back(self, occupant: PlacedPod) -> None:
-        if not occupant.pod.spec.node_name:
-            self._ledger.remove(occupant)
+    def _give_back(self, placed: PlacedPod) -> None:
+        if not placed.pod.spec.node_name:
+            self._ledger.remove(placed)
 
     def _start(self, member: Member, task: Task[None]) -> None:
         """Give the member a new task, and drop the one that it had."""

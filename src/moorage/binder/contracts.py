@@ -30,7 +30,7 @@ class CycleState(dict[str, Any]):
 
 
 def initial_state(annotations: Mapping[str, str]) -> CycleState:
-    """Raises `BadValue`."""
+    """Make a pod's first state from its annotations. Raises `BadValue`."""
     state = CycleState()
     if annotations:
         by_level = _TYPE_OF_LEVEL.get(annotations.get(_QOS_LEVEL, ""))
@@ -49,7 +49,7 @@ def _one_of(annotations: Mapping[str, str], key: str, default: str, other: str) 
 
 
 class Handle(Protocol):
-    """Given to a plugin's factory, with the plugin's `args`."""
+    """A plugin's way to reach moorage, which its factory is given beside the plugin's `args`."""
 
     @property
     def api(self) -> Api:
@@ -69,6 +69,8 @@ class Handle(Protocol):
 
 
 class ClusterPrePreemptingPlugin(Protocol):
+    """A plugin that may refuse a preemptor before its victims are checked."""
+
     def cluster_pre_preempting(
         self, state: CycleState, common: CycleState, pod: PodInfo
     ) -> Status | None:
@@ -76,6 +78,8 @@ class ClusterPrePreemptingPlugin(Protocol):
 
 
 class VictimCheckingPlugin(Protocol):
+    """A plugin that accepts or refuses each victim."""
+
     def victim_checking(
         self, state: CycleState, common: CycleState, pod: PodInfo, victim: PodInfo
     ) -> Status:
@@ -83,6 +87,8 @@ class VictimCheckingPlugin(Protocol):
 
 
 class PostVictimCheckingPlugin(Protocol):
+    """A plugin that keeps count of the victims that were accepted."""
+
     def post_victim_checking(
         self, state: CycleState, common: CycleState, pod: PodInfo, victim: PodInfo
     ) -> Status | None:
@@ -90,36 +96,48 @@ class PostVictimCheckingPlugin(Protocol):
 
 
 class CheckTopologyPlugin(Protocol):
+    """A plugin that checks a unit's placement by rules that span nodes."""
+
     def check_topology(self, state: CycleState, pod: PodInfo, node: NodeInfo) -> Status | None:
         """Rules across nodes. `state` is one for the whole unit."""
 
 
 class CheckConflictsPlugin(Protocol):
+    """A plugin that checks a pod against the others on its node."""
+
     def check_conflicts(self, state: CycleState, pod: PodInfo, node: NodeInfo) -> Status | None:
         """Rules on one node, which is shown with the members that have passed already."""
 
 
 class ReservePlugin(Protocol):
+    """A plugin that sets something aside for a pod, and gives that back if the pod is not bound."""
+
     def reserve(self, state: CycleState, pod: PodInfo, node_name: str) -> Status | None:
-        """Any status but success is an error."""
+        """Set aside what the pod needs on the node. Any status but success is an error."""
 
     def unreserve(self, state: CycleState, pod: PodInfo, node_name: str) -> Awaitable[None] | None:
-        """After any failure from `reserve` on, even if this plugin's never ran."""
+        """Undo `reserve`, after any failure from that point on, even if this one never ran."""
 
 
 class PermitPlugin(Protocol):
+    """A plugin that may refuse a pod's binding, or make the pod wait."""
+
     def permit(self, state: CycleState, pod: PodInfo, node_name: str) -> Status | None:
         """`WAIT` parks the pod, with its room, until `Handle.allow`, `reject` or the timeout."""
 
 
 class PreBindPlugin(Protocol):
+    """A plugin that prepares a pod's node before the pod is bound."""
+
     def pre_bind(
         self, state: CycleState, pod: PodInfo, node_name: str
     ) -> Status | Awaitable[Status | None] | None:
-        """Any status but success is an error. Volumes are bound by now."""
+        """Prepare for the binding. Any status but success is an error. Volumes are bound by now."""
 
 
 class BindPlugin(Protocol):
+    """A plugin that binds pods itself."""
+
     def bind(
         self, state: CycleState, pod: PodInfo, node_name: str
     ) -> Status | Awaitable[Status | None] | None:
@@ -127,5 +145,7 @@ class BindPlugin(Protocol):
 
 
 class PostBindPlugin(Protocol):
+    """A plugin that hears of each pod that was bound."""
+
     def post_bind(self, state: CycleState, pod: PodInfo, node_name: str) -> Awaitable[None] | None:
-        """Only after a successful bind. It cannot fail the pod."""
+        """Hear that the pod was bound. Nothing here can fail the pod."""

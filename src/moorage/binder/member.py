@@ -10,7 +10,7 @@ from moorage.placement.allocator import Allocator
 from moorage.placement.contracts import PodInfo, Status
 
 Report = Callable[[PlacedPod, Status], None]
-"""Called once for each member: with success once it is bound, else once its occupant is gone."""
+"""Called once for each member: with success once it is bound, else once it is off the ledger."""
 
 
 class Commitment:
@@ -48,17 +48,17 @@ class Member:
 
     def __init__(
         self,
-        occupant: PlacedPod,
+        placed: PlacedPod,
         pipeline: Pipeline,
         allocators: Sequence[Allocator],
         commitment: Commitment,
     ) -> None:
-        self.occupant = occupant
-        self.ref = occupant.pod.ref
+        self.occupant = placed
+        self.ref = placed.pod.ref
         self.pipeline = pipeline
         self.allocators = allocators
         self.commitment = commitment
-        self.version = occupant.row.version
+        self.version = placed.row.version
         """Of its node, when it was proposed."""
         self.state = CycleState()
         self.is_reserved = False
@@ -73,6 +73,6 @@ class Member:
         return self.state, PodInfo(self.occupant.pod, self.occupant.shape), self.occupant.row.name
 
     def wake(self) -> None:
-        """Have its task look again at what it is waiting for."""
+        """Have the member's task look again at what it is waiting for."""
         if self.task is not None:
             self.task.wake()

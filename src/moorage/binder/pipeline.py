@@ -24,6 +24,8 @@ _CONFLICT_CHECKS = {
 
 
 class Pipeline:
+    """The plugins of one profile, listed for each extension point in the order of their calls."""
+
     def __init__(
         self, settings: ProfileConfig, plugins: Mapping[str, Any], victims: VictimChecks
     ) -> None:

@@ -25,6 +25,8 @@ from moorage.placement.volumes.matching import Matcher
 
 
 class _Handle:
+    """The `Handle` that one plugin is given."""
+
     def __init__(
         self, pipelines: Mapping[str, Pipeline], profile: str, answers: Answers, plugin: str
     ) -> None:
@@ -65,7 +67,10 @@ def assemble(
     mix: Mix | None,
     daemon_room: DaemonRoom,
 ) -> tuple[Placer, Binder]:
-    """Raises `BadValue`. A scheduler name with no profile of its own gets `default-scheduler`'s."""
+    """Build the placer and the binder. Raises `BadValue`.
+
+    A scheduler name with no profile of its own gets `default-scheduler`'s.
+    """
     volumes = VolumeAllocator(cluster, Matcher(Catalog(cluster.store), ledger))
     profiles: dict[str, Profile] = {}
     pipelines: dict[str, Pipeline] = {}

@@ -44,7 +44,7 @@ def third_party_plugins(
     handle_for: Callable[[str], Handle],
     extra: Mapping[str, Factory],
 ) -> dict[str, Any]:
-    """One instance of each. Raises `BadValue`."""
+    """Make one instance of each third party's plugin that is named. Raises `BadValue`."""
     named = [(each.name, point) for point, at in profile.plugins.items() for each in at.enabled]
     named += [(each.name, "victims") for group in binder.collections for each in group.plugins]
     configs = binder.profile.plugin_configs + binder.profile.preemption_plugin_configs
@@ -69,8 +69,11 @@ def third_party_plugins(
 
 
 def _refuse_typos(profile: ProfileConfig, known: set[str]) -> None:
-    """Disabling or configuring another scheduler's plugin is harmless, but a misspelt name would
-    leave the plugin that was meant as it is."""
+    """Refuse a name that looks like a misspelling of a known plugin's.
+
+    Disabling or configuring another scheduler's plugin is harmless, but a misspelt name would leave
+    the plugin that was meant as it is.
+    """
     disabled = [each.name for at in profile.plugins.values() for each in at.disabled]
     for name in (*disabled, *(each.name for each in profile.plugin_config)):
         if name not in known and (near := get_close_matches(name, sorted(known), 1, cutoff=0.9)):

@@ -80,7 +80,7 @@ def pre_bind(member: Member) -> Task[Status]:
 
 
 def bind(cluster: Cluster, member: Member) -> Task[Status]:
-    occupant, member.may_succeed_later = member.occupant, False
+    placed, member.may_succeed_later = member.occupant, False
     annotations = member.state["annotations"] = _annotations(member)
     for step in member.pipeline.bind:
         status = yield from call(member, "Bind", step, if_skipped=_SKIP)
@@ -91,7 +91,7 @@ def bind(cluster: Cluster, member: Member) -> Task[Status]:
             return (yield from _unless_landed(cluster, member, status, is_final=False))
     if not member.pipeline.ends_with_default_binder:
         return Status(Code.ERROR, "every Bind plugin skipped the pod")
-    outcome = yield Bind(member.ref, occupant.row.name, annotations)
+    outcome = yield Bind(member.ref, placed.row.name, annotations)
     if outcome.result is Result.DONE:
         return SUCCESS
     member.may_succeed_later = outcome.is_transient
@@ -123,14 +123,14 @@ def _unless_landed(
 
 
 def _annotations(member: Member) -> dict[str, str]:
-    occupant = member.occupant
+    placed = member.occupant
     annotations: dict[str, str] = {}
     for allocator in member.allocators:
-        annotations |= allocator.annotations(occupant)
-    if occupant.inside is not None:
-        for hold in occupant.around():
+        annotations |= allocator.annotations(placed)
+    if placed.inside is not None:
+        for hold in placed.around():
             annotations = {**hold.annotations, **annotations}
-    if occupant.pod.metadata.annotations.get(ALLOCATED):
+    if placed.pod.metadata.annotations.get(ALLOCATED):
         # A copy of a member, or a leftover of a failed bind, must not pass for a member once it
         # is bound. A Binding cannot remove an annotation, only overwrite it.
         annotations.setdefault(ALLOCATED, "")
@@ -138,7 +138,7 @@ def _annotations(member: Member) -> dict[str, str]:
 
 
 def _told(point: str, status: Status) -> Status:
-    """An unschedulable code is kept, and any other is an error."""
+    """Word a plugin's refusal for the user. Any code but an unschedulable one is an error."""
     if not status.is_unschedulable:
         return as_error(point, status)
     message = f'{point} plugin "{status.plugin}" refused the pod: {status.message}'

@@ -44,6 +44,8 @@ class PdbChecker:
 
 
 class VictimChecks:
+    """Runs the plugins that check a preemption's victims."""
+
     def __init__(self, config: BinderConfig, plugins: Mapping[str, Any], budgets: Budgets) -> None:
         known = {**plugins, PDB_CHECKER: PdbChecker(budgets)}
         self._collections = [

@@ -14,6 +14,8 @@ _LONGEST_LAG_SECONDS = 120
 
 
 class Budgets:
+    """Says which budgets cover a pod, and how many more evictions each allows."""
+
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
         self._clock = clock
@@ -28,7 +30,10 @@ class Budgets:
     def covering(
         self, pod: Pod, *, with_empty_selectors: bool = False
     ) -> list[PodDisruptionBudget]:
-        """An empty selector matches nothing in preemption, but everything in the Eviction API."""
+        """Return the budgets whose selectors match the pod.
+
+        An empty selector matches nothing in preemption, but everything in the Eviction API.
+        """
         meta, budgets = pod.metadata, self._store[PodDisruptionBudget]
         index = self._index.get(meta.namespace)
         return [
@@ -50,14 +55,14 @@ class Budgets:
         return budget.status.disruptions_allowed - len(self._spent.get(budget.metadata.uid, ()))
 
     def spend(self, pod: Pod) -> None:
-        """Call it on deciding to evict the pod, by whatever means."""
+        """Charge the pod's budgets for its eviction. Call it on deciding to evict, by any means."""
         if budgets := self.covering(pod, with_empty_selectors=True):
             for budget in budgets:
                 self._spent.setdefault(budget.metadata.uid, {})[pod.metadata.uid] = pod
             self._clock.after(_LONGEST_LAG_SECONDS, partial(self.refund, pod))
 
     def refund(self, pod: Pod) -> None:
-        """The eviction did not happen after all."""
+        """Undo `spend`, for an eviction that did not happen after all."""
         for budget in self.covering(pod, with_empty_selectors=True):
             self._spent.get(budget.metadata.uid, {}).pop(pod.metadata.uid, None)
 

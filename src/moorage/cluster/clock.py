@@ -8,6 +8,8 @@ from moorage.cluster.faults import OnFault, raise_fault
 
 
 class Timer:
+    """An action that is due at some time, and the means to cancel it."""
+
     __slots__ = ("action", "when")
 
     def __init__(self, when: float, action: Callable[[], object]) -> None:
@@ -16,7 +18,7 @@ class Timer:
 
     @property
     def is_set(self) -> bool:
-        """It has neither run nor been cancelled."""
+        """Whether the action has neither run nor been cancelled."""
         return self.action is not None
 
     def cancel(self) -> None:
@@ -27,6 +29,8 @@ _Agenda = list[tuple[float, int, Timer]]
 
 
 class Clock:
+    """The engine's only source of time, which runs each timer once that is due."""
+
     def __init__(self, now: float, on_fault: OnFault = raise_fault) -> None:
         self.now = now
         self._on_fault = on_fault
@@ -75,7 +79,7 @@ class Clock:
         _first(self._awaited)
 
     def _sweep(self) -> None:
-        """Cancelled timers with far dates would otherwise pile up."""
+        """Drop the cancelled timers. Those with far dates would otherwise pile up."""
         self._all = sorted(entry for entry in self._all if entry[2].action)
         self._awaited = sorted(entry for entry in self._awaited if entry[2].action)
         self._sweep_at_size = 2 * len(self._all) + 1024

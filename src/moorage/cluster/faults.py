@@ -7,6 +7,6 @@ OnFault = Callable[[str, Exception], None]
 
 
 def raise_fault(doing: str, error: Exception) -> None:
-    """For offline runs, where a wrong answer is worse than none."""
+    """Let the exception through. In an offline run a wrong answer is worse than none."""
     error.add_note(f"while trying to {doing}")
     raise error

@@ -42,6 +42,8 @@ class Outline(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class NodeGroup:
+    """A group of like nodes that may be resized, with its size and limits."""
+
     ref: Ref
     size: int
     """How many nodes it has been asked for."""
@@ -53,7 +55,10 @@ class NodeGroup:
 
 
 def node_group(source: Scalable, infrastructure: Infrastructure | None = None) -> NodeGroup | None:
-    """`None` if it is not meant to be scaled. Raises `BadValue` for a malformed annotation."""
+    """Read the node group that an object describes; `None` if it is not meant to be scaled.
+
+    Raises `BadValue` for a malformed annotation.
+    """
     annotations = source.metadata.annotations
     least = annotated(annotations, MIN_SIZE, whole_number) or 0
     most = annotated(annotations, MAX_SIZE, whole_number) or 0
@@ -75,7 +80,10 @@ def node_group(source: Scalable, infrastructure: Infrastructure | None = None) -
 
 
 def outline_of(source: Scalable, infrastructure: Infrastructure | None = None) -> Outline:
-    """The annotations win over what the infrastructure template reports."""
+    """Read the capacity, labels and taints of a group's nodes.
+
+    The annotations win over what the infrastructure template reports.
+    """
     reported = infrastructure.status if infrastructure else InfrastructureStatus()
     annotations = source.metadata.annotations
     resources = dict(_RESOURCES)

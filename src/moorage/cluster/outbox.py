@@ -10,6 +10,8 @@ Then = Callable[[Outcome], object]
 
 
 class Outbox:
+    """Collects the engine's writes and Events for the driver, and hands each outcome back."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._unsent: list[Write] = []
@@ -21,7 +23,10 @@ class Outbox:
         return len(self._unsent)
 
     def send(self, write: Write, then: Then | None = None) -> None:
-        """`then` runs once the outcome is known and the store holds the object it returned."""
+        """Queue a write for the driver.
+
+        `then` runs once the outcome is known and the store holds the object it returned.
+        """
         self._unsent.append(write)
         if then is not None:
             self._waiting[write] = then

@@ -21,6 +21,8 @@ _log = logging.getLogger("moorage")
 
 @dataclass(slots=True)
 class _Update:
+    """One wanted change to an object, and who waits for that to be written."""
+
     patch: Callable[[Any], Json | None]
     subresource: Literal["", "status"]
     then: list[Callable[[], object]]
@@ -46,8 +48,11 @@ class _Pending:
 
 
 class Publisher:
-    """Each patch is worked out from the newest object at the last moment, and carries its
-    version. So writes coalesce, none is stale, and a failed one is simply worked out again."""
+    """Patches objects, and retries until each is as the engine wants.
+
+    Each patch is worked out from the newest object at the last moment, and carries its version. So
+    writes coalesce, none is stale, and a failed one is simply worked out again.
+    """
 
     def __init__(self, store: Store, outbox: Outbox, clock: Clock, on_fault: OnFault) -> None:
         self._on_fault = on_fault

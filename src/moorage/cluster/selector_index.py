@@ -21,6 +21,8 @@ def anchors(selector: Selector) -> list[Label] | None:
 
 
 class SelectorIndex(Generic[T]):
+    """Items filed by their selectors, and looked up by the labels that those may match."""
+
     def __init__(self) -> None:
         self._by_label: dict[Label | None, dict[T, None]] = {}
         self._filed_under: dict[tuple[Selector, T], list[Label] | list[None]] = {}

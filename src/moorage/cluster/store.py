@@ -30,12 +30,12 @@ class Table(Generic[T]):
         return self._objects.get((namespace, name))
 
     def find(self, ref: Ref) -> T | None:
-        """That very object, not a later one of its name."""
+        """Return the object with the reference's UID, and never a later one of the same name."""
         found = self._objects.get((ref.namespace, ref.name))
         return found if found is not None and ref.uid in ("", found.metadata.uid) else None
 
     def listen(self, listener: Listener[T]) -> None:
-        """Listeners are called in the order in which they were added."""
+        """Call the listener on every change, after the listeners that were added before."""
         self._listeners.append(listener)
 
     def put(self, new: T) -> None:
@@ -109,6 +109,6 @@ class Store:
 
 
 def _version(of: ApiObject) -> int:
-    """Within one kind the API server's versions are numbers that only grow."""
+    """Return the resource version as a number, which within one kind only grows."""
     version = of.metadata.resource_version
     return int(version) if version.isdecimal() else 0

@@ -12,6 +12,8 @@ from moorage.kube.taints import Toleration
 
 
 class Templates:
+    """Fills in the defaults, such as a LimitRange's, that a template's pods would be given."""
+
     def __init__(self, store: Store) -> None:
         self._runtimes = store[RuntimeClass]
         self._limit_ranges: dict[str, dict[str, LimitRange]] = {}

@@ -18,19 +18,24 @@ _BLIND_RETRY_SECONDS = 60
 
 
 class Turn(Protocol):
-    """A unit, as a queue sees it. It must hash by identity."""
+    """A unit, as a queue sees it. A turn must hash by identity."""
 
     @property
     def rank(self) -> Rank:
-        """Add the unit again after changing it."""
+        """The unit's place in the queue. Add the unit again after changing that."""
 
     def attempt(self) -> int:
-        """Try to place it, and return the work done, in pods tried. It has left the queue by
-        now, so one that fails calls `block` or `pause`."""
+        """Try to place the unit, and return the work done, in pods tried.
+
+        The unit has left the queue by now, so one that fails calls `block` or `pause`.
+        """
 
 
 class SchedulingQueue:
-    """A unit is ready, blocked or paused; each call moves it there from wherever it was."""
+    """Holds the units that wait, and runs the turns of those that are ready.
+
+    A unit is ready, blocked or paused; each call moves it there from wherever it was.
+    """
 
     def __init__(self, cluster: Cluster, placer: Placer) -> None:
         self._cluster = cluster
@@ -63,7 +68,7 @@ class SchedulingQueue:
             heapq.heapify(self._heap)
 
     def block(self, unit: Turn, need: Need, *, until: float | None = None) -> None:
-        """Until something changes that could unblock it, or that time at the latest."""
+        """Set the unit aside until a change could unblock it, or until that time at the latest."""
         self.remove(unit)
         self._blocked.add(unit, unit.rank, need)
         clock = self._cluster.clock
@@ -78,7 +83,7 @@ class SchedulingQueue:
         self._timers[unit] = self._cluster.clock.after(seconds, partial(self.add, unit))
 
     def wake(self, unit: Turn) -> None:
-        """Make it ready if it is blocked."""
+        """Make the unit ready if it is blocked."""
         if unit in self._blocked:
             self.add(unit)
 

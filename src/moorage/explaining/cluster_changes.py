@@ -63,7 +63,7 @@ def more_quota(trail: Trail, simulation: Simulation, copies: Copies) -> Iterator
 
 
 def _lack(waiting: WaitingWorkload, simulation: Simulation) -> dict[FlavorResource, int]:
-    """Its own, or else that of the Workload at the head of its queue."""
+    """The quota that a Workload lacks, or else that which the head of its queue lacks."""
     shortages = waiting.refusal.shortages
     if not shortages and waiting.refusal.waits_for:
         ahead = simulation.server.find(waiting.refusal.waits_for[0])
@@ -75,7 +75,7 @@ def _lack(waiting: WaitingWorkload, simulation: Simulation) -> dict[FlavorResour
 def _raises(
     trail: Trail, flavor: str, simulation: Simulation
 ) -> tuple[Counter[FlavorResource], list[SizedChange]]:
-    """The quota that it takes, and the nodes to try if it then lacks room.
+    """Find the quota that the subject needs, and the nodes to try if it then lacks room.
 
     Those ahead take new quota first, and a later pod set shows its lack only in its turn.
     """
@@ -125,7 +125,7 @@ def _raised(queue: Stored[ClusterQueue], raises: Counter[FlavorResource]) -> Cha
 
 
 def more_nodes(trail: Trail, simulation: Simulation) -> Iterator[SizedChange]:
-    """Of each group that suits the pods. Where there is none, like those that the cluster has."""
+    """Suggest more nodes of each group that suits the pods, or else like the cluster's own."""
     if not trail.unseated:
         return
     engine, who = simulation.engine, trail.unseated[0].who
@@ -148,7 +148,7 @@ def more_nodes(trail: Trail, simulation: Simulation) -> Iterator[SizedChange]:
 
 
 def _could_host(node: NodeTemplate, who: Applicant) -> bool:
-    """A quick sieve. The trial has the last word."""
+    """Whether the node might suit the pod. This is a quick sieve; the trial has the last word."""
     room = node.allocatable
     return (
         who.shape.rules.selector.matches(node.labels)

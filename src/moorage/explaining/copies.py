@@ -18,13 +18,15 @@ WORTH_FORKING = 300
 
 
 class Copies:
+    """Makes throwaway copies of a simulation, by forking or by loading it again."""
+
     def __init__(self, original: Simulation, load: Callable[[], Simulation]) -> None:
         """`load` makes a simulation in the same state as `original`."""
         self._original = original
         self._load = load
 
     def run(self, use: Callable[[Simulation], T]) -> T:
-        """What `use` returns must be picklable."""
+        """Call `use` on a copy. What `use` returns must be picklable."""
         return self.start(use)()
 
     def start(self, use: Callable[[Simulation], T]) -> Callable[[], T]:
@@ -32,7 +34,7 @@ class Copies:
         return self._aside(lambda: use(self._original), lambda: use(self._load()))
 
     def side_by_side(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
-        """The tasks must leave the original as it is."""
+        """Run the tasks, at once where possible. They must leave the original as it is."""
         return [finish() for finish in [self._aside(task, task) for task in tasks]]
 
     def _aside(self, in_child: Callable[[], T], here: Callable[[], T]) -> Callable[[], T]:
@@ -71,7 +73,7 @@ class _Child(Generic[T]):
                     os._exit(code)
 
     def answer(self) -> tuple[T] | None:
-        """Waits for it. `None` if it failed, or could not be started."""
+        """Wait for the task's result; `None` if the task failed, or could not be started."""
         with open(self._inbox, "rb") as inbox:
             sent = inbox.read()
         is_done = self._pid > 0 and os.waitpid(self._pid, 0)[1] == 0

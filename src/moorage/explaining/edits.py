@@ -26,6 +26,8 @@ SpecChange = Callable[[Json], Json]
 
 
 class Edit(NamedTuple):
+    """One object to patch or to submit."""
+
     verb: Literal["patch", "submit"]
     """To submit is to create, after deleting any object of that name."""
     body: Json
@@ -69,7 +71,7 @@ class Templates:
         if own and (isinstance(own.view, kinds) or not trail.pending):
             self.objects: list[Stored[Any]] = [own]
         else:
-            self.objects = _with_peers(trail.pending, server)
+            self.objects = _with_fellows(trail.pending, server)
 
     @property
     def specs(self) -> list[Json]:
@@ -114,8 +116,11 @@ def _in_template(parent: Json, change: SpecChange) -> Json:
     return {**parent, "template": {**template, "spec": change(template["spec"])}}
 
 
-def _with_peers(pods: list[Pod], server: ApiServer) -> list[Stored[Any]]:
-    """A pod of a gang or of a queued group cannot start without the others."""
+def _with_fellows(pods: list[Pod], server: ApiServer) -> list[Stored[Any]]:
+    """Return the pods with their fellow members.
+
+    A pod of a gang or of a queued group cannot start without the others.
+    """
     own = {Subject.of(pod) for pod in pods}
     own |= {home for pod in pods for home in homes_of(pod) if home.kind == Workload.KIND.name}
     gangs = set(filter(None, map(gang_key, pods)))

@@ -17,7 +17,7 @@ from moorage.simulation.snapshot import snapshot
 
 
 class AsGiven(NamedTuple):
-    """Before the engine decided anything."""
+    """What was found before the engine decided anything."""
 
     had_started: bool = False
     pods: Sequence[Judgement] = ()
@@ -25,6 +25,8 @@ class AsGiven(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """All that was found out about one subject."""
+
     subject: Subject
     given: AsGiven
     trail: Trail
@@ -38,7 +40,7 @@ class Answer(NamedTuple):
 
 
 class Inquiry:
-    """Raises `InputError`."""
+    """Loads a cluster, and answers for the subjects that are named. Raises `InputError`."""
 
     def __init__(
         self, documents: Sequence[Document], scoring: str = "spread", now: float | None = None
@@ -55,7 +57,10 @@ class Inquiry:
     def answers(
         self, names: Sequence[str], most_pods: int | None = None, namespace: str | None = None
     ) -> list[Answer]:
-        """Call it once. Of each subject, at most `most_pods` are judged against every node."""
+        """Answer for each named subject. Call it once.
+
+        Of each subject, at most `most_pods` are judged against every node.
+        """
         server = self.simulation.server
         directory = Directory(server, namespace)
         found = {name: directory.find(name) for name in names}

@@ -27,13 +27,15 @@ _MOST_DEVICES = 8
 
 
 class Miss(NamedTuple):
+    """One node that nearly fits, and what it lacks."""
+
     node: str
     why: str
     short_of: tuple[str, ...]
 
 
 def nearest_nodes(placer: Placer, pod_sets: Sequence[PodSet]) -> list[Miss]:
-    """For the first of these pods that finds no room once the others have theirs."""
+    """Find the nearest misses of the first pod that gets no room once the others have theirs."""
     try:
         with placer.ledger.transaction():
             own: set[Occupant] = set()
@@ -78,7 +80,7 @@ def _is_barred(reasons: list[Reason]) -> bool:
 
 
 def _beyond(row: Row, who: Applicant) -> list[str]:
-    """The resources of which it has too little even when empty."""
+    """The resources of which the node has too little even when empty."""
     return [
         name for name, amount in who.shape.requests.items() if amount > row.capacity.get(name, 0)
     ]
@@ -98,7 +100,7 @@ def _miss(row: Row, who: Applicant, reasons: list[Reason], own: set[Occupant]) -
         parts.append(f"{f'{resource} ' * (len(short) > 1)}held by {some_of(holders)}")
     if who.shape.gpu and any(each.text.endswith("gpu devices") for each in reasons):
         short += [name for name in who.shape.requests if "gpu" in name]
-    # A Reservation's keeper words a lack in its own way.
+    # A Reservation's holder words a lack in its own way.
     told = " ".join(f"{each.text} " for each in reasons if each not in by_reason)
     short += [name for name in who.shape.requests if f"{insufficient(name).text} " in told]
     return Miss(row.name, "; ".join(parts), tuple(each for each in short if each != PODS))
@@ -137,7 +139,7 @@ def _lack(row: Row, resource: str, asked: int) -> str:
 
 
 def _holders(row: Row, resource: str, own: set[Occupant]) -> list[str]:
-    """The largest first."""
+    """Name those who take the resource on this node, the largest first."""
     held: Counter[str] = Counter()
     for occupant in row.occupants:
         if amount := occupant.charged.now.get(resource) or occupant.charged.soon.get(resource):

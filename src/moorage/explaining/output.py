@@ -58,8 +58,10 @@ def answer_lines(answer: Answer) -> Iterator[str]:
 
 
 def items(answers: Iterable[Answer]) -> Iterator[dict[str, Any]]:
-    """One for each pending pod, as when no name is given. A subject with none gets one too,
-    with the same keys."""
+    """Yield the JSON items: one for each pending pod, as when no name is given.
+
+    A subject with no pending pod gets one too, with the same keys.
+    """
     told: set[str] = set()
     for answer in answers:
         given, diagnosis = answer.given, _diagnosis(answer)

@@ -28,6 +28,8 @@ _FORECAST_WORK = 25_000
 
 
 class Remedy(NamedTuple):
+    """A change that starts the subject, with how soon and whom that evicts."""
+
     kind: str
     change: Change
     starts_after: float
@@ -35,6 +37,8 @@ class Remedy(NamedTuple):
 
 
 class Prospects(NamedTuple):
+    """What happens to a subject if nothing is done, and the remedies that were found."""
+
     unaided: Run
     remedies: Sequence[Remedy] = ()
     """Of each kind the first that works, which means that it starts sooner than it would anyway."""
@@ -87,12 +91,16 @@ def _try_moves(trail: Trail, copy: Simulation) -> tuple[Change, Run] | None:
 
 
 class _Finding(NamedTuple):
+    """The outcome of the search for one kind of remedy."""
+
     remedy: Remedy | None
     is_cut_short: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class _Trials:
+    """Tries changes on copies of the cluster, and judges whether each is a remedy."""
+
     trail: Trail
     copies: Copies
     unaided: Run
@@ -127,7 +135,7 @@ class _Trials:
 
 
 def _twins(trail: Trail, simulation: Simulation) -> set[str]:
-    """For a pod, all that have its controller."""
+    """For a subject that is a pod, find all pods that have its controller."""
     if trail.subject.kind != Pod.KIND.name or not (owner := trail.pending[0].metadata.controller):
         return set()
     parent = Subject(owner.kind, trail.subject.namespace, owner.name)

@@ -9,11 +9,15 @@ T = TypeVar("T")
 
 
 class Change(NamedTuple):
+    """Edits to a cluster, with the advice that describes them."""
+
     text: str
     edits: Sequence[Edit]
 
 
 class SizedChange(NamedTuple):
+    """One kind of change, such as more nodes, with the sizes in which it could be made."""
+
     sizes: Sequence[Any]
     """The smallest change first."""
     change: Callable[[Any], Change]
@@ -25,7 +29,7 @@ class SizedChange(NamedTuple):
         return cls([None], lambda _: Change(text, edits))
 
     def after(self, first: Change) -> "SizedChange":
-        """Each of its changes together with another."""
+        """Return the same sizes, each made together with another change."""
 
         def both(size: Any) -> Change:
             text, edits = self.change(size)
@@ -34,7 +38,7 @@ class SizedChange(NamedTuple):
         return self._replace(change=both)
 
     def smallest(self, works: Callable[[Change], T | None]) -> T | None:
-        """What `works` said of the smallest."""
+        """Find the smallest change that works, and return what `works` said of that."""
 
         def at(size: Any) -> tuple[Any, T] | None:
             return None if (said := works(self.change(size))) is None else (size, said)
@@ -47,7 +51,7 @@ class SizedChange(NamedTuple):
 
 
 def _bisect(sizes: Sequence[Any], works: Callable[[Any], T | None]) -> T | None:
-    """The largest is tried second, because most changes fail at every size."""
+    """Find the first size that works. The largest is tried second, as most searches fail."""
     if not sizes:
         return None
     if (best := works(sizes[0])) is not None or len(sizes) == 1:

@@ -52,7 +52,11 @@ _MOST_COMPARED = 2000
 
 
 class Subject(NamedTuple):
-    """By name, so that it outlasts being submitted again. Only its pods need be in the input."""
+    """What `explain` is asked about, such as a pod, a Job or a gang.
+
+    A subject is known by name, so that it outlasts being submitted again. Only its pods need be in
+    the input.
+    """
 
     kind: str
     namespace: str
@@ -110,7 +114,7 @@ def is_pending(pod: Pod) -> bool:
 
 
 def workload_of(of: ApiObject, server: ApiServer) -> Workload | None:
-    """Of a Job, or of a pod that is queued by itself, in a group or through its Job."""
+    """Find the Workload of a Job, or of a pod queued by itself, in a group or through its Job."""
     meta, workloads = of.metadata, server[Workload]
     for key in (kueue.PREBUILT_WORKLOAD, kueue.POD_GROUP_NAME):
         if found := workloads.get(kueue.named_by(of, key), meta.namespace):
@@ -132,8 +136,11 @@ def jobs_without_workloads(server: ApiServer) -> list[Subject]:
 
 
 def behind(subject: Subject, server: ApiServer) -> Subject:
-    """A Workload stands for its Job or its one pod, and a gang for a Job that has yet to make its
-    pods. Anything else stands for itself."""
+    """Return what a subject really stands for.
+
+    A Workload stands for its Job or its one pod, and a gang for a Job that has yet to make its
+    pods. Anything else stands for itself.
+    """
     for job in (each.view for each in server[Job]) if subject.kind == POD_GROUP else ():
         if job.spec.suspend and not job.ending and job.metadata.namespace == subject.namespace:
             member = parse_template(job.spec.template).stand_in(subject.namespace, "", "")
@@ -181,7 +188,7 @@ class Progress:
 
     @property
     def ending(self) -> str:
-        """How it has ended, if it has."""
+        """How the subject has ended, if it has."""
         stored = self.subject.stored(self._simulation.server)
         view = stored.view if stored else None
         if isinstance(view, Pod) and (view.is_finished or view.is_leaving):
@@ -199,7 +206,7 @@ class Progress:
         return "it has Failed" if is_failed else self._ending_of_makers()
 
     def _ending_of_makers(self) -> str:
-        """A gang ends with the Jobs that make its members."""
+        """How the Jobs that make a gang's members ended, if all have. That ends the gang."""
         jobs, endings = self._simulation.server[Job], []
         for name in self._makers:
             if (job := jobs.get(name, self.subject.namespace)) is None or not job.view.ending:
@@ -231,7 +238,7 @@ class Directory:
         self._waiting = dict.fromkeys(waiting)
 
     def find(self, text: str) -> list[Subject]:
-        """One for each namespace that has it. Of several kinds, one with pending pods wins."""
+        """Find the subject of that name in each namespace. Of kinds, one with pending pods wins."""
         *leads, name = text.split("/")
         named = [each for each in self._all(name) if _is_led_by(each, leads)]
         if self._namespace:

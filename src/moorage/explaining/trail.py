@@ -29,6 +29,8 @@ from moorage.simulation.merging import dig
 
 
 class Stage(Enum):
+    """A step on a subject's way to running, at which it may wait."""
+
     OWNER = "owner"
     """It is suspended or gated, or has no pods."""
     QUEUE = "queue"
@@ -54,6 +56,8 @@ _ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
 
 @dataclass(slots=True)
 class Trail:
+    """The stages that a subject has passed, and what keeps it at the last."""
+
     subject: Subject
     pods: list[Pod]
     stage: Stage = Stage.STARTED
@@ -80,7 +84,7 @@ class Trail:
 
 
 def follow(progress: Progress, simulation: Simulation) -> Trail:
-    """The engine must have come to rest."""
+    """Trace a subject to where it waits. The engine must have come to rest."""
     tracer = _Tracer(Trail(progress.subject, [*progress.pods.values()]), simulation)
     tracer.follow(progress)
     trail = tracer.trail
@@ -89,6 +93,8 @@ def follow(progress: Progress, simulation: Simulation) -> Trail:
 
 
 class _Tracer:
+    """Builds one trail, stage by stage."""
+
     def __init__(self, trail: Trail, simulation: Simulation) -> None:
         self.trail = trail
         self._simulation = simulation
@@ -136,7 +142,7 @@ class _Tracer:
             trail.passes(Stage.STARTED, stuck)
 
     def _is_admitted(self, of: ApiObject) -> bool:
-        """True too if it needs no admission."""
+        """Whether the subject is admitted, or needs no admission."""
         workload = of if isinstance(of, Workload) else workload_of(of, self._server)
         if workload is None:
             if queue := of.metadata.labels.get(kueue.QUEUE_NAME):

@@ -24,6 +24,8 @@ _BUSY_ROUND_WORK = 50
 
 
 class Run(NamedTuple):
+    """The outcome of playing a cluster forward: whether and when the subject started."""
+
     starts_after: float | None
     played: float
     """In seconds, as is `starts_after`."""
@@ -56,7 +58,10 @@ def play(
     seconds: float,
     most_work: int,
 ) -> Run:
-    """It uses the simulation up. The limit is on work, so that no answer depends on the machine."""
+    """Apply the edits, and play until the subject starts or the time or the work runs out.
+
+    This uses the simulation up. The limit is on work, so that no answer depends on the machine.
+    """
     server, start, subject = simulation.server, simulation.now, trail.subject
     progress, evicted = Progress(subject, simulation, trail.pods), dict[str, float]()
 
@@ -98,6 +103,8 @@ def play(
 
 
 class _Meter:
+    """Counts the work that a run has done, against its limit."""
+
     def __init__(self, simulation: Simulation) -> None:
         self.work = 0
         self._simulation = simulation

@@ -51,7 +51,7 @@ def resumed(trail: Trail, server: ApiServer) -> Iterator[SizedChange]:
 
 
 def higher_priority(trail: Trail, templates: Templates, server: ApiServer) -> Iterator[SizedChange]:
-    """A class that exists is better than a new one."""
+    """Suggest a higher priority. A class that exists is better than a new one."""
     if trail.waiting is not None:
         own = trail.waiting.priority
         others = {each.view.spec.priority or 0 for each in server[Workload]}
@@ -77,7 +77,7 @@ def higher_priority(trail: Trail, templates: Templates, server: ApiServer) -> It
 
 
 def _class(type_: type[ApiObject], value: int, name: str) -> tuple[str, str, list[Edit]]:
-    """Its name, the advice to use it, and what creates it if it is new."""
+    """Return a priority class's name, the advice to use it, and the edits that create it."""
     kind = type_.KIND
     if name:
         return name, f"Raise its priority to {value}, with {kind.name} {name}", []
@@ -101,7 +101,7 @@ def _with_workload_class(templates: Templates, value: int, name: str) -> Change:
 
 
 def _ranking_group(trail: Trail, server: ApiServer) -> Stored[Any] | None:
-    """Its PodGroup, if the class of that counts instead of the pods'."""
+    """The subject's PodGroup, if the class of that counts instead of the pods'."""
     if not trail.pending or (key := gang_key(trail.pending[0])) is None:
         return None
     group = server[GROUP_TYPES[key.dialect]].get(key.name, key.namespace)
@@ -143,7 +143,7 @@ def tolerations(
 
 
 def _taint_sets(trail: Trail, simulation: Simulation) -> Iterator[Sequence[Taint]]:
-    """Of the flavors that it might get, and of the nodes and groups that it selects."""
+    """Yield the taints of the flavors, nodes and groups that the subject might get."""
     server, engine = simulation.server, simulation.engine
     if trail.waiting and (queue := server[ClusterQueue].get(trail.waiting.cluster_queue)):
         listed = (each for group in queue.view.spec.resource_groups for each in group.flavors)
@@ -166,7 +166,7 @@ def _tolerating(taints: Sequence[Taint], spec: Json) -> Json:
 
 
 def smaller_request(trail: Trail, templates: Templates) -> Iterator[SizedChange]:
-    """Less of what its quota or the nearest node lacks, down to an eighth."""
+    """Suggest less of what the quota or the nearest node lacks, down to an eighth."""
     shortages = trail.waiting.refusal.shortages if trail.waiting else ()
     short = [each.flavor_resource.resource for each in shortages]
     short += next((each.short_of for each in trail.nearest if each.short_of), ())
@@ -211,7 +211,7 @@ def _asked(resources: Json, name: str) -> int:
 
 
 def _round_part(resource: str, amount: int, parts: int) -> int:
-    """Rounded down to a figure that somebody would write, and never to nothing."""
+    """Round part of an amount down to a figure that somebody would write, never to nothing."""
     unit = 1
     if is_bytes(resource):
         unit = 1 << max(0, amount.bit_length() - 5)

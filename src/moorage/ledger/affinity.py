@@ -10,7 +10,7 @@ from moorage.kube.selectors import Requirement, Selector
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
 class PodLabels:
-    """What other pods' selectors can see of a pod. Equal identities are one object."""
+    """What other pods' selectors can see of a pod. Equal ones are one object."""
 
     namespace: str
     labels: Mapping[str, str]
@@ -23,14 +23,14 @@ class PodSelector(NamedTuple):
     namespaces: frozenset[str]
     namespace_selector: Selector | None = None
 
-    def include(self, identity: PodLabels, namespace_labels: Mapping[str, str]) -> bool:
+    def include(self, pod_labels: PodLabels, namespace_labels: Mapping[str, str]) -> bool:
         return (
-            identity.namespace in self.namespaces
+            pod_labels.namespace in self.namespaces
             or (
                 self.namespace_selector is not None
                 and self.namespace_selector.matches(namespace_labels)
             )
-        ) and self.selector.matches(identity.labels)
+        ) and self.selector.matches(pod_labels.labels)
 
 
 NOBODY = PodSelector(Selector(), frozenset())
@@ -47,6 +47,8 @@ class AffinityTerm(NamedTuple):
 
 
 class Spread(NamedTuple):
+    """One topology spread constraint."""
+
     peers: PodSelector
     """Whom to count."""
     counts_itself: bool
@@ -58,7 +60,7 @@ class Spread(NamedTuple):
     honours_taints: bool
 
 
-def affinity_terms_of(affinity: Affinity, identity: PodLabels) -> tuple[AffinityTerm, ...]:
+def affinity_terms_of(affinity: Affinity, pod_labels: PodLabels) -> tuple[AffinityTerm, ...]:
     near, far = affinity.pod_affinity, affinity.pod_anti_affinity
     terms: list[tuple[PodAffinityTerm, Literal["require", "forbid", "prefer"], int]] = []
     terms += [(term, "require", 0) for term in near.required]
@@ -66,34 +68,39 @@ def affinity_terms_of(affinity: Affinity, identity: PodLabels) -> tuple[Affinity
     terms += [(wish.pod_affinity_term, "prefer", wish.weight) for wish in near.preferred]
     terms += [(wish.pod_affinity_term, "prefer", -wish.weight) for wish in far.preferred]
     return tuple(
-        AffinityTerm(_peers_of(term, identity), term.topology_key, kind, weight)
+        AffinityTerm(_selector_of(term, pod_labels), term.topology_key, kind, weight)
         for term, kind, weight in terms
     )
 
 
-def _peers_of(term: PodAffinityTerm, identity: PodLabels) -> PodSelector:
+def _selector_of(term: PodAffinityTerm, pod_labels: PodLabels) -> PodSelector:
     if term.label_selector is None:
         return NOBODY
     selector = term.label_selector.compiled()
-    selector = _with_own(selector, term.match_label_keys, "In", identity)
-    selector = _with_own(selector, term.mismatch_label_keys, "NotIn", identity)
+    selector = _with_own(selector, term.match_label_keys, "In", pod_labels)
+    selector = _with_own(selector, term.mismatch_label_keys, "NotIn", pod_labels)
     if term.namespace_selector is not None:
         return PodSelector(selector, frozenset(term.namespaces), term.namespace_selector.compiled())
-    return PodSelector(selector, frozenset(term.namespaces or (identity.namespace,)))
+    return PodSelector(selector, frozenset(term.namespaces or (pod_labels.namespace,)))
 
 
 def spread_of(
-    constraint: SpreadConstraint, identity: PodLabels, selector: Selector | None = None
+    constraint: SpreadConstraint, pod_labels: PodLabels, selector: Selector | None = None
 ) -> Spread:
-    """`selector` stands in for the constraint's own, as default constraints have none."""
+    """Compile a spread constraint for a pod with these labels.
+
+    `selector` stands in for the constraint's own, as default constraints have none.
+    """
     if selector is None and constraint.label_selector is not None:
         own = constraint.label_selector.compiled()
-        selector = _with_own(own, constraint.match_label_keys, "In", identity)
+        selector = _with_own(own, constraint.match_label_keys, "In", pod_labels)
     # Unlike everywhere else, an empty selector counts no other pod; yet it matches this one.
     counted = selector is not None and bool(selector.requirements)
     return Spread(
-        PodSelector(selector, frozenset((identity.namespace,))) if selector and counted else NOBODY,
-        selector is not None and selector.matches(identity.labels),
+        PodSelector(selector, frozenset((pod_labels.namespace,)))
+        if selector and counted
+        else NOBODY,
+        selector is not None and selector.matches(pod_labels.labels),
         constraint.topology_key,
         constraint.max_skew,
         constraint.when_unsatisfiable == "DoNotSchedule",
@@ -104,10 +111,13 @@ def spread_of(
 
 
 def _with_own(
-    selector: Selector, keys: tuple[str, ...], operator: Literal["In", "NotIn"], identity: PodLabels
+    selector: Selector,
+    keys: tuple[str, ...],
+    operator: Literal["In", "NotIn"],
+    pod_labels: PodLabels,
 ) -> Selector:
     """Fold in the pod's own label values. The API server may have done so; twice is harmless."""
-    labels = identity.labels
+    labels = pod_labels.labels
     return selector.narrowed(
         *(Requirement(key, operator, (labels[key],)) for key in keys if key in labels)
     )

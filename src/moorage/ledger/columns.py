@@ -11,8 +11,11 @@ from moorage.ledger.nodes import Row
 
 
 class View(Enum):
-    """*Now* is all pods and the holds that wait for no victim. *Soon* is the pods that stay and
-    all holds."""
+    """Which occupants count when room is judged.
+
+    *Now* is all pods and the holds that wait for no victim. *Soon* is the pods that stay and all
+    holds.
+    """
 
     BOTH = "now and soon"
     """What a bind or an ordinary hold must fit."""
@@ -24,7 +27,10 @@ class View(Enum):
 
 
 class Column:
-    """Fit is decided on the integers. The floats serve scores, which divide."""
+    """One resource's amounts on every node.
+
+    Fit is decided on the integers. The floats serve scores, which divide.
+    """
 
     __slots__ = ("divisor", "free", "free_soon", "left", "offered")
 
@@ -47,7 +53,7 @@ class Column:
 
 
 class Columns(dict[str, Column]):
-    """By resource name. A resource that no node has reads as zero everywhere."""
+    """The column of each resource, by name. A resource that no node has is zero everywhere."""
 
     size = 0
     # Pods may name any resource, so such names must cost no column each.

@@ -6,12 +6,14 @@ from typing import NamedTuple
 from moorage.kube.pod import Pod, PodSpec, Volume
 
 ConflictKey = Hashable
-"""A claim carries marks, and the pod_counts counts them per node."""
+"""What an occupant carries that others may clash with. `PodCounts` counts each per node."""
 
 _ANY_ADDRESS = "0.0.0.0"
 
 
 class Exclusive(NamedTuple):
+    """One use of a host port or a disk, as the keys by which a clash is found."""
+
     conflict_keys: tuple[ConflictKey, ...]
     """What the pod carries."""
     clashes: tuple[ConflictKey, ...]
@@ -19,7 +21,7 @@ class Exclusive(NamedTuple):
 
 
 class VolumeClaimName(NamedTuple):
-    """A PersistentVolumeClaim that a pod mounts; also the mark of its use."""
+    """A PersistentVolumeClaim that a pod mounts; also the conflict key of its use."""
 
     namespace: str
     name: str

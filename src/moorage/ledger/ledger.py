@@ -1,4 +1,15 @@
-"""The one record of who occupies what, changed in transactions."""
+"""The one record of who occupies what, changed in transactions.
+
+Gangs, victims and new nodes are all tried on the ledger itself, and nothing is copied:
+
+- Every change takes effect at once, in the rows, the columns and the pod counts.
+- Inside a transaction, each change also puts its inverse in a journal.
+- A transaction that is not kept plays its part of the journal backwards. One that is kept leaves
+  its part to the transaction around it, which may still undo the whole.
+- Listeners hear only when the outermost one is kept, once for each occupant or node. So no listener
+  ever sees a trial.
+- Caches must see trials, so they ask `changed_since`, which lists the undone changes too.
+"""
 
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
@@ -32,7 +43,7 @@ NodeListener = Callable[[Row], None]
 
 
 class Ledger:
-    """It records, and never refuses: whether an occupant fits is placement's question."""
+    """Records the nodes and their occupants. It never refuses: fit is placement's question."""
 
     def __init__(self, on_fault: OnFault = raise_fault) -> None:
         self._on_fault = on_fault
@@ -52,7 +63,10 @@ class Ledger:
         self._vacated: dict[Row, None] = {}
 
     def transaction(self) -> "Transaction":
-        """Changes made inside the `with` block are undone unless `keep()` is called. They nest."""
+        """Begin a transaction, for a `with` block. Transactions nest.
+
+        Changes made inside the block are undone unless `keep()` is called.
+        """
         return Transaction(self)
 
     def add(self, occupant: Occupant, standing: Standing = SETTLED) -> None:
@@ -62,7 +76,7 @@ class Ledger:
             self._change(occupant, standing)
 
     def remove(self, occupant: Occupant) -> None:
-        """What lay inside a hold stays, in whatever lay around it."""
+        """Take the occupant off the ledger. A hold's members stay, in whatever lay around it."""
         if occupant.standing is None:
             return
         if not (isinstance(occupant, Hold) and occupant.members):
@@ -120,7 +134,7 @@ class Ledger:
         return row
 
     def remove_node(self, row: Row) -> None:
-        """Its occupants stay until their pods are gone or their owners release them."""
+        """Mark a node as absent. Its occupants stay until their pods go or their holds end."""
         if row.presence is not Presence.ABSENT:
             self._change_node(row, Node(), Presence.ABSENT)
 
@@ -218,7 +232,7 @@ class Ledger:
                 self.columns.charge(row, *net_change(changes), 1)
 
     def _recharge(self, occupant: Occupant) -> tuple[Charge, Charge]:
-        """Return what it charged before and does now, for the caller to put in the columns."""
+        """Work out the occupant's charge anew. Return the old and the new, for the columns."""
         old, new = occupant.charged, occupant.charge()
         occupant.charged = new
         if new.seen != old.seen or new.seen_soon != old.seen_soon:
@@ -293,6 +307,8 @@ class Ledger:
 
 
 class Transaction:
+    """A `with` block whose changes to the ledger are undone, unless kept with no exception."""
+
     __slots__ = ("_kept", "_ledger", "_start")
 
     def __init__(self, ledger: Ledger) -> None:
@@ -314,7 +330,10 @@ class Transaction:
 
 
 def _placed_alike(old: Node, new: Node) -> bool:
-    """Heartbeats change a Node all the time; they must not empty the caches."""
+    """Whether two versions of a Node are the same to placement.
+
+    Heartbeats change a Node all the time; they must not empty the caches.
+    """
     return (
         old.metadata.labels == new.metadata.labels
         and old.spec == new.spec

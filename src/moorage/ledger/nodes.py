@@ -22,6 +22,8 @@ _MOST_LABELS = 256
 
 
 class Presence(Enum):
+    """Whether a row's node exists, is on order, or is only named."""
+
     ABSENT = "absent"
     """Occupants name this node, but it is not (or no longer) known."""
     ORDERED = "ordered"
@@ -86,6 +88,8 @@ def _taints_of(row: Row) -> tuple[Taint, ...]:
 
 
 class Nodes:
+    """All rows, by name and by index, with their nodes' properties as columns."""
+
     def __init__(self) -> None:
         self.size = 0
         """The length of every column. Spare rows are neither present nor ordered."""

@@ -79,7 +79,10 @@ class Occupant:
         self.move_to(row, allocation)
 
     def move_to(self, row: Row, allocation: Allocation) -> None:
-        """Only while it is off the ledger. No transaction undoes it."""
+        """Give the occupant another node and allocation.
+
+        The occupant must be off the ledger, and no transaction undoes the move.
+        """
         self.row = row
         self.allocation = allocation
         self.amounts = self.shape.amounts
@@ -114,7 +117,10 @@ class PlacedPod(Occupant):
 
 
 class Hold(Occupant):
-    """It charges only its idle part, so a hold and the occupants inside it never count twice."""
+    """Room on one node, kept for a pod to come.
+
+    A hold charges only its idle part, so it and the occupants inside never count twice.
+    """
 
     __slots__ = (
         "annotations",
@@ -151,7 +157,7 @@ class Hold(Occupant):
         """A pod in a hold stands for it, but a Reservation stays visible beside its members."""
 
     def within(self) -> Iterator[Occupant]:
-        """Every occupant inside it, at any depth."""
+        """Yield every occupant inside the hold, at any depth."""
         for member in self.members:
             yield member
             if isinstance(member, Hold):

@@ -49,29 +49,34 @@ class NodeCounts:
 
 
 class PodCounts:
+    """Counts the occupants that a selector matches, or that carry a conflict key, on each node.
+
+    A selector's count is made when first asked for, and from then on kept up to date.
+    """
+
     def __init__(self) -> None:
         self._namespaces: dict[str, Mapping[str, str]] = {}
         self._occupants: dict[PodLabels, dict[Occupant, None]] = {}
-        self._identities: dict[Label, dict[PodLabels, None]] = {}
-        self._marked: dict[ConflictKey, NodeCounts] = {}
+        self._by_label: dict[Label, dict[PodLabels, None]] = {}
+        self._by_key: dict[ConflictKey, NodeCounts] = {}
         self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
         self._selected: dict[Selection, NodeCounts] = {}
         self._selections: SelectorIndex[Selection] = SelectorIndex()
         self._tallies_of: dict[PodLabels, list[NodeCounts]] = {}
         self._dense: dict[tuple[NodeCounts, Domains, View], None] = {}
 
-    def includes(self, peers: PodSelector, identity: PodLabels) -> bool:
-        return peers.include(identity, self._namespaces.get(identity.namespace, {}))
+    def includes(self, selector: PodSelector, pod_labels: PodLabels) -> bool:
+        return selector.include(pod_labels, self._namespaces.get(pod_labels.namespace, {}))
 
-    def marked(self, mark: ConflictKey) -> NodeCounts | None:
-        return self._marked.get(mark)
+    def carrying(self, key: ConflictKey) -> NodeCounts | None:
+        return self._by_key.get(key)
 
-    def terms_on(self, identity: PodLabels) -> list[tuple[AffinityTerm, NodeCounts]]:
+    def terms_on(self, pod_labels: PodLabels) -> list[tuple[AffinityTerm, NodeCounts]]:
         """The terms that occupants carry and that are about a pod like this."""
         return [
-            (term, self._marked[term])
-            for term in self._terms.candidates(identity.labels)
-            if self.includes(term.peers, identity)
+            (term, self._by_key[term])
+            for term in self._terms.candidates(pod_labels.labels)
+            if self.includes(term.peers, pod_labels)
         ]
 
     def selected(self, selection: Selection) -> NodeCounts:
@@ -81,15 +86,15 @@ class PodCounts:
                 self._forget_selections()
             tally = self._selected[selection] = NodeCounts()
             self._selections.add(selection[0].selector, selection)
-            for identity in self._identities_among(selection):
-                self._tallies_of[identity].append(tally)
-                for occupant in self._occupants[identity]:
+            for pod_labels in self._labels_among(selection):
+                self._tallies_of[pod_labels].append(tally)
+                for occupant in self._occupants[pod_labels]:
                     tally.add(occupant.row.index, 1, occupant.charged.seen_soon)
         return tally
 
-    def occupants_among(self, peers: PodSelector) -> list[Occupant]:
-        identities = self._identities_among((peers,))
-        return [occupant for identity in identities for occupant in self._occupants[identity]]
+    def occupants_among(self, selector: PodSelector) -> list[Occupant]:
+        selected = self._labels_among((selector,))
+        return [occupant for pod_labels in selected for occupant in self._occupants[pod_labels]]
 
     def per_domain(self, tally: NodeCounts, domains: Domains, view: View) -> Ints:
         """The tally's counts by domain. The array is live: read it at once, and never change it."""
@@ -107,76 +112,76 @@ class PodCounts:
     def count(self, occupant: Occupant, seen: int, seen_soon: int) -> None:
         """Take in a change of -1, 0 or 1 to whether the occupant is seen in each view."""
         shape, row = occupant.shape, occupant.row.index
-        identity = shape.identity
+        pod_labels = shape.identity
         if seen > 0:
-            if identity not in self._occupants:
-                self._add_identity(identity)
-            self._occupants[identity][occupant] = None
-        for tally in self._tallies_of[identity]:
+            if pod_labels not in self._occupants:
+                self._add_labels(pod_labels)
+            self._occupants[pod_labels][occupant] = None
+        for tally in self._tallies_of[pod_labels]:
             tally.add(row, seen, seen_soon)
-        for mark in shape.conflict_keys:
-            self._count_mark(mark, row, seen, seen_soon)
+        for key in shape.conflict_keys:
+            self._count_key(key, row, seen, seen_soon)
         if seen < 0:
-            del self._occupants[identity][occupant]
-            if not self._occupants[identity]:
-                self._drop_identity(identity)
+            del self._occupants[pod_labels][occupant]
+            if not self._occupants[pod_labels]:
+                self._drop_labels(pod_labels)
 
     def label_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         if labels is None:
             self._namespaces.pop(name, None)
         else:
             self._namespaces[name] = labels
-        if any(peers.namespace_selector for each in self._selected for peers in each):
+        if any(selector.namespace_selector for each in self._selected for selector in each):
             self._forget_selections()
 
     def forget_domains(self) -> None:
-        """The nodes changed, so every division of them is out of date."""
+        """Drop the counts by domain, which a change of nodes has put out of date."""
         for tally, _, _ in self._dense:
             tally.dense.clear()
         self._dense.clear()
 
-    def _count_mark(self, mark: ConflictKey, row: int, seen: int, seen_soon: int) -> None:
-        tally = self._marked.get(mark)
+    def _count_key(self, key: ConflictKey, row: int, seen: int, seen_soon: int) -> None:
+        tally = self._by_key.get(key)
         if tally is None:
-            tally = self._marked[mark] = NodeCounts()
-            if isinstance(mark, AffinityTerm):
-                self._terms.add(mark.peers.selector, mark)
+            tally = self._by_key[key] = NodeCounts()
+            if isinstance(key, AffinityTerm):
+                self._terms.add(key.peers.selector, key)
         tally.add(row, seen, seen_soon)
         if seen < 0 and not tally.rows[View.BOTH]:
-            del self._marked[mark]
-            if isinstance(mark, AffinityTerm):
-                self._terms.remove(mark.peers.selector, mark)
+            del self._by_key[key]
+            if isinstance(key, AffinityTerm):
+                self._terms.remove(key.peers.selector, key)
 
-    def _identities_among(self, selection: Selection) -> list[PodLabels]:
+    def _labels_among(self, selection: Selection) -> list[PodLabels]:
         candidates: Iterable[PodLabels] = self._occupants
         fewest = len(self._occupants)
         for requirement in selection[0].selector.requirements:
             if (labels := anchors(Selector((requirement,)))) is not None:
-                groups = [self._identities.get(label, {}) for label in labels]
+                groups = [self._by_label.get(label, {}) for label in labels]
                 if sum(map(len, groups)) < fewest:
                     fewest = sum(map(len, groups))
-                    candidates = (identity for group in groups for identity in group)
+                    candidates = (pod_labels for group in groups for pod_labels in group)
         return [each for each in candidates if self._all_include(selection, each)]
 
-    def _all_include(self, selection: Selection, identity: PodLabels) -> bool:
-        return all(self.includes(peers, identity) for peers in selection)
+    def _all_include(self, selection: Selection, pod_labels: PodLabels) -> bool:
+        return all(self.includes(selector, pod_labels) for selector in selection)
 
-    def _add_identity(self, identity: PodLabels) -> None:
-        self._occupants[identity] = {}
-        for label in identity.labels.items():
-            self._identities.setdefault(label, {})[identity] = None
-        self._tallies_of[identity] = [
+    def _add_labels(self, pod_labels: PodLabels) -> None:
+        self._occupants[pod_labels] = {}
+        for label in pod_labels.labels.items():
+            self._by_label.setdefault(label, {})[pod_labels] = None
+        self._tallies_of[pod_labels] = [
             self._selected[selection]
-            for selection in self._selections.candidates(identity.labels)
-            if self._all_include(selection, identity)
+            for selection in self._selections.candidates(pod_labels.labels)
+            if self._all_include(selection, pod_labels)
         ]
 
-    def _drop_identity(self, identity: PodLabels) -> None:
-        del self._occupants[identity], self._tallies_of[identity]
-        for label in identity.labels.items():
-            del self._identities[label][identity]
-            if not self._identities[label]:
-                del self._identities[label]
+    def _drop_labels(self, pod_labels: PodLabels) -> None:
+        del self._occupants[pod_labels], self._tallies_of[pod_labels]
+        for label in pod_labels.labels.items():
+            del self._by_label[label][pod_labels]
+            if not self._by_label[label]:
+                del self._by_label[label]
 
     def _forget_selections(self) -> None:
         self._selected.clear()

@@ -48,7 +48,10 @@ class NodeRules:
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
 class Shape:
-    """Equal shapes are one object, so they compare and hash by identity. Never change one."""
+    """The part of a pod that decides where it can go.
+
+    Equal shapes are one object, so they compare and hash by identity. Never change one.
+    """
 
     identity: PodLabels
     scheduler_name: str
@@ -83,10 +86,10 @@ class Shapes:
     def __init__(self) -> None:
         self._shapes: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
         self._rules: WeakValueDictionary[bytes, NodeRules] = WeakValueDictionary()
-        self._identities: WeakValueDictionary[bytes, PodLabels] = WeakValueDictionary()
+        self._pod_labels: WeakValueDictionary[bytes, PodLabels] = WeakValueDictionary()
 
     def of(self, pod: Pod, requests: Mapping[str, int] | None = None) -> Shape:
-        """`requests` overrides what the pod's spec asks for."""
+        """Return the pod's shape. `requests` overrides what the pod's spec asks for."""
         meta, spec = pod.metadata, pod.spec
         owner = meta.controller
         controller = (owner.kind, owner.name) if owner and owner.kind in _SPREAD_BY else None
@@ -117,20 +120,20 @@ class Shapes:
         override: Mapping[str, int] | None,
     ) -> Shape:
         spec = pod.spec
-        identity = self._identity(pod.metadata.namespace, pod.metadata.labels)
+        pod_labels = self._labels_of(pod.metadata.namespace, pod.metadata.labels)
         if override is None:
             asked, padded = pod_requests(spec, status), pod_requests(spec, status, _A_LITTLE)
         else:
             asked, padded = dict(override), {**_A_LITTLE, **override}
         requests = _placeable(asked)
-        scored, resident = _scored(spec, asked, padded)
+        scored, once_placed = _scored(spec, asked, padded)
         gpu, unsupported = _gpu_and_unsupported(spec, requests)
         containers = (*spec.init_containers, *spec.containers)
         shape = Shape(
-            identity,
+            pod_labels,
             spec.scheduler_name,
             requests,
-            requests | {SCORED[name]: resident[name] for name in SCORED},
+            requests | {SCORED[name]: once_placed[name] for name in SCORED},
             scored,
             gpu,
             self._node_rules(spec),
@@ -138,24 +141,24 @@ class Shapes:
             tuple(host_ports(spec)) if any(each.ports for each in containers) else (),
             tuple(disks(spec)) if spec.volumes else (),
             claim_names(pod),
-            affinity_terms_of(spec.affinity, identity) if spec.affinity else (),
-            tuple([spread_of(each, identity) for each in spec.topology_spread_constraints]),
+            affinity_terms_of(spec.affinity, pod_labels) if spec.affinity else (),
+            tuple([spread_of(each, pod_labels) for each in spec.topology_spread_constraints]),
             controller,
             unsupported,
         )
         shape.needs_allocation = bool(gpu or shape.volumes)
-        exclusive = (mark for each in shape.ports + shape.disks for mark in each.conflict_keys)
+        exclusive = (key for each in shape.ports + shape.disks for key in each.conflict_keys)
         shape.conflict_keys = (*dict.fromkeys(exclusive), *shape.volumes, *shape.affinity_terms)
         room = _encode((requests, scored, shape.images, shape.ports, shape.disks))
         shape.row_key = (shape.rules, room)
         return shape
 
-    def _identity(self, namespace: str, labels: Mapping[str, str]) -> PodLabels:
+    def _labels_of(self, namespace: str, labels: Mapping[str, str]) -> PodLabels:
         key = _encode((namespace, labels))
-        identity = self._identities.get(key)
-        if identity is None:
-            identity = self._identities[key] = PodLabels(namespace, labels)
-        return identity
+        pod_labels = self._pod_labels.get(key)
+        if pod_labels is None:
+            pod_labels = self._pod_labels[key] = PodLabels(namespace, labels)
+        return pod_labels
 
     def _node_rules(self, spec: PodSpec) -> NodeRules:
         affinity = spec.affinity.node_affinity if spec.affinity else _NO_AFFINITY

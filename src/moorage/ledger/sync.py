@@ -15,6 +15,8 @@ from moorage.ledger.shape import Shape, Shapes
 
 
 class LedgerSync:
+    """Listens to the store, and adds, changes and removes the ledger's nodes and bound pods."""
+
     def __init__(self, store: Store, ledger: Ledger, shapes: Shapes, pool: Selector | None) -> None:
         self._ledger = ledger
         self._shapes = shapes

@@ -1,13 +1,13 @@
-"""Where a unit can go. Start at `placer` for one pod, then `units` for several.
+"""Where a unit can go. Start at `placer` for one pod, then `placing` for several.
 
 applicant   a pod with its shape. A stand-in is one made from a template, and is only in memory.
 unit        pods that are placed together or not at all: a gang, a Workload, a request, or one pod
 spot        a node, with the GPUs, volumes and hold that a pod would get there
 seat        to put an occupant on the ledger at a spot. Only the binder makes that a binding.
-keeper      a feature that has holds. Its terms say which of them a pod may take (`offers`).
+access      a holder's answer to an applicant: the holds that it may take, or why it must wait
 stranger    a pod that may take no hold
-cached       the cached fit and score of one shape on every node
+cache       the fit and score of one shape on every node
 verdict     every node's answer to one pod; a refusal sums it up
 
-`queue` gives units their turns, and `waiting` wakes the blocked ones.
+`rules` has the filters and scores, and `waiting` wakes the units that are blocked.
 """

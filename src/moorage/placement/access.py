@@ -11,7 +11,7 @@ from moorage.placement.applicant import Applicant, Scope
 
 
 class Access(NamedTuple):
-    """What one keeper grants a pod, and asks of it."""
+    """What one holder grants a pod, and asks of it."""
 
     holds: Iterable[Hold] = ()
     """Those it may take, best first. It gets the first that it passes all filters in; if there
@@ -32,44 +32,52 @@ class Access(NamedTuple):
 
 
 class AccessGiver(Protocol):
-    def access(self, who: Applicant) -> Access | None:
-        """`None` for a stranger, and quickly: every pod is asked about. It changes nothing.
+    """A holder, as placement sees it."""
 
-        The keeper learns that a hold was taken, or given back, from the ledger's listeners.
+    def access(self, who: Applicant) -> Access | None:
+        """Say which holds the pod may take, or why the pod must wait; `None` for a stranger.
+
+        Every pod is asked about, so this must be quick, and change nothing. The holder learns that
+        a hold was taken, or given back, from the ledger's listeners.
         """
 
 
 class AccessRegistry:
+    """Asks every holder about an applicant, and passes on the news when an answer improves."""
+
     def __init__(self) -> None:
-        self._keepers: list[tuple[HoldPolicy, AccessGiver]] = []
+        self._givers: list[tuple[HoldPolicy, AccessGiver]] = []
         self.listeners: list[Callable[[Iterable[str]], None]] = []
         self.stand_in_listeners: list[Callable[[Callable[[Applicant], bool]], None]] = []
         self.remarkers: list[Callable[[Applicant], Iterable[tuple[Row, str]]]] = []
         """For `explain`: what holds have to do with the answers of these nodes."""
 
-    def register(self, kind: HoldPolicy, keeper: AccessGiver) -> None:
-        self._keepers.append((kind, keeper))
-        self._keepers.sort(key=lambda each: -each[0].depth)
+    def register(self, policy: HoldPolicy, giver: AccessGiver) -> None:
+        self._givers.append((policy, giver))
+        self._givers.sort(key=lambda each: -each[0].depth)
 
     def changed(self, pod_uids: Collection[str]) -> None:
-        """The terms for these pods are better now, so any that wait are tried again."""
+        """Announce that these pods have better access, so that any that wait are tried again."""
         for listener in self.listeners:
             listener(pod_uids)
 
     def changed_for_stand_ins(self, is_affected: Callable[[Applicant], bool]) -> None:
-        """Like `changed`, for pods that no keeper can know of, as they exist only in memory."""
+        """Like `changed`, for stand-ins, whose UIDs no holder can know."""
         for listener in self.stand_in_listeners:
             listener(is_affected)
 
     def has_ordered_for(self, members: Iterable[Applicant]) -> bool:
-        """A unit with a share of a node on order waits for that, and takes nobody's room."""
-        givers = [giver for kind, giver in self._keepers if kind.yields_to_priority]
+        """Whether any of these pods has a share of a node on order.
+
+        Their unit then waits for that node, and takes nobody's room.
+        """
+        givers = [giver for policy, giver in self._givers if policy.yields_to_priority]
         granted = filter(None, (giver.access(who) for who in members for giver in givers))
-        return any(h.row.presence is Presence.ORDERED for terms in granted for h in terms.holds)
+        return any(h.row.presence is Presence.ORDERED for access in granted for h in access.holds)
 
     def to(self, who: Applicant, scope: Scope) -> list[Access]:
         found, takes = [], scope.takes
-        for kind, keeper in self._keepers:
-            if (takes is None or kind in takes) and (terms := keeper.access(who)) is not None:
-                found.append(terms)
+        for policy, giver in self._givers:
+            if (takes is None or policy in takes) and (access := giver.access(who)) is not None:
+                found.append(access)
         return found

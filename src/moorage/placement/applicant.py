@@ -10,6 +10,8 @@ from moorage.ledger.shape import Shape
 
 
 class Applicant(NamedTuple):
+    """A pod or stand-in with its shape, as placement is asked about it."""
+
     pod: Pod
     shape: Shape
     is_stand_in: bool = False

@@ -1,4 +1,15 @@
-"""Each recent shape's verdict and score on every node, repaired only where the ledger changed."""
+"""Each recent shape's fit and score on every node, repaired only where the ledger changed.
+
+Most pods are like the one before, and one bind changes one node. So two things are kept:
+
+- Which nodes are eligible, by their Node objects alone, for each set of `NodeRules`.
+- Each node's total score, or 0 for no room, for each shape's `row_key` and view. The totals carry
+  the ledger's cursor. On the next use, only the rows that changed since are worked out again, or
+  all rows if many did. The totals that were used least recently make way for new.
+
+A change to a node empties both. Rules that depend on other nodes, on volumes or on third parties
+are not cached: `Placer` applies those on top.
+"""
 
 from collections import OrderedDict
 
@@ -16,6 +27,8 @@ _FEW_ROWS = 4
 
 
 class _Totals:
+    """One shape's total on every node, and the point in the ledger's history at which that held."""
+
     __slots__ = ("cursor", "totals")
 
     def __init__(self, totals: Floats, cursor: int) -> None:
@@ -24,6 +37,8 @@ class _Totals:
 
 
 class ShapeCache:
+    """One profile's cached filter results and scores."""
+
     def __init__(
         self,
         ledger: Ledger,

@@ -19,19 +19,35 @@ T = TypeVar("T")
 KIND = "KubeSchedulerConfiguration"
 MULTI_POINT = "multiPoint"
 POINTS = (
-    *("preEnqueue", "queueSort", "preFilter", "filter", "postFilter", "preScore", "score"),
-    *("checkTopology", "checkConflicts", "reserve", "permit", "preBind", "bind", "postBind"),
+    "preEnqueue",
+    "queueSort",
+    "preFilter",
+    "filter",
+    "postFilter",
+    "preScore",
+    "score",
+    "checkTopology",
+    "checkConflicts",
+    "reserve",
+    "permit",
+    "preBind",
+    "bind",
+    "postBind",
 )
 
 Percent = Annotated[int, Meta(ge=0, le=100)]
 
 
 class PluginName(Strict, frozen=True):
+    """A plugin in a list, with its weight as a score."""
+
     name: str
     weight: Annotated[int, Meta(ge=0, le=2**31 - 1)] = 0
 
 
 class PluginSet(Strict, frozen=True):
+    """The plugins that are turned on and off at one extension point."""
+
     enabled: tuple[PluginName, ...] = ()
     disabled: tuple[PluginName, ...] = ()
 
@@ -40,11 +56,15 @@ class PluginSet(Strict, frozen=True):
 
 
 class PluginConfig(Strict, frozen=True):
+    """One plugin's arguments, not yet decoded."""
+
     name: str
     args: dict[str, Any] = {}  # noqa: RUF012
 
 
 class ProfileConfig(Strict, frozen=True):
+    """One scheduler name's plugins and their arguments."""
+
     scheduler_name: str = DEFAULT_SCHEDULER
     plugins: dict[str, PluginSet] = {}  # noqa: RUF012
     plugin_config: tuple[PluginConfig, ...] = ()
@@ -69,6 +89,8 @@ class ProfileConfig(Strict, frozen=True):
 
 
 class SchedulerConfig(Fields, frozen=True):
+    """The whole `KubeSchedulerConfiguration`."""
+
     profiles: tuple[ProfileConfig, ...] = ()
     extenders: tuple[Any, ...] = ()
     pod_initial_backoff_seconds: Annotated[int, Meta(ge=1, le=86400)] = 1
@@ -90,6 +112,8 @@ class SchedulerConfig(Fields, frozen=True):
 
 
 class ResourceWeight(Strict, frozen=True):
+    """A resource that a score counts, and how much."""
+
     name: str
     weight: Percent = 1
 
@@ -98,15 +122,21 @@ _CPU_AND_MEMORY = (ResourceWeight(CPU), ResourceWeight(MEMORY))
 
 
 class Point(Strict, frozen=True):
+    """The score at one percentage of use."""
+
     utilization: Percent
     score: Annotated[int, Meta(ge=0, le=10)]
 
 
 class Curve(Strict, frozen=True):
+    """The points of `RequestedToCapacityRatio`."""
+
     shape: tuple[Point, ...] = ()
 
 
 class ScoringStrategy(Strict, frozen=True):
+    """How `NodeResourcesFit` scores a node's fullness."""
+
     type: Literal["LeastAllocated", "MostAllocated", "RequestedToCapacityRatio"] = "LeastAllocated"
     resources: tuple[ResourceWeight, ...] = _CPU_AND_MEMORY
     requested_to_capacity_ratio: Curve = Curve()
@@ -121,16 +151,22 @@ class ScoringStrategy(Strict, frozen=True):
 
 
 class FitArgs(Strict, frozen=True):
+    """The arguments of `NodeResourcesFit`."""
+
     ignored_resources: tuple[str, ...] = ()
     ignored_resource_groups: tuple[str, ...] = ()
     scoring_strategy: ScoringStrategy = ScoringStrategy()
 
 
 class BalanceArgs(Strict, frozen=True):
+    """The arguments of `NodeResourcesBalancedAllocation`."""
+
     resources: tuple[ResourceWeight, ...] = _CPU_AND_MEMORY
 
 
 class NodeAffinityArgs(Strict, frozen=True):
+    """The arguments of `NodeAffinity`."""
+
     added_affinity: NodeAffinity = NodeAffinity()
 
     def __post_init__(self) -> None:
@@ -138,11 +174,15 @@ class NodeAffinityArgs(Strict, frozen=True):
 
 
 class PodAffinityArgs(Strict, frozen=True):
+    """The arguments of `InterPodAffinity`."""
+
     hard_pod_affinity_weight: Percent = 1
     ignore_preferred_terms_of_existing_pods: bool = False
 
 
 class SpreadArgs(Strict, frozen=True):
+    """The arguments of `PodTopologySpread`."""
+
     default_constraints: tuple[SpreadConstraint, ...] = ()
     defaulting_type: Literal["System", "List"] = "System"
 
@@ -161,4 +201,6 @@ class SpreadArgs(Strict, frozen=True):
 
 
 class VolumeBindingArgs(Fields, frozen=True):
+    """The arguments of `VolumeBinding`."""
+
     bind_timeout_seconds: Annotated[int, Meta(ge=0, le=86400)] = 600

@@ -16,6 +16,8 @@ _log = logging.getLogger("moorage")
 
 
 class Code(Enum):
+    """The kind of answer that a `Status` gives."""
+
     SUCCESS = "Success"
     ERROR = "Error"
     UNSCHEDULABLE = "Unschedulable"
@@ -97,12 +99,12 @@ class NodeInfo:
 
     @property
     def pods(self) -> list[PodInfo]:
-        """Those that are bound or being bound."""
+        """The pods that are bound or being bound to the node."""
         return [PodInfo(c.pod, c.shape) for c in self._occupants() if isinstance(c, PlacedPod)]
 
     @property
     def requested(self) -> Mapping[str, int]:
-        """What its pods ask for, and what is held for pods to come."""
+        """What the node's pods ask for, and what is held for pods to come."""
         charges = [occupant.charged.now for occupant in self._occupants()]
         return {name: sum(each.get(name, 0) for each in charges) for name in self.allocatable}
 
@@ -111,13 +113,17 @@ class NodeInfo:
 
 
 class FilterPlugin(Protocol):
+    """A plugin that keeps pods off nodes."""
+
     def filter(self, pod: PodInfo, node: NodeInfo) -> Status | None:
         """Whether the pod may run on the node."""
 
 
 class ScorePlugin(Protocol):
+    """A plugin that ranks the nodes that fit."""
+
     def score(self, pod: PodInfo, node: NodeInfo) -> int:
-        """From 0 to 100, for a node that fits."""
+        """Score a node that fits, from 0 to 100."""
 
 
 class PluginFailed(Exception):

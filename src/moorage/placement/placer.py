@@ -26,7 +26,10 @@ _NO_NODE = Reason("node(s) were not found", Subject.NODE)
 
 
 class Spot(NamedTuple):
-    """Good until the ledger changes."""
+    """A node, with the GPUs, hold and volumes that an applicant would get there.
+
+    A spot is good until the ledger changes.
+    """
 
     row: Row
     allocation: Allocation = NO_ALLOCATION
@@ -41,7 +44,10 @@ class Spot(NamedTuple):
 
 
 class Placer:
-    """`find` chooses a spot, `check` judges one node, and `seat` or `hold` takes the room."""
+    """Places one pod at a time.
+
+    `find` chooses a spot, `check` judges one node, and `seat` or `hold` takes the room.
+    """
 
     def __init__(self, ledger: Ledger, profiles: Mapping[str, Profile]) -> None:
         self.ledger = ledger
@@ -55,19 +61,29 @@ class Placer:
         return self._profiles.get(shape.scheduler_name, self._fallback)
 
     def find(self, who: Applicant, scope: Scope = ANYWHERE) -> Spot | None:
-        """The best spot; among equals, the first node. `verdict.refusal` says why there is none.
+        """Return the best spot for the pod; `None` if there is none, or if the pod must wait.
 
-        Raises `PluginFailed`.
+        1. Ask each holder for the pod's access. A holder may make the pod wait, narrow its nodes,
+           or hide some holds from it.
+        2. Take the first offered hold in which the pod passes every filter.
+        3. Else, unless the pod may go only into holds, read each node's fit and score from the
+           shape cache.
+        4. Strike out nodes by the filters that are not cached, such as volumes, affinity and
+           spread, and last by third parties' filters.
+        5. Add the scores that are scaled over the nodes that are left, and take the highest. Among
+           equals the first node wins.
+
+        Nothing changes. `verdict.refusal` says why there is no spot. Raises `PluginFailed`.
         """
         if who.shape.unsupported or not self.ledger.nodes.size:
             return None
         if not (granted := self.access.to(who, scope)):
             return self._best(who, scope)
         changes_the_view = False
-        for terms in granted:
-            if terms.waits_for:
+        for access in granted:
+            if access.waits_for:
                 return None
-            if terms.overlooks or terms.ignores or terms.among is not None:
+            if access.overlooks or access.ignores or access.among is not None:
                 changes_the_view = True
         if not changes_the_view:
             return self._best_under(who, granted, scope)
@@ -80,21 +96,21 @@ class Placer:
             return None
         if not (granted := self.access.to(who, scope)):
             return None if self.check(who, row, scope) else self.spot_on(who, row, scope)
-        if any(terms.waits_for for terms in granted):
+        if any(access.waits_for for access in granted):
             return None
         with self.seen_under(granted, scope) as scope:
-            for hold in (hold for terms in granted for hold in terms.holds if hold.row is row):
+            for hold in (hold for access in granted for hold in access.holds if hold.row is row):
                 if isinstance(spot := self.try_hold(who, hold, scope), Spot):
                     return spot
-            if any(terms.only_holds for terms in granted) or self.check(who, row, scope):
+            if any(access.only_holds for access in granted) or self.check(who, row, scope):
                 return None
             return self.spot_on(who, row, scope)
 
     def seat(self, who: Applicant, spot: Spot) -> PlacedPod:
         """Put the pod on the ledger. Only the binder makes that a commitment."""
-        occupant = PlacedPod(who.pod, who.shape, spot.row, spot.allocation)
-        self.ledger.add(occupant, Standing(inside=spot.inside) if spot.inside else SETTLED)
-        return occupant
+        placed = PlacedPod(who.pod, who.shape, spot.row, spot.allocation)
+        self.ledger.add(placed, Standing(inside=spot.inside) if spot.inside else SETTLED)
+        return placed
 
     def hold(
         self,
@@ -122,7 +138,7 @@ class Placer:
         return hold
 
     def check(self, who: Applicant, row: Row, scope: Scope = ANYWHERE) -> list[Reason]:
-        """Why this one node refuses the pod, as the ledger stands. No keeper is asked."""
+        """Why this one node refuses the pod, as the ledger stands. No holder is asked."""
         profile = self.profile(who.shape)
         if scope.among is not None and not scope.among[row.index]:
             return [Reason(scope.outside, Subject.TERMS)]
@@ -136,7 +152,7 @@ class Placer:
     def spot_on(
         self, who: Applicant, row: Row, scope: Scope = ANYWHERE, inside: Hold | None = None
     ) -> Spot:
-        """For a node that `check` passes: the devices and volumes that the pod would get."""
+        """Choose the devices and volumes that the pod would get on a node that `check` passes."""
         if not who.shape.needs_allocation:
             return Spot(row, NO_ALLOCATION, inside)
         kept = inside.allocation if inside else None
@@ -185,23 +201,23 @@ class Placer:
 
     @contextmanager
     def seen_under(self, granted: list[Access], scope: Scope) -> Iterator[Scope]:
-        """Show the ledger, and narrow the scope, as the keepers' terms have it."""
-        for terms in granted:
-            if terms.among is not None:
-                among = terms.among if scope.among is None else terms.among & scope.among
-                scope = scope._replace(among=among, outside=terms.outside or scope.outside)
+        """Show the ledger, and narrow the scope, as the access that was granted has it."""
+        for access in granted:
+            if access.among is not None:
+                among = access.among if scope.among is None else access.among & scope.among
+                scope = scope._replace(among=among, outside=access.outside or scope.outside)
         with self.ledger.transaction():
-            self.ledger.hide(hold for terms in granted for hold in terms.overlooks)
-            self.ledger.lift(hold for terms in granted for hold in terms.ignores)
+            self.ledger.hide(hold for access in granted for hold in access.overlooks)
+            self.ledger.lift(hold for access in granted for hold in access.ignores)
             yield scope
 
     def _best_under(self, who: Applicant, granted: list[Access], scope: Scope) -> Spot | None:
-        for terms in granted:
-            for hold in terms.holds:
+        for access in granted:
+            for hold in access.holds:
                 is_outside = scope.among is not None and not scope.among[hold.row.index]
                 if not is_outside and isinstance(spot := self.try_hold(who, hold, scope), Spot):
                     return spot
-        return None if any(terms.only_holds for terms in granted) else self._best(who, scope)
+        return None if any(access.only_holds for access in granted) else self._best(who, scope)
 
     def _plainly_fits(self, who: Applicant, hold: Hold, scope: Scope) -> bool:
         """A quick yes where only amounts are at stake, which spares lifting the hold."""

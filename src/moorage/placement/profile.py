@@ -53,6 +53,8 @@ DEFAULT_PLUGINS = {
 
 
 class Profile:
+    """The filters and scores of one scheduler name, sorted by what they read, with their cache."""
+
     def __init__(
         self,
         settings: config.ProfileConfig,
@@ -117,6 +119,8 @@ class Profile:
 
 
 class _BuiltIn:
+    """One instance of each built-in filter and score, for a profile to choose from."""
+
     def __init__(
         self,
         settings: config.ProfileConfig,

@@ -14,11 +14,13 @@ class Subject(Enum):
     ROOM = "the occupants on that node"
     VOLUMES = "storage objects"
     PEERS = "occupants on other nodes"
-    TERMS = "the pod, or its feature's terms"
+    TERMS = "the pod, or its access"
     PLUGIN = "whatever a third party likes"
 
 
 class Reason(NamedTuple):
+    """Why one filter refused a node."""
+
     text: str
     subject: Subject
     is_curable: bool = False
@@ -32,6 +34,8 @@ Veto = tuple[Reason, Values]
 
 
 class Refusal(NamedTuple):
+    """Why a pod or unit got no room: a message, and how many nodes gave each reason."""
+
     message: str
     nodes_by_reason: Mapping[Reason, int] = {}
 
@@ -41,14 +45,14 @@ class Refusal(NamedTuple):
 
     @classmethod
     def because(cls, message: str) -> "Refusal":
-        """For a unit that no node was asked about."""
+        """Make the refusal of a unit that no node was asked about."""
         return cls(message, {Reason(message, Subject.TERMS, is_about_pod=True): 0})
 
     @classmethod
     def counting(
         cls, nodes: int, counts: Mapping[Reason, int], notes: Iterable[str] = ()
     ) -> "Refusal":
-        """In kube-scheduler's words."""
+        """Make a refusal from each reason's number of nodes, in kube-scheduler's words."""
         if not nodes:
             return cls("no nodes available to schedule pods", counts)
         parts = [

@@ -10,6 +10,8 @@ from moorage.ledger.arrays import Mask, grown
 
 
 class Threshold(NamedTuple):
+    """A measure of the whole cluster, and the least value at which a unit is worth another try."""
+
     key: Hashable
     """Thresholds with one key have one measure, which is taken once for them all."""
     measure: Callable[[], float]
@@ -17,7 +19,7 @@ class Threshold(NamedTuple):
 
 
 class Thresholds:
-    """By the slots of a waiting room."""
+    """The threshold of each slot of a waiting room."""
 
     def __init__(self) -> None:
         self._of_slot: dict[int, Threshold] = {}

@@ -30,7 +30,7 @@ class PodSet(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Tells it from the unit's other pod sets, which a name does not: the pod's UID."""
+        """The pod's UID, which tells the set from the unit's others where a name does not."""
         return self.who.pod.metadata.uid
 
 
@@ -89,6 +89,6 @@ class NodeSupply(Protocol):
 
 
 def bulk(shape: Shape) -> tuple[int, int, int]:
-    """Sorts by size."""
+    """Return a key that sorts shapes by size."""
     asked = shape.requests.get
     return asked(WHOLE_GPU, 0) * 100 + asked(GPU_CORE, 0), asked(CPU, 0), asked(MEMORY, 0)

@@ -19,7 +19,7 @@ _MOST_REMARKS = 3
 
 
 class Verdict:
-    """Each node has the reasons of the first filter that refused it."""
+    """Every node's answer to one pod: the reasons of the first filter that refused the node."""
 
     def __init__(self, asked: Mask) -> None:
         self.asked = asked
@@ -79,10 +79,10 @@ def verdict(placer: Placer, who: Applicant, scope: Scope = ANYWHERE) -> Verdict:
     with placer.seen_under(granted, scope) as scope:
         if scope.among is not None:
             found.refuse([(Reason(scope.outside, Subject.TERMS), ~scope.among)])
-        for terms in granted:
-            found.notes += terms.notes
-            if terms.only_holds:
-                found.refuse([(Reason(terms.only_holds, Subject.TERMS), found.asked)])
+        for access in granted:
+            found.notes += access.notes
+            if access.only_holds:
+                found.refuse([(Reason(access.only_holds, Subject.TERMS), found.asked)])
         profile = placer.profile(who.shape)
         if _run_filters(found, profile.filters, who, scope):
             if profile.plugin_filters is not None:
@@ -92,7 +92,7 @@ def verdict(placer: Placer, who: Applicant, scope: Scope = ANYWHERE) -> Verdict:
 
 
 def _run_filters(found: Verdict, filters: list[Filter], who: Applicant, scope: Scope) -> bool:
-    """False if the pod itself is at fault."""
+    """Note each filter's refusals in the verdict. Return false if the pod itself is at fault."""
     for each in filters:
         vetoes = list(each.vetoes(who, scope, ALL))
         for reason, _ in vetoes:
@@ -107,8 +107,8 @@ def _run_filters(found: Verdict, filters: list[Filter], who: Applicant, scope: S
 def _try_holds(
     found: Verdict, placer: Placer, who: Applicant, scope: Scope, granted: list[Access]
 ) -> None:
-    for terms in granted:
-        for hold in terms.holds:
+    for access in granted:
+        for hold in access.holds:
             row = hold.row.index
             if found.asked[row] and not found.fits[row]:
                 answer = placer.try_hold(who, hold, scope)
@@ -116,6 +116,8 @@ def _try_holds(
 
 
 class NodeJudgement(NamedTuple):
+    """One node's answer to a pod, with its reasons or its scores."""
+
     name: str
     fits: bool
     score: int | None
@@ -125,6 +127,8 @@ class NodeJudgement(NamedTuple):
 
 
 class GangOutlook(NamedTuple):
+    """How many members a pod's gang needs, and how many would fit."""
+
     name: str
     needed: int
     """How many more pods must start together, with those of the gangs tied to it."""
@@ -137,6 +141,8 @@ class GangOutlook(NamedTuple):
 
 
 class PreemptionOutlook(NamedTuple):
+    """What preemption would do for a pod: on which nodes, and to whom."""
+
     nodes: dict[str, str]
     """Where each pod would go. Empty if evicting would not help."""
     victims: list[str]
@@ -145,6 +151,8 @@ class PreemptionOutlook(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Judgement:
+    """All that `explain` says of one pending pod."""
+
     pod: Pod
     node: str | None
     message: str
@@ -156,7 +164,7 @@ class Judgement:
 
 
 def judge(placer: Placer, who: Applicant) -> Judgement:
-    """The pod alone against the ledger as it stands. Nothing changes."""
+    """Judge the pod alone against the ledger as it stands. Nothing changes."""
     try:
         spot, found = placer.find(who), verdict(placer, who)
         scores = _scores(placer, who, found.fits) if spot else {}

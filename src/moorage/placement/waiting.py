@@ -61,11 +61,23 @@ class _Class:
     number: int
     need: Need
     size: int = 0
-    peers: list[PodSelector] = field(default_factory=list)
+    selectors: list[PodSelector] = field(default_factory=list)
 
 
 class WaitingRoom(Generic[T]):
-    """Its units are columns, so one freed node is held against all of them at once."""
+    """Keeps blocked units, and hands back only those that a change may have unblocked.
+
+    - A unit waits in a slot. Its rank, its requests and the tick of its last refusal are columns,
+      so one freed node is held against all units at once.
+    - Units that would get the same answer form a class. When one is refused again, so are all.
+    - Listeners only take note. A node that gains room is *opened*. A change that columns cannot
+      judge, to selected pods, volumes or access, *wakes* the classes that depend on it.
+    - `take_next` finds the woken units, and those that were refused before a node opened and whose
+      amounts might fit. It takes them by rank, and checks each of the latter against the opened
+      nodes.
+
+    A unit that is handed back may still not fit, and is then added again.
+    """
 
     def __init__(self, placer: Placer, store: Store) -> None:
         self._placer = placer
@@ -84,15 +96,15 @@ class WaitingRoom(Generic[T]):
         self._opened: dict[int, int] = {}
         """The rows that gained room, and when."""
         self._woken: dict[_Class, None] = {}
-        self._by_peers: SelectorIndex[_Class] = SelectorIndex()
-        self._on_peers: dict[_Class, None] = {}
+        self._by_selector: SelectorIndex[_Class] = SelectorIndex()
+        self._on_other_pods: dict[_Class, None] = {}
         self._shunned: dict[_Class, None] = {}
         self._on_volumes: dict[_Class, None] = {}
         self._of_stand_ins: dict[_Class, None] = {}
-        placer.access.stand_in_listeners.append(self._on_better_terms)
+        placer.access.stand_in_listeners.append(self._on_better_access)
         self._ledger.occupant_listeners.append(self._on_occupant)
         self._ledger.node_listeners.append(self._on_node)
-        store[Namespace].listen(lambda old, new: self._woken.update(self._on_peers))
+        store[Namespace].listen(lambda old, new: self._woken.update(self._on_other_pods))
         store[Service].listen(self._on_service)
         on_storage_change(store, lambda: self._woken.update(self._on_volumes))
 
@@ -107,7 +119,7 @@ class WaitingRoom(Generic[T]):
         return bool(self._opened or self._woken)
 
     def add(self, unit: T, rank: Rank, need: Need) -> None:
-        """The unit was refused just now."""
+        """Put a unit that was refused just now in the waiting room."""
         for listener in self._placer.on_blocked:
             listener()
         self.remove(unit)
@@ -146,9 +158,9 @@ class WaitingRoom(Generic[T]):
         if not kind.size:
             del self._classes[kind.key]
             self._of_stand_ins.pop(kind, None)
-            for peers in kind.peers:
-                self._by_peers.remove(peers.selector, kind)
-            for group in (self._woken, self._on_peers, self._shunned, self._on_volumes):
+            for pods in kind.selectors:
+                self._by_selector.remove(pods.selector, kind)
+            for group in (self._woken, self._on_other_pods, self._shunned, self._on_volumes):
                 group.pop(kind, None)
 
     def take_next(self) -> T | None:
@@ -193,11 +205,11 @@ class WaitingRoom(Generic[T]):
         opened = [row for row, tick in self._opened.items() if tick > since]
         rows = opened[0] if len(opened) == 1 else np.array(opened)
         for who in kind.need.members:
-            sheets = self._placer.profile(who.shape).cache
+            cache = self._placer.profile(who.shape).cache
             if kind.need.free_room_only:
-                usable = sheets.has_room(who, ANYWHERE, rows)
+                usable = cache.has_room(who, ANYWHERE, rows)
             else:
-                usable = sheets.eligible(who, _SOON)[rows]
+                usable = cache.eligible(who, _SOON)[rows]
                 if kind.need.could_use and len(opened) <= _MOST_LOOKED_AT and np.any(usable):
                     nodes = self._ledger.nodes
                     present = (nodes[row] for row in opened if nodes.present[row])
@@ -237,19 +249,21 @@ class WaitingRoom(Generic[T]):
         if SHUNNED in need.refusal.nodes_by_reason:
             self._shunned[kind] = None
         # Room is judged first, so a refusal for room may hide one for a unit's later members.
-        if kind not in self._on_peers and (Subject.PEERS in subjects or not need.is_typical):
-            self._watch_peers(kind)
+        if kind not in self._on_other_pods and (Subject.PEERS in subjects or not need.is_typical):
+            self._watch_selectors(kind)
         return kind
 
-    def _watch_peers(self, kind: _Class) -> None:
+    def _watch_selectors(self, kind: _Class) -> None:
         for who in kind.need.members:
             spreads = self._placer.profile(who.shape).spreading.of(who.shape)
-            kind.peers += [each.peers for each in spreads if each.is_hard]
-            kind.peers += [each.peers for each in who.shape.affinity_terms if each.kind != "prefer"]
-        for peers in kind.peers:
-            self._by_peers.add(peers.selector, kind)
-        if kind.peers or kind in self._shunned:
-            self._on_peers[kind] = None
+            kind.selectors += [each.peers for each in spreads if each.is_hard]
+            kind.selectors += [
+                each.peers for each in who.shape.affinity_terms if each.kind != "prefer"
+            ]
+        for pods in kind.selectors:
+            self._by_selector.add(pods.selector, kind)
+        if kind.selectors or kind in self._shunned:
+            self._on_other_pods[kind] = None
 
     def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
         if not self._slots:
@@ -261,32 +275,32 @@ class WaitingRoom(Generic[T]):
         # Another scheduler may attach a volume past the node's limit, and sharing it is free.
         if shape.volumes and (frees or (before is None and occupant.pod.spec.node_name)):
             self._woken.update(self._on_volumes)
-        if self._on_peers or self._shunned:
-            self._wake_by_peers(shape, is_leaving=frees)
+        if self._on_other_pods or self._shunned:
+            self._wake_by_selectors(shape, is_leaving=frees)
 
-    def _wake_by_peers(self, shape: Shape, *, is_leaving: bool) -> None:
+    def _wake_by_selectors(self, shape: Shape, *, is_leaving: bool) -> None:
         includes = self._ledger.pod_counts.includes
-        for kind in self._by_peers.candidates(shape.identity.labels):
-            if any(includes(peers, shape.identity) for peers in kind.peers):
+        for kind in self._by_selector.candidates(shape.identity.labels):
+            if any(includes(pods, shape.identity) for pods in kind.selectors):
                 self._woken[kind] = None
         for term in shape.affinity_terms if is_leaving else ():
             for kind in self._shunned:
                 if any(includes(term.peers, who.shape.identity) for who in kind.need.members):
                     self._woken[kind] = None
 
-    def _on_better_terms(self, is_affected: Callable[[Applicant], bool]) -> None:
+    def _on_better_access(self, is_affected: Callable[[Applicant], bool]) -> None:
         for kind in self._of_stand_ins:
             if any(map(is_affected, kind.need.members)):
                 self._woken[kind] = None
 
     def _on_service(self, old: Service | None, new: Service | None) -> None:
-        """Services say who a pod's peers are under default spread constraints."""
+        """Wake those that spread: Services say which pods a default constraint counts."""
         if old is None or new is None or old.spec != new.spec:
-            self._woken.update(self._on_peers)
+            self._woken.update(self._on_other_pods)
 
     def _on_node(self, row: Row) -> None:
         if self._slots:
-            self._woken.update(self._on_peers)
+            self._woken.update(self._on_other_pods)
             self._open(row)
 
     def _open(self, row: Row) -> None:

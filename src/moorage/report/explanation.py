@@ -12,6 +12,8 @@ _MOST_VICTIMS = 20
 
 
 class NodeVerdict(TypedDict):
+    """One node's answer to a pod."""
+
     name: str
     fits: bool
     score: int | None
@@ -22,6 +24,8 @@ class NodeVerdict(TypedDict):
 
 
 class GangVerdict(TypedDict):
+    """How many members a pod's gang needs, and how many would fit."""
+
     name: str
     needed: int
     """How many more pods must start together."""
@@ -30,6 +34,8 @@ class GangVerdict(TypedDict):
 
 
 class PreemptionVerdict(TypedDict):
+    """Where preemption would put a pod, and whom that would evict."""
+
     node: str | None
     """Where this pod would go."""
     victims: list[str]
@@ -38,16 +44,22 @@ class PreemptionVerdict(TypedDict):
 
 
 class Remark(TypedDict):
+    """What one stage had to say."""
+
     stage: str
     message: str
 
 
 class NearNode(TypedDict):
+    """A node that nearly fits, and what it lacks."""
+
     name: str
     message: str
 
 
 class Suggestion(TypedDict):
+    """A change that would start the subject."""
+
     kind: str
     message: str
     evicts: list[str]
@@ -55,6 +67,8 @@ class Suggestion(TypedDict):
 
 
 class Diagnosis(TypedDict):
+    """Where a subject waits, what would start it, and when it would start unaided."""
+
     kind: str
     name: str
     stage: str
@@ -69,6 +83,8 @@ class Diagnosis(TypedDict):
 
 
 class Explanation(TypedDict):
+    """One item of `explain`'s JSON output."""
+
     pod: str | None
     """As `namespace/name`. None for a named object that has no pending pod."""
     node: str | None
@@ -124,7 +140,7 @@ def _outlook_lines(judgement: Judgement) -> Iterator[str]:
 
 
 def _node_lines(judgement: Judgement) -> Iterator[str]:
-    """The best nodes first, then those that miss by the least."""
+    """Yield the nodes' lines: the best nodes first, then those that miss by the least."""
     nodes = sorted(
         judgement.nodes,
         key=lambda each: (each.name != judgement.node, len(each.reasons), -(each.score or 0)),

@@ -20,7 +20,7 @@ def json_list(objects: Iterable[Json]) -> Iterator[bytes]:
 
 
 def json_array(items: Iterable[object], batch: int = _BATCH) -> Iterator[bytes]:
-    """One item to a line."""
+    """Write a JSON array, one item to a line."""
     encode, lead = msgspec.json.Encoder().encode, b"\n"
     yield b"["
     for some in _batches(items, batch):
@@ -60,7 +60,7 @@ def _batches(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
 
 
 def _without_controls(encoded: bytes) -> bytes:
-    """JSON lets some control characters stand bare, and a terminal would obey them."""
+    """Escape the control characters that JSON lets stand bare, which a terminal would obey."""
     if b"\xc2" not in encoded and b"\x7f" not in encoded:
         return encoded
     return _CONTROL.sub(lambda found: b"\\u%04x" % found[0][-1], encoded)

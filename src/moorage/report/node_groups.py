@@ -13,6 +13,8 @@ from moorage.simulation.shelf import Stored
 
 @dataclass(slots=True)
 class _Tally:
+    """One group's counts so far."""
+
     nodes: int = 0
     peak: int = 0
     added: int = 0
@@ -27,7 +29,7 @@ class _Tally:
 
 
 class GroupUsage:
-    """Make it before the simulation runs."""
+    """Follows the size of each node group. Make it before the simulation runs."""
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation

@@ -23,13 +23,13 @@ def all_pending(simulation: Simulation) -> dict[tuple[str, str], list[str]]:
     for waiting in simulation.engine.status().quota.waiting():
         key = Workload.KIND.name, waiting.refusal.message
         groups.setdefault(key, []).append(str(waiting.workload))
-    for booking, reason in pending_bookings(simulation.server):
-        groups.setdefault((booking.KIND.name, reason), []).append(str(booking.ref))
+    for each, reason in pending_requests_and_reservations(simulation.server):
+        groups.setdefault((each.KIND.name, reason), []).append(str(each.ref))
     return groups
 
 
 def pending_reasons(server: ApiServer) -> dict[str, str]:
-    """Of the pods without a node, by `namespace/name`."""
+    """Why each pod without a node waits, by `namespace/name`."""
     pods = (each.view for each in server[Pod] if not each.view.spec.node_name)
     return {str(pod.ref): _reason(pod) for pod in pods if not (pod.is_finished or pod.is_leaving)}
 
@@ -41,8 +41,8 @@ def _reason(pod: Pod) -> str:
     return (found and (found.message or found.reason)) or _UNTRIED
 
 
-def pending_bookings(server: ApiServer) -> Iterator[tuple[ApiObject, str]]:
-    """ProvisioningRequests and Reservations."""
+def pending_requests_and_reservations(server: ApiServer) -> Iterator[tuple[ApiObject, str]]:
+    """Yield the ProvisioningRequests and Reservations that wait, each with its reason."""
     for request in (each.view for each in server[ProvisioningRequest]):
         conditions = request.status.conditions
         if not (is_true(conditions, PROVISIONED) or is_true(conditions, FAILED)):

@@ -29,6 +29,8 @@ def showing_progress(simulation: Simulation) -> Iterator[None]:
 
 
 class _Bar:
+    """A bar that appears only once a run has taken a while."""
+
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation
         self._due_at = time.monotonic() + _QUIET_SECONDS

@@ -43,7 +43,7 @@ def survey(
 
 
 def _take_in_as_given(simulation: Simulation) -> None:
-    """Nothing is admitted, but a Job that has no Workload yet gets one, so that it is listed."""
+    """Let the engine see the objects, and admit nothing. A Job with no Workload yet gets one."""
     engine = simulation.engine
     simulation.server.frozen_up_to = simulation.scenario.last_version
     simulation.catch_up()
@@ -131,7 +131,10 @@ def _headline(queue: QueueUse, waiting: int) -> str:
 
 
 def quota_table(queue: QueueUse, imported: Usage | None = None) -> Iterator[str]:
-    """With `imported`, a last column says how much of what is reserved an import brings."""
+    """Yield a queue's table of quota and use.
+
+    With `imported`, a last column says how much of what is reserved an import brings.
+    """
     rows = [["flavor", "resource", "quota", "reserved", "borrowed", "available", "imported"]]
     for use in queue.flavor_resources:
         flavor, resource = use.flavor_resource

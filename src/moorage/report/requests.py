@@ -9,11 +9,15 @@ from moorage.report.text import table
 
 
 class GroupExplanation(TypedDict):
+    """Why one node group cannot help a request."""
+
     name: str
     reason: str
 
 
 class RequestExplanation(TypedDict):
+    """One waiting ProvisioningRequest in `explain`'s JSON output."""
+
     provisioningRequest: str
     """As `namespace/name`."""
     message: str

@@ -29,7 +29,10 @@ _Told = tuple[str, str]
 
 
 class Story:
-    """Make it before the simulation runs. It rescans the cluster, so it suits only small ones."""
+    """Collects the sentences of a run. Make it before the simulation runs.
+
+    The cluster is rescanned often, so this suits only small ones.
+    """
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation

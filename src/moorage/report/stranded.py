@@ -30,7 +30,7 @@ _MOST_KINDS = 1000
 
 
 class Stranded(NamedTuple):
-    """In percent of a device."""
+    """The GPU capacity that is stranded, in percent of a device."""
 
     percent: Ints
     """Idle capacity by piece and node. The last piece is all of the node's untouched devices."""
@@ -77,7 +77,7 @@ def gpus(percent: int) -> str:
 
 
 def _waiting(engine: Engine) -> Iterator[Applicant]:
-    """For room: so not a gated pod, but the pods that a Workload with quota has yet to get."""
+    """Yield who waits for room: no gated pod, but those that a Workload with quota is to get."""
     movable = (each for each in engine.core.waiting() if each.awaits_moves_in is not None)
     return (each.who for one in movable for unit in one.units() for each in unit.pod_sets)
 
@@ -101,12 +101,12 @@ def _gpu_kinds(pods: Iterable[Applicant]) -> list[Applicant]:
 def _hurdles(engine: Engine, who: Applicant, idle: IdleGpus) -> Iterator[Mask]:
     ledger, gpu, asked = engine.core.ledger, who.shape.gpu, who.shape.requests
     assert gpu is not None
-    share, sheets = max(gpu.core, gpu.memory), engine.core.placer.profile(who.shape).cache
-    yield sheets.eligible(who, ANYWHERE) & (ledger.nodes.shares_gpus | (share == FULL))
+    share, cache = max(gpu.core, gpu.memory), engine.core.placer.profile(who.shape).cache
+    yield cache.eligible(who, ANYWHERE) & (ledger.nodes.shares_gpus | (share == FULL))
     yield np.vstack([idle.parts >= share, idle.whole >= gpu.devices])
     yield ledger.columns[CPU].free >= asked.get(CPU, 0)
     yield ledger.columns[MEMORY].free >= asked.get(MEMORY, 0)
     if who.shape.affinity_terms or who.shape.spreads:
         yield verdict(engine.core.placer, who, AS_STRANGER).fits
     else:
-        yield sheets.has_room(who, ANYWHERE, ALL)
+        yield cache.has_room(who, ANYWHERE, ALL)

@@ -24,8 +24,16 @@ _MOST_ROWS = 10
 _FIRST_RESOURCES = (CPU, MEMORY, GPU_PERCENT, PODS)
 _UNITS = ("Job", "Workload", "PodGroup", "Reservation", "ProvisioningRequest", "PodMigrationJob")
 _STATES = (
-    *("Failed", "Complete", "Finished", "Suspended", "CapacityRevoked", "BookingExpired"),
-    *("Provisioned", "Admitted", "QuotaReserved", "Evicted"),
+    "Failed",
+    "Complete",
+    "Finished",
+    "Suspended",
+    "CapacityRevoked",
+    "BookingExpired",
+    "Provisioned",
+    "Admitted",
+    "QuotaReserved",
+    "Evicted",
 )
 """Of the conditions that are true, the first here tells most."""
 _ROUTINE_EVENTS = ("Scheduled", "FailedScheduling")
@@ -66,7 +74,10 @@ def not_modelled(simulation: Simulation) -> list[str]:
 
 
 def _missing_storage(server: ApiServer) -> Iterator[str]:
-    """A dump often lacks the StorageClasses, and then pods wait that in the cluster would not."""
+    """Warn of volume claims whose StorageClass is missing.
+
+    A dump often lacks the StorageClasses, and then pods wait that in the cluster would not.
+    """
     unbound = (each.view for each in server[PersistentVolumeClaim] if not each.view.is_bound)
     for name in dict.fromkeys(claim.class_name for claim in unbound):
         if server[StorageClass].get(name) is None:

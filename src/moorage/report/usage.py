@@ -18,7 +18,7 @@ _GPU_FORMS = (WHOLE_GPU, GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE)
 
 
 class Usage:
-    """Make it before the simulation runs."""
+    """Sums up use over time. Make it before the simulation runs."""
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation

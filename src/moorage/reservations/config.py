@@ -14,6 +14,8 @@ Seconds = Annotated[int, Meta(ge=0, le=2**32)]
 
 
 class PreAllocationConfig(Strict, frozen=True):
+    """How a pre-allocating Reservation chooses the running pods to adopt."""
+
     enable_cluster_mode: bool = False
     cluster_label_key: str = ""
     cluster_priority_annotation_key: str = ""
@@ -27,6 +29,8 @@ class PreAllocationConfig(Strict, frozen=True):
 
 
 class ReservationArgs(Strict, frozen=True):
+    """The arguments of the plugin `Reservation`, as the configuration gives them."""
+
     enable_preemption: bool = False
     gc_duration_seconds: Seconds = 86400
     gc_interval_seconds: Seconds = 60
@@ -47,8 +51,10 @@ class ReservationArgs(Strict, frozen=True):
 
 
 class ReservationConfig:
+    """The `ReservationArgs` of each scheduler name."""
+
     def __init__(self, core: Core) -> None:
-        """Raises `InputError`."""
+        """Read the arguments of every profile. Raises `InputError`."""
         try:
             self._args = {
                 each.scheduler_name: each.args("Reservation", ReservationArgs)

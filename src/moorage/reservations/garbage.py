@@ -10,6 +10,8 @@ from moorage.reservations.status import READY
 
 
 class GarbageCollector:
+    """Keeps a timer for each Reservation that has ended, and deletes the object then."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
 

@@ -91,13 +91,16 @@ class ReservationHolds(Holder[ReservationState]):
         return self._claimants.get(state.ref.uid, {}).values()
 
     def use_on_record(self, state: ReservationState) -> Use | None:
-        """By the pods on its node that name it, finished or not; `None` if there are none."""
+        """Sum up the use by the pods on the Reservation's node that name it, finished or not.
+
+        `None` if there are none.
+        """
         members = []
         for pod in self.claimants(state):
             if pod.spec.node_name == state.node_name:
-                occupant = self._ledger.pods.get(pod.metadata.uid)
+                placed = self._ledger.pods.get(pod.metadata.uid)
                 members.append(
-                    (pod, (occupant.shape if occupant else self._core.shapes.of(pod)).requests)
+                    (pod, (placed.shape if placed else self._core.shapes.of(pod)).requests)
                 )
         return state.use_by(members) if members else None
 
@@ -109,7 +112,7 @@ class ReservationHolds(Holder[ReservationState]):
         return Applicant(pod, self._core.shapes.of(pod, override), is_stand_in=True)
 
     def seat(self, state: ReservationState, pod_set: PodSet, spot: Spot) -> Hold:
-        """Put its room on the ledger, where a transaction can undo it until `open` is called."""
+        """Put a Reservation's room on the ledger. A transaction can undo that until `open`."""
         hold = self._core.holds.seat(RESERVATION, _unit(state, pod_set))(pod_set, spot)
         _dress(state, hold)
         return hold
@@ -129,7 +132,7 @@ class ReservationHolds(Holder[ReservationState]):
         return is_news
 
     def as_recorded(self, state: ReservationState) -> Recorded[ReservationState]:
-        """Return its room on its node, which is a fact and needs no check."""
+        """Return a Reservation's room on its node, which is a fact and needs no check."""
         who, row = self.applicant(state), self._ledger.row(state.node_name)
         allocation = self._core.placer.allocate(who, row, View.BOTH, kept=None)
         pod_set = PodSet(who)
@@ -154,9 +157,9 @@ class ReservationHolds(Holder[ReservationState]):
             transaction.keep()
 
     def gather(self, state: ReservationState) -> None:
-        """Put inside it the pods on its node that name it, with any holds that they lie in."""
-        for occupant in self.strays(state, state.node_name):
-            self._ledger.put_inside([occupant, *occupant.around()][-1], state.hold)
+        """Put in a Reservation the pods on its node that name it, with the holds around them."""
+        for placed in self.strays(state, state.node_name):
+            self._ledger.put_inside([placed, *placed.around()][-1], state.hold)
 
     def strays(self, state: ReservationState, node_name: str) -> list[Occupant]:
         return [
@@ -168,12 +171,12 @@ class ReservationHolds(Holder[ReservationState]):
         ]
 
     def release(self, state: ReservationState) -> None:
-        """The idle part returns to the node, and the members run on as ordinary pods."""
+        """End a Reservation's hold. The idle part returns to the node, and the members run on."""
         if (held := state.held) is None:
             return
-        for occupant in state.placed_pods():
-            if not occupant.pod.spec.node_name:
-                self._core.binder.withdraw(occupant.pod.metadata.uid, "reservation is not active")
+        for placed in state.placed_pods():
+            if not placed.pod.spec.node_name:
+                self._core.binder.withdraw(placed.pod.metadata.uid, "reservation is not active")
         self._directory.remove(state)
         self.opened.discard(state)
         state.held = state.hold = None
@@ -228,7 +231,7 @@ def devices_of(occupants: list[Occupant]) -> tuple[int, ...]:
 
 
 def lacks_devices(hold: Hold) -> bool:
-    """Its node told of its GPUs only after the hold was made."""
+    """Whether the hold's node told of its GPUs only after the hold was made."""
     return bool(hold.shape.gpu and hold.row.devices and not hold.devices)
 
 

@@ -88,7 +88,10 @@ class Reservations:
             self._list(state)
 
     def _recall_use(self, state: ReservationState) -> None:
-        """Its member was bound just before a crash, and its room is not to be had again."""
+        """Count a Reservation as placed on its member's node, which its status never said.
+
+        Its member was bound just before a crash, and its room is not to be had again.
+        """
         if member := next(iter(self._holds.claimants(state)), None):
             state.size, state.node_name = size_of(state), member.spec.node_name
             self._on_placed(state)

@@ -101,7 +101,7 @@ class Pending:
             _wake(turn for state, turn in self._adopting.items() if could_adopt(state, pod))
 
     def resume(self, state: ReservationState) -> None:
-        """At the start, seat it where its members are, if its status never got to say so."""
+        """At the start, seat a Reservation where its members are, if its status never said so."""
         if _why_not_tried(state):
             return
         try:
@@ -132,7 +132,7 @@ def _wake(turns: Iterable[ReservationTurn]) -> None:
 
 
 def _why_not_tried(state: ReservationState) -> str:
-    """Why no node need be asked."""
+    """Say why no node need be asked for this Reservation; empty if it is to be tried."""
     spec, pod = state.spec, state.spec.stand_in
     if spec.invalid:
         return spec.invalid

@@ -49,13 +49,13 @@ def find_adoption(
 def _candidates(
     placer: Placer, state: ReservationState, who: Applicant
 ) -> Iterator[list[Occupant]]:
-    """Node by node, the largest first."""
+    """Yield the pods that could be adopted, node by node, the largest first."""
     selectors = (owner.selector for owner in state.spec.owners if owner.selector is not None)
     everywhere = (PodSelector(selector, frozenset(), Selector()) for selector in selectors)
     occupants = (
         occupant
-        for peers in everywhere
-        for occupant in placer.ledger.pod_counts.occupants_among(peers)
+        for pods in everywhere
+        for occupant in placer.ledger.pod_counts.occupants_among(pods)
     )
     by_row: dict[Row, list[Occupant]] = {}
     for occupant in dict.fromkeys(occupants):

@@ -31,7 +31,10 @@ class Seating:
         self._on_seated(state)
 
     def on_spoken_room(self, state: ReservationState) -> bool:
-        """Seat it on a move's destination, or around pods that it adopts. Return whether it was."""
+        """Seat a Reservation on a move's destination, or around pods that it adopts.
+
+        Return whether that was done.
+        """
         if not (state.spec.is_move or state.reservation.spec.pre_allocation):
             return False
         who = self._holds.applicant(state)
@@ -43,8 +46,10 @@ class Seating:
         return bool(found)
 
     def around_members(self, state: ReservationState) -> bool:
-        """Seat it around the pods that were bound in it, or adopted, before a crash kept its status
-        from being written. Return whether it was."""
+        """Seat a Reservation around its members, if a crash kept its status from being written.
+
+        The members are the pods that were bound in it, or adopted. Return whether that was done.
+        """
         pods = [pod for pod in self._holds.claimants(state) if not pod.is_finished]
         if not pods or not (members := self._holds.strays(state, pods[0].spec.node_name)):
             return False

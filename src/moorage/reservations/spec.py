@@ -32,17 +32,24 @@ _RESTRICTED = "Restricted"
 
 
 class Expiry(NamedTuple):
+    """When a Reservation expires, and what its status will say then."""
+
     at: float
     message: str
 
 
 class _RestrictedOptions(Fields, frozen=True):
+    """The annotation that lists the resources to which `Restricted` applies."""
+
     resources: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
 class Spec:
-    """A fault spoils only its own part, so a bad edit never frees room that is booked."""
+    """One Reservation's spec and annotations, parsed.
+
+    A fault spoils only its own part, so a bad edit never frees room that is booked.
+    """
 
     stand_in: Pod
     is_move: bool
@@ -98,14 +105,14 @@ def read_spec(reservation: Reservation, cluster: Cluster) -> Spec:
 
 
 def given_annotations(meta: ObjectMeta) -> Mapping[str, str]:
-    """Less those in which moorage records the room that it waits for, as they are no edits."""
+    """Return the annotations, less those that record a nomination, as these are no edits."""
     return {
         key: text for key, text in meta.annotations.items() if key not in (api.NOMINATED, SHARE)
     }
 
 
 def read_annotation(type_: type[T], annotations: Mapping[str, str], key: str) -> T | None:
-    """Raises `BadValue`."""
+    """Decode an annotation's JSON; `None` if there is none. Raises `BadValue`."""
     if not (text := annotations.get(key)):
         return None
     try:
@@ -128,7 +135,7 @@ def _omissions(reservation: Reservation) -> list[str]:
 
 
 def _scheduler_in(template: Any) -> str:
-    """Of a template that cannot be read: somebody must still say so."""
+    """Find the scheduler name in a template that cannot be read, so that somebody says so."""
     spec = template.get("spec") if isinstance(template, dict) else None
     name = spec.get("schedulerName") if isinstance(spec, dict) else None
     return name if isinstance(name, str) else DEFAULT_SCHEDULER

@@ -98,7 +98,7 @@ class ReservationState:
 
     @property
     def is_taken(self) -> bool:
-        """A single-use one is, from when its first member is chosen.
+        """Whether a single-use Reservation's first member has been chosen.
 
         A place or a nomination inside it bars others too, but a trial may lift that.
         """
@@ -116,13 +116,13 @@ class ReservationState:
         self.timer = timer
 
     def placed_pods(self) -> Iterator[PlacedPod]:
-        """Its members, whether or not they are bound yet."""
+        """Yield the members, whether or not they are bound yet."""
         within = self.hold.within() if self.hold is not None else ()
-        return (occupant for occupant in within if isinstance(occupant, PlacedPod))
+        return (placed for placed in within if isinstance(placed, PlacedPod))
 
     def use(self) -> Use:
-        bound = [occupant for occupant in self.placed_pods() if occupant.pod.spec.node_name]
-        return self.use_by([(occupant.pod, occupant.shape.requests) for occupant in bound])
+        bound = [placed for placed in self.placed_pods() if placed.pod.spec.node_name]
+        return self.use_by([(placed.pod, placed.shape.requests) for placed in bound])
 
     def use_by(self, members: list[tuple[Pod, Mapping[str, int]]]) -> Use:
         if not members:

@@ -1,4 +1,4 @@
-"""Writes what a state is into its Reservation and its members."""
+"""Writes each Reservation's state into its status, and into its members."""
 
 from functools import partial
 
@@ -25,6 +25,8 @@ _PLACED = Condition(SCHEDULED, "True", "Scheduled")
 
 
 class ReservationStatusWriter:
+    """Publishes Reservations' statuses and Events, and their members' annotations."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._clock = cluster.clock
         self._outbox = cluster.outbox
@@ -48,11 +50,11 @@ class ReservationStatusWriter:
         self._outbox.warn(state.ref, reason, message, action="Scheduling", source=source)
 
     def mark_members(self, state: ReservationState) -> None:
-        """A binding brings the annotation with it, but an adopted pod has yet to get it."""
+        """Annotate the adopted members. Any other got the annotation with its binding."""
         unmarked = [
-            occupant.pod
-            for occupant in state.placed_pods()
-            if occupant.pod.spec.node_name and not _is_marked(state, occupant.pod)
+            placed.pod
+            for placed in state.placed_pods()
+            if placed.pod.spec.node_name and not _is_marked(state, placed.pod)
         ]
         for pod in unmarked:
             self._publisher.publish(pod, partial(_mark, state), subresource="", topic="member")
@@ -74,7 +76,7 @@ class ReservationStatusWriter:
             conditions.append(Condition(READY, "False", ending.reason, ending.message))
         elif state.hold is not None:
             phase, use, unusable = "Available", state.use(), state.spec.unusable
-            # After a crash, a state whose adopted pods do not name it would count them twice.
+            # After a crash, a Reservation whose adopted pods do not name it would count them twice.
             if not all(_is_marked(state, pod) for pod in use.members):
                 return None
             message = f"no pod can use it: {unusable}" if unusable else ""

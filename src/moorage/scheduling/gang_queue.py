@@ -39,7 +39,7 @@ class GangQueue:
         self._stale.add(gang)
 
     def retry(self, gang: PendingGang) -> None:
-        """Something that it cannot see for itself may let it fit."""
+        """Give the gang another turn, after a change that it cannot see for itself."""
         for each in self.tied_to(gang)[0]:
             each.queued_with = None
         self.touch(gang)
@@ -54,7 +54,10 @@ class GangQueue:
                     self._review(tied, missing)
 
     def tied_to(self, gang: PendingGang) -> tuple[list[PendingGang], list[GangKey]]:
-        """All that are tied to it, from either side and through others; and those not there."""
+        """Return the gangs that are tied to this one, and the keys of those that do not exist.
+
+        Ties count from either side, and through other gangs.
+        """
         key = gang.gang.key
         if key not in self._ties and key not in self._tied_by:
             return [gang], []
@@ -82,11 +85,11 @@ class GangQueue:
         return None
 
     def is_short(self, gang: PendingGang) -> bool:
-        """Whether its members may not go singly."""
+        """Whether the gang's members may not go singly."""
         return bool(gang.gang.rules.fault or self._is_timed_out(gang) or gang.quorum().needed)
 
     def report(self, gang: PendingGang) -> None:
-        """Write its status, unless its pods show that another scheduler looks after it."""
+        """Write the gang's status, unless its pods show that another scheduler looks after it."""
         group, pods = gang.gang.group, gang.gang.pods.values()
         if group is not None and (
             not pods or any(self._core.serves(pod.spec.scheduler_name) for pod in pods)

@@ -34,7 +34,7 @@ def patch(pending: PendingGang, clock: Clock, group: api.PodGroup) -> Json | Non
 
 
 def has_started(gang: Gang) -> bool:
-    """As Gödel has it: the minimum is bound, or any pod has run."""
+    """Whether a gang has started, as Gödel has it: its minimum is bound, or any pod has run."""
     has_run = any(gang.phases[phase] for phase in ("Running", "Succeeded", "Failed"))
     return has_run or len(gang.counted) >= max(1, gang.rules.minimum)
 

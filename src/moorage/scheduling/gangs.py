@@ -76,19 +76,19 @@ class PendingGang(PendingUnit):
 
     @property
     def is_preparing(self) -> bool:
-        """Whether its proposal may still be undone as a whole."""
+        """Whether the gang's proposal may still be undone as a whole."""
         first = next(iter(self._unreported), "")
         return self.core.binder.is_preparing(first)
 
     def counted(self) -> list[Pod]:
-        """With those that are being bound, and without victims that are not yet deleted."""
+        """The members that count: with those being bound, and without victims not yet deleted."""
         occupants = self.core.ledger.pods
         return [
             pod
             for uid, pod in self.gang.pods.items()
             if (
-                occupant.charged.seen_soon
-                if (occupant := occupants.get(uid))
+                placed.charged.seen_soon
+                if (placed := occupants.get(uid))
                 else uid in self.gang.counted
             )
         ]

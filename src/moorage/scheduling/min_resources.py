@@ -26,7 +26,10 @@ class Deficit(NamedTuple):
 
 
 def deficit(core: Core, gang: Gang, unit: Unit, rights: Rights) -> Deficit | None:
-    """Whether what is free, what it could evict and what it has fall short."""
+    """Return what the cluster lacks of a gang's `minResources`, if anything.
+
+    Free room counts, and so do the gang's own room and what it could evict.
+    """
     if not (wanted := gang.rules.min_resources):
         return None
     cycle, room_in_all = core.cycle, partial(in_cluster, core.ledger, core.preemption.planner)
@@ -52,8 +55,8 @@ def deficit(core: Core, gang: Gang, unit: Unit, rights: Rights) -> Deficit | Non
 
 
 def _own_occupants(core: Core, gang: Gang, unit: Unit) -> set[Occupant]:
-    """Its running members, and the holds that the others may take."""
+    """The gang's running members, and the holds that its other members may take."""
     own: set[Occupant] = {occupant for uid in gang.pods if (occupant := core.ledger.pods.get(uid))}
     for who in {each.who.shape.row_key: each.who for each in unit.pod_sets}.values():
-        own.update(hold for terms in core.access.to(who, ANYWHERE) for hold in terms.holds)
+        own.update(hold for access in core.access.to(who, ANYWHERE) for hold in access.holds)
     return own

@@ -32,7 +32,10 @@ class PodNominations(Holder[PendingUnit]):
         self._core.preemption.evictor.resume()
 
     def recorded(self) -> Iterator[Recorded[PendingUnit]]:
-        """A set whose victims were not deleted yet finds no room, and its unit plans again."""
+        """Yield the nominations that the pods record.
+
+        A set whose victims were not deleted yet finds no room, and its unit plans again.
+        """
         nodes = self._core.ledger.nodes
         for nominee in sorted(self._nominees(), key=lambda each: each.rank):
             if (unit := nominee.next_unit()) is None:

@@ -43,8 +43,8 @@ class Outlooks:
         gang = own if pending and not pending.goes_singly else None
         tied = self._gang_queue.tied_to(gang)[0] if gang else []
         with ledger.transaction():
-            if (occupant := ledger.pods.get(pod.metadata.uid)) is not None:
-                ledger.remove(occupant)
+            if (placed := ledger.pods.get(pod.metadata.uid)) is not None:
+                ledger.remove(placed)
             for owner in tied or filter(None, [pending]):
                 self._core.holds.take_off(owner.nomination or ())
             judgement = judge(self._core.placer, self._core.applicant(pod))
@@ -97,5 +97,5 @@ class Outlooks:
         if isinstance(plan, Shortfall):
             return PreemptionOutlook({}, [], owner.describe_failed_plan(unit, plan))
         nodes = {str(each.who.pod.ref): spot.row.name for each, spot in plan.seats}
-        victims = [str(occupant.pod.ref) for occupant in plan.victims]
+        victims = [str(placed.pod.ref) for placed in plan.victims]
         return PreemptionOutlook(nodes, victims, str(plan))

@@ -78,7 +78,7 @@ class PendingUnit:
 
     @property
     def is_barred(self) -> bool:
-        """Whether its binds are refused so steadily that it gets no room from others."""
+        """Whether the unit's binds are refused so steadily that it gets no room from others."""
         return self.refusals is not None and self.refusals.bars_preemption
 
     def note_refusal(self, placed: PlacedPod, status: Status) -> None:
@@ -89,7 +89,7 @@ class PendingUnit:
         raise NotImplementedError
 
     def next_unit(self) -> Unit | None:
-        """Return what its next turn would ask for, if anything."""
+        """Return what the next turn would ask for, if anything."""
         raise NotImplementedError
 
     def units(self) -> Sequence[Unit]:
@@ -103,7 +103,7 @@ class PendingUnit:
         raise NotImplementedError
 
     def tell(self, message: str, reason: str = UNSCHEDULABLE) -> None:
-        """Say why its pods are pending."""
+        """Say why the unit's pods are pending."""
         raise NotImplementedError
 
     def describe(self, shortfall: Shortfall) -> str:

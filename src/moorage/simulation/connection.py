@@ -73,7 +73,7 @@ class Connection:
         """By plugin and extension point."""
 
     def carry_out(self, write: Write) -> Outcome | None:
-        """An Event has no outcome."""
+        """Apply one write, and return its outcome. An Event has none."""
         if isinstance(write, Event):
             self._server.record(write)
             return None

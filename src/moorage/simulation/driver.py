@@ -17,7 +17,10 @@ _SPARE_ROUNDS = 5000
 
 
 class Simulation:
-    """Raises `InputError`, when made or while it runs. Configuration may be among `documents`."""
+    """One run of the engine against an in-memory cluster.
+
+    Configuration may be among `documents`. Raises `InputError`, when made or while it runs.
+    """
 
     def __init__(
         self, documents: Iterable[Document], options: Options, *, is_timeless: bool = False
@@ -58,7 +61,7 @@ class Simulation:
         return [*self.scenario.notes, *self.server.notes, *skipped]
 
     def start_engine(self) -> None:
-        """A new engine, which knows only what it lists."""
+        """Start a new engine, which knows only what it lists."""
         self.engine = Engine(self.settings, self.now)
         self.watch = Watch(self.server, self.engine.types)
 
@@ -92,7 +95,7 @@ class Simulation:
             listener()
 
     def _play_round(self) -> bool:
-        """Whether there is more to do at this moment."""
+        """Play one round, and return whether there is more to do at this moment."""
         self.catch_up()
         engine, carry_out = self.engine, self.connection.carry_out
         writes = engine.step()

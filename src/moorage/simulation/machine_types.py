@@ -37,6 +37,8 @@ _DEFAULT_BOOT_SECONDS = 120
 
 
 class MachineType(NamedTuple):
+    """The nodes that one group makes: what they are like, their boot time and their stock."""
+
     outline: Outline
     boot_seconds: float
     stock: float
@@ -44,7 +46,7 @@ class MachineType(NamedTuple):
 
     @classmethod
     def of(cls, group: Scalable, infrastructure: Infrastructure | None) -> Self:
-        """Raises `BadValue`."""
+        """Read a group's machine type from its objects. Raises `BadValue`."""
         annotations = group.metadata.annotations
         boot = annotated(annotations, BOOT_TIME, parse_duration)
         stock = annotated(annotations, STOCK, whole_number)
@@ -80,7 +82,7 @@ class MachineType(NamedTuple):
 
 
 def machine_manifest(group: Scalable, name: str) -> Json:
-    """It belongs straight to its group: nothing here plays MachineSets."""
+    """Make a Machine that belongs straight to its group: nothing here plays MachineSets."""
     meta, version = group.metadata, group.api_version or group.KIND.api_version()
     label = POOL_NAME if isinstance(group, MachinePool) else DEPLOYMENT_NAME
     owner = {"apiVersion": version, "kind": group.KIND.name, "name": meta.name, "uid": meta.uid}

@@ -10,6 +10,8 @@ LATEST_START = parse_time("9000-01-01T00:00:00Z")
 
 
 class Options(NamedTuple):
+    """What the command line or a caller may set for a run."""
+
     start: float | None = None
     """By default, the newest time in the input."""
     until_seconds: float | None = None
@@ -20,7 +22,7 @@ class Options(NamedTuple):
 def options_from(
     start: datetime | str | None, until: timedelta | str | None, scoring: str, lead: str = ""
 ) -> Options:
-    """Raises `InputError`, with `lead` before the name of the option."""
+    """Parse the options. Raises `InputError`, with `lead` before the name of the option."""
     try:
         if scoring not in ("spread", "pack"):
             raise BadValue(f"{shown(scoring)} is not known; choose spread or pack", "scoring")

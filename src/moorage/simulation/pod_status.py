@@ -34,7 +34,7 @@ def scheduled(status: Json, now: float) -> Json:
 
 
 def running(status: Json, now: float) -> Json:
-    """What `status` says of the start and of conditions stands."""
+    """Return the status of a running pod. What `status` says of start and conditions stands."""
     given = status.get("conditions", [])
     known = {each.get("type") for each in given}
     added = [condition(type_, "True", now) for type_ in _OF_A_RUNNING_POD if type_ not in known]

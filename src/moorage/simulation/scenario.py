@@ -34,6 +34,8 @@ _STATUS_TIMES = ("startTime", "completionTime", "updateTime")
 
 
 class Entry(NamedTuple):
+    """One object of the input, with when it arrives and when it is deleted."""
+
     document: Document
     kind: Kind
     rank: int
@@ -42,7 +44,10 @@ class Entry(NamedTuple):
 
 
 class Scenario:
-    """Raises `InputError`. An object that is there at the start is checked as it is stored."""
+    """The whole input of a simulation, read and checked.
+
+    Raises `InputError`. An object that is there at the start is checked as it is stored.
+    """
 
     def __init__(self, documents: Iterable[Document]) -> None:
         self.config: list[Document] = []
@@ -60,7 +65,7 @@ class Scenario:
         self._check_size()
 
     def newest_time(self) -> float:
-        """Of all that has happened already. A deadline or an expiry does not count."""
+        """The time of the input's latest event. A deadline or an expiry does not count."""
         texts = {
             each
             for entry in self.entries

@@ -23,20 +23,28 @@ Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
 
 class RollingUpdate(Fields, frozen=True):
+    """How many pods a rolling update may add, and take away, at a time."""
+
     max_surge: Count | str = "25%"
     max_unavailable: Count | str = "25%"
 
 
 class Strategy(Fields, frozen=True):
+    """How a controller replaces its pods."""
+
     type: str = "RollingUpdate"
     rolling_update: RollingUpdate = RollingUpdate()
 
 
 class Ordinals(Fields, frozen=True):
+    """The number at which a StatefulSet's pods begin."""
+
     start: Count = 0
 
 
 class ClaimTemplate(Fields, frozen=True):
+    """One of a StatefulSet's `volumeClaimTemplates`."""
+
     metadata: ObjectMeta = ObjectMeta()
     spec: ClaimSpec = ClaimSpec()
 
@@ -74,6 +82,8 @@ class ControllerSpec(Fields, frozen=True):
 
 
 class ControllerStatus(Fields, frozen=True):
+    """What a controller's status says has happened already."""
+
     succeeded: Count = 0
     failed: Count = 0
     completed_indexes: Annotated[str, Meta(pattern=r"^(\d{1,6}(-\d{1,6})?(,|$))*$")] = ""
@@ -82,6 +92,8 @@ class ControllerStatus(Fields, frozen=True):
 
 
 class Controller(Fields, frozen=True):
+    """A Deployment, ReplicaSet, StatefulSet, DaemonSet or Job, as the actors read it."""
+
     metadata: ObjectMeta = ObjectMeta()
     spec: ControllerSpec = ControllerSpec()
     status: ControllerStatus = ControllerStatus()

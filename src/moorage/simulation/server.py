@@ -87,7 +87,7 @@ class ApiServer:
         return shelf
 
     def find(self, ref: Ref) -> Stored[Any] | None:
-        """That very object, not a later one of its name."""
+        """Return the object with the reference's UID, and never a later one of the same name."""
         found = self.shelf(ref.kind).by_name.get((ref.namespace, ref.name))
         return found if found is not None and ref.uid in ("", found.view.metadata.uid) else None
 
@@ -104,7 +104,7 @@ class ApiServer:
         self.events.append((event, self.clock.now, self.version))
 
     def create(self, body: Json, rank: int = 0) -> Stored[Any]:
-        """Raises `Exists`, or `BadValue` if the object is invalid."""
+        """Store a new object. Raises `Exists`, or `BadValue` if the object is invalid."""
         kind = kind_named(body["apiVersion"], body["kind"])
         meta = self.located(kind, body.get("metadata", {}))
         namespace = meta.get("namespace", "")
@@ -177,7 +177,7 @@ class ApiServer:
         return new
 
     def delete(self, old: Stored[Any], grace_seconds: int | None = None) -> None:
-        """A pod on a node gets its grace period, and any object waits for its finalizers."""
+        """Delete an object, once its finalizers and a placed pod's grace period allow."""
         view, meta = old.view, old.view.metadata
         if not (isinstance(view, Pod) and view.spec.node_name and not view.is_finished):
             grace_seconds = 0
@@ -203,7 +203,7 @@ class ApiServer:
                 listener(pod)
 
     def remove(self, old: Stored[Any]) -> None:
-        """Gone at once, whatever its finalizers."""
+        """Drop an object at once, whatever its finalizers."""
         self.version += 1
         shelf, meta = self._shelves[old.kind], old.view.metadata
         del shelf.by_name[meta.namespace, meta.name]

@@ -18,6 +18,8 @@ _EDITABLE = ("labels", "annotations")
 
 
 class Timeline:
+    """Creates, updates and deletes the input's objects on the server, each at its time."""
+
     def __init__(self, server: ApiServer, entries: list[Entry]) -> None:
         self._server = server
         self._start = server.clock.now
@@ -83,7 +85,10 @@ class Timeline:
         return new
 
     def _keep_placement(self, old: Stored[Pod], new: Json) -> None:
-        """No update takes a pod off its node or its devices."""
+        """Carry a pod's placement over to its new version.
+
+        No update takes a pod off its node or its devices.
+        """
         if old.view.spec.node_name and isinstance(new.get("spec", {}), dict):
             new["spec"] = {**new.get("spec", {}), "nodeName": old.view.spec.node_name}
         annotations = old.view.metadata.annotations

@@ -17,7 +17,7 @@ _BESIDE_RESOURCES = frozenset(("requests", "limits", "resource"))
 
 
 def typos_in(kind: Kind, body: Json) -> Iterator[str]:
-    """Each with its remedy. The body may be of any shape below its metadata."""
+    """Describe each likely mistake, with its remedy. Only the metadata need be well formed."""
     if annotations := body["metadata"].get("annotations"):
         yield from _misspelt(annotations)
     # An API server keeps no stray fields.

@@ -24,7 +24,7 @@ _SYSTEM_PRIORITY = 2_000_000_000
 
 
 class Fact(IntEnum):
-    """Known of each pod. Its requests follow these."""
+    """The figures that are kept for each pod, by position. The pod's requests follow these."""
 
     PRIORITY = 0
     STARTED_AT = 1
@@ -36,7 +36,10 @@ class Fact(IntEnum):
 
 
 class Candidates:
-    """Rows are brought up to date only when somebody asks, so binding pays next to nothing."""
+    """The pods that could be victims, listed for each row with their facts and requests.
+
+    Rows are brought up to date only when somebody asks, so binding pays next to nothing.
+    """
 
     def __init__(
         self, cluster: Cluster, ledger: Ledger, eligibility: Eligibility, departures: Departures
@@ -88,7 +91,7 @@ class Candidates:
             self.refresh()
 
     def refresh(self) -> None:
-        """Call it before reading, and before any trial change to the ledger."""
+        """Bring the changed rows up to date. Call it before reading, and before any trial."""
         if self._is_all_stale:
             self._budgets.clear()
             self._stale.update(dict.fromkeys(self._ledger.nodes))
@@ -114,7 +117,10 @@ class Candidates:
         return np.zeros(self.cells.shape[1:]) if fact is None else self.cells[fact]
 
     def evictable(self, preemptor: Preemptor) -> Mask:
-        """By place and row. It may allow a pod that a closer look would not."""
+        """Mark the pods that the preemptor may evict, by place in their row's list and by row.
+
+        The mask may allow a pod that a closer look would not.
+        """
         cells, now = self.cells, self._cluster.clock.now
         listed = np.arange(cells.shape[1])[:, None] < self._counts
         mask: Mask = listed & (cells[Fact.PRIORITY] < preemptor.priority)
@@ -131,13 +137,13 @@ class Candidates:
 
     def without(self, evictable: Mask, victims: list[PlacedPod]) -> Mask:
         left = evictable.copy()
-        for occupant in victims:
-            if occupant in (listed := self._listed.get(occupant.row.index, [])):
-                left[listed.index(occupant), occupant.row.index] = False
+        for placed in victims:
+            if placed in (listed := self._listed.get(placed.row.index, [])):
+                left[listed.index(placed), placed.row.index] = False
         return left
 
     def exhausted_budgets(self) -> Mask:
-        """By number."""
+        """Mark the budgets that allow no more evictions, by their numbers."""
         budgets, table = self._cluster.budgets, self._cluster.store[PodDisruptionBudget]
         found = map(table.find, self._budgets)
         return np.array([False, *(bool(each and budgets.allowance(each) < 1) for each in found)])
@@ -174,8 +180,12 @@ class Candidates:
         return ranks
 
     def _list(self, row: Row) -> None:
-        staying = [c for c in row.occupants if isinstance(c, PlacedPod) and self._may_stay(c)]
-        ranked = sorted((self._eligibility.importance(c), n, c) for n, c in enumerate(staying))
+        staying = [
+            each for each in row.occupants if isinstance(each, PlacedPod) and self._may_stay(each)
+        ]
+        ranked = sorted(
+            (self._eligibility.importance(each), n, each) for n, each in enumerate(staying)
+        )
         for occupant in staying:
             for name in occupant.shape.requests:
                 if name not in self._resources:
@@ -195,10 +205,10 @@ class Candidates:
         self._stale[placed.row] = None
         self._announce()
 
-    def _facts(self, occupant: PlacedPod, priority: int, started: float) -> list[float]:
-        pod, budgets, asked = occupant.pod, self._cluster.budgets, occupant.shape.requests
+    def _facts(self, placed: PlacedPod, priority: int, started: float) -> list[float]:
+        pod, budgets, asked = placed.pod, self._cluster.budgets, placed.shape.requests
         until = self._eligibility.protected_until(pod)
-        if occupant.inside and any(hold.policy.is_shared for hold in occupant.around()):
+        if placed.inside and any(hold.policy.is_shared for hold in placed.around()):
             until = math.inf
         gang, budget = self._cluster.gangs.of(pod), 0
         if budgets and (covering := budgets.covering(pod)):
@@ -236,8 +246,8 @@ class Candidates:
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if self._is_all_stale or old is None or new is None:
             return
-        if (occupant := self._ledger.pods.get(new.metadata.uid)) is not None:
-            self._stale[occupant.row] = None
+        if (placed := self._ledger.pods.get(new.metadata.uid)) is not None:
+            self._stale[placed.row] = None
             until = self._eligibility.protected_until
             if old.spec.node_name and until(new) < until(old):
                 self._announce()
@@ -267,8 +277,8 @@ class Candidates:
         live = len(gang.counted) - gang.phases["Succeeded"]
         self.gang_weights[number] = live if is_whole else 1
         if priority != listed_priority:
-            occupants = [occupant for uid in gang.pods if (occupant := self._ledger.pods.get(uid))]
-            self._stale.update({occupant.row: None for occupant in occupants})
+            occupants = [placed for uid in gang.pods if (placed := self._ledger.pods.get(uid))]
+            self._stale.update({placed.row: None for placed in occupants})
             if occupants:
                 self._announce()
         if priority is not None:

@@ -19,14 +19,18 @@ _SECONDS = re.compile(r"\d{1,10}", re.ASCII)
 
 
 class Preemptor(NamedTuple):
+    """Who wants to evict, as far as that limits the choice of victims."""
+
     priority: int
-    may_evict: Callable[[PlacedPod], bool] = lambda occupant: True
+    may_evict: Callable[[PlacedPod], bool] = lambda placed: True
     """Beside the usual rules."""
     gangs: Collection[Gang] = ()
     """Its own, whose members it never evicts."""
 
 
 class Eligibility:
+    """Decides whether a preemptor may evict a pod, and ranks pods by importance."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._gangs = cluster.gangs
         self._clock = cluster.clock
@@ -37,9 +41,9 @@ class Eligibility:
         overridden = gang.rules.priority if gang is not None else None
         return (pod.spec.priority or 0) if overridden is None else overridden
 
-    def importance(self, occupant: PlacedPod) -> tuple[int, float, str, str]:
-        """Sorts the most important first."""
-        pod = occupant.pod
+    def importance(self, placed: PlacedPod) -> tuple[int, float, str, str]:
+        """Return a key that sorts the most important pod first."""
+        pod = placed.pod
         return -self.priority(pod), started_at(pod), pod.metadata.namespace, pod.metadata.name
 
     def protected_until(self, pod: Pod) -> float:
@@ -54,17 +58,17 @@ class Eligibility:
             return started_at(pod) + int(window) if int(window) else -math.inf
         return -math.inf
 
-    def allows(self, preemptor: Preemptor, occupant: PlacedPod) -> bool:
-        pod = occupant.pod
+    def allows(self, preemptor: Preemptor, placed: PlacedPod) -> bool:
+        pod = placed.pod
         return (
             self.priority(pod) < preemptor.priority
             and not pod.is_leaving
             and self.protected_until(pod) <= self._clock.now
             and self._gangs.of(pod) not in preemptor.gangs
-            and preemptor.may_evict(occupant)
+            and preemptor.may_evict(placed)
         )
 
 
 def started_at(pod: Pod) -> float:
-    """A pod that has not started is younger than all that have."""
+    """When the pod started. One that has not started is younger than all that have."""
     return seconds_of(pod.status.start_time) if pod.status.start_time else math.inf

@@ -14,6 +14,8 @@ PRIORITY_OFFSET = 2**31
 
 
 class Estimates(NamedTuple):
+    """The likely cost of preemption on each of several nodes."""
+
     rows: Ints
     """Those where evictions could free enough."""
     costs: list[Floats]

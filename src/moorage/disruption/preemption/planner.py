@@ -1,4 +1,13 @@
-"""Plans a whole unit's preemption, or says why there is none."""
+"""Plans a whole unit's preemption, or says why there is none.
+
+A plan is an ordinary placement in the *soon* view, inside a trial:
+
+1. Pods that are leaving anyway, and will be gone in time, count as gone.
+2. `place_unit` seats a trial hold for each member. Each attempt finds its spots through a new
+   `Search`, which evicts on paper where no room is free.
+3. Victims that later members' victims have made needless are spared, most important first.
+4. The trial is undone, and only the seats and the victims are returned.
+"""
 
 import math
 from collections import Counter
@@ -31,7 +40,10 @@ _NO_VICTIMS = Reason("No preemption victims found for incoming pod", Subject.ROO
 
 
 class PreemptionPlan(NamedTuple):
-    """Good until the ledger changes. The seats fit `View.SOON` once the victims are leaving."""
+    """Where a unit's pods would go, and whom that would evict.
+
+    Good until the ledger changes. The seats fit `View.SOON` once the victims are leaving.
+    """
 
     unit: Unit
     seats: list[tuple[PodSet, Spot]]
@@ -51,6 +63,8 @@ class PreemptionPlan(NamedTuple):
 
 
 class Planner:
+    """Chooses the victims for a unit, and changes nothing."""
+
     def __init__(self, cluster: Cluster, placer: Placer, departures: Departures) -> None:
         self._departures = departures
         self._cluster = cluster
@@ -132,27 +146,29 @@ class Planner:
         return taken + self._ledger.columns[resource].free_soon
 
     def _spare_the_needless(self, search: Search, holds: list[Hold], scope: Scope) -> None:
-        """A later member's victims may have freed enough for an earlier member too."""
+        """Put back the victims that the unit can do without.
+
+        A later member's victims may have freed enough for an earlier member too.
+        """
         if len(holds) < 2 or any(hold.shape.affinity_terms or hold.shape.spreads for hold in holds):
             return
         crowded = Counter(hold.row for hold in holds)
-        for occupant in sorted(search.victims, key=self.eligibility.importance):
+        for victim in sorted(search.victims, key=self.eligibility.importance):
             is_bound_to_go = (
-                occupant.shape.affinity_terms
-                or self._cluster.gangs.of(occupant.pod) in search.broken
+                victim.shape.affinity_terms or self._cluster.gangs.of(victim.pod) in search.broken
             )
-            if is_bound_to_go or (crowded[occupant.row] < 2 and not search.broken):
+            if is_bound_to_go or (crowded[victim.row] < 2 and not search.broken):
                 continue
             with self._ledger.transaction() as transaction:
-                set_staying(self._ledger, occupant, stays=True)
-                if all(still_fits(self._placer, h, scope) for h in holds if h.row is occupant.row):
+                set_staying(self._ledger, victim, stays=True)
+                if all(still_fits(self._placer, h, scope) for h in holds if h.row is victim.row):
                     transaction.keep()
-                    del search.victims[occupant]
+                    del search.victims[victim]
 
     def _overspent(self, victims: Iterable[PlacedPod]) -> set[str]:
         budgets, left = self._cluster.budgets, dict[str, int]()
-        for occupant in victims:
-            for budget in budgets.charged_by(occupant.pod):
+        for victim in victims:
+            for budget in budgets.charged_by(victim.pod):
                 uid = budget.metadata.uid
                 left[uid] = left.get(uid, budgets.allowance(budget)) - 1
         return {uid for uid, count in left.items() if count < 0}

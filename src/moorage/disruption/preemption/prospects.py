@@ -15,7 +15,10 @@ from moorage.placement.rules.room import clashing
 
 
 class Prospects:
-    """Serves one attempt, during which the pods that may be evicted only become fewer."""
+    """Narrows a search to the nodes where evicting might help.
+
+    One instance serves one attempt, during which the evictable pods only become fewer.
+    """
 
     def __init__(self, placer: Placer, allows: Callable[[PlacedPod], bool]) -> None:
         self._placer = placer
@@ -24,7 +27,7 @@ class Prospects:
         self._known: dict[Hashable, Mask] = {}
 
     def of(self, who: Applicant, scope: Scope) -> tuple[Mask, bool]:
-        """Those nodes, and whether resources are all that could be in the way on them."""
+        """Return the hopeful nodes, and whether only resources could be in the way on them."""
         shape, profile = who.shape, self._placer.profile(who.shape)
         mask = profile.cache.eligible(who, scope).copy()
         if scope.among is not None:
@@ -36,11 +39,11 @@ class Prospects:
                 if not reason.is_curable:
                     mask &= ~refused
                 elif reason.subject is Subject.PEERS:
-                    mask &= ~refused | self._any(self._with_peers(who))
+                    mask &= ~refused | self._any(self._with_selected(who))
         if shape.ports:
-            marks = (mark for port in shape.ports for mark in port.clashes)
+            keys = (key for port in shape.ports for key in port.clashes)
             taken = clashing(self._ledger, shape.ports, scope.view, ALL)
-            mask &= ~taken | self._any(map(self._with_mark, marks))
+            mask &= ~taken | self._any(map(self._with_key, keys))
         return mask, is_plain and profile.plugin_filters is None
 
     def _any(self, masks: Iterable[Mask]) -> Mask:
@@ -49,27 +52,27 @@ class Prospects:
             found |= mask
         return found
 
-    def _with_peers(self, who: Applicant) -> Iterator[Mask]:
+    def _with_selected(self, who: Applicant) -> Iterator[Mask]:
         shape = who.shape
         for term, _ in self._ledger.pod_counts.terms_on(shape.identity):
             if term.kind == "forbid":
-                yield self._with_mark(term)
+                yield self._with_key(term)
         spreads = self._placer.profile(shape).spreading.of(shape)
         yield from (self._among(each.peers) for each in spreads if each.is_hard)
         yield from (
             self._among(each.peers) for each in shape.affinity_terms if each.kind == "forbid"
         )
 
-    def _among(self, peers: PodSelector) -> Mask:
+    def _among(self, selector: PodSelector) -> Mask:
         pod_counts = self._ledger.pod_counts
-        tally = pod_counts.selected((peers,))
+        tally = pod_counts.selected((selector,))
         return self._rows(
-            peers, tally, lambda occupant: pod_counts.includes(peers, occupant.shape.identity)
+            selector, tally, lambda placed: pod_counts.includes(selector, placed.shape.identity)
         )
 
-    def _with_mark(self, mark: ConflictKey) -> Mask:
-        tally = self._ledger.pod_counts.marked(mark)
-        return self._rows(mark, tally, lambda occupant: mark in occupant.shape.conflict_keys)
+    def _with_key(self, key: ConflictKey) -> Mask:
+        tally = self._ledger.pod_counts.carrying(key)
+        return self._rows(key, tally, lambda placed: key in placed.shape.conflict_keys)
 
     def _rows(
         self, key: Hashable, tally: NodeCounts | None, is_it: Callable[[PlacedPod], bool]

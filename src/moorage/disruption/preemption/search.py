@@ -1,4 +1,17 @@
-"""Finds room for a unit's members in turn, evicting on paper where none is free."""
+"""Finds room for a unit's members in turn, evicting on paper where none is free.
+
+Working out a node's victims is costly, so it is done for few nodes. For each member:
+
+1. Free room is taken if there is any.
+2. `Prospects` drops the nodes where no eviction could help.
+3. `estimate` prices the rest at once, by resources alone, and they go on a shortlist. Nodes whose
+   estimate may be wrong go first, if they are few.
+4. `NodeSearch` judges nodes from the top of the list by the real filters, until no estimate beats
+   the best exact cost, or the limit on comparisons is reached.
+5. The best node's victims count as leaving, and the nodes that they leave are priced again.
+
+Like members share a shortlist, so a gang does not price the cluster once for each pod.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Iterable
@@ -30,11 +43,7 @@ _Judge = Callable[[Row], NodeVictims | None]
 
 
 class Search:
-    """Serves one attempt of one unit, inside its transaction.
-
-    Nodes wait on a shortlist under what they are thought to cost, and only those that might beat
-    the best so far are judged by the real filters.
-    """
+    """The search for victims in one attempt of one unit, inside that attempt's transaction."""
 
     def __init__(
         self, placer: Placer, candidates: Candidates, on_node: NodeSearch, evictable: Mask
@@ -60,14 +69,14 @@ class Search:
 
     def _make_room(self, who: Applicant, scope: Scope) -> Spot | None:
         granted = self._placer.access.to(who, scope)
-        if who.shape.unsupported or any(terms.waits_for for terms in granted):
+        if who.shape.unsupported or any(access.waits_for for access in granted):
             return None
-        joins = [hold for terms in granted for hold in terms.holds]
+        joins = [hold for access in granted for hold in access.holds]
         with self._placer.seen_under(granted, scope) as narrowed:
             hopeful, is_plain = self._prospects.of(who, narrowed)
-        if any(terms.only_holds for terms in granted):
+        if any(access.only_holds for access in granted):
             hopeful[:] = False
-        held = {hold.row for hold in (*joins, *(h for terms in granted for h in terms.ignores))}
+        held = {hold.row for hold in (*joins, *(h for access in granted for h in access.ignores))}
         key = (who.shape.row_key, id(scope.among), hopeful.tobytes(), frozenset(held))
         if key in self._hopeless:
             return None
@@ -108,8 +117,8 @@ class Search:
         while (best := self._cheapest(shortlist, hopeful, judge)) is not None:
             row, choice = best
             with self._ledger.transaction() as transaction:
-                for occupant in choice.victims:
-                    set_staying(self._ledger, occupant, stays=False)
+                for victim in choice.victims:
+                    set_staying(self._ledger, victim, stays=False)
                 # The pod may have needed a member of a broken gang that ran on another node.
                 if (spot := self._placer.find_on(who, row, scope)) is None:
                     continue
@@ -124,7 +133,7 @@ class Search:
     def _cheapest(
         self, shortlist: Shortlist, hopeful: Mask, judge: _Judge
     ) -> tuple[Row, NodeVictims] | None:
-        """Takes that node off the shortlist, and those that turn out to be useless."""
+        """Take the cheapest node off the shortlist, and drop those that turn out to be useless."""
         judged: dict[Row, tuple[Entry, NodeVictims]] = {}
         aside: list[Entry] = []
         best: Row | None = None
@@ -160,9 +169,9 @@ class Search:
         )
 
     def _reconsider(self, seat: Row, victims: list[PlacedPod]) -> None:
-        """With pods gone, their nodes may cost less than they did."""
+        """Price again the nodes that the victims leave, which may cost less than they did."""
         self._evictable = self._candidates.without(self._evictable, victims)
-        rows = dict.fromkeys([seat, *(occupant.row for occupant in victims)])
+        rows = dict.fromkeys([seat, *(victim.row for victim in victims)])
         indexes = np.array([row.index for row in rows])
         for shortlist, asked in self._shortlists.values():
             if len(shortlist) <= _MOST_DOUBTED:

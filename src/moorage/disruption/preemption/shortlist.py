@@ -12,7 +12,10 @@ Entry = tuple[float, ...]
 
 
 class Shortlist:
-    """Most searches end at the first few nodes, so the rest are sorted only if asked for."""
+    """Nodes by their likely cost, the cheapest first.
+
+    Most searches end at the first few nodes, so the rest are sorted only if asked for.
+    """
 
     def __init__(self, columns: Sequence[Floats | Ints]) -> None:
         self._table = np.array(columns, np.float64)
@@ -21,7 +24,7 @@ class Shortlist:
         self._heap: list[Entry] = []
 
     def __len__(self) -> int:
-        """How many nodes it began with."""
+        """How many nodes the list began with."""
         return len(self._table[0])
 
     @property
@@ -38,7 +41,7 @@ class Shortlist:
         heapq.heappush(self._heap, entry)
 
     def _in_order(self, among: Ints, part: int) -> Iterator[Entry]:
-        """These entries are equal in all parts before this one."""
+        """Yield in order some entries that are equal in all parts before this one."""
         if len(among) > 256:
             values = self._table[part, among]
             is_low = values <= np.partition(values, 64)[64]

@@ -1,4 +1,14 @@
-"""The victims on one node, and what a proposal has spent of budgets and gangs so far."""
+"""The victims on one node, and what a proposal has spent of budgets and gangs so far.
+
+The rule is kube-scheduler's, with gangs added:
+
+1. Take away every pod that may be evicted. If the preemptor still does not fit, give up.
+2. Put the pods back one by one: first those whose eviction would break a budget, then the rest,
+   each by importance. A pod that would crowd the preemptor out is a victim.
+3. If the victims take more of a gang than it can spare, the gang goes whole if it may, and else its
+   other members are off limits. Then start again.
+4. If a gang would go whole, also try with none going whole, and keep that unless it costs more.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,7 +31,7 @@ _Reprieve = Callable[[list[PlacedPod], list[PlacedPod]], list[PlacedPod] | None]
 
 
 class Cost(NamedTuple):
-    """Lowest is best."""
+    """What evicting some victims costs. The fields are compared in order, and lowest is best."""
 
     violations: float
     top_priority: float
@@ -32,6 +42,8 @@ class Cost(NamedTuple):
 
 
 class NodeVictims(NamedTuple):
+    """The pods to evict for room on one node, and what that costs."""
+
     cost: Cost
     victims: list[PlacedPod]
     broken: list[Gang]
@@ -49,7 +61,7 @@ class _Standing(NamedTuple):
 
 
 class NodeSearch:
-    """Serves one attempt of one unit."""
+    """Chooses the victims on a node, counting what one attempt has spent of budgets and gangs."""
 
     def __init__(
         self, cluster: Cluster, ledger: Ledger, eligibility: Eligibility, preemptor: Preemptor
@@ -61,12 +73,12 @@ class NodeSearch:
         self._spent: Counter[str] = Counter()
         self._gangs: dict[Gang, _Standing] = {}
 
-    def allows(self, occupant: PlacedPod, joins: Sequence[Hold] = ()) -> bool:
-        """`joins` are the holds that the preemptor may take."""
+    def allows(self, placed: PlacedPod, joins: Sequence[Hold] = ()) -> bool:
+        """Whether the pod may be a victim. `joins` are the holds that the preemptor may take."""
         return (
-            occupant.charged.seen_soon
-            and all(not hold.policy.is_shared or hold in joins for hold in occupant.around())
-            and self._eligibility.allows(self._preemptor, occupant)
+            placed.charged.seen_soon
+            and all(not hold.policy.is_shared or hold in joins for hold in placed.around())
+            and self._eligibility.allows(self._preemptor, placed)
         )
 
     def choose(
@@ -76,11 +88,16 @@ class NodeSearch:
         joins: Sequence[Hold],
         asked: Mapping[str, int] | None = None,
     ) -> NodeVictims | None:
-        """`None` if the node is useless. The ledger is left as it was.
+        """Choose the victims that make `fits` true on this node; `None` if none would.
 
-        Give `asked` if `fits` depends on nothing but room for these amounts.
+        The ledger is left as it was. Give `asked` if `fits` depends on nothing but room for these
+        amounts.
         """
-        pods = [c for c in row.occupants if isinstance(c, PlacedPod) and self.allows(c, joins)]
+        pods = [
+            each
+            for each in row.occupants
+            if isinstance(each, PlacedPod) and self.allows(each, joins)
+        ]
         pods.sort(key=self._eligibility.importance)
         if asked is None or any(occupant.inside for occupant in pods):
             reprieve: _Reprieve = partial(self._reprieve, fits)
@@ -94,12 +111,10 @@ class NodeSearch:
         return choice
 
     def charge(self, victims: Iterable[PlacedPod]) -> None:
-        """They are part of the proposal now, and count as leaving."""
-        for occupant in victims:
-            self._spent.update(
-                b.metadata.uid for b in self._cluster.budgets.charged_by(occupant.pod)
-            )
-            if gang := self._cluster.gangs.of(occupant.pod):
+        """Charge budgets and gangs for victims that the proposal has taken."""
+        for placed in victims:
+            self._spent.update(b.metadata.uid for b in self._cluster.budgets.charged_by(placed.pod))
+            if gang := self._cluster.gangs.of(placed.pod):
                 self._gangs.pop(gang, None)
 
     def _choose(
@@ -124,31 +139,31 @@ class NodeSearch:
     ) -> list[PlacedPod] | None:
         ledger, victims = self._ledger, []
         with ledger.transaction():
-            for occupant in pods + lost:
-                set_staying(ledger, occupant, stays=False)
+            for placed in pods + lost:
+                set_staying(ledger, placed, stays=False)
             if not fits():
                 return None
-            for occupant in self._dearest_first(pods):
-                set_staying(ledger, occupant, stays=True)
+            for placed in self._dearest_first(pods):
+                set_staying(ledger, placed, stays=True)
                 if not fits():
-                    set_staying(ledger, occupant, stays=False)
-                    victims.append(occupant)
+                    set_staying(ledger, placed, stays=False)
+                    victims.append(placed)
         return victims
 
     def _reprieve_by_sums(
         self, row: Row, asked: Mapping[str, int], pods: list[PlacedPod], lost: list[PlacedPod]
     ) -> list[PlacedPod] | None:
-        """The same answer, for a fraction of what trying each pod on the ledger costs."""
+        """Like `_reprieve`, by arithmetic alone, which is far cheaper than using the ledger."""
         slack, victims = {}, []
         for name, amount in asked.items():
             if (free := row.capacity.get(name, 0) - row.soon.get(name, 0)) < amount:
-                slack[name] = free - amount + sum(c.amounts.get(name, 0) for c in pods + lost)
+                slack[name] = free - amount + sum(each.amounts.get(name, 0) for each in pods + lost)
         if any(left < 0 for left in slack.values()):
             return None
-        for occupant in self._dearest_first(pods):
-            after = {name: left - occupant.amounts.get(name, 0) for name, left in slack.items()}
+        for placed in self._dearest_first(pods):
+            after = {name: left - placed.amounts.get(name, 0) for name, left in slack.items()}
             if min(after.values(), default=0) < 0:
-                victims.append(occupant)
+                victims.append(placed)
             else:
                 slack = after
         return victims
@@ -158,65 +173,67 @@ class NodeSearch:
         return breaking + [each for each in pods if each not in breaking]
 
     def _breaking(self, pods: list[PlacedPod]) -> list[PlacedPod]:
-        """Those that would overspend a budget if all went, in this order."""
+        """Return the pods that would overspend a budget if all went, in this order."""
         budgets, found = self._cluster.budgets, []
         spent: Counter[str] = Counter()
-        for occupant in pods if budgets else ():
-            charged = {
-                b.metadata.uid: budgets.allowance(b) for b in budgets.charged_by(occupant.pod)
-            }
+        for placed in pods if budgets else ():
+            charged = {b.metadata.uid: budgets.allowance(b) for b in budgets.charged_by(placed.pod)}
             spent.update(charged.keys())
             if any(spent[uid] + self._spent[uid] > allowed for uid, allowed in charged.items()):
-                found.append(occupant)
+                found.append(placed)
         return found
 
     def _overdrawn(self, victims: list[PlacedPod]) -> tuple[Gang, list[PlacedPod]] | None:
         """A gang that cannot give up all of these, and the largest of them that it can."""
         by_gang: dict[Gang, list[PlacedPod]] = {}
-        for occupant in victims:
-            if gang := self._cluster.gangs.of(occupant.pod):
-                by_gang.setdefault(gang, []).append(occupant)
+        for placed in victims:
+            if gang := self._cluster.gangs.of(placed.pod):
+                by_gang.setdefault(gang, []).append(placed)
         for gang, members in by_gang.items():
             standing, given = self._standing(gang), list[PlacedPod]()
             by_role = dict(standing.spare_by_role)
-            for occupant in sorted(members, key=lambda each: bulk(each.shape), reverse=True):
-                role = role_of(occupant.pod)
+            for placed in sorted(members, key=lambda each: bulk(each.shape), reverse=True):
+                role = role_of(placed.pod)
                 if len(given) < standing.spare and by_role.setdefault(role, standing.spare) > 0:
                     by_role[role] -= 1
-                    given.append(occupant)
+                    given.append(placed)
             if len(given) < len(members):
                 return gang, given
         return None
 
     def _may_go_whole(self, gang: Gang, joins: Sequence[Hold]) -> bool:
-        return all(self.allows(occupant, joins) for occupant in self._standing(gang).shielded)
+        return all(self.allows(placed, joins) for placed in self._standing(gang).shielded)
 
     def _standing(self, gang: Gang) -> _Standing:
         if (known := self._gangs.get(gang)) is None:
             rules, occupants = gang.rules, self._ledger.pods
-            live = [c for uid in gang.pods if (c := occupants.get(uid)) and c.charged.seen_soon]
-            counted = [occupant.pod for occupant in live]
+            live = [
+                each for uid in gang.pods if (each := occupants.get(uid)) and each.charged.seen_soon
+            ]
+            counted = [placed.pod for placed in live]
             counted += [pod for pod in gang.counted.values() if pod.is_finished]
             roles = Counter(map(role_of, counted if rules.minimum_by_role else ()))
             known = self._gangs[gang] = _Standing(
                 live,
                 0 if rules.goes_whole else len(counted) - rules.minimum,
                 {role: roles[role] - least for role, least in rules.minimum_by_role.items()},
-                [occupant for occupant in live if not self.allows(occupant)],
+                [placed for placed in live if not self.allows(placed)],
             )
         return known
 
     def _priced(
         self, pods: list[PlacedPod], victims: list[PlacedPod], broken: list[Gang]
     ) -> NodeVictims:
-        victims = victims + [occupant for gang in broken for occupant in self._standing(gang).live]
+        victims = victims + [placed for gang in broken for placed in self._standing(gang).live]
         # kube-scheduler counts as violations the victims that it had marked before any reprieve.
         breaking = set(self._breaking(victims if broken else pods))
-        priorities = [self._eligibility.priority(occupant.pod) for occupant in victims]
+        priorities = [self._eligibility.priority(placed.pod) for placed in victims]
         top = max(priorities, default=-PRIORITY_OFFSET)
-        starts = [started_at(c.pod) for c, p in zip(victims, priorities, strict=True) if p == top]
+        starts = [
+            started_at(each.pod) for each, p in zip(victims, priorities, strict=True) if p == top
+        ]
         cost = Cost(
-            sum(occupant in breaking for occupant in victims),
+            sum(placed in breaking for placed in victims),
             top,
             sum(priorities) + PRIORITY_OFFSET * len(victims),
             len(victims),

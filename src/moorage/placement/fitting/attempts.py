@@ -51,7 +51,10 @@ def _other_orders(unit: Unit, order: list[PodSet], stuck: PodSet) -> Iterator[li
 
 
 def _are_alike(one: Shape, other: Shape) -> bool:
-    """The pods of an indexed Job differ in a label, which matters only to rules about peers."""
+    """Whether two pods are the same to placement.
+
+    The pods of an indexed Job differ in a label, which matters only to rules about peers.
+    """
     return one is other or (
         one.row_key == other.row_key
         and not any(each.affinity_terms or each.spreads or each.volumes for each in (one, other))
@@ -59,6 +62,8 @@ def _are_alike(one: Shape, other: Shape) -> bool:
 
 
 class _Attempt(Generic[C]):
+    """One try at seating a unit's minimum, with its pod sets in one order."""
+
     def __init__(self, placer: Placer, unit: Unit, seat: Seat[C], scope: Scope, find: Find) -> None:
         self._find = find
         self._placer = placer

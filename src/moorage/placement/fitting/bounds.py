@@ -26,7 +26,10 @@ class AlikePods(NamedTuple):
 
 
 class Bounds:
-    """For a unit that takes no holds. A bound may be too high, but is never too low."""
+    """The most of a unit's pods that each topology domain could take.
+
+    For a unit that takes no holds. A bound may be too high, but is never too low.
+    """
 
     def __init__(self, placer: Placer, unit: Unit, scope: Scope, room: Room) -> None:
         self._give = room
@@ -55,7 +58,7 @@ class Bounds:
 
 
 def sorts_of(placer: Placer, unit: Unit) -> list[tuple[int, AlikePods]]:
-    """Each with its number of pods, the commonest first."""
+    """Group the unit's pods into sorts, each with its count, the commonest first."""
     alike: dict[Hashable, list[PodSet]] = {}
     for each in unit.pod_sets:
         shape = each.who.shape
@@ -86,7 +89,7 @@ def slots_of(placer: Placer, sort: AlikePods, scope: Scope, room: Room) -> Float
 def most_pods(
     placer: Placer, pod_set: PodSet, scope: Scope, room: Room, among: Mask | None = None
 ) -> int:
-    """No more of the set's pods fit than this, judging by the nodes' labels, taints and room."""
+    """Return an upper bound on how many of the set's pods fit, by labels, taints and room."""
     who, profile = pod_set.who, placer.profile(pod_set.who.shape)
     usable = profile.cache.eligible(who, scope)
     slots = (usable if among is None else usable & among) * float(pod_set.size)

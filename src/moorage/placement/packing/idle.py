@@ -11,6 +11,8 @@ from moorage.ledger.ledger import Ledger
 
 
 class IdleGpus(NamedTuple):
+    """Each node's untouched GPUs, and what is left of those that are partly taken."""
+
     whole: Ints
     """By node: how many devices are untouched."""
     parts: Ints

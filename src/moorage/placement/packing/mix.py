@@ -15,6 +15,8 @@ _HALF_LIFE_PODS = 20_000
 
 
 class GpuKind(NamedTuple):
+    """What a GPU pod asks for, as far as packing cares."""
+
     rules: NodeRules
     devices: int
     share: int
@@ -30,6 +32,8 @@ class GpuKind(NamedTuple):
 
 
 class Mix:
+    """Counts the GPU pods seen so far by kind. Old counts fade, and rare kinds are dropped."""
+
     def __init__(self, store: Store, shapes: Shapes) -> None:
         self.counts: Counter[GpuKind] = Counter()
         self.listeners: list[Callable[[], object]] = []

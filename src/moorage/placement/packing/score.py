@@ -22,6 +22,8 @@ _PER_FULLNESS_POINT = 1e-9
 
 
 class Packing:
+    """The score of `--scoring pack`, and its choice of devices on a node."""
+
     def __init__(self, ledger: Ledger, mix: Mix, fullness: NodeScore) -> None:
         self._ledger = ledger
         self._mix = mix
@@ -74,7 +76,7 @@ class Packing:
 
 
 def _share_losses(worth: Worth, classes: Ints, idle: IdleGpus, share: int) -> tuple[Floats, Floats]:
-    """Of putting the share on each partly taken device, and on an untouched one."""
+    """The worth lost by putting the share on each partly taken device, and on an untouched one."""
     after = idle.parts - share
     of_parts = worth.of_part(classes, idle.parts) - worth.of_part(classes, np.maximum(after, 0))
     of_whole = worth.of_whole(classes, idle.whole) - worth.of_whole(classes, idle.whole - 1)

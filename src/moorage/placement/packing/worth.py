@@ -45,12 +45,12 @@ class Worth:
         self._per_cpu, self._per_memory, self._ratio_weights = _ratios(counts, weights)
 
     def of_part(self, classes: Ints, percent: Ints | int) -> Floats:
-        """Of one device that is partly taken."""
+        """The worth of what is left of one partly taken device."""
         worth: Floats = self._of_part[classes, percent]
         return worth
 
     def of_whole(self, classes: Ints, count: Ints) -> Floats:
-        """Of a node's untouched devices, which together also serve pods that need several."""
+        """The worth of a node's untouched devices, which also serve pods that need several."""
         worth: Floats = self._of_whole[classes, np.minimum(np.maximum(count, 0), MOST_DEVICES)]
         return worth
 

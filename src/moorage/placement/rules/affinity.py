@@ -24,6 +24,8 @@ SHUNNED = Reason(
 
 
 class PodAffinities:
+    """The filter and the score of `InterPodAffinity`."""
+
     subject = Subject.PEERS
     tells_all = False
     if_indifferent: int | None = None

@@ -23,6 +23,8 @@ _ALWAYS_SCORED = (CPU, MEMORY, EPHEMERAL_STORAGE)
 
 
 class _Math(NamedTuple):
+    """The operations that a score needs, so that one formula serves a number or an array."""
+
     floor: Callable[[Any], Any]
     maximum: Callable[[Any, Any], Any]
     minimum: Callable[[Any, Any], Any]
@@ -34,6 +36,8 @@ _MANY = _Math(np.floor, np.maximum, np.minimum)
 
 
 class _ResourceScore:
+    """What the scores that read the resource columns have in common."""
+
     def __init__(self, ledger: Ledger, weights: Mapping[str, int]) -> None:
         self._columns = ledger.columns
         self._weights = weights
@@ -41,7 +45,7 @@ class _ResourceScore:
         self._fixed = tuple(weights) if always else None
 
     def _resources(self, shape: Shape) -> tuple[str, ...]:
-        """An extended resource counts only for a pod that asks for it."""
+        """The resources that count for this shape. An extended one counts only if asked for."""
         return self._fixed or tuple(
             name for name in self._weights if name in _ALWAYS_SCORED or name in shape.requests
         )

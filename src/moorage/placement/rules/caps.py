@@ -23,7 +23,7 @@ def over_caps(shape: Shape, hold: Hold, view: View) -> list[Reason]:
 
 
 def short_by_node(reasons: list[Reason]) -> list[Reason]:
-    """In Koordinator's words, for a member that the node's free room cannot top up."""
+    """Reword a lack as Koordinator does, for a member that the node's free room cannot top up."""
     return [
         each._replace(text=f"{each.text} by node") if each.text.startswith("Insufficient") else each
         for each in reasons

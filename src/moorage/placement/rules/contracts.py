@@ -15,6 +15,8 @@ Rating = Callable[[Mask], Floats]
 
 
 class Filter(Protocol):
+    """A built-in rule that refuses nodes, and gives its reasons."""
+
     subject: Subject
     tells_all: bool
     """Whether a node gets all of the filter's reasons that apply, or only the first."""
@@ -23,13 +25,13 @@ class Filter(Protocol):
 
 
 class NodeScore(Protocol):
-    """Depends on one node and the shape's `row_key` alone, so it is cached."""
+    """A score that depends on one node and the shape's `row_key` alone, and so is cached."""
 
     def scores(self, shape: Shape, rows: Rows) -> Values | None: ...
 
 
 class RelativeScore(Protocol):
-    """Scaled over the nodes that fit, so it is worked out for each decision."""
+    """A score that is scaled over the nodes that fit, and so is worked out for each decision."""
 
     if_indifferent: int | None
     """What every node scores when `rating` gives `None`."""

@@ -14,6 +14,8 @@ _Controller = ReplicaSet | StatefulSet | ReplicationController
 
 
 class DefaultSpreads:
+    """Works out the default spread constraints of each shape."""
+
     def __init__(self, store: Store, constraints: tuple[SpreadConstraint, ...]) -> None:
         self._constraints = constraints
         self._services: SelectorIndex[tuple[str, str, Selector]] = SelectorIndex()
@@ -44,13 +46,13 @@ class DefaultSpreads:
         return spreads
 
     def _peers(self, shape: Shape) -> Selector:
-        identity, peers = shape.identity, Selector()
-        for namespace, _, selector in self._services.candidates(identity.labels):
-            if namespace == identity.namespace and selector.matches(identity.labels):
+        pod_labels, peers = shape.identity, Selector()
+        for namespace, _, selector in self._services.candidates(pod_labels.labels):
+            if namespace == pod_labels.namespace and selector.matches(pod_labels.labels):
                 peers = peers.narrowed(*selector.requirements)
         if shape.controller is not None:
             kind, name = shape.controller
-            if controller := self._controllers[kind].get(name, identity.namespace):
+            if controller := self._controllers[kind].get(name, pod_labels.namespace):
                 peers = peers.narrowed(*controller.selector.requirements)
         return peers
 

@@ -13,6 +13,8 @@ _MOST_BYTES_AN_IMAGE = 1000 * 1024**2
 
 
 class Images:
+    """Scores a node by the pod's images that it has."""
+
     def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
         self._scores = NodeMemo(nodes, self._score, most=256)

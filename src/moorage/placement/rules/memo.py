@@ -10,6 +10,8 @@ V = TypeVar("V")
 
 
 class NodeMemo(Generic[K, V]):
+    """A mapping that works out each value on first use, and forgets all when a node changes."""
+
     def __init__(self, nodes: Nodes, work_out: Callable[[K], V], most: int = 1024) -> None:
         self._nodes = nodes
         self._work_out = work_out

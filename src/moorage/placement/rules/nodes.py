@@ -43,6 +43,8 @@ def tainted_against(nodes: Nodes, rules: NodeRules) -> Mask:
 
 
 class _NodeFilter:
+    """What the filters that read only the Node object have in common."""
+
     subject = Subject.NODE
     tells_all = False
 
@@ -51,6 +53,8 @@ class _NodeFilter:
 
 
 class NodeName(_NodeFilter):
+    """Refuses every node but the one that a stand-in names."""
+
     subject = Subject.TERMS
 
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
@@ -60,8 +64,10 @@ class NodeName(_NodeFilter):
 
 
 class ListedNodes(_NodeFilter):
-    """Where every affinity term lists node names, kube-scheduler looks at no other node, and
-    so gives them a reason of their own."""
+    """Refuses the nodes that are not listed, where every affinity term lists node names.
+
+    kube-scheduler looks at no other node then, and so gives those a reason of their own.
+    """
 
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
         required = who.shape.rules.affinity.required
@@ -70,12 +76,16 @@ class ListedNodes(_NodeFilter):
 
 
 class Cordon(_NodeFilter):
+    """Refuses an unschedulable node, unless the pod tolerates that."""
+
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
         if not is_tolerated(CORDON, who.shape.rules.tolerations):
             yield _CORDONED, self._nodes.cordoned[rows]
 
 
 class Taints(_NodeFilter):
+    """The filter and the score of `TaintToleration`."""
+
     if_indifferent: int | None = TOP_SCORE
 
     def __init__(self, nodes: Nodes) -> None:
@@ -102,6 +112,8 @@ class Taints(_NodeFilter):
 
 
 class NodeAffinities(_NodeFilter):
+    """The filter and the score of `NodeAffinity`, which covers the node selector too."""
+
     if_indifferent: int | None = None
 
     def __init__(self, nodes: Nodes, added: NodeAffinity) -> None:

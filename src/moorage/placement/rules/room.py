@@ -28,7 +28,7 @@ def insufficient(resource: str) -> Reason:
 
 
 def clashing(ledger: Ledger, uses: Iterable[Exclusive], view: View, rows: Rows) -> Values:
-    tallies = (ledger.pod_counts.marked(mark) for each in uses for mark in each.clashes)
+    tallies = (ledger.pod_counts.carrying(key) for each in uses for key in each.clashes)
     taken = [tally.rows[view] for tally in tallies if tally is not None]
     if isinstance(rows, int):
         return any(rows in each for each in taken)
@@ -39,6 +39,8 @@ def clashing(ledger: Ledger, uses: Iterable[Exclusive], view: View, rows: Rows) 
 
 
 class _RoomFilter:
+    """What the filters that read a node's occupants have in common."""
+
     subject = Subject.ROOM
     tells_all = True
 
@@ -47,12 +49,16 @@ class _RoomFilter:
 
 
 class Ports(_RoomFilter):
+    """Refuses a node on which one of the pod's host ports is taken."""
+
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
         if who.shape.ports:
             yield _NO_PORTS, clashing(self._ledger, who.shape.ports, scope.view, rows)
 
 
 class Resources(_RoomFilter):
+    """Refuses a node that has too little of a resource."""
+
     def __init__(
         self, ledger: Ledger, ignored: Iterable[str], ignored_groups: Iterable[str]
     ) -> None:
@@ -73,7 +79,10 @@ class Resources(_RoomFilter):
 
 
 class GpuDevices(_RoomFilter):
-    """A share cannot span devices, so the node's total proves nothing."""
+    """Refuses a node that has too few GPUs with room for the pod's share.
+
+    A share cannot span devices, so the node's total proves nothing.
+    """
 
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
         if need := who.shape.gpu:

@@ -36,6 +36,8 @@ class _Counted(NamedTuple):
 
 
 class _Division(NamedTuple):
+    """The nodes, divided into the domains of one spread constraint."""
+
     counted: Domains
     existing: Ints
     """The domains that have a counted node."""
@@ -45,6 +47,8 @@ class _Division(NamedTuple):
 
 
 class Spreading:
+    """The filter and the score of `PodTopologySpread`."""
+
     subject = Subject.PEERS
     tells_all = False
     if_indifferent: int | None = None

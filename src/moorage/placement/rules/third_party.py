@@ -21,7 +21,7 @@ from moorage.placement.rules.contracts import TOP_SCORE, Rating
 
 
 class PluginFilters:
-    """They come last, so they are asked only about nodes that every built-in filter passed."""
+    """Asks third parties' filters, last, about the nodes that every built-in filter passed."""
 
     def __init__(self, nodes: Nodes, plugins: dict[str, FilterPlugin]) -> None:
         self._nodes = nodes
@@ -49,6 +49,8 @@ class PluginFilters:
 
 
 class PluginScore:
+    """Asks one third party's score about each node that fits."""
+
     if_indifferent: int | None = None
 
     def __init__(self, nodes: Nodes, name: str, plugin: ScorePlugin) -> None:

@@ -50,7 +50,7 @@ class VolumeRestrictions(_VolumeFilter):
         if who.shape.disks:
             yield _DISK_IN_USE, clashing(self._ledger, who.shape.disks, scope.view, rows)
         for claim in self._catalog.claims_of(who):
-            users = self._ledger.pod_counts.marked(
+            users = self._ledger.pod_counts.carrying(
                 VolumeClaimName(claim.ref.namespace, claim.ref.name)
             )
             if "ReadWriteOncePod" in claim.spec.access_modes and users and users.rows[scope.view]:

@@ -137,6 +137,6 @@ class VolumeLimits:
                 self._attached.clear()
 
     def _recount(self, name: VolumeClaimName) -> None:
-        if (tally := self._ledger.pod_counts.marked(name)) is not None:
+        if (tally := self._ledger.pod_counts.carrying(name)) is not None:
             for view in View:
                 self._attached[view].stale.update(tally.rows[View.BOTH])

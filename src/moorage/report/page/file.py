@@ -9,7 +9,7 @@ _START = b"<!doctype html"
 
 
 def check_destination(name: str) -> None:
-    """Called before the run, so that a slip costs neither minutes nor a manifest."""
+    """Refuse a bad destination before the run, so a slip costs neither minutes nor a manifest."""
     path = Path(name)
     try:
         if name == "-" or path.is_dir():

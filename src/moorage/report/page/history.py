@@ -13,6 +13,8 @@ _RESOURCES = (("GPUs", "GPUs", FULL), ("CPU", *unit_of(CPU)), ("Memory", *unit_o
 
 
 class History:
+    """Records the cluster's use and holds as a simulation runs."""
+
     def __init__(self, simulation: Simulation, loads: NodeLoads, waits: Waits) -> None:
         self._simulation = simulation
         self._loads = loads

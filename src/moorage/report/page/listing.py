@@ -10,6 +10,8 @@ _LONGEST_TEXT = 2000
 
 
 class Item(NamedTuple):
+    """One row of a list."""
+
     seconds: float
     kind: str
     name: str
@@ -33,7 +35,7 @@ def listing(items: Iterable[Item]) -> Json:
 
 
 def halved(listed: Json) -> Json:
-    """Its first half. `total` stays, so that the page can say what is left out."""
+    """Keep a list's first half. `total` stays, so that the page can say what is left out."""
     rows = listed["rows"][: len(listed["rows"]) // 2]
     used = max((row[3] for row in rows), default=-1) + 1
     return {**listed, "rows": rows, "messages": listed["messages"][:used]}

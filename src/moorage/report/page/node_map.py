@@ -28,13 +28,18 @@ class Gpus(NamedTuple):
 
 
 class _Frame(NamedTuple):
+    """Every node's load at one moment."""
+
     seconds: float
     nodes: list[NodeLoad]
     stranded: Stranded
 
 
 class NodeMap:
-    """The end is not known beforehand, so frames are taken at a pace that halves as they add up."""
+    """Takes frames of every node as a simulation runs.
+
+    The end is not known beforehand, so frames are taken at a pace that halves as they add up.
+    """
 
     def __init__(self, simulation: Simulation, loads: NodeLoads, waits: Waits) -> None:
         self._simulation = simulation

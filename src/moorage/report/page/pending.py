@@ -6,13 +6,13 @@ from moorage.kube.meta import ApiObject, Json
 from moorage.kube.workload import Workload
 from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.report.page.listing import Item, listing
-from moorage.report.pending import pending_bookings, pending_reasons
+from moorage.report.pending import pending_reasons, pending_requests_and_reservations
 from moorage.report.text import some_of
 from moorage.simulation.driver import Simulation
 
 
 def pending_json(simulation: Simulation) -> Json:
-    """Each item's `seconds` is its age within the run."""
+    """List all that waits. Each item's `seconds` is its age within the run."""
 
     def item(of: ApiObject, why: str) -> Item:
         age = simulation.now - max(simulation.start, of.metadata.created_at)
@@ -20,7 +20,11 @@ def pending_json(simulation: Simulation) -> Json:
 
     reasons = pending_reasons(simulation.server)
     pods = ((pod, reasons[str(pod.ref)]) for pod in simulation.engine.pending_pods())
-    waiting = (*_workloads(simulation), *pending_bookings(simulation.server), *pods)
+    waiting = (
+        *_workloads(simulation),
+        *pending_requests_and_reservations(simulation.server),
+        *pods,
+    )
     return listing(item(*each) for each in waiting)
 
 

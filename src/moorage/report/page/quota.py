@@ -14,6 +14,8 @@ _FEWEST_POINTS, _MOST_POINTS = 12, 900
 
 
 class QuotaUse:
+    """Records each ClusterQueue's use of its quota as a simulation runs."""
+
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation
         self._overview = simulation.engine.status().quota

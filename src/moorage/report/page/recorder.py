@@ -18,7 +18,7 @@ from moorage.simulation.driver import Simulation
 
 
 class Recorder:
-    """Make it before the simulation runs."""
+    """Gathers all parts of the page. Make it before the simulation runs."""
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation

@@ -9,6 +9,8 @@ _KEPT_PER_SPAN = 3
 
 
 class Series:
+    """Several values over time, each of which holds until the next point."""
+
     def __init__(self, width: int) -> None:
         self.points: list[_Point] = []
         self._width = width
@@ -42,7 +44,7 @@ class Series:
 
 
 def unit_of(resource: str) -> tuple[str, int]:
-    """Its name, and how many of the engine's units it has."""
+    """Return the unit that a resource is drawn in, and how many of the engine's units that is."""
     if is_bytes(resource):
         return "GiB", 2**30
     return ("CPUs", 1000) if resource == CPU else ("", 1)

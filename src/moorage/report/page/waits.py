@@ -17,6 +17,8 @@ _BANDS = ("none", *(f"≤ {format_duration(each)}" for each in _BOUNDS_SECONDS[1
 
 
 class Waits:
+    """Records the waits of pods and Workloads as a simulation runs."""
+
     def __init__(self, simulation: Simulation, usage: Usage) -> None:
         self._simulation = simulation
         self._usage = usage

@@ -24,6 +24,8 @@ _TAKEN = "is taken by another pod"
 
 
 class ReservationAccess:
+    """Answers placement for the Reservations: which a pod may use, and why not the others."""
+
     def __init__(self, placer: Placer, directory: Directory) -> None:
         self._placer = placer
         self._directory = directory
@@ -74,14 +76,17 @@ class ReservationAccess:
     def _named(
         self, required: Requirements, groups: list[OwnerGroup]
     ) -> list[ReservationState] | None:
-        """`None` unless the pod names one."""
+        """List the Reservation that the pod names, if it is an owner; `None` if it names none."""
         if required.affinity is None or not required.affinity.name:
             return None
         named = self._directory.by_name.get(required.affinity.name)
         return [named] if named and any(named in each.states for each in groups) else []
 
     def _has_any(self, who: Applicant, required: Requirements, groups: list[OwnerGroup]) -> bool:
-        """Taken ones count, as the pod's own place may be what took one."""
+        """Whether the pod has any Reservation that it may use, room aside.
+
+        Taken ones count, as the pod's own place may be what took one.
+        """
         named = self._named(required, groups)
         owned = (each for of in groups for each in of.states) if named is None else named
         return any(not required.objection(each, who.shape.requests) for each in owned)
@@ -97,7 +102,7 @@ class ReservationAccess:
     def _overlooked(
         self, who: Applicant, required: Requirements, groups: list[OwnerGroup]
     ) -> list[Hold]:
-        """A pod does not see the stand-ins that it may use. Most pods would not notice them."""
+        """Return the holds that the pod must not see: those that it may use, if it would notice."""
         shape = who.shape
         states: Iterable[ReservationState] | None = self._named(required, groups)
         if states is None:
@@ -142,7 +147,7 @@ class ReservationAccess:
         return "" if isinstance(answer, Spot) else ", ".join(reason.text for reason in answer)
 
     def _keep_out(self, who: Applicant, row: Row, states: list[ReservationState]) -> bool:
-        """Whether the node would take the pod but for these."""
+        """Whether the node would take the pod but for these Reservations."""
         if not self._placer.check(who, row):
             return False
         with self._placer.ledger.transaction():
@@ -156,7 +161,10 @@ def _hold(state: ReservationState) -> Hold:
 
 
 def _is_taken_from(who: Applicant, state: ReservationState) -> bool:
-    """A pod's own nomination does not bar it. A stand-in's holds do: each is for another pod."""
+    """Whether another pod has taken a single-use Reservation.
+
+    A pod's own nomination does not bar it. A stand-in's holds do: each is for another pod.
+    """
     hold, uid = _hold(state), None if who.is_stand_in else who.pod.metadata.uid
     if not (hold.members and state.is_single_use):
         return False

@@ -21,10 +21,14 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class _Terms(Fields, frozen=True):
+    """The node selector terms by which a pod selects Reservations."""
+
     reservation_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
 class ReservationAffinity(Fields, frozen=True):
+    """The annotation by which a pod requires a Reservation, by name or by labels."""
+
     name: str = ""
     reservation_selector: dict[str, str] | None = None
     required: _Terms | None = field(default=None, name=_REQUIRED)
@@ -45,10 +49,14 @@ class ReservationAffinity(Fields, frozen=True):
 
 
 class _ExactMatch(Fields, frozen=True):
+    """The annotation that lists the resources in which pod and Reservation must be equal."""
+
     resource_names: tuple[str, ...] = ()
 
 
 class Requirements(NamedTuple):
+    """All that a pod's annotations ask of a Reservation, or what is wrong with them."""
+
     affinity: ReservationAffinity | None = None
     """With it, the pod runs nowhere but in a reservation."""
     exact: tuple[str, ...] = ()

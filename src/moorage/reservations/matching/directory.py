@@ -19,10 +19,12 @@ Level = tuple[tuple[str, int, int], ...]
 """Each resource's name, size and use."""
 
 _Ranked = Iterator[tuple[tuple[float, int], ReservationState]]
-_RANK, _BOOKING = itemgetter(0), itemgetter(1)
+_RANK, _STATE = itemgetter(0), itemgetter(1)
 
 
 class OwnerGroup:
+    """The Reservations that have the same `owners`, ranked by order and level."""
+
     __slots__ = ("levels", "orders", "owners", "states", "with_terms")
 
     def __init__(self, owners: tuple[OwnerEntry, ...]) -> None:
@@ -76,7 +78,7 @@ class OwnerGroup:
 
 
 class Directory:
-    """Of the Available reservations."""
+    """The Available Reservations, by name and by who owns them."""
 
     def __init__(self) -> None:
         self.by_name: dict[str, ReservationState] = {}
@@ -120,10 +122,10 @@ class Directory:
 
 
 def best_first(groups: list[OwnerGroup], requests: Mapping[str, int]) -> Iterator[ReservationState]:
-    """By the order label, and then the fullest."""
+    """Yield the groups' Reservations by the order label, and then the fullest first."""
     if len(groups) == 1:
-        return map(_BOOKING, groups[0].ranked(requests))
-    return map(_BOOKING, heapq.merge(*(each.ranked(requests) for each in groups), key=_RANK))
+        return map(_STATE, groups[0].ranked(requests))
+    return map(_STATE, heapq.merge(*(each.ranked(requests) for each in groups), key=_RANK))
 
 
 def _level(state: ReservationState) -> Level:

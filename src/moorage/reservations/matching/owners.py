@@ -41,7 +41,7 @@ class OwnerEntry(NamedTuple):
 
     @property
     def clues(self) -> Selector:
-        """It matches the `traits` of every pod that fits."""
+        """A selector that matches the `traits` of every pod that fits this entry."""
         named, controller = self.object, self.controller
         clues = {_UID: named.uid, _NAME: named.name}
         if controller is not None and controller.name:
@@ -72,7 +72,7 @@ def traits(pod: Pod) -> dict[str, str]:
 
 
 def read_owners(entries: Iterable[ReservationOwner]) -> tuple[OwnerEntry, ...]:
-    """Raises `BadValue`."""
+    """Parse a Reservation's `owners`. Raises `BadValue`."""
     owners = []
     for index, entry in enumerate(entries):
         selector = None
@@ -89,8 +89,10 @@ def read_owners(entries: Iterable[ReservationOwner]) -> tuple[OwnerEntry, ...]:
 
 
 class UnboundPods:
-    """Finds the owners among them. A pod is indexed only once somebody asks, which most are
-    bound too soon to see."""
+    """Finds a Reservation's owners among the pods that have no node.
+
+    A pod is indexed only once somebody asks, which most are bound too soon to see.
+    """
 
     def __init__(self) -> None:
         self._fresh: dict[str, Pod] = {}
@@ -110,7 +112,7 @@ class UnboundPods:
                     del self._by_trait[trait]
 
     def fitting(self, owner: OwnerEntry) -> list[str]:
-        """Their UIDs."""
+        """Return the UIDs of the pods that fit the entry."""
         for uid, pod in self._fresh.items():
             for trait in traits(pod).items():
                 self._by_trait.setdefault(trait, {})[uid] = pod
