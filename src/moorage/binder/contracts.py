@@ -74,7 +74,7 @@ class ClusterPrePreemptingPlugin(Protocol):
     def cluster_pre_preempting(
         self, state: CycleState, common: CycleState, pod: PodInfo
     ) -> Status | None:
-        """Once for each pod that has victims. Any status but success fails it."""
+        """Check a pod that has victims, once. Any status but success fails the pod."""
 
 
 class VictimCheckingPlugin(Protocol):
@@ -83,7 +83,10 @@ class VictimCheckingPlugin(Protocol):
     def victim_checking(
         self, state: CycleState, common: CycleState, pod: PodInfo, victim: PodInfo
     ) -> Status:
-        """`PREEMPTION_SUCCEED`, `PREEMPTION_FAIL`, or `PREEMPTION_NOT_SURE` to ask the next."""
+        """Judge one victim.
+
+        `PREEMPTION_SUCCEED`, `PREEMPTION_FAIL`, or `PREEMPTION_NOT_SURE` to ask the next.
+        """
 
 
 class PostVictimCheckingPlugin(Protocol):
@@ -92,21 +95,21 @@ class PostVictimCheckingPlugin(Protocol):
     def post_victim_checking(
         self, state: CycleState, common: CycleState, pod: PodInfo, victim: PodInfo
     ) -> Status | None:
-        """After each accepted victim, to charge `common`. Any status but success fails the pod."""
+        """Charge `common` for an accepted victim. Any status but success fails the pod."""
 
 
 class CheckTopologyPlugin(Protocol):
     """A plugin that checks a unit's placement by rules that span nodes."""
 
     def check_topology(self, state: CycleState, pod: PodInfo, node: NodeInfo) -> Status | None:
-        """Rules across nodes. `state` is one for the whole unit."""
+        """Check the pod by rules across nodes. `state` is one for the whole unit."""
 
 
 class CheckConflictsPlugin(Protocol):
     """A plugin that checks a pod against the others on its node."""
 
     def check_conflicts(self, state: CycleState, pod: PodInfo, node: NodeInfo) -> Status | None:
-        """Rules on one node, which is shown with the members that have passed already."""
+        """Check the pod on its node, which is shown with the members that have passed."""
 
 
 class ReservePlugin(Protocol):
@@ -123,7 +126,10 @@ class PermitPlugin(Protocol):
     """A plugin that may refuse a pod's binding, or make the pod wait."""
 
     def permit(self, state: CycleState, pod: PodInfo, node_name: str) -> Status | None:
-        """`WAIT` parks the pod, with its room, until `Handle.allow`, `reject` or the timeout."""
+        """Allow, refuse or delay the binding.
+
+        `WAIT` parks the pod, with its room, until `Handle.allow`, `reject` or the timeout.
+        """
 
 
 class PreBindPlugin(Protocol):

@@ -78,7 +78,7 @@ class Refused(NamedTuple):
 
     @property
     def lacks_only_room(self) -> bool:
-        """Whether more nodes or fewer pods might start it."""
+        """Whether more nodes or fewer pods might start the unit."""
         return not any(reason.is_about_pod for reason in self.refusal.nodes_by_reason)
 
 

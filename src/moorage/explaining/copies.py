@@ -30,7 +30,7 @@ class Copies:
         return self.start(use)()
 
     def start(self, use: Callable[[Simulation], T]) -> Callable[[], T]:
-        """Like `run`, but it returns at once. Call the result, once, for the answer."""
+        """Like `run`, but return at once. Call the result, once, for the answer."""
         return self._aside(lambda: use(self._original), lambda: use(self._load()))
 
     def side_by_side(self, tasks: Sequence[Callable[[], T]]) -> list[T]:

@@ -158,7 +158,10 @@ class Progress:
     """Whether a subject has started. It follows the pods, so that asking costs little."""
 
     def __init__(self, subject: Subject, simulation: Simulation, pods: Iterable[Pod]) -> None:
-        """`pods` are those that it has now. Finding them again would cost every trial a scan."""
+        """Follow a subject from the pods that it has now.
+
+        The caller gives `pods`, as finding them again would cost every trial a scan.
+        """
         self.subject = subject
         self._simulation = simulation
         self.pods = {pod.metadata.uid: pod for pod in pods}
@@ -278,7 +281,7 @@ class Directory:
 
 
 def with_kinds(names: Sequence[str]) -> Sequence[str]:
-    """As for kubectl, `job train test` means `job/train job/test`."""
+    """Give each name its kind: as for kubectl, `job train test` is `job/train job/test`."""
     if len(names) > 1 and "/" not in names[0] and any(_means(names[0], kind) for kind in _TYPES):
         return [f"{names[0]}/{each}" for each in names[1:]]
     return names

@@ -94,7 +94,7 @@ class Occupant:
         return self.allocation.devices
 
     def around(self) -> Iterator["Hold"]:
-        """The holds that it lies in, innermost first."""
+        """Yield the holds that the occupant lies in, innermost first."""
         hold = self.inside
         while hold is not None:
             yield hold

@@ -65,7 +65,10 @@ class Profile:
         mix: Mix | None,
         daemon_room: DaemonRoom,
     ) -> None:
-        """`plugins` are the third parties' that the configuration names. With `mix` it packs."""
+        """Build the profile's filters and scores.
+
+        `plugins` are the third parties' that the configuration names. With `mix` the profile packs.
+        """
         self.settings = settings
         self.preempts = "DefaultPreemption" in settings.at("postFilter", DEFAULT_PLUGINS)
         built_in = _BuiltIn(settings, store, ledger, volume_allocator, mix)

@@ -24,7 +24,10 @@ _MOST_WAITING = 10
 def survey(
     documents: Iterable[Document], names: Sequence[str]
 ) -> tuple[list[QueueUse], list[WaitingWorkload]]:
-    """A cluster or a dump is shown as it stands; plain manifests as they would first settle."""
+    """Load the input, and report on its queues.
+
+    A cluster or a dump is shown as it stands; plain manifests as they would first settle.
+    """
     simulation = Simulation(documents, Options(until_seconds=0), is_timeless=True)
     if simulation.scenario.last_version:
         _take_in_as_given(simulation)

@@ -143,7 +143,7 @@ class Story:
         return "scheduling", f"Pod `{about.name}` waits: {judged.message}"
 
     def _starts(self, events: list[Event]) -> Iterator[_Told]:
-        """Of the pods that were bound, gangs and the owners of Reservations are news."""
+        """Tell of the pods just bound that are news: gangs, and the owners of Reservations."""
         gangs: dict[str, list[Occupant]] = {}
         owners: dict[str, list[Occupant]] = {}
         bound = (event.target.uid for event in events if event.reason == "Scheduled")

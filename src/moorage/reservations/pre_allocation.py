@@ -17,7 +17,7 @@ from moorage.reservations.state import ReservationState
 
 
 def spot_around(placer: Placer, who: Applicant, members: list[Occupant]) -> Spot | None:
-    """Where the stand-in goes if it takes the place of these, which share a node."""
+    """Return the stand-in's spot if it replaces these members, which share a node."""
     row = members[0].row
     with placer.ledger.transaction():
         for member in members:

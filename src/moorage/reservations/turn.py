@@ -218,7 +218,7 @@ class ReservationTurn:
             self.queue.remove(self)
 
     def parties(self) -> Iterator[Party]:
-        """Yield what its turn would try now: the minimum while that lacks, else each singly."""
+        """Yield what the turn would try now: the minimum while that lacks, else each singly."""
         if self._find_minimum():
             yield self._minimum
             return
@@ -245,7 +245,7 @@ class ReservationTurn:
         return work
 
     def _find_minimum(self) -> bool:
-        """Gather what its gang, and those tied to it, still lack. Return whether they lack any."""
+        """Gather what the gang, and those tied to it, still lack. Return whether any do."""
         if self.gang is None:
             return False
         gangs, turns, minimum = self._context.gangs, self._context.turns, self._minimum

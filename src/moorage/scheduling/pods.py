@@ -29,7 +29,7 @@ class OwnGang(Protocol):
     def with_topology(self, unit: Unit, asking: "PendingPod | None" = None) -> Unit: ...
 
     def touch(self) -> None:
-        """Have it decided anew whether the gang queues whole."""
+        """Ask for a new decision on whether the gang queues whole."""
 
     def catch_up(self) -> None:
         """Decide that now, for every gang that was touched."""

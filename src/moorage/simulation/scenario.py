@@ -159,7 +159,10 @@ def _check_metadata(body: Json) -> None:
 
 
 def _is_storable(body: Json) -> bool:
-    """A kind that does not matter is no reason to stop, however odd its object is."""
+    """Whether the server can keep this object.
+
+    A kind that does not matter is no reason to stop, however odd its object is.
+    """
     try:
         return bool(from_dict(ApiObject, body).metadata.name)
     except BadValue:

@@ -267,7 +267,10 @@ def decoded(kind: Kind, body: Json) -> Any:
 
 
 def _with_typed_parts(body: Json, last: Stored[Any] | None) -> Json:
-    """What a replica shares with the pod before it is not decoded, or kept, a second time."""
+    """Put parts that are decoded already into a pod's body.
+
+    What a replica shares with the pod before it is not decoded, or kept, a second time.
+    """
     if last is None or body["spec"].get("containers") is not last.body["spec"].get("containers"):
         return body
     parts = {section: dict(body[section]) for section in ("metadata", "spec", "status")}

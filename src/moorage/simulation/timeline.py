@@ -97,7 +97,10 @@ class Timeline:
             new["metadata"]["annotations"] = {key: annotations[key] for key in kept} | given
 
     def _schedule_deletion(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
-        """A replacement has the annotations of the evicted pod, and so its fate."""
+        """Set the time at which a new pod is to be deleted.
+
+        A replacement has the annotations of the evicted pod, and so its fate.
+        """
         if old is None and new is not None:
             seconds = seconds_in(new.view.metadata.annotations, DELETED_AFTER)
             if seconds is not None and self._start + seconds > self._server.clock.now:
@@ -115,7 +118,10 @@ class Timeline:
 
 
 def _owner_uids(entries: Iterable[Entry]) -> dict[tuple[str, str, str], str]:
-    """An owner written without a UID gets the one by which its dependents know it."""
+    """Collect the UIDs by which dependents name their owners.
+
+    An owner written without a UID gets the one by which its dependents know it.
+    """
     uids = {}
     for entry in entries:
         meta = entry.document.body["metadata"]

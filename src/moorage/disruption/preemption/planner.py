@@ -122,7 +122,10 @@ class Planner:
         return self._room(resource, self.candidates.evictable(preemptor))
 
     def why_not(self, who: Applicant, preemptor: Preemptor, found: Verdict) -> str:
-        """For a lone pod with no plan, in kube-scheduler's words. `found` is why it has no node."""
+        """Say why a lone pod has no plan, in kube-scheduler's words.
+
+        `found` is why the pod has no node.
+        """
         columns, asked = self._ledger.columns, self._placer.profile(who.shape).checked(who.shape)
         curable = found.curable
         for name, amount in asked.items():

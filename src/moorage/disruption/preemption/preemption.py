@@ -138,7 +138,10 @@ class Preemption:
     def _checked_plan(
         self, unit: Unit, preemptor: Preemptor, gone_by: float
     ) -> PreemptionPlan | Shortfall:
-        """A victim that a plugin's check refuses fails its plan, and the next leaves it alone."""
+        """Make a plan whose victims the plugins accept.
+
+        A victim that a plugin's check refuses fails its plan, and the next leaves it alone.
+        """
         spared, may_evict = set(self.evictor.undeletable), preemptor.may_evict
 
         def is_allowed(placed: PlacedPod) -> bool:

@@ -184,7 +184,7 @@ class NodeSearch:
         return found
 
     def _overdrawn(self, victims: list[PlacedPod]) -> tuple[Gang, list[PlacedPod]] | None:
-        """A gang that cannot give up all of these, and the largest of them that it can."""
+        """Find a gang that cannot give up all its victims, and the largest that it can."""
         by_gang: dict[Gang, list[PlacedPod]] = {}
         for placed in victims:
             if gang := self._cluster.gangs.of(placed.pod):

@@ -20,7 +20,9 @@ _STRANDED_FOR_ONE = 0.2
 
 
 class Worth:
-    """Idle capacity is worth its size times the part of the mix that could use it.
+    """Prices idle GPU capacity by the pods in the mix.
+
+    Idle capacity is worth its size times the part of the mix that could use it.
 
     A kind weighs its count over its size. Small pods are the only ones that can fill what others
     leave, so room for them is scarcer than their count suggests.

@@ -31,7 +31,10 @@ class Series:
         ]
 
     def _thinned(self, most_points: int) -> list[_Point]:
-        """Each span of time keeps its lowest, highest and last point, so no spike is lost."""
+        """Reduce the series to about so many points.
+
+        Each span of time keeps its lowest, highest and last point, so no spike is lost.
+        """
         points = self.points
         if len(points) <= most_points:
             return points
