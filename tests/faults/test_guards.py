@@ -12,7 +12,7 @@ from moorage.disruption.moves.mover import Mover
 from moorage.holds.closed_nodes import ClosedNodes
 from moorage.holds.policy import NOMINATION, PLACE, RESERVATION, SLOT
 from moorage.ledger.occupants import NO_CHARGE, Hold
-from moorage.placement import placer
+from moorage.placement import profile
 from moorage.placement.waiting import WaitingRoom
 from moorage.provisioning.providers.cluster_api.resizing import Resizer
 from moorage.provisioning.scale_down.removal import Removal
@@ -113,7 +113,7 @@ def case(name, objects, fault, finding, **weather):
             "[room]",
             unanswered=0.5,
         ),
-        case("shares pile up", SHARES, returns((0,), placer, "pick_devices"), "[room]"),
+        case("shares pile up", SHARES, returns((0,), profile, "pick_devices"), "[room]"),
         case("no Reservation", RESERVED, weightless(RESERVATION), "held: {'Reservation"),
         case("no reserved memory", MEMORY, weightless(RESERVATION), "takes memory"),
         case("no reserved GPU", GPUS, weightless(RESERVATION), "takes gpu"),
