@@ -47,8 +47,17 @@ always:
 - apiGroups:
   - apps
   resources:
+  - daemonsets
   - replicasets
   - statefulsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
   verbs:
   - get
   - list

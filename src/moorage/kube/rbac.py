@@ -13,6 +13,9 @@ READ = "get list watch"
 ALWAYS_ON = ("scheduling", "reservations")
 LEASE_NAMESPACE = "default"
 
+IF_ALLOWED = frozenset(("jobs.batch", "daemonsets.apps", "workloads.scheduling.k8s.io"))
+"""Always read, but done without if a role lacks them and no feature that is on lists them."""
+
 FEATURES: dict[str, dict[str, str]] = {
     "scheduling": {
         "pods/binding": "create",
@@ -92,6 +95,12 @@ def rules(enabled: Iterable[str] = ()) -> list[Json]:
     return _as_rules(_grants(enabled))
 
 
+def needed_rules(enabled: Iterable[str] = ()) -> list[Json]:
+    """The part of `rules` without which `run` does not start."""
+    common, *of_features = _grants(enabled)
+    return _as_rules([{k: v for k, v in common.items() if k not in IF_ALLOWED}, *of_features])
+
+
 def readable(enabled: Iterable[str]) -> set[str]:
     """The resources that the engine reads, with these optional features on."""
     return {name for each in _grants(enabled) for name, verbs in each.items() if READ in verbs}
@@ -121,7 +130,7 @@ def _common_reads() -> dict[str, str]:
         resource
         for name, grants in FEATURES.items()
         for resource, verbs in grants.items()
-        if name not in ALWAYS_ON and READ in verbs
+        if name not in ALWAYS_ON and READ in verbs and resource not in IF_ALLOWED
     }
     resources = (each.KIND.resource for each in kinds.TYPES)
     return {resource: READ for resource in resources if resource not in optional}

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 async def dump(access: Access) -> list[Document]:
     """Raises `InputError`. What only optional features read may be left out, with a warning."""
-    essential = {each.subject for each in permissions_of(rbac.rules())}
+    essential = {each.subject for each in permissions_of(rbac.needed_rules())}
     documents: list[Document] = []
     denied: list[str] = []
     left_out: list[str] = []

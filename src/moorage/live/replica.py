@@ -105,7 +105,7 @@ class Replica:
             await self._driver.run(self._monitor)
 
     async def _check_permissions(self) -> None:
-        needed = permissions_of(rbac.rules(self._settings.features & rbac.FEATURES.keys()))
+        needed = permissions_of(rbac.needed_rules(self._settings.features & rbac.FEATURES.keys()))
         if terms := self._options.lease:
             needed += permissions_of(rbac.lease_rules(), terms.namespace)
         if self._management is not None:

@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from moorage.kube.meta import Fields, Kind, ObjectMeta, Ref
+from moorage.kube.rbac import IF_ALLOWED
 from moorage.live.client import Answer, Client, Rejected, RequestFailed
 from moorage.live.logs import survive, warn_sparingly
 from moorage.live.pacing import Backoff, jittered
@@ -142,6 +143,8 @@ class Watch(Generic[ObjectT]):
         # After etcd is restored from a backup, our version lies in the server's future.
         if code in (_EXPIRED, 404) or "Too large resource version" in str(failure):
             self._resource_version = ""
+        if code == 403 and self.kind.resource in IF_ALLOWED:
+            self.listed.set()
         if code != _EXPIRED:
             what = self.kind.resource if code else "the cluster"
             warn_sparingly(log, f"cannot watch {what}, trying again: {failure}")
