@@ -48,8 +48,13 @@ class Deployments:
             self._newcomers.append(new)
 
     def _on_pods(self, namespace: str, name: str) -> None:
-        if (namespace, name) not in self._replica_sets.by_name:
+        if (replica_set := self._replica_sets.get(name, namespace)) is None:
             self._unlisted_sets[namespace, name] = None
+            return
+        # Recreate waits for an old set's last pod to go, which its status does not show.
+        owner = replica_set.view.metadata.controller
+        if owner and owner.kind == DEPLOYMENT.name and not replica_set.view.spec.replicas:
+            self._reconciler.wake(namespace, owner.name)
 
     def _on_replica_set(self, old: Stored[Any] | None, new: Stored[Any] | None) -> None:
         for each in filter(None, (old, new)):
