@@ -5,11 +5,12 @@ from datetime import datetime
 from moorage.kube.conditions import Condition
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue
+from moorage.kube.job_failure import FailureRules
 from moorage.kube.meta import ApiObject, Fields, Json, Kind
 from moorage.kube.pod import PodTemplateSpec
 
 
-class JobSpec(Fields, frozen=True):
+class JobSpec(FailureRules, frozen=True):
     parallelism: int = 1
     completions: int | None = None
     suspend: bool = False
@@ -22,6 +23,7 @@ class JobStatus(Fields, frozen=True):
     start_time: datetime | None = None
     active: int = 0
     succeeded: int = 0
+    failed: int = 0
 
 
 class Job(ApiObject, frozen=True):

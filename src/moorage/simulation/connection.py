@@ -101,7 +101,8 @@ class Connection:
         if isinstance(write, Evict) and (refusal := self._spend_budget(found.view)):
             return refusal
         if ref.kind is Pod.KIND:
-            self._server.evict(found, write.grace_seconds)
+            why = "EvictionByEvictionAPI" if isinstance(write, Evict) else ""
+            self._server.evict(found, write.grace_seconds, why)
         else:
             self._server.delete(found, write.grace_seconds)
         return DONE

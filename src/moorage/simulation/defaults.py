@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from moorage.cluster.clock import Clock
 from moorage.kube import kueue
 from moorage.kube.errors import shown
+from moorage.kube.job_failure import NO_LIMIT
 from moorage.kube.meta import Json, Kind
 from moorage.kube.node import Namespace, Node
 from moorage.kube.pod import DEFAULT_GRACE_SECONDS, DEFAULT_SCHEDULER, Pod
@@ -84,6 +85,8 @@ def _node(body: Json, server: Surroundings) -> Json:
 
 def _job(body: Json, _: Surroundings) -> Json:
     spec = {"parallelism": 1, "backoffLimit": 6, "completionMode": "NonIndexed", "suspend": False}
+    if "backoffLimitPerIndex" in body.get("spec", {}):
+        spec["backoffLimit"] = NO_LIMIT
     if "parallelism" not in body.get("spec", {}):
         spec["completions"] = 1
     return filled(body, {"spec": spec})

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from moorage.kube.conditions import is_true
 from moorage.kube.decode import from_dict
+from moorage.kube.job_failure import DISRUPTION_TARGET
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod, PodStatus
 from moorage.kube.times import format_time
@@ -56,6 +57,10 @@ def ended(pod: Pod, status: Json, phase: str, when: float) -> Json:
     why = "PodCompleted" if phase == "Succeeded" else "PodFailed"
     status = _with_condition(status, condition("Ready", "False", when, reason=why))
     return {**status, "phase": phase, "containerStatuses": containers}
+
+
+def disrupted(status: Json, reason: str, now: float) -> Json:
+    return _with_condition(status, condition(DISRUPTION_TARGET, "True", now, reason=reason))
 
 
 def _with_condition(status: Json, new: Json) -> Json:

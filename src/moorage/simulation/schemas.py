@@ -10,6 +10,7 @@ from moorage.kube.cluster_api import MachineDeployment, MachinePool, Scalable
 from moorage.kube.conditions import Condition
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, in_field, shown
+from moorage.kube.job_failure import FailureRules
 from moorage.kube.meta import Fields, Json, Kind, ObjectMeta
 from moorage.kube.pod import PodTemplateSpec
 from moorage.kube.policy import PodDisruptionBudget
@@ -20,6 +21,7 @@ from moorage.simulation.annotations import DELETED_AFTER, RUNS_FOR, seconds_in
 from moorage.simulation.machine_types import check_group
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+Indexes = Annotated[str, Meta(pattern=r"^(\d{1,6}(-\d{1,6})?(,|$))*$")]
 
 
 class RollingUpdate(Fields, frozen=True):
@@ -49,7 +51,7 @@ class ClaimTemplate(Fields, frozen=True):
     spec: ClaimSpec = ClaimSpec()
 
 
-class ControllerSpec(Fields, frozen=True):
+class ControllerSpec(FailureRules, frozen=True):
     """The spec of a Deployment, ReplicaSet, StatefulSet, DaemonSet or Job."""
 
     template: PodTemplateSpec = PodTemplateSpec()
@@ -63,7 +65,6 @@ class ControllerSpec(Fields, frozen=True):
     parallelism: Count = 1
     completions: Count | None = None
     completion_mode: Literal["NonIndexed", "Indexed"] = "NonIndexed"
-    backoff_limit: Count = 6
     active_deadline_seconds: Count | None = None
     suspend: bool = False
     managed_by: str = "kubernetes.io/job-controller"
@@ -86,7 +87,8 @@ class ControllerStatus(Fields, frozen=True):
 
     succeeded: Count = 0
     failed: Count = 0
-    completed_indexes: Annotated[str, Meta(pattern=r"^(\d{1,6}(-\d{1,6})?(,|$))*$")] = ""
+    completed_indexes: Indexes = ""
+    failed_indexes: Indexes = ""
     start_time: datetime | None = None
     conditions: tuple[Condition, ...] = ()
 

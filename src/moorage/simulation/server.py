@@ -1,7 +1,7 @@
 """An API server in memory. It keeps users' JSON whole, beside the typed view of it."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from moorage.kube.writes import Event
 from moorage.simulation.defaults import DEFAULTS
 from moorage.simulation.kinds import kind_named, matters
 from moorage.simulation.merging import merged, without
+from moorage.simulation.pod_status import disrupted
 from moorage.simulation.shelf import Listener, Shelf, Stored
 
 T = TypeVar("T", bound=ApiObject)
@@ -98,6 +99,16 @@ class ApiServer:
     def note(self, message: str) -> None:
         """Tell the user, once, of something that the simulation could not model."""
         self.notes[message] = None
+
+    def note_churn(self, pods: Iterable[Pod]) -> None:
+        """Stop waiting for these pods, whose forerunners were evicted time after time."""
+        for pod in pods:
+            self.churning.add(pod.metadata.uid)
+            if (owner := pod.metadata.controller) is not None:
+                self.note(
+                    f"pods of {owner.kind} {pod.metadata.namespace}/{owner.name} are evicted "
+                    "again and again; only a run with --until waits for them"
+                )
 
     def record(self, event: Event) -> None:
         self.version += 1
@@ -195,8 +206,12 @@ class ApiServer:
         mark = {"deletionTimestamp": format_time(end), "deletionGracePeriodSeconds": grace_seconds}
         self.patch(old, {"metadata": mark})
 
-    def evict(self, pod: Stored[Pod], grace_seconds: int | None = None) -> None:
-        """Delete a pod against its owner's wish, so that it is replaced."""
+    def evict(self, pod: Stored[Pod], grace_seconds: int | None = None, why: str = "") -> None:
+        """Delete a pod against its owner's wish. `why` is the reason of its DisruptionTarget."""
+        if why and not pod.view.is_leaving and not pod.view.is_finished:
+            status = disrupted(pod.body["status"], why, self.clock.now)
+            view = replace(pod.view, status=from_dict(PodStatus, status))
+            pod = Stored(pod.kind, {**pod.body, "status": status}, view, pod.rank)
         self.delete(pod, grace_seconds)
         if not pod.view.is_leaving and not pod.view.is_finished:
             for listener in self.eviction_listeners:

@@ -1,18 +1,24 @@
 """Run each Job's pods to its count of completions, and keep its status."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice
 from typing import Any
 
 from moorage.cluster.clock import Timer
 from moorage.kube.conditions import Condition, condition_json, find_condition, is_true
+from moorage.kube.decode import from_dict
+from moorage.kube.job_failure import INDEX_FAILURES, FailureRules, index_failures_before
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
 from moorage.kube.times import format_time, seconds_of
+from moorage.simulation.actors.job_tracking import JobTracking
 from moorage.simulation.actors.owned_pods import OwnedPods, PodsByOwner, make_pods, pod_of
+from moorage.simulation.actors.queue import is_frozen
 from moorage.simulation.kinds import JOB
+from moorage.simulation.limits import MOST_AWAITED_EVICTIONS
 from moorage.simulation.merging import merged
 from moorage.simulation.schemas import Controller, ControllerSpec, ControllerStatus
 from moorage.simulation.server import ApiServer
@@ -22,40 +28,78 @@ _INDEX = "batch.kubernetes.io/job-completion-index"
 _DONE = "CompletionsReached", "Reached expected number of succeeded pods"
 _TOO_LATE = "DeadlineExceeded", "Job was active longer than specified deadline"
 _TOO_MANY_FAILURES = "BackoffLimitExceeded", "Job has reached the specified backoff limit"
+_TOO_MANY_INDEXES = (
+    "MaxFailedIndexesExceeded",
+    "Job has exceeded the specified maximal number of failed indexes",
+)
+_FAILED_INDEXES = "FailedIndexes", "Job has failed indexes"
 
 
 @dataclass(slots=True)
 class _Progress:
+    """How many of one Job's pods and indexes have succeeded and failed."""
+
     succeeded: int = 0
     failed: int = 0
+    lost: int = 0
+    """Failed pods, with those that a rule ignores."""
     indexes_done: int = 0
     """One bit for each."""
+    indexes_failed: int = 0
+    failures_by_index: dict[int, int] = field(default_factory=dict)
+    fatal_rule: str = ""
+    """The message of the `FailJob` rule that a pod has matched."""
     deadline: Timer | None = None
 
-    def count(self, pods: list[Pod]) -> None:
-        for pod in pods:
-            if pod.status.phase == "Succeeded":
-                self.succeeded += 1
-                if (index := _index_of(pod)) is not None:
-                    self.indexes_done |= 1 << index
-            elif not pod.is_leaving:
-                self.failed += 1
-        pods.clear()
+    def count(self, pod: Pod, rules: FailureRules) -> None:
+        index = _index_of(pod)
+        if pod.status.phase == "Succeeded":
+            self.succeeded += 1
+            if index is not None:
+                self.indexes_done |= 1 << index
+            return
+        before = index_failures_before(pod)
+        action, message = rules.ruling(pod, before)
+        self.lost += 1
+        self.failed += action != "Ignore"
+        if action == "FailJob":
+            self.fatal_rule = self.fatal_rule or message
+        if index is not None and rules.backoff_limit_per_index is not None:
+            self.failures_by_index[index] = before + (action != "Ignore")
+            self.indexes_failed |= (action == "FailIndex") << index
 
     def catch_up_with(self, status: ControllerStatus) -> None:
         """A given status may count pods that the input lacks."""
         self.succeeded = max(self.succeeded, status.succeeded)
         self.failed = max(self.failed, status.failed)
-        for span in filter(None, status.completed_indexes.split(",")):
-            first, _, last = span.partition("-")
-            self.indexes_done |= max(0, (2 << int(last or first)) - (1 << int(first)))
+        self.indexes_done |= _bits(status.completed_indexes)
+        self.indexes_failed |= _bits(status.failed_indexes)
+        self.indexes_failed &= ~self.indexes_done
+
+    def failure(self, spec: ControllerSpec, *, is_late: bool) -> tuple[str, str] | None:
+        """Return the reason and message with which the Job fails, if it does."""
+        if self.fatal_rule:
+            return "PodFailurePolicy", self.fatal_rule
+        if self.failed > spec.most_failures:
+            return _TOO_MANY_FAILURES
+        if is_late:
+            return _TOO_LATE
+        if not (indexes := self.indexes_failed.bit_count()):
+            return None
+        if spec.max_failed_indexes is not None and indexes > spec.max_failed_indexes:
+            return _TOO_MANY_INDEXES
+        is_over = indexes + self.indexes_done.bit_count() >= (spec.completions or 0)
+        return _FAILED_INDEXES if is_over else None
 
 
 class Jobs:
+    """Plays the Job controller, but replaces a failed pod without its pause."""
+
     def __init__(self, server: ApiServer, pods_by_owner: PodsByOwner) -> None:
         self._server = server
         self._pods_by_owner = pods_by_owner
         self._progress: dict[str, _Progress] = {}
+        self._tracking = JobTracking(server)
         self._reconciler = pods_by_owner.control(JOB, self._reconcile)
         server.shelf(JOB).listen(self._on_job)
 
@@ -72,7 +116,8 @@ class Jobs:
             return
         owned = self._pods_by_owner.of(stored)
         progress = self._progress.setdefault(job.metadata.uid, _Progress())
-        progress.count(owned.newly_finished)
+        for ended in self._tracking.take(stored.ref, awaits_failed_phase=spec.awaits_failed_phase):
+            progress.count(ended, spec)
         progress.catch_up_with(job.status)
         start = self._start_of(job)
         deadline = None
@@ -82,9 +127,13 @@ class Jobs:
         self._set_deadline(stored, progress, None if ending else deadline)
         wanted = 0 if ending or spec.suspend else _wanted(spec, progress, owned)
         for pod in owned.least_wanted(len(owned.active) - wanted):
-            self._server.delete(pod)
-        if wanted > len(owned.active):
-            self._add_pods(stored, spec, progress, wanted - len(owned.active))
+            self._tracking.dismiss(pod)
+        in_the_way = owned.leaving if spec.awaits_failed_phase else {}
+        if (lacking := wanted - len(owned.active) - len(in_the_way)) > 0:
+            self._add_pods(stored, spec, progress, lacking, in_the_way.values())
+            if progress.lost >= MOST_AWAITED_EVICTIONS * spec.parallelism:
+                newest = islice(reversed(owned.active.values()), lacking)
+                self._server.note_churn(each.view for each in newest)
         status = self._status(job, progress, owned, ending)
         status["startTime"] = None if start is None else format_time(start)
         self._server.update(stored, merged(stored.body, {"status": status}, strategic=True))
@@ -103,15 +152,12 @@ class Jobs:
             is_done = progress.succeeded > 0 and not owned.active
         else:
             is_done = progress.succeeded >= spec.completions
+        is_late = not is_done and deadline is not None and deadline <= self._server.clock.now
+        if why := progress.failure(spec, is_late=is_late):
+            return [Condition(each, "True", *why) for each in ("FailureTarget", "Failed")]
         if is_done:
             return [Condition(each, "True", *_DONE) for each in ("SuccessCriteriaMet", "Complete")]
-        if progress.failed > spec.backoff_limit:
-            why = _TOO_MANY_FAILURES
-        elif deadline is not None and deadline <= self._server.clock.now:
-            why = _TOO_LATE
-        else:
-            return []
-        return [Condition(each, "True", *why) for each in ("FailureTarget", "Failed")]
+        return []
 
     def _set_deadline(self, job: Stored[Any], progress: _Progress, when: float | None) -> None:
         if progress.deadline is not None and progress.deadline.when != when:
@@ -122,7 +168,12 @@ class Jobs:
             progress.deadline = self._server.clock.at(when, wake, awaited=True)
 
     def _add_pods(
-        self, job: Stored[Any], spec: ControllerSpec, progress: _Progress, lacking: int
+        self,
+        job: Stored[Any],
+        spec: ControllerSpec,
+        progress: _Progress,
+        lacking: int,
+        in_the_way: Iterable[Stored[Pod]],
     ) -> None:
         name, uid = job.ref.name, job.ref.uid
         labels = {"job-name": name, "controller-uid": uid}
@@ -130,12 +181,16 @@ class Jobs:
         if spec.completion_mode != "Indexed":
             make_pods(self._server, job, pod_of(job, labels), lacking)
             return
-        taken = {_index_of(each.view) for each in self._pods_by_owner.of(job).active.values()}
-        done = progress.indexes_done
+        present = (*self._pods_by_owner.of(job).active.values(), *in_the_way)
+        taken = {_index_of(each.view) for each in present}
+        done = progress.indexes_done | progress.indexes_failed
         first = (~done & (done + 1)).bit_length() - 1
         free = (each for each in count(first) if each not in taken and not done >> each & 1)
         for index in islice(free, lacking):
-            meta = {"generateName": f"{name}-{index}-", "annotations": {_INDEX: str(index)}}
+            notes = {_INDEX: str(index)}
+            if spec.backoff_limit_per_index is not None:
+                notes[INDEX_FAILURES] = str(progress.failures_by_index.get(index, 0))
+            meta = {"generateName": f"{name}-{index}-", "annotations": notes}
             pod = pod_of(job, {**labels, _INDEX: str(index)})
             make_pods(self._server, job, merged(pod, {"metadata": meta}))
 
@@ -156,6 +211,8 @@ class Jobs:
             "failed": progress.failed or None,
             "completedIndexes": _spans(progress.indexes_done) or None,
         }
+        if job.spec.backoff_limit_per_index is not None:
+            status["failedIndexes"] = _spans(progress.indexes_failed)
         if changes:
             status["conditions"] = [condition_json(conditions, each, now) for each in changes]
         if is_true(ending, "Complete"):
@@ -163,9 +220,17 @@ class Jobs:
         return status
 
 
+def is_played(server: ApiServer, job: Stored[Any]) -> bool:
+    """Return whether `Jobs` makes this Job's pods."""
+    spec = from_dict(Controller, job.body).spec
+    is_ours = spec.managed_by == ControllerSpec().managed_by
+    return is_ours and bool(spec.template.spec.containers) and not is_frozen(server, job)
+
+
 def _wanted(spec: ControllerSpec, progress: _Progress, owned: OwnedPods) -> int:
     if spec.completions is not None:
-        return min(spec.parallelism, spec.completions - progress.succeeded)
+        left = spec.completions - progress.succeeded - progress.indexes_failed.bit_count()
+        return min(spec.parallelism, left)
     # With no count of completions, the first success means that the work has run out.
     return len(owned.active) if progress.succeeded else spec.parallelism
 
@@ -173,6 +238,14 @@ def _wanted(spec: ControllerSpec, progress: _Progress, owned: OwnedPods) -> int:
 def _index_of(pod: Pod) -> int | None:
     text = pod.metadata.annotations.get(_INDEX) or pod.metadata.labels.get(_INDEX, "")
     return int(text) if text.isdecimal() and len(text) <= 6 else None
+
+
+def _bits(spans: str) -> int:
+    bits = 0
+    for span in filter(None, spans.split(",")):
+        first, _, last = span.partition("-")
+        bits |= max(0, (2 << int(last or first)) - (1 << int(first)))
+    return bits
 
 
 def _spans(bits: int) -> str:

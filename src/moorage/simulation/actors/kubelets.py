@@ -9,14 +9,13 @@ from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod, PodStatus
 from moorage.kube.times import seconds_of
 from moorage.simulation import pod_status
+from moorage.simulation.actors.job_tracking import JOB_TRACKING
 from moorage.simulation.actors.queue import WorkQueue
 from moorage.simulation.annotations import RUNS_FOR, seconds_in
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
 _DEADLINE = "activeDeadlineSeconds"
-# A dump has it on every pod of a Job. The Job controller lifts it as soon as the pod has stopped.
-_JOB_TRACKING = "batch.kubernetes.io/job-tracking"
 
 
 class Kubelets:
@@ -120,4 +119,5 @@ class Kubelets:
 
 
 def _is_kept(pod: Pod) -> bool:
-    return any(each != _JOB_TRACKING for each in pod.metadata.finalizers)
+    # The Job controller lifts its own as soon as the pod has stopped.
+    return any(each != JOB_TRACKING for each in pod.metadata.finalizers)

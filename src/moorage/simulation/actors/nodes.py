@@ -41,4 +41,4 @@ class NodeLifecycle:
         lost = {name for name in names if server[Node].get(name) is None}
         for pod in [each for each in server[Pod] if each.view.spec.node_name in lost]:
             if not pod.view.is_finished:
-                server.evict(pod, 0)
+                server.evict(pod, 0, "DeletionByPodGC")

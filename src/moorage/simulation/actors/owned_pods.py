@@ -36,8 +36,6 @@ class OwnedPods:
         self.retired: dict[str, Stored[Pod]] = {}
         """Those that ran for their `runs-for`. They keep their places, or runs would not end."""
         self.ready = 0
-        self.newly_finished: list[Pod] = []
-        """For a Job's controller to take and count."""
 
     def __len__(self) -> int:
         return len(self.active) + len(self.retired)
@@ -108,8 +106,6 @@ class PodsByOwner:
             owned.remove(old.view)
         if new is not None and (owned := self._woken(new.view)) is not None:
             owned.add(new)
-            if new.view.is_finished and not (old and old.view.is_finished):
-                owned.newly_finished.append(new.view)
 
     def _woken(self, pod: Pod) -> OwnedPods | None:
         owner, namespace = pod.metadata.controller, pod.metadata.namespace

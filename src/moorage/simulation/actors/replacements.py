@@ -6,6 +6,7 @@ from moorage.kube.pod import Pod
 from moorage.simulation import kinds
 from moorage.simulation.actors.daemon_sets import pinned
 from moorage.simulation.actors.garbage import GarbageCollector
+from moorage.simulation.actors.jobs import is_played
 from moorage.simulation.actors.owned_pods import count_pods_made
 from moorage.simulation.actors.queue import WorkQueue
 from moorage.simulation.limits import MOST_AWAITED_EVICTIONS
@@ -50,7 +51,7 @@ class Replacements:
         meta, server = old.view.metadata, self._server
         owner, node = meta.controller, old.view.spec.node_name
         assert owner is not None
-        if self._garbage.is_deleted(owner, meta.namespace) or self._is_suspended_job(old):
+        if self._garbage.is_deleted(owner, meta.namespace) or self._is_left_to_job(old):
             return
         spec = without(old.body["spec"], ("nodeName",))
         if node and owner.kind in _ON_ONE_NODE:
@@ -59,21 +60,19 @@ class Replacements:
             spec = pinned(spec, node)
         body = {"apiVersion": "v1", "kind": "Pod", "metadata": self._metadata(old), "spec": spec}
         count_pods_made(server, old, 1)
-        uid = server.create(body, old.rank).view.metadata.uid
-        self._times_replaced[uid] = self._times_replaced.pop(meta.uid, 0) + 1
-        if self._times_replaced[uid] >= MOST_AWAITED_EVICTIONS:
-            server.churning.add(uid)
-            server.note(
-                f"pods of {owner.kind} {meta.namespace}/{owner.name} are evicted again and again; "
-                "only a run with --until waits for them"
-            )
+        new = server.create(body, old.rank).view
+        times = self._times_replaced[new.metadata.uid] = self._times_replaced.pop(meta.uid, 0) + 1
+        if times >= MOST_AWAITED_EVICTIONS:
+            server.note_churn([new])
 
-    def _is_suspended_job(self, pod: Stored[Pod]) -> bool:
+    def _is_left_to_job(self, pod: Stored[Pod]) -> bool:
         meta = pod.view.metadata
         if meta.controller is None or meta.controller.kind != kinds.JOB.name:
             return False
         job = self._server.shelf(kinds.JOB).get(meta.controller.name, meta.namespace)
-        return job is not None and bool(dig(job.body, "spec", "suspend"))
+        return job is not None and (
+            bool(dig(job.body, "spec", "suspend")) or is_played(self._server, job)
+        )
 
     def _metadata(self, old: Stored[Pod]) -> Json:
         given, owner = old.body["metadata"], old.view.metadata.controller
