@@ -85,3 +85,30 @@ def test_what_a_yaml_writer_wrote_is_read_as_pyyaml_reads_it(value, flow, style,
         documents, default_flow_style=flow, default_style=style, indent=indent, width=12
     )
     assert [value for value, _ in yaml_documents(text, "f")] == list(yaml.safe_load_all(text))
+
+
+@seeded
+@given(st.lists(st.text(st.sampled_from('🚢𝄞é\\"ud83 \n')), min_size=1, max_size=4), st.booleans())
+def test_json_documents_may_escape_any_character(texts, is_indented):
+    values = [{text: [text]} for text in texts]
+    dumped = (json.dumps(each, indent="\t" if is_indented else None) for each in values)
+    text = "# é🚢\r\n" + "\n---\n".join(dumped)
+    assert [value for value, _ in yaml_documents(text, "f")] == values
+
+
+def test_a_surrogate_pair_is_an_escape_only_in_double_quotes():
+    pair = r"\ud83d\udea2"
+    text = f'a: {pair}\nb: \'{pair}\'\nc: |-\n  "{pair}"\nd: &x "{pair}"\n'
+    expected = {"a": pair, "b": pair, "c": f'"{pair}"', "d": "🚢"}
+    assert list(yaml_documents(text, "f")) == [(expected, 1)]
+
+
+@pytest.mark.parametrize(
+    ("last", "said"),
+    [(r'"\ud83d"', "escape"), (r'"\ud83d\udea2', "never closed"), ("[" * 100_000, "nest")],
+    ids=["half a pair", "unclosed", "deep"],
+)
+def test_a_fault_after_a_surrogate_pair_is_named(last, said):
+    with pytest.raises(BadText) as caught:
+        list(yaml_documents(f'a: "\\ud83d\\udea2"\nb: {last}', "f"))
+    assert said in caught.value.problem and caught.value.line == 2

@@ -4,8 +4,11 @@ PyYAML's own composer recurses in C without a limit, and its constructor is slow
 otherwise than kubectl does.
 """
 
+import json
 import logging
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -24,6 +27,8 @@ _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _TOP_KEYS = ("apiVersion", "kind", "metadata")
 _MOST_REMEMBERED = 10_000
+_PAIR = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
+_BACKSLASH_OR_PAIR = re.compile(rf"\\\\|({_PAIR.pattern})")
 
 
 def yaml_documents(text: str, name: str, *, is_literal: bool = False) -> Iterator[tuple[Any, int]]:
@@ -43,7 +48,7 @@ class _EventReader:
     """Builds the values of one file, within the file's allowance for what aliases repeat."""
 
     def __init__(self, text: str, name: str, *, is_literal: bool) -> None:
-        self._next = _Parser(text).get_event
+        self._next = _Parser(_with_pairs_joined(text)).get_event
         self._name = name
         self._is_literal = is_literal
         self._values_left = limits.MOST_REPEATED_VALUES + limits.REPEATED_VALUES_PER_BYTE * len(
@@ -165,6 +170,41 @@ class _EventReader:
             return [self._copy(each, depth + 1) for each in value]
         self._characters_left -= sum(map(len, value))
         return {key: self._copy(each, depth + 1) for key, each in value.items()}
+
+
+def _with_pairs_joined(text: str) -> str:
+    """Rewrite each surrogate pair that JSON escapes, and libyaml refuses, as YAML's one escape.
+
+    Outside double quotes the same characters are plain text, so libyaml first finds the quotes in
+    a copy that has a harmless escape of the same length for each pair.
+    """
+    masked, pairs = _PAIR.subn(r"\\u0020\\u0020", text)
+    if not pairs:
+        return text
+    parts, done, depth = [], 0, 0
+    with suppress(yaml.YAMLError):
+        for event in yaml.parse(masked, _Parser):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > limits.MOST_DEPTH:
+                break
+            if isinstance(event, yaml.ScalarEvent) and event.style == '"':
+                start, end = _span(event)
+                parts += [text[done:start], _BACKSLASH_OR_PAIR.sub(_joined, text[start:end])]
+                done = end
+        else:
+            return "".join([*parts, text[done:]])
+    # The reader will meet the same fault, and must not blame a pair that comes just before it.
+    return "".join([*parts, masked[done:]])
+
+
+def _joined(escape: re.Match[str]) -> str:
+    character = escape[1] and json.loads(f'"{escape[1]}"')
+    return f"\\U{ord(character):08x}" if character else escape[0]
+
+
+def _span(event: Any) -> tuple[int, int]:
+    return event.start_mark.index, event.end_mark.index
 
 
 def _line(event: Any) -> int:
