@@ -29,6 +29,9 @@ nodePool: ""
 # Configuration files by name, as text or as YAML. A change restarts the replicas.
 config: {}
 
+# Give the Lease's requests the API server's leader-election priority level.
+flowSchema: true
+
 # More flags for `moorage run`.
 extraArgs: []
 

@@ -2,6 +2,7 @@ import http.client
 import json
 import os
 import shutil
+import ssl
 import subprocess
 import tomllib
 from contextlib import closing, suppress
@@ -190,3 +191,26 @@ def test_both_replicas_pass_their_probes_and_a_pod_is_bound(helm, cluster, tmp_p
 
     assert wait_until(cluster.placements) == {"pod-000000": "node-00000"}
     assert cluster.get("Lease", "harbour/pilot")["spec"]["holderIdentity"]
+
+
+def test_only_the_leases_requests_run_at_leader_election(helm, cluster):
+    cluster.create(restricted_namespace())
+    install(helm, cluster, flowSchema=False)
+    account = "/api/v1/namespaces/harbour/serviceaccounts/pilot"
+    token = cluster.request("POST", f"{account}/token", {"spec": {}})["status"]["token"]
+    tls = ssl.create_default_context(cafile=cluster.plane.folder / "ca.crt")
+    levels = cluster.list("PriorityLevelConfiguration")
+    names = {each["metadata"]["uid"]: each["metadata"]["name"] for each in levels}
+
+    def level(method, path):
+        address = (credentials.LOOPBACK, cluster.plane.port)
+        with closing(http.client.HTTPSConnection(*address, context=tls)) as connection:
+            connection.request(method, path, headers={"Authorization": f"Bearer {token}"})
+            return names[connection.getresponse().headers["X-Kubernetes-PF-PriorityLevel-UID"]]
+
+    leases = "/apis/coordination.k8s.io/v1/namespaces/harbour/leases"
+    assert level("PUT", f"{leases}/pilot") == "workload-low"
+    install(helm, cluster, flowSchema=True)
+    wait_until(lambda: level("PUT", f"{leases}/pilot") == "leader-election")
+    assert level("GET", f"{leases}/pilot") == level("POST", leases) == "leader-election"
+    assert level("GET", "/api/v1/pods") == "workload-low"

@@ -24,7 +24,7 @@ from moorage.sandbox.admin import Refused
 
 CRD = "CustomResourceDefinition"
 # The API server makes and owns these.
-_SERVERS_OWN = {"APIService", "FlowSchema", "PriorityLevelConfiguration", "IPAddress", CRD}
+_SERVERS_OWN = {"APIService", "PriorityLevelConfiguration", "IPAddress", CRD}
 _ACT = """
 import asyncio, pathlib, sys
 from moorage.sandbox.actors import act
