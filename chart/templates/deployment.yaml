@@ -20,8 +20,8 @@ spec:
         {{- end }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
-      # Long enough for a leader to finish its writes and resign.
-      terminationGracePeriodSeconds: 60
+      # Long enough for a leader to finish its writes and resign, at any --write-timeout.
+      terminationGracePeriodSeconds: 90
       securityContext: {{ toJson .Values.podSecurityContext }}
       priorityClassName: {{ quote .Values.priorityClassName }}
       nodeSelector: {{ toJson .Values.nodeSelector }}

@@ -25,6 +25,7 @@ from moorage.kube.errors import BadValue, InputError
 from moorage.kube.meta import ApiObject
 from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
 from moorage.kube.selectors import Selector
+from moorage.kube.writes import SERVER_TIMEOUT_SECONDS
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.occupants import PlacedPod
@@ -52,6 +53,8 @@ class Settings:
     plugins: Mapping[str, Factory] = field(default_factory=dict)
     """Beside those that are installed."""
     on_fault: OnFault = raise_fault
+    write_seconds: float = SERVER_TIMEOUT_SECONDS
+    """The time limit that the driver puts on each write."""
 
     def document(self, *kinds: str) -> Document | None:
         """The configuration of one of these kinds. There may be only one."""
@@ -138,7 +141,7 @@ class Core:
 
     def __init__(self, settings: Settings, now: float) -> None:
         self.settings = settings
-        self.cluster = Cluster(now, settings.on_fault)
+        self.cluster = Cluster(now, settings.on_fault, settings.write_seconds)
         self.ledger = Ledger(settings.on_fault)
         self.shapes = Shapes()
         # First, so that every later listener finds the ledger up to date.

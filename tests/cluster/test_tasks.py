@@ -9,7 +9,7 @@ from moorage.cluster.tasks import Future, Until, all_true
 from moorage.cluster.work import WorkQueue
 from moorage.kube.meta import ObjectMeta
 from moorage.kube.pod import Pod
-from moorage.kube.writes import DONE, DOUBT_SECONDS, Delete, Outcome, Read, Result
+from moorage.kube.writes import DONE, SERVER_TIMEOUT_SECONDS, Delete, Outcome, Read, Result
 
 POD = Pod(metadata=ObjectMeta(name="p", namespace="n", uid="u", resource_version="1"))
 DOUBT = Outcome(Result.IN_DOUBT, "no answer")
@@ -101,7 +101,7 @@ def test_a_deletion_in_doubt_is_known_as_soon_as_the_watch_shows_it(cluster):
 def test_a_deletion_in_doubt_is_refused_only_once_it_cannot_land(cluster):
     _, results = run(cluster, cluster.sure_writes.end_pod(Delete(POD.ref)))
     cluster.outbox.settle(*step(cluster), DOUBT)
-    assert step(cluster, DOUBT_SECONDS - 1) == []
+    assert step(cluster, SERVER_TIMEOUT_SECONDS) == []
     [read] = step(cluster, 1)
     cluster.outbox.settle(read, Outcome(Result.DONE, stored=POD))
     assert results == [(PodEnd.REFUSED, "no answer")]

@@ -5,8 +5,8 @@ Each fault has a story aimed at it, so that none depends on a lucky seed.
 
 import pytest
 
+from moorage import cluster
 from moorage.binder import binder as gate
-from moorage.cluster import sure_writes
 from moorage.cycle.quorum import Quorum
 from moorage.disruption.moves.mover import Mover
 from moorage.holds.closed_nodes import ClosedNodes
@@ -109,7 +109,7 @@ def case(name, objects, fault, finding, **weather):
         case(
             "doubt ends at once",
             RIVALS,
-            (sure_writes, "DOUBT_SECONDS", 0),
+            returns(0, cluster, "doubt_seconds"),
             "[room]",
             unanswered=0.5,
         ),

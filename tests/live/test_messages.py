@@ -34,6 +34,7 @@ def complaint(monkeypatch, capsys):
         (["--enable=queuing"], "'queuing' is not a feature"),
         (["--node-selector=a=b=c"], "--node-selector: "),
         (["--lease-duration=0s"], "choose from 1s to 1h"),
+        (["--write-timeout=1m"], "choose from 10s to 34s"),
         (["--lease-name=a/b"], "'a/b' is not a name"),
         (["--listen=8080"], "write it like 0.0.0.0:10280"),
         (["--config=no-such-file.yaml"], "no-such-file.yaml"),

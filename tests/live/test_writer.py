@@ -15,7 +15,7 @@ POD = Ref(Pod.KIND, "team", "web", "uid-1")
 
 
 def sender_of(client, may_send=lambda: True):
-    return sender.Sender(client, Discovery(client), [Pod], may_send)
+    return sender.Sender(client, Discovery(client), [Pod], may_send, 10)
 
 
 @asynccontextmanager

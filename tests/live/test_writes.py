@@ -23,7 +23,7 @@ class Widget(ApiObject, frozen=True):
 def sent(cluster, write):
     async def send():
         async with Client(find_access(cluster.kubeconfig)) as client:
-            sender = Sender(client, Discovery(client), [Pod, ReplicaSet, Widget], lambda: True)
+            sender = Sender(client, Discovery(client), [Pod, ReplicaSet, Widget], lambda: True, 10)
             return await (
                 sender.record(write, 1e9) if isinstance(write, Event) else sender.send(write)
             )

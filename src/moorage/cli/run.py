@@ -15,12 +15,15 @@ from moorage.kube.errors import BadValue, InputError, shown
 from moorage.kube.rbac import LEASE_NAMESPACE
 from moorage.kube.selectors import parse_selector
 from moorage.kube.times import parse_duration
+from moorage.kube.writes import SERVER_TIMEOUT_SECONDS
 
 if TYPE_CHECKING:
     from moorage.live.lease import LeaseTerms
     from moorage.live.monitoring import Address
     from moorage.live.replica import Replica
 
+_LONGEST_WRITE_SECONDS = 34
+"""The API server ends any write after this long, whatever the request asks for."""
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([-.\w]{0,253})):(\d{1,5})", re.ASCII)
 
@@ -70,6 +73,12 @@ def run(
     lease_duration: Annotated[
         str, typer.Option(metavar="DURATION", help="How long a silent leader keeps the Lease.")
     ] = "15s",
+    write_timeout: Annotated[
+        str,
+        typer.Option(
+            metavar="DURATION", help="How long a write may take, admission webhooks included."
+        ),
+    ] = "15s",
     listen: Annotated[
         str,
         typer.Option(
@@ -94,13 +103,15 @@ def run(
     with _blaming("--node-selector"):
         selector = parse_selector(node_selector) if node_selector else None
     served = None if shadow and not scheduler_name else frozenset(names)
-    settings = Settings(served, features, configuration(config or []), scoring, selector)
+    write_seconds = _write_seconds(write_timeout)
+    documents = configuration(config or [])
+    settings = Settings(served, features, documents, scoring, selector, write_seconds=write_seconds)
     if "descheduling" not in features and (unused := settings.document(*POLICY_KINDS)):
         logging.getLogger("moorage").warning("%s needs --enable descheduling", unused.source)
     lease = None
     if leader_elect and not shadow:
         lease_name = lease_name or (names[0] if node_selector else "moorage")
-        lease = _lease_terms(lease_name, lease_namespace, lease_duration)
+        lease = _lease_terms(lease_name, lease_namespace, lease_duration, write_seconds)
     if management_kubeconfig and (shadow or "provisioning" not in features):
         raise InputError("--management-kubeconfig needs --enable provisioning, and no --shadow")
     management = find_access(management_kubeconfig) if management_kubeconfig else None
@@ -136,7 +147,15 @@ def _features(flags: list[str]) -> frozenset[str]:
     return frozenset(OPTIONAL_FEATURES if "all" in names else names)
 
 
-def _lease_terms(name: str, namespace: str, duration: str) -> "LeaseTerms":
+def _write_seconds(duration: str) -> float:
+    with _blaming("--write-timeout"):
+        least, most = SERVER_TIMEOUT_SECONDS, _LONGEST_WRITE_SECONDS
+        if not least <= (seconds := parse_duration(duration)) <= most:
+            raise BadValue(f"{shown(duration)} is out of range; choose from {least}s to {most}s")
+    return seconds
+
+
+def _lease_terms(name: str, namespace: str, duration: str, write_seconds: float) -> "LeaseTerms":
     from moorage.live.lease import LeaseTerms
 
     for flag, value in ("--lease-name", name), ("--lease-namespace", namespace):
@@ -145,7 +164,7 @@ def _lease_terms(name: str, namespace: str, duration: str) -> "LeaseTerms":
     with _blaming("--lease-duration"):
         if not 1 <= (seconds := parse_duration(duration)) <= 3600:
             raise BadValue(f"{shown(duration)} is out of range; choose from 1s to 1h")
-    return LeaseTerms(name, namespace, seconds)
+    return LeaseTerms(name, namespace, seconds, write_seconds)
 
 
 def _address(text: str) -> "Address":

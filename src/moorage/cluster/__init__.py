@@ -21,19 +21,24 @@ from moorage.cluster.sure_writes import SureWrites
 from moorage.cluster.tasks import Tasks
 from moorage.cluster.templates import Templates
 from moorage.kube.meta import Ref
+from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, doubt_seconds
 
 
 class Cluster:
     """The engine's view of the API server and the time, and its ways to write."""
 
-    def __init__(self, now: float, on_fault: OnFault) -> None:
+    def __init__(
+        self, now: float, on_fault: OnFault, write_seconds: float = SERVER_TIMEOUT_SECONDS
+    ) -> None:
         self.on_fault = on_fault
+        self.write_seconds = write_seconds
+        doubt = doubt_seconds(write_seconds)
         self.store = Store(on_fault)
         self.clock = Clock(now, on_fault)
         self.outbox = Outbox(self.store)
-        self.publisher = Publisher(self.store, self.outbox, self.clock, on_fault)
+        self.publisher = Publisher(self.store, self.outbox, self.clock, on_fault, doubt)
         self.tasks = Tasks(self.clock, self.outbox, on_fault)
-        self.sure_writes = SureWrites(self.store, self.clock, self.tasks)
+        self.sure_writes = SureWrites(self.store, self.clock, self.tasks, doubt)
         self.budgets = Budgets(self.store, self.clock)
         self.templates = Templates(self.store)
         self.gangs = Gangs(self.store)

@@ -12,7 +12,7 @@ from moorage.cluster.outbox import Outbox
 from moorage.cluster.store import Store
 from moorage.cluster.tasks import Future
 from moorage.kube.meta import ApiObject, Json, Ref
-from moorage.kube.writes import DOUBT_SECONDS, Outcome, Patch, Read, Result
+from moorage.kube.writes import Outcome, Patch, Read, Result
 
 T = TypeVar("T", bound=ApiObject)
 
@@ -54,7 +54,10 @@ class Publisher:
     writes coalesce, none is stale, and a failed one is simply worked out again.
     """
 
-    def __init__(self, store: Store, outbox: Outbox, clock: Clock, on_fault: OnFault) -> None:
+    def __init__(
+        self, store: Store, outbox: Outbox, clock: Clock, on_fault: OnFault, doubt_seconds: float
+    ) -> None:
+        self._doubt_seconds = doubt_seconds
         self._on_fault = on_fault
         self._store = store
         self._outbox = outbox
@@ -157,7 +160,7 @@ class Publisher:
         def settle(outcome: Outcome) -> None:
             if outcome.result in (Result.DONE, Result.GONE):
                 pending.doubted_version = None
-            pending.doubted_until = self._clock.now + DOUBT_SECONDS
+            pending.doubted_until = self._clock.now + self._doubt_seconds
             self._due.append(pending)
 
         pending.timer = None
@@ -169,7 +172,7 @@ class Publisher:
         if outcome.result is Result.IN_DOUBT:
             pending.doubted_version, pending.doubted_until = (
                 version,
-                self._clock.now + DOUBT_SECONDS,
+                self._clock.now + self._doubt_seconds,
             )
         if outcome.result is Result.DONE:
             pending.failures = 0

@@ -12,7 +12,6 @@ from moorage.kube.meta import ApiObject, Kind, Ref
 from moorage.kube.pod import Pod
 from moorage.kube.writes import (
     DONE,
-    DOUBT_SECONDS,
     Bind,
     Delete,
     Evict,
@@ -46,7 +45,8 @@ class SureWrites:
     for the watch to show the result, and failing that reads the object once the timeout is over.
     """
 
-    def __init__(self, store: Store, clock: Clock, tasks: Tasks) -> None:
+    def __init__(self, store: Store, clock: Clock, tasks: Tasks, doubt_seconds: float) -> None:
+        self._doubt_seconds = doubt_seconds
         self._store = store
         self._clock = clock
         self._tasks = tasks
@@ -77,7 +77,7 @@ class SureWrites:
         `is_final` the write cannot land any more, so the object is read at once.
         """
         clock, tries = self._clock, itertools.count(1)
-        read_at = clock.now if is_final else clock.now + DOUBT_SECONDS
+        read_at = clock.now if is_final else clock.now + self._doubt_seconds
         while (found := self._store.find(target)) is not None and not shows_result(found):
             if clock.now < read_at:
                 yield from self.await_change(target, read_at)

@@ -12,9 +12,15 @@ import msgspec
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 
 SERVER_TIMEOUT_SECONDS = 10
-"""Every write carries this limit, so a write in doubt cannot land later than that."""
-DOUBT_SECONDS = SERVER_TIMEOUT_SECONDS + 1
-"""How long to wait before a `Read` can tell what became of a write in doubt."""
+"""The least time limit that writes carry, and a simulation's. `run --write-timeout` sets more.
+
+A write in doubt cannot land later than its limit.
+"""
+
+
+def doubt_seconds(write_seconds: float) -> float:
+    """Return how long to wait before a `Read` can tell what became of a write in doubt."""
+    return write_seconds + 1
 
 
 class Api(Protocol):

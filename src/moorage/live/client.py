@@ -3,7 +3,6 @@
 import asyncio
 import math
 import socket
-import urllib.request
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import lru_cache
 from typing import Any, NamedTuple, Self, TypeVar
@@ -17,6 +16,7 @@ from moorage.live.credentials import CredentialError, Credentials, Identity
 from moorage.live.fence import Attempt, FencedBody, FencedConnector, Withheld, current_read
 from moorage.live.kubeconfig import Access
 from moorage.live.pacing import RateLimit, jittered
+from moorage.live.proxies import is_loopback, proxy_for
 
 T = TypeVar("T")
 
@@ -86,9 +86,8 @@ class Client:
         self.server = access.server.server
         self._credentials = Credentials(access)
         self._limit = RateLimit(qps, burst) if qps else None
-        host = URL(self.server).host or ""
-        is_local = host in ("localhost", "::1") or host.startswith("127.")
-        self._proxy = access.server.proxy_url or (None if is_local else _proxy_for(self.server))
+        is_local = is_loopback(URL(self.server))
+        self._proxy = access.server.proxy_url or proxy_for(URL(self.server))
         self._encoding = "identity" if is_local or access.server.disable_compression else "gzip"
 
     async def __aenter__(self) -> Self:
@@ -276,13 +275,6 @@ def _described(error: BaseException) -> str:
     if type(error) is ValueError:
         return "a header holds a control character"
     return (isinstance(error, OSError) and str(error)) or "the connection broke"
-
-
-def _proxy_for(server: str) -> str | None:
-    url = URL(server)
-    bypassed = urllib.request.proxy_bypass(url.host or "")
-    proxy = None if bypassed else urllib.request.getproxies().get(url.scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:

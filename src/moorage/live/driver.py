@@ -35,7 +35,9 @@ class Driver:
         self._is_stopping = False
         self._writing = asyncio.TaskGroup()
         self._watches = Watches(client, discovery, engine.types, self._observe, self._forget)
-        self._sender = Sender(client, discovery, engine.types, may_send)
+        self._sender = Sender(
+            client, discovery, engine.types, may_send, engine.core.settings.write_seconds
+        )
         self._writer = Writer(self._writing, self._sender, self._settle)
 
     @property

@@ -5,6 +5,7 @@ kubectl does: kubernetes-asyncio lacks impersonation and token refresh, and ligh
 exec plugins.
 """
 
+import codecs
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -166,7 +167,7 @@ def _from_files(paths: list[Path], chosen: str | None) -> Access:
 
 def _read(path: Path) -> _File:
     try:
-        return from_dict(_File, yaml.safe_load(path.read_bytes()) or {})
+        return from_dict(_File, _decoded(path.read_bytes()) or {})
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; pass a kubeconfig that can be read") from None
     except (yaml.YAMLError, RecursionError) as error:
@@ -176,6 +177,14 @@ def _read(path: Path) -> _File:
         raise InputError(f"{where}: this is not YAML; correct the kubeconfig") from None
     except BadValue as fault:
         raise InputError(f"{path}: this is not a kubeconfig: {fault}") from None
+
+
+def _decoded(data: bytes) -> Any:
+    """Read JSON as JSON, since PyYAML refuses its tabs, and anything else as YAML."""
+    try:
+        return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return yaml.safe_load(data)
 
 
 def _checked_server(server: Server, folder: Path, source: str) -> Server:

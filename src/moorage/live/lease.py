@@ -4,7 +4,9 @@ A Lease does not fence writes, so safety rests on time, as each replica measures
 
 - A leader sends nothing later than the renew deadline after it began its last good renewal.
 - Another takes over only when it has seen the Lease unchanged for the whole, longer, duration.
-- It then waits until the last write of the old leader has landed or timed out.
+- It then waits 10 s, by when the last write of the old leader has landed or timed out. A leader
+  whose writes may take longer adds the difference to the duration that it records, so a successor
+  of any version and with any flags waits long enough.
 - A leader resigns, which spares its successor both waits, only once no write can land any more.
 """
 
@@ -43,6 +45,12 @@ class LeaseTerms:
     name: str
     namespace: str
     duration_seconds: float
+    write_seconds: float = SERVER_TIMEOUT_SECONDS
+
+    @property
+    def recorded_seconds(self) -> int:
+        """The Lease's `leaseDurationSeconds`, which covers writes that outlast the usual wait."""
+        return math.ceil(self.duration_seconds + self.write_seconds - SERVER_TIMEOUT_SECONDS)
 
     @property
     def renew_deadline_seconds(self) -> float:
@@ -136,7 +144,7 @@ class Lease:
         spec = stored.get("spec", {})
         holder = spec.get("holderIdentity") or ""
         if self._stored is None or spec != self._stored.get("spec", {}):
-            duration = spec.get("leaseDurationSeconds") or self._terms.duration_seconds
+            duration = spec.get("leaseDurationSeconds") or self._terms.recorded_seconds
             self._free_at = uptime() + duration if holder else -math.inf
         if holder not in ("", self.holder, self.identity):
             log.info("standing by: %s holds %s", holder, self._label)
@@ -146,7 +154,7 @@ class Lease:
         began_at, now = uptime(), micro_time(time.time())
         changes: Json = {
             "holderIdentity": self.identity,
-            "leaseDurationSeconds": math.ceil(self._terms.duration_seconds),
+            "leaseDurationSeconds": self._terms.recorded_seconds,
             "renewTime": now,
         }
         if self.holder != self.identity:

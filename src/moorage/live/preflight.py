@@ -1,6 +1,8 @@
 """Before anything else: can we reach the server, and may we do all that we will need to?"""
 
 import asyncio
+import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import aclosing, contextmanager
@@ -16,6 +18,9 @@ from moorage.live.parsing import parse_answer
 from moorage.live.resources import Discovery, path_of, selection_of
 from moorage.live.watch import Page
 
+log = logging.getLogger(__name__)
+
+NEWEST_KNOWN = (1, 37)
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _PATIENCE_SECONDS = 15
 _GRANT = "bind this user to the roles in moorage's Helm chart, or to ones like them"
@@ -74,6 +79,18 @@ def explained_failures(client: Client) -> Iterator[None]:
 
 async def check_server(client: Client) -> None:
     parse_answer(Json, await client.send("GET", "/api", seconds=_PATIENCE_SECONDS))
+
+
+async def warn_of_a_newer_server(client: Client) -> None:
+    answer = await client.send("GET", "/version", seconds=_PATIENCE_SECONDS)
+    found = re.search(rb'"gitVersion":\s*"v(\d{1,9})\.(\d{1,9})', answer.body)
+    if found and (version := (int(found[1]), int(found[2]))) > NEWEST_KNOWN:
+        log.warning(
+            "the server is Kubernetes %d.%d and this moorage knows up to %d.%d, so it ignores any "
+            "newer field that constrains a pod; upgrade moorage, or check it with run --shadow",
+            *version,
+            *NEWEST_KNOWN,
+        )
 
 
 async def check_permissions(

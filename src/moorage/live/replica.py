@@ -13,7 +13,8 @@ from moorage.kube import kinds, rbac
 from moorage.live.client import Client
 from moorage.live.driver import Driver
 from moorage.live.kubeconfig import Access
-from moorage.live.lease import Lease, LeaseTerms
+from moorage.live.leadership import Leadership
+from moorage.live.lease import LeaseTerms
 from moorage.live.logs import LogFormat, faults, survive
 from moorage.live.monitoring import Address, Monitor, counter
 from moorage.live.preflight import (
@@ -22,10 +23,10 @@ from moorage.live.preflight import (
     check_server,
     explained_failures,
     permissions_of,
+    warn_of_a_newer_server,
 )
 from moorage.live.resources import Discovery
 from moorage.live.shadow import Shadow
-from moorage.live.tasks import beside
 
 log = logging.getLogger(__name__)
 
@@ -55,22 +56,28 @@ class Replica:
         self._discovery = Discovery(self._client, self._management)
         self._monitor = Monitor()
         self._monitor.sources.append(lambda: [counter("faults", "Faults in moorage.", (), faults)])
-        self._lease = Lease(self._client, options.lease) if options.lease else None
-        may_send = self._lease.is_held if self._lease else lambda: True
+        self._leadership = Leadership(access, options.lease) if options.lease else None
+        may_send = self._leadership.lease.is_held if self._leadership else lambda: True
         self._driver = Driver(self._engine, self._client, self._discovery, may_send)
 
     async def run(self) -> None:
         """Until SIGTERM or Ctrl-C. Raises `InputError` at the start, or `LeadershipLost`."""
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         management = self._management or nullcontext()
-        async with self._client, management, self._monitor.serving(self._options.listen):
+        leadership = self._leadership.running() if self._leadership else nullcontext()
+        async with (
+            self._client,
+            management,
+            leadership,
+            self._monitor.serving(self._options.listen),
+        ):
             work = asyncio.create_task(self._shadow() if self._options.shadow else self._lead())
             for each in _STOP_SIGNALS:
                 asyncio.get_running_loop().add_signal_handler(each, self._stop, work)
             with suppress(asyncio.CancelledError):
                 await work
-            if self._lease:
-                await self._lease.resign()
+            if self._leadership:
+                await self._leadership.resign()
 
     def _stop(self, work: asyncio.Task[None]) -> None:
         log.info("stopping")
@@ -85,6 +92,7 @@ class Replica:
     async def _shadow(self) -> None:
         with explained_failures(self._client):
             await check_server(self._client)
+            await warn_of_a_newer_server(self._client)
             await check_reading(self._client, self._discovery, (t.KIND for t in self._engine.types))
         names, log_format = self._settings.scheduler_names, self._options.log_format
         shadow = Shadow(self._engine, self._client, self._discovery, names, log_format)
@@ -94,14 +102,12 @@ class Replica:
         await self._check_permissions()
         names = ", ".join(sorted(self._settings.scheduler_names or ()))
         log.info("connected to %s, for pods with the schedulerName %s", self._client.server, names)
-        if self._lease is None:
+        if self._leadership is None:
             await self._driver.run(self._monitor)
             return
-        self._monitor.why_unready = self._lease.why_unready
-        self._monitor.sources.append(self._lease.metrics)
-        await self._lease.acquire()
-        async with beside(self._lease.keep()):
-            await self._lease.outwait_predecessor()
+        self._monitor.why_unready = self._leadership.lease.why_unready
+        self._monitor.sources.append(self._leadership.lease.metrics)
+        async with self._leadership.held():
             await self._driver.run(self._monitor)
 
     async def _check_permissions(self) -> None:
@@ -113,5 +119,6 @@ class Replica:
                 await check_server(self._management)
         with explained_failures(self._client):
             await check_server(self._client)
+            await warn_of_a_newer_server(self._client)
             known = (each.KIND for each in kinds.TYPES)
             await check_permissions(self._discovery, known, needed)

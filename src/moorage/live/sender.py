@@ -11,7 +11,6 @@ from moorage.kube.cluster_api import infrastructure_type
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.writes import (
     DONE,
-    SERVER_TIMEOUT_SECONDS,
     Bind,
     Call,
     Create,
@@ -41,7 +40,8 @@ EVENT = Kind("events.k8s.io", "Event", "events")
 CALL_SECONDS = 30
 
 _NOTE_BYTES = 1024
-_CLIENT_SECONDS = SERVER_TIMEOUT_SECONDS + 2
+_ANSWER_SECONDS = 2
+"""How long the answer may take after the server's own time limit."""
 _RESULTS = {404: Result.GONE, 409: Result.CONFLICT}
 # The server gives these a 500, though it stops before it stores anything.
 _REFUSALS = ("failed calling webhook", "more than one PodDisruptionBudget")
@@ -65,7 +65,9 @@ class Sender:
         discovery: Discovery,
         types: Iterable[type[ApiObject]],
         may_send: Callable[[], bool],
+        write_seconds: float,
     ) -> None:
+        self.write_seconds = write_seconds
         self.calm_at = -math.inf
         """The `uptime` after which no unanswered write can land."""
         self._client, self._discovery, self._may_send = client, discovery, may_send
@@ -122,7 +124,11 @@ class Sender:
             path = path_of(EVENT, event.target.namespace or "default")
             body = _event_json(event, version, at, self._host)
             answer = await self._discovery.client_for(event.target.kind.group).send(
-                "POST", _timed(path), body, seconds=_CLIENT_SECONDS, may_send=self._may_send
+                "POST",
+                self._timed(path),
+                body,
+                seconds=self.write_seconds + _ANSWER_SECONDS,
+                may_send=self._may_send,
             )
         except RequestFailed as failure:
             result = Result.IN_DOUBT if isinstance(failure, NoAnswer) else Result.REFUSED
@@ -134,10 +140,10 @@ class Sender:
         try:
             answer = await client.send(
                 request.method,
-                _timed(request.path),
+                self._timed(request.path),
                 request.body,
                 content_type=request.content_type,
-                seconds=_CLIENT_SECONDS,
+                seconds=self.write_seconds + _ANSWER_SECONDS,
                 may_send=self._may_send,
             )
             is_in_doubt &= _leaves_doubt(answer)
@@ -147,7 +153,7 @@ class Sender:
             raise
         finally:
             if is_in_doubt:
-                self.calm_at = uptime() + SERVER_TIMEOUT_SECONDS
+                self.calm_at = uptime() + self.write_seconds
 
     def _with_stored(
         self, write: Direct, type_: type[ApiObject], answer: Answer, version: str
@@ -160,9 +166,8 @@ class Sender:
             return Outcome(Result.CONFLICT, "another object has that name now")
         return Outcome(Result.DONE, code=answer.code, stored=stored)
 
-
-def _timed(path: str) -> str:
-    return f"{path}{'&' if '?' in path else '?'}timeout={SERVER_TIMEOUT_SECONDS}s"
+    def _timed(self, path: str) -> str:
+        return f"{path}{'&' if '?' in path else '?'}timeout={self.write_seconds:g}s"
 
 
 def _returns_object(write: Direct) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from prometheus_client.core import Metric
 
 from moorage.kube.writes import (
-    SERVER_TIMEOUT_SECONDS,
+    Bind,
     Call,
     Create,
     Event,
@@ -22,7 +22,7 @@ from moorage.kube.writes import (
 )
 from moorage.live.logs import survive, warn_sparingly
 from moorage.live.monitoring import counter, gauge
-from moorage.live.pacing import jittered
+from moorage.live.pacing import jittered, uptime
 from moorage.live.sender import Direct, Sender
 
 T = TypeVar("T")
@@ -31,6 +31,9 @@ log = logging.getLogger(__name__)
 
 MOST_ACTS = 256
 """Placement pauses at this many unanswered binds and other acts, until half are answered."""
+MOST_HUNG_BINDS = 10_000
+"""Binds that hang, as on a webhook, pause nothing until this many wait."""
+_HUNG_SECONDS = 1
 MOST_EVENTS = 50_000
 _EVENT_TRICKLE_SECONDS = 1
 _EVENT_TRIES = 5
@@ -46,15 +49,22 @@ class _Lane(Generic[T]):
         self.idle = asyncio.Event()
         self.idle.set()
         self._tasks, self._width, self._carry = tasks, width, carry
-        self._workers: set[asyncio.Task[None]] = set()
+        self._workers: dict[asyncio.Task[None], float] = {}
+        """With the `uptime` at which each took up its present item."""
 
     def __len__(self) -> int:
         return len(self.waiting) + len(self._workers)
 
+    @property
+    def is_hung(self) -> bool:
+        """Whether most of the items under way have had no answer for unusually long."""
+        long_ago = uptime() - _HUNG_SECONDS
+        return 2 * sum(at < long_ago for at in self._workers.values()) > len(self._workers)
+
     def add(self, item: T) -> None:
         if len(self._workers) < self._width:
             self.idle.clear()
-            self._workers.add(self._tasks.create_task(self._work(item)))
+            self._workers[self._tasks.create_task(self._work(item))] = uptime()
         else:
             self.waiting.append(item)
 
@@ -69,9 +79,10 @@ class _Lane(Generic[T]):
             await self._carry(first)
             # A plugin may swallow its cancellation, and a deposed leader must still end.
             while self.waiting and not worker.cancelling():
+                self._workers[worker] = uptime()
                 await self._carry(self.waiting.popleft())
         finally:
-            self._workers.discard(worker)
+            del self._workers[worker]
             if not self._workers:
                 self.idle.set()
 
@@ -86,12 +97,14 @@ class Writer:
         self._results: Counter[tuple[str, ...]] = Counter()
         self._sender, self._settle = sender, settle
         self._is_full = False
+        self._binds = _Lane(tasks, 64, self._send)
         self._acts = _Lane(tasks, 64, self._send)
         self._status = _Lane(tasks, 8, self._send)
         self._refusals = _Lane(tasks, 8, self._send)
         self._calls = _Lane(tasks, 128, self._call)
         self._events = _Lane(tasks, 16, self._record)
         self._lanes: dict[str, _Lane[Any]] = {
+            "binds": self._binds,
             "acts": self._acts,
             "status": self._status,
             "refusals": self._refusals,
@@ -102,6 +115,8 @@ class Writer:
     @property
     def has_room(self) -> bool:
         backlog = len(self._acts) + len(self._calls)
+        if len(self._binds) >= MOST_HUNG_BINDS or not self._binds.is_hung:
+            backlog += len(self._binds)
         self._is_full = backlog >= (MOST_ACTS // 2 if self._is_full else MOST_ACTS)
         return not self._is_full
 
@@ -121,6 +136,8 @@ class Writer:
                     self._events.add((write, time.time()))
                 else:
                     self._results["event", "dropped"] += 1
+            elif isinstance(write, Bind):
+                self._binds.add(write)
             elif isinstance(write, Call):
                 self._calls.add(write)
             elif isinstance(write, Patch) and write.subresource == "status":
@@ -133,8 +150,8 @@ class Writer:
         for lane in self._lanes.values():
             lane.waiting.clear()
         with suppress(TimeoutError):
-            async with asyncio.timeout(SERVER_TIMEOUT_SECONDS):
-                for lane in self._acts, self._calls, self._status, self._refusals:
+            async with asyncio.timeout(self._sender.write_seconds):
+                for lane in self._binds, self._acts, self._calls, self._status, self._refusals:
                     await lane.idle.wait()
         for lane in self._lanes.values():
             lane.cancel()
@@ -155,10 +172,12 @@ class Writer:
 
     async def _record(self, timed: tuple[Event, float]) -> None:
         # An Event costs the API server as much as a bind, so under a backlog they only trickle.
-        if self._acts.waiting:
+        if busy := [
+            lane for lane in (self._binds, self._acts) if lane.waiting and not lane.is_hung
+        ]:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_EVENT_TRICKLE_SECONDS):
-                    await self._acts.idle.wait()
+                    await busy[0].idle.wait()
         for tries in range(1, _EVENT_TRIES + 1):
             try:
                 outcome = await self._sender.record(*timed)

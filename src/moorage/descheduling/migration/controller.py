@@ -22,7 +22,7 @@ from moorage.kube.migration import PodMigrationJob
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
 from moorage.kube.text import printable
-from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Create, Outcome, Result
+from moorage.kube.writes import Create, Outcome, Result
 from moorage.ledger.ledger import Ledger
 
 _log = logging.getLogger("moorage")
@@ -103,7 +103,7 @@ class MigrationJobs:
     def _create(self, name: str, write: Create) -> Task[None]:
         outcome: Outcome = yield write
         if outcome.result is Result.IN_DOUBT:
-            yield Until(self._cluster.clock.now + 2 * SERVER_TIMEOUT_SECONDS)
+            yield Until(self._cluster.clock.now + 2 * self._cluster.write_seconds)
         elif name in self._filed:
             _log.warning("cannot file a PodMigrationJob: %s", printable(outcome.message))
         if (move := self._filed.pop(name, None)) is not None:
