@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.provisioning.objects import ATOMIC, CHECK, consumer, group, pod_template, request
-from tests.provisioning.test_together import queued
+from tests.provisioning.objects import ATOMIC, CHECK, consumer, group, pod_template, request, timed
+from tests.provisioning.test_together import GANG, gang, queued
 from tests.provisioning.world import World, at
 from tests.support import gangs as g
 from tests.support.builders import HOSTNAME, ZONE, affinity, node
@@ -87,3 +87,38 @@ def test_pods_that_must_share_a_node_get_one_of_the_group_that_is_large_enough(a
     state = at("5m", node("old"), *groups, *asker(ATOMIC, **near(HOSTNAME)))
 
     assert (state.replicas("snug"), state.replicas("large"), state.bound()) == (0, 1, 3)
+
+
+def queued_gang(within):
+    *queue, train = queued()
+    train["spec"]["template"].setdefault("metadata", {})["annotations"] = {GANG: "ring"}
+    return *queue, gang(3, within=within)[0], train
+
+
+def test_a_queued_gang_gets_its_nodes_in_one_rack():
+    racks = [group(name, most=most, labels=f"rack={name}") for name, most in (("a", 2), ("b", 3))]
+
+    state = at("5m", *racks, *queued_gang("rack"))
+
+    assert (state.replicas("a"), labels_of_used_nodes(state, "rack")) == (0, ["b"] * 3)
+
+
+def test_a_queued_gang_that_loses_a_node_while_others_boot_gets_another_in_the_same_rack():
+    lost = timed(node("old", labels={"rack": "b"}), deleted="1m")
+    racks = group("a", cpu=3, labels="rack=a"), group("b", labels="rack=b")
+
+    state = at("10m", lost, *racks, *queued_gang("rack"))
+
+    assert (state.replicas("a"), labels_of_used_nodes(state, "rack")) == (0, ["b"] * 3)
+
+
+@pytest.mark.parametrize("class_name", [CHECK, ATOMIC])
+def test_a_lost_slot_moves_within_the_zone_of_the_others(class_name):
+    west = timed(node("w0", zone="west"), deleted="1m"), *(node(n, zone="west") for n in "xy")
+    later = node("east", cpu=32, zone="east"), node("w3", zone="west")
+
+    state = at(
+        "5m", *west, *(timed(n, arrives="30s") for n in later), *by_request(class_name, **near())
+    )
+
+    assert labels_of_used_nodes(state, ZONE) == ["west"] * 3

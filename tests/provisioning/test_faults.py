@@ -4,10 +4,12 @@ import itertools
 
 import pytest
 
-from moorage.kube.cluster_api import DELETE_MACHINE, Machine
+from moorage.kube.cluster_api import DELETE_MACHINE, Machine, MachineDeployment
 from moorage.kube.writes import Event, Outcome, Patch, Read, Result
 from tests.provisioning.objects import (
     CHECK,
+    REQUEST,
+    SIZE,
     consumer,
     group,
     member,
@@ -17,7 +19,7 @@ from tests.provisioning.objects import (
 )
 from tests.provisioning.test_together import gang
 from tests.provisioning.world import World
-from tests.support.builders import anti_affinity, deployment, manifest, node, pod
+from tests.support.builders import anti_affinity, deployment, manifest, node, pod, spread
 
 PROVISIONED = ("True", "CapacityIsProvisioned")
 
@@ -185,6 +187,37 @@ def test_slots_return_to_their_own_nodes_after_a_restart():
     world.restart()
 
     assert world.at("3m").node("x") == "a"
+
+
+def test_slots_that_were_spread_evenly_return_to_their_own_nodes_after_a_restart():
+    def details(state):
+        return state.get(REQUEST, "batch", "status", "provisioningClassDetails")
+
+    even = {"labels": {"app": "w"}, "topologySpreadConstraints": [spread({"app": "w"})]}
+    roomier = [timed(node(f"big-{z}", cpu=64, zone=z), arrives="10s") for z in "ab"]
+    asked = pod_template(cpu=1, **even), request("batch", CHECK, worker=8)
+    world = World(node("a", zone="a"), node("b", zone="b"), *roomier, *asked)
+    before = details(world.at("1m"))
+    world.restart()
+
+    assert details(world.at("2m")) == before
+    assert '{"a":4,"b":4}' in before["moorage.dev/slots-v1.0"]
+
+
+def test_an_increase_is_not_sent_again_once_its_group_is_no_longer_managed():
+    world = World(group(), pod("x", cpu=3))
+    healed_at = world.simulation.start + 20
+    world.intercept(
+        lambda write, carry_out: (
+            Outcome(Result.IN_DOUBT)
+            if is_scale(write) and world.simulation.now < healed_at
+            else carry_out(write)
+        )
+    )
+    world.at("10s")
+    world.patch(MachineDeployment, "pool", {"metadata": {"annotations": {f"{SIZE}max-size": None}}})
+
+    assert (world.at("5m").replicas(), world.sizes) == (0, [])
 
 
 def test_no_node_is_ordered_until_the_record_is_written():
