@@ -73,10 +73,6 @@ class Holds:
         """Return the owner's set of that kind."""
         return next((each for each in self._by_owner.get(owner, ()) if each.policy is policy), None)
 
-    def all_of(self, policy: HoldPolicy, owner: Ref) -> list[HoldSet[Any]]:
-        """Return the owner's sets of that kind, for a kind of which one owner has several."""
-        return [each for each in self._by_owner.get(owner, ()) if each.policy is policy]
-
     def follow(self, owner: Ref, listener: Listener) -> None:
         """Tell the listener of the owner's sets, present and to come, until `unfollow`."""
         self._followers.setdefault(owner, []).append(listener)

@@ -24,7 +24,7 @@ _WEEK = 7 * 24 * 60 * _MINUTE
 
 @dataclass(frozen=True, slots=True)
 class ProvisioningSettings:
-    """Times are in seconds."""
+    """What the ProvisioningConfiguration says, with times in seconds."""
 
     cluster_name: str = ""
     cluster_namespace: str = ""
@@ -95,7 +95,7 @@ _AT_LEAST_A_SECOND = (
 
 
 def read_settings(document: Document | None) -> ProvisioningSettings:
-    """Raises `InputError`."""
+    """Read the document, or give the defaults. Raises `InputError`."""
     if document is None:
         return ProvisioningSettings()
     try:

@@ -131,14 +131,14 @@ class NodeGroups:
         return new.serial
 
     def recall(self, group: NodeGroupState, serial: int, row: Row) -> None:
-        """After a restart, this row is the node that records call so."""
+        """Note, after a restart, that this row is the node which records call by that serial."""
         group.recalled[serial] = row
         self._last_serial = max(self._last_serial, serial)
         if (new := self._coming.get(row)) is not None:
             new.serial = serial
 
     def reclaim(self, new: UpcomingNode, ordered_at: float) -> None:
-        """A record shows that this node was ordered by us, before a restart."""
+        """Count the node as ours, as a record shows that we ordered it before a restart."""
         self._await(new, NodePhase.ORDERED, ordered_at)
         new.is_ours = True
 
@@ -228,7 +228,7 @@ class NodeGroups:
                 listener(name)
 
     def _unforeseen(self, group: NodeGroupState, name: str) -> UpcomingNode | None:
-        """A node that has registered but is still starting is one to wait for."""
+        """Wait for a node that nobody expected, if it has registered but is still starting."""
         group.written_off = max(0, group.written_off - 1)
         node = self._core.cluster.store[Node].get(name)
         if node is None or has_started(node, group.spec.outline.capacity):

@@ -261,8 +261,8 @@ class Booking:
         )
 
     def _places(self) -> list[Hold]:
-        sets = self._core.holds.all_of(PLACE, self._workload) if self._workload else ()
-        return [place for held in sets for place in held]
+        held = self._core.holds.of(PLACE, self._workload) if self._workload else None
+        return [] if held is None else held.holds
 
     def _consumer_pods(self) -> list[Pod]:
         meta = self._source.metadata

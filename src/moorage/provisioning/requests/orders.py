@@ -169,7 +169,7 @@ class Rollbacks:
             self._holds.unfollow(workload, self._on_places)
 
     def _has_places(self, workload: Ref) -> bool:
-        return any(map(any, self._holds.all_of(PLACE, workload)))
+        return any(self._holds.of(PLACE, workload) or ())
 
     def _on_places(self, held: HoldSet[Any], _: Change) -> None:
         if not self._has_places(workload := held.unit.owner):

@@ -76,7 +76,7 @@ class Estimator:
         return most
 
     def verdicts(self, pod_set: PodSet, scope: Scope = ANYWHERE) -> list[GroupVerdict]:
-        """For pods that found no room, what stood in each group's way."""
+        """Say what stood in each group's way, for pods that found no room."""
         self._groups.forget_undone()
         load = Load(self._placer, [pod_set._replace(size=1)], scope)
         groups = sorted(self._groups.by_ref.values(), key=lambda group: group.name)

@@ -42,6 +42,8 @@ _Clue = tuple[str, ...]
 
 
 class _Place(NamedTuple):
+    """The group that a node belongs to, and its Machine if it has one."""
+
     group: ObjectKey
     machine: ObjectKey | None
 
