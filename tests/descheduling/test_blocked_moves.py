@@ -2,9 +2,24 @@
 
 import pytest
 
-from tests.descheduling.helpers import budget, evicted, job, later, play, pod, pods, policy
+from moorage.kube.writes import Evict, Outcome, Result
+from tests.descheduling.helpers import (
+    TAINTS,
+    budget,
+    evicted,
+    finish,
+    job,
+    later,
+    play,
+    pod,
+    pods,
+    policy,
+    simulation,
+    tainted,
+)
 from tests.support import builders as b
 from tests.support import gangs
+from tests.support import kueue as k
 
 DEFRAGMENT = policy({"Defragment": {}})
 
@@ -112,3 +127,73 @@ def test_defragment_makes_other_room_rather_than_wait_for_a_blocked_migration():
     state = play(DEFRAGMENT, *migrating(), *crowded_later(), waiting, until="5m")
 
     assert (evicted(state), state.node("wide")) == (["other"], "b")
+
+
+def refusing_to_evict(run, name):
+    carry_out = run.connection.carry_out
+
+    def refuse(write):
+        is_refused = isinstance(write, Evict) and write.target.name == name
+        return Outcome(Result.REFUSED, "a webhook says no", 403) if is_refused else carry_out(write)
+
+    run.connection.carry_out = refuse
+    return run
+
+
+def two_plans():
+    """`second` fits once `small` moves only with what `large`'s move for `first` leaves over."""
+    waiting = [b.pod(name, cpu=3, nodeSelector={b.HOSTNAME: "a"}) for name in ("first", "second")]
+    running = pod("large", "a", cpu=4), pod("small", "a", cpu=2)
+    return simulation(
+        DEFRAGMENT, b.node("a", cpu=6), b.node("b", cpu=6), *running, *waiting, until="5m"
+    )
+
+
+def test_a_plan_does_not_count_on_an_earlier_plan_of_the_same_pass():
+    assert evicted(finish(refusing_to_evict(two_plans(), "large"))) == []
+
+
+def test_the_next_pass_counts_on_the_earlier_plan():
+    state = finish(two_plans())
+
+    assert (evicted(state), state.node("first"), state.node("second")) == (
+        ["large", "small"],
+        "a",
+        "a",
+    )
+
+
+def test_a_plan_does_not_count_on_another_plugins_move():
+    picky = {"tolerations": [{"operator": "Exists"}]}
+    running = pod("large", "a", cpu=4), pod("small", "a", cpu=2, **picky)
+    waiting = b.pod("wide", cpu=6, nodeSelector={b.HOSTNAME: "a"}, **picky)
+    objects = policy({TAINTS: {}, "Defragment": {}}), tainted("a", cpu=6), b.node("b", cpu=6)
+
+    def run():
+        return simulation(*objects, *running, waiting, until="5m")
+
+    assert evicted(finish(refusing_to_evict(run(), "large"))) == []
+    assert finish(run()).node("wide") == "a"
+
+
+def test_a_moved_pods_place_still_counts_as_leaving_after_a_restart():
+    small = [k.job(name, 1) for name in ("one", "two")]
+    for each in small:
+        each["spec"]["podReplacementPolicy"] = "Failed"
+    objects = [
+        b.node("a"),
+        b.node("b"),
+        k.flavor(),
+        *k.queue(cpu=8),
+        *small,
+        k.job("train", 4, after="10s"),
+    ]
+    stranger = later(b.pod("stranger", cpu=3), "125s")
+    run = simulation(DEFRAGMENT, *objects, stranger, until="121s")
+    assert len(evicted(finish(run))) == 1
+    run.start_engine()
+    run.end = run.start + 200
+
+    state = finish(run)
+
+    assert (len(state.nodes("app=train")), state.node("stranger")) == (1, None)

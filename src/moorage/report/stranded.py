@@ -78,8 +78,7 @@ def gpus(percent: int) -> str:
 
 def _waiting(engine: Engine) -> Iterator[Applicant]:
     """Yield who waits for room: no gated pod, but those that a Workload with quota is to get."""
-    movable = (each for each in engine.core.waiting() if each.awaits_moves_in is not None)
-    return (each.who for one in movable for unit in one.units() for each in unit.pod_sets)
+    return (each.who for unit in engine.status().waiting_for_room() for each in unit.pod_sets)
 
 
 def _gpu_kinds(pods: Iterable[Applicant]) -> list[Applicant]:

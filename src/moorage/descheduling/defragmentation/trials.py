@@ -74,6 +74,7 @@ class MoveTrials:
         self.work = 0
         self.dependants = Dependants(core.placer, profile.mover.moves, self.effort)
         self._supposed = supposed
+        self._discounted: list[PlacedPod] = []
 
     def spend(self, effort: int) -> None:
         self.work += effort
@@ -130,7 +131,7 @@ class MoveTrials:
         self.dependants.note_earlier_plans()
         # Only a trial leaves out the room of pods that may not go after all.
         with self.trial() as tried:
-            if self.replay(proposal, tried) is None:
+            if self._discounted and self.replay(proposal, tried) is None:
                 return None
         return done[0] if self.evictor.evict_together(wishes, use_room=use_room) else None
 
@@ -146,7 +147,7 @@ class MoveTrials:
 
     def _set_scene(self) -> None:
         """Put back the pods that may not go after all, such as those of other sets' moves."""
-        self._core.departures.discount()
+        self._discounted = self._core.departures.discount()
         self.spend(5 * len(self._supposed))
         self._core.holds.put_on(self._supposed, waits=True)
 

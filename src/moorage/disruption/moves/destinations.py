@@ -87,9 +87,8 @@ class Destinations:
             unvetoed &= ~forbidden
         try:
             if spot := self._best(occupant, unvetoed, rank):
-                kind = MOVE
                 return Hold(
-                    who.pod, who.shape, spot.row, spot.allocation, policy=kind, owner=who.pod.ref
+                    who.pod, who.shape, spot.row, spot.allocation, policy=MOVE, owner=who.pod.ref
                 )
             return self._why_not(occupant, among, vetoes) if explains else "it has no place"
         except PluginFailed as error:
