@@ -94,6 +94,10 @@ class Departures:
             return False
         return (placed := self._ledger.pods.get(uid)) is not None and not placed.pod.is_leaving
 
+    def takes_holds(self, uid: str) -> bool:
+        """Whether the pod is expected to go, and a place that it has to go with it."""
+        return (expected := self._expected.get(uid)) is not None and expected.takes_holds
+
     def is_there(self, placed: PlacedPod) -> bool:
         """Whether the pod still occupies its node. The ledger may have a new entry for it."""
         now = self._ledger.pods.get(placed.pod.metadata.uid)

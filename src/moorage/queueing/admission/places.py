@@ -187,8 +187,13 @@ class WorkloadPlaces(Holder[WorkloadState]):
             for placed in filter(None, map(self._ledger.pods.get, state.pods)):
                 if (found := self._assignment_of(placed.pod)) is not None:
                     state.has_started = True
-                    if (pod_set := by_key.get(found[1].key)) and not placed.pod.is_leaving:
+                    # A moved pod's place leaves with it, and is not held again on its old node.
+                    is_moved = self._core.departures.takes_holds(placed.pod.metadata.uid)
+                    if (pod_set := by_key.get(found[1].key)) and (
+                        is_moved or not placed.pod.is_leaving
+                    ):
                         bound.append((pod_set, placed))
+            bound.sort(key=lambda each: each[1].pod.is_leaving)
             if by_key:
                 yield Recorded(
                     state,
