@@ -133,6 +133,7 @@ class Engine:
             or cluster.publisher.is_busy
             or cluster.tasks.is_busy
             or self.core.binder.is_busy
+            or bool(self.core.holds.released)
             or any(stage.is_busy and stage not in self._resting for stage in self._stages)
             or ((due := cluster.clock.next_at) is not None and due <= cluster.clock.now)
         )
@@ -187,6 +188,7 @@ class Engine:
         self.start()
         # First, so that a Permit answer that came in time is not beaten by its timeout.
         self._try("step the binder", core.binder.step)
+        core.holds.sweep()
         cluster.tasks.step()
         cluster.clock.run_due()
         for stage in self._stages if may_bind else ():

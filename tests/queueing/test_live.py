@@ -128,7 +128,9 @@ def test_the_places_of_the_largest_workload_can_be_recorded(cluster_with_either_
     hosts = ["0" * 100, *(f"{index:060}" for index in range(5000))]
     for served in cluster.request("GET", "/apis/kueue.x-k8s.io")["versions"]:
         version = served["groupVersion"]
-        topology = topology_json(hosts, v1beta1=version == k.V1, pod_sets=len(names))
+        topology = topology_json(
+            dict.fromkeys(hosts, 1), v1beta1=version == k.V1, pod_sets=len(names)
+        )
         assignments = [{"name": name, "topologyAssignment": topology} for name in names]
         status = {"admission": {"clusterQueue": "team", "podSetAssignments": assignments}}
         sets = [k.pod_set(name, len(hosts)) for name in names]

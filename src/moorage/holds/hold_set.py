@@ -1,6 +1,6 @@
 """One unit's holds, and what a feature supplies for them."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -45,12 +45,14 @@ class HoldSet(Generic[T]):
     """The holds of one unit. It is to holds what a ReplicaSet is to pods: it knows how many are
     wanted, and `Holds` keeps them.
 
-    Each hold is for one of the unit's pod sets, which are told apart by `PodSet.key`.
+    Each hold is for one of the unit's pod sets, which are told apart by `PodSet.key`. In a wide
+    unit one hold may be a block for several pods, so count with `pods` and `pods_by_row`.
     """
 
     __slots__ = (
         "_by_key",
         "_key_of",
+        "_pods",
         "awaits",
         "deadline",
         "has_lost",
@@ -98,6 +100,7 @@ class HoldSet(Generic[T]):
         """For others than its holder. They hear of no single hold's `TAKEN` or `RETURNED`."""
         self._by_key: dict[str, OrderedDict[Hold, None]] = {}
         self._key_of: dict[Hold, str] = {}
+        self._pods: dict[str, int] = {}
 
     def __iter__(self) -> Iterator[Hold]:
         return iter(self._key_of)
@@ -130,9 +133,20 @@ class HoldSet(Generic[T]):
     def key_of(self, hold: Hold) -> str:
         return self._key_of[hold]
 
+    def pods(self, key: str | None = None) -> int:
+        """Return how many pods of one pod set, or of all, have their room held."""
+        return sum(self._pods.values()) if key is None else self._pods.get(key, 0)
+
+    def pods_by_row(self, key: str | None = None) -> Counter[Row]:
+        """Like `pods`, for each node."""
+        counts: Counter[Row] = Counter()
+        for hold in self._key_of if key is None else self.of(key):
+            counts[hold.row] += hold.pods
+        return counts
+
     def missing(self, key: str) -> int:
         """Return how many holds the pod set lacks; below zero if it has too many."""
-        return self.wanted.get(key, 0) - len(self._by_key.get(key, ()))
+        return self.wanted.get(key, 0) - self._pods.get(key, 0)
 
     def lack(self) -> Unit:
         """Return the unit of the pods that have no hold, tied to the domain of the others."""
@@ -142,12 +156,20 @@ class HoldSet(Generic[T]):
         return unit._replace(pod_sets=sets, minimum=None, minimum_by_name={}, pins=pins)
 
     def _add(self, key: str, hold: Hold) -> None:
+        self._pods[key] = self._pods.get(key, 0) + hold.pods
+        self._list(key, hold)
+
+    def _list(self, key: str, hold: Hold) -> None:
         self._key_of[hold] = key
         if (holds := self._by_key.get(key)) is None:
             holds = self._by_key[key] = OrderedDict()
         holds[hold] = None
 
     def _drop(self, hold: Hold) -> None:
+        self._pods[self._key_of[hold]] -= hold.pods
+        self._unlist(hold)
+
+    def _unlist(self, hold: Hold) -> None:
         del self._by_key[self._key_of.pop(hold)][hold]
 
     def _sort(self, hold: Hold) -> None:
@@ -221,7 +243,7 @@ class Holder(Generic[T]):
         self, placer: Placer, held: HoldSet[T], lack: Unit, seat: Seat[Hold]
     ) -> list[tuple[PodSet, Hold]] | Shortfall:
         """Find room for the holds that a set lacks. Override it to allow other nodes, or fewer."""
-        return place_unit(placer, lack, seat)
+        return place_unit(placer, lack, seat, in_blocks=True)
 
 
 Seats = Sequence[tuple[PodSet, Hold]]

@@ -12,7 +12,7 @@ After a restart `restore` makes the sets again from what the holders read back.
 """
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -23,11 +23,14 @@ from moorage.holds.daemon_access import DaemonAccess
 from moorage.holds.departures import Departures
 from moorage.holds.hold_set import Change, Holder, HoldSet, Listener, Seats, is_idle
 from moorage.holds.policy import PLACE
+from moorage.holds.soundness import overdrawn
 from moorage.kube.meta import Ref
+from moorage.ledger.columns import View
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
-from moorage.placement.applicant import Applicant
+from moorage.placement.applicant import Applicant, Scope
+from moorage.placement.fitting.blocks import widened
 from moorage.placement.placer import Placer, Spot
 from moorage.placement.units import PodSet, Seat, Unit
 from moorage.placement.waiting import Rank
@@ -35,6 +38,8 @@ from moorage.placement.waiting import Rank
 T = TypeVar("T")
 
 _OF_ONE_HOLD = (Change.TAKEN, Change.RETURNED, Change.DOUBTED)
+_MOST_REMOVED = 8192
+_GRANTED = Scope(spares_daemons=False)
 
 
 class Holds:
@@ -52,12 +57,15 @@ class Holds:
         self.watchers: dict[Row, dict[HoldSet[Any], list[Hold]]] = {}
         """For `upkeep`, the sets that any occupant of a node concerns, with their holds there:
         those that wait for pods to leave, and those that cannot move."""
+        self.released: WorkQueue[Hold] = WorkQueue(cluster.clock)
+        """Holds of sets that are over, which are too many to leave the ledger in one step."""
         self._cluster = cluster
         self._ledger = placer.ledger
         self._by_owner: dict[Ref, dict[HoldSet[Any], None]] = {}
         self._followers: dict[Ref, list[Listener]] = {}
         self._watched: dict[HoldSet[Any], list[Row]] = {}
         self._serials = itertools.count()
+        self._ledger.on_split = self._on_split
         placer.access.register(PLACE, DaemonAccess(placer.ledger.nodes))
 
     def __iter__(self) -> Iterator[HoldSet[Any]]:
@@ -159,6 +167,8 @@ class Holds:
                     if not isinstance(self.placer.try_hold(who, hold, scope), Spot):
                         return False
                     self._ledger.add(hold, Standing(inside=hold.inside))
+                    if hold.pods > 1 and overdrawn(hold, View.BOTH):
+                        return False
             held.is_waiting, held.awaits = False, []
             self._stop_deadline(held)
             self._watch(held)
@@ -176,7 +186,8 @@ class Holds:
         for key in counts:
             if (missing := held.missing(key)) < 0:
                 for hold in list(itertools.islice(held.idle(key), -missing)):
-                    self._drop(held, hold)
+                    if (surplus := -held.missing(key)) > 0:
+                        self._drop(held, self._part_of(hold, surplus))
             elif missing and held.refills and held.shortfall is None:
                 self.short.add(held)
 
@@ -200,7 +211,7 @@ class Holds:
             return
         if spare is not None:
             key = held.key_of(spare)
-            self._drop(held, spare)
+            self._drop(held, self._part_of(spare, 1))
         if ends:
             held.wanted[key] -= 1
             held.served.add(uid)
@@ -219,7 +230,7 @@ class Holds:
 
     def use_up(self, held: HoldSet[Any], hold: Hold) -> None:
         """End one hold for good, as its pod needs it no more. What lies in it stays."""
-        held.wanted[held.key_of(hold)] -= 1
+        held.wanted[held.key_of(hold)] -= hold.pods
         self._drop(held, hold)
 
     def transfer(self, held: HoldSet[Any], successor: HoldSet[Any]) -> None:
@@ -241,8 +252,11 @@ class Holds:
         """
         moved = []
         with self._ledger.transaction() as transaction:
-            for hold in [each for each in ordered.occupants if isinstance(each, Hold)]:
-                standing, who = hold.standing, Applicant(hold.pod, hold.shape, is_stand_in=True)
+            for whole in [each for each in ordered.occupants if isinstance(each, Hold)]:
+                who = Applicant(whole.pod, whole.shape, is_stand_in=True)
+                taken = widened(self.placer, who, Spot(real), _GRANTED, whole.pods)
+                hold = self._part_of(whole, taken.pods)
+                standing = hold.standing
                 assert standing is not None
                 self._ledger.remove(hold)
                 if not self.placer.misfits(who, real):
@@ -255,7 +269,7 @@ class Holds:
             self.tell(held, Change.MOVED)
             if held.has_arrived and not held.is_over:
                 self.tell(held, Change.READY)
-        return len(moved)
+        return sum(hold.pods for hold in moved)
 
     def put_on(self, holds: Iterable[Hold], *, waits: bool = False) -> None:
         """Put holds that are in no set on the ledger: for a trial, or to `open` a set of them."""
@@ -287,6 +301,11 @@ class Holds:
         """Take a set from its holder, whose unit then waits as it did before."""
         self._close(held, Change.ENDED)
 
+    def sweep(self) -> None:
+        """Take one step's share of the released holds off the ledger."""
+        for hold in self.released.take(_MOST_REMOVED):
+            self._ledger.remove(hold)
+
     def tell(self, held: HoldSet[Any], change: Change, by: Occupant | None = None) -> None:
         """Pass a change on to the set's holder and listeners."""
         held.holder.changed(held, change, by)
@@ -308,6 +327,19 @@ class Holds:
             pod_set.who, spot, policy, unit.owner, priority=unit.priority, waits_for_victims=waits
         )
 
+    def _part_of(self, hold: Hold, pods: int) -> Hold:
+        return self._ledger.split(hold, pods) if hold.pods > pods else hold
+
+    def _on_split(self, block: Hold, part: Hold) -> Callable[[], None]:
+        held = self.set_of[part] = self.set_of[block]
+        held._list(held.key_of(block), part)
+
+        def undo() -> None:
+            del self.set_of[part]
+            held._unlist(part)
+
+        return undo
+
     def _drop(self, held: HoldSet[Any], hold: Hold) -> None:
         del self.set_of[hold]
         held._drop(hold)
@@ -327,8 +359,10 @@ class Holds:
         self.short.discard(held)
         for hold in held:
             del self.set_of[hold]
-        for hold in held:
+        holds = iter(held)
+        for hold in itertools.islice(holds, _MOST_REMOVED):
             self._ledger.remove(hold)
+        self.released.add_all(holds)
         self.tell(held, change)
 
     def _stop_deadline(self, held: HoldSet[Any]) -> None:

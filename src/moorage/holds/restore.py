@@ -1,7 +1,8 @@
 """Makes every hold set again after a restart, in the one order that keeps all promises."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import groupby
 from typing import Any, TypeVar
 
 from moorage.cluster.faults import OnFault
@@ -9,8 +10,9 @@ from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded
 from moorage.holds.holds import Holds
 from moorage.holds.soundness import spot_again
 from moorage.ledger.columns import View
-from moorage.ledger.nodes import Row
+from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold
+from moorage.placement.fitting.blocks import MOST_SINGLY, widened
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet
 
@@ -63,15 +65,15 @@ def reopen(holds: Holds, holder: Holder[T], recorded: Recorded[T]) -> HoldSet[T]
         wanted: Iterable[tuple[PodSet, Row | Spot]], held: HoldSet[T] | None
     ) -> list[tuple[PodSet, Row | Spot]]:
         refused = []
-        for pod_set, where in wanted:
-            if held is not None and held.missing(pod_set.key) <= 0:
-                continue
-            if (spot := _spot(holds, holder, recorded, pod_set, where)) is None:
-                refused.append((pod_set, where))
-            elif held is not None:
-                holds.add(held, [(pod_set, seat(pod_set, spot))])
-            else:
-                seats.append((pod_set, seat(pod_set, spot)))
+        for pod_set, where, count in _in_runs(wanted, is_wide=unit.needed > MOST_SINGLY):
+            left = count if held is None else min(count, held.missing(pod_set.key))
+            while left > 0 and (spot := _spot(holds, holder, recorded, pod_set, where, left)):
+                left -= spot.pods
+                if held is not None:
+                    holds.add(held, [(pod_set, seat(pod_set, spot))])
+                else:
+                    seats.append((pod_set, seat(pod_set, spot)))
+            refused += [(pod_set, where)] * left
         return refused
 
     held, moves = recorded.extends, holder.policy.when_lost == "moves" and not waits
@@ -93,12 +95,36 @@ def reopen(holds: Holds, holder: Holder[T], recorded: Recorded[T]) -> HoldSet[T]
     return held
 
 
+def _in_runs(
+    seats: Iterable[tuple[PodSet, Row | Spot]], *, is_wide: bool
+) -> Iterator[tuple[PodSet, Row | Spot, int]]:
+    """Count a wide unit's consecutive seats on one node that is there. Others come singly."""
+    if not is_wide:
+        return ((pod_set, where, 1) for pod_set, where in seats)
+    return (
+        (pod_set, where, sum(1 for _ in run) if _is_present(where) else 1)
+        for (pod_set, where, _), run in groupby(
+            seats, lambda each: (*each, None if _is_present(each[1]) else object())
+        )
+    )
+
+
+def _is_present(where: Row | Spot) -> bool:
+    return type(where) is Row and where.presence is Presence.PRESENT
+
+
 def _spot(
-    holds: Holds, holder: Holder[Any], recorded: Recorded[Any], pod_set: PodSet, where: Row | Spot
+    holds: Holds,
+    holder: Holder[Any],
+    recorded: Recorded[Any],
+    pod_set: PodSet,
+    where: Row | Spot,
+    most: int,
 ) -> Spot | None:
     if isinstance(where, Spot):
         return where
     scope = pod_set.scope or recorded.unit.scope
     if recorded.awaits is not None:
         scope = scope._replace(view=View.SOON)
-    return spot_again(holds.placer, holder.policy, pod_set.who, where, scope)
+    spot = spot_again(holds.placer, holder.policy, pod_set.who, where, scope)
+    return spot and widened(holds.placer, pod_set.who, spot, scope, most)

@@ -25,7 +25,8 @@ def is_sound(placer: Placer, hold: Hold, scope: Scope = ANYWHERE) -> bool:
         return still_fits(placer, hold, scope)
     if recheck == "filters of the node" and row.presence is Presence.PRESENT:
         is_ready = bool(placer.ledger.nodes.ready[row.index])
-        return is_ready and bool(hold.members or not placer.conflicts(hold))
+        is_crowded = hold.pods > 1 and bool(overdrawn(hold, View.BOTH))
+        return is_ready and not is_crowded and bool(hold.members or not placer.conflicts(hold))
     if recheck == "node and room" and not hold.members:
         who = Applicant(hold.pod, hold.shape, is_stand_in=True)
         is_eligible = placer.profile(hold.shape).cache.eligible(who, _ANY_ROW)[row.index]

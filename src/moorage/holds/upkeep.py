@@ -11,8 +11,9 @@ from moorage.kube.pod import Pod
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.contracts import PluginFailed
+from moorage.placement.fitting.blocks import MOST_SINGLY
 from moorage.placement.refusal import Reason, Refusal, Subject
-from moorage.placement.units import Shortfall, Unit
+from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need, WaitingRoom
 
 _PLUGIN_RETRY_SECONDS = 60
@@ -100,17 +101,19 @@ class HoldUpkeep:
         if held.is_over or not held.refills:
             return
         self._without_room.remove(held)
-        had = len(held.holds)
+        had = held.pods()
         held.shortfall = self._place(held, held.lack())
         if held.shortfall is not None and held.unit.needed > 1:
             # Each pod that can have a hold gets one: a running Job's pods come one by one.
             for pod_set in (lack := held.lack()).pod_sets:
+                if pod_set.size > MOST_SINGLY:
+                    self._place_most(held, lack, pod_set)
                 one = lack._replace(pod_sets=[pod_set._replace(size=1)])
                 while held.missing(pod_set.key) > 0 and self._place(held, one) is None:
                     one = one._replace(pins=held.lack().pins) if one.topology else one
         if not (members := [each.who for each in held.lack().pod_sets]):
             held.shortfall = None
-        if len(held.holds) > had:
+        if held.pods() > had:
             self._holds.tell(held, Change.MOVED)
         if held.shortfall is not None and not held.is_over:
             self._without_room.add(held, held.rank, Need(members, held.shortfall.refusal))
@@ -118,6 +121,12 @@ class HoldUpkeep:
                 self._holds.short.add_at(self._clock.now + _PLUGIN_RETRY_SECONDS, held)
             self._holds.tell(held, Change.SHORT)
         held.has_lost = False
+
+    def _place_most(self, held: HoldSet[Any], lack: Unit, pod_set: PodSet) -> None:
+        """Place at once as many of a wide pod set as were found to fit."""
+        short = self._place(held, lack._replace(pod_sets=[pod_set]))
+        if short is not None and short.placed:
+            self._place(held, lack._replace(pod_sets=[pod_set._replace(size=short.placed)]))
 
     def _place(self, held: HoldSet[Any], lack: Unit) -> Shortfall | None:
         if not lack.pod_sets:

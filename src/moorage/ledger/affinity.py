@@ -24,13 +24,15 @@ class PodSelector(NamedTuple):
     namespace_selector: Selector | None = None
 
     def include(self, pod_labels: PodLabels, namespace_labels: Mapping[str, str]) -> bool:
-        return (
-            pod_labels.namespace in self.namespaces
-            or (
-                self.namespace_selector is not None
-                and self.namespace_selector.matches(namespace_labels)
-            )
-        ) and self.selector.matches(pod_labels.labels)
+        return self.span(pod_labels.namespace, namespace_labels) and self.selector.matches(
+            pod_labels.labels
+        )
+
+    def span(self, namespace: str, labels: Mapping[str, str]) -> bool:
+        """Whether pods of this namespace may be among them."""
+        return namespace in self.namespaces or (
+            self.namespace_selector is not None and self.namespace_selector.matches(labels)
+        )
 
 
 NOBODY = PodSelector(Selector(), frozenset())

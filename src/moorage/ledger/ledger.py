@@ -56,6 +56,8 @@ class Ledger:
         """By each of `Allocation.shared`, the occupants that have it, oldest first."""
         self.occupant_listeners: list[OccupantListener] = []
         self.node_listeners: list[NodeListener] = []
+        self.on_split: Callable[[Hold, Hold], Callable[[], None]] = lambda *_: lambda: None
+        """Hears at once of a block and the hold split off it, and returns how to undo that."""
         self._depth = 0
         self._journal: list[tuple[Occupant | Row, Standing | None, Callable[[], None]]] = []
         self._touched: list[int] = []
@@ -72,8 +74,27 @@ class Ledger:
     def add(self, occupant: Occupant, standing: Standing = SETTLED) -> None:
         """Put the occupant on the ledger, or change how it stands there."""
         assert standing.inside is None or standing.inside.row is occupant.row
+        if standing.inside is not None and standing.inside.pods > 1:
+            standing = standing._replace(inside=self.split(standing.inside, 1))
         if standing != occupant.standing:
             self._change(occupant, standing)
+
+    def split(self, block: Hold, pods: int) -> Hold:
+        """Give some of a block's room to a new hold, and return that."""
+        assert block.standing is not None
+        part = block.part(pods)
+        with self.transaction() as transaction:
+            self.shrink(block, pods)
+            self._change(part, block.standing)
+            self._journal.append((block, block.standing, self.on_split(block, part)))
+            transaction.keep()
+        return part
+
+    def shrink(self, block: Hold, by: int) -> None:
+        """Take some pods' room off a block, in a transaction. No listener hears of it."""
+        assert self._depth
+        self._journal.append((block, block.standing, partial(self._resize, block, block.pods)))
+        self._resize(block, block.pods - by)
 
     def remove(self, occupant: Occupant) -> None:
         """Take the occupant off the ledger. A hold's members stay, in whatever lay around it."""
@@ -195,6 +216,16 @@ class Ledger:
                 entered.members[occupant] = None
         self._charge_columns(occupant, left)
         self._touch(row)
+
+    def _resize(self, block: Hold, pods: int) -> None:
+        _, _, seen, seen_soon = block.charged
+        if seen:
+            self.pod_counts.count(block, -1, -seen_soon)
+        block.stand_for(pods)
+        if seen:
+            self.pod_counts.count(block, 1, seen_soon)
+        self._charge_columns(block, block.inside)
+        self._touch(block.row)
 
     def _allocate(self, occupant: Occupant, allocation: Allocation) -> None:
         self._unlist(occupant)

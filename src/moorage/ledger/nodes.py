@@ -1,6 +1,7 @@
 """The ledger's rows, and what their Node objects say, as columns."""
 
 import heapq
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from enum import Enum
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -106,6 +107,9 @@ class Nodes:
         self._by_name: dict[str, Row] = {}
         self._spare: list[int] = []
         self._attributes: dict[str, Attribute[str]] = {}
+        self._label_keys: Counter[str] = Counter()
+        """How many nodes have each."""
+        self._no_label: Attribute[str] = Attribute(lambda _: None, 0)
         self.taints = self._attribute(_taints_of)
 
     def __getitem__(self, index: int) -> Row:
@@ -130,6 +134,7 @@ class Nodes:
 
     def describe(self, row: Row, node: Node, presence: Presence) -> None:
         self._unlist_images(row)
+        self._count_label_keys(row.node, node)
         row.node, row.presence = node, presence
         index = row.index
         self.present[index] = presence is Presence.PRESENT
@@ -154,6 +159,8 @@ class Nodes:
     def label(self, key: str) -> Attribute[str]:
         attribute = self._attributes.get(key)
         if attribute is None:
+            if key not in self._label_keys:
+                return self._no_label  # Pods may name any key, so such keys must cost nothing.
             if len(self._attributes) >= _MOST_LABELS:
                 del self._attributes[next(iter(self._attributes))]
             attribute = self._attribute(lambda row: row.node.metadata.labels.get(key))
@@ -208,7 +215,16 @@ class Nodes:
             return label.among(requirement.values)
         if requirement.operator == "NotIn":
             return ~label.among(requirement.values)
+        if requirement.operator in ("Exists", "DoesNotExist"):
+            return label.of_row > 0 if requirement.operator == "Exists" else label.of_row == 0
         return label.where(requirement.allows)
+
+    def _count_label_keys(self, old: Node, new: Node) -> None:
+        self._label_keys.update(new.metadata.labels.keys())
+        for key in old.metadata.labels:
+            self._label_keys[key] -= 1
+            if not self._label_keys[key]:
+                del self._label_keys[key]
 
     def _unlist_images(self, row: Row) -> None:
         for image in row.node.status.images:
@@ -227,6 +243,7 @@ class Nodes:
         self.ready, self.cordoned = grown(self.ready, size), grown(self.cordoned, size)
         self.shares_gpus = grown(self.shares_gpus, size)
         self.taints.of_row = grown(self.taints.of_row, size)
+        self._no_label.of_row = grown(self._no_label.of_row, size)
         for attribute in self._attributes.values():
             attribute.of_row = grown(attribute.of_row, size)
         self.version += 1

@@ -63,7 +63,17 @@ def _net(changes: list[tuple[Mapping[str, int], Mapping[str, int]]]) -> dict[str
 class Occupant:
     """Room on one node. It counts only while `Ledger.add` has given it a standing."""
 
-    __slots__ = ("allocation", "amounts", "charged", "inside", "pod", "row", "shape", "standing")
+    __slots__ = (
+        "allocation",
+        "amounts",
+        "charged",
+        "inside",
+        "pod",
+        "pods",
+        "row",
+        "shape",
+        "standing",
+    )
 
     def __init__(
         self, pod: Pod, shape: Shape, row: Row, allocation: Allocation = NO_ALLOCATION
@@ -71,6 +81,9 @@ class Occupant:
         self.pod = pod
         """For a hold, the stand-in that was placed."""
         self.shape = shape
+        self.pods = 1
+        """How many alike pods it stands for. A hold for several is a block, and nothing lies in
+        a block: the ledger splits a hold off for whatever comes."""
         self.standing: Standing | None = None
         """`None` while it is not on the ledger."""
         self.inside: Hold | None = None
@@ -86,8 +99,15 @@ class Occupant:
         self.row = row
         self.allocation = allocation
         self.amounts = self.shape.amounts
-        if (devices := allocation.devices) and (gpu := self.shape.gpu):
+        if self.pods > 1:
+            self.stand_for(self.pods)
+        elif (devices := allocation.devices) and (gpu := self.shape.gpu):
             self.amounts = {**self.amounts, **device_amounts(gpu.core, gpu.memory, devices)}
+
+    def stand_for(self, pods: int) -> None:
+        """Only while it is off the ledger, and has no allocation."""
+        self.pods = pods
+        self.amounts = {name: amount * pods for name, amount in self.shape.amounts.items()}
 
     @property
     def devices(self) -> tuple[int, ...]:
@@ -155,6 +175,21 @@ class Hold(Occupant):
         self.members: dict[Occupant, None] = {}
         self.is_seen_when_taken = policy.is_shared
         """A pod in a hold stands for it, but a Reservation stays visible beside its members."""
+
+    def part(self, pods: int) -> "Hold":
+        """Return a like hold for so many pods, which is not on the ledger."""
+        part = Hold(
+            self.pod,
+            self.shape,
+            self.row,
+            policy=self.policy,
+            owner=self.owner,
+            priority=self.priority,
+            annotations=self.annotations,
+        )
+        if pods > 1:
+            part.stand_for(pods)
+        return part
 
     def within(self) -> Iterator[Occupant]:
         """Yield every occupant inside the hold, at any depth."""

@@ -1,15 +1,16 @@
 """Counts of occupants per node and per topology domain, kept up to date occupant by occupant."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 
-from moorage.cluster.selector_index import Label, SelectorIndex, anchors
-from moorage.kube.selectors import Selector
+from moorage.cluster.selector_index import SelectorIndex
 from moorage.ledger.affinity import AffinityTerm, PodLabels, PodSelector
 from moorage.ledger.arrays import Ints
 from moorage.ledger.columns import View
 from moorage.ledger.conflicts import ConflictKey
+from moorage.ledger.label_index import LabelIndex
 from moorage.ledger.occupants import Occupant
 
 _MOST_SELECTIONS = 4096
@@ -38,6 +39,14 @@ class NodeCounts:
         self.rows: dict[View, dict[int, int]] = {View.BOTH: {}, View.SOON: {}}
         self.dense: dict[tuple[Domains, View], Ints] = {}
 
+    def fill(self, occupants: list[Occupant]) -> None:
+        """Count the first occupants, all at once."""
+        seen = Counter([each.row.index for each in occupants])
+        self.rows = {View.BOTH: dict(seen), View.SOON: dict(seen)}
+        for each in occupants:
+            if each.pods > 1 or not each.charged.seen_soon:
+                self.add(each.row.index, each.pods - 1, each.pods * each.charged.seen_soon - 1)
+
     def add(self, row: int, seen: int, seen_soon: int) -> None:
         for counts, change in zip(self.rows.values(), (seen, seen_soon), strict=True):
             if count := counts.get(row, 0) + change:
@@ -57,7 +66,7 @@ class PodCounts:
     def __init__(self) -> None:
         self._namespaces: dict[str, Mapping[str, str]] = {}
         self._occupants: dict[PodLabels, dict[Occupant, None]] = {}
-        self._by_label: dict[Label, dict[PodLabels, None]] = {}
+        self._index = LabelIndex()
         self._by_key: dict[ConflictKey, NodeCounts] = {}
         self._terms: SelectorIndex[AffinityTerm] = SelectorIndex()
         self._selected: dict[Selection, NodeCounts] = {}
@@ -86,14 +95,14 @@ class PodCounts:
                 self._forget_selections()
             tally = self._selected[selection] = NodeCounts()
             self._selections.add(selection[0].selector, selection)
-            for pod_labels in self._labels_among(selection):
+            selected = self._index.among(selection, self._namespaces)
+            for pod_labels in selected:
                 self._tallies_of[pod_labels].append(tally)
-                for occupant in self._occupants[pod_labels]:
-                    tally.add(occupant.row.index, 1, occupant.charged.seen_soon)
+            tally.fill([each for pod_labels in selected for each in self._occupants[pod_labels]])
         return tally
 
     def occupants_among(self, selector: PodSelector) -> list[Occupant]:
-        selected = self._labels_among((selector,))
+        selected = self._index.among((selector,), self._namespaces)
         return [occupant for pod_labels in selected for occupant in self._occupants[pod_labels]]
 
     def per_domain(self, tally: NodeCounts, domains: Domains, view: View) -> Ints:
@@ -112,7 +121,11 @@ class PodCounts:
     def count(self, occupant: Occupant, seen: int, seen_soon: int) -> None:
         """Take in a change of -1, 0 or 1 to whether the occupant is seen in each view."""
         shape, row = occupant.shape, occupant.row.index
-        pod_labels = shape.identity
+        pod_labels, seen, seen_soon = (
+            shape.identity,
+            seen * occupant.pods,
+            seen_soon * occupant.pods,
+        )
         if seen > 0:
             if pod_labels not in self._occupants:
                 self._add_labels(pod_labels)
@@ -152,24 +165,12 @@ class PodCounts:
             if isinstance(key, AffinityTerm):
                 self._terms.remove(key.peers.selector, key)
 
-    def _labels_among(self, selection: Selection) -> list[PodLabels]:
-        candidates: Iterable[PodLabels] = self._occupants
-        fewest = len(self._occupants)
-        for requirement in selection[0].selector.requirements:
-            if (labels := anchors(Selector((requirement,)))) is not None:
-                groups = [self._by_label.get(label, {}) for label in labels]
-                if sum(map(len, groups)) < fewest:
-                    fewest = sum(map(len, groups))
-                    candidates = (pod_labels for group in groups for pod_labels in group)
-        return [each for each in candidates if self._all_include(selection, each)]
-
     def _all_include(self, selection: Selection, pod_labels: PodLabels) -> bool:
         return all(self.includes(selector, pod_labels) for selector in selection)
 
     def _add_labels(self, pod_labels: PodLabels) -> None:
         self._occupants[pod_labels] = {}
-        for label in pod_labels.labels.items():
-            self._by_label.setdefault(label, {})[pod_labels] = None
+        self._index.add(pod_labels)
         self._tallies_of[pod_labels] = [
             self._selected[selection]
             for selection in self._selections.candidates(pod_labels.labels)
@@ -178,10 +179,7 @@ class PodCounts:
 
     def _drop_labels(self, pod_labels: PodLabels) -> None:
         del self._occupants[pod_labels], self._tallies_of[pod_labels]
-        for label in pod_labels.labels.items():
-            del self._by_label[label][pod_labels]
-            if not self._by_label[label]:
-                del self._by_label[label]
+        self._index.remove(pod_labels)
 
     def _forget_selections(self) -> None:
         self._selected.clear()

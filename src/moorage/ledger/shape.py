@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from moorage.kube.affinity import NodeAffinity
 from moorage.kube.errors import BadValue
 from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE, GpuNeed, gpu_need
+from moorage.kube.limits import excess_of, has_too_many_peer_rules
 from moorage.kube.pod import Pod, PodSpec, PodStatus, Volume
 from moorage.kube.quantity import CPU, LARGEST, MEMORY, PODS
 from moorage.kube.requests import is_resizing, pod_requests
@@ -72,7 +73,8 @@ class Shape:
     controller: tuple[str, str] | None
     """The kind and name of a controller whose pods are spread by default."""
     unsupported: str
-    """A field that would change the decision and that moorage cannot honour."""
+    """A field that would change the decision and that moorage cannot honour, or a limit that
+    the pod is past."""
     needs_allocation: bool = False
     """Whether it asks for more than amounts, so that the allocators must be asked."""
     conflict_keys: tuple[ConflictKey, ...] = ()
@@ -129,6 +131,12 @@ class Shapes:
         scored, once_placed = _scored(spec, asked, padded)
         gpu, unsupported = _gpu_and_unsupported(spec, requests)
         containers = (*spec.init_containers, *spec.containers)
+        rules = self._node_rules(spec)
+        if excess := excess_of(spec):
+            unsupported = excess
+            # Somebody else may bind it. It then takes its room, but costs no other pod's turn.
+            if has_too_many_peer_rules(spec):
+                spec = replace(spec, affinity=None, topology_spread_constraints=())
         shape = Shape(
             pod_labels,
             spec.scheduler_name,
@@ -136,7 +144,7 @@ class Shapes:
             requests | {SCORED[name]: once_placed[name] for name in SCORED},
             scored,
             gpu,
-            self._node_rules(spec),
+            rules,
             tuple([each.image for each in containers]),
             tuple(host_ports(spec)) if any(each.ports for each in containers) else (),
             tuple(disks(spec)) if spec.volumes else (),

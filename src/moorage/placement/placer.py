@@ -34,6 +34,13 @@ class Spot(NamedTuple):
     row: Row
     allocation: Allocation = NO_ALLOCATION
     inside: Hold | None = None
+    pods: int = 1
+    """More than one makes a block, and is only for holds."""
+
+    @classmethod
+    def of(cls, hold: Hold) -> "Spot":
+        """Return the spot that a hold has, in order to make another there."""
+        return cls(hold.row, hold.allocation, hold.inside, hold.pods)
 
     @property
     def devices(self) -> tuple[int, ...]:
@@ -134,6 +141,8 @@ class Placer:
             priority=priority,
             annotations=annotations,
         )
+        if spot.pods > 1:
+            hold.stand_for(spot.pods)
         self.ledger.add(hold, Standing(not waits_for_victims, True, spot.inside))
         return hold
 
@@ -175,10 +184,13 @@ class Placer:
             scope = scope._replace(spares_daemons=False)
         if hold.caps and (reasons := over_caps(who.shape, hold, scope.view)):
             return reasons
-        if self._plainly_fits(who, hold, scope):
+        if hold.pods == 1 and self._plainly_fits(who, hold, scope):
             return Spot(hold.row, NO_ALLOCATION, hold)
         with self.ledger.transaction():
-            self.ledger.lift((hold, *hold.around()))
+            if hold.pods > 1:
+                self.ledger.shrink(hold, 1)
+            else:
+                self.ledger.lift((hold, *hold.around()))
             for each in hold.around():
                 if each.caps and (reasons := over_caps(who.shape, each, scope.view)):
                     return reasons

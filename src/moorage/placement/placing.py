@@ -5,11 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from moorage.cluster.gang_rules import Topology
+from moorage.kube.limits import MOST_PODS, TOO_MANY_PODS
 from moorage.ledger.ledger import Ledger
 from moorage.placement.fitting.attempts import place_within
+from moorage.placement.fitting.blocks import block_size
 from moorage.placement.fitting.bounds import Bounds, Room
 from moorage.placement.fitting.domains import DomainLevel, levels_of, within
 from moorage.placement.placer import Placer
+from moorage.placement.refusal import Refusal
 from moorage.placement.units import C, Find, PodSet, Seat, Shortfall, Unit
 
 
@@ -21,6 +24,7 @@ def place_unit(
     finder: Callable[[], Find] | None = None,
     room: Room | None = None,
     known: Shortfall | None = None,
+    in_blocks: bool = False,
 ) -> list[tuple[PodSet, C]] | Shortfall:
     """Seat the unit's minimum in the first topology domain that takes all of it, or seat nobody.
 
@@ -32,14 +36,20 @@ def place_unit(
     `finder` gives each attempt something to use in place of `placer.find`. `room` is what the
     nodes can give, if that is more than is free. `known` is the last answer for this same unit,
     which is given again, with no pod placed, if just as many would fit at the most.
+    With `in_blocks`, a seat of a wide unit may be for several pods, as `Occupant.pods` says.
     """
     ledger, scope = placer.ledger, unit.scope
-    if unit.topology is None and unit.needed <= 1:
+    needed = unit.needed
+    if needed > MOST_PODS:
+        largest = max(unit.pod_sets, key=lambda each: each.size, default=None)
+        return Shortfall(0, needed, largest, Refusal.because(TOO_MANY_PODS))
+    block = block_size(needed) if in_blocks else 1
+    if unit.topology is None and needed <= 1:
         return place_within(placer, unit, seat, scope, finder)
 
     def attempt(level: DomainLevel, domain: int) -> list[tuple[PodSet, C]] | Shortfall:
         narrowed = scope if unit.topology is None else within(ledger, scope, level, domain)
-        return place_within(placer, unit, seat, narrowed, finder)
+        return place_within(placer, unit, seat, narrowed, finder, block)
 
     levels, bounds = levels_of(ledger, unit.topology, unit.pins, scope), None
     if not any(each.scope or placer.access.to(each.who, scope) for each in unit.pod_sets):
@@ -48,7 +58,7 @@ def place_unit(
     for level in levels:
         most = bounds.by_domain(level.of_row, level.size) if bounds else np.full(level.size, np.inf)
         most[0] = -1
-        for domain in np.flatnonzero(most >= unit.needed).tolist():
+        for domain in np.flatnonzero(most >= needed).tolist():
             if not isinstance(placed := attempt(level, domain), Shortfall):
                 return placed
             shortfalls.append(placed)
@@ -60,7 +70,7 @@ def place_unit(
     best = max(reversed(shortfalls), key=lambda each: each.placed)
     if best.placed and (together := with_implied_topology(ledger, unit)) is not unit:
         # The first member chose the domain for all of them, and may have chosen a small one.
-        placed = place_unit(placer, together, seat, finder=finder, room=room)
+        placed = place_unit(placer, together, seat, finder=finder, room=room, in_blocks=in_blocks)
         return best if isinstance(placed, Shortfall) else placed
     return best
 

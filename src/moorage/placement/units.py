@@ -1,6 +1,6 @@
 """A unit: pod shapes with counts and a minimum, and where they may go together."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from moorage.cluster.gang_rules import Topology
@@ -86,6 +86,11 @@ class NodeSupply(Protocol):
     def place(self, unit: Unit, seat: Seat[C]) -> list[tuple[PodSet, C]] | Shortfall:
         """Like `place_unit`. Rows that it adds are undone with the transaction, go when their
         last hold does, and are ordered only once a ProvisioningRequest adopts their holds."""
+
+
+def pods_in(seats: Iterable[tuple[PodSet, Occupant]]) -> int:
+    """Count the pods that these seats are for."""
+    return sum(occupant.pods for _, occupant in seats)
 
 
 def bulk(shape: Shape) -> tuple[int, int, int]:

@@ -13,6 +13,7 @@ from moorage.cluster import Cluster
 from moorage.kube import reservation as api
 from moorage.kube.decode import from_dict, from_json
 from moorage.kube.errors import BadValue, in_field, shown
+from moorage.kube.limits import TAINTS
 from moorage.kube.meta import Fields, ObjectMeta
 from moorage.kube.migration import MOVE
 from moorage.kube.pod import DEFAULT_SCHEDULER, SHARE, Pod, PodSpec, PodTemplateSpec
@@ -201,6 +202,8 @@ def _read_admission(spec: Spec, reservation: Reservation, _: Cluster) -> None:
     if given.allocate_policy not in ("", "Aligned", _RESTRICTED):
         problem = f"{shown(given.allocate_policy)} is no policy; use Aligned or Restricted"
         raise BadValue(problem, "spec.allocatePolicy")
+    if excess := TAINTS.excess(len(given.taints)):
+        raise BadValue(excess, "spec.taints")
     for index, each in enumerate(given.taints):
         with in_field(f"spec.taints[{index}]"):
             spec.taints += (from_dict(Taint, each),)

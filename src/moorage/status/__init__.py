@@ -1,6 +1,5 @@
 """What the engine shows of itself to tables and pages. No decision depends on it."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -19,7 +18,7 @@ class HeldRoom(NamedTuple):
     kind: str
     owner: Ref
     nodes: Mapping[str, int]
-    """How many of its holds each node has."""
+    """For how many pods it holds room on each node."""
     ordered_nodes: int
     """How many of those nodes have yet to arrive."""
 
@@ -52,7 +51,7 @@ class ClusterStatus:
 
     def held_room(self) -> Iterator[HeldRoom]:
         for held in self._core.holds:
-            nodes = Counter(hold.row.name for hold in held)
+            nodes = {row.name: count for row, count in held.pods_by_row().items()}
             ordered = sum(row.presence is Presence.ORDERED for row in held.rows)
             yield HeldRoom(held.policy.name, held.unit.owner, nodes, ordered)
 

@@ -6,6 +6,7 @@ from typing import Generic
 
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Scope
+from moorage.placement.fitting.blocks import widened
 from moorage.placement.placer import Placer
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import C, Find, PodSet, Seat, Shortfall, Unit, bulk
@@ -18,20 +19,22 @@ def place_within(
     seat: Seat[C],
     scope: Scope,
     finder: Callable[[], Find] | None = None,
+    block: int = 1,
 ) -> list[tuple[PodSet, C]] | Shortfall:
     """Seat the unit's minimum within `scope`, or nobody. The unit's own topology is not looked at.
 
     The largest pods go first. If one is left over, a few other orders are tried.
-    `finder` gives each attempt something to use in place of `placer.find`.
+    `finder` gives each attempt something to use in place of `placer.find`. Each seat is for
+    `block` pods at the most.
     """
     order = sorted(unit.pod_sets, key=lambda each: bulk(each.who.shape), reverse=True)
     finder = finder or (lambda: placer.find)
-    first = _Attempt(placer, unit, seat, scope, finder()).run(order)
+    first = _Attempt(placer, unit, seat, scope, finder(), block).run(order)
     if not isinstance(first, Shortfall) or (stuck := first.pod_set) is None:
         return first
     best = first
     for other in _other_orders(unit, order, stuck):
-        placed = _Attempt(placer, unit, seat, scope, finder()).run(other)
+        placed = _Attempt(placer, unit, seat, scope, finder(), block).run(other)
         if not isinstance(placed, Shortfall):
             return placed
         best = placed if placed.placed > best.placed else best
@@ -64,7 +67,11 @@ def _are_alike(one: Shape, other: Shape) -> bool:
 class _Attempt(Generic[C]):
     """One try at seating a unit's minimum, with its pod sets in one order."""
 
-    def __init__(self, placer: Placer, unit: Unit, seat: Seat[C], scope: Scope, find: Find) -> None:
+    def __init__(
+        self, placer: Placer, unit: Unit, seat: Seat[C], scope: Scope, find: Find, block: int
+    ) -> None:
+        self._block = block
+        self._count = 0
         self._find = find
         self._placer = placer
         self._seat = seat
@@ -78,8 +85,8 @@ class _Attempt(Generic[C]):
         with self._placer.ledger.transaction() as transaction:
             before = -1
             # A member that failed may have affinity to one that came after it.
-            while self._is_short() and len(self._placed) > before:
-                before = len(self._placed)
+            while self._is_short() and self._count > before:
+                before = self._count
                 for named_only in (True, False) if +self._lacking else (False,):
                     for index, pod_set in enumerate(order):
                         left[index] -= self._fill(pod_set, left[index], named_only=named_only)
@@ -89,24 +96,28 @@ class _Attempt(Generic[C]):
         return self._placed
 
     def _is_short(self) -> bool:
-        return len(self._placed) < self._needed or bool(+self._lacking)
+        return self._count < self._needed or bool(+self._lacking)
 
     def _fill(self, pod_set: PodSet, left: int, *, named_only: bool) -> int:
-        wanted = self._lacking[pod_set.name] if named_only else self._needed - len(self._placed)
-        count = 0
-        while count < min(left, wanted):
-            if (spot := self._find(pod_set.who, pod_set.scope or self._scope)) is None:
+        wanted = self._lacking[pod_set.name] if named_only else self._needed - self._count
+        count, wanted, scope = 0, min(left, wanted), pod_set.scope or self._scope
+        while count < wanted:
+            if (spot := self._find(pod_set.who, scope)) is None:
                 break
+            if self._block > 1:
+                most = min(self._block, wanted - count)
+                spot = widened(self._placer, pod_set.who, spot, scope, most)
             self._placed.append((pod_set, self._seat(pod_set, spot)))
-            count += 1
+            count += spot.pods
         if count:
+            self._count += count
             self._lacking[pod_set.name] -= count
         return count
 
     def _shortfall(self, unplaced: list[PodSet]) -> Shortfall:
         if lacking := +self._lacking:
             unplaced = [each for each in unplaced if each.name in lacking]
-        placed = len(self._placed)
+        placed = self._count
         if not unplaced:
             return Shortfall(placed, self._needed, None, Refusal.because("too few pods exist"))
         stuck = unplaced[0]

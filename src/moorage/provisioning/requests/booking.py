@@ -116,7 +116,8 @@ class Booking:
 
     def is_on_ready_nodes(self) -> bool:
         holds, ready = self.holds(), self._core.ledger.nodes.ready
-        return len(holds) >= self.slots.unused and all(ready[hold.row.index] for hold in holds)
+        is_whole = sum(hold.pods for hold in holds) >= self.slots.unused
+        return is_whole and all(ready[hold.row.index] for hold in holds)
 
     def note_coming(self) -> list[UpcomingNode]:
         """Add to the order the nodes to come that hold slots, and return those new to it."""

@@ -74,7 +74,7 @@ class Slots:
     def counts_by_row(self) -> list[Counter[Row]]:
         """Return, for each pod set, how many slots each row has."""
         held = self.held
-        return [Counter(h.row for h in (held.of(s.key) if held else ())) for s in self.pod_sets]
+        return [held.pods_by_row(each.key) if held else Counter() for each in self.pod_sets]
 
     def offered_to(self, who: Applicant) -> Iterator[Hold]:
         """Yield the free slots that cover the consumer's requests, smallest first."""

@@ -11,6 +11,7 @@ from moorage.ledger.arrays import Ints
 from moorage.ledger.nodes import Row
 from moorage.placement.applicant import Scope
 from moorage.placement.contracts import PluginFailed
+from moorage.placement.fitting.blocks import block_size, widened
 from moorage.placement.placer import Placer, Spot
 from moorage.placement.refusal import Reason, Subject
 from moorage.placement.units import PodSet
@@ -56,9 +57,13 @@ class Batch:
     def next(self) -> PodSet:
         return self.pod_sets[0]
 
-    def take(self) -> PodSet:
+    @property
+    def left_of_next(self) -> int:
+        return self.next.size - self._taken
+
+    def take(self, pods: int = 1) -> PodSet:
         taken = self.pod_sets[0]
-        self._taken += 1
+        self._taken += pods
         if self._taken == taken.size and len(self.pod_sets) > 1:
             self.pod_sets.popleft()
             self._taken = 0
@@ -93,6 +98,7 @@ class Load:
         self.batches = list(found.values())
         sizes = [sum(each.size for each in batch.pod_sets) for batch in self.batches]
         self.left: Ints = np.array(sizes, np.int64)
+        self._block = block_size(sum(sizes))
         self.solitary = np.array([batch.is_solitary for batch in self.batches], np.bool_)
         asked = [placer.profile(each.shape).checked(each.shape) for each in self.batches]
         self.resources = list({name: None for each in asked for name in each})
@@ -187,6 +193,11 @@ class Load:
             used = max(used, int(np.flatnonzero(takes).max(initial=-1)) + 1)
         return used
 
+    def widen(self, batch: Batch, spot: Spot, scope: Scope, left: int) -> Spot:
+        """Make the spot that of a block, if the load is wide and the node takes more pods."""
+        most = min(self._block, left, batch.left_of_next)
+        return widened(self._placer, batch.next.who, spot, scope, most)
+
     def refusals(self, batch: Batch, row: Row) -> list[Reason]:
         who = batch.next.who
         if who.shape.unsupported:
@@ -214,9 +225,10 @@ class Load:
             number, order = int(order[0]), order[1:]
             batch = self.batches[number]
             while left[number] and not self.refusals(batch, row):
-                put(number, self._placer.spot_on(batch.next.who, row, batch.ahead))
-                left[number] -= 1
-                placed[number] = placed.get(number, 0) + 1
+                spot = self._placer.spot_on(batch.next.who, row, batch.ahead)
+                put(number, spot := self.widen(batch, spot, batch.ahead, int(left[number])))
+                left[number] -= spot.pods
+                placed[number] = placed.get(number, 0) + spot.pods
                 is_stale = True
         return sum(placed.values()) > before
 

@@ -12,7 +12,7 @@ from moorage.ledger.occupants import Occupant
 from moorage.placement.applicant import Scope
 from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
-from moorage.placement.units import PodSet, Seat, Shortfall
+from moorage.placement.units import PodSet, Seat, Shortfall, pods_in
 from moorage.placement.verdict import refusal
 from moorage.provisioning.groups.limits import GrowthLimits
 from moorage.provisioning.groups.node_groups import NodeGroups
@@ -72,14 +72,16 @@ class Placing(Generic[C]):
         waiting = [batch for batch, left in zip(load.batches, load.left, strict=True) if left]
         waiting = [batch for batch in waiting if not names or batch.next.name in names]
         if not waiting:
-            return Shortfall(len(self.placed), needed, None, Refusal.because("too few pods exist"))
+            return Shortfall(
+                pods_in(self.placed), needed, None, Refusal.because("too few pods exist")
+            )
         helped = np.zeros_like(load.left)
         for estimate in self._estimator.ranked(load, self._added):
             helped += estimate.counts
         hopeless = [batch for n, batch in enumerate(load.batches) if helped[n] < load.left[n]]
         stuck = next((batch for batch in hopeless if batch in waiting), waiting[0])
         why = refusal(self._placer, stuck.next.who, on_ready(self._ledger.nodes, stuck.scope))
-        return Shortfall(len(self.placed), needed, stuck.next, why)
+        return Shortfall(pods_in(self.placed), needed, stuck.next, why)
 
     def _incompleteness(self, estimate: Estimate) -> tuple[bool, bool, bool]:
         """Rank first a group that takes all, and next one that splits no pod set."""
@@ -116,8 +118,9 @@ class Placing(Generic[C]):
             # Nodes to come are left out by the mask, but count as domains to spread over.
             scope = on_ready(nodes, batch.scope)._replace(with_ordered=True)
             while load.left[number] and (spot := self._placer.find(batch.next.who, scope)):
-                self._put(number, spot)
-                load.left[number] -= 1
+                wide = load.widen(batch, spot, scope, int(load.left[number]))
+                self._put(number, wide)
+                load.left[number] -= wide.pods
             if batch.is_solitary or not load.left[number] or not self._has_room(batch, scope):
                 self._roomless.add(number)
 
@@ -176,7 +179,7 @@ class Placing(Generic[C]):
 
     def _grow_best(self, *, wants_all: bool, needed: int) -> bool:
         estimates = self._estimator.ranked(self._load, self._added)
-        hoped = len(self.placed) + sum(each.option.pods for each in estimates)
+        hoped = pods_in(self.placed) + sum(each.option.pods for each in estimates)
         if hoped < needed and self._load.solitary.all():
             return False
         if wants_all:
@@ -184,7 +187,7 @@ class Placing(Generic[C]):
         return any(self._grow(each.group, each.counts, each.option.nodes) for each in estimates)
 
     def _put(self, number: int, spot: Spot) -> None:
-        pod_set = self._load.batches[number].take()
+        pod_set = self._load.batches[number].take(spot.pods)
         self.placed.append((pod_set, self._seat(pod_set, spot)))
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from moorage.feature import Core
+from moorage.kube.limits import MOST_PODS, TOO_MANY_PODS
 from moorage.kube.node import HOSTNAME
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Occupant
@@ -13,7 +14,7 @@ from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Scope
 from moorage.placement.fitting.bounds import most_pods
 from moorage.placement.placing import place_unit, with_implied_topology
 from moorage.placement.refusal import Refusal
-from moorage.placement.units import PodSet, Seat, Shortfall, Unit
+from moorage.placement.units import PodSet, Seat, Shortfall, Unit, pods_in
 from moorage.placement.verdict import refusal
 from moorage.provisioning.groups.limits import GrowthLimits
 from moorage.provisioning.groups.node_groups import NodeGroups
@@ -24,9 +25,6 @@ from moorage.provisioning.scale_up.packing import Load
 from moorage.provisioning.scale_up.placing import Placing, on_ready
 
 C = TypeVar("C", bound=Occupant)
-
-MOST_PODS = 150_000
-"""In one unit. It is as many as Kubernetes supports in a whole cluster."""
 
 
 class Supply:
@@ -60,7 +58,9 @@ class Supply:
             unit = with_implied_topology(self.core.ledger, unit)
         if unit.topology is None:
             return self._place_within(unit, seat, ANY_DOMAIN)
-        as_it_is = place_unit(placer, unit._replace(scope=on_ready(nodes, unit.scope)), seat)
+        as_it_is = place_unit(
+            placer, unit._replace(scope=on_ready(nodes, unit.scope)), seat, in_blocks=True
+        )
         if not isinstance(as_it_is, Shortfall):
             return as_it_is
         models = filter(None, map(self.groups.model, self.groups.by_ref.values()))
@@ -73,7 +73,7 @@ class Supply:
         """Seat the unit on Ready nodes alone, outside every hold."""
         scope = on_ready(self.core.ledger.nodes, AS_STRANGER)
         return self._excess(unit, scope, may_grow=False) or place_unit(
-            self.core.placer, unit._replace(scope=scope), seat
+            self.core.placer, unit._replace(scope=scope), seat, in_blocks=True
         )
 
     def place_each(self, pod_sets: Sequence[PodSet], seat: Seat[C]) -> list[tuple[PodSet, C]]:
@@ -167,8 +167,9 @@ class Supply:
         with self.core.ledger.transaction() as transaction:
             placing.run(uses_present=uses_present, wants_all=True, needed=needed)
             lacking = Counter(unit.minimum_by_name)
-            lacking.subtract(pod_set.name for pod_set, _ in placing.placed)
-            if len(placing.placed) >= needed and not +lacking:
+            for pod_set, occupant in placing.placed if lacking else ():
+                lacking[pod_set.name] -= occupant.pods
+            if pods_in(placing.placed) >= needed and not +lacking:
                 transaction.keep()
                 return placing.placed
             short = placing.shortfall(needed, set(+lacking))
@@ -180,7 +181,7 @@ class Supply:
         needed = unit.needed
         if needed > MOST_PODS:
             largest = max(unit.pod_sets, key=lambda each: each.size)
-            return Shortfall(0, needed, largest, Refusal.because(f"the limit is {MOST_PODS} pods"))
+            return Shortfall(0, needed, largest, Refusal.because(TOO_MANY_PODS))
         spare = sum(each.size for each in unit.pod_sets) - needed
         for pod_set in unit.pod_sets:
             if pod_set.who.shape.unsupported and pod_set.size > spare:

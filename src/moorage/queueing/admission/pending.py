@@ -141,7 +141,7 @@ class PendingPreemptions(Holder[PendingBatch]):
             if pending.may_be_free:
                 seat = self._planner.room.seat(pods, View.BOTH)
                 spots = [
-                    (pod_set, Spot(hold.row, hold.allocation, hold.inside))
+                    (pod_set, Spot.of(hold))
                     for pod_set in pods.pod_sets
                     for hold in held.of(pod_set.key)
                 ]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded, Seats
 from moorage.holds.policy import PLACE
 from moorage.holds.restore import reopen
 from moorage.kube.kueue import POD_SET
+from moorage.kube.limits import MOST_PODS
 from moorage.kube.node import HOSTNAME
 from moorage.kube.pod import Pod
 from moorage.ledger.columns import View
@@ -176,7 +178,7 @@ class WorkloadPlaces(Holder[WorkloadState]):
             return held.shortfall
         if not pods.units:
             # Its flavors have become elastic, so its pods need places no longer.
-            held.wanted.update({each.key: len(held.of(each.key)) for each in lack.pod_sets})
+            held.wanted.update({each.key: held.pods(each.key) for each in lack.pod_sets})
         return self._room.place(pods, View.BOTH)
 
     def _read(self, states: list[WorkloadState]) -> Iterator[Recorded[WorkloadState]]:
@@ -216,9 +218,11 @@ class WorkloadPlaces(Holder[WorkloadState]):
         for pod_set in pod_sets:
             for hostname, count in recorded_hosts(recorded[pod_set.name]):
                 if row := self._row_named(hostname):
-                    for _ in range(min(count - taken[pod_set.key, row], left[pod_set.key])):
-                        left[pod_set.key] -= 1
-                        yield pod_set, row
+                    idle = max(
+                        0, min(count - taken[pod_set.key, row], left[pod_set.key], MOST_PODS)
+                    )
+                    left[pod_set.key] -= idle
+                    yield from repeat((pod_set, row), idle)
 
     def _row_named(self, hostname: str) -> Row | None:
         nodes = self._ledger.nodes

@@ -1,5 +1,6 @@
 """A Workload's next status, worked out from its present one and from what was decided."""
 
+from collections import Counter
 from functools import partial
 
 from msgspec.structs import replace
@@ -210,9 +211,10 @@ class _Draft:
             "resourceUsage": format_amounts(assigned.amounts),
         }
         held = self._state.quota.places if self._state.quota else None
-        places = held.of(assigned.key) if held else ()
-        rows = (hold.row for hold in places if hold.row.presence is Presence.PRESENT)
-        hostnames = (row.node.metadata.labels.get(HOSTNAME, row.name) for row in rows)
+        hostnames: Counter[str] = Counter()
+        for row, count in held.pods_by_row(assigned.key).items() if held else ():
+            if row.presence is Presence.PRESENT:
+                hostnames[row.node.metadata.labels.get(HOSTNAME, row.name)] += count
         is_old, pod_sets = is_v1beta1(self._workload), len(self._workload.spec.pod_sets)
         if topology := topology_json(hostnames, v1beta1=is_old, pod_sets=pod_sets):
             assignment["topologyAssignment"] = topology

@@ -1,7 +1,6 @@
 """Where a pod set's places are, in the field that Kueue has for it: `topologyAssignment`."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue
@@ -48,15 +47,15 @@ class _Assignment(Fields, frozen=True):
     slices: tuple[_Slice, ...] = ()
 
 
-def topology_json(hostnames: Iterable[str], *, v1beta1: bool, pod_sets: int) -> Json | None:
-    """Write a `topologyAssignment` from one hostname for each place.
+def topology_json(hostnames: Mapping[str, int], *, v1beta1: bool, pod_sets: int) -> Json | None:
+    """Write a `topologyAssignment` from each hostname's number of places.
 
     Names that the API server would refuse are left out.
     """
     room, overhead = _MOST_BYTES // pod_sets, 30 if v1beta1 else 8
     counts = {}
     # Sorted, or the status would be written again whenever a place changed hands.
-    for name, count in sorted(Counter(hostnames).items()):
+    for name, count in sorted(hostnames.items()):
         if len(name) <= _LONGEST_VALUE and (room := room - len(name) - overhead) >= 0:
             counts[name] = count
     if not counts:

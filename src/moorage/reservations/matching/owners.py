@@ -1,11 +1,12 @@
 """Which pods own a reservation, and the indexes that answer that from either side."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from moorage.cluster.selector_index import Label, anchors
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue
+from moorage.kube.limits import OWNERS
 from moorage.kube.meta import ObjectReference, OwnerReference
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import ControllerReference, ReservationOwner
@@ -71,8 +72,10 @@ def traits(pod: Pod) -> dict[str, str]:
     return found
 
 
-def read_owners(entries: Iterable[ReservationOwner]) -> tuple[OwnerEntry, ...]:
+def read_owners(entries: Sequence[ReservationOwner]) -> tuple[OwnerEntry, ...]:
     """Parse a Reservation's `owners`. Raises `BadValue`."""
+    if excess := OWNERS.excess(len(entries)):
+        raise BadValue(f"{excess}; select them by a label", "spec.owners")
     owners = []
     for index, entry in enumerate(entries):
         selector = None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from moorage.feature import Core
 from moorage.holds.policy import PLACE, RESERVATION, SLOT
+from moorage.kube.limits import MOST_PODS, TOO_MANY_PODS
 from moorage.kube.pod_group import GangKey
 from moorage.kube.provisioning import ATOMIC_SCALE_UP, is_our_class
 from moorage.ledger.arrays import Floats
@@ -18,7 +19,7 @@ from moorage.placement.fitting.bounds import most_pods
 from moorage.placement.placer import Spot
 from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Refusal
-from moorage.placement.units import PodSet, Seat, Shortfall, Unit
+from moorage.placement.units import PodSet, Seat, Shortfall, Unit, pods_in
 from moorage.placement.verdict import refusal
 from moorage.queueing.admission.planning.batch import AdmissionBatch
 from moorage.queueing.admission.planning.gangs import QueuedGangs
@@ -178,6 +179,8 @@ class RoomFinder:
         def when_empty(name: str) -> Floats:
             return self._ledger.columns[name].capacity
 
+        if any(unit.needed > MOST_PODS for unit in pods.units):
+            return True
         return not pods.may_order and any(
             most_pods(self._placer, each, FOR_PLACES, when_empty) < each.size
             for each in pods.pod_sets
@@ -212,6 +215,8 @@ class RoomFinder:
 
     def excess(self, pods: BatchPods, view: View) -> Refusal | None:
         """Refuse pods by arithmetic alone, so that many are not placed one by one in vain."""
+        if (everyone := sum(each.size for each in pods.pod_sets)) > MOST_PODS:
+            return Refusal.because(f"it has {everyone} pods, and {TOO_MANY_PODS}")
         columns = self._ledger.columns
         if pods.min_resources and (deficit := self.deficit(pods, view)):
             return deficit
@@ -244,12 +249,12 @@ class RoomFinder:
         if found and found[0] is pods and found[1] == self._ledger.cursor and view is View.BOTH:
             return [(pods.pod_sets[0], seat(pods.pod_sets[0], found[2]))]
         supply = self._core.supply if pods.may_order else None
-        place = supply.place if supply else partial(place_unit, self._placer)
+        place = supply.place if supply else partial(place_unit, self._placer, in_blocks=True)
         places: list[tuple[PodSet, Hold]] = []
         with self._ledger.transaction() as transaction:
             for unit in pods.units:
                 if isinstance(placed := place(unit.viewed(view), seat), Shortfall):
-                    return placed._replace(placed=len(places) + placed.placed)
+                    return placed._replace(placed=pods_in(places) + placed.placed)
                 places += placed
             transaction.keep()
         return places
@@ -259,9 +264,7 @@ class RoomFinder:
         with suppress(PluginFailed), self._ledger.transaction():
             seats = self.place(pods._replace(may_order=False), View.SOON)
             if not isinstance(seats, Shortfall):
-                return [
-                    (each, Spot(hold.row, hold.allocation, hold.inside)) for each, hold in seats
-                ]
+                return [(each, Spot.of(hold)) for each, hold in seats]
         return []
 
 
