@@ -192,7 +192,8 @@ class Recorded(NamedTuple, Generic[T]):
     unit: Unit
     seats: Iterable[tuple[PodSet, Row | Spot]] = ()
     """One for each hold whose node is known. A row is checked first; a spot is taken as a fact.
-    It is read one at a time, each once the hold before it is on the ledger."""
+    It is read one at a time, each once the hold before it is on the ledger; a wide unit's are
+    read a node at a time, and one seat ahead."""
     pods: Iterable[tuple[PodSet, PlacedPod]] = ()
     """The unit's pods that are bound already. Each gets its hold before any idle one is made."""
     awaits: Collection[PlacedPod] | None = None

@@ -10,7 +10,7 @@ from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded
 from moorage.holds.holds import Holds
 from moorage.holds.soundness import spot_again
 from moorage.ledger.columns import View
-from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold
 from moorage.placement.fitting.blocks import MOST_SINGLY, widened
 from moorage.placement.placer import Spot
@@ -98,19 +98,10 @@ def reopen(holds: Holds, holder: Holder[T], recorded: Recorded[T]) -> HoldSet[T]
 def _in_runs(
     seats: Iterable[tuple[PodSet, Row | Spot]], *, is_wide: bool
 ) -> Iterator[tuple[PodSet, Row | Spot, int]]:
-    """Count a wide unit's consecutive seats on one node that is there. Others come singly."""
+    """Count a wide unit's consecutive seats on one node. Any other unit's come singly."""
     if not is_wide:
         return ((pod_set, where, 1) for pod_set, where in seats)
-    return (
-        (pod_set, where, sum(1 for _ in run) if _is_present(where) else 1)
-        for (pod_set, where, _), run in groupby(
-            seats, lambda each: (*each, None if _is_present(each[1]) else object())
-        )
-    )
-
-
-def _is_present(where: Row | Spot) -> bool:
-    return type(where) is Row and where.presence is Presence.PRESENT
+    return ((pod_set, where, len(list(run))) for (pod_set, where), run in groupby(seats))
 
 
 def _spot(

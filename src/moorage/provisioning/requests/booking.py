@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, repeat
+from itertools import chain, groupby, repeat
 
 from moorage.feature import Core
 from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded, Seats
@@ -14,6 +14,7 @@ from moorage.kube.provisioning import ProvisioningRequest
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.applicant import AS_STRANGER
+from moorage.placement.fitting.blocks import widened
 from moorage.placement.units import PodSet, Shortfall
 from moorage.placement.waiting import Rank
 from moorage.provisioning.consumers import Consumers
@@ -240,10 +241,13 @@ class Booking:
     def _takes(self, row: Row, counts: Sequence[int]) -> bool:
         placer = self._core.placer
         with self._core.ledger.transaction():
-            for pod_set, _ in self._seats_on(row, counts):
-                if (spot := spot_again(placer, SLOT, pod_set.who, row, AS_STRANGER)) is None:
-                    return False
-                placer.hold(pod_set.who, spot, TRIAL, self._source.ref)
+            for (pod_set, _), run in groupby(self._seats_on(row, counts)):
+                who, left = pod_set.who, len(list(run))
+                while left:
+                    if (spot := spot_again(placer, SLOT, who, row, AS_STRANGER)) is None:
+                        return False
+                    spot = widened(placer, who, spot, AS_STRANGER, left)
+                    left -= placer.hold(who, spot, TRIAL, self._source.ref).pods
         return True
 
     def _record(self) -> SlotRecord | None:

@@ -215,8 +215,14 @@ class RoomFinder:
 
     def excess(self, pods: BatchPods, view: View) -> Refusal | None:
         """Refuse pods by arithmetic alone, so that many are not placed one by one in vain."""
-        if (everyone := sum(each.size for each in pods.pod_sets)) > MOST_PODS:
-            return Refusal.because(f"it has {everyone} pods, and {TOO_MANY_PODS}")
+        why = self._lack_of_room(pods, view)
+        if (everyone := sum(each.size for each in pods.pod_sets)) <= MOST_PODS:
+            return why
+        return Refusal.because(
+            f"{TOO_MANY_PODS}, and {why.message if why else f'it has {everyone}'}"
+        )
+
+    def _lack_of_room(self, pods: BatchPods, view: View) -> Refusal | None:
         columns = self._ledger.columns
         if pods.min_resources and (deficit := self.deficit(pods, view)):
             return deficit
