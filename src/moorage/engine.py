@@ -1,15 +1,13 @@
 """Objects, write outcomes and the time go in; writes come out. No I/O, and no clock of its own."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 
 from moorage.binder import config as binder_config
 from moorage.descheduling.descheduler import Descheduler
 from moorage.descheduling.framework import policy as descheduler_config
 from moorage.feature import Core, Feature, Settings, Stage
-from moorage.holds.hold_set import Holder, Recorded
-from moorage.holds.policy import PLACE
 from moorage.holds.restore import restore
 from moorage.kube import kinds, rbac
 from moorage.kube.meta import ApiObject, Json, Ref
@@ -32,15 +30,6 @@ OPTIONAL_FEATURES = ("queueing", "provisioning", "descheduling")
 _REST_SECONDS = 1
 """A stage that raised is passed over this long, so that it neither spins nor holds up the rest."""
 
-_FEATURES: dict[str, Callable[[Core], Feature]] = {
-    "reservations": Reservations,
-    "provisioning": Provisioning,
-    "queueing": Queueing,
-    "scheduling": Scheduler,
-    "descheduling": Descheduler,
-}
-"""In the order of a step: reservations, provisioning, queueing, scheduling, descheduling."""
-
 _CONFIGURATIONS = {
     ("kubescheduler.config.k8s.io", scheduler_config.KIND),
     ("godelbinder.config.kubewharf.io", binder_config.KIND),
@@ -55,57 +44,43 @@ def is_configuration(body: Json) -> bool:
     return (str(body.get("apiVersion")).partition("/")[0], body.get("kind")) in _CONFIGURATIONS
 
 
-class _Restorers(Holder[None]):
-    """Restores, between Reservations and nominations, the holds that are in no set."""
-
-    policy = PLACE
-
-    def __init__(self, core: Core) -> None:
-        self._core = core
-
-    def recorded(self) -> Iterable[Recorded[None]]:
-        for restorer in self._core.restorers:
-            restorer()
-        return ()
-
-
 class Engine:
     """A driver calls `advance`, `observe`, `forget` and `settle`, and sends what `step` returns."""
 
     def __init__(self, settings: Settings, now: float) -> None:
         """Raises `InputError` for a bad configuration."""
         self.core = core = Core(settings, now)
-        self.features = {
-            name: build(core)
-            for name, build in _FEATURES.items()
-            if name in settings.features or name not in OPTIONAL_FEATURES
+        on = settings.features
+        reservations = Reservations(core)
+        self._provisioning = provisioning = Provisioning(core) if "provisioning" in on else None
+        queueing = Queueing(core) if "queueing" in on else None
+        self._scheduler = scheduler = Scheduler(core)
+        descheduler = Descheduler(core) if "descheduling" in on else None
+        features: dict[str, Feature | None] = {
+            "reservations": reservations,
+            "provisioning": provisioning,
+            "queueing": queueing,
+            "scheduling": scheduler,
+            "descheduling": descheduler,
         }
+        self.features = {name: each for name, each in features.items() if each is not None}
         core.features += self.features.values()
-        scheduler = self.features["scheduling"]
-        assert isinstance(scheduler, Scheduler)
-        core.holds.register(_Restorers(core))
-        provisioning = self.features.get("provisioning")
-        self._provisioning = nodes = (
-            provisioning if isinstance(provisioning, Provisioning) else None
-        )
+        # The order of a step. A stage that is busy holds up those after it.
         stages = (
-            *(nodes.upkeep if nodes else ()),
+            *(provisioning.upkeep if provisioning else ()),
             scheduler.first_turns,
             core.hold_upkeep,
-            nodes and nodes.requests,
-            self.features["reservations"],
+            provisioning and provisioning.requests,
+            reservations,
             provisioning,
-            self.features.get("queueing"),
+            queueing,
             scheduler,
-            nodes and nodes.scale_up,
-            self.features.get("descheduling"),
-            nodes and nodes.scale_down,
+            provisioning and provisioning.scale_up,
+            descheduler,
+            provisioning and provisioning.scale_down,
         )
         self._stages = tuple(each for each in stages if each is not None)
-        queueing = self.features.get("queueing")
-        self._status = ClusterStatus(
-            core, queueing.overview if isinstance(queueing, Queueing) else None
-        )
+        self._status = ClusterStatus(core, queueing.overview if queueing else None)
         self._resting: list[Stage] = []
         self._cluster = core.cluster
         self._has_started = False
@@ -168,16 +143,16 @@ class Engine:
         except Exception as error:
             self._cluster.on_fault(f"take in the answer to a {type(write).__name__}", error)
 
-    def start(self) -> None:
-        """Everything is listed, so rebuild the holds. The first step or `explain` implies it."""
+    def start(self, *, may_bind: bool = False) -> None:
+        """Restore the holds, once every kind is listed. The first step or `explain` implies it."""
         if not self._has_started:
             self._has_started, self._awaits_reads = True, False
             for name, feature in self.features.items():
                 self._try(f"load {name}", feature.load)
             restore(self.core.holds, self._cluster.on_fault)
+            if may_bind:
+                self._step_stage(self._scheduler.first_turns)
             self._step_stage(self.core.hold_upkeep)
-            for name in ("scheduling", "queueing"):
-                self._try(f"start {name}", getattr(self.features.get(name), "start", lambda: None))
 
     def step(self, may_bind: bool = True) -> list[Write]:
         """Do a bounded amount of work. Without `may_bind`, nothing new is decided."""
@@ -185,7 +160,7 @@ class Engine:
         if not self._has_started and not self._has_read():
             self._awaits_reads = True
             return cluster.outbox.drain()
-        self.start()
+        self.start(may_bind=may_bind)
         # First, so that a Permit answer that came in time is not beaten by its timeout.
         self._try("step the binder", core.binder.step)
         core.holds.sweep()
@@ -236,9 +211,7 @@ class Engine:
             return Judgement(pod, None, UNREADABLE_MESSAGE, [])
         if gates := ", ".join(gate.name for gate in pod.spec.scheduling_gates):
             return Judgement(pod, None, f"waiting for scheduling gates: {gates}", [])
-        scheduler = self.features["scheduling"]
-        assert isinstance(scheduler, Scheduler)
-        return scheduler.outlooks.judge(pod)
+        return self._scheduler.outlooks.judge(pod)
 
     @property
     def requests(self) -> Requests | None:

@@ -1,6 +1,6 @@
 """What each of the five features is given, and what the engine asks of it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, Protocol, TypeVar
@@ -112,7 +112,7 @@ class Admitter(Protocol):
 
 
 class Stage(Protocol):
-    """It listens to the store and the ledger from when it is made, but acts only in `step`."""
+    """A part of the engine that listens from when it is made, but acts only in its turn."""
 
     @property
     def is_busy(self) -> bool:
@@ -137,7 +137,7 @@ class Feature(Stage, Protocol):
 
 
 class Core:
-    """What the features share, and the lists by which they join in a step without meeting."""
+    """What the features share, and the two seams by which they help one another."""
 
     def __init__(self, settings: Settings, now: float) -> None:
         self.settings = settings
@@ -173,9 +173,6 @@ class Core:
         self.queue = SchedulingQueue(self.cluster, self.placer)
         """Of pods, gangs and whatever takes its turn among them."""
         self.features: list[Feature] = []
-        self.restorers: list[Callable[[], object]] = []
-        """Called once everything is listed, to hold again the room that is promised on a recorded
-        node. No feature has started by then, so nothing else can have taken it."""
         self.supply: NodeSupply | None = None
         """`None` unless provisioning is on."""
         self.admitter: Admitter | None = None

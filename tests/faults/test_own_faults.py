@@ -27,7 +27,7 @@ SABOTAGE = {
     "store listener": lambda engine: engine.core.cluster.store[Pod]._listeners.insert(0, explode),
     "ledger listener": lambda engine: engine.core.ledger.occupant_listeners.insert(0, explode),
     "timer": lambda engine: engine.core.cluster.clock.at(0, explode),
-    "restorer": lambda engine: engine.core.restorers.append(explode),
+    "holder": lambda engine: setattr(engine.core.holds.holders[0], "recorded", explode),
     "step": in_a_step,
     "patch": in_a_patch,
 }

@@ -25,7 +25,6 @@ class _Update:
 
     patch: Callable[[Any], Json | None]
     subresource: Literal["", "status"]
-    then: list[Callable[[], object]]
     written: list[Future[bool]]
 
     def settle(self, *, is_written: bool) -> None:
@@ -76,12 +75,10 @@ class Publisher:
         *,
         subresource: Literal["", "status"] = "status",
         topic: str = "",
-        then: Callable[[], object] | None = None,
     ) -> None:
         """Write what `patch` returns for the object; `None` means that it is right already.
 
-        It replaces an unsent update on the same topic and subresource. `then` runs once the object
-        is known to be right, and never if the object is deleted first. A built-in kind's status
+        It replaces an unsent update on the same topic and subresource. A built-in kind's status
         has its `conditions` merged by type; a custom resource's patch must give the whole list.
         """
         ref = target.ref
@@ -95,10 +92,8 @@ class Publisher:
             self._due.append(pending)
         key = f"{subresource}/{topic}"
         earlier = pending.updates.get(key)
-        waiting = earlier.then if earlier else []
-        waiting = [*waiting, then] if then else waiting
         written = earlier.written if earlier else []
-        pending.updates[key] = _Update(patch, subresource, waiting, written)
+        pending.updates[key] = _Update(patch, subresource, written)
 
     def written(
         self,
@@ -139,7 +134,7 @@ class Publisher:
                 if version == pending.doubted_version:
                     unsure[key] = update
                 else:
-                    self._run_all(pending, update)
+                    update.settle(is_written=True)
                 continue
             pending.updates |= unsure
             strategic = update.subresource == "status" and not current.KIND.custom
@@ -176,12 +171,11 @@ class Publisher:
             )
         if outcome.result is Result.DONE:
             pending.failures = 0
-            self._run_all(pending, update)
+            update.settle(is_written=True)
             self._due.append(pending)
             return
         newer = pending.updates.pop(key, None)
         if newer is not None:
-            newer.then[:0] = update.then
             newer.written[:0] = update.written
         pending.updates = {key: newer or update, **pending.updates}
         pending.failures += 1
@@ -194,11 +188,3 @@ class Publisher:
             self._outbox.send(Read(pending.target), lambda _: self._due.append(pending))
         else:
             self._clock.after(backoff_seconds(pending.failures), lambda: self._due.append(pending))
-
-    def _run_all(self, pending: _Pending, update: _Update) -> None:
-        update.settle(is_written=True)
-        for action in update.then:
-            try:
-                action()
-            except Exception as error:
-                self._on_fault(f"act on {pending.target.kind.name} {pending.target}", error)

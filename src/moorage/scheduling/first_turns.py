@@ -1,6 +1,6 @@
 """Finishes what an earlier process was in the middle of, before anything else is placed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from moorage.cycle.queue import SchedulingQueue
 from moorage.scheduling.gangs import PendingGang
@@ -11,21 +11,16 @@ class FirstTurns:
     """The units whose room is on no record that holds, and which a stranger must not get ahead of:
     gangs that are bound in part, and preemptors whose victims were not all deleted."""
 
-    def __init__(self, queue: SchedulingQueue) -> None:
+    def __init__(self, queue: SchedulingQueue, find: Callable[[], Iterable[PendingUnit]]) -> None:
         self._queue = queue
-        self._turns: dict[PendingUnit, None] = {}
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._turns)
-
-    def add(self, units: Iterable[PendingUnit]) -> None:
-        self._turns.update(dict.fromkeys(units))
+        self._find = find
+        self.is_busy = True
 
     def step(self) -> None:
-        turns, self._turns = self._turns, {}
-        for turn in sorted(turns, key=lambda each: each.rank):
-            self._queue.run_if_ready(turn)
+        if self.is_busy:
+            self.is_busy = False
+            for turn in sorted(dict.fromkeys(self._find()), key=lambda each: each.rank):
+                self._queue.run_if_ready(turn)
 
 
 def partly_bound(gangs: Iterable[PendingGang]) -> Iterator[PendingUnit]:

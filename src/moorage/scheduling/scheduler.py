@@ -28,7 +28,7 @@ class Scheduler:
         """By UID."""
         self.gang_queue = GangQueue(self._context)
         self.outlooks = Outlooks(core, self.gang_queue, self.pending)
-        self.first_turns = FirstTurns(core.queue)
+        self.first_turns = FirstTurns(core.queue, self._cut_short)
         self._has_new_victims = False
         core.holds.register(nominations)
         core.cluster.store[Pod].listen(self._on_pod)
@@ -42,16 +42,6 @@ class Scheduler:
     def load(self) -> None:
         self.core.preemption.candidates.prepare()
         self.gang_queue.review()
-
-    def start(self) -> None:
-        """Take back the nominations that were not restored, and let their units go first."""
-        nominees = self._nominees()
-        held = {hold.pod.metadata.uid for each in nominees for hold in each.nomination or ()}
-        for uid, each in self.pending.items():
-            if each.pod.status.nominated_node_name and uid not in held:
-                self._statuses.nominate(each.pod, "")
-        self.first_turns.add(each for each in nominees if each.nomination is None)
-        self.first_turns.add(partly_bound(self.gang_queue.gangs.values()))
 
     def step(self) -> None:
         self._context.last_refusal = None
@@ -67,6 +57,16 @@ class Scheduler:
     def waiting(self) -> Iterator[PendingUnit]:
         yield from (each for each in self.pending.values() if each.goes_singly)
         yield from (each for each in self.gang_queue.gangs.values() if each.party)
+
+    def _cut_short(self) -> Iterator[PendingUnit]:
+        """Take back the nominations that were not restored, and yield the units to go first."""
+        nominees = self._nominees()
+        held = {hold.pod.metadata.uid for each in nominees for hold in each.nomination or ()}
+        for uid, each in self.pending.items():
+            if each.pod.status.nominated_node_name and uid not in held:
+                self._statuses.nominate(each.pod, "")
+        yield from (each for each in nominees if each.nomination is None)
+        yield from partly_bound(self.gang_queue.gangs.values())
 
     def _nominees(self) -> list[PendingUnit]:
         """Return the units that take the turns of the pods that have a `nominatedNodeName`."""
