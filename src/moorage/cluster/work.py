@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from moorage.cluster.clock import Clock, Timer, backoff_seconds
 
@@ -14,37 +14,28 @@ WORK_PER_STEP = 128
 during a backlog."""
 
 
-class WorkQueue(Generic[T]):
+class WorkQueue(OrderedDict[T, None]):
     """Lets a listener note what changed, for its stage to deal with in the next step.
 
     An item is in the queue once, however often it is added. The queue is true while any item is
-    due, so a stage is busy when one of its queues is.
+    due, so a stage is busy when one of its queues is. It is itself the ordered set of the due
+    items, since every step asks dozens of queues whether they are empty.
     """
 
-    __slots__ = ("_clock", "_due", "_failures", "_timers")
+    __slots__ = ("_clock", "_failures", "_timers")
 
     def __init__(self, clock: Clock) -> None:
+        super().__init__()
         self._clock = clock
-        self._due: OrderedDict[T, None] = OrderedDict()
         self._timers: dict[T, Timer] = {}
         self._failures: dict[T, int] = {}
 
-    def __len__(self) -> int:
-        return len(self._due)
-
-    def __contains__(self, item: object) -> bool:
-        return item in self._due
-
-    def __iter__(self) -> Iterator[T]:
-        """Yield the items that are due, and leave them in the queue."""
-        return iter(self._due)
-
     def add(self, item: T) -> None:
-        self._due[item] = None
+        self[item] = None
 
     def add_all(self, items: Iterable[T]) -> None:
         for item in items:
-            self._due[item] = None
+            self[item] = None
 
     def add_at(self, when: float, item: T, *, awaited: bool = False) -> None:
         """Make the item due at that time. `awaited` is as for `Clock.at`.
@@ -68,22 +59,24 @@ class WorkQueue(Generic[T]):
 
     def discard(self, item: T) -> None:
         """Forget the item, with its time and its failures."""
-        self._due.pop(item, None)
+        self.pop(item, None)
         if self._timers:
             self._cancel(item)
         if self._failures:
             self.succeed(item)
 
-    def take(self, most: int | None = None) -> Iterator[T]:
+    def take(self, most: int | None = None) -> Iterable[T]:
         """Remove and yield the items that are due, oldest first, and no more than are due now.
 
         They leave one at a time, so an exception in the caller's loop loses only one.
         """
-        due = self._due
-        for _ in range(len(due) if most is None else min(most, len(due))):
-            if not due:
+        return self._take(most) if self else ()
+
+    def _take(self, most: int | None) -> Iterator[T]:
+        for _ in range(len(self) if most is None else min(most, len(self))):
+            if not self:
                 return
-            item, _ = due.popitem(last=False)
+            item, _ = self.popitem(last=False)
             if self._timers:
                 self._cancel(item)
             yield item

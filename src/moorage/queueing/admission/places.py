@@ -1,7 +1,7 @@
 """The holder of places: the room that a Workload keeps from admission until its quota goes back."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import repeat
 
@@ -206,7 +206,10 @@ class WorkloadPlaces(Holder[WorkloadState]):
                 )
 
     def _idle_rows(
-        self, state: WorkloadState, pod_sets: list[PodSet], bound: list[tuple[PodSet, PlacedPod]]
+        self,
+        state: WorkloadState,
+        pod_sets: Sequence[PodSet],
+        bound: list[tuple[PodSet, PlacedPod]],
     ) -> Iterator[tuple[PodSet, Row]]:
         """Yield the recorded nodes of the places that have no pod."""
         admission = state.workload.status.admission

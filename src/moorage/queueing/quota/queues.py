@@ -174,7 +174,8 @@ class Queues:
     def charged(self, state: WorkloadState) -> ClusterQueueState:
         """Return the ClusterQueue in which the Workload has quota."""
         assert state.quota is not None
-        return self.named(state.quota.cluster_queue)
+        name = state.quota.cluster_queue
+        return self.by_name.get(name) or self.named(name)
 
     def counted_in(self, state: WorkloadState) -> ClusterQueueState | None:
         """Return the ClusterQueue whose status counts the Workload, with quota or without."""

@@ -173,10 +173,10 @@ class WorkloadState:
 
     def needed(self, demand: Demand) -> int:
         """Count the pods of a set that have yet to finish."""
-        done = sum(
-            each.count for each in self.workload.status.reclaimable_pods if each.name == demand.name
-        )
-        count = max(0, demand.count - done)
+        count = demand.count
+        for done in self.workload.status.reclaimable_pods:
+            if done.name == demand.name:
+                count = max(0, count - done.count)
         assigned = self.quota.pod_sets.get(demand.name) if self.quota else None
         return min(count, assigned.count) if assigned else count
 

@@ -38,6 +38,8 @@ class AdmissionBatch(NamedTuple):
     @property
     def preemptor(self) -> WorkloadState:
         """The member of the lowest rank, so that none preempts by another's priority."""
+        if len(self.members) == 1:
+            return self.head
         return max(self.members, key=lambda each: each.rank)
 
     def split(
@@ -65,6 +67,10 @@ def batch_of(
 ) -> AdmissionBatch:
     """Make a batch whose head is the first member. `floors` replace the pod sets' `minCount`."""
     head = next(iter(members))
+    if len(members) == 1 and not floors:
+        queue = members[head]
+        own = [Ask(queue, [(head, e)], head.needed(e), least_of(head, e)) for e in head.demands]
+        return AdmissionBatch(head, members, own)
     alike: dict[Hashable, list[tuple[WorkloadState, Demand]]] = {}
     least: dict[Hashable, int] = {}
     for state, queue in members.items():

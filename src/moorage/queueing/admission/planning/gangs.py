@@ -12,6 +12,7 @@ may be pods that need no quota, such as a launcher that is yet to come.
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from operator import attrgetter
 
 from moorage.cluster.gang_rules import GangRules
 from moorage.cluster.gangs import Gang
@@ -31,6 +32,8 @@ from moorage.queueing.workloads.state import GangVerdict, WorkloadState
 
 _MOST_PINS = 64
 """One node fixes a required domain. More only steer a preferred one."""
+
+_gang_of = attrgetter("gang")
 
 _Lack = Counter[tuple[GangKey, str | None]]
 """Numbers of pods, for a whole gang (`None`) and for each of its roles."""
@@ -58,9 +61,9 @@ class QueuedGangs:
 
     def file(self, state: WorkloadState, queue: ClusterQueueState | None = None) -> None:
         """Note how a Workload stands now. `queue` is where it could wait, but for its gangs."""
-        named = {each.gang: each for each in state.demands if each.gang}
-        if not named and state not in self._filed:
+        if state not in self._filed and not any(map(_gang_of, state.demands)):
             return
+        named = {each.gang: each for each in state.demands if each.gang}
         if state.is_gone or state.workload.has("Finished"):
             named = {}
         for key in self._filed.pop(state, ()):
@@ -82,6 +85,8 @@ class QueuedGangs:
 
     def step(self) -> None:
         """Judge the members of the gangs that changed."""
+        if not self.changed:
+            return
         for key in list(self.changed):
             self._follow_ties(key)
         for key in self.changed.take():

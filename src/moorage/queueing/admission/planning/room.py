@@ -47,7 +47,9 @@ class BatchPods(NamedTuple):
     """What the whole cluster must have free for each gang that has no room yet."""
 
     @property
-    def pod_sets(self) -> list[PodSet]:
+    def pod_sets(self) -> Sequence[PodSet]:
+        if len(self.units) == 1:
+            return self.units[0].pod_sets
         return [pod_set for unit in self.units for pod_set in unit.pod_sets]
 
     def owner_of(self, pod_set: PodSet) -> WorkloadState:
