@@ -126,6 +126,14 @@ always:
 - apiGroups:
   - scheduling.koordinator.sh
   resources:
+  - devices
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - scheduling.koordinator.sh
+  resources:
   - reservations/status
   verbs:
   - patch
@@ -168,6 +176,7 @@ always:
   - csinodes
   - csistoragecapacities
   - storageclasses
+  - volumeattachments
   verbs:
   - get
   - list
@@ -543,6 +552,7 @@ shadow:
 - apiGroups:
   - scheduling.koordinator.sh
   resources:
+  - devices
   - podmigrationjobs
   - reservations
   verbs:
@@ -588,6 +598,7 @@ shadow:
   - csinodes
   - csistoragecapacities
   - storageclasses
+  - volumeattachments
   verbs:
   - get
   - list

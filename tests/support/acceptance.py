@@ -147,8 +147,9 @@ class State:
             f"node {m.name_of(node)} is overcommitted on {resource}"
             for node in self.items("Node")
             for resource, amount in used[m.name_of(node)].items()
-            # The auditor counts this one, under the two names that nodes advertise.
-            if resource != "koordinator.sh/gpu" and amount > m.allocatable(node).get(resource, 0)
+            # The auditor counts these: one has two other names on nodes, and one is no amount.
+            if resource not in ("koordinator.sh/gpu", "koordinator.sh/gpu.shared")
+            and amount > m.allocatable(node).get(resource, 0)
         ]
 
     def _condition(self, kind, name, type_):

@@ -19,6 +19,8 @@ from tests.support.slots import no_stranger_takes_a_slot
 WHOLE_GPU = "nvidia.com/gpu"
 GPU_CORE = "koordinator.sh/gpu-core"
 GPU_MEMORY = "koordinator.sh/gpu-memory-ratio"
+GPU_SHARED = "koordinator.sh/gpu.shared"
+"""The number of devices that a share is divided over, which no node advertises."""
 DEVICE_ALLOCATED = "scheduling.koordinator.sh/device-allocated"
 
 
@@ -128,7 +130,7 @@ def no_node_is_overcommitted(scene):
         room = m.allocatable(node)
         room.setdefault(WHOLE_GPU, room.get(GPU_CORE, 0) // 100)
         ours = {resource for key in pods if key in scene.placed for resource in scene.requests[key]}
-        for resource in sorted(ours):
+        for resource in sorted(ours - {GPU_SHARED}):
             used = sum(scene.requests[key][resource] for key in pods)
             if used > room.get(resource, 0):
                 yield f"node {name} holds {used} of {resource} but has {room.get(resource, 0)}"
@@ -136,10 +138,19 @@ def no_node_is_overcommitted(scene):
 
 def no_gpu_is_overcommitted(scene):
     for name, node, pods in scene.touched():
-        count = m.allocatable(node).get(GPU_CORE, 0) // 100
+        healthy = _healthy_gpus(scene, name, node)
         needs = {key: need for key in pods if (need := _gpu_need(scene.requests[key]))}
-        if count and needs.keys() & scene.placed.keys():
-            yield from _recount_devices(scene, name, count, needs)
+        if healthy and needs.keys() & scene.placed.keys():
+            yield from _recount_devices(scene, name, healthy, needs)
+
+
+def _healthy_gpus(scene, name, node):
+    for each in scene.of_kind["Device"]:
+        if m.name_of(each) == name:
+            return {
+                d["minor"] for d in each["spec"]["devices"] if d["type"] == "gpu" and d["health"]
+            }
+    return set(range(m.allocatable(node).get(GPU_CORE, 0) // 100))
 
 
 def _gpu_need(asked):
@@ -148,18 +159,18 @@ def _gpu_need(asked):
         return asked[WHOLE_GPU], Counter({GPU_CORE: 100, GPU_MEMORY: 100})
     if not (asked[GPU_CORE] or asked[GPU_MEMORY]):
         return None
-    devices = max(1, asked[GPU_CORE] // 100, asked[GPU_MEMORY] // 100)
+    devices = asked[GPU_SHARED] or max(1, asked[GPU_CORE] // 100, asked[GPU_MEMORY] // 100)
     return devices, Counter({each: asked[each] / devices for each in (GPU_CORE, GPU_MEMORY)})
 
 
-def _recount_devices(scene, name, count, needs):
-    used, unrecorded_whole = defaultdict(Counter), 0
+def _recount_devices(scene, name, healthy, needs):
+    used, unrecorded_whole, count = defaultdict(Counter), 0, len(healthy)
     for key, (devices, share) in needs.items():
         recorded = m.dig(scene.running[name][key], "metadata", "annotations", DEVICE_ALLOCATED)
         minors = {each["minor"] for each in json.loads(recorded)["gpu"]} if recorded else set()
         if not recorded and max(share.values()) == 100:
             unrecorded_whole += devices
-        elif key in scene.placed and len(minors & set(range(count))) != devices:
+        elif key in scene.placed and len(minors & healthy) != devices:
             yield f"pod {key} needs {devices} of node {name}'s GPUs but records {sorted(minors)}"
         for minor in minors:
             used[minor] += share

@@ -20,8 +20,6 @@ from moorage.placement.placer import Placer
 from moorage.placement.profile import Profile
 from moorage.placement.rules.daemons import DaemonRoom
 from moorage.placement.volumes.allocator import VolumeAllocator
-from moorage.placement.volumes.catalog import Catalog
-from moorage.placement.volumes.matching import Matcher
 
 
 class _Handle:
@@ -71,7 +69,7 @@ def assemble(
 
     A scheduler name with no profile of its own gets `default-scheduler`'s.
     """
-    volumes = VolumeAllocator(cluster, Matcher(Catalog(cluster.store), ledger))
+    volumes = VolumeAllocator(cluster, ledger)
     profiles: dict[str, Profile] = {}
     pipelines: dict[str, Pipeline] = {}
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.holds.policy import TRIAL
-from moorage.kube.quantity import PODS, format_amount
+from moorage.kube.quantity import MEMORY, PODS, format_amount
 from moorage.kube.taints import Taint, is_tolerated
 from moorage.ledger.columns import View
 from moorage.ledger.devices import device_room
@@ -119,7 +119,8 @@ def _of_one_node(reason: str, row: Row, who: Applicant) -> str:
     if reason.endswith("gpu devices") and (need := who.shape.gpu) and row.devices:
         shares = sorted((max(0, min(each)) for each in device_room(row, View.BOTH)), reverse=True)
         free = some_of([f"{each}%" for each in shares], _MOST_DEVICES)
-        asked = f"{max(need.core, need.memory)}% of {counted(need.devices, 'GPU')}"
+        size = format_amount(MEMORY, need.memory_bytes) if need.memory_bytes else f"{need.share}%"
+        asked = f"{size} of {counted(need.devices, 'GPU')}"
         return f"its GPUs have {free} free, and a pod needs {asked}"
     return reason.replace("node(s) were", "was").removeprefix("node(s) ")
 

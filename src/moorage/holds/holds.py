@@ -260,7 +260,7 @@ class Holds:
                 assert standing is not None
                 self._ledger.remove(hold)
                 if not self.placer.misfits(who, real):
-                    hold.move_to(real, self.placer.spot_on(who, real).allocation)
+                    hold.move_to(real, self.placer.allocate(who, real, View.BOTH, hold.allocation))
                     moved.append(hold)
                 self._ledger.add(hold, standing)
             transaction.keep()

@@ -14,7 +14,7 @@ from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold
 from moorage.placement.fitting.blocks import MOST_SINGLY, widened
 from moorage.placement.placer import Spot
-from moorage.placement.units import PodSet
+from moorage.placement.units import PodSet, unseated_first
 
 T = TypeVar("T")
 
@@ -67,12 +67,15 @@ def reopen(holds: Holds, holder: Holder[T], recorded: Recorded[T]) -> HoldSet[T]
         refused = []
         for pod_set, where, count in _in_runs(wanted, is_wide=unit.needed > MOST_SINGLY):
             left = count if held is None else min(count, held.missing(pod_set.key))
-            while left > 0 and (spot := _spot(holds, holder, recorded, pod_set, where, left)):
+            while left > 0 and (
+                found := _first_spot(holds, holder, recorded, pod_set, where, left)
+            ):
+                which, spot = found
                 left -= spot.pods
                 if held is not None:
-                    holds.add(held, [(pod_set, seat(pod_set, spot))])
+                    holds.add(held, [(which, seat(which, spot))])
                 else:
-                    seats.append((pod_set, seat(pod_set, spot)))
+                    seats.append((which, seat(which, spot)))
             refused += [(pod_set, where)] * left
         return refused
 
@@ -104,18 +107,22 @@ def _in_runs(
     return ((pod_set, where, len(list(run))) for (pod_set, where), run in groupby(seats))
 
 
-def _spot(
+def _first_spot(
     holds: Holds,
     holder: Holder[Any],
     recorded: Recorded[Any],
     pod_set: PodSet,
     where: Row | Spot,
     most: int,
-) -> Spot | None:
+) -> tuple[PodSet, Spot] | None:
     if isinstance(where, Spot):
-        return where
+        return pod_set, where
     scope = pod_set.scope or recorded.unit.scope
     if recorded.awaits is not None:
         scope = scope._replace(view=View.SOON)
-    spot = spot_again(holds.placer, holder.policy, pod_set.who, where, scope)
-    return spot and widened(holds.placer, pod_set.who, spot, scope, most)
+    # A record says how many pods are on a node, and not which of them.
+    for which in unseated_first(holds.placer.ledger, pod_set) or (pod_set,):
+        if spot := spot_again(holds.placer, holder.policy, which.who, where, scope):
+            most = 1 if pod_set.variants else most
+            return which, widened(holds.placer, which.who, spot, scope, most)
+    return None

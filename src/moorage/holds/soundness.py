@@ -34,6 +34,27 @@ def is_sound(placer: Placer, hold: Hold, scope: Scope = ANYWHERE) -> bool:
     return True
 
 
+def renew_allocation(placer: Placer, hold: Hold) -> bool:
+    """Give a hold other GPUs or volumes on its node if its own have gone bad.
+
+    Return whether it now has good ones. Those of a hold with a pod in it are that pod's affair.
+    """
+    doubters = [each for each in placer.allocators(hold.shape) if each.is_in_doubt(hold)]
+    if not doubters or hold.standing is None or (hold.members and not hold.policy.is_shared):
+        return True
+    who, allocation = Applicant(hold.pod, hold.shape), hold.allocation
+    view = View.BOTH if hold.standing.now else View.SOON
+    with placer.ledger.transaction():
+        placer.ledger.lift((hold, *hold.around()))
+        for allocator in doubters:
+            if (renewed := allocator.renew(who, hold.row, view, allocation)) is None:
+                return False
+            allocation = renewed
+    if allocation != hold.allocation:
+        placer.ledger.reallocate(hold, allocation)
+    return True
+
+
 def spot_again(
     placer: Placer, policy: HoldPolicy, who: Applicant, row: Row, scope: Scope
 ) -> Spot | None:

@@ -6,9 +6,9 @@ from moorage.cluster import Cluster
 from moorage.cluster.work import WorkQueue
 from moorage.holds.hold_set import Change, HoldSet, is_idle
 from moorage.holds.holds import Holds
-from moorage.holds.soundness import is_sound
+from moorage.holds.soundness import is_sound, renew_allocation
 from moorage.kube.pod import Pod
-from moorage.ledger.nodes import Row
+from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.fitting.blocks import MOST_SINGLY
@@ -44,6 +44,7 @@ class HoldUpkeep:
         self._without_room: WaitingRoom[HoldSet[Any]] = WaitingRoom(holds.placer, cluster.store)
         self._ledger.occupant_listeners.append(self._on_occupant)
         self._ledger.node_listeners.append(self._on_node)
+        self._ledger.doubt_listeners.append(self._on_doubt)
         cluster.store[Pod].listen(self._on_pod)
         holds.listeners.append(self._on_set)
 
@@ -80,9 +81,14 @@ class HoldUpkeep:
 
     def _recheck(self, hold: Occupant) -> None:
         held = self._set_of.get(hold)
-        if held is None or not isinstance(hold, Hold) or held.policy.when_lost == "stays":
+        if held is None or not isinstance(hold, Hold):
             return
-        if not is_sound(self._placer, hold, held.unit.scope):
+        is_served = hold.row.presence is not Presence.ABSENT and renew_allocation(
+            self._placer, hold
+        )
+        if held.policy.when_lost == "stays":
+            return
+        if not (is_served and is_sound(self._placer, hold, held.unit.scope)):
             self._holds.lose(hold)
 
     def _review_waiting(self) -> None:
@@ -158,6 +164,10 @@ class HoldUpkeep:
             self._stir(row, None)
             if row.occupants:
                 self._doubted_rows.add(row)
+
+    def _on_doubt(self, row: Row) -> None:
+        if self._set_of:
+            self._doubted_rows.add(row)
 
     def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
         if not self._set_of:

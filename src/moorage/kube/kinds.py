@@ -3,6 +3,7 @@
 from moorage.kube import (
     cluster_api,
     controllers,
+    gpu,
     job,
     kueue,
     migration,
@@ -22,6 +23,7 @@ from moorage.kube.meta import ApiObject
 TYPES: tuple[type[ApiObject], ...] = (
     node.Namespace,
     node.Node,
+    gpu.Device,
     policy.PriorityClass,
     policy.PodDisruptionBudget,
     storage.StorageClass,
@@ -30,6 +32,7 @@ TYPES: tuple[type[ApiObject], ...] = (
     storage.CsiStorageCapacity,
     storage.PersistentVolume,
     storage.PersistentVolumeClaim,
+    storage.VolumeAttachment,
     controllers.Service,
     controllers.ReplicationController,
     controllers.ReplicaSet,

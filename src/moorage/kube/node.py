@@ -9,6 +9,11 @@ from moorage.kube.taints import Taint
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
+MODELLED_ON = "moorage.dev/modelled-on"
+"""On a node that is only planned, the name of the node that it copies. It is never written."""
+
+_NAMING = ("node", "nodename", "node-name", "nodeid", "node-id", "host", "hostname")
+"""How such a key ends. A node may well have the name of its pool or zone by chance."""
 
 
 class NodeSpec(Fields, frozen=True):
@@ -47,3 +52,14 @@ class Node(ApiObject, frozen=True):
 
 class Namespace(ApiObject, frozen=True):
     KIND = Kind("", "Namespace", "namespaces", namespaced=False)
+
+
+def own_label_keys(node: Node) -> list[str]:
+    """Return the labels that name the node itself, as local storage drivers add them."""
+    labels = node.metadata.labels
+    names = (node.metadata.name, labels.get(HOSTNAME))
+    return [
+        key
+        for key, value in labels.items()
+        if key == HOSTNAME or (value in names and key.lower().endswith(_NAMING))
+    ]

@@ -10,6 +10,7 @@ from moorage.kube.affinity import Affinity, SpreadConstraint
 from moorage.kube.conditions import Condition
 from moorage.kube.meta import ApiObject, Fields, Kind, ObjectMeta
 from moorage.kube.quantity import NOTHING, Amounts
+from moorage.kube.selectors import LabelSelector
 from moorage.kube.taints import Toleration
 
 DEFAULT_SCHEDULER = "default-scheduler"
@@ -71,6 +72,24 @@ class ClaimVolume(Fields, frozen=True):
     claim_name: str
 
 
+class ClaimSpec(Fields, frozen=True):
+    access_modes: tuple[str, ...] = ()
+    resources: Resources = Resources()
+    selector: LabelSelector | None = None
+    storage_class_name: str | None = None
+    volume_attributes_class_name: str = ""
+    volume_mode: str = "Filesystem"
+    volume_name: str = ""
+
+
+class VolumeClaimTemplate(Fields, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class EphemeralVolume(Fields, frozen=True):
+    volume_claim_template: VolumeClaimTemplate | None = None
+
+
 class ImageVolume(Fields, frozen=True):
     reference: str = ""
 
@@ -90,7 +109,7 @@ class Disk(Fields, frozen=True):
 class Volume(Fields, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimVolume | None = None
-    ephemeral: Present | None = None
+    ephemeral: EphemeralVolume | None = None
     image: ImageVolume | None = None
     empty_dir: Present | None = None
     host_path: Present | None = None

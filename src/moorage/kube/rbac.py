@@ -13,7 +13,15 @@ READ = "get list watch"
 ALWAYS_ON = ("scheduling", "reservations")
 LEASE_NAMESPACE = "default"
 
-IF_ALLOWED = frozenset(("jobs.batch", "daemonsets.apps", "workloads.scheduling.k8s.io"))
+IF_ALLOWED = frozenset(
+    (
+        "jobs.batch",
+        "daemonsets.apps",
+        "workloads.scheduling.k8s.io",
+        "volumeattachments.storage.k8s.io",
+        "devices.scheduling.koordinator.sh",
+    )
+)
 """Always read, but done without if a role lacks them and no feature that is on lists them."""
 
 FEATURES: dict[str, dict[str, str]] = {

@@ -11,17 +11,16 @@ Gangs, victims and new nodes are all tried on the ledger itself, and nothing is 
 - Caches must see trials, so they ask `changed_since`, which lists the undone changes too.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from types import TracebackType
 from typing import Self
 
 from moorage.cluster.faults import OnFault, raise_fault
-from moorage.kube.gpu import FULL
 from moorage.kube.node import Node
 from moorage.ledger.allocation import Allocation
 from moorage.ledger.columns import Columns
-from moorage.ledger.devices import device_amounts, device_count
+from moorage.ledger.devices import WHOLE_DEVICE, advertised_gpus, device_amounts, device_columns
 from moorage.ledger.nodes import Nodes, Presence, Row
 from moorage.ledger.occupants import (
     NO_CHARGE,
@@ -54,10 +53,14 @@ class Ledger:
         """By the pod's UID."""
         self.allocated: dict[Hashable, dict[Occupant, None]] = {}
         """By each of `Allocation.shared`, the occupants that have it, oldest first."""
+        self.hidden: dict[Occupant, None] = {}
+        """The holds that `hide` has hidden."""
         self.occupant_listeners: list[OccupantListener] = []
         self.node_listeners: list[NodeListener] = []
         self.on_split: Callable[[Hold, Hold], Callable[[], None]] = lambda *_: lambda: None
         """Hears at once of a block and the hold split off it, and returns how to undo that."""
+        self.doubt_listeners: list[NodeListener] = []
+        self._gpus: dict[str, Mapping[int, int]] = {}
         self._depth = 0
         self._journal: list[tuple[Occupant | Row, Standing | None, Callable[[], None]]] = []
         self._touched: list[int] = []
@@ -154,6 +157,14 @@ class Ledger:
             self._change_node(row, node, presence)
         return row
 
+    def put_gpus(self, name: str, gpus: Mapping[int, int] | None) -> None:
+        """Record a node's healthy GPUs, as `Row.gpus`. With `None` its allocatable says."""
+        before, row = self._gpus.pop(name, None), self.nodes.get(name)
+        if gpus is not None:
+            self._gpus[name] = gpus
+        if gpus != before and row is not None and row.presence is Presence.PRESENT:
+            self._change_node(row, row.node, row.presence)
+
     def remove_node(self, row: Row) -> None:
         """Mark a node as absent. Its occupants stay until their pods go or their holds end."""
         if row.presence is not Presence.ABSENT:
@@ -163,6 +174,11 @@ class Ledger:
         """Tell listeners that what fits on a node has changed, though the ledger has not."""
         self._touch(row)
         self._tell_of_node(row)
+
+    def doubt(self, row: Row) -> None:
+        """Tell listeners that the allocations on a node may have gone bad."""
+        for listener in self.doubt_listeners:
+            listener(row)
 
     def tidy(self) -> None:
         """Give back the rows that have no node and no occupant. Call it between decisions."""
@@ -207,6 +223,8 @@ class Ledger:
                 self._list(occupant)
             if type(occupant) is PlacedPod:
                 self.pods[occupant.pod.metadata.uid] = occupant
+        if self.hidden or (standing is not None and standing.is_hidden):
+            self._note_hidden(occupant, standing)
         occupant.standing = standing
         occupant.inside = entered = None if standing is None else standing.inside
         if left is not entered:
@@ -226,6 +244,11 @@ class Ledger:
             self.pod_counts.count(block, 1, seen_soon)
         self._charge_columns(block, block.inside)
         self._touch(block.row)
+
+    def _note_hidden(self, occupant: Occupant, standing: Standing | None) -> None:
+        self.hidden.pop(occupant, None)
+        if standing is not None and standing.is_hidden:
+            self.hidden[occupant] = None
 
     def _allocate(self, occupant: Occupant, allocation: Allocation) -> None:
         self._unlist(occupant)
@@ -280,9 +303,15 @@ class Ledger:
 
     def _describe(self, row: Row, node: Node, presence: Presence) -> None:
         allocatable = node.allocatable
-        row.devices = device_count(allocatable)
+        listed = self._gpus.get(row.name) if presence is Presence.PRESENT else None
+        row.gpus = advertised_gpus(allocatable) if listed is None else listed
+        row.lists_gpus = listed is not None
+        # With every GPU failed the node must still count as one whose devices are chosen.
+        row.devices = max(row.gpus, default=-1 if listed is None else 0) + 1
         scored = {column: allocatable.get(name, 0) for name, column in SCORED.items()}
-        devices = device_amounts(FULL, FULL, range(row.devices))
+        # Failed devices get columns too, as filters read them up to the first that is missing.
+        devices = {name: 0 for minor in range(row.devices) for name in device_columns(minor)}
+        devices |= device_amounts(WHOLE_DEVICE, row.gpus, row)
         self.columns.set_capacity(row, allocatable | scored | devices)
         self.nodes.describe(row, node, presence)
         self.pod_counts.forget_domains()

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from enum import Enum
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -38,7 +38,9 @@ class Row:
     __slots__ = (
         "capacity",
         "devices",
+        "gpus",
         "index",
+        "lists_gpus",
         "name",
         "node",
         "now",
@@ -54,7 +56,11 @@ class Row:
         self.node = Node()
         self.presence = Presence.ABSENT
         self.devices = 0
-        """How many GPU devices can be shared."""
+        """One more than the highest minor of the GPUs that can be shared, failed ones included."""
+        self.gpus: Mapping[int, int] = {}
+        """The memory in bytes of each healthy one, by minor; 0 where that is not known."""
+        self.lists_gpus = False
+        """Whether a Device object says so, and not only the node's allocatable."""
         self.capacity: dict[str, int] = {}
         self.now: dict[str, int] = {}
         self.soon: dict[str, int] = {}

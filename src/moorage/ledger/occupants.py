@@ -23,7 +23,7 @@ class Standing(NamedTuple):
     inside: "Hold | None" = None
     """The hold whose room it draws on first."""
     is_hidden: bool = False
-    """It takes its room, but its labels, terms and ports do not count."""
+    """It takes its room and its ports, but its labels and terms do not count."""
 
 
 SETTLED = Standing()
@@ -102,7 +102,7 @@ class Occupant:
         if self.pods > 1:
             self.stand_for(self.pods)
         elif (devices := allocation.devices) and (gpu := self.shape.gpu):
-            self.amounts = {**self.amounts, **device_amounts(gpu.core, gpu.memory, devices)}
+            self.amounts = {**self.amounts, **device_amounts(gpu, devices, row)}
 
     def stand_for(self, pods: int) -> None:
         """Only while it is off the ledger, and has no allocation."""

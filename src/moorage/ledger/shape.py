@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from moorage.kube.affinity import NodeAffinity
 from moorage.kube.errors import BadValue
-from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE, GpuNeed, gpu_need
+from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE, GPU_SHARED, GpuNeed, gpu_need
 from moorage.kube.limits import excess_of, has_too_many_peer_rules
 from moorage.kube.pod import Pod, PodSpec, PodStatus, Volume
 from moorage.kube.quantity import CPU, LARGEST, MEMORY, PODS
@@ -32,7 +32,6 @@ such pods do not all look free and pile onto one node."""
 
 _A_LITTLE = {CPU: 100, MEMORY: 200 * 1024**2}
 _SPREAD_BY = ("ReplicaSet", "StatefulSet", "ReplicationController")
-_GPU_MEMORY_BYTES = "koordinator.sh/gpu-memory"
 _NO_AFFINITY = NodeAffinity()
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -130,6 +129,7 @@ class Shapes:
         requests = _placeable(asked)
         scored, once_placed = _scored(spec, asked, padded)
         gpu, unsupported = _gpu_and_unsupported(spec, requests)
+        requests.pop(GPU_SHARED, None)
         containers = (*spec.init_containers, *spec.containers)
         rules = self._node_rules(spec)
         if excess := excess_of(spec):
@@ -157,7 +157,7 @@ class Shapes:
         shape.needs_allocation = bool(gpu or shape.volumes)
         exclusive = (key for each in shape.ports + shape.disks for key in each.conflict_keys)
         shape.conflict_keys = (*dict.fromkeys(exclusive), *shape.volumes, *shape.affinity_terms)
-        room = _encode((requests, scored, shape.images, shape.ports, shape.disks))
+        room = _encode((requests, gpu, scored, shape.images, shape.ports, shape.disks))
         shape.row_key = (shape.rules, room)
         return shape
 
@@ -216,6 +216,4 @@ def _gpu_and_unsupported(spec: PodSpec, requests: Mapping[str, int]) -> tuple[Gp
         gpu = gpu_need(requests)
     except BadValue as error:
         return None, str(error)
-    if spec.resource_claims:
-        return gpu, "spec.resourceClaims"
-    return gpu, _GPU_MEMORY_BYTES if _GPU_MEMORY_BYTES in requests else ""
+    return gpu, "spec.resourceClaims" if spec.resource_claims else ""

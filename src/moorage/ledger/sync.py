@@ -1,7 +1,7 @@
 """Keeps the ledger equal to the cluster's Nodes and bound Pods, whoever bound them."""
 
 from moorage.cluster.store import Store
-from moorage.kube.gpu import recorded_devices
+from moorage.kube.gpu import MOST_DEVICES, Device, recorded_devices
 from moorage.kube.node import Namespace, Node
 from moorage.kube.pod import Pod
 from moorage.kube.selectors import Selector
@@ -22,6 +22,7 @@ class LedgerSync:
         self._shapes = shapes
         self._pool = pool
         store[Node].listen(self._on_node)
+        store[Device].listen(self._on_device)
         store[Pod].listen(self._on_pod)
         store[Namespace].listen(self._on_namespace)
 
@@ -33,12 +34,20 @@ class LedgerSync:
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if new is not None and (self._pool is None or self._pool.matches(new.metadata.labels)):
-            devices = self._ledger.row(new.metadata.name).devices
+            gpus = self._ledger.row(new.metadata.name).gpus
             row = self._ledger.put_node(new)
-            if row.devices != devices:
+            if row.gpus != gpus:
                 self._reseat(row)
         elif old is not None and (known := self._ledger.nodes.get(old.metadata.name)):
             self._ledger.remove_node(known)
+
+    def _on_device(self, old: Device | None, new: Device | None) -> None:
+        if (device := new or old) is not None:
+            row = self._ledger.nodes.get(device.metadata.name)
+            gpus = row.gpus if row else {}
+            self._ledger.put_gpus(device.metadata.name, new.gpus if new else None)
+            if row is not None and row.gpus != gpus:
+                self._reseat(row)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new is None or new.is_finished:
@@ -88,6 +97,10 @@ class LedgerSync:
 
     def _reseat(self, row: Row) -> None:
         """Guess devices afresh, after those of the pods that name theirs."""
+        for occupant in row.occupants:
+            if occupant.devices:
+                # What a share takes of a device depends on the device's size.
+                self._ledger.reallocate(occupant, occupant.allocation)
         bound = [
             (occupant, occupant.inside)
             for occupant in row.occupants
@@ -108,5 +121,7 @@ def _named_devices(pod: Pod, shape: Shape, row: Row) -> tuple[int, ...]:
     if shape.gpu is None or not row.devices:
         return ()
     named = recorded_devices(pod.metadata.annotations)
-    usable = len(named) == shape.gpu.devices and all(0 <= minor < row.devices for minor in named)
+    usable = len(named) == shape.gpu.devices and all(0 <= each < MOST_DEVICES for each in named)
+    # A pod stays on its GPU when that fails, but without a Device object only a count is known.
+    usable = usable and (max(named) < row.devices or row.lists_gpus)
     return tuple(sorted(named)) if usable else ()

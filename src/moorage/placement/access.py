@@ -28,7 +28,7 @@ class Access(NamedTuple):
     notes: Iterable[str] = ()
     """Added to the message if it is refused. May be lazy, and is read once."""
     overlooks: Collection[Hold] = ()
-    """Holds whose labels, terms and ports it does not see. Their room stays kept."""
+    """Holds whose labels and terms it does not see. Their room and ports stay kept."""
 
 
 class AccessGiver(Protocol):

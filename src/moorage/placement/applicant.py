@@ -36,6 +36,8 @@ class Scope(NamedTuple):
     """The kinds of hold that may be taken; `None` means all. With none, the pod is a stranger."""
     spares_daemons: bool = True
     """False for room that is granted already, which a DaemonSet's coming pod does not bar."""
+    is_granted: bool = False
+    """True to check room that was granted already, for which storage is not asked for again."""
 
 
 ANYWHERE = Scope()

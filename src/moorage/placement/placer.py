@@ -201,6 +201,8 @@ class Placer:
     def misfits(self, who: Applicant, row: Row, scope: Scope = ANYWHERE) -> list[Reason]:
         """Like `check`, for room that was granted already: pods on other nodes have no say."""
         filters = self.profile(who.shape).reading(Subject.NODE, Subject.ROOM, Subject.VOLUMES)
+        if who.shape.volumes:
+            scope = scope._replace(is_granted=True)
         return self._first_refusal(filters, who, row, scope)
 
     def conflicts(self, occupant: Occupant) -> list[Reason]:
@@ -267,6 +269,10 @@ class Placer:
         if profile.plugin_filters is not None:
             for refused in profile.plugin_filters.vetoes_among(who, totals > 0).values():
                 totals = totals * ~refused
+        if who.shape.needs_allocation:
+            for allocator in profile.allocators:
+                if (better := allocator.preferred(who)) is not None and totals[better].any():
+                    totals = totals * better
         index = int(totals.argmax())
         if not totals[index]:
             return None

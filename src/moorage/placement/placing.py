@@ -6,14 +6,13 @@ import numpy as np
 
 from moorage.cluster.gang_rules import Topology
 from moorage.kube.limits import MOST_PODS, TOO_MANY_PODS
-from moorage.ledger.ledger import Ledger
 from moorage.placement.fitting.attempts import place_within
 from moorage.placement.fitting.blocks import block_size
 from moorage.placement.fitting.bounds import Bounds, Room
 from moorage.placement.fitting.domains import DomainLevel, levels_of, within
 from moorage.placement.placer import Placer
 from moorage.placement.refusal import Refusal
-from moorage.placement.units import C, Find, PodSet, Seat, Shortfall, Unit
+from moorage.placement.units import C, Find, PodSet, Seat, Shortfall, Unit, spelled_out
 
 
 def place_unit(
@@ -29,8 +28,8 @@ def place_unit(
     """Seat the unit's minimum in the first topology domain that takes all of it, or seat nobody.
 
     Domains are tried from the finest preferred level to the required one, skipping those that
-    arithmetic shows to be too small. Pods with affinity only to one another have a topology
-    without saying so, and are tried in each of its domains too.
+    arithmetic shows to be too small. Pods with affinity only to one another, or that share a
+    volume yet to be made, have a topology without saying so, and are tried in its domains too.
 
     On success the occupants stay on the ledger; to only try, call this inside a transaction.
     `finder` gives each attempt something to use in place of `placer.find`. `room` is what the
@@ -39,6 +38,8 @@ def place_unit(
     With `in_blocks`, a seat of a wide unit may be for several pods, as `Occupant.pods` says.
     """
     ledger, scope = placer.ledger, unit.scope
+    if (pod_sets := spelled_out(ledger, unit.pod_sets)) is not unit.pod_sets:
+        unit = unit._replace(pod_sets=pod_sets)
     needed = unit.needed
     if needed > MOST_PODS:
         largest = max(unit.pod_sets, key=lambda each: each.size, default=None)
@@ -68,28 +69,32 @@ def place_unit(
         # It fits nowhere. Try the roomiest domain all the same, to say what stops it there.
         return attempt(levels[-1], int(most.argmax()))
     best = max(reversed(shortfalls), key=lambda each: each.placed)
-    if best.placed and (together := with_implied_topology(ledger, unit)) is not unit:
+    if best.placed and (together := with_implied_topology(placer, unit)) is not unit:
         # The first member chose the domain for all of them, and may have chosen a small one.
         placed = place_unit(placer, together, seat, finder=finder, room=room, in_blocks=in_blocks)
         return best if isinstance(placed, Shortfall) else placed
     return best
 
 
-def with_implied_topology(ledger: Ledger, unit: Unit) -> Unit:
+def with_implied_topology(placer: Placer, unit: Unit) -> Unit:
     """Require of the unit the keys by which its pods must be near one another, having nobody else
-    to be near. Return the same unit if that adds nothing."""
-    counts, shapes = ledger.pod_counts, [each.who.shape for each in unit.pod_sets]
+    to be near, or sharing what is yet to be allocated. If there are none, return the same unit."""
+    counts, shapes = placer.ledger.pod_counts, [each.who.shape for each in unit.pod_sets]
     topology = unit.topology or Topology()
-    keys = dict.fromkeys(
+    implied = [
         term.topology_key
         for term in (shapes[0].affinity_terms if shapes else ())
         if term.kind == "require"
-        and term.topology_key not in topology.required
+        and all(placer.profile(s).checks_pod_affinity for s in shapes)
         and all(
             term in s.affinity_terms and counts.includes(term.peers, s.identity) for s in shapes
         )
         and not counts.selected((term.peers,)).rows[unit.scope.view]
-    )
+    ]
+    if pods := [(s.who, s.size) for s in unit.pod_sets if s.who.shape.needs_allocation]:
+        for allocator in placer.allocators(pods[0][0].shape):
+            implied += allocator.topology_keys(pods)
+    keys = [key for key in dict.fromkeys(implied) if key not in topology.required]
     if not keys:
         return unit
     return unit._replace(topology=topology._replace(required=(*topology.required, *keys)))

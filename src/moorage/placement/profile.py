@@ -137,7 +137,7 @@ class _BuiltIn:
         spread = settings.args("PodTopologySpread", config.SpreadArgs)
         added = settings.args("NodeAffinity", config.NodeAffinityArgs).added_affinity
         strategy = fit.scoring_strategy
-        catalog = volume_allocator.matcher.catalog
+        catalog = volume_allocator.catalog
         taints = nodes.Taints(ledger.nodes)
         node_affinity = nodes.NodeAffinities(ledger.nodes, added)
         pod_affinity = PodAffinities(
@@ -158,8 +158,8 @@ class _BuiltIn:
             "NodeResourcesFit": [self.fit, room.GpuDevices(ledger)],
             "VolumeRestrictions": [volumes.VolumeRestrictions(catalog, ledger)],
             "NodeVolumeLimits": [VolumeLimits(catalog, ledger)],
-            "VolumeBinding": [volumes.VolumeBinding(catalog, ledger, volume_allocator.matcher)],
-            "VolumeZone": [volumes.VolumeZone(catalog, ledger)],
+            "VolumeBinding": [volume_allocator.binding_filter],
+            "VolumeZone": [volume_allocator.zone_filter],
             "PodTopologySpread": [self.spreading],
             "InterPodAffinity": [pod_affinity],
         }

@@ -1,5 +1,6 @@
 """A unit: pod shapes with counts and a minimum, and where they may go together."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -8,6 +9,7 @@ from moorage.kube.gpu import GPU_CORE, WHOLE_GPU
 from moorage.kube.meta import Ref
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.ledger.columns import View
+from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Occupant
 from moorage.ledger.shape import Shape
@@ -27,6 +29,8 @@ class PodSet(NamedTuple):
     """The pod set's name, or the member's role."""
     scope: Scope | None = None
     """In place of the unit's."""
+    variants: Sequence[Applicant] = ()
+    """One for each pod, if the pods differ in their volumes. `who` has only those of them all."""
 
     @property
     def key(self) -> str:
@@ -91,6 +95,35 @@ class NodeSupply(Protocol):
 def pods_in(seats: Iterable[tuple[PodSet, Occupant]]) -> int:
     """Count the pods that these seats are for."""
     return sum(occupant.pods for _, occupant in seats)
+
+
+def spelled_out(ledger: Ledger, pod_sets: Sequence[PodSet]) -> Sequence[PodSet]:
+    """Give each pod that has its own volumes a pod set of its own, with the same key.
+
+    A set that is only part of its pods stands for those that have no room yet.
+    """
+    if not any(each.variants for each in pod_sets):
+        return pod_sets
+    spelled = []
+    for pod_set in pod_sets:
+        variants = unseated_first(ledger, pod_set)[: pod_set.size]
+        spelled += [each._replace(size=1) for each in variants]
+        if rest := pod_set.size - len(variants):
+            spelled.append(pod_set._replace(size=rest, variants=()))
+    return spelled
+
+
+def unseated_first(ledger: Ledger, pod_set: PodSet) -> list[PodSet]:
+    """Return a pod set for each variant. Those whose claims no occupant has yet come first."""
+    earlier: Counter[Shape] = Counter()
+
+    def occupants(who: Applicant) -> int:
+        tallies = [ledger.pod_counts.carrying(name) for name in who.shape.volumes]
+        counts = (sum(each.rows[View.SOON].values()) if each else 0 for each in tallies)
+        earlier[who.shape] += 1
+        return min(counts, default=1) - earlier[who.shape]
+
+    return [pod_set._replace(who=e, variants=()) for e in sorted(pod_set.variants, key=occupants)]
 
 
 def bulk(shape: Shape) -> tuple[int, int, int]:

@@ -60,7 +60,7 @@ class WorkloadLifecycle:
         self._status_writer = WorkloadStatusWriter(cluster, config, queues)
         self.ownership = Ownership(core, config)
         self.gangs = QueuedGangs(core, self.ownership, self._on_verdict)
-        room = RoomFinder(core, queues, self.gangs)
+        room = RoomFinder(core, queues, self.ownership, self.gangs)
         self.places = WorkloadPlaces(core, queues, self.ownership, room, self.review)
         unqueued = UnqueuedPods(core, self.ownership, self.gangs)
         parts = PlanningParts(core, queues, self.gangs, room, unqueued)

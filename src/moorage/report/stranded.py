@@ -100,7 +100,7 @@ def _gpu_kinds(pods: Iterable[Applicant]) -> list[Applicant]:
 def _hurdles(engine: Engine, who: Applicant, idle: IdleGpus) -> Iterator[Mask]:
     ledger, gpu, asked = engine.core.ledger, who.shape.gpu, who.shape.requests
     assert gpu is not None
-    share, cache = max(gpu.core, gpu.memory), engine.core.placer.profile(who.shape).cache
+    share, cache = gpu.share, engine.core.placer.profile(who.shape).cache
     yield cache.eligible(who, ANYWHERE) & (ledger.nodes.shares_gpus | (share == FULL))
     yield np.vstack([idle.parts >= share, idle.whole >= gpu.devices])
     yield ledger.columns[CPU].free >= asked.get(CPU, 0)

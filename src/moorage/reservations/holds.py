@@ -200,7 +200,7 @@ class ReservationHolds(Holder[ReservationState]):
         old = state.hold
         named = recorded_devices(state.reservation.metadata.annotations)
         for known in (old.devices if old and old.row is row else (), named):
-            if len(known) == need.devices and all(0 <= minor < row.devices for minor in known):
+            if len(known) == need.devices and all(minor in row.gpus for minor in known):
                 return tuple(sorted(known))
         with self._ledger.transaction():
             self._core.holds.take_off(state.held or ())

@@ -130,4 +130,6 @@ def _record_devices(state: ReservationState, current: Reservation) -> Json | Non
         return None
     if recorded_devices(current.metadata.annotations) == hold.devices:
         return None
-    return {"metadata": {"annotations": device_annotation(hold.shape.gpu, hold.devices)}}
+    return {
+        "metadata": {"annotations": device_annotation(hold.shape.gpu, hold.devices, hold.row.gpus)}
+    }

@@ -16,7 +16,7 @@ from moorage.kube.pod import DEFAULT_GRACE_SECONDS, DEFAULT_SCHEDULER, Pod
 from moorage.kube.pod_defaults import LimitRange, RuntimeClass
 from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.reservation import DEFAULT_TTL, Reservation
-from moorage.kube.storage import PersistentVolumeClaim, StorageClass
+from moorage.kube.storage import PersistentVolumeClaim, StorageClass, default_class
 from moorage.kube.times import format_time
 from moorage.kube.workload import MAIN, Workload
 from moorage.simulation import pod_status
@@ -29,7 +29,6 @@ from moorage.simulation.kinds import (
 from moorage.simulation.merging import dig, filled, merged
 from moorage.simulation.shelf import Shelf
 
-_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _POD_SPEC = {
     "restartPolicy": "Always",
     "schedulerName": DEFAULT_SCHEDULER,
@@ -108,12 +107,8 @@ def _reservation(body: Json, _: Surroundings) -> Json:
 def _claim(body: Json, server: Surroundings) -> Json:
     if "storageClassName" in body.get("spec", {}) or dig(body, "spec", "volumeName"):
         return body
-    classes = [each.view.metadata for each in server.shelf(StorageClass.KIND)]
-    defaults = [each for each in classes if each.annotations.get(_DEFAULT_CLASS) == "true"]
-    if not defaults:
-        return body
-    newest = min(defaults, key=lambda each: (-each.created_at, each.name))
-    return filled(body, {"spec": {"storageClassName": newest.name}})
+    name = default_class(each.view for each in server.shelf(StorageClass.KIND))
+    return body if name is None else filled(body, {"spec": {"storageClassName": name}})
 
 
 def _pod(body: Json, server: Surroundings) -> Json:

@@ -12,10 +12,9 @@ from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.job_failure import FailureRules
 from moorage.kube.meta import Fields, Json, Kind, ObjectMeta
-from moorage.kube.pod import PodTemplateSpec
+from moorage.kube.pod import ClaimSpec, PodTemplateSpec
 from moorage.kube.policy import PodDisruptionBudget
 from moorage.kube.selectors import LabelSelector
-from moorage.kube.storage import ClaimSpec
 from moorage.simulation import kinds
 from moorage.simulation.annotations import DELETED_AFTER, RUNS_FOR, seconds_in
 from moorage.simulation.machine_types import check_group

@@ -15,7 +15,7 @@ from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import AS_STRANGER, Applicant
 from moorage.placement.placer import Spot
-from moorage.placement.units import PodSet, bulk
+from moorage.placement.units import PodSet, bulk, spelled_out
 
 _MOST_SETS = 100_000
 """Of one size. With more to go through, the work would run out before much of them was seen."""
@@ -52,7 +52,8 @@ class Exact:
     def run(self, fewer_than: int | None) -> Generator[None, None, Proposal | None]:
         if self._unit.needed > _MOST_MEMBERS:
             return None
-        members = [each for each in self._unit.pod_sets for _ in range(each.size)]
+        pod_sets = spelled_out(self._ledger, self._unit.pod_sets)
+        members = [each for each in pod_sets for _ in range(each.size)]
         self._members = sorted(members, key=lambda each: bulk(each.who.shape), reverse=True)
         kinds = self._kinds()
         most = min(sum(map(len, kinds)), _MOST_MOVES if fewer_than is None else fewer_than - 1)

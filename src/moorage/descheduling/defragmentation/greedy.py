@@ -14,10 +14,11 @@ from moorage.disruption.moves.move import Move
 from moorage.kube.gpu import GPU_CORE, WHOLE_GPU
 from moorage.kube.quantity import CPU, MEMORY, PODS
 from moorage.ledger.arrays import Ints, Mask
+from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import PlacedPod
 from moorage.ledger.shape import Shape
-from moorage.placement.units import PodSet, Unit, bulk
+from moorage.placement.units import PodSet, Unit, bulk, spelled_out
 
 _EFFORT_PER_TRIAL = 6000
 _EFFORT_IN_VAIN = 300_000
@@ -70,7 +71,7 @@ class Greedy:
     def _seat_members(self) -> Generator[None, None, bool]:
         unit = self._trials.unit
         lacking, needed = Counter(unit.minimum_by_name), unit.needed
-        for member in _in_order(unit):
+        for member in _in_order(self._trials.ledger, unit):
             if lacking[member.name] <= 0 and needed <= sum((+lacking).values()):
                 continue
             if (yield from self._seat(member)):
@@ -180,9 +181,9 @@ class Greedy:
         return ranks
 
 
-def _in_order(unit: Unit) -> list[PodSet]:
+def _in_order(ledger: Ledger, unit: Unit) -> list[PodSet]:
     """List the smallest members that make up the minimum, largest first; then the rest."""
-    members = [each for each in unit.pod_sets for _ in range(each.size)]
+    members = [each for each in spelled_out(ledger, unit.pod_sets) for _ in range(each.size)]
     members.sort(key=lambda each: bulk(each.who.shape))
     lacking, named, others = Counter(unit.minimum_by_name), list[PodSet](), list[PodSet]()
     for each in members:

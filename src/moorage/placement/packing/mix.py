@@ -27,7 +27,7 @@ class GpuKind(NamedTuple):
     @classmethod
     def of(cls, shape: Shape, gpu: GpuNeed) -> "GpuKind":
         asked = shape.requests.get
-        share = max(gpu.core, gpu.memory)
+        share = gpu.share
         return cls(shape.rules, gpu.devices, share, asked(CPU, 0), asked(MEMORY, 0))
 
 

@@ -44,7 +44,7 @@ class Packing:
         return scores[0] if isinstance(rows, int) else scores
 
     def devices(self, row: Row, need: GpuNeed, view: View) -> tuple[int, ...]:
-        share = max(need.core, need.memory)
+        share = need.share
         if share == FULL or not self._mix.counts:
             return pick_devices(row, need, view)
         worth = self._worth[None]
@@ -58,7 +58,7 @@ class Packing:
     def _loss(self, shape: Shape, rows: slice | Ints, idle: IdleGpus) -> Floats:
         worth, gpu = self._worth[None], shape.gpu
         classes = worth.class_of_row[rows]
-        share = max(gpu.core, gpu.memory) if gpu else 0
+        share = gpu.share if gpu else 0
         before, taken = idle.total, gpu.devices * share if gpu else 0
         cpu, memory = (np.maximum(self._ledger.columns[n].left[rows], 0) for n in (CPU, MEMORY))
         cpu_after = np.maximum(cpu - shape.requests.get(CPU, 0), 0)

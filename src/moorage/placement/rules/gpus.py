@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from moorage.kube.gpu import GpuNeed, device_annotation
 from moorage.ledger.allocation import Allocation
 from moorage.ledger.columns import View
-from moorage.ledger.devices import pick_devices
+from moorage.ledger.devices import has_devices_free, pick_devices
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Occupant, PlacedPod
 from moorage.placement.allocator import Allocator
@@ -29,9 +29,20 @@ class GpuAllocator(Allocator):
             return so_far._replace(devices=self._pick(row, need, view))
         return so_far._replace(devices=pick_devices(row, need, view, kept.devices))
 
-    def has_failed(self, occupant: Occupant) -> bool:
-        return any(minor >= occupant.row.devices for minor in occupant.devices)
+    def is_in_doubt(self, occupant: Occupant) -> bool:
+        row, devices = occupant.row, occupant.devices
+        if not (occupant.shape.gpu and row.devices):
+            return False
+        return not devices or any(minor not in row.gpus for minor in devices)
+
+    def renew(self, who: Applicant, row: Row, view: View, kept: Allocation) -> Allocation | None:
+        chosen = self.choose(who, row, view, kept, kept)
+        return chosen if has_devices_free(row, who.shape.gpu, chosen.devices, view) else None
 
     def annotations(self, placed: PlacedPod) -> Mapping[str, str]:
         need = placed.shape.gpu
-        return device_annotation(need, placed.devices) if need and placed.devices else {}
+        return (
+            device_annotation(need, placed.devices, placed.row.gpus)
+            if need and placed.devices
+            else {}
+        )

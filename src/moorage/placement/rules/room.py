@@ -1,16 +1,16 @@
 """Whether a node has room: resources, GPU devices and host ports."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
 
-from moorage.kube.gpu import GpuNeed
+from moorage.kube.gpu import FULL, GpuNeed
 from moorage.kube.quantity import PODS
 from moorage.ledger.arrays import Rows, Values
 from moorage.ledger.columns import View
 from moorage.ledger.conflicts import Exclusive
-from moorage.ledger.devices import device_columns, device_room
+from moorage.ledger.devices import bytes_column, device_columns, roomy_devices
 from moorage.ledger.ledger import Ledger
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.refusal import Reason, Subject, Veto
@@ -28,8 +28,17 @@ def insufficient(resource: str) -> Reason:
 
 
 def clashing(ledger: Ledger, uses: Iterable[Exclusive], view: View, rows: Rows) -> Values:
-    tallies = (ledger.pod_counts.carrying(key) for each in uses for key in each.clashes)
-    taken = [tally.rows[view] for tally in tallies if tally is not None]
+    """Say of each node whether a port or disk is taken there.
+
+    A hidden hold keeps its own, which a pod gets only by taking that very hold.
+    """
+    keys = [key for each in uses for key in each.clashes]
+    tallies = map(ledger.pod_counts.carrying, keys)
+    taken: list[Collection[int]] = [tally.rows[view] for tally in tallies if tally is not None]
+    if ledger.hidden:
+        near = ledger.nodes[rows].occupants if isinstance(rows, int) else ledger.hidden
+        hidden = (each for each in near if each in ledger.hidden)
+        taken.append([h.row.index for h in hidden if any(k in h.shape.conflict_keys for k in keys)])
     if isinstance(rows, int):
         return any(rows in each for each in taken)
     mask = ledger.nodes.nowhere()
@@ -91,12 +100,18 @@ class GpuDevices(_RoomFilter):
 
     def _roomy_devices(self, need: GpuNeed, view: View, rows: Rows) -> Values:
         if isinstance(rows, int):
-            room = device_room(self._ledger.nodes[rows], view)
-            return sum(core >= need.core and memory >= need.memory for core, memory in room)
+            return sum(roomy_devices(self._ledger.nodes[rows], need, view))
         columns, minor = self._ledger.columns, 0
         count: Values = np.int16(0)
         while (names := device_columns(minor))[0] in columns:
             core, memory = (columns[name].room(view)[rows] for name in names)
-            count = count + ((core >= need.core) & (memory >= need.memory))
+            roomy = (core >= need.core) & (memory >= need.memory)
+            if need.memory_bytes or bytes_column(minor) in columns:
+                column = columns[bytes_column(minor)]
+                size = need.memory_bytes or column.capacity[rows] * need.memory // FULL
+                roomy &= column.room(view)[rows] >= size
+                if need.memory_bytes:
+                    roomy &= memory >= np.maximum(1, size * FULL // column.divisor[rows])
+            count = count + roomy
             minor += 1
         return count

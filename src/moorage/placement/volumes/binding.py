@@ -3,7 +3,7 @@
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.tasks import Task, Until
-from moorage.kube.meta import Json
+from moorage.kube.meta import Json, Ref
 from moorage.kube.storage import (
     BOUND_BY_CONTROLLER,
     SELECTED_NODE,
@@ -14,27 +14,41 @@ from moorage.kube.writes import Patch, Result
 from moorage.ledger.allocation import VolumeChoice
 from moorage.ledger.occupants import PlacedPod
 
-
-def bind_volumes(cluster: Cluster, placed: PlacedPod, deadline: float) -> Task[str]:
-    """Have the pod's claims bound as chosen. Return what went wrong, if anything."""
-    fault = yield from _bind(cluster, placed, deadline)
-    return fault and f"binding volumes: {fault}"
+_LOOK_AGAIN_SECONDS = 1
 
 
-def _bind(cluster: Cluster, placed: PlacedPod, deadline: float) -> Task[str]:
-    node, choices = placed.row.name, placed.allocation.volumes
-    for choice in choices:
-        if fault := (yield from _ask(cluster, choice, node, deadline)):
-            return fault
-    while True:
-        unbound = [each for each in choices if not _is_bound(cluster, each)]
-        if fault := next(filter(None, (_fault(cluster, each, node) for each in unbound)), ""):
-            return fault
-        if not unbound:
-            return ""
-        if cluster.clock.now >= deadline:
-            return f"timed out waiting for PersistentVolumeClaim {unbound[0].claim.ref} to be bound"
-        yield Until(deadline)
+class VolumeBinder:
+    """Asks for each claim's volume once, however many pods mount it, and waits for it."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._asking: set[Ref] = set()
+        """The claims for which a write is in flight."""
+
+    def bind(self, placed: PlacedPod, deadline: float) -> Task[str]:
+        """Have the pod's claims bound as chosen. Return what went wrong, if anything."""
+        fault = yield from self._bind(placed, deadline)
+        return fault and f"binding volumes: {fault}"
+
+    def _bind(self, placed: PlacedPod, deadline: float) -> Task[str]:
+        cluster, choices = self._cluster, placed.allocation.volumes
+        for choice in choices:
+            while choice.claim.ref in self._asking:
+                yield Until(cluster.clock.now + _LOOK_AGAIN_SECONDS)
+            self._asking.add(choice.claim.ref)
+            try:
+                if fault := (yield from _ask(cluster, choice, placed.row.name, deadline)):
+                    return fault
+            finally:
+                self._asking.remove(choice.claim.ref)
+        while unbound := [each for each in choices if not _is_bound(cluster, each)]:
+            if fault := next(filter(None, (_fault(cluster, each) for each in unbound)), ""):
+                return fault
+            if cluster.clock.now >= deadline:
+                claim = unbound[0].claim.ref
+                return f"timed out waiting for PersistentVolumeClaim {claim} to be bound"
+            yield Until(deadline)
+        return ""
 
 
 def _ask(cluster: Cluster, choice: VolumeChoice, node: str, deadline: float) -> Task[str]:
@@ -81,13 +95,13 @@ def _is_bound(cluster: Cluster, choice: VolumeChoice) -> bool:
     return claim is not None and claim.is_bound and volumes.get(claim.spec.volume_name) is not None
 
 
-def _fault(cluster: Cluster, choice: VolumeChoice, node: str) -> str:
+def _fault(cluster: Cluster, choice: VolumeChoice) -> str:
     claim = cluster.store[PersistentVolumeClaim].find(choice.claim.ref)
     if claim is None:
         return f"PersistentVolumeClaim {choice.claim.ref} was deleted"
     if choice.volume is None:
         # A provisioner asks for another node by taking the annotation off.
-        is_selected = claim.metadata.annotations.get(SELECTED_NODE) == node
+        is_selected = SELECTED_NODE in claim.metadata.annotations
         return "" if is_selected else f"provisioning failed for PersistentVolumeClaim {claim.ref}"
     volume = cluster.store[PersistentVolume].find(choice.volume.ref)
     ref = volume.spec.claim_ref if volume else None

@@ -72,7 +72,7 @@ class VolumeBinding(_VolumeFilter):
         for volume in self._bound_volumes(who):
             if (required := volume.spec.node_affinity.required) is not None:
                 yield _OUT_OF_REACH, ~nodes.matching_any(required)[rows]
-        if (matches := self._matcher.match(who)) is not None:
+        if (matches := self._matcher.match(who, checks_space=not scope.is_granted)) is not None:
             yield _UNSERVED, matches.unserved[rows]
             yield _OUT_OF_SPACE, (matches.out_of_space & ~matches.unserved)[rows]
 

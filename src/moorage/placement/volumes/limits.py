@@ -1,25 +1,29 @@
 """NodeVolumeLimits: how many volumes of each CSI driver a node can attach."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
 from moorage.kube.quantity import LARGEST
-from moorage.kube.storage import CsiNode, PersistentVolume, PersistentVolumeClaim
+from moorage.kube.storage import CsiNode, PersistentVolume, PersistentVolumeClaim, VolumeAttachment
 from moorage.ledger.arrays import Ints, Rows
 from moorage.ledger.columns import View
 from moorage.ledger.conflicts import VolumeClaimName
 from moorage.ledger.ledger import Ledger
+from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.refusal import Reason, Subject, Veto
 from moorage.placement.rules.memo import NodeMemo
 from moorage.placement.volumes.catalog import Catalog
+from moorage.placement.volumes.promises import keeps_its_volumes
 
 _TOO_MANY = Reason("node(s) exceed max volume count", Subject.VOLUMES, is_curable=True)
 
-_Attachment = tuple[str, str | VolumeClaimName]
-"""A driver and its volume. A claim stands for a volume that is yet to be made."""
+_Attachment = tuple[str, Hashable]
+"""A driver and its volume. A claim stands for a volume that is yet to be made, and a fresh claim
+is told from others like it by its hold."""
 
 
 class _Attached:
@@ -51,6 +55,8 @@ class _Attached:
 
 
 class VolumeLimits:
+    """A filter that counts the volumes of pods and holds, and those that are still attached."""
+
     subject = Subject.VOLUMES
     tells_all = False
 
@@ -61,6 +67,10 @@ class VolumeLimits:
         self._attached = NodeMemo[View, _Attached](
             ledger.nodes, lambda _: _Attached(ledger.nodes.size)
         )
+        self._attachments_by_node: dict[str, dict[str, VolumeAttachment]] = {}
+        self._follow_a_pod: set[str] = set()
+        """The UIDs of the attachments that a pod was seen to use. They go when their pods do."""
+        catalog.attachments.listen(self._on_attachment)
         catalog.claims.listen(self._on_claim)
         catalog.volumes.listen(self._on_volume)
         catalog.classes.listen(lambda old, new: self._attached.clear())
@@ -69,7 +79,7 @@ class VolumeLimits:
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
         if not (who.shape.volumes and len(self._catalog.csi_nodes)):
             return
-        wanted = self._attachments(who.shape.volumes)
+        wanted = set(self._attachments(self._catalog.claims_of(who), None))
         attached = self._brought_up_to_date(scope.view)
         for driver, count in sorted(Counter(driver for driver, _ in wanted).items()):
             new = np.full(attached.size, count)
@@ -79,18 +89,47 @@ class VolumeLimits:
             over = attached.counts.get(driver, 0) + new > self._limits[driver]
             yield _TOO_MANY, (over & (new > 0))[rows]
 
-    def _attachments(self, names: Iterable[VolumeClaimName]) -> set[_Attachment]:
+    def _attachments(
+        self, claims: Iterable[PersistentVolumeClaim], of: Occupant | None
+    ) -> Iterator[_Attachment]:
         catalog = self._catalog
-        found: set[_Attachment] = set()
-        for name in names:
-            if (claim := catalog.claim(name)) is None:
-                continue
+        for claim in claims:
             if (volume := catalog.volumes.get(claim.spec.volume_name)) is not None:
                 if csi := volume.spec.csi:
-                    found.add((csi.driver, csi.volume_handle))
+                    yield csi.driver, csi.volume_handle
             elif (storage_class := catalog.classes.get(claim.class_name)) is not None:
-                found.add((storage_class.provisioner, name))
-        return found
+                is_fresh = not claim.metadata.uid
+                yield storage_class.provisioner, (claim.ref, of) if is_fresh else claim.ref
+
+    def _on_row(self, row: Row, view: View) -> set[_Attachment]:
+        """Return what the node's occupants need, and what is still attached without them."""
+        catalog = self._catalog
+        needed: set[_Attachment] = set()
+        mounted: set[_Attachment] = set()
+        for each in row.occupants:
+            if not (each.shape.volumes and keeps_its_volumes(each)):
+                continue
+            is_hold = isinstance(each, Hold)
+            is_to_come = is_hold and catalog.is_to_come(Applicant(each.pod, each.shape))
+            claims = catalog.claims_for(each.pod, each.shape, is_to_come=is_to_come)
+            own = set(self._attachments(claims, each))
+            if view is View.BOTH or (each.standing and each.standing.soon):
+                needed |= own
+            if not is_hold and each.pod.spec.node_name:
+                mounted |= own
+        for attachment in self._attachments_by_node.get(row.name, {}).values():
+            volume = catalog.volumes.get(attachment.spec.source.persistent_volume_name)
+            if volume is None or volume.spec.csi is None:
+                continue
+            key, meta = (
+                (attachment.spec.attacher, volume.spec.csi.volume_handle),
+                attachment.metadata,
+            )
+            if key in mounted:
+                self._follow_a_pod.add(meta.uid)
+            if view is View.BOTH or not (meta.deletion_timestamp or meta.uid in self._follow_a_pod):
+                needed.add(key)
+        return needed
 
     def _brought_up_to_date(self, view: View) -> _Attached:
         ledger, attached = self._ledger, self._attached[view]
@@ -101,23 +140,17 @@ class VolumeLimits:
         for index in attached.stale.union(changed):
             if ledger.nodes.present[index] or ledger.nodes.ordered[index]:
                 row = ledger.nodes[index]
-                seen = (
-                    claim
-                    for claim in row.occupants
-                    if (claim.charged.seen if view is View.BOTH else claim.charged.seen_soon)
-                )
-                attached.put(index, self._attachments(n for c in seen for n in c.shape.volumes))
+                attached.put(index, self._on_row(row, view))
                 attached.versions[index] = row.version
         attached.cursor, attached.stale = ledger.cursor, set()
         return attached
 
     def _limits_of(self, driver: str) -> Ints:
         limits = np.full(self._ledger.nodes.size, LARGEST)
-        for csi_node in self._catalog.csi_nodes:
-            row = self._ledger.nodes.get(csi_node.metadata.name)
-            for each in csi_node.spec.drivers or ():
-                if row and each.name == driver and each.allocatable.count is not None:
-                    limits[row.index] = min(each.allocatable.count, LARGEST)
+        for row in self._ledger.nodes:
+            csi_node = self._catalog.csi_node(row.node)
+            if csi_node and (own := csi_node.driver(driver)) and own.allocatable.count is not None:
+                limits[row.index] = min(own.allocatable.count, LARGEST)
         return limits
 
     def _on_csi_node(self, old: CsiNode | None, new: CsiNode | None) -> None:
@@ -131,10 +164,24 @@ class VolumeLimits:
 
     def _on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         for volume in (old, new):
-            if volume is not None and (ref := volume.spec.claim_ref) is not None:
+            if (ref := volume.spec.claim_ref if volume else None) is not None:
                 self._recount(VolumeClaimName(ref.namespace, ref.name))
-            elif volume is not None and not (old and new):
+            if volume is not None and not (old and new) and (not ref or self._attachments_by_node):
                 self._attached.clear()
+
+    def _on_attachment(self, old: VolumeAttachment | None, new: VolumeAttachment | None) -> None:
+        if old is not None:
+            del self._attachments_by_node[old.spec.node_name][old.metadata.name]
+            if not self._attachments_by_node[old.spec.node_name]:
+                del self._attachments_by_node[old.spec.node_name]
+            if new is None:
+                self._follow_a_pod.discard(old.metadata.uid)
+        if new is not None:
+            self._attachments_by_node.setdefault(new.spec.node_name, {})[new.metadata.name] = new
+        for each in filter(None, (old, new)):
+            if (row := self._ledger.nodes.get(each.spec.node_name)) is not None:
+                for view in View:
+                    self._attached[view].stale.add(row.index)
 
     def _recount(self, name: VolumeClaimName) -> None:
         if (tally := self._ledger.pod_counts.carrying(name)) is not None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from moorage.cluster.node_groups import DEFAULT_PODS, PLATFORM, Outline
 from moorage.kube.controllers import DaemonSet
 from moorage.kube.meta import ObjectMeta
-from moorage.kube.node import HOSTNAME, Node, NodeSpec, NodeStatus
+from moorage.kube.node import HOSTNAME, MODELLED_ON, Node, NodeSpec, NodeStatus, own_label_keys
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS, Amounts
 from moorage.kube.selectors import Selector
@@ -41,10 +41,15 @@ class NodeTemplate(NamedTuple):
     allocatable: Amounts
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
+    model: str = ""
+    """The member that it copies, whose storage and attach limits a new node will have too."""
+    own_keys: tuple[str, ...] = ()
+    """The labels whose value is each node's own name."""
 
     def node(self, name: str) -> Node:
+        labels = {**self.labels, **dict.fromkeys((*self.own_keys, HOSTNAME), name)}
         return Node(
-            metadata=ObjectMeta(name=name, labels={**self.labels, HOSTNAME: name}),
+            metadata=ObjectMeta(name=name, labels=labels, annotations={MODELLED_ON: self.model}),
             spec=NodeSpec(taints=self.taints),
             status=NodeStatus(allocatable=self.allocatable),
         )
@@ -71,12 +76,13 @@ def template_of(
     if trusts_members:
         outline = Outline({}, {}, ())
     model = max(healthy, key=lambda node: node.metadata.created_at)
+    own_keys = tuple(own_label_keys(model))
     labels = {**PLATFORM, **outline.labels, **model.metadata.labels}
-    labels.pop(HOSTNAME, None)
+    labels = {key: value for key, value in labels.items() if key not in (*own_keys, HOSTNAME)}
     lasting = [taint for taint in model.spec.taints if not taint.key.startswith(_TRANSIENT)]
     taints = {(taint.key, taint.effect): taint for taint in (*outline.taints, *lasting)}
     room = Amounts({**outline.capacity, **model.allocatable})
-    return NodeTemplate(room, labels, tuple(taints.values()))
+    return NodeTemplate(room, labels, tuple(taints.values()), model.metadata.name, own_keys)
 
 
 def has_started(node: Node, expected: Mapping[str, int]) -> bool:

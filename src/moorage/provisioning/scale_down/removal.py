@@ -11,6 +11,7 @@ from moorage.kube.meta import Json
 from moorage.kube.node import Node
 from moorage.kube.taints import Taint
 from moorage.ledger.nodes import Presence
+from moorage.placement.volumes.catalog import Catalog
 from moorage.provisioning.groups.node_groups import NodeGroups
 from moorage.provisioning.groups.provider import Provider
 from moorage.provisioning.groups.state import NodeGroupState, NodePhase, UpcomingNode
@@ -38,6 +39,7 @@ class Removal:
         self._cluster = core.cluster
         self._ledger = core.ledger
         self._nodes = core.cluster.store[Node]
+        self._storage = Catalog(core.cluster.store)
         self._settings = settings
         self._provider = provider
         self._groups = groups
@@ -90,6 +92,7 @@ class Removal:
             and row.presence is Presence.PRESENT
             and row.node.metadata.annotations.get(SCALE_DOWN_DISABLED) != "true"
             and self._closed.is_empty(row)
+            and not any(each.is_in_use for each in self._storage.local_volumes(row.node))
         )
 
     def _close(self, group: NodeGroupState, name: str) -> None:

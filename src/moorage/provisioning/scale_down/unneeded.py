@@ -1,9 +1,12 @@
 """Finds the nodes that have been empty for long enough."""
 
+import numpy as np
+
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.holds.closed_nodes import ClosedNodes
-from moorage.kube.node import Node
+from moorage.kube.node import HOSTNAME, Node
+from moorage.kube.storage import PersistentVolume
 from moorage.ledger.occupants import Occupant, Standing
 from moorage.provisioning.groups.node_groups import NodeGroups
 from moorage.provisioning.groups.state import NodeGroupState
@@ -23,6 +26,7 @@ class ScaleDown:
         removal: Removal,
     ) -> None:
         self._clock = core.cluster.clock
+        self._nodes = core.ledger.nodes
         self._settings = settings
         self._groups = groups
         self._closed = closed
@@ -37,6 +41,7 @@ class ScaleDown:
             groups.on_membership.append(self._restart)
             core.ledger.occupant_listeners.append(self._on_occupant)
             core.cluster.store[Node].listen(self._on_node)
+            core.cluster.store[PersistentVolume].listen(self._on_volume)
 
     @property
     def is_busy(self) -> bool:
@@ -99,6 +104,14 @@ class ScaleDown:
                 self._changed.add(name)
             elif self._closed.is_load(occupant):
                 self._forget(name)
+
+    def _on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        hostnames = self._nodes.label(HOSTNAME)
+        for volume in filter(None, (old, new)):
+            values = tuple(volume.listed_values)
+            for index in np.flatnonzero(hostnames.among(values) | self._nodes.named(values)):
+                if self._groups.group_of(name := self._nodes[int(index)].name) is not None:
+                    self._changed.add(name)
 
     def _on_node(self, _: Node | None, new: Node | None) -> None:
         if new is not None and self._groups.group_of(new.metadata.name) is not None:

@@ -14,7 +14,7 @@ from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Scope
 from moorage.placement.fitting.bounds import most_pods
 from moorage.placement.placing import place_unit, with_implied_topology
 from moorage.placement.refusal import Refusal
-from moorage.placement.units import PodSet, Seat, Shortfall, Unit, pods_in
+from moorage.placement.units import PodSet, Seat, Shortfall, Unit, pods_in, spelled_out
 from moorage.placement.verdict import refusal
 from moorage.provisioning.groups.limits import GrowthLimits
 from moorage.provisioning.groups.node_groups import NodeGroups
@@ -53,9 +53,9 @@ class Supply:
         self.groups.forget_undone()
         if (excess := self._excess(unit, unit.scope, may_grow=True)) is not None:
             return excess
-        shapes = (each.who.shape for each in unit.pod_sets)
-        if unit.needed > 1 and all(placer.profile(each).checks_pod_affinity for each in shapes):
-            unit = with_implied_topology(self.core.ledger, unit)
+        unit = unit._replace(pod_sets=spelled_out(self.core.ledger, unit.pod_sets))
+        if unit.needed > 1:
+            unit = with_implied_topology(placer, unit)
         if unit.topology is None:
             return self._place_within(unit, seat, ANY_DOMAIN)
         as_it_is = place_unit(

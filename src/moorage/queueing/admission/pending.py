@@ -16,6 +16,7 @@ from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded, Seats
 from moorage.holds.policy import PLACE
 from moorage.ledger.columns import View
 from moorage.ledger.occupants import Occupant, PlacedPod
+from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Spot
 from moorage.placement.units import Shortfall
 from moorage.queueing.admission.places import WorkloadPlaces
@@ -141,7 +142,10 @@ class PendingPreemptions(Holder[PendingBatch]):
             if pending.may_be_free:
                 seat = self._planner.room.seat(pods, View.BOTH)
                 spots = [
-                    (pod_set, Spot.of(hold))
+                    (
+                        pod_set._replace(who=Applicant(hold.pod, hold.shape, is_stand_in=True)),
+                        Spot.of(hold),
+                    )
                     for pod_set in pods.pod_sets
                     for hold in held.of(pod_set.key)
                 ]

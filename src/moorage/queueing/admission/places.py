@@ -27,6 +27,7 @@ from moorage.queueing.admission.planning.batch import batch_of
 from moorage.queueing.admission.planning.room import BatchPods, RoomFinder
 from moorage.queueing.jobs.job import JobOwner
 from moorage.queueing.jobs.ownership import Ownership
+from moorage.queueing.jobs.pod_groups import GroupOwner
 from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.demand import FlavorChoice, flavored
 from moorage.queueing.workloads.state import AssignedPodSet, Eviction, QuotaPhase, WorkloadState
@@ -80,6 +81,10 @@ class WorkloadPlaces(Holder[WorkloadState]):
             return _NO_TERMS
         if held.missing(key) <= 0 and next(held.idle(key), None) is None:
             return Access(waits_for=f"all places of Workload {state.workload.ref} are taken")
+        if isinstance(owner, GroupOwner) and any(each.variants for each in held.unit.pod_sets):
+            # Another pod's place may be the only one from which that pod reaches its volumes.
+            own = who.shape.volumes.keys()
+            return Access(sorted(held.idle(key), key=lambda each: each.shape.volumes.keys() != own))
         return Access(held.idle(key))
 
     def as_placed(self, pod: Pod) -> Pod:

@@ -113,16 +113,20 @@ def additions(cluster: Cluster, state: WorkloadState, pod_set: str) -> PodSetUpd
     return PodSetUpdate(pod_set, labels, annotations, selector, tuple(dict.fromkeys(tolerations)))
 
 
-def pod_set_json(name: str, count: int, pod: Pod) -> Json:
-    """Make a pod set of pods like this one, with all that decides where they can run."""
-    volumes = tuple(
+def claimed_volumes(pod: Pod) -> tuple[Volume, ...]:
+    """Return the pod's volumes that have claims, with an ephemeral one's claim named outright."""
+    return tuple(
         Volume(each.name, ClaimVolume(f"{pod.metadata.name}-{each.name}"))
         if each.ephemeral
         else each
         for each in pod.spec.volumes
         if each.ephemeral or each.persistent_volume_claim
     )
-    spec = to_json(replace(pod.spec, volumes=volumes, scheduling_gates=()))
+
+
+def pod_set_json(name: str, count: int, pod: Pod) -> Json:
+    """Make a pod set of pods like this one, with all that decides where they can run."""
+    spec = to_json(replace(pod.spec, volumes=claimed_volumes(pod), scheduling_gates=()))
     metadata = {"labels": dict(pod.metadata.labels), "annotations": dict(pod.metadata.annotations)}
     template = {"metadata": metadata, "spec": spec}
     return {"name": name, "count": count, "template": template}

@@ -17,8 +17,9 @@ from moorage.kube.cluster_api import (
     Scalable,
 )
 from moorage.kube.errors import BadValue
-from moorage.kube.node import Node
+from moorage.kube.node import Node, own_label_keys
 from moorage.provisioning.groups.templates import template_of
+from moorage.simulation.actors.csi import install_drivers
 from moorage.simulation.actors.queue import Reconciler
 from moorage.simulation.machine_types import MachineType, group_of, machine_manifest
 from moorage.simulation.server import IMPLIED, ApiServer
@@ -136,7 +137,9 @@ class Machines:
         members = [each.view for each in nodes if each]
         if (template := template_of(type_.outline, members, trusts_members=False)) is None:
             raise BadValue("it has no healthy node to copy, and no cpu and memory annotations")
-        return type_._replace(outline=Outline(*template))
+        return type_._replace(
+            outline=Outline(template.allocatable, template.labels, template.taints)
+        )
 
     def _boot(self, group: Stored[Any], order: _Order, type_: MachineType, name: str) -> None:
         server = self._server
@@ -146,7 +149,13 @@ class Machines:
         order.delivered += 1
         del order.booting[name]
         server.patch(machine, {"status": {"nodeRef": {"name": name}}})
-        server.create(type_.node(machine.ref, server.clock.now), group.rank)
+        machines = self._machines[group.ref.namespace, group.ref.name].values()
+        siblings = (server[Node].get(_node_of(each)) for each in machines)
+        body = type_.node(machine.ref, server.clock.now)
+        if (model := next(filter(None, siblings), None)) is not None:
+            body["metadata"]["labels"] |= dict.fromkeys(own_label_keys(model.view), name)
+            install_drivers(server, name, like=model.view)
+        server.create(body, group.rank)
 
 
 def _node_of(machine: Stored[Machine]) -> str:

@@ -2,17 +2,19 @@
 
 from moorage.kube.errors import BadValue, InputError
 from moorage.kube.meta import Json
-from moorage.kube.node import HOSTNAME, ZONE, Node
+from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import format_amount
 from moorage.kube.storage import (
     BIND_COMPLETED,
-    NO_PROVISIONER,
     SELECTED_NODE,
+    CsiNode,
     PersistentVolume,
     PersistentVolumeClaim,
     StorageClass,
+    reach_keys,
 )
+from moorage.simulation.actors.csi import count_against_capacity
 from moorage.simulation.actors.owned_pods import owner_reference
 from moorage.simulation.actors.queue import Reconciler, WorkQueue, is_frozen
 from moorage.simulation.merging import dig, merged
@@ -30,6 +32,8 @@ class Volumes:
         self._unclaimed: dict[str, Volume] = {}
         self._promised: dict[tuple[str, str], str] = {}
         self._waiting: dict[tuple[str, str], None] = {}
+        self._unbounded: set[str] = set()
+        """The classes of which a listed volume shows that they are provisioned for every node."""
         self._reconciler = Reconciler(server, PersistentVolumeClaim.KIND, self._reconcile)
         self._new_volumes = WorkQueue(server, self._make_available)
         self._new_pods = WorkQueue(server, self._claim_ephemeral_volumes)
@@ -45,6 +49,8 @@ class Volumes:
             self._unclaimed.pop(old.view.metadata.name, None)
         if new is None:
             return
+        if new.view.was_provisioned_for_every_node:
+            self._unbounded.add(new.view.class_name)
         if (claim := new.view.spec.claim_ref) is not None:
             self._promised[claim.namespace, claim.name] = new.view.metadata.name
             self._reconciler.wake(claim.namespace, claim.name)
@@ -107,12 +113,23 @@ class Volumes:
                 return best
         elif node is None:
             return None
-        if storage_class is None or storage_class.view.provisioner in ("", NO_PROVISIONER):
+        if storage_class is None or not storage_class.view.can_provision:
             return None
-        body = _provisioned(stored, storage_class, node.view if node else None)
+        reach = {}
+        if claim.class_name not in self._unbounded:
+            csi_node = self._server[CsiNode].get(node.ref.name) if node else None
+            reach = _reach(
+                claim,
+                storage_class.view,
+                node.view if node else None,
+                csi_node.view if csi_node else None,
+            )
+        body = _provisioned(stored, storage_class, reach)
         if self._volumes.get(body["metadata"]["name"]) is not None:
             return None
-        return self._server.create(body, stored.rank)
+        volume = self._server.create(body, stored.rank)
+        count_against_capacity(self._server, volume.view, -1)
+        return volume
 
     def _release(self, claims: list[Claim]) -> None:
         for claim in claims:
@@ -121,6 +138,7 @@ class Volumes:
                 continue
             if dig(volume.body, "spec", "persistentVolumeReclaimPolicy") == "Delete":
                 self._server.remove(volume)
+                count_against_capacity(self._server, volume.view, 1)
             else:
                 self._server.patch(volume, {"status": {"phase": "Released"}})
 
@@ -163,7 +181,7 @@ def _fits(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
     )
 
 
-def _provisioned(claim: Claim, storage_class: Stored[StorageClass], node: Node | None) -> Json:
+def _provisioned(claim: Claim, storage_class: Stored[StorageClass], reach: dict[str, str]) -> Json:
     name, spec = f"pvc-{claim.view.metadata.uid}", claim.view.spec
     volume: Json = {
         "accessModes": list(spec.access_modes),
@@ -174,19 +192,24 @@ def _provisioned(claim: Claim, storage_class: Stored[StorageClass], node: Node |
         "storageClassName": claim.view.class_name,
         "volumeMode": spec.volume_mode,
     }
-    if reach := _reach(storage_class.view, node):
+    if reach:
         wanted = [{"key": key, "operator": "In", "values": [value]} for key, value in reach.items()]
         volume["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchExpressions": wanted}]}}
     metadata = {"name": name}
     return {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": volume}
 
 
-def _reach(storage_class: StorageClass, node: Node | None) -> dict[str, str]:
-    """The labels of the nodes that can mount a new volume: its zone, unless the class says."""
-    terms = storage_class.allowed_topologies
-    allowed = terms[0].match_label_expressions if terms else ()
+def _reach(
+    claim: PersistentVolumeClaim,
+    storage_class: StorageClass,
+    node: Node | None,
+    csi_node: CsiNode | None,
+) -> dict[str, str]:
+    """Return the labels of the nodes that can mount a new volume."""
     if node is None:
+        terms = storage_class.allowed_topologies
+        allowed = terms[0].match_label_expressions if terms else ()
         return {each.key: each.values[0] for each in allowed if each.values}
     labels = node.metadata.labels
-    keys = [each.key for each in allowed] or [ZONE if ZONE in labels else HOSTNAME]
+    keys = reach_keys(claim, storage_class, labels, csi_node)
     return {key: labels[key] for key in keys if key in labels}

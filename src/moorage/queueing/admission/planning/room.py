@@ -5,9 +5,12 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from moorage.feature import Core
 from moorage.holds.policy import PLACE, RESERVATION, SLOT
 from moorage.kube.limits import MOST_PODS, TOO_MANY_PODS
+from moorage.kube.pod import Volume
 from moorage.kube.pod_group import GangKey
 from moorage.kube.provisioning import ATOMIC_SCALE_UP, is_our_class
 from moorage.ledger.arrays import Floats
@@ -23,8 +26,11 @@ from moorage.placement.units import PodSet, Seat, Shortfall, Unit, pods_in
 from moorage.placement.verdict import refusal
 from moorage.queueing.admission.planning.batch import AdmissionBatch
 from moorage.queueing.admission.planning.gangs import QueuedGangs
+from moorage.queueing.jobs.ownership import Ownership
+from moorage.queueing.jobs.pod_groups import GroupOwner
 from moorage.queueing.quota.queues import ELASTIC, ClusterQueueState, Queues
 from moorage.queueing.workloads.demand import Demand, FlavorChoice, is_managed, parameters_for
+from moorage.queueing.workloads.manifests import claimed_volumes
 from moorage.queueing.workloads.state import WorkloadState
 
 FOR_PLACES = Scope(takes=frozenset({RESERVATION, SLOT}))
@@ -75,11 +81,14 @@ class Crowded(NamedTuple):
 class RoomFinder:
     """Places the pods of a batch, or says why they do not fit."""
 
-    def __init__(self, core: Core, queues: Queues, gangs: QueuedGangs) -> None:
+    def __init__(
+        self, core: Core, queues: Queues, ownership: Ownership, gangs: QueuedGangs
+    ) -> None:
         self._core = core
         self._placer = core.placer
         self._ledger = core.ledger
         self._queues = queues
+        self._ownership = ownership
         self._gangs = gangs
         self._last_found: tuple[BatchPods, int, Spot] | None = None
         """A lone pod's spot, which is good while the ledger's cursor stands still."""
@@ -108,7 +117,7 @@ class RoomFinder:
                 if gang and rules and rules.min_resources and not self._gangs.pins(gang):
                     min_resources[gang] = rules.min_resources
                 key = gang if rules and rules.topology else None
-                by_gang.setdefault(key, []).append(PodSet(who, choice.count, choice.demand.name))
+                by_gang.setdefault(key, []).append(self._pod_set(state, choice, who))
         units = [
             Unit(batch.head.workload.ref, pod_sets, priority=priority, scope=FOR_PLACES)
             for pod_sets in by_gang.values()
@@ -118,6 +127,32 @@ class RoomFinder:
             # Pods that may go anywhere come last, or they would take room in the only domain.
             units.sort(key=lambda each: each.topology is None)
         return BatchPods(owners, units, may_order, {} if may_order else min_resources)
+
+    def own_volumes(self, state: WorkloadState, demand: Demand) -> list[tuple[Volume, ...]]:
+        """List the claims of each unfinished pod of a group's set; none if the template has them.
+
+        A group's pods exist before its Workload, whose template is only the first pod of a set.
+        """
+        first = next(iter(state.pods.values()), None)
+        if first is None or not isinstance(owner := self._ownership.owner_of(first), GroupOwner):
+            return []
+        own = [
+            claimed_volumes(pod)
+            for pod in state.pods.values()
+            if not (pod.is_finished or pod.is_leaving) and owner.pod_set_of(pod) == demand.name
+        ]
+        return own if any(each != demand.pod.spec.volumes for each in own) else []
+
+    def _pod_set(self, state: WorkloadState, choice: FlavorChoice, who: Applicant) -> PodSet:
+        def mounting(volumes: tuple[Volume, ...]) -> Applicant:
+            pod = replace(who.pod, spec=replace(who.pod.spec, volumes=volumes))
+            return Applicant(pod, self._core.shapes.of(pod), is_stand_in=True)
+
+        if not (own := self.own_volumes(state, choice.demand)):
+            return PodSet(who, choice.count, choice.demand.name)
+        common = tuple(volume for volume in own[0] if all(volume in each for each in own))
+        variants = [mounting(each) for each in own]
+        return PodSet(mounting(common), choice.count, choice.demand.name, variants=variants)
 
     def _in_domain(self, unit: Unit, gang: GangKey | None) -> Unit:
         if gang is None:
@@ -201,7 +236,8 @@ class RoomFinder:
 
     def _refusal(self, pods: BatchPods) -> Refusal | None:
         first, everyone = pods.pod_sets[0].who, sum(each.size for each in pods.pod_sets)
-        if everyone == 1 and not (pods.may_order or pods.min_resources or pods.units[0].topology):
+        is_alone = everyone == 1 and not pods.pod_sets[0].variants
+        if is_alone and not (pods.may_order or pods.min_resources or pods.units[0].topology):
             if (spot := self._placer.find(first, FOR_PLACES)) is None:
                 return refusal(self._placer, first, FOR_PLACES)
             self._last_found = (pods, self._ledger.cursor, spot)
