@@ -40,7 +40,8 @@ class DeschedulerProfile:
         state: PassState,
         sponsor: Sponsor,
     ) -> None:
-        self._cluster = cluster
+        self._outbox = cluster.outbox
+        self.clock = cluster.clock
         self.name = spec.name
         self.node_selector = spec.node_selector
         self.store = cluster.store
@@ -55,7 +56,7 @@ class DeschedulerProfile:
 
     @property
     def now(self) -> float:
-        return self._cluster.clock.now
+        return self.clock.now
 
     @property
     def is_dry_run(self) -> bool:
@@ -71,7 +72,7 @@ class DeschedulerProfile:
         self, about: Pod | Node, reason: str, message: str, *, warning: bool = False
     ) -> None:
         if not self.is_dry_run:
-            outbox = self._cluster.outbox
+            outbox = self._outbox
             record = outbox.warn if warning else outbox.tell
             record(about.ref, reason, message, action="Descheduling", source=self.name)
 

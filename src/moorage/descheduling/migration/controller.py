@@ -197,7 +197,8 @@ class MigrationJobs:
             self._drop_if_orphan(new)
 
     def _on_move(self, move: Move) -> None:
-        self._wake_watchers(move.pod)
+        if self._watchers:
+            self._wake_watchers(move.pod)
 
     def _wake_watchers(self, changed: Pod | Reservation) -> None:
         name = changed.metadata.namespace, changed.metadata.name

@@ -94,13 +94,13 @@ class PodLifeTime(Strategy):
             yield
         while oldest_first:
             created_at, _, pod = heapq.heappop(oldest_first)
-            age = format_duration(self.profile.now - created_at)
+            age = format_duration(self.profile.clock.now - created_at)
             self.evictor.attempt(Wish(pod, f"it meets the criteria at age {age}", is_removal=True))
             yield
         return None
 
     def _is_due(self, pod: Pod) -> bool:
-        args, now = self._args, self.profile.now
+        args, now = self._args, self.profile.clock.now
         longest = args.max_pod_life_time_seconds
         if longest is not None and int(now - pod.metadata.created_at) <= longest:
             return False
@@ -157,7 +157,7 @@ class RemoveFailedPods(Strategy):
         containers = _containers(pod, with_init=args.including_init_containers)
         return (
             pod in self._scope
-            and self.profile.now - pod.metadata.created_at >= args.min_pod_lifetime_seconds
+            and self.profile.clock.now - pod.metadata.created_at >= args.min_pod_lifetime_seconds
             and not is_owned_by(pod, args.exclude_owner_kinds)
             and (not args.reasons or _has_reason(pod, containers, args.reasons))
             and (not args.exit_codes or _has_exit_code(containers, args.exit_codes))

@@ -209,7 +209,9 @@ class Moves:
         elif held.successor is not None:
             del self._by_set[held]
             self._follow(move, held.successor)
-        self.wake(move)
+        # Until the eviction only the Reservation's status matters, as a last look precedes that.
+        if move.is_evicted:
+            self.wake(move)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if new is None and old is not None:
