@@ -1,9 +1,16 @@
 """What API objects say, read plainly. Nothing here may be imported from moorage."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import datetime
 
 from tests.support import manifests as m
+
+
+def by_kind(bodies):
+    of_kind = defaultdict(list)
+    for body in bodies:
+        of_kind[body["kind"]].append(body)
+    return of_kind
 
 
 def true(obj, type_):
@@ -27,6 +34,11 @@ def has_left(pod):
     return m.is_finished(pod) or is_leaving(pod)
 
 
+def is_slow(pod):
+    """Whether the pod may take more than ten minutes to stop."""
+    return pod["spec"].get("terminationGracePeriodSeconds", 30) > 600
+
+
 def is_pending(pod):
     return not (m.node_of(pod) or has_left(pod))
 
@@ -39,10 +51,32 @@ def has_quota(workload):
     return bool(m.dig(workload, "status", "admission")) and not true(workload, "Finished")
 
 
+def minimum_of(group):
+    spec = group["spec"]
+    return spec.get("minMember") or spec["schedulingPolicy"]["gang"]["minCount"]
+
+
+def required_keys(group):
+    """The node labels of which all the gang's members must share one value."""
+    terms = m.dig(group, "spec", "affinity", "podGroupAffinity", "required", default=[])
+    levels = m.dig(group, "spec", "schedulingConstraints", "topology", default=[])
+    return [each["topologyKey"] for each in terms] + [each["key"] for each in levels]
+
+
+def named(kind, name, scene):
+    return next((each for each in scene[kind] if m.name_of(each) == name), None)
+
+
 def holder(reservation):
     """The node on which it holds room."""
     status = reservation.get("status", {})
     return status.get("nodeName") if status.get("phase") == "Available" else None
+
+
+def may_hold_slots(request):
+    if true(request, "BookingExpired") or true(request, "Failed"):
+        return False
+    return any(m.dig(request, "status", "provisioningClassDetails", default={}))
 
 
 def pods_on(node, scene):

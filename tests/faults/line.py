@@ -1,6 +1,6 @@
 """One process's unreliable line to the API server: its watches and its writes."""
 
-from collections import deque
+from collections import Counter, deque
 from functools import partial
 from itertools import chain, repeat
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Bind, Create, Event, Out
 
 _DELAYS = (0, 0.5, 2, SERVER_TIMEOUT_SECONDS - 0.5)
 _REFUSED = Outcome(Result.REFUSED, "the request was never sent")
+DENIED = Outcome(Result.REFUSED, "ValidatingAdmissionPolicy denied the request", 422)
 _IN_DOUBT = Outcome(Result.IN_DOUBT, "the connection broke")
 
 
@@ -117,6 +118,8 @@ class Line:
         self.server, self.dice = world.server, world.dice
         self.knowledge = Knowledge({}, set())
         self.out_until = 0
+        self.denials = Counter()
+        """By pod, how many Binds in a row this process has heard a policy refuse."""
         self._gone = set()
         self._feeds = {each.KIND: Feed(self, each) for each in engine.types}
         self._behind = {}
@@ -200,6 +203,9 @@ class Line:
         self.world.log(f"  hears {outcome.result.value} of", write)
         if isinstance(write, Bind) and outcome.result is Result.DONE:
             self.knowledge.bound.add(write.target.uid)
+        if isinstance(write, Bind):
+            uid = write.target.uid
+            self.denials[uid] = self.denials[uid] + 1 if outcome is DENIED else 0
         if stored is not None:
             self._learn(stored)
             if isinstance(write, Create):

@@ -15,6 +15,8 @@ from moorage.simulation.machine_types import STOCK, machine_manifest
 from moorage.simulation.merging import without
 from moorage.simulation.server import IMPLIED
 from tests.descheduling import helpers as d
+from tests.faults.facts import is_slow
+from tests.faults.stories import REFUSED
 from tests.support import builders as b
 from tests.support import manifests as m
 from tests.support.auditor import DEVICE_ALLOCATED
@@ -36,6 +38,7 @@ class Mishaps:
         """The nodes on which a hold may have had to give way."""
         self.lost = set()
         self._aim = None
+        self._is_patient = True
         server[Pod].listen(self._on_pod)
 
     def strike(self, write):
@@ -143,6 +146,28 @@ class Mishaps:
             if (repair := b.taint("repair")) not in taints:
                 self._server.patch(node, {"spec": {"taints": [*taints, repair]}})
 
+    def refuses(self, pod):
+        """Whether an admission policy refuses to let the pod be bound."""
+        return self._is_patient and REFUSED in m.labels_of(pod)
+
+    def lose_patience(self):
+        """Drop that policy, and cut long grace periods short from now on.
+
+        Returns whether either was holding anything up.
+        """
+        pods = list(self._server[Pod])
+        slow = [each for each in pods if each.view.is_leaving and is_slow(each.body)]
+        was_held_up = bool(slow) or any(self.refuses(each.body) for each in pods)
+        self._log("the users lose patience")
+        self._is_patient = False
+        for each in slow:
+            self._force(each.ref)
+        return was_held_up
+
+    def _force(self, ref):
+        if pod := self._server.find(ref):
+            self._server.delete(pod, 0)
+
     def end_all_work(self):
         self._log("the users delete all their work")
         for each in [each for each in self._server if each.kind.name in (*WORK, "DaemonSet")]:
@@ -160,6 +185,8 @@ class Mishaps:
             if (pod := self._server.find(new.ref)) and not self._server[Node].get(node):
                 self._server.evict(pod, 0)
 
+        if not self._is_patient and new and new.view.is_leaving and is_slow(new.body):
+            self._server.clock.after(30, partial(self._force, new.ref))
         node = new and new.view.spec.node_name
         if node and old and not old.view.spec.node_name and not self._server[Node].get(node):
             self._server.clock.after(40, collect)

@@ -17,8 +17,10 @@ from tests.faults.facts import (
     is_victim,
     labels_of_node,
     lacking,
+    minimum_of,
     owners_of,
     pods_on,
+    required_keys,
     room_of,
     size_of,
     true,
@@ -26,6 +28,7 @@ from tests.faults.facts import (
     workload_of,
 )
 from tests.faults.held import idle_reserved, idle_room
+from tests.faults.outcomes.units import claimants, may_fit
 from tests.faults.stories import CLASSES, GANG
 from tests.provisioning.objects import CONSUME, SIZE
 from tests.support import auditor, quota_audit
@@ -64,6 +67,10 @@ class Past:
     sent_again: set = field(default_factory=set)
     bereaved: set = field(default_factory=set)
     """The gangs of which a member has ended or was deleted."""
+    founded: set = field(default_factory=set)
+    """The UIDs of the PodGroups and DaemonSets that every process has known from its start."""
+    ended: set = field(default_factory=set)
+    """The UIDs of the pods that have finished or were deleted."""
     cut: set = field(default_factory=set)
     """The gangs that are going whole, as a member was rightly evicted: the rest must follow."""
     sent_to: dict = field(default_factory=lambda: defaultdict(set))
@@ -100,6 +107,9 @@ def holds_are_kept(pod, scene, past, now):
     node = m.node_of(pod)
     yield from every_member_may_be_one(_audited(pod, scene))
     kept = idle_room(node, scene, past, now)
+    # Slots and places give way to a DaemonSet's pod. A Reservation does not.
+    if any(each["kind"] == "DaemonSet" for each in pod["metadata"].get("ownerReferences", ())):
+        kept = dict(idle_reserved(node, scene, past, now))
     # One that stays within a hold takes nothing from the others, even on a crowded node.
     if joined(pod) or _is_within_a_hold(pod, scene):
         kept = {} if node in past.troubled else kept
@@ -206,7 +216,7 @@ def members_of(name, scene):
 
 def _minimum(name, scene):
     groups = (each for each in scene["PodGroup"] if m.name_of(each) == name)
-    return next((each["spec"]["minMember"] for each in groups), float("inf"))
+    return next((minimum_of(each) for each in groups), float("inf"))
 
 
 def gang_is_complete(pod, known, past):
@@ -228,9 +238,9 @@ def gang_is_together(pod, bound_now, known):
         running = [each for each in members_of(name, known) if not has_left(each)]
         nodes = {bound_now.get(uid_of(each)) or m.node_of(each) for each in running}
         found = [labels for node in nodes if (labels := labels_of_node(node, known))]
-        for term in m.dig(group, "spec", "affinity", "podGroupAffinity", "required", default=[]):
-            if len({labels.get(term["topologyKey"]) for labels in found}) > 1:
-                yield f"gang {name} is spread over several of {term['topologyKey']}"
+        for key in required_keys(group):
+            if len({labels.get(key) for labels in found}) > 1:
+                yield f"gang {name} is spread over several of {key}"
 
 
 def _goes_singly(pod, members):
@@ -276,13 +286,16 @@ def move_has_a_place(pod, known):
 
 
 def eviction_makes_room(victim, known, past):
-    """A pod of higher priority is nominated, and fits once all that it may evict are gone."""
+    """A pod of higher priority is nominated, and fits once all that it may evict are gone.
+
+    A pod that names no queue may also go for a Workload, whose status is then the record.
+    """
     gang = m.labels_of(victim).get(GANG)
-    if gang in past.cut or _goes_for_a_workload(victim, known):
+    if gang in past.cut or any(may_fit(each, known, past) for each in claimants(victim, known)):
         return
     # A gang may go whole, and a victim's own Bind may be in doubt.
     is_anywhere = gang or not m.node_of(victim)
-    for pod, node, priority in _nominees(known):
+    for pod, node, priority in nominees(known):
         if (
             node
             and (is_anywhere or node == m.node_of(victim))
@@ -299,19 +312,7 @@ def eviction_makes_room(victim, known, past):
     yield f"pod {m.name_of(victim)} is evicted for no pod that would then fit"
 
 
-def _goes_for_a_workload(victim, known):
-    """The victim is unqueued, and a Workload of higher pod priority is on record as preempting."""
-    return not workload_of(victim, known) and any(
-        condition["reason"] == "WaitingForPreemptedWorkloads"
-        and CLASSES.get(pod_set["template"]["spec"].get("priorityClassName"), 0)
-        > victim["spec"]["priority"]
-        for each in known["Workload"]
-        for condition in m.dig(each, "status", "conditions", default=[])
-        for pod_set in each["spec"]["podSets"]
-    )
-
-
-def _nominees(known):
+def nominees(known):
     for pod in known["Pod"]:
         yield pod, m.dig(pod, "status", "nominatedNodeName"), pod["spec"]["priority"]
     for each in known["Reservation"]:

@@ -4,11 +4,10 @@ It could know what its watches and answers had told it when it decided, and all 
 earlier process had written. Nothing here looks into the engine.
 """
 
-from collections import defaultdict
-
 from moorage.kube.writes import Bind, Delete, Evict, Patch
 from tests.faults import facts, promises
 from tests.faults.mishaps import FOREIGN
+from tests.faults.outcomes.judge import Outcomes
 from tests.faults.stories import GANG
 from tests.provisioning.objects import CONSUME
 from tests.support import manifests as m
@@ -32,6 +31,7 @@ class Referee:
         self._past = promises.Past(world.mishaps.troubled)
         self._binds = {}
         self._last_sent_to = {}
+        self.outcomes = Outcomes(world, self._past, self.uphold)
         world.server.listen(self._on_change)
 
     def uphold(self, promise, findings):
@@ -45,12 +45,14 @@ class Referee:
         self._past.sent.update(self._binds)
         self._last_sent_to |= self._binds
         for write, (known, _) in writes:
+            self.outcomes.note_decision(write, known)
             if type(write) is Patch:
                 self._judge_patch(write, known)
             elif type(write) in (Bind, Delete, Evict) and write.target.uid in known:
-                self._judge_act(write, known[write.target.uid], _by_kind(known.values()))
+                self._judge_act(write, known[write.target.uid], facts.by_kind(known.values()))
 
     def note_landing(self, write, before, after, known):
+        self.outcomes.note_landing(before, after)
         if type(write) is Bind:
             self._judge_bound(after, known)
         elif after["kind"] == "Workload":
@@ -87,10 +89,12 @@ class Referee:
         elif write.target.kind.name == "Workload" and not facts.true(target, "Preempted"):
             for each in conditions:
                 if (each["type"], each["status"]) == ("Preempted", "True"):
-                    found = promises.preemptor_can_fit(each, _by_kind(known.values()), self._past)
+                    found = promises.preemptor_can_fit(
+                        each, facts.by_kind(known.values()), self._past
+                    )
                     self.uphold("evictions", found)
         elif write.target.kind.name == "Job" and m.dig(write.body, "spec", "suspend") is False:
-            self.uphold("quota", promises.job_was_admitted(target, _by_kind(known.values())))
+            self.uphold("quota", promises.job_was_admitted(target, facts.by_kind(known.values())))
 
     def _judge_bound(self, pod, known):
         scene = self._knowable(known)
@@ -114,7 +118,7 @@ class Referee:
         return self._world.now + max(0, self._world.skew)
 
     def _truth(self):
-        return _by_kind(each.body for each in self._world.server)
+        return facts.by_kind(each.body for each in self._world.server)
 
     def _knowable(self, known):
         """The truth, but with the nodes as they were known, and no foreign pod that was not."""
@@ -147,10 +151,3 @@ class Referee:
                 self.uphold("holds", found)
             booked = self._truth()["Reservation"]
             self._past.uprooted |= {facts.uid_of(r) for r in booked if facts.holder(r) == name}
-
-
-def _by_kind(bodies):
-    of_kind = defaultdict(list)
-    for body in bodies:
-        of_kind[body["kind"]].append(body)
-    return of_kind

@@ -98,7 +98,7 @@ def _pods_that_fit(scene):
     for each in filter(facts.has_quota, scene["Workload"]):
         for given in each["status"]["admission"]["podSetAssignments"]:
             held.update(facts.recorded_places(given))
-    if any(map(_may_hold_slots, scene["ProvisioningRequest"])):
+    if any(map(facts.may_hold_slots, scene["ProvisioningRequest"])):
         return
     for pod in filter(facts.is_pending, scene["Pod"]):
         marks = {*m.labels_of(pod), *pod["metadata"].get("annotations", ()), *pod["spec"]}
@@ -107,12 +107,6 @@ def _pods_that_fit(scene):
         for node in sorted({m.name_of(each) for each in scene["Node"]} - held):
             if not any(promises.pod_fits(pod | {"spec": pod["spec"] | {"nodeName": node}}, scene)):
                 yield f"pod {m.name_of(pod)} waits, but fits on {node}"
-
-
-def _may_hold_slots(request):
-    if facts.true(request, "BookingExpired") or facts.true(request, "Failed"):
-        return False
-    return any(m.dig(request, "status", "provisioningClassDetails", default={}))
 
 
 def _stuck(scene):

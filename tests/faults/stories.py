@@ -15,13 +15,15 @@ STORM_SECONDS = 120
 BOOKING_SECONDS = 90
 GANG = "gang"
 """A label for the checks, whichever dialect makes the pod a member."""
+REFUSED = "binds-refused"
+"""The label of the pods whose Binds an admission policy refuses."""
 CLASSES = {"low": 0, "middle": 10, "high": 20}
 
 THEMES = (
     *("pods", "gpus", "volumes", "gangs", "reservations"),
     *("requests", "queues", "moves", "fragments"),
 )
-_MISHAPS = ("delete", "recreate", "fail", "foreign", "lose", "reregister", "cordon", "ail")
+MISHAPS = ("delete", "recreate", "fail", "foreign", "lose", "reregister", "cordon", "ail")
 _MISHAPS_OF = {
     "queues": ("deactivate", "drain_queue", "resize_job"),
     "requests": ("resize_group",),
@@ -40,11 +42,11 @@ def story_of(seed):
     """One seed in eight has every theme. The others dwell on a few, which digs deeper."""
     dice = random.Random(f"story {seed}")
     themes = list(THEMES) if seed % 8 == 0 else dice.sample(THEMES, dice.randint(1, 3))
-    author = _Author(dice, themes)
+    author = Author(dice, themes)
     objects = author.cluster()
     for theme in themes:
         objects += getattr(author, theme)()
-    kinds = dice.sample(_MISHAPS, 2) + [each for t in themes for each in _MISHAPS_OF.get(t, ())]
+    kinds = dice.sample(MISHAPS, 2) + [each for t in themes for each in _MISHAPS_OF.get(t, ())]
     count = dice.choice([0, 2, 4, 6])
     mishaps = [(dice.randrange(STORM_SECONDS), dice.choice(kinds)) for _ in range(count)]
     if "moves" in themes:
@@ -52,7 +54,9 @@ def story_of(seed):
     return Story(themes, objects, mishaps)
 
 
-class _Author:
+class Author:
+    """Writes a story's cluster, and the work of each theme."""
+
     def __init__(self, dice, themes):
         self.dice = dice
         self.themes = themes
@@ -92,7 +96,22 @@ class _Author:
             b.node(f"n{n}", cpu=self.one(4, 4, 6), zone="ab"[n % 2], shared_gpus=shared_gpus)
             for n in range(self.dice.randint(2, 3) + self.deschedules)
         ]
-        objects += [
+        objects += self.basics()
+        if self.has_group:
+            boot, stock = self.one("5s", "30s"), self.one(None, None, None, 1)
+            zone = f"{b.ZONE}={self.one('a', 'b')}"
+            objects.append(p.group(most=self.one(1, 2, 3), boot=boot, stock=stock, labels=zone))
+            objects += self.one([], [], [p.daemon_set()])
+        if self.one(True, False, False):
+            objects.append(d.budget("web", maxUnavailable=1))
+        if self.deschedules:
+            objects.append(self._descheduler())
+        fillers = (self.shape(priorityClassName="low") for _ in self.some(0, 3))
+        return objects + [b.pod(f"filler{n}", **each) for n, each in enumerate(fillers)]
+
+    def basics(self):
+        """The priority classes, and provisioning's timers cut down to a story's length."""
+        objects = [
             b.manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
             for name, value in CLASSES.items()
         ]
@@ -108,17 +127,7 @@ class _Author:
                 requestBookingTime=f"{BOOKING_SECONDS}s",
             )
         )
-        if self.has_group:
-            boot, stock = self.one("5s", "30s"), self.one(None, None, None, 1)
-            zone = f"{b.ZONE}={self.one('a', 'b')}"
-            objects.append(p.group(most=self.one(1, 2, 3), boot=boot, stock=stock, labels=zone))
-            objects += self.one([], [], [p.daemon_set()])
-        if self.one(True, False, False):
-            objects.append(d.budget("web", maxUnavailable=1))
-        if self.deschedules:
-            objects.append(self._descheduler())
-        fillers = (self.shape(priorityClassName="low") for _ in self.some(0, 3))
-        return objects + [b.pod(f"filler{n}", **each) for n, each in enumerate(fillers)]
+        return objects
 
     def pods(self):
         def rule():

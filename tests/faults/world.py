@@ -8,16 +8,20 @@ from functools import partial
 
 from moorage.engine import Engine
 from moorage.kube.document import Document
-from moorage.kube.writes import SERVER_TIMEOUT_SECONDS
+from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Bind
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
 from tests.faults import rest
-from tests.faults.line import Line, Weather
+from tests.faults.line import DENIED, Line, Weather
 from tests.faults.mishaps import Mishaps
+from tests.faults.mixes import mixed_story
 from tests.faults.referee import Broken, Referee
 from tests.faults.stories import STORM_SECONDS, story_of
 
 CALM_SECONDS = 900
+_MOST_CALMS = 4
+_MIXED = (1, 3, 5)
+"""Of every eight seeds, these stand for a mix and the others for themes."""
 _MOST_STEPS_AT_ONCE = 500
 _SKEWS = (0, 0, 0, -3, 3)
 
@@ -26,7 +30,7 @@ class World(Simulation):
     """`trace` hears of all that happens: a time, some words, and perhaps an object or a write."""
 
     def __init__(self, seed, trace=None, story=None):
-        self.story = story = story or story_of(seed)
+        self.story = story = story or (mixed_story if seed % 8 in _MIXED else story_of)(seed)
         self.dice = random.Random(f"faults {seed}")
         self.weather = Weather.drawn(self.dice)
         self.line = None
@@ -59,7 +63,9 @@ class World(Simulation):
             self._play_until(self.start + STORM_SECONDS)
             self.log("the faults stop")
             self.weather = Weather()
-            self._play_until(self.now + CALM_SECONDS)
+            self._come_to_rest()
+            if self.mishaps.lose_patience():
+                self._come_to_rest()
             self.referee.uphold("progress", rest.overlooked(self))
             self.referee.note_rest()
             self.referee.uphold("leaks", rest.orphaned_holds(self))
@@ -73,6 +79,14 @@ class World(Simulation):
         finally:
             logger.removeHandler(complaints)
         return complaints.first
+
+    def _come_to_rest(self):
+        """Play a calm, and more of them while work still starts or stops."""
+        for _ in range(_MOST_CALMS):
+            self._play_until(self.now + CALM_SECONDS)
+            if self.referee.outcomes.is_at_rest:
+                break
+        self.referee.outcomes.note_rest()
 
     def _on_change(self, old, new):
         if new is not None:
@@ -135,7 +149,8 @@ class World(Simulation):
 
     def _land(self, write, known):
         before = self.server.find(write.target) if hasattr(write, "target") else None
-        outcome = self.connection.carry_out(write)
+        is_denied = type(write) is Bind and before and self.mishaps.refuses(before.body)
+        outcome = DENIED if is_denied else self.connection.carry_out(write)
         self.log(f"  lands as {outcome.result.value}:", write)
         if before and (after := self.last_version(before.view)) is not before:
             self.referee.note_landing(write, before.body, after.body, known)
