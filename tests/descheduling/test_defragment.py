@@ -500,3 +500,15 @@ def test_in_a_mixed_cluster_every_unit_that_gets_moves_starts(seed, caplog):
     for name in (each.removeprefix("job-")[0] for each in served if not each.startswith("small")):
         assert state.bound(f"app={name}") == len(state.items("Pod", f"app={name}")) > 0
     assert (held(state), caplog.text) == ([], "")
+
+
+def test_no_pod_is_moved_for_a_borrower_whose_room_a_waiting_owner_would_reclaim():
+    owner = k.queue("owner", 8, cohort="all", preemption={"reclaimWithinCohort": "Any"})
+    queues = [k.flavor(), *owner, *k.queue("guest", 0, cohort="all")]
+    jobs = [k.job(name, 4, queue=name) for name in ("guest", "owner")]
+    running = [pod("one", "a"), fixed("base", "b", cpu=3)]
+
+    state = play(ON, *nodes("ab"), *running, *queues, *jobs, until="5m")
+
+    [move] = state.events("Descheduled")
+    assert state.nodes("app=owner") == ["a"] and "job-owner" in str(move)

@@ -10,6 +10,8 @@ from moorage.kube.kueue import QUEUE_NAME, LocalQueue
 from moorage.kube.pod import Pod
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.units import Unit
+from moorage.placement.waiting import Rank
+from moorage.queueing.admission.planning.bounds import lowest_level
 from moorage.queueing.admission.planning.plan import AdmissionPlan
 from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.config import read_config
@@ -29,9 +31,9 @@ class _WaitingClass:
     awaits_moves_in = PLACE
 
     def __init__(
-        self, admission: Admission, class_: EquivalenceClass, queue: ClusterQueueState
+        self, admission: Admission, class_: EquivalenceClass, queue: ClusterQueueState, rank: Rank
     ) -> None:
-        self.rank = class_.rank
+        self.rank = rank
         self._admission = admission
         self._class = class_
         self._queue = queue
@@ -94,9 +96,16 @@ class Queueing:
         self._statuses.publish()
 
     def waiting(self) -> Iterator[Waiting]:
+        """Yield each class's head. Within a cohort those that need not borrow get the best ranks,
+        as in admission, or they would reclaim the room that moves had made for a borrower."""
+        by_tree: dict[object, list[tuple[EquivalenceClass, ClusterQueueState]]] = {}
         for queue in self._queues.by_name.values():
-            for class_ in queue.backlog.classes:
-                yield _WaitingClass(self._admission, class_, queue)
+            by_tree.setdefault(queue.tree, []).extend((c, queue) for c in queue.backlog.classes)
+        for heads in by_tree.values():
+            ranks = sorted(class_.rank for class_, _ in heads)
+            heads.sort(key=lambda each: (lowest_level(each[0].states[0], each[1]), each[0].rank))
+            for rank, (class_, queue) in zip(ranks, heads, strict=True):
+                yield _WaitingClass(self._admission, class_, queue, rank)
 
     def catch_up(self) -> None:
         """Take in the news, and admit nothing."""
