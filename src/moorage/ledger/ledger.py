@@ -77,8 +77,9 @@ class Ledger:
     def add(self, occupant: Occupant, standing: Standing = SETTLED) -> None:
         """Put the occupant on the ledger, or change how it stands there."""
         assert standing.inside is None or standing.inside.row is occupant.row
-        if standing.inside is not None and standing.inside.pods > 1:
-            standing = standing._replace(inside=self.split(standing.inside, 1))
+        if (hold := standing.inside) is not None and (hold.pods > 1 or hold.part_of):
+            hold = hold.part_of or hold
+            standing = standing._replace(inside=self.split(hold, 1) if hold.pods > 1 else hold)
         if standing != occupant.standing:
             self._change(occupant, standing)
 
@@ -90,6 +91,7 @@ class Ledger:
             self.shrink(block, pods)
             self._change(part, block.standing)
             self._journal.append((block, block.standing, self.on_split(block, part)))
+            self._journal.append((block, block.standing, partial(setattr, part, "part_of", block)))
             transaction.keep()
         return part
 

@@ -148,6 +148,7 @@ class Hold(Occupant):
         "is_seen_when_taken",
         "members",
         "owner",
+        "part_of",
         "policy",
         "priority",
     )
@@ -173,6 +174,8 @@ class Hold(Occupant):
         self.caps: Mapping[str, int] = NOTHING
         """The most of these resources that the occupants inside it may ask for in sum."""
         self.members: dict[Occupant, None] = {}
+        self.part_of: Hold | None = None
+        """The block that it was split off in a trial that has been undone."""
         self.is_seen_when_taken = policy.is_shared
         """A pod in a hold stands for it, but a Reservation stays visible beside its members."""
 

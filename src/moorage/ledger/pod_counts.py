@@ -1,13 +1,12 @@
 """Counts of occupants per node and per topology domain, kept up to date occupant by occupant."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
 
 from moorage.cluster.selector_index import SelectorIndex
 from moorage.ledger.affinity import AffinityTerm, PodLabels, PodSelector
-from moorage.ledger.arrays import Ints
+from moorage.ledger.arrays import Ints, Mask
 from moorage.ledger.columns import View
 from moorage.ledger.conflicts import ConflictKey
 from moorage.ledger.label_index import LabelIndex
@@ -15,6 +14,7 @@ from moorage.ledger.occupants import Occupant
 
 _MOST_SELECTIONS = 4096
 _MOST_DENSE = 256
+_MANY = 64
 
 Selection = tuple[PodSelector, ...]
 """The pods that all of these include."""
@@ -38,14 +38,6 @@ class NodeCounts:
     def __init__(self) -> None:
         self.rows: dict[View, dict[int, int]] = {View.BOTH: {}, View.SOON: {}}
         self.dense: dict[tuple[Domains, View], Ints] = {}
-
-    def fill(self, occupants: list[Occupant]) -> None:
-        """Count the first occupants, all at once."""
-        seen = Counter([each.row.index for each in occupants])
-        self.rows = {View.BOTH: dict(seen), View.SOON: dict(seen)}
-        for each in occupants:
-            if each.pods > 1 or not each.charged.seen_soon:
-                self.add(each.row.index, each.pods - 1, each.pods * each.charged.seen_soon - 1)
 
     def add(self, row: int, seen: int, seen_soon: int) -> None:
         for counts, change in zip(self.rows.values(), (seen, seen_soon), strict=True):
@@ -72,6 +64,9 @@ class PodCounts:
         self._selected: dict[Selection, NodeCounts] = {}
         self._selections: SelectorIndex[Selection] = SelectorIndex()
         self._tallies_of: dict[PodLabels, list[NodeCounts]] = {}
+        """A cache."""
+        self._census: Ints | None = None
+        """Each occupant's labels, row, and pods in each view, until any of them changes."""
         self._dense: dict[tuple[NodeCounts, Domains, View], None] = {}
 
     def includes(self, selector: PodSelector, pod_labels: PodLabels) -> bool:
@@ -95,14 +90,19 @@ class PodCounts:
                 self._forget_selections()
             tally = self._selected[selection] = NodeCounts()
             self._selections.add(selection[0].selector, selection)
-            selected = self._index.among(selection, self._namespaces)
-            for pod_labels in selected:
-                self._tallies_of[pod_labels].append(tally)
-            tally.fill([each for pod_labels in selected for each in self._occupants[pod_labels]])
+            kept = self._index.among(selection, self._namespaces)
+            if np.count_nonzero(kept) > _MANY + len(self._occupants) // 8:
+                self._count_many(tally, kept)
+                return tally
+            for pod_labels in self._index.listed(kept):
+                if pod_labels in self._tallies_of:
+                    self._tallies_of[pod_labels].append(tally)
+                for each in self._occupants[pod_labels]:
+                    tally.add(each.row.index, each.pods, each.pods * each.charged.seen_soon)
         return tally
 
     def occupants_among(self, selector: PodSelector) -> list[Occupant]:
-        selected = self._index.among((selector,), self._namespaces)
+        selected = self._index.listed(self._index.among((selector,), self._namespaces))
         return [occupant for pod_labels in selected for occupant in self._occupants[pod_labels]]
 
     def per_domain(self, tally: NodeCounts, domains: Domains, view: View) -> Ints:
@@ -126,18 +126,21 @@ class PodCounts:
             seen * occupant.pods,
             seen_soon * occupant.pods,
         )
+        self._census = None
         if seen > 0:
             if pod_labels not in self._occupants:
-                self._add_labels(pod_labels)
+                self._occupants[pod_labels] = {}
+                self._index.add(pod_labels)
             self._occupants[pod_labels][occupant] = None
-        for tally in self._tallies_of[pod_labels]:
+        for tally in self._tallies_for(pod_labels):
             tally.add(row, seen, seen_soon)
         for key in shape.conflict_keys:
             self._count_key(key, row, seen, seen_soon)
         if seen < 0:
             del self._occupants[pod_labels][occupant]
             if not self._occupants[pod_labels]:
-                self._drop_labels(pod_labels)
+                del self._occupants[pod_labels], self._tallies_of[pod_labels]
+                self._index.remove(pod_labels)
 
     def label_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         if labels is None:
@@ -168,21 +171,35 @@ class PodCounts:
     def _all_include(self, selection: Selection, pod_labels: PodLabels) -> bool:
         return all(self.includes(selector, pod_labels) for selector in selection)
 
-    def _add_labels(self, pod_labels: PodLabels) -> None:
-        self._occupants[pod_labels] = {}
-        self._index.add(pod_labels)
-        self._tallies_of[pod_labels] = [
-            self._selected[selection]
-            for selection in self._selections.candidates(pod_labels.labels)
-            if self._all_include(selection, pod_labels)
-        ]
+    def _count_many(self, tally: NodeCounts, kept: Mask) -> None:
+        """Fill a new tally by arithmetic, as a pod may have many terms that each match all pods."""
+        if self._census is None:
+            numbers = self._index.numbers
+            self._census = np.array(
+                [
+                    (numbers[labels], each.row.index, each.pods, each.pods * each.charged.seen_soon)
+                    for labels, occupants in self._occupants.items()
+                    for each in occupants
+                ]
+            ).T
+        _, rows, *by_view = self._census[:, kept[self._census[0]]]
+        for view, pods in zip((View.BOTH, View.SOON), by_view, strict=True):
+            counts = np.bincount(rows, pods).astype(np.int64)
+            occupied = np.flatnonzero(counts)
+            tally.rows[view] = dict(zip(occupied.tolist(), counts[occupied].tolist(), strict=True))
+        self._tallies_of.clear()
 
-    def _drop_labels(self, pod_labels: PodLabels) -> None:
-        del self._occupants[pod_labels], self._tallies_of[pod_labels]
-        self._index.remove(pod_labels)
+    def _tallies_for(self, pod_labels: PodLabels) -> list[NodeCounts]:
+        tallies = self._tallies_of.get(pod_labels)
+        if tallies is None:
+            tallies = self._tallies_of[pod_labels] = [
+                self._selected[selection]
+                for selection in self._selections.candidates(pod_labels.labels)
+                if self._all_include(selection, pod_labels)
+            ]
+        return tallies
 
     def _forget_selections(self) -> None:
         self._selected.clear()
         self._selections = SelectorIndex()
-        for tallies in self._tallies_of.values():
-            tallies.clear()
+        self._tallies_of.clear()

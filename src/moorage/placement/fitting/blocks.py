@@ -2,8 +2,10 @@
 
 from bisect import bisect_left
 from dataclasses import replace
+from functools import lru_cache
 
 from moorage.ledger.allocation import NO_ALLOCATION
+from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.placer import Placer, Spot
 
@@ -29,14 +31,18 @@ def widened(placer: Placer, who: Applicant, spot: Spot, scope: Scope, most: int)
         most = min(most, int(placer.ledger.columns[name].room(scope.view)[index]) // amount)
 
     def is_vetoed(count: int) -> bool:
-        requests = {name: amount * count for name, amount in who.shape.requests.items()}
-        together = who._replace(shape=replace(who.shape, requests=requests))
+        together = Applicant(who.pod, _times(who.shape, count), who.is_stand_in)
         vetoes = (each.vetoes(together, scope, index) for each in profile.hold_filters)
         return any(refused for each in vetoes for _, refused in each)
 
     if most > 1 and is_vetoed(most):
         most = bisect_left(range(1, most), True, key=is_vetoed)
     return spot._replace(pods=max(1, most))
+
+
+@lru_cache(maxsize=8)
+def _times(shape: Shape, count: int) -> Shape:
+    return replace(shape, requests={name: each * count for name, each in shape.requests.items()})
 
 
 def _is_about_amounts(placer: Placer, who: Applicant, spot: Spot) -> bool:

@@ -90,8 +90,8 @@ class RoomFinder:
         self._queues = queues
         self._ownership = ownership
         self._gangs = gangs
-        self._last_found: tuple[BatchPods, int, Spot] | None = None
-        """A lone pod's spot, which is good while the ledger's cursor stands still."""
+        self._last_found: tuple[BatchPods, int, list[tuple[PodSet, Spot]]] | None = None
+        """The spots of the last trial, which are good while the ledger's cursor stands still."""
 
     def pods_of(self, batch: AdmissionBatch, choices: Sequence[FlavorChoice]) -> BatchPods:
         """Make the units that scheduling will place, with their gangs' topologies.
@@ -240,13 +240,16 @@ class RoomFinder:
         if is_alone and not (pods.may_order or pods.min_resources or pods.units[0].topology):
             if (spot := self._placer.find(first, FOR_PLACES)) is None:
                 return refusal(self._placer, first, FOR_PLACES)
-            self._last_found = (pods, self._ledger.cursor, spot)
+            self._last_found = (pods, self._ledger.cursor, [(pods.pod_sets[0], spot)])
             return None
         if excess := self.excess(pods, View.BOTH):
             return excess
         with self._ledger.transaction():
             placed = self.place(pods, View.BOTH)
+            spots = [] if isinstance(placed, Shortfall) else [(s, Spot.of(h)) for s, h in placed]
         if not isinstance(placed, Shortfall):
+            if not (pods.may_order or any(hold.shape.needs_allocation for _, hold in placed)):
+                self._last_found = (pods, self._ledger.cursor, spots)
             return None
         tally = f"{placed.placed} of {everyone} pods fit, and for the next"
         return placed.refusal._replace(message=f"{tally} {placed.refusal.message}")
@@ -291,7 +294,7 @@ class RoomFinder:
             return []
         seat, found = self.seat(pods, view), self._last_found
         if found and found[0] is pods and found[1] == self._ledger.cursor and view is View.BOTH:
-            return [(pods.pod_sets[0], seat(pods.pod_sets[0], found[2]))]
+            return [(pod_set, seat(pod_set, spot)) for pod_set, spot in found[2]]
         supply = self._core.supply if pods.may_order else None
         place = supply.place if supply else partial(place_unit, self._placer, in_blocks=True)
         places: list[tuple[PodSet, Hold]] = []
