@@ -86,7 +86,10 @@ def _subjects(type_):
     reservation = {"template": b.template(), "owners": [{"labelSelector": {}}]}
     known = {
         "Pod": [("Pod", [], b.pod("it")), ("bound Pod", [], b.pod("it", on="n0"))],
-        "Job": [("Job", [], k.job("it", cpu="1m"))],
+        "Job": [
+            ("Job", [], k.job("it", cpu="1m")),
+            ("wide Job", [], k.job("it", cpu="1m", parallelism=2000)),
+        ],
         "Workload": [("Workload", [], k.workload("it", cpu="1m"))],
         "PodTemplate": [("PodTemplate", [p.request("r", _CHECK, it=3)], p.pod_template("it"))],
         "ProvisioningRequest": [

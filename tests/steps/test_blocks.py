@@ -4,6 +4,8 @@ from collections import Counter
 
 import pytest
 
+from moorage.kube.limits import HOLDS
+from moorage.kube.pod import Pod
 from moorage.placement.fitting import blocks
 from tests.provisioning import objects as p
 from tests.queueing.world import World
@@ -134,3 +136,56 @@ def test_very_many_holds_leave_over_several_steps(monkeypatch):
     world.run("6m")
     assert len(set(left)) > 3
     assert left[-1] == 0
+
+
+@pytest.mark.parametrize("key", [b.ZONE, b.HOSTNAME])
+def test_pods_that_must_stay_even_are_held_in_even_blocks_and_all_bind(narrow, key):
+    zones = [b.node(f"n{n}", cpu=cpu, zone=f"z{n}") for n, cpu in enumerate((40, 20, 20))]
+    rules = {"labels": {"app": "a"}, "topologySpreadConstraints": [b.spread({"app": "a"}, key)]}
+    world = World(
+        k.queue(cpu=99), k.workload("w", sets=[k.pod_set(count=61, cpu=1, **rules)]), nodes=zones
+    )
+    assert held(world) == {"n0": 21, "n1": 20, "n2": 20}
+    assert occupants(world) < 20
+    assert World(k.queue(cpu=99), k.job("j", parallelism=61, **rules), nodes=zones).bound() == 61
+    assert not World(k.queue(cpu=99), k.job("j", parallelism=62, **rules), nodes=zones).admitted()
+
+
+@pytest.mark.parametrize(("mode", "holds"), [("ReadWriteMany", 4), ("ReadWriteOncePod", 0)])
+def test_pods_that_mount_one_claim_get_blocks_if_they_may_share_it(narrow, mode, holds):
+    terms = {"accessModes": [mode], "storageClassName": ""}
+    owner = {"claimRef": {"namespace": "default", "name": "data"}, "capacity": {"storage": "1Gi"}}
+    volume = b.manifest("v1", "PersistentVolume", "pv", spec=terms | owner)
+    claim = b.manifest(
+        "v1",
+        "PersistentVolumeClaim",
+        "data",
+        annotations={"pv.kubernetes.io/bind-completed": "yes"},
+        spec=terms | {"volumeName": "pv"},
+    )
+    mounts = k.pod_set(
+        count=40, volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
+    )
+    assert occupants(World(k.queue(cpu=1), volume, claim, k.workload("w", sets=[mounts]))) == holds
+
+
+def test_too_many_pods_that_go_one_by_one_are_refused_by_name(narrow, monkeypatch):
+    limit = HOLDS._replace(most=4)
+    monkeypatch.setattr("moorage.placement.fitting.attempts.HOLDS", limit)
+    ported = k.workload("w", sets=[k.pod_set(count=5, host_port=80)])
+    assert f"the limit is 4 {HOLDS.what}" in World(k.queue(cpu=1), ported, nodes=nodes(5)).why("w")
+
+
+def test_a_wide_gang_is_bound_a_window_at_a_time_and_others_go_between(monkeypatch):
+    monkeypatch.setattr("moorage.binder.binder._MOST_SENT_AT_ONCE", 8)
+    monkeypatch.setattr("moorage.binder.binder._WINDOW", 4)
+    monkeypatch.setattr("moorage.scheduling.scheduler.WORK_PER_STEP", 4)
+    gang = b.manifest("scheduling.x-k8s.io/v1alpha1", "PodGroup", "g", spec={"minMember": 20})
+    joins = {"labels": {"scheduling.x-k8s.io/pod-group": "g"}, "priority": 9, "arrives_after": "9s"}
+    members = [b.pod(f"g{n}", **joins) for n in range(20)]
+    world, order = World(gang, members, b.pod("other", arrives_after="9s"), until="1s"), []
+    world.simulation.server[Pod].listen(
+        lambda _, new: new.view.spec.node_name and order.append(new.ref.name)
+    )
+    assert world.run("1m").bound() == 21
+    assert 4 <= list(dict.fromkeys(order)).index("other") <= 8

@@ -11,6 +11,7 @@ from moorage.binder.pipeline import Pipeline
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.tasks import Task, Until
+from moorage.cluster.work import WorkQueue
 from moorage.kube.errors import BadValue
 from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
 from moorage.ledger.nodes import Presence, Row
@@ -21,6 +22,9 @@ from moorage.placement.placer import Placer
 from moorage.placement.volumes.catalog import on_storage_change
 
 _MOST_BINDS = 10
+_MOST_SENT_AT_ONCE = 2048
+_WINDOW = 128
+"""A wider unit has only so many Binds under way, so that other pods' get through between them."""
 
 
 class Answers:
@@ -57,13 +61,14 @@ class Binder:
         self._members: dict[str, Member] = {}
         self._writing: dict[Member, None] = {}
         self._withdrawn: dict[Commitment, Status] = {}
+        self._next: WorkQueue[Member] = WorkQueue(cluster.clock)
         cluster.store[Pod].listen(self._on_pod)
         on_storage_change(cluster.store, self._on_storage)
         self._ledger.node_listeners.append(self._on_node)
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._answers.unread or self._withdrawn)
+        return bool(self._answers.unread or self._withdrawn or self._next)
 
     def pipeline(self, shape: Shape) -> Pipeline:
         return self._pipelines.get(shape.scheduler_name) or self._pipelines[DEFAULT_SCHEDULER]
@@ -112,6 +117,8 @@ class Binder:
         while self._withdrawn:
             commitment = next(iter(self._withdrawn))
             self._roll_back(commitment, self._withdrawn[commitment])
+        for due in self._next.take():
+            self._start(due, self._bind(due))
         while self._answers.unread:
             uid, answer = self._answers.unread.popleft()
             if (member := self._members.get(uid)) is not None:
@@ -163,11 +170,17 @@ class Binder:
     def _bind_all(self, commitment: Commitment) -> None:
         commitment.unready = 0
         members, commitment.members = commitment.members, []
+        if len(members) > _MOST_SENT_AT_ONCE:
+            members, commitment.unsent = members[:_WINDOW], deque(members[_WINDOW:])
         for member in members:
             self._start(member, self._bind(member))
 
     def _bind(self, member: Member) -> Task[None]:
-        status = yield from stages.bind(self._cluster, member)
+        try:
+            status = yield from stages.bind(self._cluster, member)
+        finally:
+            if member.commitment.unsent:
+                self._next.add(member.commitment.unsent.popleft())
         if status is not SUCCESS and member.commitment.insists:
             status = yield from self._insist(member, status)
         del self._members[member.ref.uid]

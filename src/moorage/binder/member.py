@@ -1,5 +1,6 @@
 """What the binder keeps of each unit that it was given, and of each of its pods."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from moorage.binder.contracts import CycleState
@@ -16,7 +17,7 @@ Report = Callable[[PlacedPod, Status], None]
 class Commitment:
     """A unit whose members must all be ready before the first of them is bound."""
 
-    __slots__ = ("insists", "is_fresh", "members", "report", "unready")
+    __slots__ = ("insists", "is_fresh", "members", "report", "unready", "unsent")
 
     def __init__(self, report: Report, size: int, *, insists: bool) -> None:
         self.report = report
@@ -25,6 +26,8 @@ class Commitment:
         self.members: list[Member] = []
         self.unready = size
         """Members that have not passed PreBind. From 0 on, each is on its own."""
+        self.unsent: deque[Member] = deque()
+        """In a wide unit, the members that are ready and wait for an earlier Bind's answer."""
         self.is_fresh = True
         """True while `Binder.commit` runs, when nothing can have changed since the proposal."""
 

@@ -22,6 +22,8 @@ class Limit(NamedTuple):
 MOST_PODS = 150_000
 """That are placed together. It is as many as Kubernetes supports in a whole cluster."""
 TOO_MANY_PODS = f"the limit is {MOST_PODS} pods"
+HOLDS = Limit(32_768, "pods that must be placed one by one")
+"""In a unit of pod sets. A block of alike pods counts once."""
 
 CONTAINERS = Limit(1000, "containers")
 PORTS = Limit(20_000, "ports")

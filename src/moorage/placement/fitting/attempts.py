@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Generic
 
+from moorage.kube.limits import HOLDS
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Scope
-from moorage.placement.fitting.blocks import widened
+from moorage.placement.fitting.blocks import SpreadRounds, widened
 from moorage.placement.placer import Placer
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import C, Find, PodSet, Seat, Shortfall, Unit, bulk
@@ -101,18 +102,28 @@ class _Attempt(Generic[C]):
     def _fill(self, pod_set: PodSet, left: int, *, named_only: bool) -> int:
         wanted = self._lacking[pod_set.name] if named_only else self._needed - self._count
         count, wanted, scope = 0, min(left, wanted), pod_set.scope or self._scope
-        while count < wanted:
-            if (spot := self._find(pod_set.who, scope)) is None:
-                break
-            if self._block > 1:
-                most = min(self._block, wanted - count)
-                spot = widened(self._placer, pod_set.who, spot, scope, most)
-            self._placed.append((pod_set, self._seat(pod_set, spot)))
-            count += spot.pods
+        if self._block > 1:
+            count = self._fill_in_blocks(pod_set, wanted, scope)
+        else:
+            while count < wanted and (spot := self._find(pod_set.who, scope)) is not None:
+                self._placed.append((pod_set, self._seat(pod_set, spot)))
+                count += 1
         if count:
             self._count += count
             self._lacking[pod_set.name] -= count
         return count
+
+    def _fill_in_blocks(self, pod_set: PodSet, wanted: int, scope: Scope) -> int:
+        who, left = pod_set.who, wanted
+        rounds = SpreadRounds(self._placer, who, scope, self._block)
+        while left and len(self._placed) < HOLDS.most and (found := self._find(who, scope)):
+            spot = widened(self._placer, who, found, scope, min(self._block, left))
+            self._placed.append((pod_set, self._seat(pod_set, spot)))
+            left -= spot.pods
+            for block in rounds.after(spot, left):
+                self._placed.append((pod_set, self._seat(pod_set, block)))
+                left -= block.pods
+        return wanted - left
 
     def _shortfall(self, unplaced: list[PodSet]) -> Shortfall:
         if lacking := +self._lacking:
@@ -121,5 +132,8 @@ class _Attempt(Generic[C]):
         if not unplaced:
             return Shortfall(placed, self._needed, None, Refusal.because("too few pods exist"))
         stuck = unplaced[0]
+        if self._block > 1 and len(self._placed) >= HOLDS.most:
+            too_many = Refusal.because(f"the limit is {HOLDS.most} {HOLDS.what}")
+            return Shortfall(placed, self._needed, None, too_many)
         why = refusal(self._placer, stuck.who, stuck.scope or self._scope)
         return Shortfall(placed, self._needed, stuck, why)

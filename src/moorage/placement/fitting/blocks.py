@@ -1,10 +1,13 @@
 """Places the alike pods of a wide unit by counts, so that the cost follows nodes and not pods."""
 
 from bisect import bisect_left
+from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
 
 from moorage.ledger.allocation import NO_ALLOCATION
+from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Occupant
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.placer import Placer, Spot
@@ -24,9 +27,61 @@ def widened(placer: Placer, who: Applicant, spot: Spot, scope: Scope, most: int)
 
     It stays a spot for one pod unless amounts alone decide whether the next fits beside it.
     """
-    if most < 2 or not _is_about_amounts(placer, who, spot):
+    if most < 2 or not _is_plain(spot) or _spreads_itself(placer, who.shape):
         return spot
-    profile, index = placer.profile(who.shape), spot.row.index
+    pods = _room_for(placer, who, spot.row, scope, most)
+    return Spot(spot.row, pods=pods) if pods > 1 else spot
+
+
+class SpreadRounds:
+    """Makes blocks of pods that must stay evenly spread, by repeating a round of single pods.
+
+    A round that gave every domain as many pods has left each skew as it was, and so will its
+    repeats.
+    """
+
+    def __init__(self, placer: Placer, who: Applicant, scope: Scope, block: int) -> None:
+        self._placer = placer
+        self._who = who
+        self._scope = scope
+        self._block = block
+        self._spreading = placer.profile(who.shape).spreading
+        self._length = self._spreading.round_length(who.shape, scope)
+        self._round: list[Spot] = []
+
+    def after(self, seated: Spot, left: int) -> list[Spot]:
+        """Take note of a pod that was seated. Return blocks to seat next, of up to `left` pods."""
+        if not self._length:
+            return []
+        self._round.append(seated)
+        if len(self._round) < self._length:
+            return []
+        spots, self._round = self._round, []
+        placer, who, scope = self._placer, self._who, self._scope
+        indices = [each.row.index for each in spots]
+        if not (all(map(_is_plain, spots)) and self._spreading.is_even(who.shape, scope, indices)):
+            return []
+        counts, times = Counter(each.row for each in spots), min(self._block, left // len(spots))
+        for row, count in counts.items():
+            times = times and _room_for(placer, who, row, scope, count * times) // count
+        return [Spot(row, pods=count * times) for row, count in counts.items() if times]
+
+
+def _is_plain(spot: Spot) -> bool:
+    return spot.inside is None and spot.allocation == NO_ALLOCATION
+
+
+def _spreads_itself(placer: Placer, shape: Shape) -> bool:
+    return any(
+        each.is_hard and each.counts_itself for each in placer.profile(shape).spreading.of(shape)
+    )
+
+
+def _room_for(placer: Placer, who: Applicant, row: Row, scope: Scope, most: int) -> int:
+    """Return how many more pods a node takes that has suited one; 0 if amounts do not tell."""
+    if not _is_about_amounts(placer, who, row, scope):
+        return 0
+    profile, index = placer.profile(who.shape), row.index
     for name, amount in profile.checked(who.shape).items():
         most = min(most, int(placer.ledger.columns[name].room(scope.view)[index]) // amount)
 
@@ -35,9 +90,9 @@ def widened(placer: Placer, who: Applicant, spot: Spot, scope: Scope, most: int)
         vetoes = (each.vetoes(together, scope, index) for each in profile.hold_filters)
         return any(refused for each in vetoes for _, refused in each)
 
-    if most > 1 and is_vetoed(most):
-        most = bisect_left(range(1, most), True, key=is_vetoed)
-    return spot._replace(pods=max(1, most))
+    if most > 0 and is_vetoed(most):
+        return bisect_left(range(1, most), True, key=is_vetoed)
+    return max(0, most)
 
 
 @lru_cache(maxsize=8)
@@ -45,19 +100,21 @@ def _times(shape: Shape, count: int) -> Shape:
     return replace(shape, requests={name: each * count for name, each in shape.requests.items()})
 
 
-def _is_about_amounts(placer: Placer, who: Applicant, spot: Spot) -> bool:
+def _is_about_amounts(placer: Placer, who: Applicant, row: Row, scope: Scope) -> bool:
     shape, profile = who.shape, placer.profile(who.shape)
     includes = placer.ledger.pod_counts.includes
-    return not (
-        spot.inside
-        or spot.allocation != NO_ALLOCATION
-        or shape.ports
-        or shape.disks
-        or shape.volumes
-        or profile.fit is None
-        or profile.plugin_filters
-        or any(each.is_hard for each in profile.spreading.of(shape))
-        or any(
-            t.kind == "forbid" and includes(t.peers, shape.identity) for t in shape.affinity_terms
-        )
-    )
+    if shape.ports or shape.disks or profile.fit is None or profile.plugin_filters:
+        return False
+    if any(t.kind == "forbid" and includes(t.peers, shape.identity) for t in shape.affinity_terms):
+        return False
+    return not shape.volumes or _shares_volumes(placer, who, row, scope)
+
+
+def _shares_volumes(placer: Placer, who: Applicant, row: Row, scope: Scope) -> bool:
+    """Whether all the pods mount the same claims, and a second pod may do so beside the first."""
+    if any(who.shape.volumes.values()):
+        return False
+    with placer.ledger.transaction():
+        placer.ledger.add(Occupant(who.pod, who.shape, row))
+        filters = placer.profile(who.shape).volume_filters
+        return not any(no for each in filters for _, no in each.vetoes(who, scope, row.index))

@@ -80,6 +80,27 @@ class Spreading:
             crowded = counts > fewest + spread.max_skew - spread.counts_itself
             yield _UNEVEN, crowded[division.of_row[rows]]
 
+    def round_length(self, shape: Shape, scope: Scope) -> int:
+        """Return the fewest of these pods that could give all domains of each hard constraint as
+        many; 0 if no constraint counts them, or one has too few domains."""
+        sizes = [
+            len(division.existing) if len(division.existing) >= spread.min_domains else 0
+            for spread, division in self._counting_itself(shape, scope)
+        ]
+        return math.lcm(*sizes) if sizes else 0
+
+    def is_even(self, shape: Shape, scope: Scope, rows: list[int]) -> bool:
+        """Whether one more pod on each of these nodes changes no hard constraint's skew."""
+        for _, (counted, existing, *_) in self._counting_itself(shape, scope):
+            if np.ptp(np.bincount(counted.of_row[rows], minlength=counted.count)[existing]):
+                return False
+        return True
+
+    def _counting_itself(self, shape: Shape, scope: Scope) -> list[tuple[Spread, _Division]]:
+        hard = [each for each in self.of(shape) if each.is_hard]
+        keys = tuple([each.topology_key for each in hard])
+        return [(s, self._division(s, keys, shape, scope)) for s in hard if s.counts_itself]
+
     def rating(self, who: Applicant, scope: Scope) -> Rating | None:
         spreads = self.of(who.shape)
         soft = spreads and [each for each in spreads if not each.is_hard]
