@@ -13,10 +13,10 @@ from typing import NamedTuple
 from benchmarks.stepping import Story
 from moorage.kube import kinds
 from moorage.kube.errors import InputError
-from moorage.kube.pod_group import GROUP_TYPES
 from tests.provisioning import objects as p
 from tests.steps.growing import Spot, grown, spots
 from tests.support import builders as b
+from tests.support import gangs
 from tests.support import kueue as k
 
 MOST_CALLS = 1_500_000
@@ -99,8 +99,10 @@ def _subjects(type_):
             ("Reservation", [], b.manifest(kind.api_version(), kind.name, "it", spec=reservation))
         ],
     }
-    name = kind.resource if type_ in GROUP_TYPES.values() else kind.name
-    return known.get(kind.name, [(name, [], empty)])
+    for dialect, version in gangs.API_VERSIONS.items():
+        if version.startswith(f"{kind.group}/") and kind.name == "PodGroup":
+            return [(kind.resource, gangs.members("it", 3, dialect), gangs.group("it", 3, dialect))]
+    return known.get(kind.name, [(kind.name, [], empty)])
 
 
 def _listed(objects):

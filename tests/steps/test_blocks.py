@@ -34,8 +34,7 @@ def occupants(world):
 @pytest.fixture
 def narrow(monkeypatch):
     """Makes a unit of a few pods wide, so that real pods can take all of its room."""
-    for module in ("placement.fitting.blocks", "holds.restore", "holds.upkeep"):
-        monkeypatch.setattr(f"moorage.{module}.MOST_SINGLY", 4)
+    monkeypatch.setattr(blocks, "MOST_SINGLY", 4)
 
 
 def test_a_wide_workload_keeps_all_its_room_from_strangers_and_over_a_restart():

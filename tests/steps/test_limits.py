@@ -39,7 +39,9 @@ SPECS = {
     limits.PORTS: lambda n: {
         "containers": [b.container(ports=[{"containerPort": 1 + i} for i in range(n)])]
     },
-    limits.VOLUMES: lambda n: {"volumes": [{"name": f"v{i}", "emptyDir": {}} for i in range(n)]},
+    limits.VOLUMES: lambda n: {
+        "volumes": [{"name": f"v{i}", "iscsi": {"iqn": f"d{i}"}} for i in range(n)]
+    },
     limits.RESOURCE_NAMES: lambda n: {"resources": {f"example.com/r{i}": 0 for i in range(n)}},
     limits.TOLERATIONS: lambda n: {"tolerations": [{"key": f"k{i}"} for i in range(n)]},
     limits.PEER_TERMS: lambda n: shunning(*([each] for each in absent(n))),

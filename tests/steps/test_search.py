@@ -9,12 +9,14 @@ from tests.steps.search import MOST_CALLS, cases, most_work
 CASES = {str(each): each for each in cases()}
 ONCE_LONG = [
     "Job spec.parallelism 149999",
+    "wide Job spec.template.spec.topologySpreadConstraints 100",
     "Workload spec.podSets.count 149999",
     "ProvisioningRequest spec.podSets.count 149999",
     "Pod spec.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution 4000",
 ]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("name", ONCE_LONG)
 def test_an_object_that_asks_for_very_much_takes_little_work(name):
     assert most_work(CASES[name]) <= MOST_CALLS

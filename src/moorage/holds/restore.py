@@ -12,7 +12,7 @@ from moorage.holds.soundness import spot_again
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold
-from moorage.placement.fitting.blocks import MOST_SINGLY, widened
+from moorage.placement.fitting.blocks import block_size, widened
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet, unseated_first
 
@@ -65,7 +65,7 @@ def reopen(holds: Holds, holder: Holder[T], recorded: Recorded[T]) -> HoldSet[T]
         wanted: Iterable[tuple[PodSet, Row | Spot]], held: HoldSet[T] | None
     ) -> list[tuple[PodSet, Row | Spot]]:
         refused = []
-        for pod_set, where, count in _in_runs(wanted, is_wide=unit.needed > MOST_SINGLY):
+        for pod_set, where, count in _in_runs(wanted, is_wide=block_size(unit.pod_sets) > 1):
             left = count if held is None else min(count, held.missing(pod_set.key))
             while left > 0 and (
                 found := _first_spot(holds, holder, recorded, pod_set, where, left)

@@ -11,7 +11,7 @@ from moorage.kube.pod import Pod
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.contracts import PluginFailed
-from moorage.placement.fitting.blocks import MOST_SINGLY
+from moorage.placement.fitting.blocks import block_size
 from moorage.placement.refusal import Reason, Refusal, Subject
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need, WaitingRoom
@@ -112,7 +112,7 @@ class HoldUpkeep:
         if held.shortfall is not None and held.unit.needed > 1:
             # Each pod that can have a hold gets one: a running Job's pods come one by one.
             for pod_set in (lack := held.lack()).pod_sets:
-                if pod_set.size > MOST_SINGLY:
+                if block_size([pod_set]) > 1:
                     self._place_most(held, lack, pod_set)
                 one = lack._replace(pod_sets=[pod_set._replace(size=1)])
                 while held.missing(pod_set.key) > 0 and self._place(held, one) is None:

@@ -27,7 +27,7 @@ HOLDS = Limit(32_768, "pods that must be placed one by one")
 
 CONTAINERS = Limit(1000, "containers")
 PORTS = Limit(20_000, "ports")
-VOLUMES = Limit(1000, "volumes")
+VOLUMES = Limit(1000, "volumes that are claims or disks")
 RESOURCE_NAMES = Limit(256, "resource names")
 TOLERATIONS = Limit(1000, "tolerations")
 PEER_TERMS = Limit(100, "pod affinity terms and spread constraints")
@@ -40,9 +40,9 @@ OWNERS = Limit(1000, "owners")
 TAINTS = Limit(100, "taints")
 
 
-def excess_of(spec: PodSpec) -> str:
-    """Name the first limit that a pod is past; empty if there is none."""
-    for limit, count in _counts(spec):
+def excess_of(spec: PodSpec, *, volumes: int) -> str:
+    """Name the first limit that a pod is past, if any. `volumes` counts its claims and disks."""
+    for limit, count in ((VOLUMES, volumes), *_counts(spec)):
         if count > limit.most:
             return limit.excess(count)
     return ""
@@ -64,7 +64,6 @@ def _counts(spec: PodSpec) -> Iterator[tuple[Limit, int]]:
     yield CONTAINERS, len(containers)
     yield PORTS, ports
     yield RESOURCE_NAMES, len(names)
-    yield VOLUMES, len(spec.volumes)
     yield TOLERATIONS, len(spec.tolerations)
     if spec.affinity or spec.topology_spread_constraints:
         yield from _peer_counts(spec)

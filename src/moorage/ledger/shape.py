@@ -132,7 +132,7 @@ class Shapes:
         requests.pop(GPU_SHARED, None)
         containers = (*spec.init_containers, *spec.containers)
         rules = self._node_rules(spec)
-        if excess := excess_of(spec):
+        if excess := excess_of(spec, volumes=sum(map(_matters, spec.volumes))):
             unsupported = excess
             # Somebody else may bind it. It then takes its room, but costs no other pod's turn.
             if has_too_many_peer_rules(spec):

@@ -44,7 +44,7 @@ def place_unit(
     if needed > MOST_PODS:
         largest = max(unit.pod_sets, key=lambda each: each.size, default=None)
         return Shortfall(0, needed, largest, Refusal.because(TOO_MANY_PODS))
-    block = block_size(needed) if in_blocks else 1
+    block = block_size(unit.pod_sets) if in_blocks else 1
     if unit.topology is None and needed <= 1:
         return place_within(placer, unit, seat, scope, finder)
 

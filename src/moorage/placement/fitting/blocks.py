@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 
@@ -11,15 +12,22 @@ from moorage.ledger.occupants import Occupant
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.placer import Placer, Spot
+from moorage.placement.units import PodSet
 
 MOST_SINGLY = 2048
 """A unit of no more pods is placed one pod at a time. A wider one is cut into about this many
 blocks, each of which goes where its first pod would."""
 
 
-def block_size(pods: int) -> int:
-    """Return the most pods in one block of a unit that has this many."""
+def block_size(pod_sets: Iterable[PodSet]) -> int:
+    """Return the most pods in one block of these. A pod with very many rules counts as several."""
+    pods = sum(each.size * (1 + _rules_of(each.who.shape) // 16) for each in pod_sets)
     return max(1, -(-pods // MOST_SINGLY))
+
+
+def _rules_of(shape: Shape) -> int:
+    about_peers = len(shape.affinity_terms) + len(shape.spreads)
+    return 3 * about_peers + len(shape.requests) + len(shape.volumes)
 
 
 def widened(placer: Placer, who: Applicant, spot: Spot, scope: Scope, most: int) -> Spot:

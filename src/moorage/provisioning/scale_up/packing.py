@@ -98,7 +98,7 @@ class Load:
         self.batches = list(found.values())
         sizes = [sum(each.size for each in batch.pod_sets) for batch in self.batches]
         self.left: Ints = np.array(sizes, np.int64)
-        self._block = block_size(sum(sizes))
+        self._block = block_size(each for batch in self.batches for each in batch.pod_sets)
         self.solitary = np.array([batch.is_solitary for batch in self.batches], np.bool_)
         asked = [placer.profile(each.shape).checked(each.shape) for each in self.batches]
         self.resources = list({name: None for each in asked for name in each})
