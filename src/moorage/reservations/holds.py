@@ -1,6 +1,6 @@
 """Keeps each reservation's hold on the ledger, with its members inside it."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
@@ -87,8 +87,20 @@ class ReservationHolds(Holder[ReservationState]):
             return uid
         return ""
 
-    def claimants(self, state: ReservationState) -> Collection[Pod]:
-        return self._claimants.get(state.ref.uid, {}).values()
+    def claimants(self, state: ReservationState) -> list[Pod]:
+        """Return the bound pods that name it and own it, or that owned it when they joined.
+
+        Anybody can write the annotation, but only the scheduler writes `currentOwners`.
+        """
+        if not (named := self._claimants.get(state.ref.uid)):
+            return []
+        joined = {each.uid for each in state.reservation.status.current_owners}
+        joined.update(each.pod.metadata.uid for each in state.placed_pods())
+        return [
+            pod
+            for uid, pod in named.items()
+            if uid in joined or any(owner.fits(pod) for owner in state.spec.owners)
+        ]
 
     def use_on_record(self, state: ReservationState) -> Use | None:
         """Sum up the use by the pods on the Reservation's node that name it, finished or not.

@@ -268,6 +268,7 @@ class Reservations:
                 old is None
                 or not old.spec.node_name
                 or old.metadata.annotations != new.metadata.annotations
+                or old.metadata.labels != new.metadata.labels
             ):
                 self._on_member(state, new)
         elif old is None or not old.spec.node_name or old.metadata.labels != new.metadata.labels:
@@ -279,7 +280,7 @@ class Reservations:
             self._holds.gather(state)
         self._unreviewed.add(state)
         if state.is_single_use:
-            state.was_used = self._holds.use_on_record(state)
+            state.was_used = self._holds.use_on_record(state) or state.was_used
 
     def _review_around(self, occupant: Occupant | None) -> None:
         if (hold := reservation_around(occupant)) and (state := self._states.get(hold.owner.uid)):
