@@ -103,6 +103,7 @@ always:
   resources:
   - podgroups
   - priorityclasses
+  - workloads
   verbs:
   - get
   - list
@@ -545,6 +546,7 @@ shadow:
   resources:
   - podgroups
   - priorityclasses
+  - workloads
   verbs:
   - get
   - list

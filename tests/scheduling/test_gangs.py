@@ -310,12 +310,14 @@ def test_min_resources_may_name_gpu_shares(percent, bound):
     assert play(node("a", shared_gpus=1), wanted, member("g-0", gpu_share=50)).bound() == bound
 
 
-def test_a_group_may_name_a_built_in_priority_class():
+def test_a_group_in_kube_system_may_name_a_built_in_priority_class():
     wanted = group("g", 1, "volcano", priorityClassName="system-cluster-critical")
+    wanted["metadata"]["namespace"] = "kube-system"
+    critical = member("g-0", "volcano", namespace="kube-system", cpu=4)
 
-    state = play(node("a"), pod("old", cpu=4, on="a"), wanted, member("g-0", "volcano", cpu=4))
+    state = play(node("a"), pod("old", cpu=4, on="a"), wanted, critical)
 
-    assert state.node("g-0") == "a"
+    assert state.node("kube-system/g-0") == "a"
 
 
 def test_a_gang_with_members_to_spare_starts_without_its_largest():

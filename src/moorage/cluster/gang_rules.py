@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from moorage.cluster.store import Table
+from moorage.cluster.store import Store, Table
 from moorage.kube import pod_group as api
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.gpu import WHOLE_GPU, as_placed
-from moorage.kube.pod import Pod
+from moorage.kube.pod import Pod, WorkloadRef
 from moorage.kube.pod_group import KOORDINATOR, SIGS_GROUP, Dialect, GangKey, PodGroup
-from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
+from moorage.kube.policy import HIGHEST_USER_PRIORITY, SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.kube.selectors import NodeSelector
 
@@ -64,15 +64,20 @@ class GangRules(NamedTuple):
     """Why none of its pods can be placed."""
 
 
-def read_rules(
-    key: GangKey, group: PodGroup | None, first: Pod | None, classes: Table[PriorityClass]
-) -> GangRules:
-    """`first` is the member that arrived first. A fault is part of the answer."""
+def read_rules(key: GangKey, group: PodGroup | None, first: Pod | None, store: Store) -> GangRules:
+    """Read a gang's rules, with any fault in them. `first` is the member that arrived first."""
     try:
+        if (ref := api.workload_ref_in(key)) is not None:
+            return _of_workload(ref, store[api.KubernetesWorkload].get(ref.name, key.namespace))
         rules = _read(key, group, first)
-        return rules if group is None else _with_class(rules, group, classes)
     except BadValue as error:
         return GangRules(fault=str(error))
+    if group is not None:
+        rules = _with_class(rules, group, store[PriorityClass])
+    # A ResourceQuota can keep a namespace's pods from the system classes, but not its groups.
+    if (rules.priority or 0) > HIGHEST_USER_PRIORITY and key.namespace != "kube-system":
+        return rules._replace(priority=None)
+    return rules
 
 
 def _read(key: GangKey, group: PodGroup | None, first: Pod | None) -> GangRules:
@@ -90,7 +95,8 @@ def _read(key: GangKey, group: PodGroup | None, first: Pod | None) -> GangRules:
     is_annotated = first is not None and not first.metadata.labels.get(SIGS_GROUP)
     if key.dialect is Dialect.KOORDINATOR and (group is not None or is_annotated):
         return _koordinator(key, group, first)
-    api_version = api.GROUP_TYPES[key.dialect].KIND.api_version()
+    kind = api.GROUP_TYPES[key.dialect].KIND
+    api_version = kind.api_version() if len(kind.versions) == 1 else kind.group
     raise BadValue(f"its PodGroup ({api_version}) does not exist; create it")
 
 
@@ -167,20 +173,46 @@ def _volcano(spec: api.VolcanoSpec) -> GangRules:
 
 
 def _kubernetes(spec: api.KubernetesSpec) -> GangRules:
-    policy = spec.scheduling_policy
     if spec.resource_claims:
         raise BadValue("unsupported: spec.resourceClaims")
-    if (policy.gang is None) == (policy.basic is None):
-        raise BadValue("set either gang or basic", "spec.schedulingPolicy")
+    if spec.parent_composite_pod_group_name:
+        raise BadValue("unsupported: spec.parentCompositePodGroupName")
+    minimum = _policy_minimum(spec.scheduling_policy, "spec.schedulingPolicy")
     listed = [each.key for each in spec.scheduling_constraints.topology]
     keys = _keys(listed, "spec.schedulingConstraints.topology")
-    mode = _one_of(spec.disruption_mode or "Pod", "spec.disruptionMode", "Pod", "PodGroup")
     return GangRules(
-        _minimum(policy.gang.min_count if policy.gang else 0, "spec.schedulingPolicy.gang"),
+        minimum,
         topology=Topology(keys) if keys else None,
         priority=spec.priority,
-        goes_whole=mode == "PodGroup",
+        may_preempt=spec.preemption_policy != "Never",
+        goes_whole=_goes_whole(spec.disruption_mode),
     )
+
+
+def _goes_whole(mode: str | api.DisruptionMode) -> bool:
+    if isinstance(mode, str):
+        return _one_of(mode or "Pod", "spec.disruptionMode", "Pod", "PodGroup") == "PodGroup"
+    if mode.single is not None and mode.all is not None:
+        raise BadValue("set either single or all", "spec.disruptionMode")
+    return mode.all is not None
+
+
+def _policy_minimum(policy: api.SchedulingPolicy, field: str) -> int:
+    if (policy.gang is None) == (policy.basic is None):
+        raise BadValue("set either gang or basic", field)
+    return _minimum(policy.gang.min_count if policy.gang else 0, f"{field}.gang")
+
+
+def _of_workload(ref: WorkloadRef, workload: api.KubernetesWorkload | None) -> GangRules:
+    if workload is None:
+        api_version = api.KubernetesWorkload.KIND.api_version()
+        raise BadValue(
+            f"its Workload ({api_version}) does not exist; create it, and let moorage read it"
+        )
+    for index, each in enumerate(workload.spec.pod_groups):
+        if each.name == ref.pod_group:
+            return GangRules(_policy_minimum(each.policy, f"spec.podGroups[{index}].policy"))
+    raise BadValue(f"its Workload has no pod group {shown(ref.pod_group)}; correct the name")
 
 
 def _koordinator(key: GangKey, group: api.KoordinatorGroup | None, first: Pod | None) -> GangRules:
@@ -228,7 +260,8 @@ def _with_class(rules: GangRules, group: PodGroup, classes: Table[PriorityClass]
         return rules
     if (found := classes.get(name)) is not None:
         priority = found.value if rules.priority is None else rules.priority
-        return rules._replace(priority=priority, may_preempt=found.preemption_policy != "Never")
+        may_preempt = rules.may_preempt and found.preemption_policy != "Never"
+        return rules._replace(priority=priority, may_preempt=may_preempt)
     if rules.priority is not None:
         return rules
     if name in SYSTEM_PRIORITIES:

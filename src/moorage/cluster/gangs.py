@@ -1,21 +1,34 @@
 """Which pods make up each gang, and how they stand."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 
 from moorage.cluster.gang_rules import GangRules, read_rules
-from moorage.cluster.store import Store, Table
+from moorage.cluster.owner_gangs import OwnerGangs
+from moorage.cluster.store import Store
 from moorage.kube.meta import Ref
-from moorage.kube.pod import Pod
-from moorage.kube.pod_group import GROUP_TYPES, Dialect, GangKey, PodGroup, gang_key, role_of
+from moorage.kube.pod import Pod, WorkloadRef
+from moorage.kube.pod_group import (
+    GROUP_TYPES,
+    Dialect,
+    GangKey,
+    KubernetesWorkload,
+    PodGroup,
+    gang_key,
+    role_of,
+    workload_gang,
+    workload_ref_in,
+)
 from moorage.kube.policy import PriorityClass
+
+ReadRules = Callable[[GangKey, PodGroup | None, Pod | None], GangRules]
 
 
 class Gang:
     """It exists as long as its group object or any of its pods does."""
 
-    def __init__(self, key: GangKey, classes: Table[PriorityClass]) -> None:
+    def __init__(self, key: GangKey, read: ReadRules) -> None:
         self.key = key
         self.group: PodGroup | None = None
         self.pods: dict[str, Pod] = {}
@@ -23,7 +36,7 @@ class Gang:
         self.counted: dict[str, Pod] = {}
         """Those that are bound, not leaving and not failed. Succeeded ones count."""
         self.phases: Counter[str] = Counter()
-        self._classes = classes
+        self._read = read
         self._rules: GangRules | None = None
 
     @property
@@ -37,7 +50,7 @@ class Gang:
     def rules(self) -> GangRules:
         if self._rules is None:
             first = next(iter(self.pods.values()), None)
-            self._rules = read_rules(self.key, self.group, first, self._classes)
+            self._rules = self._read(self.key, self.group, first)
         return self._rules
 
     def spare(self, leaving: Collection[str] = ()) -> int:
@@ -80,14 +93,18 @@ class Gang:
 
 
 class Gangs:
+    """Every gang, kept up to date with its pods and with the objects that give its rules."""
+
     def __init__(self, store: Store) -> None:
-        self._classes = store[PriorityClass]
+        self._store = store
+        self._owners = OwnerGangs(store, self._on_owner)
         self._gangs: dict[GangKey, Gang] = {}
         self._of_pod: dict[str, Gang] = {}
         self.listeners: list[Callable[[Gang], None]] = []
         """Hear of every change to a gang's group object, members or priority class."""
         store[Pod].listen(self._on_pod)
-        self._classes.listen(self._on_class)
+        store[PriorityClass].listen(self._on_class)
+        store[KubernetesWorkload].listen(self._on_workload)
         for dialect, type_ in GROUP_TYPES.items():
             store[type_].listen(partial(self._on_group, dialect))
 
@@ -102,7 +119,13 @@ class Gangs:
         gang = self._gangs.get(key)
         if gang is not None and (gang.pods or key.dialect is not Dialect.KOORDINATOR):
             return gang.rules
-        return read_rules(key, gang.group if gang else None, stand_in, self._classes)
+        return self.read(key, gang.group if gang else None, stand_in)
+
+    def read(self, key: GangKey, group: PodGroup | None, first: Pod | None) -> GangRules:
+        """Work out the rules that a gang has with this group object and this first member."""
+        if group is None and (minimum := self._owners.minimums.get(key)):
+            return GangRules(minimum)
+        return read_rules(key, group, first, self._store)
 
     def of(self, pod: Pod) -> Gang | None:
         """For a stand-in, which is nobody's member, ask `get(gang_key(pod))`."""
@@ -116,11 +139,11 @@ class Gangs:
     def _open(self, key: GangKey) -> Gang:
         gang = self._gangs.get(key)
         if gang is None:
-            gang = self._gangs[key] = Gang(key, self._classes)
+            gang = self._gangs[key] = Gang(key, self.read)
         return gang
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        key = None if new is None else gang_key(new)
+        key = None if new is None else gang_key(new) or self._owners.key_of(new)
         if old is not None and (left := self._of_pod.get(old.metadata.uid)) and left.key != key:
             del self._of_pod[old.metadata.uid]
             left._drop(old.metadata.uid)
@@ -135,6 +158,27 @@ class Gangs:
             gang = self._open(GangKey(dialect, group.metadata.namespace, group.metadata.name))
             gang.group, gang._rules = new, None
             self._announce(gang)
+
+    def _on_owner(self, key: GangKey, pods: Iterable[Pod]) -> None:
+        if (gang := self._gangs.get(key)) is not None:
+            gang._rules = None
+            self._announce(gang)
+        for pod in pods:
+            if gang_key(pod) is None:
+                # Whoever sorts pods by gang listens to pods, and this one's gang may be new.
+                self._store[Pod].put(pod)
+
+    def _on_workload(self, old: KubernetesWorkload | None, new: KubernetesWorkload | None) -> None:
+        if (workload := new or old) is None or (old and new and old.spec == new.spec):
+            return
+        namespace, name = workload.metadata.namespace, workload.metadata.name
+        # Those without pods too, for which a queued Job may be waiting.
+        for each in workload.spec.pod_groups:
+            self._open(workload_gang(namespace, WorkloadRef(name, each.name)))
+        for key, gang in list(self._gangs.items()):
+            if key.namespace == namespace and (ref := workload_ref_in(key)) and ref.name == name:
+                gang._rules = None
+                self._announce(gang)
 
     def _on_class(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
         names = [each.metadata.name for each in (old, new) if each is not None]

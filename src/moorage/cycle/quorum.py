@@ -1,7 +1,7 @@
 """What a gang still needs before its members may go singly, be they pods or Reservations."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from moorage.kube.pod_group import GangKey, role_of
 from moorage.ledger.ledger import Ledger
 from moorage.placement.applicant import Applicant
 from moorage.placement.units import PodSet, Unit
+
+UNANSWERED = "has not started, and being in another namespace must name the tie too"
 
 
 class Quorum(NamedTuple):
@@ -58,15 +60,37 @@ def unit_of(owner: Ref, gangs: Sequence[ShortGang], priority: int) -> Unit:
     return Unit(owner, members, sum(minimums.values()), minimums, priority)
 
 
-def tied_keys(key: GangKey, ties_of: Callable[[GangKey], Iterable[GangKey]]) -> list[GangKey]:
-    """Return the gang's key, and then those of all that are tied to it, through others too."""
-    keys, seen = [key], {key}
+TiesOf = Callable[[GangKey], Collection[GangKey]]
+
+
+def is_binding(key: GangKey, other: GangKey, ties_of: TiesOf) -> bool:
+    """Return whether a tie between two gangs binds both. Across namespaces it must be mutual."""
+    return key.namespace == other.namespace or (other in ties_of(key) and key in ties_of(other))
+
+
+class Tied(NamedTuple):
+    """The gangs that one gang cannot start without."""
+
+    together: list[GangKey]
+    """Itself, and then those that start with it, through others too."""
+    awaited: list[GangKey]
+    """Those of other namespaces that do not name it back, and so start by themselves."""
+
+
+def tied_keys(key: GangKey, ties_of: TiesOf, tied_by: TiesOf = lambda _: ()) -> Tied:
+    """Follow the ties that gangs name, and with `tied_by` those in which they are named."""
+    keys, seen, awaited = [key], {key}, dict[GangKey, None]()
     for each in keys:
-        for other in ties_of(each):
-            if other not in seen:
+        named = ties_of(each)
+        for other in (*named, *tied_by(each)):
+            if other in seen:
+                continue
+            if is_binding(each, other, ties_of):
                 seen.add(other)
                 keys.append(other)
-    return keys
+            elif other in named:
+                awaited[other] = None
+    return Tied(keys, [each for each in awaited if each not in seen])
 
 
 def timeout_at(gang: Gang | None, rules: GangRules) -> float | None:

@@ -40,6 +40,7 @@ TYPES: tuple[type[ApiObject], ...] = (
     controllers.StatefulSet,
     controllers.DaemonSet,
     *pod_group.GROUP_TYPES.values(),
+    pod_group.KubernetesWorkload,
     pod.Pod,
     reservation.Reservation,
     cluster_api.MachineDeployment,

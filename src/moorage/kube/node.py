@@ -32,6 +32,7 @@ class NodeStatus(Fields, frozen=True):
     capacity: Amounts | None = None
     conditions: tuple[Condition, ...] = ()
     images: tuple[NodeImage, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class Node(ApiObject, frozen=True):

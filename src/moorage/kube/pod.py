@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from moorage.kube.affinity import Affinity, SpreadConstraint
 from moorage.kube.conditions import Condition
@@ -55,12 +55,37 @@ class ContainerPort(Fields, frozen=True):
     protocol: str = "TCP"
 
 
+class ExitCodes(Fields, frozen=True):
+    operator: str = ""
+    values: tuple[int, ...] = ()
+
+
+class RestartRule(Fields, frozen=True):
+    action: str = ""
+    exit_codes: ExitCodes | None = None
+
+
+class VolumeMount(Fields, frozen=True):
+    name: str = ""
+    mount_path: str = ""
+    bind_mount_options: tuple[str, ...] = ()
+
+
 class Container(Fields, frozen=True):
     name: str = ""
     image: str = ""
     resources: Resources = Resources()
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
+    """Only those with `bindMountOptions`."""
+
+    def __post_init__(self) -> None:
+        # The token's mount has a random name, and would keep replicas from being alike.
+        if self.volume_mounts:
+            kept = tuple(each for each in self.volume_mounts if each.bind_mount_options)
+            force_setattr(self, "volume_mounts", kept)
 
     @property
     def is_sidecar(self) -> bool:
@@ -123,6 +148,14 @@ class SchedulingGroup(Fields, frozen=True):
     pod_group_name: str = ""
 
 
+class WorkloadRef(Fields, frozen=True):
+    """How a pod joins a gang in Kubernetes 1.35."""
+
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+
+
 class PodSpec(Fields, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -135,9 +168,11 @@ class PodSpec(Fields, frozen=True):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
     host_network: bool = False
+    host_users: bool = True
     scheduler_name: str = DEFAULT_SCHEDULER
     scheduling_gates: tuple[Named, ...] = ()
     scheduling_group: SchedulingGroup | None = None
+    workload_ref: WorkloadRef | None = None
     resource_claims: tuple[Named, ...] = ()
     runtime_class_name: str = ""
     priority: Priority | None = None
@@ -181,6 +216,8 @@ class PodStatus(Fields, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+    allocated_resources: Amounts | None = None
+    resources: Resources | None = None
 
 
 class Pod(ApiObject, frozen=True):

@@ -1,4 +1,4 @@
-"""The five kinds named `PodGroup`, and the ways in which a pod joins one."""
+"""The five kinds named `PodGroup`, Kubernetes' Workload, and the ways in which a pod joins a gang."""
 
 from datetime import datetime
 from enum import Enum
@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from moorage.kube.conditions import Condition
 from moorage.kube.meta import ApiObject, Column, Crd, Fields, Kind
-from moorage.kube.pod import Pod, Present, Priority
+from moorage.kube.pod import Pod, Present, Priority, WorkloadRef
 from moorage.kube.quantity import Amounts
 from moorage.kube.selectors import NodeSelector
 
 GODEL_NAME = "godel.bytedance.com/pod-group-name"
 PLUGINS_NAME = "scheduling.x-k8s.io/pod-group"
 VOLCANO_NAME = "scheduling.k8s.io/group-name"
+VOLCANO_MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
 VOLCANO_ROLE = "volcano.sh/task-spec"
 KOORDINATOR = "gang.scheduling.koordinator.sh"
 KOORDINATOR_NAME = f"{KOORDINATOR}/name"
@@ -53,6 +54,8 @@ def gang_key(pod: Pod) -> GangKey | None:
     labels, annotations = meta.labels, meta.annotations
     if (group := pod.spec.scheduling_group) is not None and group.pod_group_name:
         return GangKey(Dialect.KUBERNETES, meta.namespace, group.pod_group_name)
+    if (ref := pod.spec.workload_ref) is not None and ref.name:
+        return workload_gang(meta.namespace, ref)
     if name := annotations.get(GODEL_NAME) or labels.get(GODEL_NAME):
         return GangKey(Dialect.GODEL, meta.namespace, name)
     if name := labels.get(PLUGINS_NAME):
@@ -62,6 +65,18 @@ def gang_key(pod: Pod) -> GangKey | None:
     if name := labels.get(SIGS_GROUP) or labels.get(SIGS_NAME) or annotations.get(KOORDINATOR_NAME):
         return GangKey(Dialect.KOORDINATOR, meta.namespace, name)
     return None
+
+
+def workload_gang(namespace: str, ref: WorkloadRef) -> GangKey:
+    """Name a group of Kubernetes' Workload with colons, which no PodGroup's name has."""
+    name = f"{ref.name}:{ref.pod_group}:{ref.pod_group_replica_key}".removesuffix(":")
+    return GangKey(Dialect.KUBERNETES, namespace, name)
+
+
+def workload_ref_in(key: GangKey) -> WorkloadRef | None:
+    """Return what `workload_gang` made this key from, if it did."""
+    is_such = key.dialect is Dialect.KUBERNETES and ":" in key.name
+    return WorkloadRef(*key.name.split(":", 2)) if is_such else None
 
 
 def role_of(pod: Pod) -> str:
@@ -181,10 +196,18 @@ class SchedulingConstraints(Fields, frozen=True):
     topology: tuple[TopologyConstraint, ...] = ()
 
 
+class DisruptionMode(Fields, frozen=True):
+    single: Present | None = None
+    all: Present | None = None
+
+
 class KubernetesSpec(Fields, frozen=True):
     scheduling_policy: SchedulingPolicy = SchedulingPolicy()
     scheduling_constraints: SchedulingConstraints = SchedulingConstraints()
-    disruption_mode: str = ""
+    disruption_mode: str | DisruptionMode = ""
+    """Text in v1alpha2, and a mapping since."""
+    parent_composite_pod_group_name: str = ""
+    preemption_policy: str = ""
     priority_class_name: str = ""
     priority: Priority | None = None
     resource_claims: tuple[Any, ...] = ()
@@ -195,10 +218,41 @@ class KubernetesStatus(Fields, frozen=True):
 
 
 class KubernetesGroup(ApiObject, frozen=True):
-    KIND = _kind("scheduling.k8s.io", "v1alpha2", Crd(is_gated=True))
+    KIND = Kind(
+        "scheduling.k8s.io",
+        "PodGroup",
+        "podgroups",
+        ("v1beta1", "v1alpha3", "v1alpha2"),
+        custom=True,
+        crd=Crd(is_gated=True),
+    )
 
     spec: KubernetesSpec = KubernetesSpec()
     status: KubernetesStatus = KubernetesStatus()
+
+
+class WorkloadGroup(Fields, frozen=True):
+    name: str = ""
+    policy: SchedulingPolicy = SchedulingPolicy()
+
+
+class KubernetesWorkloadSpec(Fields, frozen=True):
+    pod_groups: tuple[WorkloadGroup, ...] = ()
+
+
+class KubernetesWorkload(ApiObject, frozen=True):
+    """Lists gangs in Kubernetes 1.35. It has nothing but its name in common with Kueue's kind."""
+
+    KIND = Kind(
+        "scheduling.k8s.io",
+        "Workload",
+        "workloads",
+        ("v1alpha1",),
+        custom=True,
+        crd=Crd(has_status=False, is_gated=True),
+    )
+
+    spec: KubernetesWorkloadSpec = KubernetesWorkloadSpec()
 
 
 PodGroup = GodelGroup | PluginsGroup | VolcanoGroup | KoordinatorGroup | KubernetesGroup

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from moorage.kube.conditions import find_condition
-from moorage.kube.pod import Container, Pod, PodSpec, PodStatus
-from moorage.kube.quantity import CPU, MEMORY, NOTHING
+from moorage.kube.pod import Container, Pod, PodSpec, PodStatus, Resources
+from moorage.kube.quantity import CPU, MEMORY, NOTHING, Amounts
 
 
 def pod_requests(
@@ -12,20 +12,23 @@ def pod_requests(
 ) -> dict[str, int]:
     """The pod's effective requests.
 
-    With `status`, a container being resized counts at the larger of its two sizes. `if_missing`
-    stands in for a request that a container does not make.
+    With `status`, a pod or container being resized counts at the larger of its two sizes.
+    `if_missing` stands in for a request that a container does not make.
     """
     total = _container_requests(spec, status, if_missing)
     if spec.resources:
-        total |= _pod_level_requests(spec)
+        total |= _pod_level_requests(spec, status)
     if spec.overhead:
         _add(total, spec.overhead)
     return total
 
 
 def is_resizing(pod: Pod) -> bool:
-    """Whether its status gives some container another size than its spec does."""
+    """Whether its status gives the pod or a container another size than its spec does."""
     spec, status = pod.spec, pod.status
+    is_sized_whole = spec.resources is not None and status.resources is not None
+    if is_sized_whole and _pod_level_requests(spec, status) != _pod_level_requests(spec, None):
+        return True
     for state in status.container_statuses + status.init_container_statuses:
         for each in () if state.resources is None else spec.containers + spec.init_containers:
             if each.name == state.name and _actual(each, status) != each.resources.wanted:
@@ -33,7 +36,7 @@ def is_resizing(pod: Pod) -> bool:
     return False
 
 
-def _pod_level_requests(spec: PodSpec) -> dict[str, int]:
+def _pod_level_requests(spec: PodSpec, status: PodStatus | None) -> dict[str, int]:
     assert spec.resources is not None
     wanted = dict(spec.resources.requests or NOTHING)
     if spec.resources.limits:
@@ -41,6 +44,8 @@ def _pod_level_requests(spec: PodSpec) -> dict[str, int]:
         inner = _container_requests(spec, None, NOTHING)
         inner = {name: amount for name, amount in inner.items() if name in (CPU, MEMORY)}
         wanted = spec.resources.limits | inner | wanted
+    if wanted and status is not None and status.resources is not None:
+        wanted = _largest(wanted, status, status.resources, status.allocated_resources)
     return {
         name: amount
         for name, amount in wanted.items()
@@ -76,13 +81,19 @@ def _actual(container: Container, status: PodStatus | None) -> Mapping[str, int]
         return wanted
     for state in status.container_statuses + status.init_container_statuses:
         if state.name == container.name and state.resources is not None:
-            resize = find_condition(status.conditions, "PodResizePending")
-            # The kubelet will never grant an infeasible size, so the spec says nothing.
-            actual = {} if resize and resize.reason == "Infeasible" else dict(wanted)
-            _raise_to(actual, state.resources.requests or NOTHING)
-            _raise_to(actual, state.allocated_resources or NOTHING)
-            return actual
+            return _largest(wanted, status, state.resources, state.allocated_resources)
     return wanted
+
+
+def _largest(
+    wanted: Mapping[str, int], status: PodStatus, enacted: Resources, allocated: Amounts | None
+) -> dict[str, int]:
+    resize = find_condition(status.conditions, "PodResizePending")
+    # The kubelet will never grant an infeasible size, so the spec says nothing.
+    largest = {} if resize and resize.reason == "Infeasible" else dict(wanted)
+    _raise_to(largest, enacted.requests or NOTHING)
+    _raise_to(largest, allocated or NOTHING)
+    return largest
 
 
 def _add(total: dict[str, int], more: Mapping[str, int]) -> None:

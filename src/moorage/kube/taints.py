@@ -1,10 +1,13 @@
 """Taints and tolerations."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
 from moorage.kube.meta import Fields
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 class Taint(Fields, frozen=True):
@@ -31,7 +34,17 @@ class Toleration(Fields, frozen=True):
             return False
         if self.operator == "Exists":
             return True
+        if self.operator in ("Gt", "Lt"):
+            given, bound = _int64(taint.value), _int64(self.value)
+            if given is None or bound is None:
+                return False
+            return given > bound if self.operator == "Gt" else given < bound
         return self.operator in ("", "Equal") and self.value == taint.value
+
+
+def _int64(text: str) -> int | None:
+    """Kubernetes takes no plus sign or leading zero here."""
+    return int(text) if _INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
 
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")

@@ -401,5 +401,6 @@ def _placed_alike(old: Node, new: Node) -> bool:
         and old.spec == new.spec
         and old.allocatable == new.allocatable
         and old.status.images == new.status.images
+        and old.status.declared_features == new.status.declared_features
         and old.is_ready == new.is_ready
     )

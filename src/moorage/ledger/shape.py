@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from moorage.kube.affinity import NodeAffinity
 from moorage.kube.errors import BadValue
+from moorage.kube.features import required_features
 from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE, GPU_SHARED, GpuNeed, gpu_need
 from moorage.kube.limits import excess_of, has_too_many_peer_rules
 from moorage.kube.pod import Pod, PodSpec, PodStatus, Volume
@@ -44,6 +45,8 @@ class NodeRules:
     selector: Selector
     affinity: NodeAffinity
     tolerations: tuple[Toleration, ...]
+    features: tuple[str, ...] = ()
+    """What the node must declare."""
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
@@ -96,12 +99,14 @@ class Shapes:
         controller = (owner.kind, owner.name) if owner and owner.kind in _SPREAD_BY else None
         # Most volumes, such as the token with its random name, say nothing about placement.
         volumes = [each for each in spec.volumes if _matters(each)] if spec.volumes else ()
-        status = pod.status if pod.status.container_statuses and is_resizing(pod) else None
+        has_sizes = pod.status.container_statuses or pod.status.resources
+        status = pod.status if has_sizes and is_resizing(pod) else None
         key = _encode(
             (
                 (meta.namespace, meta.labels, controller, spec.scheduler_name),
                 (spec.containers, spec.init_containers, spec.resources, spec.overhead),
-                (spec.node_selector, spec.affinity, spec.tolerations, spec.host_network),
+                (spec.node_selector, spec.affinity, spec.tolerations),
+                (spec.host_network, spec.host_users),
                 (spec.topology_spread_constraints, bool(spec.resource_claims), volumes),
                 meta.name if volumes and any(each.ephemeral for each in volumes) else "",
                 repr(requests) if requests is not None else None,
@@ -170,11 +175,12 @@ class Shapes:
 
     def _node_rules(self, spec: PodSpec) -> NodeRules:
         affinity = spec.affinity.node_affinity if spec.affinity else _NO_AFFINITY
-        key = _encode((spec.node_selector, affinity, spec.tolerations))
+        features = required_features(spec)
+        key = _encode((spec.node_selector, affinity, spec.tolerations, features))
         rules = self._rules.get(key)
         if rules is None:
             selector = Selector.of(spec.node_selector or {})
-            rules = self._rules[key] = NodeRules(selector, affinity, spec.tolerations)
+            rules = self._rules[key] = NodeRules(selector, affinity, spec.tolerations, features)
         return rules
 
 

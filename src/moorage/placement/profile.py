@@ -44,6 +44,7 @@ DEFAULT_PLUGINS = {
     "VolumeZone": 1,
     "PodTopologySpread": 2,
     "InterPodAffinity": 2,
+    "NodeDeclaredFeatures": 1,
     "DefaultPreemption": 1,
     "NodeResourcesBalancedAllocation": 1,
     "ImageLocality": 1,
@@ -162,6 +163,7 @@ class _BuiltIn:
             "VolumeZone": [volume_allocator.zone_filter],
             "PodTopologySpread": [self.spreading],
             "InterPodAffinity": [pod_affinity],
+            "NodeDeclaredFeatures": [nodes.DeclaredFeatures(ledger.nodes)],
         }
         self.packing: Packing | None = None
         self.node_scores: dict[str, NodeScore] = {"ImageLocality": Images(ledger.nodes)}

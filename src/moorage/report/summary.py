@@ -7,6 +7,7 @@ from typing import Any
 from moorage.kube.gpu import FULL
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
+from moorage.kube.pod_group import KubernetesWorkload
 from moorage.kube.quantity import CPU, MEMORY, PODS
 from moorage.kube.storage import PersistentVolumeClaim, StorageClass
 from moorage.kube.text import printable
@@ -159,7 +160,11 @@ def _amount(resource: str, amount: int) -> str:
 def _other_work(server: ApiServer) -> Iterator[str]:
     states: dict[str, Counter[str]] = {name: Counter() for name in _UNITS}
     for each in server:
-        if each.kind.name in states and each.kind.plural:
+        if (
+            each.kind.name in states
+            and each.kind.plural
+            and each.kind is not KubernetesWorkload.KIND
+        ):
             states[each.kind.name][_state(each)] += 1
     rows = [(f"{name}s", _tally(counts)) for name, counts in states.items() if counts]
     yield from table(rows, "<<") if rows else ()

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from moorage.cluster.gang_rules import GangRules, read_rules
+from moorage.cluster.gang_rules import GangRules
 from moorage.cycle.quorum import Quorum, in_cluster, quorum_of, timeout_at
 from moorage.feature import Core
 from moorage.kube.pod_group import GangKey
-from moorage.kube.policy import PriorityClass
 from moorage.ledger.nodes import Row
 from moorage.reservations.state import ReservationState
 
@@ -46,7 +45,7 @@ class ReservationGangs:
         if first is None and gang is not None:
             return gang.rules
         group, pod = gang.group if gang else None, first.spec.stand_in if first else None
-        return read_rules(key, group, pod, cluster.store[PriorityClass])
+        return cluster.gangs.read(key, group, pod)
 
     def standing(self, key: GangKey | None) -> GangStanding:
         if key is None:

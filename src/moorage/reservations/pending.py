@@ -111,6 +111,8 @@ class Pending:
 
     def _on_seated(self, state: ReservationState) -> None:
         self.remove(state)
+        if state.spec.gang is not None:
+            self._wake_tied(state.spec.gang)
         self._status_writer.placed(state)
         self._review(state)
 

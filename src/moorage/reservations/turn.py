@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from moorage.cycle.queue import SchedulingQueue
-from moorage.cycle.quorum import ShortGang, tied_keys, unit_of
+from moorage.cycle.quorum import UNANSWERED, ShortGang, tied_keys, unit_of
 from moorage.cycle.schedule import Nominated, Refused, Rights, Seated
 from moorage.feature import Core
 from moorage.holds.hold_set import Holder, HoldSet, Seats
@@ -249,13 +249,16 @@ class ReservationTurn:
         if self.gang is None:
             return False
         gangs, turns, minimum = self._context.gangs, self._context.turns, self._minimum
-        keys = tied_keys(self.gang, lambda key: gangs.rules(key).ties)
-        self.ties = keys[1:]
+        keys, awaited = tied_keys(self.gang, lambda key: gangs.rules(key).ties)
+        self.ties = [*keys[1:], *awaited]
         short = {key: s for key in keys if (s := gangs.standing(key)).fault or s.quorum.needed}
         if not short:
             return False
+        for key in awaited:
+            if (standing := gangs.standing(key)).fault or standing.quorum.needed:
+                short[key] = standing._replace(fault=f"it {UNANSWERED}")
         minimum.gangs, minimum.standing = short, next(iter(short.values()))
-        members = (turns[key].states for key in short if key in turns)
+        members = (turns[key].states for key in short if key in turns and key not in awaited)
         minimum.states = {uid: state for each in members for uid, state in each.items()}
         return True
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from moorage.cluster.gangs import Gang
 from moorage.cluster.work import WorkQueue
-from moorage.cycle.quorum import tied_keys, timeout_at
+from moorage.cycle.quorum import UNANSWERED, tied_keys, timeout_at
 from moorage.kube.pod_group import GangKey, GodelGroup
 from moorage.kube.times import format_duration
 from moorage.scheduling import gang_status
@@ -61,10 +61,14 @@ class GangQueue:
         key = gang.gang.key
         if key not in self._ties and key not in self._tied_by:
             return [gang], []
-        keys = tied_keys(key, lambda k: (*self._ties.get(k, ()), *self._tied_by.get(k, ())))
+        keys, awaited = tied_keys(
+            key, lambda k: self._ties.get(k, ()), lambda k: self._tied_by.get(k, ())
+        )
         found = [gang, *(self.gangs[each] for each in keys[1:] if each in self.gangs)]
         found.sort(key=lambda each: each.rank[2])
-        return found, [each for each in keys if each not in self.gangs]
+        absent = [each for each in (*keys, *awaited) if each not in self.gangs]
+        unstarted = (k for k in awaited if k in self.gangs and self.is_short(self.gangs[k]))
+        return found, [*absent, *unstarted]
 
     def obstacle(self, short: list[PendingGang], missing: list[GangKey]) -> Obstacle | None:
         """Why these gangs cannot even be tried."""
@@ -79,9 +83,8 @@ class GangQueue:
                     "it never will; create it again with a larger spec.scheduleTimeoutSeconds"
                 )
         if short and missing:
-            return Obstacle(
-                f"{short[0]} is tied to gang {missing[0]}, which has no pods.", TOO_FEW_PODS
-            )
+            why = UNANSWERED if missing[0] in self.gangs else "has no pods"
+            return Obstacle(f"{short[0]} is tied to gang {missing[0]}, which {why}.", TOO_FEW_PODS)
         return None
 
     def is_short(self, gang: PendingGang) -> bool:
@@ -209,7 +212,7 @@ class GangQueue:
         self._tie(key, gang.rules.ties if gang.pods else ())
         if gang.group is None and not gang.pods:
             del self.gangs[key]
-            self._touch_keys(self._tied_by.get(key, ()))
+        self._touch_keys(self._tied_by.get(key, ()))
 
     def _tie(self, key: GangKey, ties: tuple[GangKey, ...]) -> None:
         if (before := self._ties.get(key, ())) == ties:

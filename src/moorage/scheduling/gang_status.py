@@ -9,6 +9,7 @@ from moorage.kube.conditions import (
     Condition,
     conditions_patch,
     find_condition,
+    is_true,
     says,
     with_conditions,
 )
@@ -27,7 +28,7 @@ def patch(pending: PendingGang, clock: Clock, group: api.PodGroup) -> Json | Non
         case api.VolcanoGroup():
             status = _volcano(pending, group, clock.now)
         case api.KubernetesGroup():
-            status = _kubernetes(pending, group.status, clock.now)
+            status = _kubernetes(pending, group, clock.now)
         case _:
             status = _plugins(pending.gang, group.status)
     return {"status": status} if status else None
@@ -120,20 +121,28 @@ def _volcano(pending: PendingGang, group: api.VolcanoGroup, now: float) -> Json:
     return written
 
 
-def _kubernetes(pending: PendingGang, status: api.KubernetesStatus, now: float) -> Json:
-    gang, type_ = pending.gang, "PodGroupScheduled"
+def _kubernetes(pending: PendingGang, group: api.KubernetesGroup, now: float) -> Json:
+    gang, status, is_v1alpha2 = pending.gang, group.status, group.api_version.endswith("/v1alpha2")
+    type_ = "PodGroupScheduled" if is_v1alpha2 else "PodGroupInitiallyScheduled"
     if (obstacle := _obstacle(pending)) is not None:
+        if not is_v1alpha2 and is_true(status.conditions, type_):
+            return {}
         reason = SCHEDULER_ERROR if obstacle.reason == SCHEDULER_ERROR else UNSCHEDULABLE
         wanted = [Condition(type_, "False", reason, obstacle.message)]
     elif len(gang.counted) >= max(1, gang.rules.minimum):
         wanted = [Condition(type_, "True", "Scheduled", "its minimum of pods is bound")]
     else:
         return {}
-    if says(status.conditions, wanted[0]):
-        return {}
-    if obstacle is None and (disrupted := find_condition(status.conditions, "DisruptionTarget")):
+    disrupted = find_condition(status.conditions, "DisruptionTarget")
+    is_news = not says(status.conditions, wanted[0])
+    if obstacle is None and disrupted and (is_news or _has_restarted(gang, disrupted)):
         wanted.append(Condition(disrupted.type, "False", "Scheduled", "it has started again"))
     return conditions_patch(status.conditions, *wanted, now=now)
+
+
+def _has_restarted(gang: Gang, disrupted: Condition) -> bool:
+    """Return whether all members that count were made since the group was evicted."""
+    return all(pod.metadata.created_at >= disrupted.changed_at for pod in gang.counted.values())
 
 
 def _obstacle(pending: PendingGang) -> Obstacle | None:

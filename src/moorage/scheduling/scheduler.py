@@ -97,7 +97,7 @@ class Scheduler:
             known = self.pending[new.metadata.uid] = PendingPod(new, self._context)
         else:
             before, known.pod = known.pod, new
-            if not _differ(before, new):
+            if not _differ(before, new) and gang is (known.gang.gang if known.gang else None):
                 return
             self._forget_refusals(known)
         if gang is not (known.gang.gang if known.gang else None):

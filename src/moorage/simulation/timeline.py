@@ -7,6 +7,7 @@ from typing import Any
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Json, Kind, Ref
 from moorage.kube.pod import Pod
+from moorage.kube.pod_group import KubernetesWorkload
 from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER, seconds_in
 from moorage.simulation.defaults import READ_BY_DEFAULTS
 from moorage.simulation.merging import without
@@ -66,7 +67,9 @@ class Timeline:
 
     def _settle_uid(self, kind: Kind, meta: Json) -> None:
         key = (kind.name, meta.get("namespace", "default"), meta.get("name", ""))
-        uid = meta.pop("uid", "") or self._uids_known_to_dependents.get(key)
+        # Owners are known by the kind's name alone, and the Workloads that own are Kueue's.
+        known = None if kind is KubernetesWorkload.KIND else self._uids_known_to_dependents.get(key)
+        uid = meta.pop("uid", "") or known
         # A manifest that was copied and renamed still has the original's UID.
         if uid and uid not in self._used_uids:
             self._used_uids.add(uid)

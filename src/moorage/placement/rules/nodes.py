@@ -1,4 +1,4 @@
-"""The rules that read only the Node object: its name, cordon, taints and labels."""
+"""The rules that read only the Node object: its name, cordon, taints, labels and features."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -24,6 +24,7 @@ _TAINTED = Reason("node(s) had untolerated taint(s)", Subject.NODE)
 _UNSELECTED = Reason("node(s) didn't match Pod's node affinity/selector", Subject.NODE)
 _UNENFORCED = Reason("node(s) didn't match scheduler-enforced node affinity", Subject.NODE)
 _UNLISTED = Reason("node(s) didn't satisfy plugin(s) [NodeAffinity]", Subject.NODE)
+_UNDECLARED = Reason("node(s) didn't match Pod's required features", Subject.NODE)
 _NONE_LISTED = Reason("pod affinity terms conflict", Subject.NODE, is_about_pod=True)
 
 
@@ -81,6 +82,24 @@ class Cordon(_NodeFilter):
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
         if not is_tolerated(CORDON, who.shape.rules.tolerations):
             yield _CORDONED, self._nodes.cordoned[rows]
+
+
+class DeclaredFeatures(_NodeFilter):
+    """Keeps a pod from the nodes whose kubelets lack a feature that it uses."""
+
+    def __init__(self, nodes: Nodes) -> None:
+        super().__init__(nodes)
+        self._lacking = NodeMemo(nodes, self._lacking_for)
+
+    def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
+        if who.shape.rules.features:
+            yield _UNDECLARED, self._lacking[who.shape.rules][rows]
+
+    def _lacking_for(self, rules: NodeRules) -> Mask:
+        needed, mask = set(rules.features), self._nodes.nowhere()
+        for row in self._nodes:
+            mask[row.index] = not needed.issubset(row.node.status.declared_features)
+        return mask
 
 
 class Taints(_NodeFilter):

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from moorage.cluster.selector_index import SelectorIndex
 from moorage.kube.decode import from_dict
 from moorage.kube.meta import Json
+from moorage.kube.pod_group import VOLCANO_MIN_MEMBER
 from moorage.kube.selectors import Selector
 from moorage.simulation.actors.owned_pods import (
     TEMPLATE_HASH,
@@ -110,9 +111,14 @@ class Deployments:
         if not any(each.is_current for each in sets):
             self._add_replica_set(stored, spec)
             return
+        # The real controller copies every annotation, but this one alone bears on placement.
+        minimum = owner.metadata.annotations.get(VOLCANO_MIN_MEMBER)
         for each, replicas in zip(sets, _counts(sets, spec, wanted), strict=True):
-            if replicas != each.replicas:
-                self._server.patch(each.stored, {"spec": {"replicas": replicas}})
+            change: Json = {} if replicas == each.replicas else {"spec": {"replicas": replicas}}
+            if minimum and each.is_current:
+                change["metadata"] = {"annotations": {VOLCANO_MIN_MEMBER: minimum}}
+            if change:
+                self._server.patch(each.stored, change)
         self._server.patch(stored, {"status": replica_status(own, *(each.owned for each in sets))})
 
     def _sets(self, stored: Stored[Any], spec: ControllerSpec) -> list[_Set]:

@@ -17,6 +17,7 @@ from operator import attrgetter
 from moorage.cluster.gang_rules import GangRules
 from moorage.cluster.gangs import Gang
 from moorage.cluster.work import WorkQueue
+from moorage.cycle.quorum import is_binding
 from moorage.feature import Core
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GangKey, GodelGroup, role_of
@@ -154,6 +155,11 @@ class QueuedGangs:
             self._ties[key] = ties
             self._tied_by.setdefault(other, {})[key] = None
 
+    def _may_bind(self, key: GangKey, other: GangKey) -> bool:
+        """Return whether a tie binds the other gang, or still may, as that has not come yet."""
+        is_there = other in self._members or self._gangs.get(other) is not None
+        return not is_there or is_binding(key, other, lambda each: self.rules(each).ties)
+
     def _linked(self, keys: Iterable[GangKey]) -> list[GangKey]:
         """Return these gangs and all that start with them, by a tie or by sharing a Workload."""
         linked = list(keys)
@@ -164,7 +170,8 @@ class QueuedGangs:
                 each for each in self._tied_by.get(key, ()) if each.namespace == key.namespace
             )
             shared = (each for state in self._members.get(key, ()) for each in self._filed[state])
-            for other in (*self._ties.get(key, ()), *tied_by, *shared):
+            ties = (each for each in self._ties.get(key, ()) if self._may_bind(key, each))
+            for other in (*ties, *tied_by, *shared):
                 if other not in seen:
                     seen.add(other)
                     linked.append(other)
