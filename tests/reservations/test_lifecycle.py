@@ -272,8 +272,10 @@ def test_on_start_a_single_use_one_that_was_used_succeeds_even_past_its_ttl():
             found,
             booked("listed", cpu="1", once=True, more_status=ghost),
             booked("unused", cpu="1", once=True),
-            b.pod("member", cpu=1, on="a", annotations=member_of("found")),
-            b.pod("of-a-namesake", cpu=1, on="a", annotations=member_of("unused", "older")),
+            b.pod("member", cpu=1, on="a", labels=WEB, annotations=member_of("found")),
+            b.pod(
+                "of-a-namesake", cpu=1, on="a", labels=WEB, annotations=member_of("unused", "older")
+            ),
         ]
     )
 
@@ -293,7 +295,9 @@ def test_on_start_one_whose_member_outran_its_status_forms_around_that_member():
 
 
 def test_a_member_that_another_scheduler_bound_counts_once():
-    member = b.pod("member", cpu=3, on="a", annotations=member_of("r"), arrives_after="5s")
+    member = b.pod(
+        "member", cpu=3, on="a", labels=WEB, annotations=member_of("r"), arrives_after="5s"
+    )
     state = play([b.node("a"), booked("r"), member, b.pod("stranger", cpu=1, arrives_after="9s")])
 
     assert state.node("stranger") == "a"

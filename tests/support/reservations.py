@@ -99,7 +99,13 @@ def _size(booked):
 
 
 def _members(scene, booked, node):
-    return [key for key, pod in scene.running[node].items() if joined(pod, "uid") == _uid(booked)]
+    listed = [each.get("uid") for each in m.dig(booked, "status", "currentOwners", default=[])]
+    return [
+        key
+        for key, pod in scene.running[node].items()
+        if joined(pod, "uid") == _uid(booked)
+        and (_uid(pod) in listed or any(_fits(entry, pod) for entry in booked["spec"]["owners"]))
+    ]
 
 
 def _allocated(scene, booked):

@@ -1,4 +1,4 @@
-"""The five kinds named `PodGroup`, Kubernetes' Workload, and the ways in which a pod joins a gang."""
+"""The five kinds named `PodGroup`, Kubernetes' Workload, and how a pod joins a gang."""
 
 from datetime import datetime
 from enum import Enum

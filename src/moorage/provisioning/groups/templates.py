@@ -45,13 +45,15 @@ class NodeTemplate(NamedTuple):
     """The member that it copies, whose storage and attach limits a new node will have too."""
     own_keys: tuple[str, ...] = ()
     """The labels whose value is each node's own name."""
+    features: tuple[str, ...] = ()
+    """Those that the member declares."""
 
     def node(self, name: str) -> Node:
         labels = {**self.labels, **dict.fromkeys((*self.own_keys, HOSTNAME), name)}
         return Node(
             metadata=ObjectMeta(name=name, labels=labels, annotations={MODELLED_ON: self.model}),
             spec=NodeSpec(taints=self.taints),
-            status=NodeStatus(allocatable=self.allocatable),
+            status=NodeStatus(allocatable=self.allocatable, declared_features=self.features),
         )
 
 
@@ -82,7 +84,8 @@ def template_of(
     lasting = [taint for taint in model.spec.taints if not taint.key.startswith(_TRANSIENT)]
     taints = {(taint.key, taint.effect): taint for taint in (*outline.taints, *lasting)}
     room = Amounts({**outline.capacity, **model.allocatable})
-    return NodeTemplate(room, labels, tuple(taints.values()), model.metadata.name, own_keys)
+    name, features = model.metadata.name, model.status.declared_features
+    return NodeTemplate(room, labels, tuple(taints.values()), name, own_keys, features)
 
 
 def has_started(node: Node, expected: Mapping[str, int]) -> bool:
