@@ -128,3 +128,11 @@ def labels_of_node(name, scene):
 
 def seconds_of(time):
     return datetime.fromisoformat(time).timestamp()
+
+
+def claims_of(pod):
+    """The names of the claims that a pod mounts, with those made for its ephemeral volumes."""
+    return [
+        m.dig(each, "persistentVolumeClaim", "claimName") or f"{m.name_of(pod)}-{each['name']}"
+        for each in pod["spec"].get("volumes", ())
+    ]

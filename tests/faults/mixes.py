@@ -8,12 +8,13 @@ from tests.provisioning import objects as p
 from tests.support import builders as b
 from tests.support import gangs as g
 from tests.support import kueue as k
+from tests.support import storage as s
 from tests.support.reservations import reservation
 
 MIXES = (
     *("zoned_gangs", "timed_gangs", "singly_queued_gangs", "partial_gangs", "self_affinity"),
     *("defragment_and_preempt", "blocked_migration", "long_grace", "fillers", "daemons"),
-    "refused_binds",
+    *("refused_binds", "shared_claims", "own_volumes"),
 )
 A_DAY = 86400
 _NODE_CPUS = 4
@@ -137,6 +138,33 @@ class _Mixer(Author):
             asked = p.request("close", p.CHECK, close=count)
             objects = [p.pod_template("close", **shape), self.late(asked)]
         return objects + [b.pod(f"bystander{n}", cpu=self.one(1, 2)) for n in self.some(0, 2)]
+
+    def shared_claims(self):
+        """A gang, queued or not, or a queued Job shares a claim that is made in one zone."""
+        self.zones = self.one(self.zones, "a".ljust(self.nodes, "b"), "a".ljust(self.nodes, "b"))
+        count, is_gang = self.one(2, 2, 3), self.one(True, True, False)
+        shape = {"cpu": self.one(2, 3, 3), "volumes": s.mounts("shared"), **self.lasting()}
+        shape |= {"priorityClassName": self.one(*CLASSES), **(in_gang("share") if is_gang else {})}
+        job = self.one(b.job, k.job) if is_gang else k.job
+        return [
+            s.storage_class("files"),
+            self.late(s.claim("shared", "files", mode="ReadWriteMany")),
+            *[g.group("share", count)] * is_gang,
+            self.late(job("share", parallelism=count, **shape)),
+            *(b.pod(f"neighbour{n}", cpu=self.one(1, 2)) for n in self.some(0, 2)),
+        ]
+
+    def own_volumes(self):
+        """A queued group's pods have a disk each, and a queued Job's have ephemeral volumes."""
+        objects = [s.storage_class()]
+        for n, zone in enumerate(self.one("ab", "ba", "bb")):
+            member = k.member(f"keeper{n}", 2, volumes=s.mounts(f"own{n}"), **self.lasting())
+            objects += [*s.bound(f"own{n}", zone=zone), self.late(member)]
+        shape = {"volumes": s.ephemeral(), "priority": self.one(*CLASSES), **self.lasting()}
+        if self.one(True, False):
+            objects.append(g.group("scratch", 2))
+            shape |= in_gang("scratch")
+        return [*objects, self.late(k.job("scratch", self.one(2, 3), parallelism=2, **shape))]
 
     def defragment_and_preempt(self):
         policy = d.koordinator({"Defragment": {}}, deschedulingInterval=self.one("45s", "2m"))

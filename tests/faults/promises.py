@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from tests.faults.facts import (
+    claims_of,
     has_left,
     has_quota,
     holder,
@@ -84,8 +85,7 @@ def pod_fits(pod, scene):
         yield from check(audited)
     claims = {m.name_of(each): each for each in scene["PersistentVolumeClaim"]}
     volumes = {m.name_of(each): each for each in scene["PersistentVolume"]}
-    for volume in pod["spec"].get("volumes", ()):
-        name = volume["persistentVolumeClaim"]["claimName"]
+    for name in claims_of(pod):
         if (bound := volumes.get(m.dig(claims.get(name, {}), "spec", "volumeName"))) is None:
             yield f"pod {m.name_of(pod)} is bound before its claim {name}"
         elif terms := m.dig(bound, "spec", "nodeAffinity", "required", "nodeSelectorTerms"):
@@ -139,9 +139,7 @@ def nominations_are_kept(pod, scene, past):
     has_room = not lacking(node, size_of([*others, nominee]), scene)
     staying = [each for each in others if each["spec"]["priority"] >= nominee["spec"]["priority"]]
     staying.append(pod)
-    claims = {
-        each["persistentVolumeClaim"]["claimName"] for each in nominee["spec"].get("volumes", ())
-    }
+    claims = claims_of(nominee)
     has_begun = uid_of(nominee) in past.sent or any(
         past.claims_sent_to.get(c, node) != node for c in claims
     )

@@ -12,6 +12,7 @@ from tests.faults.outcomes.units import Unit
 from tests.provisioning.objects import CHECK, CONSUME
 from tests.support import manifests as m
 from tests.support import quota_audit
+from tests.support.builders import ZONE
 from tests.support.reservations import joined
 
 _NOMINATED = "moorage.dev/nominated-node-v1"
@@ -140,7 +141,7 @@ def capacity_is_found(scene, past):
 def _unit(template, count, scene, past):
     """None unless CPUs, memory, labels and one domain are all that its pods ask for."""
     is_plain = facts.size_of([template]).keys() in ({"cpu"}, {"cpu", "memory"}) and not (
-        template["spec"].get("volumes")
+        (volume_keys := _volume_keys(template, scene)) is None
         or m.host_ports(template)
         or m.pod_terms(template, "podAntiAffinity")
     )
@@ -148,6 +149,7 @@ def _unit(template, count, scene, past):
     is_pinned = keys and any(m.labels_of(pod).get("app") == app for pod in scene["Pod"])
     if not is_plain or is_pinned:
         return None
+    keys += volume_keys
     if gang := units.gang_of(template):
         group = units.group_of(template, scene, past)
         if not group or gang in past.bereaved or count < facts.minimum_of(group):
@@ -156,6 +158,19 @@ def _unit(template, count, scene, past):
             return None
         keys += facts.required_keys(group)
     return Unit(template, count, keys)
+
+
+def _volume_keys(template, scene):
+    """None unless each volume is ephemeral, or is yet to be made for a zone of the pods' choice."""
+    keys = []
+    for volume in template["spec"].get("volumes", ()):
+        if name := m.dig(volume, "persistentVolumeClaim", "claimName"):
+            claim = facts.named("PersistentVolumeClaim", name, scene)
+            is_undecided = claim and not m.dig(claim, "metadata", "annotations")
+            if not is_undecided or claim["spec"]["accessModes"] != ["ReadWriteMany"]:
+                return None
+            keys.append(ZONE)
+    return keys
 
 
 def _is_waiting(workload):
