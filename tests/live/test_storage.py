@@ -40,3 +40,18 @@ def test_a_pod_is_bound_once_a_volume_is_detached(cluster):
     assert "exceed max volume count" in wait_until(lambda: scheduled(cluster, "p"))["message"]
     cluster.delete("VolumeAttachment", "old-on-a")
     assert wait_until(lambda: cluster.placements()["p"]) == "a"
+
+
+def test_a_role_that_may_not_read_attachments_or_devices_still_binds(cluster):
+    role = "rbac.authorization.k8s.io/v1/ClusterRole"
+    rules, newer = cluster.get(role, "moorage")["rules"], {"volumeattachments", "devices"}
+    assert newer <= {resource for each in rules for resource in each["resources"]}
+    older = [each | {"resources": sorted(set(each["resources"]) - newer)} for each in rules]
+    cluster.patch(role, "moorage", {"rules": [each for each in older if each["resources"]]})
+    try:
+        cluster.create(node("a"), pod("p"))
+        moorage = cluster.run_moorage(*ALONE)
+        assert wait_until(lambda: cluster.placements()["p"]) == "a"
+        assert "volumeattachments" in moorage.log
+    finally:
+        cluster.patch(role, "moorage", {"rules": rules})

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.descheduling import helpers as d
 from tests.provisioning import objects as p
 from tests.queueing.world import World
 from tests.support import builders as b
@@ -82,6 +83,50 @@ def test_a_gang_that_shares_a_claim_buys_its_nodes_once_and_in_one_zone(restarts
     assert world.run("30m").bound("app=train") == 3
     assert (replicas(world, "east"), replicas(world, "west")) == (0, 3)
     assert len(world.events("ScaledUpGroup")) == 1
+
+
+@restarts
+def test_a_gang_that_shares_a_claim_preempts_in_one_zone(restarts):
+    nodes = in_zones(a="east", b="west", c="west")
+    low = [b.pod(f"low-{name}", cpu=3, on=name, terminationGracePeriodSeconds=90) for name in "abc"]
+    work = gang(2, volumes=s.mounts("data"), priorityClassName="high")
+    world = World(SHARED, g.priority_class("high", 9), low, work, nodes=nodes, until="1m")
+    if restarts:
+        world.restart()
+    assert world.run("1m10s").holds() == ["b", "c"]
+    assert world.run("5m").nodes("app=train") == ["b", "c"]
+    assert g.victims(world) == ["low-b", "low-c"]
+
+
+@restarts
+@pytest.mark.parametrize("by", ["request", "check"])
+def test_nodes_that_are_ordered_for_a_shared_claim_come_in_one_zone(by, restarts):
+    groups = [p.group(z, labels=f"{b.ZONE}={z}", most=most) for z, most in (("e", 2), ("w", 5))]
+    spec = {"volumes": s.mounts("data")}
+    if by == "check":
+        queue = k.queue(cpu=99, **k.checked_by("capacity"))
+        work = [*k.provisioning_check(p.ATOMIC), *queue, k.job("train", 3, parallelism=3, **spec)]
+    else:
+        consumers = [p.consumer(f"c{n}", cpu=3, arrives_after="4m", **spec) for n in range(3)]
+        work = [p.pod_template(cpu=3, **spec), p.request(worker=3), *consumers]
+    world = World(groups, SHARED, work, nodes=[], until="1m")
+    if restarts:
+        world.restart()
+    assert world.run("8m").bound() == 3
+    assert (replicas(world, "e"), replicas(world, "w")) == (0, 3)
+
+
+@restarts
+@pytest.mark.parametrize("has_disk", [False, True])
+def test_a_pod_is_moved_only_to_where_a_fresh_claim_gets_a_disk(has_disk, restarts):
+    disks = [s.volume(f"v{n}", "local", on=on) for n, on in enumerate("aac"[: 2 + has_disk])]
+    web = b.deployment("web", replicas=2, cpu=1, volumes=s.ephemeral("local"))
+    web["kind"] = "StatefulSet"
+    nodes = [b.node("a"), k.at("5s", b.node("b")), k.at("5s", b.node("c"))]
+    world = World(LOCAL, disks, web, k.at("1m", d.job("move", "web-0")), nodes=nodes, until="61s")
+    if restarts:
+        world.restart()
+    assert world.run("4m").node("web-0") == ("c" if has_disk else "a")
 
 
 def test_places_follow_a_claim_that_somebody_else_has_bound_in_another_zone():
@@ -181,6 +226,20 @@ def test_each_member_of_a_group_has_its_place_by_its_own_disk(restarts):
     assert world.run("2m").holds() == ["a", "c"]
 
 
+@restarts
+def test_a_failed_members_place_is_kept_for_a_replacement_with_another_disk(restarts):
+    disks = [*s.bound("d0", on="a"), *s.bound("d1", on="b"), *s.bound("d2", on="b")]
+    replacement = k.member("m2", 3, volumes=s.mounts("d2"), after="3m")
+    stranger = b.pod("stranger", cpu=3, arrives_after="2m")
+    nodes = [b.node("a"), b.node("b")]
+    world = World(k.queue(cpu=99), disks, members(), replacement, stranger, nodes=nodes, until="1m")
+    world.change("Pod", "m1", {"status": {"phase": "Failed"}})
+    world.run("90s")
+    if restarts:
+        world.restart()
+    assert (world.run("5m").node("m2"), world.node("stranger")) == ("b", None)
+
+
 def test_a_group_that_preempts_frees_the_nodes_of_its_members_disks():
     disks = [*s.bound("d0", on="c"), *s.bound("d1", on="a")]
     queue = k.queue(cpu=99, preemption={"withinClusterQueue": "LowerPriority"})
@@ -228,6 +287,14 @@ def test_new_nodes_have_as_much_storage_as_their_model(key, size, new_nodes):
     world = World(busy_pool(**{key: "a"}), storage, pods, nodes=[], until="8m")
     assert replicas(world) == 1 + new_nodes
     assert world.bound() == (3 if new_nodes else 1)
+
+
+def test_a_new_node_keeps_its_pod_while_its_driver_has_yet_to_report(monkeypatch):
+    monkeypatch.setattr("moorage.simulation.actors.machines.install_drivers", lambda *_, like: None)
+    storage = [s.storage_class(), s.reporting_driver(), s.capacity("a", "100Gi")]
+    pod = b.pod("p", cpu=3, volumes=s.ephemeral())
+    world = World(busy_pool(), storage, pod, nodes=[], until="8m")
+    assert (replicas(world), world.node("p")) == (2, None)
 
 
 def test_new_nodes_have_their_models_attach_limit():

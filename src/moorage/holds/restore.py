@@ -14,7 +14,7 @@ from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold
 from moorage.placement.fitting.blocks import block_size, widened
 from moorage.placement.placer import Spot
-from moorage.placement.units import PodSet, unseated_first
+from moorage.placement.units import PodSet, unseated
 
 T = TypeVar("T")
 
@@ -121,7 +121,7 @@ def _first_spot(
     if recorded.awaits is not None:
         scope = scope._replace(view=View.SOON)
     # A record says how many pods are on a node, and not which of them.
-    for which in unseated_first(holds.placer.ledger, pod_set) or (pod_set,):
+    for which in (*unseated(holds.placer.ledger, pod_set), pod_set):
         if spot := spot_again(holds.placer, holder.policy, which.who, where, scope):
             most = 1 if pod_set.variants else most
             return which, widened(holds.placer, which.who, spot, scope, most)

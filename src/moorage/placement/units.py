@@ -1,6 +1,5 @@
 """A unit: pod shapes with counts and a minimum, and where they may go together."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -11,7 +10,7 @@ from moorage.kube.quantity import CPU, MEMORY
 from moorage.ledger.columns import View
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Occupant
+from moorage.ledger.occupants import Hold, Occupant
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.placer import Spot
@@ -106,24 +105,35 @@ def spelled_out(ledger: Ledger, pod_sets: Sequence[PodSet]) -> Sequence[PodSet]:
         return pod_sets
     spelled = []
     for pod_set in pod_sets:
-        variants = unseated_first(ledger, pod_set)[: pod_set.size]
+        variants = unseated(ledger, pod_set)[: pod_set.size]
         spelled += [each._replace(size=1) for each in variants]
         if rest := pod_set.size - len(variants):
             spelled.append(pod_set._replace(size=rest, variants=()))
     return spelled
 
 
-def unseated_first(ledger: Ledger, pod_set: PodSet) -> list[PodSet]:
-    """Return a pod set for each variant. Those whose claims no occupant has yet come first."""
-    earlier: Counter[Shape] = Counter()
+def unseated(ledger: Ledger, pod_set: PodSet) -> list[PodSet]:
+    """Return a pod set for each variant that has no hold yet."""
+    seated = {each.shape: _holds_with(ledger, each.shape) for each in pod_set.variants}
+    found = []
+    for who in pod_set.variants:
+        seated[who.shape] -= 1
+        if seated[who.shape] < 0:
+            found.append(pod_set._replace(who=who, variants=()))
+    return found
 
-    def occupants(who: Applicant) -> int:
-        tallies = [ledger.pod_counts.carrying(name) for name in who.shape.volumes]
-        counts = (sum(each.rows[View.SOON].values()) if each else 0 for each in tallies)
-        earlier[who.shape] += 1
-        return min(counts, default=1) - earlier[who.shape]
 
-    return [pod_set._replace(who=e, variants=()) for e in sorted(pod_set.variants, key=occupants)]
+def _holds_with(ledger: Ledger, shape: Shape) -> int:
+    """Count the holds, and the pods in holds, that mount just these claims."""
+    tallies = map(ledger.pod_counts.carrying, shape.volumes)
+    rows = min((each.rows[View.SOON] if each else {} for each in tallies), key=len, default={})
+    return sum(
+        each.charged.seen_soon
+        and (isinstance(each, Hold) or each.inside is not None)
+        and each.shape.volumes.keys() == shape.volumes.keys()
+        for index in rows
+        for each in ledger.nodes[index].occupants
+    )
 
 
 def bulk(shape: Shape) -> tuple[int, int, int]:

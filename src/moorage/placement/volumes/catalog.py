@@ -76,8 +76,8 @@ class Catalog:
 
         That is so of a stand-in, and of a bound pod: only its replacement can go anywhere.
         """
-        pod = who.pod
-        return who.is_stand_in or bool(pod.spec.node_name) or self._pods.find(pod.ref) is None
+        pod = None if who.is_stand_in else self._pods.find(who.pod.ref)
+        return pod is None or bool(pod.spec.node_name)
 
     def is_unbound(self, claim: PersistentVolumeClaim) -> bool:
         """Whether a claim, as it was seen some time ago, still needs a volume."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -68,6 +69,8 @@ class VolumeLimits:
             ledger.nodes, lambda _: _Attached(ledger.nodes.size)
         )
         self._attachments_by_node: dict[str, dict[str, VolumeAttachment]] = {}
+        self._nodes_by_volume: dict[str, dict[str, str]] = {}
+        """Both indexes have an attachment's name as their second key."""
         self._follow_a_pod: set[str] = set()
         """The UIDs of the attachments that a pod was seen to use. They go when their pods do."""
         catalog.attachments.listen(self._on_attachment)
@@ -166,24 +169,40 @@ class VolumeLimits:
         for volume in (old, new):
             if (ref := volume.spec.claim_ref if volume else None) is not None:
                 self._recount(VolumeClaimName(ref.namespace, ref.name))
-            if volume is not None and not (old and new) and (not ref or self._attachments_by_node):
+            elif volume is not None and not (old and new):
                 self._attached.clear()
+        if volume := new or old:
+            for node in self._nodes_by_volume.get(volume.metadata.name, {}).values():
+                self._recount_node(node)
 
     def _on_attachment(self, old: VolumeAttachment | None, new: VolumeAttachment | None) -> None:
         if old is not None:
-            del self._attachments_by_node[old.spec.node_name][old.metadata.name]
-            if not self._attachments_by_node[old.spec.node_name]:
-                del self._attachments_by_node[old.spec.node_name]
+            name, spec = old.metadata.name, old.spec
+            _unlist(self._attachments_by_node, spec.node_name, name)
+            _unlist(self._nodes_by_volume, spec.source.persistent_volume_name, name)
+            self._recount_node(spec.node_name)
             if new is None:
                 self._follow_a_pod.discard(old.metadata.uid)
         if new is not None:
-            self._attachments_by_node.setdefault(new.spec.node_name, {})[new.metadata.name] = new
-        for each in filter(None, (old, new)):
-            if (row := self._ledger.nodes.get(each.spec.node_name)) is not None:
-                for view in View:
-                    self._attached[view].stale.add(row.index)
+            name, node = new.metadata.name, new.spec.node_name
+            self._attachments_by_node.setdefault(node, {})[name] = new
+            self._nodes_by_volume.setdefault(new.spec.source.persistent_volume_name, {})[name] = (
+                node
+            )
+            self._recount_node(node)
+
+    def _recount_node(self, name: str) -> None:
+        if (row := self._ledger.nodes.get(name)) is not None:
+            for view in View:
+                self._attached[view].stale.add(row.index)
 
     def _recount(self, name: VolumeClaimName) -> None:
         if (tally := self._ledger.pod_counts.carrying(name)) is not None:
             for view in View:
                 self._attached[view].stale.update(tally.rows[View.BOTH])
+
+
+def _unlist(index: dict[str, dict[str, Any]], key: str, name: str) -> None:
+    del index[key][name]
+    if not index[key]:
+        del index[key]

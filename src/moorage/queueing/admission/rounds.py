@@ -203,7 +203,7 @@ class Admission:
                 each.gang and role_of(each.pod),
                 *each.requests.items(),
                 self._room.equivalence_key(each),
-                *self._room.own_volumes(state, each),
+                *(self._room.own_volumes(state, each) or ()),
             )
             for each in state.demands
         ]

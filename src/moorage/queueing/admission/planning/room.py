@@ -128,29 +128,32 @@ class RoomFinder:
             units.sort(key=lambda each: each.topology is None)
         return BatchPods(owners, units, may_order, {} if may_order else min_resources)
 
-    def own_volumes(self, state: WorkloadState, demand: Demand) -> list[tuple[Volume, ...]]:
-        """List the claims of each unfinished pod of a group's set; none if the template has them.
+    def own_volumes(self, state: WorkloadState, demand: Demand) -> list[tuple[Volume, ...]] | None:
+        """List the claims of each unfinished pod of a group's set; `None` if the template will do.
 
         A group's pods exist before its Workload, whose template is only the first pod of a set.
         """
         first = next(iter(state.pods.values()), None)
         if first is None or not isinstance(owner := self._ownership.owner_of(first), GroupOwner):
-            return []
+            return None
         own = [
             claimed_volumes(pod)
             for pod in state.pods.values()
             if not (pod.is_finished or pod.is_leaving) and owner.pod_set_of(pod) == demand.name
         ]
-        return own if any(each != demand.pod.spec.volumes for each in own) else []
+        template = demand.pod.spec.volumes
+        # It takes two pods to show that a claim is shared, and so one that a replacement will have.
+        is_unproven = template and state.quota and len(own) < 2 <= demand.count
+        return own if is_unproven or any(each != template for each in own) else None
 
     def _pod_set(self, state: WorkloadState, choice: FlavorChoice, who: Applicant) -> PodSet:
         def mounting(volumes: tuple[Volume, ...]) -> Applicant:
             pod = replace(who.pod, spec=replace(who.pod.spec, volumes=volumes))
             return Applicant(pod, self._core.shapes.of(pod), is_stand_in=True)
 
-        if not (own := self.own_volumes(state, choice.demand)):
+        if (own := self.own_volumes(state, choice.demand)) is None:
             return PodSet(who, choice.count, choice.demand.name)
-        common = tuple(volume for volume in own[0] if all(volume in each for each in own))
+        common = tuple(v for v in own[0] if all(v in each for each in own)) if own[1:] else ()
         variants = [mounting(each) for each in own]
         return PodSet(mounting(common), choice.count, choice.demand.name, variants=variants)
 
