@@ -24,7 +24,9 @@ def in_a_patch(engine):
 
 
 SABOTAGE = {
-    "store listener": lambda engine: engine.core.cluster.store[Pod]._listeners.insert(0, explode),
+    "store listener": lambda engine: engine.core.cluster.store[Pod]._listeners.insert(
+        0, (True, explode)
+    ),
     "ledger listener": lambda engine: engine.core.ledger.occupant_listeners.insert(0, explode),
     "timer": lambda engine: engine.core.cluster.clock.at(0, explode),
     "holder": lambda engine: setattr(engine.core.holds.holders[0], "recorded", explode),

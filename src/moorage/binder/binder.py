@@ -62,7 +62,7 @@ class Binder:
         self._writing: dict[Member, None] = {}
         self._withdrawn: dict[Commitment, Status] = {}
         self._next: WorkQueue[Member] = WorkQueue(cluster.clock)
-        cluster.store[Pod].listen(self._on_pod)
+        cluster.store[Pod].listen_while(self._members, self._on_pod)
         on_storage_change(cluster.store, self._on_storage)
         self._ledger.node_listeners.append(self._on_node)
 

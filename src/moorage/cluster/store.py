@@ -1,6 +1,6 @@
 """The newest known state of every object."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Any, Generic, TypeVar
 
 from moorage.cluster.faults import OnFault, raise_fault
@@ -18,7 +18,8 @@ class Table(Generic[T]):
     def __init__(self, on_fault: OnFault) -> None:
         self._on_fault = on_fault
         self._objects: dict[tuple[str, str], T] = {}
-        self._listeners: list[Listener[T]] = []
+        self._listeners: list[tuple[object, Listener[T]]] = []
+        """Each is called only while what stands before it is true."""
 
     def __iter__(self) -> Iterator[T]:
         return iter(self._objects.values())
@@ -36,7 +37,14 @@ class Table(Generic[T]):
 
     def listen(self, listener: Listener[T]) -> None:
         """Call the listener on every change, after the listeners that were added before."""
-        self._listeners.append(listener)
+        self._listeners.append((True, listener))
+
+    def listen_while(self, work: Sized, listener: Listener[T]) -> None:
+        """Like `listen`, but call the listener only while `work` is not empty.
+
+        Most parts have nothing under way most of the time, and then cost a change next to nothing.
+        """
+        self._listeners.append((work, listener))
 
     def put(self, new: T) -> None:
         key = (new.metadata.namespace, new.metadata.name)
@@ -52,9 +60,10 @@ class Table(Generic[T]):
         self._tell(old, old, None)
 
     def _tell(self, about: T, old: T | None, new: T | None) -> None:
-        for listener in self._listeners:
+        for work, listener in self._listeners:
             try:
-                listener(old, new)
+                if work:
+                    listener(old, new)
             except Exception as error:
                 self._on_fault(f"take in {about.KIND.name} {about.ref}", error)
 

@@ -42,10 +42,10 @@ class HoldUpkeep:
         self._stirred: dict[HoldSet[Any], dict[Row, None]] = {}
         """Waiting sets, with those of their nodes on which anything changed."""
         self._without_room: WaitingRoom[HoldSet[Any]] = WaitingRoom(holds.placer, cluster.store)
-        self._ledger.occupant_listeners.append(self._on_occupant)
+        self._ledger.listen_while(self._set_of, self._on_occupant)
         self._ledger.node_listeners.append(self._on_node)
         self._ledger.doubt_listeners.append(self._on_doubt)
-        cluster.store[Pod].listen(self._on_pod)
+        cluster.store[Pod].listen_while(self._set_of, self._on_pod)
         holds.listeners.append(self._on_set)
 
     @property
@@ -153,7 +153,7 @@ class HoldUpkeep:
             self._without_room.remove(held)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if not (self._set_of and new and new.spec.node_name) or (old and old.spec.node_name):
+        if not (new and new.spec.node_name) or (old and old.spec.node_name):
             return
         placed = self._ledger.pods.get(new.metadata.uid)
         if placed is not None and any(h.policy.after_use == "ends" for h in placed.around()):
@@ -170,8 +170,6 @@ class HoldUpkeep:
             self._doubted_rows.add(row)
 
     def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
-        if not self._set_of:
-            return
         row, standing = occupant.row, occupant.standing
         if row in self._watchers:
             self._stir(row, occupant, is_new=before is None)

@@ -11,7 +11,7 @@ Gangs, victims and new nodes are all tried on the ledger itself, and nothing is 
 - Caches must see trials, so they ask `changed_since`, which lists the undone changes too.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
 from functools import partial
 from types import TracebackType
 from typing import Self
@@ -56,6 +56,7 @@ class Ledger:
         self.hidden: dict[Occupant, None] = {}
         """The holds that `hide` has hidden."""
         self.occupant_listeners: list[OccupantListener] = []
+        self._occasional: list[tuple[Sized, OccupantListener]] = []
         self.node_listeners: list[NodeListener] = []
         self.on_split: Callable[[Hold, Hold], Callable[[], None]] = lambda *_: lambda: None
         """Hears at once of a block and the hold split off it, and returns how to undo that."""
@@ -66,6 +67,10 @@ class Ledger:
         self._touched: list[int] = []
         self._touched_before = 0
         self._vacated: dict[Row, None] = {}
+
+    def listen_while(self, work: Sized, listener: OccupantListener) -> None:
+        """Tell the listener of occupants after all others, and only while `work` is not empty."""
+        self._occasional.append((work, listener))
 
     def transaction(self) -> "Transaction":
         """Begin a transaction, for a `with` block. Transactions nest.
@@ -354,7 +359,11 @@ class Ledger:
                 self._tell_of_occupant(subject, before)
 
     def _tell_of_occupant(self, occupant: Occupant, before: Standing | None) -> None:
-        for listener in self.occupant_listeners:
+        listeners = self.occupant_listeners
+        for work, listener in self._occasional:
+            if work:
+                listeners = [*listeners, listener]
+        for listener in listeners:
             try:
                 listener(occupant, before)
             except Exception as error:

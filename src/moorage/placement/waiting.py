@@ -102,7 +102,7 @@ class WaitingRoom(Generic[T]):
         self._on_volumes: dict[_Class, None] = {}
         self._of_stand_ins: dict[_Class, None] = {}
         placer.access.stand_in_listeners.append(self._on_better_access)
-        self._ledger.occupant_listeners.append(self._on_occupant)
+        self._ledger.listen_while(self._slots, self._on_occupant)
         self._ledger.node_listeners.append(self._on_node)
         store[Namespace].listen(lambda old, new: self._woken.update(self._on_other_pods))
         store[Service].listen(self._on_service)
@@ -266,8 +266,6 @@ class WaitingRoom(Generic[T]):
             self._on_other_pods[kind] = None
 
     def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
-        if not self._slots:
-            return
         after, shape = occupant.standing, occupant.shape
         frees = before is not None and (after is None or after != before._replace(now=True))
         if frees:

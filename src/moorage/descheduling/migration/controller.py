@@ -54,7 +54,7 @@ class MigrationJobs:
         self._watched: dict[Migration, list[tuple[str, str]]] = {}
         self._has_started = False
         cluster.store[PodMigrationJob].listen(self._on_job)
-        cluster.store[Pod].listen(self._on_related)
+        cluster.store[Pod].listen_while(self._watchers, self._on_related)
         cluster.store[Reservation].listen(self._on_related)
         mover.moves.wakers.append(self._on_move)
 

@@ -84,7 +84,7 @@ class Mover:
         self._due: WorkQueue[Move] = WorkQueue(cluster.clock)
         self._has_started = False
         moves.wakers.append(self._wake)
-        self._pods.listen(self._on_pod)
+        self._pods.listen_while(self._tasks, self._on_pod)
         self._reservations.listen(self._on_reservation)
         holds.register(self._holder)
 
@@ -365,8 +365,6 @@ class Mover:
             self._discard(either)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if not self._tasks:
-            return
         if old is not None and (move := self.moves.of(old)) is not None:
             self._wake(move)
         elif new is not None and new.spec.node_name and not (old and old.spec.node_name):

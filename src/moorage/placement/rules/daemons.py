@@ -47,7 +47,7 @@ class DaemonRoom:
         """By the priority that they exceed, what those pods ask of each node. A cache."""
         self._nodes_version = -1
         cluster.store[Pod].listen(self._on_pod)
-        ledger.occupant_listeners.append(self._on_occupant)
+        ledger.listen_while(self._owed, self._on_occupant)
 
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
         if not (self._absent and scope.spares_daemons) or daemon_set_of(who.pod):
@@ -110,7 +110,7 @@ class DaemonRoom:
             self._ledger.announce(row)
 
     def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
-        if self._owed and type(occupant) is PlacedPod and daemon_set_of(occupant.pod):
+        if type(occupant) is PlacedPod and daemon_set_of(occupant.pod):
             self._owed.clear()
 
 

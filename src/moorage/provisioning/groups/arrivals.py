@@ -26,7 +26,7 @@ class Arrivals:
         groups.on_news.append(self._on_news)
         groups.on_membership.append(self._note)
         core.ledger.node_listeners.append(lambda row: self._note(row.name))
-        core.ledger.occupant_listeners.append(self._on_occupant)
+        core.ledger.listen_while(self._starting, self._on_occupant)
 
     @property
     def is_busy(self) -> bool:

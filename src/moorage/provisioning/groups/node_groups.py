@@ -60,7 +60,7 @@ class NodeGroups:
         self._vacated: WorkQueue[Row] = WorkQueue(self._clock)
         core.cluster.store[DaemonSet].listen(self._on_daemon_set)
         core.ledger.node_listeners.append(self._on_node)
-        core.ledger.occupant_listeners.append(self._on_occupant)
+        core.ledger.listen_while(self._planned, self._on_occupant)
 
     @property
     def is_busy(self) -> bool:

@@ -53,8 +53,8 @@ class Shares(Holder[AwaitedNodes]):
         self._needless: WorkQueue[str] = WorkQueue(core.cluster.clock)
         """The UIDs of pods that have got other room, or have gone."""
         core.holds.register(self)
-        core.ledger.occupant_listeners.append(self._on_occupant)
-        core.cluster.store[Pod].listen(self._on_pod)
+        core.ledger.listen_while(self._by_pod, self._on_occupant)
+        core.cluster.store[Pod].listen_while(self._by_pod, self._on_pod)
 
     @property
     def is_busy(self) -> bool:
