@@ -206,6 +206,12 @@ optional:
     verbs:
     - delete
   - apiGroups:
+    - apiextensions.k8s.io
+    resources:
+    - customresourcedefinitions
+    verbs:
+    - get
+  - apiGroups:
     - apps
     resources:
     - deployments
@@ -281,6 +287,12 @@ optional:
     verbs:
     - patch
   - apiGroups:
+    - apiextensions.k8s.io
+    resources:
+    - customresourcedefinitions
+    verbs:
+    - get
+  - apiGroups:
     - apps
     resources:
     - daemonsets
@@ -353,6 +365,19 @@ optional:
     verbs:
     - delete
     - patch
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - mutatingwebhookconfigurations
+    - validatingwebhookconfigurations
+    verbs:
+    - list
+  - apiGroups:
+    - apiextensions.k8s.io
+    resources:
+    - customresourcedefinitions
+    verbs:
+    - get
   - apiGroups:
     - apps
     resources:

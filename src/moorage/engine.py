@@ -19,6 +19,7 @@ from moorage.provisioning import settings as provisioning_config
 from moorage.provisioning.feature import Provisioning
 from moorage.provisioning.requests.controller import Requests
 from moorage.queueing.feature import Queueing
+from moorage.queueing.held_up import HeldUpQueueing
 from moorage.reservations.lifecycle import Reservations
 from moorage.scheduling.scheduler import Scheduler
 from moorage.status import ClusterStatus
@@ -50,10 +51,12 @@ class Engine:
     def __init__(self, settings: Settings, now: float) -> None:
         """Raises `InputError` for a bad configuration."""
         self.core = core = Core(settings, now)
-        on = settings.features
+        on = settings.features.difference(settings.held_up)
         reservations = Reservations(core)
         self._provisioning = provisioning = Provisioning(core) if "provisioning" in on else None
         queueing = Queueing(core) if "queueing" in on else None
+        if cause := settings.held_up.get("queueing"):
+            HeldUpQueueing(core, cause)
         self._scheduler = scheduler = Scheduler(core)
         descheduler = Descheduler(core) if "descheduling" in on else None
         features: dict[str, Feature | None] = {

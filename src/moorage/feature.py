@@ -55,6 +55,8 @@ class Settings:
     on_fault: OnFault = raise_fault
     write_seconds: float = SERVER_TIMEOUT_SECONDS
     """The time limit that the driver puts on each write."""
+    held_up: Mapping[str, str] = field(default_factory=dict)
+    """The features that are on but must not run, as a kind of theirs cannot be read, and why."""
 
     def document(self, *kinds: str) -> Document | None:
         """The configuration of one of these kinds. There may be only one."""

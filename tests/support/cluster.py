@@ -134,6 +134,10 @@ class Cluster:
         self._crd_uids = self._installed_crds()
         self._resources = self._discover()
 
+    def forget_crds(self):
+        """For a test that changes a CRD in place: the next test gets fresh ones."""
+        self._crds = ()
+
     def remove_crds(self):
         self.request("DELETE", self._resource(CRD).path())
         wait_until(lambda: not self.list(CRD))

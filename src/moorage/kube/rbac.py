@@ -24,6 +24,14 @@ IF_ALLOWED = frozenset(
 )
 """Always read, but done without if a role lacks them and no feature that is on lists them."""
 
+_CRDS = "customresourcedefinitions.apiextensions.k8s.io"
+_WEBHOOKS = [
+    f"{each}webhookconfigurations.admissionregistration.k8s.io"
+    for each in ("mutating", "validating")
+]
+DISPENSABLE = frozenset([_CRDS, *_WEBHOOKS])
+"""These show a CRD's removal and Kueue's leftovers best, but `run` starts without them."""
+
 FEATURES: dict[str, dict[str, str]] = {
     "scheduling": {
         "pods/binding": "create",
@@ -45,6 +53,7 @@ FEATURES: dict[str, dict[str, str]] = {
         "pods": "patch",
     },
     "provisioning": {
+        _CRDS: "get",
         "provisioningrequests.autoscaling.x-k8s.io": f"{READ} delete",
         "provisioningrequests.autoscaling.x-k8s.io/status": "patch",
         "podtemplates": READ,
@@ -61,6 +70,8 @@ FEATURES: dict[str, dict[str, str]] = {
         "machines.cluster.x-k8s.io": f"{READ} patch",
     },
     "queueing": {
+        _CRDS: "get",
+        **dict.fromkeys(_WEBHOOKS, "list"),
         "resourceflavors.kueue.x-k8s.io": f"{READ} patch",
         "workloadpriorityclasses.kueue.x-k8s.io": READ,
         "provisioningrequestconfigs.kueue.x-k8s.io": READ,
@@ -81,6 +92,7 @@ FEATURES: dict[str, dict[str, str]] = {
         "provisioningrequests.autoscaling.x-k8s.io": f"{READ} create delete",
     },
     "descheduling": {
+        _CRDS: "get",
         "pods": "delete",
         "pods/eviction": "create",
         "deployments.apps": READ,
@@ -106,7 +118,8 @@ def rules(enabled: Iterable[str] = ()) -> list[Json]:
 def needed_rules(enabled: Iterable[str] = ()) -> list[Json]:
     """The part of `rules` without which `run` does not start."""
     common, *of_features = _grants(enabled)
-    return _as_rules([{k: v for k, v in common.items() if k not in IF_ALLOWED}, *of_features])
+    grants = [{k: v for k, v in common.items() if k not in IF_ALLOWED}, *of_features]
+    return _as_rules({k: v for k, v in each.items() if k not in DISPENSABLE} for each in grants)
 
 
 def readable(enabled: Iterable[str]) -> set[str]:

@@ -118,6 +118,7 @@ class Client:
         seconds: float = 70,
         may_send: Callable[[], bool] | None = None,
         urgent: bool = False,
+        accept: str = JSON,
     ) -> Answer:
         """Raises `NotSent` or `NoAnswer`. Repeats only what the server certainly did not do.
 
@@ -141,7 +142,7 @@ class Client:
                 payload = FencedBody(data, content_type, attempt)
             try:
                 # `read` gives the connection back, or closes it if it fails.
-                reply = await self._open(session, method, path, identity, timeout, payload)
+                reply = await self._open(session, method, path, identity, timeout, payload, accept)
                 answer = Answer(reply.status, await reply.read())
             except _TRANSPORT_ERRORS as error:
                 raise (NoAnswer if attempt.is_sent else NotSent)(_described(error)) from None
@@ -189,12 +190,13 @@ class Client:
         identity: Identity,
         timeout: aiohttp.ClientTimeout,
         payload: FencedBody | None = None,
+        accept: str = JSON,
     ) -> "aiohttp.client._RequestContextManager":
         return session.request(
             method,
             URL(self.server + path, encoded=True),
             data=payload,
-            headers=_headers_of(identity, self._encoding),
+            headers=_headers_of(identity, self._encoding, accept),
             ssl=identity.tls,
             server_hostname=self.access.server.tls_server_name or None,
             proxy=self._proxy,
@@ -238,8 +240,8 @@ def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> 
 
 
 @lru_cache(maxsize=8)
-def _headers_of(identity: Identity, encoding: str) -> tuple[tuple[str, str], ...]:
-    common = (("User-Agent", "moorage"), ("Accept", JSON), ("Accept-Encoding", encoding))
+def _headers_of(identity: Identity, encoding: str, accept: str) -> tuple[tuple[str, str], ...]:
+    common = (("User-Agent", "moorage"), ("Accept", accept), ("Accept-Encoding", encoding))
     return (*common, *identity.headers)
 
 

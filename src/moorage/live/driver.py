@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from prometheus_client.core import Metric
 
@@ -10,7 +10,7 @@ from moorage.engine import Engine
 from moorage.kube.meta import ApiObject, Ref
 from moorage.kube.writes import Create, Outcome, Write
 from moorage.live.client import Client
-from moorage.live.monitoring import Monitor, counter, gauge
+from moorage.live.monitoring import counter, gauge
 from moorage.live.pacing import SteadyClock, uptime
 from moorage.live.resources import Discovery
 from moorage.live.sender import Sender
@@ -34,7 +34,9 @@ class Driver:
         self._news = asyncio.Event()
         self._is_stopping = False
         self._writing = asyncio.TaskGroup()
-        self._watches = Watches(client, discovery, engine.types, self._observe, self._forget)
+        self._watches = Watches(
+            client, discovery, engine, self._observe, self._forget, on_outdated=self.stop
+        )
         self._sender = Sender(
             client, discovery, engine.types, may_send, engine.core.settings.write_seconds
         )
@@ -45,10 +47,22 @@ class Driver:
         """Until then nothing is written, and `run` may simply be cancelled."""
         return self._watches.is_listed
 
-    async def run(self, monitor: Monitor) -> None:
-        """Returns after `stop`, once no write of ours can land any more."""
-        monitor.why_unready = self._watches.why_unready
-        monitor.sources += [self._metrics, self._watches.metrics, self._writer.metrics]
+    @property
+    def held_up(self) -> Mapping[str, str]:
+        """The features that the next engine must do without, with the cause for each."""
+        return self._watches.held_up
+
+    def why_unready(self) -> str:
+        return self._watches.why_unready()
+
+    def metrics(self) -> Iterable[Metric]:
+        return [*self._engine_metrics(), *self._watches.metrics(), *self._writer.metrics()]
+
+    async def run(self) -> None:
+        """Drive the engine until `stop`, or until `held_up` names other features.
+
+        It returns only once no write of ours can land any more.
+        """
         loop = asyncio.get_running_loop()
         self._engine.on_plugin_input(lambda: loop.call_soon_threadsafe(self._news.set))
         async with self._watches.following(), self._writing:
@@ -56,7 +70,8 @@ class Driver:
                 may_bind = self._writer.has_room and self._watches.knows_the_room
                 self._step(may_bind=may_bind)
                 await self._pause(may_bind=may_bind)
-            await self._drain()
+            if self.has_begun:
+                await self._drain()
         if (seconds := self._sender.calm_at - uptime()) > 0:
             log.info("a write is in doubt; waiting %.0f s until it can no longer land", seconds)
             await asyncio.sleep(seconds)
@@ -109,7 +124,7 @@ class Driver:
         self._engine.advance(self._clock.now())
         self._news.set()
 
-    def _metrics(self) -> Iterable[Metric]:
+    def _engine_metrics(self) -> Iterable[Metric]:
         yield gauge("queued", "Units that wait.", "queue", self._engine.status().queue_sizes)
         by_name: dict[str, dict[tuple[str, ...], float]] = {}
         for (name, result), count in sorted(self._engine.counters.items()):

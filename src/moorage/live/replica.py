@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 import time
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
@@ -15,6 +16,7 @@ from moorage.live.driver import Driver
 from moorage.live.kubeconfig import Access
 from moorage.live.leadership import Leadership
 from moorage.live.lease import LeaseTerms
+from moorage.live.leftovers import warn_of_leftovers
 from moorage.live.logs import LogFormat, faults, survive
 from moorage.live.monitoring import Address, Monitor, counter
 from moorage.live.preflight import (
@@ -48,7 +50,7 @@ class Options:
 class Replica:
     def __init__(self, access: Access, settings: Settings, options: Options) -> None:
         self._settings, self._options = settings, options
-        self._engine = Engine(replace(settings, on_fault=survive), time.time())
+        self._is_stopping = False
         self._client = Client(access, qps=options.qps)
         self._management = (
             Client(options.management, qps=options.qps) if options.management else None
@@ -57,8 +59,7 @@ class Replica:
         self._monitor = Monitor()
         self._monitor.sources.append(lambda: [counter("faults", "Faults in moorage.", (), faults)])
         self._leadership = Leadership(access, options.lease) if options.lease else None
-        may_send = self._leadership.lease.is_held if self._leadership else lambda: True
-        self._driver = Driver(self._engine, self._client, self._discovery, may_send)
+        self._build(held_up={})
 
     async def run(self) -> None:
         """Until SIGTERM or Ctrl-C. Raises `InputError` at the start, or `LeadershipLost`."""
@@ -79,8 +80,27 @@ class Replica:
             if self._leadership:
                 await self._leadership.resign()
 
+    def _build(self, held_up: Mapping[str, str]) -> None:
+        settings = replace(self._settings, on_fault=survive, held_up=held_up)
+        self._engine = Engine(settings, time.time())
+        may_send = self._leadership.lease.is_held if self._leadership else lambda: True
+        self._driver = Driver(self._engine, self._client, self._discovery, may_send)
+
+    async def _drive(self) -> None:
+        """Run one engine after another, each without the features that are held up by then.
+
+        A new engine lists the cluster and restores every hold, exactly as after a restart.
+        """
+        self._monitor.why_unready = lambda: self._driver.why_unready()
+        self._monitor.sources.append(lambda: self._driver.metrics())
+        await self._driver.run()
+        while not self._is_stopping:
+            self._build(self._driver.held_up)
+            await self._driver.run()
+
     def _stop(self, work: asyncio.Task[None]) -> None:
         log.info("stopping")
+        self._is_stopping = True
         for each in _STOP_SIGNALS:
             # A second signal ends the process at once, which is as safe as any crash.
             signal.signal(each, signal.SIG_DFL)
@@ -102,13 +122,15 @@ class Replica:
         await self._check_permissions()
         names = ", ".join(sorted(self._settings.scheduler_names or ()))
         log.info("connected to %s, for pods with the schedulerName %s", self._client.server, names)
+        is_queueing = "queueing" in self._settings.features
+        await warn_of_leftovers(self._client, self._discovery, is_queueing=is_queueing)
         if self._leadership is None:
-            await self._driver.run(self._monitor)
+            await self._drive()
             return
         self._monitor.why_unready = self._leadership.lease.why_unready
         self._monitor.sources.append(self._leadership.lease.metrics)
         async with self._leadership.held():
-            await self._driver.run(self._monitor)
+            await self._drive()
 
     async def _check_permissions(self) -> None:
         needed = permissions_of(rbac.needed_rules(self._settings.features & rbac.FEATURES.keys()))

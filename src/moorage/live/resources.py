@@ -8,12 +8,16 @@ import time
 from urllib.parse import quote
 
 from moorage.kube.cluster_api import is_in_management_cluster
-from moorage.kube.meta import Fields, Kind
+from moorage.kube.meta import Fields, Kind, ObjectMeta
 from moorage.live.client import Client
 from moorage.live.parsing import parse_answer
 
 DISCOVERY_SECONDS = 3
 """How soon a CRD that was installed later is noticed."""
+CRD = Kind("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions")
+
+_ONLY_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+_DISCOVERY_LAG_SECONDS = 1
 
 
 def path_of(kind: Kind, namespace: str = "", name: str = "", *, version: str = "") -> str:
@@ -47,10 +51,15 @@ class _Groups(Fields, frozen=True):
 class _Resource(Fields, frozen=True):
     name: str
     storage_version_hash: str = ""
+    verbs: tuple[str, ...] = ()
 
 
 class _Resources(Fields, frozen=True):
     resources: tuple[_Resource, ...] = ()
+
+
+class _Definition(Fields, frozen=True):
+    metadata: ObjectMeta
 
 
 class Discovery:
@@ -81,15 +90,34 @@ class Discovery:
         served = await self._served_versions()
         hashes = {}
         for version in kind.versions:
-            if kind.api_version(version) in served:
-                answer = await self._client.send("GET", f"/apis/{kind.api_version(version)}")
-                listed = () if answer.code == 404 else parse_answer(_Resources, answer).resources
-                for resource in listed:
-                    if resource.name == kind.plural:
-                        hashes[version] = resource.storage_version_hash
+            is_served = kind.api_version(version) in served
+            if is_served and (resource := await self._resource(kind, version)):
+                hashes[version] = resource.storage_version_hash
         stored = [each for each in hashes if hashes[each] == _storage_hash(kind, each)]
         found = self._versions[kind] = next(iter(stored or hashes), None)
         return found
+
+    async def crd_uid(self, kind: Kind, version: str) -> str | None:
+        """Return the UID of the kind's CRD, "" if we may not know, or `None` if it is going.
+
+        The API server deletes a CRD's objects one by one before the CRD, and a watch shows these
+        deletions like any other. Only this tells them apart.
+        """
+        home = self._home_of(kind.group)
+        path = path_of(CRD, name=kind.resource)
+        answer = await home._client.send("GET", path, accept=_ONLY_METADATA)
+        if answer.code not in (403, 404):
+            meta = parse_answer(_Definition, answer).metadata
+            return None if meta.deletion_timestamp else meta.uid
+        # Anyone may read discovery, which stops offering `create` soon after the deletion begins.
+        await asyncio.sleep(_DISCOVERY_LAG_SECONDS)
+        resource = await home._resource(kind, version)
+        return "" if resource and "create" in resource.verbs else None
+
+    async def _resource(self, kind: Kind, version: str) -> _Resource | None:
+        answer = await self._client.send("GET", f"/apis/{kind.api_version(version)}")
+        listed = () if answer.code == 404 else parse_answer(_Resources, answer).resources
+        return next((each for each in listed if each.name == kind.plural), None)
 
     def _home_of(self, api_group: str) -> "Discovery":
         management = self._management

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from moorage.kube import rbac
 from moorage.kube.cluster_api import infrastructure_type
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.writes import (
@@ -32,6 +33,7 @@ from moorage.live.client import (
     NotSent,
     RequestFailed,
 )
+from moorage.live.leftovers import with_remedy
 from moorage.live.pacing import micro_time, uptime
 from moorage.live.parsing import parse_object
 from moorage.live.resources import Discovery, path_of
@@ -94,7 +96,16 @@ class Sender:
         type_ = self._types.get(kind) or infrastructure_type(kind.name)
         if not _returns_object(write) or type_ is None:
             return DONE
-        return self._with_stored(write, type_, answer, version)
+        outcome = self._with_stored(write, type_, answer, version)
+        is_going = outcome.stored and outcome.stored.metadata.deletion_timestamp
+        if is_going and kind.custom and kind.resource not in rbac.readable([]):
+            # As on a watch, the engine must not take a kind's removal for one object's.
+            try:
+                if await self._discovery.crd_uid(kind, version) is None:
+                    return Outcome(Result.IN_DOUBT, "its CRD is being deleted")
+            except RequestFailed as failure:
+                return Outcome(Result.IN_DOUBT, str(failure))
+        return outcome
 
     async def call(self, write: Call) -> Outcome:
         try:
@@ -231,7 +242,7 @@ def _failed(answer: Answer) -> Outcome:
         result = Result.CONFLICT
     else:
         result = _RESULTS.get(code, Result.REFUSED)
-    return Outcome(result, message, code)
+    return Outcome(result, with_remedy(message), code)
 
 
 def _event_json(event: Event, version: str, at: float, host: str) -> Json:

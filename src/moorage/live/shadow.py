@@ -64,7 +64,7 @@ class Shadow:
         log_format: LogFormat,
     ) -> None:
         self._engine, self._names, self._format = engine, scheduler_names, log_format
-        self._watches = Watches(client, discovery, engine.types, self._observe, self._forget)
+        self._watches = Watches(client, discovery, engine, self._observe, self._forget)
         self._pending: dict[Ref, Pod] = {}
         self._doubts: dict[Ref, _Doubt] = {}
         self._verdicts: Counter[tuple[str, ...]] = Counter()

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+import re
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import aclosing
 from typing import Generic, NoReturn
 from urllib.parse import urlencode
@@ -12,6 +13,7 @@ import msgspec
 from moorage.kube.meta import Fields, Kind, ObjectMeta, Ref
 from moorage.kube.rbac import IF_ALLOWED
 from moorage.live.client import Answer, Client, Rejected, RequestFailed
+from moorage.live.leftovers import with_remedy
 from moorage.live.logs import survive, warn_sparingly
 from moorage.live.pacing import Backoff, jittered
 from moorage.live.parsing import ObjectT, parse_answer, parse_envelope, parse_object
@@ -23,6 +25,13 @@ PAGE_SIZE = 500
 _OBJECTS_AT_A_TIME = 50
 _EXPIRED = 410
 _ADD_ON_PATIENCE_SECONDS = 5
+_OPTIONAL_PATIENCE_SECONDS = 10
+"""An optional kind's first list is an obstacle once it has brought no page for this long."""
+_SIGN_OF_DELETION = re.compile(rb'"DELETED"|"deletionTimestamp"')
+
+
+class _KindRemoved(Exception):
+    """The kind's CRD is being deleted, is gone, or has been replaced."""
 
 
 class _Meta(Fields, frozen=True):
@@ -91,7 +100,20 @@ class Watch(Generic[ObjectT]):
         discovery: Discovery | None = None,
         field_selector: str = "",
         renew_seconds: float = 60,
+        on_obstacle: Callable[[], object] | None = None,
+        needs_crd: bool = False,
     ) -> None:
+        """With `on_obstacle` the kind is an optional feature's, which may have an `obstacle`.
+
+        Deletions that come of deleting its CRD are then an obstacle, and are not passed on. With
+        `needs_crd` the CRD's absence is one too. `on_obstacle` is also called after each list.
+        """
+        self.obstacle = ""
+        """Why the objects told of so far must not be acted on."""
+        self._on_obstacle, self._needs_crd = on_obstacle, needs_crd
+        self._crd_uid = ""
+        self._patience: asyncio.TimerHandle | None = None
+        self._last_failure = "no answer in time"
         self.kind: Kind = type_.KIND
         self.listed = asyncio.Event()
         """Set once the first list is complete, or the kind is known to be absent."""
@@ -115,12 +137,19 @@ class Watch(Generic[ObjectT]):
     async def run(self) -> NoReturn:
         if self.kind.poll_seconds:
             await self._poll()
-        while True:
-            try:
-                await (self._follow() if self._resource_version else self._list())
-            except RequestFailed as failure:
-                self._recover(failure)
+        self._renew_patience()
+        try:
+            while True:
+                try:
+                    await (self._follow() if self._resource_version else self._list())
+                    continue
+                except RequestFailed as failure:
+                    self._recover(failure)
+                except _KindRemoved:
+                    self._start_afresh()
                 await self._backoff.wait()
+        finally:
+            self._on_obstacle = None
 
     def note(self, ref: Ref) -> None:
         """Learn of an object from a write's answer, so that a later list can miss it."""
@@ -147,7 +176,47 @@ class Watch(Generic[ObjectT]):
             self.listed.set()
         if code != _EXPIRED:
             what = self.kind.resource if code else "the cluster"
-            warn_sparingly(log, f"cannot watch {what}, trying again: {failure}")
+            self._last_failure = with_remedy(str(failure))
+            warn_sparingly(log, f"cannot watch {what}, trying again: {self._last_failure}")
+            if "conversion webhook" in self._last_failure:
+                self._lose_patience()
+
+    def _renew_patience(self) -> None:
+        if self._patience is not None:
+            self._patience.cancel()
+        loop = asyncio.get_running_loop()
+        self._patience = loop.call_later(_OPTIONAL_PATIENCE_SECONDS, self._lose_patience)
+
+    def _lose_patience(self) -> None:
+        if not self.listed.is_set():
+            self._report(f"cannot list {self.kind.resource}: {self._last_failure}")
+
+    def _report(self, obstacle: str) -> None:
+        if self._on_obstacle is not None:
+            self.obstacle = obstacle
+            self._on_obstacle()
+
+    def _start_afresh(self) -> None:
+        self._uids.clear()
+        self._resource_version = self._crd_uid = ""
+        self.is_current = False
+        self.listed.set()
+        self._report(
+            f"the CRD {self.kind.resource} is being deleted; remove its objects' finalizers to let "
+            "it go, then install it again or turn the feature off"
+        )
+
+    async def _vet(self, texts: Iterable[bytes | msgspec.Raw]) -> None:
+        """Make sure that no deletion among these objects or changes is the whole kind's."""
+        if self._on_obstacle is not None and any(map(_SIGN_OF_DELETION.search, texts)):
+            await self._check_crd()
+
+    async def _check_crd(self) -> None:
+        if self._on_obstacle is not None and self.kind.custom:
+            uid = await self._discovery.crd_uid(self.kind, self._version)
+            if uid is None or (uid and self._crd_uid not in ("", uid)):
+                raise _KindRemoved
+            self._crd_uid = uid
 
     async def _list(self) -> None:
         version = await self._discovery.find(self.kind)
@@ -159,18 +228,27 @@ class Watch(Generic[ObjectT]):
                 if page is None:
                     missing = dict(self._uids)
                     continue
+                self._renew_patience()
+                await self._vet(page.items or ())
                 for count, item in enumerate(page.items or ()):
                     if count % _OBJECTS_AT_A_TIME == 0:
                         await asyncio.sleep(0)
                     meta = self._take(item)
                     missing.pop((meta.namespace, meta.name), None)
                 listed_at = page.metadata.resource_version
+            await self._check_crd()
             self._resource_version = listed_at
             self.lists += 1
+        elif missing and self._on_obstacle is not None:
+            raise _KindRemoved
+        else:
+            self._crd_uid = ""
         for (namespace, name), uid in missing.items():
             self._drop(namespace, name, uid)
         self.is_current = True
         self.listed.set()
+        absence = f"the cluster has no CRD {self.kind.resource}; `moorage crds` prints it"
+        self._report(absence if version is None and self._needs_crd else "")
         if version is None:
             await asyncio.sleep(DISCOVERY_SECONDS)
 
@@ -188,6 +266,7 @@ class Watch(Generic[ObjectT]):
         async with aclosing(self._client.lines(path, seconds * 1.1 + 1)) as batches:
             async for lines in batches:
                 self.is_current = True
+                await self._vet(lines)
                 for line in lines:
                     self._apply(parse_envelope(_Change, line))
         if asyncio.get_running_loop().time() - started_at < seconds / 2:

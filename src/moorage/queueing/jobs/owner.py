@@ -51,12 +51,15 @@ class OwnerContext:
     default_class: PriorityClass | None = None
 
     def manages(self, of: ApiObject) -> bool:
-        meta, namespaces = of.metadata, self.config.managed_namespaces
-        if not meta.labels.get(kueue.QUEUE_NAME):
-            return False
-        return namespaces is None or namespaces.matches(
-            namespace_labels(self.cluster, meta.namespace)
-        )
+        return is_queued(self.cluster, self.config, of)
+
+
+def is_queued(cluster: Cluster, config: QueueingConfig, of: ApiObject) -> bool:
+    """Tell whether a Job or pod names a queue, in a namespace where that counts."""
+    meta, namespaces = of.metadata, config.managed_namespaces
+    if not meta.labels.get(kueue.QUEUE_NAME):
+        return False
+    return namespaces is None or namespaces.matches(namespace_labels(cluster, meta.namespace))
 
 
 def namespace_labels(cluster: Cluster, name: str) -> dict[str, str]:

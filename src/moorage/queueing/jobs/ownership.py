@@ -112,7 +112,7 @@ class Ownership:
         assert pod is not None
         meta = pod.metadata
         is_marked = kueue.QUEUE_NAME in meta.labels or WORKLOAD in meta.annotations
-        if is_marked or meta.uid in self._of_pod or meta.uid in self._news or _job_of(pod):
+        if is_marked or meta.uid in self._of_pod or meta.uid in self._news or job_of(pod):
             self._news[meta.uid] = pod
 
     def _on_set(self, old: _Set | None, new: _Set | None) -> None:
@@ -163,7 +163,7 @@ class Ownership:
 
     def _key_of(self, pod: Pod) -> OwnerKey | None:
         meta = pod.metadata
-        own, of_job = OwnerKey("Pod", meta.namespace, meta.name, meta.uid), _job_of(pod)
+        own, of_job = OwnerKey("Pod", meta.namespace, meta.name, meta.uid), job_of(pod)
         if own in self._owners:
             return own
         if self.context.manages(pod):
@@ -186,7 +186,7 @@ def _is_mislabelled(of: _Set) -> bool:
     return label in of.metadata.labels and label not in of.spec.template.metadata.labels
 
 
-def _job_of(pod: Pod) -> OwnerKey | None:
+def job_of(pod: Pod) -> OwnerKey | None:
     owner = pod.metadata.controller
     if owner is None or (owner.api_version, owner.kind) != ("batch/v1", "Job"):
         return None
