@@ -137,6 +137,7 @@ class Engine:
 
     def forget(self, ref: Ref) -> None:
         self._cluster.outbox.note_deletion(ref)
+        self._cluster.unreadable.forget(ref)
         self._cluster.store.forget(ref)
 
     def settle(self, write: Write, outcome: Outcome) -> None:

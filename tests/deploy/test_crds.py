@@ -1,3 +1,4 @@
+import re
 from datetime import datetime
 from typing import Literal
 
@@ -13,6 +14,32 @@ from moorage.kube.pod import PodTemplateSpec
 from moorage.kube.quantity import Amounts
 from moorage.sandbox.admin import Refused
 from tests.support.cluster import upstream_crds, upstream_folder
+
+QUANTITIES = [
+    *[
+        "1",
+        "+1",
+        "-1",
+        "1.",
+        ".5",
+        "1.5Gi",
+        "5n",
+        "3u",
+        "2k",
+        "1K",
+        "1ki",
+        "1e3",
+        "1E-3",
+        "1e.5",
+        "1e",
+        "1Ei",
+        "1E",
+        "lots",
+        ".",
+        "1GB",
+    ],
+    "",
+]
 
 
 class Deck(Fields, frozen=True):
@@ -80,7 +107,7 @@ def test_the_api_server_serves_a_kind_as_its_type_declares_it(cluster):
     cluster.plane.install_crds(definitions([Boat, Buoy], with_foreign=True))
     container = {"name": "c", "env": [{"name": "A"}], "resources": {"limits": {"cpu": 0.5}}}
     spec = {
-        "rig": "Junk",
+        "rig": "Ketch",
         "spare": "10%",
         "stores": {"cpu": 1, "memory": "1Gi"},
         "deck": {"below": [{"below": [{"unknown": 1}]}]},
@@ -96,6 +123,8 @@ def test_the_api_server_serves_a_kind_as_its_type_declares_it(cluster):
     assert (after["spec"]["replicas"], after["status"]["replicas"]) == (3, 2)
     with pytest.raises(Refused, match=r"spec\.replicas.*integer"):
         cluster.create(boat("mistyped", replicas="many"))
+    with pytest.raises(Refused, match=r"spec\.rig.*Ketch"):
+        cluster.create(boat("misrigged", rig="Junk"))
     served = cluster.get("CustomResourceDefinition", "boats.harbour.sigs.k8s.io")
     assert served["status"]["acceptedNames"]["shortNames"] == ["bt"]
     [version] = served["spec"]["versions"]
@@ -139,9 +168,21 @@ def stated_types(ours, theirs, path):
     # Upstream leaves some templates without a schema, though its controllers need the types.
     if "type" in ours and ("type" in theirs or "x-kubernetes-int-or-string" in theirs):
         yield path, ours["type"], theirs.get("type")
+    if "enum" in ours:
+        yield path, True, set(theirs.get("enum", [None])) <= set(ours["enum"])
+    if "pattern" in ours:
+        allowed = [each for each in QUANTITIES if re.search(theirs.get("pattern", ""), each)]
+        yield path, allowed, [each for each in QUANTITIES if re.search(ours["pattern"], each)]
     for part in {"items", "additionalProperties"} & ours.keys() & theirs.keys():
         yield from stated_types(ours[part], theirs[part], f"{path}[]")
     for name in ours.get("properties", {}).keys() & theirs.get("properties", {}).keys():
         yield from stated_types(
             ours["properties"][name], theirs["properties"][name], f"{path}.{name}"
         )
+
+
+def test_every_field_of_a_spec_is_described():
+    for crd in definitions():
+        fields = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+        spec = fields.get("spec", {}).get("properties", {})
+        assert [name for name, each in spec.items() if "description" not in each] == []

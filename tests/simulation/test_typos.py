@@ -1,7 +1,14 @@
+import json
+
 import pytest
 
 import moorage
+from moorage.kube.kinds import type_named
+from moorage.reading import read_paths
+from moorage.simulation.unknown_fields import unknown_fields
+from tests.support import kueue as k
 from tests.support.builders import manifest, node, pod, template
+from tests.support.cluster import upstream_crds, upstream_folder
 
 
 def job(spec, **fields):
@@ -34,3 +41,44 @@ def test_sound_manifests_draw_no_remark():
     sound = job(template(cpu=1, runs_for="1m")), pod("p", gpus=1, arrives_after="1m")
 
     assert moorage.simulate(node("a"), *sound).not_modelled == []
+
+
+def test_an_unknown_field_of_a_queue_is_named_with_its_near_match():
+    queue, local = k.queue(cpu=4)
+    queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["borrowLimit"] = 0
+    local["spec"] |= {"zzz": 1, "fairSharing": {"weight": 2}}
+
+    first, second = moorage.simulate(node("a"), k.flavor(), queue, local).not_modelled
+
+    assert "spec.resourceGroups.flavors.resources.borrowLimit" in first
+    assert "write borrowingLimit" in first
+    assert "a LocalQueue has no field spec.zzz" in second
+
+
+def with_every_field(schema):
+    if "items" in schema:
+        return [with_every_field(schema["items"])]
+    return {name: with_every_field(each) for name, each in schema.get("properties", {}).items()}
+
+
+@pytest.mark.slow
+def test_no_field_of_upstreams_is_taken_for_a_slip():
+    checked = 0
+    for crd in upstream_crds(upstream_folder()):
+        spec = crd["spec"]
+        type_ = type_named(f"{spec['group']}/v1", spec["names"]["kind"])
+        for version in spec["versions"] if type_ and type_.KIND.is_served else ():
+            body = with_every_field(version["schema"]["openAPIV3Schema"])
+            assert list(unknown_fields(type_, body)) == []
+            checked += 1
+    assert checked > 15
+
+
+@pytest.mark.parametrize("text", ["", "name,cpu_milli,memory_mib,num_gpu,gpu_milli\n"])
+def test_an_empty_trace_beside_other_input_is_pointed_out(text, tmp_path, caplog):
+    (tmp_path / "pods.csv").write_text(text)
+    (tmp_path / "nodes.json").write_text(json.dumps(node("a")))
+
+    read_paths([tmp_path / "nodes.json", tmp_path / "pods.csv"])
+
+    assert "pods.csv: passed over; it holds no objects" in caplog.text

@@ -5,6 +5,7 @@ clock                the time and timers
 outbox, publisher    writes and Events; status and other patches, retried until they hold
 tasks, sure_writes   procedures of several writes; finding out what became of a write in doubt
 work                 queues of things to look at again
+unreadable           tells of the objects that do not parse
 gangs, budgets       what follows from several objects together
 """
 
@@ -20,6 +21,7 @@ from moorage.cluster.store import Store
 from moorage.cluster.sure_writes import SureWrites
 from moorage.cluster.tasks import Tasks
 from moorage.cluster.templates import Templates
+from moorage.cluster.unreadable import UnreadableObjects
 from moorage.kube.meta import Ref
 from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, doubt_seconds
 
@@ -42,6 +44,7 @@ class Cluster:
         self.budgets = Budgets(self.store, self.clock)
         self.templates = Templates(self.store)
         self.gangs = Gangs(self.store)
+        self.unreadable = UnreadableObjects(self.store, self.outbox, self.publisher, self.clock)
         self.counters: Counter[tuple[str, str]] = Counter()
 
     def delete_until_gone(self, target: Ref) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Sized
 from typing import Any, Generic, TypeVar
 
+from msgspec.structs import replace
+
 from moorage.cluster.faults import OnFault, raise_fault
 from moorage.kube.meta import ApiObject, Kind, Ref
 
@@ -52,6 +54,9 @@ class Table(Generic[T]):
         if old is not None and old.metadata.uid != new.metadata.uid:
             self.drop(old)
             old = None
+        if new.fault and old is not None:
+            # What it said when it last parsed still holds for the work that runs by it.
+            new = replace(new, spec=getattr(old, "spec", None))
         self._objects[key] = new
         self._tell(new, old, new)
 
@@ -73,6 +78,8 @@ class Store:
 
     def __init__(self, on_fault: OnFault = raise_fault) -> None:
         self._on_fault = on_fault
+        self.fault_listeners: list[Callable[[ApiObject], None]] = []
+        """Hear of each version of an object that does not parse."""
         self._tables: dict[Kind, Table[Any]] = {}
         # Objects known from an answer whose echo has not come yet, with that answer's version.
         self._ahead: dict[tuple[Kind, str, str], int] = {}
@@ -92,6 +99,11 @@ class Store:
                 if _version(seen) < self._ahead[key]:
                     return
                 del self._ahead[key]
+        if seen.fault:
+            for listener in self.fault_listeners:
+                listener(seen)
+            if not seen.KIND.keeps_stand_in:
+                return
         self.table(seen.KIND).put(seen)
 
     def learn(self, answered: ApiObject, *, created: bool = False) -> None:

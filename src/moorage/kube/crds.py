@@ -1,7 +1,7 @@
 """CustomResourceDefinitions, generated from moorage's own types.
 
-A schema gives the types of the fields that moorage reads and nothing more: no field is
-required, no value is limited, and every unknown field is kept.
+A schema gives the types of the fields that moorage reads, and limits choices and quantities
+where upstream does. No field is required, no status is limited, and every unknown field is kept.
 """
 
 from collections.abc import Iterable
@@ -9,11 +9,17 @@ from collections.abc import Iterable
 from msgspec import inspect
 
 from moorage.kube import kinds
-from moorage.kube.meta import ApiObject, Column, Json, Kind
+from moorage.kube.field_help import DESCRIPTIONS
+from moorage.kube.meta import FAULT, ApiObject, Column, Json, Kind
+from moorage.kube.quantity import Amounts
 
 _KEEP_UNKNOWN = "x-kubernetes-preserve-unknown-fields"
 _AGE = Column("Age", ".metadata.creationTimestamp", "date")
 _SCALE = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}
+_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)"
+# With no type the pattern binds only text, so that a fraction needs no quotes.
+_QUANTITY = {_KEEP_UNKNOWN: True, "pattern": f"^{_NUMBER}([KMGTPE]i|[numkMGTPE]|[eE]{_NUMBER})?$"}
+_OF_A_QUANTITY = {inspect.StrType, inspect.IntType, inspect.FloatType}
 _SCALARS = {
     inspect.StrType: "string",
     inspect.DateTimeType: "string",
@@ -47,7 +53,7 @@ def _definition(type_: type[ApiObject]) -> Json:
             "group": kind.group,
             "scope": "Namespaced" if kind.namespaced else "Cluster",
             "names": names,
-            "versions": [_version(kind, _schema(inspect.type_info(type_)))],
+            "versions": [_version(kind, _root_schema(type_))],
         },
     }
 
@@ -73,22 +79,44 @@ def _version(kind: Kind, schema: Json) -> Json:
     }
 
 
-def _schema(info: inspect.Type, enclosing: tuple[type, ...] = ()) -> Json:
+def _root_schema(type_: type[ApiObject]) -> Json:
+    schema = _schema(
+        inspect.type_info(type_), home=type_.__module__ if type_.KIND.is_served else ""
+    )
+    del schema["properties"][FAULT]
+    return schema | {"description": f"A {type_.KIND.name}, with the fields that moorage reads."}
+
+
+def _schema(info: inspect.Type, home: str, enclosing: tuple[type, ...] = ()) -> Json:
+    """`home` is the module of the types whose values are limited and described, if any are."""
     match info:
         case inspect.Metadata():
-            return _schema(info.type, enclosing)
+            return _schema(info.type, home, enclosing)
         case inspect.StructType() if info.cls not in enclosing:
+            # Upstream's CRDs do not limit the values in Kubernetes' own types, such as a taint.
+            home = home if info.cls.__module__ == home else ""
             within = (*enclosing, info.cls)
-            properties = {field.encode_name: _schema(field.type, within) for field in info.fields}
+            properties = {each.encode_name: _property(each, home, within) for each in info.fields}
             return {"type": "object", _KEEP_UNKNOWN: True, "properties": properties}
         case inspect.CollectionType():
-            return {"type": "array", "items": _schema(info.item_type, enclosing)}
+            return {"type": "array", "items": _schema(info.item_type, home, enclosing)}
         case inspect.DictType():
-            return {"type": "object", "additionalProperties": _schema(info.value_type, enclosing)}
+            values = _schema(info.value_type, home, enclosing)
+            return {"type": "object", "additionalProperties": values}
         case inspect.LiteralType() if all(isinstance(each, str) for each in info.values):
-            return {"type": "string"}
+            return {"type": "string"} | ({"enum": list(info.values)} if home else {})
         case inspect.UnionType() if len(info.types) == 2 and info.includes_none:
             present = next(each for each in info.types if not isinstance(each, inspect.NoneType))
-            return _schema(present, enclosing)
+            return _schema(present, home, enclosing)
+        case inspect.UnionType() if home and set(map(type, info.types)) >= _OF_A_QUANTITY:
+            return dict(_QUANTITY)
+        case inspect.CustomType() if home and info.cls is Amounts:
+            return {"type": "object", "additionalProperties": dict(_QUANTITY)}
     scalar = _SCALARS.get(type(info))
     return {"type": scalar} if scalar else {_KEEP_UNKNOWN: True}
+
+
+def _property(field: inspect.Field, home: str, enclosing: tuple[type, ...]) -> Json:
+    name = field.encode_name
+    schema = _schema(field.type, "" if name == "status" else home, enclosing)
+    return schema | ({"description": DESCRIPTIONS[name]} if home and name in DESCRIPTIONS else {})

@@ -29,11 +29,15 @@ PROVISIONING_PARAMETER = f"provreq.{GROUP}/"
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Quantity = str | int | float
+"""The CRDs take this union for a quantity, and give it that pattern."""
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 
 
 def kueue_kind(name: str, plural: str, crd: Crd, *, namespaced: bool = False) -> Kind:
-    return Kind(GROUP, name, plural, ("v1beta2", "v1beta1"), namespaced, custom=True, crd=crd)
+    versions, is_queue = ("v1beta2", "v1beta1"), name.endswith("Queue")
+    return Kind(
+        GROUP, name, plural, versions, namespaced, custom=True, crd=crd, keeps_stand_in=is_queue
+    )
 
 
 def named_by(of: ApiObject, key: str) -> str:

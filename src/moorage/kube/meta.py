@@ -10,6 +10,7 @@ from moorage.kube.times import seconds_of
 
 Json = dict[str, Any]
 
+FAULT = "moorage.dev/fault"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -58,6 +59,8 @@ class Kind:
     crd: Crd = Crd()
     only_named: str = ""
     """Of this kind moorage reads, and may read, only the objects with this name."""
+    keeps_stand_in: bool = False
+    """Others refer to such an object, so one that does not parse must still be seen to exist."""
     poll_seconds: float = 0
     """For a kind that cannot be watched, the pause between lists."""
 
@@ -65,6 +68,11 @@ class Kind:
     def resource(self) -> str:
         """As kubectl and RBAC messages have it: `pods`, `leases.coordination.k8s.io`."""
         return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    @property
+    def is_served(self) -> bool:
+        """Whether moorage is the controller of this custom kind, and prints a CRD for it."""
+        return self.custom and not (self.crd.is_foreign or self.crd.is_gated)
 
     def api_version(self, version: str = "") -> str:
         version = version or self.versions[0]
@@ -133,6 +141,8 @@ class ApiObject(Fields, frozen=True, kw_only=True):
 
     api_version: str = ""
     metadata: ObjectMeta = ObjectMeta()
+    fault: str = msgspec.field(default="", name=FAULT)
+    """Why the stored object does not parse, on what stands in for it. It is never written."""
 
     @property
     def ref(self) -> Ref:

@@ -2,15 +2,17 @@
 
 import logging
 import re
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
 
 from moorage.kube.decode import from_dict, from_json
 from moorage.kube.errors import BadValue
-from moorage.kube.meta import ApiObject, Json
+from moorage.kube.meta import FAULT, ApiObject, Json
 from moorage.kube.node import Node
 from moorage.kube.pod import UNREADABLE, Pod
+from moorage.kube.text import shortened
 from moorage.live.client import Answer, NoAnswer
 
 T = TypeVar("T")
@@ -19,6 +21,7 @@ ObjectT = TypeVar("ObjectT", bound=ApiObject)
 log = logging.getLogger(__name__)
 
 _DEEPEST = 40
+_LONGEST_FAULT = 900
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[][{}]')
 _SIZE_FIELDS = {"containers", "initContainers", "overhead", "resources"}
 _FILLS_ANY_NODE = [{"resources": {"requests": {"cpu": "1M", "memory": "1Pi"}}}]
@@ -36,14 +39,22 @@ def parse_envelope(type_: type[T], data: bytes | msgspec.Raw) -> T:
         raise NoAnswer("the answer is not one that a Kubernetes API server gives") from None
 
 
-def parse_object(type_: type[ObjectT], data: bytes | msgspec.Raw, version: str) -> ObjectT | None:
-    """The object; or, after a warning, what can safely stand in for it, if anything can."""
+def parse_object(
+    type_: type[ObjectT], data: bytes | msgspec.Raw, version: str, *, tells_fault: bool = False
+) -> ObjectT | None:
+    """The object; or, after a warning, what can safely stand in for it, if anything can.
+
+    With `tells_fault`, a kind that moorage serves always gives at least its `fault`.
+    """
     try:
         parsed = _decoded(type_, data)
         if type_.KIND.custom:
             parsed.check()  # A CRD's schema lets through what the server refuses of its own kinds.
     except BadValue as fault:
-        stand_in = _reported_stand_in(type_, msgspec.json.decode(shallow(data)), fault)
+        body = msgspec.json.decode(shallow(data))
+        stand_in = _reported_stand_in(type_, body, fault)
+        if stand_in is None and tells_fault and type_.KIND.is_served:
+            stand_in = _bare(type_, body, fault)
         if stand_in is None:
             return None
         parsed = from_dict(type_, stand_in)
@@ -87,10 +98,23 @@ def _decoded(type_: type[T], data: bytes | msgspec.Raw) -> T:
 
 def _reported_stand_in(type_: type[ApiObject], body: Json, fault: BadValue) -> Json | None:
     stand_in, consequence = _stand_in(type_, body)
+    if type_.KIND.keeps_stand_in:
+        stand_in, consequence = _bare(type_, body, fault), "it is inactive"
     meta = body.get("metadata", {})
     name = "/".join(filter(None, (meta.get("namespace"), meta.get("name"))))
     log.warning("cannot read %s %s, so %s: %s", type_.KIND.name, name, consequence, fault)
     return stand_in
+
+
+def _bare(type_: type[ApiObject], body: Json, fault: BadValue) -> Json:
+    """Return the object's metadata and what can be read of its status, with the fault."""
+    bare = {key: body[key] for key in ("apiVersion", "kind", "metadata") if key in body}
+    status, kept = body.get("status"), {}
+    for key, value in status.items() if isinstance(status, dict) else ():
+        with suppress(BadValue):
+            from_dict(type_, {"status": {key: value}})
+            kept[key] = value
+    return bare | {"status": kept, FAULT: shortened(str(fault), _LONGEST_FAULT)}
 
 
 def _stand_in(type_: type[ApiObject], body: Json) -> tuple[Json | None, str]:

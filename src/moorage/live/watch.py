@@ -289,7 +289,7 @@ class Watch(Generic[ObjectT]):
 
     def _take(self, data: msgspec.Raw) -> _Meta | ObjectMeta:
         try:
-            parsed = parse_object(self._type, data, self._version)
+            parsed = parse_object(self._type, data, self._version, tells_fault=True)
         except Exception as error:
             parsed, stub = None, parse_envelope(_Stub, data).metadata
             survive(f"read {self.kind.name} {Ref(self.kind, stub.namespace, stub.name)}", error)

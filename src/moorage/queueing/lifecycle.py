@@ -128,7 +128,7 @@ class WorkloadLifecycle:
 
     def _on_local_queue(self, old: LocalQueue | None, new: LocalQueue | None) -> None:
         found = new or old
-        if found and (old is None or new is None or old.spec != new.spec):
+        if found and (old is None or new is None or (old.spec, old.fault) != (new.spec, new.fault)):
             self.review_local(found.metadata.namespace, found.metadata.name)
 
     def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
@@ -395,6 +395,8 @@ class WorkloadLifecycle:
         local = self._cluster.store[LocalQueue].get(name, namespace)
         if local is None:
             return misconfigured(f"LocalQueue {name} doesn't exist")
+        if local.fault:
+            return misconfigured(f"LocalQueue {name} is inactive")
         if local.spec.stop_policy != "None":
             return suspended(f"LocalQueue {name} is inactive")
         return self._open_to(local.spec.cluster_queue, namespace)

@@ -32,18 +32,23 @@ def read_paths(
     """
     names = [os.fspath(path) for path in ([paths] if isinstance(paths, str) else paths)]
     documents: list[Document] = []
+    empty: list[str] = []
     with collector_paused():
         for name in names:
             with _errors_naming(_shown(name)):
                 if name != "-" and os.path.isdir(name):
                     documents += _folder_documents(name)
+                elif found := _file_documents(name, may_skim=may_skim):
+                    documents += found
                 else:
-                    documents += _file_documents(name, may_skim=may_skim)
+                    empty.append(name)
     if not documents:
         raise InputError(
             f"{', '.join(map(_shown, names[:5])) or 'the input'}: there are no objects; give "
             "manifests, such as the output of kubectl get nodes,pods -A -o yaml"
         )
+    for name in empty:
+        folders.pass_over(_shown(name), "it holds no objects and no rows of a trace")
     return documents
 
 

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any
 
+from moorage.kube.kinds import type_named
 from moorage.kube.meta import Json, Kind
 from moorage.kube.pod import Pod
 from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER, RUNS_FOR
 from moorage.simulation.merging import dig
 from moorage.simulation.schemas import CONTROLLERS
+from moorage.simulation.unknown_fields import unknown_fields
 
 _PREFIX = "moorage.dev/"
 _TIMING = [each.removeprefix(_PREFIX) for each in (ARRIVES_AFTER, DELETED_AFTER, RUNS_FOR)]
@@ -20,6 +22,8 @@ def typos_in(kind: Kind, body: Json) -> Iterator[str]:
     """Describe each likely mistake, with its remedy. Only the metadata need be well formed."""
     if annotations := body["metadata"].get("annotations"):
         yield from _misspelt(annotations)
+    if kind.is_served and (type_ := type_named(body["apiVersion"], kind.name)):
+        yield from unknown_fields(type_, body)
     # An API server keeps no stray fields.
     if kind is Pod.KIND and "resourceVersion" not in body["metadata"]:
         yield from _unread_resources(body.get("spec"))

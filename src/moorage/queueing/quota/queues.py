@@ -28,6 +28,7 @@ from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
+INVALID_SPEC = "InvalidSpec"
 ELASTIC = "moorage.dev/elastic"
 
 _DEEPEST_TREE = 100
@@ -280,6 +281,8 @@ class Queues:
             return _inactive("NotFound", "it does not exist")
         if queue.metadata.deletion_timestamp:
             return _inactive("Terminating", "it is being deleted")
+        if queue.fault:
+            return _inactive(INVALID_SPEC, queue.fault)
         spec = queue.spec
         flavors = [flavor.name for group in spec.resource_groups for flavor in group.flavors]
         checks = {
@@ -369,7 +372,7 @@ def _relevant_part(of: Any) -> object:
     """Return the part of an object that the trees and the queues' states are built from."""
     meta = of.metadata
     is_active = isinstance(of, AdmissionCheck) and is_true(of.status.conditions, "Active")
-    return of.spec, meta.deletion_timestamp, meta.annotations.get(ELASTIC), is_active
+    return of.spec, of.fault, meta.deletion_timestamp, meta.annotations.get(ELASTIC), is_active
 
 
 def _unsupported(spec: ClusterQueueSpec) -> str:

@@ -16,6 +16,7 @@ from moorage.kube.kueue import (
 from moorage.kube.meta import Json
 from moorage.kube.quantity import format_amount
 from moorage.queueing.quota.queues import (
+    INVALID_SPEC,
     PROVISIONING_CONTROLLER,
     ClusterQueueState,
     LocalQueueState,
@@ -155,6 +156,8 @@ def _uses(queue: ClusterQueueState, of: ResourceFlavor | AdmissionCheck) -> bool
 
 
 def _local_state(local: LocalQueue, queue: ClusterQueueState | None) -> Condition:
+    if local.fault:
+        return Condition("Active", "False", INVALID_SPEC, local.fault)
     if local.spec.stop_policy != "None":
         return Condition("Active", "False", "Stopped", "LocalQueue is stopped")
     if queue is not None and queue.is_active:
