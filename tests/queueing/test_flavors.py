@@ -115,9 +115,9 @@ def test_a_workload_too_large_for_empty_nodes_is_admitted_when_a_node_comes():
 
 def test_partial_admission_takes_the_most_that_has_quota_and_room():
     notes = {"job-min-parallelism": "2", "job-completions-equal-parallelism": "true"}
-    world = World(
-        k.queue(cpu=7), k.job("j", parallelism=10, notes=notes), nodes=[b.node("n", cpu=5)]
-    )
+    job = k.job("j", parallelism=10, notes=notes)
+    job["spec"]["completionMode"] = "Indexed"
+    world = World(k.queue(cpu=7), job, nodes=[b.node("n", cpu=5)])
     assert world.given("j")["count"] == world.bound("app=j") == 5
     assert world.get("Job", "j", "spec", "completions") == 5
 

@@ -140,3 +140,9 @@ def test_a_group_may_be_named_by_annotation():
     notes = {"pod-group-name": "group", "pod-group-total-count": "2"}
     world = World(k.queue(cpu=4), [k.pod(name, 3, notes=notes) for name in "ab"])
     assert (world.says("group"), world.bound()) == (("False", "ExceedsMaxQuota"), 0)
+
+
+def test_a_pod_that_waited_under_kueue_loses_both_of_its_gates():
+    pod = k.pod("p")
+    pod["spec"]["schedulingGates"] = [*k.GATE, {"name": f"{k.K}topology"}]
+    assert World(k.queue(cpu=1), pod).node("p") == "n"

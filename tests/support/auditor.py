@@ -12,7 +12,11 @@ from itertools import combinations
 
 from tests.support import manifests as m
 from tests.support.gang_audit import no_gang_starts_below_its_minimum
-from tests.support.quota_audit import no_pod_runs_unadmitted, no_quota_is_exceeded
+from tests.support.quota_audit import (
+    no_pod_outgrows_its_charge,
+    no_pod_runs_unadmitted,
+    no_quota_is_exceeded,
+)
 from tests.support.reservations import every_member_may_be_one, no_reservation_loses_its_room
 from tests.support.slots import no_stranger_takes_a_slot
 
@@ -229,6 +233,7 @@ CHECKS = (
     no_pod_is_beside_one_that_repels_it,
     no_gang_starts_below_its_minimum,
     no_quota_is_exceeded,
+    no_pod_outgrows_its_charge,
     no_pod_runs_unadmitted,
     no_reservation_loses_its_room,
     every_member_may_be_one,

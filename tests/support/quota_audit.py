@@ -25,7 +25,38 @@ def no_pod_runs_unadmitted(scene):
             yield f"pod {m.key_of(pod)} is in a queue and is bound, but was not admitted"
 
 
-def excess(of_kind, workload):
+def no_pod_outgrows_its_charge(scene):
+    """What pods ask beyond their pod set fits the quota too, but for sidecars and resizes."""
+    named = {m.key_of(each): each for each in scene.of_kind["Workload"]}
+    owned = {uid: each for each in named.values() for uid in _owners(each)}
+    beyond = defaultdict(Counter)
+    for key, pod in scene.placed.items() if named else ():
+        name = m.dig(pod, "metadata", "annotations", "kueue.x-k8s.io/workload")
+        workload = next((owned[uid] for uid in _uids(pod) if uid in owned), None)
+        workload = workload or named.get(f"{key.partition('/')[0]}/{name}")
+        if workload and m.dig(pod, "metadata", "generation", default=1) == 1:
+            beyond[m.key_of(workload)].update(_beyond(pod, workload))
+    for key, more in beyond.items():
+        if more:
+            yield from excess(scene.of_kind, named[key], more)
+
+
+def _beyond(pod, workload):
+    """Against the pod set that covers most of it."""
+    given = m.dig(workload, "status", "admission", "podSetAssignments", default=[])
+    found = []
+    for pod_set, assigned in zip(workload["spec"]["podSets"], given, strict=False):
+        template = pod_set["template"]
+        names = {each.get("name") for each in template["spec"]["containers"]}
+        containers = pod["spec"]["containers"]
+        own = [each for each in containers if each.get("name") in names] or containers
+        more = m.requests({"spec": {"containers": own}}) - m.requests(template)
+        flavors = assigned.get("flavors", {}).items()
+        found.append(+Counter({(flavor, name): more[name] for name, flavor in flavors}))
+    return min(found, key=Counter.total, default={})
+
+
+def excess(of_kind, workload, more=()):
     """Where this Workload and those that got quota no later than it use more than there is."""
     reserved = _true(workload, "QuotaReserved")
     # An import asks for no free quota, and lowering a quota evicts nothing.
@@ -40,6 +71,7 @@ def excess(of_kind, workload):
         since = _true(other, "QuotaReserved")
         if since and since["lastTransitionTime"] <= reserved["lastTransitionTime"]:
             used[_queue_of(other)].update({} if _true(other, "Finished") else _usage(other))
+    used[_queue_of(workload)].update(more)
     for stock in +_usage(workload):
         name = _queue_of(workload)
         while name:

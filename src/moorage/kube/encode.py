@@ -9,14 +9,17 @@ import msgspec
 from moorage.kube.quantity import Amounts, format_amounts
 from moorage.kube.times import format_time, seconds_of
 
+_REQUIRED = frozenset({"whenUnsatisfiable", "preference"})
+"""The fields that may be missing in what moorage reads, but not in what it writes."""
+
 
 def to_json(value: object) -> Any:
-    """Fields at their defaults are left out."""
+    """Fields at their defaults are left out, unless the API requires them."""
     if isinstance(value, msgspec.Struct):
         return {
             key: to_json(each)
             for name, key, default in _fields(type(value))
-            if (each := getattr(value, name)) != default
+            if (each := getattr(value, name)) != default or key in _REQUIRED
         }
     if isinstance(value, Amounts):
         return format_amounts(value)

@@ -1,5 +1,6 @@
 """Jobs."""
 
+import re
 from datetime import datetime
 
 from moorage.kube.conditions import Condition
@@ -9,10 +10,13 @@ from moorage.kube.job_failure import FailureRules
 from moorage.kube.meta import ApiObject, Fields, Json, Kind
 from moorage.kube.pod import PodTemplateSpec
 
+_INDEXES = re.compile(r"(\d{1,10})(?:-(\d{1,10}))?", re.ASCII)
+
 
 class JobSpec(FailureRules, frozen=True):
     parallelism: int = 1
     completions: int | None = None
+    completion_mode: str = "NonIndexed"
     suspend: bool = False
     template: Json = {}
     """Whole, because it is copied into the Job's Workload. `parse_template` reads it."""
@@ -24,6 +28,8 @@ class JobStatus(Fields, frozen=True):
     active: int = 0
     succeeded: int = 0
     failed: int = 0
+    completed_indexes: str = ""
+    failed_indexes: str = ""
 
 
 class Job(ApiObject, frozen=True):
@@ -38,6 +44,24 @@ class Job(ApiObject, frozen=True):
         return min(
             spec.parallelism, spec.parallelism if spec.completions is None else spec.completions
         )
+
+    @property
+    def is_indexed(self) -> bool:
+        return self.spec.completion_mode == "Indexed"
+
+    @property
+    def completions_over(self) -> int:
+        """How many completions need no more pods: successes, and indexes that failed for good."""
+        status = self.status
+        if not status.failed_indexes:
+            return status.succeeded
+        listed = _INDEXES.findall(f"{status.completed_indexes},{status.failed_indexes}")
+        count = reached = 0
+        # The lists may overlap, and may name indexes that a scale-down has removed.
+        for first, last in sorted((int(first), int(last or first)) for first, last in listed):
+            end = max(reached, min(last + 1, self.spec.completions or 0))
+            count, reached = count + max(0, end - max(first, reached)), end
+        return count
 
     @property
     def ending(self) -> Condition | None:

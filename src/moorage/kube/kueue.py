@@ -24,6 +24,9 @@ POD_GROUP_NAME = f"{GROUP}/pod-group-name"
 PREBUILT_WORKLOAD = f"{GROUP}/prebuilt-workload-name"
 RESOURCE_IN_USE = f"{GROUP}/resource-in-use"
 ADMISSION_GATE = f"{GROUP}/admission"
+TOPOLOGY_GATE = f"{GROUP}/topology"
+GATES = (ADMISSION_GATE, TOPOLOGY_GATE)
+"""The scheduling gates that Kueue's webhook puts on a queued pod."""
 GATED_BY = f"{GROUP}/admission-gated-by"
 PROVISIONING_PARAMETER = f"provreq.{GROUP}/"
 

@@ -25,6 +25,7 @@ from moorage.queueing.admission.planning.unqueued import UnqueuedPods
 from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.config import QueueingConfig
+from moorage.queueing.jobs.charges import Charges
 from moorage.queueing.jobs.owner import SOURCE, WorkloadOwner, namespace_labels
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
@@ -59,6 +60,7 @@ class WorkloadLifecycle:
         self._demands = Demands(core, config.excluded_prefixes)
         self._status_writer = WorkloadStatusWriter(cluster, config, queues)
         self.ownership = Ownership(core, config)
+        self._charges = Charges(core, queues, config.excluded_prefixes)
         self.gangs = QueuedGangs(core, self.ownership, self._on_verdict)
         room = RoomFinder(core, queues, self.ownership, self.gangs)
         self.places = WorkloadPlaces(core, queues, self.ownership, room, self.review)
@@ -109,6 +111,7 @@ class WorkloadLifecycle:
         ownership = self.ownership
         for workload in ownership.file_news():
             self._take_in(workload)
+        self._review_relieved()
         while ownership.due or self.gangs.changed:
             for owner in ownership.due.take():
                 try:
@@ -117,6 +120,11 @@ class WorkloadLifecycle:
                     # A fault that one object sets off must not stop the others.
                     _log.exception("cannot queue %s; please report this fault", owner.key)
             self.gangs.step()
+            self._review_relieved()
+
+    def _review_relieved(self) -> None:
+        for state in self._charges.relieved():
+            self.review(state)
 
     def _on_verdict(self, state: WorkloadState) -> None:
         self.admission.dequeue(state)
@@ -171,6 +179,7 @@ class WorkloadLifecycle:
 
     def _forget(self, state: WorkloadState) -> None:
         state.is_gone = True
+        self._charges.forget(state)
         self.gangs.file(state)
         self.admission.dequeue(state)
         if state.quota is not None:
@@ -294,6 +303,7 @@ class WorkloadLifecycle:
             self.ownership.forget_if_idle(owner)
             return
         state.progress = owner.progress()
+        self._charges.recount(owner, state)
         workload = state.workload
         is_over = workload.has("Finished") or workload.metadata.deletion_timestamp is not None
         self.gangs.file(state)

@@ -12,7 +12,7 @@ from moorage.cluster.templates import steered
 from moorage.kube import provisioning
 from moorage.kube.conditions import find_condition, find_true, is_true
 from moorage.kube.encode import to_json
-from moorage.kube.kueue import MANAGED, RequestConfigSpec
+from moorage.kube.kueue import MANAGED, RequestConfigSpec, is_v1beta1
 from moorage.kube.meta import ApiObject, Json, Kind
 from moorage.kube.provisioning import PodTemplate, ProvisioningRequest
 from moorage.kube.workload import CheckState, PodSetUpdate, Workload
@@ -84,12 +84,14 @@ class ProvisioningChecks:
         groups = self._merged(state, config)
         if not groups:
             return replace(check, state="Ready", message="the provisioning request is not needed")
-        name = _short(f"{workload.metadata.name}-{check.name}-{check.retry_count + 1}")
+        name = _short(f"{workload.metadata.name}-{check.name}-{_attempt(workload, check)}")
         templates = {_short(f"ppt-{name}-{group[0].name}"): group for group in groups}
         wanted.update(
             [(ProvisioningRequest.KIND, name), *((PodTemplate.KIND, n) for n in templates)]
         )
         request = self._find(workload, (ProvisioningRequest.KIND, name))
+        if check.state == "Retry" and check.requeue_after_seconds is None and is_v1beta1(workload):
+            return replace(check, requeue_after_seconds=_pause(config, _attempt(workload, check)))
         if check.state in ("Retry", "Rejected"):
             return check
         if isinstance(request, ProvisioningRequest):
@@ -211,7 +213,8 @@ def _verdict(
     ]
     for type_ in endings:
         if ending := find_true(conditions, type_):
-            return _after_failure(check, config, ending.message or ending.reason)
+            why = ending.message or ending.reason
+            return _after_failure(check, config, _attempt(workload, check), why)
     provisioned = find_condition(conditions, provisioning.PROVISIONED)
     if provisioned is None or check.state == "Ready":
         return check
@@ -231,13 +234,26 @@ def _verdict(
     return replace(check, state="Ready", message=provisioned.message, pod_set_updates=updates)
 
 
-def _after_failure(check: CheckState, config: RequestConfigSpec, why: str) -> CheckState:
-    attempt, retries = check.retry_count + 1, config.retry_strategy
-    if attempt > retries.backoff_limit_count:
+def _attempt(workload: Workload, check: CheckState) -> int:
+    # The CRDs of Kueue 0.14 and older, which have only v1beta1, prune a check's count and pause.
+    requeues = workload.status.requeue_state.count if is_v1beta1(workload) else 0
+    return max(check.retry_count, requeues) + 1
+
+
+def _pause(config: RequestConfigSpec, attempt: int) -> int:
+    retries = config.retry_strategy
+    return int(backoff_seconds(attempt, retries.backoff_base_seconds, retries.backoff_max_seconds))
+
+
+def _after_failure(
+    check: CheckState, config: RequestConfigSpec, attempt: int, why: str
+) -> CheckState:
+    if attempt > config.retry_strategy.backoff_limit_count:
         return replace(check, state="Rejected", message=why)
-    pause = backoff_seconds(attempt, retries.backoff_base_seconds, retries.backoff_max_seconds)
     message = f"Retrying after failure: {why}"
-    return replace(check, state="Retry", message=message, requeue_after_seconds=int(pause))
+    return replace(
+        check, state="Retry", message=message, requeue_after_seconds=_pause(config, attempt)
+    )
 
 
 def _short(name: str) -> str:

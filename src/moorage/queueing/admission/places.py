@@ -76,6 +76,8 @@ class WorkloadPlaces(Holder[WorkloadState]):
         if assigned is None:
             why = f"it matches no pod set of Workload {state.workload.ref}"
             return Access(waits_for=why) if owner.holds_pods_back else None
+        if uncovered := state.quota.uncovered.get(who.pod.metadata.uid):
+            return Access(waits_for=uncovered)
         held, key = state.quota.places, assigned.key
         if held is None or key not in held.wanted:
             return _NO_TERMS

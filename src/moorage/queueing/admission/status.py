@@ -278,8 +278,9 @@ class _Draft:
         elif delays := [
             (seconds_of(each.last_transition_time) if each.last_transition_time else self._now)
             + each.requeue_after_seconds
-            for each in self._status.admission_checks
-            if each.state == "Retry" and each.requeue_after_seconds
+            for stored in self._status.admission_checks
+            if (each := self._state.answers.get(stored.name, stored)).state == "Retry"
+            and each.requeue_after_seconds
         ]:
             self._fields["requeueState"] = {
                 "count": count + 1,

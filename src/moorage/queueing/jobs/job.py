@@ -1,5 +1,6 @@
 """A Job's Workload, and suspending and resuming the Job."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 from moorage.cluster.templates import steered
@@ -10,13 +11,21 @@ from moorage.kube.errors import BadValue
 from moorage.kube.job import Job, parse_template
 from moorage.kube.meta import Json, Ref
 from moorage.kube.pod import PodTemplateSpec
+from moorage.kube.requests import pod_requests
 from moorage.kube.workload import MAIN, PodSet, PodSetUpdate, workload_name
 from moorage.queueing.jobs.owner import OwnerContext, OwnerKey, WorkloadOwner
-from moorage.queueing.workloads.manifests import additions, owner_reference, whole_number
+from moorage.queueing.workloads.manifests import (
+    additions,
+    owner_reference,
+    whole_number,
+    without_repeats,
+)
 from moorage.queueing.workloads.state import OwnerProgress, WorkloadState
 
 _MIN_PARALLELISM = f"{kueue.GROUP}/job-min-parallelism"
 _COMPLETIONS_FOLLOW = f"{kueue.GROUP}/job-completions-equal-parallelism"
+_OUT_OF_SYNC = "OutOfSync"
+_SIZING_FIELDS = ("containers", "initContainers", "resources", "overhead", "runtimeClassName")
 
 
 class JobOwner(WorkloadOwner):
@@ -31,10 +40,14 @@ class JobOwner(WorkloadOwner):
 
     @property
     def _job(self) -> Job | None:
-        """The Job, if it exists and is in a queue."""
+        """The Job, if it exists and is in a queue, or still runs on the quota of one."""
         job = self._cluster.store[Job].find(self._ref)
-        is_there = job is not None and job.metadata.deletion_timestamp is None
-        return job if job and is_there and self._context.manages(job) else None
+        if job is None or job.metadata.deletion_timestamp is not None:
+            return None
+        if self._context.manages(job):
+            return job
+        is_charged = self.state and self.state.quota and self.state.workload.has("Admitted")
+        return job if is_charged and not self._is_at_rest(job) else None
 
     @property
     def is_idle(self) -> bool:
@@ -51,15 +64,16 @@ class JobOwner(WorkloadOwner):
                 self._delete(state.workload)
             return
         self._was_managed = True
-        if job.ending or (state and state.workload.has("Finished")):
+        finished = state and state.true_condition("Finished")
+        if job.ending or (finished and finished.reason != _OUT_OF_SYNC):
             return
         if state is None:
             self._create_workload(job)
-        elif not state.workload.metadata.deletion_timestamp:
+        elif not finished and not state.workload.metadata.deletion_timestamp:
             self._follow(job, state)
         if job.spec.suspend:
             self._ran_unadmitted = False
-        elif not (state and state.may_run):
+        elif not (state and state.may_run) or self._outgrows(job, state):
             self._ran_unadmitted = True
         if job.spec.suspend or self._ran_unadmitted or self._is_too_wide(job):
             if job.spec.suspend and job.status.start_time:
@@ -73,14 +87,18 @@ class JobOwner(WorkloadOwner):
         if ending := job.ending:
             reason = "Succeeded" if ending.type == "Complete" else "Failed"
             return OwnerProgress(ending=Condition("Finished", "True", reason, ending.message))
-        pod_set, succeeded = state.workload.spec.pod_sets[0], job.status.succeeded
+        is_prebuilt = kueue.named_by(job, kueue.PREBUILT_WORKLOAD)
+        if is_prebuilt and self._is_at_rest(job) and self._outgrows(job, state):
+            message = "The Job asks for more than its prebuilt Workload; make both anew"
+            return OwnerProgress(ending=Condition("Finished", "True", _OUT_OF_SYNC, message))
+        pod_set, done = state.workload.spec.pod_sets[0], job.completions_over
         total = job.spec.parallelism if job.spec.completions is None else job.spec.completions
-        spare = min(pod_set.count, pod_set.count - (total - succeeded))
+        spare = min(pod_set.count, pod_set.count - (total - done))
         is_changing = self._being_patched or self._restoration(job, state)
         return OwnerProgress(
             is_stopped=self._is_at_rest(job) and not is_changing,
             are_ready=self._are_ready(job) if self._context.config.pods_ready else None,
-            reclaimable={pod_set.name: spare} if succeeded and spare > 0 and total > 1 else {},
+            reclaimable={pod_set.name: spare} if done and spare > 0 and total > 1 else {},
         )
 
     def note_finish(self) -> None:
@@ -91,12 +109,26 @@ class JobOwner(WorkloadOwner):
     def _are_ready(self, job: Job) -> bool:
         running = (pod for pod in self.pods.values() if not pod.is_finished and not pod.is_leaving)
         ready = sum(is_true(pod.status.conditions, "Ready") for pod in running)
-        return ready + job.status.succeeded >= job.pods_at_once
+        return ready + job.completions_over >= job.pods_at_once
 
     def _is_at_rest(self, job: Job) -> bool:
         if not job.spec.suspend or job.status.active:
             return False
         return all(pod.is_finished or pod.is_leaving for pod in self.pods.values())
+
+    def _outgrows(self, job: Job, state: WorkloadState) -> bool:
+        """Tell whether the Job asks for more pods, or for larger ones, than its Workload."""
+        pod_set = state.workload.spec.pod_sets[0]
+        if job.pods_at_once > pod_set.count:
+            return True
+        specs = [each.get("spec") or {} for each in (job.spec.template, pod_set.template)]
+        if all(specs[0].get(field) == specs[1].get(field) for field in _SIZING_FIELDS):
+            return False
+        return not self._requests(job.spec.template) <= self._requests(pod_set.template)
+
+    def _requests(self, template: Json) -> Counter[str]:
+        spec = self._cluster.templates.defaulted(parse_template(template).spec, self._ref.namespace)
+        return Counter(pod_requests(spec))
 
     def _create_workload(self, job: Job) -> None:
         if self._adopt_prebuilt(job):
@@ -113,11 +145,14 @@ class JobOwner(WorkloadOwner):
         workload = state.workload
         if kueue.named_by(job, kueue.PREBUILT_WORKLOAD):
             return
-        self._follow_labels(job, _pod_class(job))
+        if self._context.manages(job):
+            self._follow_labels(job, _pod_class(job))
         pod_set, is_applied = workload.spec.pod_sets[0], _is_applied(job, state)
-        if is_applied and pod_set.min_count is not None:
-            return
-        if job.pods_at_once == pod_set.count and (is_applied or _is_alike(job, pod_set)):
+        is_as_wide = job.pods_at_once == pod_set.count
+        if is_applied:
+            if (is_as_wide or pod_set.min_count is not None) and not self._outgrows(job, state):
+                return
+        elif is_as_wide and _is_alike(job, pod_set):
             return
         if workload.status.admission is not None:
             self._delete(workload)
@@ -147,7 +182,7 @@ class JobOwner(WorkloadOwner):
             return None
         if not may_run:
             return {"spec": changes} if (changes := self._restoration(job, state)) else None
-        if not (state.may_start and self._is_at_rest(job)):
+        if not (state.may_start and self._is_at_rest(job)) or self._outgrows(job, state):
             return None
         assert state.quota is not None
         self._tell(self._ref, "Started", f"Admitted by clusterQueue {state.quota.cluster_queue}")
@@ -176,7 +211,7 @@ def _pod_class(job: Job) -> str:
 
 def _pod_set(job: Job) -> Json:
     count = job.pods_at_once
-    pod_set = {"name": MAIN, "count": count, "template": job.spec.template}
+    pod_set = {"name": MAIN, "count": count, "template": without_repeats(job.spec.template)}
     if (least := whole_number(job.metadata.annotations, _MIN_PARALLELISM)) and least < count:
         pod_set["minCount"] = least
     return pod_set
@@ -198,7 +233,8 @@ def _is_alike(job: Job, pod_set: PodSet) -> bool:
     if job.spec.template == pod_set.template:
         return True
     # Upstream's CRD fills in some defaults and prunes some fields.
-    ours, theirs = parse_template(job.spec.template), parse_template(pod_set.template)
+    ours = parse_template(without_repeats(job.spec.template))
+    theirs = parse_template(pod_set.template)
     own = _own_labels(ours)
     return (ours.spec, ours.metadata.labels) == (theirs.spec, own | theirs.metadata.labels)
 
@@ -222,7 +258,8 @@ def _width(job: Job, state: WorkloadState) -> Json:
     is_running_on = assigned is not None and not is_partial and not job.spec.suspend
     if pod_set.min_count is None or job.pods_at_once == count or is_running_on:
         return {}
-    follows = job.metadata.annotations.get(_COMPLETIONS_FOLLOW) == "true"
+    # The API server lets only an Indexed Job's completions change.
+    follows = job.is_indexed and job.metadata.annotations.get(_COMPLETIONS_FOLLOW) == "true"
     return {"parallelism": count} | ({"completions": count} if follows else {})
 
 

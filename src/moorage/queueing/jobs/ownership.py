@@ -77,7 +77,9 @@ class Ownership:
                 workloads.append(each)
                 if waiting := self.context.prebuilt.pop((each.ref.namespace, each.ref.name), None):
                     self.review(waiting)
-                self._adopt_pod(self.owner_for(each))
+        # After the pods, which would else be filed anew by their labels.
+        for workload in workloads:
+            self._adopt_pods(self.owner_for(workload), workload)
         return workloads
 
     def owner_for(self, workload: Workload) -> WorkloadOwner:
@@ -104,7 +106,13 @@ class Ownership:
         self._news[found.metadata.uid] = found
 
     def _on_job(self, old: Job | None, new: Job | None) -> None:
-        if any(each and kueue.QUEUE_NAME in each.metadata.labels for each in (old, new)):
+        job = new or old
+        assert job is not None
+        meta = job.metadata
+        is_known = OwnerKey("Job", meta.namespace, meta.name, meta.uid) in self._owners
+        if is_known or any(
+            each and kueue.QUEUE_NAME in each.metadata.labels for each in (old, new)
+        ):
             self._note(old, new)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
@@ -140,9 +148,14 @@ class Ownership:
             self.review(owner)
         return owner
 
-    def _adopt_pod(self, owner: WorkloadOwner) -> None:
-        """Give an imported pod to its own Workload, whatever its labels and its controller."""
+    def _adopt_pods(self, owner: WorkloadOwner, workload: Workload) -> None:
+        """Give a Workload the imported or running pods that own it, whatever their labels."""
         key = owner.key
+        if key.kind == "group" and owner.state is None and workload.status.admission:
+            for each in workload.metadata.owner_references:
+                pod = self._store[Pod].get(each.name, key.namespace)
+                if pod is not None and pod.metadata.uid == each.uid and pod.spec.node_name:
+                    self._move(pod, owner)
         if key.kind == "Pod" and not owner.pods:
             pod = self._store[Pod].get(key.name, key.namespace)
             if pod is not None and pod.metadata.uid == key.uid:
@@ -166,6 +179,11 @@ class Ownership:
         own, of_job = OwnerKey("Pod", meta.namespace, meta.name, meta.uid), job_of(pod)
         if own in self._owners:
             return own
+        before = self._of_pod.get(meta.uid)
+        is_charged = before and pod.spec.node_name and before.state and before.state.quota
+        # A running pod keeps its charge, whatever becomes of its labels and annotations.
+        if before and is_charged and (before.key.kind != "Job" or before.key == of_job):
+            return before.key
         if self.context.manages(pod):
             job = self._store[Job].get(of_job.name, meta.namespace) if of_job else None
             if job is None or not self.context.manages(job):

@@ -2,6 +2,8 @@
 
 import hashlib
 from collections import Counter
+from functools import reduce
+from operator import or_
 
 import msgspec
 
@@ -187,4 +189,15 @@ def _pod_sets(pods: list[Pod]) -> list[Json]:
         by_role.setdefault(_role_of(pod), []).append(pod)
     if len(by_role) > MOST_POD_SETS:
         raise BadValue(f"the group's pods have {len(by_role)} shapes; use {MOST_POD_SETS} or fewer")
-    return [pod_set_json(role, len(alike), alike[0]) for role, alike in sorted(by_role.items())]
+    return [
+        pod_set_json(role, len(alike), _largest(alike)) for role, alike in sorted(by_role.items())
+    ]
+
+
+def _largest(pods: list[Pod]) -> Pod:
+    """Return the pod whose requests cover those of all the others of its role."""
+    sizes = [+Counter(pod_requests(pod.spec)) for pod in pods]
+    most = reduce(or_, sizes)
+    if most not in sizes:
+        raise BadValue("pods that ask for different resources share it; remove it", _ROLE_HASH)
+    return pods[sizes.index(most)]

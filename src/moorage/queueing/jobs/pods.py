@@ -141,7 +141,7 @@ class PodsOwner(WorkloadOwner):
             return {"metadata": {"annotations": added.annotations}} if is_asked and is_new else None
         self._tell(pod.ref, "Started", f"Admitted by clusterQueue {state.quota.cluster_queue}")
         wanted = steered(pod.spec, added.node_selector, added.tolerations)
-        gates = [each for each in pod.spec.scheduling_gates if each.name != kueue.ADMISSION_GATE]
+        gates = [each for each in pod.spec.scheduling_gates if each.name not in kueue.GATES]
         spec: Json = {"schedulingGates": to_json(tuple(gates)) or None}
         if added.node_selector:
             spec["nodeSelector"] = added.node_selector
@@ -203,4 +203,4 @@ class SinglePodOwner(PodsOwner):
 
 
 def is_gated(pod: Pod) -> bool:
-    return any(gate.name == kueue.ADMISSION_GATE for gate in pod.spec.scheduling_gates)
+    return any(gate.name in kueue.GATES for gate in pod.spec.scheduling_gates)

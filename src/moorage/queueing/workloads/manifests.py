@@ -1,6 +1,6 @@
 """The JSON that queueing writes: a new Workload, and what admission adds to its pods."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
@@ -19,6 +19,17 @@ from moorage.queueing.workloads.state import WorkloadState
 
 WORKLOAD = f"{kueue.GROUP}/workload"
 _LONGEST_LABEL = 63
+_KEYS_IN_POD: dict[str, Callable[[Json], object]] = {
+    "hostAliases": lambda alias: alias.get("ip"),
+    "imagePullSecrets": lambda secret: secret.get("name", ""),
+}
+_KEYS_IN_CONTAINER: dict[str, Callable[[Json], object]] = {
+    "env": lambda variable: variable.get("name"),
+    "ports": lambda port: (
+        port.get("containerPort") or port.get("hostPort"),
+        port.get("protocol") or "TCP",
+    ),
+}
 
 
 def without_finalizer(name: str, of: ApiObject) -> Json | None:
@@ -129,4 +140,27 @@ def pod_set_json(name: str, count: int, pod: Pod) -> Json:
     spec = to_json(replace(pod.spec, volumes=claimed_volumes(pod), scheduling_gates=()))
     metadata = {"labels": dict(pod.metadata.labels), "annotations": dict(pod.metadata.annotations)}
     template = {"metadata": metadata, "spec": spec}
-    return {"name": name, "count": count, "template": template}
+    return {"name": name, "count": count, "template": without_repeats(template)}
+
+
+def without_repeats(template: Json) -> Json:
+    """Return a pod template with the last of each entry that Kueue's CRD takes only once.
+
+    A pod or a Job may repeat a variable, a port, a host alias or a pull secret.
+    """
+    if not (given := template.get("spec")):
+        return template
+    spec = _last_of_each(given, _KEYS_IN_POD)
+    for field in ("containers", "initContainers"):
+        if spec.get(field):
+            spec[field] = [_last_of_each(each, _KEYS_IN_CONTAINER) for each in spec[field]]
+    return template | {"spec": spec}
+
+
+def _last_of_each(holder: Json, keys: Mapping[str, Callable[[Json], object]]) -> Json:
+    return holder | {
+        field: list({str(key(each)): each for each in entries}.values())
+        for field, key in keys.items()
+        if isinstance(entries := holder.get(field), list)
+        and all(isinstance(each, dict) for each in entries)
+    }

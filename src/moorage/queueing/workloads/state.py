@@ -59,6 +59,10 @@ class QuotaReservation:
     """False for one that somebody else wrote: that stays as it is."""
     has_moved: bool = False
     """Whether its places are no longer where its status says."""
+    surcharge: Usage = field(default_factory=dict)
+    """What its pods ask beyond their pod sets, as after a resize or with an injected sidecar."""
+    uncovered: Mapping[str, str] = field(default_factory=dict)
+    """Why each pending pod that the quota does not cover must wait, by UID."""
 
 
 class Eviction(NamedTuple):
@@ -187,14 +191,14 @@ class WorkloadState:
     def usage(self) -> Usage:
         """Return what the Workload's quota reservation costs now."""
         assert self.quota is not None
-        basis = (self.demands, self.workload.status.reclaimable_pods)
+        basis = (self.demands, self.workload.status.reclaimable_pods, self.quota.surcharge)
         if self.quota.cost is None or self.quota.cost[0] != basis:
             self.quota.cost = (basis, self._work_out_usage(self.quota))
         return self.quota.cost[1]
 
     def _work_out_usage(self, quota: QuotaReservation) -> Usage:
         needed = {demand.name: self.needed(demand) for demand in self.demands}
-        usage: dict[FlavorResource, int] = defaultdict(int)
+        usage: dict[FlavorResource, int] = defaultdict(int, quota.surcharge)
         for assigned in quota.pod_sets.values():
             count = needed.get(assigned.name, assigned.count)
             for resource, flavor in assigned.flavors.items():

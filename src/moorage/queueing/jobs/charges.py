@@ -1,0 +1,173 @@
+"""Compares the pods behind a Workload with what the Workload is charged."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from moorage.feature import Core
+from moorage.kube.pod import Pod
+from moorage.kube.quantity import CPU, MEMORY, PODS, Amounts, format_amounts
+from moorage.kube.requests import pod_requests
+from moorage.queueing.jobs.owner import WorkloadOwner
+from moorage.queueing.quota.queues import ClusterQueueState, Queues
+from moorage.queueing.workloads.demand import Demand
+from moorage.queueing.workloads.state import AssignedPodSet, WorkloadState
+from moorage.queueing.workloads.usage import FlavorResource
+
+_SIDECARS_USE = (CPU, MEMORY, "ephemeral-storage")
+
+
+class Charges:
+    """Charges a Workload for what its pods ask beyond their pod sets, or has those pods wait.
+
+    A bound pod is charged whatever the quota. A pending one needs unused quota for its excess,
+    unless that is a sidecar no larger than the pod set: a full queue would else start nothing.
+    """
+
+    def __init__(self, core: Core, queues: Queues, excluded_prefixes: tuple[str, ...]) -> None:
+        self._core = core
+        self._queues = queues
+        self._excluded_prefixes = excluded_prefixes
+        self._requests: dict[WorkloadState, dict[str, tuple[Pod, Mapping[str, int]]]] = {}
+        """What each live pod asks for, by UID, with the object that this was read from."""
+        self._lacks: dict[WorkloadState, dict[FlavorResource, int]] = {}
+        """The least unused quota that would let one of a Workload's waiting pods start."""
+
+    def relieved(self) -> list[WorkloadState]:
+        """Return the Workloads for whose waiting pods there may be quota now, each once."""
+        found = [
+            state
+            for state, lacks in self._lacks.items()
+            if state.quota is None
+            or any(self._queues.charged(state).available(key) >= n for key, n in lacks.items())
+        ]
+        for state in found:
+            del self._lacks[state]
+        return found
+
+    def forget(self, state: WorkloadState) -> None:
+        self._requests.pop(state, None)
+        self._lacks.pop(state, None)
+
+    def recount(self, owner: WorkloadOwner, state: WorkloadState) -> None:
+        """Set the `surcharge` and the `uncovered` pods of a Workload's quota."""
+        quota, known = state.quota, self._requests.get(state, {})
+        self.forget(state)
+        if quota is None or not (owner.pods or quota.surcharge or quota.uncovered):
+            return
+        read = self._requests[state] = {
+            uid: known[uid] if uid in known and known[uid][0] is pod else (pod, self._asked(pod))
+            for uid, pod in owner.pods.items()
+            if not pod.is_finished and not pod.is_leaving
+        }
+        tally = _Tally(state, self._queues.charged(state))
+        seated, before = self._core.ledger.pods, quota.uncovered
+        # Those that run come first, and then those that were let through already.
+        for uid in sorted(read, key=lambda uid: (uid not in seated, uid in before)):
+            pod, asked = read[uid]
+            if assigned := quota.pod_sets.get(owner.pod_set_of(pod) or ""):
+                tally.add(pod, asked, assigned, is_running=uid in seated)
+        quota.surcharge, quota.uncovered = dict(tally.surcharge), tally.uncovered
+        if tally.lacks:
+            self._lacks[state] = tally.lacks
+        if changed := [uid for uid in read if before.get(uid) != tally.uncovered.get(uid)]:
+            self._core.access.changed(changed)
+
+    def _asked(self, pod: Pod) -> Mapping[str, int]:
+        asked = pod_requests(pod.spec, pod.status).items()
+        return {name: n for name, n in asked if n and not name.startswith(self._excluded_prefixes)}
+
+
+class _Tally:
+    """One count of a Workload's pods against its quota."""
+
+    def __init__(self, state: WorkloadState, queue: ClusterQueueState) -> None:
+        assert state.quota is not None
+        self._state = state
+        self._quota = state.quota
+        self._queue = queue
+        self._demands = {each.name: each for each in state.demands}
+        self._left = Counter({each.name: state.needed(each) for each in state.demands})
+        self.surcharge: Counter[FlavorResource] = Counter()
+        self.uncovered: dict[str, str] = {}
+        self.lacks: dict[FlavorResource, int] = {}
+
+    def add(
+        self, pod: Pod, asked: Mapping[str, int], assigned: AssignedPodSet, *, is_running: bool
+    ) -> None:
+        is_surplus = self._left[assigned.name] <= 0
+        if is_surplus and is_running:
+            excess = {**asked, PODS: 1}
+        else:
+            paid, count = assigned.amounts, assigned.count or 1
+            excess = {
+                name: more
+                for name, n in asked.items()
+                if (more := n - paid.get(name, 0) // count) > 0
+            }
+        if not is_running:
+            if not self._state.may_run:
+                return
+            held = self._quota.places
+            # Where there are places, they limit the count, and any pod may be the next to get one.
+            if is_surplus and (held is None or assigned.key not in held.wanted):
+                why = f"all pods that Workload {self._state.workload.ref} has quota for are there"
+            else:
+                why = self._objection(pod, excess, assigned) if excess else ""
+            if why:
+                self.uncovered[pod.metadata.uid] = why
+                return
+        self._left[assigned.name] -= 1
+        for name, amount in excess.items():
+            if key := self._charged_as(name, assigned):
+                self.surcharge[key] += amount
+
+    def _objection(self, pod: Pod, excess: Mapping[str, int], assigned: AssignedPodSet) -> str:
+        """Say why a pending pod cannot have its excess; empty if it can."""
+        demand = self._demands.get(assigned.name)
+        for name, amount in excess.items():
+            own = demand.requests.get(name, 0) if demand else 0
+            if (key := self._charged_as(name, assigned)) is None:
+                if name in _SIDECARS_USE or amount <= own:
+                    continue
+            else:
+                # What was charged before this count is part of the queue's use already.
+                wanted = amount + self.surcharge[key] - self._quota.surcharge.get(key, 0)
+                if wanted <= 0 or wanted <= self._queue.available(key):
+                    continue
+                if demand and amount <= own and _is_for_sidecars(pod, demand, name):
+                    continue
+                self.lacks[key] = min(amount, self.lacks.get(key, amount))
+            more = format_amounts(Amounts({name: amount}))[name]
+            return (
+                f"it asks for {more} more {name} than Workload {self._state.workload.ref} is"
+                f" charged for it, and ClusterQueue {self._queue.name} has no quota for that"
+            )
+        return ""
+
+    def _charged_as(self, resource: str, assigned: AssignedPodSet) -> FlavorResource | None:
+        """Return the quota that a resource comes out of; `None` if the queue does not cover it."""
+        if flavor := assigned.flavors.get(resource):
+            return FlavorResource(flavor, resource)
+        for group in self._queue.spec.resource_groups:
+            if resource in group.covered_resources and group.flavors:
+                shared = filter(None, map(assigned.flavors.get, group.covered_resources))
+                return FlavorResource(next(shared, group.flavors[0].name), resource)
+        return None
+
+
+def _is_for_sidecars(pod: Pod, demand: Demand, resource: str) -> bool:
+    """Tell whether a pod's excess comes only from containers that its template does not have."""
+    spec, template = pod.spec, demand.pod.spec
+    names = {each.name for each in (*template.containers, *template.init_containers)}
+    bare = replace(
+        spec,
+        containers=tuple(each for each in spec.containers if each.name in names),
+        init_containers=tuple(each for each in spec.init_containers if each.name in names),
+    )
+    return (
+        resource in _SIDECARS_USE
+        and len(bare.containers) == len(template.containers)
+        and pod_requests(bare).get(resource, 0) <= demand.requests.get(resource, 0)
+    )
