@@ -167,3 +167,8 @@ def test_a_reservation_that_kueue_made_is_kept_though_it_lacks_the_jobs_own_labe
     made["status"] = {"admission": {"clusterQueue": "team", "podSetAssignments": shares}}
     world = World(k.check(), k.queue(cpu=2, **k.checked_by("budget")), job, made)
     assert (world.of("j"), world.says("j")[0]) == ("made", "True")
+
+
+def test_pods_of_a_template_that_kueue_gated_for_topology_start():
+    world = World(k.queue(cpu=2), k.job("j", schedulingGates=[{"name": f"{k.K}topology"}]))
+    assert world.bound("app=j") == 1

@@ -71,6 +71,8 @@ class JobOwner(WorkloadOwner):
             self._create_workload(job)
         elif not finished and not state.workload.metadata.deletion_timestamp:
             self._follow(job, state)
+        if state and state.may_run:
+            self._lift_topology_gates()
         if job.spec.suspend:
             self._ran_unadmitted = False
         elif not (state and state.may_run) or self._outgrows(job, state):

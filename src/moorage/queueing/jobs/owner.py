@@ -67,6 +67,12 @@ def namespace_labels(cluster: Cluster, name: str) -> dict[str, str]:
     return {**(found.metadata.labels if found else {}), "kubernetes.io/metadata.name": name}
 
 
+def _without_topology_gate(pod: Pod) -> Json | None:
+    gates = pod.spec.scheduling_gates
+    kept = [{"name": each.name} for each in gates if each.name != kueue.TOPOLOGY_GATE]
+    return {"spec": {"schedulingGates": kept or None}} if len(kept) < len(gates) else None
+
+
 class WorkloadOwner:
     """The Job or pods behind a Workload, which are started and stopped as it is admitted.
 
@@ -141,6 +147,13 @@ class WorkloadOwner:
                 self._context.review(self)
 
         self._cluster.tasks.start(await_patch(), doing="start or stop", about=of.ref)
+
+    def _lift_topology_gates(self) -> None:
+        """Ungate the pods of a template that Kueue gated when it admitted the job by topology."""
+        for pod in self.pods.values():
+            if _without_topology_gate(pod):
+                publish = self._cluster.publisher.publish
+                publish(pod, _without_topology_gate, subresource="", topic="gate")
 
     def _tell(self, about: Ref, reason: str, message: str) -> None:
         self._cluster.outbox.tell(about, reason, message, action="Queueing", source=SOURCE)
