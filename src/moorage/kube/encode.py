@@ -9,22 +9,19 @@ import msgspec
 from moorage.kube.quantity import Amounts, format_amounts
 from moorage.kube.times import format_time, seconds_of
 
-_REQUIRED = frozenset({"whenUnsatisfiable", "preference"})
-"""The fields that may be missing in what moorage reads, but not in what it writes."""
 
-
-def to_json(value: object) -> Any:
-    """Fields at their defaults are left out, unless the API requires them."""
+def to_json(value: object, required: tuple[str, ...] = ()) -> Any:
+    """Fields at their defaults are left out, unless their keys are `required`."""
     if isinstance(value, msgspec.Struct):
         return {
-            key: to_json(each)
+            key: to_json(each, required)
             for name, key, default in _fields(type(value))
-            if (each := getattr(value, name)) != default or key in _REQUIRED
+            if (each := getattr(value, name)) != default or key in required
         }
     if isinstance(value, Amounts):
         return format_amounts(value)
     if isinstance(value, tuple):
-        return [to_json(each) for each in value]
+        return [to_json(each, required) for each in value]
     if isinstance(value, dict):
         return dict(value)
     return format_time(seconds_of(value)) if isinstance(value, datetime) else value

@@ -19,6 +19,8 @@ from moorage.queueing.workloads.state import WorkloadState
 
 WORKLOAD = f"{kueue.GROUP}/workload"
 _LONGEST_LABEL = 63
+_REQUIRED = ("whenUnsatisfiable", "preference")
+"""The fields of a pod that Kueue's CRD requires even when they have their default value."""
 _KEYS_IN_POD: dict[str, Callable[[Json], object]] = {
     "hostAliases": lambda alias: alias.get("ip"),
     "imagePullSecrets": lambda secret: secret.get("name", ""),
@@ -137,7 +139,7 @@ def claimed_volumes(pod: Pod) -> tuple[Volume, ...]:
 
 def pod_set_json(name: str, count: int, pod: Pod) -> Json:
     """Make a pod set of pods like this one, with all that decides where they can run."""
-    spec = to_json(replace(pod.spec, volumes=claimed_volumes(pod), scheduling_gates=()))
+    spec = to_json(replace(pod.spec, volumes=claimed_volumes(pod), scheduling_gates=()), _REQUIRED)
     metadata = {"labels": dict(pod.metadata.labels), "annotations": dict(pod.metadata.annotations)}
     template = {"metadata": metadata, "spec": spec}
     return {"name": name, "count": count, "template": without_repeats(template)}
