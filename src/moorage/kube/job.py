@@ -22,6 +22,10 @@ class JobSpec(FailureRules, frozen=True):
     """Whole, because it is copied into the Job's Workload. `parse_template` reads it."""
 
 
+class UncountedPods(Fields, frozen=True):
+    failed: tuple[str, ...] = ()
+
+
 class JobStatus(Fields, frozen=True):
     conditions: tuple[Condition, ...] = ()
     start_time: datetime | None = None
@@ -30,6 +34,7 @@ class JobStatus(Fields, frozen=True):
     failed: int = 0
     completed_indexes: str = ""
     failed_indexes: str = ""
+    uncounted_terminated_pods: UncountedPods = UncountedPods()
 
 
 class Job(ApiObject, frozen=True):

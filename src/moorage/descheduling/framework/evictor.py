@@ -175,6 +175,8 @@ class ProfileEvictor:
             return False
         if refusal := self._state.tally.limit_reached(pod) or self._mover.limits.refusal(pod):
             return self.pass_over(pod, refusal)
+        if refusal := self._mover.safeguards.refusal(pod, with_planned=True):
+            return self.pass_over(pod, refusal)
         # Nothing replaces a pod that has ended or has no controller.
         needs_place = not (wish.is_removal or pod.is_finished) and pod.metadata.controller
         hold = self.destination(wish, self._ledger.pods[pod.metadata.uid]) if needs_place else None
@@ -252,7 +254,7 @@ class ProfileEvictor:
                 refusal = self._ask(plugin.name, plugin.filter, pod)
             if refusal:
                 return refusal
-        return ""
+        return self._mover.safeguards.protection(pod)
 
     def _objection(self, pod: Pod) -> str:
         for plugin in self.pre_eviction_filters:

@@ -12,8 +12,6 @@ from moorage.kube.pod import Pod, Priority
 from moorage.kube.policy import PriorityClass
 from moorage.kube.selectors import Selector
 
-EVICT = "descheduler.alpha.kubernetes.io/evict"
-
 _DAEMONS = frozenset(("DaemonSet",))
 _SYSTEM_CRITICAL = 2_000_000_000
 

@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 
 from moorage.descheduling.framework.order import koordinator_order
-from moorage.descheduling.framework.protections import EVICT
 from moorage.descheduling.migration.rules import Gate, MigrationRules, pods_in
 from moorage.disruption.moves.effort import Effort
 from moorage.disruption.moves.limits import is_ready
 from moorage.disruption.moves.pod_index import PodIndex, PodOwner, owner_of
+from moorage.disruption.moves.safeguards import EVICT
 from moorage.kube.pod import Pod
 
 _Crowd = tuple[str, object]

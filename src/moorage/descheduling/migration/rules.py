@@ -22,9 +22,10 @@ from moorage.descheduling.framework.args import (
 )
 from moorage.descheduling.framework.order import EVICTION_COST, cost
 from moorage.descheduling.framework.pass_state import PassState
-from moorage.descheduling.framework.protections import EVICT, Check, PriorityThreshold
+from moorage.descheduling.framework.protections import Check, PriorityThreshold
 from moorage.descheduling.migration.buckets import Buckets
 from moorage.disruption.moves.mover import Mover
+from moorage.disruption.moves.safeguards import EVICT
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.meta import Strict
 from moorage.kube.migration import DeleteOptions, Mode

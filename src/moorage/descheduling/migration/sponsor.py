@@ -3,9 +3,9 @@
 from moorage.cluster.clock import Clock
 from moorage.cluster.sure_writes import Ended, PodEnd
 from moorage.cluster.tasks import Until
-from moorage.descheduling.framework.protections import EVICT
 from moorage.descheduling.migration.job_state import JobState
 from moorage.disruption.moves.move import Move
+from moorage.disruption.moves.safeguards import EVICT
 from moorage.disruption.moves.sponsor import Sponsor
 from moorage.kube.migration import PodMigrationJob
 from moorage.kube.pod import Pod

@@ -9,10 +9,11 @@ from moorage.descheduling.framework import protections
 from moorage.descheduling.framework.args import Labels, Natural, read_args, seconds_in, selector_of
 from moorage.descheduling.framework.order import PREFER_NO_EVICTION
 from moorage.descheduling.framework.profile import DeschedulerProfile
-from moorage.descheduling.framework.protections import EVICT, Check, PriorityThreshold
+from moorage.descheduling.framework.protections import Check, PriorityThreshold
 from moorage.descheduling.framework.protector import Protector
 from moorage.descheduling.framework.protocols import EvictOptions
 from moorage.disruption.moves.pod_index import owner_of
+from moorage.disruption.moves.safeguards import EVICT
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Strict
 from moorage.kube.node import Namespace

@@ -32,6 +32,7 @@ from moorage.disruption.moves.records import (
     record_on,
     reservation_json,
 )
+from moorage.disruption.moves.safeguards import Safeguards
 from moorage.disruption.moves.sets import MoveSets
 from moorage.disruption.moves.sponsor import Sponsor
 from moorage.holds.holds import Holds
@@ -76,6 +77,9 @@ class Mover:
             cluster.gangs, placer, replacements, moves, self.pod_index, self.effort
         )
         self.limits = DisruptionLimits(cluster, moves, self.effort)
+        self.safeguards = Safeguards(
+            cluster.store, placer.ledger, moves, self.pod_index, self.effort
+        )
         self.sets = MoveSets(cluster, holds, moves)
         self._holder = MoveHolder(
             cluster.clock, placer, moves, self.destinations, self.pod_index, resume
@@ -247,6 +251,8 @@ class Mover:
         if move.destination is not None and not self.destinations.can_take(pod, move):
             return f"the place on {move.destination.name} no longer suits the pod"
         refusal = self.limits.budget_refusal(pod) if by_delete else ""
+        if move.cause.profile:
+            refusal = refusal or self.safeguards.refusal(pod, with_planned=False)
         return refusal or self.limits.gang_refusal(pod)
 
     def _note_sent(self, move: Move) -> None:

@@ -24,7 +24,6 @@ from moorage.queueing.workloads.manifests import (
 from moorage.queueing.workloads.state import OwnerProgress, WorkloadState
 
 IS_GROUP = f"{kueue.GROUP}/is-group-workload"
-_TOTAL_COUNT = f"{kueue.GROUP}/pod-group-total-count"
 _FAST_ADMISSION = f"{kueue.GROUP}/pod-group-fast-admission"
 _SERVING = f"{kueue.GROUP}/pod-group-serving"
 _RETRIABLE = f"{kueue.GROUP}/retriable-in-group"
@@ -153,12 +152,14 @@ class GroupOwner(PodsOwner):
 
 
 def _total_of(pods: list[Pod]) -> int:
-    totals = {whole_number(pod.metadata.annotations, _TOTAL_COUNT) for pod in pods}
+    totals = {whole_number(pod.metadata.annotations, kueue.POD_GROUP_SIZE) for pod in pods}
     if len({pod.metadata.labels[kueue.QUEUE_NAME] for pod in pods}) > 1:
         raise BadValue("the group's pods name different queues; give them one", kueue.QUEUE_NAME)
     total = totals.pop()
     if total is None or totals:
-        raise BadValue("give every pod of the group this annotation, with one value", _TOTAL_COUNT)
+        raise BadValue(
+            "give every pod of the group this annotation, with one value", kueue.POD_GROUP_SIZE
+        )
     return total
 
 

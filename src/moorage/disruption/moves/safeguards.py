@@ -1,0 +1,98 @@
+"""The running work that no descheduling plugin may end, because it would not survive a move."""
+
+from moorage.cluster.store import Store
+from moorage.disruption.moves.effort import Effort
+from moorage.disruption.moves.moves import Moves
+from moorage.disruption.moves.pod_index import PodIndex, owner_of
+from moorage.holds.policy import PLACE
+from moorage.kube.job import Job
+from moorage.kube.job_failure import eviction_fails_job
+from moorage.kube.kueue import POD_GROUP_NAME, POD_GROUP_SIZE, QUEUE_NAME
+from moorage.kube.pod import Pod
+from moorage.kube.workload import Workload
+from moorage.ledger.ledger import Ledger
+
+EVICT = "descheduler.alpha.kubernetes.io/evict"
+"""On a pod: its owner's word that a descheduler may evict it, whatever would protect it."""
+
+_KEEP_ME = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
+_UNCOUNTED = "batch.kubernetes.io/job-tracking"
+"""The finalizer that a pod has until the Job controller has taken note of its end."""
+
+
+class Safeguards:
+    """Says why a plugin must leave a pod alone. Each method answers `""` for one that may go."""
+
+    def __init__(
+        self, store: Store, ledger: Ledger, moves: Moves, pod_index: PodIndex, effort: Effort
+    ) -> None:
+        self._store = store
+        self._ledger = ledger
+        self._moves = moves
+        self._pod_index = pod_index
+        self._effort = effort
+
+    def protection(self, pod: Pod) -> str:
+        """Say what keeps the pod in place even if no other pod is evicted."""
+        if _is_fair_game(pod):
+            return ""
+        for key, value in _KEEP_ME.items():
+            if pod.metadata.annotations.get(key) == value:
+                return f'it has the annotation {key}: "{value}"'
+        job = self._job_of(pod)
+        if self._is_rank(pod, job):
+            return "it is one of several pods of a Workload"
+        return _failure(job, pod, 0) if job else ""
+
+    def refusal(self, pod: Pod, *, with_planned: bool) -> str:
+        """Also count against a Job its pods that are going, and `with_planned` those to follow."""
+        if (protection := self.protection(pod)) or _is_fair_game(pod):
+            return protection
+        job, owner = self._job_of(pod), owner_of(pod)
+        if job is None or owner is None:
+            return ""
+        siblings = self._pod_index.owned_by(owner)
+        self._effort.spent += len(siblings) // 4
+        lost = {each.uid for each in self._moves.of_owner(owner) if with_planned or each.is_sent}
+        lost.update(each.metadata.uid for each in siblings if self._is_lost(each))
+        return _failure(job, pod, len(lost - {pod.metadata.uid}))
+
+    def _is_lost(self, pod: Pod) -> bool:
+        """Whether the pod's end, which is no move's doing, may not be in its Job's status yet."""
+        if pod.is_finished:
+            return pod.status.phase == "Failed" and _UNCOUNTED in pod.metadata.finalizers
+        if pod.is_leaving or not pod.spec.node_name:
+            return pod.is_leaving
+        return self._moves.of(pod) is None and not self._moves.is_staying(pod)
+
+    def _job_of(self, pod: Pod) -> Job | None:
+        owner = pod.metadata.controller
+        if owner is None or owner.kind != Job.KIND.name:
+            return None
+        job = self._store[Job].get(owner.name, pod.metadata.namespace)
+        return job if job and owner.uid in ("", job.metadata.uid) and not job.ending else None
+
+    def _is_rank(self, pod: Pod, job: Job | None) -> bool:
+        """Go by labels too: a Workload has no places if Kueue admitted it, or on elastic quota."""
+        meta = pod.metadata
+        if job is not None and QUEUE_NAME in job.metadata.labels:
+            return job.pods_at_once > 1
+        if POD_GROUP_NAME in meta.labels or POD_GROUP_NAME in meta.annotations:
+            return meta.annotations.get(POD_GROUP_SIZE) != "1"
+        placed = self._ledger.pods.get(meta.uid)
+        places = (hold for hold in (placed.around() if placed else ()) if hold.policy is PLACE)
+        workloads = filter(None, (self._store[Workload].find(hold.owner) for hold in places))
+        return any(sum(each.count for each in found.spec.pod_sets) > 1 for found in workloads)
+
+
+def _is_fair_game(pod: Pod) -> bool:
+    return pod.is_finished or EVICT in pod.metadata.annotations
+
+
+def _failure(job: Job, pod: Pod, going: int) -> str:
+    failed = job.status.failed + len(job.status.uncounted_terminated_pods.failed) + going
+    fails = eviction_fails_job(job.spec, pod, failed)
+    return f"its eviction would fail the Job {job.metadata.name}" if fails else ""
