@@ -63,6 +63,14 @@ always:
   - list
   - watch
 - apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusters
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - events.k8s.io
   resources:
   - events
@@ -510,6 +518,7 @@ shadow:
 - apiGroups:
   - cluster.x-k8s.io
   resources:
+  - clusters
   - machinedeployments
   - machinepools
   - machines

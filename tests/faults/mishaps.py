@@ -3,7 +3,7 @@
 import re
 from functools import partial
 
-from moorage.kube.cluster_api import Machine, MachineDeployment
+from moorage.kube.cluster_api import PAUSED, Machine, MachineDeployment
 from moorage.kube.decode import from_dict
 from moorage.kube.job import Job
 from moorage.kube.kueue import LocalQueue
@@ -11,9 +11,8 @@ from moorage.kube.node import Node
 from moorage.kube.pod import Pod, PodStatus
 from moorage.kube.workload import Workload
 from moorage.simulation import pod_status
-from moorage.simulation.machine_types import STOCK, machine_manifest
+from moorage.simulation.machine_types import STOCK
 from moorage.simulation.merging import without
-from moorage.simulation.server import IMPLIED
 from tests.descheduling import helpers as d
 from tests.faults.facts import is_slow
 from tests.faults.stories import REFUSED
@@ -100,6 +99,30 @@ class Mishaps:
         stocked = [each for each in groups if STOCK not in each.view.metadata.annotations]
         if group := self._pick("grow", stocked):
             self._server.patch(group, {"spec": {"replicas": group.view.spec.replicas + 1}})
+
+    def roll_out(self):
+        """The group gets a new template and one more node, and later its old Machines go."""
+
+        def finish():
+            for machine in filter(None, map(server.find, old)):
+                self.lost.add(name := machine.view.status.node_ref.name)
+                if node := server[Node].get(name):
+                    server.remove(node)
+                server.remove(machine)
+
+        server = self._server
+        if group := self._pick("roll out", list(server[MachineDeployment])):
+            old = [each.ref for each in server[Machine]]
+            template = {"spec": {"version": f"v1.{server.version}.0"}}
+            on_delete = {"strategy": {"type": "OnDelete"}}
+            server.patch(group, {"spec": {"template": template, "rollout": on_delete}})
+            self.resize_group()
+            server.clock.after(self._dice.choice([30, 200]), finish)
+
+    def pause_group(self):
+        if group := self._pick("pause", list(self._server[MachineDeployment])):
+            states = ({"metadata": {"annotations": {PAUSED: each}}} for each in ("", None))
+            self._for_a_while(group, *states)
 
     def migrate(self):
         running = [each for each in self._server[Pod] if each.view.status.phase == "Running"]
@@ -195,12 +218,6 @@ class Mishaps:
         """As a MachineHealthCheck does."""
         if machine := self._server[Machine].get(name, "default"):
             self._server.remove(machine)
-            self._server.create(machine_manifest(self._group.view, f"{name}-next"), IMPLIED)
-            self._server.patch(self._group, {"metadata": {"labels": {"replaced": name}}})
-
-    @property
-    def _group(self):
-        return self._server[MachineDeployment].get("pool", "default")
 
     def _for_a_while(self, stored, change, undo):
         def recover():

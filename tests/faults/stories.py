@@ -51,6 +51,8 @@ def story_of(seed):
     mishaps = [(dice.randrange(STORM_SECONDS), dice.choice(kinds)) for _ in range(count)]
     if "moves" in themes:
         mishaps.append((dice.randrange(10, 40), "taint"))
+    if author.has_group and dice.random() < 0.5:
+        mishaps.append((dice.randrange(STORM_SECONDS), dice.choice(["roll_out", "pause_group"])))
     return Story(themes, objects, mishaps)
 
 

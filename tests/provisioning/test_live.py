@@ -38,7 +38,7 @@ def replicas(cluster, name, kind="MachineDeployment"):
 
 
 def nodes_of(cluster, name):
-    found = cluster.list("Node", labelSelector=f"{GROUP_LABEL}={name}")
+    found = cluster.list("Node", labelSelector=f"pool={name}")
     return sorted(each["metadata"]["name"] for each in found)
 
 
@@ -164,3 +164,32 @@ def machine_template_crd():
     }
     name = "dockermachinetemplates.infrastructure.cluster.x-k8s.io"
     return manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, spec=spec)
+
+
+def test_no_node_is_removed_during_a_rollout(cluster_with_either_crds, tmp_path):
+    cluster = cluster_with_either_crds
+    idle = {f"{OPTION}scaledownunneededtime": "1s"}
+    cluster.create(*pool("rolled", boot="0s", annotations=idle), worker("busy", "rolled"))
+    cluster.create(*pool("plain", boot="0s", annotations=idle))
+    cluster.start_kubelets()
+    run(cluster, tmp_path, scaleDownDelayAfterAdd="0")
+    old = wait_until(lambda: cluster.placements().get("busy"))
+    assert GROUP_LABEL not in cluster.get("Node", old)["metadata"]["labels"]
+
+    on_delete = {"strategy": {"type": "OnDelete"}}
+    upgrade = {"template": {"spec": {"version": "v1.99.0"}}, "rollout": on_delete}
+    cluster.patch("MachineDeployment", "rolled", {"spec": upgrade})
+    cluster.create(worker("brief", "rolled"), worker("later", "plain"))
+    wait_until(lambda: len(cluster.placements()) == 3)
+    cluster.delete("Pod", "brief")
+    wait_until(lambda: "brief" not in cluster.placements())
+    cluster.delete("Pod", "later")
+
+    # The other group's node was left later, so by now both have had their turn.
+    wait_until(lambda: not nodes_of(cluster, "plain"))
+    assert (replicas(cluster, "rolled"), len(nodes_of(cluster, "rolled"))) == (2, 2)
+    assert cluster.placements() == {"busy": old}
+
+    cluster.delete("Pod", "busy")
+    cluster.delete("Machine", old)
+    wait_until(lambda: replicas(cluster, "rolled") == 0)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from moorage.kube.cluster_api import DEPLOYMENT_NAME, Infrastructure, InfrastructureStatus, Scalable
+from moorage.kube.cluster_api import Infrastructure, InfrastructureStatus, Scalable
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.meta import Ref
@@ -52,6 +52,8 @@ class NodeGroup:
     outline: Outline
     unneeded_seconds: float | None = None
     provision_seconds: float | None = None
+    pause: str = ""
+    """Why its size cannot be changed for now, if it cannot."""
 
 
 def node_group(source: Scalable, infrastructure: Infrastructure | None = None) -> NodeGroup | None:
@@ -82,7 +84,7 @@ def node_group(source: Scalable, infrastructure: Infrastructure | None = None) -
 def outline_of(source: Scalable, infrastructure: Infrastructure | None = None) -> Outline:
     """Read the capacity, labels and taints of a group's nodes.
 
-    The annotations win over what the infrastructure template reports.
+    The annotations win over the Machines' template and what the infrastructure template reports.
     """
     reported = infrastructure.status if infrastructure else InfrastructureStatus()
     annotations = source.metadata.annotations
@@ -96,9 +98,11 @@ def outline_of(source: Scalable, infrastructure: Infrastructure | None = None) -
                 capacity[resource] = parse_amount(resource, text)
     platform = (reported.node_info.operating_system, reported.node_info.architecture)
     labels = {key: value for key, value in zip(PLATFORM, platform, strict=True) if value}
+    labels |= source.spec.template.node_labels
     labels |= annotated(annotations, f"{CAPACITY}labels", _labels) or {}
-    taints = annotated(annotations, f"{CAPACITY}taints", _taints) or ()
-    return Outline(capacity, {DEPLOYMENT_NAME: source.metadata.name, **labels}, taints)
+    listed = annotated(annotations, f"{CAPACITY}taints", _taints) or ()
+    taints = {(each.key, each.effect): each for each in source.spec.template.spec.taints + listed}
+    return Outline(capacity, labels, tuple(taints.values()))
 
 
 def annotated(annotations: Mapping[str, str], key: str, parse: Callable[[str], T]) -> T | None:

@@ -47,6 +47,7 @@ TYPES: tuple[type[ApiObject], ...] = (
     cluster_api.MachinePool,
     cluster_api.MachineSet,
     cluster_api.Machine,
+    cluster_api.WorkloadCluster,
     provisioning.ExpanderPriorities,
     provisioning.PodTemplate,
     provisioning.ProvisioningRequest,

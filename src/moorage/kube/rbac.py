@@ -20,6 +20,7 @@ IF_ALLOWED = frozenset(
         "workloads.scheduling.k8s.io",
         "volumeattachments.storage.k8s.io",
         "devices.scheduling.koordinator.sh",
+        "clusters.cluster.x-k8s.io",
     )
 )
 """Always read, but done without if a role lacks them and no feature that is on lists them."""

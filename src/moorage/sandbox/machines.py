@@ -6,8 +6,17 @@ import secrets
 import time
 from collections import Counter
 from contextlib import suppress
+from typing import TypeVar
 
-from moorage.kube.cluster_api import Machine, MachineDeployment, MachinePool, Scalable
+from moorage.kube.cluster_api import (
+    PAUSED,
+    Machine,
+    MachineDeployment,
+    MachinePool,
+    MachineSet,
+    Scalable,
+    WorkloadCluster,
+)
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.node import Node
@@ -15,9 +24,12 @@ from moorage.live.client import MERGE_PATCH, Client, RequestFailed
 from moorage.live.parsing import parse_object
 from moorage.live.resources import Discovery, path_of
 from moorage.live.watch import Watch, list_pages
-from moorage.simulation.machine_types import MachineType, machine_manifest
+from moorage.simulation.machine_sets import current_set, is_set_of, plan_machines, set_manifest
+from moorage.simulation.machine_types import MachineType, group_of, machine_manifest
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=ApiObject)
 
 _RETRY_SECONDS = 1.0
 
@@ -34,7 +46,7 @@ class Machines:
     async def run(self) -> None:
         watches = (
             Watch(self._client, each, self._observe, self._forget, discovery=self._discovery).run()
-            for each in (MachineDeployment, MachinePool, Machine)
+            for each in (MachineDeployment, MachinePool, MachineSet, Machine, WorkloadCluster)
         )
         await asyncio.gather(*watches, self._work())
 
@@ -67,19 +79,13 @@ class Machines:
 
     async def _reconcile(self, group: Scalable) -> list[float]:
         """Returns how long each booting Machine still needs."""
-        type_, machines = MachineType.of(group, None), await self._machines_of(group)
-        size = len(machines) if group.spec.replicas is None else group.spec.replicas
-        for _ in range(size - len(machines)):
-            name = f"{group.metadata.name}-{secrets.token_hex(4)}"
-            await self._send("POST", Machine.KIND, group.ref, "", machine_manifest(group, name))
-        # As in Cluster API, a busy Machine goes if no marked or booting one is left.
-        machines.sort(key=lambda each: (each.is_marked, not each.status.node_ref.name))
-        for machine in machines[size:]:
-            if node := machine.status.node_ref.name:
-                await self._send("DELETE", Node.KIND, group.ref, node)
-            await self._send("DELETE", Machine.KIND, group.ref, machine.metadata.name)
-        pauses = []
-        for machine in machines[:size]:
+        type_, key = MachineType.of(group, None), (group.ref.namespace, group.ref.name)
+        machines = [each for each in await self._list(Machine, group) if group_of(each) == key]
+        if group.spec.replicas is not None and not await self._is_paused(group):
+            machines = await self._resize(group, machines, group.spec.replicas)
+        due = group.spec.rollout_at or 0
+        pauses = [due - time.time()] if due > time.time() else []
+        for machine in machines:
             if machine.status.node_ref.name or self._delivered[group.metadata.uid] >= type_.stock:
                 continue
             now = time.time()
@@ -91,22 +97,47 @@ class Machines:
                 self._delivered[group.metadata.uid] += 1
         return pauses
 
-    async def _machines_of(self, group: Scalable) -> list[Machine]:
+    async def _resize(self, group: Scalable, machines: list[Machine], size: int) -> list[Machine]:
+        """Make and delete Machines, and return those of the given ones that stay."""
+        sets = [each for each in await self._list(MachineSet, group) if is_set_of(group, each)]
+        current = current_set(group, sets, machines, time.time())
+        if current is None and isinstance(group, MachineDeployment):
+            await self._send("POST", MachineSet.KIND, group.ref, "", set_manifest(group, sets))
+            return machines
+        plan = plan_machines(group, sets, current, machines, size)
+        staying = [each for each in machines if each not in plan.to_delete]
+        sizes = Counter(each.set_name for each in staying)
+        for each in sets:
+            wanted = sizes[each.metadata.name] + (plan.to_make if each is current else 0)
+            if each.spec.replicas != wanted:
+                scaled = {"spec": {"replicas": wanted}}
+                await self._send("PATCH", MachineSet.KIND, group.ref, each.metadata.name, scaled)
+        for machine in plan.to_delete:
+            if node := machine.status.node_ref.name:
+                await self._send("DELETE", Node.KIND, group.ref, node)
+            await self._send("DELETE", Machine.KIND, group.ref, machine.metadata.name)
+        for _ in range(plan.to_make):
+            made = machine_manifest(group, f"{group.ref.name}-{secrets.token_hex(4)}", current)
+            await self._send("POST", Machine.KIND, group.ref, "", made)
+        return staying
+
+    async def _is_paused(self, group: Scalable) -> bool:
+        return PAUSED in group.metadata.annotations or any(
+            each.spec.paused and each.metadata.name == group.spec.cluster_name
+            for each in await self._list(WorkloadCluster, group)
+        )
+
+    async def _list(self, type_: type[T], beside: Scalable) -> list[T]:
         """Listed afresh: the watch may not yet show what we have just made."""
-        version = await self._discovery.version_of(Machine.KIND)
+        version = await self._discovery.version_of(type_.KIND)
         if version is None:
-            raise RequestFailed("the cluster has no Machine kind")
-        found: dict[str, Machine] = {}
-        path = path_of(Machine.KIND, group.metadata.namespace, version=version)
+            return []
+        found: dict[str, T] = {}
+        path = path_of(type_.KIND, beside.metadata.namespace, version=version)
         async for page in list_pages(self._client, path):
             for item in (page.items if page else None) or ():
-                machine = parse_object(Machine, item, version)
-                if (
-                    machine
-                    and (owner := machine.metadata.controller)
-                    and owner.uid == group.ref.uid
-                ):
-                    found[machine.metadata.uid] = machine
+                if parsed := parse_object(type_, item, version):
+                    found[parsed.metadata.uid] = parsed
         return list(found.values())
 
     async def _boot(self, machine: Machine, type_: MachineType) -> None:
@@ -121,9 +152,8 @@ class Machines:
         version = await self._discovery.version_of(kind) or ""
         path = path_of(kind, beside.namespace, name, version=version)
         if method == "PATCH":
-            answer = await self._client.send(
-                method, f"{path}/status", body, content_type=MERGE_PATCH
-            )
+            path += "/status" if body and "status" in body else ""
+            answer = await self._client.send(method, path, body, content_type=MERGE_PATCH)
         else:
             answer = await self._client.send(method, path, body)
         if answer.code not in (404, 409):

@@ -16,15 +16,17 @@ from moorage.kube.cluster_api import (
     MACHINE_OF_NODE,
     NAMESPACE_OF_NODE,
     POOL_NAME,
+    SET_NAME,
     Infrastructure,
     Machine,
     MachinePool,
+    MachineSet,
     Scalable,
 )
 from moorage.kube.conditions import Condition, condition_json
 from moorage.kube.encode import to_json
 from moorage.kube.errors import BadValue
-from moorage.kube.meta import Json, Ref
+from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.node import HOSTNAME
 from moorage.kube.quantity import PODS, format_amounts
 from moorage.kube.times import parse_duration
@@ -81,19 +83,24 @@ class MachineType(NamedTuple):
         }
 
 
-def machine_manifest(group: Scalable, name: str) -> Json:
-    """Make a Machine that belongs straight to its group: nothing here plays MachineSets."""
-    meta, version = group.metadata, group.api_version or group.KIND.api_version()
-    label = POOL_NAME if isinstance(group, MachinePool) else DEPLOYMENT_NAME
-    owner = {"apiVersion": version, "kind": group.KIND.name, "name": meta.name, "uid": meta.uid}
+def owner_json(owner: ApiObject) -> Json:
+    meta, version = owner.metadata, owner.api_version or owner.KIND.api_version()
+    named = {"apiVersion": version, "kind": owner.KIND.name, "name": meta.name, "uid": meta.uid}
+    return named | {"controller": True}
+
+
+def machine_manifest(group: Scalable, name: str, machine_set: MachineSet | None) -> Json:
+    """Make a Machine of a MachineDeployment's set, or of a pool, which has no sets."""
+    meta = group.metadata
+    labels = {POOL_NAME if isinstance(group, MachinePool) else DEPLOYMENT_NAME: meta.name}
     return {
-        "apiVersion": version,
+        "apiVersion": group.api_version or group.KIND.api_version(),
         "kind": "Machine",
         "metadata": {
             "name": name,
             "namespace": meta.namespace,
-            "labels": {label: meta.name},
-            "ownerReferences": [owner | {"controller": True}],
+            "labels": labels | ({SET_NAME: machine_set.metadata.name} if machine_set else {}),
+            "ownerReferences": [owner_json(machine_set or group)],
         },
         "spec": {
             "clusterName": group.spec.cluster_name,
@@ -103,7 +110,7 @@ def machine_manifest(group: Scalable, name: str) -> Json:
     }
 
 
-def group_of(machine: Machine) -> tuple[str, str]:
+def group_of(machine: Machine | MachineSet) -> tuple[str, str]:
     """The namespace and name of its group, by the labels that Cluster API gives every Machine."""
     labels = machine.metadata.labels
     return machine.metadata.namespace, labels.get(DEPLOYMENT_NAME) or labels.get(POOL_NAME, "")

@@ -32,6 +32,8 @@ class GrowthLimits:
     def headroom(self, group: NodeGroupState, added: int) -> Headroom:
         """The tightest limit on the group, for a scale-up that has `added` nodes already."""
         settings, model, nodes = self._settings, self._groups.model(group), self._ledger.nodes
+        if group.spec.pause:
+            return Headroom(0, group.spec.pause)
         if self._clock.now < group.resting_until:
             return Headroom(0, f"it failed, and rests until {format_time(group.resting_until)}")
         if model is None:

@@ -174,6 +174,8 @@ class NodeGroups:
         group.expected_size += resized.change
         group.written_off += max(0, unborn + len(nodes) - len(resized.spared) + resized.change)
         if resized.problem:
+            if not self._provider.may_shrink(group.ref):
+                group.to_cancel_later += unborn
             message = f"not shrunk: {resized.problem}"
             self._core.cluster.outbox.warn(group.ref, "ScaleDownFailed", message, action="Scale")
         return resized
@@ -191,6 +193,10 @@ class NodeGroups:
         group.is_model_stale |= spec.outline != group.spec.outline
         group.spec = spec
         self._follow_members(group, dict.fromkeys(self._provider.nodes(ref)))
+        if group.to_cancel_later and self._provider.may_shrink(ref):
+            overdue, group.to_cancel_later = min(group.to_cancel_later, group.written_off), 0
+            group.written_off -= overdue
+            group.to_cancel += overdue
         if group.to_cancel:
             unborn, group.to_cancel = group.to_cancel, 0
             self._core.cluster.tasks.start(
@@ -248,7 +254,7 @@ class NodeGroups:
         missing = spec.size - len(group.nodes) - self._provider.vacancies(group.ref)
         group.written_off = max(0, min(group.written_off, missing - len(awaited)))
         unlisted = min(missing - group.written_off, _MOST_FORESEEN) - len(awaited)
-        if unlisted > 0 and self.model(group):
+        if unlisted > 0 and self.model(group) and not spec.pause:
             self.last_grown_at = self._clock.now
             for _ in range(unlisted):
                 new = self._await(self.plan(group), NodePhase.ORDERED, self._clock.now)

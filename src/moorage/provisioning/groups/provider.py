@@ -41,6 +41,9 @@ class Provider(Protocol):
     def is_resizing(self, ref: Ref) -> bool:
         """Whether a change is under way, which the group's `size` may or may not include."""
 
+    def may_shrink(self, ref: Ref) -> bool:
+        """False while something that will pass, such as a rollout, rules out every decrease."""
+
     def removable(self, ref: Ref, nodes: Collection[str]) -> list[str]:
         """Those of these nodes that can be removed together with no risk to any other."""
 

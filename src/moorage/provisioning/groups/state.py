@@ -78,6 +78,8 @@ class NodeGroupState:
     written_off: int = 0
     """Nodes that its size includes, but that we have stopped waiting for."""
     to_cancel: int = 0
+    to_cancel_later: int = 0
+    """Of those written off, the ones that are to be cancelled once the group may shrink."""
     has_delivered: bool = False
     model: NodeModel | None = None
     is_model_stale: bool = True

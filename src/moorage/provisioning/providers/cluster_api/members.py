@@ -1,7 +1,7 @@
 """Which Machines and Nodes belong to which group, kept up to date change by change."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple, TypeVar
 
 from moorage.cluster.store import Store
@@ -58,6 +58,7 @@ class Members:
         self._nodes_by_clue: defaultdict[_Clue, dict[str, None]] = defaultdict(dict)
         self._machines_by_owner: defaultdict[ObjectKey, dict[ObjectKey, None]] = defaultdict(dict)
         self._sets_by_owner: defaultdict[ObjectKey, dict[ObjectKey, None]] = defaultdict(dict)
+        self._labelled: defaultdict[ObjectKey, dict[ObjectKey, None]] = defaultdict(dict)
         self._places: dict[str, _Place] = {}
         self._nodes: defaultdict[ObjectKey, dict[str, None]] = defaultdict(dict)
         self._stale_nodes: dict[str, None] = {}
@@ -89,6 +90,18 @@ class Members:
         keys = (key for owner in owners for key in self._machines_by_owner.get(owner, ()))
         return [each for key in keys if (each := self._machine(key)) and not each.is_leaving]
 
+    def sets(self, group: ObjectKey) -> list[MachineSet]:
+        sets, keys = self._store[MachineSet], self._sets_by_owner.get(group, ())
+        return [each for key in keys if (each := sets.get(key.name, key.namespace))]
+
+    def set_names(self, group: ObjectKey) -> Collection[str]:
+        """The group's sets that have Machines, even leaving ones, and even if not yet seen."""
+        machines = filter(None, map(self._machine, self._labelled.get(group, ())))
+        return {each.set_name for each in machines} - {""}
+
+    def has_machines(self, machine_set: MachineSet) -> bool:
+        return key_of(machine_set.ref) in self._machines_by_owner
+
     def without_node(self, group: ObjectKey) -> list[Machine]:
         self._refresh()
         taken = {self._places[name].machine for name in self._nodes.get(group, ())}
@@ -117,15 +130,16 @@ class Members:
         _refile(self._machines_by_clue, key, before, after)
         owned, owns = (_owners(each) for each in (old, new))
         _refile(self._machines_by_owner, key, owned, owns)
+        _refile(self._labelled, key, _labelled_as(old), _labelled_as(new))
         self._doubt([*before, *after])
         self._changed |= {group: None for each in owned + owns if (group := self._group_of(each))}
 
     def _on_set(self, old: MachineSet | None, new: MachineSet | None) -> None:
         key = key_of(_either(old, new).ref)
         owned, owns = (_owners(each) for each in (old, new))
+        self._changed |= dict.fromkeys(owned + owns)
         if owned != owns:
             _refile(self._sets_by_owner, key, owned, owns)
-            self._changed |= dict.fromkeys(owned + owns)
             for member in self._machines_by_owner.get(key, ()):
                 if machine := self._machine(member):
                     self._doubt(_clues_of_machine(machine))
@@ -184,6 +198,11 @@ def _owners(of: ApiObject | None) -> list[ObjectKey]:
     return [
         ObjectKey(kind, meta.namespace, name) for kind, name in named if name and kind in kinds
     ][:1]
+
+
+def _labelled_as(machine: Machine | None) -> list[ObjectKey]:
+    name = machine.metadata.labels.get(DEPLOYMENT_NAME) if machine else None
+    return [ObjectKey(_DEPLOYMENT, machine.metadata.namespace, name)] if machine and name else []
 
 
 def _clues_of_node(node: Node) -> list[_Clue]:

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from moorage.cluster import Cluster
 from moorage.cluster.node_groups import NodeGroup, node_group
 from moorage.cluster.tasks import Task
-from moorage.kube.cluster_api import MachineDeployment, MachinePool, Scalable
+from moorage.kube.cluster_api import MachineDeployment, MachinePool, Scalable, WorkloadCluster
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Ref
 from moorage.provisioning.groups.provider import Resized
+from moorage.provisioning.providers.cluster_api.hindrances import why_paused
 from moorage.provisioning.providers.cluster_api.infrastructure import InfrastructureReader
 from moorage.provisioning.providers.cluster_api.members import Members, ObjectKey, key_of
 from moorage.provisioning.providers.cluster_api.resizing import Resizer
@@ -32,6 +34,7 @@ class ClusterApi:
         self._infrastructure = InfrastructureReader(cluster, self._note)
         cluster.store[MachineDeployment].listen(self._on_source)
         cluster.store[MachinePool].listen(self._on_source)
+        cluster.store[WorkloadCluster].listen(self._on_cluster)
 
     @property
     def has_news(self) -> bool:
@@ -78,6 +81,9 @@ class ClusterApi:
     def is_resizing(self, ref: Ref) -> bool:
         return key_of(ref) in self._changed or self._resizers[ref].is_busy
 
+    def may_shrink(self, ref: Ref) -> bool:
+        return ref in self._resizers and not self._resizers[ref].hindrance()
+
     def removable(self, ref: Ref, nodes: Collection[str]) -> list[str]:
         markable = [name for name in nodes if self._members.machine_of(name)] or list(nodes)
         return [] if self._resizers[ref].risk_in_removing(set(markable)) else markable
@@ -106,6 +112,10 @@ class ClusterApi:
         if were_several != (len(self._cluster_names) > 1):
             self._changed |= dict.fromkeys(self._sources)
 
+    def _on_cluster(self, old: WorkloadCluster | None, new: WorkloadCluster | None) -> None:
+        if bool(old and old.spec.paused) != bool(new and new.spec.paused):
+            self._changed |= dict.fromkeys(self._sources)
+
     def _is_in_scope(self, source: Scalable) -> bool:
         name, namespace = self._settings.cluster_name, self._settings.cluster_namespace
         return name in ("", source.spec.cluster_name) and namespace in ("", source.ref.namespace)
@@ -130,4 +140,5 @@ class ClusterApi:
             if message != earlier_fault:
                 self._cluster.outbox.warn(source.ref, "InvalidNodeGroup", message, action="Scale")
             return None
-        return group
+        pause = why_paused(source, self._cluster.store, self._members)
+        return replace(group, pause=pause) if group else None

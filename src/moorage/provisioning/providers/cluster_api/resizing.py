@@ -1,7 +1,8 @@
 """Changes one group's `replicas`: by a difference, exactly once, and never at a busy node's cost.
 
 Cluster API deletes whichever Machines it likes when `replicas` falls, except that marked ones go
-first. So `replicas` never falls below the number of unmarked Machines.
+first within one MachineSet. So `replicas` never falls below the number of unmarked Machines, and
+never during a rollout.
 """
 
 import itertools
@@ -16,6 +17,7 @@ from moorage.kube.errors import BadValue
 from moorage.kube.meta import Ref
 from moorage.kube.writes import Outcome, Patch, Read, Result, Write
 from moorage.provisioning.groups.provider import Resized
+from moorage.provisioning.providers.cluster_api.hindrances import why_paused, why_rolling_out
 from moorage.provisioning.providers.cluster_api.members import Members, key_of
 
 _OUR_MARK = "moorage"
@@ -67,11 +69,24 @@ class Resizer:
         self._is_abandoned = True
         self.look_again()
 
+    def hindrance(self) -> str:
+        """Why `replicas` must not be lowered at all for the time being, if it must not."""
+        cluster, source = self._cluster, self._cluster.store.find(self._ref)
+        if not isinstance(source, Scalable):
+            return _GONE
+        pause = why_paused(source, cluster.store, self._members)
+        return pause or why_rolling_out(source, self._members, cluster.clock.now)
+
     def risk_in_removing(self, nodes: Collection[str]) -> str:
         """Why a lower `replicas` might cost another node, if it might."""
-        staying = self._members.staying(self._key)
+        if hindrance := self.hindrance():
+            return hindrance
+        staying, source = self._members.staying(self._key), self._cluster.store.find(self._ref)
+        takes_all = all(name in nodes for name in staying)
+        if not takes_all and isinstance(source, Scalable) and not source.honours_delete_mark:
+            kind = source.spec.template.spec.infrastructure_ref.kind
+            return f"{kind} is not known to honour {DELETE_MACHINE}, so any of its nodes might go"
         if self._ref.kind is MachinePool.KIND and not self._members.machines(self._key):
-            takes_all = all(name in nodes for name in staying)
             return "" if takes_all else "the pool has no Machines, so any of its nodes might go"
         for name, machine in staying.items():
             if machine is None and name in nodes:
@@ -101,6 +116,8 @@ class Resizer:
     def _grow(self, count: int) -> Task[Resized]:
         for attempt in itertools.count(1):
             source = self._source()
+            if pause := why_paused(source, self._cluster.store, self._members):
+                raise _Refused(pause)
             size = _size(source) + count
             if size > _max_size(source):
                 raise _Refused("its size has changed, and would now pass the maximum")
