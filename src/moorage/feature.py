@@ -112,6 +112,9 @@ class Admitter(Protocol):
     def why_not_readmitted(self, pod: Pod) -> str:
         """Say why a running pod's replacement might get no quota; empty if all is well."""
 
+    def has_lost_place(self, pod: Pod) -> bool:
+        """Whether a pending pod's Workload is admitted, and lacks a place for it."""
+
 
 class Stage(Protocol):
     """A part of the engine that listens from when it is made, but acts only in its turn."""

@@ -193,3 +193,15 @@ def test_with_provisioning_off_the_check_waits_for_another_controller(class_name
     assert (world.run("5m").says("j")[0], world.admitted(), world.holds()) == ("True", [], holds)
     decide(world, "Provisioned")
     assert world.run("6m").nodes("app=j") == ["n"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_running_job_gets_a_node_for_one_that_it_lost(restarts):
+    world = from_a_group().run("20m")
+    world.delete("Node", "old")
+    if restarts:
+        world.restart()
+
+    assert world.run("25m").bound("app=j") == 3
+    assert world.holds() == world.nodes("app=j")
+    assert world.get("MachineDeployment", "burst", "spec", "replicas") == 3

@@ -52,6 +52,8 @@ class NodeGroup:
     outline: Outline
     unneeded_seconds: float | None = None
     provision_seconds: float | None = None
+    revision: tuple[str, ...] = ()
+    """Changes when the group is to make other machines."""
     pause: str = ""
     """Why its size cannot be changed for now, if it cannot."""
 
@@ -78,6 +80,7 @@ def node_group(source: Scalable, infrastructure: Infrastructure | None = None) -
         outline_of(source, infrastructure),
         annotated(annotations, f"{OPTION}scaledownunneededtime", parse_duration),
         annotated(annotations, f"{OPTION}maxnodeprovisiontime", parse_duration),
+        source.spec.template.spec.revision,
     )
 
 

@@ -9,6 +9,8 @@ from moorage.kube.taints import Taint
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
+PLANNED_IN = "moorage.dev/planned-in"
+"""A label of a node that exists only in memory: the group that is to deliver it."""
 MODELLED_ON = "moorage.dev/modelled-on"
 """On a node that is only planned, the name of the node that it copies. It is never written."""
 

@@ -56,6 +56,8 @@ class PodCounts:
     """
 
     def __init__(self) -> None:
+        self.foreseen: dict[str, tuple[PodLabels, ...]] = {}
+        """By node group, the DaemonSet pods that each of its nodes to come will have."""
         self._namespaces: dict[str, Mapping[str, str]] = {}
         self._occupants: dict[PodLabels, dict[Occupant, None]] = {}
         self._index = LabelIndex()
@@ -100,6 +102,14 @@ class PodCounts:
                 for each in self._occupants[pod_labels]:
                     tally.add(each.row.index, each.pods, each.pods * each.charged.seen_soon)
         return tally
+
+    def groups_foreseen_with(self, selection: Selection) -> tuple[str, ...]:
+        """Return the node groups whose nodes to come will each have such a pod."""
+        return tuple(
+            group
+            for group, pods in self.foreseen.items()
+            if any(self._all_include(selection, each) for each in pods)
+        )
 
     def occupants_among(self, selector: PodSelector) -> list[Occupant]:
         selected = self._index.listed(self._index.among((selector,), self._namespaces))

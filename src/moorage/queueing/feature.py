@@ -119,6 +119,9 @@ class Queueing:
     def as_placed(self, pod: Pod) -> Pod:
         return self._places.as_placed(pod)
 
+    def has_lost_place(self, pod: Pod) -> bool:
+        return self._places.has_lost_place(pod)
+
     def why_not_readmitted(self, pod: Pod) -> str:
         # A single pod's quota goes with it, and its replacement queues behind those who wait.
         owner = self._lifecycle.ownership.owner_of(pod)

@@ -35,6 +35,9 @@ class HeldUpQueueing:
     def as_placed(self, pod: Pod) -> Pod:
         return pod
 
+    def has_lost_place(self, pod: Pod) -> bool:
+        return False
+
     def why_not_readmitted(self, pod: Pod) -> str:
         return self._message if self._may_be_queued(pod) else ""
 

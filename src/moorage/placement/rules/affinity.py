@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from moorage.kube.node import PLANNED_IN
 from moorage.ledger.affinity import AffinityTerm
 from moorage.ledger.arrays import Floats, Ints, Mask, Rows, Values
 from moorage.ledger.columns import View
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.pod_counts import Domains, NodeCounts
+from moorage.ledger.pod_counts import Domains, NodeCounts, Selection
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.config import PodAffinityArgs
@@ -47,6 +48,11 @@ class PodAffinities:
                     and (tally := pod_counts.selected((term.peers,))).rows[view]
                 ):
                     yield _AVOIDING, self._near(tally, term, view, rows)
+                if term.kind == "forbid" and (coming := self._foreseen((term.peers,))) is not None:
+                    yield (
+                        _AVOIDING,
+                        coming[rows] & (self._domains[term.topology_key].of_row[rows] > 0),
+                    )
         for term, tally in pod_counts.terms_on(shape.identity):
             if term.kind == "forbid":
                 yield SHUNNED, self._near(tally, term, view, rows)
@@ -78,7 +84,8 @@ class PodAffinities:
     ) -> Iterator[Veto]:
         pod_counts = self._pod_counts
         # One and the same pod must answer every term.
-        tally = pod_counts.selected(tuple(each.peers for each in required))
+        selection = tuple(each.peers for each in required)
+        tally, coming = pod_counts.selected(selection), self._foreseen(selection)
         divisions = [self._domains[each.topology_key] for each in required]
         empty = [pod_counts.per_domain(tally, domains, view) == 0 for domains in divisions]
         is_first = all(each[1:].all() for each in empty) and all(
@@ -88,7 +95,16 @@ class PodAffinities:
             if is_first:
                 refused[:] = False
             refused[0] = True
-            yield _NO_PEER_NEAR, refused[domains.of_row[rows]]
+            lonely = refused[domains.of_row[rows]]
+            if coming is not None:
+                lonely = lonely & ~(coming[rows] & (domains.of_row[rows] > 0))
+            yield _NO_PEER_NEAR, lonely
+
+    def _foreseen(self, selection: Selection) -> Mask | None:
+        """Return the nodes to come on which a DaemonSet will put such a pod, if any may."""
+        if not (groups := self._pod_counts.groups_foreseen_with(selection)):
+            return None
+        return self._nodes.label(PLANNED_IN).among(groups) & self._nodes.ordered
 
     def _near(self, tally: NodeCounts, term: AffinityTerm, view: View, rows: Rows) -> Values:
         domains = self._domains[term.topology_key]

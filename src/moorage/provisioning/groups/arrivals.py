@@ -5,7 +5,7 @@ from moorage.feature import Core
 from moorage.holds.closed_nodes import ClosedNodes
 from moorage.kube.controllers import DaemonSet, daemon_set_of
 from moorage.ledger.nodes import Presence, Row
-from moorage.ledger.occupants import Occupant, Standing
+from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.provisioning.groups.node_groups import NodeGroups
 from moorage.provisioning.groups.state import NodePhase, UpcomingNode
 from moorage.provisioning.groups.templates import daemon_pods, has_started
@@ -79,6 +79,10 @@ class Arrivals:
                 f"node {real.name} of group {group.name} suits none of the pods it was ordered for"
             )
             self._groups.back_off(group, why)
+            # A stranger that got there first says nothing about the group.
+            if all(daemon_set_of(each.pod) for each in real.occupants):
+                refused = (each for each in new.row.occupants if isinstance(each, Hold))
+                self._groups.note_disappointment(group, refused)
         self._core.cluster.counters["nodes", "arrived"] += 1
         self._groups.end(new, NodePhase.ARRIVED)
 

@@ -10,11 +10,11 @@ from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.kube.controllers import DaemonSet
 from moorage.kube.meta import Ref
-from moorage.kube.node import Node
+from moorage.kube.node import PLANNED_IN, Node
 from moorage.kube.quantity import Amounts
 from moorage.kube.times import format_duration
 from moorage.ledger.nodes import Presence, Row
-from moorage.ledger.occupants import Occupant, Standing
+from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.applicant import Applicant
 from moorage.provisioning.groups.provider import Provider, Resized
 from moorage.provisioning.groups.state import NodeGroupState, NodeModel, NodePhase, UpcomingNode
@@ -23,6 +23,8 @@ from moorage.provisioning.settings import ProvisioningSettings
 
 _MOST_FORESEEN = 5000
 """Of the nodes that others have ordered from one group, so many get rows."""
+_MOST_DISAPPOINTED = 10_000
+"""So many pods are remembered for each group. The earliest are forgotten."""
 
 
 class NodeGroups:
@@ -168,6 +170,18 @@ class NodeGroups:
             self._core.cluster.outbox.warn(group.ref, "ScaleUpFailed", message, action="Scale")
             self._core.cluster.counters["scale_ups", "failed"] += 1
 
+    def note_disappointment(self, group: NodeGroupState, holds: Iterable[Hold]) -> None:
+        """Grow the group no more for these holds' pods, until they or the group change."""
+        known = group.disappointed
+        known |= {hold.pod.metadata.uid: hold.shape for hold in holds}
+        for uid in list(known)[:-_MOST_DISAPPOINTED]:
+            del known[uid]
+
+    def shunned_by(self, who: Applicant) -> tuple[str, ...]:
+        """Return the keys of the groups that have disappointed the applicant."""
+        uid, groups = who.pod.metadata.uid, self.by_ref.values()
+        return tuple(each.key for each in groups if each.disappointed.get(uid) is who.shape)
+
     def shrink(self, group: NodeGroupState, nodes: list[str], unborn: int) -> Task[Resized]:
         """Remove these nodes, and cancel so many that have not registered."""
         resized = yield from self._provider.shrink(group.ref, nodes, unborn)
@@ -185,12 +199,15 @@ class NodeGroups:
         group = self.by_ref.get(ref)
         if spec is None:
             if group is not None:
+                self._ledger.pod_counts.foreseen.pop(group.key, None)
                 self._follow_members(self.by_ref.pop(ref), {})
                 self._fail(list(group.coming.values()), f"group {group.name} is no longer managed")
             return
         if group is None:
             group = self.by_ref[ref] = NodeGroupState(spec, spec.size)
         group.is_model_stale |= spec.outline != group.spec.outline
+        if (spec.outline, spec.revision) != (group.spec.outline, group.spec.revision):
+            group.disappointed.clear()
         group.spec = spec
         self._follow_members(group, dict.fromkeys(self._provider.nodes(ref)))
         if group.to_cancel_later and self._provider.may_shrink(ref):
@@ -333,15 +350,20 @@ class NodeGroups:
         whole = template_of(outline, members, trusts_members=group.has_delivered)
         if whole is None:
             return None
-        room, marked = dict(whole.allocatable), []
+        room, marked, labels = dict(whole.allocatable), [], []
         for pod in daemon_pods(store[DaemonSet], whole.node("")).values():
             shape = shapes.of(pod)
             if all(amount <= room.get(name, 0) for name, amount in shape.requests.items()):
                 room |= {name: room[name] - amount for name, amount in shape.requests.items()}
+                labels.append(shape.identity)
                 if shape.conflict_keys:
                     weightless = replace(shape, requests={}, amounts={}, gpu=None)
                     marked.append(Applicant(pod, weightless, is_stand_in=True))
-        return NodeModel(whole, whole._replace(allocatable=Amounts(room)), tuple(marked))
+        self._ledger.pod_counts.foreseen[group.key] = tuple(labels)
+        free = whole._replace(
+            allocatable=Amounts(room), labels={**whole.labels, PLANNED_IN: group.key}
+        )
+        return NodeModel(whole, free, tuple(marked))
 
     def _on_daemon_set(self, old: DaemonSet | None, new: DaemonSet | None) -> None:
         if old is None or new is None or old.spec != new.spec:

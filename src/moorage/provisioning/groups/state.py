@@ -9,6 +9,7 @@ from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.node_groups import NodeGroup
 from moorage.kube.meta import Ref
 from moorage.ledger.nodes import Row
+from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Applicant
 from moorage.provisioning.groups.templates import NodeTemplate
 from moorage.provisioning.settings import ProvisioningSettings
@@ -83,6 +84,8 @@ class NodeGroupState:
     has_delivered: bool = False
     model: NodeModel | None = None
     is_model_stale: bool = True
+    disappointed: dict[str, Shape] = field(default_factory=dict)
+    """By UID, the pods and stand-ins that a node bought for them did not suit, as they were."""
     failures: int = 0
     failed_at: float = 0.0
     resting_until: float = 0.0

@@ -10,12 +10,15 @@ from moorage.cluster.work import WorkQueue
 from moorage.cycle.schedule import Refused
 from moorage.feature import Core
 from moorage.holds.policy import NEW_NODE
+from moorage.holds.soundness import overdrawn
 from moorage.kube.controllers import daemon_set_of
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
+from moorage.kube.provisioning import ATOMIC_SCALE_UP, CLASS_NAME
 from moorage.kube.times import parse_duration
 from moorage.kube.workload import Workload
+from moorage.ledger.columns import View
 from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
@@ -140,16 +143,38 @@ class ScaleUp:
         if blocked is None or _signature(blocked.unit) != _signature(share.unit):
             self._core.holds.release(share)
         elif done_at is not None and now >= done_at + _TAKING_SECONDS:
+            self._blame_groups(share)
             self._core.holds.release(share)
             rest = self._settings.initial_node_group_backoff_duration
             self._resting[share.unit.owner] = now + rest
+
+    def _blame_groups(self, share: NodeShare) -> None:
+        """Note that a unit did not start on its new nodes, unless something else befell them."""
+        ready = self._core.ledger.nodes.ready
+        if all(
+            ready[hold.row.index]
+            and not (hold.row.node.spec.unschedulable or overdrawn(hold, View.BOTH))
+            for hold in share
+        ):
+            for group in dict.fromkeys(new.group for new in share.subject.nodes):
+                self._groups.note_disappointment(group, share)
+
+    def _replaces_lost_node(self, pod: Pod) -> bool:
+        """Whether a consumer was admitted on nodes bought for it, so that it lacks one now."""
+        admitter = self._core.admitter
+        has_bought = pod.metadata.annotations.get(CLASS_NAME) == ATOMIC_SCALE_UP
+        return has_bought and admitter is not None and admitter.has_lost_place(pod)
 
     def _is_demand(self, blocked: Refused) -> bool:
         unit = blocked.unit
         owner, pods = unit.owner, [each.who.pod for each in unit.pod_sets]
         if owner in self._shares.by_owner or self._hopeless.get(owner) is blocked.refusal:
             return False
-        consumers = [(pod, name) for pod in pods if (name := request_of(pod))]
+        consumers = [
+            (pod, name)
+            for pod in pods
+            if (name := request_of(pod)) and not self._replaces_lost_node(pod)
+        ]
         for pod, name in consumers:
             self._notices.add(pod.ref, partial(_CONSUMES.format, *name))
         if (

@@ -78,7 +78,7 @@ class Estimator:
     def verdicts(self, pod_set: PodSet, scope: Scope = ANYWHERE) -> list[GroupVerdict]:
         """Say what stood in each group's way, for pods that found no room."""
         self._groups.forget_undone()
-        load = Load(self._placer, [pod_set._replace(size=1)], scope)
+        load = Load(self._placer, self._groups.shunned_by, [pod_set._replace(size=1)], scope)
         groups = sorted(self._groups.by_ref.values(), key=lambda group: group.name)
         return [GroupVerdict(group.ref, self._obstacle(group, load)) for group in groups]
 

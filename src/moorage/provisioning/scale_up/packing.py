@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from moorage.kube.node import HOSTNAME
+from moorage.kube.node import HOSTNAME, PLANNED_IN
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.ledger.arrays import Ints
 from moorage.ledger.nodes import Row
-from moorage.placement.applicant import Scope
+from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.fitting.blocks import block_size, widened
 from moorage.placement.placer import Placer, Spot
@@ -19,12 +19,17 @@ from moorage.provisioning.scale_up.domains import ANY_DOMAIN, GrowthDomain
 
 Put = Callable[[int, Spot], object]
 """Puts an occupant on the ledger for one pod of the batch with that number."""
+Shunned = Callable[[Applicant], tuple[str, ...]]
+"""Returns the keys of the groups that must not grow for an applicant."""
+
+_DISAPPOINTED = Reason("an earlier node of the group did not suit it", Subject.TERMS)
 
 
 class Batch:
     """Pods that any node answers alike. A gang or a backlog has a pod set for each of them."""
 
-    def __init__(self, first: PodSet, placer: Placer, scope: Scope) -> None:
+    def __init__(self, first: PodSet, placer: Placer, scope: Scope, shuns: tuple[str, ...]) -> None:
+        self.shuns = shuns
         self.pod_sets = deque([first])
         self.scope = scope
         self.ahead = self.scope._replace(among=None, with_ordered=True)
@@ -76,6 +81,7 @@ class Load:
     def __init__(
         self,
         placer: Placer,
+        shunned: Shunned,
         pod_sets: Iterable[PodSet],
         scope: Scope,
         domain: GrowthDomain = ANY_DOMAIN,
@@ -87,14 +93,16 @@ class Load:
         found: dict[object, Batch] = {}
         for pod_set in pod_sets:
             if pod_set.size > 0:
-                key = _equivalence_key(
-                    pod_set, has_terms=bool(placer.access.to(pod_set.who, scope))
+                shuns = shunned(pod_set.who)
+                key = (
+                    shuns,
+                    _equivalence_key(pod_set, has_terms=bool(placer.access.to(pod_set.who, scope))),
                 )
                 if key in found:
                     found[key].pod_sets.append(pod_set)
                 else:
                     own = domain.narrow(nodes, pod_set.scope) if pod_set.scope else within
-                    found[key] = Batch(pod_set, placer, own)
+                    found[key] = Batch(pod_set, placer, own, shuns)
         self.batches = list(found.values())
         sizes = [sum(each.size for each in batch.pod_sets) for batch in self.batches]
         self.left: Ints = np.array(sizes, np.int64)
@@ -138,7 +146,7 @@ class Load:
             key = (batch.shape.rules, profile)
             if key not in answers:
                 answers[key] = profile.cache.eligible(batch.next.who, batch.ahead)[row.index]
-            if answers[key]:
+            if answers[key] and row.node.metadata.labels.get(PLANNED_IN) not in batch.shuns:
                 suited.append(number)
         return np.array(suited, np.int64)
 
@@ -202,6 +210,8 @@ class Load:
         who = batch.next.who
         if who.shape.unsupported:
             return [Reason(f"unsupported: {who.shape.unsupported}", Subject.TERMS)]
+        if row.node.metadata.labels.get(PLANNED_IN) in batch.shuns:
+            return [_DISAPPOINTED]
         for terms in self._placer.access.to(who, batch.ahead) if batch.has_terms else ():
             if bar := terms.waits_for or terms.only_holds:
                 return [Reason(bar, Subject.TERMS)]

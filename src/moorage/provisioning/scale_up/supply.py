@@ -79,7 +79,9 @@ class Supply:
     def place_each(self, pod_sets: Sequence[PodSet], seat: Seat[C]) -> list[tuple[PodSet, C]]:
         """Seat as many as can be had of pods that are independent and fit no present node."""
         self.groups.forget_undone()
-        placing = self._placing(Load(self.core.placer, pod_sets, ANYWHERE), seat)
+        placing = self._placing(
+            Load(self.core.placer, self.groups.shunned_by, pod_sets, ANYWHERE), seat
+        )
         with self.core.ledger.transaction() as transaction:
             placing.run(uses_present=False, wants_all=False)
             transaction.keep()
@@ -115,7 +117,7 @@ class Supply:
             return placed
         for domain in domains:
             for estimate in self.estimator.ranked(
-                Load(placer, unit.pod_sets, unit.scope, domain), 0
+                Load(placer, self.groups.shunned_by, unit.pod_sets, unit.scope, domain), 0
             ):
                 with ledger.transaction() as transaction:
                     if placed := place_on([self.groups.plan(estimate.group).row]):
@@ -128,7 +130,9 @@ class Supply:
         self, unit: Unit, seat: Seat[C], domain: GrowthDomain
     ) -> list[tuple[PodSet, C]] | Shortfall:
         self.groups.forget_undone()
-        load = partial(Load, self.core.placer, scope=unit.scope, domain=domain)
+        load = partial(
+            Load, self.core.placer, self.groups.shunned_by, scope=unit.scope, domain=domain
+        )
         first = self._attempt(unit, load(unit.pod_sets), seat)
         if not isinstance(first, Shortfall) or first.pod_set is None:
             return first

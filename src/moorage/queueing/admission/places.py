@@ -98,6 +98,13 @@ class WorkloadPlaces(Holder[WorkloadState]):
         names = dict.fromkeys(found[1].flavors.values())
         return flavored(pod, filter(None, map(self._queues.flavor, names)))
 
+    def has_lost_place(self, pod: Pod) -> bool:
+        if (found := self._assignment_of(pod)) is None:
+            return False
+        state, assigned = found
+        held = state.quota.places if state.quota and state.may_start else None
+        return held is not None and assigned.key in held.wanted and held.missing(assigned.key) > 0
+
     def open(self, pods: BatchPods, seats: Seats) -> None:
         """Give each Workload of a batch a set of the places that were just seated for it."""
         shared_out: dict[WorkloadState, tuple[list[PodSet], list[tuple[PodSet, Hold]]]] = {}
