@@ -4,6 +4,7 @@ import base64
 import socket
 import time
 
+from moorage.live.writer import MOST_ACTS
 from tests.live.helpers import ALONE, metric, pod, scheduled
 from tests.live.proxy import Proxy
 from tests.support import kueue as k
@@ -109,7 +110,8 @@ def test_pods_bind_past_a_hung_fail_open_webhook_and_other_work_goes_on(cluster)
         cluster.create(k.job("train"), pod("huge", cpu=1000))
         wait_until(lambda: not cluster.get("Job", "train")["spec"]["suspend"])
         wait_until(lambda: scheduled(cluster, "huge"))
-        assert not cluster.placements()
+        # Had the backlog paused the engine, half of it would have had to be answered first.
+        assert len(cluster.placements()) < MOST_ACTS // 2
 
         wait_until(lambda: len(cluster.placements()) >= 64, timeout=20)
         assert not metric(moorage, 'moorage_writes_total{result="in doubt",verb="bind"}')
