@@ -1,6 +1,7 @@
 """Volumes are part of every hold: of places, slots, Reservations, nominations and new nodes."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.descheduling import helpers as d
 from tests.provisioning import objects as p
@@ -319,3 +320,11 @@ def test_an_empty_node_stays_for_as_long_as_its_local_volume_is_bound():
     assert (world.exists("Node", "a"), world.exists("Node", "b")) == (True, False)
     world.delete("PersistentVolumeClaim", "local")
     assert not world.run("2h").exists("Node", "a")
+
+
+def test_in_hindsight_a_bound_pod_is_judged_by_the_claim_that_it_got():
+    pod = b.pod("p", volumes=s.ephemeral("local"))
+    engine = World(LOCAL, s.volume("only", "local", on="n"), pod).simulation.engine
+    [placed] = engine.core.ledger.pods.values()
+    pending = replace(placed.pod, spec=replace(placed.pod.spec, node_name=""))
+    assert engine.explain(pending).node == "n"

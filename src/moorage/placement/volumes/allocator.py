@@ -68,6 +68,7 @@ class VolumeAllocator(Allocator):
         return bool(occupant.shape.volumes)
 
     def renew(self, who: Applicant, row: Row, view: View, kept: Allocation) -> Allocation | None:
+        who = who._replace(is_stand_in=not self.catalog.is_pending(who.pod))
         if self.catalog.fault(who):
             # No other node would do better, and a claim passes through such states as it binds.
             return kept

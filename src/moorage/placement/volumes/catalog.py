@@ -76,8 +76,13 @@ class Catalog:
 
         That is so of a stand-in, and of a bound pod: only its replacement can go anywhere.
         """
-        pod = None if who.is_stand_in else self._pods.find(who.pod.ref)
-        return pod is None or bool(pod.spec.node_name)
+        pod = who.pod
+        return who.is_stand_in or bool(pod.spec.node_name) or self._pods.find(pod.ref) is None
+
+    def is_pending(self, pod: Pod) -> bool:
+        """Whether a hold's pod is a real one that waits, and so has claims of its own already."""
+        real = self._pods.find(pod.ref)
+        return real is not None and not real.spec.node_name
 
     def is_unbound(self, claim: PersistentVolumeClaim) -> bool:
         """Whether a claim, as it was seen some time ago, still needs a volume."""

@@ -113,7 +113,7 @@ class VolumeLimits:
             if not (each.shape.volumes and keeps_its_volumes(each)):
                 continue
             is_hold = isinstance(each, Hold)
-            is_to_come = is_hold and catalog.is_to_come(Applicant(each.pod, each.shape))
+            is_to_come = is_hold and not catalog.is_pending(each.pod)
             claims = catalog.claims_for(each.pod, each.shape, is_to_come=is_to_come)
             own = set(self._attachments(claims, each))
             if view is View.BOTH or (each.standing and each.standing.soon):
