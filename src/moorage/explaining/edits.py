@@ -8,7 +8,7 @@ from moorage.explaining.trail import Trail
 from moorage.kube.controllers import DaemonSet, Deployment, StatefulSet
 from moorage.kube.job import Job
 from moorage.kube.meta import Json
-from moorage.kube.pod import Pod
+from moorage.kube.pod import SHARE, Pod
 from moorage.kube.pod_group import gang_key
 from moorage.kube.provisioning import PodTemplate, ProvisioningRequest
 from moorage.kube.reservation import Reservation
@@ -57,6 +57,9 @@ def patch(stored: Stored[Any], changes: Json) -> Edit:
 
 def resubmit(body: Json) -> Edit:
     meta = {key: body["metadata"][key] for key in _GIVEN if key in body["metadata"]}
+    if SHARE in meta.get("annotations", ()):
+        # The old pod's share of a new node would keep the new pod from preempting.
+        meta["annotations"] = without(meta["annotations"], (SHARE,))
     return Edit("submit", {**without(body, ("status",)), "metadata": meta})
 
 
