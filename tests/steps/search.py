@@ -87,7 +87,7 @@ def _subjects(type_):
     known = {
         "Pod": [("Pod", [], b.pod("it")), ("bound Pod", [], b.pod("it", on="n0"))],
         "Job": [
-            ("Job", [], k.job("it", cpu="1m")),
+            ("Job", [], k.job("it", cpu="1m", completions=2**31 - 1)),
             ("wide Job", [], k.job("it", cpu="1m", parallelism=2000)),
         ],
         "Workload": [("Workload", [], k.workload("it", cpu="1m"))],

@@ -188,3 +188,12 @@ def test_a_wide_gang_is_bound_a_window_at_a_time_and_others_go_between(monkeypat
     )
     assert world.run("1m").bound() == 21
     assert 4 <= list(dict.fromkeys(order)).index("other") <= 8
+
+
+def test_a_wide_job_evicts_only_the_unqueued_pods_that_it_needs(narrow):
+    small = [b.node(f"n{n}", cpu=10) for n in range(3)]
+    lesser = [b.pod(f"low-{n}", cpu=2, on=f"n{n % 3}", priority=-5) for n in range(6)]
+    queue = k.queue(cpu=30, preemption={"withinClusterQueue": "LowerPriority"})
+    world = World(queue, lesser, k.job("j", parallelism=22, after="1s"), nodes=small)
+    assert world.bound("job-name=j") == 22
+    assert world.bound() == 22 + 4

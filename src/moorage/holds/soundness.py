@@ -81,6 +81,8 @@ def still_fits(placer: Placer, hold: Hold, scope: Scope = ANYWHERE) -> bool:
     devices = hold.amounts.keys() - hold.shape.amounts.keys()
     if any(row.soon[name] > row.capacity.get(name, 0) for name in devices):
         return False
+    if hold.pods > 1 and overdrawn(hold, View.SOON):
+        return False
     with placer.ledger.transaction():
         placer.ledger.remove(hold)
         try:

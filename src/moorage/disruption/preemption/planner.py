@@ -10,7 +10,6 @@ A plan is an ordinary placement in the *soon* view, inside a trial:
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -26,6 +25,7 @@ from moorage.holds.soundness import still_fits
 from moorage.kube.quantity import LARGEST
 from moorage.ledger.arrays import Floats, Mask
 from moorage.ledger.columns import View
+from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.placer import Placer, Spot
@@ -106,6 +106,7 @@ class Planner:
                 seat,
                 finder=finder,
                 room=lambda name: self._room(name, evictable),
+                in_blocks=any(each.size > 1 for each in unit.pod_sets),
             )
             if isinstance(placed, Shortfall):
                 return placed
@@ -155,16 +156,20 @@ class Planner:
         """
         if len(holds) < 2 or any(hold.shape.affinity_terms or hold.shape.spreads for hold in holds):
             return
-        crowded = Counter(hold.row for hold in holds)
+        by_row: dict[Row, list[Hold]] = {}
+        for hold in holds:
+            by_row.setdefault(hold.row, []).append(hold)
         for victim in sorted(search.victims, key=self.eligibility.importance):
             is_bound_to_go = (
                 victim.shape.affinity_terms or self._cluster.gangs.of(victim.pod) in search.broken
             )
-            if is_bound_to_go or (crowded[victim.row] < 2 and not search.broken):
+            if is_bound_to_go or (
+                len(beside := by_row.get(victim.row, [])) < 2 and not search.broken
+            ):
                 continue
             with self._ledger.transaction() as transaction:
                 set_staying(self._ledger, victim, stays=True)
-                if all(still_fits(self._placer, h, scope) for h in holds if h.row is victim.row):
+                if all(still_fits(self._placer, hold, scope) for hold in beside):
                     transaction.keep()
                     del search.victims[victim]
 
