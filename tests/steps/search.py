@@ -24,7 +24,7 @@ MOST_CALLS = 1_500_000
 
 LENGTHS = (100, 1000, 4000)
 COUNTS = (149_999, 2**31 - 1)
-_NODES, _RUNNING = 24, 150
+_NODES, _RUNNING, _LATER = 24, 150, 64
 _CHECK = "check-capacity.autoscaling.x-k8s.io"
 
 
@@ -75,7 +75,7 @@ def _cluster():
     running = [
         b.pod(f"r{n}", on=f"n{n % _NODES}", labels={"app": f"a{n}"}) for n in range(_RUNNING)
     ]
-    later = [b.pod(f"l{n}", labels={"app": f"l{n}"}, arrives_after="12s") for n in range(16)]
+    later = [b.pod(f"l{n}", labels={"app": f"l{n}"}, arrives_after="12s") for n in range(_LATER)]
     return [*nodes, *running, *later, k.flavor(), *_listed(k.queue(cpu=1000))]
 
 
