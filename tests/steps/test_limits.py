@@ -100,3 +100,22 @@ def test_the_manual_states_every_limit():
     }
     known = {each.what: each.most for each in vars(limits).values() if type(each) is limits.Limit}
     assert stated == known | {"pods that are placed together": limits.MOST_PODS}
+
+
+def test_owners_with_too_many_requirements_fit_no_pod():
+    owners = [{"labelSelector": {"matchExpressions": absent(501)}}] * 2
+    spec = {"template": b.template(), "owners": owners}
+    booking = b.manifest("scheduling.koordinator.sh/v1alpha1", "Reservation", "r", spec=spec)
+    assert "1002 requirements in pod selectors" in str(simulate([b.node("n"), booking]).objects)
+
+
+@pytest.mark.parametrize(("count", "victim"), [(999, "low"), (1000, "higher")])
+def test_a_budget_past_a_limit_protects_its_whole_namespace(count, victim):
+    selector = {"matchLabels": {"app": "none"}, "matchExpressions": absent(count)}
+    spec, status = {"selector": selector, "maxUnavailable": 0}, {"disruptionsAllowed": 0}
+    budget = b.manifest("policy/v1", "PodDisruptionBudget", "b", spec=spec, status=status)
+    low = b.pod("low", on="a", cpu=4, labels={"app": "low"})
+    higher = b.pod("higher", namespace="other", on="b", cpu=4, priority=1)
+    urgent = b.pod("urgent", cpu=4, priority=9)
+    result = simulate([b.node("a"), b.node("b"), budget, low, higher, urgent])
+    assert result.placed["default/urgent"] == {"low": "a", "higher": "b"}[victim]

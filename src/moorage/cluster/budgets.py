@@ -5,12 +5,14 @@ from functools import partial
 from moorage.cluster.clock import Clock
 from moorage.cluster.selector_index import SelectorIndex
 from moorage.cluster.store import Store
+from moorage.kube.limits import excess_of_selectors
 from moorage.kube.pod import Pod
 from moorage.kube.policy import PodDisruptionBudget
-from moorage.kube.selectors import Selector
+from moorage.kube.selectors import LabelSelector, Requirement, Selector
 
 # As long as the disruption controller itself waits for an evicted pod to go.
 _LONGEST_LAG_SECONDS = 120
+_EVERY_POD = Selector((Requirement("not a label", "DoesNotExist"),))
 
 
 class Budgets:
@@ -68,12 +70,12 @@ class Budgets:
 
     def _on_budget(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
         if old is not None and old.spec.selector is not None:
-            selector, index = old.spec.selector.compiled(), self._index[old.metadata.namespace]
+            selector, index = _compiled(old.spec.selector), self._index[old.metadata.namespace]
             index.remove(selector, (old.metadata.name, selector))
             if not index:
                 del self._index[old.metadata.namespace]
         if new is not None and new.spec.selector is not None:
-            selector = new.spec.selector.compiled()
+            selector = _compiled(new.spec.selector)
             index = self._index.setdefault(new.metadata.namespace, SelectorIndex())
             index.add(selector, (new.metadata.name, selector))
         if old is not None and new is None:
@@ -92,3 +94,9 @@ class Budgets:
     def _has_left(self, pod: Pod) -> bool:
         current = self._store[Pod].find(pod.ref)
         return current is None or current.is_leaving
+
+
+def _compiled(given: LabelSelector) -> Selector:
+    """A selector past a limit protects its whole namespace, which errs on the side of the pods."""
+    selector = given.compiled()
+    return _EVERY_POD if excess_of_selectors([selector]) else selector

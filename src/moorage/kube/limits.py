@@ -1,11 +1,11 @@
 """How much one object may ask of the engine. `docs/limits.md` states these figures."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from moorage.kube.affinity import PodAffinityTerm
 from moorage.kube.pod import PodSpec
-from moorage.kube.selectors import LabelSelector, NodeSelectorTerm
+from moorage.kube.selectors import LabelSelector, NodeSelectorTerm, Selector
 
 
 class Limit(NamedTuple):
@@ -51,6 +51,13 @@ def excess_of(spec: PodSpec, *, volumes: int) -> str:
 def has_too_many_peer_rules(spec: PodSpec) -> bool:
     """Whether a pod's rules about other pods are past a limit."""
     return any(count > limit.most for limit, count in _peer_counts(spec))
+
+
+def excess_of_selectors(selectors: Iterable[Selector]) -> str:
+    """Name the limit that one object's pod selectors are past in sum, if any."""
+    listed = [one for each in selectors for one in each.requirements]
+    values = sum(len(each.values) for each in listed)
+    return PEER_REQUIREMENTS.excess(len(listed)) or PEER_VALUES.excess(values)
 
 
 def _counts(spec: PodSpec) -> Iterator[tuple[Limit, int]]:

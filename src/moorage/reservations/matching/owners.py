@@ -6,7 +6,7 @@ from typing import NamedTuple
 from moorage.cluster.selector_index import Label, anchors
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue
-from moorage.kube.limits import OWNERS
+from moorage.kube.limits import OWNERS, excess_of_selectors
 from moorage.kube.meta import ObjectReference, OwnerReference
 from moorage.kube.pod import Pod
 from moorage.kube.reservation import ControllerReference, ReservationOwner
@@ -88,6 +88,8 @@ def read_owners(entries: Sequence[ReservationOwner]) -> tuple[OwnerEntry, ...]:
                 raise fault.under(f"spec.owners[{index}].labelSelector") from None
             selector = given.compiled()
         owners.append(OwnerEntry(entry.object or _ANY_OBJECT, entry.controller, selector))
+    if excess := excess_of_selectors(each.selector for each in owners if each.selector):
+        raise BadValue(excess, "spec.owners")
     return tuple(owners)
 
 
