@@ -59,10 +59,12 @@ def _longest_steps(given: LongInput, nodes: int) -> dict[str, float]:
     story = Story([*long_inputs.nodes(nodes), *given.before], given.culprit, stopwatch)
     longest = {}
     for phase in (story.arrive, story.restart, story.delete):
-        gc.collect()
+        # As `run` does once it has listed. The in-memory cluster is no cost of the engine.
+        gc.freeze()
         seconds.clear()
         phase()
         longest[phase.__name__] = max(seconds)
+    gc.unfreeze()
     return longest
 
 
