@@ -2,10 +2,14 @@
 
 import pytest
 
+from moorage.explaining.inquiry import Inquiry
 from moorage.kube.kueue import QUEUE_NAME
 from moorage.kube.pod import Pod
+from moorage.kube.times import parse_time
+from moorage.reading import read_objects
 from tests.descheduling import helpers as d
 from tests.support import builders as b
+from tests.support.acceptance import START
 
 KEEP_ME = [
     {"karpenter.sh/do-not-disrupt": "true"},
@@ -110,3 +114,16 @@ def test_defragment_moves_a_lone_pod_but_no_rank_and_no_last_chance():
     assert d.evicted(fragmented(queued("ranks", 2, 1))) == []
     fragile = (queued(name, 1, 1, backoffLimit=0) for name in ("one", "two"))
     assert d.evicted(fragmented(*fragile)) == []
+
+
+@pytest.mark.parametrize(("annotations", "is_offered"), [({}, True), (KEEP_ME[0], False)])
+def test_explain_offers_no_move_that_a_plugin_would_not_make(annotations, is_offered):
+    nodes = (b.node(name, cpu=4) for name in "ab")
+    objects = [*nodes, *d.pods("web", "ab", annotations=annotations), b.pod("whole", cpu=4)]
+
+    [answer] = Inquiry(read_objects(objects, "case"), now=parse_time(START)).answers(
+        ["pod/whole"], most_pods=0
+    )
+
+    remedies = [each.change.text for each in answer.prospects.remedies]
+    assert any(each.startswith("Move") for each in remedies) == is_offered, remedies
