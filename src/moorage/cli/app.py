@@ -8,6 +8,7 @@ from moorage.cli.crds import crds
 from moorage.cli.demo import demo
 from moorage.cli.deschedule import deschedule
 from moorage.cli.explain import explain
+from moorage.cli.hand_back import hand_back
 from moorage.cli.import_ import ImportCommand, import_
 from moorage.cli.queues import queues
 from moorage.cli.run import run
@@ -46,6 +47,7 @@ app.command()(simulate)
 app.command()(explain)
 app.command()(queues)
 app.command("import", cls=ImportCommand)(import_)
+app.command("hand-back")(hand_back)
 app.command()(deschedule)
 app.command()(run)
 app.command()(sandbox)

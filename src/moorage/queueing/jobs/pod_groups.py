@@ -27,7 +27,7 @@ IS_GROUP = f"{kueue.GROUP}/is-group-workload"
 _FAST_ADMISSION = f"{kueue.GROUP}/pod-group-fast-admission"
 _SERVING = f"{kueue.GROUP}/pod-group-serving"
 _RETRIABLE = f"{kueue.GROUP}/retriable-in-group"
-_ROLE_HASH = f"{kueue.GROUP}/role-hash"
+ROLE_HASH = f"{kueue.GROUP}/role-hash"
 
 
 class GroupOwner(PodsOwner):
@@ -44,7 +44,7 @@ class GroupOwner(PodsOwner):
         assert self.state is not None
         uid, demands = pod.metadata.uid, self.state.demands
         if uid not in self._roles:
-            named = (pod.metadata.labels.get(kueue.POD_SET), _role_of(pod))
+            named = (pod.metadata.labels.get(kueue.POD_SET), role_of(pod))
             found = [each for each in demands if each.name in named]
             # A replacement may be a copy of a pod to which a flavor was applied.
             asked = pod_requests(pod.spec)
@@ -77,7 +77,7 @@ class GroupOwner(PodsOwner):
         }
 
         def pod_sets() -> list[Json]:
-            return [pod_set_json(_role_of(first), total, first)] if is_fast else _pod_sets(members)
+            return [pod_set_json(role_of(first), total, first)] if is_fast else _pod_sets(members)
 
         self._create(first, first.spec.priority_class_name, metadata, pod_sets)
 
@@ -163,8 +163,8 @@ def _total_of(pods: list[Pod]) -> int:
     return total
 
 
-def _role_of(pod: Pod) -> str:
-    if role := pod.metadata.annotations.get(_ROLE_HASH):
+def role_of(pod: Pod) -> str:
+    if role := pod.metadata.annotations.get(ROLE_HASH):
         return role
     spec = pod.spec
     shape = (
@@ -187,7 +187,7 @@ def _role_of(pod: Pod) -> str:
 def _pod_sets(pods: list[Pod]) -> list[Json]:
     by_role: dict[str, list[Pod]] = {}
     for pod in pods:
-        by_role.setdefault(_role_of(pod), []).append(pod)
+        by_role.setdefault(role_of(pod), []).append(pod)
     if len(by_role) > MOST_POD_SETS:
         raise BadValue(f"the group's pods have {len(by_role)} shapes; use {MOST_POD_SETS} or fewer")
     return [
@@ -200,5 +200,5 @@ def _largest(pods: list[Pod]) -> Pod:
     sizes = [+Counter(pod_requests(pod.spec)) for pod in pods]
     most = reduce(or_, sizes)
     if most not in sizes:
-        raise BadValue("pods that ask for different resources share it; remove it", _ROLE_HASH)
+        raise BadValue("pods that ask for different resources share it; remove it", ROLE_HASH)
     return pods[sizes.index(most)]
