@@ -2,10 +2,12 @@ from dataclasses import replace
 
 import pytest
 
+from moorage.kube.encode import to_json
 from tests.queueing.world import World
 from tests.support import builders as b
 from tests.support import kueue as k
 
+NEWER_FIELDS = ("retryCount", "requeueAfterSeconds")
 VENDOR = "queued-provisioning.example.com"
 CONSUMES = "autoscaling.x-k8s.io/consume-provisioning-request"
 
@@ -205,3 +207,23 @@ def test_a_running_job_gets_a_node_for_one_that_it_lost(restarts):
     assert world.run("25m").bound("app=j") == 3
     assert world.holds() == world.nodes("app=j")
     assert world.get("MachineDeployment", "burst", "spec", "replicas") == 3
+
+
+def test_retries_pause_and_end_under_crds_that_prune_their_count(monkeypatch):
+    def pruned(check):
+        return {key: value for key, value in to_json(check).items() if key not in NEWER_FIELDS}
+
+    monkeypatch.setattr("moorage.queueing.admission.status.to_json", pruned)
+    world = World(
+        k.provisioning_check(VENDOR, retryStrategy={"backoffLimitCount": 2}),
+        k.queue(cpu=20, version=k.V1, **k.checked_by("capacity")),
+        k.job("j"),
+        until="1m",
+    )
+    assert decide(world, "Failed").endswith("-1")
+    assert world.run("119s").items("ProvisioningRequest") == []
+    world.restart()
+    assert decide(world.run("2m"), "Failed").endswith("-2")
+    assert world.run("239s").items("ProvisioningRequest") == []
+    assert decide(world.run("4m"), "Failed").endswith("-3")
+    assert world.run("5m").field("j", "spec", "active") is False
