@@ -420,6 +420,38 @@ optional:
     verbs:
     - patch
   - apiGroups:
+    - batch.volcano.sh
+    resources:
+    - jobs
+    verbs:
+    - get
+    - list
+    - patch
+    - watch
+  - apiGroups:
+    - jobset.x-k8s.io
+    resources:
+    - jobsets
+    verbs:
+    - get
+    - list
+    - patch
+    - watch
+  - apiGroups:
+    - kubeflow.org
+    resources:
+    - jaxjobs
+    - mpijobs
+    - paddlejobs
+    - pytorchjobs
+    - tfjobs
+    - xgboostjobs
+    verbs:
+    - get
+    - list
+    - patch
+    - watch
+  - apiGroups:
     - kueue.x-k8s.io
     resources:
     - workloads
@@ -461,6 +493,62 @@ optional:
     - workloads/status
     verbs:
     - patch
+  - apiGroups:
+    - leaderworkerset.x-k8s.io
+    resources:
+    - leaderworkersets
+    verbs:
+    - get
+    - list
+    - patch
+    - watch
+  - apiGroups:
+    - ray.io
+    resources:
+    - rayclusters
+    - rayjobs
+    - rayservices
+    verbs:
+    - get
+    - list
+    - patch
+    - watch
+  - apiGroups:
+    - sparkoperator.k8s.io
+    resources:
+    - sparkapplications
+    verbs:
+    - get
+    - list
+    - patch
+    - watch
+  - apiGroups:
+    - trainer.kubeflow.org
+    resources:
+    - trainjobs
+    verbs:
+    - get
+    - list
+    - patch
+    - watch
+  - apiGroups:
+    - trainer.kubeflow.org
+    resources:
+    - clustertrainingruntimes
+    - trainingruntimes
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - workload.codeflare.dev
+    resources:
+    - appwrappers
+    verbs:
+    - get
+    - list
+    - patch
+    - watch
 shadow:
 - apiGroups:
   - ''
@@ -516,6 +604,14 @@ shadow:
   - list
   - watch
 - apiGroups:
+  - batch.volcano.sh
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - cluster.x-k8s.io
   resources:
   - clusters
@@ -523,6 +619,27 @@ shadow:
   - machinepools
   - machines
   - machinesets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs
+  - mpijobs
+  - paddlejobs
+  - pytorchjobs
+  - tfjobs
+  - xgboostjobs
   verbs:
   - get
   - list
@@ -538,6 +655,14 @@ shadow:
   - resourceflavors
   - workloadpriorityclasses
   - workloads
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - leaderworkerset.x-k8s.io
+  resources:
+  - leaderworkersets
   verbs:
   - get
   - list
@@ -563,6 +688,16 @@ shadow:
   - policy
   resources:
   - poddisruptionbudgets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ray.io
+  resources:
+  - rayclusters
+  - rayjobs
+  - rayservices
   verbs:
   - get
   - list
@@ -628,6 +763,14 @@ shadow:
   - list
   - watch
 - apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - sparkapplications
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - storage.k8s.io
   resources:
   - csidrivers
@@ -635,6 +778,24 @@ shadow:
   - csistoragecapacities
   - storageclasses
   - volumeattachments
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - clustertrainingruntimes
+  - trainingruntimes
+  - trainjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - workload.codeflare.dev
+  resources:
+  - appwrappers
   verbs:
   - get
   - list

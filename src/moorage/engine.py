@@ -9,6 +9,7 @@ from moorage.descheduling.descheduler import Descheduler
 from moorage.descheduling.framework import policy as descheduler_config
 from moorage.feature import Core, Feature, Settings, Stage
 from moorage.holds.restore import restore
+from moorage.job_kinds import document as job_kind_config
 from moorage.kube import kinds, rbac
 from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.pod import UNREADABLE, UNREADABLE_MESSAGE, Pod
@@ -42,6 +43,8 @@ _CONFIGURATIONS = {
 
 def is_configuration(body: Json) -> bool:
     """Whether the document configures moorage, and is no object of the cluster."""
+    if job_kind_config.is_description(body):
+        return True
     return (str(body.get("apiVersion")).partition("/")[0], body.get("kind")) in _CONFIGURATIONS
 
 
@@ -95,7 +98,8 @@ class Engine:
         readable = rbac.readable(self.core.settings.features)
         watched = (each for each in kinds.TYPES if not each.KIND.poll_seconds)
         polled = (each for feature in self.core.features for each in feature.kinds)
-        return (*(each for each in watched if each.KIND.resource in readable), *polled)
+        added = self.core.job_kinds.added_types if "queueing" in self.core.settings.features else ()
+        return (*added, *(each for each in watched if each.KIND.resource in readable), *polled)
 
     @property
     def counters(self) -> Counter[tuple[str, str]]:

@@ -19,6 +19,7 @@ from moorage.holds.displacement import Displacement
 from moorage.holds.hold_set import HoldSet, Seats
 from moorage.holds.holds import Holds
 from moorage.holds.upkeep import HoldUpkeep
+from moorage.job_kinds import JobKinds
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, InputError
@@ -147,6 +148,7 @@ class Core:
     def __init__(self, settings: Settings, now: float) -> None:
         self.settings = settings
         self.cluster = Cluster(now, settings.on_fault, settings.write_seconds)
+        self.job_kinds = JobKinds(settings.config)
         self.ledger = Ledger(settings.on_fault)
         self.shapes = Shapes()
         # First, so that every later listener finds the ledger up to date.

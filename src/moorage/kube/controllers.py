@@ -1,6 +1,9 @@
 """The objects that group pods: their controllers and Services."""
 
-from moorage.kube.meta import ApiObject, Fields, Kind
+from msgspec import field
+
+from moorage.kube.decode import from_dict
+from moorage.kube.meta import ApiObject, Fields, Json, Kind
 from moorage.kube.pod import Pod, PodTemplateSpec
 from moorage.kube.selectors import LabelSelector, Selector
 
@@ -42,8 +45,25 @@ class Deployment(_Set, frozen=True):
     KIND = Kind("apps", "Deployment", "deployments")
 
 
-class StatefulSet(_Set, frozen=True):
+class StatefulSetSpec(Fields, frozen=True):
+    replicas: int = 1
+    whole_template: Json = field(default_factory=dict, name="template")
+    """Whole, because it is copied into the set's Workload."""
+    selector: LabelSelector = LabelSelector()
+
+    @property
+    def template(self) -> TemplateHead:
+        return from_dict(TemplateHead, self.whole_template)
+
+
+class StatefulSet(ApiObject, frozen=True):
     KIND = Kind("apps", "StatefulSet", "statefulsets")
+
+    spec: StatefulSetSpec = StatefulSetSpec()
+
+    @property
+    def selector(self) -> Selector:
+        return self.spec.selector.compiled()
 
 
 class DaemonSetSpec(Fields, frozen=True):
@@ -88,5 +108,5 @@ def node_of_daemon(pod: Pod) -> str:
     """Return the node that a DaemonSet's pod is for, which its affinity names until it is bound."""
     required = pod.spec.affinity.node_affinity.required if pod.spec.affinity else None
     terms = required.node_selector_terms if required else ()
-    names = (name for term in terms for field in term.match_fields for name in field.values)
+    names = (name for term in terms for each in term.match_fields for name in each.values)
     return pod.spec.node_name or next(names, "")

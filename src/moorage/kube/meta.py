@@ -63,6 +63,8 @@ class Kind:
     """Others refer to such an object, so one that does not parse must still be seen to exist."""
     poll_seconds: float = 0
     """For a kind that cannot be watched, the pause between lists."""
+    is_operated: bool = False
+    """A job that another operator turns into pods. A role may lack the rights to it."""
 
     @property
     def resource(self) -> str:
@@ -105,6 +107,11 @@ class OwnerReference(Fields, frozen=True):
     name: str = ""
     uid: str = ""
     controller: bool = False
+
+    def is_of(self, kind: Kind) -> bool:
+        """Whether the owner is of this kind, and not of a namesake such as Volcano's Job."""
+        group = self.api_version.rpartition("/")[0]
+        return self.kind == kind.name and (not self.api_version or group == kind.group)
 
 
 class ObjectMeta(Fields, frozen=True):

@@ -6,8 +6,8 @@ Resources are written as kubectl writes them: `jobs.batch`, `pods/binding`, `job
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from moorage.kube import kinds
-from moorage.kube.meta import Json
+from moorage.kube import job_objects, kinds
+from moorage.kube.meta import Json, Kind
 
 READ = "get list watch"
 ALWAYS_ON = ("scheduling", "reservations")
@@ -30,8 +30,12 @@ _WEBHOOKS = [
     f"{each}webhookconfigurations.admissionregistration.k8s.io"
     for each in ("mutating", "validating")
 ]
-DISPENSABLE = frozenset([_CRDS, *_WEBHOOKS])
-"""These show a CRD's removal and Kueue's leftovers best, but `run` starts without them."""
+_OF_OPERATORS = {
+    each.KIND.resource: READ if each.KIND.name.endswith("Runtime") else f"{READ} patch"
+    for each in job_objects.TYPES
+}
+DISPENSABLE = frozenset([_CRDS, *_WEBHOOKS, *_OF_OPERATORS])
+"""`run` starts without these. The first show a CRD's removal and Kueue's leftovers best."""
 
 FEATURES: dict[str, dict[str, str]] = {
     "scheduling": {
@@ -87,6 +91,7 @@ FEATURES: dict[str, dict[str, str]] = {
         "workloads.kueue.x-k8s.io/status": "patch",
         "jobs.batch": f"{READ} patch",
         "jobs.batch/status": "patch",
+        **_OF_OPERATORS,
         "deployments.apps": READ,
         "pods": "patch delete",
         "podtemplates": f"{READ} create delete",
@@ -121,6 +126,11 @@ def needed_rules(enabled: Iterable[str] = ()) -> list[Json]:
     common, *of_features = _grants(enabled)
     grants = [{k: v for k, v in common.items() if k not in IF_ALLOWED}, *of_features]
     return _as_rules({k: v for k, v in each.items() if k not in DISPENSABLE} for each in grants)
+
+
+def may_be_denied(kind: Kind) -> bool:
+    """Whether moorage goes on without a kind that its role does not let it read."""
+    return kind.is_operated or kind.resource in IF_ALLOWED
 
 
 def readable(enabled: Iterable[str]) -> set[str]:

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 
 from moorage.kube.errors import InputError
 from moorage.kube.meta import Json, Kind
-from moorage.kube.rbac import IF_ALLOWED
+from moorage.kube.rbac import may_be_denied
 from moorage.live.client import Client, Rejected, RequestFailed
 from moorage.live.credentials import CredentialError
 from moorage.live.parsing import parse_answer
@@ -135,7 +135,7 @@ async def check_reading(client: Client, discovery: Discovery, kinds: Iterable[Ki
             except Rejected as failure:
                 if failure.code != 403:
                     raise
-                if kind.resource not in IF_ALLOWED:
+                if not may_be_denied(kind):
                     denied.append((verb, kind.resource))
     refuse_missing(denied)
 

@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from moorage.kube.meta import Fields, Kind, ObjectMeta, Ref
-from moorage.kube.rbac import IF_ALLOWED
+from moorage.kube.rbac import may_be_denied
 from moorage.live.client import Answer, Client, Rejected, RequestFailed
 from moorage.live.leftovers import with_remedy
 from moorage.live.logs import survive, warn_sparingly
@@ -172,7 +172,7 @@ class Watch(Generic[ObjectT]):
         # After etcd is restored from a backup, our version lies in the server's future.
         if code in (_EXPIRED, 404) or "Too large resource version" in str(failure):
             self._resource_version = ""
-        if code == 403 and self.kind.resource in IF_ALLOWED:
+        if code == 403 and may_be_denied(self.kind):
             self.listed.set()
         if code != _EXPIRED:
             what = self.kind.resource if code else "the cluster"

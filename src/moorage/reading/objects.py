@@ -11,6 +11,7 @@ from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
+from moorage.job_kinds import document as job_kind
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, InputError, shown
 from moorage.kube.kinds import TYPES
@@ -140,6 +141,8 @@ def _items_of(body: Json, source: str) -> list[Any]:
 
 def _checked(document: Document) -> Document:
     body = document.body
+    if body.get("kind") == job_kind.KIND:
+        body.setdefault("apiVersion", job_kind.API_VERSION)
     for field, example in (("kind", "Pod"), ("apiVersion", "v1")):
         value = body.get(field)
         if type(value) is not str or not value:

@@ -33,7 +33,9 @@ class Simulation:
             config=tuple(scenario.config),
             scoring=options.scoring,
         )
-        self.server = ApiServer(self.start, scenario.last_version, scenario.uids)
+        self.server = ApiServer(
+            self.start, scenario.last_version, scenario.uids, scenario.job_kinds
+        )
         self.connection = Connection(self.server)
         self.round_listeners: list[Callable[[], object]] = []
         """Called after each of the engine's steps."""

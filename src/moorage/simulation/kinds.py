@@ -2,10 +2,11 @@
 
 from functools import cache
 
+from moorage.job_kinds import JobKinds
 from moorage.kube.controllers import DaemonSet, Deployment, ReplicaSet, StatefulSet
 from moorage.kube.job import Job
 from moorage.kube.kinds import TYPES, type_named
-from moorage.kube.meta import Kind
+from moorage.kube.meta import Json, Kind
 
 EVENT = Kind("", "Event", "events")
 
@@ -22,6 +23,13 @@ def kind_named(api_version: str, name: str) -> Kind:
     """The one `Kind` of that group and name. One that nothing here knows has no plural."""
     type_ = type_named(api_version, name)
     return type_.KIND if type_ else _other_kind(api_version.rpartition("/")[0], name)
+
+
+def kind_of(body: Json, job_kinds: JobKinds) -> Kind:
+    """The `Kind` of a manifest, which may be one that a user has described."""
+    kind = kind_named(body["apiVersion"], body["kind"])
+    described = None if kind.plural else job_kinds.of(kind)
+    return described.object_type.KIND if described else kind
 
 
 @cache

@@ -6,6 +6,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from moorage.engine import is_configuration
+from moorage.job_kinds import JobKinds
+from moorage.job_kinds.document import is_description
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue
@@ -57,6 +59,8 @@ class Scenario:
         self._typos: set[str] = set()
         self.last_version = 0
         self.uids: set[str] = set()
+        documents = list(documents)
+        self.job_kinds = JobKinds(each for each in documents if is_description(each.body))
         for document in documents:
             try:
                 self._add(document)
@@ -85,7 +89,7 @@ class Scenario:
         if is_configuration(body):
             self.config.append(document)
             return
-        kind, meta = kinds.kind_named(body["apiVersion"], body["kind"]), body.get("metadata")
+        kind, meta = kinds.kind_of(body, self.job_kinds), body.get("metadata")
         if kind.name in _NOT_MODELLED:
             self.notes[_NOT_MODELLED[kind.name]] = None
         if not kinds.matters(kind, dig(meta, "name")):

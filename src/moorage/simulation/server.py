@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from moorage.cluster.clock import Clock
+from moorage.job_kinds import JobKinds
 from moorage.kube.decode import from_dict
 from moorage.kube.gpu import DEVICE_ALLOCATED
+from moorage.kube.job_objects import job_type
 from moorage.kube.kinds import type_named
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.node import Namespace
@@ -17,7 +19,7 @@ from moorage.kube.reservation import ALLOCATED
 from moorage.kube.times import format_time, seconds_of
 from moorage.kube.writes import Event
 from moorage.simulation.defaults import DEFAULTS
-from moorage.simulation.kinds import kind_named, matters
+from moorage.simulation.kinds import kind_of, matters
 from moorage.simulation.merging import merged, without
 from moorage.simulation.pod_status import disrupted
 from moorage.simulation.shelf import Listener, Shelf, Stored
@@ -48,8 +50,13 @@ class ApiServer:
     """Storage and the verbs that actors use. `connection` adds what a client sees of them."""
 
     def __init__(
-        self, now: float, last_version: int = 0, given_uids: Set[str] = frozenset()
+        self,
+        now: float,
+        last_version: int = 0,
+        given_uids: Set[str] = frozenset(),
+        job_kinds: JobKinds | None = None,
     ) -> None:
+        self.job_kinds = job_kinds or JobKinds()
         self.clock = Clock(now)
         self.version = last_version
         self.frozen_up_to = -1
@@ -116,7 +123,7 @@ class ApiServer:
 
     def create(self, body: Json, rank: int = 0) -> Stored[Any]:
         """Store a new object. Raises `Exists`, or `BadValue` if the object is invalid."""
-        kind = kind_named(body["apiVersion"], body["kind"])
+        kind = kind_of(body, self.job_kinds)
         meta = self.located(kind, body.get("metadata", {}))
         namespace = meta.get("namespace", "")
         if not meta.get("name"):
@@ -274,6 +281,8 @@ class ApiServer:
 def decoded(kind: Kind, body: Json) -> Any:
     """The typed view of a body. Raises `BadValue`."""
     type_ = type_named(body["apiVersion"], kind.name)
+    if type_ is None and kind.is_operated:
+        type_ = job_type(kind.group, kind.name, kind.plural, kind.versions)
     if type_ is None or not matters(kind, body["metadata"].get("name")):
         return from_dict(ApiObject, body)
     view = from_dict(type_, body)

@@ -43,7 +43,7 @@ class JobTracking:
         pod, meta = stored.view, stored.view.metadata
         if new is not None and not (pod.is_finished or pod.is_leaving):
             return
-        if meta.controller is None or meta.controller.kind != JOB.name:
+        if meta.controller is None or not meta.controller.is_of(JOB):
             return
         if old is None and pod.is_leaving and JOB_TRACKING not in meta.finalizers:
             self._settled.add(meta.uid)

@@ -12,6 +12,7 @@ from moorage.kube.meta import Json, Kind
 from moorage.kube.pod import Pod
 from moorage.simulation.actors.queue import Reconciler
 from moorage.simulation.annotations import RUNS_FOR
+from moorage.simulation.kinds import JOB
 from moorage.simulation.limits import MOST_PODS
 from moorage.simulation.merging import dig, without
 from moorage.simulation.pod_status import is_ready
@@ -110,6 +111,8 @@ class PodsByOwner:
     def _woken(self, pod: Pod) -> OwnedPods | None:
         owner, namespace = pod.metadata.controller, pod.metadata.namespace
         if owner is None or not owner.name or owner.kind not in self._wakers:
+            return None
+        if owner.kind == JOB.name and not owner.is_of(JOB):
             return None
         for wake in self._wakers[owner.kind]:
             wake(namespace, owner.name)

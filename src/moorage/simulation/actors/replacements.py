@@ -67,7 +67,7 @@ class Replacements:
 
     def _is_left_to_job(self, pod: Stored[Pod]) -> bool:
         meta = pod.view.metadata
-        if meta.controller is None or meta.controller.kind != kinds.JOB.name:
+        if meta.controller is None or not meta.controller.is_of(kinds.JOB):
             return False
         job = self._server.shelf(kinds.JOB).get(meta.controller.name, meta.namespace)
         return job is not None and (
