@@ -174,6 +174,7 @@ class WorkloadLifecycle:
             if before is not None:
                 self._disown(state, before)
             self._owners[state], owner.state, state.pods = owner, state, owner.pods
+            self._charges.forget(state)
         self.ownership.review(owner)
         self._follow_admission(state)
 
@@ -299,6 +300,7 @@ class WorkloadLifecycle:
         state = owner.state
         owner.reconcile()
         if state is None:
+            owner.refiled.clear()
             self._release_pods(owner)
             self.ownership.forget_if_idle(owner)
             return

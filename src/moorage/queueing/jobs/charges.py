@@ -12,7 +12,7 @@ from moorage.kube.requests import pod_requests
 from moorage.queueing.jobs.owner import WorkloadOwner
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
 from moorage.queueing.workloads.demand import Demand
-from moorage.queueing.workloads.state import AssignedPodSet, WorkloadState
+from moorage.queueing.workloads.state import AssignedPodSet, QuotaReservation, WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource
 
 _SIDECARS_USE = (CPU, MEMORY, "ephemeral-storage")
@@ -29,8 +29,7 @@ class Charges:
         self._core = core
         self._queues = queues
         self._excluded_prefixes = excluded_prefixes
-        self._requests: dict[WorkloadState, dict[str, tuple[Pod, Mapping[str, int]]]] = {}
-        """What each live pod asks for, by UID, with the object that this was read from."""
+        self._censuses: dict[WorkloadState, _Census] = {}
         self._lacks: dict[WorkloadState, dict[FlavorResource, int]] = {}
         """The least unused quota that would let one of a Workload's waiting pods start."""
 
@@ -47,27 +46,37 @@ class Charges:
         return found
 
     def forget(self, state: WorkloadState) -> None:
-        self._requests.pop(state, None)
+        self._censuses.pop(state, None)
         self._lacks.pop(state, None)
 
     def recount(self, owner: WorkloadOwner, state: WorkloadState) -> None:
         """Set the `surcharge` and the `uncovered` pods of a Workload's quota."""
-        quota, known = state.quota, self._requests.get(state, {})
-        self.forget(state)
-        if quota is None or not (owner.pods or quota.surcharge or quota.uncovered):
+        quota, refiled = state.quota, list(owner.refiled)
+        owner.refiled.clear()
+        if quota is None:
+            self.forget(state)
             return
-        read = self._requests[state] = {
-            uid: known[uid] if uid in known and known[uid][0] is pod else (pod, self._asked(pod))
-            for uid, pod in owner.pods.items()
-            if not pod.is_finished and not pod.is_leaving
-        }
-        tally = _Tally(state, self._queues.charged(state))
+        self._lacks.pop(state, None)
+        census = self._censuses.get(state)
+        if census is None or census.quota is not quota:
+            census = self._censuses[state] = _Census(quota)
+            refiled = list(owner.pods)
+        for uid in refiled:
+            census.remove(uid)
+            pod = owner.pods.get(uid)
+            if pod is None or pod.is_finished or pod.is_leaving:
+                continue
+            if assigned := quota.pod_sets.get(owner.pod_set_of(pod) or ""):
+                census.add(pod, self._asked(pod), assigned)
+        is_within = all(census.counts[each.name] <= state.needed(each) for each in state.demands)
+        if is_within and not (census.larger or quota.surcharge or quota.uncovered):
+            return
+        tally, read = _Tally(state, self._queues.charged(state)), census.pods
         seated, before = self._core.ledger.pods, quota.uncovered
         # Those that run come first, and then those that were let through already.
         for uid in sorted(read, key=lambda uid: (uid not in seated, uid in before)):
-            pod, asked = read[uid]
-            if assigned := quota.pod_sets.get(owner.pod_set_of(pod) or ""):
-                tally.add(pod, asked, assigned, is_running=uid in seated)
+            pod, asked, assigned = read[uid]
+            tally.add(pod, asked, assigned, is_running=uid in seated)
         quota.surcharge, quota.uncovered = dict(tally.surcharge), tally.uncovered
         if tally.lacks:
             self._lacks[state] = tally.lacks
@@ -77,6 +86,29 @@ class Charges:
     def _asked(self, pod: Pod) -> Mapping[str, int]:
         asked = pod_requests(pod.spec, pod.status).items()
         return {name: n for name, n in asked if n and not name.startswith(self._excluded_prefixes)}
+
+
+class _Census:
+    """A Workload's live pods, kept up one by one so that those within their charge cost no scan."""
+
+    def __init__(self, quota: QuotaReservation) -> None:
+        self.quota = quota
+        self.pods: dict[str, tuple[Pod, Mapping[str, int], AssignedPodSet]] = {}
+        """Each with its requests and its pod set, by UID."""
+        self.counts: Counter[str] = Counter()
+        """By pod set."""
+        self.larger: set[str] = set()
+
+    def add(self, pod: Pod, asked: Mapping[str, int], assigned: AssignedPodSet) -> None:
+        self.pods[pod.metadata.uid] = (pod, asked, assigned)
+        self.counts[assigned.name] += 1
+        if _excess(asked, assigned):
+            self.larger.add(pod.metadata.uid)
+
+    def remove(self, uid: str) -> None:
+        if found := self.pods.pop(uid, None):
+            self.counts[found[2].name] -= 1
+            self.larger.discard(uid)
 
 
 class _Tally:
@@ -97,15 +129,7 @@ class _Tally:
         self, pod: Pod, asked: Mapping[str, int], assigned: AssignedPodSet, *, is_running: bool
     ) -> None:
         is_surplus = self._left[assigned.name] <= 0
-        if is_surplus and is_running:
-            excess = {**asked, PODS: 1}
-        else:
-            paid, count = assigned.amounts, assigned.count or 1
-            excess = {
-                name: more
-                for name, n in asked.items()
-                if (more := n - paid.get(name, 0) // count) > 0
-            }
+        excess = {**asked, PODS: 1} if is_surplus and is_running else _excess(asked, assigned)
         if not is_running:
             if not self._state.may_run:
                 return
@@ -155,6 +179,11 @@ class _Tally:
                 shared = filter(None, map(assigned.flavors.get, group.covered_resources))
                 return FlavorResource(next(shared, group.flavors[0].name), resource)
         return None
+
+
+def _excess(asked: Mapping[str, int], assigned: AssignedPodSet) -> dict[str, int]:
+    paid, count = assigned.amounts, assigned.count or 1
+    return {name: more for name, n in asked.items() if (more := n - paid.get(name, 0) // count) > 0}
 
 
 def _is_for_sidecars(pod: Pod, demand: Demand, resource: str) -> bool:

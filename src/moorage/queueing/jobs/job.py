@@ -71,7 +71,7 @@ class JobOwner(WorkloadOwner):
             self._create_workload(job)
         elif not finished and not state.workload.metadata.deletion_timestamp:
             self._follow(job, state)
-        if state and state.may_run:
+        if state and state.may_run and (job.spec.template.get("spec") or {}).get("schedulingGates"):
             self._lift_topology_gates()
         if job.spec.suspend:
             self._ran_unadmitted = False

@@ -84,6 +84,8 @@ class WorkloadOwner:
         self.key = key
         self.serial = serial
         self.pods: dict[str, Pod] = {}
+        self.refiled: dict[str, None] = {}
+        """The UIDs of the pods that came, changed or went since the charge was last counted."""
         self.state: WorkloadState | None = None
         self.problem = ""
         """Why it has no Workload."""

@@ -169,9 +169,11 @@ class Ownership:
         uid = pod.metadata.uid
         if (before := self._of_pod.get(uid)) is not None and before is not owner:
             del before.pods[uid], self._of_pod[uid]
+            before.refiled[uid] = None
             self.review(before)
         if owner is not None:
             owner.pods[uid], self._of_pod[uid] = pod, owner
+            owner.refiled[uid] = None
             self.review(owner)
 
     def _key_of(self, pod: Pod) -> OwnerKey | None:
