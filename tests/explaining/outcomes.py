@@ -35,7 +35,8 @@ def _waits(body):
     if kind == "Pod":
         return _is_live(body) and not m.node_of(body)
     if kind == "Workload":
-        return not is_true(body, "Admitted", "Finished")
+        # Kubernetes has a kind of this name too, which only describes gangs.
+        return body["apiVersion"].startswith("kueue") and not is_true(body, "Admitted", "Finished")
     if kind == "ProvisioningRequest":
         return not is_true(body, "Provisioned", "Failed")
     return kind == "Reservation" and phase == "Pending"

@@ -78,7 +78,8 @@ def stages_that_fit(waiting):
             # It is tried again only when it might pass, so what it lacks first may have changed.
             return {"quota", "nodes"}
         return {"queue", "preemption"}
-    if waiting["status"].get("nominatedNodeName"):
+    notes = waiting["metadata"].get("annotations", {})
+    if waiting["status"].get("nominatedNodeName") or "moorage.dev/nominated-node-v1" in notes:
         return {"preemption"}
     message = told.get("PodScheduled", told.get("Scheduled", {})).get("message", "")
     if message.startswith("gang "):

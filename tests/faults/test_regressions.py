@@ -230,7 +230,14 @@ def test_a_single_use_reservation_whose_member_has_finished_is_not_placed_again(
     booked = reservation("r", once=True, cpu=2)
     booked["metadata"]["uid"] = "r-uid"
     marks = {ALLOCATED: '{"name": "r", "uid": "r-uid"}'}
-    member = b.pod("member", cpu=1, on="a", annotations=marks, status={"phase": "Succeeded"})
+    member = b.pod(
+        "member",
+        cpu=1,
+        on="a",
+        labels={"app": "web"},
+        annotations=marks,
+        status={"phase": "Succeeded"},
+    )
 
     state = play(b.node("a", unschedulable=True), b.node("b"), booked, member)
 
