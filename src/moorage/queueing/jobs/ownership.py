@@ -75,6 +75,7 @@ class Ownership:
                 self.review(self._owner(OwnerKey("Job", meta.namespace, meta.name, meta.uid)))
             elif isinstance(each, Workload):
                 workloads.append(each)
+                self.owner_for(each)  # Owners are numbered as they come, which breaks ties in rank.
                 if waiting := self.context.prebuilt.pop((each.ref.namespace, each.ref.name), None):
                     self.review(waiting)
         # After the pods, which would else be filed anew by their labels.
