@@ -23,7 +23,8 @@ class _Expected:
 
     causes: dict[object, bool] = field(default_factory=dict)
     """Who means it to go, and whether that is sure."""
-    takes_holds: bool = False
+    takers: set[object] = field(default_factory=set)
+    """Those of the causes that mean its place to go with it."""
     holds: dict[Hold, None] = field(default_factory=dict)
     """Those that count as leaving with it, even once it is gone."""
 
@@ -62,7 +63,8 @@ class Departures:
         was_unsure = self.is_unsure(uid)
         expected = self._expected.setdefault(uid, _Expected())
         expected.causes[by] = is_sure
-        expected.takes_holds |= with_holds
+        if with_holds:
+            expected.takers.add(by)
         if (placed := self._ledger.pods.get(uid)) is not None:
             self.refresh(placed)
             if was_unsure and is_sure:
@@ -71,7 +73,7 @@ class Departures:
     def refresh(self, placed: PlacedPod) -> None:
         """Have an expected pod count as leaving, after it got a new entry or a new hold."""
         if (expected := self._expected.get(placed.pod.metadata.uid)) is not None:
-            if expected.takes_holds:
+            if expected.takers:
                 expected.holds.update(dict.fromkeys(own_holds(placed)))
             _set_soon(self._ledger, (placed, *expected.holds), soon=False)
             # The ledger tells of this only when the outermost transaction ends.
@@ -80,10 +82,15 @@ class Departures:
     def cancel(self, uid: str, by: object) -> None:
         """Let the pod count as staying again, unless it is terminating or others expect it gone."""
         expected = self._expected.get(uid)
-        if expected is None or expected.causes.pop(by, None) is None or expected.causes:
+        if expected is None or expected.causes.pop(by, None) is None:
+            return
+        expected.takers.discard(by)
+        if not expected.takers:
+            holds, expected.holds = expected.holds, {}
+            _set_soon(self._ledger, holds, soon=True)
+        if expected.causes:
             return
         del self._expected[uid]
-        _set_soon(self._ledger, expected.holds, soon=True)
         if (placed := self._ledger.pods.get(uid)) is not None and not placed.pod.is_leaving:
             _set_soon(self._ledger, (placed,), soon=True)
             self._leaving.pop(placed, None)
@@ -96,7 +103,7 @@ class Departures:
 
     def takes_holds(self, uid: str) -> bool:
         """Whether the pod is expected to go, and a place that it has to go with it."""
-        return (expected := self._expected.get(uid)) is not None and expected.takes_holds
+        return (expected := self._expected.get(uid)) is not None and bool(expected.takers)
 
     def is_there(self, placed: PlacedPod) -> bool:
         """Whether the pod still occupies its node. The ledger may have a new entry for it."""

@@ -135,7 +135,8 @@ class Holds:
         self._watch(held)
 
     def on_record(self, held: HoldSet[Any]) -> Task[bool]:
-        """Have the holder record the set. Return true once it has, or false if the set ends first.
+        """Have the holder record the set. Return true once it has, or false if that fails or the
+        set ends first.
 
         Nobody is evicted and nothing is ordered before this is true, so that a successor keeps
         the promise that the act was for.
@@ -152,7 +153,12 @@ class Holds:
         if held.is_over:
             return False
         held.listeners.append(on_change)
-        self._cluster.tasks.start(record(), doing="record the room of", about=held.unit.owner)
+        self._cluster.tasks.start(
+            record(),
+            doing="record the room of",
+            about=held.unit.owner,
+            on_error=lambda _: done.settle(False),
+        )
         is_recorded = yield from done
         held.listeners.remove(on_change)
         return is_recorded and not held.is_over
@@ -182,6 +188,9 @@ class Holds:
     def resize(self, held: HoldSet[Any], counts: Mapping[str, int]) -> None:
         """Change how many holds these pod sets want, by `PodSet.key`. Idle holds that are too
         many go at once, and missing ones are placed in the next step."""
+        # A set that found no room waits for what it lacked then, which may no longer be so.
+        if held.shortfall is not None and not counts.items() <= held.wanted.items():
+            self.short.add(held)
         held.wanted.update(counts)
         for key in counts:
             if (missing := held.missing(key)) < 0:
@@ -252,7 +261,9 @@ class Holds:
         """
         moved = []
         with self._ledger.transaction() as transaction:
-            for whole in [each for each in ordered.occupants if isinstance(each, Hold)]:
+            for whole in list(ordered.occupants):
+                if not isinstance(whole, Hold) or whole in self.released:
+                    continue
                 who = Applicant(whole.pod, whole.shape, is_stand_in=True)
                 taken = widened(self.placer, who, Spot(real), _GRANTED, whole.pods)
                 hold = self._part_of(whole, taken.pods)

@@ -80,12 +80,19 @@ def reopen(holds: Holds, holder: Holder[T], recorded: Recorded[T]) -> HoldSet[T]
         return refused
 
     held, moves = recorded.extends, holder.policy.when_lost == "moves" and not waits
-    if (pods := list(recorded.pods)) or moves:
-        held = held or holds.open(holder, recorded.subject, unit, (), rank=recorded.rank)
-        for pod_set, placed in pods:
-            holds.settle(held, pod_set.key, placed)
-    # Twice, as a pod may have affinity to one that is recorded after it.
-    refused = seat_each(seat_each(recorded.seats, held), held)
+    try:
+        if (pods := list(recorded.pods)) or moves:
+            held = held or holds.open(holder, recorded.subject, unit, (), rank=recorded.rank)
+            for pod_set, placed in pods:
+                holds.settle(held, pod_set.key, placed)
+        # Twice, as a pod may have affinity to one that is recorded after it.
+        refused = seat_each(seat_each(recorded.seats, held), held)
+    except Exception:
+        # The holder has not heard of these holds, so it would never release them.
+        holds.take_off(hold for _, hold in seats)
+        if held is not None and held is not recorded.extends:
+            holds.end(held)
+        raise
     held = held or holds.open(
         holder, recorded.subject, unit, seats, awaits=recorded.awaits, rank=recorded.rank
     )

@@ -50,8 +50,8 @@ class HoldUpkeep:
 
     @property
     def is_busy(self) -> bool:
-        has_news = self._bound or self._removed or self._doubted_rows or self._stirred
-        return bool(has_news or self._holds.short) or self._without_room.is_stirred
+        has_news = self._bound or self._removed or self._vacated or self._doubted_rows
+        return bool(has_news or self._stirred or self._holds.short) or self._without_room.is_stirred
 
     def step(self) -> None:
         for placed in self._bound.take():
