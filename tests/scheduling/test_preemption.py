@@ -1,8 +1,10 @@
 import pytest
 
 import moorage
+from moorage.disruption.preemption.eviction import VictimEviction
 from tests.scheduling.helpers import nodes, nominated, play, why
 from tests.support.builders import anti_affinity, node, pod, taint
+from tests.support.by_hand import ByHand
 from tests.support.gangs import (
     budget,
     group,
@@ -228,6 +230,21 @@ def test_a_spare_member_is_not_one_that_a_role_needs():
     state = play(nodes("abc"), group("v", 2, "volcano", minTaskMember={"ps": 1}), gang, urgent())
 
     assert victims(state) == ["v-b"]
+
+
+def test_a_pod_group_that_is_spared_before_its_eviction_starts_is_not_told_that_it_goes():
+    whole = group("v", 1, "kubernetes", disruptionMode="PodGroup")
+    hand = ByHand(*nodes("a"), whole, member("v-0", "kubernetes", on="a", cpu=4))
+    hand.run()
+    core = hand.engine.core
+    victim = core.ledger.pods["v-0"]
+    gang = core.cluster.gangs.of(victim.pod)
+    eviction = VictimEviction(core.cluster, core.holds, {victim: None}, [gang], print)
+
+    eviction.cancel()
+    eviction.start()
+
+    assert not [each for each in hand.engine.step() if "DisruptionTarget" in str(each.body)]
 
 
 def test_disruption_mode_pod_group_goes_whole_and_is_told_so():

@@ -79,6 +79,8 @@ class VictimEviction:
 
     def start(self) -> None:
         """Mark and delete the victims. Call it once the room that they leave is on record."""
+        if self._is_cancelled:
+            return
         for victim in list(self._undeleted):
             task = self._end(victim)
             self._tasks[victim] = self._cluster.tasks.start(
