@@ -107,13 +107,9 @@ def test_a_deletion_in_doubt_is_refused_only_once_it_cannot_land(cluster):
     assert results == [(PodEnd.REFUSED, "no answer")]
 
 
-def test_retries_pause_longer_until_one_succeeds(cluster):
-    queue, pauses = WorkQueue(cluster.clock), []
-    for has_succeeded in (False, False, True, False):
-        queue.retry("item")
-        pauses.append(cluster.clock.next_at - cluster.clock.now)
-        step(cluster, pauses[-1])
-        assert list(queue.take()) == ["item"]
-        if has_succeeded:
-            queue.succeed("item")
-    assert pauses == [1, 2, 4, 1]
+def test_an_item_is_due_once_at_the_earliest_of_its_times(cluster):
+    queue = WorkQueue(cluster.clock)
+    for when in (20, 10, 30):
+        queue.add_at(when, "item")
+    step(cluster, 10)
+    assert list(queue.take()) == ["item"] and cluster.clock.next_at is None

@@ -196,13 +196,6 @@ class Tasks:
         running._resume()
         return running
 
-    def start_soon(self, task: Task[Any], *, doing: str, about: object = "") -> Running:
-        """Like `start`, but the task begins in the next step, so a listener may call this."""
-        running = Running(self, task, doing, about, None)
-        running._is_asleep = True
-        running.wake()
-        return running
-
     def step(self) -> None:
         for running in self._woken.take():
             running._resume()

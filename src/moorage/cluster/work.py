@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 
-from moorage.cluster.clock import Clock, Timer, backoff_seconds
+from moorage.cluster.clock import Clock, Timer
 
 T = TypeVar("T", bound=Hashable)
 
@@ -22,13 +22,12 @@ class WorkQueue(OrderedDict[T, None]):
     items, since every step asks dozens of queues whether they are empty.
     """
 
-    __slots__ = ("_clock", "_failures", "_timers")
+    __slots__ = ("_clock", "_timers")
 
     def __init__(self, clock: Clock) -> None:
         super().__init__()
         self._clock = clock
         self._timers: dict[T, Timer] = {}
-        self._failures: dict[T, int] = {}
 
     def add(self, item: T) -> None:
         self[item] = None
@@ -48,22 +47,11 @@ class WorkQueue(OrderedDict[T, None]):
             self._cancel(item)
             self._timers[item] = self._clock.at(when, partial(self.add, item), awaited=awaited)
 
-    def retry(self, item: T, *, first: float = 1.0, longest: float = 60.0) -> None:
-        """Make the item due after a pause that doubles with each call, until `succeed`."""
-        failures = self._failures[item] = self._failures.get(item, 0) + 1
-        self.add_at(self._clock.now + backoff_seconds(failures, first, longest), item)
-
-    def succeed(self, item: T) -> None:
-        """Let the item's next `retry` start from the shortest pause."""
-        self._failures.pop(item, None)
-
     def discard(self, item: T) -> None:
-        """Forget the item, with its time and its failures."""
+        """Forget the item, with its time."""
         self.pop(item, None)
         if self._timers:
             self._cancel(item)
-        if self._failures:
-            self.succeed(item)
 
     def take(self, most: int | None = None) -> Iterable[T]:
         """Remove and yield the items that are due, oldest first, and no more than are due now.
