@@ -219,7 +219,10 @@ class Holder(Generic[T]):
         return None
 
     def record(self, held: HoldSet[T]) -> Task[bool]:
-        """Write the set into the unit's objects, and return whether that was done."""
+        """Write the set into the unit's objects, and return whether that was done.
+
+        Only `Holds.on_record` calls it. A holder whose feature writes the record leaves it out.
+        """
         raise NotImplementedError
 
     def resume_evictions(self) -> None:
@@ -233,7 +236,8 @@ class Holder(Generic[T]):
     def unrecorded(self) -> Iterable[Recorded[T]]:
         """Like `recorded`, for sets that must not take room before any other is restored.
 
-        Such are those on nodes that had no name yet, for which any like node will do.
+        Their records do not say for sure where they are: the nodes had no name yet, so that any
+        like node will do, or the record lists none, or more than the unit still has.
         """
         return ()
 

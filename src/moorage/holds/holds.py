@@ -3,7 +3,8 @@
 The life of a set:
 
 1. A feature places a unit with `Holds.seat` as the seat, and gives the holds to `Holds.open`.
-2. Before it evicts, unsuspends or orders anything, its task waits for `Holds.on_record`.
+2. The feature writes the set into API objects before it evicts, unsuspends or orders anything:
+   with its object's status, or in a task that waits for `Holds.on_record`.
 3. Placement asks the `Holder` which pods may take the holds. `upkeep` rechecks them as nodes
    change, and ends or moves them as their policy says. The holder hears of it in `changed`.
 4. The feature calls `Holds.release`, or `Holds.transfer` to give the room to another set.
@@ -43,14 +44,14 @@ _GRANTED = Scope(spares_daemons=False)
 
 
 class Holds:
-    """Every hold set, and the only code that changes which holds are on the ledger for good."""
+    """Keeps every hold set. Only this and `ClosedNodes` add or remove a hold for good."""
 
     def __init__(self, cluster: Cluster, placer: Placer, departures: Departures) -> None:
         self.placer = placer
         self.departures = departures
         self.holders: list[Holder[Any]] = []
         self.listeners: list[Listener] = []
-        """Hear of every set, as `HoldSet.listeners` do of one."""
+        """Hear of every set, as `HoldSet.listeners` do of one, but not of `DOUBTED`."""
         self.set_of: dict[Occupant, HoldSet[Any]] = {}
         self.short: WorkQueue[HoldSet[Any]] = WorkQueue(cluster.clock)
         """The sets that have lost a hold or want more, for `upkeep`."""
@@ -288,7 +289,10 @@ class Holds:
             self._ledger.add(hold, Standing(now=not waits))
 
     def take_off(self, holds: Iterable[Hold]) -> None:
-        """Take holds off the ledger in a transaction, which is undone or releases their sets."""
+        """Take holds off the ledger, and leave their sets as they are.
+
+        If they are in a set, do it in a transaction that is undone or that releases the set.
+        """
         for hold in holds:
             self._ledger.remove(hold)
 

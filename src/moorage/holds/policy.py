@@ -1,4 +1,7 @@
-"""Every kind of hold. A test checks the table in `docs/architecture.md` against these."""
+"""Every kind of hold. `ledger/hold_policy.py` says what each field means.
+
+A test checks the table in `docs/architecture.md` against these.
+"""
 
 from moorage.ledger.hold_policy import HoldPolicy
 

@@ -25,7 +25,7 @@ def restore(holds: Holds, on_fault: OnFault) -> None:
     1. Pods that were chosen to go count as leaving, as others' room depends on it.
     2. Sets with recorded nodes are made, the shallowest kind first: Available Reservations, which
        are facts, then moves, slots, places, shares of new nodes and nominations.
-    3. Sets that have no recorded nodes are made in the room that is left.
+    3. Sets whose nodes are not recorded for sure are made in the room that is left.
 
     Holds that are still missing then are placed afresh by `upkeep`, before anything else is placed.
     """

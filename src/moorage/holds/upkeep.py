@@ -1,4 +1,4 @@
-"""Keeps hold sets true as the cluster changes, in the first stage of each step."""
+"""Keeps hold sets true as the cluster changes, in each step before anything new is placed."""
 
 from typing import Any
 

@@ -38,7 +38,7 @@ class AccessGiver(Protocol):
         """Say which holds the pod may take, or why the pod must wait; `None` for a stranger.
 
         Every pod is asked about, so this must be quick, and change nothing. The holder learns that
-        a hold was taken, or given back, from the ledger's listeners.
+        a hold was taken, or given back, in `Holder.changed`.
         """
 
 
