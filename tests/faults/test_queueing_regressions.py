@@ -3,6 +3,7 @@
 import pytest
 
 from moorage.kube.kueue import LocalQueue
+from moorage.kube.provisioning import PodTemplate
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Create
 from tests.faults.test_regressions import LOST, patches, play, remove
@@ -104,3 +105,21 @@ def test_a_workload_that_is_collected_at_once_is_not_made_again_without_a_pause(
     )
 
     assert times[-1] - times[0] >= 2
+
+
+def test_a_template_that_is_collected_at_once_is_not_made_again_without_a_pause():
+    def collect(simulation, write):
+        times.append(simulation.now)
+        name = write.body["metadata"]["name"]
+        simulation.server.clock.after(0, lambda: remove(simulation, name, PodTemplate))
+
+    times, queue = [], k.queue(cpu=4, **k.checked_by("capacity"))
+
+    play(
+        *(b.node("a"), k.flavor(), *queue, *k.provisioning_check(k.ATOMIC), k.job("j")),
+        when=lambda write: isinstance(write, Create) and write.kind is PodTemplate.KIND,
+        then=collect,
+        times=6,
+    )
+
+    assert times[-1] - times[0] >= 10

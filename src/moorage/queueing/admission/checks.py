@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -24,6 +25,7 @@ from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
 
 _LONGEST_NAME = 253
 _RETRY_SECONDS = 10
+_MOST_IN_A_ROW = 3
 
 _Name = tuple[Kind, str]
 
@@ -41,6 +43,7 @@ class ProvisioningChecks:
         self._doomed: set[str] = set()
         """Those of an earlier admission. A later one has the same names."""
         self._creating: set[tuple[str, _Name]] = set()
+        self._lately_made: dict[tuple[str, _Name], int] = {}
         self._refusals: dict[str, str] = {}
         cluster.store[ProvisioningRequest].listen(self._on_object)
         cluster.store[PodTemplate].listen(self._on_object)
@@ -189,12 +192,22 @@ class ProvisioningChecks:
         outcome: Outcome = yield Create(name[0], body)
         if outcome.result is Result.DONE:
             self._refusals.pop(uid, None)
+            # Each is collected at once if the Workload is gone, which the watch may be slow to say.
+            if self._count_creation((uid, name)) >= _MOST_IN_A_ROW:
+                yield Until(self._cluster.clock.now + _RETRY_SECONDS)
         else:
             self._refusals[uid] = f"cannot create {name[0].name} {name[1]}: {outcome.message}"
             self._review(uid)
             yield Until(self._cluster.clock.now + _RETRY_SECONDS)
         self._creating.remove((uid, name))
         self._review(uid)
+
+    def _count_creation(self, key: tuple[str, _Name]) -> int:
+        """Return how often that object has been made lately, with this time."""
+        count = self._lately_made[key] = self._lately_made.get(key, 0) + 1
+        if count == 1:
+            self._cluster.clock.after(_RETRY_SECONDS, partial(self._lately_made.pop, key))
+        return count
 
 
 def _verdict(
