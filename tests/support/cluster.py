@@ -107,7 +107,7 @@ class Cluster:
         return self._keep(self.plane.family.start(name, sys.executable, *python_arguments))
 
     def start_kubelets(self):
-        """The sandbox's fake kubelets, and its other actors."""
+        """The sandbox's fake kubelets, and its other actors, such as jobs' operators."""
         return self.start("kubelets", "-c", _ACT, self.kubeconfig)
 
     def start_controllers(self):
@@ -132,6 +132,16 @@ class Cluster:
         )
         self._crds = folder
         self._crd_uids = self._installed_crds()
+        self._resources = self._discover()
+
+    def replace_crds(self, definitions):
+        """Have these in place of any of the same names, for this test alone."""
+        self.forget_crds()
+        names = {each["metadata"]["name"] for each in definitions}
+        for name in names & {each["metadata"]["name"] for each in self.list(CRD)}:
+            self.delete(CRD, name)
+        wait_until(lambda: all(each["metadata"]["name"] not in names for each in self.list(CRD)))
+        self.plane.install_crds(definitions)
         self._resources = self._discover()
 
     def forget_crds(self):

@@ -9,6 +9,7 @@ from moorage.job_kinds.paths import at, fields_of
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.kueue import Count
+from moorage.kube.limits import MOST_PODS, TOO_MANY_PODS
 from moorage.kube.meta import ApiObject, Fields, Json
 
 LABEL = "jobset.sigs.k8s.io/"
@@ -92,6 +93,8 @@ def checked_steps(job: ApiObject, given: Json, layout: JobLayout) -> JobLayout:
     """Check the spec of a JobSet that has this job's name and annotations."""
     with in_field("spec"):
         spec = from_dict(JobSetSpec, given)
+    if (jobs := sum(each.replicas for each in spec.replicated_jobs)) > MOST_PODS:
+        raise BadValue(f"this makes {jobs} Jobs, and {TOO_MANY_PODS}; ask for fewer", "spec")
     earlier: set[str] = set()
     for index, step in enumerate(spec.replicated_jobs):
         where = f"spec.replicatedJobs[{index}]"

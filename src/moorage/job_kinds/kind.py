@@ -110,8 +110,7 @@ class JobKind:
     @property
     def title(self) -> str:
         """The kind's name, made unmistakable where Kubernetes has a namesake."""
-        kind = self.object_type.KIND
-        return f"{kind.name}.{kind.group}" if kind.name == "Job" else kind.name
+        return self.object_type.KIND.title
 
     def layout(self, job: ApiObject, lookup: Lookup) -> JobLayout:
         """Return what the job asks for. It never raises, and is worth keeping per generation."""

@@ -76,6 +76,11 @@ class Kind:
         """Whether moorage is the controller of this custom kind, and prints a CRD for it."""
         return self.custom and not (self.crd.is_foreign or self.crd.is_gated)
 
+    @property
+    def title(self) -> str:
+        """The name, told apart from Kubernetes' own Job where it is the same."""
+        return f"{self.group} Job" if self.name == "Job" and self.custom else self.name
+
     def api_version(self, version: str = "") -> str:
         version = version or self.versions[0]
         return f"{self.group}/{version}" if self.group else version

@@ -25,6 +25,8 @@ def all_pending(simulation: Simulation) -> dict[tuple[str, str], list[str]]:
         groups.setdefault(key, []).append(str(waiting.workload))
     for each, reason in pending_requests_and_reservations(simulation.server):
         groups.setdefault((each.KIND.name, reason), []).append(str(each.ref))
+    for job, cause in simulation.server.stalled_jobs.items():
+        groups.setdefault((job.kind.title, cause), []).append(str(job))
     return groups
 
 

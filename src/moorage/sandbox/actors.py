@@ -1,17 +1,20 @@
-"""What stands in for the machines of a real cluster. Actors meet only in the API server."""
+"""What stands in for a real cluster's machines and operators. Actors meet in the API server."""
 
 import asyncio
 from pathlib import Path
 
+from moorage.job_kinds import JobKinds
 from moorage.live.client import Client
 from moorage.live.kubeconfig import find_access
 from moorage.sandbox.kubelets import Kubelets
 from moorage.sandbox.machines import Machines
+from moorage.sandbox.operators import Operators
 
 ACTORS = (Kubelets, Machines)
 
 
-async def act(kubeconfig: Path) -> None:
+async def act(kubeconfig: Path, job_kinds: JobKinds | None = None) -> None:
     """Run every actor until cancelled."""
     async with Client(find_access(kubeconfig)) as client:
-        await asyncio.gather(*(actor(client).run() for actor in ACTORS))
+        operators = Operators(client, job_kinds or JobKinds())
+        await asyncio.gather(operators.run(), *(actor(client).run() for actor in ACTORS))

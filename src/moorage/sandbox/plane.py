@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 from moorage.kube import rbac
 from moorage.kube.errors import InputError
-from moorage.kube.meta import Json
+from moorage.kube.meta import Json, Kind
 from moorage.sandbox import binaries, credentials
 from moorage.sandbox.admin import Admin, Refused
 from moorage.sandbox.credentials import LOOPBACK, write_private
@@ -137,6 +137,14 @@ class ControlPlane:
         for created in [self.admin.create(each) for each in definitions]:
             self._wait_until_served(created["spec"])
 
+    def grant_job_kinds(self, kinds: Iterable[Kind]) -> None:
+        """Let moorage read and suspend the kinds that a user has described."""
+        verbs = [*rbac.READ.split(), "patch"]
+        if rules := [
+            {"apiGroups": [k.group], "resources": [k.plural], "verbs": verbs} for k in kinds
+        ]:
+            self._grant("ClusterRole", "moorage", rules, name="moorage-job-kinds")
+
     def save(self, data: Path) -> None:
         """Stop for good, and move what was stored to `data`."""
         self.kill_api_server()
@@ -211,18 +219,21 @@ class ControlPlane:
             self._grant("ClusterRole", account, rules)
         self._grant("Role", "moorage", rbac.lease_rules(), rbac.LEASE_NAMESPACE)
 
-    def _grant(self, kind: str, account: str, rules: list[Json], namespace: str = "") -> None:
+    def _grant(
+        self, kind: str, account: str, rules: list[Json], namespace: str = "", name: str = ""
+    ) -> None:
+        name = name or account
         group = "rbac.authorization.k8s.io"
         shared = {
             "apiVersion": f"{group}/v1",
-            "metadata": {"name": account, "namespace": namespace},
+            "metadata": {"name": name, "namespace": namespace},
         }
         self.admin.create({**shared, "kind": kind, "rules": rules})
         self.admin.create(
             {
                 **shared,
                 "kind": f"{kind}Binding",
-                "roleRef": {"apiGroup": group, "kind": kind, "name": account},
+                "roleRef": {"apiGroup": group, "kind": kind, "name": name},
                 "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": NAMESPACE}],
             }
         )

@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from moorage.kube import crds
+from moorage.job_kinds import JobKinds
+from moorage.kube import crds, kinds
 from moorage.kube.meta import Json
 from moorage.kube.pod import DEFAULT_SCHEDULER
 from moorage.live.client import run_async
+from moorage.reading import read_paths
 from moorage.sandbox.actors import act
 from moorage.sandbox.plane import ControlPlane
+from moorage.simulation.operators.pods import PLUGINS_SCHEDULER, VOLCANO
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -21,10 +24,14 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 def run_sandbox(nodes: Sequence[Json], config: Sequence[Path], *, with_scheduler: bool) -> None:
     for each in _STOP_SIGNALS:
         signal.signal(each, signal.default_int_handler)
+    job_kinds = JobKinds(read_paths(config) if config else ())
     _say("Starting etcd, kube-apiserver and kube-controller-manager")
     with suppress(KeyboardInterrupt), ControlPlane() as plane:
+        # Before the controllers, whose garbage collector is slow to notice a new kind.
+        types = (*kinds.TYPES, *job_kinds.added_types)
+        plane.install_crds(crds.definitions(types, with_foreign=True))
+        plane.grant_job_kinds(each.KIND for each in job_kinds.added_types)
         plane.start_controllers()
-        plane.install_crds(crds.definitions(with_foreign=True))
         for node in nodes:
             plane.admin.create(node)
         if with_scheduler:
@@ -33,21 +40,22 @@ def run_sandbox(nodes: Sequence[Json], config: Sequence[Path], *, with_scheduler
             f"Ready, with {len(nodes)} fake nodes. Logs are in {plane.folder}. Ctrl-C ends it all."
         )
         print(f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig()))}", flush=True)
-        run_async(_serve(plane))
+        run_async(_serve(plane, job_kinds))
 
 
 def _start_scheduler(plane: ControlPlane, config: Sequence[Path]) -> None:
     flags = ["--enable=all", f"--kubeconfig={plane.kubeconfig('moorage')}"]
-    flags += [f"--scheduler-name={name}" for name in ("moorage", DEFAULT_SCHEDULER)]
+    names = ("moorage", DEFAULT_SCHEDULER, VOLCANO, PLUGINS_SCHEDULER)
+    flags += [f"--scheduler-name={name}" for name in names]
     flags += [f"--config={path}" for path in config]
     plane.family.start("moorage", sys.executable, "-m", "moorage", "run", *flags)
 
 
-async def _serve(plane: ControlPlane) -> None:
+async def _serve(plane: ControlPlane, job_kinds: JobKinds) -> None:
     stop = asyncio.Event()
     for each in _STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(each, stop.set)
-    acting = asyncio.create_task(act(plane.kubeconfig()))
+    acting = asyncio.create_task(act(plane.kubeconfig(), job_kinds))
     while not stop.is_set():
         for child in plane.family.children:
             child.check()

@@ -7,6 +7,7 @@ from moorage.kube.document import Document
 from moorage.kube.times import format_time
 from moorage.simulation.actors import start_actors
 from moorage.simulation.connection import Connection, Watch
+from moorage.simulation.operators.in_memory import Operators
 from moorage.simulation.options import Options
 from moorage.simulation.scenario import Entry, Scenario
 from moorage.simulation.server import ApiServer
@@ -48,6 +49,7 @@ class Simulation:
             entries = [Entry(each.document, each.kind, each.rank, 0.0, None) for each in in_order]
         Timeline(self.server, entries)
         start_actors(self.server, is_timeless=is_timeless)
+        Operators(self.server)
 
     @property
     def now(self) -> float:

@@ -64,6 +64,8 @@ class ApiServer:
         self.events: list[tuple[Event, float, int]] = []
         """With the time and the version of each."""
         self.notes: dict[str, None] = {}
+        self.stalled_jobs: dict[Ref, str] = {}
+        """The jobs that their operators make no pods for, each with the cause."""
         self.pods_made = 0
         self.churning: set[str] = set()
         """The UIDs of pods that seem to be evicted without end, so that no run waits for them."""

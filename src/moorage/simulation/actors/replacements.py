@@ -1,6 +1,6 @@
 """Make an evicted pod again, as its controller would, whether or not that is in the input."""
 
-from moorage.kube.meta import Json
+from moorage.kube.meta import Json, OwnerReference
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.simulation import kinds
@@ -8,7 +8,7 @@ from moorage.simulation.actors.daemon_sets import pinned
 from moorage.simulation.actors.garbage import GarbageCollector
 from moorage.simulation.actors.jobs import is_played
 from moorage.simulation.actors.owned_pods import count_pods_made
-from moorage.simulation.actors.queue import WorkQueue
+from moorage.simulation.actors.queue import WorkQueue, is_frozen
 from moorage.simulation.limits import MOST_AWAITED_EVICTIONS
 from moorage.simulation.merging import dig, without
 from moorage.simulation.server import ApiServer
@@ -53,6 +53,8 @@ class Replacements:
         assert owner is not None
         if self._garbage.is_deleted(owner, meta.namespace) or self._is_left_to_job(old):
             return
+        if self._is_left_to_operator(owner, meta.namespace):
+            return
         spec = without(old.body["spec"], ("nodeName",))
         if node and owner.kind in _ON_ONE_NODE:
             if server[Node].get(node) is None:
@@ -72,6 +74,15 @@ class Replacements:
         job = self._server.shelf(kinds.JOB).get(meta.controller.name, meta.namespace)
         return job is not None and (
             bool(dig(job.body, "spec", "suspend")) or is_played(self._server, job)
+        )
+
+    def _is_left_to_operator(self, owner: OwnerReference, namespace: str) -> bool:
+        known = self._server.job_kinds.named(owner.api_version, owner.kind)
+        if known is None or not known.object_type.KIND.is_operated:
+            return False
+        job = self._server[known.object_type].get(owner.name, namespace)
+        return job is not None and (
+            known.is_suspended(job.view) or not is_frozen(self._server, job)
         )
 
     def _metadata(self, old: Stored[Pod]) -> Json:
