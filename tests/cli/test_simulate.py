@@ -94,9 +94,9 @@ def test_the_summary_says_what_the_input_lacks(moorage):
 
 
 def test_another_groups_job_is_passed_over_by_its_full_name(moorage):
-    ran = moorage("simulate", "-f", [node("a"), manifest("batch.volcano.sh/v1alpha1", "Job", "j")])
+    ran = moorage("simulate", "-f", [node("a"), manifest("batch.example.com/v1", "Job", "j")])
 
-    assert "Passed over: 1 Job.batch.volcano.sh" in ran.out
+    assert "Passed over: 1 Job.batch.example.com" in ran.out
 
 
 def test_a_configuration_must_be_taken_out_of_its_config_map(moorage):
