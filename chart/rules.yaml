@@ -165,6 +165,14 @@ always:
   - patch
   - watch
 - apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - queues
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - scheduling.x-k8s.io
   resources:
   - podgroups
@@ -742,6 +750,7 @@ shadow:
   - scheduling.volcano.sh
   resources:
   - podgroups
+  - queues
   verbs:
   - get
   - list

@@ -95,11 +95,12 @@ def run(
     from moorage.live.kubeconfig import find_access
     from moorage.live.logs import log_to_stderr
     from moorage.live.replica import Options, Replica
+    from moorage.queueing.config import read_config
 
     log_to_stderr(log_format)
     names, features = scheduler_name or ["moorage"], _features(enable or [])
-    if node_selector and features:
-        raise InputError("--node-selector runs only scheduling and reservations; drop --enable")
+    if node_selector and (whole := ", ".join(sorted(features - {"queueing"}))):
+        raise InputError(f"--node-selector cannot be used with {whole}; take that out of --enable")
     with _blaming("--node-selector"):
         selector = parse_selector(node_selector) if node_selector else None
     served = None if shadow and not scheduler_name else frozenset(names)
@@ -108,6 +109,10 @@ def run(
     settings = Settings(served, features, documents, scoring, selector, write_seconds=write_seconds)
     if "descheduling" not in features and (unused := settings.document(*POLICY_KINDS)):
         logging.getLogger("moorage").warning("%s needs --enable descheduling", unused.source)
+    if "queueing" in features and (
+        advice := read_config(settings.document("Configuration")).advice
+    ):
+        logging.getLogger("moorage").info("%s", advice)
     lease = None
     if leader_elect and not shadow:
         lease_name = lease_name or (names[0] if node_selector else "moorage")

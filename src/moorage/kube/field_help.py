@@ -55,6 +55,7 @@ DESCRIPTIONS = {
     "priorityClassRef": "The class from which the priority comes.",
     "priorityClassSource": "In v1beta1, the kind of class that priorityClassName names.",
     "provisioningClassName": "How capacity is checked or ordered.",
+    "queue": "The Volcano Queue whose quota the pods use, if queueing is on.",
     "queueName": "The LocalQueue in which it waits.",
     "queueingStrategy": "Under StrictFIFO a Workload that does not fit holds up those behind it.",
     "reclaimWithinCohort": "Which Workloads of queues that borrow may be preempted.",
@@ -95,7 +96,6 @@ UNREAD: dict[type, tuple[str, ...]] = {
     pod_group.GodelAffinity: ("podGroupAntiAffinity",),
     pod_group.GodelSpec: ("application",),
     pod_group.PluginsSpec: ("scheduleTimeoutSeconds",),
-    pod_group.VolcanoSpec: ("queue",),
     reservation.ControllerReference: ("blockOwnerDeletion",),
 }
 """Upstream's fields that a type leaves out, and which are therefore no misspellings."""

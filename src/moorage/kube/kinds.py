@@ -17,6 +17,7 @@ from moorage.kube import (
     reservation,
     storage,
     usage,
+    volcano,
     workload,
 )
 from moorage.kube.meta import ApiObject
@@ -61,6 +62,7 @@ TYPES: tuple[type[ApiObject], ...] = (
     kueue.Cohort,
     kueue.ClusterQueue,
     kueue.LocalQueue,
+    volcano.VolcanoQueue,
     *job_objects.TYPES,
     job.Job,
     workload.Workload,

@@ -164,6 +164,7 @@ class VolcanoSpec(Fields, frozen=True):
     min_task_member: dict[str, int] = {}
     min_resources: Amounts | None = None
     priority_class_name: str = ""
+    queue: str = ""
     network_topology: Present | None = None
     sub_group_policy: tuple[Present, ...] = ()
 

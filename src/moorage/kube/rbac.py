@@ -21,6 +21,7 @@ IF_ALLOWED = frozenset(
         "volumeattachments.storage.k8s.io",
         "devices.scheduling.koordinator.sh",
         "clusters.cluster.x-k8s.io",
+        "queues.scheduling.volcano.sh",
     )
 )
 """Always read, but done without if a role lacks them and no feature that is on lists them."""

@@ -11,6 +11,9 @@ import msgspec
 
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 
+NOT_HONOURED = "NotHonoured"
+"""The reason of a Warning about a policy that moorage reads and does not apply."""
+
 SERVER_TIMEOUT_SECONDS = 10
 """The least time limit that writes carry, and a simulation's. `run --write-timeout` sets more.
 

@@ -11,6 +11,7 @@ from moorage.kube.meta import Fields, Json, Strict
 from moorage.kube.selectors import LabelSelector, Selector
 from moorage.kube.times import parse_duration
 
+DEFAULTING_GATE = "LocalQueueDefaulting"
 _API_VERSIONS = (f"config.{GROUP}/v1beta2", f"config.{GROUP}/v1beta1")
 
 
@@ -35,6 +36,22 @@ class QueueingConfig:
     pods_ready: PodsReadyPolicy | None = None
     excluded_prefixes: tuple[str, ...] = ()
     managed_namespaces: Selector | None = None
+    uses_default_queue: bool | None = None
+    """`None` is off too, but nobody has said so."""
+    manages_unlabelled: bool = False
+    has_recovery_timeout: bool = False
+    """Whether one is given, even if it is 0, which turns recovery off."""
+
+    @property
+    def advice(self) -> str:
+        """What to say at the start of a timeout that Kueue would have and this lacks."""
+        if self.has_recovery_timeout:
+            return ""
+        return (
+            "no recoveryTimeout is set, so a job that has lost a pod for good keeps its quota, "
+            "where current Kueue by default requeues it after 30 minutes; set "
+            "waitForPodsReady.recoveryTimeout in the Configuration to 30m, or to 0s for none"
+        )
 
 
 class _Requeuing(Strict, frozen=True):
@@ -69,6 +86,7 @@ class _Configuration(Fields, frozen=True):
     resources: _Resources = _Resources()
     managed_jobs_namespace_selector: LabelSelector | None = None
     manage_jobs_without_queue_name: bool = False
+    feature_gates: dict[str, bool] | None = None
     fair_sharing: _Switch | None = None
     admission_fair_sharing: Json | None = None
 
@@ -100,7 +118,6 @@ def _config_of(given: _Configuration) -> QueueingConfig:
     unsupported = {
         "fairSharing": given.turns_on(given.fair_sharing),
         "admissionFairSharing": given.admission_fair_sharing is not None,
-        "manageJobsWithoutQueueName": given.manage_jobs_without_queue_name,
         "resources.transformations": resources.transformations,
         "resources.deviceClassMappings": resources.device_class_mappings,
         "resources.quotaCheckStrategy": resources.quota_check_strategy == "IgnoreUndeclared",
@@ -108,13 +125,16 @@ def _config_of(given: _Configuration) -> QueueingConfig:
     for field, is_asked in unsupported.items():
         if is_asked:
             raise BadValue("moorage does not support this; remove it", field)
-    namespaces = given.managed_jobs_namespace_selector
+    namespaces, wait = given.managed_jobs_namespace_selector, given.wait_for_pods_ready
     if namespaces:
         namespaces.check("managedJobsNamespaceSelector")
     return QueueingConfig(
         _pods_ready(given),
         resources.exclude_resource_prefixes,
         namespaces.compiled() if namespaces else None,
+        uses_default_queue=(given.feature_gates or {}).get(DEFAULTING_GATE),
+        manages_unlabelled=given.manage_jobs_without_queue_name,
+        has_recovery_timeout=bool(given.turns_on(wait) and wait and wait.recovery_timeout),
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from moorage.feature import Core, Waiting
 from moorage.holds.hold_set import HoldSet, Seats
 from moorage.holds.policy import PLACE
-from moorage.kube.kueue import QUEUE_NAME, LocalQueue
+from moorage.kube.kueue import LocalQueue
 from moorage.kube.pod import Pod
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.units import Unit
@@ -15,6 +15,7 @@ from moorage.queueing.admission.planning.bounds import lowest_level
 from moorage.queueing.admission.planning.plan import AdmissionPlan
 from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.config import read_config
+from moorage.queueing.intake.shard import Shard
 from moorage.queueing.jobs.pods import SinglePodOwner
 from moorage.queueing.lifecycle import WorkloadLifecycle
 from moorage.queueing.overview import Overview
@@ -59,10 +60,12 @@ class Queueing:
         self._core = core
         self._cluster = core.cluster
         self._queues = Queues(core.cluster.store, core.cluster.clock)
-        self._lifecycle = WorkloadLifecycle(core, config, self._queues)
+        self._shard = Shard(core.cluster, self._queues, core.settings.node_selector)
+        self._lifecycle = WorkloadLifecycle(core, config, self._queues, self._shard)
+        self._intake = self._lifecycle.ownership.intake
         self._admission = self._lifecycle.admission
         self._places = self._lifecycle.places
-        self._statuses = QueueStatuses(core.cluster, self._queues)
+        self._statuses = QueueStatuses(core.cluster, self._queues, self._shard)
         self.overview = Overview(self._queues, self._admission.decide, self._lifecycle.states)
         """Quota, use and who waits for what."""
         core.admitter = self
@@ -71,6 +74,7 @@ class Queueing:
     def is_busy(self) -> bool:
         return (
             self._queues.is_stale
+            or self._intake.volcano.is_stale
             or self._lifecycle.ownership.is_busy
             or bool(self._lifecycle.gangs.changed)
             or bool(self._places.offered)
@@ -128,7 +132,7 @@ class Queueing:
         if not isinstance(owner, SinglePodOwner) or not owner.is_managed:
             return ""
         meta, quota = pod.metadata, owner.state and owner.state.quota
-        name = meta.labels[QUEUE_NAME]
+        name = self._intake.queue_of(pod) or ""
         local = self._cluster.store[LocalQueue].get(name, meta.namespace)
         queue = self._queues.behind(meta.namespace, name)
         if not (local and local.spec.stop_policy == "None" and queue and queue.is_active):
@@ -141,6 +145,7 @@ class Queueing:
         return f"others wait for quota in {other}" if (other := next(waiting, "")) else ""
 
     def _follow_objects(self) -> None:
+        self._intake.volcano.refresh()
         if self._queues.is_stale:
             self._refresh_queues()
         self._lifecycle.step()
@@ -155,6 +160,9 @@ class Queueing:
 
     def _refresh_queues(self) -> None:
         changed = {queue.name: queue for queue in self._queues.refresh()}
+        if self._shard.refresh():
+            changed = dict(self._queues.by_name)
+            self._lifecycle.review_shard()
         for queue in changed.values():
             self._queues.recounted.add(queue)
             self._lifecycle.review_queue(queue)

@@ -8,7 +8,7 @@ from moorage.kube.pod import Pod
 from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
 from moorage.queueing.config import read_config
-from moorage.queueing.jobs.owner import is_queued
+from moorage.queueing.intake.intake import Intake
 from moorage.queueing.jobs.ownership import job_of
 from moorage.queueing.workloads.manifests import WORKLOAD
 
@@ -21,7 +21,8 @@ class HeldUpQueueing:
 
     def __init__(self, core: Core, cause: str) -> None:
         self._core = core
-        self._config = read_config(core.settings.document("Configuration"))
+        self._intake = Intake(core, read_config(core.settings.document("Configuration")))
+        self._intake.listeners.append(lambda each: core.access.changed([each.metadata.uid]))
         self._message = f"queueing is held up: {cause}"
         self._pending_by_job: dict[str, dict[str, None]] = {}
         core.cluster.store[Pod].listen(self._on_pod)
@@ -51,7 +52,8 @@ class HeldUpQueueing:
         return job is None or self._is_queued(job)
 
     def _is_queued(self, of: ApiObject) -> bool:
-        return is_queued(self._core.cluster, self._config, of)
+        self._intake.volcano.refresh()
+        return self._intake.may_be_queued(of)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old and (key := job_of(old)) and (pending := self._pending_by_job.get(key.uid)):

@@ -2,10 +2,11 @@
 
 import itertools
 import logging
+from collections import Counter
 from functools import partial
 
 from moorage.feature import Core
-from moorage.kube.kueue import GATED_BY, RESOURCE_IN_USE, LocalQueue
+from moorage.kube.kueue import GATED_BY, QUEUE_NAME, RESOURCE_IN_USE, LocalQueue
 from moorage.kube.meta import ApiObject
 from moorage.kube.node import Namespace
 from moorage.kube.pod_defaults import LimitRange, RuntimeClass
@@ -25,8 +26,10 @@ from moorage.queueing.admission.planning.unqueued import UnqueuedPods
 from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.config import QueueingConfig
+from moorage.queueing.intake.intake import namespace_labels
+from moorage.queueing.intake.shard import Shard
 from moorage.queueing.jobs.charges import Charges
-from moorage.queueing.jobs.owner import SOURCE, WorkloadOwner, namespace_labels
+from moorage.queueing.jobs.owner import SOURCE, OwnerKey, WorkloadOwner
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
 from moorage.queueing.workloads.demand import Demands, pod_set_key
@@ -46,17 +49,22 @@ from moorage.queueing.workloads.state import (
 
 _log = logging.getLogger("moorage")
 
+_ELSEWHERE = "its LocalQueue does not lead to a cohort that lies in this scheduler's node pool"
 _TOLD = ("QuotaReserved", "Admitted", "Preempted", "Evicted")
 
 
 class WorkloadLifecycle:
     """Reconciles each Workload that changed: queues it, judges its quota, or winds it up."""
 
-    def __init__(self, core: Core, config: QueueingConfig, queues: Queues) -> None:
+    def __init__(self, core: Core, config: QueueingConfig, queues: Queues, shard: Shard) -> None:
         self._core = core
         self._cluster = cluster = core.cluster
         self._config = config
         self._queues = queues
+        self._shard = shard
+        self._elsewhere: dict[str, OwnerKey] = {}
+        """The owners of other shards' Workloads, by the Workload's UID."""
+        self._owned_elsewhere: Counter[OwnerKey] = Counter()
         self._demands = Demands(core, config.excluded_prefixes)
         self._status_writer = WorkloadStatusWriter(cluster, config, queues)
         self.ownership = Ownership(core, config)
@@ -106,6 +114,12 @@ class WorkloadLifecycle:
         self._queues.recounted.add(local)
         for state in local.states:
             self.review(state)
+
+    def review_shard(self) -> None:
+        """Look again at every Workload and owner, as queues have joined or left this shard."""
+        for workload in self._cluster.store[Workload]:
+            self.ownership.refile(workload)
+        self.ownership.review_all()
 
     def step(self) -> None:
         ownership = self.ownership
@@ -157,7 +171,10 @@ class WorkloadLifecycle:
     def _take_in(self, workload: Workload) -> None:
         uid = workload.metadata.uid
         state = self.states.get(uid)
-        if self._cluster.store[Workload].find(workload.ref) is None:
+        exists = self._cluster.store[Workload].find(workload.ref) is not None
+        if self._shard.has_pool:
+            self._note_shard(workload, exists=exists)
+        if not exists or uid in self._elsewhere:
             if state is not None:
                 self._forget(state)
             return
@@ -178,6 +195,31 @@ class WorkloadLifecycle:
         self.ownership.review(owner)
         self._follow_admission(state)
 
+    def _note_shard(self, workload: Workload, *, exists: bool) -> None:
+        """Keep track of the owners whose Workload is another shard's."""
+        uid, owner = workload.metadata.uid, self.ownership.owner_for(workload)
+        if key := self._elsewhere.pop(uid, None):
+            self._owned_elsewhere[key] -= 1
+            if not self._owned_elsewhere[key]:
+                del self._owned_elsewhere[key]
+        if exists and not self._shard.owns_workload(workload):
+            self._elsewhere[uid] = owner.key
+            self._owned_elsewhere[owner.key] += 1
+        self.ownership.review(owner)
+
+    def _is_ours(self, owner: WorkloadOwner) -> bool:
+        """Tell whether this shard may write for an owner. Its Workload decides, else its queue."""
+        if not self._shard.has_pool or owner.state is not None:
+            return True
+        subject = owner.subject
+        queue = self.ownership.context.queue_of(subject) if subject else None
+        is_ours = owner.key not in self._owned_elsewhere and (
+            queue is None or self._shard.owns_local(owner.key.namespace, queue)
+        )
+        if not is_ours or owner.problem == _ELSEWHERE:
+            owner.problem = "" if is_ours else _ELSEWHERE
+        return is_ours
+
     def _forget(self, state: WorkloadState) -> None:
         state.is_gone = True
         self._charges.forget(state)
@@ -187,7 +229,8 @@ class WorkloadLifecycle:
             self.admission.revoke(state)
         self._queues.post(state)
         self._evictions.wake_at(state, None)
-        self._checks.reconcile(state)
+        if state.workload.metadata.uid not in self._elsewhere:
+            self._checks.reconcile(state)
         self._disown(state, self._owners.pop(state))
         del self.states[state.workload.metadata.uid]
 
@@ -298,7 +341,8 @@ class WorkloadLifecycle:
 
     def _reconcile(self, owner: WorkloadOwner) -> None:
         state = owner.state
-        owner.reconcile()
+        if self._is_ours(owner):
+            owner.reconcile()
         if state is None:
             owner.refiled.clear()
             self._release_pods(owner)
@@ -404,6 +448,8 @@ class WorkloadLifecycle:
         if again_at and seconds_of(again_at) > self._cluster.clock.now:
             message = f"it backs off until {format_time(seconds_of(again_at))}"
             return AdmissionRefusal(AdmissionStage.BACKOFF, "PendingEvaluation", message)
+        if not name:
+            return misconfigured(f"it names no queue; give its owner the label {QUEUE_NAME}")
         local = self._cluster.store[LocalQueue].get(name, namespace)
         if local is None:
             return misconfigured(f"LocalQueue {name} doesn't exist")

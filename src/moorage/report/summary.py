@@ -12,6 +12,7 @@ from moorage.kube.quantity import CPU, MEMORY, PODS
 from moorage.kube.storage import PersistentVolumeClaim, StorageClass
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration, format_time
+from moorage.kube.writes import NOT_HONOURED
 from moorage.report.pending import all_pending
 from moorage.report.stranded import stranded, stranded_lines
 from moorage.report.text import counted, rounded_amount, some_of, table
@@ -67,8 +68,10 @@ def summary(simulation: Simulation, usage: Usage) -> Iterator[str]:
 def not_modelled(simulation: Simulation) -> list[str]:
     refused: dict[str, dict[str, None]] = {}
     for event, _, _ in simulation.server.events:
-        if event.type == "Warning" and _UNSUPPORTED in event.message:
-            what = event.message[event.message.index(_UNSUPPORTED) :]
+        if event.type == "Warning" and (
+            _UNSUPPORTED in event.message or event.reason == NOT_HONOURED
+        ):
+            what = event.message[max(0, event.message.find(_UNSUPPORTED)) :]
             refused.setdefault(what, {})[f"{event.target.kind.name} {event.target}"] = None
     unsupported = (f"{what} ({some_of(list(who))})" for what, who in refused.items())
     return [*simulation.notes, *unsupported, *_missing_storage(simulation.server)]

@@ -67,7 +67,10 @@ class WorkloadEvictions:
                 (each for each in (time_is_up, pods_are_late, gang_is_lost) if each is not None),
                 default=None,
             )
-            self.wake_at(state, when, awaited=when in (time_is_up, gang_is_lost))
+            # A simulation awaits a recovery, but not a start, which may fail for ever.
+            ready = state.condition("PodsReady")
+            is_recovering = ready is not None and ready.reason == "WaitForRecovery"
+            self.wake_at(state, when, awaited=is_recovering or when in (time_is_up, gang_is_lost))
 
     def wake_at(self, state: WorkloadState, when: float | None, *, awaited: bool = False) -> None:
         timer = state.timer

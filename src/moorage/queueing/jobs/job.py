@@ -50,6 +50,10 @@ class JobOwner(WorkloadOwner):
         return job if is_charged and not self._is_at_rest(job) else None
 
     @property
+    def subject(self) -> Job | None:
+        return self._job
+
+    @property
     def is_idle(self) -> bool:
         return super().is_idle and self._job is None
 

@@ -11,13 +11,13 @@ from moorage.kube import kueue
 from moorage.kube.errors import BadValue
 from moorage.kube.kueue import ClusterQueue, LocalQueue
 from moorage.kube.meta import ApiObject, Json, Ref
-from moorage.kube.node import Namespace
 from moorage.kube.pod import Pod
 from moorage.kube.policy import PriorityClass
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Create, Outcome, Result
 from moorage.ledger.ledger import Ledger
 from moorage.queueing.config import QueueingConfig
+from moorage.queueing.intake.intake import Intake
 from moorage.queueing.workloads.manifests import owner_reference, workload_body, workload_spec
 from moorage.queueing.workloads.state import OwnerProgress, WorkloadState
 
@@ -42,6 +42,7 @@ class OwnerContext:
     cluster: Cluster
     ledger: Ledger
     config: QueueingConfig
+    intake: Intake
     review: Callable[["WorkloadOwner"], None]
     """Have the owner reconciled in the next step."""
     creating: dict["WorkloadOwner", float] = field(default_factory=dict)
@@ -50,21 +51,11 @@ class OwnerContext:
     """Those that wait for a Workload that somebody else makes, by its namespace and name."""
     default_class: PriorityClass | None = None
 
+    def queue_of(self, of: ApiObject) -> str | None:
+        return self.intake.queue_of(of)
+
     def manages(self, of: ApiObject) -> bool:
-        return is_queued(self.cluster, self.config, of)
-
-
-def is_queued(cluster: Cluster, config: QueueingConfig, of: ApiObject) -> bool:
-    """Tell whether a Job or pod names a queue, in a namespace where that counts."""
-    meta, namespaces = of.metadata, config.managed_namespaces
-    if not meta.labels.get(kueue.QUEUE_NAME):
-        return False
-    return namespaces is None or namespaces.matches(namespace_labels(cluster, meta.namespace))
-
-
-def namespace_labels(cluster: Cluster, name: str) -> dict[str, str]:
-    found = cluster.store[Namespace].get(name)
-    return {**(found.metadata.labels if found else {}), "kubernetes.io/metadata.name": name}
+        return self.intake.queue_of(of) is not None
 
 
 def _without_topology_gate(pod: Pod) -> Json | None:
@@ -104,6 +95,11 @@ class WorkloadOwner:
     def is_idle(self) -> bool:
         """Whether the owner has nothing left, and can be forgotten."""
         return not self.pods and self.state is None and self not in self._context.creating
+
+    @property
+    def subject(self) -> ApiObject | None:
+        """The job or pod that names the owner's queue."""
+        return next(iter(self.pods.values()), None)
 
     @property
     def holds_pods_back(self) -> bool:
@@ -169,11 +165,12 @@ class WorkloadOwner:
     def _spec(self, of: ApiObject, pod_class: str, version: str) -> Json:
         """Return a Workload's spec, but for its pod sets. Raises `BadValue`."""
         store, default = self._cluster.store, self._context.default_class
-        return workload_spec(store, of.metadata.labels, pod_class, version, default)
+        labels = of.metadata.labels | {kueue.QUEUE_NAME: self._context.queue_of(of) or ""}
+        return workload_spec(store, labels, pod_class, version, default)
 
     def _version_for(self, of: ApiObject) -> str:
         store, meta = self._cluster.store, of.metadata
-        local = store[LocalQueue].get(meta.labels[kueue.QUEUE_NAME], meta.namespace)
+        local = store[LocalQueue].get(self._context.queue_of(of) or "", meta.namespace)
         model = (local and store[ClusterQueue].get(local.spec.cluster_queue)) or local
         model = model or next(iter(store[ClusterQueue]), None)
         return (model and model.api_version) or Workload.KIND.api_version()
@@ -228,11 +225,9 @@ class WorkloadOwner:
         changed: Json = {}
         if present.status.admission is None:
             limit = wanted.get("maximumExecutionTimeSeconds")
-            if (wanted["queueName"], limit) != (
-                spec.queue_name,
-                spec.maximum_execution_time_seconds,
-            ):
-                changed = {"queueName": wanted["queueName"], "maximumExecutionTimeSeconds": limit}
+            queue = wanted.get("queueName")
+            if (queue or "", limit) != (spec.queue_name, spec.maximum_execution_time_seconds):
+                changed = {"queueName": queue, "maximumExecutionTimeSeconds": limit}
         elif not spec.has_workload_class:
             return
         label = of.metadata.labels.get(kueue.PRIORITY_CLASS)

@@ -8,11 +8,11 @@ from moorage.kube import kueue
 from moorage.kube.controllers import Deployment, StatefulSet
 from moorage.kube.job import Job
 from moorage.kube.meta import ApiObject
-from moorage.kube.node import Namespace
 from moorage.kube.pod import Pod
 from moorage.kube.policy import PriorityClass
 from moorage.kube.workload import Workload
 from moorage.queueing.config import QueueingConfig
+from moorage.queueing.intake.intake import Intake
 from moorage.queueing.jobs.job import JobOwner
 from moorage.queueing.jobs.owner import SOURCE, OwnerContext, OwnerKey, WorkloadOwner
 from moorage.queueing.jobs.pod_groups import IS_GROUP, GroupOwner
@@ -37,7 +37,8 @@ class Ownership:
 
     def __init__(self, core: Core, config: QueueingConfig) -> None:
         self._store = store = core.cluster.store
-        self.context = OwnerContext(core.cluster, core.ledger, config, self.review)
+        self.intake = Intake(core, config)
+        self.context = OwnerContext(core.cluster, core.ledger, config, self.intake, self.review)
         self.due: WorkQueue[WorkloadOwner] = WorkQueue(core.cluster.clock)
         self._owners: dict[OwnerKey, WorkloadOwner] = {}
         self._of_pod: dict[str, WorkloadOwner] = {}
@@ -50,8 +51,7 @@ class Ownership:
         store[StatefulSet].listen(self._on_set)
         store[PriorityClass].listen(self._on_class)
         store[kueue.WorkloadPriorityClass].listen(self._on_class)
-        if config.managed_namespaces is not None:
-            store[Namespace].listen(self._on_namespace)
+        self.intake.listeners.append(self.refile)
 
     @property
     def is_busy(self) -> bool:
@@ -59,6 +59,12 @@ class Ownership:
 
     def review(self, owner: WorkloadOwner) -> None:
         self.due.add(owner)
+
+    def refile(self, of: ApiObject) -> None:
+        self._note(None, of)
+
+    def review_all(self) -> None:
+        self.due.add_all(self._owners.values())
 
     def owner_of(self, pod: Pod) -> WorkloadOwner | None:
         return self._of_pod.get(pod.metadata.uid)
@@ -111,16 +117,14 @@ class Ownership:
         assert job is not None
         meta = job.metadata
         is_known = OwnerKey("Job", meta.namespace, meta.name, meta.uid) in self._owners
-        if is_known or any(
-            each and kueue.QUEUE_NAME in each.metadata.labels for each in (old, new)
-        ):
+        if is_known or any(each and self.intake.may_take(each) for each in (old, new)):
             self._note(old, new)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         assert pod is not None
         meta = pod.metadata
-        is_marked = kueue.QUEUE_NAME in meta.labels or WORKLOAD in meta.annotations
+        is_marked = self.intake.may_take(pod) or WORKLOAD in meta.annotations
         if is_marked or meta.uid in self._of_pod or meta.uid in self._news or job_of(pod):
             self._news[meta.uid] = pod
 
@@ -133,14 +137,7 @@ class Ownership:
     def _on_class(self, old: ApiObject | None, new: ApiObject | None) -> None:
         defaults = (each for each in self._store[PriorityClass] if each.global_default)
         self.context.default_class = min(defaults, key=lambda each: each.value, default=None)
-        self.due.add_all(self._owners.values())
-
-    def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
-        if new is not None and (old is None or old.metadata.labels != new.metadata.labels):
-            for each in (*self._store[Job], *self._store[Pod]):
-                meta = each.metadata
-                if meta.namespace == new.metadata.name and kueue.QUEUE_NAME in meta.labels:
-                    self._note(None, each)
+        self.review_all()
 
     def _owner(self, key: OwnerKey) -> WorkloadOwner:
         owner = self._owners.get(key)

@@ -153,7 +153,7 @@ class GroupOwner(PodsOwner):
 
 def _total_of(pods: list[Pod]) -> int:
     totals = {whole_number(pod.metadata.annotations, kueue.POD_GROUP_SIZE) for pod in pods}
-    if len({pod.metadata.labels[kueue.QUEUE_NAME] for pod in pods}) > 1:
+    if len({pod.metadata.labels.get(kueue.QUEUE_NAME) for pod in pods}) > 1:
         raise BadValue("the group's pods name different queues; give them one", kueue.QUEUE_NAME)
     total = totals.pop()
     if total is None or totals:

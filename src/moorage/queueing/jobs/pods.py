@@ -77,7 +77,7 @@ class PodsOwner(WorkloadOwner):
 
     def _run(self, state: WorkloadState) -> None:
         live = self._live()
-        if live and kueue.QUEUE_NAME in live[0].metadata.labels:
+        if live and self._context.manages(live[0]):
             self._follow_labels(live[0], live[0].spec.priority_class_name)
         if state.may_run:
             for pod in live:
@@ -193,7 +193,7 @@ class SinglePodOwner(PodsOwner):
             message = f"The pod has {pod.status.phase.lower()}"
             return OwnerProgress(ending=Condition("Finished", "True", pod.status.phase, message))
         # An import labels the pod last. Until then its Workload must not compete, or preempt.
-        is_importing = pod.spec.node_name or kueue.QUEUE_NAME not in pod.metadata.labels
+        is_importing = pod.spec.node_name or not self._context.manages(pod)
         return OwnerProgress(
             stops_once_gone=True,
             is_stopped=self._is_stopped(self.state),

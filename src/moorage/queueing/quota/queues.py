@@ -21,6 +21,7 @@ from moorage.kube.kueue import (
     ResourceGroup,
 )
 from moorage.kube.selectors import Selector
+from moorage.queueing.intake.volcano import is_converted
 from moorage.queueing.quota.backlog import Backlog, EquivalenceClass
 from moorage.queueing.quota.tree import QuotaNode, quotas_of
 from moorage.queueing.workloads.refusal import AdmissionRefusal
@@ -65,6 +66,8 @@ class ClusterQueueState(QuotaNode):
         super().__init__(name)
         self.spec = ClusterQueueSpec()
         self.exists = False
+        self.ignores_uncovered = False
+        """Whether a resource that it has no quota for is free, as in a Volcano Queue."""
         self.state = _inactive("NotFound", "it does not exist")
         self.namespaces: Selector | None = None
         self.group_of: dict[str, ResourceGroup] = {}
@@ -352,6 +355,7 @@ class _Cohorts:
 
 def _describe(queue: ClusterQueueState, found: ClusterQueue | None) -> None:
     queue.exists = found is not None
+    queue.ignores_uncovered = found is not None and is_converted(found)
     spec = found.spec if found else ClusterQueueSpec()
     if spec != queue.spec:
         queue.spec, queue.quotas = spec, quotas_of(spec.resource_groups)

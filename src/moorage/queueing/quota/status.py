@@ -15,6 +15,8 @@ from moorage.kube.kueue import (
 )
 from moorage.kube.meta import Json
 from moorage.kube.quantity import format_amount
+from moorage.queueing.intake.shard import Shard
+from moorage.queueing.intake.volcano import is_converted
 from moorage.queueing.quota.queues import (
     INVALID_SPEC,
     PROVISIONING_CONTROLLER,
@@ -33,9 +35,10 @@ _PAUSE_SECONDS = 1.0
 class QueueStatuses:
     """Publishes the statuses of queues whose counts changed, at most once a second."""
 
-    def __init__(self, cluster: Cluster, queues: Queues) -> None:
+    def __init__(self, cluster: Cluster, queues: Queues, shard: Shard) -> None:
         self._cluster = cluster
         self._queues = queues
+        self._shard = shard
         self._written_at = float("-inf")
         self._put_off_at: float | None = None
         self._is_pausing = False
@@ -66,24 +69,34 @@ class QueueStatuses:
 
     def publish_checks(self) -> None:
         for check in self._cluster.store[AdmissionCheck]:
-            if check.spec.controller_name == PROVISIONING_CONTROLLER:
+            if check.spec.controller_name == PROVISIONING_CONTROLLER and self._is_ours(check):
                 self._cluster.publisher.publish(check, self._check_patch)
 
     def release_unused(self) -> None:
         """Take Kueue's finalizer off deleted flavors and checks that no queue uses."""
         store, patch = self._cluster.store, partial(without_finalizer, RESOURCE_IN_USE)
         for each in (*store[ResourceFlavor], *store[AdmissionCheck]):
-            if each.metadata.deletion_timestamp and not any(
-                _uses(queue, each) for queue in self._queues.by_name.values()
+            if (
+                each.metadata.deletion_timestamp
+                and self._may_release(each)
+                and not any(_uses(queue, each) for queue in self._queues.by_name.values())
             ):
                 self._cluster.publisher.publish(each, patch, subresource="")
+
+    def _is_ours(self, check: AdmissionCheck) -> bool:
+        users = (queue for queue in self._queues.by_name.values() if _uses(queue, check))
+        return not self._shard.has_pool or any(self._shard.owns(each.name) for each in users)
+
+    def _may_release(self, of: ResourceFlavor | AdmissionCheck) -> bool:
+        # A check that nobody uses is in no pool.
+        return isinstance(of, AdmissionCheck) or self._shard.owns_flavor(of.metadata.name)
 
     def _resume(self) -> None:
         self._is_pausing = False
 
     def _publish_cluster_queue(self, queue: ClusterQueueState) -> None:
         found = self._cluster.store[ClusterQueue].get(queue.name)
-        if found is None:
+        if found is None or is_converted(found) or not self._shard.owns(queue.name):
             return
         publisher = self._cluster.publisher
         publisher.publish(found, partial(self._cluster_queue_patch, queue))
@@ -92,7 +105,8 @@ class QueueStatuses:
 
     def _publish_local_queue(self, local: LocalQueueState) -> None:
         if found := self._cluster.store[LocalQueue].get(local.name, local.namespace):
-            self._cluster.publisher.publish(found, partial(self._local_queue_patch, local))
+            if not is_converted(found) and self._shard.owns(found.spec.cluster_queue):
+                self._cluster.publisher.publish(found, partial(self._local_queue_patch, local))
         elif not local.states:
             self._queues.locals.pop((local.namespace, local.name), None)
 

@@ -68,6 +68,8 @@ def workload_spec(
 ) -> Json:
     """Return the spec, less its pod sets, that an owner's labels ask for. Raises `BadValue`."""
     spec: Json = {"queueName": labels[kueue.QUEUE_NAME], "priority": 0}
+    if not spec["queueName"]:
+        del spec["queueName"]  # Kueue's CRD refuses an empty name.
     if seconds := whole_number(labels, kueue.MAX_EXEC_TIME):
         spec["maximumExecutionTimeSeconds"] = seconds
     if name := labels.get(kueue.PRIORITY_CLASS):

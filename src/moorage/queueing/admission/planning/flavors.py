@@ -40,8 +40,8 @@ _MOST_TRIALS = 256
 
 def amounts_of(queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping[str, int]:
     """Return what one pod costs in a queue, less zero requests for uncovered resources."""
-    covered = queue.group_of
-    amounts = {name: each for name, each in requests.items() if each or name in covered}
+    covered, counts_all = queue.group_of, not queue.ignores_uncovered
+    amounts = {name: n for name, n in requests.items() if name in covered or (n and counts_all)}
     if PODS in covered:
         amounts[PODS] = 1
     return amounts

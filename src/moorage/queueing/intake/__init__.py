@@ -1,0 +1,1 @@
+"""Which work is queued, in which queue, and by which moorage."""
