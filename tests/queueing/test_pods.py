@@ -127,13 +127,13 @@ def test_a_waiting_pod_that_loses_its_label_leaves_the_queue():
     assert (world.run("6m").node("p"), world.items("Workload")) == ("n", [])
 
 
-def test_a_deployment_whose_label_does_not_reach_its_pods_is_told_so():
+def test_a_deployment_queues_its_pods_with_or_without_the_label_in_its_template():
     label = {f"{k.K}queue-name": "team"}
     sets = [b.deployment("outside"), b.deployment("inside", labels=label)]
     for each in sets:
         each["metadata"]["labels"] = label
     world = World(k.queue(cpu=2), sets)
-    assert [each["involvedObject"]["name"] for each in world.events("NotQueued")] == ["outside"]
+    assert [name.partition("-")[0] for name in world.admitted()] == ["inside", "outside"]
 
 
 def test_a_group_may_be_named_by_annotation():

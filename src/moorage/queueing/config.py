@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from moorage.job_kinds import JobKind, JobKinds
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, in_field
+from moorage.kube.job_objects import VolcanoJob
 from moorage.kube.kueue import GROUP, Count
 from moorage.kube.meta import Fields, Json, Strict
 from moorage.kube.selectors import LabelSelector, Selector
@@ -36,6 +38,8 @@ class QueueingConfig:
     pods_ready: PodsReadyPolicy | None = None
     excluded_prefixes: tuple[str, ...] = ()
     managed_namespaces: Selector | None = None
+    frameworks: tuple[str, ...] | None = None
+    """`None` serves every kind of job. Jobs and pods are served whatever it says."""
     uses_default_queue: bool | None = None
     """`None` is off too, but nobody has said so."""
     manages_unlabelled: bool = False
@@ -52,6 +56,22 @@ class QueueingConfig:
             "where current Kueue by default requeues it after 30 minutes; set "
             "waitForPodsReady.recoveryTimeout in the Configuration to 30m, or to 0s for none"
         )
+
+    def served(self, kinds: JobKinds) -> list[JobKind]:
+        """Return the kinds of job that are queued. The list decides only of those Kueue has."""
+        return [
+            each
+            for each in kinds
+            if self.frameworks is None
+            or each.framework in self.frameworks
+            or each.object_type is VolcanoJob
+            or each.object_type.KIND in kinds.described
+        ]
+
+    def unserved(self, kinds: JobKinds) -> list[str]:
+        """Return the listed frameworks that are no known kind of job."""
+        known = {"batch/job", "pod", *(each.framework for each in kinds)}
+        return [each for each in self.frameworks or () if each not in known]
 
 
 class _Requeuing(Strict, frozen=True):
@@ -80,10 +100,15 @@ class _Resources(Fields, frozen=True):
     quota_check_strategy: str = ""
 
 
+class _Integrations(Fields, frozen=True):
+    frameworks: tuple[str, ...] | None = None
+
+
 class _Configuration(Fields, frozen=True):
     api_version: str
     wait_for_pods_ready: _WaitForPodsReady | None = None
     resources: _Resources = _Resources()
+    integrations: _Integrations = _Integrations()
     managed_jobs_namespace_selector: LabelSelector | None = None
     manage_jobs_without_queue_name: bool = False
     feature_gates: dict[str, bool] | None = None
@@ -135,6 +160,7 @@ def _config_of(given: _Configuration) -> QueueingConfig:
         uses_default_queue=(given.feature_gates or {}).get(DEFAULTING_GATE),
         manages_unlabelled=given.manage_jobs_without_queue_name,
         has_recovery_timeout=bool(given.turns_on(wait) and wait and wait.recovery_timeout),
+        frameworks=given.integrations.frameworks or None,
     )
 
 

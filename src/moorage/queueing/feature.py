@@ -1,5 +1,6 @@
 """Puts the parts together, and steps them in order."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,8 @@ from moorage.queueing.overview import Overview
 from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
 from moorage.queueing.quota.status import QueueStatuses
+
+_log = logging.getLogger("moorage")
 
 
 class _WaitingClass:
@@ -57,6 +60,12 @@ class Queueing:
 
     def __init__(self, core: Core) -> None:
         config = read_config(core.settings.document("Configuration"))
+        for name in config.unserved(core.job_kinds):
+            _log.warning(
+                "integrations.frameworks names %s, which moorage cannot queue; "
+                "describe the kind in a JobKind document, or remove it",
+                name,
+            )
         self._core = core
         self._cluster = core.cluster
         self._queues = Queues(core.cluster.store, core.cluster.clock)
@@ -78,6 +87,8 @@ class Queueing:
             or self._lifecycle.ownership.is_busy
             or bool(self._lifecycle.gangs.changed)
             or bool(self._places.offered)
+            # Pods whose controllers are being read keep their turn if the answer comes at once.
+            or (self._lifecycle.ownership.lineage.has_just_asked and len(self._cluster.outbox) > 0)
             # Pending pods, too, wait for the step in which the Workloads are there.
             or (
                 len(self._cluster.outbox) > 0
@@ -131,8 +142,8 @@ class Queueing:
         owner = self._lifecycle.ownership.owner_of(pod)
         if not isinstance(owner, SinglePodOwner) or not owner.is_managed:
             return ""
-        meta, quota = pod.metadata, owner.state and owner.state.quota
-        name = self._intake.queue_of(pod) or ""
+        quota = owner.state and owner.state.quota
+        meta, name = pod.metadata, self._intake.queue_of(owner.pods[pod.metadata.uid]) or ""
         local = self._cluster.store[LocalQueue].get(name, meta.namespace)
         queue = self._queues.behind(meta.namespace, name)
         if not (local and local.spec.stop_policy == "None" and queue and queue.is_active):

@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections import Counter
+from collections.abc import Mapping
 from functools import partial
 
 from moorage.feature import Core
@@ -31,6 +32,7 @@ from moorage.queueing.intake.shard import Shard
 from moorage.queueing.jobs.charges import Charges
 from moorage.queueing.jobs.owner import SOURCE, OwnerKey, WorkloadOwner
 from moorage.queueing.jobs.ownership import Ownership
+from moorage.queueing.jobs.slices import inheritance
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
 from moorage.queueing.workloads.demand import Demands, pod_set_key
 from moorage.queueing.workloads.manifests import without_finalizer
@@ -42,6 +44,7 @@ from moorage.queueing.workloads.refusal import (
 )
 from moorage.queueing.workloads.state import (
     AssignedPodSet,
+    Inherited,
     QuotaPhase,
     QuotaReservation,
     WorkloadState,
@@ -125,6 +128,9 @@ class WorkloadLifecycle:
         ownership = self.ownership
         for workload in ownership.file_news():
             self._take_in(workload)
+        if released := ownership.context.released:
+            ownership.context.released = []
+            self._core.access.changed(released)
         self._review_relieved()
         while ownership.due or self.gangs.changed:
             for owner in ownership.due.take():
@@ -193,6 +199,8 @@ class WorkloadLifecycle:
             self._owners[state], owner.state, state.pods = owner, state, owner.pods
             self._charges.forget(state)
         self.ownership.review(owner)
+        if (inherited := inheritance(self.ownership.replaced_by(workload))) != state.inherited:
+            self._inherit(state, inherited)
         self._follow_admission(state)
 
     def _note_shard(self, workload: Workload, *, exists: bool) -> None:
@@ -219,6 +227,16 @@ class WorkloadLifecycle:
         if not is_ours or owner.problem == _ELSEWHERE:
             owner.problem = "" if is_ours else _ELSEWHERE
         return is_ours
+
+    def _inherit(self, state: WorkloadState, inherited: Mapping[str, Inherited]) -> None:
+        """Have a slice ask for the difference, or for everything once it has taken over."""
+        self.admission.dequeue(state)
+        state.inherited = inherited
+        if not inherited and state.quota is not None:
+            # It is then charged and placed as its status says, as after a restart.
+            eviction, evictor = state.eviction, state.evictor
+            self.admission.revoke(state)
+            state.replaces, state.eviction, state.evictor = None, eviction, evictor
 
     def _forget(self, state: WorkloadState) -> None:
         state.is_gone = True
@@ -340,9 +358,12 @@ class WorkloadLifecycle:
         self.places.adopt(state)
 
     def _reconcile(self, owner: WorkloadOwner) -> None:
-        state = owner.state
+        state, unprepared = owner.state, owner.unprepared
+        owner.refresh()
         if self._is_ours(owner):
             owner.reconcile()
+        if unprepared:
+            self._core.access.changed(sorted(unprepared - owner.unprepared))
         if state is None:
             owner.refiled.clear()
             self._release_pods(owner)

@@ -12,7 +12,6 @@ from moorage.feature import Core
 from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded, Seats
 from moorage.holds.policy import PLACE
 from moorage.holds.restore import reopen
-from moorage.kube.kueue import POD_SET
 from moorage.kube.limits import MOST_PODS
 from moorage.kube.node import HOSTNAME
 from moorage.kube.pod import Pod
@@ -25,7 +24,6 @@ from moorage.placement.placer import Placer
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit
 from moorage.queueing.admission.planning.batch import batch_of
 from moorage.queueing.admission.planning.room import BatchPods, RoomFinder
-from moorage.queueing.jobs.job import JobOwner
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.jobs.pod_groups import GroupOwner
 from moorage.queueing.quota.queues import Queues
@@ -78,6 +76,8 @@ class WorkloadPlaces(Holder[WorkloadState]):
             return Access(waits_for=why) if owner.holds_pods_back else None
         if uncovered := state.quota.uncovered.get(who.pod.metadata.uid):
             return Access(waits_for=uncovered)
+        if who.pod.metadata.uid in owner.unprepared:
+            return Access(waits_for="waiting to be given what its admission adds")
         held, key = state.quota.places, assigned.key
         if held is None or key not in held.wanted:
             return _NO_TERMS
@@ -93,7 +93,7 @@ class WorkloadPlaces(Holder[WorkloadState]):
         """Return the pod with its flavors, which cannot be written into one that had no gate."""
         if (found := self._assignment_of(pod)) is None:
             return pod
-        if isinstance(self._ownership.owner_of(pod), JobOwner) and POD_SET in pod.metadata.labels:
+        if (owner := self._ownership.owner_of(pod)) is not None and owner.has_flavors(pod):
             return pod  # It has its flavors as they were at admission, like its place.
         names = dict.fromkeys(found[1].flavors.values())
         return flavored(pod, filter(None, map(self._queues.flavor, names)))
@@ -116,6 +116,9 @@ class WorkloadPlaces(Holder[WorkloadState]):
             assert state.quota is not None
             unit, rank = pods.unit_of(state, pod_sets), (0, *state.quota.since)
             state.quota.places = self._holds.open(self, state, unit, own, rank=rank)
+            # A set with no suspend field may have run before it was put in a queue.
+            for placed in filter(None, map(self._ledger.pods.get, state.pods)):
+                self._on_pod_placed(placed, None)
 
     def adopt(self, state: WorkloadState) -> None:
         """Hold the places of an admission that was found in a Workload's status."""

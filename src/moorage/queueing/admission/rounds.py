@@ -21,6 +21,7 @@ from moorage.queueing.admission.pending import (
 )
 from moorage.queueing.admission.places import WorkloadPlaces
 from moorage.queueing.admission.planning.bounds import lowest_level
+from moorage.queueing.admission.planning.flavors import amounts_of
 from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.admission.planning.planner import AdmissionPlanner
 from moorage.queueing.admission.planning.preemption import PlanningParts
@@ -207,7 +208,8 @@ class Admission:
             )
             for each in state.demands
         ]
-        return state.priority, state.gang and state.gang.terms, *pod_sets
+        is_slice = state if state.inherited else None
+        return state.priority, is_slice, state.gang and state.gang.terms, *pod_sets
 
     def _file(
         self, state: WorkloadState, queue: ClusterQueueState, equivalence_key: Hashable
@@ -392,6 +394,11 @@ class Admission:
         for state, queue in plan.batch.members.items():
             self.dequeue(state)
             pod_sets = {each.name: given[each] for each in state.demands}
+            for demand in state.demands if state.inherited else ():
+                # A slice's status is for all its pods, though it costs only the new ones for now.
+                whole, per_pod = pod_sets[demand.name], amounts_of(queue, demand.requests)
+                whole.count = demand.count
+                whole.amounts = {name: each * demand.count for name, each in per_pod.items()}
             state.quota = QuotaReservation(queue.name, pod_sets, QuotaPhase.PENDING, self._moment())
             self._gangs.file(state)
 

@@ -24,6 +24,7 @@ from moorage.kube.workload import CheckState, Workload
 from moorage.ledger.nodes import Presence
 from moorage.queueing.config import QueueingConfig
 from moorage.queueing.quota.queues import Queues
+from moorage.queueing.workloads.demand import pod_set_key
 from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage
 from moorage.queueing.workloads.state import (
     AssignedPodSet,
@@ -210,11 +211,14 @@ class _Draft:
             "flavors": dict(assigned.flavors),
             "resourceUsage": format_amounts(assigned.amounts),
         }
-        held = self._state.quota.places if self._state.quota else None
         hostnames: Counter[str] = Counter()
-        for row, count in held.pods_by_row(assigned.key).items() if held else ():
-            if row.presence is Presence.PRESENT:
-                hostnames[row.node.metadata.labels.get(HOSTNAME, row.name)] += count
+        # A slice lists the places that it will take over too.
+        for state in filter(None, (self._state, self._state.replaces)):
+            held = state.quota.places if state.quota else None
+            key = pod_set_key(state.workload, assigned.name)
+            for row, count in held.pods_by_row(key).items() if held else ():
+                if row.presence is Presence.PRESENT:
+                    hostnames[row.node.metadata.labels.get(HOSTNAME, row.name)] += count
         is_old, pod_sets = is_v1beta1(self._workload), len(self._workload.spec.pod_sets)
         if topology := topology_json(hostnames, v1beta1=is_old, pod_sets=pod_sets):
             assignment["topologyAssignment"] = topology

@@ -2,37 +2,53 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.tasks import Running, Task, Until
+from moorage.cluster.templates import steered
 from moorage.kube import kueue
+from moorage.kube.conditions import Condition, is_true, pod_condition_patch
+from moorage.kube.controllers import ReplicaSet
+from moorage.kube.encode import to_json
 from moorage.kube.errors import BadValue
 from moorage.kube.kueue import ClusterQueue, LocalQueue
 from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.pod import Pod
 from moorage.kube.policy import PriorityClass
-from moorage.kube.workload import Workload
+from moorage.kube.workload import PodSetUpdate, Workload
 from moorage.kube.writes import Create, Outcome, Result
 from moorage.ledger.ledger import Ledger
 from moorage.queueing.config import QueueingConfig
 from moorage.queueing.intake.intake import Intake
-from moorage.queueing.workloads.manifests import owner_reference, workload_body, workload_spec
+from moorage.queueing.jobs.lineage import Ancestry, Lineage
+from moorage.queueing.workloads.manifests import (
+    additions,
+    owner_reference,
+    without_finalizer,
+    workload_body,
+    workload_spec,
+)
 from moorage.queueing.workloads.state import OwnerProgress, WorkloadState
 
 SOURCE = "moorage-queueing"
+_LIFTED_GATES = (*kueue.GATES, f"{kueue.GROUP}/elastic-job")
+"""Those that Kueue leaves on a job's pods."""
 
 T = TypeVar("T", bound=ApiObject)
 
 
 class OwnerKey(NamedTuple):
-    """Names a Job, a pod, a pod group or a bare Workload."""
+    """Names a job, a pod, a pod group or a bare Workload."""
 
     kind: str
     namespace: str
     name: str
     uid: str = ""
+    group: int | None = None
+    """Which of a job's groups, if each has a Workload of its own."""
 
 
 @dataclass(slots=True)
@@ -45,6 +61,9 @@ class OwnerContext:
     intake: Intake
     review: Callable[["WorkloadOwner"], None]
     """Have the owner reconciled in the next step."""
+    lineage: Lineage
+    released: list[str] = field(default_factory=list)
+    """The UIDs of pending pods that have left an owner which held them back."""
     creating: dict["WorkloadOwner", float] = field(default_factory=dict)
     """Those whose Workload is on its way, and since when."""
     prebuilt: dict[tuple[str, str], "WorkloadOwner"] = field(default_factory=dict)
@@ -57,10 +76,32 @@ class OwnerContext:
     def manages(self, of: ApiObject) -> bool:
         return self.intake.queue_of(of) is not None
 
+    def awaits(self, ancestry: Ancestry) -> bool:
+        """Tell whether a missing controller, which may be queued, is still being asked for."""
+        # Where there is no queue there is no quota to get around.
+        if ancestry.missing is None or ancestry.is_settled or not self.cluster.store[LocalQueue]:
+            return False
+        self.lineage.ask_for(ancestry.missing)
+        return True
 
-def _without_topology_gate(pod: Pod) -> Json | None:
+    def topmost_queued(self, ancestry: Ancestry) -> ApiObject | None:
+        """Return the job that is queued for everything below it, if there is one."""
+        for each in reversed(ancestry.owners):
+            if not isinstance(each, Pod | ReplicaSet) and self.manages(each):
+                return each
+        return None
+
+    def is_top(self, job: ApiObject, *, unsure: bool) -> bool:
+        """Tell whether no job above this one is queued. `unsure` answers until that is known."""
+        ancestry = self.lineage.above(job)
+        if self.topmost_queued(ancestry) is not None:
+            return False
+        return unsure if self.awaits(ancestry) else True
+
+
+def _without_gates(pod: Pod) -> Json | None:
     gates = pod.spec.scheduling_gates
-    kept = [{"name": each.name} for each in gates if each.name != kueue.TOPOLOGY_GATE]
+    kept = [{"name": each.name} for each in gates if each.name not in _LIFTED_GATES]
     return {"spec": {"schedulingGates": kept or None}} if len(kept) < len(gates) else None
 
 
@@ -82,6 +123,10 @@ class WorkloadOwner:
         """Why it has no Workload."""
         self.last_told = ""
         """What its pending pods were last told."""
+        self.unprepared: set[str] = set()
+        """The UIDs of pending pods that must be patched before they are bound."""
+        self._prepared_for: object = None
+        self._visible: tuple[object, dict[str, PodSetUpdate | None]] = (None, {})
         self._context = context
         self._cluster = context.cluster
         self._creation: Running | None = None
@@ -121,11 +166,21 @@ class WorkloadOwner:
         pod_sets = self.state.workload.spec.pod_sets
         return pod_sets[0].name if len(pod_sets) == 1 else pod.metadata.labels.get(kueue.POD_SET)
 
+    def refresh(self) -> None:
+        """Read the job anew, and write nothing."""
+
     def reconcile(self) -> None:
         """Make, correct or delete the Workload, and start or stop the pods."""
 
     def progress(self) -> OwnerProgress:
         return OwnerProgress()
+
+    def has_flavors(self, pod: Pod) -> bool:
+        """Tell whether the pod has its flavors from its template, as they were at admission."""
+        return False
+
+    def change_pod_sets(self, pod_sets: list[Json]) -> None:
+        self._change_spec("pod sets", {"podSets": pod_sets})
 
     def note_finish(self) -> None:
         """Report that the Workload has just been marked `Finished`."""
@@ -146,12 +201,83 @@ class WorkloadOwner:
 
         self._cluster.tasks.start(await_patch(), doing="start or stop", about=of.ref)
 
-    def _lift_topology_gates(self) -> None:
-        """Ungate the pods of a template that Kueue gated when it admitted the job by topology."""
-        for pod in self.pods.values():
-            if _without_topology_gate(pod):
-                publish = self._cluster.publisher.publish
-                publish(pod, _without_topology_gate, subresource="", topic="gate")
+    def _live(self) -> list[Pod]:
+        return [pod for pod in self.pods.values() if not pod.is_finished and not pod.is_leaving]
+
+    def _drop_finalizers(self) -> None:
+        """Take off the finalizer that Kueue's webhook gives pods. moorage adds none."""
+        for pod in filter(None, map(self.pods.get, self.refiled)):
+            if kueue.MANAGED in pod.metadata.finalizers and (pod.is_leaving or pod.is_finished):
+                patch = partial(without_finalizer, kueue.MANAGED)
+                self._cluster.publisher.publish(pod, patch, subresource="", topic="finalizer")
+
+    def _prepare_pods(self, *, are_from_template: bool) -> None:
+        """Lift Kueue's gates from an admitted job's pods, and patch in what others must see."""
+        state, publish = self.state, self._cluster.publisher.publish
+        if state is None or not state.may_run:
+            self.unprepared, self._prepared_for = set(), None
+            return
+        basis = (state.quota, state.workload.status.admission_checks)
+        due = self.refiled if basis == self._prepared_for else self.pods
+        self.unprepared = self.unprepared.difference(self.refiled, due)
+        self._prepared_for = basis
+        for uid in due:
+            if (pod := self.pods.get(uid)) is None or pod.spec.node_name:
+                continue
+            if pod.spec.scheduling_gates and _without_gates(pod):
+                publish(pod, _without_gates, subresource="", topic="gate")
+            if not are_from_template and self._preparation(pod):
+                self.unprepared.add(uid)
+                publish(pod, self._preparation, subresource="", topic="admission")
+
+    def _preparation(self, pod: Pod, *, is_plain: bool = False) -> Json | None:
+        """Return the patch that gives a pod its flavors' tolerations and what the checks ask for.
+
+        A selector cannot change, so placement applies that. A plain pod gets only annotations.
+        """
+        state = self.state
+        if state is None or not state.may_run or (added := self._additions(state, pod)) is None:
+            return None
+        meta, body = pod.metadata, Json()
+        tolerations = steered(pod.spec, {}, added.tolerations).tolerations
+        if tolerations != pod.spec.tolerations and not is_plain:
+            body["spec"] = {"tolerations": to_json(tolerations)}
+        if any(each.pod_set_updates for each in state.workload.status.admission_checks):
+            labels = {} if is_plain else added.labels
+            has_all = labels.items() <= meta.labels.items()
+            if not (has_all and added.annotations.items() <= meta.annotations.items()):
+                body["metadata"] = {"annotations": added.annotations}
+                body["metadata"] |= {"labels": labels} if labels else {}
+        return body or None
+
+    def _additions(self, state: WorkloadState, pod: Pod) -> PodSetUpdate | None:
+        """Return what admission adds to a pod, if anybody but moorage needs to see any of that."""
+        checks = state.workload.status.admission_checks
+        if self._visible[0] != (state.quota, checks):
+            self._visible = ((state.quota, checks), {})
+        known, name = self._visible[1], self.pod_set_of(pod) or ""
+        if name not in known:
+            added = additions(self._cluster, state, name)
+            is_needed = added.tolerations or any(each.pod_set_updates for each in checks)
+            known[name] = added if name and is_needed else None
+        return known[name]
+
+    def _stop(self, pod: Pod, state: WorkloadState) -> Task[None]:
+        """Write into the pod why it must go, and then delete the pod."""
+        if evicted := state.true_condition("Evicted"):
+            reason, message = f"WorkloadEvictedDueTo{evicted.reason}", evicted.message
+        else:
+            reason, message = "WorkloadDeleted", "Workload is deleted"
+        target = Condition("TerminationTarget", "True", reason, message)
+
+        def patch(now: Pod) -> Json | None:
+            if is_true(now.status.conditions, target.type):
+                return None
+            self._tell(now.ref, "Stopped", message)
+            return pod_condition_patch(now.status.conditions, target, self._cluster.clock.now)
+
+        if (yield from self._cluster.publisher.written(pod, patch, topic="termination")):
+            self._delete(pod)
 
     def _tell(self, about: Ref, reason: str, message: str) -> None:
         self._cluster.outbox.tell(about, reason, message, action="Queueing", source=SOURCE)
@@ -278,3 +404,14 @@ class WorkloadOwner:
         else:
             self._context.prebuilt[of.metadata.namespace, name] = self
         return True
+
+
+class UnreadOwner(WorkloadOwner):
+    """Holds pending pods until their controller has been read, as that may be in a queue."""
+
+    @property
+    def holds_pods_back(self) -> bool:
+        return True
+
+    def why_waiting(self) -> str:
+        return f"waiting to learn whether its owner, {self.key.name}, is in a queue"

@@ -1,11 +1,8 @@
 """The Workload of a plain pod, and ungating and deleting the pods behind a Workload."""
 
-from functools import partial
-
-from moorage.cluster.tasks import Task
 from moorage.cluster.templates import steered
 from moorage.kube import kueue
-from moorage.kube.conditions import Condition, is_true, pod_condition_patch
+from moorage.kube.conditions import Condition, is_true
 from moorage.kube.encode import to_json
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
@@ -15,7 +12,6 @@ from moorage.queueing.workloads.manifests import (
     additions,
     owner_reference,
     pod_set_json,
-    without_finalizer,
 )
 from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage
 from moorage.queueing.workloads.state import OwnerProgress, WorkloadState
@@ -45,11 +41,7 @@ class PodsOwner(WorkloadOwner):
     def reconcile(self) -> None:
         state = self.state
         self._had_pods |= bool(self.pods)
-        for pod in self.pods.values():
-            # Kueue's webhook gives pods a finalizer. moorage adds none, but takes that one off.
-            if kueue.MANAGED in pod.metadata.finalizers and (pod.is_leaving or pod.is_finished):
-                patch = partial(without_finalizer, kueue.MANAGED)
-                self._cluster.publisher.publish(pod, patch, subresource="", topic="finalizer")
+        self._drop_finalizers()
         if state is None:
             live = self._live()
             if live and not any(pod.spec.node_name for pod in live):
@@ -72,16 +64,16 @@ class PodsOwner(WorkloadOwner):
     def _awaits_replacements(self, state: WorkloadState) -> bool:
         return False
 
-    def _live(self) -> list[Pod]:
-        return [pod for pod in self.pods.values() if not pod.is_finished and not pod.is_leaving]
-
     def _run(self, state: WorkloadState) -> None:
         live = self._live()
         if live and self._context.manages(live[0]):
             self._follow_labels(live[0], live[0].spec.priority_class_name)
+        self.unprepared = set()
         if state.may_run:
             for pod in live:
                 if not pod.spec.node_name:
+                    if not _is_plain(pod) and self._preparation(pod):
+                        self.unprepared.add(pod.metadata.uid)
                     self._start_or_stop(pod, self._start_patch)
         else:
             for pod in self._started(state):
@@ -110,36 +102,15 @@ class PodsOwner(WorkloadOwner):
             or (uid in first and not pod.is_finished and kueue.POD_SET in pod.metadata.labels)
         ]
 
-    def _stop(self, pod: Pod, state: WorkloadState) -> Task[None]:
-        """Write into the pod why it must go, and then delete the pod."""
-        if evicted := state.true_condition("Evicted"):
-            reason, message = f"WorkloadEvictedDueTo{evicted.reason}", evicted.message
-        else:
-            reason, message = "WorkloadDeleted", "Workload is deleted"
-        target = Condition("TerminationTarget", "True", reason, message)
-
-        def patch(now: Pod) -> Json | None:
-            if is_true(now.status.conditions, target.type):
-                return None
-            self._tell(now.ref, "Stopped", message)
-            return pod_condition_patch(now.status.conditions, target, self._cluster.clock.now)
-
-        if (yield from self._cluster.publisher.written(pod, patch, topic="termination")):
-            self._delete(pod)
-
     def _start_patch(self, pod: Pod) -> Json | None:
         state = self.state
         if state is None or not state.may_start or (name := self.pod_set_of(pod)) is None:
             return None
         assert state.quota is not None
-        added, meta = additions(self._cluster, state, name), pod.metadata
         if not is_gated(pod):
-            # Its selector cannot change, so its flavor is applied in placement.
-            checks = state.workload.status.admission_checks
-            is_asked = any(each.pod_set_updates for each in checks)
-            is_new = not added.annotations.items() <= meta.annotations.items()
-            return {"metadata": {"annotations": added.annotations}} if is_asked and is_new else None
+            return self._preparation(pod, is_plain=_is_plain(pod))
         self._tell(pod.ref, "Started", f"Admitted by clusterQueue {state.quota.cluster_queue}")
+        added = additions(self._cluster, state, name)
         wanted = steered(pod.spec, added.node_selector, added.tolerations)
         gates = [each for each in pod.spec.scheduling_gates if each.name not in kueue.GATES]
         spec: Json = {"schedulingGates": to_json(tuple(gates)) or None}
@@ -200,6 +171,12 @@ class SinglePodOwner(PodsOwner):
             are_ready=is_true(pod.status.conditions, "Ready"),
             obstacle=_IMPORTING if is_importing else NO_PODS if pod.is_leaving else None,
         )
+
+
+def _is_plain(pod: Pod) -> bool:
+    """Tell whether a pod is no Deployment's, for which nobody could have added a gate."""
+    owner = pod.metadata.controller
+    return owner is None or owner.kind != "ReplicaSet"
 
 
 def is_gated(pod: Pod) -> bool:

@@ -86,6 +86,13 @@ class GangVerdict(NamedTuple):
     """Since when the Workload has held quota with an obstacle that may yet pass."""
 
 
+class Inherited(NamedTuple):
+    """What a growing job has already for one pod set, in the Workload that a slice replaces."""
+
+    pods: int
+    flavors: Mapping[str, str]
+
+
 class OwnerProgress(NamedTuple):
     """How the Job or pods behind a Workload are doing."""
 
@@ -131,6 +138,9 @@ class WorkloadState:
     """When its status last said why it waits."""
     timer: Timer | None = None
     is_gone: bool = False
+    inherited: Mapping[str, Inherited] = field(default_factory=dict)
+    """By pod set, while it is a slice that has yet to replace another Workload."""
+    replaces: "WorkloadState | None" = None
 
     @property
     def priority(self) -> int:
@@ -176,11 +186,13 @@ class WorkloadState:
         return find_true(self.workload.status.conditions, type_)
 
     def needed(self, demand: Demand) -> int:
-        """Count the pods of a set that have yet to finish."""
+        """Count the pods of a set that have yet to finish, less those that a slice inherits."""
         count = demand.count
         for done in self.workload.status.reclaimable_pods:
             if done.name == demand.name:
                 count = max(0, count - done.count)
+        if demand.name in self.inherited:
+            count = max(0, count - self.inherited[demand.name].pods)
         assigned = self.quota.pod_sets.get(demand.name) if self.quota else None
         return min(count, assigned.count) if assigned else count
 
@@ -191,7 +203,8 @@ class WorkloadState:
     def usage(self) -> Usage:
         """Return what the Workload's quota reservation costs now."""
         assert self.quota is not None
-        basis = (self.demands, self.workload.status.reclaimable_pods, self.quota.surcharge)
+        reclaimable = self.workload.status.reclaimable_pods
+        basis = (self.demands, reclaimable, self.quota.surcharge, self.inherited)
         if self.quota.cost is None or self.quota.cost[0] != basis:
             self.quota.cost = (basis, self._work_out_usage(self.quota))
         return self.quota.cost[1]

@@ -60,6 +60,8 @@ class FlavorSearch:
         """That of the ask whose turn it is."""
         self._first = 0
         """The number of asks before it that are charged to other ClusterQueues."""
+        self._kept: Mapping[str, str] = {}
+        """The flavors that the ask must keep, as its job runs in them already."""
         self._queues = parts.queues
         self._room = parts.room
         self._claim: Usage | None = None
@@ -85,6 +87,8 @@ class FlavorSearch:
                 elsewhere.append((self._queue, plan.usage, 1))
                 self._first = len(plan.choices)
             self._queue = ask.queue
+            inherited = ask.pod_sets[0][0].inherited.get(ask.demand.name)
+            self._kept = inherited.flavors if inherited else {}
             with supposing(elsewhere):
                 plan = self._add_pod_set(plan.choices if plan else (), ask.demand, count)
             if plan is None:
@@ -147,6 +151,8 @@ class FlavorSearch:
         rules = self._queue.spec.flavor_fungibility
         found: list[tuple[tuple[int, int], AdmissionPlan]] = []
         for listed in group.flavors:
+            if self._kept.get(resources[0], listed.name) != listed.name:
+                continue
             flavor = self._queues.flavor(listed.name)
             plan = plan_with(flavor) if flavor and self._trials < _MOST_TRIALS else None
             if plan is None:

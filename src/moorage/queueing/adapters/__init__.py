@@ -1,0 +1,1 @@
+"""How each kind of job is read, compared with its Workload, suspended and resumed."""
