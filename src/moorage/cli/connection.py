@@ -1,5 +1,6 @@
 """The flags of every command that talks to a cluster."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -29,9 +30,13 @@ def check_one_source(files: list[str] | None, kubeconfig: Path | None, context: 
         raise InputError("with -f no cluster is read; drop it, or --kubeconfig and --context")
 
 
-def read_cluster(kubeconfig: Path | None, context: str | None) -> list[Document]:
+def read_cluster(
+    kubeconfig: Path | None, context: str | None, config: Iterable[Document] = ()
+) -> list[Document]:
+    """The kinds that `config` describes are read too."""
+    from moorage.job_kinds import JobKinds
     from moorage.live.client import run_async
     from moorage.live.dump import dump
     from moorage.live.kubeconfig import find_access
 
-    return run_async(dump(find_access(kubeconfig, context)))
+    return run_async(dump(find_access(kubeconfig, context), JobKinds(config).added_types))

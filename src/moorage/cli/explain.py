@@ -48,7 +48,11 @@ def explain(
     settings = configuration(config or [])
     # Nearly all that is made lives to the end, so looking for garbage only costs time.
     with collector_paused():
-        objects = read_paths(files, may_skim=True) if files else read_cluster(kubeconfig, context)
+        objects = (
+            read_paths(files, may_skim=True)
+            if files
+            else read_cluster(kubeconfig, context, settings)
+        )
         documents, now = [*settings, *objects], None if files else time.time()
         if names:
             _follow(documents, names, namespace, output, scoring, now)

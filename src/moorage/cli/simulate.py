@@ -73,7 +73,7 @@ def simulate(
     if not from_cluster and (kubeconfig or context):
         raise InputError("--kubeconfig and --context need --from-cluster; add it, or drop them")
     given = [*configuration(config or []), *(read_paths(paths) if paths else ())]
-    existing = read_cluster(kubeconfig, context) if from_cluster else []
+    existing = read_cluster(kubeconfig, context, given) if from_cluster else []
     simulations = [Simulation([*existing, *given], each) for each in rivals or [options]]
     if rivals:
         _run_side_by_side(simulations)

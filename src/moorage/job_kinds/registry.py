@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from moorage.job_kinds import jobset, kubeflow, ray, serving, spark, trainer, volcano
 from moorage.job_kinds.app_wrapper import app_wrapper_kind
-from moorage.job_kinds.document import KIND, Description, read_description
+from moorage.job_kinds.document import Description, is_description, read_description
 from moorage.job_kinds.kind import JobKind
 from moorage.kube import kinds
 from moorage.kube.document import Document
@@ -37,7 +37,7 @@ class JobKinds:
         self.described: dict[Kind, Description] = {}
         """The users' documents."""
         for document in config:
-            if document.body.get("kind") == KIND:
+            if is_description(document.body):
                 try:
                     self._add(read_description(document.body))
                 except BadValue as fault:

@@ -79,7 +79,11 @@ class Kind:
     @property
     def title(self) -> str:
         """The name, told apart from Kubernetes' own Job where it is the same."""
-        return f"{self.group} Job" if self.name == "Job" and self.custom else self.name
+        return (
+            f"{self.group} Job"
+            if self.name == "Job" and self.group not in ("", "batch")
+            else self.name
+        )
 
     def api_version(self, version: str = "") -> str:
         version = version or self.versions[0]

@@ -1,6 +1,7 @@
 """A cluster's objects as they are now, for the commands that run the engine offline."""
 
 import logging
+from collections.abc import Iterable
 
 import msgspec
 
@@ -19,7 +20,7 @@ from moorage.reading.objects import add_documents, collector_paused
 log = logging.getLogger(__name__)
 
 
-async def dump(access: Access) -> list[Document]:
+async def dump(access: Access, added: Iterable[type[ApiObject]] = ()) -> list[Document]:
     """Raises `InputError`. What only optional features read may be left out, with a warning."""
     essential = {each.subject for each in permissions_of(rbac.needed_rules())}
     documents: list[Document] = []
@@ -29,7 +30,7 @@ async def dump(access: Access) -> list[Document]:
         discovery = Discovery(client)
         with explained_failures(client), collector_paused():
             await check_server(client)
-            for type_ in kinds.TYPES:
+            for type_ in (*added, *kinds.TYPES):
                 resource = type_.KIND.resource
                 try:
                     documents += await _list(client, discovery, type_)

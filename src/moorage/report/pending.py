@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from moorage.kube.conditions import find_condition, is_true
-from moorage.kube.meta import ApiObject
+from moorage.kube.meta import ApiObject, Ref
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest, is_our_class
 from moorage.kube.reservation import Reservation
@@ -12,6 +12,7 @@ from moorage.simulation.driver import Simulation
 from moorage.simulation.server import ApiServer
 
 _UNTRIED = "waiting to be tried"
+_UNKNOWN = "not modelled: nothing here makes pods for this kind"
 _FOREIGN = "waiting for another controller, which answers its class"
 
 
@@ -25,9 +26,15 @@ def all_pending(simulation: Simulation) -> dict[tuple[str, str], list[str]]:
         groups.setdefault(key, []).append(str(waiting.workload))
     for each, reason in pending_requests_and_reservations(simulation.server):
         groups.setdefault((each.KIND.name, reason), []).append(str(each.ref))
-    for job, cause in simulation.server.stalled_jobs.items():
+    for job, cause in jobs_without_pods(simulation):
         groups.setdefault((job.kind.title, cause), []).append(str(job))
     return groups
+
+
+def jobs_without_pods(simulation: Simulation) -> Iterator[tuple[Ref, str]]:
+    """Yield the jobs that nothing makes pods for, each with the cause."""
+    yield from simulation.server.stalled_jobs.items()
+    yield from ((job, _UNKNOWN) for job in simulation.scenario.unknown_jobs)
 
 
 def pending_reasons(server: ApiServer) -> dict[str, str]:

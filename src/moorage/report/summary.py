@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from moorage.kube.gpu import FULL
+from moorage.kube.job import Job
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import KubernetesWorkload
@@ -13,6 +14,7 @@ from moorage.kube.storage import PersistentVolumeClaim, StorageClass
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration, format_time
 from moorage.kube.writes import NOT_HONOURED
+from moorage.report.jobs import is_part_of_a_job, job_name, state_of
 from moorage.report.pending import all_pending
 from moorage.report.stranded import stranded, stranded_lines
 from moorage.report.text import counted, rounded_amount, some_of, table
@@ -126,13 +128,11 @@ def _pending(groups: dict[tuple[str, str], list[str]]) -> Iterator[str]:
 
 
 def _placed(server: ApiServer) -> Iterator[str]:
-    """Where the pods went, by controller."""
+    """Where the pods went, by job or controller."""
     placed = {event.target.uid for event, _, _ in server.events if event.reason == "Scheduled"}
     groups: dict[str, list[str]] = {}
     for pod in (each.view for each in server[Pod] if each.view.metadata.uid in placed):
-        owner, meta = pod.metadata.controller, pod.metadata
-        name = f"{owner.kind} {meta.namespace}/{owner.name}" if owner else f"Pod {pod.ref}"
-        groups.setdefault(name, []).append(pod.spec.node_name)
+        groups.setdefault(job_name(server, pod.metadata), []).append(pod.spec.node_name)
     ranked = sorted(groups.items(), key=lambda group: -len(group[1]))
     rows = [
         (name, counted(len(nodes), "pod"), f"on {some_of(sorted(set(nodes)))}")
@@ -167,10 +167,30 @@ def _other_work(server: ApiServer) -> Iterator[str]:
             each.kind.name in states
             and each.kind.plural
             and each.kind is not KubernetesWorkload.KIND
+            and not each.kind.is_operated
+            and not (each.kind is Job.KIND and is_part_of_a_job(server, each))
         ):
             states[each.kind.name][_state(each)] += 1
+    states = _states_of_jobs(server) | states
     rows = [(f"{name}s", _tally(counts)) for name, counts in states.items() if counts]
     yield from table(rows, "<<") if rows else ()
+
+
+def _states_of_jobs(server: ApiServer) -> dict[str, Counter[str]]:
+    """Count the operators' jobs that are no part of another, by kind."""
+    kinds = [
+        k for k in server.job_kinds if k.object_type.KIND.is_operated and server[k.object_type]
+    ]
+    pods = (each.view for each in server[Pod]) if kinds else ()
+    placed = {job_name(server, pod.metadata) for pod in pods if pod.spec.node_name}
+    return {
+        kind.title: Counter(
+            state_of(server, kind, each, f"{kind.title} {each.ref}" in placed)
+            for each in server[kind.object_type]
+            if not is_part_of_a_job(server, each)
+        )
+        for kind in kinds
+    }
 
 
 def _state(stored: Stored[Any]) -> str:

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 from moorage.engine import is_configuration
 from moorage.job_kinds import JobKinds
-from moorage.job_kinds.document import is_description
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue
-from moorage.kube.meta import ApiObject, Json, Kind
+from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.node import Node
 from moorage.kube.times import parse_time
-from moorage.simulation import kinds
+from moorage.simulation import kinds, unmodelled
 from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER, RUNS_FOR, seconds_in
 from moorage.simulation.limits import MOST_PODS
 from moorage.simulation.merging import dig, merged
@@ -25,12 +24,6 @@ from moorage.simulation.typos import typos_in
 
 DEFAULT_START = "2030-01-01T00:00:00Z"
 
-_NOT_MODELLED = {
-    "CronJob": "CronJobs start no Jobs",
-    "HorizontalPodAutoscaler": "HorizontalPodAutoscalers change no replica counts",
-    "ReplicationController": "ReplicationControllers make no pods",
-    "ResourceQuota": "ResourceQuotas are not enforced",
-}
 _TIMES = ("lastTimestamp", "eventTime", "timestamp")
 _STATUS_TIMES = ("startTime", "completionTime", "updateTime")
 
@@ -56,17 +49,21 @@ class Scenario:
         self.entries: list[Entry] = []
         self.passed_over: Counter[str] = Counter()
         self.notes: dict[str, None] = {}
+        self.unknown_jobs: dict[Ref, None] = {}
+        """The objects that would make pods in a cluster, and make none here."""
         self._typos: set[str] = set()
         self.last_version = 0
         self.uids: set[str] = set()
         documents = list(documents)
-        self.job_kinds = JobKinds(each for each in documents if is_description(each.body))
+        self.job_kinds = JobKinds(documents)
         for document in documents:
             try:
                 self._add(document)
             except BadValue as fault:
                 raise document.error(fault) from None
         self._check_size()
+        if self.unknown_jobs:
+            self._note_unknown_jobs()
 
     def newest_time(self) -> float:
         """The time of the input's latest event. A deadline or an expiry does not count."""
@@ -90,8 +87,12 @@ class Scenario:
             self.config.append(document)
             return
         kind, meta = kinds.kind_of(body, self.job_kinds), body.get("metadata")
-        if kind.name in _NOT_MODELLED:
-            self.notes[_NOT_MODELLED[kind.name]] = None
+        if policy := unmodelled.unhonoured_policy(kind):
+            self.notes[policy] = None
+        if unmodelled.is_unknown_job(kind, body):
+            namespace, name = dig(meta, "namespace") or "default", dig(meta, "name")
+            name = name or dig(meta, "generateName") or ""
+            self.unknown_jobs[Ref(kind, str(namespace), str(name))] = None
         if not kinds.matters(kind, dig(meta, "name")):
             # Volcano's Job, say, must not be taken for Kubernetes' own.
             is_namesake = not kind.plural and kind.name in kinds.NAMES
@@ -118,6 +119,19 @@ class Scenario:
             document = self._versioned(document)
         rank = len(self.entries) + 1
         self.entries.append(Entry(document, kind, rank, arrives_after or 0.0, deleted_after))
+
+    def _note_unknown_jobs(self) -> None:
+        owners = unmodelled.owners_in(each.document.body for each in self.entries)
+        for job in list(self.unknown_jobs):
+            name = f"{job.kind.name}.{job.kind.group}".removesuffix(".")
+            if (job.kind.name, job.namespace, job.name) in owners:
+                # A dump has what the job has made so far, and that is counted.
+                del self.unknown_jobs[job]
+                self.notes[f"{name} is not played: what it has made stays as it is given"] = None
+            elif not job.kind.plural:
+                self.notes[f"{name} is not played and makes no pods; describe it in a JobKind"] = (
+                    None
+                )
 
     def _versioned(self, document: Document) -> Document:
         """The engine orders an object's versions as numbers, so new ones must be greater."""

@@ -6,7 +6,11 @@ from moorage.kube.meta import ApiObject, Json
 from moorage.kube.workload import Workload
 from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.report.page.listing import Item, listing
-from moorage.report.pending import pending_reasons, pending_requests_and_reservations
+from moorage.report.pending import (
+    jobs_without_pods,
+    pending_reasons,
+    pending_requests_and_reservations,
+)
 from moorage.report.text import some_of
 from moorage.simulation.driver import Simulation
 
@@ -16,7 +20,7 @@ def pending_json(simulation: Simulation) -> Json:
 
     def item(of: ApiObject, why: str) -> Item:
         age = simulation.now - max(simulation.start, of.metadata.created_at)
-        return Item(max(0, age), of.KIND.name, str(of.ref), why)
+        return Item(max(0, age), of.KIND.title, str(of.ref), why)
 
     reasons = pending_reasons(simulation.server)
     pods = ((pod, reasons[str(pod.ref)]) for pod in simulation.engine.pending_pods())
@@ -25,7 +29,13 @@ def pending_json(simulation: Simulation) -> Json:
         *pending_requests_and_reservations(simulation.server),
         *pods,
     )
-    return listing(item(*each) for each in waiting)
+    jobs = (
+        item(found.view, why)
+        if job.kind.is_operated and (found := simulation.server.find(job))
+        else Item(0, job.kind.title, str(job), why)
+        for job, why in jobs_without_pods(simulation)
+    )
+    return listing((*(item(*each) for each in waiting), *jobs))
 
 
 def _workloads(simulation: Simulation) -> Iterator[tuple[ApiObject, str]]:
