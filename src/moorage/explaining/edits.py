@@ -5,8 +5,10 @@ from typing import Any, Literal, NamedTuple
 
 from moorage.explaining.subjects import Subject, homes_of, is_pending
 from moorage.explaining.trail import Trail
+from moorage.job_kinds.paths import Path
 from moorage.kube.controllers import DaemonSet, Deployment, StatefulSet
 from moorage.kube.job import Job
+from moorage.kube.job_objects import JobObject
 from moorage.kube.meta import Json
 from moorage.kube.pod import SHARE, Pod
 from moorage.kube.pod_group import gang_key
@@ -70,7 +72,15 @@ class Templates:
         self._server = server = simulation.server
         self._applied = simulation.scenario.uids
         own = trail.subject.stored(server)
-        kinds = (Job, Deployment, StatefulSet, DaemonSet, Reservation, ProvisioningRequest)
+        kinds = (
+            Job,
+            JobObject,
+            Deployment,
+            StatefulSet,
+            DaemonSet,
+            Reservation,
+            ProvisioningRequest,
+        )
         if own and (isinstance(own.view, kinds) or not trail.pending):
             self.objects: list[Stored[Any]] = [own]
         else:
@@ -103,6 +113,10 @@ class Templates:
                 if template := self._server[PodTemplate].get(name, view.metadata.namespace):
                     yield resubmit(_in_template(template.body, change))
             yield resubmit(body)
+        elif isinstance(view, JobObject) and (kind := self._server.job_kinds.of(view.KIND)):
+            for each in kind.layout(view, lambda *_: None).pod_sets:
+                body = _at_path(body, (*each.path, "spec"), change) if each.path else body
+            yield resubmit(body)
         elif isinstance(view, Job | Reservation) or view.metadata.uid not in self._applied:
             yield resubmit({**body, "spec": _in_template(spec, change)})
         elif "template" in spec:
@@ -110,6 +124,14 @@ class Templates:
             new = dict.fromkeys(old) | change(old)
             edit = patch(stored, {})
             yield edit._replace(body={**edit.body, "spec": {"template": {"spec": new}}})
+
+
+def _at_path(value: Any, path: Path, change: SpecChange) -> Any:
+    if not path:
+        return change(value)
+    changed = value.copy()
+    changed[path[0]] = _at_path(value[path[0]], path[1:], change)
+    return changed
 
 
 def _in_template(parent: Json, change: SpecChange) -> Json:

@@ -1,10 +1,11 @@
 """What a name on the command line stands for, and the pods and Workload that belong to it."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from moorage.kube import kueue
+from moorage.kube import job_objects, kueue
 from moorage.kube.conditions import is_true
 from moorage.kube.controllers import DaemonSet, Deployment, ReplicaSet, StatefulSet
 from moorage.kube.errors import InputError, shown
@@ -16,15 +17,36 @@ from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest
 from moorage.kube.reservation import Reservation
 from moorage.kube.text import printable
 from moorage.kube.workload import Workload
+from moorage.report.jobs import makers_of
 from moorage.simulation.driver import Simulation
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
 POD_GROUP = "PodGroup"
 
+_NAMED_BY = {
+    job_objects.AppWrapper: "workload.codeflare.dev/appwrapper",
+    job_objects.TrainJob: "jobset.sigs.k8s.io/jobset-name",
+    job_objects.JobSet: "jobset.sigs.k8s.io/jobset-name",
+    job_objects.PyTorchJob: "training.kubeflow.org/job-name",
+    job_objects.TFJob: "training.kubeflow.org/job-name",
+    job_objects.XGBoostJob: "training.kubeflow.org/job-name",
+    job_objects.PaddleJob: "training.kubeflow.org/job-name",
+    job_objects.JAXJob: "training.kubeflow.org/job-name",
+    job_objects.MPIJob: "training.kubeflow.org/job-name",
+    job_objects.RayJob: "batch.kubernetes.io/job-name",
+    job_objects.RayService: "",
+    job_objects.RayCluster: "ray.io/cluster",
+    job_objects.LeaderWorkerSet: "leaderworkerset.sigs.k8s.io/name",
+    job_objects.SparkApplication: "sparkoperator.k8s.io/app-name",
+}
+"""The label by which a pod names its job, however many owners lie between the two."""
+_JOB_LABELS = {type_.KIND.name: label for type_, label in _NAMED_BY.items()}
+
 _TYPES: dict[str, tuple[type[ApiObject], ...]] = {
     "Pod": (Pod,),
-    "Job": (Job,),
+    **{each.KIND.name: (each,) for each in _NAMED_BY},
+    "Job": (Job, job_objects.VolcanoJob),
     "Deployment": (Deployment,),
     "StatefulSet": (StatefulSet,),
     "DaemonSet": (DaemonSet,),
@@ -42,11 +64,14 @@ _SHORT_NAMES = {
     "StatefulSet": ("sts",),
     "DaemonSet": ("ds",),
     "ReplicaSet": ("rs",),
+    "Job": ("vcjob",),
+    "LeaderWorkerSet": ("lws",),
     POD_GROUP: ("pg", "gang"),
     "Workload": ("wl", "kwl"),
     "ProvisioningRequest": ("provreq", "provreqs"),
 }
 _DIRECT_OWNERS = ("Job", "ReplicaSet", "StatefulSet", "DaemonSet")
+_CLUSTER_SUFFIX = r"(-raycluster|(-raycluster)?-\w{5})"
 _LONGEST_NAME = 253
 _MOST_COMPARED = 2000
 
@@ -85,6 +110,12 @@ class Subject(NamedTuple):
         if self.kind in _DIRECT_OWNERS:
             owner = pod.metadata.controller
             return owner is not None and owner.name == self.name and owner.kind == self.kind
+        if self.kind in _JOB_LABELS:
+            labels = pod.metadata.labels
+            if self.kind in ("RayJob", "RayService") and (cluster := labels.get("ray.io/cluster")):
+                return bool(re.fullmatch(rf"{re.escape(self.name)}{_CLUSTER_SUFFIX}", cluster))
+            if labels.get(_JOB_LABELS[self.kind]) == self.name:
+                return True
         return self in homes_of(pod)
 
     def pods(self, server: ApiServer) -> list[Pod]:
@@ -120,6 +151,7 @@ def workload_of(of: ApiObject, server: ApiServer) -> Workload | None:
         if found := workloads.get(kueue.named_by(of, key), meta.namespace):
             return found.view
     uids = {meta.uid, meta.controller.uid} if meta.controller else {meta.uid}
+    uids |= {found.ref.uid for each in makers_of(server, meta) if (found := server.find(each))}
     for each in workloads:
         if any(owner.uid in uids for owner in each.view.metadata.owner_references):
             return each.view
@@ -198,6 +230,9 @@ class Progress:
             return f"it has {view.status.phase}" if view.is_finished else "it is being deleted"
         if isinstance(view, Job) and (ending := _ending_of(view)):
             return f"it is {ending}"
+        kind = self._simulation.server.job_kinds.of(view.KIND) if view else None
+        if view and kind and (verdict := kind.verdict(view)):
+            return f"it has {'succeeded' if verdict.has_succeeded else 'failed'}"
         if isinstance(view, Workload) and view.has("Finished"):
             return "it is Finished"
         if isinstance(view, Reservation) and view.is_final:

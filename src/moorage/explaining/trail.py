@@ -6,12 +6,14 @@ The words are those that each feature recorded when it refused.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import Any
 
 from moorage.explaining.nearest import Miss, nearest_nodes
 from moorage.explaining.subjects import Progress, Subject, is_pending, workload_of
 from moorage.kube import kueue
 from moorage.kube.conditions import find_condition, find_true, is_true
 from moorage.kube.job import Job
+from moorage.kube.job_objects import JobObject
 from moorage.kube.meta import ApiObject
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
@@ -26,6 +28,7 @@ from moorage.queueing.workloads import refusal as queueing
 from moorage.report.text import counted, rounded_amount, some_of
 from moorage.simulation.driver import Simulation
 from moorage.simulation.merging import dig
+from moorage.simulation.shelf import Stored
 
 
 class Stage(Enum):
@@ -115,15 +118,25 @@ class _Tracer:
         pods = trail.pods
         if view and (why := self._last_told(view, lambda event: event.reason == "NotQueued")):
             trail.passes(Stage.QUEUE, why)
+        if view and (cause := self._server.stalled_jobs.get(view.ref)) and not pods:
+            return trail.stops(Stage.OWNER, cause)
         if progress.has_started:
             return self._started(pods)
+        return self._waits(stored)
+
+    def _waits(self, stored: Stored[Any] | None) -> None:
+        trail, pods, view = self.trail, self.trail.pods, stored.view if stored else None
         trail.pending = [pod for pod in pods if is_pending(pod)]
-        queued = view if isinstance(view, Job | Workload) else next(iter(trail.pending), None)
+        is_whole = isinstance(view, Job | Workload | JobObject)
+        queued = view if is_whole else next(iter(trail.pending), None)
         if queued is not None and not self._is_admitted(queued):
             return None
         if trail.pending:
             return self._pods(pods)
-        if isinstance(view, Job) and view.spec.suspend:
+        kind = self._server.job_kinds.of(view.KIND) if view else None
+        if (isinstance(view, Job) and view.spec.suspend) or (
+            view and kind and kind.is_suspended(view)
+        ):
             return trail.stops(Stage.OWNER, "it is suspended, and in no queue that would resume it")
         if stored and dig(stored.body, "spec", "replicas") == 0:
             return trail.stops(Stage.OWNER, "it is scaled to 0 replicas")

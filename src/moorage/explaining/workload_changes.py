@@ -14,6 +14,7 @@ from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue
 from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE
 from moorage.kube.job import Job
+from moorage.kube.job_objects import JobObject
 from moorage.kube.kueue import ClusterQueue, ResourceFlavor, WorkloadPriorityClass
 from moorage.kube.meta import ApiObject, Json
 from moorage.kube.pod import Pod, PodSpec
@@ -44,6 +45,8 @@ def resumed(trail: Trail, server: ApiServer) -> Iterator[SizedChange]:
         yield SizedChange.single(
             "Set suspend: false", [patch(stored, {"spec": {"suspend": False}})]
         )
+    elif stored and (kind := server.job_kinds.of(stored.kind)) and kind.is_suspended(stored.view):
+        yield SizedChange.single("Set suspend: false", [patch(stored, kind.suspension(False))])
     elif gated := [server.find(pod.ref) for pod in trail.pending if pod.spec.scheduling_gates]:
         named = (patch(each, {}) for each in gated if each)
         edits = [Edit("patch", {**body, "spec": {"schedulingGates": None}}) for _, body in named]
@@ -94,7 +97,7 @@ def _with_workload_class(templates: Templates, value: int, name: str) -> Change:
         if isinstance(each.view, Workload):
             fields = class_fields(each.body["apiVersion"], "WorkloadPriorityClass", name)
             changes = {"spec": {"priority": value, **fields}}
-        elif not isinstance(each.view, Job | Pod):
+        elif not isinstance(each.view, Job | JobObject | Pod):
             changes = {"spec": {"template": changes}}
         edits.append(patch(each, changes))
     return Change(text, edits)
