@@ -112,6 +112,18 @@ def test_a_victim_that_cannot_be_deleted_is_spared_and_another_is_taken():
     assert sum(isinstance(each, Delete) for each in run.writes) == 4
 
 
+def test_a_victim_that_could_not_be_deleted_is_tried_again_ten_minutes_later():
+    def refuse(write):
+        if isinstance(write, Delete) and run.simulation.now - run.simulation.start < 120:
+            return Outcome(Result.REFUSED, "denied by a webhook")
+        return None
+
+    pods = [pod("low", cpu=4, on="a"), pod("urgent", cpu=4, priority=9)]
+    run = Run([node("a"), *pods], refuse, until="13m")
+
+    assert run.finish().node("urgent") == "a"
+
+
 def test_a_victim_is_spared_if_its_preemptor_goes_before_the_record_is_written():
     def delete_preemptor(write):
         if is_nomination(write):

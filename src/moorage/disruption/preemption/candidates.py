@@ -110,7 +110,7 @@ class Candidates:
     def note_priority(self, priority: int) -> None:
         if priority < self.lowest_priority:
             self.lowest_priority = priority
-            self._announce()
+            self.announce()
 
     def requests(self, resource: str) -> Floats:
         fact = self._resources.get(resource)
@@ -203,7 +203,7 @@ class Candidates:
 
     def _on_sure_departure(self, placed: PlacedPod) -> None:
         self._stale[placed.row] = None
-        self._announce()
+        self.announce()
 
     def _facts(self, placed: PlacedPod, priority: int, started: float) -> list[float]:
         pod, budgets, asked = placed.pod, self._cluster.budgets, placed.shape.requests
@@ -224,7 +224,8 @@ class Candidates:
             self.cells[: old.shape[0], : old.shape[1], : old.shape[2]] = old
             self._counts = grown(self._counts, size)
 
-    def _announce(self) -> None:
+    def announce(self) -> None:
+        """Tell the listeners that some pod may be a victim now."""
         for listener in self.listeners:
             listener()
 
@@ -250,7 +251,7 @@ class Candidates:
             self._stale[placed.row] = None
             until = self._eligibility.protected_until
             if old.spec.node_name and until(new) < until(old):
-                self._announce()
+                self.announce()
 
     def _on_gang(self, gang: Gang) -> None:
         if not gang.pods:
@@ -271,7 +272,7 @@ class Candidates:
             self._was_barred = grown(self._was_barred, 2 * number)
         if self._was_barred[number]:
             self._was_barred[number] = False
-            self._announce()
+            self.announce()
         is_whole = not gang.spare() and bool(gang.rules.minimum or gang.rules.goes_whole)
         self._is_whole[number] = is_whole
         live = len(gang.counted) - gang.phases["Succeeded"]
@@ -280,7 +281,7 @@ class Candidates:
             occupants = [placed for uid in gang.pods if (placed := self._ledger.pods.get(uid))]
             self._stale.update({placed.row: None for placed in occupants})
             if occupants:
-                self._announce()
+                self.announce()
         if priority is not None:
             self.note_priority(priority)
 
@@ -294,4 +295,4 @@ class Candidates:
         before, after = (each.metadata.annotations if each else {} for each in (old, new))
         if before != after:
             self._is_all_stale = True
-            self._announce()
+            self.announce()

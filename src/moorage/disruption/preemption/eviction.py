@@ -174,6 +174,8 @@ class VictimEvictor:
     def __init__(self, cluster: Cluster, holds: Holds, binder: Binder) -> None:
         self.undeletable: set[str] = set()
         """The UIDs of pods that lately could not be deleted."""
+        self.listeners: list[Callable[[], None]] = []
+        """Hear that such a pod may be tried again."""
         self._cluster = cluster
         self._holds = holds
         self._ledger = holds.placer.ledger
@@ -237,7 +239,7 @@ class VictimEvictor:
     ) -> VictimEviction:
         def on_undeletable(pod: Pod, problem: str) -> None:
             self.undeletable.add(uid := pod.metadata.uid)
-            self._cluster.clock.after(PATIENCE_SECONDS, partial(self.undeletable.discard, uid))
+            self._cluster.clock.after(PATIENCE_SECONDS, partial(self._try_again, uid))
             on_failure(f"cannot delete the victim {pod.ref}: {problem}")
 
         eviction = VictimEviction(self._cluster, self._holds, victims, broken, on_undeletable)
@@ -248,6 +250,11 @@ class VictimEvictor:
                 victim.pod.metadata.uid, "a pod of higher priority needs its room"
             )
         return eviction
+
+    def _try_again(self, uid: str) -> None:
+        self.undeletable.discard(uid)
+        for listener in self.listeners:
+            listener()
 
     def _on_set(self, held: HoldSet[Any], _: Change) -> None:
         if held.is_over:

@@ -38,6 +38,7 @@ class Preemption:
         self.planner = Planner(cluster, holds.placer, holds.departures)
         self.candidates = self.planner.candidates
         self.evictor = VictimEvictor(cluster, holds, binder)
+        self.evictor.listeners.append(self.candidates.announce)
         self._cluster = cluster
         self._holds = holds
         self._departures = holds.departures
