@@ -146,3 +146,25 @@ def test_each_index_that_is_over_counts_once(completed, failed, over):
     status = {"completedIndexes": completed, "failedIndexes": failed}
     job = from_dict(Job, b.job("j", completions=10) | {"status": status})
     assert job.completions_over == over
+
+
+SHARE = {"koordinator.sh/gpu": "50"}
+SPELLED_OUT = {"koordinator.sh/gpu-core": "50", "koordinator.sh/gpu-memory-ratio": "50"}
+
+
+@pytest.mark.parametrize(
+    "template", [SHARE, SPELLED_OUT, SPELLED_OUT | {"koordinator.sh/gpu.shared": "1"}]
+)
+def test_what_koordinators_webhook_adds_to_a_share_needs_no_quota(template):
+    queue, workload, pod, node = k.queue(cpu=4), k.workload("w"), naming("w", "p"), b.node("n")
+    [group] = queue[0]["spec"]["resourceGroups"]
+    for name in sorted(template.keys() - {"koordinator.sh/gpu.shared"}):
+        group["coveredResources"].append(name)
+        group["flavors"][0]["resources"].append({"name": name, "nominalQuota": 50})
+    [container] = workload["spec"]["podSets"][0]["template"]["spec"]["containers"]
+    container["resources"]["requests"] |= template
+    added = SPELLED_OUT | {"koordinator.sh/gpu.shared": "1"}
+    pod["spec"]["containers"][0]["resources"]["requests"] |= added
+    node["status"]["allocatable"] |= dict.fromkeys(SHARE | SPELLED_OUT, "100")
+
+    assert World(queue, workload, pod, nodes=[node]).node("p") == "n"

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from moorage.feature import Core
+from moorage.kube.gpu import GPU_SHARED
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY, PODS, Amounts, format_amounts
 from moorage.kube.requests import pod_requests
@@ -153,7 +154,9 @@ class _Tally:
         for name, amount in excess.items():
             own = demand.requests.get(name, 0) if demand else 0
             if (key := self._charged_as(name, assigned)) is None:
-                if name in _SIDECARS_USE or amount <= own:
+                # Koordinator's webhook spells a share out in pods, and not in their templates.
+                spelled = demand.shape.requests.get(name, 0) if demand else 0
+                if name in (*_SIDECARS_USE, GPU_SHARED) or amount <= max(own, spelled):
                     continue
             else:
                 # What was charged before this count is part of the queue's use already.

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from moorage.kube.gpu import GPU_SHARED
 from moorage.kube.kueue import ResourceFlavor, ResourceGroup
 from moorage.kube.quantity import PODS, format_amount
 from moorage.placement.applicant import Applicant
@@ -42,6 +43,8 @@ def amounts_of(queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping
     """Return what one pod costs in a queue, less zero requests for uncovered resources."""
     covered, counts_all = queue.group_of, not queue.ignores_uncovered
     amounts = {name: n for name, n in requests.items() if name in covered or (n and counts_all)}
+    if GPU_SHARED not in covered:
+        amounts.pop(GPU_SHARED, None)
     if PODS in covered:
         amounts[PODS] = 1
     return amounts
