@@ -268,3 +268,47 @@ def test_a_gang_waits_without_quota_for_its_min_resources():
     )
     assert (world.admitted(), world.events("Preempted")) == (["low"], [])
     assert world.run("12m").bound("app=train") == 1
+
+
+MIN_MEMBER = {"scheduling.volcano.sh/group-min-member": "3"}
+
+
+@pytest.mark.parametrize(("quota", "running"), [(2, 0), (3, 3)])
+def test_partial_admission_stops_at_the_minimum_that_the_job_declares(quota, running):
+    elastic = k.job("train", 1, parallelism=5, notes={"job-min-parallelism": "1"})
+    elastic["metadata"]["annotations"] |= MIN_MEMBER
+    world = World(k.queue(cpu=quota), elastic)
+    assert (world.bound("app=train"), len(world.holds())) == (running, running)
+
+
+def test_a_waiting_job_follows_the_minimum_that_it_declares_and_drops():
+    elastic = k.job("train", 1, parallelism=5, notes={"job-min-parallelism": "1"}, after="1m")
+    world = World(k.queue(cpu=2), k.job("first", 2, runs_for="6m"), elastic)
+    world.change("Job", "train", {"metadata": {"annotations": MIN_MEMBER}})
+    assert world.run("8m").admitted() == []
+    world.change("Job", "train", {"metadata": {"annotations": dict.fromkeys(MIN_MEMBER)}})
+    assert world.run("9m").bound("app=train") == 2
+
+
+@pytest.mark.parametrize(("minimum", "left"), [(2, 2), (3, 0)])
+def test_a_gang_that_was_queued_singly_is_preempted_down_to_its_minimum_or_whole(minimum, left):
+    world = World(
+        k.queue(cpu=3, preemption=LOWER),
+        g.group("x", minimum),
+        [single(f"x-{n}") for n in range(3)],
+        k.workload("high", 1, priority=9, after="1m"),
+    )
+    assert (world.bound(), world.says("high", "Admitted")[0]) == (left, "True")
+
+
+def test_workers_that_follow_one_leader_find_a_rack_for_them_all():
+    beside = {"labelSelector": {"matchLabels": {"role": "leader"}}, "topologyKey": "rack"}
+    follows = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [beside]}}
+    leader = k.pod_set("leader", cpu=3)
+    leader["template"].setdefault("metadata", {})["labels"] = {"role": "leader"}
+    world = World(
+        k.queue(cpu=20),
+        k.workload("w", sets=[leader, k.pod_set("workers", 2, cpu=4, affinity=follows)]),
+        nodes=[b.node("a1", cpu=8, labels={"rack": "a"}), *racks("b1", "b2", "b3")],
+    )
+    assert world.holds() == ["b1", "b2", "b3"]

@@ -128,8 +128,12 @@ class Gangs:
         return read_rules(key, group, first, self._store)
 
     def of(self, pod: Pod) -> Gang | None:
-        """For a stand-in, which is nobody's member, ask `get(gang_key(pod))`."""
+        """For a stand-in, which is nobody's member, ask `get(key_of(pod))`."""
         return self._of_pod.get(pod.metadata.uid)
+
+    def key_of(self, pod: Pod) -> GangKey | None:
+        """Return the gang that a pod or stand-in names, else the one its controller declares."""
+        return gang_key(pod) or self._owners.key_of(pod)
 
     def touch(self, pod: Pod) -> None:
         """The pod has begun or ceased to count as leaving, though its object does not say so."""
@@ -143,7 +147,7 @@ class Gangs:
         return gang
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        key = None if new is None else gang_key(new) or self._owners.key_of(new)
+        key = None if new is None else self.key_of(new)
         if old is not None and (left := self._of_pod.get(old.metadata.uid)) and left.key != key:
             del self._of_pod[old.metadata.uid]
             left._drop(old.metadata.uid)

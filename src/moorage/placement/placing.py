@@ -6,6 +6,7 @@ import numpy as np
 
 from moorage.cluster.gang_rules import Topology
 from moorage.kube.limits import MOST_PODS, TOO_MANY_PODS
+from moorage.ledger.affinity import AffinityTerm
 from moorage.placement.fitting.attempts import place_within
 from moorage.placement.fitting.blocks import block_size
 from moorage.placement.fitting.bounds import Bounds, Room
@@ -79,17 +80,13 @@ def place_unit(
 def with_implied_topology(placer: Placer, unit: Unit) -> Unit:
     """Require of the unit the keys by which its pods must be near one another, having nobody else
     to be near, or sharing what is yet to be allocated. If there are none, return the same unit."""
-    counts, shapes = placer.ledger.pod_counts, [each.who.shape for each in unit.pod_sets]
     topology = unit.topology or Topology()
+    # Only a leader may lack the term, so one of any two pod sets has it.
+    terms = (term for each in unit.pod_sets[:2] for term in each.who.shape.affinity_terms)
     implied = [
         term.topology_key
-        for term in (shapes[0].affinity_terms if shapes else ())
-        if term.kind == "require"
-        and all(placer.profile(s).checks_pod_affinity for s in shapes)
-        and all(
-            term in s.affinity_terms and counts.includes(term.peers, s.identity) for s in shapes
-        )
-        and not counts.selected((term.peers,)).rows[unit.scope.view]
+        for term in dict.fromkeys(terms)
+        if term.kind == "require" and _keeps_together(placer, unit, term)
     ]
     if pods := [(s.who, s.size) for s in unit.pod_sets if s.who.shape.needs_allocation]:
         for allocator in placer.allocators(pods[0][0].shape):
@@ -98,3 +95,15 @@ def with_implied_topology(placer: Placer, unit: Unit) -> Unit:
     if not keys:
         return unit
     return unit._replace(topology=topology._replace(required=(*topology.required, *keys)))
+
+
+def _keeps_together(placer: Placer, unit: Unit, term: AffinityTerm) -> bool:
+    """Tell whether a required term has all of the unit's pods follow one another, or one leader."""
+    counts, pod_sets = placer.ledger.pod_counts, unit.pod_sets
+    leaders = [each for each in pod_sets if term not in each.who.shape.affinity_terms]
+    return (
+        sum(each.size for each in leaders) <= 1
+        and all(placer.profile(each.who.shape).checks_pod_affinity for each in pod_sets)
+        and all(counts.includes(term.peers, e.who.shape.identity) for e in leaders or pod_sets)
+        and not counts.selected((term.peers,)).rows[unit.scope.view]
+    )

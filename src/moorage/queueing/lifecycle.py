@@ -370,6 +370,8 @@ class WorkloadLifecycle:
             self.ownership.forget_if_idle(owner)
             return
         state.progress = owner.progress()
+        if state.quota is None and self._demands.are_stale(state.demands):
+            self._reread(state)
         self._charges.recount(owner, state)
         workload = state.workload
         is_over = workload.has("Finished") or workload.metadata.deletion_timestamp is not None

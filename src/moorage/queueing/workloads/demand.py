@@ -18,7 +18,7 @@ from moorage.kube.kueue import (
 )
 from moorage.kube.meta import ObjectMeta, OwnerReference
 from moorage.kube.pod import Pod, PodSpec
-from moorage.kube.pod_group import GangKey, gang_key
+from moorage.kube.pod_group import GangKey
 from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.requests import pod_requests
 from moorage.kube.selectors import Selector
@@ -86,12 +86,20 @@ class Demands:
     def __init__(self, core: Core, excluded_prefixes: tuple[str, ...]) -> None:
         self._store = core.cluster.store
         self._templates = core.cluster.templates
+        self._gangs = core.cluster.gangs
         self._serves = core.serves
         self._shapes = core.shapes
         self._excluded_prefixes = excluded_prefixes
 
     def of(self, workload: Workload) -> tuple[Demand, ...]:
         return tuple([self._demand(workload, each) for each in workload.spec.pod_sets])
+
+    def are_stale(self, demands: Iterable[Demand]) -> bool:
+        """Tell whether the pods' controller has since declared or dropped a gang."""
+        return any(each.gang != self._gang_of(each.pod, each.shape) for each in demands)
+
+    def _gang_of(self, pod: Pod, shape: Shape) -> GangKey | None:
+        return self._gangs.key_of(pod) if self._serves(shape.scheduler_name) else None
 
     def _demand(self, workload: Workload, pod_set: PodSet) -> Demand:
         pod = self._stand_in(workload, pod_set)
@@ -109,7 +117,7 @@ class Demands:
             unsupported = f"spec.podSets.topologyRequest, from the annotation {key}"
         elif workload.spec.preemption_gates:
             unsupported = "spec.preemptionGates"
-        gang = gang_key(pod) if self._serves(shape.scheduler_name) else None
+        gang = self._gang_of(pod, shape)
         return Demand(
             pod_set.name, pod_set.count, pod_set.min_count, pod, shape, requests, unsupported, gang
         )

@@ -117,6 +117,22 @@ class QueuedGangs:
         """Return the Workloads that this one starts with, and so must never preempt."""
         return self._members_of(self._linked(self._filed[state])) if state in self._filed else ()
 
+    def left_short_by(
+        self, victims: Collection[WorkloadState]
+    ) -> Iterator[tuple[WorkloadState, WorkloadState]]:
+        """Yield each other Workload of a gang that these victims break, with one such victim."""
+        hit = {key: state for state in victims for key in self._filed.get(state, ())}
+        for key, victim in hit.items():
+            members, gang = self._members[key], self._gangs.get(key)
+            mates = [each for each in members if _keeps_quota(each) and each not in victims]
+            if not mates or gang is None:
+                continue
+            going = (each for each in members if each in victims or each.is_leaving)
+            lost = {uid: gang.counted[uid] for s in going for uid in s.pods if uid in gang.counted}
+            one_of_each_role = {role_of(pod): pod for pod in lost.values()}.values()
+            if not all(gang.can_spare(p, lost.keys() - {p.metadata.uid}) for p in one_of_each_role):
+                yield from ((mate, victim) for mate in mates)
+
     def rules(self, key: GangKey) -> GangRules:
         """Return a gang's rules, which a stand-in gives if the gang has no pod yet."""
         first = next(iter(self._members.get(key, {}).values()), None)

@@ -13,6 +13,7 @@ from moorage.queueing.admission.planning.unqueued import UnqueuedPods
 from moorage.queueing.admission.planning.vacancy import Vacancy, WorkloadPreemption
 from moorage.queueing.admission.planning.victims import (
     PreemptionReason,
+    WorkloadVictim,
     WorkloadVictimSearch,
     has_policy,
     is_entitled,
@@ -107,11 +108,24 @@ class PreemptionSearch:
                 )
                 if (victims := search.run(vacancy.fits_without)) is not None:
                     self.keys = keys
-                    return vacancy.preemption(victims, for_quota=bool(short))
+                    return vacancy.preemption(self._with_mates(victims), for_quota=bool(short))
                 if not search.met_quota:
                     break
                 self.met_quota = True
         return None
+
+    def _with_mates(self, victims: Sequence[WorkloadVictim]) -> Sequence[WorkloadVictim]:
+        """Add the rest of each gang that the victims break, which would hold quota for nothing.
+
+        The reason that allows a victim's preemption covers no other queue and no higher priority.
+        """
+        chosen = {v.state: v for v in victims if v.reason is not PreemptionReason.LEAVING}
+        mates = {
+            mate: chosen[victim]._replace(state=mate)
+            for mate, victim in self._parts.gangs.left_short_by(chosen)
+            if mate in chosen[victim].queue.holders and mate.priority <= victim.priority
+        }
+        return [*victims, *mates.values()]
 
     def _priority_of(self, pod: Pod) -> int:
         return self._parts.unqueued.priority_of(pod)
