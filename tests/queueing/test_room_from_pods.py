@@ -214,3 +214,11 @@ def test_a_sooner_victim_is_found_in_the_next_flavor():
         nodes=nodes("a", "b"),
     )
     assert (evicted(world), world.nodes("app=urgent")) == (["quick"], ["b"])
+
+
+@pytest.mark.parametrize(("make", "stays"), [(k.job, True), (k.pod, False)])
+def test_a_system_class_preempts_only_once_a_pod_has_it(make, stays):
+    work = make("w", 4, after="1m", priorityClassName="system-node-critical")
+    running = b.pod("db", cpu=4, on="n", priority=1000)
+    world = World(k.queue(cpu=4), running, work, nodes=[b.node("n")])
+    assert world.exists("Pod", "db") == stays

@@ -12,6 +12,7 @@ from moorage.holds.policy import PLACE, RESERVATION, SLOT
 from moorage.kube.limits import MOST_PODS, TOO_MANY_PODS
 from moorage.kube.pod import Volume
 from moorage.kube.pod_group import GangKey
+from moorage.kube.policy import HIGHEST_USER_PRIORITY
 from moorage.kube.provisioning import ATOMIC_SCALE_UP, is_our_class
 from moorage.ledger.arrays import Floats
 from moorage.ledger.columns import View
@@ -113,7 +114,7 @@ class RoomFinder:
                 owners[who.pod.metadata.uid] = state
                 rules = self._gangs.rules(gang) if gang else None
                 own = rules.priority if rules else None
-                priority = min(priority, who.priority if own is None else own)
+                priority = min(priority, _proven_priority(state, who) if own is None else own)
                 if gang and rules and rules.min_resources and not self._gangs.pins(gang):
                     min_resources[gang] = rules.min_resources
                 key = gang if rules and rules.topology else None
@@ -316,6 +317,17 @@ class RoomFinder:
             if not isinstance(seats, Shortfall):
                 return [(each, Spot.of(hold)) for each, hold in seats]
         return []
+
+
+def _proven_priority(state: WorkloadState, who: Applicant) -> int:
+    """Return the pods' priority, or 0 for a system one that only their template shows.
+
+    A ResourceQuota can keep a namespace's pods from the system classes, but not its templates.
+    """
+    if who.priority <= HIGHEST_USER_PRIORITY or who.pod.metadata.namespace == "kube-system":
+        return who.priority
+    is_shown = any(each.spec.priority == who.priority for each in state.pods.values())
+    return who.priority if is_shown else 0
 
 
 def _needs_places(choice: FlavorChoice) -> bool:
