@@ -512,3 +512,16 @@ def test_no_pod_is_moved_for_a_borrower_whose_room_a_waiting_owner_would_reclaim
 
     [move] = state.events("Descheduled")
     assert state.nodes("app=owner") == ["a"] and "job-owner" in str(move)
+
+
+@pytest.mark.parametrize("is_terminating", [False, True])
+def test_room_that_frees_in_a_day_gives_way_to_a_quick_move(is_terminating):
+    slow = pod("slow", "a", terminationGracePeriodSeconds=86400)
+    if is_terminating:
+        slow["metadata"]["deletionTimestamp"] = "2030-01-02T00:00:00Z"
+        del slow["metadata"]["ownerReferences"]
+    others = [pod("quick", "b", cpu=2), fixed("base", "c", cpu=2)]
+
+    state = play(ON, *nodes("abc"), slow, *others, big(), until="10m")
+
+    assert (evicted(state), state.node("big")) == (["quick"], "b")

@@ -1,5 +1,6 @@
 """Moves running pods so that a pod, a gang or a Workload that waits for room can start."""
 
+import math
 from collections.abc import Generator, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from moorage.descheduling.framework.profile import DeschedulerProfile
 from moorage.descheduling.framework.protocols import Steps
 from moorage.descheduling.framework.strategy import Strategy
 from moorage.feature import Core, Waiting
+from moorage.holds.departures import PATIENCE_SECONDS
 from moorage.kube.meta import Strict
 from moorage.kube.node import Node
 from moorage.ledger.nodes import Presence
@@ -87,11 +89,27 @@ class Defragment(Strategy):
             self._work += trials.work
             if found is None and is_thorough and trials.work >= EXACT_EFFORT:
                 self._too_hard.add(key)
+            if found is not None:
+                found = (yield from self._sooner_than(found, waiting, unit)) or found
             if found is None or not (found.hops or self.profile.is_dry_run):
                 self._in_vain.add(key)
             if found is not None and (best is None or len(found.hops) < len(best[1].hops)):
                 best = unit, found
         return best
+
+    def _sooner_than(
+        self, slow: Proposal, waiting: Waiting, unit: Unit
+    ) -> Generator[None, None, Proposal | None]:
+        """If a proposal's room takes more than ten minutes to free, find one whose does not."""
+        departures, soon = self._core.departures, self._core.cluster.clock.now + PATIENCE_SECONDS
+        awaited = departures.leaving(spot.row for _, spot in slow.seats)
+        awaited += [hop.occupant for hop in slow.hops]
+        if all(departures.gone_at(each.pod) <= soon for each in awaited):
+            return None
+        trials = self._trials(waiting, unit, gone_by=soon)
+        found = yield from search(trials, 0)
+        self._work += trials.work
+        return None if found is None else found._replace(gone_by=soon)
 
     def _serve(self, waiting: Waiting) -> Generator[None, None, bool]:
         """Search for one unit, and return whether moves were begun for it."""
@@ -106,7 +124,7 @@ class Defragment(Strategy):
 
     def begin(self, waiting: Waiting, unit: Unit, proposal: Proposal) -> bool:
         """Carry out a proposal, and return whether real moves were begun."""
-        trials = self._trials(waiting, unit)
+        trials = self._trials(waiting, unit, gone_by=proposal.gone_by)
         if self.profile.is_dry_run:
             self._suppose(trials, proposal)
         elif proposal.hops and self._is_open(unit) and (done := trials.carry_out(proposal)):
@@ -116,9 +134,11 @@ class Defragment(Strategy):
             return True
         return False
 
-    def _trials(self, waiting: Waiting, unit: Unit) -> MoveTrials:
+    def _trials(self, waiting: Waiting, unit: Unit, gone_by: float = math.inf) -> MoveTrials:
         assert waiting.awaits_moves_in is not None
-        return MoveTrials(self._core, self.profile, unit, waiting.awaits_moves_in, self._supposed)
+        return MoveTrials(
+            self._core, self.profile, unit, waiting.awaits_moves_in, self._supposed, gone_by
+        )
 
     def _suppose(self, trials: MoveTrials, proposal: Proposal) -> None:
         holds = self._core.holds

@@ -189,6 +189,7 @@ class Survey:
             # Nothing replaces a pod with no controller, and a Reservation stays where it is.
             if occupant.pod.metadata.controller
             and all(hold.policy is PLACE for hold in occupant.around())
+            and self._trials.goes_in_time(occupant)
             and not mover.sets.is_stuck(occupant.pod)
             and self._has_room_elsewhere(occupant)
             and profile.evictor.filter(occupant.pod)

@@ -1,5 +1,6 @@
 """Tries moves and seats on the ledger, and undoes them before anybody else can look."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -37,6 +38,8 @@ class Proposal(NamedTuple):
 
     hops: list[Hop]
     seats: list[tuple[PodSet, Spot]]
+    gone_by: float = math.inf
+    """It counts on no pod that goes later than this."""
 
     @property
     def shapes(self) -> set[Shape]:
@@ -56,9 +59,11 @@ class MoveTrials:
         unit: Unit,
         policy: HoldPolicy,
         supposed: Sequence[Hold] = (),
+        gone_by: float = math.inf,
     ) -> None:
         """`policy` is that of the holds in which the unit would wait. `supposed` is the room that a
-        dry run has given to earlier units."""
+        dry run has given to earlier units. No pod that would go later than `gone_by` is moved or
+        counted on."""
         self.profile = profile
         self.mover = profile.mover
         self.effort = profile.mover.effort
@@ -74,11 +79,15 @@ class MoveTrials:
         self.work = 0
         self.dependants = Dependants(core.placer, profile.mover.moves, self.effort)
         self._supposed = supposed
+        self._gone_by = gone_by
         self._discounted: list[PlacedPod] = []
 
     def spend(self, effort: int) -> None:
         self.work += effort
         self.effort.spent += effort
+
+    def goes_in_time(self, occupant: PlacedPod) -> bool:
+        return self._core.departures.gone_at(occupant.pod) <= self._gone_by
 
     @contextmanager
     def trial(self) -> Iterator[list[Move]]:
@@ -147,7 +156,7 @@ class MoveTrials:
 
     def _set_scene(self) -> None:
         """Put back the pods that may not go after all, such as those of other sets' moves."""
-        self._discounted = self._core.departures.discount()
+        self._discounted = self._core.departures.discount(gone_by=self._gone_by)
         self.spend(5 * len(self._supposed))
         self._core.holds.put_on(self._supposed, waits=True)
 
