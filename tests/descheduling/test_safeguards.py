@@ -127,3 +127,13 @@ def test_explain_offers_no_move_that_a_plugin_would_not_make(annotations, is_off
 
     remedies = [each.change.text for each in answer.prospects.remedies]
     assert any(each.startswith("Move") for each in remedies) == is_offered, remedies
+
+
+@pytest.mark.parametrize(
+    ("value", "evictions"), [("3h", 0), ("2h10m", 1), ("1h", 1), ("0s", 1), ("false", 1)]
+)
+def test_do_not_disrupt_with_a_duration_lasts_that_long_from_the_pods_start(value, evictions):
+    asks = d.pod("asks-0", "bad", annotations={"karpenter.sh/do-not-disrupt": value})
+    asks["status"] = {"phase": "Running", "startTime": "2029-12-31T22:00:00Z"}
+
+    assert len(d.evicted(play(POLICIES[0], asks))) == evictions

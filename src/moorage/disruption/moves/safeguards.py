@@ -1,22 +1,26 @@
 """The running work that no descheduling plugin may end, because it would not survive a move."""
 
-from moorage.cluster.store import Store
+from moorage.cluster import Cluster
 from moorage.disruption.moves.effort import Effort
 from moorage.disruption.moves.moves import Moves
 from moorage.disruption.moves.pod_index import PodIndex, owner_of
+from moorage.disruption.preemption.eligibility import started_at
 from moorage.holds.policy import PLACE
+from moorage.kube.errors import BadValue
 from moorage.kube.job import Job
 from moorage.kube.job_failure import eviction_fails_job
 from moorage.kube.kueue import POD_GROUP_NAME, POD_GROUP_SIZE, QUEUE_NAME
 from moorage.kube.pod import Pod
+from moorage.kube.times import parse_duration
 from moorage.kube.workload import Workload
 from moorage.ledger.ledger import Ledger
 
 EVICT = "descheduler.alpha.kubernetes.io/evict"
 """On a pod: its owner's word that a descheduler may evict it, whatever would protect it."""
 
+_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _KEEP_ME = {
-    "karpenter.sh/do-not-disrupt": "true",
+    _DO_NOT_DISRUPT: "true",
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
 }
 _UNCOUNTED = "batch.kubernetes.io/job-tracking"
@@ -27,9 +31,10 @@ class Safeguards:
     """Says why a plugin must leave a pod alone. Each method answers `""` for one that may go."""
 
     def __init__(
-        self, store: Store, ledger: Ledger, moves: Moves, pod_index: PodIndex, effort: Effort
+        self, cluster: Cluster, ledger: Ledger, moves: Moves, pod_index: PodIndex, effort: Effort
     ) -> None:
-        self._store = store
+        self._store = cluster.store
+        self._clock = cluster.clock
         self._ledger = ledger
         self._moves = moves
         self._pod_index = pod_index
@@ -42,6 +47,8 @@ class Safeguards:
         for key, value in _KEEP_ME.items():
             if pod.metadata.annotations.get(key) == value:
                 return f'it has the annotation {key}: "{value}"'
+        if (text := pod.metadata.annotations.get(_DO_NOT_DISRUPT)) and self._is_younger(pod, text):
+            return f"it has not run for as long as its annotation {_DO_NOT_DISRUPT} asks"
         job = self._job_of(pod)
         if self._is_rank(pod, job):
             return "it is one of several pods of a Workload"
@@ -59,6 +66,14 @@ class Safeguards:
         lost = {each.uid for each in self._moves.of_owner(owner) if with_planned or each.is_sent}
         lost.update(each.metadata.uid for each in siblings if self._is_lost(each))
         return _failure(job, pod, len(lost - {pod.metadata.uid}))
+
+    def _is_younger(self, pod: Pod, duration: str) -> bool:
+        """Karpenter ignores a value that is no positive duration."""
+        try:
+            seconds = parse_duration(duration)
+        except BadValue:
+            return False
+        return seconds > 0 and self._clock.now < started_at(pod) + seconds
 
     def _is_lost(self, pod: Pod) -> bool:
         """Whether the pod's end, which is no move's doing, may not be in its Job's status yet."""
