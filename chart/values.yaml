@@ -29,6 +29,22 @@ nodePool: ""
 # Configuration files by name, as text or as YAML. A change restarts the replicas.
 config: {}
 
+# With queueing, requeue a job whose pods do not all start, or do not all come back, in this time.
+# These are current Kueue's defaults. Not used if it is null, or if `config` has a Configuration.
+waitForPodsReady:
+  timeout: 30m
+  recoveryTimeout: 30m
+
+# For the namespaces labelled moorage.dev/scheduler=<the first of schedulerNames>. The first two need
+# MutatingAdmissionPolicy: Kubernetes 1.36, or 1.34 with its feature gate and v1beta1 turned on.
+admissionPolicies:
+  # Give new pods that name no scheduler to moorage.
+  setSchedulerName: false
+  # Create jobs that name a queue suspended.
+  suspendJobs: false
+  # Refuse new pods that name another scheduler.
+  requireSchedulerName: false
+
 # Give the Lease's requests the API server's leader-election priority level.
 flowSchema: true
 

@@ -1,4 +1,5 @@
 {{- $repository := required "set image.repository to where you pushed the image that the Dockerfile builds" .Values.image.repository }}
+{{- $config := include "moorage.config" . | fromJson }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -14,7 +15,7 @@ spec:
         {{- include "moorage.labels" . | nindent 8 }}
       annotations:
         # moorage reads its configuration once, so a change must replace the pods.
-        checksum/config: {{ toJson .Values.config | sha256sum | quote }}
+        checksum/config: {{ toJson $config | sha256sum | quote }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -70,7 +71,7 @@ spec:
             {{- with .Values.nodePool }}
             - {{ print "--node-selector=" . | quote }}
             {{- end }}
-            {{- range $name, $_ := .Values.config }}
+            {{- range $name, $_ := $config }}
             - --config=/etc/moorage/{{ $name }}
             {{- end }}
             {{- range .Values.extraArgs }}
@@ -102,7 +103,7 @@ spec:
           volumeMounts:
             # TLS libraries take certificates as files.
             - {name: tmp, mountPath: /tmp}
-            {{- if .Values.config }}
+            {{- if $config }}
             - {name: config, mountPath: /etc/moorage, readOnly: true}
             {{- end }}
             {{- if .Values.managementKubeconfigSecret }}
@@ -116,7 +117,7 @@ spec:
           secret:
             secretName: {{ quote . }}
         {{- end }}
-        {{- if .Values.config }}
+        {{- if $config }}
         - name: config
           configMap:
             name: {{ .Release.Name | quote }}

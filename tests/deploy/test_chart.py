@@ -13,11 +13,17 @@ import pytest
 import yaml
 
 from benchmarks import loads
-from chart.generate import RULES, rules_text
+from chart.generate import JOBS, RULES, jobs_text, rules_text
 from moorage.kube import rbac
+from moorage.kube.document import Document
+from moorage.kube.kueue import QUEUE_NAME
+from moorage.kube.node import NAMESPACE_SCHEDULER
+from moorage.queueing.config import read_config
 from moorage.sandbox import binaries, credentials
 from moorage.sandbox.admin import Refused
 from moorage.sandbox.processes import free_ports
+from tests.support import builders as b
+from tests.support import kueue as k
 from tests.support.cluster import wait_until
 
 CHART = RULES.parent
@@ -94,6 +100,7 @@ def answers(port, path):
 
 def test_the_rules_are_up_to_date():
     assert RULES.read_text() == rules_text(), "run `python -m chart.generate`"
+    assert JOBS.read_text() == jobs_text(), "run `python -m chart.generate`"
 
 
 def test_the_chart_names_this_version():
@@ -125,6 +132,7 @@ def test_the_role_holds_what_the_enabled_features_need_and_no_more(helm, tmp_pat
         ({"image": {"repository": ""}}, "set image.repository"),
         ({"enable": ["queuing"]}, 'no feature "queuing"; choose from'),
         ({"enable": ["all"], "nodePool": "pool=a"}, "drop enable or nodePool"),
+        ({"admissionPolicies": {"suspendJobs": True}}, "needs queueing"),
         ({"replicaCount": 3}, "replicaCount"),
         ({"schedulerNames": []}, "schedulerNames"),
         ({"config": {"a/b.yaml": ""}}, "a/b.yaml"),
@@ -133,6 +141,75 @@ def test_the_role_holds_what_the_enabled_features_need_and_no_more(helm, tmp_pat
 def test_bad_values_are_refused_by_name(helm, values, complaint):
     with pytest.raises(ValueError, match=complaint):
         render(helm, **values)
+
+
+@pytest.mark.live
+def test_queueing_comes_with_kueues_timeouts_unless_it_has_a_configuration(helm):
+    objects = render(helm, enable=["queueing"], nodePool="pool=a")
+
+    ((name, text),) = objects["ConfigMap"]["data"].items()
+    policy = read_config(Document(yaml.safe_load(text), name)).pods_ready
+    assert (policy.timeout_seconds, policy.recovery_seconds) == (1800, 1800)
+    assert f"--config=/etc/moorage/{name}" in arguments(objects["Deployment"]["spec"])
+    own = render(helm, enable=["queueing"], config={"kueue.yaml": text})
+    assert list(own["ConfigMap"]["data"]) == ["kueue.yaml"]
+    assert "ConfigMap" not in render(helm, enable=["queueing"], waitForPodsReady=None)
+    assert "ConfigMap" not in render(helm)
+
+
+def test_the_admission_policies_spare_users_their_templates(helm, cluster):
+    cluster.kill_api_server()
+    cluster.plane.start_api_server(
+        {
+            "feature-gates": "MutatingAdmissionPolicy=true",
+            "runtime-config": "admissionregistration.k8s.io/v1beta1=true",
+        }
+    )
+    labels = {NAMESPACE_SCHEDULER: "moorage"}
+    cluster.create(b.namespace("harbour", labels), b.namespace("team", labels))
+    every = dict.fromkeys(("setSchedulerName", "suspendJobs", "requireSchedulerName"), True)
+
+    def created(body, owner=None, namespace="team"):
+        metadata = body["metadata"] | {"namespace": namespace}
+        if owner:
+            version, _, kind = owner.rpartition("/")
+            reference = {"apiVersion": version, "kind": kind, "name": "a", "uid": "1"}
+            metadata["ownerReferences"] = [reference | {"controller": True}]
+        path = cluster.plane.admin.resource(body["apiVersion"], body["kind"]).path(namespace)
+        return cluster.request("POST", path, body | {"metadata": metadata}, dryRun="All")["spec"]
+
+    def refusal_of_a_stranger():
+        try:
+            created(b.pod("a", schedulerName="other"))
+        except Refused as refusal:
+            return str(refusal)
+
+    def queued(version, kind, **spec):
+        return created(b.manifest(version, kind, "a", labels={QUEUE_NAME: "q"}, spec=spec))
+
+    try:
+        install(helm, cluster, enable=["queueing"], admissionPolicies=every)
+
+        pod, job = b.pod("a"), k.job("a", suspend=False)
+        wait_until(lambda: created(pod)["schedulerName"] == "moorage")
+        for untouched in created(pod, "apps/v1/DaemonSet"), created(pod, namespace="default"):
+            assert untouched["schedulerName"] == "default-scheduler"
+        assert created(pod, namespace="harbour")["schedulerName"] == "default-scheduler"
+        assert "set spec.schedulerName to moorage" in wait_until(refusal_of_a_stranger)
+        wait_until(lambda: created(job)["suspend"])
+        assert created(job, "batch/v1/CronJob")["suspend"]
+        assert not created(job, "jobset.x-k8s.io/v1alpha2/JobSet")["suspend"]
+        assert not created(b.job("a"))["suspend"]
+        wait_until(lambda: queued("kubeflow.org/v1", "TFJob")["runPolicy"] == {"suspend": True}, 20)
+        policy = queued("kubeflow.org/v1", "TFJob", runPolicy={"backoffLimit": 1})["runPolicy"]
+        assert policy == {"backoffLimit": 1, "suspend": True}
+        ray = partial(queued, "ray.io/v1", "RayJob")
+        wait_until(lambda: ray(shutdownAfterJobFinishes=True)["suspend"], 20)
+        assert "suspend" not in ray()
+        assert "suspend" not in ray(shutdownAfterJobFinishes=True, clusterSelector={"a": "b"})
+    finally:
+        helm("uninstall", "pilot", "--namespace=harbour", f"--kubeconfig={cluster.kubeconfig}")
+        cluster.kill_api_server()  # The next test gets one without the gate.
 
 
 def test_a_release_goes_from_shadow_to_scheduling_and_away(helm, cluster):

@@ -7,6 +7,8 @@ from moorage.kube.meta import ApiObject, Fields, Kind
 from moorage.kube.quantity import NOTHING, Amounts
 from moorage.kube.taints import Taint
 
+NAMESPACE_SCHEDULER = "moorage.dev/scheduler"
+"""The label by which a namespace comes under the chart's admission policies."""
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 PLANNED_IN = "moorage.dev/planned-in"

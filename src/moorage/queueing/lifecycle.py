@@ -9,7 +9,8 @@ from functools import partial
 from moorage.feature import Core
 from moorage.kube.kueue import GATED_BY, QUEUE_NAME, RESOURCE_IN_USE, LocalQueue
 from moorage.kube.meta import ApiObject
-from moorage.kube.node import Namespace
+from moorage.kube.node import NAMESPACE_SCHEDULER, Namespace
+from moorage.kube.pod import DEFAULT_SCHEDULER
 from moorage.kube.pod_defaults import LimitRange, RuntimeClass
 from moorage.kube.policy import PriorityClass
 from moorage.kube.times import format_time, seconds_of
@@ -296,7 +297,11 @@ class WorkloadLifecycle:
         warn = partial(self._cluster.outbox.warn, workload.ref, action="Queueing", source=SOURCE)
         if field := _unsupported(state):
             warn("Unsupported", f"unsupported: {field}")
-        names = (each.shape.scheduler_name for each in state.demands)
+        # The chart's admission policy gives this scheduler to the pods that name none.
+        labels = namespace_labels(self._cluster, workload.metadata.namespace)
+        default = labels.get(NAMESPACE_SCHEDULER, DEFAULT_SCHEDULER)
+        given = (each.shape.scheduler_name or DEFAULT_SCHEDULER for each in state.demands)
+        names = (default if name == DEFAULT_SCHEDULER else name for name in given)
         if other := next((name for name in names if not self._core.serves(name)), None):
             warn(
                 "ForeignScheduler",

@@ -70,7 +70,7 @@ class ControlPlane:
     def connect(self, user: User = "admin") -> Admin:
         return Admin(self.port, self.folder / "ca.crt", self._tokens[user])
 
-    def start_api_server(self) -> None:
+    def start_api_server(self, more_flags: dict[str, str] | None = None) -> None:
         """Start it, or start it again on the same port, and wait until it is ready."""
         flags = {
             "etcd-servers": self.etcd_url,
@@ -94,7 +94,7 @@ class ControlPlane:
             "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
             "profiling": "false",
         }
-        self.api_server = self._start("kube-apiserver", flags)
+        self.api_server = self._start("kube-apiserver", {**flags, **(more_flags or {})})
         self.wait_for("kube-apiserver", lambda: self.admin.request("GET", "/readyz"))
         path = "/api/v1/namespaces/default"
         self.wait_for("the default namespace", lambda: self.admin.request("GET", path))
