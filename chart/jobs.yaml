@@ -81,7 +81,7 @@ suspend:
     apiVersions: [v1, v1alpha1]
     operations: [CREATE]
     resources: [rayjobs]
-  when: {has-own-cluster: 'size(object.spec.?clusterSelector.orValue({})) == 0', shuts-down: 'object.spec.?shutdownAfterJobFinishes.orValue(false)'}
+  when: {has-own-cluster: 'object.spec.?clusterSelector.orValue({}) == {}', shuts-down: 'object.spec.?shutdownAfterJobFinishes.orValue(false) == true'}
 - name: rayclusters
   patch: '[JSONPatch{op: "add", path: "/spec/suspend", value: true}]'
   rules:

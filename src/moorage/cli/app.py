@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from moorage.cli.check import check
 from moorage.cli.crds import crds
 from moorage.cli.demo import demo
 from moorage.cli.deschedule import deschedule
@@ -46,6 +47,7 @@ app.command()(demo)
 app.command()(simulate)
 app.command()(explain)
 app.command()(queues)
+app.command()(check)
 app.command("import", cls=ImportCommand)(import_)
 app.command("hand-back")(hand_back)
 app.command()(deschedule)

@@ -19,4 +19,17 @@ class Document(NamedTuple):
         return f"{self.body.get('kind')} {'/'.join(str(part) for part in parts if part)}".strip()
 
     def error(self, fault: BadValue) -> InputError:
-        return InputError(f"{self.source}: {self.label}: {fault}")
+        return DocumentError(self, fault)
+
+
+class DocumentError(InputError):
+    """A fault in one document."""
+
+    def __init__(self, document: Document, fault: BadValue) -> None:
+        super().__init__(f"{document.source}: {document.label}: {fault}")
+        self.document = document
+        self.fault = fault
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # A caller's worker process must be able to send it back.
+        return DocumentError, (self.document, self.fault)

@@ -14,7 +14,11 @@ class BadValue(ValueError):
 
     def under(self, parent: str) -> "BadValue":
         """The same fault, as seen from the field that contains it."""
-        return BadValue(self.problem, ".".join(filter(None, (parent, self.field))))
+        return type(self)(self.problem, ".".join(filter(None, (parent, self.field))))
+
+
+class Unsupported(BadValue):
+    """A setting is valid upstream, and moorage lacks it."""
 
 
 class InputError(Exception):

@@ -11,6 +11,7 @@ from moorage.kube.errors import InputError
 from moorage.kube.meta import ApiObject
 from moorage.live.client import Client, Rejected, RequestFailed
 from moorage.live.kubeconfig import Access
+from moorage.live.leftovers import remedy_for
 from moorage.live.parsing import readable_body, shallow
 from moorage.live.preflight import check_server, explained_failures, permissions_of, refuse_missing
 from moorage.live.resources import Discovery, path_of, selection_of
@@ -20,8 +21,11 @@ from moorage.reading.objects import add_documents, collector_paused
 log = logging.getLogger(__name__)
 
 
-async def dump(access: Access, added: Iterable[type[ApiObject]] = ()) -> list[Document]:
-    """Raises `InputError`. What only optional features read may be left out, with a warning."""
+async def dump(access: Access, added: Iterable[type[ApiObject]] = (), *, goes_on: bool = False) -> list[Document]:
+    """Raises `InputError`. What only optional features read may be left out, with a warning.
+
+    With `goes_on`, so may any kind.
+    """
     essential = {each.subject for each in permissions_of(rbac.needed_rules())}
     documents: list[Document] = []
     denied: list[str] = []
@@ -36,6 +40,11 @@ async def dump(access: Access, added: Iterable[type[ApiObject]] = ()) -> list[Do
                     documents += await _list(client, discovery, type_)
                 except RequestFailed as failure:
                     is_denied = isinstance(failure, Rejected) and failure.code == 403
+                    if goes_on:
+                        remedy = "check as a user who may" if is_denied else "check the API server"
+                        remedy = remedy_for(str(failure)) or remedy
+                        log.warning("cannot list %s: %s; %s", resource, failure, remedy)
+                        continue
                     if not is_denied and not type_.KIND.poll_seconds:
                         raise
                     (denied if resource in essential else left_out).append(resource)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Iterator
 
 from moorage.kube import kinds, kueue
 from moorage.kube.controllers import Service
@@ -19,12 +20,12 @@ _CONFIGURATIONS = [
     for name in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 ]
 _WITHOUT_CONVERSION = """-p '{"spec":{"conversion":{"strategy":"None","webhook":null}}}'"""
-_CONVERSION_REMEDY = (
+CONVERSION_REMEDY = (
     "start Kueue again until every object is rewritten in its CRD's storage version, and then run "
     f"kubectl patch crd NAME --type=merge {_WITHOUT_CONVERSION} for each of its CRDs"
 )
 _REMEDIES = {
-    re.compile(rf"conversion webhook for {re.escape(kueue.GROUP)}"): _CONVERSION_REMEDY,
+    re.compile(rf"conversion webhook for {re.escape(kueue.GROUP)}"): CONVERSION_REMEDY,
     re.compile(r"failed calling webhook .*kueue"): (
         "delete its MutatingWebhookConfiguration and ValidatingWebhookConfiguration"
     ),
@@ -33,10 +34,12 @@ _REMEDIES = {
 
 def with_remedy(failure: str) -> str:
     """Return the server's words for a failure, and the remedy if they point to Kueue's webhooks."""
-    for pattern, remedy in _REMEDIES.items():
-        if pattern.search(failure):
-            return f"{failure}. Kueue seems half removed: {remedy}"
-    return failure
+    remedy = remedy_for(failure)
+    return f"{failure}. Kueue seems half removed: {remedy}" if remedy else failure
+
+
+def remedy_for(failure: str) -> str:
+    return next((remedy for pattern, remedy in _REMEDIES.items() if pattern.search(failure)), "")
 
 
 async def warn_of_leftovers(client: Client, discovery: Discovery, *, is_queueing: bool) -> None:
@@ -54,21 +57,36 @@ async def warn_of_leftovers(client: Client, discovery: Discovery, *, is_queueing
         log.warning("cannot check whether Kueue left webhooks behind: %s", failure)
 
 
+async def running_webhooks(client: Client) -> list[str]:
+    """Name those of Kueue's webhook configurations whose Service is there."""
+    return [
+        f"{kind.name} {name}"
+        for kind in _CONFIGURATIONS
+        for name, service in _kueues_services(await _get(client, path_of(kind)))
+        if not await _is_gone(client, service)
+    ]
+
+
 async def _check_webhooks(client: Client, kind: Kind) -> bool:
     """Return whether the configurations of this kind could be listed."""
     listed = await _get(client, path_of(kind))
+    for name, service in _kueues_services(listed):
+        if await _is_gone(client, service):
+            log.warning(
+                "Kueue is half removed: the %s %s calls the Service %s, which is gone, so "
+                "pods and Jobs may be refused; run kubectl delete %s %s",
+                *(kind.name, name, service, kind.name.lower(), name),
+            )
+    return listed is not None
+
+
+def _kueues_services(listed: Json | None) -> Iterator[tuple[str, str]]:
+    """Yield the name of each of Kueue's webhook configurations, with each Service that it calls."""
     for each in (listed or {}).get("items") or ():
         name = each["metadata"]["name"]
         configs = (hook["clientConfig"] for hook in each.get("webhooks") or ())
         services = {_service_of(config) for config in configs} - {""}
-        for service in sorted(services):
-            if "kueue" in name + service and await _is_gone(client, service):
-                log.warning(
-                    "Kueue is half removed: the %s %s calls the Service %s, which is gone, so "
-                    "pods and Jobs may be refused; run kubectl delete %s %s",
-                    *(kind.name, name, service, kind.name.lower(), name),
-                )
-    return listed is not None
+        yield from ((name, service) for service in sorted(services) if "kueue" in name + service)
 
 
 async def _check_conversions(client: Client) -> None:
@@ -80,7 +98,7 @@ async def _check_conversions(client: Client) -> None:
             log.warning(
                 "Kueue is half removed: the CRD %s converts through the Service %s, which is gone, "
                 "so an object in an older version cannot be read; %s",
-                *(name, service, _CONVERSION_REMEDY),
+                *(name, service, CONVERSION_REMEDY),
             )
 
 

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 NEWEST_KNOWN = (1, 37)
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _PATIENCE_SECONDS = 15
-_GRANT = "bind this user to the roles in moorage's Helm chart, or to ones like them"
+GRANT = "bind this user to the roles in moorage's Helm chart, or to ones like them"
 
 
 class Permission(NamedTuple):
@@ -64,7 +64,7 @@ def explained_failures(client: Client) -> Iterator[None]:
             problem = "does not accept these credentials; log in again, or pass another --context"
             raise InputError(f"{where} {problem}") from None
         if failure.code == 403:
-            raise InputError(f"{failure}; {_GRANT}") from None
+            raise InputError(f"{failure}; {GRANT}") from None
         raise InputError(f"{where} answered: {failure}; check that it is healthy") from None
     except RequestFailed as failure:
         if isinstance(failure.__cause__, CredentialError):
@@ -96,6 +96,12 @@ async def warn_of_a_newer_server(client: Client) -> None:
 async def check_permissions(
     discovery: Discovery, kinds: Iterable[Kind], needed: Iterable[Permission]
 ) -> None:
+    refuse_missing(await missing_permissions(discovery, kinds, needed))
+
+
+async def missing_permissions(
+    discovery: Discovery, kinds: Iterable[Kind], needed: Iterable[Permission]
+) -> list[tuple[str, str]]:
     """Ask the server about each. Nothing is needed of a kind that the cluster lacks."""
     absent = {(kind.group, kind.plural) for kind in kinds if not await _version(discovery, kind)}
     # A wildcard stands for kinds that may never be needed.
@@ -112,9 +118,7 @@ async def check_permissions(
         return answer.is_ok and not parse_answer(Json, answer)["status"]["allowed"]
 
     denied = await asyncio.gather(*map(is_denied, asked))
-    refuse_missing(
-        [(each.verb, each.subject) for each, no in zip(asked, denied, strict=True) if no]
-    )
+    return [(each.verb, each.subject) for each, no in zip(asked, denied, strict=True) if no]
 
 
 async def check_reading(client: Client, discovery: Discovery, kinds: Iterable[Kind]) -> None:
@@ -155,4 +159,4 @@ def refuse_missing(denied: list[tuple[str, str]]) -> None:
         verbs[subject].append(verb)
     if verbs:
         lines = "".join(f"\n  {', '.join(each)} {subject}" for subject, each in verbs.items())
-        raise InputError(f"these permissions are missing; {_GRANT}:{lines}")
+        raise InputError(f"these permissions are missing; {GRANT}:{lines}")

@@ -6,7 +6,7 @@ from typing import Literal
 from moorage.job_kinds import JobKind, JobKinds
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
-from moorage.kube.errors import BadValue, in_field
+from moorage.kube.errors import BadValue, Unsupported, in_field
 from moorage.kube.job_objects import VolcanoJob
 from moorage.kube.kueue import GROUP, Count
 from moorage.kube.meta import Fields, Json, Strict
@@ -149,7 +149,7 @@ def _config_of(given: _Configuration) -> QueueingConfig:
     }
     for field, is_asked in unsupported.items():
         if is_asked:
-            raise BadValue("moorage does not support this; remove it", field)
+            raise Unsupported("moorage does not support this; remove it", field)
     namespaces, wait = given.managed_jobs_namespace_selector, given.wait_for_pods_ready
     if namespaces:
         namespaces.check("managedJobsNamespaceSelector")

@@ -17,7 +17,7 @@ from moorage.queueing.admission.planning.plan import AdmissionPlan
 from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.config import read_config
 from moorage.queueing.intake.shard import Shard
-from moorage.queueing.jobs.pods import SinglePodOwner
+from moorage.queueing.jobs.pods import PodsOwner, SinglePodOwner
 from moorage.queueing.lifecycle import WorkloadLifecycle
 from moorage.queueing.overview import Overview
 from moorage.queueing.quota.backlog import EquivalenceClass
@@ -136,6 +136,11 @@ class Queueing:
 
     def has_lost_place(self, pod: Pod) -> bool:
         return self._places.has_lost_place(pod)
+
+    def is_uncharged(self, pod: Pod) -> bool:
+        """Tell whether a plain pod runs in a queue without a Workload, as before an import."""
+        owner = self._lifecycle.ownership.owner_of(pod)
+        return bool(pod.spec.node_name) and isinstance(owner, PodsOwner) and owner.state is None
 
     def why_not_readmitted(self, pod: Pod) -> str:
         # A single pod's quota goes with it, and its replacement queues behind those who wait.

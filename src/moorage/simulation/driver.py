@@ -24,12 +24,13 @@ class Simulation:
     """
 
     def __init__(
-        self, documents: Iterable[Document], options: Options, *, is_timeless: bool = False
+        self, documents: Iterable[Document], options: Options, *, is_timeless: bool = False, scheduler_names: frozenset[str] | None = None,
     ) -> None:
         self.scenario = scenario = Scenario(documents)
         self.start = scenario.newest_time() if options.start is None else options.start
         self.end = None if options.until_seconds is None else self.start + options.until_seconds
         self.settings = Settings(
+            scheduler_names=scheduler_names,
             features=frozenset(OPTIONAL_FEATURES),
             config=tuple(scenario.config),
             scoring=options.scoring,

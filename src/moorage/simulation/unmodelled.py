@@ -26,6 +26,15 @@ _POLICIES = {
     ("scheduling.x-k8s.io", "ElasticQuota"): "are not enforced",
     ("topology.volcano.sh", "HyperNode"): "guide no placement",
 }
+_AS_QUEUES = "state the quota in ClusterQueues"
+_OF_OTHER_SCHEDULERS = {
+    ("kueue.x-k8s.io", "MultiKueueConfig"): "keep Kueue for the queues that use it",
+    ("scheduling.run.ai", "Queue"): _AS_QUEUES,
+    ("scheduling.sigs.k8s.io", "ElasticQuota"): _AS_QUEUES,
+    ("scheduling.x-k8s.io", "ElasticQuota"): _AS_QUEUES,
+    ("topology.volcano.sh", "HyperNode"): "label the nodes by rack, and ask for that topology",
+}
+"""The policies that a cluster loses too, with the remedy. The rest have their own controllers."""
 _NO_JOBS = ("ControllerRevision", "CustomResourceDefinition", "ConfigMap", "Secret", "Service")
 _DEEPEST_TEMPLATE = 12
 
@@ -35,6 +44,17 @@ def unhonoured_policy(kind: Kind) -> str:
     if (failure := _POLICIES.get((kind.group, kind.name))) is None:
         return ""
     return f"{kind.name.replace('Policy', 'Policie')}s {failure}"
+
+
+def lost_policy(kind: Kind, *, has_queues: bool) -> str:
+    """Say what objects of this kind fail to do in a cluster that moorage schedules, if anything."""
+    if has_queues and (kind.group, kind.name) == ("karpenter.sh", "NodePool"):
+        return (
+            "NodePools add no nodes for a queued job, which has no pods until it fits; "
+            "keep those nodes up, or leave such jobs out of queues"
+        )
+    remedy = _OF_OTHER_SCHEDULERS.get((kind.group, kind.name))
+    return f"{unhonoured_policy(kind)}; {remedy}" if remedy else ""
 
 
 def is_unknown_job(kind: Kind, body: Json) -> bool:

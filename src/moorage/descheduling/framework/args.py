@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 from msgspec import Meta
 
 from moorage.kube.decode import from_dict
-from moorage.kube.errors import BadValue, in_field
+from moorage.kube.errors import Unsupported, BadValue, in_field
 from moorage.kube.meta import Strict
 from moorage.kube.pod import Pod
 from moorage.kube.selectors import LabelSelector, Selector, parse_selector
@@ -96,4 +96,4 @@ def check_not_above(low: Percentages, field: str, high: Percentages, high_field:
 
 
 def not_yet(what: str, field: str) -> BadValue:
-    return BadValue(f"{what} is not supported; remove it", field)
+    return Unsupported(f"{what} is not supported; remove it", field)

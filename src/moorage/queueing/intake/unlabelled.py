@@ -34,6 +34,7 @@ class UnlabelledWork:
         self.is_on = config.uses_default_queue or config.manages_unlabelled
         self._core = core
         self._config = config
+        self._kinds = config.served(core.job_kinds)
         self._store = store = core.cluster.store
         self._reconsider = reconsider
         self._recorded: dict[str, str] = {}
@@ -75,10 +76,10 @@ class UnlabelledWork:
             is_spoken_for = _MIRROR in meta.annotations or WORKLOAD in meta.annotations
             return not is_spoken_for and self._core.serves(of.spec.scheduler_name)
         kind = self._core.job_kinds.of(of.KIND)
-        return kind is None or not kind.queues_pods_singly
+        return kind is None or (kind in self._kinds and not kind.queues_pods_singly)
 
     def _decides_for_children(self, owner: OwnerReference) -> bool:
-        is_job = self._core.job_kinds.named(owner.api_version, owner.kind) is not None
+        is_job = self._core.job_kinds.named(owner.api_version, owner.kind) in self._kinds
         return is_job or owner.is_of(Job.KIND) or owner.is_of(DaemonSet.KIND)
 
     def _has_bound_pod(self, uid: str) -> bool:
