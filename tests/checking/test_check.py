@@ -1,6 +1,7 @@
 """`moorage check`, on files and on a real API server."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -52,7 +53,12 @@ def test_work_that_only_waits_is_no_finding():
         (from_a_cluster(k.job("j", 9, suspend=False)), "OBSTACLE", "Job default/j", "stopped"),
         (k.pod("p", gated=False, on="n"), "UNQUEUED", "Pod default/p", "no Workload"),
         (b.manifest("a.io/v1", "Flow", "f", labels=QUEUED), "UNQUEUED", "Flow f", "its kind"),
-        (k.queue("default", cpu=1)[1] | {"spec": {"clusterQueue": "team"}}, "IGNORED", "Local", "default"),
+        (
+            k.queue("default", cpu=1)[1] | {"spec": {"clusterQueue": "team"}},
+            "IGNORED",
+            "Local",
+            "default",
+        ),
         (volcano_queue("q", priority=2), "IGNORED", "Queue q", "priority"),
         (k.flavor("f", nodeLables={}), "IGNORED", "ResourceFlavor f", "nodeLables"),
         (b.manifest("karpenter.sh/v1", "NodePool", "p"), "IGNORED", "NodePool p", "queued job"),
@@ -129,10 +135,19 @@ def test_a_cluster_is_read_and_left_as_it_is(cluster):
         "sideEffects": "None",
         "clientConfig": {"service": {"namespace": "kueue-system", "name": "gone"}},
     }
-    data = {"controller_manager_config.yaml": yaml.safe_dump(configuration(integrations={"frameworks": ["a/b"]}))}
+    data = {
+        "controller_manager_config.yaml": yaml.safe_dump(
+            configuration(integrations={"frameworks": ["a/b"]})
+        )
+    }
     cluster.create(
         b.manifest("apiextensions.k8s.io/v1", crd, "flows.a.io", spec=spec),
-        b.manifest("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "kueue", webhooks=[hook]),
+        b.manifest(
+            "admissionregistration.k8s.io/v1",
+            "MutatingWebhookConfiguration",
+            "kueue",
+            webhooks=[hook],
+        ),
         b.manifest("v1", "ConfigMap", "kueue-manager-config", namespace="default", data=data),
     )
     flow = b.manifest("a.io/v1", "Flow", "f", labels=QUEUED)
@@ -151,5 +166,7 @@ def test_a_cluster_is_read_and_left_as_it_is(cluster):
         assert words in done.stdout
     assert not cluster.list("Workload") and not cluster.list("Event", "default")
     reader = run_check("--kubeconfig", cluster.shadow_kubeconfig)
-    assert reader.returncode == 1 and "pods/binding: this user may not create" in reader.stdout
+    assert reader.returncode == 1 and re.search(
+        "pods/binding.*: this user may not create", reader.stdout
+    )
     cluster.request("DELETE", "/apis/a.io/v1/namespaces/default/flows/f")

@@ -1,12 +1,20 @@
 """Work that is queued without a label: by Volcano's Queues, the default queue, or by decree."""
 
+import json
+from dataclasses import replace
+
 import pytest
 
+from moorage.kube import crds
+from moorage.kube.volcano import VolcanoQueue
 from moorage.report.summary import not_modelled
+from tests.queueing.test_live import FLAGS, says
 from tests.queueing.world import World
 from tests.support import builders as b
 from tests.support import gangs as g
+from tests.support import job_kinds as j
 from tests.support import kueue as k
+from tests.support.cluster import wait_until
 
 DEFAULTING = {"featureGates": {"LocalQueueDefaulting": True}}
 
@@ -135,6 +143,74 @@ def test_the_default_queue_keeps_its_work_across_a_restart_and_writes_no_label()
     world.delete("Job", "a")
     world.delete("Job", "b")
     assert bound(world.run("8m")) == world.admitted() == ["c"]
+
+
+@pytest.mark.slow_after(2)
+@pytest.mark.parametrize("kind", j.API_VERSIONS)
+def test_the_default_queue_takes_each_kind_of_job_once(kind):
+    def run(quota, **label):
+        queue = k.queue("default", groups=[k.group(std=quota), k.group("memory", mem="1Ti")])
+        given = j.runtime("a"), k.flavor("mem"), j.job(kind, "a", **label)
+        return World(configuration(**DEFAULTING), queue, *given)
+
+    assert not bound(run(0))
+    world, labelled = run(50), run(50, queue="default")
+    assert bound(world) == bound(labelled) != []
+    assert len(world.items("Workload")) == len(labelled.items("Workload"))
+    world.restart()
+    assert len(world.run("6m").admitted()) == len(labelled.admitted())
+
+
+def test_the_default_queue_takes_a_deployments_pods_singly():
+    given = k.queue("default", cpu=2), b.deployment("d", replicas=3, cpu=1)
+
+    world = World(configuration(**DEFAULTING), *given)
+
+    assert bound(world) == ["d", "d"] and len(world.items("Workload")) == 3
+
+
+def test_volcanos_job_is_one_workload_in_its_queue():
+    jobs = [j.job("VolcanoJob", name, runs_for="10m") for name in "ab"]
+    for each in jobs:
+        each["spec"]["queue"] = "q"
+    size = sum(task["replicas"] for task in jobs[0]["spec"]["tasks"])
+
+    world = ten_cpus(volcano_queue("q", capability=size), *jobs)
+
+    assert bound(world) == ["a"] * size and len(world.items("Workload")) == 2
+    assert world.run("15m").admitted() == ["b"]
+
+
+def test_unlabelled_work_waits_while_queueing_is_held_up():
+    later = [k.at("6m", each) for each in (b.job("a", cpu=1), b.pod("b", cpu=1))]
+    world = World(
+        configuration(**DEFAULTING), *later, k.at("6m", b.pod("s", namespace="kube-system"))
+    )
+    simulation = world.simulation
+    simulation.settings = replace(simulation.settings, held_up={"queueing": "no Workloads"})
+    world.restart()
+
+    assert bound(world.run("7m")) == ["s"]
+
+
+def test_unlabelled_work_and_volcanos_queues_in_a_cluster(cluster_with_either_crds, tmp_path):
+    cluster, config = cluster_with_either_crds, tmp_path / "kueue.json"
+    config.write_text(json.dumps(configuration(manageJobsWithoutQueueName=True)))
+    if not cluster.get("CustomResourceDefinition", VolcanoQueue.KIND.resource):
+        cluster.plane.install_crds(crds.definitions([VolcanoQueue], with_foreign=True))
+    cluster.create(b.node("n", cpu=10), k.flavor(), *k.queue(cpu=1), b.pod("p", cpu=1))
+    cluster.create(volcano_queue("q", capability=3), *gang("a", 2, "q"))
+    moorage = cluster.run_moorage(*FLAGS, f"--config={config}")
+
+    wait_until(lambda: set(cluster.placements()) == {"a-0", "a-1"})
+    cluster.create(*gang("b", 2, "q"))
+    for name in "p", "b-0":
+        wait_until(lambda name=name: says(cluster, name, "QuotaReserved")[0] == "False")
+    assert len(cluster.placements()) == 2
+    cluster.patch("Pod", "p", {"metadata": {"labels": {f"{k.K}queue-name": "team"}}})
+    cluster.patch("scheduling.volcano.sh/v1beta1/Queue", "q", {"spec": {"capability": {"cpu": 4}}})
+    wait_until(lambda: len(cluster.placements()) == 5)
+    assert "WARNING" not in moorage.log and "ERROR" not in moorage.log
 
 
 def test_the_default_queue_leaves_alone_what_was_there_before_it():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from moorage.checking.findings import Effect, Finding, finding, warnings_into
+from moorage.checking.kueue_config import CONFIG_MAP
 from moorage.job_kinds import JobKinds
 from moorage.kube import kinds, kueue, rbac
 from moorage.kube.document import Document
@@ -20,10 +21,12 @@ from moorage.live.preflight import (
     permissions_of,
     warn_of_a_newer_server,
 )
-from moorage.live.resources import CRD, Discovery, path_of
+from moorage.live.resources import CRD, Discovery, path_of, selection_of
 from moorage.live.watch import list_pages
 from moorage.reading.objects import add_documents
 from moorage.simulation import unmodelled
+
+_SOURCE = "the cluster"
 
 
 async def read_cluster(
@@ -41,12 +44,18 @@ async def read_cluster(
                 await warn_of_leftovers(client, discovery, is_queueing=True)
                 found += await _of_permissions(discovery)
                 for name in await running_webhooks(client):
-                    message = "Kueue is running; stop it before queueing is on, as docs/kueue.md says"
+                    message = (
+                        "Kueue is running; stop it before queueing is on, as docs/kueue.md says"
+                    )
                     found.append(finding(Effect.OBSTACLE, name, message))
+            for item in await _listed(client, CONFIG_MAP, found, **selection_of(CONFIG_MAP)):
+                add_documents(documents, item | {"apiVersion": "v1", "kind": "ConfigMap"}, _SOURCE)
             for crd in await _listed(client, CRD, found):
                 found += _of_stored_versions(crd)
                 kind = _kind_of(crd)
-                if kind and not (kinds.type_named(kind.api_version(), kind.name) or job_kinds.of(kind)):
+                if kind and not (
+                    kinds.type_named(kind.api_version(), kind.name) or job_kinds.of(kind)
+                ):
                     documents += await _strangers(client, kind, found)
     return documents, found
 
@@ -89,7 +98,7 @@ async def _strangers(client: Client, kind: Kind, found: list[Finding]) -> list[D
     documents: list[Document] = []
     for item in await _listed(client, kind, found, **query):
         body = {"apiVersion": kind.api_version(), "kind": kind.name, "metadata": item["metadata"]}
-        add_documents(documents, body, "the cluster")
+        add_documents(documents, body, _SOURCE)
     return documents
 
 

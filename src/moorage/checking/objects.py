@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from moorage.checking.findings import Effect, Finding, finding, warnings_into
+from moorage.checking.kueue_config import kueues_configuration
 from moorage.kube import kueue
 from moorage.kube.document import Document, DocumentError
 from moorage.kube.errors import Unsupported
@@ -35,11 +36,15 @@ _OF_THE_MOMENT = ("FailedScheduling", "ScaleUpFailed", "ScaleDownFailed", "Evict
 """The Warnings that tell of a lack of room, unless they name something unsupported."""
 
 
-def findings_in(documents: Sequence[Document], scheduler_names: frozenset[str]) -> tuple[list[Finding], str]:
-    """Return the findings, and any advice that is none. Raises `InputError` if input is malformed."""
+def findings_in(
+    documents: Sequence[Document], scheduler_names: frozenset[str]
+) -> tuple[list[Finding], str]:
+    """Return the findings, and any advice that is none. Raises `InputError` on bad input."""
     found: list[Finding] = []
     with warnings_into(found, Effect.IGNORED):
-        simulation = _simulation(list(documents), scheduler_names, found)
+        simulation = _simulation(
+            [*documents, *kueues_configuration(documents)], scheduler_names, found
+        )
         simulation.catch_up()
         found += _of_pods(simulation)
         simulation.run()
@@ -63,7 +68,9 @@ def _simulation(
             document, fault = error.document, error.fault
             if not isinstance(fault, Unsupported):
                 raise
-            found.append(finding(Effect.REFUSED, f"{document.label} in {document.source}", str(fault)))
+            found.append(
+                finding(Effect.REFUSED, f"{document.label} in {document.source}", str(fault))
+            )
             documents.remove(document)
             documents += _without(document, fault.field)
 
@@ -115,7 +122,9 @@ def _of_pods(simulation: Simulation) -> Iterator[Finding]:
             message = f"it runs on, but its replacement would not start: {_UNSUPPORTED}{field}"
             yield finding(Effect.REFUSED, pod.ref, message, _WITHOUT_IT)
         if queueing.is_uncharged(pod):
-            message = "it runs in a queue with no Workload, so it is not charged; run moorage import"
+            message = (
+                "it runs in a queue with no Workload, so it is not charged; run moorage import"
+            )
             yield finding(Effect.UNQUEUED, pod.ref, message)
 
 
@@ -131,7 +140,9 @@ def _of_event(simulation: Simulation, event: Event) -> Finding | None:
     if event.reason in _OF_THE_MOMENT:
         return None
     fallback = _SERVE if event.reason == "ForeignScheduler" else ""
-    return finding(_EFFECTS.get(event.reason, Effect.REFUSED), event.target, event.message, fallback)
+    return finding(
+        _EFFECTS.get(event.reason, Effect.REFUSED), event.target, event.message, fallback
+    )
 
 
 def _was_running(simulation: Simulation, ref: Ref) -> bool:
@@ -158,7 +169,10 @@ def _of_queues(simulation: Simulation) -> Iterator[Finding]:
     queues = quota.queues()
     for queue in queues:
         if queue.state.status != "True" and queue.state.reason not in ("Stopped", "Terminating"):
-            subject, remedy = f"ClusterQueue {queue.name}", "create, correct or remove what is named"
+            subject, remedy = (
+                f"ClusterQueue {queue.name}",
+                "create, correct or remove what is named",
+            )
             yield finding(Effect.REFUSED, subject, queue.state.message, remedy)
     for each in quota.waiting():
         refusal = each.refusal

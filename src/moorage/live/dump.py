@@ -21,7 +21,9 @@ from moorage.reading.objects import add_documents, collector_paused
 log = logging.getLogger(__name__)
 
 
-async def dump(access: Access, added: Iterable[type[ApiObject]] = (), *, goes_on: bool = False) -> list[Document]:
+async def dump(
+    access: Access, added: Iterable[type[ApiObject]] = (), *, goes_on: bool = False
+) -> list[Document]:
     """Raises `InputError`. What only optional features read may be left out, with a warning.
 
     With `goes_on`, so may any kind.

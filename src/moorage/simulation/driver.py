@@ -24,7 +24,12 @@ class Simulation:
     """
 
     def __init__(
-        self, documents: Iterable[Document], options: Options, *, is_timeless: bool = False, scheduler_names: frozenset[str] | None = None,
+        self,
+        documents: Iterable[Document],
+        options: Options,
+        *,
+        is_timeless: bool = False,
+        scheduler_names: frozenset[str] | None = None,
     ) -> None:
         self.scenario = scenario = Scenario(documents)
         self.start = scenario.newest_time() if options.start is None else options.start

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 from msgspec import Meta
 
 from moorage.kube.decode import from_dict
-from moorage.kube.errors import Unsupported, BadValue, in_field
+from moorage.kube.errors import BadValue, Unsupported, in_field
 from moorage.kube.meta import Strict
 from moorage.kube.pod import Pod
 from moorage.kube.selectors import LabelSelector, Selector, parse_selector
