@@ -168,3 +168,20 @@ def test_what_koordinators_webhook_adds_to_a_share_needs_no_quota(template):
     node["status"]["allocatable"] |= dict.fromkeys(SHARE | SPELLED_OUT, "100")
 
     assert World(queue, workload, pod, nodes=[node]).node("p") == "n"
+
+
+def test_a_resource_that_needs_no_quota_makes_nobody_a_borrower():
+    reclaims = {"reclaimWithinCohort": "Any"}
+    queues = [k.queue(name, 4, cohort="all", preemption=reclaims) for name in ("team", "other")]
+    [group] = queues[0][0]["spec"]["resourceGroups"]
+    for name in SPELLED_OUT:
+        group["coveredResources"].append(name)
+        group["flavors"][0]["resources"].append({"name": name, "nominalQuota": 50})
+    within, node = k.workload("within", 4), b.node("n", cpu=64)
+    [container] = within["spec"]["podSets"][0]["template"]["spec"]["containers"]
+    container["resources"]["requests"] |= SPELLED_OUT | {"koordinator.sh/gpu.shared": "1"}
+    node["status"]["allocatable"] |= dict.fromkeys(SPELLED_OUT, "100")
+
+    world = World(*queues, k.workload("borrower", 8, queue="other"), within, nodes=[node])
+
+    assert (world.admitted(), world.events("Preempted")) == (["within"], [])

@@ -19,7 +19,7 @@ def lowest_level(
         return 0
     for demand in state.demands:
         count = min(state.needed(demand), demand.min_count or demand.count)
-        for resource, amount in demand.requests.items():
+        for resource, amount in (e for e in demand.requests.items() if e[0] in queue.group_of):
             if amount * count and all(
                 queue.borrows(key, amount * count - _outranked(state, queue, key))
                 for key in queue.flavor_resources_of.get(resource, ())
