@@ -26,6 +26,7 @@ from moorage.kube.errors import BadValue, InputError
 from moorage.kube.meta import ApiObject
 from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
 from moorage.kube.selectors import Selector
+from moorage.kube.workload import Workload
 from moorage.kube.writes import SERVER_TIMEOUT_SECONDS
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.ledger import Ledger
@@ -113,6 +114,9 @@ class Admitter(Protocol):
     def why_not_readmitted(self, pod: Pod) -> str:
         """Say why a running pod's replacement might get no quota; empty if all is well."""
 
+    def workload_of(self, pod: Pod) -> Workload | None:
+        """Return the Workload that a pod runs or waits under."""
+
     def has_lost_place(self, pod: Pod) -> bool:
         """Whether a pending pod's Workload is admitted, and lacks a place for it."""
 
@@ -199,6 +203,9 @@ class Core:
 
     def why_not_readmitted(self, pod: Pod) -> str:
         return self.admitter.why_not_readmitted(pod) if self.admitter else ""
+
+    def workload_of(self, pod: Pod) -> Workload | None:
+        return self.admitter.workload_of(pod) if self.admitter else None
 
     def waiting(self) -> Iterator[Waiting]:
         for feature in self.features:

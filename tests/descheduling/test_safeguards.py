@@ -3,12 +3,15 @@
 import pytest
 
 from moorage.explaining.inquiry import Inquiry
-from moorage.kube.kueue import QUEUE_NAME
+from moorage.kube.kueue import POD_SET, QUEUE_NAME
 from moorage.kube.pod import Pod
 from moorage.kube.times import parse_time
+from moorage.queueing.workloads.manifests import WORKLOAD
 from moorage.reading import read_objects
 from tests.descheduling import helpers as d
 from tests.support import builders as b
+from tests.support import job_kinds
+from tests.support import kueue as k
 from tests.support.acceptance import START
 
 KEEP_ME = [
@@ -137,3 +140,30 @@ def test_do_not_disrupt_with_a_duration_lasts_that_long_from_the_pods_start(valu
     asks["status"] = {"phase": "Running", "startTime": "2029-12-31T22:00:00Z"}
 
     assert len(d.evicted(play(POLICIES[0], asks))) == evictions
+
+
+@pytest.mark.parametrize("kind", ["JobSet", "PyTorchJob"])
+@pytest.mark.parametrize(("size", "evictions"), [(1, 1), (2, 0), (None, 0)])
+def test_a_rank_of_an_operators_job_stays_though_it_has_no_place(kind, size, evictions):
+    """With no size, the Workload is Kueue's and is not read."""
+    marks = {"labels": {POD_SET: "main"}, "annotations": {WORKLOAD: "w"}}
+    rank = d.pod("rank-0", "bad", kind=kind, age="2h")
+    for key, added in marks.items():
+        rank["metadata"][key] = rank["metadata"].get(key, {}) | added
+    workloads = [k.workload("w", count=size)] if size else []
+
+    run = d.simulation(POLICIES[0], d.tainted("bad"), b.node("good"), rank, *workloads)
+
+    assert len(d.evicted(d.finish(run))) == evictions
+
+
+def test_no_rank_of_a_job_on_elastic_quota_is_moved():
+    queue = [k.flavor(annotations={"moorage.dev/elastic": "true"}), *k.queue(cpu=8)]
+    nodes = [b.node("n", cpu=8), d.later(d.tainted("n", cpu=8), "1m")]
+    ranks = job_kinds.job("PyTorchJob", "train", queue="team")
+
+    state = d.play(
+        POLICIES[0], *queue, *nodes, d.later(b.node("good", cpu=8), "1m"), ranks, until="10m"
+    )
+
+    assert (d.evicted(state), state.nodes()[:2]) == ([], ["n", "n"])

@@ -9,6 +9,7 @@ from moorage.holds.hold_set import HoldSet, Seats
 from moorage.holds.policy import PLACE
 from moorage.kube.kueue import LocalQueue
 from moorage.kube.pod import Pod
+from moorage.kube.workload import Workload
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.units import Unit
 from moorage.placement.waiting import Rank
@@ -133,6 +134,10 @@ class Queueing:
 
     def as_placed(self, pod: Pod) -> Pod:
         return self._places.as_placed(pod)
+
+    def workload_of(self, pod: Pod) -> Workload | None:
+        owner = self._lifecycle.ownership.owner_of(pod)
+        return owner.state.workload if owner and owner.state else None
 
     def has_lost_place(self, pod: Pod) -> bool:
         return self._places.has_lost_place(pod)

@@ -4,6 +4,7 @@ from moorage.feature import Core
 from moorage.holds.policy import PLACE
 from moorage.kube.meta import ApiObject
 from moorage.kube.pod import Pod
+from moorage.kube.workload import Workload
 from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
 from moorage.queueing.config import read_config
@@ -34,6 +35,9 @@ class HeldUpQueueing:
 
     def as_placed(self, pod: Pod) -> Pod:
         return pod
+
+    def workload_of(self, pod: Pod) -> Workload | None:
+        return None
 
     def has_lost_place(self, pod: Pod) -> bool:
         return False

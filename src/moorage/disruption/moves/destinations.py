@@ -14,6 +14,7 @@ from moorage.disruption.moves.pod_index import PodIndex, owner_of
 from moorage.holds.policy import MOVE, PLACE, RESERVATION
 from moorage.kube.pod import Pod
 from moorage.kube.selectors import Selector
+from moorage.kube.workload import Workload
 from moorage.ledger.arrays import Ints, Mask
 from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.applicant import AS_STRANGER, Applicant, Scope
@@ -31,6 +32,8 @@ class Replacements(Protocol):
     def serves(self, scheduler_name: str) -> bool: ...
 
     def applicant(self, pod: Pod, *, is_stand_in: bool = False) -> Applicant: ...
+
+    def workload_of(self, pod: Pod) -> Workload | None: ...
 
     def why_not_readmitted(self, pod: Pod) -> str: ...
 

@@ -77,7 +77,7 @@ class Mover:
             cluster.gangs, placer, replacements, moves, self.pod_index, self.effort
         )
         self.limits = DisruptionLimits(cluster, moves, self.effort)
-        self.safeguards = Safeguards(cluster, placer.ledger, moves, self.pod_index, self.effort)
+        self.safeguards = Safeguards(cluster, replacements, moves, self.pod_index, self.effort)
         self.sets = MoveSets(cluster, holds, moves)
         self._holder = MoveHolder(
             cluster.clock, placer, moves, self.destinations, self.pod_index, resume

@@ -1,19 +1,17 @@
 """The running work that no descheduling plugin may end, because it would not survive a move."""
 
 from moorage.cluster import Cluster
+from moorage.disruption.moves.destinations import Replacements
 from moorage.disruption.moves.effort import Effort
 from moorage.disruption.moves.moves import Moves
 from moorage.disruption.moves.pod_index import PodIndex, owner_of
 from moorage.disruption.preemption.eligibility import started_at
-from moorage.holds.policy import PLACE
 from moorage.kube.errors import BadValue
 from moorage.kube.job import Job
 from moorage.kube.job_failure import eviction_fails_job
-from moorage.kube.kueue import POD_GROUP_NAME, POD_GROUP_SIZE, QUEUE_NAME
+from moorage.kube.kueue import POD_GROUP_NAME, POD_GROUP_SIZE, POD_SET, QUEUE_NAME
 from moorage.kube.pod import Pod
 from moorage.kube.times import parse_duration
-from moorage.kube.workload import Workload
-from moorage.ledger.ledger import Ledger
 
 EVICT = "descheduler.alpha.kubernetes.io/evict"
 """On a pod: its owner's word that a descheduler may evict it, whatever would protect it."""
@@ -31,11 +29,16 @@ class Safeguards:
     """Says why a plugin must leave a pod alone. Each method answers `""` for one that may go."""
 
     def __init__(
-        self, cluster: Cluster, ledger: Ledger, moves: Moves, pod_index: PodIndex, effort: Effort
+        self,
+        cluster: Cluster,
+        replacements: Replacements,
+        moves: Moves,
+        pod_index: PodIndex,
+        effort: Effort,
     ) -> None:
         self._store = cluster.store
         self._clock = cluster.clock
-        self._ledger = ledger
+        self._replacements = replacements
         self._moves = moves
         self._pod_index = pod_index
         self._effort = effort
@@ -91,16 +94,18 @@ class Safeguards:
         return job if job and owner.uid in ("", job.metadata.uid) and not job.ending else None
 
     def _is_rank(self, pod: Pod, job: Job | None) -> bool:
-        """Go by labels too: a Workload has no places if Kueue admitted it, or on elastic quota."""
+        """Go by labels where moorage does not queue the pod, as Kueue may have admitted it."""
+        if (workload := self._replacements.workload_of(pod)) is not None:
+            return sum(each.count for each in workload.spec.pod_sets) > 1
         meta = pod.metadata
-        if job is not None and QUEUE_NAME in job.metadata.labels:
+        is_admitted = POD_SET in meta.labels and QUEUE_NAME not in meta.labels
+        if is_admitted and (job or pod).metadata.controller:
+            # An operator's job, whose size is not read.
+            return True
+        if job is not None and (is_admitted or QUEUE_NAME in job.metadata.labels):
             return job.pods_at_once > 1
-        if POD_GROUP_NAME in meta.labels or POD_GROUP_NAME in meta.annotations:
-            return meta.annotations.get(POD_GROUP_SIZE) != "1"
-        placed = self._ledger.pods.get(meta.uid)
-        places = (hold for hold in (placed.around() if placed else ()) if hold.policy is PLACE)
-        workloads = filter(None, (self._store[Workload].find(hold.owner) for hold in places))
-        return any(sum(each.count for each in found.spec.pod_sets) > 1 for found in workloads)
+        is_in_group = POD_GROUP_NAME in meta.labels or POD_GROUP_NAME in meta.annotations
+        return is_in_group and meta.annotations.get(POD_GROUP_SIZE) != "1"
 
 
 def _is_fair_game(pod: Pod) -> bool:
