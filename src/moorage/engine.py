@@ -10,7 +10,7 @@ from moorage.descheduling.framework import policy as descheduler_config
 from moorage.feature import Core, Feature, Settings, Stage
 from moorage.holds.restore import restore
 from moorage.job_kinds import document as job_kind_config
-from moorage.kube import kinds, rbac
+from moorage.kube import extended_resources, kinds, rbac
 from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.pod import UNREADABLE, UNREADABLE_MESSAGE, Pod
 from moorage.kube.writes import Outcome, Write
@@ -37,6 +37,7 @@ _CONFIGURATIONS = {
     ("godelbinder.config.kubewharf.io", binder_config.KIND),
     *(("descheduler", kind) for kind in descheduler_config.KINDS),
     (provisioning_config.GROUP, provisioning_config.KIND),
+    ("moorage.dev", extended_resources.KIND),
     ("config.kueue.x-k8s.io", "Configuration"),
 }
 
@@ -191,7 +192,11 @@ class Engine:
     def _step_stage(self, stage: Stage) -> bool:
         if stage in self._resting:
             return False
-        if self._try(f"step {type(stage).__name__}", stage.step):
+        try:
+            stage.step()
+        except Exception as error:
+            self._cluster.on_fault(f"step {type(stage).__name__}", error)
+        else:
             return True
         self._resting.append(stage)
         self._cluster.clock.after(_REST_SECONDS, partial(self._resting.remove, stage))

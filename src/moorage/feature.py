@@ -20,6 +20,7 @@ from moorage.holds.hold_set import HoldSet, Seats
 from moorage.holds.holds import Holds
 from moorage.holds.upkeep import HoldUpkeep
 from moorage.job_kinds import JobKinds
+from moorage.kube import extended_resources
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, InputError
@@ -76,6 +77,11 @@ class Settings:
             return from_dict(type_, document.body)
         except BadValue as error:
             raise document.error(error) from None
+
+    def toleration_plugin(self) -> extended_resources.TolerationPlugin:
+        """Return a new judge of whether the API server's `ExtendedResourceToleration` is on."""
+        given = self.read(extended_resources.KIND, extended_resources.ApiServerConfiguration)
+        return extended_resources.TolerationPlugin(given.extended_resource_toleration)
 
 
 class Waiting(Protocol):
@@ -153,6 +159,7 @@ class Core:
         self.settings = settings
         self.cluster = Cluster(now, settings.on_fault, settings.write_seconds)
         self.job_kinds = JobKinds(settings.config)
+        self.cluster.templates.toleration_plugin = settings.toleration_plugin()
         self.ledger = Ledger(settings.on_fault)
         self.shapes = Shapes()
         # First, so that every later listener finds the ledger up to date.

@@ -1,5 +1,6 @@
 import pytest
 
+from moorage.queueing.admission.planning.flavors import FlavorSearch
 from tests.queueing.world import World
 from tests.support import builders as b
 from tests.support import kueue as k
@@ -194,3 +195,49 @@ def test_editing_a_flavor_does_not_strand_the_next_pod_of_an_admitted_job():
     world = World(k.queue(cpu=2), k.job("j", 2, completions=3, runs_for="4m"))
     world.change("ResourceFlavor", "std", {"spec": {"nodeLabels": {"pool": "new"}}})
     assert world.run("20m").says("j", "Finished") == ("True", "Succeeded")
+
+
+def head_and_workers(workers=2):
+    return k.workload("w", sets=[k.pod_set("head", cpu=1), k.pod_set("workers", workers, cpu=2)])
+
+
+def test_an_earlier_pod_set_takes_its_next_flavor_to_leave_room():
+    world = World(
+        [k.flavor(name, nodeLabels={"pool": name}) for name in "ab"],
+        k.queue(groups=[k.group(a=10, b=10)]),
+        head_and_workers(),
+        nodes=[b.node(name, cpu=cpu, labels={"pool": name}) for name, cpu in (("a", 4), ("b", 1))],
+    )
+    assert [world.given("w", index)["flavors"]["cpu"] for index in (0, 1)] == ["b", "a"]
+
+
+def test_a_workload_waits_for_the_flavor_that_its_first_pod_set_would_need():
+    world = World(
+        k.flavor("small"),
+        k.queue(groups=[k.group(std=4, small=1)]),
+        k.until("1m", k.workload("other", 4)),
+        k.at("10s", head_and_workers()),
+        until="30s",
+    )
+    assert world.says("w") == ("False", "WaitingForQuota")
+    assert world.run("2m").admitted() == ["w"]
+
+
+def test_going_back_over_many_pod_sets_and_flavors_is_bounded(monkeypatch):
+    trials, attempt = [], FlavorSearch._attempt
+
+    def counted(search, choices, *, seats):
+        trials.append(choices)
+        return attempt(search, choices, seats=seats)
+
+    monkeypatch.setattr(FlavorSearch, "_attempt", counted)
+    names = [f"f{index}" for index in range(8)]
+    sets = [k.pod_set(f"s{index}", cpu=1) for index in range(7)]
+    world = World(
+        [k.flavor(name) for name in names],
+        k.queue(groups=[k.group(**dict.fromkeys(names, 8))]),
+        k.workload("w", sets=[*sets, k.pod_set("last", cpu=9)]),
+    )
+    assert world.says("w") == ("False", "ExceedsMaxQuota")
+    assert "pod set last" in world.why("w")
+    assert 8 < len(trials) < 300

@@ -22,6 +22,12 @@ def sandbox(
         list[Path] | None,
         typer.Option(exists=True, metavar="FILE", help="A configuration file for it. Repeatable."),
     ] = None,
+    extended_resource_toleration: Annotated[
+        bool,
+        typer.Option(
+            "--extended-resource-toleration", help="Turn on the admission plugin of that name."
+        ),
+    ] = False,
 ) -> None:
     """Run a real local control plane with fake nodes, until Ctrl-C."""
     from moorage.sandbox.nodes import fake_nodes
@@ -29,4 +35,7 @@ def sandbox(
 
     if config and not scheduler:
         raise InputError("--config is for the sandbox's scheduler; drop it or --no-scheduler")
-    run_sandbox(fake_nodes(nodes, gpus), config or (), with_scheduler=scheduler)
+    plugins = ["ExtendedResourceToleration"] if extended_resource_toleration else []
+    run_sandbox(
+        fake_nodes(nodes, gpus), config or (), with_scheduler=scheduler, admission_plugins=plugins
+    )

@@ -73,22 +73,32 @@ class Table(Generic[T]):
                 self._on_fault(f"take in {about.KIND.name} {about.ref}", error)
 
 
+class _Tables(dict[Kind, Table[Any]]):
+    """Makes each kind's table when it is first asked for."""
+
+    def __init__(self, on_fault: OnFault) -> None:
+        self._on_fault = on_fault
+
+    def __missing__(self, kind: Kind) -> Table[Any]:
+        table = self[kind] = Table(self._on_fault)
+        return table
+
+
 class Store:
     """Takes objects from the watch and from the answers to our own writes, in either order."""
 
     def __init__(self, on_fault: OnFault = raise_fault) -> None:
-        self._on_fault = on_fault
         self.fault_listeners: list[Callable[[ApiObject], None]] = []
         """Hear of each version of an object that does not parse."""
-        self._tables: dict[Kind, Table[Any]] = {}
+        self._tables = _Tables(on_fault)
         # Objects known from an answer whose echo has not come yet, with that answer's version.
         self._ahead: dict[tuple[Kind, str, str], int] = {}
 
     def __getitem__(self, type_: type[T]) -> Table[T]:
-        return self.table(type_.KIND)
+        return self._tables[type_.KIND]
 
     def find(self, ref: Ref) -> ApiObject | None:
-        found: ApiObject | None = self.table(ref.kind).find(ref)
+        found: ApiObject | None = self._tables[ref.kind].find(ref)
         return found
 
     def observe(self, seen: ApiObject) -> None:
@@ -104,16 +114,17 @@ class Store:
                 listener(seen)
             if not seen.KIND.keeps_stand_in:
                 return
-        self.table(seen.KIND).put(seen)
+        self._tables[seen.KIND].put(seen)
 
     def learn(self, answered: ApiObject, *, created: bool = False) -> None:
         """Take an object from an answer, unless the watch has told us something newer."""
-        table, meta = self.table(answered.KIND), answered.metadata
+        table, meta = self._tables[answered.KIND], answered.metadata
         known = table.get(meta.name, meta.namespace)
-        if known is not None and _version(known) >= _version(answered):
+        version = _version(answered)
+        if known is not None and _version(known) >= version:
             return
         if created or (known is not None and known.metadata.uid == meta.uid):
-            self._ahead[answered.KIND, meta.namespace, meta.name] = _version(answered)
+            self._ahead[answered.KIND, meta.namespace, meta.name] = version
             table.put(answered)
 
     def forget(self, ref: Ref) -> None:
@@ -123,10 +134,7 @@ class Store:
             table.drop(known)
 
     def table(self, kind: Kind) -> Table[Any]:
-        table = self._tables.get(kind)
-        if table is None:
-            table = self._tables[kind] = Table(self._on_fault)
-        return table
+        return self._tables[kind]
 
 
 def _version(of: ApiObject) -> int:

@@ -39,8 +39,10 @@ def find_true(conditions: Iterable[Condition], type_: str) -> Condition | None:
 
 
 def is_true(conditions: Iterable[Condition], type_: str) -> bool:
-    found = find_condition(conditions, type_)
-    return found is not None and found.status == "True"
+    for condition in conditions:
+        if condition.type == type_:
+            return condition.status == "True"
+    return False
 
 
 def says(conditions: Iterable[Condition], wanted: Condition) -> bool:

@@ -95,6 +95,7 @@ _cached_amounts = lru_cache(maxsize=4096)(_amounts)
 
 
 @lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024)
 def format_amount(resource: str, amount: int) -> str:
     """The shortest exact quantity for an amount."""
     if resource == CPU:

@@ -46,6 +46,7 @@ def seconds_of(moment: datetime) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
+@lru_cache(maxsize=64)
 def moment_of(seconds: float) -> datetime:
     """In whole seconds, as the API server keeps times."""
     return datetime.fromtimestamp(min(int(seconds), _LAST_SECOND), UTC)

@@ -14,6 +14,7 @@ from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Placer, Spot
 from moorage.placement.refusal import Reason, Refusal, Subject
 from moorage.placement.rules.contracts import Filter
+from moorage.placement.rules.nodes import taints_in_the_way
 
 _MOST_REMARKS = 3
 
@@ -65,7 +66,12 @@ class Verdict:
 
 def refusal(placer: Placer, who: Applicant, scope: Scope = ANYWHERE) -> Refusal:
     """Why `find` found nothing. Ask before the ledger changes or is rolled back."""
-    return verdict(placer, who, scope).refusal
+    found = verdict(placer, who, scope)
+    # A pod's message is kube-scheduler's, which names no taint.
+    if who.is_stand_in:
+        taints = taints_in_the_way(placer.ledger.nodes, who.shape.rules, found.refused)
+        found.notes += [f"its template does not tolerate {each}" for each in taints[:_MOST_REMARKS]]
+    return found.refusal
 
 
 def verdict(placer: Placer, who: Applicant, scope: Scope = ANYWHERE) -> Verdict:

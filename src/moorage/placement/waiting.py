@@ -51,6 +51,8 @@ class Need(NamedTuple):
     """Room is worth another try even on a node that no member could use."""
     threshold: Threshold | None = None
     """Until it is met, no room is worth another try."""
+    has_no_victims: bool = False
+    """Where not only free room counts: it may wait for pods that leave, but can evict nobody."""
 
 
 @dataclass(slots=True, eq=False)
@@ -223,7 +225,7 @@ class WaitingRoom(Generic[T]):
         self._woken.pop(kind, None)
 
     def _least_asked(self, need: Need) -> dict[str, int]:
-        if not (need.free_room_only and need.members):
+        if not ((need.free_room_only or need.has_no_victims) and need.members):
             return {}
         shapes = [who.shape for who in need.members]
         return {

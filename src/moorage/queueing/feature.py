@@ -180,16 +180,22 @@ class Queueing:
         return bool(creating) and next(iter(creating.values())) == self._cluster.clock.now
 
     def _refresh_queues(self) -> None:
-        changed = {queue.name: queue for queue in self._queues.refresh()}
+        added = self._queues.add_new()
+        changed = {each.name: each for each in (self._queues.refresh() if added is None else added)}
         if self._shard.refresh():
             changed = dict(self._queues.by_name)
             self._lifecycle.review_shard()
+            added = None
         for queue in changed.values():
             self._queues.recounted.add(queue)
             self._lifecycle.review_queue(queue)
         for local in self._cluster.store[LocalQueue]:
             if local.spec.cluster_queue in changed:
                 self._lifecycle.review_local(local.metadata.namespace, local.metadata.name)
+        if added is not None:
+            for queue in added:
+                self._admission.note_joined(queue)
+            return
         self._admission.note_new_terms()
         self._lifecycle.review_checked()
         self._statuses.publish_checks()

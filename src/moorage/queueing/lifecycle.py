@@ -93,6 +93,7 @@ class WorkloadLifecycle:
         cluster.store[LimitRange].listen(self._on_pod_defaults)
         cluster.store[RuntimeClass].listen(self._on_pod_defaults)
         cluster.store[PriorityClass].listen(self._on_pod_defaults)
+        cluster.templates.listeners.append(self._reread_waiting)
 
     def review(self, state: WorkloadState) -> None:
         if owner := self._owners.get(state):
@@ -169,8 +170,11 @@ class WorkloadLifecycle:
     def _on_pod_defaults(self, old: ApiObject | None, new: ApiObject | None) -> None:
         found = new or old
         assert found is not None
+        self._reread_waiting(found.metadata.namespace)
+
+    def _reread_waiting(self, namespace: str = "") -> None:
         for state in self.states.values():
-            is_reached = found.metadata.namespace in ("", state.workload.metadata.namespace)
+            is_reached = namespace in ("", state.workload.metadata.namespace)
             if is_reached and state.quota is None:
                 self._reread(state)
                 self.review(state)
@@ -192,7 +196,8 @@ class WorkloadLifecycle:
             )
             self._warn_of(state)
         elif state.workload is not workload:
-            old, state.workload = state.workload, workload
+            old = state.workload
+            state.follow(workload)
             self._note_change(state, old, owner)
         if (before := self._owners.get(state)) is not owner:
             if before is not None:
@@ -278,9 +283,8 @@ class WorkloadLifecycle:
             self.admission.dequeue(state)
         if old.status.conditions == new.status.conditions:
             return
-        was, now = (
-            {c.type: c for c in each.status.conditions if c.status == "True"} for each in (old, new)
-        )
+        was = {each.type for each in old.status.conditions if each.status == "True"}
+        now = {each.type: each for each in new.status.conditions if each.status == "True"}
         for type_ in _TOLD:
             if type_ in now and type_ not in was:
                 reason = f"EvictedDueTo{now[type_].reason}" if type_ == "Evicted" else type_

@@ -64,6 +64,7 @@ class Reservations:
         store[Node].listen(self._on_node)
         for type_ in (PriorityClass, LimitRange, RuntimeClass):
             store[type_].listen(self._on_defaults)
+        self._core.cluster.templates.listeners.append(self._on_defaults)
         for reservation in store[Reservation]:
             self._unreviewed.add(self._add(reservation))
 
@@ -244,7 +245,7 @@ class Reservations:
             if not self._on_nodes[node]:
                 del self._on_nodes[node]
 
-    def _on_defaults(self, old: object, new: object) -> None:
+    def _on_defaults(self, *_: object) -> None:
         for state in self._states.values():
             is_pending = state.hold is None and not state.is_over
             if is_pending and read_spec(state.reservation, self._core.cluster) != state.spec:

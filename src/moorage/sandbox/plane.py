@@ -37,8 +37,9 @@ _PATIENCE_SECONDS = 180
 class ControlPlane:
     """Running from `with` to its end. `data` is an etcd folder from `save`, to start from."""
 
-    def __init__(self, data: Path | None = None) -> None:
+    def __init__(self, data: Path | None = None, *, admission_plugins: Iterable[str] = ()) -> None:
         self._data = data
+        self._admission_on = ",".join(["OwnerReferencesPermissionEnforcement", *admission_plugins])
         self._tokens = {user: secrets.token_urlsafe(32) for user in _IDENTITIES}
 
     def __enter__(self) -> Self:
@@ -91,7 +92,7 @@ class ControlPlane:
             "service-account-signing-key-file": self.folder / "accounts.key",
             "service-cluster-ip-range": "10.96.0.0/16",
             "disable-admission-plugins": _ADMISSION_OFF,
-            "enable-admission-plugins": "OwnerReferencesPermissionEnforcement",
+            "enable-admission-plugins": self._admission_on,
             "profiling": "false",
         }
         self.api_server = self._start("kube-apiserver", {**flags, **(more_flags or {})})

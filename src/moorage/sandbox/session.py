@@ -21,12 +21,18 @@ from moorage.simulation.operators.pods import PLUGINS_SCHEDULER, VOLCANO
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def run_sandbox(nodes: Sequence[Json], config: Sequence[Path], *, with_scheduler: bool) -> None:
+def run_sandbox(
+    nodes: Sequence[Json],
+    config: Sequence[Path],
+    *,
+    with_scheduler: bool,
+    admission_plugins: Sequence[str] = (),
+) -> None:
     for each in _STOP_SIGNALS:
         signal.signal(each, signal.default_int_handler)
     job_kinds = JobKinds(read_paths(config) if config else ())
     _say("Starting etcd, kube-apiserver and kube-controller-manager")
-    with suppress(KeyboardInterrupt), ControlPlane() as plane:
+    with suppress(KeyboardInterrupt), ControlPlane(admission_plugins=admission_plugins) as plane:
         # Before the controllers, whose garbage collector is slow to notice a new kind.
         types = (*kinds.TYPES, *job_kinds.added_types)
         plane.install_crds(crds.definitions(types, with_foreign=True))

@@ -8,7 +8,9 @@ from typing import Any, Protocol
 
 from moorage.cluster.clock import Clock
 from moorage.kube import kueue
+from moorage.kube.encode import to_json
 from moorage.kube.errors import shown
+from moorage.kube.extended_resources import TolerationPlugin, is_extended, toleration_of
 from moorage.kube.job_failure import NO_LIMIT
 from moorage.kube.meta import Json, Kind
 from moorage.kube.node import Namespace, Node
@@ -52,6 +54,7 @@ class Surroundings(Protocol):
 
     clock: Clock
     priorities_seen: dict[str, int]
+    toleration_plugin: TolerationPlugin
 
     def shelf(self, kind: Kind) -> Shelf[Any]: ...
 
@@ -127,6 +130,8 @@ def _pod(body: Json, server: Surroundings) -> Json:
         _add_priority(spec, server)
     elif "priorityClassName" in spec:
         server.priorities_seen[spec["priorityClassName"]] = spec["priority"]
+    if is_new and server.toleration_plugin.is_on:
+        _tolerate_extended_resources(spec)
     if is_new and spec.get("runtimeClassName"):
         _add_runtime_class(spec, server)
     return {**body, "spec": spec, "status": _pod_status(body, spec, server.clock.now)}
@@ -180,6 +185,15 @@ def _add_priority(spec: Json, server: Surroundings) -> None:
         # A dump seldom includes the classes, so this is no reason to stop.
         spec["priority"] = 0
         server.note(f"PriorityClass {shown(name)} is not in the input, so its pods get priority 0")
+
+
+def _tolerate_extended_resources(spec: Json) -> None:
+    containers = (*spec.get("containers", ()), *spec.get("initContainers", ()))
+    names = {name for each in containers for name in dig(each, "resources", "requests") or ()}
+    own = spec.get("tolerations", [])
+    added = [to_json(toleration_of(name)) for name in sorted(names) if is_extended(name)]
+    if more := [each for each in added if each not in own]:
+        spec["tolerations"] = [*own, *more]
 
 
 def _add_runtime_class(spec: Json, server: Surroundings) -> None:

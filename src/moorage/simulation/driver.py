@@ -43,6 +43,7 @@ class Simulation:
         self.server = ApiServer(
             self.start, scenario.last_version, scenario.uids, scenario.job_kinds
         )
+        self.server.toleration_plugin = self.settings.toleration_plugin()
         self.connection = Connection(self.server)
         self.round_listeners: list[Callable[[], object]] = []
         """Called after each of the engine's steps."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from moorage.cluster.clock import Clock
 from moorage.job_kinds import JobKinds
 from moorage.kube.decode import from_dict
+from moorage.kube.extended_resources import TolerationPlugin
 from moorage.kube.gpu import DEVICE_ALLOCATED
 from moorage.kube.job_objects import job_type
 from moorage.kube.kinds import type_named
@@ -70,6 +71,7 @@ class ApiServer:
         self.churning: set[str] = set()
         """The UIDs of pods that seem to be evicted without end, so that no run waits for them."""
         self.priorities_seen: dict[str, int] = {}
+        self.toleration_plugin = TolerationPlugin()
         self.placing_annotations = {DEVICE_ALLOCATED, ALLOCATED}
         self.eviction_listeners: list[Callable[[Stored[Pod]], object]] = []
         self._listeners: list[Listener[Any]] = []
@@ -271,6 +273,8 @@ class ApiServer:
     def _store(self, old: Stored[T] | None, new: Stored[T]) -> None:
         shelf, meta = self.shelf(new.kind), new.view.metadata
         shelf.by_name[meta.namespace, meta.name] = new
+        if old is None and isinstance(new.view, Pod):
+            self.toleration_plugin.learn_from(new.view)
         self._tell(shelf, old, new)
 
     def _tell(self, shelf: Shelf[T], old: Stored[T] | None, new: Stored[T] | None) -> None:

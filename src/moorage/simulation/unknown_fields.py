@@ -43,4 +43,5 @@ def _strays(info: inspect.Type, value: object, path: str) -> Iterator[tuple[str,
                 name = key if str(key).isalnum() and len(key) < 60 else shown(key)
                 yield f"{path}{name}", "".join(get_close_matches(name, known, 1))
             for key, each in types.items():
-                yield from _strays(each, given.get(key), f"{path}{key}.")
+                if key in given:
+                    yield from _strays(each, given[key], f"{path}{key}.")

@@ -2,7 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+
+import numpy as np
 
 from moorage.descheduling.defragmentation.dependants import depends_on_others
 from moorage.descheduling.defragmentation.survey import CandidateDomain, Survey
@@ -21,6 +23,7 @@ _MOST_SETS = 100_000
 """Of one size. With more to go through, the work would run out before much of them was seen."""
 _MOST_MEMBERS = 24
 _MOST_MOVES = 24
+_MOST_REFUGES = 64
 _EFFORT_PER_SET = 20_000
 _PLACING_EFFORT = 100
 
@@ -44,6 +47,7 @@ class Exact:
         self._set_until = until
         self._unit = trials.unit
         self._slots: dict[tuple[Row, tuple[PlacedPod, ...]], list[int]] = {}
+        self._refuges: dict[PlacedPod, tuple[Mapping[str, int], list[Row]]] = {}
         self._members: list[PodSet] = []
         self._hosts: list[Row] = []
         self._movers: list[PlacedPod] = []
@@ -62,10 +66,14 @@ class Exact:
         for count in range(self._domain.fewest, min(most, _MOST_MOVES) + 1):
             if math.comb(len(kinds), min(count, len(kinds) // 2)) > _MOST_SETS:
                 return None
-            for movers in _sets_of(kinds, count):
+            for movers in _sets_of(kinds, count, self._may_all_go):
                 if self._trials.work >= self._until:
                     return None
-                if self._may_suffice(movers, slots) and (found := self._try(movers)):
+                if (
+                    movers is not None
+                    and self._may_suffice(movers, slots)
+                    and (found := self._try(movers))
+                ):
                     return found
                 yield
         return None
@@ -93,6 +101,40 @@ class Exact:
             self._slots[row, without] = [self._survey.slots(each, row, without) for each in sorts]
         return self._slots[row, without]
 
+    def _refuges_of(self, occupant: PlacedPod) -> tuple[Mapping[str, int], list[Row]]:
+        """Return what a pod asks for, and the other nodes that have that free now.
+
+        The nodes are left out if more than `_MOST_REFUGES` would have to be looked at.
+        """
+        if (found := self._refuges.get(occupant)) is None:
+            shape, rows = occupant.shape, []
+            profile = self._trials.placer.profile(shape)
+            asks = profile.checked(shape)
+            eligible = profile.cache.eligible(Applicant(occupant.pod, shape), AS_STRANGER)
+            indexes = np.flatnonzero(eligible).tolist()
+            if len(indexes) <= _MOST_REFUGES:
+                self._trials.spend(2 + len(indexes))
+                others = (
+                    self._ledger.nodes[each] for each in indexes if each != occupant.row.index
+                )
+                rows = [row for row in others if all(_free(row, n) >= asks[n] for n in asks)]
+            found = self._refuges[occupant] = (asks, rows)
+        return found
+
+    def _may_all_go(self, movers: Sequence[PlacedPod]) -> bool:
+        """Tell whether the nodes that could take these pods have room for them in sum."""
+        if len(movers) < 2:
+            return True
+        self._trials.spend(1)
+        wanted: dict[str, int] = {}
+        offered: dict[str, dict[Row, int]] = {}
+        for occupant in movers:
+            asks, rows = self._refuges_of(occupant)
+            for name, amount in asks.items() if rows else ():
+                wanted[name] = wanted.get(name, 0) + amount
+                offered.setdefault(name, {}).update((row, _free(row, name)) for row in rows)
+        return all(amount <= sum(offered[name].values()) for name, amount in wanted.items())
+
     def _may_suffice(self, movers: Sequence[PlacedPod], slots: list[int]) -> bool:
         self._trials.spend(1 + len(movers) // 2)
         by_row: dict[Row, tuple[PlacedPod, ...]] = {}
@@ -108,6 +150,8 @@ class Exact:
         return sum(map(min, slots, sizes)) >= self._unit.needed
 
     def _try(self, movers: Sequence[PlacedPod]) -> Proposal | None:
+        if not self._may_all_go(movers):
+            return None
         trials, survey = self._trials, self._survey
         self._set_until = min(self._until, trials.work + _EFFORT_PER_SET)
         self._movers = sorted(movers, key=lambda each: bulk(each.shape), reverse=True)
@@ -182,11 +226,20 @@ class Exact:
         return False
 
 
+def _free(row: Row, name: str) -> int:
+    return row.capacity.get(name, 0) - row.now.get(name, 0)
+
+
 def _sets_of(
-    kinds: Sequence[list[PlacedPod]], count: int, first: int = 0
-) -> Iterator[list[PlacedPod]]:
+    kinds: Sequence[list[PlacedPod]],
+    count: int,
+    may_all_go: Callable[[Sequence[PlacedPod]], bool],
+    first: int = 0,
+    chosen: Sequence[PlacedPod] = (),
+) -> Iterator[Sequence[PlacedPod] | None]:
+    """Yield each way to add so many pods, and `None` for each branch that is cut off."""
     if not count:
-        yield []
+        yield chosen
         return
     left = sum(map(len, kinds[first:])) if count > 1 else len(kinds) - first
     for index in range(first, len(kinds)):
@@ -194,8 +247,11 @@ def _sets_of(
             return
         left -= len(kinds[index])
         for taken in range(min(count, len(kinds[index])), 0, -1):
-            for rest in _sets_of(kinds, count - taken, index + 1):
-                yield kinds[index][:taken] + rest
+            more = [*chosen, *kinds[index][:taken]]
+            if taken == count or may_all_go(more):
+                yield from _sets_of(kinds, count - taken, may_all_go, index + 1, more)
+            else:
+                yield None
 
 
 def _are_twins(one: PodSet, other: PodSet) -> bool:

@@ -1,6 +1,6 @@
 """The rules that read only the Node object: its name, cordon, taints, labels and features."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -33,6 +33,21 @@ def selected_by(nodes: Nodes, rules: NodeRules) -> Mask:
     if rules.affinity.required is not None:
         mask &= nodes.matching_any(rules.affinity.required)
     return mask
+
+
+def taints_in_the_way(nodes: Nodes, rules: NodeRules, refused: Mapping[Reason, Mask]) -> list[str]:
+    """Name the taints for which nodes were refused that the pod's selector would take."""
+    if (tainted := refused.get(_TAINTED)) is None:
+        return []
+    present = set(nodes.taints.of_row[tainted & selected_by(nodes, rules)].tolist())
+    names = {
+        f"{each.key}={each.value}:{each.effect}" if each.value else f"{each.key}:{each.effect}"
+        for number, taints in enumerate(nodes.taints.numbers)
+        if number in present
+        for each in taints or ()
+        if each.is_hard and not is_tolerated(each, rules.tolerations)
+    }
+    return sorted(names)
 
 
 def tainted_against(nodes: Nodes, rules: NodeRules) -> Mask:

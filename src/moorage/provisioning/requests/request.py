@@ -90,6 +90,8 @@ class Request:
         self._newly_bound: list[tuple[Pod, PlacedPod | None]] = []
         self._misses = 0
         self._is_warned = False
+        self._read_with_plugin = False
+        """Whether its templates were given the tolerations for extended resources."""
 
     def __str__(self) -> str:
         return f"ProvisioningRequest {self.source.ref}"
@@ -175,6 +177,10 @@ class Request:
             return 1
 
     def _take_turn(self) -> int:
+        is_outdated = self._read_with_plugin != self._cluster.templates.toleration_plugin.is_on
+        if is_outdated and self.booking is not None and self.phase is RequestPhase.UNDECIDED:
+            self.booking.give_up()
+            self.booking, self._newly_bound = None, []
         if (
             self.phase is RequestPhase.OVER
             or (booking := self.booking or self._read_templates()) is None
@@ -285,6 +291,7 @@ class Request:
             self._cannot_read(fault)
             return None
         self._cancel("template")
+        self._read_with_plugin = self._cluster.templates.toleration_plugin.is_on
         self.note = ""
         self.booking = self._new_booking(self.source, pod_sets, self._order, self.wake)
         self.booking.count_earlier_consumers(was_booked=self.phase is RequestPhase.BOOKED)

@@ -67,8 +67,11 @@ class ProvisioningChecks:
     def reconcile(self, state: WorkloadState) -> None:
         """Set `state.answers`, make the objects that are missing and delete those left over."""
         workload, quota = state.workload, state.quota
-        uid, wanted = workload.metadata.uid, set[_Name]()
+        uid = workload.metadata.uid
         state.answers = {}
+        if not (workload.status.admission_checks or uid in self._owned or uid in self._refusals):
+            return
+        wanted = set[_Name]()
         if quota and quota.phase is QuotaPhase.RECORDED and not workload.has("Evicted"):
             for check in workload.status.admission_checks:
                 if config := self._queues.request_config(check.name):

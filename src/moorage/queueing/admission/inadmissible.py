@@ -1,39 +1,46 @@
 """Keeps refused classes of Workloads aside until something changes that could admit them.
 
 Quota that one queue frees could go to any queue of its tree. But those that would have to borrow
-it come last in a round, so they are looked at only if some is left by then.
+it come last in a round, so they are looked at one by one, and only while some is left. Within a
+queue too, classes are reopened one at a time.
 """
 
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
 
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.placement.refusal import Subject
-from moorage.placement.waiting import WaitingRoom
-from moorage.queueing.admission.planning.bounds import could_reach, is_mere_borrower, shortfalls
+from moorage.placement.waiting import Rank, WaitingRoom
+from moorage.queueing.admission.borrowers import Borrowers
+from moorage.queueing.admission.planning.bounds import (
+    could_reach,
+    highest_victim,
+    is_mere_borrower,
+    may_reclaim,
+    shortfall,
+)
 from moorage.queueing.admission.planning.plan import Denial
 from moorage.queueing.quota.backlog import STRICT, EquivalenceClass
 from moorage.queueing.quota.queues import ClusterQueueState, CohortTree, Queues
-from moorage.queueing.quota.tree import QuotaNode
-from moorage.queueing.workloads.refusal import AdmissionStage
-from moorage.queueing.workloads.usage import FlavorResource
+from moorage.queueing.workloads.refusal import AdmissionStage, Shortage
+from moorage.queueing.workloads.usage import Usage
 
 RETRY_SECONDS = 60
 """For a refusal whose cause nothing announces, such as a third party's plugin."""
 
-_RECOUNT_SECONDS = 30
+_Classes = dict[EquivalenceClass, None]
 
 
 @dataclass(slots=True)
 class _Record:
-    """The latest refusal of one equivalence class, and when it was given."""
+    """The latest refusal of one equivalence class, and the groups that it is listed in."""
 
     queue: ClusterQueueState
     denial: Denial
-    at: float
-    is_recount_due: bool = False
+    groups: list[_Classes]
 
 
 class Inadmissible:
@@ -53,29 +60,67 @@ class Inadmissible:
         self._freed: WorkQueue[CohortTree] = WorkQueue(self._clock)
         self._undecided: WorkQueue[CohortTree] = WorkQueue(self._clock)
         """Quota was freed there, and its borrowers have not been looked at."""
-        self._thresholds: dict[CohortTree, dict[tuple[QuotaNode, FlavorResource], int]] = {}
-        """The least that a cohort must have available for any borrower under it to pass."""
+        self._lending: list[CohortTree] = []
+        """The trees whose borrowers are being woken in this round."""
+        self._borrowers = Borrowers()
+        self._reopening: WorkQueue[ClusterQueueState] = WorkQueue(self._clock)
+        """One class was reopened there, and more may follow."""
+        self._reclaiming: dict[CohortTree, _Classes] = {}
+        """The classes that looked for victims in other queues, in vain."""
+        self._unopposed: dict[ClusterQueueState, dict[float, _Classes]] = {}
+        """The classes that lack room and have no victims, by the highest priority of any."""
+        self._oversized: dict[CohortTree, _Classes] = {}
+        """The classes that ask for more than their queue could ever get."""
+        queues.hold_listeners.append(self._on_new_holder)
 
     @property
     def is_stirred(self) -> bool:
-        return bool(self.due or self._freed or self._undecided or self._crowded.is_stirred)
+        return bool(
+            self.due
+            or self._freed
+            or self._undecided
+            or self._reopening
+            or self._crowded.is_stirred
+        )
+
+    @property
+    def may_wake_borrowers(self) -> bool:
+        return bool(self._undecided or self._lending)
 
     def block(self, class_: EquivalenceClass, queue: ClusterQueueState, denial: Denial) -> None:
-        queue.backlog.block(class_, denial.refusal)
+        queue.backlog.block(class_, denial.refusal, self._awaited(class_, queue, denial))
         record = self._records.get(class_)
         if record is None or record.denial is not denial:
-            self._records[class_] = _Record(queue, denial, self._clock.now)
+            for group in record.groups if record else ():
+                del group[class_]
+            groups = self._groups_of(class_, queue, denial)
+            self._records[class_] = _Record(queue, denial, groups)
+            for group in groups:
+                group[class_] = None
         queue.tree.to_recheck[queue] = None
-        if denial.refusal.stage is AdmissionStage.PRECEDENCE:
-            self._outranked[class_] = None
         if denial.need is not None:
             self._crowded.add(class_, class_.rank, denial.need)
-            if not denial.need.free_room_only:
-                self._evicting[class_] = None
         if denial.until is not None:
             self._clock.at(denial.until, partial(self._reopen, class_), awaited=True)
         if denial.is_blind or (denial.need and Subject.PLUGIN in denial.need.refusal.subjects):
             self._clock.after(RETRY_SECONDS, partial(self._reopen, class_))
+
+    def _groups_of(
+        self, class_: EquivalenceClass, queue: ClusterQueueState, denial: Denial
+    ) -> list[_Classes]:
+        groups, need = [], denial.need
+        if denial.refusal.stage is AdmissionStage.PRECEDENCE:
+            groups.append(self._outranked)
+        if denial.sought_victims and may_reclaim(queue):
+            groups.append(self._reclaiming.setdefault(queue.tree, {}))
+        if need is not None and not need.free_room_only:
+            groups.append(self._evicting)
+            highest = highest_victim(class_.states[0].priority, queue)
+            if need.has_no_victims and highest > -math.inf:
+                groups.append(self._unopposed.setdefault(queue, {}).setdefault(highest, {}))
+        if any(each.wanted > each.most for each in denial.refusal.shortages):
+            groups.append(self._oversized.setdefault(queue.tree, {}))
+        return groups
 
     def forget(self, class_: EquivalenceClass) -> None:
         """Drop the refusal of a class that is empty, has a new head or will be judged afresh."""
@@ -83,8 +128,8 @@ class Inadmissible:
         if record is None:
             return
         self._crowded.remove(class_)
-        self._evicting.pop(class_, None)
-        self._outranked.pop(class_, None)
+        for group in record.groups:
+            del group[class_]
         if class_.equivalence_key is STRICT and record.denial.claim:
             for other in list(self._outranked):
                 self._reopen(other)
@@ -92,20 +137,30 @@ class Inadmissible:
     def standing_denial(self, class_: EquivalenceClass) -> Denial | None:
         """Return the class's last answer if that still holds, as if others took what was freed."""
         record = self._records.get(class_)
-        if record is None or self._may_pass(class_, record):
+        if record is None or self._may_pass(class_, record.queue, record.denial):
             self.forget(class_)
             return None
-        self._recount_in_time(class_, record)
         return record.denial
 
     def note_freed(self, queue: ClusterQueueState) -> None:
         self._freed.add(queue.tree)
         self.due.add(queue)
 
+    def note_joined(self, queue: ClusterQueueState) -> None:
+        """Offer a new queue's quota to the rest of its tree."""
+        self.note_freed(queue)
+        for class_ in list(self._oversized.get(queue.tree, ())):
+            if (record := self._records.get(class_)) and any(
+                each.most < each.wanted <= record.queue.most(each.flavor_resource)
+                for each in record.denial.refusal.shortages
+            ):
+                self._reopen(class_)
+
     def reopen_all(self) -> None:
-        self._thresholds.clear()
         for class_ in list(self._records):
             self._reopen(class_)
+        self._borrowers = Borrowers()
+        self._reclaiming, self._unopposed, self._oversized = {}, {}, {}
 
     def reopen_crowded(self) -> None:
         for class_ in [each for each in self._records if each in self._crowded]:
@@ -118,78 +173,109 @@ class Inadmissible:
         for tree in self._freed.take():
             self._undecided.add(tree)
             to_recheck, tree.to_recheck = tree.to_recheck, {}
-            for queue in [each for each in to_recheck if each not in self.due]:
-                self._look_at(queue, with_borrowers=False)
+            for queue in to_recheck:
+                for class_ in list(queue.backlog.awaiting_any):
+                    queue.backlog.reopen(class_)
+                    self.due.add(queue)
+                if queue not in self.due:
+                    self._look_at(queue, with_borrowers=False)
         # Within a queue the order is by rank, whoever borrows.
-        for queue in [each for each in self.due if each.tree in self._undecided]:
+        if self._undecided:
+            self._reopening.add_all([each for each in self.due if each.tree in self._undecided])
+        for queue in self._reopening.take():
             self._look_at(queue, with_borrowers=True)
 
-    def wake_borrowers(self) -> None:
-        """Reopen the classes that must borrow, once the other heads have had their turns."""
-        for tree in self._undecided.take():
-            thresholds = self._thresholds.get(tree, {}).items()
-            if any(cohort.available(key) >= least for (cohort, key), least in thresholds):
-                del self._thresholds[tree]
-                for queue in tree.queues:
-                    self._look_at(queue, with_borrowers=True)
+    def turn_to_borrowers(self) -> None:
+        """Let `wake_borrower` offer the quota that the other heads have left."""
+        self._lending = list(self._undecided.take())
+
+    def wake_borrower(self, before: Rank | None) -> bool:
+        """Look at the first queue that could borrow what is left, if it may outrank `before`.
+
+        Return whether there was one.
+        """
+        if not self._lending:
+            return False
+        firsts = [found for tree in self._lending if (found := self._borrowers.first(tree))]
+        self._lending = [queue.tree for _, queue in firsts]
+        if not firsts:
+            return False
+        rank, queue = min(firsts, key=itemgetter(0))
+        if before is not None and before < rank:
+            return False
+        self._look_at(queue, with_borrowers=True)
+        return True
+
+    def _on_new_holder(self, queue: ClusterQueueState, usage: Usage, priority: int) -> None:
+        """Reopen the classes that a Workload's new quota may give a victim.
+
+        That is the Workload itself or, where it makes a queue or cohort borrow, any other there.
+        """
+        if (reclaiming := self._reclaiming.get(queue.tree)) and any(
+            node.parent and node.borrows(key)
+            for node in (queue, *queue.ancestors())
+            for key in usage
+        ):
+            for class_ in list(reclaiming):
+                self._reopen(class_)
+        if by_priority := self._unopposed.get(queue):
+            for highest in [each for each in by_priority if each >= priority]:
+                for class_ in list(by_priority.pop(highest)):
+                    self._reopen(class_)
 
     def _on_new_victims(self) -> None:
         for class_ in list(self._evicting):
             self._reopen(class_)
 
     def _look_at(self, queue: ClusterQueueState, *, with_borrowers: bool) -> None:
-        for class_ in list(queue.backlog.blocked):
-            record, head = self._records[class_], class_.states[0]
-            refusal = record.denial.refusal
-            if refusal.stage is AdmissionStage.FLAVOR:
-                continue
-            passes = with_borrowers and self._may_pass(class_, record)
-            is_borrower = not passes and _is_plain(class_, record) and is_mere_borrower(head, queue)
-            if not (with_borrowers or is_borrower):
-                passes = self._may_pass(class_, record)
-            if passes:
-                queue.backlog.reopen(class_)
-                self.due.add(queue)
-                continue
-            if with_borrowers or not is_borrower:
-                self._recount_in_time(class_, record)
-            if is_borrower:
-                thresholds = self._thresholds.setdefault(queue.tree, {})
-                for key, least in self._thresholds_of(class_, record):
-                    thresholds[key] = min(least, thresholds.get(key, least))
+        """Reopen the queue's first class that might pass, or else note what it waits for."""
+        backlog, leaving = queue.backlog, self._queues.leaving
+        self._borrowers.discard(queue)
+        passing, stuck = [], []
+        for (priority, key), ladder in backlog.ladders.items():
+            least = ladder.amounts[0]
+            is_borrower = is_mere_borrower(priority, queue, key, least)
+            is_within = partial(could_reach, priority, queue, key, leaving=leaving)
+            if (with_borrowers or not is_borrower) and is_within(least):
+                passing.append(ladder.first_within(is_within))
+            elif is_borrower:
+                stuck.append((key, shortfall(priority, queue, key, least), ladder.first_rank))
             else:
                 queue.tree.to_recheck[queue] = None
+        if passing:
+            backlog.reopen(min(passing, key=itemgetter(0))[1])
+            self.due.add(queue)
+            self._reopening.add(queue)
+        else:
+            for key, lacking, rank in stuck:
+                self._borrowers.add(queue, key, lacking, rank)
 
-    def _thresholds_of(
-        self, class_: EquivalenceClass, record: _Record
-    ) -> Iterator[tuple[tuple[QuotaNode, FlavorResource], int]]:
-        queue, cohort = record.queue, record.queue.parent
-        assert cohort is not None
-        for shortage, lacking in shortfalls(
-            class_.states[0], queue, record.denial.refusal.shortages
-        ):
-            yield (
-                (cohort, shortage.flavor_resource),
-                cohort.available(shortage.flavor_resource) + lacking,
-            )
+    def _awaited(
+        self, class_: EquivalenceClass, queue: ClusterQueueState, denial: Denial
+    ) -> list[Shortage] | None:
+        """List the only quota that could help a refused class; `None` if any might."""
+        refusal, need = denial.refusal, denial.need
+        lacks_only_room = (
+            need is not None
+            and need.has_no_victims
+            and denial.is_simple
+            and not (refusal.shortages or refusal.may_order)
+        )
+        if lacks_only_room or refusal.stage is AdmissionStage.FLAVOR:
+            return []
+        # Where the bounds allow what the search refused, they cannot tell when to try again.
+        if self._may_pass(class_, queue, denial):
+            return None
+        return [each for each in refusal.shortages if each.wanted <= each.most]
 
-    def _may_pass(self, class_: EquivalenceClass, record: _Record) -> bool:
-        if not _is_plain(class_, record):
+    def _may_pass(self, class_: EquivalenceClass, queue: ClusterQueueState, denial: Denial) -> bool:
+        if not _is_plain(class_, denial):
             return True
-        shortages = record.denial.refusal.shortages
-        return could_reach(class_.states[0], record.queue, shortages, self._queues.leaving)
-
-    def _recount_in_time(self, class_: EquivalenceClass, record: _Record) -> None:
-        """Have the amounts in a refusal's message brought up to date, but not at every change."""
-        if not record.is_recount_due and _is_outdated(record):
-            record.is_recount_due = True
-            when = max(self._clock.now + 1, record.at + _RECOUNT_SECONDS)
-            self._clock.at(when, partial(self._recount, class_, record))
-
-    def _recount(self, class_: EquivalenceClass, record: _Record) -> None:
-        record.is_recount_due = False
-        if self._records.get(class_) is record and _is_outdated(record):
-            self._reopen(class_)
+        priority, leaving = class_.states[0].priority, self._queues.leaving
+        for key, wanted, _, most in denial.refusal.shortages:
+            if wanted <= most and could_reach(priority, queue, key, wanted, leaving):
+                return True
+        return False
 
     def _reopen(self, class_: EquivalenceClass) -> None:
         if (record := self._records.get(class_)) is not None:
@@ -198,15 +284,7 @@ class Inadmissible:
             self.due.add(record.queue)
 
 
-def _is_plain(class_: EquivalenceClass, record: _Record) -> bool:
+def _is_plain(class_: EquivalenceClass, denial: Denial) -> bool:
     """Tell whether the class lacks nothing but the amounts in its refusal."""
-    denial = record.denial
     keeps_quota = class_.equivalence_key is STRICT and denial.claim is not None
     return denial.refusal.stage is AdmissionStage.QUOTA and denial.is_simple and not keeps_quota
-
-
-def _is_outdated(record: _Record) -> bool:
-    shortages, available = record.denial.refusal.shortages, record.queue.available
-    return any(
-        max(0, available(each.flavor_resource)) != max(0, each.available) for each in shortages
-    )

@@ -28,7 +28,12 @@ from moorage.queueing.admission.planning.preemption import PlanningParts
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.quota.backlog import STRICT, EquivalenceClass
 from moorage.queueing.quota.queues import ClusterQueueState
-from moorage.queueing.workloads.refusal import PREEMPTING, AdmissionRefusal, AdmissionStage
+from moorage.queueing.workloads.refusal import (
+    PREEMPTING,
+    AdmissionRefusal,
+    AdmissionStage,
+    differ_only_in_amounts,
+)
 from moorage.queueing.workloads.state import (
     AssignedPodSet,
     QuotaPhase,
@@ -117,6 +122,9 @@ class Admission:
     def note_new_terms(self) -> None:
         """Reopen every refused class, as the queues have changed."""
         self._inadmissible.reopen_all()
+
+    def note_joined(self, queue: ClusterQueueState) -> None:
+        self._inadmissible.note_joined(queue)
 
     def note_new_room(self) -> None:
         self._inadmissible.reopen_crowded()
@@ -231,12 +239,18 @@ class Admission:
         turns = self._new_turns(seen)
         guards: list[_Guard] = []
         work, has_woken_borrowers = 0, False
-        while turns or not has_woken_borrowers:
-            if not has_woken_borrowers and (not turns or turns[0][0][:2] > (True, 0)):
-                has_woken_borrowers = True
-                inadmissible.wake_borrowers()
-                turns = sorted(turns + self._new_turns(seen))
-                continue
+        while True:
+            if not turns or turns[0][0][:2] > (True, 0):
+                if not has_woken_borrowers:
+                    has_woken_borrowers = True
+                    inadmissible.turn_to_borrowers()
+                is_level = bool(turns) and turns[0][0][:2] == (True, 1)
+                if inadmissible.wake_borrower(turns[0][0][2] if is_level else None):
+                    for new in self._new_turns(seen):
+                        heapq.heappush(turns, new)
+                    continue
+                if not turns:
+                    break
             turn, state, queue = heapq.heappop(turns)
             inadmissible.due.add(queue)
             if self.unready or (class_ := self._classes.get(state)) is None or class_.is_blocked:
@@ -247,7 +261,8 @@ class Admission:
                 self._refuse(state, queue, answer, guards)
                 continue
             true_turn = (turn[0], max(turn[1], answer.level), turn[2])
-            is_early = answer.level > turn[1] and not has_woken_borrowers and turn[0]
+            # Borrowers that have not been woken yet may come before its true turn.
+            is_early = answer.level > turn[1] and turn[0] and inadmissible.may_wake_borrowers
             if is_early or (turns and turns[0][0] < true_turn):
                 heapq.heappush(turns, (true_turn, state, queue))
             elif not self._is_kept_off(state, queue, answer, true_turn, guards):
@@ -335,7 +350,7 @@ class Admission:
         if earlier is None or (earlier.reason, earlier.stage) != (refusal.reason, refusal.stage):
             for state in class_.states[:1] if class_.equivalence_key is STRICT else class_.states:
                 self._status_writer.publish(state)
-        elif earlier.message != refusal.message:
+        elif not differ_only_in_amounts(earlier.message, refusal.message):
             self._status_writer.publish_in_time(class_.states[0])
 
     def _is_kept_off(

@@ -1,6 +1,7 @@
 """A Workload's next status, worked out from its present one and from what was decided."""
 
 from collections import Counter
+from collections.abc import Mapping
 from functools import partial
 
 from msgspec.structs import replace
@@ -25,7 +26,11 @@ from moorage.ledger.nodes import Presence
 from moorage.queueing.config import QueueingConfig
 from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.demand import pod_set_key
-from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage
+from moorage.queueing.workloads.refusal import (
+    AdmissionRefusal,
+    AdmissionStage,
+    differ_only_in_amounts,
+)
 from moorage.queueing.workloads.state import (
     AssignedPodSet,
     Eviction,
@@ -37,6 +42,7 @@ from moorage.queueing.workloads.topology import topology_json
 
 _LONGEST_MESSAGE = 4096
 _RETELL_SECONDS = 30
+_WITH_AMOUNTS = (AdmissionStage.QUOTA, AdmissionStage.ROOM)
 _REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")
 _REQUEUE_REASONS = {
     "Deactivated": ("Reactivated", "The workload was reactivated"),
@@ -62,7 +68,7 @@ class WorkloadStatusWriter:
         return self._publisher.written(state.workload, partial(self._patch, state))
 
     def publish_in_time(self, state: WorkloadState) -> None:
-        """Publish a message that differs only in its figures, at most twice a minute."""
+        """Publish a message that has changed while the reason has not, at most twice a minute."""
         if state.told_at <= self._clock.now:
             state.told_at = max(self._clock.now, state.told_at + _RETELL_SECONDS)
             self._clock.at(state.told_at, partial(self.publish, state))
@@ -109,12 +115,13 @@ class _Draft:
         self.conditions: dict[str, Condition] = {}
 
     def patch(self) -> Json | None:
-        self._fields |= conditions_patch(
-            self._status.conditions,
-            *self.conditions.values(),
-            now=self._now,
-            generation=self._workload.metadata.generation,
-        )
+        if self.conditions:
+            self._fields |= conditions_patch(
+                self._status.conditions,
+                *self.conditions.values(),
+                now=self._now,
+                generation=self._workload.metadata.generation,
+            )
         return {"status": self._fields} if self._fields else None
 
     def _set(self, type_: str, is_true: bool, reason: str, message: str) -> None:
@@ -122,7 +129,10 @@ class _Draft:
         self.conditions[type_] = Condition(type_, str(is_true), reason, message)
 
     def _get(self, type_: str) -> Condition | None:
-        return self.conditions.get(type_) or find_condition(self._status.conditions, type_)
+        drafted = self.conditions
+        return (
+            drafted[type_] if type_ in drafted else find_condition(self._status.conditions, type_)
+        )
 
     def _holds(self, type_: str) -> Condition | None:
         found = self._get(type_)
@@ -146,13 +156,21 @@ class _Draft:
             AdmissionStage.ORDER,
             AdmissionStage.IMPORT,
         ):
-            self._set("QuotaReserved", False, refusal.reason, refusal.message)
+            self._set("QuotaReserved", False, refusal.reason, self._message_of(refusal))
             self._state.told_at = max(self._state.told_at, self._now)
         if not self._workload.spec.active:
             if not self._holds("Evicted"):
                 self._set("Evicted", True, "Deactivated", "The workload is deactivated")
                 self._set("Requeued", False, "Deactivated", "The workload is deactivated")
             self._forget_history()
+
+    def _message_of(self, refusal: AdmissionRefusal) -> str:
+        """Return the message that is written already, if only its amounts are out of date."""
+        told = self._get("QuotaReserved")
+        if told is None or told.reason != refusal.reason or refusal.stage not in _WITH_AMOUNTS:
+            return refusal.message
+        is_same = differ_only_in_amounts(told.message, refusal.message)
+        return told.message if is_same else refusal.message
 
     def follow_admission(self) -> None:
         state, quota = self._state, self._state.quota
@@ -175,14 +193,16 @@ class _Draft:
                 self._set("QuotaReserved", True, "QuotaReserved", message)
             self._admit_if_checked(quota)
 
-    def note_progress(self) -> None:
-        progress = self._state.progress
+    def _note_reclaimable(self, by_pod_set: Mapping[str, int]) -> None:
         recorded = {each.name: each.count for each in self._status.reclaimable_pods}
-        if grown := {
-            name: n for name, n in progress.reclaimable.items() if n > recorded.get(name, 0)
-        }:
+        if grown := {name: n for name, n in by_pod_set.items() if n > recorded.get(name, 0)}:
             counts = (recorded | grown).items()
             self._fields["reclaimablePods"] = [{"name": name, "count": n} for name, n in counts]
+
+    def note_progress(self) -> None:
+        progress = self._state.progress
+        if progress.reclaimable:
+            self._note_reclaimable(progress.reclaimable)
         if self._config.pods_ready is None or progress.are_ready is None:
             return
         earlier, is_admitted = self._get("PodsReady"), bool(self._holds("Admitted"))

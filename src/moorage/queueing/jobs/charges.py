@@ -69,7 +69,9 @@ class Charges:
                 continue
             if assigned := quota.pod_sets.get(owner.pod_set_of(pod) or ""):
                 census.add(pod, self._asked(pod), assigned)
-        is_within = all(census.counts[each.name] <= state.needed(each) for each in state.demands)
+        is_within = not census.pods or all(
+            census.counts[each.name] <= state.needed(each) for each in state.demands
+        )
         if is_within and not (census.larger or quota.surcharge or quota.uncovered):
             return
         tally, read = _Tally(state, self._queues.charged(state)), census.pods

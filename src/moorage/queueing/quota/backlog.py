@@ -6,13 +6,15 @@ StrictFIFO the whole queue is one class.
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
 from moorage.placement.waiting import Rank
-from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage
+from moorage.queueing.quota.ladder import Ladder
+from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage, Shortage
 from moorage.queueing.workloads.state import WorkloadState
+from moorage.queueing.workloads.usage import FlavorResource
 
 STRICT = "strict"
 
@@ -29,6 +31,8 @@ class EquivalenceClass:
     refusal: AdmissionRefusal | None = None
     """The latest answer to its head."""
     is_blocked: bool = False
+    awaited: Sequence[Shortage] | None = None
+    """While it is blocked: the only quota that could help it, or `None` if any might."""
     offers_epoch: int = 0
     """When its members were last found to be offered the same Reservations and bookings."""
 
@@ -53,7 +57,10 @@ class Backlog:
     def __init__(self) -> None:
         self._classes: dict[Hashable, EquivalenceClass] = {}
         self._open: list[EquivalenceClass] = []
-        self.blocked: dict[EquivalenceClass, None] = {}
+        self.awaiting_any: dict[EquivalenceClass, None] = {}
+        """The blocked classes that any freed quota might help."""
+        self.ladders: dict[tuple[int, FlavorResource], Ladder[EquivalenceClass]] = {}
+        """The other blocked classes, by their priority and the quota that they lack."""
 
     def __iter__(self) -> Iterator[WorkloadState]:
         """Yield the Workloads in the order in which they would be admitted."""
@@ -101,9 +108,14 @@ class Backlog:
         else:
             self._file(class_)
 
-    def block(self, class_: EquivalenceClass, refusal: AdmissionRefusal) -> None:
+    def block(
+        self,
+        class_: EquivalenceClass,
+        refusal: AdmissionRefusal,
+        awaited: Sequence[Shortage] | None,
+    ) -> None:
         self._unfile(class_)
-        class_.refusal, class_.is_blocked = refusal, True
+        class_.refusal, class_.is_blocked, class_.awaited = refusal, True, awaited
         self._file(class_)
 
     def reopen(self, class_: EquivalenceClass) -> None:
@@ -118,13 +130,26 @@ class Backlog:
         self._file(class_)
 
     def _file(self, class_: EquivalenceClass) -> None:
-        if class_.is_blocked:
-            self.blocked[class_] = None
-        else:
+        if not class_.is_blocked:
             insort(self._open, class_, key=_rank)
+        elif class_.awaited is None:
+            self.awaiting_any[class_] = None
+        else:
+            rank = class_.rank
+            for each in class_.awaited:
+                key = (-rank[0], each.flavor_resource)
+                ladder = self.ladders.get(key) or self.ladders.setdefault(key, Ladder())
+                ladder.add(class_, each.wanted, rank)
 
     def _unfile(self, class_: EquivalenceClass) -> None:
-        if class_.is_blocked:
-            del self.blocked[class_]
-        elif class_.states:
-            del self._open[bisect_left(self._open, class_.rank, key=_rank)]
+        if not class_.is_blocked:
+            if class_.states:
+                del self._open[bisect_left(self._open, class_.rank, key=_rank)]
+        elif class_.awaited is None:
+            del self.awaiting_any[class_]
+        else:
+            for each in class_.awaited:
+                key = (-class_.rank[0], each.flavor_resource)
+                self.ladders[key].remove(class_, each.wanted)
+                if not self.ladders[key].items:
+                    del self.ladders[key]

@@ -142,6 +142,13 @@ class Queues:
         self.by_name: dict[str, ClusterQueueState] = {}
         self.locals: dict[tuple[str, str], LocalQueueState] = {}
         self.is_stale = False
+        self.hold_listeners: list[Callable[[ClusterQueueState, Usage, int], None]] = []
+        """Called with the queue, the usage and the priority whenever a Workload is charged."""
+        self._new: list[str] | None = None
+        """The ClusterQueues made since the trees were built; `None` if anything else changed."""
+        self._cohorts = _Cohorts(store)
+        self._trees: dict[QuotaNode, CohortTree] = {}
+        """By root."""
         self.recounted: WorkQueue[ClusterQueueState | LocalQueueState] = WorkQueue(clock)
         """Those whose status may be out of date."""
         self.leaving: dict[WorkloadState, ClusterQueueState] = {}
@@ -157,6 +164,10 @@ class Queues:
     def _on_change(self, old: Any, new: Any) -> None:
         if old is None or new is None or _relevant_part(old) != _relevant_part(new):
             self.is_stale = True
+            if self._new is not None and old is None and isinstance(new, ClusterQueue):
+                self._new.append(new.metadata.name)
+            else:
+                self._new = None
 
     def named(self, name: str) -> ClusterQueueState:
         queue = self.by_name.get(name)
@@ -179,7 +190,7 @@ class Queues:
         """Return the ClusterQueue in which the Workload has quota."""
         assert state.quota is not None
         name = state.quota.cluster_queue
-        return self.by_name.get(name) or self.named(name)
+        return self.by_name[name] if name in self.by_name else self.named(name)
 
     def counted_in(self, state: WorkloadState) -> ClusterQueueState | None:
         """Return the ClusterQueue whose status counts the Workload, with quota or without."""
@@ -203,10 +214,10 @@ class Queues:
 
     def post(self, state: WorkloadState, *, is_pending: bool = False) -> bool:
         """Count the Workload as it stands now. Return whether that freed quota."""
-        if state.is_leaving:
+        if state.quota is not None and state.is_leaving:
             self.leaving[state] = self.charged(state)
-        else:
-            self.leaving.pop(state, None)
+        elif state in self.leaving:
+            del self.leaving[state]
         old, new = self._postings.get(state), self._posting(state, is_pending)
         if old == new:
             return False
@@ -214,13 +225,15 @@ class Queues:
             del self._postings[state]
         else:
             self._postings[state] = new
-        before, after = (each.holding if each else None for each in (old, new))
+        before, after = old.holding if old else None, new.holding if new else None
         for sign, posting, holding in ((-1, old, before), (1, new, after)):
             if posting is not None:
                 self._count(state, posting, sign)
             if holding is not None and before != after:
                 queue, usage, priority = holding
                 queue.hold(state, usage, priority, sign)
+                for listener in self.hold_listeners if sign > 0 else ():
+                    listener(queue, usage, priority)
         return before is not None and before != after
 
     def _posting(self, state: WorkloadState, is_pending: bool) -> Posting | None:
@@ -241,38 +254,52 @@ class Queues:
             local.states[state] = None
         else:
             del local.states[state]
+        amounts = usage.items() if usage and is_reserving else ()
         for counted in (local, queue) if queue else (local,):
-            self.recounted.add(counted)
+            self.recounted[counted] = None
             counts = counted.counts
             counts.pending += sign * is_pending
             counts.reserving += sign * is_reserving
             counts.admitted += sign * is_admitted
-            for key, amount in usage.items() if usage and is_reserving else ():
+            for key, amount in amounts:
                 counts.reserved[key] += sign * amount
                 counts.used[key] += sign * amount * is_admitted
 
+    def add_new(self) -> list[ClusterQueueState] | None:
+        """Add the new ClusterQueues to the trees; `None` if it takes a `refresh` to catch up."""
+        if self._new is None or any(name in self.by_name for name in self._new):
+            return None
+        added = [self.named(name) for name in self._new]
+        self.is_stale, self._new = False, []
+        for queue in added:
+            self._attach(queue)
+            if queue.parent is None:
+                queue.add_up()
+            else:
+                queue.parent.count_in(queue)
+        return added
+
+    def _attach(self, queue: ClusterQueueState) -> None:
+        found = self._store[ClusterQueue].get(queue.name)
+        _describe(queue, found)
+        queue.state = self._state_of(found, self._cohorts.attach(queue, queue.spec.parent_name))
+        *_, root = queue, *queue.ancestors()
+        queue.tree = self._trees.setdefault(root, CohortTree())
+        queue.tree.queues.append(queue)
+
     def refresh(self) -> list[ClusterQueueState]:
         """Build the trees afresh, and return the queues whose own terms changed."""
-        self.is_stale = False
-        objects = {each.metadata.name: each for each in self._store[ClusterQueue]}
-        for name in objects:
-            self.named(name)
-        cohorts = _Cohorts(self._store)
+        self.is_stale, self._new = False, []
+        for each in self._store[ClusterQueue]:
+            self.named(each.metadata.name)
+        self._cohorts, self._trees = _Cohorts(self._store), {}
         changed = []
         for queue in self.by_name.values():
-            found = objects.get(queue.name)
             before = (queue.spec, queue.state)
-            _describe(queue, found)
-            fault = cohorts.attach(queue, queue.spec.parent_name)
-            queue.state = self._state_of(found, fault)
+            self._attach(queue)
             if before != (queue.spec, queue.state):
                 changed.append(queue)
-        trees: dict[QuotaNode, CohortTree] = {}
-        for queue in self.by_name.values():
-            *_, root = queue, *queue.ancestors()
-            queue.tree = trees.setdefault(root, CohortTree())
-            queue.tree.queues.append(queue)
-        for root in trees:
+        for root in dict.fromkeys([*self._trees, *self._cohorts.roots()]):
             root.add_up()
         self.by_name = {
             name: queue for name, queue in self.by_name.items() if queue.exists or queue.holders
@@ -321,6 +348,9 @@ class _Cohorts:
         for name in self._specs:
             if not self._fault(name):
                 self._node(name)
+
+    def roots(self) -> list[QuotaNode]:
+        return [node for node in self._nodes.values() if node.parent is None]
 
     def attach(self, queue: ClusterQueueState, cohort: str) -> str:
         """Put a queue under its cohort, and return what is wrong with the way to the root."""

@@ -45,6 +45,34 @@ class QuotaNode:
                 self.subtree[key] += amount - child.kept[key]
             for key, amount in child.usage.items():
                 self.usage[key] += max(0, amount - child.kept[key])
+        self._set_limits()
+
+    def count_in(self, leaf: "QuotaNode") -> None:
+        """Add the quota of a new child that uses nothing, without a look at the other children."""
+        leaf.add_up()
+        self._gain({key: each - leaf.kept[key] for key, each in leaf.subtree.items()}, {}, 1)
+
+    def _gain(self, lent: Usage, used: Usage, height: int) -> None:
+        """Take in that the children lend and use this much more, and pass on what follows."""
+        before = {key: self._outward(key) for key in lent}
+        self.height = max(self.height, height)
+        for key, amount in lent.items():
+            self.subtree[key] += amount
+            self.usage[key] += used.get(key, 0)
+        self._set_limits()
+        if self.parent is not None:
+            after = {key: self._outward(key) for key in lent}
+            self.parent._gain(
+                lent={key: after[key][0] - before[key][0] for key in lent},
+                used={key: after[key][1] - before[key][1] for key in lent},
+                height=self.height + 1,
+            )
+
+    def _outward(self, key: FlavorResource) -> tuple[int, int]:
+        """Return what this node lends to its parent, and what it uses there."""
+        return self.subtree[key] - self.kept[key], max(0, self.usage[key] - self.kept[key])
+
+    def _set_limits(self) -> None:
         self.kept, self._ceilings = defaultdict(int), {}
         for key, (_, borrowing_limit, lending_limit) in self.quotas.items():
             if lending_limit is not None:

@@ -1,5 +1,6 @@
 """Why a Workload waits, as recorded by the code that refused it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -12,6 +13,8 @@ from moorage.queueing.workloads.usage import FlavorResource
 PREEMPTING = "WaitingForPreemptedWorkloads"
 MOVING = "WaitingForMovedPods"
 """Reasons of `QuotaReserved` from which a successor learns what a Workload was waiting for."""
+
+_AMOUNT = re.compile(r"(?<![^ (])[0-9][0-9./]*(?:[mkMGTPE]i?|Ki)?(?![^ ),])")
 
 
 class AdmissionStage(Enum):
@@ -85,6 +88,15 @@ class WaitingWorkload:
     refusal: AdmissionRefusal
     holders: tuple[QuotaHolder, ...]
     """Who has the quota that it lacks, the largest first."""
+
+
+def differ_only_in_amounts(first: str, second: str) -> bool:
+    """Tell whether two messages give the same reasons. Reasons of nodes are sorted by count."""
+
+    def words(message: str) -> list[str]:
+        return sorted(_AMOUNT.sub("", message).replace(",", " ").split())
+
+    return first == second or words(first) == words(second)
 
 
 def misconfigured(message: str) -> AdmissionRefusal:

@@ -141,10 +141,15 @@ class WorkloadState:
     inherited: Mapping[str, Inherited] = field(default_factory=dict)
     """By pod set, while it is a slice that has yet to replace another Workload."""
     replaces: "WorkloadState | None" = None
+    priority: int = field(init=False)
+    """Its object's, which a search for victims reads all the time."""
 
-    @property
-    def priority(self) -> int:
-        return self.workload.spec.priority or 0
+    def __post_init__(self) -> None:
+        self.follow(self.workload)
+
+    def follow(self, workload: Workload) -> None:
+        """Take a newer version of the object."""
+        self.workload, self.priority = workload, workload.spec.priority or 0
 
     @property
     def is_leaving(self) -> bool:

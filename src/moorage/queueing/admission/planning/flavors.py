@@ -11,7 +11,7 @@ from moorage.placement.applicant import Applicant
 from moorage.placement.refusal import Reason, Refusal
 from moorage.placement.waiting import Need
 from moorage.queueing.admission.planning.batch import AdmissionBatch
-from moorage.queueing.admission.planning.bounds import could_reach
+from moorage.queueing.admission.planning.bounds import could_reach, may_have_victims
 from moorage.queueing.admission.planning.plan import (
     AdmissionPlan,
     Denial,
@@ -37,6 +37,15 @@ from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 _MOST_TRIALS = 256
 """Combinations of flavors that are tried on the nodes, for one pod set."""
+_MOST_REWORK = 4096
+"""What may be spent on other flavors for earlier pod sets, in pods tried on the nodes."""
+_WORK_PER_TRIAL = 16
+_HOPEFUL_FIRST = (
+    "WaitingForQuota",
+    "TopologyPlacementFailed",
+    "ExceedsMaxQuota",
+    "NoMatchingFlavor",
+)
 
 
 def amounts_of(queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping[str, int]:
@@ -51,7 +60,11 @@ def amounts_of(queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping
 
 
 class FlavorSearch:
-    """One try to give flavors to a batch's asks in turn, and the reasons that it meets."""
+    """One try to give flavors to a batch's asks in turn, and the reasons that it meets.
+
+    Each ask takes its best flavors. If that leaves a later one no way, the search goes back to the
+    latest ask that has others, until `_MOST_REWORK` is spent.
+    """
 
     def __init__(
         self, parts: PlanningParts, batch: AdmissionBatch, gone_by: float = math.inf
@@ -73,7 +86,8 @@ class FlavorSearch:
         """The pod priority with which it could take room from unqueued pods."""
         self._unseated: dict[object, Applicant] = {}
         self._reasons_of_nodes: dict[Reason, int] = {}
-        self._start_pod_set()
+        self._sought_victims = False
+        self._work = 0
 
     def _start_pod_set(self) -> None:
         self._trials = 0
@@ -83,33 +97,77 @@ class FlavorSearch:
         self._crowded: dict[str, BatchPods] = {}
 
     def run(self, counts: Sequence[int]) -> AdmissionPlan | Denial:
-        plan: AdmissionPlan | None = None
-        elsewhere: list[tuple[ClusterQueueState, Usage, int]] = []
-        for ask, count in zip(self._batch.asks, counts, strict=True):
-            if plan is not None and ask.queue is not self._queue:
-                elsewhere.append((self._queue, plan.usage, 1))
-                self._first = len(plan.choices)
-            self._queue = ask.queue
-            inherited = ask.pod_sets[0][0].inherited.get(ask.demand.name)
-            self._kept = inherited.flavors if inherited else {}
-            with supposing(elsewhere):
-                plan = self._add_pod_set(plan.choices if plan else (), ask.demand, count)
-            if plan is None:
-                claim = self._claim if ask.queue is self._batch.queue else None
-                is_simple = len(self._batch.members) == len(counts) == 1
+        asks = self._batch.asks
+        plans: list[AdmissionPlan] = []
+        dead_ends: list[list[Mapping[str, str]]] = [[] for _ in asks]
+        refusals: list[tuple[int, AdmissionRefusal]] = []
+        claim = None
+        last = len(asks) - 1
+        while True:
+            turn = len(plans)
+            if plan := self._take_turn(plans, counts[turn], dead_ends[turn]):
+                if turn == last:
+                    return plan
+                plans.append(plan)
+                continue
+            refusal = self._refusal(asks[turn].demand.name)
+            if not refusals:
+                self._work = 0
+                claim = self._claim if self._queue is self._batch.queue else None
+            if not dead_ends[turn]:
+                refusals.append((turn, refusal))
+            suits_none = refusal.stage is AdmissionStage.FLAVOR and not self._trials
+            if (suits_none and not dead_ends[turn]) or not self._go_back(plans, dead_ends):
+                # The furthest that it got says best what it waits for.
+                _, refusal = min(refusals, key=lambda r: (-r[0], _HOPEFUL_FIRST.index(r[1].reason)))
                 return Denial(
-                    self._refusal(ask.demand.name),
+                    refusal,
                     claim,
                     self._need(),
-                    is_simple=is_simple,
+                    is_simple=len(self._batch.members) == len(counts) == 1,
+                    sought_victims=self._sought_victims,
                     until=self._until(),
                 )
-            self._start_pod_set()
-        assert plan is not None
-        return plan
+
+    def _go_back(
+        self, plans: list[AdmissionPlan], dead_ends: list[list[Mapping[str, str]]]
+    ) -> bool:
+        """Undo turns up to the latest that had a choice, and return whether there is one."""
+        while plans and self._work < _MOST_REWORK:
+            dead_ends[len(plans)].clear()
+            choice, turn = plans.pop().choices[-1], len(plans)
+            group_of = self._batch.asks[turn].queue.group_of
+            if any(len(group_of[resource].flavors) > 1 for resource in choice.flavors):
+                dead_ends[turn].append(choice.flavors)
+                return True
+        return False
+
+    def _take_turn(
+        self, plans: list[AdmissionPlan], count: int, dead_ends: list[Mapping[str, str]]
+    ) -> AdmissionPlan | None:
+        """Extend the last of the plans by the next ask, in flavors that were no dead end."""
+        asks = self._batch.asks
+        ask = asks[len(plans)]
+        self._start_pod_set()
+        self._queue, self._first = ask.queue, 0
+        inherited = ask.pod_sets[0][0].inherited.get(ask.demand.name)
+        self._kept = inherited.flavors if inherited else {}
+        if not plans:
+            return self._add_pod_set((), ask.demand, count, dead_ends)
+        elsewhere: list[tuple[ClusterQueueState, Usage, int]] = []
+        for turn, plan in enumerate(plans):
+            if asks[turn].queue is not asks[turn + 1].queue:
+                elsewhere.append((asks[turn].queue, plan.usage, 1))
+                self._first = turn + 1
+        with supposing(elsewhere):
+            return self._add_pod_set(plans[-1].choices, ask.demand, count, dead_ends)
 
     def _add_pod_set(
-        self, before: tuple[FlavorChoice, ...], demand: Demand, count: int
+        self,
+        before: tuple[FlavorChoice, ...],
+        demand: Demand,
+        count: int,
+        dead_ends: list[Mapping[str, str]],
     ) -> AdmissionPlan | None:
         per_pod = amounts_of(self._queue, demand.requests)
         amounts = {name: each * count for name, each in per_pod.items()}
@@ -129,6 +187,9 @@ class FlavorSearch:
             rest: Sequence[tuple[ResourceGroup, list[str]]], so_far: FlavorChoice
         ) -> AdmissionPlan | None:
             if not rest:
+                self._work += _WORK_PER_TRIAL + len(before)
+                if so_far.flavors in dead_ends:
+                    return None
                 return self._attempt((*before, so_far), seats=seats)
             group, resources = rest[0]
 
@@ -197,6 +258,7 @@ class FlavorSearch:
         pods = self._room.pods_of(self._batch, choices if seats else ())
         short = [key for key, each in usage.items() if each and each > queue.available(key)]
         if not short:
+            self._work += sum([each.count for each in choices])
             if (crowded := self._room.lack(pods)) is None:
                 return AdmissionPlan(self._batch, choices, usage, pods, self._levels(usage, ()))
             self._note_crowded(choices[-1], pods, crowded)
@@ -220,9 +282,13 @@ class FlavorSearch:
     ) -> AdmissionPlan | None:
         """Plan for a choice of flavors that lacks the quota in `short`, or else only room."""
         queue, preemptor = self._queue, self._batch.preemptor
-        shortages = ([self._shortage(key, usage[key])] for key in short)
-        if not all(could_reach(preemptor, queue, each, self._queues.leaving) for each in shortages):
-            return None
+        for key in short:
+            if usage[key] > queue.most(key) or not could_reach(
+                preemptor.priority, queue, key, usage[key], self._queues.leaving
+            ):
+                return None
+        self._sought_victims = True
+        self._work += sum([each.count for each in choices])
         search = PreemptionSearch(self._parts, self._batch, pods, usage, short, self._gone_by)
         if (found := search.run()) is not None:
             levels = self._levels(usage, found.victims)
@@ -239,12 +305,17 @@ class FlavorSearch:
         if not self._unseated:
             return None
         members = list(self._unseated.values())
-        may_preempt = self._evicts_below is not None or has_policy(self._queue)
-        is_for_free_room = not may_preempt and all(map(self._room.is_stranger, members))
+        may_preempt = self._evicts_below is not None or has_policy(self._batch.queue)
+        are_strangers = all(map(self._room.is_stranger, members))
+        is_plain = are_strangers and not self._sums_all_nodes
+        may_evict = self._evicts_below is not None or may_have_victims(
+            self._batch.preemptor.priority, self._batch.queue
+        )
         return Need(
             members,
             Refusal("", self._reasons_of_nodes),
-            free_room_only=is_for_free_room and not self._sums_all_nodes,
+            free_room_only=is_plain and not may_preempt,
+            has_no_victims=is_plain and not may_evict,
             counts_every_node=self._sums_all_nodes,
         )
 
@@ -285,8 +356,7 @@ class FlavorSearch:
         beyond = {each.flavor_resource.flavor for each in shortages if each.wanted > each.most}
         if not self._crowded and all(each.flavor_resource.flavor in beyond for each in shortages):
             reasons.discard("WaitingForQuota")
-        hopeful_first = ("WaitingForQuota", "TopologyPlacementFailed", "ExceedsMaxQuota")
-        reason = next((each for each in hopeful_first if each in reasons), "NoMatchingFlavor")
+        reason = next((each for each in _HOPEFUL_FIRST if each in reasons), "NoMatchingFlavor")
         stage = (
             AdmissionStage.ROOM
             if self._crowded
@@ -307,6 +377,11 @@ class QuotaSurvey(FlavorSearch):
     def __init__(self, parts: PlanningParts, batch: AdmissionBatch) -> None:
         super().__init__(parts, batch)
         self.plans: list[AdmissionPlan] = []
+
+    def _go_back(
+        self, plans: list[AdmissionPlan], dead_ends: list[list[Mapping[str, str]]]
+    ) -> bool:
+        return not self.plans and super()._go_back(plans, dead_ends)
 
     def _attempt(self, choices: tuple[FlavorChoice, ...], *, seats: bool) -> AdmissionPlan | None:
         self._trials += 1

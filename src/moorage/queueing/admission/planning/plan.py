@@ -70,8 +70,8 @@ class AdmissionPlan:
             return queue.fits(self.usage)
 
     def judged_by(self, keys: Sequence[FlavorResource]) -> tuple[FlavorMode, int]:
-        level = max(self.levels[key] for key in keys)
-        if not any(key in self.short for key in keys):
+        level = max(map(self.levels.__getitem__, keys))
+        if not self.short or not any(key in self.short for key in keys):
             return FlavorMode.FITS, level
         at_home = any(victim.reason is PreemptionReason.OWN_QUEUE for victim in self.victims)
         return FlavorMode.PREEMPTS if at_home else FlavorMode.RECLAIMS, level
@@ -89,6 +89,8 @@ class Denial(NamedTuple):
     """Nothing tells when it would be worth another try."""
     is_simple: bool = False
     """Whether it was about one pod set of one Workload."""
+    sought_victims: bool = False
+    """Whether the bounds allowed a preemption, for which no victims were found."""
     until: float | None = None
     """When the next pod that it could evict loses its protection."""
 

@@ -2,6 +2,7 @@
 
 import math
 
+from moorage.queueing.admission.planning.batch import AdmissionBatch
 from moorage.queueing.admission.planning.flavors import FlavorSearch, QuotaSurvey
 from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.admission.planning.preemption import (
@@ -24,26 +25,32 @@ class AdmissionPlanner:
         self.room = parts.room
 
     def plan(self, state: WorkloadState, queue: ClusterQueueState) -> AdmissionPlan | Denial:
-        """Plan for as many of the Workload's pods as can be admitted, by bisection."""
+        """Plan for as many of the Workload's pods as can be admitted."""
         if isinstance(batch := self.gangs.batch_for(state, queue), AdmissionRefusal):
             return Denial(batch, is_blind=True)
-        total = sum([each.full - each.least for each in batch.asks])
+        best = FlavorSearch(self.parts, batch).run([each.full for each in batch.asks])
+        if isinstance(best, Denial):
+            best = self._with_fewer_pods(batch) or best
+        return best if isinstance(best, Denial) or not best.preemption else self._hasten(best)
+
+    def _with_fewer_pods(self, batch: AdmissionBatch) -> AdmissionPlan | Denial | None:
+        """Plan for the most pods that fit, by bisection; `None` if the batch takes all or none."""
+        if not (total := sum([each.full - each.least for each in batch.asks])):
+            return None
 
         def without(cut: int) -> AdmissionPlan | Denial:
-            counts = [ask.full - (ask.full - ask.least) * cut // (total or 1) for ask in batch.asks]
+            counts = [ask.full - (ask.full - ask.least) * cut // total for ask in batch.asks]
             return FlavorSearch(self.parts, batch).run(counts)
 
-        best = without(0)
-        if isinstance(best, Denial) and total:
-            # If even the least it would take fails, that is what the user must make room for.
-            best, fails, fits = without(total), 0, total
-            while isinstance(best, AdmissionPlan) and fits - fails > 1:
-                middle = (fails + fits) // 2
-                if isinstance(found := without(middle), AdmissionPlan):
-                    best, fits = found, middle
-                else:
-                    fails = middle
-        return best if isinstance(best, Denial) or not best.preemption else self._hasten(best)
+        # If even the least it would take fails, that is what the user must make room for.
+        best, fails, fits = without(total), 0, total
+        while isinstance(best, AdmissionPlan) and fits - fails > 1:
+            middle = (fails + fits) // 2
+            if isinstance(found := without(middle), AdmissionPlan):
+                best, fits = found, middle
+            else:
+                fails = middle
+        return best
 
     def _hasten(self, plan: AdmissionPlan) -> AdmissionPlan:
         """Replace a plan that takes over ten minutes by one that is sooner, in any flavor."""

@@ -134,7 +134,7 @@ class RoomFinder:
 
         A group's pods exist before its Workload, whose template is only the first pod of a set.
         """
-        first = next(iter(state.pods.values()), None)
+        first = next(iter(state.pods.values())) if state.pods else None
         if first is None or not isinstance(owner := self._ownership.owner_of(first), GroupOwner):
             return None
         own = [
@@ -331,5 +331,7 @@ def _proven_priority(state: WorkloadState, who: Applicant) -> int:
 
 
 def _needs_places(choice: FlavorChoice) -> bool:
-    is_elastic = any(each.metadata.annotations.get(ELASTIC) == "true" for each in choice.applied)
-    return choice.count > 0 and not is_elastic
+    for flavor in choice.applied:
+        if flavor.metadata.annotations.get(ELASTIC) == "true":
+            return False
+    return choice.count > 0

@@ -55,14 +55,6 @@ class WorkloadVictim(NamedTuple):
 HasRoom = Callable[[Sequence[WorkloadState]], bool]
 """Whether the preemptor's pods would fit on nodes without these Workloads."""
 
-_TURN = {
-    PreemptionReason.LEAVING: 0,
-    PreemptionReason.OUTSIDE: 1,
-    PreemptionReason.RECLAIM: 2,
-    PreemptionReason.OUTRANKED: 2,
-    PreemptionReason.OWN_QUEUE: 3,
-}
-
 
 def has_policy(queue: ClusterQueueState) -> bool:
     policy = queue.spec.preemption
@@ -117,8 +109,12 @@ class WorkloadVictimSearch:
             for each, queue in self._leaving.items()
             if each not in self._spared
         ]
-        candidates = sorted([*free, *self._in_other_queues(), *self._in_own_queue()], key=_order)
-        for may_borrow in self._ways({each.reason for each in candidates}):
+        others = list(self._in_other_queues())
+        outside = [each for each in others if each.reason is PreemptionReason.OUTSIDE]
+        inside = [each for each in others if each.reason is not PreemptionReason.OUTSIDE]
+        turns = (free, outside, inside, self._in_own_queue())
+        candidates = [each for turn in turns for each in sorted(turn, key=_order)]
+        for may_borrow in self._ways(has_others=bool(others), has_outside=bool(outside)):
             try:
                 if self._try(candidates, has_room, may_borrow):
                     return list(self._gone)
@@ -127,15 +123,15 @@ class WorkloadVictimSearch:
                     self._put_back(self._gone[-1])
         return None
 
-    def _ways(self, reasons: set[PreemptionReason]) -> tuple[bool, ...]:
+    def _ways(self, *, has_others: bool, has_outside: bool) -> tuple[bool, ...]:
         """Tell, for each attempt in turn, whether the preemptor may end up borrowing."""
-        if not reasons - {PreemptionReason.OWN_QUEUE, PreemptionReason.LEAVING}:
+        if not has_others:
             return (True,)
         if self._policy.borrow_within_cohort.policy != "Never":
             return (True, False)
         if any(self._queue.borrows(key, 1) for key in self._short):
             return (True,)
-        return (True, False) if PreemptionReason.OUTSIDE in reasons else (False, True)
+        return (True, False) if has_outside else (False, True)
 
     def _try(self, candidates: list[WorkloadVictim], has_room: HasRoom, may_borrow: bool) -> bool:
         def fits() -> bool:
@@ -212,12 +208,11 @@ class WorkloadVictimSearch:
         if isinstance(node, ClusterQueueState):
             takes_any = self._policy.reclaim_within_cohort == "Any"
             for other in self._users(node, below=math.inf if takes_any else self._state.priority):
-                yield WorkloadVictim(other, node, self._reason(other.priority, fits_inside), below)
+                reason = PreemptionReason.OUTSIDE if fits_inside else self._reason(other.priority)
+                yield WorkloadVictim(other, node, reason, below)
 
-    def _reason(self, priority: int, fits_inside: bool) -> PreemptionReason:
+    def _reason(self, priority: int) -> PreemptionReason:
         is_lower, borrowing = priority < self._state.priority, self._policy.borrow_within_cohort
-        if fits_inside:
-            return PreemptionReason.OUTSIDE
         threshold = borrowing.max_priority_threshold
         is_outranked = is_lower and (threshold is None or priority <= threshold)
         return (
@@ -244,9 +239,9 @@ class WorkloadVictimSearch:
         return any(map(node.borrows, self._short))
 
 
-def _order(victim: WorkloadVictim) -> tuple[int, int, bool, float, int]:
+def _order(victim: WorkloadVictim) -> tuple[int, bool, float, int]:
     state, quota = victim.state, victim.state.quota
     assert quota is not None
     when, serial = quota.since
     has_started = quota.phase is not QuotaPhase.PENDING
-    return _TURN[victim.reason], state.priority, has_started, -when, -serial
+    return state.priority, has_started, -when, -serial
