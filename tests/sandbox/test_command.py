@@ -10,6 +10,7 @@ import pytest
 
 from moorage.live.client import Client
 from moorage.live.kubeconfig import find_access
+from tests.support import job_kinds as jobs
 from tests.support.cluster import is_alive, wait_until
 
 pytestmark = pytest.mark.live
@@ -76,3 +77,27 @@ def test_sigterm_during_the_start_leaves_nothing():
 
         assert process.wait() == 0
     assert not any(map(is_alive, children))
+
+
+def test_a_ray_job_and_a_users_kind_run_in_the_sandbox(tmp_path):
+    config = tmp_path / "sweep.yaml"
+    config.write_text(
+        "kind: JobKind\nfor: {group: example.com, kind: Sweep}\n"
+        "podSets: [{template: spec.pod, count: spec.trials}]\n"
+    )
+    sweep = {"apiVersion": "example.com/v1", "kind": "Sweep", "metadata": {"name": "s"}}
+    sweep["spec"] = {"trials": 2, "pod": jobs.template("s")}
+    ray_jobs = "/apis/ray.io/v1/namespaces/default/rayjobs"
+    running = "/api/v1/pods?labelSelector=app%3Ds&fieldSelector=status.phase%3DRunning"
+    with sandbox("--nodes", "1", "--config", config) as process:
+        kubeconfig = kubeconfig_of(process)
+
+        request(kubeconfig, "POST", ray_jobs, jobs.job("RayJob", "a", runs_for="1s"))
+        request(kubeconfig, "POST", "/apis/example.com/v1/namespaces/default/sweeps", sweep)
+
+        wait_until(lambda: len(request(kubeconfig, "GET", running)["items"]) == 2)
+        wait_until(
+            lambda: (
+                request(kubeconfig, "GET", f"{ray_jobs}/a")["status"]["jobStatus"] == "SUCCEEDED"
+            )
+        )

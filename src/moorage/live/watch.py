@@ -134,6 +134,11 @@ class Watch(Generic[ObjectT]):
     def __len__(self) -> int:
         return len(self._uids)
 
+    @property
+    def _guards_crd(self) -> bool:
+        """An operator's jobs really end with its CRD, and uninstalling it concerns no others."""
+        return self._on_obstacle is not None and not self.kind.is_operated
+
     async def run(self) -> NoReturn:
         if self.kind.poll_seconds:
             await self._poll()
@@ -208,11 +213,11 @@ class Watch(Generic[ObjectT]):
 
     async def _vet(self, texts: Iterable[bytes | msgspec.Raw]) -> None:
         """Make sure that no deletion among these objects or changes is the whole kind's."""
-        if self._on_obstacle is not None and any(map(_SIGN_OF_DELETION.search, texts)):
+        if self._guards_crd and any(map(_SIGN_OF_DELETION.search, texts)):
             await self._check_crd()
 
     async def _check_crd(self) -> None:
-        if self._on_obstacle is not None and self.kind.custom:
+        if self._guards_crd and self.kind.custom:
             uid = await self._discovery.crd_uid(self.kind, self._version)
             if uid is None or (uid and self._crd_uid not in ("", uid)):
                 raise _KindRemoved
@@ -239,7 +244,7 @@ class Watch(Generic[ObjectT]):
             await self._check_crd()
             self._resource_version = listed_at
             self.lists += 1
-        elif missing and self._on_obstacle is not None:
+        elif missing and self._guards_crd:
             raise _KindRemoved
         else:
             self._crd_uid = ""

@@ -54,6 +54,10 @@ class Watches:
         self._by_feature: dict[str, list[Watch[ApiObject]]] = {}
         features = sorted(settings.features) if on_outdated else []
         own_resources = {name: rbac.readable([name]) - rbac.readable([]) for name in features}
+        if "queueing" in own_resources:
+            own_resources["queueing"] |= {
+                t.KIND.resource for t in engine.core.job_kinds.added_types
+            }
         for type_ in engine.types:
             kind = type_.KIND
             readers = [name for name in features if kind.resource in own_resources[name]]
