@@ -27,14 +27,13 @@ class Spot(NamedTuple):
     def is_count(self):
         return isinstance(self.path[-1][1], inspect.IntType)
 
+    def grown(self, body, size):
+        """A copy of the body, with `size` in the spot or so many distinct items."""
+        return _put(body, self.path, size)
+
 
 def spots(type_):
     return [Spot(path) for path in _walk(inspect.type_info(type_), ())]
-
-
-def grown(body, spot, size):
-    """A copy of the body, with `size` in the spot or so many distinct items."""
-    return _put(body, spot.path, size)
 
 
 def _plain(info, name=""):

@@ -14,7 +14,8 @@ from benchmarks.stepping import Story
 from moorage.kube import kinds
 from moorage.kube.errors import InputError
 from tests.provisioning import objects as p
-from tests.steps.growing import Spot, grown, spots
+from tests.steps import encoded
+from tests.steps.growing import Spot, spots
 from tests.support import builders as b
 from tests.support import gangs
 from tests.support import kueue as k
@@ -33,7 +34,7 @@ class Case(NamedTuple):
     company: list
     """What must be there for the object to be acted on."""
     body: dict
-    spot: Spot
+    spot: Spot | encoded.Encoded
     size: int
 
     def __str__(self):
@@ -47,6 +48,8 @@ def cases():
                 for spot in spots(type_):
                     for size in COUNTS if spot.is_count else LENGTHS:
                         yield Case(name, company, body, spot, size)
+    for name, company, body, spot in encoded.subjects():
+        yield from (Case(name, company, body, spot, size) for size in LENGTHS)
 
 
 def most_work(case):
@@ -61,10 +64,13 @@ def most_work(case):
         most = max(most, sum(entry.callcount for entry in profile.getstats()))
 
     try:
-        story = Story([*_cluster(), *case.company], grown(case.body, case.spot, case.size), counter)
+        story = Story([*_cluster(), *case.company], case.spot.grown(case.body, case.size), counter)
         story.arrive()
     except InputError:
         return None
+    if isinstance(case.spot, encoded.Encoded):
+        # Records are read after a start.
+        story.restart()
     story.delete()
     return most
 

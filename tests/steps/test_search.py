@@ -22,7 +22,7 @@ def test_an_object_that_asks_for_very_much_takes_little_work(name):
     assert most_work(CASES[name]) <= MOST_CALLS
 
 
-@pytest.mark.slow_after(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_a_sample_of_all_fields(seed):
     work = {name: most_work(CASES[name]) for name in random.Random(seed).sample(list(CASES), 8)}

@@ -11,6 +11,9 @@ from moorage.kube.quantity import Amounts, parse_amounts
 
 T = TypeVar("T")
 
+LONGEST_ANNOTATION = 32_768
+"""In characters. Whoever can write an object can forge any record on it."""
+
 _LOCATED = re.compile(r"(?P<problem>.*?)(?: - at (?:`key` in )?`\$\.?(?P<path>[^`]*)`)?", re.DOTALL)
 _WORDS = {
     "str": "text",
@@ -44,8 +47,10 @@ def from_json(type_: type[T], data: bytes | msgspec.Raw) -> T:
     return decoded
 
 
-def from_annotation(type_: type[T], text: str) -> T | None:
-    """`None` if the text is not such JSON, however it is wrong."""
+def from_annotation(type_: type[T], text: str, *, longest: int = LONGEST_ANNOTATION) -> T | None:
+    """Decode a record; `None` if the text is too long, or is not such JSON, however it is wrong."""
+    if len(text) > longest:
+        return None
     try:
         return from_json(type_, text.encode())
     except (ValueError, RecursionError):

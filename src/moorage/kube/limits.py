@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from moorage.kube.affinity import PodAffinityTerm
+from moorage.kube.decode import LONGEST_ANNOTATION
 from moorage.kube.pod import PodSpec
 from moorage.kube.selectors import LabelSelector, NodeSelectorTerm, Selector
 
@@ -23,7 +24,10 @@ MOST_PODS = 150_000
 """That are placed together. It is as many as Kubernetes supports in a whole cluster."""
 TOO_MANY_PODS = f"the limit is {MOST_PODS} pods"
 HOLDS = Limit(32_768, "pods that must be placed one by one")
-"""In a unit of pod sets. A block of alike pods counts once."""
+"""A block of alike pods counts once. Each member of a gang counts."""
+ALLOCATIONS = Limit(8192, "pods with a GPU share or an ephemeral volume")
+PREEMPTORS = Limit(8192, "pods that need victims")
+"""Those of a unit for which no room is free."""
 
 CONTAINERS = Limit(1000, "containers")
 PORTS = Limit(20_000, "ports")
@@ -38,6 +42,8 @@ NODE_COMPARISONS = Limit(100, "Gt and Lt requirements in node selectors")
 NODE_VALUES = Limit(50_000, "values in node selectors")
 OWNERS = Limit(1000, "owners")
 TAINTS = Limit(100, "taints")
+AFFINITY_ITEMS = Limit(100, "terms, requirements and tolerations in a reservation affinity")
+ANNOTATION = Limit(LONGEST_ANNOTATION, "characters in an annotation that holds JSON")
 
 
 def excess_of(spec: PodSpec, *, volumes: int) -> str:

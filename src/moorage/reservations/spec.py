@@ -13,7 +13,7 @@ from moorage.cluster import Cluster
 from moorage.kube import reservation as api
 from moorage.kube.decode import from_dict, from_json
 from moorage.kube.errors import BadValue, in_field, shown
-from moorage.kube.limits import TAINTS
+from moorage.kube.limits import ANNOTATION, RESOURCE_NAMES, TAINTS
 from moorage.kube.meta import Fields, ObjectMeta
 from moorage.kube.migration import MOVE
 from moorage.kube.pod import DEFAULT_SCHEDULER, SHARE, Pod, PodSpec, PodTemplateSpec
@@ -116,6 +116,8 @@ def read_annotation(type_: type[T], annotations: Mapping[str, str], key: str) ->
     """Decode an annotation's JSON; `None` if there is none. Raises `BadValue`."""
     if not (text := annotations.get(key)):
         return None
+    if excess := ANNOTATION.excess(len(text)):
+        raise BadValue(excess, f"annotation {key}")
     try:
         return from_json(type_, text.encode(errors="replace"))
     except (msgspec.DecodeError, RecursionError) as error:
@@ -211,6 +213,8 @@ def _read_admission(spec: Spec, reservation: Reservation, _: Cluster) -> None:
     if spec.is_restricted and (
         options := read_annotation(_RestrictedOptions, annotations, api.RESTRICTED_OPTIONS)
     ):
+        if excess := RESOURCE_NAMES.excess(len(options.resources)):
+            raise BadValue(excess, f"annotation {api.RESTRICTED_OPTIONS}")
         spec.restricted_to = options.resources
 
 

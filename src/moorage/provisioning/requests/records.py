@@ -65,4 +65,4 @@ def read_used(details: Mapping[str, str]) -> list[int]:
 def read_record(details: Mapping[str, str]) -> SlotRecord:
     """Read the record. An absent or unreadable one is empty, so the slots are placed afresh."""
     text = "".join(details.get(f"{_RECORD}{part}", "") for part in range(_MOST_PARTS))
-    return from_annotation(SlotRecord, text) or SlotRecord()
+    return from_annotation(SlotRecord, text, longest=_LONGEST_VALUE * _MOST_PARTS) or SlotRecord()

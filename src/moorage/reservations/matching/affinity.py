@@ -8,6 +8,7 @@ from msgspec import field
 
 from moorage.kube.errors import BadValue
 from moorage.kube.gpu import as_placed
+from moorage.kube.limits import AFFINITY_ITEMS, RESOURCE_NAMES
 from moorage.kube.meta import Fields
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
@@ -39,6 +40,13 @@ class ReservationAffinity(Fields, frozen=True):
             self.required.reservation_selector_terms if self.required else ()
         ):
             term.check(f"{_REQUIRED}.reservationSelectorTerms[{index}]")
+
+    @property
+    def items(self) -> int:
+        """How many terms, requirements and tolerations are held against each Reservation."""
+        terms = self.required.reservation_selector_terms if self.required else ()
+        listed = sum(1 + len(each.match_expressions) + len(each.match_fields) for each in terms)
+        return listed + len(self.reservation_selector or ()) + len(self.tolerations)
 
     def selects(self, name: str, labels: Mapping[str, str]) -> bool:
         if not (self.reservation_selector or {}).items() <= labels.items():
@@ -95,9 +103,12 @@ def _parsed(affinity: str, exact: str) -> Requirements:
     annotations = {AFFINITY: affinity, EXACT_MATCH: exact}
     try:
         match = read_annotation(_ExactMatch, annotations, EXACT_MATCH) or _ExactMatch()
-        return Requirements(
-            read_annotation(ReservationAffinity, annotations, AFFINITY), match.resource_names
-        )
+        if excess := RESOURCE_NAMES.excess(len(match.resource_names)):
+            raise BadValue(excess, f"annotation {EXACT_MATCH}")
+        required = read_annotation(ReservationAffinity, annotations, AFFINITY)
+        if required is not None and (excess := AFFINITY_ITEMS.excess(required.items)):
+            raise BadValue(excess, f"annotation {AFFINITY}")
+        return Requirements(required, match.resource_names)
     except BadValue as error:
         return Requirements(fault=str(error))
 
