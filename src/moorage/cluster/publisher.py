@@ -18,6 +18,9 @@ T = TypeVar("T", bound=ApiObject)
 
 _log = logging.getLogger("moorage")
 
+_MOST_FLUSHED = 2048
+"""Objects in one step. A wide gang's turn has something to say on each of its members."""
+
 
 @dataclass(slots=True)
 class _Update:
@@ -114,7 +117,7 @@ class Publisher:
         return future
 
     def flush(self) -> None:
-        due, self._due = self._due, []
+        due, self._due = self._due[:_MOST_FLUSHED], self._due[_MOST_FLUSHED:]
         for pending in due:
             self._send_next(pending)
 

@@ -5,14 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from moorage.cluster.gang_rules import Topology
-from moorage.kube.limits import MOST_PODS, TOO_MANY_PODS
 from moorage.ledger.affinity import AffinityTerm
 from moorage.placement.fitting.attempts import place_within
-from moorage.placement.fitting.blocks import block_size
+from moorage.placement.fitting.blocks import block_size, run_size
 from moorage.placement.fitting.bounds import Bounds, Room
 from moorage.placement.fitting.domains import DomainLevel, levels_of, within
+from moorage.placement.fitting.excess import past_a_limit
 from moorage.placement.placer import Placer
-from moorage.placement.refusal import Refusal
 from moorage.placement.units import C, Find, PodSet, Seat, Shortfall, Unit, spelled_out
 
 
@@ -42,19 +41,20 @@ def place_unit(
     if (pod_sets := spelled_out(ledger, unit.pod_sets)) is not unit.pod_sets:
         unit = unit._replace(pod_sets=pod_sets)
     needed = unit.needed
-    if needed > MOST_PODS:
-        largest = max(unit.pod_sets, key=lambda each: each.size, default=None)
-        return Shortfall(0, needed, largest, Refusal.because(TOO_MANY_PODS))
-    block = block_size(unit.pod_sets) if in_blocks else 1
     if unit.topology is None and needed <= 1:
         return place_within(placer, unit, seat, scope, finder)
+    if (excess := past_a_limit(placer, unit)) is not None:
+        return excess
+    is_stranger = not any(each.scope or placer.access.to(each.who, scope) for each in unit.pod_sets)
+    block = block_size(unit.pod_sets) if in_blocks else 1
+    run = run_size(needed) if is_stranger and not in_blocks else 1
 
     def attempt(level: DomainLevel, domain: int) -> list[tuple[PodSet, C]] | Shortfall:
         narrowed = scope if unit.topology is None else within(ledger, scope, level, domain)
-        return place_within(placer, unit, seat, narrowed, finder, block)
+        return place_within(placer, unit, seat, narrowed, finder, block, run)
 
     levels, bounds = levels_of(ledger, unit.topology, unit.pins, scope), None
-    if not any(each.scope or placer.access.to(each.who, scope) for each in unit.pod_sets):
+    if is_stranger:
         bounds = Bounds(placer, unit, scope, room or (lambda n: ledger.columns[n].room(scope.view)))
     shortfalls = []
     for level in levels:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Literal
 
 from moorage.cluster.gangs import Gang
-from moorage.cluster.work import WorkQueue
+from moorage.cluster.work import WORK_PER_STEP, WorkQueue
 from moorage.cycle.quorum import UNANSWERED, tied_keys, timeout_at
 from moorage.kube.pod_group import GangKey, GodelGroup
 from moorage.kube.times import format_duration
@@ -199,6 +199,8 @@ class GangQueue:
         member.goes_singly = gang is None
         if member.gang is not None:
             member.gang.members[uid] = member
+            if len(member.gang.members) > WORK_PER_STEP:
+                member.shape = self._core.shapes.of(member.pod)
 
     def _on_gang(self, gang: Gang) -> None:
         key = gang.key

@@ -9,6 +9,7 @@ from moorage.cluster.clock import Timer
 from moorage.cluster.gangs import Gang
 from moorage.cycle.quorum import Quorum, ShortGang, quorum_of, unit_of
 from moorage.cycle.schedule import Refused, Rights
+from moorage.kube.limits import HOLDS
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GangKey, role_of
 from moorage.ledger.occupants import PlacedPod
@@ -135,15 +136,20 @@ class PendingGang(PendingUnit):
     def unit_for(self, party: Sequence["PendingGang"]) -> Unit | Obstacle:
         """Return the unit that brings these gangs to their minimums, if they have enough pods."""
         core, short = self.core, []
-        for each in party:
-            waiting, held_back = [], ""
+        quorums = [each.quorum() for each in party]
+        if excess := HOLDS.excess(sum(quorum.needed for quorum in quorums)):
+            return Obstacle(f"{self}: unsupported: {excess}")
+        for each, quorum in zip(party, quorums, strict=True):
+            waiting, held_back = list[Applicant](), ""
             for member in each.waiting:
+                if len(waiting) == HOLDS.most and not quorum.by_role:
+                    break
                 who = core.applicant(member.pod)
                 bar = next((t.waits_for for t in core.access.to(who, ANYWHERE) if t.waits_for), "")
                 held_back = held_back or bar
                 if not bar:
                     waiting.append(who)
-            if obstacle := _too_few(each, quorum := each.quorum(), waiting, held_back):
+            if obstacle := _too_few(each, quorum, waiting, held_back):
                 return obstacle
             short.append(ShortGang(each.gang.key, quorum, waiting))
         priority = min(each.priority() for each in party)

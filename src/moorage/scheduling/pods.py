@@ -7,6 +7,7 @@ from moorage.cluster.gangs import Gang
 from moorage.cycle.schedule import Refused, Rights
 from moorage.kube.pod import Pod
 from moorage.ledger.occupants import PlacedPod
+from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Applicant
 from moorage.placement.contracts import Code, PluginFailed, Status
 from moorage.placement.refusal import Refusal
@@ -38,7 +39,7 @@ class OwnGang(Protocol):
 class PendingPod(PendingUnit):
     """A pod that is ours to place, from when it is first seen until it is seen to be bound."""
 
-    __slots__ = ("gang", "goes_singly", "is_committed", "is_pending", "pod")
+    __slots__ = ("gang", "goes_singly", "is_committed", "is_pending", "pod", "shape")
 
     def __init__(self, pod: Pod, context: SchedulingContext) -> None:
         rank = context.core.queue.rank(pod.spec.priority or 0, pod.metadata.created_at)
@@ -50,6 +51,8 @@ class PendingPod(PendingUnit):
         self.gang: OwnGang | None = None
         self.goes_singly = True
         """False while its gang takes its turn for it."""
+        self.shape: Shape | None = None
+        """Keeps a wide gang's member parsed, so that the gang's turn need not parse them all."""
 
     def __str__(self) -> str:
         return f"pod {self.pod.ref}"

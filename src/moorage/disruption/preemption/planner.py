@@ -167,11 +167,23 @@ class Planner:
                 len(beside := by_row.get(victim.row, [])) < 2 and not search.broken
             ):
                 continue
+            if self._would_overdraw(victim, beside):
+                continue
             with self._ledger.transaction() as transaction:
                 set_staying(self._ledger, victim, stays=True)
                 if all(still_fits(self._placer, hold, scope) for hold in beside):
                     transaction.keep()
                     del search.victims[victim]
+
+    def _would_overdraw(self, victim: PlacedPod, holds: list[Hold]) -> bool:
+        """A quick yes, where amounts alone show that the victim cannot stay beside the holds."""
+        row = victim.row
+        is_plain = sum(type(each) is Hold for each in row.occupants) == len(holds)
+        return is_plain and any(
+            row.soon.get(name, 0) + victim.amounts.get(name, 0) > row.capacity.get(name, 0)
+            for hold in holds[:1]
+            for name in self._placer.profile(hold.shape).checked(hold.shape)
+        )
 
     def _overspent(self, victims: Iterable[PlacedPod]) -> set[str]:
         budgets, left = self._cluster.budgets, dict[str, int]()

@@ -18,6 +18,7 @@ from moorage.holds.soundness import still_fits
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.applicant import Applicant
 from moorage.placement.contracts import Status
+from moorage.placement.fitting.excess import excess_of_preemptors
 from moorage.placement.refusal import Reason, Refusal, Subject
 from moorage.placement.units import Shortfall, Unit
 from moorage.placement.waiting import Rank
@@ -52,6 +53,9 @@ class Preemption:
         Room that frees by itself is best, then a lesser nomination's, and only then new victims'.
         But a plan that takes more than ten minutes gives way to one that is sooner.
         """
+        if excess := excess_of_preemptors(self._holds.placer, unit):
+            why = Reason(excess, Subject.ROOM)
+            return Shortfall(0, unit.needed, None, Refusal(excess, {why: 0}))
         best = self._plan_among_rivals(unit, preemptor, math.inf)
         for _ in range(_MOST_HORIZONS):
             if isinstance(best, Shortfall):

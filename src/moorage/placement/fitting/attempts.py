@@ -7,7 +7,7 @@ from typing import Generic
 from moorage.kube.limits import HOLDS
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Scope
-from moorage.placement.fitting.blocks import SpreadRounds, widened
+from moorage.placement.fitting.blocks import Runs, SpreadRounds, widened
 from moorage.placement.placer import Placer
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import C, Find, PodSet, Seat, Shortfall, Unit, bulk
@@ -21,21 +21,28 @@ def place_within(
     scope: Scope,
     finder: Callable[[], Find] | None = None,
     block: int = 1,
+    run: int = 1,
 ) -> list[tuple[PodSet, C]] | Shortfall:
     """Seat the unit's minimum within `scope`, or nobody. The unit's own topology is not looked at.
 
     The largest pods go first. If one is left over, a few other orders are tried.
     `finder` gives each attempt something to use in place of `placer.find`. Each seat is for
-    `block` pods at the most.
+    `block` pods at the most. With one pod to a seat, `run` alike pods in a row may share a search.
     """
     order = sorted(unit.pod_sets, key=lambda each: bulk(each.who.shape), reverse=True)
-    finder = finder or (lambda: placer.find)
-    first = _Attempt(placer, unit, seat, scope, finder(), block).run(order)
+
+    def attempt(pod_sets: list[PodSet]) -> list[tuple[PodSet, C]] | Shortfall:
+        find = finder() if finder else placer.find
+        if run > 1:
+            find = Runs(placer, find, run).find
+        return _Attempt(placer, unit, seat, scope, find, block).run(pod_sets)
+
+    first = attempt(order)
     if not isinstance(first, Shortfall) or (stuck := first.pod_set) is None:
         return first
     best = first
     for other in _other_orders(unit, order, stuck):
-        placed = _Attempt(placer, unit, seat, scope, finder(), block).run(other)
+        placed = attempt(other)
         if not isinstance(placed, Shortfall):
             return placed
         best = placed if placed.placed > best.placed else best

@@ -111,10 +111,14 @@ def _shunned_keys(placer: Placer, sets: list[PodSet]) -> tuple[str, ...]:
 
 def least_in_all(placer: Placer, unit: Unit) -> dict[str, int]:
     """What the unit's minimum asks for in sum, at the least."""
-    asks = [(placer.profile(s.who.shape).checked(s.who.shape), s.size) for s in unit.pod_sets]
-    totals = {}
+    alike: dict[Hashable, list[PodSet]] = {}
+    for each in unit.pod_sets:
+        alike.setdefault((each.who.shape.row_key, each.who.shape.scheduler_name), []).append(each)
+    shapes = [(sets[0].who.shape, sum([each.size for each in sets])) for sets in alike.values()]
+    asks = [(placer.profile(shape).checked(shape), size) for shape, size in shapes]
+    totals, needed = {}, unit.needed
     for name in dict.fromkeys(name for asked, _ in asks for name in asked):
-        total, left = 0, unit.needed
+        total, left = 0, needed
         for amount, size in sorted((asked.get(name, 0), size) for asked, size in asks):
             total, left = total + amount * min(size, left), max(0, left - size)
         totals[name] = total

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from moorage.feature import Core
+from moorage.kube.limits import HOLDS
 from moorage.ledger.arrays import Ints, Mask, grown
 from moorage.ledger.nodes import Nodes, Row
 from moorage.ledger.occupants import Occupant
@@ -23,6 +24,10 @@ from moorage.provisioning.scale_up.packing import Batch, Load
 C = TypeVar("C", bound=Occupant)
 
 _NOT_READY = "node(s) were not ready"
+
+
+class TooManySeats(Exception):
+    """Ends the try of a unit whose pods, for want of blocks, are past the limit on holds."""
 
 
 class Placing(Generic[C]):
@@ -51,6 +56,7 @@ class Placing(Generic[C]):
         self._load = load
         self._seat = seat
         self._added = 0
+        self._is_one_unit = False
         self._orders: dict[NodeGroupState | None, Ints] = {}
         """By group: the batches that its nodes let in, in the order to pack them."""
         self._roomless: set[int] = set()
@@ -58,7 +64,8 @@ class Placing(Generic[C]):
         self._chosen: dict[NodeGroupState, Mask] = {}
 
     def run(self, *, uses_present: bool, wants_all: bool, needed: int = 0) -> None:
-        load = self._load
+        """Seat what can be seated. With `wants_all` it may raise `TooManySeats`."""
+        load, self._is_one_unit = self._load, wants_all
         self._use_room(uses_present)
         while load.left.any():
             if not (self._grow_again() or self._grow_best(wants_all=wants_all, needed=needed)):
@@ -187,6 +194,8 @@ class Placing(Generic[C]):
         return any(self._grow(each.group, each.counts, each.option.nodes) for each in estimates)
 
     def _put(self, number: int, spot: Spot) -> None:
+        if self._is_one_unit and len(self.placed) >= HOLDS.most:
+            raise TooManySeats(f"the limit is {HOLDS.most} {HOLDS.what}")
         pod_set = self._load.batches[number].take(spot.pods)
         self.placed.append((pod_set, self._seat(pod_set, spot)))
 

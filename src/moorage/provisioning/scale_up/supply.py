@@ -6,12 +6,12 @@ from functools import partial
 from typing import TypeVar
 
 from moorage.feature import Core
-from moorage.kube.limits import MOST_PODS, TOO_MANY_PODS
 from moorage.kube.node import HOSTNAME
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Occupant
 from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Scope
 from moorage.placement.fitting.bounds import most_pods
+from moorage.placement.fitting.excess import past_a_limit
 from moorage.placement.placing import place_unit, with_implied_topology
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit, pods_in, spelled_out
@@ -22,7 +22,7 @@ from moorage.provisioning.groups.state import NodePhase
 from moorage.provisioning.scale_up.domains import ANY_DOMAIN, GrowthDomain, domains_for
 from moorage.provisioning.scale_up.estimates import Estimator
 from moorage.provisioning.scale_up.packing import Load
-from moorage.provisioning.scale_up.placing import Placing, on_ready
+from moorage.provisioning.scale_up.placing import Placing, TooManySeats, on_ready
 
 C = TypeVar("C", bound=Occupant)
 
@@ -168,24 +168,26 @@ class Supply:
             if any(each is favourite for each in batch.pod_sets):
                 load.first = number
         placing, needed = self._placing(load, seat), unit.needed
-        with self.core.ledger.transaction() as transaction:
-            placing.run(uses_present=uses_present, wants_all=True, needed=needed)
-            lacking = Counter(unit.minimum_by_name)
-            for pod_set, occupant in placing.placed if lacking else ():
-                lacking[pod_set.name] -= occupant.pods
-            if pods_in(placing.placed) >= needed and not +lacking:
-                transaction.keep()
-                return placing.placed
-            short = placing.shortfall(needed, set(+lacking))
+        try:
+            with self.core.ledger.transaction() as transaction:
+                placing.run(uses_present=uses_present, wants_all=True, needed=needed)
+                lacking = Counter(unit.minimum_by_name)
+                for pod_set, occupant in placing.placed if lacking else ():
+                    lacking[pod_set.name] -= occupant.pods
+                if pods_in(placing.placed) >= needed and not +lacking:
+                    transaction.keep()
+                    return placing.placed
+                short = placing.shortfall(needed, set(+lacking))
+        except TooManySeats as error:
+            short = Shortfall(pods_in(placing.placed), needed, None, Refusal.because(str(error)))
         self.groups.forget_undone()
         return short
 
     def _excess(self, unit: Unit, scope: Scope, *, may_grow: bool) -> Shortfall | None:
         """Refuse, by arithmetic alone, a count that cannot fit. `count` has no upper bound."""
         needed = unit.needed
-        if needed > MOST_PODS:
-            largest = max(unit.pod_sets, key=lambda each: each.size)
-            return Shortfall(0, needed, largest, Refusal.because(TOO_MANY_PODS))
+        if (excess := past_a_limit(self.core.placer, unit)) is not None:
+            return excess
         spare = sum(each.size for each in unit.pod_sets) - needed
         for pod_set in unit.pod_sets:
             if pod_set.who.shape.unsupported and pod_set.size > spare:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from moorage.feature import Core
 from moorage.holds.policy import PLACE, RESERVATION, SLOT
-from moorage.kube.limits import MOST_PODS, TOO_MANY_PODS
+from moorage.kube.limits import HOLDS, MOST_PODS, TOO_MANY_PODS
 from moorage.kube.pod import Volume
 from moorage.kube.pod_group import GangKey
 from moorage.kube.policy import HIGHEST_USER_PRIORITY
@@ -20,6 +20,7 @@ from moorage.ledger.occupants import Hold
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.fitting.bounds import most_pods
+from moorage.placement.fitting.excess import excess_of_singles
 from moorage.placement.placer import Spot
 from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Refusal
@@ -220,7 +221,7 @@ class RoomFinder:
         def when_empty(name: str) -> Floats:
             return self._ledger.columns[name].capacity
 
-        if any(unit.needed > MOST_PODS for unit in pods.units):
+        if any(unit.needed > MOST_PODS for unit in pods.units) or self._excess_of_singles(pods):
             return True
         return not pods.may_order and any(
             most_pods(self._placer, each, FOR_PLACES, when_empty) < each.size
@@ -252,7 +253,7 @@ class RoomFinder:
             placed = self.place(pods, View.BOTH)
             spots = [] if isinstance(placed, Shortfall) else [(s, Spot.of(h)) for s, h in placed]
         if not isinstance(placed, Shortfall):
-            if not (pods.may_order or any(hold.shape.needs_allocation for _, hold in placed)):
+            if not pods.may_order:
                 self._last_found = (pods, self._ledger.cursor, spots)
             return None
         tally = f"{placed.placed} of {everyone} pods fit, and for the next"
@@ -262,10 +263,22 @@ class RoomFinder:
         """Refuse pods by arithmetic alone, so that many are not placed one by one in vain."""
         why = self._lack_of_room(pods, view)
         if (everyone := sum(each.size for each in pods.pod_sets)) <= MOST_PODS:
-            return why
+            singles = self._excess_of_singles(pods)
+            return Refusal.because(singles) if singles else why
         return Refusal.because(
             f"{TOO_MANY_PODS}, and {why.message if why else f'it has {everyone}'}"
         )
+
+    def _excess_of_singles(self, pods: BatchPods) -> str:
+        if not pods.units:
+            return ""
+        if sum(each.size for each in pods.pod_sets) > HOLDS.most:
+            # Its places could be blocks, but its gang's members would never get their turn.
+            demands = (each for state in pods.owners.values() for each in state.demands)
+            minimums = [self._gangs.rules(each.gang).minimum for each in demands if each.gang]
+            if excess := HOLDS.excess(max(minimums, default=0)):
+                return excess
+        return excess_of_singles(self._placer, pods.units[0]._replace(pod_sets=pods.pod_sets))
 
     def _lack_of_room(self, pods: BatchPods, view: View) -> Refusal | None:
         columns = self._ledger.columns
