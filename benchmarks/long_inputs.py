@@ -34,7 +34,7 @@ def pod(name: str, labels: dict[str, str] | None = None, **spec: object) -> Json
     return _object("v1", "Pod", name, labels, spec=_SPEC | spec)
 
 
-def job(pods: int) -> LongInput:
+def job(pods: int, **pod_spec: object) -> LongInput:
     """A queued Job whose pods ask for nothing, so that no quota stops it."""
     flavor = {"name": "f", "resources": [{"name": "cpu", "nominalQuota": 4}]}
     groups = [{"coveredResources": ["cpu"], "flavors": [flavor]}]
@@ -45,7 +45,7 @@ def job(pods: int) -> LongInput:
             _KUEUE, "ClusterQueue", "q", spec={"namespaceSelector": {}, "resourceGroups": groups}
         ),
     ]
-    template = {"spec": _SPEC | {"restartPolicy": "Never"}}
+    template = {"spec": _SPEC | {"restartPolicy": "Never"} | pod_spec}
     spec = {"suspend": True, "parallelism": pods, "template": template}
     labels = {"kueue.x-k8s.io/queue-name": "q"}
     return LongInput(queues, _object("batch/v1", "Job", "wide", labels, spec=spec))
@@ -79,6 +79,40 @@ def terms(count: int, node_count: int, **spec: object) -> LongInput:
     return LongInput(running, pod("wide", None, affinity=affinity, **spec))
 
 
+def gang(members: int, **spec: object) -> LongInput:
+    """The PodGroup comes last, so that the gang has one turn."""
+    labels = {"scheduling.x-k8s.io/pod-group": "wide"}
+    return LongInput(
+        [pod(f"wide-{index}", labels, **spec) for index in range(members)],
+        _object("scheduling.x-k8s.io/v1alpha1", "PodGroup", "wide", spec={"minMember": members}),
+    )
+
+
+def preemption(node_count: int) -> LongInput:
+    """A gang that needs the room of four running pods on each node."""
+    quarter = [{"name": "c", "image": "x", "resources": {"requests": {"cpu": "16"}}}]
+    running = [
+        pod(f"low-{index}", containers=quarter, nodeName=f"n{index // 4}")
+        for index in range(4 * node_count)
+    ]
+    members, group = gang(len(running), containers=quarter, priority=1)
+    return LongInput(running + members, group)
+
+
+def ephemeral(pods: int) -> LongInput:
+    """A queued Job whose pods each get a volume."""
+    claim = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+        "storageClassName": "disk",
+    }
+    terms = {"provisioner": "disk.example.com", "volumeBindingMode": "WaitForFirstConsumer"}
+    volume = {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}
+    queues, wide = job(pods, volumes=[volume])
+    storage_class = _object("storage.k8s.io/v1", "StorageClass", "disk") | terms
+    return LongInput([*queues, storage_class], wide)
+
+
 INPUTS: dict[str, Callable[[int], LongInput]] = {
     "job": lambda nodes: job(100 * nodes),
     "job-at-limit": lambda _: job(limits.MOST_PODS - 1),
@@ -88,6 +122,13 @@ INPUTS: dict[str, Callable[[int], LongInput]] = {
     "terms-at-limit": lambda nodes: terms(limits.PEER_TERMS.most, nodes),
 }
 """Each is made for a number of nodes."""
+
+POD_BY_POD: dict[str, Callable[[int], LongInput]] = {
+    "gang": lambda nodes: gang(16 * nodes),
+    "preemption": preemption,
+    "ephemeral": lambda nodes: ephemeral(4 * nodes),
+}
+"""These cost time for each pod, and may miss the targets. They are run only by name."""
 
 
 def _object(

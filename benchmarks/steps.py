@@ -23,7 +23,7 @@ import uvloop
 from benchmarks import long_inputs
 from benchmarks.figures import figure, heading
 from benchmarks.live_http import PODS, post_all
-from benchmarks.long_inputs import INPUTS, LongInput
+from benchmarks.long_inputs import INPUTS, POD_BY_POD, LongInput
 from benchmarks.stepping import Story
 from moorage.kube import crds
 from moorage.kube.rbac import LEASE_NAMESPACE
@@ -34,6 +34,7 @@ BIND_SECONDS = 1.0
 RENEWAL_SECONDS = 3.0
 """A renewal is due every two seconds."""
 
+_KNOWN = INPUTS | POD_BY_POD
 _WATCHED_SECONDS = 6
 _PATIENCE_SECONDS = 120
 _LEASE = f"/apis/coordination.k8s.io/v1/namespaces/{LEASE_NAMESPACE}/leases/moorage"
@@ -43,7 +44,7 @@ def offline(options: argparse.Namespace) -> None:
     for nodes in options.sizes:
         heading(f"The longest step on {nodes:,} nodes")
         for name in options.inputs:
-            for phase, seconds in _longest_steps(INPUTS[name](nodes), nodes).items():
+            for phase, seconds in _longest_steps(_KNOWN[name](nodes), nodes).items():
                 figure(f"{name}: {phase}", seconds, "s", at_most=STEP_SECONDS)
 
 
@@ -79,7 +80,7 @@ def live(options: argparse.Namespace) -> None:
             plane.save(data)
         for name in options.inputs:
             with ControlPlane(data) as plane:
-                wait, gap = _live_trial(plane, INPUTS[name](options.nodes))
+                wait, gap = _live_trial(plane, _KNOWN[name](options.nodes))
             figure(f"{name}: another bind", wait, "s", at_most=BIND_SECONDS)
             figure(f"{name}: renewals", gap, "s apart", at_most=RENEWAL_SECONDS)
 
@@ -132,7 +133,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--parts", nargs="+", choices=[*PARTS], default=[*PARTS])
-    parser.add_argument("--inputs", nargs="+", choices=[*INPUTS], default=[*INPUTS])
+    parser.add_argument("--inputs", nargs="+", choices=[*_KNOWN], default=[*INPUTS])
     parser.add_argument("--sizes", nargs="+", type=int, default=[500, 2000], help="nodes, offline")
     parser.add_argument("--nodes", type=int, default=2000, help="nodes, live (2,000)")
     options = parser.parse_args()
