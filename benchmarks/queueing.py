@@ -29,6 +29,13 @@ from moorage.simulation.shelf import Stored
 _KUEUE = "kueue.x-k8s.io/v1beta2"
 _QUOTA_CPUS = 20
 _TIMED_MOMENTS = 200
+_FAIR_SHARING: Json = {
+    "apiVersion": f"config.{_KUEUE}",
+    "kind": "Configuration",
+    "fairSharing": {
+        "preemptionStrategies": ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+    },
+}
 
 
 class Size(NamedTuple):
@@ -129,7 +136,8 @@ def _finish_in_time(server: ApiServer) -> None:
     server[Workload].listen(follow)
 
 
-def to_completion(shrink: int, *, as_jobs: bool = False) -> None:
+def to_completion(shrink: int, *, as_jobs: bool = False, is_fair: bool = False) -> float:
+    """Play the load, and return the CPU time that it took."""
     make = _job if as_jobs else _workload
     work = [
         make(f"{size.name}-{queue}-{n}", queue, size, arrives=n * size.every_seconds + queue % 10)
@@ -138,8 +146,9 @@ def to_completion(shrink: int, *, as_jobs: bool = False) -> None:
         for n in range(size.per_queue // shrink)
     ]
     what = "Jobs, with their Workloads and pods," if as_jobs else "Workloads"
+    what += ", under fair sharing," * is_fair
     heading(f"{len(work):,} {what} over 30 queues in 5 cohorts on 1,000 nodes, to completion")
-    objects = [*_cluster(1000, 30, 5), *work]
+    objects = [*_cluster(1000, 30, 5), *work, *[_FAIR_SHARING] * is_fair]
     began, began_cpu = time.perf_counter(), time.process_time()
     simulation = _simulation(objects)
     if not as_jobs:
@@ -149,10 +158,16 @@ def to_completion(shrink: int, *, as_jobs: bool = False) -> None:
     finished = sum(each.view.has("Finished") for each in simulation.server[Workload])
     events = Counter(event.reason for event, _, _ in simulation.server.events)
     figure("Workloads finished", finished, at_least=len(work))
-    figure("wall time", wall, "s", at_most=None if as_jobs else 30 / shrink)
+    figure("wall time", wall, "s", at_most=None if as_jobs or is_fair else 30 / shrink)
     figure("CPU time", cpu, "s")
     figure("admissions", events["Admitted"])
     figure("preemptions", events["Preempted"])
+    return cpu
+
+
+def with_fair_sharing(shrink: int) -> None:
+    without = to_completion(shrink)
+    figure("cost of fair sharing", to_completion(shrink, is_fair=True) / without, "x", at_most=1.5)
 
 
 def _seconds_per_moment(queues: int, waiting_each: int) -> tuple[float, int]:
@@ -189,8 +204,9 @@ def with_backlog(shrink: int) -> None:
 
 
 def main() -> None:
-    parts: dict[str, Callable[[int], None]] = {
+    parts: dict[str, Callable[[int], object]] = {
         "completion": to_completion,
+        "fair": with_fair_sharing,
         "backlog": with_backlog,
         "jobs": partial(to_completion, as_jobs=True),
     }

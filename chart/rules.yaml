@@ -497,6 +497,7 @@ optional:
     resources:
     - admissionchecks/status
     - clusterqueues/status
+    - cohorts/status
     - localqueues/status
     - workloads/status
     verbs:

@@ -53,7 +53,35 @@ def story_of(seed):
         mishaps.append((dice.randrange(10, 40), "taint"))
     if author.has_group and dice.random() < 0.5:
         mishaps.append((dice.randrange(STORM_SECONDS), dice.choice(["roll_out", "pause_group"])))
+    if "queues" in themes:
+        objects = shared_fairly(objects, random.Random(f"fair {seed}"))
     return Story(themes, objects, mishaps)
+
+
+def shared_fairly(objects, dice):
+    """Turn fair sharing on in half of the stories, with past usage in some of those."""
+    if dice.random() < 0.5:
+        return objects
+    final, initial = "LessThanOrEqualToFinalShare", "LessThanInitialShare"
+    fair = {
+        "preemptionStrategies": dice.choice([[final], [initial], [final, initial]]),
+        "minimumRunTime": dice.choice(["0", "0", "20s"]),
+    }
+    configuration = next((o for o in objects if o["kind"] == "Configuration"), k.configuration())
+    objects = [each for each in objects if each is not configuration]
+    configuration, scope = configuration | {"fairSharing": fair}, {}
+    if dice.random() < 0.5:
+        fair["pastUsageWeight"] = dice.choice([0, 1])
+        configuration["admissionFairSharing"] = {
+            "usageHalfLifeTime": "1m",
+            "usageSamplingInterval": "30s",
+            "resourceWeights": {"memory": 0},
+        }
+        scope = {"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}
+    for each in objects:
+        if each["kind"] == "ClusterQueue":
+            each["spec"] |= {"fairSharing": {"weight": dice.choice([0, 1, 1, 3])}, **scope}
+    return [configuration, *objects]
 
 
 class Author:

@@ -25,3 +25,9 @@ def assert_agrees(scenario):
 @family("classic")
 def test_cohorts_flavors_and_preemption(scenario):
     assert_agrees(scenario)
+
+
+@pytest.mark.slow_after(8)
+@family("fair")
+def test_fair_sharing(scenario):
+    assert_agrees(scenario)

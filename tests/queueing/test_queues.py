@@ -107,8 +107,10 @@ def test_hold_drops_a_reservation_that_is_not_yet_admitted():
             "needs reclaim",
         ),
         (k.workload("w", sets=[k.pod_set(min_count=2)]), r"podSets\[0\].minCount"),
-        (k.configuration(fairSharing={}), "fairSharing: moorage does not support"),
-        (k.configuration("v1beta1", fairSharing={"enable": True}), "fairSharing"),
+        (
+            k.configuration(resources={"quotaCheckStrategy": "IgnoreUndeclared"}),
+            "quotaCheckStrategy: moorage does not support",
+        ),
         (k.configuration(waitForPodsReady={"timeout": "soon"}), "waitForPodsReady.timeout"),
         (k.configuration(waitForPodsReady={"timeuot": "1m"}), "timeuot is not a known field"),
     ],

@@ -189,6 +189,8 @@ class _Tracer:
             trail.passes(Stage.PROVISIONING, told(groups))
         for shortage in refusal.shortages:
             trail.passes(Stage.QUOTA, _shortage(shortage, waiting.holders))
+        for standing in waiting.standings:
+            trail.passes(Stage.QUOTA, standing)
         if refusal.waits_for:
             trail.passes(stage, f"it waits for {some_of([*map(str, refusal.waits_for)])}")
         for each in self._server[ProvisioningRequest] if stage is Stage.CHECKS else ():

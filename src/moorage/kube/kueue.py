@@ -8,7 +8,7 @@ from moorage.kube.conditions import Condition
 from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.meta import ApiObject, Column, Crd, Fields, Json, Kind
 from moorage.kube.pod import Present, Priority
-from moorage.kube.quantity import parse_amount
+from moorage.kube.quantity import parse_amount, parse_quantity
 from moorage.kube.selectors import LabelSelector
 from moorage.kube.taints import Taint, Toleration
 
@@ -152,6 +152,33 @@ class CheckStrategy(Fields, frozen=True):
     admission_checks: tuple[CheckRule, ...] = ()
 
 
+WEIGHT_SCALE = 10**9
+"""Weights are kept in billionths."""
+
+
+class FairSharing(Fields, frozen=True):
+    weight: Quantity | None = None
+
+    def parsed(self) -> int:
+        if self.weight is None:
+            return WEIGHT_SCALE
+        with in_field("spec.fairSharing.weight"):
+            weight = parse_quantity(self.weight, WEIGHT_SCALE)
+            if weight == 1:
+                raise BadValue(f"{shown(self.weight)} is too small; use 0, or more than 1n")
+        return weight
+
+
+class PastUsageStatus(Fields, frozen=True):
+    consumed_resources: Json | None = None
+    last_update: str | None = None
+
+
+class FairSharingStatus(Fields, frozen=True):
+    weighted_share: int | None = None
+    admission_fair_sharing_status: PastUsageStatus = PastUsageStatus()
+
+
 class AdmissionScope(Fields, frozen=True):
     admission_mode: str = ""
 
@@ -169,6 +196,7 @@ class ClusterQueueSpec(Fields, frozen=True):
     stop_policy: StopPolicy = "None"
     admission_scope: AdmissionScope = AdmissionScope()
     concurrent_admission_policy: Present | None = None
+    fair_sharing: FairSharing = FairSharing()
 
     @property
     def parent_name(self) -> str:
@@ -189,6 +217,7 @@ class QueueStatus(Fields, frozen=True):
     flavors_usage: list[Json] = []
     flavor_usage: list[Json] = []
     """What a v1beta1 LocalQueue calls `flavorsUsage`."""
+    fair_sharing: FairSharingStatus = FairSharingStatus()
 
 
 _COUNTS = (
@@ -210,6 +239,7 @@ class ClusterQueue(ApiObject, frozen=True):
     def check(self) -> None:
         spec = self.spec
         _check_groups(spec.resource_groups, has_parent=bool(spec.parent_name))
+        spec.fair_sharing.parsed()
         if spec.namespace_selector:
             spec.namespace_selector.check("spec.namespaceSelector")
         policy = spec.preemption
@@ -226,20 +256,28 @@ class ClusterQueue(ApiObject, frozen=True):
 class CohortSpec(Fields, frozen=True):
     parent_name: str = ""
     resource_groups: tuple[ResourceGroup, ...] = ()
+    fair_sharing: FairSharing = FairSharing()
+
+
+class CohortStatus(Fields, frozen=True):
+    fair_sharing: FairSharingStatus = FairSharingStatus()
 
 
 class Cohort(ApiObject, frozen=True):
     KIND = kueue_kind("Cohort", "cohorts", Crd(("co",), (Column("Parent", ".spec.parentName"),)))
 
     spec: CohortSpec = CohortSpec()
+    status: CohortStatus = CohortStatus()
 
     def check(self) -> None:
+        self.spec.fair_sharing.parsed()
         _check_groups(self.spec.resource_groups, has_parent=bool(self.spec.parent_name))
 
 
 class LocalQueueSpec(Fields, frozen=True):
     cluster_queue: str = ""
     stop_policy: StopPolicy = "None"
+    fair_sharing: FairSharing = FairSharing()
 
 
 class LocalQueue(ApiObject, frozen=True):
@@ -252,6 +290,9 @@ class LocalQueue(ApiObject, frozen=True):
 
     spec: LocalQueueSpec = LocalQueueSpec()
     status: QueueStatus = QueueStatus()
+
+    def check(self) -> None:
+        self.spec.fair_sharing.parsed()
 
 
 class WorkloadPriorityClass(ApiObject, frozen=True):

@@ -70,6 +70,20 @@ def parse_amount(resource: str, value: object) -> int:
     return parse_quantity(value, 1000 if resource == CPU else 1)
 
 
+def scale_of(resource: str) -> int:
+    """Return how many of moorage's amounts make one of a resource's own units."""
+    return 1000 if resource == CPU else 1
+
+
+def parse_number(value: object) -> Fraction:
+    """Return a quantity exactly, whatever its sign."""
+    match = _FORM.fullmatch(str(value).strip())
+    if match is None or (match[3] or "") not in _SUFFIXES:
+        raise BadValue(f"{shown(value)} is not a quantity; write a number such as 2, 0.5 or 4Gi")
+    number, exponent, suffix = match.groups("")
+    return Fraction(number + exponent) * _SUFFIXES[suffix]
+
+
 def parse_amounts(resources: object) -> Amounts:
     if not isinstance(resources, dict):
         raise BadValue(f"{shown(resources)} is not a resource list; write it as {{cpu: 500m}}")

@@ -27,6 +27,7 @@ IF_ALLOWED = frozenset(
 """Always read, but done without if a role lacks them and no feature that is on lists them."""
 
 _CRDS = "customresourcedefinitions.apiextensions.k8s.io"
+_COHORT_STATUS = "cohorts.kueue.x-k8s.io/status"
 _WEBHOOKS = [
     f"{each}webhookconfigurations.admissionregistration.k8s.io"
     for each in ("mutating", "validating")
@@ -35,7 +36,7 @@ _OF_OPERATORS = {
     each.KIND.resource: READ if each.KIND.name.endswith("Runtime") else f"{READ} patch"
     for each in job_objects.TYPES
 }
-DISPENSABLE = frozenset([_CRDS, *_WEBHOOKS, *_OF_OPERATORS])
+DISPENSABLE = frozenset([_CRDS, *_WEBHOOKS, *_OF_OPERATORS, _COHORT_STATUS])
 """`run` starts without these. The first show a CRD's removal and Kueue's leftovers best."""
 
 FEATURES: dict[str, dict[str, str]] = {
@@ -82,6 +83,7 @@ FEATURES: dict[str, dict[str, str]] = {
         "workloadpriorityclasses.kueue.x-k8s.io": READ,
         "provisioningrequestconfigs.kueue.x-k8s.io": READ,
         "cohorts.kueue.x-k8s.io": READ,
+        _COHORT_STATUS: "patch",
         "admissionchecks.kueue.x-k8s.io": f"{READ} patch",
         "admissionchecks.kueue.x-k8s.io/status": "patch",
         "clusterqueues.kueue.x-k8s.io": f"{READ} patch",

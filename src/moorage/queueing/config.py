@@ -12,6 +12,13 @@ from moorage.kube.kueue import GROUP, Count
 from moorage.kube.meta import Fields, Json, Strict
 from moorage.kube.selectors import LabelSelector, Selector
 from moorage.kube.times import parse_duration
+from moorage.queueing.fair_config import (
+    FairSharingPolicy,
+    FairSharingSection,
+    PastUsagePolicy,
+    PastUsageSection,
+)
+from moorage.queueing.workloads.pricing import Pricing, Transformation
 
 DEFAULTING_GATE = "LocalQueueDefaulting"
 _API_VERSIONS = (f"config.{GROUP}/v1beta2", f"config.{GROUP}/v1beta1")
@@ -36,7 +43,7 @@ class QueueingConfig:
     """The settings that queueing takes from Kueue's `Configuration`."""
 
     pods_ready: PodsReadyPolicy | None = None
-    excluded_prefixes: tuple[str, ...] = ()
+    pricing: Pricing = Pricing()  # noqa: RUF009
     managed_namespaces: Selector | None = None
     frameworks: tuple[str, ...] | None = None
     """`None` serves every kind of job. Jobs and pods are served whatever it says."""
@@ -45,6 +52,8 @@ class QueueingConfig:
     manages_unlabelled: bool = False
     has_recovery_timeout: bool = False
     """Whether one is given, even if it is 0, which turns recovery off."""
+    fair_sharing: FairSharingPolicy | None = None
+    past_usage: PastUsagePolicy | None = None
 
     @property
     def advice(self) -> str:
@@ -89,13 +98,9 @@ class _WaitForPodsReady(Strict, frozen=True):
     requeuing_strategy: _Requeuing = _Requeuing()
 
 
-class _Switch(Fields, frozen=True):
-    enable: bool | None = None
-
-
 class _Resources(Fields, frozen=True):
     exclude_resource_prefixes: tuple[str, ...] = ()
-    transformations: tuple[Json, ...] = ()
+    transformations: tuple[Transformation, ...] = ()
     device_class_mappings: tuple[Json, ...] = ()
     quota_check_strategy: str = ""
 
@@ -112,14 +117,14 @@ class _Configuration(Fields, frozen=True):
     managed_jobs_namespace_selector: LabelSelector | None = None
     manage_jobs_without_queue_name: bool = False
     feature_gates: dict[str, bool] | None = None
-    fair_sharing: _Switch | None = None
-    admission_fair_sharing: Json | None = None
+    fair_sharing: FairSharingSection | None = None
+    admission_fair_sharing: PastUsageSection | None = None
 
     @property
     def is_old(self) -> bool:
         return self.api_version.endswith("/v1beta1")
 
-    def turns_on(self, section: _Switch | _WaitForPodsReady | None) -> bool:
+    def turns_on(self, section: FairSharingSection | _WaitForPodsReady | None) -> bool:
         """Tell whether a section is on: by `enable: true` in v1beta1, by being there in v1beta2."""
         if section is None:
             return False
@@ -141,9 +146,6 @@ def _config_of(given: _Configuration) -> QueueingConfig:
         raise BadValue(f"use {' or '.join(_API_VERSIONS)}", "apiVersion")
     resources = given.resources
     unsupported = {
-        "fairSharing": given.turns_on(given.fair_sharing),
-        "admissionFairSharing": given.admission_fair_sharing is not None,
-        "resources.transformations": resources.transformations,
         "resources.deviceClassMappings": resources.device_class_mappings,
         "resources.quotaCheckStrategy": resources.quota_check_strategy == "IgnoreUndeclared",
     }
@@ -153,13 +155,17 @@ def _config_of(given: _Configuration) -> QueueingConfig:
     namespaces, wait = given.managed_jobs_namespace_selector, given.wait_for_pods_ready
     if namespaces:
         namespaces.check("managedJobsNamespaceSelector")
+    fair, past = given.fair_sharing, given.admission_fair_sharing
+    is_fair = given.turns_on(fair)
     return QueueingConfig(
         _pods_ready(given),
-        resources.exclude_resource_prefixes,
+        Pricing(resources.exclude_resource_prefixes, resources.transformations),
         namespaces.compiled() if namespaces else None,
         uses_default_queue=(given.feature_gates or {}).get(DEFAULTING_GATE),
         manages_unlabelled=given.manage_jobs_without_queue_name,
         has_recovery_timeout=bool(given.turns_on(wait) and wait and wait.recovery_timeout),
+        fair_sharing=fair.policy(has_past_usage=bool(past)) if fair and is_fair else None,
+        past_usage=past.policy() if past else None,
         frameworks=given.integrations.frameworks or None,
     )
 

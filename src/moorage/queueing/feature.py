@@ -22,6 +22,7 @@ from moorage.queueing.jobs.pods import PodsOwner, SinglePodOwner
 from moorage.queueing.lifecycle import WorkloadLifecycle
 from moorage.queueing.overview import Overview
 from moorage.queueing.quota.backlog import EquivalenceClass
+from moorage.queueing.quota.past_usage import PastUsage
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
 from moorage.queueing.quota.status import QueueStatuses
 
@@ -69,14 +70,19 @@ class Queueing:
             )
         self._core = core
         self._cluster = core.cluster
-        self._queues = Queues(core.cluster.store, core.cluster.clock)
+        self._queues = Queues(core.cluster.store, core.cluster.clock, config.fair_sharing)
+        self._past = (
+            PastUsage(core.cluster, self._queues, config.past_usage) if config.past_usage else None
+        )
         self._shard = Shard(core.cluster, self._queues, core.settings.node_selector)
         self._lifecycle = WorkloadLifecycle(core, config, self._queues, self._shard)
         self._intake = self._lifecycle.ownership.intake
         self._admission = self._lifecycle.admission
         self._places = self._lifecycle.places
-        self._statuses = QueueStatuses(core.cluster, self._queues, self._shard)
-        self.overview = Overview(self._queues, self._admission.decide, self._lifecycle.states)
+        self._statuses = QueueStatuses(core.cluster, self._queues, self._shard, self._past)
+        self.overview = Overview(
+            self._queues, self._admission.decide, self._lifecycle.states, self._past
+        )
         """Quota, use and who waits for what."""
         core.admitter = self
 
@@ -99,6 +105,9 @@ class Queueing:
         )
 
     def load(self) -> None:
+        if self._past is not None:
+            self._past.listeners.append(self._admission.note_new_scores)
+            self._past.start()
         if self._core.supply is not None:
             self._core.supply.listeners.append(self._admission.note_new_room)
         self._follow_objects()
@@ -189,9 +198,12 @@ class Queueing:
         for queue in changed.values():
             self._queues.recounted.add(queue)
             self._lifecycle.review_queue(queue)
+            self._statuses.warn_of_idle_settings(queue)
         for local in self._cluster.store[LocalQueue]:
             if local.spec.cluster_queue in changed:
                 self._lifecycle.review_local(local.metadata.namespace, local.metadata.name)
+        if self._past is not None:
+            self._past.note_new_terms(changed.values())
         if added is not None:
             for queue in added:
                 self._admission.note_joined(queue)
@@ -199,4 +211,5 @@ class Queueing:
         self._admission.note_new_terms()
         self._lifecycle.review_checked()
         self._statuses.publish_checks()
+        self._statuses.publish_cohorts()
         self._statuses.release_unused()

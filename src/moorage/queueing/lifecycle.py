@@ -69,10 +69,10 @@ class WorkloadLifecycle:
         self._elsewhere: dict[str, OwnerKey] = {}
         """The owners of other shards' Workloads, by the Workload's UID."""
         self._owned_elsewhere: Counter[OwnerKey] = Counter()
-        self._demands = Demands(core, config.excluded_prefixes)
+        self._demands = Demands(core, config.pricing)
         self._status_writer = WorkloadStatusWriter(cluster, config, queues)
         self.ownership = Ownership(core, config)
-        self._charges = Charges(core, queues, config.excluded_prefixes)
+        self._charges = Charges(core, queues, config.pricing)
         self.gangs = QueuedGangs(core, self.ownership, self._on_verdict)
         room = RoomFinder(core, queues, self.ownership, self.gangs)
         self.places = WorkloadPlaces(core, queues, self.ownership, room, self.review)

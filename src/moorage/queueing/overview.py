@@ -1,14 +1,17 @@
 """Quota, use and who waits for what, for people to read. No decision depends on it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from moorage.kube.conditions import Condition
-from moorage.kube.kueue import Quota
+from moorage.kube.kueue import WEIGHT_SCALE, Quota
 from moorage.kube.workload import Workload
 from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.quota.backlog import EquivalenceClass
+from moorage.queueing.quota.past_usage import PastUsage
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
+from moorage.queueing.quota.shares import rounded, share_of
+from moorage.queueing.standings import standings
 from moorage.queueing.workloads.refusal import (
     AdmissionRefusal,
     AdmissionStage,
@@ -36,6 +39,15 @@ class ResourceUse:
 
 
 @dataclass(frozen=True, slots=True)
+class ShareUse:
+    """The weight and the weighted share of a ClusterQueue or a cohort."""
+
+    name: str
+    weight: float
+    share: int
+
+
+@dataclass(frozen=True, slots=True)
 class QueueUse:
     """A ClusterQueue's state, Workload counts and use of quota."""
 
@@ -46,6 +58,10 @@ class QueueUse:
     admitted: int
     reserving: int
     flavor_resources: tuple[ResourceUse, ...]
+    shares: tuple[ShareUse, ...] = ()
+    """Under fair sharing, its own and those of its cohorts below the root."""
+    past_usage: Mapping[str, float] = field(default_factory=dict)
+    """Under admission fair sharing, the score of each of its LocalQueues."""
 
 
 class Overview:
@@ -56,17 +72,32 @@ class Overview:
         queues: Queues,
         decide: Callable[[WorkloadState, ClusterQueueState], AdmissionPlan | Denial],
         states: Mapping[str, WorkloadState],
+        past: PastUsage | None,
     ) -> None:
+        self._past = past
         self._decide = decide
         self._queues = queues
         self._states = states
 
     def queues(self) -> list[QueueUse]:
-        return [use_of(queue) for _, queue in sorted(self._queues.by_name.items())]
+        return [self._use_of(queue) for _, queue in sorted(self._queues.by_name.items())]
 
     def queue(self, name: str) -> QueueUse | None:
         found = self._queues.by_name.get(name)
-        return None if found is None else use_of(found)
+        return None if found is None else self._use_of(found)
+
+    def _use_of(self, queue: ClusterQueueState) -> QueueUse:
+        use = use_of(queue)
+        if self._queues.has_share(queue):
+            nodes = (each for each in (queue, *queue.ancestors()) if each.parent)
+            shares = (
+                ShareUse(n.name, n.weight / WEIGHT_SCALE, rounded(share_of(n))) for n in nodes
+            )
+            use = replace(use, shares=tuple(shares))
+        if self._past is not None and queue.backlog.score is not None:
+            scores = self._past.scores_in(queue).items()
+            use = replace(use, past_usage={"/".join(key): score for key, score in scores})
+        return use
 
     def waiting(self) -> list[WaitingWorkload]:
         """List every unfinished Workload that is not admitted, by ClusterQueue and in order."""
@@ -102,9 +133,20 @@ class Overview:
                 sorted(_holders(queue, refusal), key=lambda each: -each.amount) if queue else []
             )
             memo.holders[key] = tuple(ranked[:_MOST_HOLDERS])
+        alike = (*key, workload.metadata.namespace, workload.spec.queue_name, position is None)
+        if alike not in memo.standings:
+            told = standings(state, queue, refusal, self._past) if queue and position else ()
+            memo.standings[alike] = tuple(told)
         name, local = queue.name if queue else "", workload.spec.queue_name
         return WaitingWorkload(
-            workload.ref, local, name, state.priority, position, refusal, memo.holders[key]
+            workload.ref,
+            local,
+            name,
+            state.priority,
+            position,
+            refusal,
+            memo.holders[key],
+            memo.standings[alike],
         )
 
     def _refusal_of(
@@ -135,6 +177,7 @@ class _Memo:
 
     answers: dict[EquivalenceClass, AdmissionRefusal] = field(default_factory=dict)
     holders: dict[object, tuple[QuotaHolder, ...]] = field(default_factory=dict)
+    standings: dict[object, tuple[str, ...]] = field(default_factory=dict)
 
 
 def _passing(plan: AdmissionPlan) -> AdmissionRefusal:

@@ -1,12 +1,13 @@
 """Quota, use, borrowing and who is waiting."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from moorage.kube.document import Document
 from moorage.kube.errors import InputError, shown
 from moorage.kube.meta import Json
-from moorage.kube.quantity import format_amount
+from moorage.kube.quantity import LARGEST, format_amount
 from moorage.kube.text import printable
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Create
@@ -75,7 +76,16 @@ def _queue_json(queue: QueueUse) -> Json:
         "admittedWorkloads": queue.admitted,
         "reservingWorkloads": queue.reserving,
         "resources": [_stock_json(each) for each in queue.flavor_resources],
-    }
+    } | _fairness_json(queue)
+
+
+def _fairness_json(queue: QueueUse) -> Json:
+    shares = [
+        {"name": it.name, "weight": it.weight, "weightedShare": it.share} for it in queue.shares
+    ]
+    # JSON has no infinity, which is the score of a LocalQueue of weight 0.
+    past = {name: each if math.isfinite(each) else None for name, each in queue.past_usage.items()}
+    return {key: each for key, each in (("shares", shares), ("pastUsage", past)) if each}
 
 
 def _stock_json(use: ResourceUse) -> Json:
@@ -104,7 +114,7 @@ def _waiting_json(waiting: WaitingWorkload) -> Json:
         "reason": refusal.reason,
         "message": refusal.message,
         "heldBy": list(dict.fromkeys(str(each.workload) for each in waiting.holders)),
-    }
+    } | ({"standings": waiting.standings} if waiting.standings else {})
 
 
 def queues_lines(
@@ -122,10 +132,21 @@ def queues_lines(
         if queue.state.status != "True":
             yield printable(f"  {queue.state.message}")
         yield from quota_table(queue)
+        yield from map(printable, _fairness_lines(queue))
         yield from _waiting_lines(own, in_full=in_full)
     if astray := [each for listed in by_queue.values() for each in listed]:
         yield from ("", f"In no ClusterQueue: {counted(len(astray), 'Workload')}")
         yield from _waiting_lines(astray, in_full=in_full)
+
+
+def _fairness_lines(queue: QueueUse) -> Iterator[str]:
+    for each in queue.shares:
+        share = "infinite" if each.share == LARGEST else f"{each.share:,}"
+        yield f"  share of {each.name}: {share}, at weight {each.weight:g}"
+    if queue.past_usage:
+        lightest_first = sorted(queue.past_usage.items(), key=lambda each: each[1])
+        scores = [f"{name} {score:.3g}" for name, score in lightest_first]
+        yield f"  past usage: {some_of(scores, _MOST_WAITING)}"
 
 
 def _headline(queue: QueueUse, waiting: int) -> str:

@@ -71,6 +71,8 @@ class Inadmissible:
         """The classes that lack room and have no victims, by the highest priority of any."""
         self._oversized: dict[CohortTree, _Classes] = {}
         """The classes that ask for more than their queue could ever get."""
+        self._shifted: WorkQueue[CohortTree] = WorkQueue(self._clock)
+        """A share has risen there, so that others may now be allowed to preempt."""
         queues.hold_listeners.append(self._on_new_holder)
 
     @property
@@ -80,6 +82,7 @@ class Inadmissible:
             or self._freed
             or self._undecided
             or self._reopening
+            or self._shifted
             or self._crowded.is_stirred
         )
 
@@ -170,6 +173,8 @@ class Inadmissible:
         """Reopen the classes that new room or freed quota might admit, at the start of a round."""
         while self._crowded.is_stirred and (class_ := self._crowded.take_next()) is not None:
             self._reopen(class_)
+        if self._shifted and not self.due:
+            self._freed.add_all(self._shifted.take())
         for tree in self._freed.take():
             self._undecided.add(tree)
             to_recheck, tree.to_recheck = tree.to_recheck, {}
@@ -211,7 +216,9 @@ class Inadmissible:
 
         That is the Workload itself or, where it makes a queue or cohort borrow, any other there.
         """
-        if (reclaiming := self._reclaiming.get(queue.tree)) and any(
+        if queue.tree.fairness and any(each.borrowers for each in queue.ancestors()):
+            self._shifted.add(queue.tree)
+        elif (reclaiming := self._reclaiming.get(queue.tree)) and any(
             node.parent and node.borrows(key)
             for node in (queue, *queue.ancestors())
             for key in usage
@@ -242,7 +249,13 @@ class Inadmissible:
                 stuck.append((key, shortfall(priority, queue, key, least), ladder.first_rank))
             else:
                 queue.tree.to_recheck[queue] = None
-        if passing:
+        if passing and (queue.tree.fairness or backlog.score):
+            # Rank alone does not tell who is next, so each class has its turn, as in Kueue.
+            for class_ in backlog.classes:
+                if class_.is_blocked and class_.refusal and class_.refusal.shortages:
+                    backlog.reopen(class_)
+            self.due.add(queue)
+        elif passing:
             backlog.reopen(min(passing, key=itemgetter(0))[1])
             self.due.add(queue)
             self._reopening.add(queue)

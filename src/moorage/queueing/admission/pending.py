@@ -34,6 +34,7 @@ _PATIENCE_SECONDS = 60
 _MOVES_SECONDS = 900
 """After a restart, there may be nobody left to make the moves or to give them up."""
 
+_IN_COHORT = (PreemptionReason.RECLAIM, PreemptionReason.FAIR_SHARE)
 _FOR_MOVES = AdmissionRefusal(
     AdmissionStage.PREEMPTION, MOVING, "Waiting for pods that are being moved to make room"
 )
@@ -96,7 +97,9 @@ class PendingPreemptions(Holder[PendingBatch]):
         if not isinstance(held := self._hold(pending), HoldSet):
             return held
         head = plan.batch.head
-        for victim, _, reason, _ in victims:
+        for victim, queue, reason, _ in victims:
+            if queue.tree.fairness and victim.quota and reason in _IN_COHORT:
+                queue.tree.ousted[plan.batch.preemptor, victim] = victim.quota
             if reason is not PreemptionReason.LEAVING and victim not in displaced:
                 ref = head.workload.ref
                 message = f"Preempted to accommodate a workload ({ref}) due to {reason.why}"

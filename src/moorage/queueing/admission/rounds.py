@@ -26,8 +26,9 @@ from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.admission.planning.planner import AdmissionPlanner
 from moorage.queueing.admission.planning.preemption import PlanningParts
 from moorage.queueing.admission.status import WorkloadStatusWriter
+from moorage.queueing.admission.tournament import Contender, Tournament
 from moorage.queueing.quota.backlog import STRICT, EquivalenceClass
-from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.queues import ClusterQueueState, CohortTree
 from moorage.queueing.workloads.refusal import (
     PREEMPTING,
     AdmissionRefusal,
@@ -56,6 +57,14 @@ class _Guard(NamedTuple):
     turn: Turn
     queue: ClusterQueueState
     usage: Usage
+    head: Contender
+
+
+def _is_ahead(guard: _Guard, turn: Turn, head: Contender) -> bool:
+    tree = head.queue.tree
+    if guard.queue.tree is not tree:
+        return False
+    return guard.head.goes_before(head) if tree.fairness else guard.turn < turn
 
 
 class Admission:
@@ -65,7 +74,8 @@ class Admission:
     Heads take their turns by how far they must borrow, and then by rank. Each gets a plan or a
     refusal. A plan that fits at once is admitted, and one with victims becomes a pending
     preemption. A refusal puts the head's whole equivalence class aside in `Inadmissible`, and may
-    keep its queue's unused quota from the heads after it.
+    keep its queue's unused quota from the heads after it. Under fair sharing, a tree's `Tournament`
+    says which of its heads takes each of the tree's turns.
     """
 
     def __init__(
@@ -91,6 +101,7 @@ class Admission:
             core, self._planner, places, status_writer, self._set_aside, review
         )
         self._offers_epoch = 0
+        self._tournaments: dict[CohortTree, Tournament] = {}
         self.unready: dict[WorkloadState, None] = {}
         """While there are any, `blockAdmission` lets nobody else in."""
         self.blocks_on_unready = False
@@ -118,6 +129,10 @@ class Admission:
 
     def note_freed(self, queue: ClusterQueueState) -> None:
         self._inadmissible.note_freed(queue)
+
+    def note_new_scores(self, queue: ClusterQueueState) -> None:
+        if queue.spec.queueing_strategy == "StrictFIFO":
+            self._inadmissible.due.add(queue)
 
     def note_new_terms(self) -> None:
         """Reopen every refused class, as the queues have changed."""
@@ -195,7 +210,7 @@ class Admission:
             (guard.queue, guard.usage)
             for class_, guard in self._guards.items()
             if class_.is_blocked and class_ is not self._classes.get(state)
-            if guard.queue.tree is queue.tree and guard.turn < (True, plan.level, state.rank)
+            if _is_ahead(guard, (True, plan.level, state.rank), Contender(state, queue, plan.usage))
         ]
         return plan.fits_beside(queue, ahead)
 
@@ -217,7 +232,9 @@ class Admission:
             for each in state.demands
         ]
         is_slice = state if state.inherited else None
-        return state.priority, is_slice, state.gang and state.gang.terms, *pod_sets
+        workload = state.workload
+        local = queue.backlog.score and (workload.metadata.namespace, workload.spec.queue_name)
+        return local, state.priority, is_slice, state.gang and state.gang.terms, *pod_sets
 
     def _file(
         self, state: WorkloadState, queue: ClusterQueueState, equivalence_key: Hashable
@@ -226,6 +243,8 @@ class Admission:
         if class_.states[0] is state:
             self._forget(class_)
             self._inadmissible.due.add(queue)
+        elif queue.backlog.score is not None:
+            self.note_new_scores(queue)
 
     def _forget(self, class_: EquivalenceClass) -> None:
         self._guards.pop(class_, None)
@@ -236,6 +255,7 @@ class Admission:
         inadmissible = self._inadmissible
         inadmissible.wake()
         seen: dict[ClusterQueueState, None] = {}
+        self._tournaments = {}
         turns = self._new_turns(seen)
         guards: list[_Guard] = []
         work, has_woken_borrowers = 0, False
@@ -252,6 +272,9 @@ class Admission:
                 if not turns:
                     break
             turn, state, queue = heapq.heappop(turns)
+            if queue.tree.fairness is not None:
+                work += self._play_fair_turn(self._tournaments[queue.tree], guards)
+                continue
             inadmissible.due.add(queue)
             if self.unready or (class_ := self._classes.get(state)) is None or class_.is_blocked:
                 continue
@@ -270,6 +293,45 @@ class Admission:
                 work += sum(choice.count for choice in answer.choices)
         return work
 
+    def _play_fair_turn(self, tournament: Tournament, guards: list[_Guard]) -> int:
+        """Give one of a tree's turns to the winner among its heads, and return the work done.
+
+        A head that has only just arrived follows its admitted predecessor into the same round, or
+        a burst would be divided evenly whatever the weights.
+        """
+        work = 0
+        while True:
+            head = tournament.pop()
+            work += self._try_contender(head, tournament, guards)
+            if head.state.quota is None or not tournament.has_rivals:
+                return work
+            heir = self._head_of(head.queue)
+            if heir is None or self._classes[heir].refusal or heir.condition("QuotaReserved"):
+                return work
+            if work >= WORK_PER_STEP:
+                tournament.is_adjourned = True
+                return work
+            tournament.entering.append((heir, head.queue))
+
+    def _try_contender(self, head: Contender, tournament: Tournament, guards: list[_Guard]) -> int:
+        state, queue = head.state, head.queue
+        self._inadmissible.due.add(queue)
+        if self.unready or (class_ := self._classes.get(state)) is None or class_.is_blocked:
+            return 0
+        if tournament.is_adjourned:
+            return 0
+        if tournament.has_admitted and head.fitted and not queue.fits(head.usage):
+            # What it competed for is gone, and its next choice may have another standing.
+            return 0
+        answer = self._inadmissible.standing_denial(class_) or self.decide(state, queue)
+        if isinstance(answer, Denial):
+            self._refuse(state, queue, answer, guards)
+        elif not self._is_kept_off(state, queue, answer, (True, 0, state.rank), guards):
+            tournament.has_admitted = True
+            self._commit(state, queue, answer)
+            return 1 + sum(choice.count for choice in answer.choices)
+        return 1
+
     def _new_turns(
         self, seen: dict[ClusterQueueState, None]
     ) -> list[tuple[Turn, WorkloadState, ClusterQueueState]]:
@@ -284,9 +346,15 @@ class Admission:
                     head.rank,
                 )
                 turns.append((turn, head, queue))
+                if queue.tree.fairness is not None:
+                    if queue.tree not in self._tournaments:
+                        self._tournaments[queue.tree] = Tournament(self.decide)
+                    self._tournaments[queue.tree].entering.append((head, queue))
         return sorted(turns)
 
     def _head_of(self, queue: ClusterQueueState) -> WorkloadState | None:
+        if queue.backlog.score is not None and (led_anew := queue.backlog.elect()):
+            self._forget(led_anew)
         head = queue.backlog.head
         if head is None or self._classes[head].equivalence_key is not STRICT:
             return head
@@ -316,7 +384,8 @@ class Admission:
         self._block(class_, queue, denial)
         if denial.claim and queue.parent and queue.spec.preemption.reclaim_within_cohort != "Any":
             turn = (True, queue.level(denial.claim), state.rank)
-            guard = _Guard(turn, queue, queue.unused_part(denial.claim))
+            head = Contender(state, queue, denial.claim)
+            guard = _Guard(turn, queue, queue.unused_part(denial.claim), head)
             if class_.equivalence_key is STRICT:
                 self._guards[class_] = guard
             else:
@@ -362,7 +431,9 @@ class Admission:
         guards: list[_Guard],
     ) -> bool:
         def ahead(of: list[_Guard]) -> list[_Guard]:
-            return [each for each in of if each.queue.tree is queue.tree and each.turn < turn]
+            return [
+                each for each in of if _is_ahead(each, turn, Contender(state, queue, plan.usage))
+            ]
 
         lasting = ahead([guard for class_, guard in self._guards.items() if class_.is_blocked])
         if lasting and not plan.fits_beside(queue, [(each.queue, each.usage) for each in lasting]):

@@ -13,6 +13,7 @@ FLAVOR = "volcano"
 CONVERTED = "moorage.dev/converted"
 """Marks the objects that exist only in memory."""
 
+_MOST_WEIGHT = 2**31 - 1
 _PREEMPTION = kueue.Preemption(within_cluster_queue="LowerPriority", reclaim_within_cohort="Any")
 
 Converted = kueue.ResourceFlavor | kueue.Cohort | kueue.ClusterQueue
@@ -44,11 +45,11 @@ def is_closed(queue: VolcanoQueue) -> bool:
     return queue.status.state in ("Closed", "Closing")
 
 
-def unhonoured(queue: VolcanoQueue) -> Iterator[str]:
+def unhonoured(queue: VolcanoQueue, *, has_quota: bool) -> Iterator[str]:
     """Yield each of a Queue's fields that has no effect, with what to do about that."""
     spec = queue.spec
     fields = (
-        (spec.weight != 1, "weight", "state the share in deserved"),
+        (spec.weight != 1 and not has_quota, "weight", "state a capability or what is deserved"),
         (spec.priority, "priority", "give the jobs priority classes"),
         (not spec.reclaimable, "reclaimable: false", "put what it must keep in guarantee"),
         (spec.affinity is not None, "affinity", "put a node affinity in the pod templates"),
@@ -101,8 +102,9 @@ class QueueConversion:
         quotas = tuple(self._quota(name, resource) for resource in self._resources)
         group = kueue.ResourceGroup(self._resources, (kueue.FlavorQuotas(FLAVOR, quotas),))
         parent = "" if name == ROOT_QUEUE else converted_name(queue.spec.parent or ROOT_QUEUE)
+        weight = kueue.FairSharing(min(max(0, queue.spec.weight), _MOST_WEIGHT))
         if name in self._children or name == ROOT_QUEUE:
-            return kueue.Cohort(metadata=meta, spec=kueue.CohortSpec(parent, (group,)))
+            return kueue.Cohort(metadata=meta, spec=kueue.CohortSpec(parent, (group,), weight))
         is_strict = queue.spec.dequeue_strategy == "fifo"
         spec = kueue.ClusterQueueSpec(
             cohort_name=parent,
@@ -110,6 +112,7 @@ class QueueConversion:
             namespace_selector=LabelSelector(),
             queueing_strategy="StrictFIFO" if is_strict else "BestEffortFIFO",
             preemption=_PREEMPTION,
+            fair_sharing=weight,
             stop_policy="Hold" if is_closed(queue) else "None",
         )
         return kueue.ClusterQueue(metadata=meta, spec=spec, fault=fault)

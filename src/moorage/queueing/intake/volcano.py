@@ -108,7 +108,8 @@ class VolcanoQueues:
             self._store.table(new.KIND).put(new)
 
     def _warn(self, queues: list[VolcanoQueue], of_all: list[str]) -> None:
-        before, self._told = self._told, {q.ref: [*of_all, *unhonoured(q)] for q in queues}
+        has_quota, before = bool(resources_of(queues)), self._told
+        self._told = {q.ref: [*of_all, *unhonoured(q, has_quota=has_quota)] for q in queues}
         for ref, messages in self._told.items():
             for message in messages:
                 if message not in before.get(ref, ()):

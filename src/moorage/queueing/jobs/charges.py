@@ -13,6 +13,7 @@ from moorage.kube.requests import pod_requests
 from moorage.queueing.jobs.owner import WorkloadOwner
 from moorage.queueing.quota.queues import ClusterQueueState, Queues
 from moorage.queueing.workloads.demand import Demand
+from moorage.queueing.workloads.pricing import Pricing
 from moorage.queueing.workloads.state import AssignedPodSet, QuotaReservation, WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource
 
@@ -26,10 +27,10 @@ class Charges:
     unless that is a sidecar no larger than the pod set: a full queue would else start nothing.
     """
 
-    def __init__(self, core: Core, queues: Queues, excluded_prefixes: tuple[str, ...]) -> None:
+    def __init__(self, core: Core, queues: Queues, pricing: Pricing) -> None:
         self._core = core
         self._queues = queues
-        self._excluded_prefixes = excluded_prefixes
+        self._pricing = pricing
         self._censuses: dict[WorkloadState, _Census] = {}
         self._lacks: dict[WorkloadState, dict[FlavorResource, int]] = {}
         """The least unused quota that would let one of a Workload's waiting pods start."""
@@ -87,8 +88,8 @@ class Charges:
             self._core.access.changed(changed)
 
     def _asked(self, pod: Pod) -> Mapping[str, int]:
-        asked = pod_requests(pod.spec, pod.status).items()
-        return {name: n for name, n in asked if n and not name.startswith(self._excluded_prefixes)}
+        asked = self._pricing.cost(pod_requests(pod.spec, pod.status)).items()
+        return {name: n for name, n in asked if n}
 
 
 class _Census:

@@ -3,10 +3,13 @@
 Workloads that would get the same answer form an equivalence class, and only a class's head is
 tried. So what a wake-up costs follows the kinds of Workload that wait, not their number. Under
 StrictFIFO the whole queue is one class.
+
+Under admission fair sharing a class lies within one LocalQueue, and the lowest score goes first. A
+StrictFIFO class then keeps a lane for each LocalQueue, and its head is the best of their first.
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -61,11 +64,15 @@ class Backlog:
         """The blocked classes that any freed quota might help."""
         self.ladders: dict[tuple[int, FlavorResource], Ladder[EquivalenceClass]] = {}
         """The other blocked classes, by their priority and the quota that they lack."""
+        self.score: Callable[[WorkloadState], float] | None = None
+        """What orders the Workloads ahead of their rank, if anything does."""
+        self._lanes: dict[tuple[str, str], list[WorkloadState]] = {}
+        self._lane_of: dict[WorkloadState, tuple[str, str]] = {}
 
     def __iter__(self) -> Iterator[WorkloadState]:
         """Yield the Workloads in the order in which they would be admitted."""
         states = [state for class_ in self._classes.values() for state in class_.states]
-        return iter(sorted(states, key=_rank))
+        return iter(sorted(states, key=self._turn if self.score else _rank))
 
     @property
     def classes(self) -> list[EquivalenceClass]:
@@ -73,7 +80,26 @@ class Backlog:
 
     @property
     def head(self) -> WorkloadState | None:
+        if self.score is not None:
+            return min((each.states[0] for each in self._open), key=self._turn, default=None)
         return self._open[0].states[0] if self._open else None
+
+    def _turn(self, state: WorkloadState) -> tuple[float, Rank]:
+        return self.score(state) if self.score else 0, state.rank
+
+    def elect(self) -> EquivalenceClass | None:
+        """Put the best of the lanes' Workloads first, and return its class if that is a change."""
+        if not self._lanes:
+            return None
+        class_ = self._classes[STRICT]
+        best = min((lane[0] for lane in self._lanes.values()), key=self._turn)
+        if best is class_.states[0]:
+            return None
+        self._unfile(class_)
+        insort(class_.states, class_.states.pop(0), key=_rank)
+        class_.states.insert(0, class_.states.pop(bisect_left(class_.states, best.rank, key=_rank)))
+        self._file_afresh(class_)
+        return class_
 
     @property
     def is_short_of_quota(self) -> bool:
@@ -87,8 +113,12 @@ class Backlog:
         class_ = self._classes.get(equivalence_key)
         if class_ is None:
             class_ = self._classes[equivalence_key] = EquivalenceClass(self, equivalence_key)
-        if class_.states and class_.rank < state.rank:
-            insort(class_.states, state, key=_rank)
+        if has_lane := equivalence_key is STRICT and self.score is not None:
+            workload = state.workload
+            lane = self._lane_of[state] = (workload.metadata.namespace, workload.spec.queue_name)
+            insort(self._lanes.setdefault(lane, []), state, key=_rank)
+        if class_.states and (has_lane or class_.rank < state.rank):
+            insort(class_.states, state, lo=1, key=_rank)
             return class_
         self._unfile(class_)
         class_.states.insert(0, state)
@@ -96,8 +126,13 @@ class Backlog:
         return class_
 
     def remove(self, state: WorkloadState, class_: EquivalenceClass) -> None:
+        if self._lane_of and (name := self._lane_of.pop(state, None)):
+            lane = self._lanes[name]
+            del lane[bisect_left(lane, state.rank, key=_rank)]
+            if not lane:
+                del self._lanes[name]
         if class_.states[0] is not state:
-            del class_.states[bisect_left(class_.states, state.rank, key=_rank)]
+            del class_.states[bisect_left(class_.states, state.rank, lo=1, key=_rank)]
             return
         self._unfile(class_)
         del class_.states[0]

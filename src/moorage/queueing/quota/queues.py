@@ -1,7 +1,7 @@
 """ClusterQueues, LocalQueues and the trees that they form, with who holds and waits for what."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from moorage.cluster.store import Store
 from moorage.cluster.work import WorkQueue
 from moorage.kube.conditions import Condition, is_true
 from moorage.kube.kueue import (
+    WEIGHT_SCALE,
     AdmissionCheck,
     ClusterQueue,
     ClusterQueueSpec,
@@ -21,11 +22,13 @@ from moorage.kube.kueue import (
     ResourceGroup,
 )
 from moorage.kube.selectors import Selector
+from moorage.queueing.fair_config import FairSharingPolicy
 from moorage.queueing.intake.volcano import is_converted
 from moorage.queueing.quota.backlog import Backlog, EquivalenceClass
+from moorage.queueing.quota.shares import note_shares, reckon_shares
 from moorage.queueing.quota.tree import QuotaNode, quotas_of
 from moorage.queueing.workloads.refusal import AdmissionRefusal
-from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
+from moorage.queueing.workloads.state import QuotaPhase, QuotaReservation, WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
@@ -33,6 +36,7 @@ INVALID_SPEC = "InvalidSpec"
 ELASTIC = "moorage.dev/elastic"
 
 _DEEPEST_TREE = 100
+_USAGE_BASED = "UsageBasedAdmissionFairSharing"
 _READY = Condition("Active", "True", "Ready", "Can admit new workloads")
 
 
@@ -54,6 +58,16 @@ class CohortTree:
     queues: list["ClusterQueueState"] = field(default_factory=list)
     to_recheck: dict["ClusterQueueState", None] = field(default_factory=dict)
     """Those whose refused Workloads are looked at whenever quota is freed in the tree."""
+    fairness: FairSharingPolicy | None = None
+    """`None` if its queues borrow in the order of their Workloads."""
+    past_borrowing: Callable[[QuotaNode], Mapping[str, float]] | None = None
+    """`None` unless past usage ranks the queues."""
+    ousted: dict[tuple[WorkloadState, WorkloadState], QuotaReservation] = field(
+        default_factory=dict
+    )
+    """Under fair sharing, the quota that each preemptor has taken from each victim in another
+    queue since a Workload last came or ended. It takes no other from that victim, so no
+    preemptions go round in circles."""
 
 
 class ClusterQueueState(QuotaNode):
@@ -85,9 +99,15 @@ class ClusterQueueState(QuotaNode):
     def is_active(self) -> bool:
         return self.state.status == "True"
 
+    @property
+    def is_by_usage(self) -> bool:
+        return self.spec.admission_scope.admission_mode == _USAGE_BASED
+
     def hold(self, state: WorkloadState, usage: Usage, priority: int, sign: int) -> None:
         self.charge(usage, sign)
         self.tree.to_recheck[self] = None
+        if self.tree.fairness is not None:
+            note_shares(self)
         if sign > 0:
             self.holders[state] = usage
         else:
@@ -137,8 +157,18 @@ class Posting(NamedTuple):
 class Queues:
     """All ClusterQueues and LocalQueues, and the account of which Workload uses which."""
 
-    def __init__(self, store: Store, clock: Clock) -> None:
+    def __init__(
+        self, store: Store, clock: Clock, fairness: FairSharingPolicy | None = None
+    ) -> None:
         self._store = store
+        self.fairness = fairness
+        self.score: Callable[[WorkloadState], float] | None = None
+        """The past usage of a Workload's LocalQueue; `None` if that is not measured."""
+        self.past_borrowing: Callable[[QuotaNode], Mapping[str, float]] | None = None
+        self.posting_listeners: list[
+            Callable[[WorkloadState, Posting | None, Posting | None], None]
+        ] = []
+        """Called with a Workload's old and new posting, before the counts change."""
         self.by_name: dict[str, ClusterQueueState] = {}
         self.locals: dict[tuple[str, str], LocalQueueState] = {}
         self.is_stale = False
@@ -221,10 +251,14 @@ class Queues:
         old, new = self._postings.get(state), self._posting(state, is_pending)
         if old == new:
             return False
+        for posting_listener in self.posting_listeners:
+            posting_listener(state, old, new)
         if new is None:
             del self._postings[state]
         else:
             self._postings[state] = new
+        if (either := old or new) and either.queue and either.queue.tree.ousted:
+            self._forgive(state, either.queue.tree, is_new_or_gone=old is None or new is None)
         before, after = old.holding if old else None, new.holding if new else None
         for sign, posting, holding in ((-1, old, before), (1, new, after)):
             if posting is not None:
@@ -235,6 +269,10 @@ class Queues:
                 for listener in self.hold_listeners if sign > 0 else ():
                     listener(queue, usage, priority)
         return before is not None and before != after
+
+    def _forgive(self, state: WorkloadState, tree: CohortTree, *, is_new_or_gone: bool) -> None:
+        if is_new_or_gone or state.workload.has("Finished"):
+            tree.ousted.clear()
 
     def _posting(self, state: WorkloadState, is_pending: bool) -> Posting | None:
         if state.is_gone:
@@ -277,6 +315,7 @@ class Queues:
                 queue.add_up()
             else:
                 queue.parent.count_in(queue)
+        self._share_out(dict.fromkeys(each.tree for each in added))
         return added
 
     def _attach(self, queue: ClusterQueueState) -> None:
@@ -286,6 +325,28 @@ class Queues:
         *_, root = queue, *queue.ancestors()
         queue.tree = self._trees.setdefault(root, CohortTree())
         queue.tree.queues.append(queue)
+        queue.backlog.score = self.score if queue.is_by_usage else None
+
+    def _share_out(self, trees: Iterable[CohortTree]) -> None:
+        """Turn fair sharing on in these trees, if it is configured or Volcano's weights ask."""
+        for tree in trees:
+            first = tree.queues[0]
+            if first.parent is None or not (self.fairness or _has_volcano_weights(tree)):
+                continue
+            tree.fairness = self.fairness or FairSharingPolicy()
+            tree.past_borrowing = self.past_borrowing if tree.fairness.past_usage_weight else None
+            *_, root = first.ancestors()
+            reckon_shares(root)
+            self.recounted.add_all(tree.queues)
+
+    def has_share(self, queue: ClusterQueueState) -> bool:
+        """Tell whether fair sharing is on for a queue, here or where its status was written."""
+        found = self._store[ClusterQueue].get(queue.name)
+        is_written = found is not None and found.status.fair_sharing.weighted_share is not None
+        return is_written or queue.tree.fairness is not None
+
+    def cohort(self, name: str) -> QuotaNode | None:
+        return self._cohorts.nodes.get(name)
 
     def refresh(self) -> list[ClusterQueueState]:
         """Build the trees afresh, and return the queues whose own terms changed."""
@@ -301,6 +362,7 @@ class Queues:
                 changed.append(queue)
         for root in dict.fromkeys([*self._trees, *self._cohorts.roots()]):
             root.add_up()
+        self._share_out(self._trees.values())
         self.by_name = {
             name: queue for name, queue in self.by_name.items() if queue.exists or queue.holders
         }
@@ -343,14 +405,14 @@ class _Cohorts:
 
     def __init__(self, store: Store) -> None:
         self._specs = {each.metadata.name: each.spec for each in store[Cohort]}
-        self._nodes: dict[str, QuotaNode] = {}
+        self.nodes: dict[str, QuotaNode] = {}
         # A cohort with no ClusterQueue under it still lends its quota.
         for name in self._specs:
             if not self._fault(name):
                 self._node(name)
 
     def roots(self) -> list[QuotaNode]:
-        return [node for node in self._nodes.values() if node.parent is None]
+        return [node for node in self.nodes.values() if node.parent is None]
 
     def attach(self, queue: ClusterQueueState, cohort: str) -> str:
         """Put a queue under its cohort, and return what is wrong with the way to the root."""
@@ -373,14 +435,15 @@ class _Cohorts:
         return ""
 
     def _node(self, name: str) -> QuotaNode:
-        if name not in self._nodes:
+        if name not in self.nodes:
             spec = self._specs.get(name)
             node = QuotaNode(name, quotas_of(spec.resource_groups) if spec else None)
-            self._nodes[name] = node
+            node.weight = spec.fair_sharing.parsed() if spec else WEIGHT_SCALE
+            self.nodes[name] = node
             if spec and spec.parent_name:
                 node.parent = self._node(spec.parent_name)
                 node.parent.children.append(node)
-        return self._nodes[name]
+        return self.nodes[name]
 
 
 def _describe(queue: ClusterQueueState, found: ClusterQueue | None) -> None:
@@ -390,12 +453,18 @@ def _describe(queue: ClusterQueueState, found: ClusterQueue | None) -> None:
     if spec != queue.spec:
         queue.spec, queue.quotas = spec, quotas_of(spec.resource_groups)
         queue.namespaces = spec.namespace_selector.compiled() if spec.namespace_selector else None
+        queue.weight = spec.fair_sharing.parsed()
         groups = spec.resource_groups
         queue.group_of = {name: group for group in groups for name in group.covered_resources}
         queue.flavor_resources_of = {
             name: [FlavorResource(flavor.name, name) for flavor in group.flavors]
             for name, group in queue.group_of.items()
         }
+
+
+def _has_volcano_weights(tree: CohortTree) -> bool:
+    converted = (each for each in tree.queues if each.ignores_uncovered)
+    return any(node.weight != WEIGHT_SCALE for it in converted for node in (it, *it.ancestors()))
 
 
 def _inactive(reason: str, why: str) -> Condition:
@@ -412,5 +481,4 @@ def _relevant_part(of: Any) -> object:
 def _unsupported(spec: ClusterQueueSpec) -> str:
     if spec.concurrent_admission_policy is not None:
         return "spec.concurrentAdmissionPolicy"
-    is_fair = spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing"
-    return "spec.admissionScope" if is_fair else ""
+    return ""

@@ -7,16 +7,21 @@ from moorage.cluster import Cluster
 from moorage.kube.conditions import Condition, conditions_patch
 from moorage.kube.kueue import (
     RESOURCE_IN_USE,
+    WEIGHT_SCALE,
     AdmissionCheck,
     ClusterQueue,
+    Cohort,
+    FairSharingStatus,
     LocalQueue,
     ResourceFlavor,
     is_v1beta1,
 )
 from moorage.kube.meta import Json
 from moorage.kube.quantity import format_amount
+from moorage.kube.writes import NOT_HONOURED
 from moorage.queueing.intake.shard import Shard
 from moorage.queueing.intake.volcano import is_converted
+from moorage.queueing.quota.past_usage import PastUsage
 from moorage.queueing.quota.queues import (
     INVALID_SPEC,
     PROVISIONING_CONTROLLER,
@@ -25,6 +30,8 @@ from moorage.queueing.quota.queues import (
     QueueCounts,
     Queues,
 )
+from moorage.queueing.quota.shares import rounded, share_of
+from moorage.queueing.quota.tree import QuotaNode
 from moorage.queueing.workloads.manifests import without_finalizer
 from moorage.queueing.workloads.usage import FlavorResource
 
@@ -35,7 +42,10 @@ _PAUSE_SECONDS = 1.0
 class QueueStatuses:
     """Publishes the statuses of queues whose counts changed, at most once a second."""
 
-    def __init__(self, cluster: Cluster, queues: Queues, shard: Shard) -> None:
+    def __init__(
+        self, cluster: Cluster, queues: Queues, shard: Shard, past: PastUsage | None
+    ) -> None:
+        self._past = past
         self._cluster = cluster
         self._queues = queues
         self._shard = shard
@@ -61,11 +71,36 @@ class QueueStatuses:
             clock.at(clock.now, self._resume)
             return
         self._written_at, self._put_off_at = clock.now, None
+        cohorts: dict[QuotaNode, None] = {}
         for counted in self._queues.recounted.take():
             if isinstance(counted, ClusterQueueState):
                 self._publish_cluster_queue(counted)
+                if counted.tree.fairness and self._shard.owns(counted.name):
+                    cohorts |= dict.fromkeys(counted.ancestors())
             else:
                 self._publish_local_queue(counted)
+        for cohort in cohorts:
+            self._publish_cohort(cohort.name)
+
+    def warn_of_idle_settings(self, queue: ClusterQueueState) -> None:
+        """Warn of fair sharing fields for which the Configuration has no section."""
+        found = self._cluster.store[ClusterQueue].get(queue.name)
+        if found is None or is_converted(found) or not self._shard.owns(queue.name):
+            return
+        is_weighted = any(each.weight != WEIGHT_SCALE for each in (queue, *queue.ancestors()))
+        for is_idle, field, section in (
+            (is_weighted and not self._queues.fairness, "fairSharing.weight", "fairSharing"),
+            (queue.is_by_usage and not self._past, "admissionScope", "admissionFairSharing"),
+        ):
+            if is_idle:
+                message = f"spec.{field} has no effect; add {section} to Kueue's Configuration"
+                self._cluster.outbox.warn(found.ref, NOT_HONOURED, message, action="Queueing")
+
+    def publish_cohorts(self) -> None:
+        """Publish the shares of all Cohorts, even of those with no ClusterQueue under them."""
+        for each in self._cluster.store[Cohort] if self._queues.fairness else ():
+            if (node := self._queues.cohort(each.metadata.name)) and not node.children:
+                self._publish_cohort(node.name)
 
     def publish_checks(self) -> None:
         for check in self._cluster.store[AdmissionCheck]:
@@ -103,6 +138,35 @@ class QueueStatuses:
         if found.metadata.deletion_timestamp and not queue.holders:
             publisher.publish(found, partial(without_finalizer, RESOURCE_IN_USE), subresource="")
 
+    def _publish_cohort(self, name: str) -> None:
+        found = self._cluster.store[Cohort].get(name)
+        if found is not None and not is_converted(found):
+            self._cluster.publisher.publish(found, self._cohort_patch)
+
+    def _cohort_patch(self, of: Cohort) -> Json | None:
+        node = self._queues.cohort(of.metadata.name)
+        changed = self._share_patch(node, of.status.fair_sharing) if node else {}
+        return {"status": changed} if changed else None
+
+    def _share_patch(self, node: QuotaNode, present: FairSharingStatus) -> Json:
+        share = rounded(share_of(node)) if self._queues.fairness else None
+        if share == present.weighted_share:
+            return {}
+        return {"fairSharing": None if share is None else {"weightedShare": share}}
+
+    def _past_usage_patch(self, of: LocalQueue) -> Json:
+        wanted = self._past.status_of(of) if self._past else None
+        present = of.status.fair_sharing.admission_fair_sharing_status
+        if wanted is None or [*wanted.values()] == [
+            present.consumed_resources,
+            present.last_update,
+        ]:
+            return {}
+        gone = dict.fromkeys(present.consumed_resources or ())
+        wanted["consumedResources"] = gone | wanted["consumedResources"]
+        # Kueue's CRD requires the share, which means nothing for a LocalQueue.
+        return {"fairSharing": {"weightedShare": 0, "admissionFairSharingStatus": wanted}}
+
     def _publish_local_queue(self, local: LocalQueueState) -> None:
         if found := self._cluster.store[LocalQueue].get(local.name, local.namespace):
             if not is_converted(found) and self._shard.owns(found.spec.cluster_queue):
@@ -115,7 +179,8 @@ class QueueStatuses:
             _flavors_json(queue, each, with_borrowed=True)
             for each in (queue.counts.reserved, queue.counts.used)
         )
-        return self._patch(of, queue.state, queue.counts, reserved, used)
+        share = self._share_patch(queue, of.status.fair_sharing)
+        return self._patch(of, queue.state, queue.counts, reserved, used, share)
 
     def _local_queue_patch(self, local: LocalQueueState, of: LocalQueue) -> Json | None:
         queue = self._queues.by_name.get(of.spec.cluster_queue)
@@ -123,7 +188,8 @@ class QueueStatuses:
             _flavors_json(queue, each, with_borrowed=False) if queue else []
             for each in (local.counts.reserved, local.counts.used)
         )
-        return self._patch(of, _local_state(of, queue), local.counts, reserved, used)
+        past = self._past_usage_patch(of)
+        return self._patch(of, _local_state(of, queue), local.counts, reserved, used, past)
 
     def _patch(
         self,
@@ -132,6 +198,7 @@ class QueueStatuses:
         counts: QueueCounts,
         reserved: list[Json],
         used: list[Json],
+        fair_sharing: Json,
     ) -> Json | None:
         status, is_singular = of.status, isinstance(of, LocalQueue) and is_v1beta1(of)
         fields = (
@@ -144,7 +211,7 @@ class QueueStatuses:
             else ("flavorsUsage", status.flavors_usage, used),
         )
         changed: Json = {name: wanted for name, present, wanted in fields if present != wanted}
-        changed |= self._condition_patch(of, state)
+        changed |= self._condition_patch(of, state) | fair_sharing
         return {"status": changed} if changed else None
 
     def _check_patch(self, check: AdmissionCheck) -> Json | None:

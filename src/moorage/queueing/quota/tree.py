@@ -3,8 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from moorage.kube.kueue import Quota, ResourceGroup
+from moorage.kube.kueue import WEIGHT_SCALE, Quota, ResourceGroup
 from moorage.queueing.workloads.usage import FlavorResource, Usage
+
+Share = tuple[bool, float]
+"""Whether a node borrows with a weight of 0, which is above all else, and then how much."""
 
 
 def quotas_of(groups: Iterable[ResourceGroup]) -> dict[FlavorResource, Quota]:
@@ -32,6 +35,11 @@ class QuotaNode:
         self.kept: dict[FlavorResource, int] = defaultdict(int)
         """The part of `subtree` that it does not lend."""
         self._ceilings: dict[FlavorResource, int] = {}
+        self.weight = WEIGHT_SCALE
+        self.lendable: dict[str, int] | None = None
+        """A cache of `shares.lendable_by`."""
+        self.borrowers: dict[QuotaNode, Share] = {}
+        """Under fair sharing, the children that have a share. Trials do not change it."""
 
     def add_up(self) -> None:
         """Work out the whole subtree from its quotas and its leaves' usage."""

@@ -25,6 +25,7 @@ from moorage.kube.selectors import Selector
 from moorage.kube.taints import is_tolerated
 from moorage.kube.workload import PodSet, Workload
 from moorage.ledger.shape import Shape
+from moorage.queueing.workloads.pricing import Pricing
 
 _TOPOLOGY_REQUESTS = {
     "required": f"{GROUP}/podset-required-topology",
@@ -83,13 +84,13 @@ class FlavorChoice:
 class Demands:
     """Reads a Workload's pod sets into demands."""
 
-    def __init__(self, core: Core, excluded_prefixes: tuple[str, ...]) -> None:
+    def __init__(self, core: Core, pricing: Pricing) -> None:
         self._store = core.cluster.store
         self._templates = core.cluster.templates
         self._gangs = core.cluster.gangs
         self._serves = core.serves
         self._shapes = core.shapes
-        self._excluded_prefixes = excluded_prefixes
+        self._pricing = pricing
 
     def of(self, workload: Workload) -> tuple[Demand, ...]:
         return tuple([self._demand(workload, each) for each in workload.spec.pod_sets])
@@ -104,11 +105,7 @@ class Demands:
     def _demand(self, workload: Workload, pod_set: PodSet) -> Demand:
         pod = self._stand_in(workload, pod_set)
         shape = self._shapes.of(pod)
-        requests = {
-            name: amount
-            for name, amount in pod_requests(pod.spec).items()
-            if not name.startswith(self._excluded_prefixes)
-        }
+        requests = self._pricing.cost(pod_requests(pod.spec))
         unsupported = shape.unsupported
         annotations = pod.metadata.annotations
         if any(wish in pod_set.topology_request for wish in _TOPOLOGY_REQUESTS):

@@ -88,6 +88,8 @@ class WaitingWorkload:
     refusal: AdmissionRefusal
     holders: tuple[QuotaHolder, ...]
     """Who has the quota that it lacks, the largest first."""
+    standings: tuple[str, ...] = ()
+    """Under fair sharing, sentences on whose share or past usage is ahead."""
 
 
 def differ_only_in_amounts(first: str, second: str) -> bool:

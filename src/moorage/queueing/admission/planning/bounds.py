@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping
 
 from moorage.queueing.admission.planning.victims import has_policy
 from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.shares import NO_SHARE, share_for
+from moorage.queueing.quota.tree import QuotaNode
 from moorage.queueing.workloads.state import WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource
 
@@ -31,9 +33,9 @@ def lowest_level(
 def is_mere_borrower(
     priority: int, queue: ClusterQueueState, key: FlavorResource, wanted: int
 ) -> bool:
-    """Tell whether a request must borrow, and may preempt in no other queue to do so."""
+    """Tell whether a request must borrow, in the order of rank and with no victim elsewhere."""
     policy, cohort = queue.spec.preemption, queue.parent
-    if cohort is None or policy.borrow_within_cohort.policy != "Never":
+    if cohort is None or queue.tree.fairness or policy.borrow_within_cohort.policy != "Never":
         return False
     may_reclaim_for_subtree = cohort.parent is not None and policy.reclaim_within_cohort != "Never"
     return not may_reclaim_for_subtree and queue.borrows(
@@ -66,10 +68,28 @@ def could_reach(
     for each, other in leaving.items():
         if other.tree is queue.tree:
             going += other.holders[each].get(key, 0)
+    if going < lacking and queue.tree.fairness is not None:
+        return may_reclaim(queue) and _could_take_share(queue, key, rest - going, lacking - going)
     if going >= lacking or policy.borrow_within_cohort.policy != "Never":
         return True
     reclaims = policy.reclaim_within_cohort != "Never"
     return reclaims and queue.lowest_to_hold(key, rest - going).parent is not None
+
+
+def _could_take_share(
+    queue: ClusterQueueState, key: FlavorResource, wanted: int, lacking: int
+) -> bool:
+    """Tell whether those with no lower share than the request would give have what it lacks."""
+    assert queue.parent is not None
+    least = share_for(queue, key.resource, queue.usage[key] + wanted - queue.subtree[key])
+    node: QuotaNode = queue
+    while (cohort := node.parent) is not None:
+        for other, share in cohort.borrowers.items():
+            if other is not node and share >= least:
+                lacking -= other.usage[key]
+        # Further up, victims nearer home lower the share of the preemptor's own side.
+        node, least = cohort, NO_SHARE
+    return lacking <= 0
 
 
 def may_reclaim(queue: ClusterQueueState) -> bool:

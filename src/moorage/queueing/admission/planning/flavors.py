@@ -87,6 +87,7 @@ class FlavorSearch:
         self._unseated: dict[object, Applicant] = {}
         self._reasons_of_nodes: dict[Reason, int] = {}
         self._sought_victims = False
+        self._next_exposure = math.inf
         self._work = 0
 
     def _start_pod_set(self) -> None:
@@ -293,6 +294,7 @@ class FlavorSearch:
         if (found := search.run()) is not None:
             levels = self._levels(usage, found.victims)
             return AdmissionPlan(self._batch, choices, usage, pods, levels, found, search.keys)
+        self._next_exposure = min(self._next_exposure, search.next_exposure)
         if search.met_quota and short:
             self._note_crowded(choices[-1], pods, _despite_preemption(self._room.lack(pods)))
         return None
@@ -321,7 +323,9 @@ class FlavorSearch:
 
     def _until(self) -> float | None:
         candidates, priority = self._parts.core.preemption.candidates, self._evicts_below
-        return None if priority is None else candidates.next_exposure(priority)
+        of_pods = None if priority is None else candidates.next_exposure(priority)
+        first = self._next_exposure if of_pods is None else min(of_pods, self._next_exposure)
+        return first if first < math.inf else None
 
     def _note(self, reason: str, text: str) -> None:
         self._reasons.add(reason)

@@ -92,7 +92,7 @@ class Denial(NamedTuple):
     sought_victims: bool = False
     """Whether the bounds allowed a preemption, for which no victims were found."""
     until: float | None = None
-    """When the next pod that it could evict loses its protection."""
+    """When the next pod or Workload that it could evict loses its protection."""
 
 
 def charges_without(

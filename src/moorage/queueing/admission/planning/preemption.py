@@ -7,6 +7,7 @@ from typing import NamedTuple
 from moorage.feature import Core
 from moorage.kube.pod import Pod
 from moorage.queueing.admission.planning.batch import AdmissionBatch
+from moorage.queueing.admission.planning.fair_victims import FairVictimSearch
 from moorage.queueing.admission.planning.gangs import QueuedGangs
 from moorage.queueing.admission.planning.room import BatchPods, RoomFinder
 from moorage.queueing.admission.planning.unqueued import UnqueuedPods
@@ -66,6 +67,8 @@ class PreemptionSearch:
         """What the victims were chosen for. Where room lacks, that is all that is asked."""
         self.met_quota = False
         """Whether some choice of victims freed enough quota, with or without room."""
+        self.next_exposure = math.inf
+        """When a Workload that it might then preempt has had its minimum run time."""
 
     def run(self) -> WorkloadPreemption | None:
         if not may_take_unqueued(self._parts, self._batch, self._pods):
@@ -103,10 +106,12 @@ class PreemptionSearch:
                     short or not may_take_unqueued(self._parts, self._batch, self._pods)
                 ):
                     break
-                search = WorkloadVictimSearch(
+                search = (FairVictimSearch if queue.tree.fairness else WorkloadVictimSearch)(
                     preemptor, queue, usage, keys if may_preempt else (), queues.leaving, spared
                 )
-                if (victims := search.run(vacancy.fits_without)) is not None:
+                victims = search.run(vacancy.fits_without, core.cluster.clock.now)
+                self.next_exposure = min(self.next_exposure, search.next_exposure)
+                if victims is not None:
                     self.keys = keys
                     return vacancy.preemption(self._with_mates(victims), for_quota=bool(short))
                 if not search.met_quota:

@@ -1,7 +1,7 @@
 """Chooses whom a Workload preempts: as few as give it quota and room."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -22,12 +22,16 @@ class PreemptionReason(Enum):
     """It borrows, and the preemptor will not."""
     OUTRANKED = "outranked"
     """It borrows, and so may the preemptor."""
+    FAIR_SHARE = "fair share"
+    """Its side of the tree has a higher share than the preemptor's."""
     OWN_QUEUE = "own queue"
 
     @property
     def condition_reason(self) -> str:
         if self is PreemptionReason.OWN_QUEUE:
             return "InClusterQueue"
+        if self is PreemptionReason.FAIR_SHARE:
+            return "InCohortFairSharing"
         return (
             "InCohortReclaimWhileBorrowing"
             if self is PreemptionReason.OUTRANKED
@@ -38,6 +42,8 @@ class PreemptionReason(Enum):
     def why(self) -> str:
         if self is PreemptionReason.OWN_QUEUE:
             return "prioritization in the ClusterQueue"
+        if self is PreemptionReason.FAIR_SHARE:
+            return "Fair Sharing within the cohort"
         suffix = " while borrowing" if self is PreemptionReason.OUTRANKED else ""
         return f"reclamation within the cohort{suffix}"
 
@@ -61,6 +67,11 @@ def has_policy(queue: ClusterQueueState) -> bool:
     return policy.within_cluster_queue != "Never" or policy.reclaim_within_cohort != "Never"
 
 
+def may_preempt_for_share(queue: ClusterQueueState) -> bool:
+    reclaims = queue.spec.preemption.reclaim_within_cohort != "Never"
+    return reclaims and queue.tree.fairness is not None
+
+
 def is_entitled(queue: ClusterQueueState, key: FlavorResource, amount: int) -> bool:
     """Tell whether a request of this size may preempt at all."""
     if amount > queue.most(key):
@@ -68,6 +79,7 @@ def is_entitled(queue: ClusterQueueState, key: FlavorResource, amount: int) -> b
     return (
         amount <= queue.subtree[key]
         or queue.spec.preemption.borrow_within_cohort.policy != "Never"
+        or may_preempt_for_share(queue)
         or queue.lowest_to_hold(key, amount).parent is not None
     )
 
@@ -101,19 +113,16 @@ class WorkloadVictimSearch:
         self._gone: list[WorkloadVictim] = []
         self.met_quota = False
         """Whether some choice of victims freed enough quota, with or without room."""
+        self.next_exposure = math.inf
+        """When the first candidate that was spared for its minimum run time has had that."""
 
-    def run(self, has_room: HasRoom) -> list[WorkloadVictim] | None:
+    def run(self, has_room: HasRoom, now: float) -> list[WorkloadVictim] | None:
         """Return the victims, or `None` if no choice is enough. Quota is left as it was found."""
-        free = [
-            WorkloadVictim(each, queue, PreemptionReason.LEAVING)
-            for each, queue in self._leaving.items()
-            if each not in self._spared
-        ]
         others = list(self._in_other_queues())
         outside = [each for each in others if each.reason is PreemptionReason.OUTSIDE]
         inside = [each for each in others if each.reason is not PreemptionReason.OUTSIDE]
-        turns = (free, outside, inside, self._in_own_queue())
-        candidates = [each for turn in turns for each in sorted(turn, key=_order)]
+        turns = (self._already_leaving(), outside, inside, self._in_own_queue())
+        candidates = [each for turn in turns for each in in_order(turn)]
         for may_borrow in self._ways(has_others=bool(others), has_outside=bool(outside)):
             try:
                 if self._try(candidates, has_room, may_borrow):
@@ -150,12 +159,22 @@ class WorkloadVictimSearch:
                 continue
             self._take(victim)
             if fits():
-                for spare in reversed(self._gone[:-1]):
-                    self._put_back(spare)
-                    if not fits():
-                        self._take(spare)
+                self._spare_needless(fits)
                 return True
         return False
+
+    def _already_leaving(self) -> list[WorkloadVictim]:
+        return [
+            WorkloadVictim(each, queue, PreemptionReason.LEAVING)
+            for each, queue in self._leaving.items()
+            if each not in self._spared
+        ]
+
+    def _spare_needless(self, fits: Callable[[], bool]) -> None:
+        for spare in reversed(self._gone[:-1]):
+            self._put_back(spare)
+            if not fits():
+                self._take(spare)
 
     def _has_quota(self, may_borrow: bool) -> bool:
         queue, usage = self._queue, self._usage
@@ -239,7 +258,18 @@ class WorkloadVictimSearch:
         return any(map(node.borrows, self._short))
 
 
-def _order(victim: WorkloadVictim) -> tuple[int, bool, float, int]:
+def in_order(victims: Iterable[WorkloadVictim]) -> list[WorkloadVictim]:
+    """Sort candidates. Within a queue that goes by past usage, the heaviest users' come first."""
+    ordered = sorted(victims, key=order_of)
+    for queue, score in {it.queue: s for it in ordered if (s := it.queue.backlog.score)}.items():
+        places = [at for at, each in enumerate(ordered) if each.queue is queue]
+        heaviest_first = sorted((-score(ordered[at].state), at, ordered[at]) for at in places)
+        for at, (_, _, victim) in zip(places, heaviest_first, strict=True):
+            ordered[at] = victim
+    return ordered
+
+
+def order_of(victim: WorkloadVictim) -> tuple[int, bool, float, int]:
     state, quota = victim.state, victim.state.quota
     assert quota is not None
     when, serial = quota.since
