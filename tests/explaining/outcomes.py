@@ -52,9 +52,13 @@ def has_started(subject, objects):
         pods = [each for each in objects if each["kind"] == "Pod" and _is_live(each)]
         own = [each for each in pods if m.labels_of(each).get("job-name") == name]
         return bool(own) and all(map(m.node_of, own))
-    [found] = [each for each in objects if _key(each) == (kind, namespace, name)]
+    [found] = [each for each in objects if _key(each) == (kind.rpartition(" ")[2], namespace, name)]
     if kind == "Pod":
         return bool(m.node_of(found))
+    if kind not in ("Reservation", "Workload", "ProvisioningRequest"):
+        kept = _without(objects, found)
+        own = [each for each in objects if each["kind"] == "Pod" and each not in kept]
+        return any(map(_is_live, own)) and all(map(m.node_of, filter(_is_live, own)))
     if kind == "Reservation":
         return bool(found["status"].get("nodeName"))
     return is_true(found, "Admitted", "Provisioned")

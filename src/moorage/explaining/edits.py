@@ -16,7 +16,7 @@ from moorage.kube.provisioning import PodTemplate, ProvisioningRequest
 from moorage.kube.reservation import Reservation
 from moorage.kube.workload import Workload
 from moorage.simulation.driver import Simulation
-from moorage.simulation.kinds import kind_named
+from moorage.simulation.kinds import kind_of
 from moorage.simulation.merging import dig, merged, without
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
@@ -39,7 +39,7 @@ class Edit(NamedTuple):
 def apply(edits: Iterable[Edit], server: ApiServer) -> None:
     for verb, body in edits:
         meta = body["metadata"]
-        shelf = server.shelf(kind_named(body["apiVersion"], body["kind"]))
+        shelf = server.shelf(kind_of(body, server.job_kinds))
         old = shelf.get(meta["name"], meta.get("namespace", ""))
         if verb == "patch":
             assert old is not None

@@ -1,15 +1,16 @@
 """What a name on the command line stands for, and the pods and Workload that belong to it."""
 
 import difflib
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from moorage.kube import job_objects, kueue
+from moorage.job_kinds import JobKind, JobKinds
+from moorage.kube import kueue
 from moorage.kube.conditions import is_true
 from moorage.kube.controllers import DaemonSet, Deployment, ReplicaSet, StatefulSet
 from moorage.kube.errors import InputError, shown
 from moorage.kube.job import Job, parse_template
+from moorage.kube.job_objects import VolcanoJob
 from moorage.kube.meta import ApiObject
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GROUP_TYPES, gang_key
@@ -17,36 +18,17 @@ from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest
 from moorage.kube.reservation import Reservation
 from moorage.kube.text import printable
 from moorage.kube.workload import Workload
-from moorage.report.jobs import makers_of
 from moorage.simulation.driver import Simulation
+from moorage.simulation.kinds import kind_of
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
 POD_GROUP = "PodGroup"
-
-_NAMED_BY = {
-    job_objects.AppWrapper: "workload.codeflare.dev/appwrapper",
-    job_objects.TrainJob: "jobset.sigs.k8s.io/jobset-name",
-    job_objects.JobSet: "jobset.sigs.k8s.io/jobset-name",
-    job_objects.PyTorchJob: "training.kubeflow.org/job-name",
-    job_objects.TFJob: "training.kubeflow.org/job-name",
-    job_objects.XGBoostJob: "training.kubeflow.org/job-name",
-    job_objects.PaddleJob: "training.kubeflow.org/job-name",
-    job_objects.JAXJob: "training.kubeflow.org/job-name",
-    job_objects.MPIJob: "training.kubeflow.org/job-name",
-    job_objects.RayJob: "batch.kubernetes.io/job-name",
-    job_objects.RayService: "",
-    job_objects.RayCluster: "ray.io/cluster",
-    job_objects.LeaderWorkerSet: "leaderworkerset.sigs.k8s.io/name",
-    job_objects.SparkApplication: "sparkoperator.k8s.io/app-name",
-}
-"""The label by which a pod names its job, however many owners lie between the two."""
-_JOB_LABELS = {type_.KIND.name: label for type_, label in _NAMED_BY.items()}
+_VOLCANO_JOB = VolcanoJob.KIND.title
 
 _TYPES: dict[str, tuple[type[ApiObject], ...]] = {
     "Pod": (Pod,),
-    **{each.KIND.name: (each,) for each in _NAMED_BY},
-    "Job": (Job, job_objects.VolcanoJob),
+    "Job": (Job,),
     "Deployment": (Deployment,),
     "StatefulSet": (StatefulSet,),
     "DaemonSet": (DaemonSet,),
@@ -64,16 +46,16 @@ _SHORT_NAMES = {
     "StatefulSet": ("sts",),
     "DaemonSet": ("ds",),
     "ReplicaSet": ("rs",),
-    "Job": ("vcjob",),
-    "LeaderWorkerSet": ("lws",),
     POD_GROUP: ("pg", "gang"),
     "Workload": ("wl", "kwl"),
     "ProvisioningRequest": ("provreq", "provreqs"),
+    "LeaderWorkerSet": ("lws",),
+    _VOLCANO_JOB: ("vcjob", "vcjobs"),
 }
 _DIRECT_OWNERS = ("Job", "ReplicaSet", "StatefulSet", "DaemonSet")
-_CLUSTER_SUFFIX = r"(-raycluster|(-raycluster)?-\w{5})"
 _LONGEST_NAME = 253
 _MOST_COMPARED = 2000
+_DEEPEST = 12
 
 
 class Subject(NamedTuple):
@@ -96,13 +78,14 @@ class Subject(NamedTuple):
 
     @classmethod
     def of(cls, view: ApiObject) -> "Subject":
-        return cls(view.KIND.name, view.metadata.namespace, view.metadata.name)
+        return cls(view.KIND.title, view.metadata.namespace, view.metadata.name)
 
     def stored(self, server: ApiServer) -> Stored[Any] | None:
-        found = (server[each].get(self.name, self.namespace) for each in _TYPES.get(self.kind, ()))
+        types = _TYPES.get(self.kind) or _types(server.job_kinds).get(self.kind, ())
+        found = (server[each].get(self.name, self.namespace) for each in types)
         return next(filter(None, found), None)
 
-    def has(self, pod: Pod) -> bool:
+    def has(self, pod: Pod, server: ApiServer) -> bool:
         if pod.metadata.namespace != self.namespace:
             return False
         if self.kind == POD_GROUP:
@@ -110,12 +93,8 @@ class Subject(NamedTuple):
         if self.kind in _DIRECT_OWNERS:
             owner = pod.metadata.controller
             return owner is not None and owner.name == self.name and owner.kind == self.kind
-        if self.kind in _JOB_LABELS:
-            labels = pod.metadata.labels
-            if self.kind in ("RayJob", "RayService") and (cluster := labels.get("ray.io/cluster")):
-                return bool(re.fullmatch(rf"{re.escape(self.name)}{_CLUSTER_SUFFIX}", cluster))
-            if labels.get(_JOB_LABELS[self.kind]) == self.name:
-                return True
+        if self.kind not in _TYPES and self in map(Subject.of, _owners_above(pod, server)):
+            return True
         return self in homes_of(pod)
 
     def pods(self, server: ApiServer) -> list[Pod]:
@@ -123,7 +102,32 @@ class Subject(NamedTuple):
             return []
         if self.kind == Pod.KIND.name:
             return [found.view] if (found := self.stored(server)) else []
-        return [each.view for each in server[Pod] if self.has(each.view)]
+        return [each.view for each in server[Pod] if self.has(each.view, server)]
+
+
+def _types(job_kinds: JobKinds) -> dict[str, tuple[type[ApiObject], ...]]:
+    """Return every kind of subject, other operators' jobs last."""
+    return _TYPES | {
+        each.title: (each.object_type,) for each in job_kinds if each.title not in _TYPES
+    }
+
+
+def _owners_above(of: ApiObject, server: ApiServer) -> Iterator[ApiObject]:
+    """Yield an object's controller, that one's, and so on, as far as they are there."""
+    for _ in range(_DEEPEST):
+        if (owner := of.metadata.controller) is None or not (owner.api_version and owner.kind):
+            return
+        kind = kind_of({"apiVersion": owner.api_version, "kind": owner.kind}, server.job_kinds)
+        found = server.shelf(kind).get(owner.name, of.metadata.namespace) if kind.plural else None
+        if found is None or owner.uid not in ("", found.view.metadata.uid):
+            return
+        yield (of := found.view)
+
+
+def _job_kind_of(view: ApiObject | None, server: ApiServer) -> JobKind | None:
+    """Return the object's kind, if that is another operator's job or a StatefulSet."""
+    kind = None if view is None else server.job_kinds.of(view.KIND)
+    return None if kind is None or kind.queues_pods_singly else kind
 
 
 def homes_of(pod: Pod) -> Iterator[Subject]:
@@ -131,7 +135,8 @@ def homes_of(pod: Pod) -> Iterator[Subject]:
     meta = pod.metadata
     yield Subject(Pod.KIND.name, meta.namespace, meta.name)
     if owner := meta.controller:
-        yield Subject(owner.kind, meta.namespace, owner.name)
+        is_volcanos = owner.api_version and owner.is_of(VolcanoJob.KIND)
+        yield Subject(_VOLCANO_JOB if is_volcanos else owner.kind, meta.namespace, owner.name)
         if owner.kind == ReplicaSet.KIND.name and "pod-template-hash" in meta.labels:
             yield Subject(Deployment.KIND.name, meta.namespace, owner.name.rpartition("-")[0])
     if gang := gang_key(pod):
@@ -145,17 +150,20 @@ def is_pending(pod: Pod) -> bool:
 
 
 def workload_of(of: ApiObject, server: ApiServer) -> Workload | None:
-    """Find the Workload of a Job, or of a pod queued by itself, in a group or through its Job."""
+    """Find the Workload of a job or pod, or of the job above. Of several, one that waits."""
     meta, workloads = of.metadata, server[Workload]
     for key in (kueue.PREBUILT_WORKLOAD, kueue.POD_GROUP_NAME):
         if found := workloads.get(kueue.named_by(of, key), meta.namespace):
             return found.view
     uids = {meta.uid, meta.controller.uid} if meta.controller else {meta.uid}
-    uids |= {found.ref.uid for each in makers_of(server, meta) if (found := server.find(each))}
-    for each in workloads:
-        if any(owner.uid in uids for owner in each.view.metadata.owner_references):
-            return each.view
-    return None
+    above = list(_owners_above(of, server))
+    uids.update(each.metadata.uid for each in above)
+    views = (each.view for each in workloads)
+    own = [one for one in views if any(each.uid in uids for each in one.metadata.owner_references)]
+    for kind in filter(None, (_job_kind_of(each, server) for each in above)):
+        if group := meta.labels.get(kind.group_label):
+            own = [each for each in own if each.metadata.name.split("-")[-2:-1] == [group]]
+    return min(own, key=lambda each: (each.has("Finished"), each.has("Admitted")), default=None)
 
 
 def jobs_without_workloads(server: ApiServer) -> list[Subject]:
@@ -170,16 +178,19 @@ def jobs_without_workloads(server: ApiServer) -> list[Subject]:
 def behind(subject: Subject, server: ApiServer) -> Subject:
     """Return what a subject really stands for.
 
-    A Workload stands for its Job or its one pod, and a gang for a Job that has yet to make its
+    A Workload stands for its job or its one pod, and a gang for a Job that has yet to make its
     pods. Anything else stands for itself.
     """
     for job in (each.view for each in server[Job]) if subject.kind == POD_GROUP else ():
         if job.spec.suspend and not job.ending and job.metadata.namespace == subject.namespace:
             member = parse_template(job.spec.template).stand_in(subject.namespace, "", "")
-            if subject.has(member):
+            if subject.has(member, server):
                 return Subject.of(job)
     if subject.kind == Workload.KIND.name and (stored := subject.stored(server)):
         owners = stored.view.metadata.owner_references
+        if _job_kind_of(job_above := next(_owners_above(stored.view, server), None), server):
+            assert job_above is not None
+            return Subject.of(job_above)
         if len(owners) == 1 and owners[0].kind in (Job.KIND.name, Pod.KIND.name):
             owner = Subject(owners[0].kind, subject.namespace, owners[0].name)
             return owner if owner.stored(server) else subject
@@ -230,9 +241,13 @@ class Progress:
             return f"it has {view.status.phase}" if view.is_finished else "it is being deleted"
         if isinstance(view, Job) and (ending := _ending_of(view)):
             return f"it is {ending}"
-        kind = self._simulation.server.job_kinds.of(view.KIND) if view else None
-        if view and kind and (verdict := kind.verdict(view)):
-            return f"it has {'succeeded' if verdict.has_succeeded else 'failed'}"
+        if (
+            view
+            and (kind := _job_kind_of(view, self._simulation.server))
+            and (end := kind.verdict(view))
+        ):
+            outcome = "it has succeeded" if end.has_succeeded else "it has failed"
+            return ": ".join(filter(None, (outcome, end.message)))
         if isinstance(view, Workload) and view.has("Finished"):
             return "it is Finished"
         if isinstance(view, Reservation) and view.is_final:
@@ -253,7 +268,7 @@ class Progress:
         return max(endings, default="")
 
     def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
-        if new is not None and self.subject.has(new.view):
+        if new is not None and self.subject.has(new.view, self._simulation.server):
             self.pods[new.view.metadata.uid] = new.view
         elif old is not None:
             self.pods.pop(old.view.metadata.uid, None)
@@ -281,8 +296,14 @@ class Directory:
         named = [each for each in self._all(name) if _is_led_by(each, leads)]
         if self._namespace:
             named = [each for each in named if each.namespace in ("", self._namespace, *leads[-1:])]
-        first = min(named, key=lambda each: each not in self._waiting, default=None)
+        first = min(named, key=self._preference, default=None)
         return [each for each in named if first and each.kind == first.kind]
+
+    def _preference(self, subject: Subject) -> tuple[bool, bool]:
+        stored = subject.stored(self._server)
+        above = _owners_above(stored.view, self._server) if stored else ()
+        is_namesake = any(each.metadata.name == subject.name for each in above)
+        return is_namesake, subject not in self._waiting
 
     def not_found(self, text: str) -> InputError:
         name = text.rpartition("/")[2][:_LONGEST_NAME]
@@ -294,11 +315,11 @@ class Directory:
         likely = sorted(by_name, key=lambda other: -sum(pair in other for pair in pairs))
         nearest = difflib.get_close_matches(name, likely[:_MOST_COMPARED])
         nearest = nearest or [each for each in likely if name and each.startswith(name)][:3]
-        kinds = ", ".join(kind.lower() for kind in _TYPES)
+        kinds = ", ".join([*(kind.lower() for kind in _TYPES), "or a kind of job such as jobset"])
         remedy = f"give no name to see all pending pods, or KIND/NAME with one of these: {kinds}"
         if nearest:
             found = (by_name[each][0] for each in nearest)
-            spelled = (printable(f"{each.kind.lower()}/{each.path}") for each in found)
+            spelled = (printable(f"{_word_for(each.kind)}/{each.path}") for each in found)
             remedy = f"did you mean {' or '.join(spelled)}?"
         where = f" in the namespace {shown(self._namespace)}" if self._namespace else ""
         return InputError(f"nothing is named {shown(text)}{where}; {remedy}")
@@ -306,7 +327,7 @@ class Directory:
     def _all(self, name: str | None = None) -> list[Subject]:
         listed = (
             Subject(kind, *key)
-            for kind, types in _TYPES.items()
+            for kind, types in _types(self._server.job_kinds).items()
             for type_ in types
             for key in self._server[type_].by_name
             if name in (None, key[1])
@@ -317,7 +338,11 @@ class Directory:
 
 def with_kinds(names: Sequence[str]) -> Sequence[str]:
     """Give each name its kind: as for kubectl, `job train test` is `job/train job/test`."""
-    if len(names) > 1 and "/" not in names[0] and any(_means(names[0], kind) for kind in _TYPES):
+    if (
+        len(names) > 1
+        and "/" not in names[0]
+        and any(_means(names[0], kind) for kind in _types(JobKinds()))
+    ):
         return [f"{names[0]}/{each}" for each in names[1:]]
     return names
 
@@ -328,7 +353,13 @@ def _is_led_by(subject: Subject, leads: list[str]) -> bool:
     return _means(leads[0], subject.kind) and leads[1:] in ([], [subject.namespace])
 
 
+def _word_for(kind: str) -> str:
+    return "vcjob" if kind == _VOLCANO_JOB else kind.lower()
+
+
 def _means(word: str, kind: str) -> bool:
     # `kubectl get -o name` prints the group too, as in job.batch/train.
     bare = word.partition(".")[0].lower()
+    if word.lower().endswith(".batch.volcano.sh"):
+        return kind == _VOLCANO_JOB
     return bare in (kind.lower(), f"{kind.lower()}s", *_SHORT_NAMES.get(kind, ()))

@@ -12,6 +12,7 @@ from moorage.explaining.nearest import Miss, nearest_nodes
 from moorage.explaining.subjects import Progress, Subject, is_pending, workload_of
 from moorage.kube import kueue
 from moorage.kube.conditions import find_condition, find_true, is_true
+from moorage.kube.controllers import StatefulSet
 from moorage.kube.job import Job
 from moorage.kube.job_objects import JobObject
 from moorage.kube.meta import ApiObject
@@ -127,7 +128,8 @@ class _Tracer:
     def _waits(self, stored: Stored[Any] | None) -> None:
         trail, pods, view = self.trail, self.trail.pods, stored.view if stored else None
         trail.pending = [pod for pod in pods if is_pending(pod)]
-        is_whole = isinstance(view, Job | Workload | JobObject)
+        is_set = isinstance(view, StatefulSet) and kueue.QUEUE_NAME in view.metadata.labels
+        is_whole = is_set or isinstance(view, Job | Workload | JobObject)
         queued = view if is_whole else next(iter(trail.pending), None)
         if queued is not None and not self._is_admitted(queued):
             return None

@@ -45,6 +45,10 @@ def come_to_rest(simulation: Simulation) -> None:
         for each in list(server[type_]):
             if not (isinstance(each.view, Job) and (each.view.ending or each.view.spec.suspend)):
                 server.amend(each, dict(each.body), each.view)
+    for kind in server.job_kinds:
+        for each in list(server[kind.object_type]) if kind.object_type.KIND.is_operated else ():
+            if not (kind.verdict(each.view) or kind.is_suspended(each.view)):
+                server.amend(each, dict(each.body), each.view)
     simulation.settle()
     # They only set their timers now, once for all the copies that are played.
     Kubelets(server, overdue_run_on=True)
@@ -69,7 +73,7 @@ def play(
         if old is None or not old.view.spec.node_name or old.view.is_leaving:
             return
         is_ousted = (new is None or new.view.is_leaving) and not old.view.is_finished
-        if is_ousted and not subject.has(old.view):
+        if is_ousted and not subject.has(old.view, server):
             evicted[str(old.ref)] = simulation.now
 
     def note_preemption(old: Stored[Workload] | None, new: Stored[Workload] | None) -> None:

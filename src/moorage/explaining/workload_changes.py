@@ -14,7 +14,6 @@ from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue
 from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE
 from moorage.kube.job import Job
-from moorage.kube.job_objects import JobObject
 from moorage.kube.kueue import ClusterQueue, ResourceFlavor, WorkloadPriorityClass
 from moorage.kube.meta import ApiObject, Json
 from moorage.kube.pod import Pod, PodSpec
@@ -97,10 +96,14 @@ def _with_workload_class(templates: Templates, value: int, name: str) -> Change:
         if isinstance(each.view, Workload):
             fields = class_fields(each.body["apiVersion"], "WorkloadPriorityClass", name)
             changes = {"spec": {"priority": value, **fields}}
-        elif not isinstance(each.view, Job | JobObject | Pod):
+        elif not (isinstance(each.view, Job | Pod) or _is_queued_whole(each)):
             changes = {"spec": {"template": changes}}
         edits.append(patch(each, changes))
     return Change(text, edits)
+
+
+def _is_queued_whole(stored: Stored[Any]) -> bool:
+    return stored.kind.is_operated or kueue.QUEUE_NAME in stored.view.metadata.labels
 
 
 def _ranking_group(trail: Trail, server: ApiServer) -> Stored[Any] | None:
