@@ -123,6 +123,9 @@ class Admitter(Protocol):
     def workload_of(self, pod: Pod) -> Workload | None:
         """Return the Workload that a pod runs or waits under."""
 
+    def keeps_room_for(self, gang: Iterable[Pod], minimum: int) -> bool:
+        """Whether a gang is one queued job's, whose places stand in for members yet to be made."""
+
     def has_lost_place(self, pod: Pod) -> bool:
         """Whether a pending pod's Workload is admitted, and lacks a place for it."""
 

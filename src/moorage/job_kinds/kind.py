@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from moorage.job_kinds.paths import Path, at, fields_of, nested, spelled
+from moorage.job_kinds.paths import Path, at, fields_of, nested, omitting, spelled
 from moorage.kube import kueue
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.job import parse_template
@@ -125,6 +125,13 @@ class JobKind:
         classes = (at(each.template, "spec", "priorityClassName") for each in layout.pod_sets)
         priority_class = layout.priority_class or next(filter(None, classes), "")
         return replace(layout, unsupported=unsupported, priority_class=priority_class)
+
+    def basis(self, job: ApiObject) -> object:
+        """Return what is equal for two versions of a job that have the same layout."""
+        fields = fields_of(job)
+        # A status names the other objects that count, such as a RayJob's cluster.
+        own = fields if self.reads else omitting({"spec": fields.get("spec")}, self.suspend)
+        return own, job.metadata.annotations
 
     def is_suspended(self, job: ApiObject) -> bool:
         return bool(self.suspend) and at(fields_of(job), *self.suspend) is True

@@ -38,6 +38,14 @@ def nested(path: Path, value: Any) -> Any:
     return {path[0]: nested(path[1:], value)} if path else value
 
 
+def omitting(value: Any, path: Path) -> Any:
+    """Return a copy that lacks what lies at a path of keys."""
+    if not path or not isinstance(value, dict) or path[0] not in value:
+        return value
+    rest = {key: each for key, each in value.items() if key != path[0]}
+    return rest | {path[0]: omitting(value[path[0]], path[1:])} if path[1:] else rest
+
+
 def overlaid(base: Any, patch: Any) -> Any:
     """Merge as a strategic patch does a pod: mappings by key, and lists of named items by name."""
     if isinstance(base, dict) and isinstance(patch, dict):

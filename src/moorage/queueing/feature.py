@@ -1,7 +1,7 @@
 """Puts the parts together, and steps them in order."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from moorage.feature import Core, Waiting
@@ -18,6 +18,7 @@ from moorage.queueing.admission.planning.plan import AdmissionPlan
 from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.config import read_config
 from moorage.queueing.intake.shard import Shard
+from moorage.queueing.jobs.job import JobOwner
 from moorage.queueing.jobs.pods import PodsOwner, SinglePodOwner
 from moorage.queueing.lifecycle import WorkloadLifecycle
 from moorage.queueing.overview import Overview
@@ -147,6 +148,13 @@ class Queueing:
     def workload_of(self, pod: Pod) -> Workload | None:
         owner = self._lifecycle.ownership.owner_of(pod)
         return owner.state.workload if owner and owner.state else None
+
+    def keeps_room_for(self, gang: Iterable[Pod], minimum: int) -> bool:
+        owners = map(self._lifecycle.ownership.owner_of, gang)
+        first = next(owners, None)
+        if not isinstance(first, JobOwner) or first.pods_in_steps < minimum:
+            return False
+        return all(each is first for each in owners)
 
     def has_lost_place(self, pod: Pod) -> bool:
         return self._places.has_lost_place(pod)

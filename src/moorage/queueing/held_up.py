@@ -1,5 +1,7 @@
 """Guards quota while queueing cannot run."""
 
+from collections.abc import Iterable
+
 from moorage.feature import Core
 from moorage.holds.policy import PLACE
 from moorage.kube.meta import ApiObject
@@ -38,6 +40,9 @@ class HeldUpQueueing:
 
     def workload_of(self, pod: Pod) -> Workload | None:
         return None
+
+    def keeps_room_for(self, gang: Iterable[Pod], minimum: int) -> bool:
+        return False
 
     def has_lost_place(self, pod: Pod) -> bool:
         return False

@@ -95,7 +95,11 @@ class PendingGang(PendingUnit):
         ]
 
     def quorum(self) -> Quorum:
-        return quorum_of(self.gang.rules, self.counted())
+        rules, admitter, pods = self.gang.rules, self.core.admitter, self.gang.pods.values()
+        # A launcher that waits for its workers would else never be made.
+        if admitter and len(pods) < rules.minimum and admitter.keeps_room_for(pods, rules.minimum):
+            return Quorum()
+        return quorum_of(rules, self.counted())
 
     def touch(self) -> None:
         self._reviews.touch(self)

@@ -72,15 +72,13 @@ class DescribedJobAdapter(JobAdapter[ApiObject]):
         return bool(self.suspend and pod_set.path) and not self._serves(scheduler)
 
     def _read(self, job: ApiObject) -> None:
-        kind, fields = self._kind, fields_of(job)
+        kind = self._kind
         self._job, self._is_suspended = job, kind.is_suspended(job)
         self._ending = None
         if verdict := kind.verdict(job):
             reason = "Succeeded" if verdict.has_succeeded else "Failed"
             self._ending = Condition("Finished", "True", reason, verdict.message)
-        # A status names the other objects that count, such as a RayJob's cluster.
-        basis = (fields if kind.reads else fields.get("spec"), job.metadata.annotations)
-        if basis != self._basis or self._is_outdated():
+        if (basis := kind.basis(job)) != self._basis or self._is_outdated():
             self._basis, self._consulted = basis, {}
             if (layout := kind.layout(job, self._consult)) != self._layout:
                 self._layout = layout

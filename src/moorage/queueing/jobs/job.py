@@ -8,6 +8,7 @@ from moorage.job_kinds.paths import Path, fields_of
 from moorage.kube import kueue
 from moorage.kube.conditions import Condition, is_true
 from moorage.kube.errors import BadValue
+from moorage.kube.job import Job
 from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.pod import Pod
 from moorage.kube.workload import PodSetUpdate, Workload, workload_name
@@ -61,6 +62,12 @@ class JobOwner(WorkloadOwner):
     @property
     def holds_pods_back(self) -> bool:
         return self._job is not None or self._is_lost
+
+    @property
+    def pods_in_steps(self) -> int:
+        """How many pods the job has, if its operator may make some only after others run."""
+        pod_sets = self._layout.pod_sets if self._job and self._job.KIND is not Job.KIND else ()
+        return sum(each.count for each in pod_sets)
 
     def pod_set_of(self, pod: Pod) -> str | None:
         assert self.state is not None

@@ -10,12 +10,14 @@ from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.tasks import Task, Until
 from moorage.kube.controllers import ReplicaSet
 from moorage.kube.job import Job
+from moorage.kube.job_objects import JobSet
 from moorage.kube.meta import ApiObject, Ref
 from moorage.kube.pod import Pod
 from moorage.kube.writes import Outcome, Read, Result
 
 _log = logging.getLogger("moorage")
 
+JOB_SET_NAME = "jobset.sigs.k8s.io/jobset-name"
 _DEEPEST = 12
 """Owner references can form a loop."""
 
@@ -56,6 +58,7 @@ class Lineage:
         self._on_change = on_change
         types: tuple[type[ApiObject], ...] = (Pod, Job, ReplicaSet, *job_types)
         self._kinds = {(each.KIND.group, each.KIND.name): each.KIND for each in types}
+        self._has_job_sets = JobSet in types
         self._children: dict[_Name, dict[Ref, None]] = {}
         self._recalled: dict[_Name, dict[str, ApiObject | None]] = {}
         """Controllers that are not in the store, by UID. `None` if one was asked for in vain."""
@@ -69,7 +72,7 @@ class Lineage:
         reading = self._reading
         return bool(reading) and next(reversed(reading.values())) == self._cluster.clock.now
 
-    def above(self, of: ApiObject) -> Ancestry:
+    def above(self, of: ApiObject, *, bridges: bool = True) -> Ancestry:
         namespace, owners = of.metadata.namespace, list[ApiObject]()
         while (named := of.metadata.controller) is not None and len(owners) < _DEEPEST:
             if (
@@ -79,6 +82,7 @@ class Lineage:
             ref = Ref(kind, namespace, named.name, named.uid)
             if (found := self.find(ref)) is None:
                 is_absent = ref.uid in self._recalled.get((namespace, kind.name, ref.name), ())
+                owners += self._job_set_above(of) if bridges else ()
                 return Ancestry(tuple(owners), ref, is_absent)
             owners.append(of := found)
         return Ancestry(tuple(owners)) if owners else _NOBODY
@@ -106,6 +110,13 @@ class Lineage:
         if ref not in self._reading:
             self._reading[ref] = self._cluster.clock.now
             self._cluster.tasks.start(self._read(ref), doing="read the controller", about=ref)
+
+    def _job_set_above(self, pod: ApiObject) -> tuple[ApiObject, ...]:
+        """Bridge a missing Job by its pod's label, as for a dump that has no Jobs."""
+        meta = pod.metadata
+        name = meta.labels.get(JOB_SET_NAME, "") if isinstance(pod, Pod) else ""
+        found = self._store[JobSet].get(name, meta.namespace) if self._has_job_sets else None
+        return () if found is None else (found, *self.above(found, bridges=False).owners)
 
     def _read(self, ref: Ref) -> Task[None]:
         name = _name_of(ref)

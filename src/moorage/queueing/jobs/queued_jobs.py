@@ -14,10 +14,10 @@ from moorage.queueing.adapters.adapter import JobAdapter
 from moorage.queueing.adapters.batch_job import BatchJobAdapter
 from moorage.queueing.adapters.described_job import DescribedJobAdapter
 from moorage.queueing.jobs.job import JobOwner
-from moorage.queueing.jobs.lineage import Ancestry
+from moorage.queueing.jobs.lineage import JOB_SET_NAME, Ancestry
 from moorage.queueing.jobs.owner import OwnerContext, OwnerKey
 
-JOB_NAME_LABELS = ("jobset.sigs.k8s.io/jobset-name", "training.kubeflow.org/job-name")
+JOB_NAME_LABELS = (JOB_SET_NAME, "training.kubeflow.org/job-name")
 """These tell a pod's job where the owners between the two are missing, as in part of a dump."""
 
 

@@ -29,7 +29,7 @@ class Operators:
         self._server = server
         self._families = Families(server.job_kinds)
         self._due = WorkQueue(server, self._play_all)
-        self._layouts: dict[str, tuple[int, JobLayout]] = {}
+        self._layouts: dict[str, tuple[object, JobLayout]] = {}
         self._is_watching_children = False
         self._job_kinds = [each.KIND for each in played_types(server.job_kinds)]
         for kind in self._job_kinds:
@@ -73,13 +73,15 @@ class Operators:
                 self._play(job)
 
     def _play(self, job: Stored[Any]) -> None:
-        server, ref, generation = self._server, job.ref, job.view.metadata.generation
+        server, ref = self._server, job.ref
+        kind = server.job_kinds.of(job.kind)
+        basis = kind.basis(job.view) if kind and not kind.reads else job.view.metadata.generation
         known, layout = self._layouts.get(ref.uid, (0, None))
         children, now = self._families.of(ref), server.clock.now
-        layout = layout if known == generation else None
+        layout = layout if known == basis else None
         scene = Scene(job, server.job_kinds, children, self._lookup, now, layout)
         if scene.layout.pod_sets:
-            self._layouts[ref.uid] = generation, scene.layout
+            self._layouts[ref.uid] = basis, scene.layout
         play(scene)
         for note in scene.notes:
             server.note(note)
