@@ -82,7 +82,7 @@ def stages_that_fit(waiting):
     if waiting["status"].get("nominatedNodeName") or "moorage.dev/nominated-node-v1" in notes:
         return {"preemption"}
     message = told.get("PodScheduled", told.get("Scheduled", {})).get("message", "")
-    if message.startswith("gang "):
+    if message.startswith("gang ") and not message.endswith("to be admitted"):
         return {"gang", "provisioning"}
     if message.startswith(("0/", "no nodes")):
         return {"nodes", "provisioning"}

@@ -4,6 +4,13 @@ from collections import Counter, defaultdict
 from datetime import datetime
 
 from tests.support import manifests as m
+from tests.support import quota_audit
+
+JOB_KINDS = (
+    *("JobSet", "TrainJob", "PyTorchJob", "MPIJob", "RayJob", "RayCluster"),
+    *("LeaderWorkerSet", "AppWrapper"),
+)
+_CONTROLLERS = ("Job", "StatefulSet", *JOB_KINDS)
 
 
 def by_kind(bodies):
@@ -83,9 +90,20 @@ def pods_on(node, scene):
     return [pod for pod in scene["Pod"] if m.node_of(pod) == node and not m.is_finished(pod)]
 
 
+def line_of(obj, scene):
+    """The object and its owners, upwards."""
+    if not owners_of(obj):
+        return [obj]
+    kinds = defaultdict(list, {kind: scene[kind] for kind in _CONTROLLERS if kind in scene})
+    return quota_audit.lineage(obj, quota_audit.controllers_in(kinds))
+
+
 def workload_of(obj, scene):
-    uids = owners_of(obj) | {uid_of(obj)}
-    return [each for each in scene["Workload"] if owners_of(each) & uids]
+    if not scene["Workload"]:
+        return []
+    uids = {uid for each in line_of(obj, scene) for uid in (uid_of(each), *owners_of(each))}
+    own = (each for each in scene["Workload"] if owners_of(each) & uids)
+    return [each for each in own if quota_audit.is_of_group(obj, each)]
 
 
 def recorded_places(assignment):

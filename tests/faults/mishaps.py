@@ -14,7 +14,7 @@ from moorage.simulation import pod_status
 from moorage.simulation.machine_types import STOCK
 from moorage.simulation.merging import without
 from tests.descheduling import helpers as d
-from tests.faults.facts import is_slow
+from tests.faults.facts import JOB_KINDS, is_slow
 from tests.faults.stories import REFUSED
 from tests.support import builders as b
 from tests.support import manifests as m
@@ -23,7 +23,8 @@ from tests.support.quota_audit import QUEUE_NAME
 from tests.support.reservations import ALLOCATED
 
 FOREIGN = "another-scheduler"
-WORK = ("Job", "ReplicaSet", "StatefulSet", "Pod", "Reservation", "ProvisioningRequest")
+_PLAIN = ("Pod", "Reservation", "ProvisioningRequest")
+WORK = ("Job", "ReplicaSet", "StatefulSet", *JOB_KINDS, *_PLAIN)
 _WRITTEN_BY_BINDS = (DEVICE_ALLOCATED, ALLOCATED)
 
 
@@ -56,7 +57,7 @@ class Mishaps:
 
     def recreate(self):
         """Its namesake has another UID."""
-        plain = [each for each in self._server if each.kind.name in WORK[3:]]
+        plain = [each for each in self._server if each.kind.name in _PLAIN]
         plain = [each for each in plain if _is_the_users_own(each)]
         if found := self._pick("recreate", plain):
             self._server.remove(found)

@@ -3,10 +3,12 @@
 import random
 
 from tests.descheduling import helpers as d
+from tests.faults.facts import JOB_KINDS
 from tests.faults.stories import CLASSES, GANG, MISHAPS, REFUSED, STORM_SECONDS, Author, Story
 from tests.provisioning import objects as p
 from tests.support import builders as b
 from tests.support import gangs as g
+from tests.support import job_kinds as j
 from tests.support import kueue as k
 from tests.support import storage as s
 from tests.support.reservations import reservation
@@ -14,7 +16,7 @@ from tests.support.reservations import reservation
 MIXES = (
     *("zoned_gangs", "timed_gangs", "singly_queued_gangs", "partial_gangs", "self_affinity"),
     *("defragment_and_preempt", "blocked_migration", "long_grace", "fillers", "daemons"),
-    *("refused_binds", "shared_claims", "own_volumes"),
+    *("refused_binds", "shared_claims", "own_volumes", "job_kinds", "elastic_jobs"),
 )
 A_DAY = 86400
 _NODE_CPUS = 4
@@ -165,6 +167,37 @@ class _Mixer(Author):
             objects.append(g.group("scratch", 2))
             shape |= in_gang("scratch")
         return [*objects, self.late(k.job("scratch", self.one(2, 3), parallelism=2, **shape))]
+
+    def job_kinds(self):
+        """Other operators' jobs, whose children may be seen first, compete for a small quota."""
+        self.quota, objects = self.one(4, 7), []
+        for n in self.some(2, 3):
+            kind, name = self.one(*JOB_KINDS), f"{'abc'[n]}-kind"
+            lasts = {} if kind in ("RayCluster", "LeaderWorkerSet") else self.lasting()
+            job = j.job(kind, name, queue="team", **lasts)
+            job["metadata"]["labels"][f"{k.K}priority-class"] = self.one(*CLASSES)
+            if kind == "RayJob":
+                job["spec"]["submitterPodTemplate"] = j.template(name, **lasts)
+            if kind == "LeaderWorkerSet":
+                job["spec"]["replicas"] = self.one(1, 2)
+            objects += [*[j.runtime(name, **lasts)] * (kind == "TrainJob"), self.late(job)]
+        return [*objects, self.late(k.job("plain", self.one(1, 3), priority=self.one(*CLASSES)))]
+
+    def elastic_jobs(self):
+        """A Job or a StatefulSet changes its size twice, beside a rival for the quota."""
+        self.quota, is_job, objects = self.one(4, 6), self.one(True, False), []
+        for when in (None, self.one("10s", "20s"), self.one("21s", "50s")):
+            size = self.one(1, 2, 3, 4)
+            if is_job:
+                notes = {"elastic-job": "true"}
+                built = k.job("elastic", parallelism=size, completions=9, notes=notes)
+                del built["spec"]["suspend"]
+            else:
+                built = replicas("elastic", size, "StatefulSet", cpu=1)
+                built["metadata"]["labels"] = {f"{k.K}queue-name": "team"}
+            objects.append(k.at(when, built))
+        rival = k.job("contender", self.one(1, 3), priority=self.one(*CLASSES), **self.lasting())
+        return [*objects, k.at(self.soon(), rival)]
 
     def defragment_and_preempt(self):
         policy = d.koordinator({"Defragment": {}}, deschedulingInterval=self.one("45s", "2m"))

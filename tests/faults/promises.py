@@ -18,6 +18,7 @@ from tests.faults.facts import (
     is_victim,
     labels_of_node,
     lacking,
+    line_of,
     minimum_of,
     owners_of,
     pods_on,
@@ -188,7 +189,7 @@ def quota_is_kept(workload, scene):
 
 
 def pod_was_admitted(pod, known):
-    bearers = [pod, *(job for job in known["Job"] if uid_of(job) in owners_of(pod))]
+    bearers = line_of(pod, known)
     if any(quota_audit.QUEUE_NAME in m.labels_of(each) for each in bearers):
         yield from job_was_admitted(pod, known)
 

@@ -93,7 +93,7 @@ class Referee:
                         each, facts.by_kind(known.values()), self._past
                     )
                     self.uphold("evictions", found)
-        elif write.target.kind.name == "Job" and m.dig(write.body, "spec", "suspend") is False:
+        elif False in (m.dig(write.body, "spec", *at, "suspend") for at in ((), ("runPolicy",))):
             self.uphold("quota", promises.job_was_admitted(target, facts.by_kind(known.values())))
 
     def _judge_bound(self, pod, known):

@@ -12,7 +12,7 @@ from tests.provisioning.objects import CONSUME
 from tests.support import manifests as m
 from tests.support.quota_audit import QUEUE_NAME
 
-_MADE_FOR_WORK = ("Pod", "Job", "Workload", "ProvisioningRequest", "Reservation")
+_MADE_FOR_WORK = ("Pod", "Job", "Workload", "ProvisioningRequest", "Reservation", *facts.JOB_KINDS)
 
 
 def overlooked(world):
@@ -115,10 +115,25 @@ def _stuck(scene):
             yield f"pod {m.name_of(pod)} is deleted, but does not go"
         elif facts.is_pending(pod) and m.dig(pod, "status", "nominatedNodeName"):
             yield f"pod {m.name_of(pod)} is still nominated"
-    for job in scene["Job"]:
+    for job in (each for kind in facts.JOB_KINDS for each in scene[kind]):
+        own = [each for each in facts.workload_of(job, scene) if not facts.true(each, "Finished")]
+        suspend = m.dig(job, "spec", "runPolicy", "suspend") or job["spec"].get("suspend", False)
+        admitted = any(facts.true(each, "Admitted") for each in own)
+        if (
+            own
+            and job["kind"] != "LeaderWorkerSet"
+            and suspend == admitted
+            and not facts.owners_of(job)
+        ):
+            yield f"{job['kind']} {m.name_of(job)} has suspend: {suspend}, and Admitted: {admitted}"
+    for job in (each for each in scene["Job"] if not facts.owners_of(each)):
         admitted = any(facts.true(each, "Admitted") for each in facts.workload_of(job, scene))
         is_over = facts.true(job, "Complete") or facts.true(job, "Failed")
-        if QUEUE_NAME in m.labels_of(job) and not is_over and job["spec"]["suspend"] == admitted:
+        if (
+            QUEUE_NAME in m.labels_of(job)
+            and not is_over
+            and job["spec"].get("suspend", False) == admitted
+        ):
             yield f"Job {m.name_of(job)} has suspend: {admitted}, and Admitted: {admitted}"
         if is_over and any(map(facts.has_quota, facts.workload_of(job, scene))):
             yield f"Job {m.name_of(job)} is over, but has quota"

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from tests.support import manifests as m
 
 QUEUE_NAME = "kueue.x-k8s.io/queue-name"
+REPLACES = "kueue.x-k8s.io/workload-slice-replacement-for"
+GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
 
 
 def no_quota_is_exceeded(scene):
@@ -67,9 +69,16 @@ def excess(of_kind, workload, more=()):
     if any(m.dig(each, "metadata", "generation", default=1) > 1 for each in specs.values()):
         return
     used = defaultdict(Counter)
-    for other in of_kind["Workload"]:
-        since = _true(other, "QuotaReserved")
-        if since and since["lastTransitionTime"] <= reserved["lastTransitionTime"]:
+    holders = [
+        other
+        for other in of_kind["Workload"]
+        if (since := _true(other, "QuotaReserved"))
+        and since["lastTransitionTime"] <= reserved["lastTransitionTime"]
+    ]
+    # A slice's quota includes that of the Workload which it replaces.
+    replaced = {m.dig(each, "metadata", "annotations", REPLACES) for each in holders} - {None}
+    for other in holders:
+        if "metadata" not in other or m.key_of(other) not in replaced:
             used[_queue_of(other)].update({} if _true(other, "Finished") else _usage(other))
     used[_queue_of(workload)].update(more)
     for stock in +_usage(workload):
@@ -137,17 +146,47 @@ def _usage(workload):
 
 
 def _placed_under_quota(scene):
-    queued = {
-        m.dig(each, "metadata", "uid")
-        for each in (*scene.of_kind["Job"], *scene.placed.values())
-        if QUEUE_NAME in m.labels_of(each)
-    } - {None}
-    if not queued or not scene.of_kind["ClusterQueue"]:
+    if not scene.of_kind["ClusterQueue"]:
         return
-    by_owner = {uid: each for each in scene.of_kind["Workload"] for uid in _owners(each)}
+    index, by_owner = controllers_in(scene.of_kind), defaultdict(list)
+    for workload in scene.of_kind["Workload"]:
+        for uid in _owners(workload):
+            by_owner[uid].append(workload)
     for pod in scene.placed.values():
-        if queued & _uids(pod):
-            yield pod, next((by_owner[uid] for uid in _uids(pod) if uid in by_owner), None)
+        line = lineage(pod, index)
+        if any(QUEUE_NAME in m.labels_of(each) and _uid(each) for each in line):
+            uids = [uid for each in line for uid in sorted(_uids(each) - {None})]
+            own = [each for uid in uids for each in by_owner[uid] if is_of_group(pod, each)]
+            own.sort(key=lambda each: (bool(_true(each, "Finished")), not _true(each, "Admitted")))
+            yield pod, next(iter(own), None)
+
+
+def controllers_in(of_kind):
+    """By UID, whatever may stand between a pod and its job."""
+    plain = ("Node", "Event", "Workload", "Pod")
+    found = (each for kind, bodies in list(of_kind.items()) if kind not in plain for each in bodies)
+    drivers = (
+        each for each in of_kind.get("Pod", ()) if m.labels_of(each).get("spark-role") == "driver"
+    )
+    return {_uid(each): each for each in (*found, *drivers) if _uid(each)}
+
+
+def lineage(obj, index):
+    """The object and its owners, upwards."""
+    line = [obj]
+    for each in line:
+        line += [index[uid] for uid in _owners(each) if uid in index and index[uid] not in line]
+    return line
+
+
+def is_of_group(pod, workload):
+    """Each group of a LeaderWorkerSet has a Workload of its own."""
+    group = m.labels_of(pod).get(GROUP_INDEX)
+    return group is None or m.name_of(workload).split("-")[-2:-1] == [group]
+
+
+def _uid(obj):
+    return m.dig(obj, "metadata", "uid")
 
 
 def _ran_before(scene, pod):

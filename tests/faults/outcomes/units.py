@@ -49,7 +49,8 @@ def self_affinity_keys(template):
 
 
 def is_queued(pod, scene):
-    return QUEUE_NAME in m.labels_of(pod) or bool(facts.workload_of(pod, scene))
+    labels = map(m.labels_of, facts.line_of(pod, scene))
+    return any(QUEUE_NAME in each for each in labels) or bool(facts.workload_of(pod, scene))
 
 
 def is_barred(pod):
@@ -125,8 +126,8 @@ def claimants(victim, known):
 
 
 def pods_of(workload, scene):
-    owners = facts.owners_of(workload)
-    return [pod for pod in scene["Pod"] if owners & {facts.uid_of(pod), *facts.owners_of(pod)}]
+    alone = scene | {"Workload": [workload]}
+    return [pod for pod in scene["Pod"] if facts.workload_of(pod, alone)]
 
 
 def _has_yet_to_start(workload, known):

@@ -82,7 +82,8 @@ def workloads_start(scene, past):
         name, template = m.name_of(each), units.template_of(each)
         queue = facts.named("ClusterQueue", each["spec"]["queueName"], scene)
         mates = [w for w in waiting if _are_mates(each, w)] or [each]
-        if not queue or queue["spec"].get("admissionChecksStrategy"):
+        is_slice = m.dig(each, "metadata", "annotations", quota_audit.REPLACES)
+        if not queue or queue["spec"].get("admissionChecksStrategy") or is_slice:
             continue
         others = [other for other in waiting if other not in mates]
         if _may_be_behind(others, scene) or not _has_its_pods(each, scene):
@@ -179,8 +180,8 @@ def _is_waiting(workload):
 
 
 def _has_its_pods(workload, scene):
-    """A Job makes its pods later. Those of a pod group are gone once it has been evicted."""
-    if any(each["kind"] == "Job" for each in workload["metadata"].get("ownerReferences", ())):
+    """A job makes its pods later. Those of a pod group are gone once it has been evicted."""
+    if any(each["kind"] != "Pod" for each in workload["metadata"].get("ownerReferences", ())):
         return True
     count = sum(each["count"] for each in workload["spec"]["podSets"])
     return sum(map(facts.is_pending, units.pods_of(workload, scene))) >= count
