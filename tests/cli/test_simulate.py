@@ -20,15 +20,15 @@ CLUSTER = [
 
 
 def test_the_summary_tells_what_was_placed_what_waits_and_why(moorage):
-    ran = moorage("simulate", [*CLUSTER, manifest("batch/v1", "CronJob", "nightly")])
+    ran = moorage("simulate", [*CLUSTER, manifest("v1", "ResourceQuota", "team")])
 
     lines = [" ".join(line.split()) for line in ran.out.splitlines()]
     assert (ran.code, ran.err) == (0, "")
     assert "Placed 3 pods. Now 3 running, 0 finished, 1 pending." in lines
     assert "1 Insufficient cpu" in lines[lines.index("1 pod: default/big") + 1]
     assert "cpu 3 4 75% 75%" in lines
-    assert "CronJobs start no Jobs" in lines
-    assert "Passed over: 1 Secret, 1 CronJob" in lines
+    assert "ResourceQuotas are not enforced" in lines
+    assert "Passed over: 1 Secret, 1 ResourceQuota" in lines
 
 
 def test_the_summary_has_waits_and_the_peak_of_what_has_finished(moorage):

@@ -4,7 +4,7 @@ from typing import Any
 
 from moorage.job_kinds import JobKind
 from moorage.kube.meta import ObjectMeta, Ref
-from moorage.simulation.kinds import kind_of
+from moorage.simulation.kinds import CRON_JOBS, kind_of
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
@@ -24,11 +24,15 @@ def makers_of(server: ApiServer, meta: ObjectMeta) -> list[Ref]:
 
 
 def job_name(server: ApiServer, pod: ObjectMeta) -> str:
-    """Name the topmost operator's job above a pod; else its controller, or the pod itself."""
+    """Name the topmost job or CronJob above a pod; else its controller, or the pod itself."""
     if not (makers := makers_of(server, pod)):
         return f"Pod {pod.namespace}/{pod.name}"
-    top = next((each for each in reversed(makers) if each.kind.is_operated), makers[0])
+    top = next((each for each in reversed(makers) if _is_a_job(each)), makers[0])
     return f"{top.kind.title} {top}"
+
+
+def _is_a_job(maker: Ref) -> bool:
+    return maker.kind.is_operated or maker.kind in CRON_JOBS
 
 
 def is_part_of_a_job(server: ApiServer, stored: Stored[Any]) -> bool:

@@ -1,10 +1,11 @@
-"""The kinds that the in-memory API server knows: the engine's, Events, and any other by name."""
+"""The kinds that the in-memory API server knows: the engine's, a few more, and any by name."""
 
 from functools import cache
 
 from moorage.job_kinds import JobKinds
 from moorage.kube.controllers import DaemonSet, Deployment, ReplicaSet, StatefulSet
 from moorage.kube.job import Job
+from moorage.kube.job_objects import RayJob, VolcanoJob
 from moorage.kube.kinds import TYPES, type_named
 from moorage.kube.meta import Json, Kind
 
@@ -15,6 +16,12 @@ DEPLOYMENT = Deployment.KIND
 JOB = Job.KIND
 REPLICA_SET = ReplicaSet.KIND
 STATEFUL_SET = StatefulSet.KIND
+CRON_JOBS = {
+    Kind("batch", "CronJob", "cronjobs"): JOB,
+    Kind("batch.volcano.sh", "CronJob", "cronjobs", ("v1alpha1",)): VolcanoJob.KIND,
+    Kind("ray.io", "RayCronJob", "raycronjobs"): RayJob.KIND,
+}
+"""Each with the kind of job that it starts."""
 NAMES = frozenset(each.KIND.name for each in TYPES)
 
 
@@ -34,8 +41,8 @@ def kind_of(body: Json, job_kinds: JobKinds) -> Kind:
 
 @cache
 def _other_kind(group: str, name: str) -> Kind:
-    is_event = (group, name) == (EVENT.group, EVENT.name)
-    return EVENT if is_event else Kind(group, name, "", namespaced=False)
+    known = (each for each in (EVENT, *CRON_JOBS) if (each.group, each.name) == (group, name))
+    return next(known, None) or Kind(group, name, "", namespaced=False)
 
 
 def matters(kind: Kind, name: object) -> bool:

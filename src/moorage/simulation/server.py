@@ -77,7 +77,7 @@ class ApiServer:
         self._listeners: list[Listener[Any]] = []
         self._shelves: dict[Kind, Shelf[Any]] = {}
         self._namespaces = self[Namespace]
-        self._given_uids = given_uids
+        self.given_uids = given_uids
         self._names_made = 0
         self._last_pod: Stored[Any] | None = None
 
@@ -256,7 +256,7 @@ class ApiServer:
 
     def _new_uid(self) -> str:
         uid = f"00000000-0000-4000-8000-{self.version:012x}"
-        if uid in self._given_uids:
+        if uid in self.given_uids:
             self.version += 1
             return self._new_uid()
         return uid

@@ -9,7 +9,6 @@ from moorage.simulation.merging import dig
 
 _POLICIES = {
     ("", "ReplicationController"): "make no pods",
-    ("batch", "CronJob"): "start no Jobs",
     ("", "ResourceQuota"): "are not enforced",
     ("admissionregistration.k8s.io", "MutatingAdmissionPolicy"): "change no objects",
     ("admissionregistration.k8s.io", "MutatingWebhookConfiguration"): "change no objects",

@@ -5,6 +5,7 @@ An actor listens to the server's shelves, and does its writing from a `WorkQueue
 """
 
 from moorage.simulation.actors.budgets import Budgets
+from moorage.simulation.actors.cron_jobs import CronJobs
 from moorage.simulation.actors.daemon_sets import DaemonSets
 from moorage.simulation.actors.deployments import Deployments
 from moorage.simulation.actors.garbage import GarbageCollector
@@ -17,14 +18,17 @@ from moorage.simulation.actors.replacements import Replacements
 from moorage.simulation.actors.replica_sets import ReplicaSets
 from moorage.simulation.actors.stateful_sets import StatefulSets
 from moorage.simulation.actors.volumes import Volumes
+from moorage.simulation.kinds import CRON_JOBS
 from moorage.simulation.server import ApiServer
 
 
-def start_actors(server: ApiServer, *, is_timeless: bool = False) -> None:
+def start_actors(server: ApiServer, *, is_timeless: bool = False, has_end: bool = False) -> None:
     """The server's listeners keep them alive."""
     if not is_timeless:
         # They end pods, and a pod that is overdue to go may be the very thing to explain.
         Kubelets(server)
+        for kind in CRON_JOBS:
+            CronJobs(server, kind, run_has_end=has_end)
     NodeLifecycle(server)
     Machines(server)
     Replacements(server, GarbageCollector(server))
