@@ -4,7 +4,10 @@ The operators are played. The kinds go side by side, each in a queue of its own,
 is told once. The folder has no CRD for AppWrapper, Spark and Volcano, so those are the sandbox's.
 """
 
+import time
 from contextlib import suppress
+
+import pytest
 
 from moorage.sandbox.admin import Refused
 from tests.queueing.test_job_kinds import KINDS, queued
@@ -28,6 +31,11 @@ def in_own_queue(kind, name):
     return [*k.queue(name, groups=groups, **policy), *runtime, job]
 
 
+def eventually(probe):
+    """Each probe lists sixteen jobs' objects, which must not starve the control plane."""
+    wait_until(lambda: probe() or time.sleep(0.5), timeout=180)
+
+
 def having(cluster, condition):
     """The jobs whose Workloads have the condition, once for each Workload."""
     return sorted(
@@ -44,6 +52,7 @@ def bound(cluster):
     return {name: state.bound(f"app={name}") for name in NAMES}
 
 
+@pytest.mark.timeout(900)
 def test_each_kind_is_held_admitted_preempted_readmitted_and_finished(cluster):
     theirs = list(upstream_crds(upstream_folder() / "jobs"))
     cluster.replace_crds(theirs)
@@ -54,26 +63,26 @@ def test_each_kind_is_held_admitted_preempted_readmitted_and_finished(cluster):
     cluster.create(*(each for name, kind in NAMES.items() for each in in_own_queue(kind, name)))
     everyone, none, three = sorted(NAMES), dict.fromkeys(NAMES, 0), dict.fromkeys(NAMES, 3)
 
-    wait_until(lambda: having(cluster, "QuotaReserved=False") == everyone)
-    wait_until(lambda: len(cluster.list("Pod", labelSelector="app=leaderworkerset")) == 3)
+    eventually(lambda: having(cluster, "QuotaReserved=False") == everyone)
+    eventually(lambda: len(cluster.list("Pod", labelSelector="app=leaderworkerset")) == 3)
     assert bound(cluster) == none
 
     for name in NAMES:
         cluster.patch("ClusterQueue", name, {"spec": {"stopPolicy": "None"}})
-    wait_until(lambda: bound(cluster) == three)
+    eventually(lambda: bound(cluster) == three)
     assert having(cluster, "Admitted=True") == everyone
 
     first.kill()
     cluster.create(*(k.workload(f"urgent-{name}", 4, queue=name, priority=9) for name in NAMES))
     second = cluster.run_moorage(*SERVED)
-    wait_until(lambda: having(cluster, "Admitted=False") == everyone)
-    wait_until(lambda: bound(cluster) == none)
+    eventually(lambda: having(cluster, "Admitted=False") == everyone)
+    eventually(lambda: bound(cluster) == none)
     assert having(cluster, "Preempted=True") == everyone
 
     for name in NAMES:
         cluster.delete("Workload", f"urgent-{name}")
-    wait_until(lambda: bound(cluster) == three)
-    wait_until(lambda: having(cluster, "Admitted=True") == everyone)
+    eventually(lambda: bound(cluster) == three)
+    eventually(lambda: having(cluster, "Admitted=True") == everyone)
 
     lasting = [kind.lower() for kind in NEVER_FINISH]
     for kind in NEVER_FINISH:
@@ -87,9 +96,9 @@ def test_each_kind_is_held_admitted_preempted_readmitted_and_finished(cluster):
                 cluster.patch("Pod", m.key_of(pod), {"status": {"phase": "Succeeded"}}, "status")
         return having(cluster, "Finished=True") == ending
 
-    wait_until(all_finish)
-    wait_until(lambda: len(cluster.list("Workload")) == len(ending))
-    wait_until(
+    eventually(all_finish)
+    eventually(lambda: len(cluster.list("Workload")) == len(ending))
+    eventually(
         lambda: not any(q["status"]["reservingWorkloads"] for q in cluster.list("ClusterQueue"))
     )
     assert "ERROR" not in first.log + second.log
