@@ -154,7 +154,9 @@ class Queueing:
         first = next(owners, None)
         if not isinstance(first, JobOwner) or first.pods_in_steps < minimum:
             return False
-        return all(each is first for each in owners)
+        quota = first.state and first.state.quota
+        is_on_quota_alone = quota is not None and quota.places is None
+        return not is_on_quota_alone and all(each is first for each in owners)
 
     def has_lost_place(self, pod: Pod) -> bool:
         return self._places.has_lost_place(pod)

@@ -47,6 +47,7 @@ class QueuedJobs:
         """Those of other operators' jobs that are not there, by namespace and name."""
         self._readers: dict[tuple[Kind, str, str], dict[str, None]] = {}
         """The UIDs of the jobs whose pod sets follow another object, such as a runtime."""
+        self._read_by: dict[str, set[tuple[Kind, str, str]]] = {}
         for type_ in dict.fromkeys(one for kind in kinds for one in kind.reads):
             self._store[type_].listen(self._on_consulted)
 
@@ -75,6 +76,10 @@ class QueuedJobs:
             del owners[owner.key.group]
             if not owners:
                 del self.by_uid[ref.uid]
+                for name in self._read_by.pop(ref.uid, ()):
+                    self._readers.get(name, {}).pop(ref.uid, None)
+                    if not self._readers.get(name):
+                        self._readers.pop(name, None)
             if self.missing.get((ref.namespace, ref.name)) is owner:
                 del self.missing[ref.namespace, ref.name]
 
@@ -147,6 +152,7 @@ class QueuedJobs:
         self, reader: str, type_: type[ApiObject], name: str, namespace: str
     ) -> ApiObject | None:
         self._readers.setdefault((type_.KIND, namespace, name), {})[reader] = None
+        self._read_by.setdefault(reader, set()).add((type_.KIND, namespace, name))
         return self._store[type_].get(name, namespace)
 
     def _on_consulted(self, old: ApiObject | None, new: ApiObject | None) -> None:
