@@ -77,6 +77,22 @@ always:
   verbs:
   - create
 - apiGroups:
+  - kai.scheduler
+  resources:
+  - topologies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - topologies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - node.k8s.io
   resources:
   - runtimeclasses
@@ -135,6 +151,7 @@ always:
 - apiGroups:
   - scheduling.koordinator.sh
   resources:
+  - clusternetworktopologies
   - devices
   verbs:
   - get
@@ -194,6 +211,14 @@ always:
   - csistoragecapacities
   - storageclasses
   - volumeattachments
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - topology.volcano.sh
+  resources:
+  - hypernodes
   verbs:
   - get
   - list
@@ -641,6 +666,14 @@ shadow:
   - list
   - watch
 - apiGroups:
+  - kai.scheduler
+  resources:
+  - topologies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - kubeflow.org
   resources:
   - jaxjobs
@@ -662,6 +695,7 @@ shadow:
   - localqueues
   - provisioningrequestconfigs
   - resourceflavors
+  - topologies
   - workloadpriorityclasses
   - workloads
   verbs:
@@ -732,6 +766,7 @@ shadow:
 - apiGroups:
   - scheduling.koordinator.sh
   resources:
+  - clusternetworktopologies
   - devices
   - podmigrationjobs
   - reservations
@@ -788,6 +823,14 @@ shadow:
   - csistoragecapacities
   - storageclasses
   - volumeattachments
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - topology.volcano.sh
+  resources:
+  - hypernodes
   verbs:
   - get
   - list

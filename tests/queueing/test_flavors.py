@@ -158,11 +158,10 @@ def test_an_elastic_flavor_admits_on_quota_alone():
     assert (len(world.items("Pod")), world.bound()) == (1, 0)
 
 
-def test_a_topology_request_is_refused_by_name():
+def test_a_topology_request_passes_over_a_flavor_without_one():
     wish = k.pod_set(cpu=1) | {"topologyRequest": {"required": "rack"}}
     world = World(k.queue(cpu=8), k.workload("w", sets=[wish]))
-    assert world.why("w") == "unsupported: spec.podSets.topologyRequest"
-    assert len(world.events("Unsupported", "w")) == 1
+    assert world.why("w").endswith('Flavor "std" does not support TopologyAwareScheduling')
 
 
 def test_a_like_workload_is_not_kept_out_by_anti_affinity_to_the_one_ahead():
@@ -185,9 +184,9 @@ def test_a_like_workload_is_not_kept_out_by_anti_affinity_to_the_one_ahead():
         [k.member(name, notes={"podset-required-topology": "rack"}) for name in "jk"],
     ],
 )
-def test_a_topology_annotation_is_refused_by_name(work):
+def test_a_topology_annotation_passes_over_a_flavor_without_one(work):
     world = World(k.queue(cpu=4), work)
-    assert world.why("j").startswith("unsupported: spec.podSets.topologyRequest, from the")
+    assert world.why("j").endswith("does not support TopologyAwareScheduling")
     assert world.bound() == 0
 
 

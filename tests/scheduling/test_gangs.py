@@ -47,13 +47,13 @@ def test_groups_of_one_name_in_two_dialects_are_two_gangs():
         ([member("g-0", "koordinator", annotations=annotated(1, match_policy="x"))], "not known"),
         (
             [member("g-0", "koordinator", annotations=annotated(1, network_topology_spec="{}"))],
-            "unsupported: annotation gang.scheduling.koordinator.sh/network-topology-spec",
+            "there is no ClusterNetworkTopology named default",
         ),
         ([member("g-0"), group("g", -1)], "below zero"),
         ([member("g-0"), group("g", "many")], "is not a number"),
         (
-            [member("g-0", "volcano"), group("g", 1, "volcano", networkTopology={"mode": "hard"})],
-            "unsupported: spec.networkTopology",
+            [member("g-0", "volcano"), group("g", 1, "volcano", networkTopology={"mode": "firm"})],
+            "write hard or soft",
         ),
         (
             [member("g-0", "volcano"), group("g", 1, "volcano", subGroupPolicy=[{"name": "x"}])],

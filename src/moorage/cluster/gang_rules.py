@@ -7,6 +7,8 @@ from typing import NamedTuple
 import msgspec
 
 from moorage.cluster.store import Store, Table
+from moorage.cluster.tree_requests import NETWORK_TOPOLOGY, TreeRequests
+from moorage.cluster.trees import Gathering, Part
 from moorage.kube import pod_group as api
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.gpu import WHOLE_GPU, as_placed
@@ -21,7 +23,6 @@ _MOST_TOPOLOGY_KEYS = 16
 _MOST_TIES = 256
 _COUNT = re.compile(r"\+?\d{1,10}", re.ASCII)
 _SORTED_BY = {"CPU": CPU, "Memory": MEMORY, "GPU": WHOLE_GPU}
-_NETWORK_TOPOLOGY = f"{KOORDINATOR}/network-topology-spec"
 _AFFINITY = "spec.affinity.podGroupAffinity"
 # Volcano's job controller writes each amount again under the names that a ResourceQuota uses.
 _QUOTA_NAMES = ("count/", "limits.", "requests.")
@@ -41,6 +42,22 @@ class Topology(NamedTuple):
     """From coarse to fine."""
     selector: NodeSelector | None = None
     sortings: tuple[Sorting, ...] = (Sorting(),)
+    gathering: Gathering | None = None
+    """What all the pods ask of a tree, in place of `required` and `preferred`."""
+    parts: tuple[Part, ...] = ()
+    """What some of them ask, inside the domain that all have."""
+    avoided: tuple[int, ...] = ()
+    """Ledger rows that a search in a tree passes over, so that another domain is weighed."""
+
+    @property
+    def has_outer_domain(self) -> bool:
+        """Whether a domain must be chosen for all the pods before any search in a tree."""
+        by_labels = self.required or self.preferred or self.selector
+        return bool(self.parts and (self.gathering or by_labels))
+
+    @property
+    def gatherings(self) -> list[Gathering]:
+        return [*filter(None, [self.gathering]), *(each.gathering for each in self.parts)]
 
 
 class GangRules(NamedTuple):
@@ -64,12 +81,15 @@ class GangRules(NamedTuple):
     """Why none of its pods can be placed."""
 
 
-def read_rules(key: GangKey, group: PodGroup | None, first: Pod | None, store: Store) -> GangRules:
+def read_rules(
+    key: GangKey, group: PodGroup | None, first: Pod | None, store: Store, trees: TreeRequests
+) -> GangRules:
     """Read a gang's rules, with any fault in them. `first` is the member that arrived first."""
     try:
         if (ref := api.workload_ref_in(key)) is not None:
             return _of_workload(ref, store[api.KubernetesWorkload].get(ref.name, key.namespace))
         rules = _read(key, group, first)
+        rules = _with_tree(rules, key, group, first, trees)
     except BadValue as error:
         return GangRules(fault=str(error))
     if group is not None:
@@ -78,6 +98,28 @@ def read_rules(key: GangKey, group: PodGroup | None, first: Pod | None, store: S
     if (rules.priority or 0) > HIGHEST_USER_PRIORITY and key.namespace != "kube-system":
         return rules._replace(priority=None)
     return rules
+
+
+def _with_tree(
+    rules: GangRules, key: GangKey, group: PodGroup | None, first: Pod | None, trees: TreeRequests
+) -> GangRules:
+    notes = (first.metadata.annotations if first else {}) | (
+        group.metadata.annotations if group else {}
+    )
+    try:
+        asked = [trees.kai(notes)]
+        if isinstance(group, api.VolcanoGroup) and group.spec.network_topology is not None:
+            asked.append(trees.volcano(group.spec.network_topology))
+        elif key.dialect is Dialect.KOORDINATOR and (text := notes.get(NETWORK_TOPOLOGY)):
+            asked.append(trees.koordinator(text, rules.minimum))
+    except BadValue as error:
+        # The minimum stays, for the sake of the members that run already.
+        return rules._replace(fault=str(error))
+    if not (found := [each for each in asked if each]):
+        return rules
+    if found[1:] or rules.topology:
+        return rules._replace(fault="it asks for a topology in two dialects; keep one")
+    return rules._replace(topology=Topology(gathering=found[0]))
 
 
 def _read(key: GangKey, group: PodGroup | None, first: Pod | None) -> GangRules:
@@ -162,8 +204,6 @@ def _one_of(value: str, field: str, *allowed: str) -> str:
 
 
 def _volcano(spec: api.VolcanoSpec) -> GangRules:
-    if spec.network_topology is not None:
-        raise BadValue("unsupported: spec.networkTopology")
     if spec.sub_group_policy:
         raise BadValue("unsupported: spec.subGroupPolicy")
     roles = {role: count for role, count in spec.min_task_member.items() if count > 0}
@@ -220,8 +260,6 @@ def _koordinator(key: GangKey, group: api.KoordinatorGroup | None, first: Pod | 
     notes = first.metadata.annotations if first else {}
     if group is not None:
         notes = notes | group.metadata.annotations
-    if notes.get(_NETWORK_TOPOLOGY):
-        raise BadValue(f"unsupported: annotation {_NETWORK_TOPOLOGY}")
     label, annotation = f"{SIGS_GROUP}/min-available", f"{KOORDINATOR}/min-available"
     field, text = (label, labels[label]) if label in labels else (annotation, notes.get(annotation))
     if group is not None and (text is None or labels.get(SIGS_GROUP)):

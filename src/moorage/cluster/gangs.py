@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
+from typing import Any
 
 from moorage.cluster.gang_rules import GangRules, read_rules
 from moorage.cluster.owner_gangs import OwnerGangs
 from moorage.cluster.store import Store
+from moorage.cluster.tree_requests import TreeRequests
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod, WorkloadRef
 from moorage.kube.pod_group import (
@@ -21,8 +23,15 @@ from moorage.kube.pod_group import (
     workload_ref_in,
 )
 from moorage.kube.policy import PriorityClass
+from moorage.kube.topology import KAI_TOPOLOGY, ClusterNetworkTopology, HyperNode, KaiTopology
 
 ReadRules = Callable[[GangKey, PodGroup | None, Pod | None], GangRules]
+
+
+def _gives_rules(key: GangKey, first: Pod | None) -> bool:
+    """Whether a gang's first pod has a say in its rules."""
+    is_annotated = first is not None and KAI_TOPOLOGY in first.metadata.annotations
+    return is_annotated or key.dialect is Dialect.KOORDINATOR
 
 
 class Gang:
@@ -88,7 +97,7 @@ class Gang:
         self.counted.pop(uid, None)
 
     def _reread_if_first(self, uid: str) -> None:
-        if self.key.dialect is Dialect.KOORDINATOR and next(iter(self.pods)) == uid:
+        if next(iter(self.pods)) == uid and _gives_rules(self.key, self.pods[uid]):
             self._rules = None
 
 
@@ -97,6 +106,7 @@ class Gangs:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.trees = TreeRequests(store)
         self._owners = OwnerGangs(store, self._on_owner)
         self._gangs: dict[GangKey, Gang] = {}
         self._of_pod: dict[str, Gang] = {}
@@ -105,6 +115,9 @@ class Gangs:
         store[Pod].listen(self._on_pod)
         store[PriorityClass].listen(self._on_class)
         store[KubernetesWorkload].listen(self._on_workload)
+        store[HyperNode].listen(self._on_tree)
+        store[ClusterNetworkTopology].listen(self._on_tree)
+        store[KaiTopology].listen(self._on_tree)
         for dialect, type_ in GROUP_TYPES.items():
             store[type_].listen(partial(self._on_group, dialect))
 
@@ -117,7 +130,7 @@ class Gangs:
     def rules_for(self, key: GangKey, stand_in: Pod | None) -> GangRules:
         """Return a gang's rules. Until the gang has a pod, the stand-in is taken for its first."""
         gang = self._gangs.get(key)
-        if gang is not None and (gang.pods or key.dialect is not Dialect.KOORDINATOR):
+        if gang is not None and (gang.pods or not _gives_rules(key, stand_in)):
             return gang.rules
         return self.read(key, gang.group if gang else None, stand_in)
 
@@ -125,7 +138,7 @@ class Gangs:
         """Work out the rules that a gang has with this group object and this first member."""
         if group is None and (minimum := self._owners.minimums.get(key)):
             return GangRules(minimum)
-        return read_rules(key, group, first, self._store)
+        return read_rules(key, group, first, self._store, self.trees)
 
     def of(self, pod: Pod) -> Gang | None:
         """For a stand-in, which is nobody's member, ask `get(key_of(pod))`."""
@@ -183,6 +196,14 @@ class Gangs:
             if key.namespace == namespace and (ref := workload_ref_in(key)) and ref.name == name:
                 gang._rules = None
                 self._announce(gang)
+
+    def _on_tree(self, old: Any, new: Any) -> None:
+        if old is None or new is None or old.spec != new.spec:
+            for gang in list(self._gangs.values()):
+                rules = gang._rules
+                if rules is None or rules.fault or rules.topology:
+                    gang._rules = None
+                    self._announce(gang)
 
     def _on_class(self, old: PriorityClass | None, new: PriorityClass | None) -> None:
         names = [each.metadata.name for each in (old, new) if each is not None]

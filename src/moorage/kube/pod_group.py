@@ -159,13 +159,19 @@ class KoordinatorGroup(ApiObject, frozen=True):
     status: PluginsStatus = PluginsStatus()
 
 
+class NetworkTopology(Fields, frozen=True):
+    mode: str = "hard"
+    highest_tier_allowed: int | None = None
+    highest_tier_name: str = ""
+
+
 class VolcanoSpec(Fields, frozen=True):
     min_member: Minimum = 0
     min_task_member: dict[str, int] = {}
     min_resources: Amounts | None = None
     priority_class_name: str = ""
     queue: str = ""
-    network_topology: Present | None = None
+    network_topology: NetworkTopology | None = None
     sub_group_policy: tuple[Present, ...] = ()
 
 

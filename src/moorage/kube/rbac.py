@@ -21,6 +21,10 @@ IF_ALLOWED = frozenset(
         "volumeattachments.storage.k8s.io",
         "devices.scheduling.koordinator.sh",
         "clusters.cluster.x-k8s.io",
+        "topologies.kueue.x-k8s.io",
+        "topologies.kai.scheduler",
+        "hypernodes.topology.volcano.sh",
+        "clusternetworktopologies.scheduling.koordinator.sh",
         "queues.scheduling.volcano.sh",
     )
 )

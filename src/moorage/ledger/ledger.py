@@ -34,6 +34,7 @@ from moorage.ledger.occupants import (
 )
 from moorage.ledger.pod_counts import PodCounts
 from moorage.ledger.shape import SCORED
+from moorage.ledger.tree_index import TreeIndexes
 
 OccupantListener = Callable[[Occupant, Standing | None], None]
 """Hears of each kept change, with the standing before it. It must not change the ledger."""
@@ -47,6 +48,7 @@ class Ledger:
     def __init__(self, on_fault: OnFault = raise_fault) -> None:
         self._on_fault = on_fault
         self.nodes = Nodes()
+        self.trees = TreeIndexes(self.nodes)
         self.columns = Columns()
         self.pod_counts = PodCounts()
         self.pods: dict[str, PlacedPod] = {}

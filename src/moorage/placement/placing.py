@@ -12,6 +12,8 @@ from moorage.placement.fitting.bounds import Bounds, Room
 from moorage.placement.fitting.domains import DomainLevel, levels_of, within
 from moorage.placement.fitting.excess import past_a_limit
 from moorage.placement.placer import Placer
+from moorage.placement.refusal import Refusal
+from moorage.placement.trees.seating import TreeSearch
 from moorage.placement.units import C, Find, PodSet, Seat, Shortfall, Unit, spelled_out
 
 
@@ -31,6 +33,8 @@ def place_unit(
     arithmetic shows to be too small. Pods with affinity only to one another, or that share a
     volume yet to be made, have a topology without saying so, and are tried in its domains too.
 
+    A unit that asks something of a tree is shared out among its domains by `TreeSearch`.
+
     On success the occupants stay on the ledger; to only try, call this inside a transaction.
     `finder` gives each attempt something to use in place of `placer.find`. `room` is what the
     nodes can give, if that is more than is free. `known` is the last answer for this same unit,
@@ -45,12 +49,35 @@ def place_unit(
         return place_within(placer, unit, seat, scope, finder)
     if (excess := past_a_limit(placer, unit)) is not None:
         return excess
+    topology = unit.topology
+    if topology and topology.gatherings and not topology.has_outer_domain:
+        block = block_size(unit.pod_sets) if in_blocks else 1
+        return TreeSearch(placer, unit, seat, scope, finder, room, block).run()
+    if topology and topology.gathering and topology.gathering.slices:
+        both = "unsupported: podCountMultiple beside a topology request of Kueue's; keep one"
+        return Shortfall(0, needed, None, Refusal.because(both))
+    return _place_by_domain(placer, unit, seat, finder, room, known, in_blocks=in_blocks)
+
+
+def _place_by_domain(
+    placer: Placer,
+    unit: Unit,
+    seat: Seat[C],
+    finder: Callable[[], Find] | None,
+    room: Room | None,
+    known: Shortfall | None,
+    *,
+    in_blocks: bool,
+) -> list[tuple[PodSet, C]] | Shortfall:
+    ledger, scope, topology, needed = placer.ledger, unit.scope, unit.topology, unit.needed
     is_stranger = not any(each.scope or placer.access.to(each.who, scope) for each in unit.pod_sets)
     block = block_size(unit.pod_sets) if in_blocks else 1
     run = run_size(needed) if is_stranger and not in_blocks else 1
 
     def attempt(level: DomainLevel, domain: int) -> list[tuple[PodSet, C]] | Shortfall:
         narrowed = scope if unit.topology is None else within(ledger, scope, level, domain)
+        if topology and topology.parts:
+            return TreeSearch(placer, unit, seat, narrowed, finder, room, block).run()
         return place_within(placer, unit, seat, narrowed, finder, block, run)
 
     levels, bounds = levels_of(ledger, unit.topology, unit.pins, scope), None

@@ -38,6 +38,8 @@ class Refusal(NamedTuple):
 
     message: str
     nodes_by_reason: Mapping[Reason, int] = {}
+    is_of_tree: bool = False
+    """Whether the message is about a topology's domains, and says itself how many pods fit."""
 
     @property
     def subjects(self) -> set[Subject]:

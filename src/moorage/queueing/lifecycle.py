@@ -476,6 +476,8 @@ class WorkloadLifecycle:
             )
         if field := _unsupported(state):
             return misconfigured(f"unsupported: {field}")
+        if fault := next((each.fault for each in state.demands if each.fault), ""):
+            return misconfigured(fault)
         again_at = workload.status.requeue_state.requeue_at
         if again_at and seconds_of(again_at) > self._cluster.clock.now:
             message = f"it backs off until {format_time(seconds_of(again_at))}"

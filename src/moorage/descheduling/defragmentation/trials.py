@@ -17,7 +17,7 @@ from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.ledger.shape import Shape
-from moorage.placement.fitting.domains import is_kept_by
+from moorage.placement.fitting.domains import is_gathered, is_kept_by
 from moorage.placement.placer import Spot
 from moorage.placement.placing import place_unit
 from moorage.placement.units import PodSet, Shortfall, Unit
@@ -177,4 +177,5 @@ class MoveTrials:
         if not self.dependants.survive(proposal.shapes, (each.hold for each in moves)):
             return None
         rows = [hold.row for _, hold in held]
-        return held if is_kept_by(self.ledger, self.unit, rows) else None
+        is_kept = is_kept_by(self.ledger, self.unit, rows)
+        return held if is_kept and is_gathered(self.ledger, self.unit, held) else None

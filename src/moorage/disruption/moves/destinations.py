@@ -155,6 +155,11 @@ class Destinations:
         topology = gang.rules.topology if gang else None
         if topology is None:
             return nodes.everywhere()
+        if (asked := topology.gathering) is not None:
+            depth = max([asked.required, *(at for at, _ in asked.slices)])
+            domains = self._ledger.trees.of(asked.tree).of_row(depth)
+            same: Mask = domains == domains[occupant.row.index]
+            return same
         among = nodes.matching_any(topology.selector) if topology.selector else nodes.everywhere()
         for key in topology.required:
             domains = nodes.label(key).of_row

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.cluster.gang_rules import Topology
-from moorage.ledger.arrays import Floats, Ints
+from moorage.cluster.trees import Gathering, Part
+from moorage.ledger.arrays import Floats, Ints, Mask
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Occupant
 from moorage.placement.applicant import ANYWHERE, Scope
-from moorage.placement.units import Unit
+from moorage.placement.units import PodSet, Unit
 
 _UNSELECTED = "node(s) didn't match the pod group's node selector"
 
@@ -25,7 +27,34 @@ class DomainLevel(NamedTuple):
 
 def required_domains(ledger: Ledger, unit: Unit) -> Ints:
     """Return each node's domain, numbered in the order of trial; 0 if the unit may not use it."""
-    return levels_of(ledger, unit.topology, unit.pins, unit.scope)[-1].of_row
+    topology = unit.topology
+    if topology and topology.parts and not topology.has_outer_domain:
+        first = topology.parts[0]
+        if all(each.key in first.keys for each in unit.pod_sets):
+            topology = Topology(gathering=first.gathering)
+    return levels_of(ledger, topology, unit.pins, unit.scope)[-1].of_row
+
+
+def is_gathered(ledger: Ledger, unit: Unit, seats: Sequence[tuple[PodSet, Occupant]]) -> bool:
+    """Whether seats that no search in a tree chose keep the unit's required levels and slices."""
+    topology = unit.topology or Topology()
+    parts = list(topology.parts)
+    if topology.gathering:
+        keys, pins = (each.key for each, _ in seats), (row.index for row in unit.pins)
+        parts.append(Part(tuple(keys), topology.gathering, pins=tuple(pins)))
+    for part in parts:
+        index, own = ledger.trees.of(part.gathering.tree), frozenset(part.keys)
+        rows = [seat.row.index for e, seat in seats if e.key in own for _ in range(seat.pods)]
+        rows += part.pins
+        domains = index.of_row(part.gathering.required)[rows]
+        if rows and not domains.min() == domains.max() != 0:
+            return False
+        for depth, size in part.gathering.slices:
+            if np.count_nonzero(np.bincount(index.of_row(depth)[rows]) % size) > (
+                len(rows) % size > 0
+            ):
+                return False
+    return True
 
 
 def is_kept_by(ledger: Ledger, unit: Unit, rows: Sequence[Row]) -> bool:
@@ -70,6 +99,8 @@ def levels_of(
         inside &= scope.among
     if topology is None:
         return [DomainLevel((), inside.astype(np.int64), 2)]
+    if topology.gathering is not None:
+        return _levels_in_tree(ledger, topology.gathering, pinned, inside)
     if topology.selector is not None:
         inside &= nodes.matching_any(topology.selector)
     pins = [row.index for row in pinned]
@@ -81,6 +112,19 @@ def levels_of(
     for keys in (topology.required, *((key,) for key in topology.preferred)):
         levels.append(_divided(ledger, levels[-1], keys, topology, pins) if keys else levels[-1])
     return levels[:0:-1]
+
+
+def _levels_in_tree(
+    ledger: Ledger, asked: Gathering, pinned: Sequence[Row], inside: Mask
+) -> list[DomainLevel]:
+    index = ledger.trees.of(asked.tree)
+    required = index.of_row(asked.required)
+    if pins := [domain for row in pinned if (domain := required[row.index])]:
+        inside = inside & (required == pins[0])
+    return [
+        DomainLevel((), index.of_row(depth) * inside, len(index.parents[depth]) + 1)
+        for depth in range(min(asked.start, index.depth), asked.required - 1, -1)
+    ]
 
 
 def _divided(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar
 
+from moorage.cluster.gang_rules import Topology
 from moorage.feature import Core
 from moorage.kube.node import HOSTNAME
 from moorage.ledger.nodes import Row
@@ -54,7 +55,7 @@ class Supply:
         if (excess := self._excess(unit, unit.scope, may_grow=True)) is not None:
             return excess
         unit = unit._replace(pod_sets=spelled_out(self.core.ledger, unit.pod_sets))
-        if unit.needed > 1:
+        if unit.needed > 1 and not (unit.topology and unit.topology.gatherings):
             unit = with_implied_topology(placer, unit)
         if unit.topology is None:
             return self._place_within(unit, seat, ANY_DOMAIN)
@@ -63,6 +64,12 @@ class Supply:
         )
         if not isinstance(as_it_is, Shortfall):
             return as_it_is
+        if gatherings := unit.topology.gatherings:
+            # Nobody knows in which domains an ordered node will be, so only a mere wish gives way.
+            if any(each.is_binding for each in gatherings):
+                return as_it_is
+            rest = unit.topology._replace(gathering=None, parts=())
+            return self.place(unit._replace(topology=None if rest == Topology() else rest), seat)
         models = filter(None, map(self.groups.model, self.groups.by_ref.values()))
         domains = domains_for(unit.topology, unit.pins, (model.whole for model in models))
         if HOSTNAME in unit.topology.required:

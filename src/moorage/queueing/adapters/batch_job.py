@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from moorage.job_kinds import JobLayout, JobPodSet
+from moorage.job_kinds.jobset import COMPLETION_INDEX
 from moorage.job_kinds.kind import ELASTIC
 from moorage.job_kinds.paths import Path
 from moorage.kube import kueue
@@ -16,6 +17,9 @@ from moorage.queueing.workloads.state import WorkloadState
 
 _MIN_PARALLELISM = f"{kueue.GROUP}/job-min-parallelism"
 _COMPLETIONS_FOLLOW = f"{kueue.GROUP}/job-completions-equal-parallelism"
+
+_RANK = ((COMPLETION_INDEX, 1),)
+"""Only the pods of an Indexed Job have this label."""
 
 
 class BatchJobAdapter(JobAdapter[Job]):
@@ -32,7 +36,11 @@ class BatchJobAdapter(JobAdapter[Job]):
         if (basis := (job.spec, job.metadata.annotations)) != self._basis:
             template = job.spec.template
             self._layout = JobLayout(
-                (JobPodSet(MAIN, template, job.pods_at_once, path=("spec", "template")),),
+                (
+                    JobPodSet(
+                        MAIN, template, job.pods_at_once, rank=_RANK, path=("spec", "template")
+                    ),
+                ),
                 priority_class=str((template.get("spec") or {}).get("priorityClassName") or ""),
                 is_elastic=job.metadata.annotations.get(ELASTIC) == "true",
             )

@@ -7,6 +7,7 @@ from itertools import repeat
 
 import numpy as np
 
+from moorage.cluster.trees import Gathering
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded, Seats
@@ -15,6 +16,7 @@ from moorage.holds.restore import reopen
 from moorage.kube.limits import MOST_PODS
 from moorage.kube.node import HOSTNAME
 from moorage.kube.pod import Pod
+from moorage.kube.selectors import Selector
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
@@ -23,13 +25,16 @@ from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Placer
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit
 from moorage.queueing.admission.planning.batch import batch_of
-from moorage.queueing.admission.planning.room import BatchPods, RoomFinder
+from moorage.queueing.admission.planning.room import FOR_PLACES, BatchPods, RoomFinder
+from moorage.queueing.admission.planning.trees import gathering_for
+from moorage.queueing.admission.ranks import labelled_rank, places_for, rows_by_rank
+from moorage.queueing.jobs.owner import WorkloadOwner
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.jobs.pod_groups import GroupOwner
 from moorage.queueing.quota.queues import Queues
-from moorage.queueing.workloads.demand import FlavorChoice, flavored
+from moorage.queueing.workloads.demand import Demand, FlavorChoice, flavored
 from moorage.queueing.workloads.state import AssignedPodSet, Eviction, QuotaPhase, WorkloadState
-from moorage.queueing.workloads.topology import recorded_hosts
+from moorage.queueing.workloads.topology import recorded_domains, recorded_hosts
 
 _NO_TERMS = Access()
 
@@ -83,11 +88,45 @@ class WorkloadPlaces(Holder[WorkloadState]):
             return _NO_TERMS
         if held.missing(key) <= 0 and next(held.idle(key), None) is None:
             return Access(waits_for=f"all places of Workload {state.workload.ref} are taken")
+        asked, only = None, ""
+        if held.unit.topology and (asked := self._gathering(state, assigned)) and asked.is_binding:
+            only = "node(s) had no place of its Workload, outside which its topology would break"
         if isinstance(owner, GroupOwner) and any(each.variants for each in held.unit.pod_sets):
             # Another pod's place may be the only one from which that pod reaches its volumes.
             own = who.shape.volumes.keys()
-            return Access(sorted(held.idle(key), key=lambda each: each.shape.volumes.keys() != own))
-        return Access(held.idle(key))
+            idle = sorted(held.idle(key), key=lambda each: each.shape.volumes.keys() != own)
+            return Access(idle, only)
+        if asked and (row := self._row_of_rank(owner, assigned, asked, who.pod)):
+            return Access(places_for(held, key, row, self._ledger.trees.of(asked.tree)), only)
+        return Access(held.idle(key), only)
+
+    def _gathering(self, state: WorkloadState, assigned: AssignedPodSet) -> Gathering | None:
+        flavors = filter(None, map(self._queues.flavor, assigned.flavors.values()))
+        demand = _demand_of(state, assigned)
+        return gathering_for(self._queues, demand, flavors) if demand else None
+
+    def _row_of_rank(
+        self, owner: WorkloadOwner, assigned: AssignedPodSet, asked: Gathering, pod: Pod
+    ) -> Row | None:
+        state = owner.state
+        assert state is not None
+        assert state.quota is not None
+        demand, quota, held = _demand_of(state, assigned), state.quota, state.quota.places
+        assert demand is not None
+        assert held is not None
+
+        def rank_of(of: Pod) -> int | None:
+            own = owner.rank_of(of)
+            return labelled_rank(of, demand) if own is None else own
+
+        if (rank := rank_of(pod)) is None:
+            return None
+        if assigned.key not in quota.ranks:
+            inside = (each for hold in held.of(assigned.key) for each in hold.members)
+            bound = {n: each.row for each in inside if (n := rank_of(each.pod)) is not None}
+            index, places = self._ledger.trees.of(asked.tree), held.pods_by_row(assigned.key)
+            quota.ranks[assigned.key] = rows_by_rank(index, asked, places, bound)
+        return quota.ranks[assigned.key].get(rank)
 
     def as_placed(self, pod: Pod) -> Pod:
         """Return the pod with its flavors, which cannot be written into one that had no gate."""
@@ -151,12 +190,13 @@ class WorkloadPlaces(Holder[WorkloadState]):
 
     def recorded(self) -> Iterable[Recorded[WorkloadState]]:
         adopted = self._adopted or ()
-        return self._read([each for each in adopted if not each.workload.status.reclaimable_pods])
+        return self._read([each for each in adopted if not _is_vague(each)])
 
     def unrecorded(self) -> Iterable[Recorded[WorkloadState]]:
-        """Read the records that still list the places of finished pods, which others may have."""
+        """Read the records that still list the places of finished pods, which others may have,
+        or that name domains above the nodes."""
         adopted, self._adopted = self._adopted or (), None
-        return self._read([each for each in adopted if each.workload.status.reclaimable_pods])
+        return self._read([each for each in adopted if _is_vague(each)])
 
     def changed(self, held: _Places, change: Change, by: Occupant | None) -> None:
         state, quota = held.subject, held.subject.quota
@@ -171,12 +211,10 @@ class WorkloadPlaces(Holder[WorkloadState]):
             self.follow(state)
         elif change is Change.MOVED:
             # A restart holds what the status says, so that must follow.
-            quota.has_moved = quota.records_places
+            quota.has_moved, quota.ranks = quota.records_places, {}
             self.offered.add(state)
             self._review(state)
-        elif (
-            change is Change.SHORT and held.has_lost and not (state.has_started or state.is_leaving)
-        ):
+        elif change is Change.SHORT and not state.is_leaving and _cannot_wait(held):
             assert held.shortfall is not None
             why = held.shortfall.refusal.message
             message = f"its place on a node was lost, and there is no other: {why}"
@@ -189,8 +227,8 @@ class WorkloadPlaces(Holder[WorkloadState]):
         """Find missing places in the flavors as they are now, and in the gang's domain."""
         pods = _only(self._pods_of(held.subject), {each.key: each.size for each in lack.pod_sets})
         is_part = held.shortfall is not None and lack.needed < held.lack().needed
-        if is_part and any(unit.topology and not unit.pins for unit in pods.units):
-            # Alone, the first pod of a gang might choose a domain that is too small for the rest.
+        if is_part and any(u.topology and (u.topology.parts or not u.pins) for u in pods.units):
+            # Alone, the first pod might choose a domain that is too small for the rest.
             assert held.shortfall is not None
             return held.shortfall
         if not pods.units:
@@ -243,6 +281,15 @@ class WorkloadPlaces(Holder[WorkloadState]):
                     )
                     left[pod_set.key] -= idle
                     yield from repeat((pod_set, row), idle)
+            for labels, count in recorded_domains(recorded[pod_set.name]):
+                among = self._ledger.nodes.matching(Selector.of(labels))
+                there = sum(each.key == pod_set.key and among[p.row.index] for each, p in bound)
+                for _ in range(min(count - int(there), left[pod_set.key], MOST_PODS)):
+                    scope = FOR_PLACES._replace(among=among)
+                    if (spot := self._core.placer.find(pod_set.who, scope)) is None:
+                        break
+                    left[pod_set.key] -= 1
+                    yield pod_set, spot.row
 
     def _row_named(self, hostname: str) -> Row | None:
         nodes = self._ledger.nodes
@@ -282,6 +329,26 @@ class WorkloadPlaces(Holder[WorkloadState]):
         pods = self._room.pods_of(batch, choices)
         # Once it is admitted, its request buys nothing more.
         return pods._replace(may_order=False) if state.workload.has("Admitted") else pods
+
+
+def _demand_of(state: WorkloadState, assigned: AssignedPodSet) -> Demand | None:
+    return next((each for each in state.demands if each.name == assigned.name), None)
+
+
+def _cannot_wait(held: _Places) -> bool:
+    """Whether a Workload that lacks places is evicted. One that has started keeps its quota and
+    waits, unless it was placed in a tree."""
+    state, topology = held.subject, held.unit.topology
+    if topology and topology.parts and state.quota and state.quota.records_places:
+        return True
+    return held.has_lost and not state.has_started
+
+
+def _is_vague(state: WorkloadState) -> bool:
+    status = state.workload.status
+    assignments = status.admission.pod_set_assignments if status.admission else ()
+    levels = (each.topology_assignment.get("levels") for each in assignments)
+    return bool(status.reclaimable_pods) or any(each not in (None, [HOSTNAME]) for each in levels)
 
 
 def _is_stray(placed: PlacedPod) -> bool:

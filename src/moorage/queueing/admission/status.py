@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -9,12 +10,14 @@ from msgspec.structs import replace
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.tasks import Future
+from moorage.cluster.trees import NodeTree
 from moorage.kube.conditions import (
     Condition,
     conditions_patch,
     find_condition,
 )
 from moorage.kube.encode import to_json
+from moorage.kube.errors import BadValue
 from moorage.kube.kueue import is_v1beta1
 from moorage.kube.meta import Json
 from moorage.kube.node import HOSTNAME
@@ -23,6 +26,7 @@ from moorage.kube.text import shortened
 from moorage.kube.times import format_time, moment_of, seconds_of
 from moorage.kube.workload import CheckState, Workload
 from moorage.ledger.nodes import Presence
+from moorage.queueing.admission.planning.trees import tree_flavor
 from moorage.queueing.config import QueueingConfig
 from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.demand import pod_set_key
@@ -231,18 +235,31 @@ class _Draft:
             "flavors": dict(assigned.flavors),
             "resourceUsage": format_amounts(assigned.amounts),
         }
-        hostnames: Counter[str] = Counter()
+        tree = self._tree_of(assigned)
+        levels = (HOSTNAME,) if tree is None or tree.ends_in_hosts else tree.levels
+        places: Counter[tuple[tuple[str, ...], tuple[str, ...]]] = Counter()
         # A slice lists the places that it will take over too.
         for state in filter(None, (self._state, self._state.replaces)):
             held = state.quota.places if state.quota else None
             key = pod_set_key(state.workload, assigned.name)
             for row, count in held.pods_by_row(key).items() if held else ():
                 if row.presence is Presence.PRESENT:
-                    hostnames[row.node.metadata.labels.get(HOSTNAME, row.name)] += count
+                    labels = {HOSTNAME: row.name} | row.node.metadata.labels
+                    path = tuple(labels.get(each, "") for each in (tree.levels if tree else ()))
+                    if None not in (values := [labels.get(each) for each in levels]):
+                        places[path, tuple(map(str, values))] += count
+        # In tree order, which carries the ranks, and does not change when a place changes hands.
+        domains = {values: count for (_, values), count in sorted(places.items())}
         is_old, pod_sets = is_v1beta1(self._workload), len(self._workload.spec.pod_sets)
-        if topology := topology_json(hostnames, v1beta1=is_old, pod_sets=pod_sets):
+        if topology := topology_json(levels, domains, v1beta1=is_old, pod_sets=pod_sets):
             assignment["topologyAssignment"] = topology
         return assignment
+
+    def _tree_of(self, assigned: AssignedPodSet) -> NodeTree | None:
+        flavor = tree_flavor(filter(None, map(self._queues.flavor, assigned.flavors.values())))
+        with suppress(BadValue):
+            return self._queues.tree_of(flavor) if flavor else None
+        return None
 
     def _admit_if_checked(self, quota: QuotaReservation) -> None:
         known = {each.name: each for each in self._status.admission_checks}

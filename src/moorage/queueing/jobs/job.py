@@ -85,6 +85,11 @@ class JobOwner(WorkloadOwner):
         self._pod_sets[meta.uid] = found.name
         return found.name
 
+    def rank_of(self, pod: Pod) -> int | None:
+        pod_sets, name = self._layout.pod_sets, self.pod_set_of(pod)
+        found = (each for each in pod_sets if each.name == name or len(pod_sets) == 1)
+        return next((each.rank_of(pod.metadata.labels) for each in found), None)
+
     def has_flavors(self, pod: Pod) -> bool:
         return kueue.POD_SET in pod.metadata.labels and all(
             map(self._adapter.takes_flavors, self._layout.pod_sets)

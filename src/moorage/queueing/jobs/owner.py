@@ -169,6 +169,10 @@ class WorkloadOwner:
     def refresh(self) -> None:
         """Read the job anew, and write nothing."""
 
+    def rank_of(self, pod: Pod) -> int | None:
+        """Return a pod's number in its pod set, from 0, if its kind of job numbers its pods."""
+        return None
+
     def reconcile(self) -> None:
         """Make, correct or delete the Workload, and start or stop the pods."""
 

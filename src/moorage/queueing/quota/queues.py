@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from moorage.cluster.clock import Clock
 from moorage.cluster.store import Store
+from moorage.cluster.trees import NodeTree, label_tree
 from moorage.cluster.work import WorkQueue
 from moorage.kube.conditions import Condition, is_true
+from moorage.kube.errors import BadValue
 from moorage.kube.kueue import (
     WEIGHT_SCALE,
     AdmissionCheck,
@@ -23,6 +25,7 @@ from moorage.kube.kueue import (
 )
 from moorage.kube.selectors import Selector
 from moorage.queueing.fair_config import FairSharingPolicy
+from moorage.kube.topology import KueueTopology
 from moorage.queueing.intake.volcano import is_converted
 from moorage.queueing.quota.backlog import Backlog, EquivalenceClass
 from moorage.queueing.quota.shares import note_shares, reckon_shares
@@ -188,7 +191,7 @@ class Queues:
         self._postings: dict[WorkloadState, Posting] = {}
         self.flavor: Callable[[str], ResourceFlavor | None] = store[ResourceFlavor].get
         kinds = (ClusterQueue, Cohort, ResourceFlavor, AdmissionCheck, ProvisioningRequestConfig)
-        for type_ in kinds:
+        for type_ in (*kinds, KueueTopology):
             store[type_].listen(self._on_change)
 
     def _on_change(self, old: Any, new: Any) -> None:
@@ -198,6 +201,10 @@ class Queues:
                 self._new.append(new.metadata.name)
             else:
                 self._new = None
+
+    def tree_of(self, flavor: ResourceFlavor) -> NodeTree:
+        """Return the tree that a flavor names. Raises `BadValue`."""
+        return label_tree(self._store, KueueTopology, flavor.spec.topology_name)
 
     def named(self, name: str) -> ClusterQueueState:
         queue = self.by_name.get(name)
@@ -387,12 +394,22 @@ class Queues:
         faults = (
             (spec.stop_policy != "None", "Stopped", "it is stopped"),
             (lost_flavors, "FlavorNotFound", f"there is no ResourceFlavor {lost_flavors}"),
+            (lost_tree := self._tree_fault(flavors), "TopologyNotFound", lost_tree),
             (lost_checks, "AdmissionCheckNotFound", f"there is no AdmissionCheck {lost_checks}"),
             (idle, "AdmissionCheckInactive", f"AdmissionCheck {idle} is not active"),
             (cohort_fault, "CohortHasCycle", cohort_fault),
             (unsupported, "Unsupported", f"unsupported: {unsupported}"),
         )
         return next((_inactive(reason, why) for found, reason, why in faults if found), _READY)
+
+    def _tree_fault(self, flavors: list[str]) -> str:
+        for flavor in filter(None, map(self.flavor, flavors)):
+            try:
+                if flavor.spec.topology_name:
+                    self.tree_of(flavor)
+            except BadValue as error:
+                return f"for ResourceFlavor {flavor.metadata.name}, {error}"
+        return ""
 
     def _works(self, check: AdmissionCheck) -> bool:
         if check.spec.controller_name == PROVISIONING_CONTROLLER:

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from moorage.cluster.templates import steered
 from moorage.feature import Core
+from moorage.kube.errors import BadValue
 from moorage.kube.job import parse_template
 from moorage.kube.kueue import (
-    GROUP,
     POD_SET,
     PROVISIONING_PARAMETER,
     RequestConfigSpec,
@@ -23,18 +23,13 @@ from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.requests import pod_requests
 from moorage.kube.selectors import Selector
 from moorage.kube.taints import is_tolerated
+from moorage.kube.topology import TopologyRequest, read_request
 from moorage.kube.workload import PodSet, Workload
 from moorage.ledger.shape import Shape
 from moorage.queueing.workloads.pricing import Pricing
+from moorage.queueing.workloads.requests import check_groups
 
-_TOPOLOGY_REQUESTS = {
-    "required": f"{GROUP}/podset-required-topology",
-    "preferred": f"{GROUP}/podset-preferred-topology",
-    "podSetSliceRequiredTopology": f"{GROUP}/podset-slice-required-topology",
-    "podsetSliceRequiredTopologyConstraints": f"{GROUP}/podset-slice-required-topology-constraints",
-    "podSetGroupName": f"{GROUP}/podset-group-name",
-}
-"""The fields of `topologyRequest`, and the annotations by which a pod asks for the same."""
+_NO_REQUEST = TopologyRequest()
 
 
 @dataclass(slots=True, eq=False)
@@ -52,6 +47,9 @@ class Demand:
     unsupported: str
     gang: GangKey | None = None
     """The gang that its pods will join, if they are ours to schedule."""
+    request: TopologyRequest = _NO_REQUEST
+    fault: str = ""
+    """What is wrong with its topology request, so that the Workload must wait."""
 
     @property
     def key(self) -> str:
@@ -93,7 +91,19 @@ class Demands:
         self._pricing = pricing
 
     def of(self, workload: Workload) -> tuple[Demand, ...]:
-        return tuple([self._demand(workload, each) for each in workload.spec.pod_sets])
+        demands = tuple([self._demand(workload, each) for each in workload.spec.pod_sets])
+        for demand, pod_set in zip(demands, workload.spec.pod_sets, strict=True):
+            try:
+                annotations = demand.pod.metadata.annotations
+                if pod_set.topology_request or annotations:
+                    demand.request = read_request(
+                        pod_set.topology_request, annotations, demand.count
+                    )
+                if demand is demands[-1] and not any(each.fault for each in demands):
+                    check_groups([(each.request, each.count) for each in demands])
+            except BadValue as error:
+                demand.fault = f"pod set {demand.name} has an invalid topology request: {error}"
+        return demands
 
     def are_stale(self, demands: Iterable[Demand]) -> bool:
         """Tell whether the pods' controller has since declared or dropped a gang."""
@@ -107,12 +117,7 @@ class Demands:
         shape = self._shapes.of(pod)
         requests = self._pricing.cost(pod_requests(pod.spec))
         unsupported = shape.unsupported
-        annotations = pod.metadata.annotations
-        if any(wish in pod_set.topology_request for wish in _TOPOLOGY_REQUESTS):
-            unsupported = "spec.podSets.topologyRequest"
-        elif key := next(filter(annotations.__contains__, _TOPOLOGY_REQUESTS.values()), None):
-            unsupported = f"spec.podSets.topologyRequest, from the annotation {key}"
-        elif workload.spec.preemption_gates:
+        if workload.spec.preemption_gates:
             unsupported = "spec.preemptionGates"
         gang = self._gang_of(pod, shape)
         return Demand(

@@ -14,6 +14,7 @@ from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.pod import ClaimVolume, Pod, Volume
 from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.taints import Toleration
+from moorage.kube.topology import with_request
 from moorage.kube.workload import PodSetUpdate, class_fields
 from moorage.queueing.workloads.state import WorkloadState
 
@@ -98,6 +99,7 @@ def workload_body(of: ApiObject, version: str, metadata: Json, spec: Json) -> Js
     }
     if inherited:
         metadata["annotations"] = inherited | metadata.get("annotations", {})
+    spec = spec | {"podSets": list(map(with_request, spec["podSets"]))}
     return {"apiVersion": version, "kind": "Workload", "metadata": metadata, "spec": spec}
 
 

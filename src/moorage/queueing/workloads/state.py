@@ -11,6 +11,7 @@ from moorage.holds.hold_set import HoldSet
 from moorage.kube.conditions import Condition, find_condition, find_true
 from moorage.kube.pod import Pod
 from moorage.kube.workload import CheckState, Workload
+from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold
 from moorage.placement.waiting import Rank
 from moorage.queueing.workloads.demand import Demand
@@ -57,6 +58,8 @@ class QuotaReservation:
     """`None` if it has quota alone. While it is pending, the set is its whole batch's."""
     records_places: bool = True
     """False for one that somebody else wrote: that stays as it is."""
+    ranks: dict[str, dict[int, Row]] = field(default_factory=dict)
+    """Each rank's node, by pod set. It is worked out on demand, and dropped when places move."""
     has_moved: bool = False
     """Whether its places are no longer where its status says."""
     surcharge: Usage = field(default_factory=dict)

@@ -1,6 +1,6 @@
 """Where a pod set's places are, in the field that Kueue has for it: `topologyAssignment`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue
@@ -47,28 +47,31 @@ class _Assignment(Fields, frozen=True):
     slices: tuple[_Slice, ...] = ()
 
 
-def topology_json(hostnames: Mapping[str, int], *, v1beta1: bool, pod_sets: int) -> Json | None:
-    """Write a `topologyAssignment` from each hostname's number of places.
+def topology_json(
+    levels: Sequence[str], domains: Mapping[tuple[str, ...], int], *, v1beta1: bool, pod_sets: int
+) -> Json | None:
+    """Write a `topologyAssignment` from each domain's number of places, in the order given.
 
     Names that the API server would refuse are left out.
     """
     room, overhead = _MOST_BYTES // pod_sets, 30 if v1beta1 else 8
     counts = {}
-    # Sorted, or the status would be written again whenever a place changed hands.
-    for name, count in sorted(hostnames.items()):
-        if len(name) <= _LONGEST_VALUE and (room := room - len(name) - overhead) >= 0:
-            counts[name] = count
+    for values, count in domains.items():
+        if max(map(len, values)) <= _LONGEST_VALUE:
+            room -= sum(map(len, values)) + overhead * len(values)
+            if room >= 0:
+                counts[values] = count
     if not counts:
         return None
     if v1beta1:
-        domains = [{"values": [name], "count": count} for name, count in counts.items()]
-        return {"levels": [HOSTNAME], "domains": domains}
+        listed = [{"values": list(values), "count": count} for values, count in counts.items()]
+        return {"levels": list(levels), "domains": listed}
     whole = {
         "domainCount": len(counts),
-        "valuesPerLevel": [{"individual": {"roots": list(counts)}}],
+        "valuesPerLevel": [{"individual": {"roots": list(e)}} for e in zip(*counts, strict=True)],
         "podCounts": {"individual": list(counts.values())},
     }
-    return {"levels": [HOSTNAME], "slices": [whole]}
+    return {"levels": list(levels), "slices": [whole]}
 
 
 def recorded_hosts(topology: Json) -> list[tuple[str, int]]:
@@ -76,18 +79,31 @@ def recorded_hosts(topology: Json) -> list[tuple[str, int]]:
 
     There are none if it is unreadable or stops above the nodes.
     """
+    return [(labels[HOSTNAME], n) for labels, n in _entries(topology) if HOSTNAME in labels]
+
+
+def recorded_domains(topology: Json) -> list[tuple[dict[str, str], int]]:
+    """Read a `topologyAssignment` that stops above the nodes into labels with their numbers."""
+    return [(labels, n) for labels, n in _entries(topology) if labels and HOSTNAME not in labels]
+
+
+def _entries(topology: Json) -> list[tuple[dict[str, str], int]]:
     try:
         given = from_dict(_Assignment, topology)
     except BadValue:
         return []
-    if given.levels[-1:] != (HOSTNAME,):
-        return []
-    found = [(each.values[-1], each.count) for each in given.domains if each.values]
+    found = [(each.values, each.count) for each in given.domains]
     for part in given.slices:
-        for values in part.values_per_level[-1:]:
-            names = values.individual
-            hosts = [f"{names.prefix}{root}{names.suffix}" for root in names.roots]
-            hosts = hosts or [values.universal]
-            counts = part.pod_counts.individual or [part.pod_counts.universal] * len(hosts)
-            found.extend(zip(hosts, counts, strict=False))
-    return found
+        count = max((len(each.individual.roots) for each in part.values_per_level), default=0) or 1
+        columns = [
+            [
+                f"{each.individual.prefix}{root}{each.individual.suffix}"
+                for root in each.individual.roots
+            ]
+            or [each.universal] * count
+            for each in part.values_per_level
+        ]
+        counts = part.pod_counts.individual or [part.pod_counts.universal] * count
+        found.extend(zip(zip(*columns, strict=False), counts, strict=False))
+    # From the end, where the hostname is.
+    return [(dict(zip(given.levels[::-1], values[::-1], strict=False)), n) for values, n in found]

@@ -25,6 +25,7 @@ from moorage.queueing.admission.planning.preemption import (
     may_take_unqueued,
 )
 from moorage.queueing.admission.planning.room import BatchPods, Crowded
+from moorage.queueing.admission.planning.trees import leaves_its_group, tree_objection
 from moorage.queueing.admission.planning.victims import (
     WorkloadVictim,
     has_policy,
@@ -187,6 +188,11 @@ class FlavorSearch:
         def choose(
             rest: Sequence[tuple[ResourceGroup, list[str]]], so_far: FlavorChoice
         ) -> AdmissionPlan | None:
+            if not rest and demand.request.is_set and not so_far.applied:
+                self._note(
+                    "NoMatchingFlavor", "it asks for a topology, and for no resource of a flavor"
+                )
+                return None
             if not rest:
                 self._work += _WORK_PER_TRIAL + len(before)
                 if so_far.flavors in dead_ends:
@@ -195,6 +201,8 @@ class FlavorSearch:
             group, resources = rest[0]
 
             def with_flavor(flavor: ResourceFlavor) -> AdmissionPlan | None:
+                if leaves_its_group(before, demand, flavor):
+                    return None
                 keys = [FlavorResource(flavor.metadata.name, resource) for resource in resources]
                 wanted = {each: taken.get(each, 0) + amounts[each.resource] for each in keys}
                 if not self._is_eligible(so_far, flavor) or not self._is_within_reach(wanted):
@@ -233,7 +241,8 @@ class FlavorSearch:
         return min(found, key=lambda each: each[0])[1] if found else None
 
     def _is_eligible(self, so_far: FlavorChoice, flavor: ResourceFlavor) -> bool:
-        if why := objection(so_far.pod.spec, flavor):
+        why = tree_objection(self._queues, self._queue, so_far, flavor)
+        if why := why or objection(so_far.pod.spec, flavor):
             self._note("NoMatchingFlavor", why)
         return not why
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from moorage.cluster.gang_rules import Topology
+from moorage.cluster.trees import Part
 from moorage.feature import Core
 from moorage.holds.policy import PLACE, RESERVATION, SLOT
 from moorage.kube.limits import HOLDS, MOST_PODS, TOO_MANY_PODS
@@ -28,6 +30,7 @@ from moorage.placement.units import PodSet, Seat, Shortfall, Unit, pods_in
 from moorage.placement.verdict import refusal
 from moorage.queueing.admission.planning.batch import AdmissionBatch
 from moorage.queueing.admission.planning.gangs import QueuedGangs
+from moorage.queueing.admission.planning.trees import parts_of
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.jobs.pod_groups import GroupOwner
 from moorage.queueing.quota.queues import ELASTIC, ClusterQueueState, Queues
@@ -68,7 +71,9 @@ class BatchPods(NamedTuple):
         if len(self.owners) == len(self.units) == 1:
             return self.units[0]
         priority = min((each.priority for each in self.units), default=0)
-        return Unit(state.workload.ref, pod_sets, priority=priority, scope=FOR_PLACES)
+        unit = Unit(state.workload.ref, pod_sets, priority=priority, scope=FOR_PLACES)
+        parts = [part for each in self.units if each.topology for part in each.topology.parts]
+        return _with_parts(unit, parts) if parts else unit
 
 
 class Crowded(NamedTuple):
@@ -106,10 +111,12 @@ class RoomFinder:
         owners, may_order, priority = {}, False, _HIGHEST_PRIORITY
         by_gang: dict[GangKey | None, list[PodSet]] = {}
         min_resources: dict[GangKey, Mapping[str, int]] = {}
+        parts: list[Part] = []
         for state, chosen in by_workload.items():
             if (orders := self._orders_nodes(state, batch.members[state], chosen)) is None:
                 continue
             may_order |= orders
+            parts += parts_of(self._queues, self._ledger, state, [*filter(_needs_places, chosen)])
             for choice in filter(_needs_places, chosen):
                 gang, who = choice.demand.gang, self.applicant(choice)
                 owners[who.pod.metadata.uid] = state
@@ -128,6 +135,8 @@ class RoomFinder:
             units = list(map(self._in_domain, units, by_gang))
             # Pods that may go anywhere come last, or they would take room in the only domain.
             units.sort(key=lambda each: each.topology is None)
+        if parts:
+            units = [_with_parts(each, parts) for each in units]
         return BatchPods(owners, units, may_order, {} if may_order else min_resources)
 
     def own_volumes(self, state: WorkloadState, demand: Demand) -> list[tuple[Volume, ...]] | None:
@@ -206,7 +215,7 @@ class RoomFinder:
             for terms in self._placer.access.to(who, FOR_PLACES)
         )
         seen_as = shape if is_special else (shape.row_key, shape.scheduler_name)
-        return seen_as, privileges, demand.pod.spec.node_name
+        return seen_as, privileges, demand.pod.spec.node_name, demand.request
 
     def is_stranger(self, who: Applicant) -> bool:
         return not self._placer.access.to(who, FOR_PLACES)
@@ -256,6 +265,8 @@ class RoomFinder:
             if not pods.may_order:
                 self._last_found = (pods, self._ledger.cursor, spots)
             return None
+        if placed.refusal.is_of_tree:
+            return placed.refusal
         tally = f"{placed.placed} of {everyone} pods fit, and for the next"
         return placed.refusal._replace(message=f"{tally} {placed.refusal.message}")
 
@@ -284,7 +295,8 @@ class RoomFinder:
         columns = self._ledger.columns
         if pods.min_resources and (deficit := self.deficit(pods, view)):
             return deficit
-        for pod_set in () if pods.may_order else pods.pod_sets:
+        has_tree = any(each.topology and each.topology.parts for each in pods.units)
+        for pod_set in () if pods.may_order or has_tree else pods.pod_sets:
             if pod_set.size <= _FEW_PODS or not self.is_stranger(pod_set.who):
                 continue
             slots = most_pods(self._placer, pod_set, FOR_PLACES, lambda n: columns[n].room(view))
@@ -341,6 +353,21 @@ def _proven_priority(state: WorkloadState, who: Applicant) -> int:
         return who.priority
     is_shown = any(each.spec.priority == who.priority for each in state.pods.values())
     return who.priority if is_shown else 0
+
+
+def _with_parts(unit: Unit, parts: Sequence[Part]) -> Unit:
+    """Give a unit those of the parts that it has pods of. A gang's own topology comes before a
+    wish to fill gaps."""
+    keys = {each.key for each in unit.pod_sets}
+    own = tuple(
+        each
+        for each in parts
+        if not keys.isdisjoint(each.keys)
+        and (unit.topology is None or each.gathering.slices or not each.gathering.fills_gaps)
+    )
+    return (
+        unit._replace(topology=(unit.topology or Topology())._replace(parts=own)) if own else unit
+    )
 
 
 def _needs_places(choice: FlavorChoice) -> bool:

@@ -1,0 +1,96 @@
+"""Which flavors suit a pod set's topology request, and the parts that they make of a unit."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from moorage.cluster.trees import Gathering, Part
+from moorage.kube.errors import BadValue
+from moorage.kube.kueue import ResourceFlavor
+from moorage.ledger.ledger import Ledger
+from moorage.queueing.quota.queues import ClusterQueueState, Queues
+from moorage.queueing.workloads.demand import Demand, FlavorChoice
+from moorage.queueing.workloads.requests import gathering_of
+from moorage.queueing.workloads.state import WorkloadState
+
+
+def tree_objection(
+    queues: Queues, queue: ClusterQueueState, so_far: FlavorChoice, flavor: ResourceFlavor
+) -> str:
+    """Say why a pod set's topology request, or lack of one, rules a flavor out; empty if not."""
+    request, name = so_far.demand.request, f'Flavor "{flavor.metadata.name}"'
+    if not flavor.spec.topology_name:
+        return f"{name} does not support TopologyAwareScheduling" if request.is_set else ""
+    if not request.is_set and not _has_only_trees(queues, queue):
+        return f"{name} supports only TopologyAwareScheduling"
+    if other := tree_flavor(so_far.applied):
+        return f'{name} has a topology, and so has its flavor "{other.metadata.name}"; one may'
+    try:
+        tree = queues.tree_of(flavor)
+        levels = (request.level, *(each.topology for each in request.slices))
+        if lost := [each for each in levels if each is not None and each not in tree.levels]:
+            return f"{name} does not contain the requested level {lost[0]}"
+        gathering_of(request, tree)
+    except BadValue as error:
+        return f"{name}: {error}"
+    return ""
+
+
+def leaves_its_group(
+    before: Sequence[FlavorChoice], demand: Demand, flavor: ResourceFlavor
+) -> bool:
+    """Tell whether the other pod set of a group has another flavor already."""
+    group = demand.request.pod_set_group_name
+    return group is not None and any(
+        each.demand.request.pod_set_group_name == group and flavor not in each.applied
+        for each in before
+    )
+
+
+def tree_flavor(flavors: Iterable[ResourceFlavor]) -> ResourceFlavor | None:
+    return next((each for each in flavors if each.spec.topology_name), None)
+
+
+def gathering_for(
+    queues: Queues, demand: Demand, flavors: Iterable[ResourceFlavor]
+) -> Gathering | None:
+    """Return what a pod set asks of its flavor's tree; `None` if it has none, or none any more."""
+    if (flavor := tree_flavor(flavors)) is not None:
+        with suppress(BadValue):
+            return gathering_of(demand.request, queues.tree_of(flavor))
+    return None
+
+
+def parts_of(
+    queues: Queues, ledger: Ledger, state: WorkloadState, choices: Sequence[FlavorChoice]
+) -> list[Part]:
+    """Make a part of each pod set that has a tree, or of each group of two."""
+    groups: dict[object, list[tuple[FlavorChoice, Gathering]]] = {}
+    for choice in choices:
+        if gathering := gathering_for(queues, choice.demand, choice.applied):
+            group = choice.demand.request.pod_set_group_name
+            key = choice.demand if group is None else group
+            groups.setdefault(key, []).append((choice, gathering))
+    parts = []
+    for members in groups.values():
+        demands = [choice.demand for choice, _ in members]
+        leader = min(reversed(demands), key=lambda each: each.count).key if demands[1:] else ""
+        pins = [row for each in demands for row in _pins(ledger, state, each)]
+        parts.append(Part(tuple(each.key for each in demands), members[0][1], leader, tuple(pins)))
+    return parts
+
+
+def _pins(ledger: Ledger, state: WorkloadState, demand: Demand) -> list[int]:
+    """List the row of each place, and of each pod that is done, as its slice does not lack it."""
+    rows = [hold.row.index for hold in state.places_of(demand) for _ in range(hold.pods)]
+    assigned = state.quota.pod_sets.get(demand.name) if state.quota else None
+    if rows and assigned and demand.request.slices and len(state.demands) == 1:
+        done = (pod for pod in reversed([*state.pods.values()]) if pod.status.phase == "Succeeded")
+        nodes = [row.index for pod in done if (row := ledger.nodes.get(pod.spec.node_name))]
+        rows += nodes[: assigned.count - state.needed(demand)]
+    return rows
+
+
+def _has_only_trees(queues: Queues, queue: ClusterQueueState) -> bool:
+    listed = (each for group in queue.spec.resource_groups for each in group.flavors)
+    flavors = (queues.flavor(each.name) for each in listed)
+    return all(each and each.spec.topology_name for each in flavors)

@@ -1,0 +1,34 @@
+"""What a Workload's topology requests mean under a flavor."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from moorage.cluster.trees import ROOT, Gathering, NodeTree
+from moorage.kube.errors import BadValue, shown
+from moorage.kube.topology import TopologyRequest
+
+
+def gathering_of(request: TopologyRequest, tree: NodeTree) -> Gathering:
+    """Read a request in a flavor's tree. No request is an unconstrained one. Raises `BadValue`."""
+    slices = tuple((tree.depth_of(each.topology), each.size) for each in request.slices)
+    if any(outer >= inner for (outer, _), (inner, _) in pairwise(slices)):
+        raise BadValue("each layer of slices must be on a lower level than the last; reorder them")
+    if request.level is None:
+        return Gathering(tree, 1 if slices else len(tree.levels), ROOT, slices, fills_gaps=True)
+    depth = tree.depth_of(request.level)
+    if slices and slices[0][0] < depth:
+        outer = request.slices[0].topology
+        raise BadValue(f"the slice level {outer} is above the level {request.level}; swap them")
+    return Gathering(tree, depth, ROOT if request.required is None else depth, slices)
+
+
+def check_groups(requests: Sequence[tuple[TopologyRequest, int]]) -> None:
+    """Check the groups among a Workload's requests, each with its count. Raises `BadValue`."""
+    for name in dict.fromkeys(request.pod_set_group_name for request, _ in requests):
+        members = [each for each in requests if each[0].pod_set_group_name == name]
+        if name is None:
+            continue
+        if len(members) != 2 or min(count for _, count in members) > 1:
+            raise BadValue(f"the group {shown(name)} needs two pod sets, one of them of one pod")
+        if len({(request.required, request.preferred) for request, _ in members}) > 1:
+            raise BadValue(f"the pod sets of group {shown(name)} differ in level; give them one")
