@@ -30,6 +30,10 @@ def test_cohorts_flavors_and_preemption(scenario):
 @pytest.mark.slow_after(8)
 @family("fair")
 def test_fair_sharing(scenario):
+    assert_agrees(scenario)
+
+
+@pytest.mark.slow_after(8)
 @family("topology")
 def test_topology(scenario):
     assert_agrees(scenario)

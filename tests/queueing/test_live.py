@@ -129,7 +129,10 @@ def test_the_places_of_the_largest_workload_can_be_recorded(cluster_with_either_
     for served in cluster.request("GET", "/apis/kueue.x-k8s.io")["versions"]:
         version = served["groupVersion"]
         topology = topology_json(
-            [b.HOSTNAME], {(each,): 1 for each in hosts}, v1beta1=version == k.V1, pod_sets=len(names)
+            [b.HOSTNAME],
+            {(each,): 1 for each in hosts},
+            v1beta1=version == k.V1,
+            pod_sets=len(names),
         )
         assignments = [{"name": name, "topologyAssignment": topology} for name in names]
         status = {"admission": {"clusterQueue": "team", "podSetAssignments": assignments}}

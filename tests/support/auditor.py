@@ -19,6 +19,7 @@ from tests.support.quota_audit import (
 )
 from tests.support.reservations import every_member_may_be_one, no_reservation_loses_its_room
 from tests.support.slots import no_stranger_takes_a_slot
+from tests.support.topology_audit import no_job_leaves_its_domain
 
 WHOLE_GPU = "nvidia.com/gpu"
 GPU_CORE = "koordinator.sh/gpu-core"
@@ -238,4 +239,5 @@ CHECKS = (
     no_reservation_loses_its_room,
     every_member_may_be_one,
     no_stranger_takes_a_slot,
+    no_job_leaves_its_domain,
 )

@@ -1,6 +1,8 @@
 """Reads Volcano's, Koordinator's and KAI's ways to ask for a domain. Each raises `BadValue`."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 
 import msgspec
 
@@ -23,6 +25,7 @@ from moorage.kube.topology import (
     KAI_TOPOLOGY,
     HyperNode,
     KaiTopology,
+    KueueTopology,
 )
 
 NETWORK_TOPOLOGY = f"{KOORDINATOR}/network-topology-spec"
@@ -49,6 +52,23 @@ class TreeRequests:
     def _on_hyper_node(self, old: HyperNode | None, new: HyperNode | None) -> None:
         if old is None or new is None or old.spec != new.spec:
             self._hyper_nodes = None
+
+    def all(self) -> list[NodeTree]:
+        """Return every valid tree: Kueue's, KAI's, Koordinator's and Volcano's."""
+        store, trees = self._store, []
+        readers = [
+            *(
+                partial(label_tree, store, KueueTopology, e.metadata.name)
+                for e in store[KueueTopology]
+            ),
+            *(partial(label_tree, store, KaiTopology, e.metadata.name) for e in store[KaiTopology]),
+            partial(koordinator_tree, store),
+            partial(volcano_tree, store[HyperNode]),
+        ]
+        for read in readers:
+            with suppress(BadValue):
+                trees.append(read())
+        return [each for each in trees if each.levels]
 
     def volcano(self, asked: NetworkTopology) -> Gathering:
         field = "spec.networkTopology"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from moorage.cluster.store import Store
 from moorage.kube.errors import BadValue, shown
+from moorage.kube.meta import Ref
 from moorage.kube.node import HOSTNAME, Node
 from moorage.kube.selectors import Selector
 from moorage.kube.topology import (
@@ -145,6 +146,9 @@ class Gathering(NamedTuple):
     """Whether the fullest domains are taken first, as many as it takes."""
     rank_annotation: str = ""
     """Orders a gang's pods, ahead of their names."""
+    exclusive: str = ""
+    """If set, a domain at depth 1 takes one slice at the most, and none beside a pod that has this
+    annotation."""
 
     @property
     def is_binding(self) -> bool:
@@ -162,6 +166,13 @@ class Part(NamedTuple):
     """The key of a set of one pod that goes with the others."""
     pins: tuple[int, ...] = ()
     """The ledger row of each of its pods that has room already."""
+    rivals: frozenset[Ref] = frozenset()
+    """For an exclusive request, the owners whose holds bar a domain whatever their pods say."""
+
+
+def one_level(label: str) -> NodeTree:
+    """Return the tree whose domains are the values of one node label."""
+    return NodeTree(label, (label,), ((label,),))
 
 
 def label_tree(store: Store, kind: type[KueueTopology | KaiTopology], name: str) -> NodeTree:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from moorage.explaining import cluster_changes, moves, workload_changes
+from moorage.explaining import cluster_changes, moves, topology_changes, workload_changes
 from moorage.explaining.copies import Copies
 from moorage.explaining.edits import Templates
 from moorage.explaining.sized_changes import Change, SizedChange
@@ -16,7 +16,17 @@ from moorage.kube.pod import Pod
 from moorage.simulation.driver import Simulation
 
 MOVES = "moves"
-_KINDS = ("resume", "queue", "quota", "nodes", MOVES, "priority", "toleration", "request")
+_KINDS = (
+    "resume",
+    "queue",
+    "quota",
+    "nodes",
+    MOVES,
+    "priority",
+    "toleration",
+    "topology",
+    "request",
+)
 
 TRIAL_SECONDS = 30 * 60
 """Enough for nodes to boot and for victims to leave."""
@@ -69,6 +79,7 @@ def prospects(trail: Trail, simulation: Simulation, copies: Copies) -> Prospects
         "nodes": cluster_changes.more_nodes(trail, simulation),
         "priority": higher_priority(),
         "toleration": workload_changes.tolerations(trail, templates, simulation),
+        "topology": topology_changes.looser_level(trail, templates, server),
         "request": workload_changes.smaller_request(trail, templates),
     }
     if unaided.starts_after == 0:

@@ -15,6 +15,7 @@ from moorage.kube.meta import ApiObject, Fields, Json
 LABEL = "jobset.sigs.k8s.io/"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _EXCLUSIVE = f"alpha.{LABEL}exclusive-topology"
+_BY_SELECTOR = f"alpha.{LABEL}node-selector"
 _LONGEST_NAME = 63
 
 DESCRIPTION = read_description(
@@ -111,8 +112,10 @@ def checked_steps(job: ApiObject, given: Json, layout: JobLayout) -> JobLayout:
         if name not in earlier:
             raise BadValue(f"no step is named {shown(name)}; name one", "spec.successPolicy")
     of_steps = (at(each.template, "metadata", "annotations") for each in spec.replicated_jobs)
-    if any(at(each, _EXCLUSIVE) for each in (job.metadata.annotations, *of_steps)):
-        return replace(layout, unsupported=f"the annotation {_EXCLUSIVE}; remove it")
+    if any(at(each, _EXCLUSIVE) for each in of_steps):
+        return replace(layout, unsupported=f"{_EXCLUSIVE} on one step; annotate the whole JobSet")
+    if {_EXCLUSIVE, _BY_SELECTOR} <= job.metadata.annotations.keys():
+        return replace(layout, unsupported=f"the annotation {_BY_SELECTOR}; remove it")
     return layout
 
 

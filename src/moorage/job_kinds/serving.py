@@ -18,7 +18,7 @@ from moorage.kube.workload import MAIN
 
 LABEL = "leaderworkerset.sigs.k8s.io/"
 GROUP_INDEX, WORKER_INDEX = f"{LABEL}group-index", f"{LABEL}worker-index"
-_EXCLUSIVE = (f"{LABEL}exclusive-topology", f"{LABEL}subgroup-exclusive-topology")
+_BY_SUBGROUP = f"{LABEL}subgroup-exclusive-topology"
 
 
 class _Group(Fields, frozen=True):
@@ -49,8 +49,8 @@ def _lay_out(job: ApiObject, lookup: Lookup) -> JobLayout:
         where = (*path, "leaderTemplate")
         leader = JobPodSet("leader", group.leader_template, 1, {WORKER_INDEX: "0"}, rank, 0, where)
         pod_sets = (leader, replace(rest, name="worker", count=group.size - 1, first_rank=1))
-    asked = (key for key in _EXCLUSIVE if key in job.metadata.annotations)
-    unsupported = next((f"the annotation {key}; remove it" for key in asked), "")
+    is_asked = _BY_SUBGROUP in job.metadata.annotations
+    unsupported = f"the annotation {_BY_SUBGROUP}; remove it" if is_asked else ""
     return JobLayout(pod_sets, groups=spec.replicas, unsupported=unsupported)
 
 

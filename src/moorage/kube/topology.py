@@ -28,6 +28,12 @@ KAI_TOPOLOGY = "kai.scheduler/topology"
 KAI_REQUIRED = f"{KAI_TOPOLOGY}-required-placement"
 KAI_PREFERRED = f"{KAI_TOPOLOGY}-preferred-placement"
 KAI_ANNOTATIONS = (KAI_TOPOLOGY, KAI_REQUIRED, KAI_PREFERRED)
+JOB_SET_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+LEADER_WORKER_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/exclusive-topology"
+EXCLUSIVE = (JOB_SET_EXCLUSIVE, LEADER_WORKER_EXCLUSIVE)
+OF_WHOLE_JOB = (*KAI_ANNOTATIONS, *EXCLUSIVE)
+"""The annotations of a job that its Workload inherits."""
+ASKING = frozenset((REQUIRED, PREFERRED, UNCONSTRAINED, SLICE_LEVEL, SLICE_LAYERS, *EXCLUSIVE))
 
 _MOST_LAYERS = 3
 _FOREIGN = Crd(has_status=False, is_foreign=True)

@@ -10,7 +10,7 @@ A plan is an ordinary placement in the *soon* view, inside a trial:
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from moorage.cluster import Cluster
@@ -23,17 +23,21 @@ from moorage.holds.departures import Departures, set_staying
 from moorage.holds.policy import TRIAL
 from moorage.holds.soundness import still_fits
 from moorage.kube.quantity import LARGEST
+from moorage.kube.times import seconds_of
 from moorage.ledger.arrays import Floats, Mask
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.applicant import Applicant, Scope
+from moorage.placement.fitting.domains import elsewhere
 from moorage.placement.placer import Placer, Spot
 from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Reason, Refusal, Subject
 from moorage.placement.rules.room import insufficient
 from moorage.placement.units import Find, PodSet, Shortfall, Unit
 from moorage.placement.verdict import Verdict
+
+MOST_DOMAINS_WEIGHED = 16
 
 _NOT_HELPFUL = Reason("Preemption is not helpful for scheduling", Subject.NODE)
 _NO_VICTIMS = Reason("No preemption victims found for incoming pod", Subject.ROOM)
@@ -81,8 +85,33 @@ class Planner:
     ) -> PreemptionPlan | Shortfall:
         """Find the cheapest victims, counting on no pod that goes later than `gone_by`.
 
-        Nothing changes. Raises `PluginFailed`.
+        A unit that requires a level of a tree clears the domain that loses least work. Nothing
+        changes. Raises `PluginFailed`.
         """
+        best = last = self._plan(unit, preemptor, gone_by)
+        for _ in range(MOST_DOMAINS_WEIGHED - 1):
+            if isinstance(best, Shortfall) or isinstance(last, Shortfall) or not best.victims:
+                break
+            rows = (spot.row for _, spot in last.seats)
+            if (other := elsewhere(self._ledger, last.unit, rows)) is None:
+                break
+            last = self._plan(other, preemptor, gone_by)
+            if not isinstance(last, Shortfall) and self._cost(last) < self._cost(best):
+                best = last._replace(unit=unit)
+        return best
+
+    def work_lost(self, victims: Collection[PlacedPod]) -> tuple[float, int]:
+        """Return the seconds that these pods have run in all, and how many they are."""
+        now = self._cluster.clock.now
+        starts = (each.pod.status.start_time for each in victims)
+        return sum(now - seconds_of(each) for each in starts if each), len(victims)
+
+    def _cost(self, plan: PreemptionPlan) -> tuple[float, ...]:
+        priorities = (self.eligibility.priority(each.pod) for each in plan.victims)
+        top = max(priorities, default=-math.inf)
+        return len(plan.overspent), top, *self.work_lost(plan.victims)
+
+    def _plan(self, unit: Unit, preemptor: Preemptor, gone_by: float) -> PreemptionPlan | Shortfall:
         placer, ledger, candidates = self._placer, self._ledger, self.candidates
         candidates.refresh()
         evictable, ahead = candidates.evictable(preemptor), unit.viewed(View.SOON)

@@ -1,6 +1,6 @@
 """Divides the nodes into the domains of a unit's topology, such as racks, in order of trial."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +35,21 @@ def required_domains(ledger: Ledger, unit: Unit) -> Ints:
     return levels_of(ledger, topology, unit.pins, unit.scope)[-1].of_row
 
 
+def elsewhere(ledger: Ledger, unit: Unit, rows: Iterable[Row]) -> Unit | None:
+    """Return the unit, barred from the required domains of these nodes in its tree as well.
+
+    `None` if it requires no level of a tree, so that there is no other domain to weigh.
+    """
+    topology = unit.topology or Topology()
+    if (asked := next((each for each in topology.gatherings if each.required), None)) is None:
+        return None
+    of_row = ledger.trees.of(asked.tree).of_row(asked.required)
+    used = np.flatnonzero(np.isin(of_row, of_row[[row.index for row in rows]]))
+    if not len(used):
+        return None
+    return unit._replace(topology=topology._replace(avoided=(*topology.avoided, *used.tolist())))
+
+
 def is_gathered(ledger: Ledger, unit: Unit, seats: Sequence[tuple[PodSet, Occupant]]) -> bool:
     """Whether seats that no search in a tree chose keep the unit's required levels and slices."""
     topology = unit.topology or Topology()
@@ -47,6 +62,8 @@ def is_gathered(ledger: Ledger, unit: Unit, seats: Sequence[tuple[PodSet, Occupa
         rows = [seat.row.index for e, seat in seats if e.key in own for _ in range(seat.pods)]
         rows += part.pins
         domains = index.of_row(part.gathering.required)[rows]
+        if part.gathering.exclusive:
+            return False  # Only the search looks at who else is in a domain.
         if rows and not domains.min() == domains.max() != 0:
             return False
         for depth, size in part.gathering.slices:

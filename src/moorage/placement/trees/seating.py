@@ -9,6 +9,8 @@ import numpy as np
 
 from moorage.cluster.trees import ROOT, Gathering, Part
 from moorage.ledger.arrays import Ints, Mask
+from moorage.ledger.columns import View
+from moorage.ledger.occupants import Hold
 from moorage.ledger.tree_index import TreeIndex
 from moorage.placement.applicant import Scope
 from moorage.placement.fitting.attempts import place_within
@@ -140,6 +142,8 @@ class TreeSearch(Generic[C]):
             asked, inside, count = _next_step(index, part.gathering, pinned, waiting.left)
             room = _within(counter.of(index, others, leader), inside)
             caps = self._caps.setdefault((number, len(pinned)), {})
+            if asked.exclusive and not (pinned and asked.required):
+                caps |= self._exclusive_caps(index, part, count, caps)
             allotment = Tally(index, asked, room, caps).allot(count)
             if isinstance(allotment, Nearest):
                 return self._too_small(index, allotment, waiting.first, leader)
@@ -148,6 +152,21 @@ class TreeSearch(Generic[C]):
             pinned += [node for node, pods in allotment.nodes for _ in range(pods)]
             leader = None
         return None
+
+    def _exclusive_caps(
+        self, index: TreeIndex, part: Part, count: int, known: dict[Domain, int]
+    ) -> dict[Domain, int]:
+        asked = part.gathering
+        size = asked.slices[0][1] if asked.slices else count
+        caps = {(1, each): known.get((1, each), size) for each in range(len(index.parents[1]))}
+        only_soon = self._scope.view is View.SOON
+        for node, row in enumerate(index.rows.tolist()):
+            for each in self._ledger.nodes[row].occupants:
+                is_there = each.standing and (each.standing.soon or not only_soon)
+                is_rival = isinstance(each, Hold) and each.owner in part.rivals
+                if is_there and (is_rival or asked.exclusive in each.pod.metadata.annotations):
+                    caps[1, int(index.of_node[1][node])] = -1
+        return caps
 
     def _seat_all(
         self,

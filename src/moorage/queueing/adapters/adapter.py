@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 from moorage.job_kinds import JobLayout, JobPodSet
-from moorage.job_kinds.paths import Path
+from moorage.job_kinds.paths import Path, at
 from moorage.kube.conditions import Condition
 from moorage.kube.meta import ApiObject, Json
+from moorage.kube.topology import ASKING
 from moorage.kube.workload import MOST_POD_SETS, Workload
 from moorage.queueing.workloads.manifests import without_repeats
 from moorage.queueing.workloads.state import WorkloadState
@@ -48,6 +49,7 @@ class JobAdapter(ABC, Generic[J]):
         by_name = {each.name: each for each in self.layout(job).pod_sets}
         return [
             {"name": each.name, "count": each.count, "template": without_repeats(each.template)}
+            | _numbering(job, each)
             for each in list(by_name.values())[:MOST_POD_SETS]
         ]
 
@@ -70,3 +72,15 @@ class JobAdapter(ABC, Generic[J]):
     def resizing(self, job: J, state: WorkloadState) -> Mapping[Path, object]:
         """Return the changes that make the job as wide as partial admission lets it be."""
         return {}
+
+
+def _numbering(job: ApiObject, pod_set: JobPodSet) -> Json:
+    """Return the fields that say how a set's pods are numbered, if it asks for any topology."""
+    asked = (*job.metadata.annotations, *(at(pod_set.template, "metadata", "annotations") or ()))
+    if not pod_set.rank or ASKING.isdisjoint(asked):
+        return {}
+    (outer, stride), (inner, _) = pod_set.rank[0], pod_set.rank[-1]
+    request: Json = {"podIndexLabel": inner}
+    if outer != inner and stride:
+        request |= {"subGroupIndexLabel": outer, "subGroupCount": pod_set.count // stride}
+    return {"topologyRequest": request}

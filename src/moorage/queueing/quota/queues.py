@@ -24,8 +24,8 @@ from moorage.kube.kueue import (
     ResourceGroup,
 )
 from moorage.kube.selectors import Selector
-from moorage.queueing.fair_config import FairSharingPolicy
 from moorage.kube.topology import KueueTopology
+from moorage.queueing.fair_config import FairSharingPolicy
 from moorage.queueing.intake.volcano import is_converted
 from moorage.queueing.quota.backlog import Backlog, EquivalenceClass
 from moorage.queueing.quota.shares import note_shares, reckon_shares

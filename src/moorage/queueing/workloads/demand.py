@@ -7,6 +7,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from moorage.cluster.templates import steered
+from moorage.cluster.trees import Gathering
 from moorage.feature import Core
 from moorage.kube.errors import BadValue
 from moorage.kube.job import parse_template
@@ -23,11 +24,11 @@ from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.requests import pod_requests
 from moorage.kube.selectors import Selector
 from moorage.kube.taints import is_tolerated
-from moorage.kube.topology import TopologyRequest, read_request
+from moorage.kube.topology import EXCLUSIVE, TopologyRequest, read_request
 from moorage.kube.workload import PodSet, Workload
 from moorage.ledger.shape import Shape
 from moorage.queueing.workloads.pricing import Pricing
-from moorage.queueing.workloads.requests import check_groups
+from moorage.queueing.workloads.requests import check_groups, exclusive_gathering
 
 _NO_REQUEST = TopologyRequest()
 
@@ -48,6 +49,8 @@ class Demand:
     gang: GangKey | None = None
     """The gang that its pods will join, if they are ours to schedule."""
     request: TopologyRequest = _NO_REQUEST
+    gathering: Gathering | None = None
+    """What its job asks of a tree in another dialect than Kueue's, whatever the flavor."""
     fault: str = ""
     """What is wrong with its topology request, so that the Workload must wait."""
 
@@ -86,6 +89,7 @@ class Demands:
         self._store = core.cluster.store
         self._templates = core.cluster.templates
         self._gangs = core.cluster.gangs
+        self._trees = core.cluster.gangs.trees
         self._serves = core.serves
         self._shapes = core.shapes
         self._pricing = pricing
@@ -99,6 +103,8 @@ class Demands:
                     demand.request = read_request(
                         pod_set.topology_request, annotations, demand.count
                     )
+                if annotations or workload.metadata.annotations:
+                    self._read_dialects(demand, workload.metadata.annotations)
                 if demand is demands[-1] and not any(each.fault for each in demands):
                     check_groups([(each.request, each.count) for each in demands])
             except BadValue as error:
@@ -111,6 +117,18 @@ class Demands:
 
     def _gang_of(self, pod: Pod, shape: Shape) -> GangKey | None:
         return self._gangs.key_of(pod) if self._serves(shape.scheduler_name) else None
+
+    def _read_dialects(self, demand: Demand, of_job: Mapping[str, str]) -> None:
+        own = demand.pod.metadata.annotations
+        # A gang's rules cover what its pods' own annotations say.
+        asked = [self._trees.kai({**({} if demand.gang else own), **of_job})]
+        for key in filter(of_job.get, EXCLUSIVE):
+            asked.append(exclusive_gathering(key, of_job[key], demand.request, demand.count))
+            marked = replace(demand.pod.metadata, annotations=own | {key: of_job[key]})
+            demand.pod = replace(demand.pod, metadata=marked)
+        demand.gathering = next(filter(None, asked), None)
+        if sum(map(bool, (*asked, demand.request.is_set))) > 1:
+            raise BadValue("it asks for a topology in two dialects; keep one")
 
     def _demand(self, workload: Workload, pod_set: PodSet) -> Demand:
         pod = self._stand_in(workload, pod_set)

@@ -14,7 +14,7 @@ from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.pod import ClaimVolume, Pod, Volume
 from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.taints import Toleration
-from moorage.kube.topology import with_request
+from moorage.kube.topology import OF_WHOLE_JOB, with_request
 from moorage.kube.workload import PodSetUpdate, class_fields
 from moorage.queueing.workloads.state import WorkloadState
 
@@ -91,7 +91,7 @@ def workload_body(of: ApiObject, version: str, metadata: Json, spec: Json) -> Js
     inherited = {
         key: value
         for key, value in of.metadata.annotations.items()
-        if key.startswith(kueue.PROVISIONING_PARAMETER) or key == kueue.GATED_BY
+        if key.startswith(kueue.PROVISIONING_PARAMETER) or key in (kueue.GATED_BY, *OF_WHOLE_JOB)
     }
     metadata = metadata | {
         "namespace": of.metadata.namespace,

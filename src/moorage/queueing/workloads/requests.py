@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from moorage.cluster.trees import ROOT, Gathering, NodeTree
+from moorage.cluster.trees import ROOT, Gathering, NodeTree, one_level
 from moorage.kube.errors import BadValue, shown
-from moorage.kube.topology import TopologyRequest
+from moorage.kube.topology import JOB_SET_EXCLUSIVE, TopologyRequest
 
 
 def gathering_of(request: TopologyRequest, tree: NodeTree) -> Gathering:
@@ -20,6 +20,14 @@ def gathering_of(request: TopologyRequest, tree: NodeTree) -> Gathering:
         outer = request.slices[0].topology
         raise BadValue(f"the slice level {outer} is above the level {request.level}; swap them")
     return Gathering(tree, depth, ROOT if request.required is None else depth, slices)
+
+
+def exclusive_gathering(key: str, label: str, request: TopologyRequest, count: int) -> Gathering:
+    """Give each Job of a JobSet, or a whole group of a LeaderWorkerSet, a domain to itself."""
+    if key != JOB_SET_EXCLUSIVE:
+        return Gathering(one_level(label), 1, 1, exclusive=key)
+    size = max(1, count // max(1, request.sub_group_count))
+    return Gathering(one_level(label), ROOT, ROOT, ((1, size),), exclusive=key)
 
 
 def check_groups(requests: Sequence[tuple[TopologyRequest, int]]) -> None:

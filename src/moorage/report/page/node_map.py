@@ -1,6 +1,6 @@
 """Every node and GPU at some moments of the run: running, held, stranded or free."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from moorage.kube.gpu import FULL
@@ -72,9 +72,24 @@ class NodeMap:
         return {
             "causes": CAUSES,
             "names": [printable(name) for name in names],
+            "domains": self._domains(names),
             "tiles": list(tiles),
             "frames": listed,
         }
+
+    def _domains(self, names: Iterable[str]) -> list[str]:
+        """Name each node's lowest domain at the end, in the first tree that has it; else none."""
+        core = self._simulation.engine.core
+        indexes = [core.ledger.trees.of(each) for each in core.cluster.gangs.trees.all()]
+        found = []
+        for row in map(core.ledger.nodes.get, names):
+            having = (each for each in indexes if row and each.position[row.index] >= 0)
+            index, name = next(having, None), ""
+            if index and row and index.depth > 1:
+                depth = index.depth - 1
+                name = index.name(depth, int(index.of_node[depth][index.position[row.index]]))
+            found.append(printable(name))
+        return found if any(found) else []
 
     def _note(self) -> None:
         loads, pending = self._loads, self._waits.pending_pods

@@ -47,7 +47,7 @@ def unplayed_fields(kind: JobKind, body: Json) -> Iterator[str]:
             yield f"spec.{path} of a {kind.title} is not played"
     for key in dig(body, "metadata", "annotations") or ():
         if key.endswith("exclusive-topology"):
-            yield f"the annotation {key} is not played, so pods may share or span domains"
+            yield f"the annotation {key} is not played, so unqueued pods may share domains"
     policies = dig(body, "spec", "policies") if group == "batch.volcano.sh" else None
     if isinstance(policies, list) and any(dig(p, "action") != "CompleteJob" for p in policies):
         yield f"of the policies of a {kind.title}, only CompleteJob is played"

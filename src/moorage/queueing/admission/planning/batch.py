@@ -78,7 +78,13 @@ def batch_of(
             floor = floors[demand] if floors else least_of(state, demand)
             key: Hashable = demand
             if len(members) > 1 and 0 < floor == state.needed(demand):
-                key = (queue, demand.request, demand.shape.row_key, *demand.requests.items())
+                key = (
+                    queue,
+                    demand.request,
+                    demand.gathering,
+                    demand.shape.row_key,
+                    *demand.requests.items(),
+                )
             alike.setdefault(key, []).append((state, demand))
             least[key] = least.get(key, 0) + floor
     asks = [

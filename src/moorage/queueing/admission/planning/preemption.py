@@ -4,8 +4,10 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from moorage.disruption.preemption.planner import MOST_DOMAINS_WEIGHED
 from moorage.feature import Core
 from moorage.kube.pod import Pod
+from moorage.placement.fitting.domains import elsewhere
 from moorage.queueing.admission.planning.batch import AdmissionBatch
 from moorage.queueing.admission.planning.fair_victims import FairVictimSearch
 from moorage.queueing.admission.planning.gangs import QueuedGangs
@@ -71,6 +73,37 @@ class PreemptionSearch:
         """When a Workload that it might then preempt has had its minimum run time."""
 
     def run(self) -> WorkloadPreemption | None:
+        """Where a level of a tree is required, the domain that loses least work is cleared."""
+        best = last = self._run_once()
+        keys, units = self.keys, self._pods.units
+        for _ in range(MOST_DOMAINS_WEIGHED - 1 if len(units) == 1 else 0):
+            if best is None or last is None or not (best.victims and last.rows):
+                break
+            if (
+                other := elsewhere(self._parts.core.ledger, self._pods.units[0], last.rows)
+            ) is None:
+                break
+            self._pods = self._pods._replace(units=[other])
+            if (last := self._run_once()) and self._cost(last) < self._cost(best):
+                of_pods = last.of_pods and last.of_pods._replace(unit=units[0])
+                best, keys = last._replace(of_pods=of_pods), self.keys
+        self.keys = keys
+        return best
+
+    def _cost(self, plan: WorkloadPreemption) -> tuple[float, ...]:
+        """Order plans as victims are ordered, by their reasons and priorities, and then by work."""
+        core = self._parts.core
+        victims = [each for each in plan.victims if each.reason is not PreemptionReason.LEAVING]
+        placed = (core.ledger.pods.get(uid) for each in victims for uid in each.state.pods)
+        return (
+            any(each.reason is PreemptionReason.OWN_QUEUE for each in victims),
+            max((each.state.priority for each in victims), default=-math.inf),
+            max((self._priority_of(each.pod) for each in plan.pods), default=-math.inf),
+            *core.preemption.planner.work_lost([*filter(None, placed), *plan.pods]),
+            sum(demand.count for each in victims for demand in each.state.demands),
+        )
+
+    def _run_once(self) -> WorkloadPreemption | None:
         if not may_take_unqueued(self._parts, self._batch, self._pods):
             return self._search(None)
         self._parts.core.preemption.candidates.refresh()

@@ -215,7 +215,7 @@ class RoomFinder:
             for terms in self._placer.access.to(who, FOR_PLACES)
         )
         seen_as = shape if is_special else (shape.row_key, shape.scheduler_name)
-        return seen_as, privileges, demand.pod.spec.node_name, demand.request
+        return seen_as, privileges, demand.pod.spec.node_name, demand.request, demand.gathering
 
     def is_stranger(self, who: Applicant) -> bool:
         return not self._placer.access.to(who, FOR_PLACES)

@@ -54,10 +54,10 @@ def gathering_for(
     queues: Queues, demand: Demand, flavors: Iterable[ResourceFlavor]
 ) -> Gathering | None:
     """Return what a pod set asks of its flavor's tree; `None` if it has none, or none any more."""
-    if (flavor := tree_flavor(flavors)) is not None:
+    if demand.gathering is None and (flavor := tree_flavor(flavors)) is not None:
         with suppress(BadValue):
             return gathering_of(demand.request, queues.tree_of(flavor))
-    return None
+    return demand.gathering
 
 
 def parts_of(
@@ -68,14 +68,24 @@ def parts_of(
     for choice in choices:
         if gathering := gathering_for(queues, choice.demand, choice.applied):
             group = choice.demand.request.pod_set_group_name
-            key = choice.demand if group is None else group
+            key: object = choice.demand if group is None else group
+            if choice.demand.gathering and not gathering.slices:
+                key = gathering
             groups.setdefault(key, []).append((choice, gathering))
     parts = []
     for members in groups.values():
         demands = [choice.demand for choice, _ in members]
-        leader = min(reversed(demands), key=lambda each: each.count).key if demands[1:] else ""
+        single = (each.key for each in reversed(demands) if each.count == 1 and demands[1:])
+        leader = next(single, "")
         pins = [row for each in demands for row in _pins(ledger, state, each)]
-        parts.append(Part(tuple(each.key for each in demands), members[0][1], leader, tuple(pins)))
+        asked, keys = members[0][1], tuple(each.key for each in demands)
+        rivals = frozenset(
+            other.workload.ref
+            for queue in (queues.by_name.values() if asked.exclusive else ())
+            for other in queue.holders
+            if asked.exclusive in other.workload.metadata.annotations
+        )
+        parts.append(Part(keys, asked, leader, tuple(pins), rivals))
     return parts
 
 

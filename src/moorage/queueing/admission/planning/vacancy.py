@@ -32,6 +32,8 @@ class WorkloadPreemption(NamedTuple):
     """It counts on no pod that goes later than this."""
     free_at: float
     """When the last pod that it waits for should be gone."""
+    rows: Sequence[Row] = ()
+    """Where its places would be, if it needs room."""
 
     @property
     def pods(self) -> Collection[PlacedPod]:
@@ -112,6 +114,7 @@ class Vacancy:
             of_pods=self._of_pods,
             gone_by=self._gone_by,
             free_at=max(times, default=-math.inf),
+            rows=self._rows,
         )
 
     def quota_free_at(self, state: WorkloadState) -> float:

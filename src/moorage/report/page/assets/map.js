@@ -4,6 +4,7 @@ const RESOURCES = { gpu: ["GPUs", "GPUs"], cpu: ["CPU", "CPUs"], memory: ["Memor
 const MOST_CARDS = 60;
 const MOST_CELLS = 32;
 const MOST_GROUPS = 40;
+const MOST_DOMAINS = 400;
 const CARD = { width: 188, height: 68, gapX: 14, gapY: 8 };
 
 const noAmounts = () => ({ running: 0, held: 0, stranded: 0, free: 0 });
@@ -29,11 +30,11 @@ function readTile([model, isOrdered, runs, cpu, memory], causes) {
   return { kind: isOrdered ? `On order: ${kind}` : kind, isOrdered, count, devices, cells, gpu, cpu: plain(cpu), memory: plain(memory) };
 }
 
-function readFrames({ causes, names, tiles, frames }) {
+function readFrames({ causes, names, domains, tiles, frames }) {
   const read = tiles.map((tile) => readTile(tile, causes));
   return frames.map((frame) => ({
     ...frame,
-    nodes: frame.tiles.map((tile, at) => ({ name: names[frame.names[at]], tile: read[tile] })),
+    nodes: frame.tiles.map((tile, at) => ({ name: names[frame.names[at]], domain: domains[frame.names[at]] ?? "", tile: read[tile] })),
   }));
 }
 
@@ -154,18 +155,19 @@ function showTip(event, node) {
 function groupsOf(nodes) {
   const groups = new Map();
   for (const node of nodes) {
-    const { kind } = node.tile;
-    const key = groups.has(kind) || groups.size < MOST_GROUPS ? kind : "Other nodes";
+    const kind = node.domain ? `${node.domain}: ${node.tile.kind}` : node.tile.kind;
+    const key = groups.has(kind) || groups.size < (node.domain ? MOST_DOMAINS : MOST_GROUPS) ? kind : "Other nodes";
     if (!groups.has(key)) groups.set(key, []);
     groups.get(key).push(node);
   }
   const rank = ([, [{ tile }]]) => (tile.isOrdered ? 1 : tile.count ? 0 : 2);
-  return [...groups].sort((a, b) => rank(a) - rank(b) || b[1].length - a[1].length);
+  const byDomain = ([, [a]], [, [b]]) => !a.domain - !b.domain || a.domain.localeCompare(b.domain);
+  return [...groups].sort((a, b) => byDomain(a, b) || rank(a) - rank(b) || b[1].length - a[1].length);
 }
 
 function layOutMap(frame, resource, query) {
   const matches = matcher(query);
-  const found = frame.nodes.filter(({ name, tile }) => matches(`${name} ${tile.kind}`.toLowerCase()));
+  const found = frame.nodes.filter(({ name, domain, tile }) => matches(`${name} ${domain} ${tile.kind}`.toLowerCase()));
   const asCards = found.length <= MOST_CARDS;
   const holder = find("#map .groups");
   holder.querySelectorAll("canvas").forEach(forget);

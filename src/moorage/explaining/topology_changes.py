@@ -1,0 +1,66 @@
+"""The remedy of asking for a looser level of a topology."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from moorage.explaining.edits import Templates, resubmit
+from moorage.explaining.sized_changes import Change, SizedChange
+from moorage.explaining.trail import Trail
+from moorage.kube.topology import (
+    KAI_PREFERRED,
+    KAI_REQUIRED,
+    PREFERRED,
+    REQUIRED,
+    KaiTopology,
+    KueueTopology,
+)
+from moorage.simulation.server import ApiServer
+
+_PREFERRING = {REQUIRED: PREFERRED, KAI_REQUIRED: KAI_PREFERRED, "required": "preferred"}
+
+
+def looser_level(trail: Trail, templates: Templates, server: ApiServer) -> Iterator[SizedChange]:
+    """Suggest each level above a required one in turn, and last to only prefer that one."""
+    bodies = [each.body for each in templates.objects] if trail.unseated else []
+    trees = [
+        [level.node_label for level in spec.levels]
+        for spec in (
+            *(each.view.spec for each in server[KueueTopology]),
+            *(each.view.spec for each in server[KaiTopology]),
+        )
+    ]
+
+    def change(level: str, looser: str | None) -> Change:
+        text = f"Require one {looser}" if looser else f"Prefer one {level}"
+        edits = [resubmit(_loosened(each, level, looser)) for each in bodies]
+        return Change(f"{text} instead of requiring one {level}", edits)
+
+    for level in dict.fromkeys(each for body in bodies for each in _required(body)):
+        above = next((each[: each.index(level)] for each in trees if level in each), [])
+        for looser in (*reversed(above), None):
+            yield SizedChange([looser], partial(change, level))
+
+
+def _required(value: Any, field: str = "") -> Iterator[str]:
+    if isinstance(value, list):
+        for each in value:
+            yield from _required(each)
+    elif isinstance(value, dict):
+        if field in ("annotations", "topologyRequest"):
+            yield from (value[key] for key in _PREFERRING if isinstance(value.get(key), str))
+        for key, each in value.items():
+            yield from _required(each, key)
+
+
+def _loosened(value: Any, level: str, looser: str | None, field: str = "") -> Any:
+    if isinstance(value, list):
+        return [_loosened(each, level, looser) for each in value]
+    if not isinstance(value, dict):
+        return value
+    changed = {key: _loosened(each, level, looser, key) for key, each in value.items()}
+    for key in _PREFERRING if field in ("annotations", "topologyRequest") else ():
+        if changed.get(key) == level:
+            del changed[key]
+            changed.setdefault(key if looser else _PREFERRING[key], looser or level)
+    return changed
