@@ -89,6 +89,7 @@ def test_a_lost_node_is_mended_in_its_slices_rack_after_a_restart():
     world.restart()
     assert t.by_rank(world.run("15m"), "j") == ["b-r-0", "b-r-1", "b-s-2", "b-s-1"]
     assert world.says("j", "Evicted") == (None, None)
+    assert record(world, "j") == [(each, 1) for each in ("b-r-0", "b-r-1", "b-s-1", "b-s-2")]
 
 
 def test_a_workload_with_no_replacement_in_its_domain_starts_again_in_another():
