@@ -10,6 +10,7 @@ CASES = {str(each): each for each in cases()}
 ONCE_LONG = [
     "Job spec.parallelism 149999",
     "wide Job spec.template.spec.topologySpreadConstraints 100",
+    "wide Job spec.template.spec.containers.ports 4000",
     "Workload spec.podSets.count 149999",
     "ProvisioningRequest spec.podSets.count 149999",
     "Pod spec.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution 4000",

@@ -71,6 +71,14 @@ def test_too_many_pods_without_blocks_are_refused_before_any_is_tried(searches, 
     assert len(searches) < 5
 
 
+@pytest.mark.parametrize(("count", "is_refused"), [(128, False), (129, True)])
+def test_host_ports_count_over_all_pods(count, is_refused):
+    ports = [{"containerPort": n, "hostPort": n} for n in range(1, 1025)]
+    wide = k.workload("w", sets=[k.pod_set(count=count, containers=[b.container(ports=ports)])])
+    why = World(k.queue(cpu=1), wide, nodes=[b.node("n", pods=200)], until="5s").why("w")
+    assert (limits.HOST_PORTS.what in why) == is_refused
+
+
 def test_a_request_for_too_many_such_pods_orders_nothing():
     count = limits.HOLDS.most + 1
     asked = [p.pod_template(name, host_port=80) for name in "abc"]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from moorage.kube.gpu import FULL
-from moorage.kube.limits import ALLOCATIONS, HOLDS, MOST_PODS, PREEMPTORS, TOO_MANY_PODS
+from moorage.kube.limits import ALLOCATIONS, HOLDS, HOST_PORTS, MOST_PODS, PREEMPTORS, TOO_MANY_PODS
 from moorage.ledger.shape import Shape
 from moorage.placement.fitting.blocks import never_in_blocks
 from moorage.placement.fitting.bounds import Bounds
@@ -23,9 +23,23 @@ def past_a_limit(placer: Placer, unit: Unit) -> Shortfall | None:
 
 def excess_of_singles(placer: Placer, unit: Unit) -> str:
     """Name the limit on pods without blocks that the unit's minimum is past, if any."""
-    if (needed := unit.needed) <= ALLOCATIONS.most:
-        return ""
+    needed = unit.needed
+    why = _excess_of_singles(placer, unit, needed) if needed > ALLOCATIONS.most else ""
+    return why or HOST_PORTS.excess(_fewest_ports(unit, needed))
 
+
+def _fewest_ports(unit: Unit, needed: int) -> int:
+    """Count the host ports of the pods that make up the minimum with the fewest."""
+    ported = [(len(s.who.shape.ports), s.size) for s in unit.pod_sets if s.who.shape.ports]
+    if not ported:
+        return 0
+    total, spare = 0, max(0, sum(each.size for each in unit.pod_sets) - needed)
+    for ports, size in sorted(ported, reverse=True):
+        total, spare = total + ports * max(0, size - spare), max(0, spare - size)
+    return total
+
+
+def _excess_of_singles(placer: Placer, unit: Unit, needed: int) -> str:
     def is_single(pod_set: PodSet) -> bool:
         who = pod_set.who
         if never_in_blocks(placer, who.shape) or _has_its_own(who.shape):
