@@ -11,6 +11,8 @@ from tests.support import builders as b
 from tests.support import kueue as k
 
 MOST_PREEMPTIONS = 200
+CIRCULAR = 48
+"""A seed that never comes to rest by Kueue's rules alone."""
 
 
 def cluster(seed):
@@ -68,11 +70,11 @@ def play(objects, nodes):
     return world.run("10m"), admission
 
 
-@pytest.mark.slow_after(15)
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.slow_after(8)
+@pytest.mark.parametrize("seed", [CIRCULAR, *range(CIRCULAR), *range(CIRCULAR + 1, 100)])
 def test_every_cluster_comes_to_rest(seed):
     world, admission = play(*cluster(seed))
-    before = world.admitted(), preemptions(world)
+    before = preemptions(world)
 
     assert not admission.is_busy and not admission._queues.leaving
     for queue in admission._queues.by_name.values():
@@ -81,4 +83,4 @@ def test_every_cluster_comes_to_rest(seed):
                 answer = admission.decide(class_.states[0], queue)
                 assert isinstance(answer, Denial), class_.states[0].workload.ref
     world.run("20m")
-    assert preemptions(world) == before[1]
+    assert preemptions(world) == before

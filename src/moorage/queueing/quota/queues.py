@@ -25,7 +25,9 @@ from moorage.kube.kueue import (
 )
 from moorage.kube.selectors import Selector
 from moorage.kube.topology import KueueTopology
+from moorage.kube.volcano import ROOT_QUEUE
 from moorage.queueing.fair_config import FairSharingPolicy
+from moorage.queueing.intake.conversion import converted_name
 from moorage.queueing.intake.volcano import is_converted
 from moorage.queueing.quota.backlog import Backlog, EquivalenceClass
 from moorage.queueing.quota.shares import note_shares, reckon_shares
@@ -338,11 +340,11 @@ class Queues:
         """Turn fair sharing on in these trees, if it is configured or Volcano's weights ask."""
         for tree in trees:
             first = tree.queues[0]
-            if first.parent is None or not (self.fairness or _has_volcano_weights(tree)):
+            *_, root = first, *first.ancestors()
+            if root is first or not (self.fairness or _has_volcano_weights(root, tree)):
                 continue
             tree.fairness = self.fairness or FairSharingPolicy()
             tree.past_borrowing = self.past_borrowing if tree.fairness.past_usage_weight else None
-            *_, root = first.ancestors()
             reckon_shares(root)
             self.recounted.add_all(tree.queues)
 
@@ -479,7 +481,9 @@ def _describe(queue: ClusterQueueState, found: ClusterQueue | None) -> None:
         }
 
 
-def _has_volcano_weights(tree: CohortTree) -> bool:
+def _has_volcano_weights(root: QuotaNode, tree: CohortTree) -> bool:
+    if root.name != converted_name(ROOT_QUEUE):
+        return False
     converted = (each for each in tree.queues if each.ignores_uncovered)
     return any(node.weight != WEIGHT_SCALE for it in converted for node in (it, *it.ancestors()))
 
