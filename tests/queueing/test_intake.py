@@ -258,3 +258,13 @@ def test_a_job_that_lost_a_pod_for_good_is_requeued_whole():
     world.simulation.run()
     assert world.simulation.now - world.simulation.start >= 40 * 60
     assert bound(world.run("50m")) == world.admitted() == ["b"]
+
+
+@pytest.mark.parametrize("takes_all", [False, True])
+def test_pods_that_come_before_their_pod_group_end_in_its_queue(takes_all):
+    group, *pods = gang("a", 2, "q")
+    config = configuration(manageJobsWithoutQueueName=takes_all)
+
+    world = ten_cpus(config, volcano_queue("q", capability=2), *pods, k.at("1m", group))
+
+    assert bound(world) == ["a", "a"] and world.admitted() == ["a-0", "a-1"]
