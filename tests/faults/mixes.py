@@ -11,6 +11,7 @@ from tests.support import gangs as g
 from tests.support import job_kinds as j
 from tests.support import kueue as k
 from tests.support import storage as s
+from tests.support import topology as t
 from tests.support.reservations import reservation
 
 MIXES = (
@@ -29,6 +30,8 @@ def mixed_story(seed):
     themes = [dice.choice(MIXES)]
     others = [each for each in (*MIXES, *_THEMES_BESIDE) if each not in themes]
     themes += dice.sample(others, dice.randint(0, 1))
+    # Its own dice, so that the stories without it stay as they are.
+    themes += ["racked_jobs"] * (random.Random(f"racks {seed}").random() < 0.1)
     mixer = _Mixer(dice, themes)
     work = [each for theme in themes for each in getattr(mixer, theme)()]
     kinds = [*dice.sample(MISHAPS, 2), dice.choice(["deactivate", "drain_queue", "resize_job"])]
@@ -97,6 +100,19 @@ class _Mixer(Author):
             shape = {"cpu": self.one(2, 3, 4), **self.lasting(), **in_gang(name, dialect)}
             job = k.job(name, parallelism=least, priority=self.one(*CLASSES), **shape)
             objects += [g.group(name, least, dialect, **within(b.ZONE, dialect)), self.late(job)]
+        return objects
+
+    def racked_jobs(self):
+        """Jobs in a queue whose flavor has a tree, which must stay in one zone or in slices."""
+        tree = t.tree((b.ZONE, b.HOSTNAME))
+        policy = {"preemption": {"withinClusterQueue": "LowerPriority"}}
+        queue = k.queue("racks", groups=[k.group(racked=99)], **policy)
+        objects = [tree, k.flavor("racked", topologyName="dc"), *queue]
+        for n in self.some(1, 3):
+            asked = t.asking(b.ZONE, slices=self.one(None, (b.HOSTNAME, 2)))
+            shape = {"queue": "racks", "priority": self.one(*CLASSES), **self.lasting()}
+            job = t.indexed(f"racked{n}", self.one(2, 2, 4), asked, self.one(1, 2), **shape)
+            objects.append(self.late(job))
         return objects
 
     def timed_gangs(self):

@@ -14,7 +14,7 @@ from moorage.report.page import document
 from moorage.report.page.recorder import Recorder
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
-from tests.support import kueue
+from tests.support import kueue, topology
 from tests.support.browser import NoBrowser, chromium, drawn, opened
 from tests.support.builders import node, pod
 
@@ -173,6 +173,18 @@ def test_users_text_stays_text_in_a_compressed_page(browser, tmp_path, monkeypat
         assert page.locator("#pending tbody tr").count() == 21
         assert page.inner_text("#pending tbody").count(shown) == 2
         assert page.locator("img").count() == 0 and page.title() == "moorage report"
+
+
+def test_the_map_groups_nodes_by_domain(browser, tmp_path):
+    objects = [*topology.racks(b_s=[1], b_r=[1, 1]), node("apart"), topology.tree()]
+    with opened(browser, report_of(tmp_path, objects)) as page:
+        titles = page.locator("#map h3").all_inner_texts()
+
+    assert [each.partition(" node")[0] for each in titles] == [
+        "b/r: No GPUs 2",
+        "b/s: No GPUs 1",
+        "No GPUs 1",
+    ]
 
 
 def test_a_run_of_one_moment_with_no_nodes_says_what_it_lacks(browser, tmp_path):

@@ -11,6 +11,7 @@ from tests.support import kueue as k
 from tests.support import topology as t
 from tests.support.auditor import audit
 
+ELASTIC = {"elastic-job": "true"}
 PREEMPTS = {"preemption": {"withinClusterQueue": "LowerPriority"}}
 
 
@@ -108,6 +109,24 @@ def test_a_tree_that_stops_above_the_nodes_is_recorded_by_domain_and_restored():
     recorded = world.run("10m").given("w")["topologyAssignment"]
     assert recorded_domains(recorded) == [({"block": "b", "rack": "r"}, 3)]
     assert world.holds() == ["b-r-0", "b-r-0", "b-r-1"]
+
+
+def test_an_elastic_job_grows_inside_its_domain():
+    job = k.job("j", parallelism=2, completions=9, annotations=t.asking("rack"), notes=ELASTIC)
+    nodes = [*t.racks(b_r=[2, 2]), k.at("1m", t.racks(b_s=[1])[0])]
+    world = World(t.team(), job, nodes=nodes)
+    world.change("Job", "j", {"spec": {"parallelism": 3}})
+    assert world.run("10m").nodes("app=j") == ["b-r-0", "b-r-0", "b-r-1"]
+
+
+def test_a_pod_groups_ranks_follow_its_index_label():
+    def member(name, index):
+        pod = k.member(name, total=2, notes={"podset-required-topology": "rack"})
+        pod["metadata"]["labels"][f"{k.K}pod-group-pod-index"] = str(index)
+        return pod
+
+    world = World(t.team(), member("a", 1), member("b", 0), nodes=t.racks(b_r=[1, 1]))
+    assert [world.get("Pod", each, "spec", "nodeName") for each in "ab"] == ["b-r-1", "b-r-0"]
 
 
 def test_preemption_clears_the_domain_that_loses_least_work():

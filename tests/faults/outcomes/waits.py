@@ -148,8 +148,10 @@ def _unit(template, count, scene, past):
     )
     keys, app = units.self_affinity_keys(template), m.dig(template, "metadata", "labels", "app")
     is_pinned = keys and any(m.labels_of(pod).get("app") == app for pod in scene["Pod"])
-    if not is_plain or is_pinned:
+    notes = m.dig(template, "metadata", "annotations", default={})
+    if not is_plain or is_pinned or "kueue.x-k8s.io/podset-slice-size" in notes:
         return None
+    keys += filter(None, [notes.get("kueue.x-k8s.io/podset-required-topology")])
     keys += volume_keys
     if gang := units.gang_of(template):
         group = units.group_of(template, scene, past)

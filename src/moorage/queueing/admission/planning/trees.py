@@ -91,7 +91,11 @@ def parts_of(
 
 def _pins(ledger: Ledger, state: WorkloadState, demand: Demand) -> list[int]:
     """List the row of each place, and of each pod that is done, as its slice does not lack it."""
-    rows = [hold.row.index for hold in state.places_of(demand) for _ in range(hold.pods)]
+    holds = list(state.places_of(demand))
+    if (smaller := state.replaces) is not None:
+        # An elastic job grows beside the pods that it has.
+        holds += (h for e in smaller.demands if e.name == demand.name for h in smaller.places_of(e))
+    rows = [hold.row.index for hold in holds for _ in range(hold.pods)]
     assigned = state.quota.pod_sets.get(demand.name) if state.quota else None
     if rows and assigned and demand.request.slices and len(state.demands) == 1:
         done = (pod for pod in reversed([*state.pods.values()]) if pod.status.phase == "Succeeded")
