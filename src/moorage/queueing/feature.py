@@ -154,7 +154,7 @@ class Queueing:
         first = next(owners, None)
         if not isinstance(first, JobOwner) or first.pods_in_steps < minimum:
             return False
-        quota = first.state and first.state.quota
+        quota = first.state.quota if first.state else None
         is_on_quota_alone = quota is not None and quota.places is None
         return not is_on_quota_alone and all(each is first for each in owners)
 
