@@ -1,10 +1,13 @@
 """The other projects' ways to ask for a domain."""
 
+import json
+
 import pytest
 
 from tests.queueing.world import World
 from tests.support import builders as b
 from tests.support import gangs as g
+from tests.support import job_kinds as jobs
 from tests.support import kueue as k
 from tests.support import topology as t
 
@@ -66,6 +69,33 @@ def test_a_gang_evicts_in_the_domain_that_loses_least_work():
 def test_kais_annotations_keep_a_gang_or_a_queued_job_in_one_rack(work):
     world = World(KAI_TREE, work, nodes=t.racks(b_r=[2], b_s=[2, 1], b_t=[9]))
     assert world.nodes("app=j") == ["b-s-0", "b-s-0", "b-s-1"]
+
+
+def test_a_queued_gangs_lost_pod_comes_back_to_its_multiple():
+    layers = [
+        {"topologyLayer": "Rack", "labelKey": ["rack"]},
+        {"topologyLayer": "NodeTopologyLayer", "parentTopologyLayer": "Rack"},
+    ]
+    kind = ("scheduling.koordinator.sh/v1alpha1", "ClusterNetworkTopology", "default")
+    pairs = json.dumps({"gatherStrategy": [{"layer": "Rack", "podCountMultiple": 2}]})
+    marks = g.joining("j", "koordinator", annotations=g.annotated(4, network_topology_spec=pairs))
+    world = World(
+        b.manifest(*kind, spec={"networkTopologySpec": layers}),
+        k.queue(cpu=9),
+        k.job("j", parallelism=4, **marks),
+        nodes=t.racks(b_r=[1, 1, 1], b_s=[1, 1, 1]),
+    )
+    world.delete("Node", "b-s-0")
+    running = world.run("15m").items("Pod", "app=j")
+    nodes = sorted(e["spec"]["nodeName"] for e in running if e["status"]["phase"] == "Running")
+    assert nodes == ["b-r-0", "b-r-1", "b-s-1", "b-s-2"]
+
+
+def test_each_group_of_an_exclusive_leader_worker_set_has_a_rack_to_itself():
+    job = jobs.job("LeaderWorkerSet", "lws", queue="team", replicas=2)
+    job["metadata"]["annotations"] = {"leaderworkerset.sigs.k8s.io/exclusive-topology": "rack"}
+    world = World(k.queue(cpu=99), job, nodes=t.racks(b_r=[9], b_s=[2], b_t=[9]))
+    assert world.nodes("app=lws") == ["b-r-0"] * 3 + ["b-t-0"] * 3
 
 
 def test_each_job_of_an_exclusive_jobset_has_a_rack_to_itself():

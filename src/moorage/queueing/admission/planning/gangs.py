@@ -19,6 +19,7 @@ from moorage.cluster.gangs import Gang
 from moorage.cluster.work import WorkQueue
 from moorage.cycle.quorum import is_binding
 from moorage.feature import Core
+from moorage.holds.policy import PLACE
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GangKey, GodelGroup, role_of
 from moorage.ledger.nodes import Presence, Row
@@ -140,19 +141,25 @@ class QueuedGangs:
 
     def pins(self, key: GangKey) -> list[Row]:
         """Return nodes on which the gang has a pod or a place already."""
+        topology = self.rules(key).topology
+        if topology and topology.gathering and topology.gathering.slices:
+            # To tell which slices lack pods, each pod must count, and only once.
+            return list(self._rows(key, once_each=True))
         return list(islice(self._rows(key), _MOST_PINS))
 
-    def _rows(self, key: GangKey) -> Iterator[Row]:
+    def _rows(self, key: GangKey, *, once_each: bool = False) -> Iterator[Row]:
         gang = self._gangs.get(key)
         for uid in gang.counted if gang else ():
             owner = self._ownership.owner_of(gang.pods[uid]) if gang else None
             is_leaving = owner and owner.state and owner.state.is_leaving
             if (placed := self._ledger.pods.get(uid)) and not is_leaving:
-                yield placed.row
+                is_in_place = any(each.policy is PLACE for each in placed.around())
+                yield from () if once_each and is_in_place else (placed.row,)
         for state in filter(_keeps_quota, self._members.get(key, ())):
             for demand in state.demands:
                 if demand.gang == key:
-                    yield from (hold.row for hold in state.places_of(demand))
+                    for hold in state.places_of(demand):
+                        yield from [hold.row] * (hold.pods if once_each else 1)
 
     def _on_gang(self, gang: Gang) -> None:
         if gang.key in self._members or gang.key in self._tied_by or gang.key in self._ties:
