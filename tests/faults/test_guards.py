@@ -17,7 +17,7 @@ from moorage.placement.waiting import WaitingRoom
 from moorage.provisioning.providers.cluster_api.resizing import Resizer
 from moorage.provisioning.scale_down.removal import Removal
 from moorage.queueing.admission.places import WorkloadPlaces
-from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.workloads import demand
 from moorage.reservations.holds import ReservationHolds
 from moorage.scheduling.gangs import PendingGang

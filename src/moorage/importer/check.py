@@ -17,7 +17,7 @@ from moorage.kube.requests import pod_requests
 from moorage.kube.workload import Workload, workload_name
 from moorage.queueing.admission.planning.flavors import amounts_of
 from moorage.queueing.jobs.pods import is_gated
-from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.workloads.demand import flavored, objection
 from moorage.queueing.workloads.manifests import WORKLOAD, workload_spec
 from moorage.queueing.workloads.usage import FlavorResource, Usage

@@ -9,7 +9,7 @@ from moorage.kube import kueue
 from moorage.kube.node import Namespace
 from moorage.kube.text import printable
 from moorage.queueing.overview import use_of
-from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.workloads.usage import FlavorResource
 from moorage.report.queues import quota_table
 from moorage.report.text import counted, rounded_amount

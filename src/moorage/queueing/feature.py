@@ -22,9 +22,10 @@ from moorage.queueing.jobs.job import JobOwner
 from moorage.queueing.jobs.pods import PodsOwner, SinglePodOwner
 from moorage.queueing.lifecycle import WorkloadLifecycle
 from moorage.queueing.overview import Overview
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.past_usage import PastUsage
-from moorage.queueing.quota.queues import ClusterQueueState, Queues
+from moorage.queueing.quota.queues import Queues
 from moorage.queueing.quota.status import QueueStatuses
 
 _log = logging.getLogger("moorage")

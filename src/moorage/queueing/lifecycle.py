@@ -35,7 +35,8 @@ from moorage.queueing.jobs.charges import Charges
 from moorage.queueing.jobs.owner import SOURCE, OwnerKey, WorkloadOwner
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.jobs.slices import inheritance
-from moorage.queueing.quota.queues import ClusterQueueState, Queues
+from moorage.queueing.quota.accounts import ClusterQueueState
+from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.demand import Demands, pod_set_key
 from moorage.queueing.workloads.manifests import without_finalizer
 from moorage.queueing.workloads.refusal import (

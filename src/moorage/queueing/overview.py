@@ -7,9 +7,10 @@ from moorage.kube.conditions import Condition
 from moorage.kube.kueue import WEIGHT_SCALE, Quota
 from moorage.kube.workload import Workload
 from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.past_usage import PastUsage
-from moorage.queueing.quota.queues import ClusterQueueState, Queues
+from moorage.queueing.quota.queues import Queues
 from moorage.queueing.quota.shares import rounded, share_of
 from moorage.queueing.standings import standings
 from moorage.queueing.workloads.refusal import (

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from moorage.kube.kueue import WEIGHT_SCALE
 from moorage.kube.times import format_duration
 from moorage.queueing.admission.tournament import Contender
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.past_usage import PastUsage
-from moorage.queueing.quota.queues import ClusterQueueState
 from moorage.queueing.quota.shares import NO_SHARE, rounded, share_of
 from moorage.queueing.quota.tree import QuotaNode, Share
 from moorage.queueing.workloads.refusal import AdmissionRefusal

@@ -3,8 +3,8 @@
 from bisect import bisect_right
 
 from moorage.placement.waiting import Rank
+from moorage.queueing.quota.accounts import ClusterQueueState, CohortTree
 from moorage.queueing.quota.ladder import Ladder
-from moorage.queueing.quota.queues import ClusterQueueState, CohortTree
 from moorage.queueing.quota.tree import QuotaNode
 from moorage.queueing.workloads.usage import FlavorResource
 

@@ -23,8 +23,9 @@ from moorage.queueing.admission.planning.bounds import (
     shortfall,
 )
 from moorage.queueing.admission.planning.plan import Denial
+from moorage.queueing.quota.accounts import ClusterQueueState, CohortTree
 from moorage.queueing.quota.backlog import STRICT, EquivalenceClass
-from moorage.queueing.quota.queues import ClusterQueueState, CohortTree, Queues
+from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.refusal import AdmissionStage, Shortage
 from moorage.queueing.workloads.usage import Usage
 

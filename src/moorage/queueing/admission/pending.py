@@ -25,7 +25,7 @@ from moorage.queueing.admission.planning.planner import AdmissionPlanner
 from moorage.queueing.admission.planning.vacancy import Vacancy
 from moorage.queueing.admission.planning.victims import PreemptionReason
 from moorage.queueing.admission.status import WorkloadStatusWriter
-from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.workloads.refusal import MOVING, PREEMPTING, AdmissionRefusal, AdmissionStage
 from moorage.queueing.workloads.state import Eviction, WorkloadState
 

@@ -27,8 +27,8 @@ from moorage.queueing.admission.planning.planner import AdmissionPlanner
 from moorage.queueing.admission.planning.preemption import PlanningParts
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.admission.tournament import Contender, Tournament
+from moorage.queueing.quota.accounts import ClusterQueueState, CohortTree
 from moorage.queueing.quota.backlog import STRICT, EquivalenceClass
-from moorage.queueing.quota.queues import ClusterQueueState, CohortTree
 from moorage.queueing.workloads.refusal import (
     PREEMPTING,
     AdmissionRefusal,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from moorage.placement.waiting import Rank
 from moorage.queueing.admission.planning.flavors import amounts_of
 from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
-from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.shares import share_of, sides
 from moorage.queueing.quota.tree import QuotaNode, Share
 from moorage.queueing.workloads.refusal import PREEMPTING

@@ -6,7 +6,8 @@ from moorage.cluster import Cluster
 from moorage.kube.kueue import ClusterQueue, LocalQueue
 from moorage.kube.selectors import Selector
 from moorage.kube.workload import Workload
-from moorage.queueing.quota.queues import CohortTree, Queues
+from moorage.queueing.quota.accounts import CohortTree
+from moorage.queueing.quota.queues import Queues
 
 STRADDLES = "StraddlesPools"
 

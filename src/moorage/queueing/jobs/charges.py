@@ -11,7 +11,8 @@ from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY, PODS, Amounts, format_amounts
 from moorage.kube.requests import pod_requests
 from moorage.queueing.jobs.owner import WorkloadOwner
-from moorage.queueing.quota.queues import ClusterQueueState, Queues
+from moorage.queueing.quota.accounts import ClusterQueueState
+from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.demand import Demand
 from moorage.queueing.workloads.pricing import Pricing
 from moorage.queueing.workloads.state import AssignedPodSet, QuotaReservation, WorkloadState

@@ -14,7 +14,8 @@ from moorage.kube.meta import Json
 from moorage.kube.quantity import LARGEST, MEMORY, parse_number, scale_of
 from moorage.kube.times import format_time
 from moorage.queueing.fair_config import PastUsagePolicy
-from moorage.queueing.quota.queues import ClusterQueueState, Posting, Queues
+from moorage.queueing.quota.accounts import ClusterQueueState
+from moorage.queueing.quota.queues import Posting, Queues
 from moorage.queueing.quota.tree import QuotaNode
 from moorage.queueing.workloads.state import WorkloadState
 

@@ -1,8 +1,6 @@
 """ClusterQueues, LocalQueues and the trees that they form, with who holds and waits for what."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from moorage.cluster.clock import Clock
@@ -21,122 +19,25 @@ from moorage.kube.kueue import (
     ProvisioningRequestConfig,
     RequestConfigSpec,
     ResourceFlavor,
-    ResourceGroup,
 )
-from moorage.kube.selectors import Selector
 from moorage.kube.topology import KueueTopology
 from moorage.kube.volcano import ROOT_QUEUE
 from moorage.queueing.fair_config import FairSharingPolicy
 from moorage.queueing.intake.conversion import converted_name
-from moorage.queueing.intake.volcano import is_converted
-from moorage.queueing.quota.backlog import Backlog, EquivalenceClass
-from moorage.queueing.quota.shares import note_shares, reckon_shares
-from moorage.queueing.quota.tree import QuotaNode, quotas_of
+from moorage.queueing.quota.accounts import ClusterQueueState, CohortTree, LocalQueueState, inactive
+from moorage.queueing.quota.backlog import EquivalenceClass
+from moorage.queueing.quota.cohorts import Cohorts
+from moorage.queueing.quota.shares import reckon_shares
+from moorage.queueing.quota.tree import QuotaNode
 from moorage.queueing.workloads.refusal import AdmissionRefusal
-from moorage.queueing.workloads.state import QuotaPhase, QuotaReservation, WorkloadState
-from moorage.queueing.workloads.usage import FlavorResource, Usage
+from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
+from moorage.queueing.workloads.usage import Usage
 
 PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 INVALID_SPEC = "InvalidSpec"
 ELASTIC = "moorage.dev/elastic"
 
-_DEEPEST_TREE = 100
-_USAGE_BASED = "UsageBasedAdmissionFairSharing"
 _READY = Condition("Active", "True", "Ready", "Can admit new workloads")
-
-
-@dataclass(slots=True)
-class QueueCounts:
-    """The numbers in the status of a ClusterQueue or a LocalQueue."""
-
-    pending: int = 0
-    reserving: int = 0
-    admitted: int = 0
-    reserved: Counter[FlavorResource] = field(default_factory=Counter)
-    used: Counter[FlavorResource] = field(default_factory=Counter)
-
-
-@dataclass(slots=True, eq=False)
-class CohortTree:
-    """ClusterQueues that can share quota."""
-
-    queues: list["ClusterQueueState"] = field(default_factory=list)
-    to_recheck: dict["ClusterQueueState", None] = field(default_factory=dict)
-    """Those whose refused Workloads are looked at whenever quota is freed in the tree."""
-    fairness: FairSharingPolicy | None = None
-    """`None` if its queues borrow in the order of their Workloads."""
-    past_borrowing: Callable[[QuotaNode], Mapping[str, float]] | None = None
-    """`None` unless past usage ranks the queues."""
-    ousted: dict[tuple[WorkloadState, WorkloadState], QuotaReservation] = field(
-        default_factory=dict
-    )
-    """Under fair sharing, the quota that each preemptor has taken from each victim in another
-    queue since a Workload last came or ended. It takes no other from that victim, so no
-    preemptions go round in circles."""
-
-
-class ClusterQueueState(QuotaNode):
-    """A ClusterQueue's terms, with the Workloads that have its quota and those that wait.
-
-    It outlives its object while Workloads are charged to it.
-    """
-
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self.spec = ClusterQueueSpec()
-        self.exists = False
-        self.ignores_uncovered = False
-        """Whether a resource that it has no quota for is free, as in a Volcano Queue."""
-        self.state = _inactive("NotFound", "it does not exist")
-        self.namespaces: Selector | None = None
-        self.group_of: dict[str, ResourceGroup] = {}
-        self.flavor_resources_of: dict[str, list[FlavorResource]] = {}
-        """By resource."""
-        self.tree = CohortTree([self])
-        self.backlog = Backlog()
-        self.holders: dict[WorkloadState, Usage] = {}
-        """Those that have quota or have it kept for them."""
-        self.by_priority: dict[int, dict[FlavorResource, int]] = {}
-        """What the holders of each priority have."""
-        self.counts = QueueCounts()
-
-    @property
-    def is_active(self) -> bool:
-        return self.state.status == "True"
-
-    @property
-    def is_by_usage(self) -> bool:
-        return self.spec.admission_scope.admission_mode == _USAGE_BASED
-
-    def hold(self, state: WorkloadState, usage: Usage, priority: int, sign: int) -> None:
-        self.charge(usage, sign)
-        self.tree.to_recheck[self] = None
-        if self.tree.fairness is not None:
-            note_shares(self)
-        if sign > 0:
-            self.holders[state] = usage
-        else:
-            del self.holders[state]
-        used = self.by_priority.setdefault(priority, {})
-        for key, amount in usage.items():
-            used[key] = used.get(key, 0) + sign * amount
-        if not any(used.values()):
-            del self.by_priority[priority]
-
-    def checks_for(self, flavors: set[str]) -> list[str]:
-        rules = self.spec.check_rules
-        applying = (each for each in rules if not each.on_flavors or flavors & {*each.on_flavors})
-        return list(dict.fromkeys(each.name for each in applying))
-
-
-@dataclass(slots=True, eq=False)
-class LocalQueueState:
-    """A LocalQueue's name, whether or not there is such an object, and who uses it."""
-
-    namespace: str
-    name: str
-    states: dict[WorkloadState, None] = field(default_factory=dict)
-    counts: QueueCounts = field(default_factory=QueueCounts)
 
 
 class Posting(NamedTuple):
@@ -181,7 +82,7 @@ class Queues:
         """Called with the queue, the usage and the priority whenever a Workload is charged."""
         self._new: list[str] | None = None
         """The ClusterQueues made since the trees were built; `None` if anything else changed."""
-        self._cohorts = _Cohorts(store)
+        self._cohorts = Cohorts(store)
         self._trees: dict[QuotaNode, CohortTree] = {}
         """By root."""
         self.recounted: WorkQueue[ClusterQueueState | LocalQueueState] = WorkQueue(clock)
@@ -329,7 +230,7 @@ class Queues:
 
     def _attach(self, queue: ClusterQueueState) -> None:
         found = self._store[ClusterQueue].get(queue.name)
-        _describe(queue, found)
+        queue.follow(found)
         queue.state = self._state_of(found, self._cohorts.attach(queue, queue.spec.parent_name))
         *_, root = queue, *queue.ancestors()
         queue.tree = self._trees.setdefault(root, CohortTree())
@@ -362,7 +263,7 @@ class Queues:
         self.is_stale, self._new = False, []
         for each in self._store[ClusterQueue]:
             self.named(each.metadata.name)
-        self._cohorts, self._trees = _Cohorts(self._store), {}
+        self._cohorts, self._trees = Cohorts(self._store), {}
         changed = []
         for queue in self.by_name.values():
             before = (queue.spec, queue.state)
@@ -379,11 +280,11 @@ class Queues:
 
     def _state_of(self, queue: ClusterQueue | None, cohort_fault: str) -> Condition:
         if queue is None:
-            return _inactive("NotFound", "it does not exist")
+            return inactive("NotFound", "it does not exist")
         if queue.metadata.deletion_timestamp:
-            return _inactive("Terminating", "it is being deleted")
+            return inactive("Terminating", "it is being deleted")
         if queue.fault:
-            return _inactive(INVALID_SPEC, queue.fault)
+            return inactive(INVALID_SPEC, queue.fault)
         spec = queue.spec
         flavors = [flavor.name for group in spec.resource_groups for flavor in group.flavors]
         checks = {
@@ -402,7 +303,7 @@ class Queues:
             (cohort_fault, "CohortHasCycle", cohort_fault),
             (unsupported, "Unsupported", f"unsupported: {unsupported}"),
         )
-        return next((_inactive(reason, why) for found, reason, why in faults if found), _READY)
+        return next((inactive(reason, why) for found, reason, why in faults if found), _READY)
 
     def _tree_fault(self, flavors: list[str]) -> str:
         for flavor in filter(None, map(self.flavor, flavors)):
@@ -419,77 +320,11 @@ class Queues:
         return is_true(check.status.conditions, "Active")
 
 
-class _Cohorts:
-    """Links ClusterQueues and cohorts into trees. A cohort needs no object: a name is enough."""
-
-    def __init__(self, store: Store) -> None:
-        self._specs = {each.metadata.name: each.spec for each in store[Cohort]}
-        self.nodes: dict[str, QuotaNode] = {}
-        # A cohort with no ClusterQueue under it still lends its quota.
-        for name in self._specs:
-            if not self._fault(name):
-                self._node(name)
-
-    def roots(self) -> list[QuotaNode]:
-        return [node for node in self.nodes.values() if node.parent is None]
-
-    def attach(self, queue: ClusterQueueState, cohort: str) -> str:
-        """Put a queue under its cohort, and return what is wrong with the way to the root."""
-        fault = self._fault(cohort)
-        queue.parent = self._node(cohort) if cohort and not fault else None
-        if queue.parent:
-            queue.parent.children.append(queue)
-        return fault
-
-    def _fault(self, name: str) -> str:
-        path: list[str] = []
-        while name in self._specs:
-            if name in path:
-                cycle = " -> ".join([*path[path.index(name) :], name])
-                return f"its cohorts form a cycle, {cycle}; change one parentName"
-            if len(path) == _DEEPEST_TREE:
-                return f"its cohorts are nested more than {_DEEPEST_TREE} deep; flatten them"
-            path.append(name)
-            name = self._specs[name].parent_name
-        return ""
-
-    def _node(self, name: str) -> QuotaNode:
-        if name not in self.nodes:
-            spec = self._specs.get(name)
-            node = QuotaNode(name, quotas_of(spec.resource_groups) if spec else None)
-            node.weight = spec.fair_sharing.parsed() if spec else WEIGHT_SCALE
-            self.nodes[name] = node
-            if spec and spec.parent_name:
-                node.parent = self._node(spec.parent_name)
-                node.parent.children.append(node)
-        return self.nodes[name]
-
-
-def _describe(queue: ClusterQueueState, found: ClusterQueue | None) -> None:
-    queue.exists = found is not None
-    queue.ignores_uncovered = found is not None and is_converted(found)
-    spec = found.spec if found else ClusterQueueSpec()
-    if spec != queue.spec:
-        queue.spec, queue.quotas = spec, quotas_of(spec.resource_groups)
-        queue.namespaces = spec.namespace_selector.compiled() if spec.namespace_selector else None
-        queue.weight = spec.fair_sharing.parsed()
-        groups = spec.resource_groups
-        queue.group_of = {name: group for group in groups for name in group.covered_resources}
-        queue.flavor_resources_of = {
-            name: [FlavorResource(flavor.name, name) for flavor in group.flavors]
-            for name, group in queue.group_of.items()
-        }
-
-
 def _has_volcano_weights(root: QuotaNode, tree: CohortTree) -> bool:
     if root.name != converted_name(ROOT_QUEUE):
         return False
     converted = (each for each in tree.queues if each.ignores_uncovered)
     return any(node.weight != WEIGHT_SCALE for it in converted for node in (it, *it.ancestors()))
-
-
-def _inactive(reason: str, why: str) -> Condition:
-    return Condition("Active", "False", reason, f"Can't admit new workloads: {why}")
 
 
 def _relevant_part(of: Any) -> object:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 
 from moorage.queueing.admission.planning.victims import has_policy
-from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.shares import NO_SHARE, share_for
 from moorage.queueing.quota.tree import QuotaNode
 from moorage.queueing.workloads.state import WorkloadState

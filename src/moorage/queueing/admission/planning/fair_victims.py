@@ -13,7 +13,7 @@ from moorage.queueing.admission.planning.victims import (
     order_of,
 )
 from moorage.queueing.fair_config import FINAL_SHARE, FairSharingPolicy
-from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.shares import NO_SHARE, share_of, sides
 from moorage.queueing.quota.tree import QuotaNode
 from moorage.queueing.workloads.state import QuotaPhase, WorkloadState

@@ -31,7 +31,7 @@ from moorage.queueing.admission.planning.victims import (
     has_policy,
     is_entitled,
 )
-from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.workloads.demand import Demand, FlavorChoice, objection
 from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage, Shortage
 from moorage.queueing.workloads.usage import FlavorResource, Usage

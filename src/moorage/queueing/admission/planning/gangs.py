@@ -27,7 +27,7 @@ from moorage.placement.fitting.domains import is_kept_by
 from moorage.placement.units import Unit
 from moorage.queueing.admission.planning.batch import AdmissionBatch, batch_of, least_of
 from moorage.queueing.jobs.ownership import Ownership
-from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.workloads.demand import Demand
 from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage, misconfigured
 from moorage.queueing.workloads.state import GangVerdict, WorkloadState

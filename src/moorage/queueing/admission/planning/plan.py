@@ -15,7 +15,7 @@ from moorage.queueing.admission.planning.victims import (
     PreemptionReason,
     WorkloadVictim,
 )
-from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.workloads.demand import FlavorChoice
 from moorage.queueing.workloads.refusal import AdmissionRefusal
 from moorage.queueing.workloads.usage import FlavorResource, Usage

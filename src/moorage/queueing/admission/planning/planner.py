@@ -8,7 +8,7 @@ from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.admission.planning.preemption import (
     PlanningParts,
 )
-from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.workloads.refusal import AdmissionRefusal
 from moorage.queueing.workloads.state import WorkloadState
 

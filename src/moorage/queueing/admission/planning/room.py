@@ -33,7 +33,8 @@ from moorage.queueing.admission.planning.gangs import QueuedGangs
 from moorage.queueing.admission.planning.trees import parts_of
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.jobs.pod_groups import GroupOwner
-from moorage.queueing.quota.queues import ELASTIC, ClusterQueueState, Queues
+from moorage.queueing.quota.accounts import ClusterQueueState
+from moorage.queueing.quota.queues import ELASTIC, Queues
 from moorage.queueing.workloads.demand import Demand, FlavorChoice, is_managed, parameters_for
 from moorage.queueing.workloads.manifests import claimed_volumes
 from moorage.queueing.workloads.state import WorkloadState

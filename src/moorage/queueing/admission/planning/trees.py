@@ -7,7 +7,8 @@ from moorage.cluster.trees import Gathering, Part
 from moorage.kube.errors import BadValue
 from moorage.kube.kueue import ResourceFlavor
 from moorage.ledger.ledger import Ledger
-from moorage.queueing.quota.queues import ClusterQueueState, Queues
+from moorage.queueing.quota.accounts import ClusterQueueState
+from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.demand import Demand, FlavorChoice
 from moorage.queueing.workloads.requests import gathering_of
 from moorage.queueing.workloads.state import WorkloadState

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from enum import Enum
 from typing import NamedTuple
 
-from moorage.queueing.quota.queues import ClusterQueueState
+from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.tree import QuotaNode
 from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource, Usage
