@@ -192,10 +192,12 @@ class Queueing:
         self._lifecycle.step()
 
     def _awaits_workloads(self) -> bool:
-        """Tell whether Workloads are still being made for Jobs that have just arrived.
+        """Tell whether the Workloads of Jobs that have just arrived are still being written.
 
         Admission waits for them, so that Jobs that arrive together compete together.
         """
+        if self._lifecycle.time_limits.is_writing:
+            return True
         creating = self._lifecycle.ownership.context.creating
         return bool(creating) and next(iter(creating.values())) == self._cluster.clock.now
 

@@ -28,6 +28,7 @@ from moorage.queueing.admission.planning.room import RoomFinder
 from moorage.queueing.admission.planning.unqueued import UnqueuedPods
 from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.admission.status import WorkloadStatusWriter
+from moorage.queueing.admission.time_limits import WorkloadTimeLimits
 from moorage.queueing.config import QueueingConfig
 from moorage.queueing.intake.intake import namespace_labels
 from moorage.queueing.intake.shard import Shard
@@ -86,6 +87,7 @@ class WorkloadLifecycle:
         )
         self._checks = ProvisioningChecks(cluster, queues, self._review_uid)
         self._evictions = WorkloadEvictions(cluster, config, queues, self.review)
+        self.time_limits = WorkloadTimeLimits(cluster)
         self.states: dict[str, WorkloadState] = {}
         """By UID."""
         self._owners: dict[WorkloadState, WorkloadOwner] = {}
@@ -185,6 +187,7 @@ class WorkloadLifecycle:
     def _take_in(self, workload: Workload) -> None:
         uid = workload.metadata.uid
         state = self.states.get(uid)
+        self.time_limits.forget(workload)
         exists = self._cluster.store[Workload].find(workload.ref) is not None
         if self._shard.has_pool:
             self._note_shard(workload, exists=exists)
@@ -494,22 +497,22 @@ class WorkloadLifecycle:
             return misconfigured(f"LocalQueue {name} is inactive")
         if local.spec.stop_policy != "None":
             return suspended(f"LocalQueue {name} is inactive")
-        return self._open_to(local.spec.cluster_queue, namespace)
+        return self._open_to(local.spec.cluster_queue, workload)
 
-    def _open_to(self, name: str, namespace: str) -> ClusterQueueState | AdmissionRefusal:
+    def _open_to(self, name: str, workload: Workload) -> ClusterQueueState | AdmissionRefusal:
         queue = self._queues.by_name.get(name)
         if queue is None or not queue.exists:
             return misconfigured(f"ClusterQueue {name} doesn't exist")
         if not queue.is_active:
             refuse = suspended if queue.state.reason == "Stopped" else misconfigured
             return refuse(f"ClusterQueue {name} is inactive")
-        selector = queue.namespaces
+        selector, namespace = queue.namespaces, workload.metadata.namespace
         if selector is None or (
             selector.requirements
             and not selector.matches(namespace_labels(self._cluster, namespace))
         ):
             return misconfigured("workload namespace doesn't match ClusterQueue selector")
-        return queue
+        return self.time_limits.obstacle(workload, queue) or queue
 
     def _rank(self, state: WorkloadState) -> Rank:
         age, policy = state.workload.metadata.created_at, self._config.pods_ready

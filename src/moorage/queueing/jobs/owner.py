@@ -26,6 +26,7 @@ from moorage.queueing.intake.intake import Intake
 from moorage.queueing.jobs.lineage import Ancestry, Lineage
 from moorage.queueing.workloads.manifests import (
     additions,
+    given_limit,
     owner_reference,
     without_finalizer,
     workload_body,
@@ -354,7 +355,7 @@ class WorkloadOwner:
         spec, has_own_class = present.spec, kueue.PRIORITY_CLASS in of.metadata.labels
         changed: Json = {}
         if present.status.admission is None:
-            limit = wanted.get("maximumExecutionTimeSeconds")
+            limit = wanted.get("maximumExecutionTimeSeconds") or given_limit(present)
             queue = wanted.get("queueName")
             if (queue or "", limit) != (spec.queue_name, spec.maximum_execution_time_seconds):
                 changed = {"queueName": queue, "maximumExecutionTimeSeconds": limit}

@@ -15,6 +15,7 @@ from moorage.queueing.fair_config import FairSharingPolicy
 from moorage.queueing.intake.volcano import is_converted
 from moorage.queueing.quota.backlog import Backlog
 from moorage.queueing.quota.shares import note_shares
+from moorage.queueing.quota.time_limits import TimeLimits, time_limits
 from moorage.queueing.quota.tree import QuotaNode, quotas_of
 from moorage.queueing.workloads.state import QuotaReservation, WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource, Usage
@@ -71,6 +72,7 @@ class ClusterQueueState(QuotaNode):
         """By resource."""
         self.tree = CohortTree([self])
         self.backlog = Backlog()
+        self.time_limits = TimeLimits()
         self.holders: dict[WorkloadState, Usage] = {}
         """Those that have quota or have it kept for them."""
         self.by_priority: dict[int, dict[FlavorResource, int]] = {}
@@ -89,6 +91,7 @@ class ClusterQueueState(QuotaNode):
         """Take the terms from the newest version of the object."""
         self.exists = found is not None
         self.ignores_uncovered = found is not None and is_converted(found)
+        self.time_limits = time_limits(found.metadata.annotations if found else {})
         spec = found.spec if found else ClusterQueueSpec()
         if spec != self.spec:
             self.spec, self.quotas = spec, quotas_of(spec.resource_groups)

@@ -28,6 +28,7 @@ from moorage.queueing.quota.accounts import ClusterQueueState, CohortTree, Local
 from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.cohorts import Cohorts
 from moorage.queueing.quota.shares import reckon_shares
+from moorage.queueing.quota.time_limits import DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT
 from moorage.queueing.quota.tree import QuotaNode
 from moorage.queueing.workloads.refusal import AdmissionRefusal
 from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
@@ -37,6 +38,7 @@ PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 INVALID_SPEC = "InvalidSpec"
 ELASTIC = "moorage.dev/elastic"
 
+_ANNOTATED_TERMS = (ELASTIC, DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT)
 _READY = Condition("Active", "True", "Ready", "Can admit new workloads")
 
 
@@ -266,9 +268,9 @@ class Queues:
         self._cohorts, self._trees = Cohorts(self._store), {}
         changed = []
         for queue in self.by_name.values():
-            before = (queue.spec, queue.state)
+            before = (queue.spec, queue.state, queue.time_limits)
             self._attach(queue)
-            if before != (queue.spec, queue.state):
+            if before != (queue.spec, queue.state, queue.time_limits):
                 changed.append(queue)
         for root in dict.fromkeys([*self._trees, *self._cohorts.roots()]):
             root.add_up()
@@ -331,7 +333,8 @@ def _relevant_part(of: Any) -> object:
     """Return the part of an object that the trees and the queues' states are built from."""
     meta = of.metadata
     is_active = isinstance(of, AdmissionCheck) and is_true(of.status.conditions, "Active")
-    return of.spec, of.fault, meta.deletion_timestamp, meta.annotations.get(ELASTIC), is_active
+    terms = [meta.annotations.get(key) for key in _ANNOTATED_TERMS]
+    return of.spec, of.fault, meta.deletion_timestamp, terms, is_active
 
 
 def _unsupported(spec: ClusterQueueSpec) -> str:

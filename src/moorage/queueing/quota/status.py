@@ -77,10 +77,12 @@ class QueueStatuses:
             self._publish_cohort(cohort.name)
 
     def warn_of_idle_settings(self, queue: ClusterQueueState) -> None:
-        """Warn of fair sharing fields for which the Configuration has no section."""
+        """Warn of bad time limits, and of fair sharing fields that the Configuration leaves off."""
         found = self._cluster.store[ClusterQueue].get(queue.name)
         if found is None or is_converted(found) or not self._shard.owns(queue.name):
             return
+        for fault in queue.time_limits.faults:
+            self._cluster.outbox.warn(found.ref, NOT_HONOURED, fault, action="Queueing")
         is_weighted = any(each.weight != WEIGHT_SCALE for each in (queue, *queue.ancestors()))
         for is_idle, field, section in (
             (is_weighted and not self._queues.fairness, "fairSharing.weight", "fairSharing"),

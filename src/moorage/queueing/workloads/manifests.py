@@ -15,10 +15,12 @@ from moorage.kube.pod import ClaimVolume, Pod, Volume
 from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.taints import Toleration
 from moorage.kube.topology import OF_WHOLE_JOB, with_request
-from moorage.kube.workload import PodSetUpdate, class_fields
+from moorage.kube.workload import PodSetUpdate, Workload, class_fields
 from moorage.queueing.workloads.state import WorkloadState
 
 WORKLOAD = f"{kueue.GROUP}/workload"
+GIVEN_LIMIT = "moorage.dev/given-time-limit-v1"
+"""On a Workload, the seconds that its queue's default put into its spec."""
 _LONGEST_LABEL = 63
 _REQUIRED = ("whenUnsatisfiable", "preference")
 """The fields of a pod that Kueue's CRD requires even when they have their default value."""
@@ -58,6 +60,12 @@ def whole_number(values: Mapping[str, str], key: str) -> int | None:
     if not (text.isascii() and text.isdecimal() and len(text) <= 10 and 0 < int(text) < 2**31):
         raise BadValue(f"{shown(text)} is not a number above 0; write one, in quotes", key)
     return int(text)
+
+
+def given_limit(workload: Workload) -> int | None:
+    """Return the Workload's time limit if that is its queue's default, and not its own."""
+    limit = workload.spec.maximum_execution_time_seconds
+    return limit if limit and workload.metadata.annotations.get(GIVEN_LIMIT) == str(limit) else None
 
 
 def workload_spec(
