@@ -14,8 +14,10 @@ from moorage.cluster.faults import OnFault, raise_fault
 from moorage.cycle.queue import SchedulingQueue
 from moorage.cycle.schedule import Cycle, Refused
 from moorage.disruption.preemption.preemption import Preemption
+from moorage.holds.ahead import Ahead
 from moorage.holds.departures import Departures
 from moorage.holds.displacement import Displacement
+from moorage.holds.ends import Ends
 from moorage.holds.hold_set import HoldSet, Seats
 from moorage.holds.holds import Holds
 from moorage.holds.upkeep import HoldUpkeep
@@ -187,6 +189,8 @@ class Core:
         self.access = self.placer.access
         self.departures = Departures(self.cluster, self.ledger)
         self.holds = Holds(self.cluster, self.placer, self.departures)
+        self.ends = Ends(self.cluster)
+        self.ahead = Ahead(self.cluster, self.holds, self.ends)
         self.hold_upkeep = HoldUpkeep(self.cluster, self.holds)
         self.displacement = Displacement(self.holds)
         self.preemption = Preemption(self.cluster, self.holds, self.displacement, self.binder)

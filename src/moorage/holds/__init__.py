@@ -11,5 +11,8 @@ restore        holding everything again after a restart
 displacement   holds that give way to a higher priority
 daemon_access  holds that give way to a DaemonSet's pod
 departures     the pods that are to leave, and whose room may be counted on
+ends           when pods and holds are bound to have ended
+ahead          sets with a start, whose room is open to others until then
+forecast       what a node has to spare at such a start
 closed_nodes   nodes that take no pods for now
 """

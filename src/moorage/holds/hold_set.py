@@ -1,5 +1,6 @@
 """One unit's holds, and what a feature supplies for them."""
 
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import Enum
@@ -41,6 +42,16 @@ class Change(Enum):
     TRANSFERRED = "Its room is now that of `HoldSet.successor`."
 
 
+class Span(NamedTuple):
+    """From when and until when a set keeps its room."""
+
+    start: float = -math.inf
+    until: float = math.inf
+
+
+ALWAYS = Span()
+
+
 class HoldSet(Generic[T]):
     """The holds of one unit. It is to holds what a ReplicaSet is to pods: it knows how many are
     wanted, and `Holds` keeps them.
@@ -65,6 +76,7 @@ class HoldSet(Generic[T]):
         "refills",
         "served",
         "shortfall",
+        "span",
         "subject",
         "successor",
         "unit",
@@ -77,6 +89,8 @@ class HoldSet(Generic[T]):
         self.subject = subject
         """The holder's own object for the unit, such as a Workload's state."""
         self.unit = unit
+        self.span = ALWAYS
+        """Only `Ahead` opens sets with another."""
         self.rank = rank
         """Of sets that lack holds, the lowest gets room first."""
         self.wanted = {each.key: each.size for each in unit.pod_sets}

@@ -22,7 +22,7 @@ from moorage.cluster.tasks import Future, Task
 from moorage.cluster.work import WorkQueue
 from moorage.holds.daemon_access import DaemonAccess
 from moorage.holds.departures import Departures
-from moorage.holds.hold_set import Change, Holder, HoldSet, Listener, Seats, is_idle
+from moorage.holds.hold_set import ALWAYS, Change, Holder, HoldSet, Listener, Seats, Span, is_idle
 from moorage.holds.policy import PLACE
 from moorage.holds.soundness import overdrawn
 from moorage.kube.meta import Ref
@@ -40,7 +40,7 @@ T = TypeVar("T")
 
 _OF_ONE_HOLD = (Change.TAKEN, Change.RETURNED, Change.DOUBTED)
 _MOST_REMOVED = 8192
-_GRANTED = Scope(spares_daemons=False)
+_GRANTED = Scope(spares_daemons=False, minds_ahead=False)
 
 
 class Holds:
@@ -82,6 +82,9 @@ class Holds:
         """Return the owner's set of that kind."""
         return next((each for each in self._by_owner.get(owner, ()) if each.policy is policy), None)
 
+    def owned_by(self, owner: Ref) -> Collection[HoldSet[Any]]:
+        return self._by_owner.get(owner, ())
+
     def follow(self, owner: Ref, listener: Listener) -> None:
         """Tell the listener of the owner's sets, present and to come, until `unfollow`."""
         self._followers.setdefault(owner, []).append(listener)
@@ -108,6 +111,7 @@ class Holds:
         *,
         awaits: Collection[PlacedPod] | None = None,
         rank: Rank | None = None,
+        span: Span = ALWAYS,
     ) -> HoldSet[T]:
         """Make a set of holds that were seated just now.
 
@@ -115,6 +119,7 @@ class Holds:
         itself if the pods in its room overstay.
         """
         held = HoldSet(holder, subject, unit, rank or (0, 0.0, next(self._serials)))
+        held.span = span
         self._by_owner.setdefault(unit.owner, {})[held] = None
         if awaits is not None:
             held.is_waiting, held.awaits = True, list(awaits)

@@ -63,6 +63,7 @@ def spot_again(
     Pods on other nodes have no say about a node that is only ordered, nor where the policy gives
     them none. Holds that were spread evenly would otherwise not come back node by node.
     """
+    scope = scope._replace(minds_ahead=False)
     try:
         if row.presence is Presence.ORDERED:
             scope = scope._replace(with_ordered=True)

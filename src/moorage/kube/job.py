@@ -18,6 +18,7 @@ class JobSpec(FailureRules, frozen=True):
     completions: int | None = None
     completion_mode: str = "NonIndexed"
     suspend: bool = False
+    active_deadline_seconds: int | None = None
     template: Json = {}
     """Whole, because it is copied into the Job's Workload. `parse_template` reads it."""
 

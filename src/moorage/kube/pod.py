@@ -179,6 +179,7 @@ class PodSpec(Fields, frozen=True):
     priority_class_name: str = ""
     preemption_policy: Literal["", "PreemptLowerPriority", "Never"] = ""
     termination_grace_period_seconds: int = DEFAULT_GRACE_SECONDS
+    active_deadline_seconds: int | None = None
 
     def check(self, path: str) -> None:
         if self.affinity:

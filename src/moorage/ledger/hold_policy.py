@@ -26,3 +26,5 @@ class HoldPolicy:
     """Whether a pod that is preempted in it gives its room to the preemptor."""
     is_shared: bool = False
     """Whether it serves many pods, which only its other owners may preempt."""
+    starts_later: bool = False
+    """Whether its room is kept only from a start, so that it is on the ledger only in trials."""

@@ -184,6 +184,10 @@ class Ledger:
         self._touch(row)
         self._tell_of_node(row)
 
+    def touch(self, row: Row) -> None:
+        """Like `announce`, but only caches hear of it."""
+        self._touch(row)
+
     def doubt(self, row: Row) -> None:
         """Tell listeners that the allocations on a node may have gone bad."""
         for listener in self.doubt_listeners:

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple, Protocol
 
-from moorage.ledger.arrays import Mask
+from moorage.ledger.arrays import Ints, Mask
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold
 from moorage.placement.applicant import Applicant, Scope
+from moorage.placement.refusal import Reason
 
 
 class Access(NamedTuple):
@@ -40,6 +41,22 @@ class AccessGiver(Protocol):
         Every pod is asked about, so this must be quick, and change nothing. The holder learns that
         a hold was taken, or given back, in `Holder.changed`.
         """
+
+
+class RoomAhead(Protocol):
+    """The room that is kept from a later time, as placement sees it. See `holds/ahead.py`."""
+
+    def closed_to(self, who: Applicant, among: Mask) -> Ints:
+        """Return the indexes of those of these nodes that the applicant must stay off."""
+
+    def vetoes(self, who: Applicant, among: Mask) -> list[tuple[Reason, Mask]]:
+        """Like `closed_to`, with the reasons."""
+
+    def reason(self, who: Applicant, row: Row) -> Reason | None:
+        """Say why the applicant must stay off this node, if so."""
+
+    def room_for(self, who: Applicant, row: Row, most: int) -> int:
+        """Return how many such pods, up to `most`, may enter the node."""
 
 
 class AccessRegistry:

@@ -38,6 +38,8 @@ class Scope(NamedTuple):
     """False for room that is granted already, which a DaemonSet's coming pod does not bar."""
     is_granted: bool = False
     """True to check room that was granted already, for which storage is not asked for again."""
+    minds_ahead: bool = True
+    """False for room that was granted already, which those who come later have counted on."""
 
 
 ANYWHERE = Scope()

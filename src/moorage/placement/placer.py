@@ -14,7 +14,7 @@ from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import SETTLED, Hold, Occupant, PlacedPod, Standing
 from moorage.ledger.shape import Shape
-from moorage.placement.access import Access, AccessRegistry
+from moorage.placement.access import Access, AccessRegistry, RoomAhead
 from moorage.placement.allocator import Allocator
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
 from moorage.placement.profile import Profile
@@ -59,6 +59,8 @@ class Placer:
     def __init__(self, ledger: Ledger, profiles: Mapping[str, Profile]) -> None:
         self.ledger = ledger
         self.access = AccessRegistry()
+        self.ahead: RoomAhead | None = None
+        """`None` while no room is kept from a later time."""
         self.on_blocked: list[Callable[[], object]] = []
         """Called whenever a unit starts to wait for room."""
         self._profiles = profiles
@@ -76,7 +78,7 @@ class Placer:
         3. Else, unless the pod may go only into holds, read each node's fit and score from the
            shape cache.
         4. Strike out nodes by the filters that are not cached, such as volumes, affinity and
-           spread, and last by third parties' filters.
+           spread, then by room that is kept ahead, and last by third parties' filters.
         5. Add the scores that are scaled over the nodes that are left, and take the highest. Among
            equals the first node wins.
 
@@ -155,6 +157,8 @@ class Placer:
         filters = _uncached(profile, who, scope) if has_room else profile.filters
         if reasons := self._first_refusal(filters, who, row, scope):
             return reasons
+        if self.ahead is not None and scope.minds_ahead and (kept := self.ahead.reason(who, row)):
+            return [kept]
         reason = profile.plugin_filters.reason(who, row) if profile.plugin_filters else None
         return [reason] if reason else []
 
@@ -182,6 +186,8 @@ class Placer:
         """Return the spot that the pod would have inside the hold, or why it cannot take that."""
         if who.is_stand_in or scope.view is View.SOON:
             scope = scope._replace(spares_daemons=False)
+        if self.ahead is not None and not hold.policy.is_shared:
+            scope = scope._replace(minds_ahead=False)
         if hold.caps and (reasons := over_caps(who.shape, hold, scope.view)):
             return reasons
         if hold.pods == 1 and self._plainly_fits(who, hold, scope):
@@ -243,6 +249,7 @@ class Placer:
             or hold.shape.conflict_keys
             or hold.inside
             or profile.plugin_filters
+            or (self.ahead is not None and scope.minds_ahead)
         ):
             return False
         for name, amount in shape.requests.items():
@@ -266,6 +273,9 @@ class Placer:
                 allowed = ~refused if allowed is None else allowed > refused
         if allowed is not None:
             totals = totals * allowed
+        if self.ahead is not None and scope.minds_ahead:
+            totals = totals.copy()
+            totals[self.ahead.closed_to(who, totals > 0)] = 0
         if profile.plugin_filters is not None:
             for refused in profile.plugin_filters.vetoes_among(who, totals > 0).values():
                 totals = totals * ~refused

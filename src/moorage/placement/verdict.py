@@ -91,6 +91,9 @@ def verdict(placer: Placer, who: Applicant, scope: Scope = ANYWHERE) -> Verdict:
                 found.refuse([(Reason(access.only_holds, Subject.TERMS), found.asked)])
         profile = placer.profile(who.shape)
         if _run_filters(found, profile.filters, who, scope):
+            if placer.ahead is not None and scope.minds_ahead:
+                for veto in placer.ahead.vetoes(who, found.fits):
+                    found.refuse([veto])
             if profile.plugin_filters is not None:
                 found.refuse(list(profile.plugin_filters.vetoes_among(who, found.fits).items()))
             _try_holds(found, placer, who, scope, granted)

@@ -53,6 +53,8 @@ class Need(NamedTuple):
     """Until it is met, no room is worth another try."""
     has_no_victims: bool = False
     """Where not only free room counts: it may wait for pods that leave, but can evict nobody."""
+    limits: Hashable = None
+    """Typical units are alike only if they have the same time limits."""
 
 
 @dataclass(slots=True, eq=False)
@@ -237,7 +239,8 @@ class WaitingRoom(Generic[T]):
     def _class_for(self, unit: T, need: Need) -> _Class:
         key: Hashable = unit
         if need.is_typical:
-            key = (need.members[0].shape, need.members[0].priority, need.free_room_only)
+            who = need.members[0]
+            key = (who.shape, who.priority, need.free_room_only, need.limits)
         kind = self._classes.get(key)
         if kind is None:
             kind = self._classes[key] = _Class(key, self._tick, need)

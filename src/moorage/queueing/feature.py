@@ -27,6 +27,8 @@ from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.past_usage import PastUsage
 from moorage.queueing.quota.queues import Queues
 from moorage.queueing.quota.status import QueueStatuses
+from moorage.queueing.workloads.ends import WorkloadEnds
+from moorage.queueing.workloads.state import WorkloadState
 
 _log = logging.getLogger("moorage")
 
@@ -86,6 +88,7 @@ class Queueing:
             self._queues, self._admission.decide, self._lifecycle.states, self._past
         )
         """Quota, use and who waits for what."""
+        self.ends = WorkloadEnds(core, self._lifecycle.states, self._state_of)
         core.admitter = self
 
     @property
@@ -149,6 +152,10 @@ class Queueing:
     def workload_of(self, pod: Pod) -> Workload | None:
         owner = self._lifecycle.ownership.owner_of(pod)
         return owner.state.workload if owner and owner.state else None
+
+    def _state_of(self, pod: Pod) -> WorkloadState | None:
+        owner = self._lifecycle.ownership.owner_of(pod)
+        return owner.state if owner else None
 
     def keeps_room_for(self, gang: Iterable[Pod], minimum: int) -> bool:
         owners = map(self._lifecycle.ownership.owner_of, gang)

@@ -25,7 +25,7 @@ _OBJECT_START = re.compile(rb'\s*+\{\s*+"')
 _BEYOND_THE_TYPES: dict[type, dict[str, Any]] = {
     Pod: {"apiVersion": Required[Literal["v1"]], "kind": Required[Literal["Pod"]]},
     ObjectMeta: {"generateName": str, "deletionGracePeriodSeconds": int},
-    PodSpec: {"nodeName": Required[str], "activeDeadlineSeconds": int},
+    PodSpec: {"nodeName": Required[str]},
     StateDetail: {"finishedAt": str},
     # No value passes, so such a pod is read whole: its claim is made from this.
     Volume: {"ephemeral": Literal[0]},

@@ -114,7 +114,8 @@ class PendingPod(PendingUnit):
 
     def need(self, unit: Unit, refusal: Refusal, *, free_room_only: bool) -> Need:
         is_typical = self.nomination is None and self._is_typical(unit)
-        return Need((unit.pod_sets[0].who,), refusal, free_room_only, is_typical)
+        limits = self.core.ends.limits_of(self.pod)
+        return Need((unit.pod_sets[0].who,), refusal, free_room_only, is_typical, limits=limits)
 
     def block(self, refused: Refused, message: str) -> None:
         super().block(refused, message)
@@ -135,12 +136,16 @@ class PendingPod(PendingUnit):
             and self._may_preempt()
             and self.refusals is None
             and self.core.cycle.is_stranger(unit)
+            and not self.core.ahead.has_set_of(unit.owner)
             and self.core.placer.profile(unit.pod_sets[0].who.shape).plugin_filters is None
         )
 
     def _key(self, unit: Unit) -> object:
         shape, cursor = unit.pod_sets[0].who.shape, self.core.ledger.cursor
-        return (shape, unit.priority, cursor) if self._is_typical(unit) else None
+        if not self._is_typical(unit):
+            return None
+        end = self.core.ends.of_pod(self.pod) if self.core.ahead else None
+        return shape, unit.priority, cursor, end
 
     def _on_result(self, placed: PlacedPod, status: Status) -> None:
         if status.code is Code.SUCCESS:

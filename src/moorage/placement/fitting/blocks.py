@@ -118,6 +118,8 @@ class Runs:
         shape, first = who.shape, leader.shape
         if who.is_stand_in or who.priority != leader.priority:
             return False
+        if self._placer.ahead is not None and _limits(who) != _limits(leader):
+            return False
         return shape is first or (
             shape.row_key == first.row_key
             and shape.scheduler_name == first.scheduler_name
@@ -131,6 +133,12 @@ class Runs:
             or self._placer.profile(shape).spreading.of(shape)
             or self._placer.ledger.pod_counts.terms_on(shape.identity)
         )
+
+
+def _limits(who: Applicant) -> object:
+    """Return what decides when a member ends."""
+    spec, owner = who.pod.spec, who.pod.metadata.controller
+    return spec.active_deadline_seconds, spec.termination_grace_period_seconds, owner
 
 
 def _is_plain(spot: Spot) -> bool:
@@ -150,6 +158,8 @@ def _room_for(placer: Placer, who: Applicant, row: Row, scope: Scope, most: int)
     profile, index = placer.profile(who.shape), row.index
     for name, amount in profile.checked(who.shape).items():
         most = min(most, int(placer.ledger.columns[name].room(scope.view)[index]) // amount)
+    if placer.ahead is not None and scope.minds_ahead:
+        most = placer.ahead.room_for(who, row, most)
 
     def is_vetoed(count: int) -> bool:
         together = Applicant(who.pod, _times(who.shape, count), who.is_stand_in)

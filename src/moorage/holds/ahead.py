@@ -1,0 +1,369 @@
+"""Hold sets with a start: room that is kept from a later time, and is open to others until then.
+
+Their holds are not on the ledger, whose views are about the present. Placement asks here instead,
+and refuses a node to a pod that would outlast a set's start if the node could not then take both.
+"""
+
+import math
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from moorage.cluster import Cluster
+from moorage.holds.ends import Ends
+from moorage.holds.forecast import Forecast, Spare, asked_by
+from moorage.holds.hold_set import Change, Holder, HoldSet, Seats, Span
+from moorage.holds.holds import Holds
+from moorage.kube.job import Job
+from moorage.kube.meta import Ref
+from moorage.kube.pod import Pod
+from moorage.kube.workload import Workload
+from moorage.ledger.arrays import Floats, Ints, Mask
+from moorage.ledger.nodes import Presence, Row
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod
+from moorage.placement.applicant import Applicant
+from moorage.placement.refusal import Reason, Subject
+from moorage.placement.units import Unit
+
+T = TypeVar("T")
+
+UNKNOWN = -math.inf
+"""The start of a set that keeps its room as that frees, since nothing is known to end in time."""
+
+_MOST_NAMED = 3
+_FOR_OTHERS = Reason("node(s) were kept for others", Subject.ROOM, is_curable=True)
+
+
+class AheadHolder(Holder[T]):
+    """What a feature supplies for sets with a start: who else may enter their room."""
+
+    def lets_in(self, held: HoldSet[T], who: Applicant) -> bool:
+        """Whether the applicant need not mind the set. It must be quick, and change nothing."""
+        return False
+
+    def evicts(self, held: HoldSet[T], occupant: Occupant) -> bool:
+        """Whether the holder will see to it that the occupant is gone by the start."""
+        return False
+
+    def describe(self, held: HoldSet[T]) -> str:
+        """Say for whom and from when the room is kept, to follow "node(s) were"."""
+        raise NotImplementedError
+
+
+class _Table:
+    """One line for each set on each node, as columns, so that a pod is held against all at once."""
+
+    def __init__(self, on_rows: dict[Row, dict[HoldSet[Any], list[Hold]]]) -> None:
+        self.lines = [(row, held) for row, sets in on_rows.items() for held in sets]
+        self.sets = list(dict.fromkeys(held for _, held in self.lines))
+        numbers = {held: number for number, held in enumerate(self.sets)}
+        self.row = np.array([row.index for row, _ in self.lines], np.int64)
+        self.set = np.array([numbers[held] for _, held in self.lines], np.int64)
+        self.start = np.array([held.span.start for held in self.sets])[self.set]
+        self.is_stale = np.ones(len(self.lines), np.bool_)
+        self.spare: dict[Hashable, Floats] = {}
+        self.lines_of: dict[int, list[int]] = {}
+        for line, (row, _) in enumerate(self.lines):
+            self.lines_of.setdefault(row.index, []).append(line)
+
+    def put(self, line: int, spare: Spare) -> None:
+        for name in spare.keys() - self.spare.keys():
+            self.spare[name] = np.full(len(self.lines), math.inf)
+        for name, column in self.spare.items():
+            column[line] = spare.get(name, math.inf)
+        self.is_stale[line] = False
+
+
+class Ahead:
+    """Keeps the sets that have a start, and tells placement which nodes they close to whom."""
+
+    def __init__(self, cluster: Cluster, holds: Holds, ends: Ends) -> None:
+        self._holds = holds
+        self._ends = ends
+        self._placer = holds.placer
+        self._ledger = holds.placer.ledger
+        self._forecast = Forecast(holds.placer, ends, holds.departures)
+        self._holders: dict[HoldSet[Any], AheadHolder[Any]] = {}
+        self._on_rows: dict[Row, dict[HoldSet[Any], list[Hold]]] = {}
+        self._spares: dict[Row, tuple[int, dict[HoldSet[Any], Spare]]] = {}
+        """With the row's version that they were worked out for."""
+        self._table: _Table | None = None
+        self._cursor = 0
+        self._hidden: list[HoldSet[Any]] = []
+        self._trial: Span | None = None
+        holds.listeners.append(self._on_set)
+        self._ledger.node_listeners.append(self._on_node)
+        cluster.store[Pod].listen_while(self._holders, self._on_pod)
+        cluster.store[Job].listen_while(self._holders, self._on_job)
+        cluster.store[Workload].listen_while(self._holders, self._on_workload)
+
+    def __iter__(self) -> Iterator[HoldSet[Any]]:
+        return iter(self._holders)
+
+    def __len__(self) -> int:
+        return len(self._holders)
+
+    def open(
+        self, holder: AheadHolder[T], subject: T, unit: Unit, seats: Seats, span: Span
+    ) -> HoldSet[T]:
+        """Make a set of holds that are not on the ledger, such as those of a trial in `at`.
+
+        `Holds.release` ends the set, and so does the loss of one of its nodes.
+        """
+        held = self._holds.open(holder, subject, unit, seats, span=span)
+        self._holders[held] = holder
+        for hold in held:
+            self._on_rows.setdefault(hold.row, {}).setdefault(held, []).append(hold)
+        for row in held.rows:
+            self._ledger.touch(row)
+        self._table, self._placer.ahead = None, self
+        return held
+
+    def on(self, row: Row) -> Collection[HoldSet[Any]]:
+        """Return the sets that have a hold on the node."""
+        return self._on_rows.get(row, ())
+
+    def has_set_of(self, owner: Ref) -> bool:
+        return bool(self._holders) and any(h in self._holders for h in self._holds.owned_by(owner))
+
+    def times(self, after: float) -> list[float]:
+        """Return the later times at which an occupant or a set is known to end, in order."""
+        nodes = self._ledger.nodes
+        rows = map(nodes.__getitem__, np.flatnonzero(nodes.present).tolist())
+        ends = {self._forecast.end_of(each) for row in rows for each in row.occupants}
+        ends.update(held.span.until for held in self._holders)
+        return sorted(each for each in ends if after < each < math.inf)
+
+    @contextmanager
+    def at(
+        self, span: Span, who: Applicant | None = None, rows: Collection[Row] | None = None
+    ) -> Iterator[None]:
+        """Try things, and undo them, on the ledger as it is sure to be at the start of the span.
+
+        What has ended by then is off it, and the sets of that time are on it. Whatever is placed
+        counts as staying for the whole span, and so minds the sets that start within it. The sets
+        that let `who` in are left out. With `rows`, only those nodes are fit to be asked about.
+        """
+        ledger, nodes = self._ledger, self._ledger.nodes
+        if rows is None:
+            rows = [nodes[index] for index in np.flatnonzero(nodes.present).tolist()]
+        passed = [h for h, holder in self._holders.items() if who and holder.lets_in(h, who)]
+        outer = (self._trial, self._forecast.trial_end)
+        with self.without(*passed), ledger.transaction():
+            for row in rows:
+                staying = self._forecast.staying(row, span.start, lambda _: False)
+                for occupant in list(row.occupants):
+                    if occupant not in staying:
+                        ledger.remove(occupant)
+                self._holds.put_on(self._holds_at(row, span.start))
+            self._trial, self._forecast.trial_end = span, span.until
+            try:
+                yield
+            finally:
+                self._trial, self._forecast.trial_end = outer
+
+    @contextmanager
+    def without(self, *sets: HoldSet[Any]) -> Iterator[None]:
+        """Have placement overlook these sets for a while."""
+        before, self._hidden = self._hidden, [*self._hidden, *sets]
+        rows = [row for held in sets for row in held.rows]
+        for row in rows:
+            self._ledger.touch(row)
+        try:
+            yield
+        finally:
+            self._hidden = before
+            for row in rows:
+                self._ledger.touch(row)
+
+    def is_kept(self, held: HoldSet[Any], rows: Collection[Row] | None = None) -> bool:
+        """Whether the set's room, on these nodes or on all, is sure to be free at its start."""
+        spares = (self._spare(row, held) for row in (held.rows if rows is None else rows))
+        return all(amount >= 0 for spare in spares for amount in spare.values())
+
+    def in_the_way(self, held: HoldSet[Any]) -> list[PlacedPod]:
+        """Return the pods that the holder must evict for the set to have its room at its start.
+
+        Of those that it `evicts`, as many are spared as fit, the most important and oldest first.
+        """
+        found, start, forecast = [], held.span.start, self._forecast
+        evicts = partial(self._holders[held].evicts, held)
+        for row in held.rows:
+            holds, staying = self._holds_at(row, start), forecast.staying(row, start, evicts)
+            least = forecast.spare(row, staying, holds)
+            there = forecast.staying(row, start, lambda each: type(each) is not PlacedPod)
+            pods = [each for each in there if isinstance(each, PlacedPod) and each not in staying]
+            for placed in sorted(pods, key=lambda each: -(each.pod.spec.priority or 0)):
+                more = staying | dict.fromkeys((placed, *filter(evicts, placed.around())))
+                spare = forecast.spare(row, more, holds)
+                if all(amount >= min(0, least[name]) for name, amount in spare.items()):
+                    staying = more
+                else:
+                    found.append(placed)
+        return found
+
+    def closed_to(self, who: Applicant, among: Mask) -> Ints:
+        """Return the indexes of those of these nodes that the applicant must stay off."""
+        table, lines = self._lines_against(who, among)
+        return table.row[lines]
+
+    def vetoes(self, who: Applicant, among: Mask) -> list[tuple[Reason, Mask]]:
+        """Like `closed_to`, with the reasons. The earliest sets are named."""
+        table, lines = self._lines_against(who, among)
+        found: dict[Reason, Mask] = {}
+        reasons: dict[HoldSet[Any], Reason] = {}
+        for line in lines[np.argsort(table.start[lines], kind="stable")].tolist():
+            row, held = table.lines[line]
+            if held not in reasons:
+                reasons[held] = self._reason(held) if len(found) < _MOST_NAMED else _FOR_OTHERS
+                found.setdefault(reasons[held], np.zeros_like(among))
+            found[reasons[held]][row.index] = True
+        return list(found.items())
+
+    def reason(self, who: Applicant, row: Row) -> Reason | None:
+        """Say why the applicant must stay off this node, if so."""
+        held = self.keeping_out(who, row)
+        return None if held is None else self._reason(held)
+
+    def keeping_out(self, who: Applicant, row: Row) -> HoldSet[Any] | None:
+        """Return the earliest set that keeps the applicant off this node."""
+        return next((held for held, most in self._room_under(who, row) if most < 1), None)
+
+    def room_for(self, who: Applicant, row: Row, most: int) -> int:
+        """Return how many such pods, up to `most`, the sets on the node leave room for."""
+        return int(min([most, *(max(0, each) for _, each in self._room_under(who, row))]))
+
+    def _room_under(self, who: Applicant, row: Row) -> Iterator[tuple[HoldSet[Any], float]]:
+        """Yield each set on the node that the applicant must mind, with how many such pods fit."""
+        if not (sets := self._on_rows.get(row)):
+            return
+        after, end = self._stay_of(who)
+        passed = [held for held in sets if self._is_passed(held, who)]
+        asked = asked_by(who.shape)
+        for held in sorted(sets, key=lambda each: each.span.start):
+            start = held.span.start
+            if start < end and (after is None or start > after) and held not in passed:
+                spare = self._spare(row, held, passed)
+                fitting = (spare[name] // each for name, each in asked.items() if name in spare)
+                yield held, min(fitting, default=math.inf)
+
+    def _lines_against(self, who: Applicant, among: Mask) -> tuple[_Table, Ints]:
+        table, (after, end) = self._current_table(), self._stay_of(who)
+        hit = among[table.row] & (table.start < end)
+        if after is not None:
+            hit &= table.start > after
+        if not hit.any():
+            return table, np.flatnonzero(hit)
+        for line in np.flatnonzero(hit & table.is_stale).tolist():
+            table.put(line, self._spare(*table.lines[line]))
+        is_short = np.zeros_like(hit)
+        for name, amount in asked_by(who.shape).items():
+            if name in table.spare:
+                is_short |= table.spare[name] < amount
+        hit &= is_short
+        closed = np.zeros_like(among)
+        closed[table.row[hit]] = True
+        near = np.flatnonzero(np.bincount(table.set[closed[table.row]])).tolist()
+        if passed := [number for number in near if self._is_passed(table.sets[number], who)]:
+            is_passed = np.isin(table.set, passed)
+            hit &= ~is_passed
+            # The other lines of such a node have counted holds that this applicant need not mind.
+            for line in np.flatnonzero(hit & np.isin(table.row, table.row[is_passed])).tolist():
+                hit[line] = self.keeping_out(who, table.lines[line][0]) is table.lines[line][1]
+        return table, np.flatnonzero(hit)
+
+    def _current_table(self) -> _Table:
+        if (table := self._table) is None:
+            table = self._table = _Table(self._on_rows)
+        elif (changed := self._ledger.changed_since(self._cursor)) is None:
+            table.is_stale[:] = True
+        else:
+            for index in changed:
+                if index in table.lines_of:
+                    table.is_stale[table.lines_of[index]] = True
+        self._cursor = self._ledger.cursor
+        return table
+
+    def _stay_of(self, who: Applicant) -> tuple[float | None, float]:
+        """Return up to which start the sets are on the ledger already, and the applicant's end."""
+        return (None, self._ends.of(who)) if self._trial is None else self._trial
+
+    def _is_passed(self, held: HoldSet[Any], who: Applicant) -> bool:
+        return held in self._hidden or self._holders[held].lets_in(held, who)
+
+    def _holds_at(self, row: Row, when: float, but: Collection[HoldSet[Any]] = ()) -> list[Hold]:
+        return [
+            hold
+            for held, holds in self._on_rows.get(row, {}).items()
+            if held.span.start <= when < held.span.until or when == held.span.start
+            if held not in but and held not in self._hidden
+            for hold in holds
+        ]
+
+    def _spare(self, row: Row, held: HoldSet[Any], but: Collection[HoldSet[Any]] = ()) -> Spare:
+        """Return what the node has left at the set's start, without the sets in `but`."""
+        version, known = self._spares.get(row, (-1, {}))
+        if version != row.version:
+            self._spares[row] = (row.version, known := {})
+        if not but and held in known:
+            return known[held]
+        start, holder, set_of = held.span.start, self._holders[held], self._holds.set_of
+
+        def is_gone(occupant: Occupant) -> bool:
+            # A trial has put such a hold on the ledger, and `_holds_at` counts it.
+            return set_of.get(occupant) in self._holders or holder.evicts(held, occupant)
+
+        staying = self._forecast.staying(row, start, is_gone)
+        spare = self._forecast.spare(row, staying, self._holds_at(row, start, but))
+        if not but:
+            known[held] = spare
+        return spare
+
+    def _reason(self, held: HoldSet[Any]) -> Reason:
+        text = f"node(s) were {self._holders[held].describe(held)}"
+        return Reason(text, Subject.ROOM, is_curable=True)
+
+    def _on_set(self, held: HoldSet[Any], _: Change) -> None:
+        if not held.is_over or self._holders.pop(held, None) is None:
+            return
+        self._table = None
+        if not self._holders:
+            self._placer.ahead = None
+        for row in (rows := held.rows):
+            del self._on_rows[row][held]
+            if not self._on_rows[row]:
+                del self._on_rows[row]
+                self._spares.pop(row, None)
+        for row in rows:
+            self._ledger.announce(row)
+
+    def _on_node(self, row: Row) -> None:
+        if row.presence is Presence.ABSENT:
+            for held in list(self.on(row)):
+                self._holds.end(held)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        placed = self._ledger.pods.get(new.metadata.uid) if new else None
+        if old is None or new is None or placed is None or placed.row not in self._on_rows:
+            return
+        if old.spec.active_deadline_seconds != new.spec.active_deadline_seconds:
+            self._ledger.announce(placed.row)
+        else:
+            self._ledger.touch(placed.row)
+
+    def _on_job(self, old: Job | None, new: Job | None) -> None:
+        if old and new and old.spec.active_deadline_seconds != new.spec.active_deadline_seconds:
+            self._forget_ends()
+
+    def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+        if old is None or new is None or old.status.admission is None:
+            return
+        if old.spec.maximum_execution_time_seconds != new.spec.maximum_execution_time_seconds:
+            self._forget_ends()
+
+    def _forget_ends(self) -> None:
+        for row in list(self._on_rows):
+            self._ledger.announce(row)

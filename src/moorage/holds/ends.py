@@ -1,0 +1,95 @@
+"""Latest ends: when somebody is bound to have stopped a pod, and its grace period is over."""
+
+import math
+from collections.abc import Callable, Hashable
+
+from moorage.cluster import Cluster
+from moorage.holds.policy import PLACE, SLOT
+from moorage.kube.job import Job
+from moorage.kube.pod import Pod
+from moorage.kube.times import seconds_of
+from moorage.ledger.occupants import Hold, Occupant
+from moorage.placement.applicant import Applicant
+from moorage.placement.units import Unit
+
+EndSource = Callable[[Pod], float | None]
+"""Gives the latest end of a feature's pod or stand-in, and `None` for any other."""
+
+_LONGEST_SECONDS = 2**31
+
+
+class Ends:
+    """Tells the latest end of what runs or is held, and of what waits if that started now.
+
+    An end is `math.inf` if no limit applies. It lies in the past for a pod that outstays it. Only
+    limits that are enforced count, and never a guess at the run time.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._clock = cluster.clock
+        self._jobs = cluster.store[Job]
+        self.of_stand_ins: list[EndSource] = []
+        self.of_workload: EndSource = lambda _: None
+        """For a real pod, the end of the Workload that the pod runs or waits under."""
+
+    def of(self, who: Applicant) -> float:
+        """Return the latest end of a pod or stand-in."""
+        for source in self.of_stand_ins:
+            if (end := source(who.pod)) is not None:
+                return end
+        return math.inf if who.is_stand_in else self.of_pod(who.pod)
+
+    def of_unit(self, unit: Unit) -> float:
+        """Return the latest end of the unit's last pod."""
+        return max((self.of(each.who) for each in unit.pod_sets), default=self._clock.now)
+
+    def of_occupant(self, occupant: Occupant) -> float:
+        """Return when a pod has left its node, or a hold has ended. What lies in a hold may stay
+        for longer."""
+        pod = occupant.pod
+        if not isinstance(occupant, Hold):
+            return self.of_pod(pod)
+        # A place that was made around a bound pod is there for the next pod too.
+        if occupant.policy is PLACE and (end := self.of_workload(pod)) is not None:
+            return end
+        return self.of(Applicant(pod, occupant.shape, is_stand_in=occupant.policy is SLOT))
+
+    def of_pod(self, pod: Pod) -> float:
+        """Return the earliest end that the pod's deletion, deadline, Job or Workload sets."""
+        if (deleted := pod.metadata.deletion_timestamp) is not None:
+            return seconds_of(deleted)
+        stop = self.deadline_of(pod)
+        if (job := self.job_of(pod)) is not None:
+            stop = min(stop, self.deadline_of(job))
+        shared = self.of_workload(pod)
+        return min(stop + grace_of(pod), math.inf if shared is None else shared)
+
+    def deadline_of(self, subject: Pod | Job) -> float:
+        """Return when `activeDeadlineSeconds` runs out, counted from now if that has not begun."""
+        seconds, started = subject.spec.active_deadline_seconds, subject.status.start_time
+        if seconds is None:
+            return math.inf
+        # Resuming a Job starts its time anew.
+        if started is None or (isinstance(subject, Job) and subject.spec.suspend):
+            return self._clock.now + min(seconds, _LONGEST_SECONDS)
+        return seconds_of(started) + min(seconds, _LONGEST_SECONDS)
+
+    def job_of(self, pod: Pod) -> Job | None:
+        """Return the Job that controls the pod."""
+        owner = pod.metadata.controller
+        if owner is None or owner.kind != "Job":
+            return None
+        job = self._jobs.get(owner.name, pod.metadata.namespace)
+        return job if job is not None and owner.uid in ("", job.metadata.uid) else None
+
+    def limits_of(self, pod: Pod) -> Hashable:
+        """Return a key that is equal for pending pods outside any queue that would end alike."""
+        seconds, job = pod.spec.active_deadline_seconds, self.job_of(pod)
+        if job is not None and job.spec.active_deadline_seconds is not None:
+            return seconds, grace_of(pod), job.metadata.uid
+        return None if seconds is None else (seconds, grace_of(pod))
+
+
+def grace_of(pod: Pod) -> int:
+    """Return how many seconds the pod may take to stop."""
+    return max(0, min(pod.spec.termination_grace_period_seconds, _LONGEST_SECONDS))

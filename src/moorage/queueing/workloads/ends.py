@@ -1,0 +1,71 @@
+"""The latest end of a Workload's quota and places."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from moorage.feature import Core
+from moorage.holds.ends import grace_of
+from moorage.kube.job import Job
+from moorage.kube.pod import Pod
+from moorage.queueing.workloads.state import WorkloadState
+
+
+class WorkloadEnds:
+    """Tells when a Workload is bound to have stopped, and passes that on to `Core.ends`."""
+
+    def __init__(
+        self,
+        core: Core,
+        states: Mapping[str, WorkloadState],
+        state_of: Callable[[Pod], WorkloadState | None],
+    ) -> None:
+        """`states` is by the Workload's UID, and `state_of` finds that of a real pod."""
+        self._clock = core.cluster.clock
+        self._store = core.cluster.store
+        self._ends = core.ends
+        self._states = states
+        self._state_of = state_of
+        core.ends.of_stand_ins.append(self._of_stand_in)
+        core.ends.of_workload = self._of_pod
+
+    def of(self, state: WorkloadState) -> float:
+        """Return the Workload's latest end, as if it were admitted now if it is not admitted."""
+        workload, stop = state.workload, self._deadline_of_owner(state)
+        if (limit := workload.spec.maximum_execution_time_seconds) is not None:
+            admitted = state.true_condition("Admitted") if state.quota else None
+            since = admitted.changed_at if admitted else self._clock.now
+            stop = min(stop, since + max(0, limit - workload.status.past_seconds))
+        if stop == math.inf:
+            return stop
+        return stop + max((grace_of(each.pod) for each in state.demands), default=0)
+
+    def _deadline_of_owner(self, state: WorkloadState) -> float:
+        """A pod's own deadline counts only if no other pod can follow in its place."""
+        meta = state.workload.metadata
+        if (owner := meta.controller) is None:
+            return math.inf
+        if owner.kind == "Pod" and (pod := self._store[Pod].get(owner.name, meta.namespace)):
+            return self._ends.deadline_of(pod)
+        if owner.kind != "Job" or not (job := self._store[Job].get(owner.name, meta.namespace)):
+            return math.inf
+        stop = self._ends.deadline_of(job)
+        if state.demands and _has_one_round(job):
+            pods = [each for each in state.pods.values() if not each.is_finished]
+            if len(pods) < state.needed(state.demands[0]):
+                pods.append(state.demands[0].pod)
+            stop = min(stop, max(map(self._ends.deadline_of, pods), default=stop))
+        return stop
+
+    def _of_stand_in(self, pod: Pod) -> float | None:
+        workload_uid, slash, _ = pod.metadata.uid.partition("/")
+        return self.of(state) if slash and (state := self._states.get(workload_uid)) else None
+
+    def _of_pod(self, pod: Pod) -> float | None:
+        return None if (state := self._state_of(pod)) is None else self.of(state)
+
+
+def _has_one_round(job: Job) -> bool:
+    """Whether all of the Job's pods run at once, and none is replaced."""
+    spec = job.spec
+    is_retried = spec.backoff_limit != 0 or spec.pod_failure_policy is not None
+    return not is_retried and (spec.completions or 0) <= spec.parallelism
