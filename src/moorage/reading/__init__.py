@@ -1,6 +1,6 @@
 """Users' files, folders, streams and dictionaries, as plain documents.
 
-paths ──► encoding ──► formats ──► YAML, JSON or a trace's table ──► objects
+paths ──► encoding ──► formats ──► YAML, JSON, a trace's table or a batch log ──► objects
 """
 
 from moorage.reading.objects import read_objects

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from moorage.reading import limits
+from moorage.reading.batch_logs import is_batch_log, log_values
 from moorage.reading.faults import BadText, foreign_text, line_at, line_of
 from moorage.reading.trace_rows import is_trace, trace_rows
 from moorage.reading.traces import manifest_of
@@ -28,6 +29,8 @@ def values_in(data: bytes, name: str) -> Iterator[tuple[Any, str]]:
     """Each top-level value with its source. Raises `BadText`."""
     if is_trace(data):
         return ((manifest_of(row), f"{name}:{line}") for row, line in trace_rows(data))
+    if is_batch_log(data):
+        return log_values(data, name)
     if _TABLE.match(data) or _DESCRIPTION.match(data):
         raise BadText("this is kubectl's output for people; use kubectl get with -o yaml or json")
     if not _JSON_START.match(data):

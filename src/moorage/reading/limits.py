@@ -14,3 +14,9 @@ MOST_REPEATED_CHARACTERS = 256 * 1024**2
 """Of text that aliases repeat in a file."""
 
 TOO_DEEP = f"values are nested more than {MOST_DEPTH} deep, which is the limit; flatten them"
+
+MOST_LOGGED_NODES = 50_000
+"""That a batch log implies, or that one of its jobs takes."""
+
+MOST_LOGGED_SECONDS = 2**31 - 1
+"""Of a logged job's run time or limit, as for a Workload's `maximumExecutionTimeSeconds`."""

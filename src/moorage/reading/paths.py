@@ -10,6 +10,8 @@ from typing import Any
 from moorage.kube.document import Document
 from moorage.kube.errors import InputError
 from moorage.reading import folders
+from moorage.reading.batch_logs import batch_log, is_batch_log
+from moorage.reading.batch_logs.log import BatchLog
 from moorage.reading.encoding import check_size, read_text
 from moorage.reading.faults import BadText, NotText
 from moorage.reading.formats import values_in
@@ -59,6 +61,15 @@ def read_trace(path: str | os.PathLike[str]) -> tuple[list[NodeRow], list[PodRow
         rows = [row for row, _ in trace_rows(_text_of(name))]
     nodes = [row for row in rows if isinstance(row, NodeRow)]
     return nodes, [row for row in rows if isinstance(row, PodRow)]
+
+
+def read_batch_log(path: str | os.PathLike[str]) -> BatchLog:
+    """A batch log's jobs and machines. Raises `InputError`."""
+    name = os.fspath(path)
+    with _errors_naming(_shown(name)):
+        if not is_batch_log(data := _text_of(name)):
+            raise BadText("this is no batch log; give SWF, or the output of sacct --parsable2")
+        return batch_log(data)
 
 
 def read_literally(path: str | os.PathLike[str], most_bytes: int) -> list[Any]:
@@ -162,7 +173,8 @@ def _manifests_in(path: str) -> list[Document] | None:
             raise
         return None
     is_candidate = folders.has_manifest_name(path) or folders.has_manifest_keys(data)
-    if folders.is_helm_values(path, data) or not (is_candidate or is_trace(data)):
+    is_table = is_trace(data) or is_batch_log(data)
+    if folders.is_helm_values(path, data) or not (is_candidate or is_table):
         return None
     values = [(value, source) for value, source in values_in(data, path) if value is not None]
     if values and not any(_resembles_object(value) for value, _ in values):

@@ -16,6 +16,7 @@ from moorage.kube.times import format_duration, format_time
 from moorage.kube.writes import NOT_HONOURED
 from moorage.report.jobs import is_part_of_a_job, job_name, state_of
 from moorage.report.pending import all_pending
+from moorage.report.replay import replay_lines
 from moorage.report.stranded import stranded, stranded_lines
 from moorage.report.text import counted, rounded_amount, some_of, table
 from moorage.report.usage import GPU_PERCENT, Usage
@@ -51,6 +52,7 @@ def summary(simulation: Simulation, usage: Usage) -> Iterator[str]:
     if pending and not (len(simulation.server[Node]) or node_groups):
         yield "For nodes, add the output of kubectl get nodes -o yaml, or use --from-cluster."
     sections = {
+        "Batch log": replay_lines(simulation.server),
         "Pending": _pending(pending),
         "Placed": _placed(simulation.server),
         "Resources": _resources(usage),

@@ -15,6 +15,7 @@ from moorage.kube.node import Node
 from moorage.kube.times import parse_time
 from moorage.simulation import kinds, unmodelled
 from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER, RUNS_FOR, seconds_in
+from moorage.simulation.implied import with_implied
 from moorage.simulation.limits import MOST_PODS
 from moorage.simulation.merging import dig, merged
 from moorage.simulation.options import LATEST_START
@@ -54,7 +55,7 @@ class Scenario:
         self._typos: set[str] = set()
         self.last_version = 0
         self.uids: set[str] = set()
-        documents = list(documents)
+        documents = with_implied(list(documents))
         self.job_kinds = JobKinds(documents)
         for document in documents:
             try:
