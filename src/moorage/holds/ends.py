@@ -39,6 +39,10 @@ class Ends:
                 return end
         return math.inf if who.is_stand_in else self.of_pod(who.pod)
 
+    def knows_stand_in(self, pod: Pod) -> bool:
+        """Whether the pod stands in for a Workload's pods or for a Reservation."""
+        return any(source(pod) is not None for source in self.of_stand_ins)
+
     def of_unit(self, unit: Unit) -> float:
         """Return the latest end of the unit's last pod."""
         return max((self.of(each.who) for each in unit.pod_sets), default=self._clock.now)

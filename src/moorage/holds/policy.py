@@ -15,6 +15,26 @@ RESERVATION = HoldPolicy(
 )
 """Room on one node for a Reservation's owners."""
 
+BOOKING = HoldPolicy(
+    "booking",
+    depth=11,
+    after_use="returns",
+    when_lost="stays",
+    recheck="presence",
+    starts_later=True,
+)
+"""A Reservation's room, until the Reservation starts."""
+
+MAINTENANCE = HoldPolicy(
+    "maintenance",
+    depth=12,
+    after_use="returns",
+    when_lost="stays",
+    recheck="presence",
+    starts_later=True,
+)
+"""All of a node, for nobody. Only its DaemonSets' pods get past."""
+
 MOVE = HoldPolicy("move", depth=20, after_use="ends", when_lost="stays", recheck="presence")
 """The destination of a pod that is being moved, until a Reservation records it."""
 

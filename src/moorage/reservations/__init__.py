@@ -3,6 +3,7 @@
 lifecycle, state, spec   each Reservation from Pending to its end
 pending, turn, gangs     finding it a node, alone or as a gang
 holds, nominations       the holders of its room, and of the room that it waits for
+ahead/                   bookings for a later time, and maintenance windows
 matching/                which Reservations a pod may use, best first
 status, garbage          what is written, and the deletion of the old
 """

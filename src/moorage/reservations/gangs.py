@@ -56,6 +56,7 @@ class ReservationGangs:
         placed = (core.ledger.pods.get(pod.metadata.uid) for pod in pods)
         rows = [each.row for each in placed if each is not None]
         rows += [each.hold.row for each in members if each.hold is not None]
+        rows += [row for each in members if each.booking for row in each.booking.rows]
         pods += [each.spec.stand_in for each in members if _counts(each)]
         has_begun = bool(pods) and (rules.counts_bound or rules.is_once_satisfied)
         fault = rules.fault or ("" if has_begun else self._why_it_cannot_start(key, rules))
@@ -74,4 +75,4 @@ class ReservationGangs:
 
 def _counts(state: ReservationState) -> bool:
     phase = state.ending.phase if state.ending else state.reservation.status.phase
-    return state.hold is not None or phase == "Succeeded"
+    return state.hold is not None or state.booking is not None or phase == "Succeeded"

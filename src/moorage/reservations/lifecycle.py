@@ -4,6 +4,7 @@ The ledger follows the objects at once, as a shadow that never steps needs. Deci
 `step`, when all that arrived together has been seen.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -20,6 +21,7 @@ from moorage.ledger.columns import View
 from moorage.ledger.nodes import Presence
 from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.applicant import Applicant
+from moorage.reservations.ahead.maintenance import Maintenance
 from moorage.reservations.config import ReservationArgs, ReservationConfig
 from moorage.reservations.garbage import GarbageCollector
 from moorage.reservations.holds import ReservationHolds, lacks_devices, size_of
@@ -49,9 +51,14 @@ class Reservations:
         self._directory = Directory()
         self._holds = ReservationHolds(core, self._directory, self._recorded, self._unreviewed.add)
         self._status_writer = ReservationStatusWriter(core.cluster)
-        self._pending = Pending(core, self._holds, self._status_writer, self._on_placed)
+        self._pending = Pending(
+            core, self._holds, self._status_writer, self._on_placed, self._unreviewed
+        )
+        self._bookings = self._pending.bookings
         self._garbage = GarbageCollector(core.cluster)
         core.holds.register(self._holds)
+        Maintenance(core)
+        core.ends.of_stand_ins.append(self._latest_end)
         store[Pod].listen(self._on_pod)
 
     @property
@@ -85,8 +92,22 @@ class Reservations:
                     self._end(state, ending)
             elif state.is_ours and state.hold is None and self._ending(state) is None:
                 self._pending.add(state)
+        for state in live:
+            if not state.is_over:
+                self._follow_booking(state)
         for state in self._states.values():
             self._list(state)
+
+    def _follow_booking(self, state: ReservationState) -> None:
+        self._bookings.follow_status(state)
+        if state.booking is not None:
+            self._pending.remove(state)
+
+    def _latest_end(self, stand_in: Pod) -> float | None:
+        """A move's Reservation expires, but the pod that it is for stays."""
+        if (state := self._states.get(stand_in.metadata.uid)) is None:
+            return None
+        return math.inf if state.spec.is_move else state.spec.span.until
 
     def _recall_use(self, state: ReservationState) -> None:
         """Count a Reservation as placed on its member's node, which its status never said.
@@ -102,6 +123,8 @@ class Reservations:
         for state in self._unreviewed.take(4 * WORK_PER_STEP):
             self._review(state)
             self._unreviewed.discard(state)
+            if state.booking is not None and state.is_ours:
+                self._unreviewed.add_at(state.booking_due, state, awaited=True)
         if not self._unreviewed:
             self._pending.step()
         if self._holds.opened:
@@ -132,6 +155,8 @@ class Reservations:
             return
         if state.ending is None and (ending := self._ending(state)) is not None:
             self._end(state, ending)
+        if state.booking is not None and state.is_ours:
+            state.booking_due = self._bookings.review(state)
         if state.hold is not None and lacks_devices(state.hold):
             self._holds.renew(state)
         elif state.hold is not None:
@@ -141,7 +166,7 @@ class Reservations:
         if state.hold is not None:
             self._status_writer.mark_members(state)
             self._look_for_overrun(state, state.hold)
-        elif state.ending is None:
+        elif state.ending is None and state.booking is None:
             self._pending.add(state)
         self._status_writer.report(state)
         self._pending.nominations.erase_if_stale(state)
@@ -162,6 +187,7 @@ class Reservations:
         state.ending = ending
         state.set_timer(None)
         self._pending.remove(state)
+        self._bookings.release(state)
         self._holds.release(state)
 
     def _look_for_overrun(self, state: ReservationState, hold: Hold) -> None:
@@ -194,6 +220,9 @@ class Reservations:
                 self._holds.renew(state)
             if state.hold is not None:
                 self._pending.remove(state)
+                self._bookings.release(state)
+            elif old is None or not state.is_ours:
+                self._follow_booking(state)
         self._list(state)
         self._unreviewed.add(state)
 
@@ -215,11 +244,18 @@ class Reservations:
     def _reread(self, state: ReservationState) -> None:
         self._pending.remove(state)
         self._pending.gangs.remove(state)
+        before = state.spec
         state.spec, state.args, state.is_ours = self._read(state.reservation)
+        if state.booking is not None and state.spec.invalid:
+            self._status_writer.warn(state, "FailedScheduling", state.spec.invalid)
+            state.spec = before
+        self._bookings.follow_spec(state)
         self._pending.gangs.add(state)
         self._set_expiry(state)
         if state.hold is not None:
             self._holds.renew(state)
+            if before.span != state.spec.span and self._core.ahead.on(state.hold.row):
+                self._core.ledger.announce(state.hold.row)
         self._unreviewed.add(state)
 
     def _set_expiry(self, state: ReservationState) -> None:
@@ -247,7 +283,7 @@ class Reservations:
 
     def _on_defaults(self, *_: object) -> None:
         for state in self._states.values():
-            is_pending = state.hold is None and not state.is_over
+            is_pending = state.hold is None and state.booking is None and not state.is_over
             if is_pending and read_spec(state.reservation, self._core.cluster) != state.spec:
                 self._reread(state)
 

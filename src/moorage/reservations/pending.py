@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from moorage.cluster.gangs import Gang
-from moorage.cluster.work import WORK_PER_STEP
+from moorage.cluster.work import WORK_PER_STEP, WorkQueue
 from moorage.cycle.queue import SchedulingQueue
 from moorage.feature import Core
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GangKey
 from moorage.placement.contracts import PluginFailed
+from moorage.reservations.ahead.bookings import Bookings
 from moorage.reservations.gangs import ReservationGangs
 from moorage.reservations.holds import ReservationHolds
 from moorage.reservations.nominations import ReservationNominations
@@ -30,12 +31,16 @@ class Pending:
         holds: ReservationHolds,
         status_writer: ReservationStatusWriter,
         review: Callable[[ReservationState], None],
+        unreviewed: WorkQueue[ReservationState],
     ) -> None:
         self._core = core
         self._holds = holds
         self._status_writer = status_writer
         self._review = review
         self.gangs = ReservationGangs(core)
+        self.bookings = Bookings(
+            core, holds, self.gangs, status_writer, unreviewed, self._on_seated
+        )
         self.nominations = ReservationNominations(core, self.parties, review)
         self._seating = Seating(core, holds, self._on_seated)
         self._queue = SchedulingQueue(core.cluster, core.placer)
@@ -45,7 +50,14 @@ class Pending:
         self._adopting: dict[ReservationState, ReservationTurn] = {}
         self._preempting: dict[ReservationTurn, None] = {}
         self._context = ReservationContext(
-            core, holds, self.nominations, status_writer, self.gangs, self._seating, self._of_gangs
+            core,
+            holds,
+            self.nominations,
+            status_writer,
+            self.gangs,
+            self._seating,
+            self.bookings,
+            self._of_gangs,
         )
         core.holds.register(self.nominations)
         core.access.listeners.append(self._on_better_terms)

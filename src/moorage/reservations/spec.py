@@ -10,7 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.cluster import Cluster
+from moorage.holds.hold_set import Span
 from moorage.kube import reservation as api
+from moorage.kube.booking import STARTS_AT
 from moorage.kube.decode import from_dict, from_json
 from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.limits import ANNOTATION, RESOURCE_NAMES, TAINTS
@@ -21,7 +23,7 @@ from moorage.kube.pod_group import GangKey, gang_key
 from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.reservation import Reservation
 from moorage.kube.taints import Taint
-from moorage.kube.times import format_time, parse_duration, seconds_of
+from moorage.kube.times import format_time, parse_duration, parse_time, seconds_of
 from moorage.reservations.matching.owners import OwnerEntry, read_owners
 
 T = TypeVar("T")
@@ -62,11 +64,18 @@ class Spec:
     owners: tuple[OwnerEntry, ...] = ()
     taints: tuple[Taint, ...] = ()
     restricted_to: tuple[str, ...] = ()
+    starts_at: float | None = None
     expiry: Expiry | None = None
     invalid: str = ""
     """Why it cannot be placed."""
     unusable: str = ""
     """Why it fits no pod."""
+
+    @property
+    def span(self) -> Span:
+        """From when and until when it keeps its room."""
+        start = -math.inf if self.starts_at is None else self.starts_at
+        return Span(start, self.expiry.at if self.expiry else math.inf)
 
     @property
     def scheduler_name(self) -> str:
@@ -90,7 +99,7 @@ def read_spec(reservation: Reservation, cluster: Cluster) -> Spec:
         given.allocate_policy == _RESTRICTED,
         None if is_move else gang_key(stand_in),
     )
-    for read in (_read_priority, _read_expiry, _read_admission):
+    for read in (_read_priority, _read_start, _read_expiry, _read_admission):
         try:
             read(spec, reservation, cluster)
         except BadValue as error:
@@ -182,6 +191,19 @@ def _read_priority(spec: Spec, _: Reservation, cluster: Cluster) -> None:
     )
 
 
+def _read_start(spec: Spec, reservation: Reservation, _: Cluster) -> None:
+    given, text = reservation.spec, reservation.metadata.annotations.get(STARTS_AT)
+    if text is None or spec.is_move:
+        return
+    with in_field(f"annotation {STARTS_AT}"):
+        starts_at = parse_time(text)
+        if given.pre_allocation:
+            raise BadValue("spec.preAllocation adopts pods that run now; remove one of the two")
+        if given.expires is not None and seconds_of(given.expires) <= starts_at:
+            raise BadValue("this is not before spec.expires; change one of the two")
+    spec.starts_at = starts_at
+
+
 def _read_expiry(spec: Spec, reservation: Reservation, _: Cluster) -> None:
     given = reservation.spec
     if given.expires is not None:
@@ -190,7 +212,7 @@ def _read_expiry(spec: Spec, reservation: Reservation, _: Cluster) -> None:
     ttl = given.ttl or api.DEFAULT_TTL
     with in_field("spec.ttl"):
         seconds = parse_duration(ttl)
-    at = reservation.metadata.created_at + seconds
+    at = (reservation.metadata.created_at if spec.starts_at is None else spec.starts_at) + seconds
     if not seconds:
         spec.expiry = None
     elif spec.expiry is None:

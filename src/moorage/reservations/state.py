@@ -37,6 +37,8 @@ class ReservationState:
 
     __slots__ = (
         "args",
+        "booking",
+        "booking_due",
         "ending",
         "has_nomination_record",
         "held",
@@ -67,6 +69,10 @@ class ReservationState:
         self.held: HoldSet[ReservationState] | None = None
         self.hold: Hold | None = None
         """The one hold of `held`."""
+        self.booking: HoldSet[ReservationState] | None = None
+        """Its room while it waits for its start."""
+        self.booking_due = 0.0
+        """When its booking next needs a look."""
         self.nominated_to = ""
         """The node on which it waits for pods to leave."""
         self.has_nomination_record = NOMINATED in reservation.metadata.annotations
@@ -91,6 +97,11 @@ class ReservationState:
     @property
     def is_over(self) -> bool:
         return self.ending is not None or self.reservation.is_final
+
+    @property
+    def booked_on(self) -> str:
+        """The node on which it waits for its start."""
+        return self.booking.rows[0].name if self.booking else ""
 
     @property
     def is_single_use(self) -> bool:

@@ -3,7 +3,8 @@
 from functools import partial
 
 from moorage.cluster import Cluster
-from moorage.kube.conditions import Condition, conditions_patch, says
+from moorage.kube.booking import WAITING
+from moorage.kube.conditions import Condition, conditions_patch, find_condition, says
 from moorage.kube.gpu import device_annotation, recorded_devices
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
@@ -33,7 +34,7 @@ class ReservationStatusWriter:
         self._publisher = cluster.publisher
 
     def placed(self, state: ReservationState) -> None:
-        message = f"Successfully assigned {state.ref} to {state.node_name}"
+        message = f"Successfully assigned {state.ref} to {state.node_name or state.booked_on}"
         source = state.spec.scheduler_name
         self._outbox.tell(state.ref, "Scheduled", message, action="Binding", source=source)
 
@@ -70,7 +71,8 @@ class ReservationStatusWriter:
         if current.is_final:
             return None
         status, use = current.status, None
-        conditions = [_PLACED] if state.node_name else []
+        node_name = state.node_name or state.booked_on
+        conditions = [_PLACED] if node_name else []
         if (ending := state.ending) is not None:
             phase, use = ending.phase, ending.use
             conditions.append(Condition(READY, "False", ending.reason, ending.message))
@@ -81,15 +83,23 @@ class ReservationStatusWriter:
                 return None
             message = f"no pod can use it: {unusable}" if unusable else ""
             conditions.append(Condition(READY, "True", "Available", message))
+        elif state.booking is not None:
+            phase, message = (
+                WAITING,
+                f"it starts at {format_time(max(state.booking.span.start, 0))}",
+            )
+            conditions.append(Condition(READY, "False", WAITING, message))
         elif state.refusal:
             phase, conditions = "Pending", [_refusal(state)]
+            if (ready := find_condition(status.conditions, READY)) and ready.reason == WAITING:
+                conditions.append(Condition(READY, "False", "Pending", "it has lost its booking"))
         else:
             return None
         patch: Json = {} if use is None else _use_patch(status, use)
         if status.phase != phase:
             patch["phase"] = phase
-        if status.node_name != state.node_name:
-            patch["nodeName"] = state.node_name or None
+        if status.node_name != node_name:
+            patch["nodeName"] = node_name or None
         if state.size and not status.allocatable:
             patch["allocatable"] = format_amounts(state.size)
         patch |= conditions_patch(status.conditions, *conditions, now=self._clock.now)

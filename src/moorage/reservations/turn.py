@@ -9,6 +9,7 @@ from moorage.cycle.quorum import UNANSWERED, ShortGang, tied_keys, unit_of
 from moorage.cycle.schedule import Nominated, Refused, Rights, Seated
 from moorage.feature import Core
 from moorage.holds.hold_set import Holder, HoldSet, Seats
+from moorage.kube.booking import STARTS_AT
 from moorage.kube.pod_group import GangKey
 from moorage.kube.reservation import DISABLE_PREEMPTIBLE, PRE_ALLOCATION_REQUIRED
 from moorage.ledger.occupants import Hold, PlacedPod
@@ -17,6 +18,7 @@ from moorage.placement.placer import Spot
 from moorage.placement.refusal import Reason, Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need, Rank
+from moorage.reservations.ahead.bookings import Bookings
 from moorage.reservations.gangs import GangStanding, ReservationGangs
 from moorage.reservations.holds import OWN_HOLDS, ReservationHolds
 from moorage.reservations.seating import Seating
@@ -25,6 +27,8 @@ from moorage.reservations.status import ReservationStatusWriter
 
 _NOBODY_TO_ADOPT = "node(s) no pod(s) to meet the pre-allocation requirements"
 _WAITS = "It waits for pods that are leaving."
+_PODS_PER_SECOND_OF_REST = 1000
+"""A search for a later time looks at every pod, so a large cluster gets fewer of them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +41,7 @@ class ReservationContext:
     status_writer: ReservationStatusWriter
     gangs: ReservationGangs
     seating: Seating
+    bookings: Bookings
     turns: Mapping[GangKey, "ReservationTurn"]
 
 
@@ -68,7 +73,12 @@ class Party:
         return self._turn.rank
 
     def units(self) -> Sequence[Unit]:
-        return [] if self.obstacle() else [self.unit()]
+        return [] if self.obstacle() or self.later_starts() else [self.unit()]
+
+    def later_starts(self) -> list[float]:
+        """Return the starts of those of its Reservations that are to be booked ahead."""
+        now = self._context.core.cluster.clock.now
+        return [at for each in self.states.values() if (at := each.spec.span.start) > now]
 
     def await_moves(self, unit: Unit, seats: Seats, movers: list[PlacedPod]) -> HoldSet[Any]:
         raise NotImplementedError("no pod is moved for a Reservation")
@@ -119,12 +129,15 @@ class Party:
 
     def take_turn(self) -> bool:
         """Ask for room. Return whether the Reservations have it, and else note why not."""
-        self.refused = self.retry_at = None
+        self.refused, starts = None, self.later_starts()
+        self.retry_at = min(starts, default=None)
         if obstacle := self.obstacle() or self._must_adopt():
             self.release()
             self.refusal = Refusal.because(obstacle)
             return False
         core, unit = self._context.core, self.unit()
+        if starts:
+            return self._book(unit, is_whole=len(starts) == len(self.states))
         match core.cycle.schedule(self, unit, self._seat, self._rights()):
             case Seated(seats):
                 for pod_set, hold in seats:
@@ -140,6 +153,16 @@ class Party:
                 if refused.failed_plan is not None:
                     self.retry_at = core.preemption.candidates.next_exposure(unit.priority)
         return False
+
+    def _book(self, unit: Unit, *, is_whole: bool) -> bool:
+        self.release()
+        refusal: Refusal | None
+        if is_whole:
+            refusal = self._context.bookings.book(unit, [*self.states.values()], self._described)
+        else:
+            refusal = Refusal.because(f"only some of its gang start later; give all a {STARTS_AT}")
+        self.refusal = refusal or self.refusal
+        return refusal is None
 
     def _seat(self, pod_set: PodSet, spot: Spot) -> Hold:
         return self._context.holds.seat(self.states[pod_set.key], pod_set, spot)
@@ -192,6 +215,7 @@ class ReservationTurn:
         self._context = context
         self._minimum = Party(context, self)
         self._singles: dict[str, Party] = {}
+        self._rests_until = 0.0
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.states.values()))
@@ -231,6 +255,9 @@ class ReservationTurn:
 
     def attempt(self) -> int:
         work = len(self.states)
+        if (rest := self._rests_until - self._context.core.cluster.clock.now) > 0:
+            self.queue.pause(self, rest)
+            return 1
         try:
             failed = [party for party in self.parties() if not self._place(party)]
             if not failed and self.states:
@@ -292,6 +319,10 @@ class ReservationTurn:
         standings = (each for party in failed for each in party.gangs.values())
         if any(each.fault and each.rules.min_resources for each in standings):
             need = need._replace(free_room_only=False, counts_every_node=True)
+        if any(party.later_starts() and not party.obstacle() for party in failed):
+            need, core = need._replace(free_room_only=False), context.core
+            rest = len(core.ledger.pods) // _PODS_PER_SECOND_OF_REST
+            self._rests_until = core.cluster.clock.now + rest
         times = (party.retry_at for party in failed if party.retry_at is not None)
         self.queue.block(self, need, until=min(times, default=None))
 

@@ -194,6 +194,10 @@ class VictimEvictor:
         eviction.counts_on = [fate for fate in earlier if not fate.is_settled]
         return eviction
 
+    def evict(self, victims: Mapping[PlacedPod, Applicant | None], broken: list[Gang]) -> None:
+        """Evict pods for room that is on record already. `broken` are the gangs that go whole."""
+        self._make(victims, broken, lambda why: None).start()
+
     def tie(self, eviction: VictimEviction, held: HoldSet[Any]) -> None:
         """Cancel the eviction once the set that it makes room for is over."""
         self._by_set[held] = eviction

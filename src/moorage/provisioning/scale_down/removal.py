@@ -6,6 +6,7 @@ from moorage.cluster.tasks import Task, Until
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.holds.closed_nodes import ClosedNodes
+from moorage.holds.policy import MAINTENANCE
 from moorage.kube.encode import to_json
 from moorage.kube.meta import Json
 from moorage.kube.node import Node
@@ -38,6 +39,7 @@ class Removal:
         """Nodes that are closed for removal, and still members of their groups."""
         self._cluster = core.cluster
         self._ledger = core.ledger
+        self._ahead = core.ahead
         self._nodes = core.cluster.store[Node]
         self._storage = Catalog(core.cluster.store)
         self._settings = settings
@@ -92,6 +94,7 @@ class Removal:
             and row.presence is Presence.PRESENT
             and row.node.metadata.annotations.get(SCALE_DOWN_DISABLED) != "true"
             and self._closed.is_empty(row)
+            and all(held.policy is MAINTENANCE for held in self._ahead.on(row))
             and not any(each.is_in_use for each in self._storage.local_volumes(row.node))
         )
 

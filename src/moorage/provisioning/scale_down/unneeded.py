@@ -1,10 +1,13 @@
 """Finds the nodes that have been empty for long enough."""
 
+from typing import Any
+
 import numpy as np
 
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.holds.closed_nodes import ClosedNodes
+from moorage.holds.hold_set import Change, HoldSet
 from moorage.kube.node import HOSTNAME, Node
 from moorage.kube.storage import PersistentVolume
 from moorage.ledger.occupants import Occupant, Standing
@@ -40,6 +43,7 @@ class ScaleDown:
         if settings.scale_down_enabled:
             groups.on_membership.append(self._restart)
             core.ledger.occupant_listeners.append(self._on_occupant)
+            core.holds.listeners.append(self._on_set)
             core.cluster.store[Node].listen(self._on_node)
             core.cluster.store[PersistentVolume].listen(self._on_volume)
 
@@ -104,6 +108,11 @@ class ScaleDown:
                 self._changed.add(name)
             elif self._closed.is_load(occupant):
                 self._forget(name)
+
+    def _on_set(self, held: HoldSet[Any], _: Change) -> None:
+        for row in held.rows if held.policy.starts_later else ():
+            if self._groups.group_of(row.name) is not None:
+                self._changed.add(row.name)
 
     def _on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         hostnames = self._nodes.label(HOSTNAME)

@@ -56,9 +56,16 @@ class WorkloadEnds:
             stop = min(stop, max(map(self._ends.deadline_of, pods), default=stop))
         return stop
 
-    def _of_stand_in(self, pod: Pod) -> float | None:
+    def state_of(self, pod: Pod) -> WorkloadState | None:
+        """Return the Workload of a real pod or a stand-in."""
+        return self._stood_in_for(pod) or self._state_of(pod)
+
+    def _stood_in_for(self, pod: Pod) -> WorkloadState | None:
         workload_uid, slash, _ = pod.metadata.uid.partition("/")
-        return self.of(state) if slash and (state := self._states.get(workload_uid)) else None
+        return self._states.get(workload_uid) if slash else None
+
+    def _of_stand_in(self, pod: Pod) -> float | None:
+        return None if (state := self._stood_in_for(pod)) is None else self.of(state)
 
     def _of_pod(self, pod: Pod) -> float | None:
         return None if (state := self._state_of(pod)) is None else self.of(state)
