@@ -17,6 +17,7 @@ from tests.faults.facts import (
 )
 from tests.faults.stories import BOOKING_SECONDS
 from tests.support import manifests as m
+from tests.support.bookings import STARTS_AT
 from tests.support.reservations import joined
 
 
@@ -37,9 +38,10 @@ def idle_reserved(node, scene, past, now):
             continue
         members = [pod for pod in pods_on(node, scene) if joined(pod, "uid") == uid_of(each)]
         is_used = members or uid_of(each) in past.used_reservations
-        ttl = each["spec"]["ttl"]
-        age = now - seconds_of(each["metadata"]["creationTimestamp"])
-        if not (each["spec"]["allocateOnce"] and is_used) and not (ttl == "50s" and age >= 50):
+        ttl, starts_at = each["spec"]["ttl"], m.dig(each, "metadata", "annotations", STARTS_AT)
+        age = now - seconds_of(starts_at or each["metadata"]["creationTimestamp"])
+        has_expired = ttl in ("50s", "60s", "120s") and age >= int(ttl.removesuffix("s"))
+        if not (each["spec"]["allocateOnce"] and is_used) and not has_expired:
             size = size_of([each["spec"]["template"]])
             yield f"Reservation {m.name_of(each)}", size - size_of(members)
 

@@ -29,6 +29,8 @@ _SKEWS = (0, 0, 0, -3, 3)
 class World(Simulation):
     """`trace` hears of all that happens: a time, some words, and perhaps an object or a write."""
 
+    referee_type = Referee
+
     def __init__(self, seed, trace=None, story=None):
         self.story = story = story or (mixed_story if seed % 8 in _MIXED else story_of)(seed)
         self.dice = random.Random(f"faults {seed}")
@@ -42,7 +44,7 @@ class World(Simulation):
         super().__init__([Document(each, f"seed {seed}") for each in story.objects], Options())
         self.settings = replace(self.settings, scheduler_names=frozenset({"default-scheduler"}))
         self.mishaps = Mishaps(self.server, self.dice, self.log, story.mishaps)
-        self.referee = Referee(self)
+        self.referee = self.referee_type(self)
         self.server.listen(self._on_change)
 
     def start_engine(self):
