@@ -12,6 +12,7 @@ from moorage.cli.explain import explain
 from moorage.cli.hand_back import hand_back
 from moorage.cli.import_ import ImportCommand, import_
 from moorage.cli.queues import queues
+from moorage.cli.reserve import reserve
 from moorage.cli.run import run
 from moorage.cli.sandbox import sandbox
 from moorage.cli.simulate import simulate
@@ -47,6 +48,7 @@ app.command()(demo)
 app.command()(simulate)
 app.command()(explain)
 app.command()(queues)
+app.command()(reserve)
 app.command()(check)
 app.command("import", cls=ImportCommand)(import_)
 app.command("hand-back")(hand_back)
