@@ -96,6 +96,12 @@ def test_sacct_may_have_other_columns_and_a_bar_at_each_end(saved):
     assert len(log.machines) == 1024
 
 
+def test_sacct_saved_by_a_spreadsheet_has_quotes_and_may_have_accents(saved):
+    lines = SACCT.replace('"', "").replace("bio", "Zo\xeb").splitlines()
+    quoted = "".join('"' + line.replace("|", '"|"') + '"\n' for line in lines)
+    assert list(named(moorage.simulate(saved(quoted)), "LocalQueue")) == ["ml-lab", "zoe"]
+
+
 def test_joined_exports_count_a_job_once_and_a_requeued_one_twice(saved):
     again = SACCT.replace("2024-03-01T10:06:00", "2024-03-01T11:00:00")
     jobs = named(moorage.simulate(saved(SACCT + again)), "Job")

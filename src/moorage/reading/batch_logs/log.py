@@ -1,6 +1,7 @@
 """What a batch log says, whichever its format, and the machines that its jobs imply."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -54,7 +55,8 @@ class BatchLog(NamedTuple):
 
 def object_name(text: str) -> str:
     """Turn a log's name for a job, account or host into one that Kubernetes takes."""
-    return _NOT_IN_A_NAME.sub("-", text.lower())[:_LONGEST_NAME].strip("-")
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return _NOT_IN_A_NAME.sub("-", plain.lower())[:_LONGEST_NAME].strip("-")
 
 
 def checked_seconds(seconds: float, field: str) -> float:

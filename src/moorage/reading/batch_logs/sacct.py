@@ -91,10 +91,11 @@ def _rows(data: bytes) -> Iterator[tuple[int, dict[str, str]]]:
     above, separator = found
     if separator == " ":
         raise BadText(f"this is sacct's output for people; use {_COMMAND}", above + 1)
+    written = data.decode().split("\n")
     rows = spreadsheets.rows_of(data.decode(), above, separator)
-    if separator == "|":
+    if separator == "|" and '"' not in written[above]:
         # sacct quotes nothing, so a quotation mark in a job's name is only a character.
-        lines = itertools.islice(enumerate(data.decode().split("\n"), 1), above, None)
+        lines = itertools.islice(enumerate(written, 1), above, None)
         rows = ((line, [cell.strip() for cell in text.split("|")]) for line, text in lines)
     names: list[str] = []
     id_at = 0
