@@ -2,6 +2,7 @@ import pytest
 
 import moorage as api
 from tests.support import builders as b
+from tests.support.cluster import wait_until
 
 BOOK = ("reserve", "launch", "--from", "2030-01-01T02:00:00Z", "--for", "8h", "--owner", "for=it")
 
@@ -80,3 +81,19 @@ def test_a_bad_flag_is_named(moorage, flag, value, told):
     assert (ran.code, ran.out) == (2, "")
     assert flag in ran.err
     assert told in ran.err
+
+
+def test_an_api_server_takes_the_manifests_and_the_answer_holds(moorage, cluster):
+    cluster.create(node("a", "r1"), node("b", "r2"), node("c", "r2"))
+    asked = (*BOOK, "--from", "2200-01-01T00:00:00Z", "--nodes", 2, "--gpus", 8, "-o", "json")
+    ran = moorage(*asked, "--topology", "rack", "--kubeconfig", cluster.kubeconfig)
+    assert ran.err.endswith("on b, c\n")
+    assert not cluster.list("Reservation")
+
+    cluster.create(*ran.json()["items"])
+    cluster.run_moorage("--no-leader-elect", "--listen=127.0.0.1:0")
+
+    def booked():
+        return {each.get("status", {}).get("nodeName") for each in cluster.list("Reservation")}
+
+    wait_until(lambda: booked() == {"b", "c"})

@@ -114,3 +114,14 @@ def test_failed_indexes_return_their_quota(cluster):
 
     wait_until(lambda: cluster.get("Job", "next")["spec"]["suspend"] is False)
     assert cluster.get("Job", "sweep")["status"]["failedIndexes"] == "0,1"
+
+
+def test_a_queues_default_limit_is_written_and_enforced(cluster_with_either_crds):
+    cluster, queue = cluster_with_either_crds, k.queue(cpu=8)
+    queue[0]["metadata"]["annotations"] = {"moorage.dev/default-time-limit": "2s"}
+    cluster.create(b.node("n", cpu=8), k.flavor(), *queue, k.job("endless"))
+    cluster.run_moorage(*FLAGS)
+
+    wait_until(lambda: any(e["spec"].get("active") is False for e in cluster.list("Workload")))
+    [workload] = cluster.list("Workload")
+    assert workload["spec"]["maximumExecutionTimeSeconds"] == 2
