@@ -10,9 +10,11 @@ from moorage.descheduling.framework import policy as descheduler_config
 from moorage.feature import Core, Feature, Settings, Stage
 from moorage.holds.restore import restore
 from moorage.job_kinds import document as job_kind_config
-from moorage.kube import extended_resources, kinds, rbac
+from moorage.kube import extended_resources, kinds, planning, rbac
 from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.pod import UNREADABLE, UNREADABLE_MESSAGE, Pod
+from moorage.kube.reservation import Reservation
+from moorage.kube.workload import Workload
 from moorage.kube.writes import Outcome, Write
 from moorage.placement import config as scheduler_config
 from moorage.placement.verdict import Judgement
@@ -38,6 +40,7 @@ _CONFIGURATIONS = {
     *(("descheduler", kind) for kind in descheduler_config.KINDS),
     (provisioning_config.GROUP, provisioning_config.KIND),
     ("moorage.dev", extended_resources.KIND),
+    ("moorage.dev", planning.KIND),
     ("config.kueue.x-k8s.io", "Configuration"),
 }
 
@@ -77,6 +80,7 @@ class Engine:
             *(provisioning.upkeep if provisioning else ()),
             scheduler.first_turns,
             core.hold_upkeep,
+            core.plans,
             provisioning and provisioning.requests,
             reservations,
             provisioning,
@@ -159,6 +163,7 @@ class Engine:
             for name, feature in self.features.items():
                 self._try(f"load {name}", feature.load)
             restore(self.core.holds, self._cluster.on_fault)
+            self._try("restore the plans", self._restore_plans)
             if may_bind:
                 self._step_stage(self._scheduler.first_turns)
             self._step_stage(self.core.hold_upkeep)
@@ -181,6 +186,13 @@ class Engine:
         core.ledger.tidy()
         cluster.publisher.flush()
         return cluster.outbox.drain()
+
+    def _restore_plans(self) -> None:
+        store, groups = self._cluster.store, (each.group for each in self._cluster.gangs)
+        objects = (*store[Pod], *store[Workload], *store[Reservation], *filter(None, groups))
+        self.core.plans.restore(
+            each for each in objects if planning.PLANNED_START in each.metadata.annotations
+        )
 
     def _has_read(self) -> bool:
         try:

@@ -22,7 +22,7 @@ from moorage.holds.hold_set import HoldSet, Seats
 from moorage.holds.holds import Holds
 from moorage.holds.upkeep import HoldUpkeep
 from moorage.job_kinds import JobKinds
-from moorage.kube import extended_resources
+from moorage.kube import extended_resources, planning
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, InputError
@@ -42,6 +42,8 @@ from moorage.placement.packing.mix import Mix
 from moorage.placement.rules.daemons import DaemonRoom
 from moorage.placement.units import NodeSupply, Unit
 from moorage.placement.waiting import Rank
+from moorage.plans.plans import Plans
+from moorage.plans.unqueued import Unqueued
 
 T = TypeVar("T")
 
@@ -77,6 +79,15 @@ class Settings:
             return type_()
         try:
             return from_dict(type_, document.body)
+        except BadValue as error:
+            raise document.error(error) from None
+
+    def protect_after(self) -> float | None:
+        """Return how long any unit waits before it gets a plan; `None` if that is off."""
+        if (document := self.document(planning.KIND)) is None:
+            return None
+        try:
+            return self.read(planning.KIND, planning.PlanningConfiguration).seconds()
         except BadValue as error:
             raise document.error(error) from None
 
@@ -194,7 +205,11 @@ class Core:
         self.hold_upkeep = HoldUpkeep(self.cluster, self.holds)
         self.displacement = Displacement(self.holds)
         self.preemption = Preemption(self.cluster, self.holds, self.displacement, self.binder)
-        self.cycle = Cycle(self.holds, self.displacement, self.preemption)
+        self.plans = Plans(self.cluster, self.holds, self.ahead, self.ends)
+        self.unqueued = Unqueued(
+            self.cluster, self.plans, self.ends, self.preemption.evictor, settings.protect_after()
+        )
+        self.cycle = Cycle(self.holds, self.displacement, self.preemption, self.plans)
         self.queue = SchedulingQueue(self.cluster, self.placer)
         """Of pods, gangs and whatever takes its turn among them."""
         self.features: list[Feature] = []

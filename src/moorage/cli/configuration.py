@@ -1,12 +1,13 @@
 """The flags of every command that runs the engine."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from moorage.kube.document import Document
-from moorage.kube.errors import BadValue
+from moorage.kube.errors import BadValue, InputError
 
 Config = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A configuration file. Repeatable.")
@@ -15,6 +16,30 @@ Scoring = Annotated[
     Literal["spread", "pack"],
     typer.Option(help="Prefer the emptiest node, or keep the most GPUs usable."),
 ]
+
+
+ProtectAfter = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DURATION", help="Promise a start to what has waited this long.  [default: never]"
+    ),
+]
+
+
+def protected(documents: Iterable[Document], protect_after: str | None) -> list[Document]:
+    """Return the documents, with `--protect-after` in place of any PlanningConfiguration."""
+    from moorage.kube.planning import KIND
+    from moorage.kube.times import parse_duration
+
+    if protect_after is None:
+        return list(documents)
+    try:
+        parse_duration(protect_after)
+    except BadValue as fault:
+        raise InputError(f"--protect-after: {fault}") from None
+    body = {"apiVersion": "moorage.dev/v1alpha1", "kind": KIND, "protectAfter": protect_after}
+    others = (each for each in documents if each.body.get("kind") != KIND)
+    return [Document(body, "--protect-after"), *others]
 
 
 def configuration(paths: list[Path]) -> tuple[Document, ...]:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from moorage.cli.configuration import Config, Scoring, configuration
+from moorage.cli.configuration import Config, ProtectAfter, Scoring, configuration, protected
 from moorage.cli.connection import Context, Files, Kubeconfig, check_one_source, read_cluster
 from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
 from moorage.kube.document import Document
@@ -36,6 +36,7 @@ def explain(
     output: Annotated[Format, typer.Option("--output", "-o")] = "table",
     scoring: Scoring = "spread",
     config: Config = None,
+    protect_after: ProtectAfter = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
@@ -53,7 +54,8 @@ def explain(
             if files
             else read_cluster(kubeconfig, context, settings)
         )
-        documents, now = [*settings, *objects], None if files else time.time()
+        documents = protected([*settings, *objects], protect_after)
+        now = None if files else time.time()
         if names:
             _follow(documents, names, namespace, output, scoring, now)
         else:

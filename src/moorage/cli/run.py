@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from moorage.cli.configuration import Config, Scoring, configuration
+from moorage.cli.configuration import Config, ProtectAfter, Scoring, configuration, protected
 from moorage.cli.connection import Context, Kubeconfig
 from moorage.kube.errors import BadValue, InputError, shown
 from moorage.kube.rbac import LEASE_NAMESPACE
@@ -38,6 +38,7 @@ def run(
         ),
     ] = None,
     config: Config = None,
+    protect_after: ProtectAfter = None,
     enable: Annotated[
         list[str] | None,
         typer.Option(metavar="FEATURE,...", help="queueing, provisioning, descheduling, or all."),
@@ -105,7 +106,7 @@ def run(
         selector = parse_selector(node_selector) if node_selector else None
     served = None if shadow and not scheduler_name else frozenset(names)
     write_seconds = _write_seconds(write_timeout)
-    documents = configuration(config or [])
+    documents = tuple(protected(configuration(config or []), protect_after))
     settings = Settings(served, features, documents, scoring, selector, write_seconds=write_seconds)
     if "descheduling" not in features and (unused := settings.document(*POLICY_KINDS)):
         logging.getLogger("moorage").warning("%s needs --enable descheduling", unused.source)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from moorage.cli.configuration import Config, Scoring, configuration
+from moorage.cli.configuration import Config, ProtectAfter, Scoring, configuration, protected
 from moorage.cli.connection import Context, Files, Kubeconfig, read_cluster
 from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
 from moorage.kube.errors import InputError, shown
@@ -47,6 +47,7 @@ def simulate(
         bool, typer.Option("--fail-on-pending", help="Exit 1 if anything is left waiting.")
     ] = False,
     config: Config = None,
+    protect_after: ProtectAfter = None,
     from_cluster: Annotated[
         bool, typer.Option("--from-cluster", help="Start from a live cluster, which is only read.")
     ] = False,
@@ -73,6 +74,7 @@ def simulate(
     if not from_cluster and (kubeconfig or context):
         raise InputError("--kubeconfig and --context need --from-cluster; add it, or drop them")
     given = [*configuration(config or []), *(read_paths(paths) if paths else ())]
+    given = protected(given, protect_after)
     existing = read_cluster(kubeconfig, context, given) if from_cluster else []
     simulations = [Simulation([*existing, *given], each) for each in rivals or [options]]
     if rivals:

@@ -17,6 +17,7 @@ from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import C, PodSet, Seat, Shortfall, Unit
 from moorage.placement.waiting import Rank
+from moorage.plans.plans import Plans
 
 
 class Rights(NamedTuple):
@@ -85,7 +86,10 @@ class Refused(NamedTuple):
 class Cycle:
     """Takes a unit through the ways to get room, the gentlest first."""
 
-    def __init__(self, holds: Holds, displacement: Displacement, preemption: Preemption) -> None:
+    def __init__(
+        self, holds: Holds, displacement: Displacement, preemption: Preemption, plans: Plans
+    ) -> None:
+        self._plans = plans
         self._holds = holds
         self._placer = holds.placer
         self._ledger = holds.placer.ledger
@@ -111,6 +115,8 @@ class Cycle:
             self._holds.release(held)
 
         placed = place_unit(self._placer, unit, seat, known=known)
+        if isinstance(placed, Shortfall) and self._plans and self._plans.make_way([unit]):
+            placed = place_unit(self._placer, unit, seat)
         if not isinstance(placed, Shortfall):
             return Seated(placed)
 

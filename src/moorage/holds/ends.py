@@ -16,6 +16,9 @@ EndSource = Callable[[Pod], float | None]
 """Gives the latest end of a feature's pod or stand-in, and `None` for any other."""
 
 _LONGEST_SECONDS = 2**31
+_KEEP_RUNNING = frozenset(
+    {"ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Node"}
+)
 
 
 class Ends:
@@ -92,6 +95,11 @@ class Ends:
         if job is not None and job.spec.active_deadline_seconds is not None:
             return seconds, grace_of(pod), job.metadata.uid
         return None if seconds is None else (seconds, grace_of(pod))
+
+
+def is_endless(pod: Pod) -> bool:
+    """Whether a pod's controller keeps it running for good."""
+    return (owner := pod.metadata.controller) is not None and owner.kind in _KEEP_RUNNING
 
 
 def grace_of(pod: Pod) -> int:

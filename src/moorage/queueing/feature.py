@@ -89,6 +89,9 @@ class Queueing:
         )
         """Quota, use and who waits for what."""
         self.ends = WorkloadEnds(core, self._lifecycle.states, self._state_of)
+        self._queues.ahead.end_of = self.ends.of
+        self._admission.protection.state_of = self.ends.state_of
+        core.unqueued.is_queued = lambda pod: self._lifecycle.ownership.owner_of(pod) is not None
         core.admitter = self
 
     @property

@@ -6,9 +6,11 @@ from moorage.cluster.gangs import Gang
 from moorage.cluster.work import WORK_PER_STEP, WorkQueue
 from moorage.cycle.queue import SchedulingQueue
 from moorage.feature import Core
+from moorage.kube.planning import PLANNED_START
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GangKey
 from moorage.placement.contracts import PluginFailed
+from moorage.plans.waiter import Waiter
 from moorage.reservations.ahead.bookings import Bookings
 from moorage.reservations.gangs import ReservationGangs
 from moorage.reservations.holds import ReservationHolds
@@ -60,6 +62,7 @@ class Pending:
             self._of_gangs,
         )
         core.holds.register(self.nominations)
+        core.plans.sources.append(self._planned)
         core.access.listeners.append(self._on_better_terms)
         core.cluster.gangs.listeners.append(self._on_gang)
         core.preemption.candidates.listeners.append(lambda: _wake(self._preempting))
@@ -120,6 +123,14 @@ class Pending:
             self._seating.around_members(state)
         except PluginFailed as error:
             self._status_writer.refused(state, str(error))
+
+    def _planned(self) -> Iterator[Waiter]:
+        """At the start, yield the Reservations that record a plan."""
+        for party in list(self.parties()) if self._core.unqueued.is_on else ():
+            if party.states and party.nomination is None and not party.obstacle():
+                request = party.request()
+                if PLANNED_START in request.subject.metadata.annotations:
+                    yield self._core.unqueued.waiter(party, request)
 
     def _on_seated(self, state: ReservationState) -> None:
         self.remove(state)

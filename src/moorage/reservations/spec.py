@@ -18,6 +18,7 @@ from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.limits import ANNOTATION, RESOURCE_NAMES, TAINTS
 from moorage.kube.meta import Fields, ObjectMeta
 from moorage.kube.migration import MOVE
+from moorage.kube.planning import PLANNED_START
 from moorage.kube.pod import DEFAULT_SCHEDULER, SHARE, Pod, PodSpec, PodTemplateSpec
 from moorage.kube.pod_group import GangKey, gang_key
 from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
@@ -115,10 +116,9 @@ def read_spec(reservation: Reservation, cluster: Cluster) -> Spec:
 
 
 def given_annotations(meta: ObjectMeta) -> Mapping[str, str]:
-    """Return the annotations, less those that record a nomination, as these are no edits."""
-    return {
-        key: text for key, text in meta.annotations.items() if key not in (api.NOMINATED, SHARE)
-    }
+    """Return the annotations, less moorage's own records, as these are no edits."""
+    records = (api.NOMINATED, SHARE, PLANNED_START)
+    return {key: text for key, text in meta.annotations.items() if key not in records}
 
 
 def read_annotation(type_: type[T], annotations: Mapping[str, str], key: str) -> T | None:

@@ -11,13 +11,14 @@ from moorage.feature import Core
 from moorage.holds.hold_set import Holder, HoldSet, Seats
 from moorage.kube.booking import STARTS_AT
 from moorage.kube.pod_group import GangKey
-from moorage.kube.reservation import DISABLE_PREEMPTIBLE, PRE_ALLOCATION_REQUIRED
+from moorage.kube.reservation import DISABLE_PREEMPTIBLE, PRE_ALLOCATION_REQUIRED, Reservation
 from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
 from moorage.placement.refusal import Reason, Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need, Rank
+from moorage.plans.unqueued import Request
 from moorage.reservations.ahead.bookings import Bookings
 from moorage.reservations.gangs import GangStanding, ReservationGangs
 from moorage.reservations.holds import OWN_HOLDS, ReservationHolds
@@ -90,7 +91,13 @@ class Party:
         if self.nomination is not None:
             self._context.core.holds.end(self.nomination)
 
+    def request(self) -> Request:
+        """Return what a plan for the Reservations is made from."""
+        first = min((each.reservation for each in self.states.values()), key=_age)
+        return Request(first, self.unit(), first.metadata.created_at)
+
     def release(self) -> None:
+        self._context.core.unqueued.forget(self)
         if self.nomination is not None:
             self._context.core.holds.release(self.nomination)
 
@@ -140,6 +147,7 @@ class Party:
             return self._book(unit, is_whole=len(starts) == len(self.states))
         match core.cycle.schedule(self, unit, self._seat, self._rights()):
             case Seated(seats):
+                core.unqueued.forget(self)
                 for pod_set, hold in seats:
                     self._context.seating.open(self.states[pod_set.key], pod_set, hold)
                 return True
@@ -152,6 +160,10 @@ class Party:
                     self.refused = refused
                 if refused.failed_plan is not None:
                     self.retry_at = core.preemption.candidates.next_exposure(unit.priority)
+        if self.refused is None:
+            core.unqueued.forget(self)
+        elif core.unqueued.is_on:
+            core.unqueued.refused(self, self.request())
         return False
 
     def _book(self, unit: Unit, *, is_whole: bool) -> bool:
@@ -325,6 +337,10 @@ class ReservationTurn:
             self._rests_until = core.cluster.clock.now + rest
         times = (party.retry_at for party in failed if party.retry_at is not None)
         self.queue.block(self, need, until=min(times, default=None))
+
+
+def _age(reservation: Reservation) -> tuple[float, str]:
+    return reservation.metadata.created_at, reservation.metadata.name
 
 
 def _preempts(state: ReservationState) -> bool:

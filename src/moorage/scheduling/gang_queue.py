@@ -1,5 +1,6 @@
 """Decides for each gang that changed whether it queues whole, lets members go singly, or waits."""
 
+import math
 from collections.abc import Iterable
 from functools import partial
 from typing import Literal
@@ -139,7 +140,11 @@ class GangQueue:
             leader.tell(*obstacle)
             leader.party = []
             return
-        leader.rank = (-priority, min(each.created_at() for each in short), leader.rank[2])
+        order = min(each.created_at() for each in short)
+        if self._core.unqueued.is_on:
+            ends = (self._core.ends.of_pod(m.pod) for each in short for m in each.waiting)
+            order = self._core.unqueued.order(order, max(ends, default=math.inf))
+        leader.rank = (-priority, order, leader.rank[2])
         if (pause := leader.not_before - self._core.cluster.clock.now) > 0:
             leader.leave_queue()
             queue.pause(leader, pause)

@@ -10,6 +10,7 @@ from moorage.cluster.gangs import Gang
 from moorage.cycle.quorum import Quorum, ShortGang, quorum_of, unit_of
 from moorage.cycle.schedule import Refused, Rights
 from moorage.kube.limits import HOLDS
+from moorage.kube.meta import ApiObject
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GangKey, role_of
 from moorage.ledger.occupants import PlacedPod
@@ -112,6 +113,12 @@ class PendingGang(PendingUnit):
             return own
         live = (pod for pod in self.gang.pods.values() if not (pod.is_finished or pod.is_leaving))
         return min((pod.spec.priority or 0 for pod in live), default=0)
+
+    @property
+    def subject(self) -> ApiObject:
+        if self.gang.group is not None:
+            return self.gang.group
+        return min(self.gang.pods.values(), key=lambda e: (e.metadata.created_at, e.metadata.name))
 
     def created_at(self) -> float:
         if self.gang.group is not None:

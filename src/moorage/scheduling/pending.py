@@ -10,6 +10,7 @@ from moorage.cycle.schedule import Nominated, Refused, Rights, Seated
 from moorage.feature import Core
 from moorage.holds.hold_set import Holder, HoldSet, Seats
 from moorage.holds.policy import NOMINATION
+from moorage.kube.meta import ApiObject
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.applicant import Applicant
@@ -18,6 +19,7 @@ from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need, Rank
+from moorage.plans.unqueued import Request
 from moorage.scheduling.bind_refusals import BindRefusals
 from moorage.scheduling.pod_status import SCHEDULER_ERROR, UNSCHEDULABLE, PodStatuses
 
@@ -98,6 +100,19 @@ class PendingUnit:
     def rights(self, unit: Unit) -> Rights:
         raise NotImplementedError
 
+    @property
+    def subject(self) -> ApiObject:
+        """The object that carries its planned start."""
+        raise NotImplementedError
+
+    def created_at(self) -> float:
+        raise NotImplementedError
+
+    def request(self, unit: Unit) -> Request:
+        """Return what a plan for the unit is made from."""
+        may_preempt = self.rights(unit).may_preempt and not self.is_barred
+        return Request(self.subject, unit, self.created_at(), may_preempt)
+
     def commit(self, pods: Sequence[PlacedPod]) -> None:
         """Hand the seated pods to the binder."""
         raise NotImplementedError
@@ -124,6 +139,7 @@ class PendingUnit:
         try:
             match self.core.cycle.schedule(self, unit, self.seat, rights, known):
                 case Seated(seats):
+                    self.core.unqueued.forget(self)
                     self.commit([placed for _, placed in seats])
                 case Nominated(plan, shortfall):
                     if shortfall is not None:
@@ -146,6 +162,7 @@ class PendingUnit:
         return held
 
     def await_room(self, unit: Unit) -> None:
+        self.core.unqueued.forget(self)
         # Room that opens elsewhere meanwhile is as good as the room that it waits for.
         need = self.need(unit, Refusal("waiting for victims"), free_room_only=True)
         self.core.queue.block(self, need)
@@ -157,6 +174,10 @@ class PendingUnit:
             reasons = {**plan.refusal.nodes_by_reason, **refusal.nodes_by_reason}
             refusal = refusal._replace(nodes_by_reason=reasons)
         self.refused = refused if refused.lacks_only_room and not self.is_barred else None
+        if core.unqueued.is_on and self.refused is None:
+            core.unqueued.forget(self)
+        elif core.unqueued.is_on:
+            core.unqueued.refused(self, self.request(unit))
         is_stranger = core.cycle.is_stranger(unit)
         is_free_only = is_stranger and not core.cycle.outranks_some(unit)
         need = self.need(unit, refusal, free_room_only=is_free_only)
@@ -179,6 +200,7 @@ class PendingUnit:
         """Leave the queue, holding nothing."""
         self.refused = None
         self.core.queue.remove(self)
+        self.core.unqueued.forget(self)
         if self.nomination is not None:
             self.core.holds.release(self.nomination)
 

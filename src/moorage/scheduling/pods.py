@@ -42,7 +42,10 @@ class PendingPod(PendingUnit):
     __slots__ = ("gang", "goes_singly", "is_committed", "is_pending", "pod", "shape")
 
     def __init__(self, pod: Pod, context: SchedulingContext) -> None:
-        rank = context.core.queue.rank(pod.spec.priority or 0, pod.metadata.created_at)
+        core, order = context.core, pod.metadata.created_at
+        if core.unqueued.is_on:
+            order = core.unqueued.order(order, core.ends.of_pod(pod))
+        rank = core.queue.rank(pod.spec.priority or 0, order)
         PendingUnit.__init__(self, context, rank)
         self.pod = pod
         self.is_pending = True
@@ -72,6 +75,8 @@ class PendingPod(PendingUnit):
                 if (spot := core.placer.find(who)) is not None:
                     self.is_committed = True
                     core.binder.commit((core.placer.seat(who, spot),), self._on_result)
+                    if core.unqueued.is_on:
+                        core.unqueued.forget(self)
                     return 1
             except PluginFailed as error:
                 self.back_off(Status(Code.ERROR, str(error)))
@@ -82,6 +87,13 @@ class PendingPod(PendingUnit):
             return 1
         self.take_turn(unit)
         return _PREEMPTION_WORK if core.cycle.outranks_some(unit) else 1
+
+    @property
+    def subject(self) -> Pod:
+        return self.pod
+
+    def created_at(self) -> float:
+        return self.pod.metadata.created_at
 
     def next_unit(self) -> Unit:
         return self._unit_of(self.core.applicant(self.pod))

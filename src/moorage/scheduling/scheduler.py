@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from moorage.cluster.work import WORK_PER_STEP
 from moorage.feature import Core
+from moorage.kube.planning import PLANNED_START
 from moorage.kube.pod import SHARE, UNREADABLE, UNREADABLE_MESSAGE, Pod
+from moorage.plans.waiter import Waiter
 from moorage.scheduling.first_turns import FirstTurns, partly_bound
 from moorage.scheduling.gang_queue import GangQueue
 from moorage.scheduling.nominations import PodNominations
@@ -12,6 +14,9 @@ from moorage.scheduling.outlook import Outlooks
 from moorage.scheduling.pending import PendingUnit, SchedulingContext
 from moorage.scheduling.pod_status import PodStatuses
 from moorage.scheduling.pods import PendingPod
+
+_RECORDS = {SHARE: "", PLANNED_START: ""}
+"""What moorage writes on a pending pod is no edit."""
 
 
 class Scheduler:
@@ -31,6 +36,7 @@ class Scheduler:
         self.first_turns = FirstTurns(core.queue, self._cut_short)
         self._has_new_victims = False
         core.holds.register(nominations)
+        core.plans.sources.append(self._planned)
         core.cluster.store[Pod].listen(self._on_pod)
         core.access.listeners.append(self._on_better_terms)
         core.preemption.candidates.listeners.append(self._on_new_victims)
@@ -57,6 +63,13 @@ class Scheduler:
     def waiting(self) -> Iterator[PendingUnit]:
         yield from (each for each in self.pending.values() if each.goes_singly)
         yield from (each for each in self.gang_queue.gangs.values() if each.party)
+
+    def _planned(self) -> Iterator[Waiter]:
+        """At the start, yield the units whose objects record a plan."""
+        for each in list(self.waiting()) if self.core.unqueued.is_on else ():
+            is_planned = PLANNED_START in each.subject.metadata.annotations
+            if is_planned and each.nomination is None and (unit := each.next_unit()):
+                yield self.core.unqueued.waiter(each, each.request(unit))
 
     def _cut_short(self) -> Iterator[PendingUnit]:
         """Take back the nominations that were not restored, and yield the units to go first."""
@@ -145,6 +158,5 @@ def _differ(old: Pod, new: Pod) -> bool:
     return (
         old.spec != new.spec
         or old.metadata.labels != new.metadata.labels
-        # The record of its share of a new node is no edit.
-        or old.metadata.annotations | {SHARE: ""} != new.metadata.annotations | {SHARE: ""}
+        or old.metadata.annotations | _RECORDS != new.metadata.annotations | _RECORDS
     )

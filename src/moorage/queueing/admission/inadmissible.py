@@ -58,6 +58,9 @@ class Inadmissible:
         self._evicting: dict[EquivalenceClass, None] = {}
         """The classes that lack room, and may take it from others."""
         self._outranked: dict[EquivalenceClass, None] = {}
+        self._behind: dict[EquivalenceClass, None] = {}
+        """The classes that quota kept for a plan or a booking keeps out."""
+        queues.ahead.listeners.append(self._on_quota_let_go)
         self._freed: WorkQueue[CohortTree] = WorkQueue(self._clock)
         self._undecided: WorkQueue[CohortTree] = WorkQueue(self._clock)
         """Quota was freed there, and its borrowers have not been looked at."""
@@ -115,6 +118,8 @@ class Inadmissible:
         groups, need = [], denial.need
         if denial.refusal.stage is AdmissionStage.PRECEDENCE:
             groups.append(self._outranked)
+        if denial.minds_ahead:
+            groups.append(self._behind)
         if denial.sought_victims and may_reclaim(queue):
             groups.append(self._reclaiming.setdefault(queue.tree, {}))
         if need is not None and not need.free_room_only:
@@ -230,6 +235,10 @@ class Inadmissible:
             for highest in [each for each in by_priority if each >= priority]:
                 for class_ in list(by_priority.pop(highest)):
                     self._reopen(class_)
+
+    def _on_quota_let_go(self) -> None:
+        for class_ in list(self._behind):
+            self._reopen(class_)
 
     def _on_new_victims(self) -> None:
         for class_ in list(self._evicting):

@@ -25,6 +25,7 @@ from moorage.queueing.admission.planning.flavors import amounts_of
 from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.admission.planning.planner import AdmissionPlanner
 from moorage.queueing.admission.planning.preemption import PlanningParts
+from moorage.queueing.admission.protection import Protection
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.admission.tournament import Contender, Tournament
 from moorage.queueing.quota.accounts import ClusterQueueState, CohortTree
@@ -46,6 +47,8 @@ from moorage.queueing.workloads.usage import Usage
 _log = logging.getLogger("moorage")
 
 _OFFERED = (RESERVATION, SLOT)
+_LEADER = "leader"
+"""The class of a Workload that has a plan or is next for one, which goes before its equals."""
 
 Turn = tuple[bool, int, Rank]
 """Lowest first: a preemptor that a restart interrupted, then by borrowing level and rank."""
@@ -100,6 +103,8 @@ class Admission:
         self.pending = PendingPreemptions(
             core, self._planner, places, status_writer, self._set_aside, review
         )
+        self._plans = core.plans
+        self.protection = Protection(parts, self._refile, review)
         self._offers_epoch = 0
         self._tournaments: dict[CohortTree, Tournament] = {}
         self.unready: dict[WorkloadState, None] = {}
@@ -109,7 +114,9 @@ class Admission:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.pending.void) or (self._inadmissible.is_stirred and not self.unready)
+        if self.pending.void or self.protection.changed:
+            return True
+        return self._inadmissible.is_stirred and not self.unready
 
     def enqueue(self, state: WorkloadState, queue: ClusterQueueState, rank: Rank) -> None:
         class_ = self._classes.get(state)
@@ -117,8 +124,20 @@ class Admission:
             self.dequeue(state)
             state.rank = rank
             self._file(state, queue, self._equivalence_key(state, queue))
+        elif class_.limit is not None and class_.limit != self.protection.length_of(state):
+            self._refile(state, queue)
+
+    def _refile(self, state: WorkloadState, queue: ClusterQueueState) -> None:
+        if state in self._classes:
+            self._unfile(state)
+            self._file(state, queue, self._equivalence_key(state, queue))
 
     def dequeue(self, state: WorkloadState) -> None:
+        if state in self.protection.waiters:
+            self.protection.changed.add(state)
+        self._unfile(state)
+
+    def _unfile(self, state: WorkloadState) -> None:
         if (class_ := self._classes.pop(state, None)) is None:
             return
         class_.backlog.remove(state, class_)
@@ -129,6 +148,7 @@ class Admission:
 
     def note_freed(self, queue: ClusterQueueState) -> None:
         self._inadmissible.note_freed(queue)
+        self._plans.note_freed()
 
     def note_new_scores(self, queue: ClusterQueueState) -> None:
         if queue.spec.queueing_strategy == "StrictFIFO":
@@ -137,9 +157,11 @@ class Admission:
     def note_new_terms(self) -> None:
         """Reopen every refused class, as the queues have changed."""
         self._inadmissible.reopen_all()
+        self.protection.note_new_terms()
 
     def note_joined(self, queue: ClusterQueueState) -> None:
         self._inadmissible.note_joined(queue)
+        self.protection.note_new_terms()
 
     def note_new_room(self) -> None:
         self._inadmissible.reopen_crowded()
@@ -159,7 +181,7 @@ class Admission:
         state.has_started = False
         self._gangs.file(state)
         self._queues.post(state)
-        self._inadmissible.note_freed(queue)
+        self.note_freed(queue)
 
     def review_pending(self) -> None:
         """Admit the batches whose victims have left, and queue again those that wait in vain."""
@@ -172,8 +194,18 @@ class Admission:
 
     def step(self) -> None:
         work = WORK_PER_STEP
+        self._review_plans()
         while work > 0 and self._inadmissible.is_stirred and not self.unready:
             work -= 1 + self._play_round()
+            self._review_plans()
+
+    def _review_plans(self) -> None:
+        """Let no Workload in by a plan that is out of date, or ahead of one that is due."""
+        if self.protection.waiters or self._plans:
+            self.protection.catch_up()
+            self._plans.step()
+        else:
+            self.protection.changed.clear()
 
     def plans_but_for_room(
         self, class_: EquivalenceClass, queue: ClusterQueueState
@@ -215,7 +247,8 @@ class Admission:
         return plan.fits_beside(queue, ahead)
 
     def _equivalence_key(self, state: WorkloadState, queue: ClusterQueueState) -> Hashable:
-        if queue.spec.queueing_strategy == "StrictFIFO":
+        is_strict = queue.spec.queueing_strategy == "StrictFIFO"
+        if is_strict and self.protection.delay_in(queue) is None:
             return STRICT
         pod_sets = [
             (
@@ -234,12 +267,22 @@ class Admission:
         is_slice = state if state.inherited else None
         workload = state.workload
         local = queue.backlog.score and (workload.metadata.namespace, workload.spec.queue_name)
-        return local, state.priority, is_slice, state.gang and state.gang.terms, *pod_sets
+        gang, limit = state.gang and state.gang.terms, self.protection.limit_of(state, queue)
+        return local, state.priority, is_slice, gang, limit, *pod_sets
 
     def _file(
         self, state: WorkloadState, queue: ClusterQueueState, equivalence_key: Hashable
     ) -> None:
-        class_ = self._classes[state] = queue.backlog.add(state, equivalence_key)
+        length, protection = None, self.protection
+        if protection.delay_in(queue) is None:
+            protection.forget(state)
+        elif protection.follow(state, queue, self._equivalence_key(state, queue)):
+            equivalence_key, length = (_LEADER, state), -1.0
+        else:
+            length = protection.length_of(state)
+        class_ = self._classes[state] = queue.backlog.add(state, equivalence_key, length)
+        if len(class_.states) == 1 and equivalence_key is not STRICT:
+            class_.limit = protection.limit_of(state, queue)
         if class_.states[0] is state:
             self._forget(class_)
             self._inadmissible.due.add(queue)
@@ -278,7 +321,7 @@ class Admission:
             inadmissible.due.add(queue)
             if self.unready or (class_ := self._classes.get(state)) is None or class_.is_blocked:
                 continue
-            answer = inadmissible.standing_denial(class_) or self.decide(state, queue)
+            answer = inadmissible.standing_denial(class_) or self._ask(state, queue)
             work += 1
             if isinstance(answer, Denial):
                 self._refuse(state, queue, answer, guards)
@@ -323,7 +366,7 @@ class Admission:
         if tournament.has_admitted and head.fitted and not queue.fits(head.usage):
             # What it competed for is gone, and its next choice may have another standing.
             return 0
-        answer = self._inadmissible.standing_denial(class_) or self.decide(state, queue)
+        answer = self._inadmissible.standing_denial(class_) or self._ask(state, queue)
         if isinstance(answer, Denial):
             self._refuse(state, queue, answer, guards)
         elif not self._is_kept_off(state, queue, answer, (True, 0, state.rank), guards):
@@ -360,6 +403,15 @@ class Admission:
             return head
         return None if self.pending.is_ahead_of(head, queue) else head
 
+    def _ask(self, state: WorkloadState, queue: ClusterQueueState) -> AdmissionPlan | Denial:
+        """Like `decide`, but plans move to other places if that lets the Workload in."""
+        answer = self.decide(state, queue)
+        if self._plans and isinstance(answer, Denial):
+            units = (each.units for each in answer.crowded if not each.may_order)
+            if any(map(self._plans.make_way, units)):
+                return self.decide(state, queue)
+        return answer
+
     def decide(self, state: WorkloadState, queue: ClusterQueueState) -> AdmissionPlan | Denial:
         try:
             return self._planner.plan(state, queue)
@@ -376,12 +428,14 @@ class Admission:
         self, state: WorkloadState, queue: ClusterQueueState, denial: Denial, guards: list[_Guard]
     ) -> None:
         self._counters["admission_attempts", "inadmissible"] += 1
+        self._split_by_limit(state, queue)
         if denial.need is not None:
             self._split_class(
                 state, queue, is_shunned=SHUNNED in denial.need.refusal.nodes_by_reason
             )
         class_ = self._classes[state]
         self._block(class_, queue, denial)
+        self.protection.refused(state)
         if denial.claim and queue.parent and queue.spec.preemption.reclaim_within_cohort != "Any":
             turn = (True, queue.level(denial.claim), state.rank)
             head = Contender(state, queue, denial.claim)
@@ -390,6 +444,14 @@ class Admission:
                 self._guards[class_] = guard
             else:
                 guards.append(guard)
+
+    def _split_by_limit(self, state: WorkloadState, queue: ClusterQueueState) -> None:
+        """Part a class that was made before anything was kept ahead, when limits did not matter."""
+        class_ = self._classes[state]
+        is_mixed = class_.limit is None and class_.equivalence_key is not STRICT
+        if is_mixed and self.protection.limit_of(state, queue) is not None:
+            for each in list(class_.states):
+                self._refile(each, queue)
 
     def _split_class(
         self, state: WorkloadState, queue: ClusterQueueState, *, is_shunned: bool
@@ -402,14 +464,14 @@ class Admission:
         if class_.equivalence_key is STRICT or len(class_.states) == 1:
             return
         if is_shunned:
-            self.dequeue(state)
+            self._unfile(state)
             self._file(state, queue, state)
         elif class_.offers_epoch != self._offers_epoch:
             class_.offers_epoch = self._offers_epoch
             own = self._equivalence_key(state, queue)
             for other in class_.states[1:]:
                 if (equivalence_key := self._equivalence_key(other, queue)) != own:
-                    self.dequeue(other)
+                    self._unfile(other)
                     self._file(other, queue, (equivalence_key, self._offers_epoch))
 
     def _block(self, class_: EquivalenceClass, queue: ClusterQueueState, denial: Denial) -> None:
@@ -478,7 +540,8 @@ class Admission:
             for _, each in plan.batch.split(plan.choices)
         }
         for state, queue in plan.batch.members.items():
-            self.dequeue(state)
+            self._unfile(state)
+            self.protection.forget(state)
             pod_sets = {each.name: given[each] for each in state.demands}
             for demand in state.demands if state.inherited else ():
                 # A slice's status is for all its pods, though it costs only the new ones for now.

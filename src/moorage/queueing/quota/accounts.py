@@ -5,12 +5,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from moorage.kube.conditions import Condition
+from moorage.kube.errors import BadValue
 from moorage.kube.kueue import (
     ClusterQueue,
     ClusterQueueSpec,
     ResourceGroup,
 )
+from moorage.kube.planning import PROTECT_AFTER
 from moorage.kube.selectors import Selector
+from moorage.kube.times import parse_duration
 from moorage.queueing.fair_config import FairSharingPolicy
 from moorage.queueing.intake.volcano import is_converted
 from moorage.queueing.quota.backlog import Backlog
@@ -73,6 +76,9 @@ class ClusterQueueState(QuotaNode):
         self.tree = CohortTree([self])
         self.backlog = Backlog()
         self.time_limits = TimeLimits()
+        self.protect_after: float | None = None
+        """As its annotation has it."""
+        self.protection_fault = ""
         self.holders: dict[WorkloadState, Usage] = {}
         """Those that have quota or have it kept for them."""
         self.by_priority: dict[int, dict[FlavorResource, int]] = {}
@@ -84,6 +90,11 @@ class ClusterQueueState(QuotaNode):
         return self.state.status == "True"
 
     @property
+    def terms(self) -> object:
+        """All that its Workloads are judged by."""
+        return self.spec, self.state, self.time_limits, self.protect_after, self.protection_fault
+
+    @property
     def is_by_usage(self) -> bool:
         return self.spec.admission_scope.admission_mode == _USAGE_BASED
 
@@ -92,6 +103,12 @@ class ClusterQueueState(QuotaNode):
         self.exists = found is not None
         self.ignores_uncovered = found is not None and is_converted(found)
         self.time_limits = time_limits(found.metadata.annotations if found else {})
+        self.protect_after, self.protection_fault = None, ""
+        if found is not None and PROTECT_AFTER in found.metadata.annotations:
+            try:
+                self.protect_after = parse_duration(found.metadata.annotations[PROTECT_AFTER])
+            except BadValue as fault:
+                self.protection_fault = str(fault.under(f"metadata.annotations.{PROTECT_AFTER}"))
         spec = found.spec if found else ClusterQueueSpec()
         if spec != self.spec:
             self.spec, self.quotas = spec, quotas_of(spec.resource_groups)

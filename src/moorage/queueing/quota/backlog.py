@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from moorage.placement.waiting import Rank
+from moorage.plans.waiter import backfill_order
 from moorage.queueing.quota.ladder import Ladder
 from moorage.queueing.workloads.refusal import AdmissionRefusal, AdmissionStage, Shortage
 from moorage.queueing.workloads.state import WorkloadState
@@ -38,10 +39,17 @@ class EquivalenceClass:
     """While it is blocked: the only quota that could help it, or `None` if any might."""
     offers_epoch: int = 0
     """When its members were last found to be offered the same Reservations and bookings."""
+    limit: float | None = None
+    """How long its members may run; `None` if they were not told apart by that."""
+    length: float | None = None
+    """Under protection, the limit by which equal priorities take turns; below 0 for a leader."""
 
     @property
     def rank(self) -> Rank:
-        return self.states[0].rank
+        rank = self.states[0].rank
+        if self.length is None:
+            return rank
+        return rank[0], backfill_order(rank[1], self.length), rank[2]
 
     def refusal_of(self, state: WorkloadState) -> AdmissionRefusal | None:
         head = self.states[0]
@@ -81,7 +89,9 @@ class Backlog:
     @property
     def head(self) -> WorkloadState | None:
         if self.score is not None:
-            return min((each.states[0] for each in self._open), key=self._turn, default=None)
+            score = self.score
+            first = min(self._open, key=lambda e: (score(e.states[0]), e.rank), default=None)
+            return first.states[0] if first else None
         return self._open[0].states[0] if self._open else None
 
     def _turn(self, state: WorkloadState) -> tuple[float, Rank]:
@@ -109,15 +119,18 @@ class Backlog:
             for class_ in self._classes.values()
         )
 
-    def add(self, state: WorkloadState, equivalence_key: Hashable) -> EquivalenceClass:
+    def add(
+        self, state: WorkloadState, equivalence_key: Hashable, length: float | None = None
+    ) -> EquivalenceClass:
         class_ = self._classes.get(equivalence_key)
         if class_ is None:
             class_ = self._classes[equivalence_key] = EquivalenceClass(self, equivalence_key)
+            class_.length = length
         if has_lane := equivalence_key is STRICT and self.score is not None:
             workload = state.workload
             lane = self._lane_of[state] = (workload.metadata.namespace, workload.spec.queue_name)
             insort(self._lanes.setdefault(lane, []), state, key=_rank)
-        if class_.states and (has_lane or class_.rank < state.rank):
+        if class_.states and (has_lane or class_.states[0].rank < state.rank):
             insort(class_.states, state, lo=1, key=_rank)
             return class_
         self._unfile(class_)

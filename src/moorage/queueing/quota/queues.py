@@ -20,11 +20,13 @@ from moorage.kube.kueue import (
     RequestConfigSpec,
     ResourceFlavor,
 )
+from moorage.kube.planning import PROTECT_AFTER
 from moorage.kube.topology import KueueTopology
 from moorage.kube.volcano import ROOT_QUEUE
 from moorage.queueing.fair_config import FairSharingPolicy
 from moorage.queueing.intake.conversion import converted_name
 from moorage.queueing.quota.accounts import ClusterQueueState, CohortTree, LocalQueueState, inactive
+from moorage.queueing.quota.ahead import QuotaAhead
 from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.cohorts import Cohorts
 from moorage.queueing.quota.shares import reckon_shares
@@ -38,7 +40,7 @@ PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 INVALID_SPEC = "InvalidSpec"
 ELASTIC = "moorage.dev/elastic"
 
-_ANNOTATED_TERMS = (ELASTIC, DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT)
+_ANNOTATED_TERMS = (ELASTIC, DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT, PROTECT_AFTER)
 _READY = Condition("Active", "True", "Ready", "Can admit new workloads")
 
 
@@ -78,6 +80,7 @@ class Queues:
         ] = []
         """Called with a Workload's old and new posting, before the counts change."""
         self.by_name: dict[str, ClusterQueueState] = {}
+        self.ahead = QuotaAhead(clock, lambda: self.by_name)
         self.locals: dict[tuple[str, str], LocalQueueState] = {}
         self.is_stale = False
         self.hold_listeners: list[Callable[[ClusterQueueState, Usage, int], None]] = []
@@ -268,9 +271,9 @@ class Queues:
         self._cohorts, self._trees = Cohorts(self._store), {}
         changed = []
         for queue in self.by_name.values():
-            before = (queue.spec, queue.state, queue.time_limits)
+            before = queue.terms
             self._attach(queue)
-            if before != (queue.spec, queue.state, queue.time_limits):
+            if before != queue.terms:
                 changed.append(queue)
         for root in dict.fromkeys([*self._trees, *self._cohorts.roots()]):
             root.add_up()

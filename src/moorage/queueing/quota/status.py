@@ -81,7 +81,7 @@ class QueueStatuses:
         found = self._cluster.store[ClusterQueue].get(queue.name)
         if found is None or is_converted(found) or not self._shard.owns(queue.name):
             return
-        for fault in queue.time_limits.faults:
+        for fault in filter(None, (*queue.time_limits.faults, queue.protection_fault)):
             self._cluster.outbox.warn(found.ref, NOT_HONOURED, fault, action="Queueing")
         is_weighted = any(each.weight != WEIGHT_SCALE for each in (queue, *queue.ancestors()))
         for is_idle, field, section in (

@@ -90,9 +90,11 @@ class FlavorSearch:
         self._sought_victims = False
         self._next_exposure = math.inf
         self._work = 0
+        self._minds_ahead = False
 
     def _start_pod_set(self) -> None:
         self._trials = 0
+        self._is_behind = False
         self._notes: dict[str, None] = {}
         self._reasons: set[str] = set()
         self._shortages: dict[FlavorResource, Shortage] = {}
@@ -126,7 +128,10 @@ class FlavorSearch:
                     refusal,
                     claim,
                     self._need(),
-                    is_simple=len(self._batch.members) == len(counts) == 1,
+                    is_simple=len(self._batch.members) == len(counts) == 1
+                    and not self._minds_ahead,
+                    minds_ahead=self._minds_ahead,
+                    crowded=tuple(self._crowded.values()),
                     sought_victims=self._sought_victims,
                     until=self._until(),
                 )
@@ -267,6 +272,8 @@ class FlavorSearch:
         queue, usage = self._queue, _usage_of(choices[self._first :])
         pods = self._room.pods_of(self._batch, choices if seats else ())
         short = [key for key, each in usage.items() if each and each > queue.available(key)]
+        if not short and self._is_kept_for_others(usage, ()):
+            return None
         if not short:
             self._work += sum([each.count for each in choices])
             if (crowded := self._room.lack(pods)) is None:
@@ -279,9 +286,20 @@ class FlavorSearch:
             self._evicts_below = pods.units[0].priority
         may_preempt = (may_evict or has_policy(queue)) and queue is self._batch.queue
         plan = self._preempt(choices, pods, usage, short) if may_preempt else None
+        if plan is not None and short and self._is_kept_for_others(usage, plan.victims):
+            return None
         if plan is None and short and self._claim is None:
             self._claim = usage
         return plan
+
+    def _is_kept_for_others(self, usage: Usage, victims: Sequence[WorkloadVictim]) -> bool:
+        if not (ahead := self._queues.ahead):
+            return False
+        gone = {each.state for each in victims}
+        if kept := ahead.keeping_out(self._batch.head, self._queue, usage, gone):
+            self._minds_ahead = self._is_behind = True
+            self._note("WaitingForQuota", f"the unused quota is {kept.describe}")
+        return kept is not None
 
     def _preempt(
         self,
@@ -367,12 +385,15 @@ class FlavorSearch:
         shortages = tuple(self._shortages.values())
         reasons = set(self._reasons)
         beyond = {each.flavor_resource.flavor for each in shortages if each.wanted > each.most}
-        if not self._crowded and all(each.flavor_resource.flavor in beyond for each in shortages):
+        is_beyond = all(each.flavor_resource.flavor in beyond for each in shortages)
+        if is_beyond and not (self._crowded or self._is_behind):
             reasons.discard("WaitingForQuota")
         reason = next((each for each in _HOPEFUL_FIRST if each in reasons), "NoMatchingFlavor")
         stage = (
             AdmissionStage.ROOM
             if self._crowded
+            else AdmissionStage.PRECEDENCE
+            if self._is_behind
             else AdmissionStage.QUOTA
             if shortages
             else AdmissionStage.FLAVOR
@@ -399,14 +420,26 @@ class QuotaSurvey(FlavorSearch):
     def _attempt(self, choices: tuple[FlavorChoice, ...], *, seats: bool) -> AdmissionPlan | None:
         self._trials += 1
         usage, pods = _usage_of(choices[self._first :]), self._room.pods_of(self._batch, choices)
-        has_quota = all(each <= self._queue.available(key) for key, each in usage.items() if each)
-        if not has_quota or self._room.is_hopeless(pods):
+        if not self._has_quota(usage) or self._room.is_hopeless(pods):
             return None
         plan = AdmissionPlan(self._batch, choices, usage, pods, self._levels(usage, ()))
         if len(choices) < len(self._batch.asks):
             return plan
         self.plans.append(plan)
         return None
+
+    def _has_quota(self, usage: Usage) -> bool:
+        return self._queue.fits(usage) and not self._is_kept_for_others(usage, ())
+
+
+class EmptySurvey(QuotaSurvey):
+    """A survey of the choices that would have quota if nobody used any."""
+
+    def _is_within_reach(self, wanted: Usage) -> bool:
+        return self._has_quota(wanted)
+
+    def _has_quota(self, usage: Usage) -> bool:
+        return all(each <= self._queue.most(key) for key, each in usage.items() if each)
 
 
 def _usage_of(choices: Iterable[FlavorChoice]) -> dict[FlavorResource, int]:

@@ -93,6 +93,10 @@ class Denial(NamedTuple):
     """Whether the bounds allowed a preemption, for which no victims were found."""
     until: float | None = None
     """When the next pod or Workload that it could evict loses its protection."""
+    minds_ahead: bool = False
+    """Whether quota that is kept for a plan or a booking was in its way."""
+    crowded: Sequence[BatchPods] = ()
+    """Its pods under each choice of flavors that had quota but no room."""
 
 
 def charges_without(

@@ -1,0 +1,126 @@
+"""Puts the pods, gangs and Reservations that no queue admits under protection."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+from moorage.cluster import Cluster
+from moorage.disruption.preemption.eligibility import Eligibility
+from moorage.disruption.preemption.eviction import VictimEvictor
+from moorage.holds.ends import Ends
+from moorage.kube.meta import ApiObject
+from moorage.kube.pod import Pod
+from moorage.ledger.occupants import PlacedPod
+from moorage.placement.units import Unit
+from moorage.plans.plans import Plans
+from moorage.plans.waiter import Line, Plan, Waiter, Way, backfill_order
+
+
+class Request(NamedTuple):
+    """What a unit outside any queue asked for when it was last refused."""
+
+    subject: ApiObject
+    unit: Unit
+    since: float
+    may_preempt: bool = False
+
+
+class UnqueuedWaiter(Waiter):
+    """A pod, a gang or a Reservation in the line of its namespace."""
+
+    def __init__(self, unqueued: "Unqueued", request: Request) -> None:
+        self._unqueued = unqueued
+        self.line = Line(namespace=request.subject.metadata.namespace)
+        self.priority, self.since = request.unit.priority, request.since
+        self.follow(request)
+
+    def follow(self, request: Request) -> None:
+        self._request, unit = request, request.unit
+        self.preempts = request.may_preempt
+        shapes = tuple(each.who.shape for each in unit.pod_sets)
+        keys = () if len(shapes) == 1 else tuple(each.key for each in unit.pod_sets)
+        self.likeness = (shapes, keys, unit.needed, unit.priority, tuple(unit.pins), self.preempts)
+
+    @property
+    def subject(self) -> ApiObject:
+        return self._request.subject
+
+    def ways(self) -> Sequence[Way]:
+        return [Way([self._request.unit])]
+
+    def length(self) -> float:
+        unqueued = self._unqueued
+        return max(0.0, unqueued.ends.of_unit(self._request.unit) - unqueued.cluster.clock.now)
+
+    def uids(self) -> Sequence[str]:
+        return [each.key for each in self._request.unit.pod_sets]
+
+    def may_evict(self, pod: Pod) -> bool:
+        return self.preempts and self._unqueued.is_plain_victim(pod, self.priority)
+
+    def evict(self, plan: Plan, in_the_way: Sequence[PlacedPod]) -> None:
+        if victims := [each for each in in_the_way if not each.pod.is_leaving]:
+            who = self._request.unit.pod_sets[0].who
+            self._unqueued.evictor.evict(dict.fromkeys(victims, who), [])
+
+
+class Unqueued:
+    """Follows the turns of units outside any queue, if protection is on for all."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        plans: Plans,
+        ends: Ends,
+        evictor: VictimEvictor,
+        protect_after: float | None,
+    ) -> None:
+        self.cluster, self.ends, self.evictor = cluster, ends, evictor
+        self.protect_after = protect_after
+        self.is_on = protect_after is not None
+        self.is_queued: Callable[[Pod], bool] = lambda _: False
+        self._plans = plans
+        self._eligibility = Eligibility(cluster)
+        self._waiters: dict[Hashable, UnqueuedWaiter] = {}
+
+    def order(self, created_at: float, end: float) -> float:
+        """Return what sorts a unit with this latest end among its equals."""
+        return backfill_order(created_at, end - self.cluster.clock.now)
+
+    def waiter(self, turn: Hashable, request: Request) -> Waiter:
+        """Return the waiter of whoever takes the turn, and put that in line if it is new."""
+        assert self.protect_after is not None
+        waiter = self._waiters.get(turn)
+        if waiter and (waiter.subject.ref, waiter.priority) == (
+            request.subject.ref,
+            request.unit.priority,
+        ):
+            before = waiter.likeness
+            waiter.follow(request)
+            if waiter.likeness != before:
+                self._plans.edited(waiter)
+            return waiter
+        self.forget(turn)
+        waiter = self._waiters[turn] = UnqueuedWaiter(self, request)
+        self._plans.waits(waiter, self.protect_after)
+        return waiter
+
+    def refused(self, turn: Hashable, request: Request) -> None:
+        """Hear that a unit lacks room. If it is due a plan, it has one before the next turn."""
+        if not self.is_queued(request.unit.pod_sets[0].who.pod):
+            self._plans.elect(self.waiter(turn, request).line)
+
+    def forget(self, turn: Hashable) -> None:
+        """Hear that a unit has room, or asks for none any more."""
+        if self._waiters and (waiter := self._waiters.pop(turn, None)):
+            self._plans.leaves(waiter)
+
+    def is_plain_victim(self, pod: Pod, priority: int) -> bool:
+        """Whether a real pod can be preempted by this priority at any time, and alone."""
+        return (
+            (pod.spec.priority or 0) < priority
+            and self.cluster.store[Pod].find(pod.ref) is not None
+            and self.cluster.gangs.of(pod) is None
+            and self._eligibility.protected_until(pod) == -math.inf
+            and not self.is_queued(pod)
+        )
