@@ -26,6 +26,9 @@ shadow: false
 # A label selector for the nodes that this release schedules onto. All nodes if empty.
 nodePool: ""
 
+# Promise a start to what has waited this long, such as 4h. Off if empty.
+protectAfter: ""
+
 # Configuration files by name, as text or as YAML. A change restarts the replicas.
 config: {}
 

@@ -71,6 +71,9 @@ spec:
             {{- with .Values.nodePool }}
             - {{ print "--node-selector=" . | quote }}
             {{- end }}
+            {{- with .Values.protectAfter }}
+            - {{ print "--protect-after=" . | quote }}
+            {{- end }}
             {{- range $name, $_ := $config }}
             - --config=/etc/moorage/{{ $name }}
             {{- end }}

@@ -51,6 +51,10 @@ FEATURES: dict[str, dict[str, str]] = {
         "podgroups.scheduling.godel.kubewharf.io/status": "patch",
         "podgroups.scheduling.x-k8s.io/status": "patch",
         "podgroups.scheduling.k8s.io/status": "patch",
+        # For a gang's planned start.
+        "podgroups.scheduling.godel.kubewharf.io": "patch",
+        "podgroups.scheduling.x-k8s.io": "patch",
+        "podgroups.scheduling.k8s.io": "patch",
         # These two have no status subresource.
         "podgroups.scheduling.volcano.sh": "patch",
         "podgroups.scheduling.sigs.k8s.io": "patch",

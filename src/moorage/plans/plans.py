@@ -195,15 +195,16 @@ class Plans(AheadHolder[Plan]):
                 shared = [row for row in plan.held.rows if row in rows]
                 if self._admits(plan, units) or self._ahead.is_kept(plan.held, shared):
                     continue
-                taken = [*seated, *(hold for _, found in moves for _, hold in found.seats)]
                 with self._searching(plan, over_juniors=False) as search:
-                    found = search(plan.way, taken).at(plan.start) if plan in movable else None
+                    found = search(plan.way, seated).at(plan.start) if plan in movable else None
                 if found is None:
                     return False
                 moves.append((plan, found))
-                self._holds.put_on(hold for _, hold in found.seats)
-        for plan, found in moves:
-            self._settle(plan, found)
+        if moves:
+            self._settle(*moves[0])
+        if moves[1:]:
+            # The others' places were found before the first had moved.
+            self.make_way(units)
         return bool(moves)
 
     def restore(self, annotated: Iterable[ApiObject]) -> None:
@@ -362,11 +363,24 @@ class Plans(AheadHolder[Plan]):
         with self._searching(plan, over_juniors=True) as search:
             if not search(plan.way).has_quota_at(plan.start):
                 return False
+        if held is not None and self._runs_into_others(held):
+            return False
         if held is None or self._ahead.is_kept(held):
             return True
         juniors = [each.held for each in self if each.held and each.seniority > plan.seniority]
         with self._ahead.without(*juniors):
             return self._ahead.is_kept(held)
+
+    def _runs_into_others(self, held: HoldSet[Plan]) -> bool:
+        """Whether a window, booking or senior plan that starts while the unit runs lacks room."""
+        plan = held.subject
+        for row in held.rows:
+            for other in self._ahead.on(row):
+                is_junior = other.holder is self and other.subject.seniority > plan.seniority
+                is_within = held.span.start < other.span.start < held.span.until
+                if is_within and not is_junior and not self._ahead.is_kept(other, [row]):
+                    return True
+        return False
 
     def _replan(self, plan: Plan, cause: Delay) -> None:
         """Find a plan other places for its time, or else the earliest time that is left."""
@@ -470,9 +484,7 @@ class Plans(AheadHolder[Plan]):
             found.way.quota.keep(plan)
         if waiter.preempts:
             self._preempting[plan] = None
-            there = (e.pod for row in (plan.held.rows if plan.held else ()) for e in row.occupants)
-            victims = (*filter(waiter.may_evict, there), *waiter.victims_for_quota())
-            plan.notice = max(map(grace_of, victims), default=0)
+            plan.notice = waiter.notice(plan.held.rows if plan.held else ())
         self._set_timer(plan)
         self._records.write(waiter.subject, plan.start)
 

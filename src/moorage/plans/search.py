@@ -75,6 +75,14 @@ class StartSearch:
 
     def earliest(self, before: float = math.inf) -> Found | None:
         """Find the first known start, if that is before a time."""
+        found = self._first(before)
+        if found is None or not self._waiter.preempts:
+            return found
+        rows = dict.fromkeys(hold.row for _, hold in found.seats)
+        cleared = self._now + self._waiter.notice(rows)
+        return found if cleared <= found.start else self._at_or_after(cleared, before)
+
+    def _first(self, before: float) -> Found | None:
         soonest = self._with_quota(self._now)
         if soonest >= before:
             return None

@@ -110,8 +110,14 @@ class Unqueued:
         if not self.is_queued(request.unit.pod_sets[0].who.pod):
             self._plans.elect(self.waiter(turn, request).line)
 
+    def started(self, turn: Hashable) -> None:
+        """Hear that a unit is on the ledger. The next in its line is planned before any turn."""
+        if turn in self._waiters:
+            self.forget(turn)
+            self._plans.step()
+
     def forget(self, turn: Hashable) -> None:
-        """Hear that a unit has room, or asks for none any more."""
+        """Hear that a unit has room promised, or asks for none any more."""
         if self._waiters and (waiter := self._waiters.pop(turn, None)):
             self._plans.leaves(waiter)
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple, Protocol
 
+from moorage.holds.ends import grace_of
 from moorage.holds.hold_set import HoldSet
 from moorage.kube.meta import ApiObject
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Floats, Ints
+from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.units import Unit
 
@@ -86,6 +88,12 @@ class Waiter:
     def victims_for_quota(self) -> Iterable[Pod]:
         """Return the stand-ins of the Workloads that the unit may preempt for their quota."""
         return ()
+
+    def notice(self, rows: Iterable[Row]) -> float:
+        """Return the longest grace period among those whom the unit may preempt on these nodes."""
+        there = (each.pod for row in rows for each in row.occupants)
+        victims = (*filter(self.may_evict, there), *self.victims_for_quota())
+        return max(map(grace_of, victims), default=0)
 
     def evict(self, plan: "Plan", in_the_way: Sequence[PlacedPod]) -> None:
         """Preempt these pods, and whoever else was let into the plan's quota."""

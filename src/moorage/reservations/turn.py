@@ -147,9 +147,10 @@ class Party:
             return self._book(unit, is_whole=len(starts) == len(self.states))
         match core.cycle.schedule(self, unit, self._seat, self._rights()):
             case Seated(seats):
-                core.unqueued.forget(self)
                 for pod_set, hold in seats:
                     self._context.seating.open(self.states[pod_set.key], pod_set, hold)
+                core.unqueued.forget(self)
+                core.plans.step()
                 return True
             case Nominated(_, Shortfall() as shortfall):
                 why = self._described(shortfall)

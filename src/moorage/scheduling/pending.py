@@ -139,7 +139,7 @@ class PendingUnit:
         try:
             match self.core.cycle.schedule(self, unit, self.seat, rights, known):
                 case Seated(seats):
-                    self.core.unqueued.forget(self)
+                    self.core.unqueued.started(self)
                     self.commit([placed for _, placed in seats])
                 case Nominated(plan, shortfall):
                     if shortfall is not None:

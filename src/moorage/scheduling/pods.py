@@ -76,7 +76,7 @@ class PendingPod(PendingUnit):
                     self.is_committed = True
                     core.binder.commit((core.placer.seat(who, spot),), self._on_result)
                     if core.unqueued.is_on:
-                        core.unqueued.forget(self)
+                        core.unqueued.started(self)
                     return 1
             except PluginFailed as error:
                 self.back_off(Status(Code.ERROR, str(error)))
