@@ -115,6 +115,7 @@ always:
   verbs:
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - scheduling.godel.kubewharf.io
@@ -126,6 +127,14 @@ always:
   - scheduling.k8s.io
   resources:
   - podgroups
+  verbs:
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - scheduling.k8s.io
+  resources:
   - priorityclasses
   - workloads
   verbs:
@@ -196,6 +205,7 @@ always:
   verbs:
   - get
   - list
+  - patch
   - watch
 - apiGroups:
   - scheduling.x-k8s.io
