@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from moorage.importer import api
+from moorage.importer.unlabelled import missing_label
 from moorage.kube import kueue
 from moorage.kube.errors import InputError
 from moorage.kube.meta import Json
@@ -85,6 +86,9 @@ class _Handover:
 
     async def _hand_workload(self, workload: Workload, body: Json, pod_spec: Json | None) -> None:
         if not any(map(_is_our_status, body["metadata"].get("managedFields", ()))):
+            return
+        if problem := await missing_label(self._client, workload):
+            self.failures.append(problem)
             return
         self.counts["Workload"] += 1
         if self._is_dry_run:
