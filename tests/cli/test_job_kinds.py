@@ -83,3 +83,32 @@ def test_explain_follows_a_job_to_its_pods(moorage, kind):
 
     assert f"{kind} default/a" in ran.out
     assert "Insufficient cpu" in ran.out
+
+
+@pytest.mark.parametrize("names", [["sweep/a"], ["sweeps.x.io/a"], ["sweep", "a"], ["a"]])
+def test_explain_finds_a_job_of_a_users_kind(moorage, names):
+    described = {
+        "kind": "JobKind",
+        "for": {"group": "x.io", "kind": "Sweep"},
+        "podSets": [{"template": "spec.pod", "count": 3}],
+    }
+    sweep = manifest("x.io/v1", "Sweep", "a", spec={"pod": jobs.template("a")})
+
+    ran = moorage("explain", *names, "-f", [node("n", cpu=2), described, sweep])
+
+    assert "Sweep default/a" in ran.out
+    assert "Insufficient cpu" in ran.out
+
+
+def test_a_users_kind_with_several_sets_needs_a_pod_label(moorage):
+    described = {
+        "kind": "JobKind",
+        "for": {"group": "x.io", "kind": "Sweep"},
+        "podSets": [{"name": name, "template": "spec.pod"} for name in "ab"],
+    }
+    sweep = manifest("x.io/v1", "Sweep", "a", spec={"pod": jobs.template("a")})
+
+    ran = moorage(*GATE, [node("n", cpu=2), described, sweep])
+
+    assert ran.code == 1
+    assert "add a podLabel to its JobKind" in ran.out

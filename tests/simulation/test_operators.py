@@ -203,6 +203,9 @@ def test_a_users_kind_is_played_as_far_as_it_is_described():
         ({"suspend": "paused"}, "suspend: 'paused' must start at spec; write spec.paused"),
         ({"podSets": [{"template": "spec.t[0]"}]}, r"podSets\[0\].template: .* is no path"),
         ({"podSets": [{"template": "spec.t", "lable": "x"}]}, "lable is not a known field"),
+        ({"suspend": "spec.stages"}, "suspend: 'spec.stages' overlaps spec.stages"),
+        ({"suspend": "spec"}, "suspend: 'spec' overlaps spec.stages"),
+        ({"podSets": [{"template": "spec.t", "count": ""}]}, "count: this is empty"),
         ({"failed": {"path": "status.state"}}, "failed: give either a condition"),
     ],
 )

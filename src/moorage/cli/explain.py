@@ -75,7 +75,8 @@ def _follow(
     from moorage.report.manifests import json_array
 
     inquiry = Inquiry(documents, scoring, now)
-    answers = inquiry.answers(with_kinds(names), None if output == "json" else 1, namespace)
+    named = with_kinds(names, inquiry.simulation.server.job_kinds)
+    answers = inquiry.answers(named, None if output == "json" else 1, namespace)
     for note in inquiry.simulation.notes:
         warn(f"not modelled: {note}")
     if output == "json":

@@ -336,12 +336,12 @@ class Directory:
         return list(dict.fromkeys([*listed, *implied]))
 
 
-def with_kinds(names: Sequence[str]) -> Sequence[str]:
+def with_kinds(names: Sequence[str], job_kinds: JobKinds) -> Sequence[str]:
     """Give each name its kind: as for kubectl, `job train test` is `job/train job/test`."""
     if (
         len(names) > 1
         and "/" not in names[0]
-        and any(_means(names[0], kind) for kind in _types(JobKinds()))
+        and any(_means(names[0], kind) for kind in _types(job_kinds))
     ):
         return [f"{names[0]}/{each}" for each in names[1:]]
     return names

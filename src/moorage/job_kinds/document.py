@@ -95,6 +95,9 @@ class Description(Strict, frozen=True):
         if not pod_sets:
             where = self.pod_sets[0].each or self.pod_sets[0].template
             raise BadValue("there is no pod template; add one", where)
+        if not all(each.labels for each in pod_sets[:-1]):
+            problem = "its sets of pods cannot be told apart; add a podLabel to its JobKind"
+            raise BadValue(problem, "spec")
         named = at(fields, *_path(self.priority_class)) if self.priority_class else ""
         return JobLayout(pod_sets, priority_class=named if isinstance(named, str) else "")
 
@@ -122,12 +125,22 @@ def read_description(body: Json) -> Description:
     _check_path(given.priority_class, "priorityClass", "spec")
     for index, rule in enumerate(given.pod_sets):
         _check_rule(rule, f"podSets[{index}]", is_alone=len(given.pod_sets) == 1)
+        _check_suspend(given.suspend, rule)
     for where, end in (("succeeded", given.succeeded), ("failed", given.failed)):
         if end is not None:
             if bool(end.condition) == bool(end.path) or bool(end.path) != bool(end.among):
                 raise BadValue("give either a condition, or a path with the values `in`", where)
             _check_path(end.path, f"{where}.path", "status")
     return given
+
+
+def _check_suspend(suspend: str, rule: _PodSets) -> None:
+    """Refuse a path at which writing true or false would destroy a part of the job."""
+    counts = (each for each in rule.factors if isinstance(each, str))
+    for other in (rule.each,) if rule.each else (rule.template, *counts):
+        if suspend and all(a == b for a, b in zip(_path(suspend), _path(other), strict=False)):
+            problem = f"{shown(suspend)} overlaps {other}; write the path to a boolean"
+            raise BadValue(problem, "suspend")
 
 
 def _check_rule(rule: _PodSets, where: str, *, is_alone: bool) -> None:
@@ -138,6 +151,8 @@ def _check_rule(rule: _PodSets, where: str, *, is_alone: bool) -> None:
     _check_path(rule.template, f"{where}.template", root)
     for factor in rule.factors:
         for text in factor.min if isinstance(factor, _Least) else (factor,):
+            if text == "":
+                raise BadValue("this is empty; write a number or a path", f"{where}.count")
             if isinstance(text, str):
                 _check_path(text, f"{where}.count", root)
     if rule.keys and not rule.each:
