@@ -92,6 +92,34 @@ def test_volcano_quota_is_charged_again_after_a_restart():
     assert bound(world.run("11m")) == [*"aabb"]
 
 
+@pytest.mark.parametrize(
+    ("terms", "size", "nodes"),
+    [
+        ({"deserved": 1}, 18, 3),
+        ({"deserved": 1}, 26, 5),
+        ({"deserved": 1}, 27, 1),
+        ({"capability": 14}, 14, 2),
+        ({"capability": 14}, 15, 1),
+    ],
+)
+def test_nodes_are_bought_for_a_gang_that_its_volcano_queue_allows(terms, size, nodes):
+    world = ten_cpus(volcano_queue("q", **terms), k.burst_group(boot="6m"), gang("a", size, "q"))
+    world.restart()
+    world.run("9m")
+
+    assert (len(world.items("Node")), len(bound(world))) == (nodes, size if nodes > 1 else 0)
+
+
+def test_a_volcano_queue_takes_back_what_it_deserves_once_the_groups_are_full():
+    queues = [volcano_queue("ours", deserved=6), volcano_queue("theirs", deserved=4)]
+    work = gang("x", 7, "theirs"), gang("y", 7, "theirs"), gang("a", 6, "ours", after="6m")
+
+    world = ten_cpus(queues, k.burst_group(most=1, boot="1m"), *work)
+
+    assert len(bound(world)) == 14
+    assert bound(world.run("9m")) in ([*"a" * 6, *"x" * 7], [*"a" * 6, *"y" * 7])
+
+
 def test_a_resource_that_no_volcano_queue_names_is_free():
     pod = b.pod("a", cpu=1, memory="1Gi", annotations={"scheduling.volcano.sh/queue-name": "q"})
 

@@ -14,6 +14,7 @@ from moorage.kube.taints import Taint, Toleration
 
 GROUP = "kueue.x-k8s.io"
 
+ELASTIC_FLAVOR = "moorage.dev/elastic"
 QUEUE_NAME = f"{GROUP}/queue-name"
 PRIORITY_CLASS = f"{GROUP}/priority-class"
 MAX_EXEC_TIME = f"{GROUP}/max-exec-time-seconds"

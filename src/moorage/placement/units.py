@@ -90,6 +90,9 @@ class NodeSupply(Protocol):
         """Like `place_unit`. Rows that it adds are undone with the transaction, go when their
         last hold does, and are ordered only once a ProvisioningRequest adopts their holds."""
 
+    def growth(self) -> Mapping[str, int]:
+        """Sum what the nodes would offer that the groups lack of their maximum sizes."""
+
 
 def pods_in(seats: Iterable[tuple[PodSet, Occupant]]) -> int:
     """Count the pods that these seats are for."""

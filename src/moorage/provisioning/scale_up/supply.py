@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from moorage.cluster.gang_rules import Topology
 from moorage.feature import Core
-from moorage.kube.node import HOSTNAME
+from moorage.kube.node import HOSTNAME, Node
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Occupant
 from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Scope
@@ -75,6 +75,17 @@ class Supply:
         if HOSTNAME in unit.topology.required:
             return self._place_on_one_node(unit, seat, domains) or as_it_is
         return self._place_in_cheapest(unit, seat, domains) if domains else as_it_is
+
+    def growth(self) -> Counter[str]:
+        """Sum what the nodes would offer that the groups lack of their maximum sizes."""
+        nodes = self.core.cluster.store[Node]
+        sizes = Counter(self.groups.group_of(node.metadata.name) for node in nodes)
+        total: Counter[str] = Counter()
+        for group in self.groups.by_ref.values():
+            lacking = 0 if group.spec.pause else group.spec.max_size - sizes[group]
+            if lacking > 0 and (model := self.groups.model(group)) is not None:
+                total.update({name: n * lacking for name, n in model.whole.allocatable.items()})
+        return total
 
     def place_on_ready(self, unit: Unit, seat: Seat[C]) -> list[tuple[PodSet, C]] | Shortfall:
         """Seat the unit on Ready nodes alone, outside every hold."""

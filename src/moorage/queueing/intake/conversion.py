@@ -1,5 +1,6 @@
 """Volcano's Queues as one tree of Cohorts and ClusterQueues."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -65,11 +66,17 @@ class QueueConversion:
 
     A Queue with children is a Cohort, and any other a ClusterQueue. The root Cohort has what the
     nodes offer beyond what is deserved, since Volcano lets a Queue borrow any idle room.
+
+    `growth` is what node groups could add. While there is any, it counts as offered and the flavor
+    admits on quota alone, as only pending pods make the groups grow.
     """
 
-    def __init__(self, queues: Sequence[VolcanoQueue], offered: Mapping[str, int]) -> None:
+    def __init__(
+        self, queues: Sequence[VolcanoQueue], offered: Mapping[str, int], growth: Mapping[str, int]
+    ) -> None:
         self._resources = resources_of(queues)
-        self._offered = offered
+        self._offered = Counter(offered) + Counter(growth)
+        self._may_grow = bool(growth)
         # Volcano makes these two itself, so manifests leave them out.
         self._queues = {
             name: VolcanoQueue(metadata=ObjectMeta(name=name))
@@ -82,7 +89,8 @@ class QueueConversion:
         self._shares: dict[tuple[str, str], _Share] = {}
 
     def objects(self) -> Iterator[Converted]:
-        yield kueue.ResourceFlavor(metadata=converted_meta(FLAVOR))
+        marks = {CONVERTED: "true"} | ({kueue.ELASTIC_FLAVOR: "true"} if self._may_grow else {})
+        yield kueue.ResourceFlavor(metadata=ObjectMeta(name=FLAVOR, annotations=marks))
         reached, faults = [ROOT_QUEUE], {ROOT_QUEUE: ""}
         for name in reached:
             queue = self._queues[name]

@@ -43,12 +43,15 @@ class VolcanoQueues:
         self._cluster = core.cluster
         self._store = store = core.cluster.store
         self._has_pool = core.settings.node_selector is not None
+        self._supply = core.supply
         self._reconsider = reconsider
         self._made: dict[Ref, None] = {}
         self._told: dict[Ref, list[str]] = {}
         queues = store[VolcanoQueue]
         queues.listen(self._on_queue)
         store[Node].listen_while(queues, self._on_node)
+        if core.supply is not None:
+            core.supply.listeners.append(self._on_node_groups)
         store[VolcanoGroup].listen_while(self._made, self._on_group)
         store[Workload].listen_while(self._made, self._on_workload)
         for type_ in kueue.ResourceFlavor, kueue.Cohort, kueue.ClusterQueue, kueue.LocalQueue:
@@ -74,7 +77,7 @@ class VolcanoQueues:
         return converted_name(name) if name else None
 
     def refresh(self) -> None:
-        """Convert the Queues anew, if they or the nodes have changed."""
+        """Convert the Queues anew, if they, the nodes or the node groups have changed."""
         if not self.is_stale:
             return
         queues, was_on = list(self._store[VolcanoQueue]), bool(self._made)
@@ -82,7 +85,8 @@ class VolcanoQueues:
         self._warn(queues, [_IN_A_POOL] if is_on and self._has_pool else [])
         wanted: list[ApiObject] = []
         if is_on and not self._has_pool:
-            wanted += QueueConversion(queues, self._offered()).objects()
+            growth = self._supply.growth() if self._supply else {}
+            wanted += QueueConversion(queues, self._offered(), growth).objects()
             wanted += filter(None, map(_local_queue, self._store[Workload]))
         refs = {each.ref for each in wanted}
         for ref in [each for each in self._made if each not in refs]:
@@ -121,6 +125,9 @@ class VolcanoQueues:
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         self.is_stale |= (old and old.allocatable) != (new and new.allocatable)
+
+    def _on_node_groups(self) -> None:
+        self.is_stale |= bool(self._made)
 
     def _on_namesake(self, old: ApiObject | None, new: ApiObject | None) -> None:
         self.is_stale |= bool(old and not new and old.metadata.name.startswith(FLAVOR))

@@ -10,6 +10,7 @@ from moorage.cluster.work import WorkQueue
 from moorage.kube.conditions import Condition, is_true
 from moorage.kube.errors import BadValue
 from moorage.kube.kueue import (
+    ELASTIC_FLAVOR,
     WEIGHT_SCALE,
     AdmissionCheck,
     ClusterQueue,
@@ -35,7 +36,6 @@ from moorage.queueing.workloads.usage import Usage
 
 PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 INVALID_SPEC = "InvalidSpec"
-ELASTIC = "moorage.dev/elastic"
 
 _READY = Condition("Active", "True", "Ready", "Can admit new workloads")
 
@@ -331,7 +331,13 @@ def _relevant_part(of: Any) -> object:
     """Return the part of an object that the trees and the queues' states are built from."""
     meta = of.metadata
     is_active = isinstance(of, AdmissionCheck) and is_true(of.status.conditions, "Active")
-    return of.spec, of.fault, meta.deletion_timestamp, meta.annotations.get(ELASTIC), is_active
+    return (
+        of.spec,
+        of.fault,
+        meta.deletion_timestamp,
+        meta.annotations.get(ELASTIC_FLAVOR),
+        is_active,
+    )
 
 
 def _unsupported(spec: ClusterQueueSpec) -> str:

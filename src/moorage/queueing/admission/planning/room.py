@@ -11,6 +11,7 @@ from moorage.cluster.gang_rules import Topology
 from moorage.cluster.trees import Part
 from moorage.feature import Core
 from moorage.holds.policy import PLACE, RESERVATION, SLOT
+from moorage.kube.kueue import ELASTIC_FLAVOR
 from moorage.kube.limits import HOLDS, MOST_PODS, TOO_MANY_PODS
 from moorage.kube.pod import Volume
 from moorage.kube.pod_group import GangKey
@@ -34,7 +35,7 @@ from moorage.queueing.admission.planning.trees import parts_of
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.jobs.pod_groups import GroupOwner
 from moorage.queueing.quota.accounts import ClusterQueueState
-from moorage.queueing.quota.queues import ELASTIC, Queues
+from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.demand import Demand, FlavorChoice, is_managed, parameters_for
 from moorage.queueing.workloads.manifests import claimed_volumes
 from moorage.queueing.workloads.state import WorkloadState
@@ -373,6 +374,6 @@ def _with_parts(unit: Unit, parts: Sequence[Part]) -> Unit:
 
 def _needs_places(choice: FlavorChoice) -> bool:
     for flavor in choice.applied:
-        if flavor.metadata.annotations.get(ELASTIC) == "true":
+        if flavor.metadata.annotations.get(ELASTIC_FLAVOR) == "true":
             return False
     return choice.count > 0
