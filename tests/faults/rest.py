@@ -127,7 +127,9 @@ def _stuck(scene):
         ):
             yield f"{job['kind']} {m.name_of(job)} has suspend: {suspend}, and Admitted: {admitted}"
     for job in (each for each in scene["Job"] if not facts.owners_of(each)):
-        admitted = any(facts.true(each, "Admitted") for each in facts.workload_of(job, scene))
+        # A slice that was replaced stays Admitted, beside its Finished.
+        own = [each for each in facts.workload_of(job, scene) if not facts.true(each, "Finished")]
+        admitted = any(facts.true(each, "Admitted") for each in own)
         is_over = facts.true(job, "Complete") or facts.true(job, "Failed")
         if (
             QUEUE_NAME in m.labels_of(job)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.kube.node import Node
 from moorage.kube.workload import Workload
 from tests.queueing.test_job_kinds import queue, queued, uids, used
 from tests.queueing.world import World
@@ -98,3 +99,11 @@ def test_a_stateful_set_at_zero_frees_its_quota():
     assert (world.run("7m").items("Workload"), used(world)) == ([], 0)
     scale(world, "StatefulSet", 2)
     assert world.run("8m").bound() == 2
+
+
+def test_a_pod_whose_node_is_not_seen_for_a_while_leaves_its_place_to_no_new_pod():
+    world = World(queue(3), elastic("Job"), nodes=[b.node("a", cpu=3), b.node("b", cpu=3)])
+    before, simulation = uids(world), world.simulation
+    simulation.engine.forget(next(iter(simulation.server[Node])).ref)
+    scale(world, "Job", 4)
+    assert uids(world.run("6m")) == before

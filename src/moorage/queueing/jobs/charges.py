@@ -78,10 +78,12 @@ class Charges:
             return
         tally, read = _Tally(state, self._queues.charged(state)), census.pods
         seated, before = self._core.ledger.pods, quota.uncovered
+        # A pod whose Node is gone has no seat, but it runs on if the Node comes back.
+        running = {uid for uid, (pod, _, _) in read.items() if uid in seated or pod.spec.node_name}
         # Those that run come first, and then those that were let through already.
-        for uid in sorted(read, key=lambda uid: (uid not in seated, uid in before)):
+        for uid in sorted(read, key=lambda uid: (uid not in running, uid in before)):
             pod, asked, assigned = read[uid]
-            tally.add(pod, asked, assigned, is_running=uid in seated)
+            tally.add(pod, asked, assigned, is_running=uid in running)
         quota.surcharge, quota.uncovered = dict(tally.surcharge), tally.uncovered
         if tally.lacks:
             self._lacks[state] = tally.lacks
@@ -126,6 +128,8 @@ class _Tally:
         self._queue = queue
         self._demands = {each.name: each for each in state.demands}
         self._left = Counter({each.name: state.needed(each) for each in state.demands})
+        self._idle = self._left.copy()
+        """How many more pods of each set may run, which `_left` counts with the pending ones."""
         self.surcharge: Counter[FlavorResource] = Counter()
         self.uncovered: dict[str, str] = {}
         self.lacks: dict[FlavorResource, int] = {}
@@ -135,12 +139,15 @@ class _Tally:
     ) -> None:
         is_surplus = self._left[assigned.name] <= 0
         excess = {**asked, PODS: 1} if is_surplus and is_running else _excess(asked, assigned)
-        if not is_running:
+        if is_running:
+            self._idle[assigned.name] -= 1
+        else:
             if not self._state.may_run:
                 return
             held = self._quota.places
-            # Where there are places, they limit the count, and any pod may be the next to get one.
-            if is_surplus and (held is None or assigned.key not in held.wanted):
+            # Where there are places, any pending pod may be the next to get one.
+            has_places = held is not None and assigned.key in held.wanted
+            if (self._idle[assigned.name] <= 0) if has_places else is_surplus:
                 why = f"all pods that Workload {self._state.workload.ref} has quota for are there"
             else:
                 why = self._objection(pod, excess, assigned) if excess else ""
