@@ -73,9 +73,9 @@ def test_each_cause_is_one_finding_with_a_remedy(given, effect, subject, words):
 
 
 def test_a_gang_that_would_be_refused_is_found():
-    group = g.group("a", 1, "volcano", subGroupPolicy=[{"name": "s"}])
+    group = g.group("a", 1, "kubernetes", resourceClaims=[{"name": "s"}])
 
-    assert "subGroupPolicy" in findings(group, *g.members("a", 1, "volcano"))[0].problem
+    assert "resourceClaims" in findings(group, *g.members("a", 1, "kubernetes"))[0].problem
 
 
 def test_every_refused_setting_is_listed_and_the_rest_still_counts():

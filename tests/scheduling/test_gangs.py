@@ -56,8 +56,11 @@ def test_groups_of_one_name_in_two_dialects_are_two_gangs():
             "write hard or soft",
         ),
         (
-            [member("g-0", "volcano"), group("g", 1, "volcano", subGroupPolicy=[{"name": "x"}])],
-            "unsupported: spec.subGroupPolicy",
+            [
+                member("g-0", "volcano"),
+                group("g", 1, "volcano", subGroupPolicy=[{"subGroupSize": 0}]),
+            ],
+            "subGroupPolicy[0].subGroupSize",
         ),
         (
             [member("g-0", "godel"), group("g", 1, "godel", priorityClassName="gone")],

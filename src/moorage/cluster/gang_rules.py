@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from moorage.cluster.store import Store, Table
+from moorage.cluster.sub_groups import SubGroupRule, read_sub_groups
 from moorage.cluster.tree_requests import NETWORK_TOPOLOGY, TreeRequests
 from moorage.cluster.trees import Gathering, Part
 from moorage.kube import pod_group as api
@@ -77,6 +78,7 @@ class GangRules(NamedTuple):
     """As a victim it gives up all of its members or none."""
     ties: tuple[GangKey, ...] = ()
     """The other gangs that must reach their minimums with it."""
+    sub_groups: tuple[SubGroupRule, ...] = ()
     fault: str = ""
     """Why none of its pods can be placed."""
 
@@ -108,6 +110,11 @@ def _with_tree(
     )
     try:
         asked = [trees.kai(notes)]
+        if isinstance(group, api.VolcanoGroup):
+            sub_groups = read_sub_groups(group.spec.sub_group_policy, trees)
+            # Victims are chosen pod by pod, which would leave parts of subgroups running.
+            goes_whole = any(each.size > 1 or each.minimum for each in sub_groups)
+            rules = rules._replace(sub_groups=sub_groups, goes_whole=goes_whole)
         if isinstance(group, api.VolcanoGroup) and group.spec.network_topology is not None:
             asked.append(trees.volcano(group.spec.network_topology))
         elif key.dialect is Dialect.KOORDINATOR and (text := notes.get(NETWORK_TOPOLOGY)):
@@ -204,8 +211,6 @@ def _one_of(value: str, field: str, *allowed: str) -> str:
 
 
 def _volcano(spec: api.VolcanoSpec) -> GangRules:
-    if spec.sub_group_policy:
-        raise BadValue("unsupported: spec.subGroupPolicy")
     roles = {role: count for role, count in spec.min_task_member.items() if count > 0}
     if sum(roles.values()) > (minimum := _minimum(spec.min_member)):
         roles = {}

@@ -201,7 +201,7 @@ class Gangs:
         if old is None or new is None or old.spec != new.spec:
             for gang in list(self._gangs.values()):
                 rules = gang._rules
-                if rules is None or rules.fault or rules.topology:
+                if rules is None or rules.fault or rules.topology or rules.sub_groups:
                     gang._rules = None
                     self._announce(gang)
 

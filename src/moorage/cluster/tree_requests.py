@@ -18,11 +18,12 @@ from moorage.cluster.trees import (
 )
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.meta import Fields
-from moorage.kube.pod_group import KOORDINATOR, NetworkTopology
+from moorage.kube.pod_group import KOORDINATOR, NetworkTopology, TaskTopology
 from moorage.kube.topology import (
     KAI_PREFERRED,
     KAI_REQUIRED,
     KAI_TOPOLOGY,
+    VOLCANO_TASK,
     HyperNode,
     KaiTopology,
     KueueTopology,
@@ -70,8 +71,7 @@ class TreeRequests:
                 trees.append(read())
         return [each for each in trees if each.levels]
 
-    def volcano(self, asked: NetworkTopology) -> Gathering:
-        field = "spec.networkTopology"
+    def volcano(self, asked: NetworkTopology, field: str = "spec.networkTopology") -> Gathering:
         if asked.mode not in ("hard", "soft"):
             raise BadValue(f"{shown(asked.mode)} is not known; write hard or soft", f"{field}.mode")
         tree = self._hyper_nodes = self._hyper_nodes or volcano_tree(self._store[HyperNode])
@@ -89,6 +89,21 @@ class TreeRequests:
         if not tiers or highest < tiers[-1]:
             raise BadValue(f"there is no HyperNode of tier {highest} or lower; create some", field)
         return Gathering(tree, len(tiers), 1 + sum(tier > highest for tier in tiers))
+
+    def volcano_task(self, text: str) -> Gathering | None:
+        """Read what a queued Volcano Job's task asks. Hard partitions are slices."""
+        try:
+            asked = msgspec.json.decode(text, type=TaskTopology)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise BadValue(f"{error}; remove the annotation", VOLCANO_TASK) from None
+        whole = self.volcano(asked.network_topology) if asked.network_topology else None
+        if (policy := asked.partition_policy) is None or policy.network_topology is None:
+            return whole
+        each = self.volcano(policy.network_topology, "partitionPolicy.networkTopology")
+        if each.required <= (whole.required if whole else ROOT):
+            return whole
+        slices = ((each.required, max(1, policy.partition_size)),)
+        return (whole or each._replace(required=ROOT))._replace(start=each.required, slices=slices)
 
     def koordinator(self, text: str, minimum: int) -> Gathering:
         try:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from moorage.cluster.store import Store
 from moorage.kube.errors import BadValue, shown
-from moorage.kube.meta import Ref
 from moorage.kube.node import HOSTNAME, Node
 from moorage.kube.selectors import Selector
 from moorage.kube.topology import (
@@ -166,8 +165,9 @@ class Part(NamedTuple):
     """The key of a set of one pod that goes with the others."""
     pins: tuple[int, ...] = ()
     """The ledger row of each of its pods that has room already."""
-    rivals: frozenset[Ref] = frozenset()
-    """For an exclusive request, the owners whose holds bar a domain whatever their pods say."""
+    rivals: frozenset[object] = frozenset()
+    """For an exclusive request, the holds that bar a domain whatever their pods say, each as
+    itself or by its owner."""
 
 
 def one_level(label: str) -> NodeTree:

@@ -111,12 +111,23 @@ def checked_steps(job: ApiObject, given: Json, layout: JobLayout) -> JobLayout:
     for name in spec.success_policy.target_replicated_jobs:
         if name not in earlier:
             raise BadValue(f"no step is named {shown(name)}; name one", "spec.successPolicy")
-    of_steps = (at(each.template, "metadata", "annotations") for each in spec.replicated_jobs)
-    if any(at(each, _EXCLUSIVE) for each in of_steps):
-        return replace(layout, unsupported=f"{_EXCLUSIVE} on one step; annotate the whole JobSet")
-    if {_EXCLUSIVE, _BY_SELECTOR} <= job.metadata.annotations.keys():
+    return _with_exclusive_steps(job, spec, layout)
+
+
+def _with_exclusive_steps(job: ApiObject, spec: JobSetSpec, layout: JobLayout) -> JobLayout:
+    """Note on its pod set the `exclusive-topology` of each step that has its own."""
+    notes = {e.name: at(e.template, "metadata", "annotations") for e in spec.replicated_jobs}
+    if any(
+        at(e, _EXCLUSIVE) and _BY_SELECTOR in e for e in (job.metadata.annotations, *notes.values())
+    ):
         return replace(layout, unsupported=f"the annotation {_BY_SELECTOR}; remove it")
-    return layout
+    pod_sets = tuple(
+        replace(each, annotations={_EXCLUSIVE: str(label)})
+        if (label := at(notes, each.name, _EXCLUSIVE))
+        else each
+        for each in layout.pod_sets
+    )
+    return replace(layout, pod_sets=pod_sets)
 
 
 JOB_SET = replace(DESCRIPTION.job_kind(), check=check_job_set)

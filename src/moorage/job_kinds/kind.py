@@ -42,6 +42,8 @@ class JobPodSet:
     """Where the template is in the job; empty if it was assembled."""
     made_by: tuple[str, str] | None = None
     """The kind and name of the object that its pods descend from, where labels do not tell."""
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    """What the job asks for these pods outside their template, for the Workload's template."""
 
     def rank_of(self, labels: Mapping[str, str]) -> int | None:
         """Return a pod's place in the set, from 0; `None` if its labels do not say."""

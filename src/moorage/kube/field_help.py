@@ -67,7 +67,7 @@ DESCRIPTIONS = {
     "retryStrategy": "How often, and after what pause, a failed request is made again.",
     "scheduleTimeoutSeconds": "How long after its creation the gang may still start.",
     "stopPolicy": "Hold admits nothing more, and HoldAndDrain also evicts what is admitted.",
-    "subGroupPolicy": "Not supported: the gang's pods stay pending.",
+    "subGroupPolicy": "Divides the pods into subgroups, each of which starts whole.",
     "taints": "Keep out the pods with a reservation affinity that do not tolerate them.",
     "template": "The template from which the pod, or the Reservation, is made.",
     "tolerations": "Added to the pods that get this flavor.",

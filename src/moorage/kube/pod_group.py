@@ -8,7 +8,7 @@ from moorage.kube.conditions import Condition
 from moorage.kube.meta import ApiObject, Column, Crd, Fields, Kind
 from moorage.kube.pod import Pod, Present, Priority, WorkloadRef
 from moorage.kube.quantity import Amounts
-from moorage.kube.selectors import NodeSelector
+from moorage.kube.selectors import LabelSelector, NodeSelector
 
 GODEL_NAME = "godel.bytedance.com/pod-group-name"
 PLUGINS_NAME = "scheduling.x-k8s.io/pod-group"
@@ -165,6 +165,29 @@ class NetworkTopology(Fields, frozen=True):
     highest_tier_name: str = ""
 
 
+class PartitionPolicy(Fields, frozen=True):
+    total_partitions: int = 0
+    partition_size: int = 0
+    min_partitions: int = 0
+    network_topology: NetworkTopology | None = None
+
+
+class TaskTopology(Fields, frozen=True):
+    """What a Volcano Job asks of the HyperNodes for all its pods, and for one task's."""
+
+    network_topology: NetworkTopology | None = None
+    partition_policy: PartitionPolicy | None = None
+
+
+class SubGroupPolicy(Fields, frozen=True):
+    name: str = ""
+    label_selector: LabelSelector = LabelSelector()
+    match_label_keys: tuple[str, ...] = ()
+    sub_group_size: int = 1
+    min_sub_groups: int = 0
+    network_topology: NetworkTopology | None = None
+
+
 class VolcanoSpec(Fields, frozen=True):
     min_member: Minimum = 0
     min_task_member: dict[str, int] = {}
@@ -172,7 +195,7 @@ class VolcanoSpec(Fields, frozen=True):
     priority_class_name: str = ""
     queue: str = ""
     network_topology: NetworkTopology | None = None
-    sub_group_policy: tuple[Present, ...] = ()
+    sub_group_policy: tuple[SubGroupPolicy, ...] = ()
 
 
 class VolcanoStatus(PluginsStatus, frozen=True):

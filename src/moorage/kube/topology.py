@@ -31,6 +31,10 @@ KAI_ANNOTATIONS = (KAI_TOPOLOGY, KAI_REQUIRED, KAI_PREFERRED)
 JOB_SET_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 LEADER_WORKER_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/exclusive-topology"
 EXCLUSIVE = (JOB_SET_EXCLUSIVE, LEADER_WORKER_EXCLUSIVE)
+SUB_GROUP_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology"
+SUB_GROUP_SIZE = "leaderworkerset.sigs.k8s.io/subgroup-size"
+VOLCANO_TASK = "moorage.dev/volcano-task-topology"
+"""On a Workload's template, a `TaskTopology` as JSON."""
 OF_WHOLE_JOB = (*KAI_ANNOTATIONS, *EXCLUSIVE)
 """The annotations of a job that its Workload inherits."""
 ASKING = frozenset((REQUIRED, PREFERRED, UNCONSTRAINED, SLICE_LEVEL, SLICE_LAYERS, *EXCLUSIVE))

@@ -14,7 +14,7 @@ from moorage.kube.pod import DEFAULT_SCHEDULER
 from moorage.kube.pod_defaults import LimitRange, RuntimeClass
 from moorage.kube.policy import PriorityClass
 from moorage.kube.times import format_time, seconds_of
-from moorage.kube.topology import KaiTopology
+from moorage.kube.topology import HyperNode, KaiTopology
 from moorage.kube.workload import Admission as Admitted
 from moorage.kube.workload import Workload
 from moorage.placement.waiting import Rank
@@ -93,6 +93,7 @@ class WorkloadLifecycle:
         cluster.store[LocalQueue].listen(self._on_local_queue)
         cluster.store[Namespace].listen(self._on_namespace)
         cluster.store[KaiTopology].listen(self._on_pod_defaults)
+        cluster.store[HyperNode].listen(self._on_pod_defaults)
         cluster.store[LimitRange].listen(self._on_pod_defaults)
         cluster.store[RuntimeClass].listen(self._on_pod_defaults)
         cluster.store[PriorityClass].listen(self._on_pod_defaults)

@@ -59,6 +59,8 @@ class ReservationGangs:
         pods += [each.spec.stand_in for each in members if _counts(each)]
         has_begun = bool(pods) and (rules.counts_bound or rules.is_once_satisfied)
         fault = rules.fault or ("" if has_begun else self._why_it_cannot_start(key, rules))
+        if rules.sub_groups and not fault:
+            fault = "unsupported: spec.subGroupPolicy for Reservations; use another PodGroup"
         return GangStanding(rules, quorum_of(rules, pods), rows, fault)
 
     def _why_it_cannot_start(self, key: GangKey, rules: GangRules) -> str:

@@ -88,7 +88,10 @@ class GangQueue:
         return None
 
     def is_short(self, gang: PendingGang) -> bool:
-        """Whether the gang's members may not go singly."""
+        """Whether any of the gang's members may not go singly."""
+        return self._is_below_minimum(gang) or bool(gang.held_by_sub_groups())
+
+    def _is_below_minimum(self, gang: PendingGang) -> bool:
         return bool(gang.gang.rules.fault or self._is_timed_out(gang) or gang.quorum().needed)
 
     def report(self, gang: PendingGang) -> None:
@@ -151,9 +154,11 @@ class GangQueue:
         rules, priority, created_at = gang.gang.rules, gang.priority(), gang.created_at()
         # Where no bound member counts, those left over from a start would be short for ever.
         is_started = is_short and not rules.counts_bound and bool(gang.counted())
+        held = gang.held_by_sub_groups()
+        is_short = self._is_below_minimum(gang) if held else is_short
         for member in gang.waiting:
-            pod = member.pod
-            if is_short and not (is_started and pod.metadata.uid in gang.proposed_with):
+            pod, uid = member.pod, member.pod.metadata.uid
+            if uid in held or (is_short and not (is_started and uid in gang.proposed_with)):
                 if member.goes_singly:
                     member.goes_singly = False
                     member.leave_queue()

@@ -6,9 +6,11 @@ from functools import partial
 from typing import Protocol
 
 from moorage.cluster.clock import Timer
+from moorage.cluster.gang_rules import Topology
 from moorage.cluster.gangs import Gang
 from moorage.cycle.quorum import Quorum, ShortGang, quorum_of, unit_of
 from moorage.cycle.schedule import Refused, Rights
+from moorage.cycle.sub_groups import SubGroupQuorum, sub_group_parts
 from moorage.kube.limits import HOLDS
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GangKey, role_of
@@ -101,6 +103,17 @@ class PendingGang(PendingUnit):
             return Quorum()
         return quorum_of(rules, self.counted())
 
+    def sub_group_quorum(self) -> SubGroupQuorum:
+        rules = self.gang.rules.sub_groups
+        return SubGroupQuorum(rules, self.counted() if rules else ())
+
+    def held_by_sub_groups(self) -> set[str]:
+        """Return the UIDs of the waiting members that their subgroups keep from going singly."""
+        if not self.gang.rules.sub_groups:
+            return set()
+        quorum = self.sub_group_quorum()
+        return {each.pod.metadata.uid for each in self.waiting if quorum.holds_back(each.pod)}
+
     def touch(self) -> None:
         self._reviews.touch(self)
 
@@ -119,10 +132,14 @@ class PendingGang(PendingUnit):
         return min((pod.metadata.created_at for pod in self.gang.pods.values()), default=0.0)
 
     def with_topology(self, unit: Unit, asking: PendingPod | None = None) -> Unit:
-        if (topology := self.gang.rules.topology) is None:
+        topology, sub_groups = self.gang.rules.topology, self.gang.rules.sub_groups
+        if topology is None and not sub_groups:
             return unit
         occupants = map(self.core.ledger.pods.get, self.gang.pods)
-        pins = [each.row for each in occupants if each and each.charged.seen_soon]
+        placed = [each for each in occupants if each and each.charged.seen_soon]
+        if parts := sub_group_parts(sub_groups, unit.pod_sets, placed) if sub_groups else ():
+            topology = (topology or Topology())._replace(parts=parts)
+        pins = [each.row for each in placed]
         # Or two members that go singly would each evict in a domain of their own.
         nominations = (each.nomination for each in self.members.values() if each is not asking)
         pins += [hold.row for each in nominations if each for hold in each]
@@ -146,7 +163,9 @@ class PendingGang(PendingUnit):
         for each, quorum in zip(party, quorums, strict=True):
             waiting, held_back = list[Applicant](), ""
             for member in each.waiting:
-                if len(waiting) == HOLDS.most and not quorum.by_role:
+                if len(waiting) == HOLDS.most and not (
+                    quorum.by_role or each.gang.rules.sub_groups
+                ):
                     break
                 who = core.applicant(member.pod)
                 bar = next((t.waits_for for t in core.access.to(who, ANYWHERE) if t.waits_for), "")
@@ -155,6 +174,15 @@ class PendingGang(PendingUnit):
                     waiting.append(who)
             if obstacle := _too_few(each, quorum, waiting, held_back):
                 return obstacle
+            if each.gang.rules.sub_groups:
+                if isinstance(chosen := each.sub_group_quorum().choose(quorum, waiting), str):
+                    why = held_back or "too few of its pods exist."
+                    return Obstacle(f"{each} needs {chosen} to start together: {why}", TOO_FEW_PODS)
+                if excess := HOLDS.excess(len(chosen)):
+                    return Obstacle(f"{self}: unsupported: {excess}")
+                whole = quorum._replace(in_all=len(chosen))
+                short.append(ShortGang(each.gang.key, whole, chosen))
+                continue
             short.append(ShortGang(each.gang.key, quorum, waiting))
         priority = min(each.priority() for each in party)
         return self.with_topology(unit_of(self.gang.ref, short, priority))
@@ -240,6 +268,8 @@ class PendingGang(PendingUnit):
             each.last_obstacle = Obstacle(message, reason)
             self._reviews.report(each)
             for member in each.waiting:
+                if member.goes_singly and each.gang.rules.sub_groups:
+                    continue
                 if each._told.get(uid := member.pod.metadata.uid) != message:
                     each._told[uid] = message
                     is_too_few = reason in (TOO_FEW_PODS, TOO_FEW_OF_ROLE)

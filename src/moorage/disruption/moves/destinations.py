@@ -6,7 +6,9 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from moorage.cluster.gang_rules import Topology
 from moorage.cluster.gangs import Gangs
+from moorage.cluster.sub_groups import sub_group_of
 from moorage.disruption.moves.effort import Effort
 from moorage.disruption.moves.move import Move
 from moorage.disruption.moves.moves import Moves
@@ -152,15 +154,15 @@ class Destinations:
     def _with_its_gang(self, occupant: PlacedPod) -> Mask:
         """Return the nodes on which the replacement could join the members that stay."""
         nodes, gang = self._ledger.nodes, self._gangs.of(occupant.pod)
-        topology = gang.rules.topology if gang else None
-        if topology is None:
+        if gang is None:
             return nodes.everywhere()
-        if (asked := topology.gathering) is not None:
+        topology = gang.rules.topology or Topology()
+        own = sub_group_of(gang.rules.sub_groups, occupant.pod)
+        among = nodes.matching_any(topology.selector) if topology.selector else nodes.everywhere()
+        for asked in filter(None, (topology.gathering, own.rule.gathering if own else None)):
             depth = max([asked.required, *(at for at, _ in asked.slices)])
             domains = self._ledger.trees.of(asked.tree).of_row(depth)
-            same: Mask = domains == domains[occupant.row.index]
-            return same
-        among = nodes.matching_any(topology.selector) if topology.selector else nodes.everywhere()
+            among = among & (domains == domains[occupant.row.index])
         for key in topology.required:
             domains = nodes.label(key).of_row
             among &= domains == domains[occupant.row.index]

@@ -111,6 +111,10 @@ class Tally:
             pods, beside = pods // inner * inner, beside // inner * inner
         if depth >= self._slice_depth:
             slices, slices_beside = pods // self._size, beside // self._size
+        if depth == self._slice_depth and self._index.tree.hyper_nodes:
+            # A node that is in no HyperNode of the tier can take no partition.
+            is_real = self._index.is_real[depth]
+            slices, slices_beside = slices * is_real, slices_beside * is_real
         return _Level(pods, slices, beside, slices_beside, leads)
 
     def allot(self, count: int) -> Allotment | Nearest:

@@ -163,7 +163,7 @@ class TreeSearch(Generic[C]):
         for node, row in enumerate(index.rows.tolist()):
             for each in self._ledger.nodes[row].occupants:
                 is_there = each.standing and (each.standing.soon or not only_soon)
-                is_rival = isinstance(each, Hold) and each.owner in part.rivals
+                is_rival = isinstance(each, Hold) and not part.rivals.isdisjoint((each, each.owner))
                 if is_there and (is_rival or asked.exclusive in each.pod.metadata.annotations):
                     caps[1, int(index.of_node[1][node])] = -1
         return caps

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 from moorage.job_kinds import JobLayout, JobPodSet
-from moorage.job_kinds.paths import Path, at
+from moorage.job_kinds.paths import Path, at, overlaid
 from moorage.kube.conditions import Condition
 from moorage.kube.meta import ApiObject, Json
 from moorage.kube.topology import ASKING
@@ -48,7 +48,7 @@ class JobAdapter(ABC, Generic[J]):
         # An unsupported job gets a Workload too, which says why it waits.
         by_name = {each.name: each for each in self.layout(job).pod_sets}
         return [
-            {"name": each.name, "count": each.count, "template": without_repeats(each.template)}
+            {"name": each.name, "count": each.count, "template": _template_of(each)}
             | _numbering(job, each)
             for each in list(by_name.values())[:MOST_POD_SETS]
         ]
@@ -74,10 +74,16 @@ class JobAdapter(ABC, Generic[J]):
         return {}
 
 
+def _template_of(pod_set: JobPodSet) -> Json:
+    template = without_repeats(pod_set.template)
+    added = {"metadata": {"annotations": dict(pod_set.annotations)}}
+    return overlaid(template, added) if pod_set.annotations else template
+
+
 def _numbering(job: ApiObject, pod_set: JobPodSet) -> Json:
     """Return the fields that say how a set's pods are numbered, if it asks for any topology."""
     asked = (*job.metadata.annotations, *(at(pod_set.template, "metadata", "annotations") or ()))
-    if not pod_set.rank or ASKING.isdisjoint(asked):
+    if not pod_set.rank or (ASKING.isdisjoint(asked) and not pod_set.annotations):
         return {}
     (outer, stride), (inner, _) = pod_set.rank[0], pod_set.rank[-1]
     request: Json = {"podIndexLabel": inner}

@@ -24,11 +24,23 @@ from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.requests import pod_requests
 from moorage.kube.selectors import Selector
 from moorage.kube.taints import is_tolerated
-from moorage.kube.topology import EXCLUSIVE, TopologyRequest, read_request
+from moorage.kube.topology import (
+    EXCLUSIVE,
+    JOB_SET_EXCLUSIVE,
+    SUB_GROUP_EXCLUSIVE,
+    SUB_GROUP_SIZE,
+    VOLCANO_TASK,
+    TopologyRequest,
+    read_request,
+)
 from moorage.kube.workload import PodSet, Workload
 from moorage.ledger.shape import Shape
 from moorage.queueing.workloads.pricing import Pricing
-from moorage.queueing.workloads.requests import check_groups, exclusive_gathering
+from moorage.queueing.workloads.requests import (
+    check_groups,
+    exclusive_gathering,
+    sub_group_gathering,
+)
 
 _NO_REQUEST = TopologyRequest()
 
@@ -122,6 +134,14 @@ class Demands:
         own = demand.pod.metadata.annotations
         # A gang's rules cover what its pods' own annotations say.
         asked = [self._trees.kai({**({} if demand.gang else own), **of_job})]
+        # Single pods carry their job's annotations too, and are no Job or subgroup by themselves.
+        of_set = own if demand.request.pod_index_label else {}
+        if label := of_set.get(JOB_SET_EXCLUSIVE):
+            of_job = {**of_job, JOB_SET_EXCLUSIVE: label}
+        if label := of_set.get(SUB_GROUP_EXCLUSIVE):
+            asked.append(sub_group_gathering(label, own.get(SUB_GROUP_SIZE)))
+        if text := of_set.get(VOLCANO_TASK):
+            asked.append(self._trees.volcano_task(text))
         for key in filter(of_job.get, EXCLUSIVE):
             asked.append(exclusive_gathering(key, of_job[key], demand.request, demand.count))
             marked = replace(demand.pod.metadata, annotations=own | {key: of_job[key]})

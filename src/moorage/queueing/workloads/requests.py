@@ -5,7 +5,12 @@ from itertools import pairwise
 
 from moorage.cluster.trees import ROOT, Gathering, NodeTree, one_level
 from moorage.kube.errors import BadValue, shown
-from moorage.kube.topology import JOB_SET_EXCLUSIVE, TopologyRequest
+from moorage.kube.topology import (
+    JOB_SET_EXCLUSIVE,
+    SUB_GROUP_EXCLUSIVE,
+    SUB_GROUP_SIZE,
+    TopologyRequest,
+)
 
 
 def gathering_of(request: TopologyRequest, tree: NodeTree) -> Gathering:
@@ -28,6 +33,16 @@ def exclusive_gathering(key: str, label: str, request: TopologyRequest, count: i
         return Gathering(one_level(label), 1, 1, exclusive=key)
     size = max(1, count // max(1, request.sub_group_count))
     return Gathering(one_level(label), ROOT, ROOT, ((1, size),), exclusive=key)
+
+
+def sub_group_gathering(label: str, size: str | None) -> Gathering:
+    """Give each subgroup of a LeaderWorkerSet a domain to itself. With no size, the pod sets that
+    ask make one subgroup. Raises `BadValue`."""
+    if size is None:
+        return Gathering(one_level(label), 1, 1, exclusive=SUB_GROUP_EXCLUSIVE)
+    if not (size.isdecimal() and len(size) < 10 and int(size)):
+        raise BadValue(f"{shown(size)} is no number of pods; write 1 or more", SUB_GROUP_SIZE)
+    return Gathering(one_level(label), ROOT, ROOT, ((1, int(size)),), exclusive=SUB_GROUP_EXCLUSIVE)
 
 
 def check_groups(requests: Sequence[tuple[TopologyRequest, int]]) -> None:

@@ -2,15 +2,17 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import starmap
 
-from moorage.job_kinds import serving, volcano
+from moorage.job_kinds import JobPodSet, serving, volcano
 from moorage.job_kinds.paths import at, nested, overlaid
 from moorage.kube.conditions import Condition
 from moorage.kube.controllers import StatefulSet
 from moorage.kube.decode import from_dict
+from moorage.kube.encode import to_json
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
-from moorage.kube.pod_group import VolcanoGroup
+from moorage.kube.pod_group import PartitionPolicy, VolcanoGroup
 from moorage.simulation.merging import dig
 from moorage.simulation.operators import pods
 from moorage.simulation.operators.scene import (
@@ -58,11 +60,21 @@ def _keep_group(
     if pods.group_type_for(scene) is VolcanoGroup:
         least = 1 if leads_alone else shape.size
         own = overlaid(own, pods.keep_group(scene, VolcanoGroup, name, least))
-    first, last = scene.layout.pod_sets[0], scene.layout.pod_sets[-1]
+    first, *others = scene.layout.pod_sets
     pods.fill(scene, replace(first, count=1), leaders, lambda _: name, own)
     if not leads_alone or pods.count_in(leaders, "Running", "Succeeded"):
-        rest = replace(last, count=shape.size - 1, first_rank=1)
-        pods.fill(scene, rest, workers, lambda rank: f"{name}-{rank + 1}", own)
+        for each in others or [replace(first, count=shape.size - 1, first_rank=1)]:
+            mine = [pod for pod in workers if _set_of(others, pod) in (None, each)]
+            pods.fill(scene, each, mine, partial(_numbered, name, each.first_rank), own)
+
+
+def _set_of(pod_sets: list[JobPodSet], pod: Child) -> JobPodSet | None:
+    labels = pod.view.metadata.labels.items()
+    return next((each for each in pod_sets if each.labels.items() <= labels), None)
+
+
+def _numbered(name: str, first: int, rank: int) -> str:
+    return f"{name}-{first + rank}"
 
 
 def play_spark_application(scene: Scene) -> None:
@@ -91,7 +103,13 @@ def play_volcano_job(scene: Scene) -> None:
         return
     spec, members, pod_sets = scene.spec, pods.members(scene), scene.layout.pod_sets
     tasks = {each.name: at(scene.stored.body, *each.path[:-1]) for each in pod_sets}
-    leasts = (number_at(tasks[each.name], "minAvailable") or each.count for each in pod_sets)
+    policies = {e.name: volcano.task_topology(scene.job, e).partition_policy for e in pod_sets}
+    partitioned = {name: policy for name, policy in policies.items() if policy}
+    fewest = {name: e.min_partitions * e.partition_size for name, e in partitioned.items()}
+    leasts = (
+        number_at(tasks[each.name], "minAvailable") or fewest.get(each.name) or each.count
+        for each in pod_sets
+    )
     least = number_at(spec, "minAvailable") or sum(leasts)
     phase = _volcano_phase(scene, members, tasks, least)
     scene.report({"state": {"phase": phase}, "minAvailable": least})
@@ -101,6 +119,8 @@ def play_volcano_job(scene: Scene) -> None:
     name = next(made, f"{scene.name}-{scene.job.metadata.uid}")
     given = {"queue": spec.get("queue") or "default"}
     given["priorityClassName"] = spec.get("priorityClassName")
+    given["networkTopology"] = spec.get("networkTopology")
+    given["subGroupPolicy"] = [*starmap(_sub_group_policy, partitioned.items())] or None
     mark = pods.keep_group(scene, VolcanoGroup, name, least, **given)
     if pods.awaits_volcano(scene, name):
         return
@@ -112,8 +132,24 @@ def play_volcano_job(scene: Scene) -> None:
         lacking = {key: it for key, it in usual.items() if not each.template["spec"].get(key)}
         own = pods.labelled({"volcano.sh/job-name": scene.name}) | {"spec": lacking}
         own["metadata"]["annotations"] = {volcano.TASK: each.name}
+        by_rank = partial(_partition_label, policies[each.name])
         name_of = partial("{}-{}-{}".format, scene.name, each.name)
-        pods.fill(scene, each, members[each.name], name_of, overlaid(own, mark))
+        pods.fill(scene, each, members[each.name], name_of, overlaid(own, mark), by_rank)
+
+
+def _sub_group_policy(task: str, policy: PartitionPolicy) -> Json:
+    topology = policy.network_topology
+    return {
+        "name": task,
+        "labelSelector": {"matchLabels": {volcano.TASK: task}},
+        "matchLabelKeys": [volcano.PARTITION],
+        "subGroupSize": policy.partition_size,
+        "minSubGroups": policy.min_partitions,
+    } | ({"networkTopology": to_json(topology)} if topology else {})
+
+
+def _partition_label(policy: PartitionPolicy | None, rank: int) -> dict[str, str]:
+    return {volcano.PARTITION: str(rank // policy.partition_size)} if policy else {}
 
 
 def _volcano_phase(

@@ -44,11 +44,13 @@ def fill(
     pods: list[Child],
     name_of: Callable[[int], str],
     added: Json,
+    labels_of: Callable[[int], Mapping[str, str]] = lambda _: {},
     *,
     keeps_names: bool = True,
 ) -> None:
     """Bring a set to its count, and replace its failed pods. `added` is laid over the template.
 
+    `labels_of` gives a rank more labels.
     With `keeps_names` a replacement waits for its forerunner to be gone.
     """
     scene.delete(*(pod for pod in pods if phase_of(pod) == "Failed"))
@@ -65,7 +67,7 @@ def fill(
         while (in_the_way := scene.child(Pod.KIND, name)) and not keeps_names:
             name = f"{name_of(rank)}-{letters_of(in_the_way.view.metadata.uid.encode(), 5)}"
         if in_the_way is None:
-            labels = {**pod_set.labels, **_rank_labels(pod_set, rank)}
+            labels = {**pod_set.labels, **_rank_labels(pod_set, rank), **labels_of(rank)}
             metadata = overlaid(template.get("metadata") or {}, {"labels": labels})
             scene.create(Pod.KIND, name, {"metadata": metadata, "spec": template["spec"]})
 

@@ -28,7 +28,7 @@ _FIELDS = {
         "leaderWorkerTemplate.volumeClaimTemplates",
     ),
     "sparkoperator.k8s.io": ("dynamicAllocation.enabled", "batchScheduler"),
-    "batch.volcano.sh": ("networkTopology", "minSuccess"),
+    "batch.volcano.sh": ("minSuccess",),
 }
 
 

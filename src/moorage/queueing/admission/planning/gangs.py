@@ -280,6 +280,11 @@ class QueuedGangs:
         for key in linked:
             if fault := self.rules(key).fault:
                 return misconfigured(f"gang {key}: {fault}")
+            if self.rules(key).sub_groups and key in self._members:
+                remedy = "use a Volcano Job's partitionPolicy, or Kueue's slices"
+                return misconfigured(
+                    f"gang {key}: unsupported: spec.subGroupPolicy for queued pods; {remedy}"
+                )
             group = gang.group if (gang := self._gangs.get(key)) else None
             if isinstance(group, GodelGroup) and group.status.phase == "Timeout":
                 return misconfigured(

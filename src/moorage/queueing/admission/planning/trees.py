@@ -1,6 +1,6 @@
 """Which flavors suit a pod set's topology request, and the parts that they make of a unit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from moorage.cluster.trees import Gathering, Part
@@ -80,14 +80,20 @@ def parts_of(
         leader = next(single, "")
         pins = [row for each in demands for row in _pins(ledger, state, each)]
         asked, keys = members[0][1], tuple(each.key for each in demands)
-        rivals = frozenset(
-            other.workload.ref
-            for queue in (queues.by_name.values() if asked.exclusive else ())
-            for other in queue.holders
-            if asked.exclusive in other.workload.metadata.annotations
-        )
+        rivals = frozenset(_rivals(queues, asked.exclusive) if asked.exclusive else ())
         parts.append(Part(keys, asked, leader, tuple(pins), rivals))
     return parts
+
+
+def _rivals(queues: Queues, key: str) -> Iterator[object]:
+    """Yield the Workloads that are exclusive by this annotation, and the places of such sets."""
+    for other in (each for queue in queues.by_name.values() for each in queue.holders):
+        if key in other.workload.metadata.annotations:
+            yield other.workload.ref
+            continue
+        for demand in other.demands:
+            if demand.gathering and demand.gathering.exclusive == key:
+                yield from other.places_of(demand)
 
 
 def _pins(ledger: Ledger, state: WorkloadState, demand: Demand) -> list[int]:
