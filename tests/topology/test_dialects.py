@@ -107,3 +107,11 @@ def test_each_job_of_an_exclusive_jobset_has_a_rack_to_itself():
     assert "only 1 out of 2 slice(s)" in world.why("second")
     world.delete("JobSet", "first")
     assert world.run("10m").admitted() == ["second"]
+
+
+@pytest.mark.parametrize("queue", [None, "team"])
+def test_a_volcano_jobs_network_topology_keeps_it_in_one_hyper_node(queue):
+    tree = [hyper_node("x", 1, ["b-r-0"]), hyper_node("y", 1, ["b-s-0", "b-s-1"])]
+    job = jobs.job("VolcanoJob", "j", queue=queue, networkTopology={"highestTierAllowed": 1})
+    world = World(tree, k.queue(cpu=9), job, nodes=t.racks(b_r=[2], b_s=[2, 1]))
+    assert world.nodes("app=j") == ["b-s-0", "b-s-0", "b-s-1"]

@@ -18,3 +18,12 @@ def test_it_names_the_nearest_domain_and_the_tightest_level_that_works(hosts, ad
 
     assert "3 out of 4 pod(s) in one rack; the nearest is b/s" in " ".join(lines("job/j", objects))
     assert remedies("job/j", objects)["topology"]["message"] == advice
+
+
+def test_it_names_the_level_of_slices_and_offers_the_one_above():
+    nodes = t.racks(b_r=[2], b_s=[4])
+    objects = [*nodes, *t.team(), t.indexed("j", 6, t.asking(slices=("rack", 3)))]
+
+    assert "a slice is 3 pods in one rack" in " ".join(lines("job/j", objects))
+    advice = remedies("job/j", objects)["topology"]["message"]
+    assert advice == "Keep each slice in one block instead of one rack"

@@ -148,3 +148,51 @@ def test_the_auditor_sees_a_pod_set_in_two_racks():
     pods = [b.pod(f"p-{e}", on=f"b-{e}-0", annotations=notes) for e in "rs"]
     [finding] = audit([*t.racks(b_r=[1], b_s=[1]), *pods])
     assert "must be in one rack" in finding
+
+
+@pytest.mark.parametrize("asked", [t.asking("row"), t.asking("rack", slices=("block", 2))])
+def test_a_request_that_no_flavor_suits_does_not_block_a_strict_queue(asked):
+    jobs = [t.indexed("bad", 2, asked), t.indexed("good", 2, t.asking("rack"), after="10s")]
+    world = World(t.team(queueingStrategy="StrictFIFO"), jobs, nodes=t.racks(b_r=[9]))
+    assert "no flavor suits pod set main" in world.why("bad")
+    assert world.admitted() == ["good"]
+
+
+def test_a_request_enters_a_strict_queue_once_the_topology_has_its_level():
+    team = t.team(("block",), queueingStrategy="StrictFIFO")
+    world = World(team, t.indexed("j", 2, t.asking("rack")), nodes=t.racks(b_r=[9]))
+    assert world.admitted() == []
+    world.change("Topology", "dc", {"spec": t.tree()["spec"]})
+    assert world.run("6m").admitted() == ["j"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_lost_place_is_not_found_just_anywhere_once_the_topology_is_gone(restarts):
+    nodes = t.racks(b_r=[1, 1], b_s=[1, 1, 1])
+    world = World(t.team(), t.indexed("j", 2, t.asking("rack")), nodes=nodes)
+    world.delete("Topology", "dc")
+    if restarts:
+        world.restart()
+    world.run("6m").delete("Node", "b-r-0")
+    assert t.by_rank(world.run("15m"), "j") == []
+    assert "the Topology of pod set main is gone" in world.why("j", "Evicted")
+    world.simulation.server.create(t.tree(), 0)
+    assert t.by_rank(world.run("25m"), "j") == ["b-s-0", "b-s-1"]
+
+
+@pytest.mark.parametrize(
+    "team",
+    [
+        [*t.team(**k.checked_by("capacity")), *k.provisioning_check("queued.example.com")],
+        [
+            t.tree(),
+            k.flavor("racked", {"moorage.dev/elastic": "true"}, topologyName="dc"),
+            *k.queue(groups=[k.group(racked=9)]),
+        ],
+    ],
+)
+def test_a_required_level_is_never_admitted_on_quota_alone(team):
+    jobs = [t.indexed("must", 2, t.asking("rack")), t.indexed("may", 2, t.asking(preferred="rack"))]
+    world = World(team, jobs, nodes=t.racks(b_r=[1], b_s=[1], b_t=[1], b_u=[1]))
+    assert "unsupported: a required topology" in world.why("must")
+    assert world.says("may")[0] == "True"

@@ -1,6 +1,6 @@
 """The remedy of asking for a looser level of a topology."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
@@ -12,16 +12,21 @@ from moorage.kube.topology import (
     KAI_REQUIRED,
     PREFERRED,
     REQUIRED,
+    SLICE_LEVEL,
     KaiTopology,
     KueueTopology,
 )
 from moorage.simulation.server import ApiServer
 
 _PREFERRING = {REQUIRED: PREFERRED, KAI_REQUIRED: KAI_PREFERRED, "required": "preferred"}
+_OF_SLICES = (SLICE_LEVEL, "podSetSliceRequiredTopology")
 
 
 def looser_level(trail: Trail, templates: Templates, server: ApiServer) -> Iterator[SizedChange]:
-    """Suggest each level above a required one in turn, and last to only prefer that one."""
+    """Suggest each level above a required one in turn, and last to only prefer that one.
+
+    Then suggest each level above that of the slices.
+    """
     bodies = [each.body for each in templates.objects] if trail.unseated else []
     trees = [
         [level.node_label for level in spec.levels]
@@ -33,33 +38,44 @@ def looser_level(trail: Trail, templates: Templates, server: ApiServer) -> Itera
 
     def change(level: str, looser: str | None) -> Change:
         text = f"Require one {looser}" if looser else f"Prefer one {level}"
-        edits = [resubmit(_loosened(each, level, looser)) for each in bodies]
+        edits = [resubmit(_loosened(each, _PREFERRING, level, looser)) for each in bodies]
         return Change(f"{text} instead of requiring one {level}", edits)
 
-    for level in dict.fromkeys(each for body in bodies for each in _required(body)):
-        above = next((each[: each.index(level)] for each in trees if level in each), [])
-        for looser in (*reversed(above), None):
+    def change_slices(level: str, looser: str) -> Change:
+        edits = [resubmit(_loosened(each, _OF_SLICES, level, looser)) for each in bodies]
+        return Change(f"Keep each slice in one {looser} instead of one {level}", edits)
+
+    def above(level: str) -> list[str]:
+        return next((each[: each.index(level)] for each in trees if level in each), [])[::-1]
+
+    for level in dict.fromkeys(_levels(bodies, _PREFERRING)):
+        for looser in (*above(level), None):
             yield SizedChange([looser], partial(change, level))
+    for level in dict.fromkeys(_levels(bodies, _OF_SLICES)):
+        for higher in above(level):
+            yield SizedChange([higher], partial(change_slices, level))
 
 
-def _required(value: Any, field: str = "") -> Iterator[str]:
+def _levels(value: Any, keys: Collection[str], field: str = "") -> Iterator[str]:
     if isinstance(value, list):
         for each in value:
-            yield from _required(each)
+            yield from _levels(each, keys)
     elif isinstance(value, dict):
         if field in ("annotations", "topologyRequest"):
-            yield from (value[key] for key in _PREFERRING if isinstance(value.get(key), str))
+            yield from (value[key] for key in keys if isinstance(value.get(key), str))
         for key, each in value.items():
-            yield from _required(each, key)
+            yield from _levels(each, keys, key)
 
 
-def _loosened(value: Any, level: str, looser: str | None, field: str = "") -> Any:
+def _loosened(
+    value: Any, keys: Collection[str], level: str, looser: str | None, field: str = ""
+) -> Any:
     if isinstance(value, list):
-        return [_loosened(each, level, looser) for each in value]
+        return [_loosened(each, keys, level, looser) for each in value]
     if not isinstance(value, dict):
         return value
-    changed = {key: _loosened(each, level, looser, key) for key, each in value.items()}
-    for key in _PREFERRING if field in ("annotations", "topologyRequest") else ():
+    changed = {key: _loosened(each, keys, level, looser, key) for key, each in value.items()}
+    for key in keys if field in ("annotations", "topologyRequest") else ():
         if changed.get(key) == level:
             del changed[key]
             changed.setdefault(key if looser else _PREFERRING[key], looser or level)

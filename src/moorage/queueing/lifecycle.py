@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from functools import partial
 
 from moorage.feature import Core
-from moorage.kube.kueue import GATED_BY, QUEUE_NAME, RESOURCE_IN_USE, LocalQueue
+from moorage.kube.kueue import GATED_BY, QUEUE_NAME, RESOURCE_IN_USE, LocalQueue, ResourceFlavor
 from moorage.kube.meta import ApiObject
 from moorage.kube.node import NAMESPACE_SCHEDULER, Namespace
 from moorage.kube.pod import DEFAULT_SCHEDULER
 from moorage.kube.pod_defaults import LimitRange, RuntimeClass
 from moorage.kube.policy import PriorityClass
 from moorage.kube.times import format_time, seconds_of
-from moorage.kube.topology import HyperNode, KaiTopology
+from moorage.kube.topology import HyperNode, KaiTopology, KueueTopology
 from moorage.kube.workload import Admission as Admitted
 from moorage.kube.workload import Workload
 from moorage.placement.waiting import Rank
@@ -25,6 +25,7 @@ from moorage.queueing.admission.planning.flavors import amounts_of
 from moorage.queueing.admission.planning.gangs import QueuedGangs
 from moorage.queueing.admission.planning.preemption import PlanningParts
 from moorage.queueing.admission.planning.room import RoomFinder
+from moorage.queueing.admission.planning.trees import request_fault
 from moorage.queueing.admission.planning.unqueued import UnqueuedPods
 from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.admission.status import WorkloadStatusWriter
@@ -94,6 +95,8 @@ class WorkloadLifecycle:
         cluster.store[Namespace].listen(self._on_namespace)
         cluster.store[KaiTopology].listen(self._on_pod_defaults)
         cluster.store[HyperNode].listen(self._on_pod_defaults)
+        cluster.store[KueueTopology].listen(self._on_levels)
+        cluster.store[ResourceFlavor].listen(self._on_levels)
         cluster.store[LimitRange].listen(self._on_pod_defaults)
         cluster.store[RuntimeClass].listen(self._on_pod_defaults)
         cluster.store[PriorityClass].listen(self._on_pod_defaults)
@@ -170,6 +173,11 @@ class WorkloadLifecycle:
             for namespace, name in list(self._queues.locals):
                 if namespace == new.metadata.name:
                     self.review_local(namespace, name)
+
+    def _on_levels(self, old: ApiObject | None, new: ApiObject | None) -> None:
+        for state in self.states.values():
+            if state.quota is None and any(each.request.is_set for each in state.demands):
+                self.review(state)
 
     def _on_pod_defaults(self, old: ApiObject | None, new: ApiObject | None) -> None:
         found = new or old
@@ -495,21 +503,25 @@ class WorkloadLifecycle:
             return misconfigured(f"LocalQueue {name} is inactive")
         if local.spec.stop_policy != "None":
             return suspended(f"LocalQueue {name} is inactive")
-        return self._open_to(local.spec.cluster_queue, namespace)
+        return self._open_to(local.spec.cluster_queue, state)
 
-    def _open_to(self, name: str, namespace: str) -> ClusterQueueState | AdmissionRefusal:
+    def _open_to(self, name: str, state: WorkloadState) -> ClusterQueueState | AdmissionRefusal:
         queue = self._queues.by_name.get(name)
         if queue is None or not queue.exists:
             return misconfigured(f"ClusterQueue {name} doesn't exist")
         if not queue.is_active:
             refuse = suspended if queue.state.reason == "Stopped" else misconfigured
             return refuse(f"ClusterQueue {name} is inactive")
-        selector = queue.namespaces
+        selector, namespace = queue.namespaces, state.workload.metadata.namespace
         if selector is None or (
             selector.requirements
             and not selector.matches(namespace_labels(self._cluster, namespace))
         ):
             return misconfigured("workload namespace doesn't match ClusterQueue selector")
+        # As the head of a StrictFIFO queue it would hold up all the others for ever.
+        for demand in state.demands if queue.spec.queueing_strategy == "StrictFIFO" else ():
+            if fault := request_fault(self._queues, queue, demand):
+                return misconfigured(f"no flavor suits pod set {demand.name}: {fault}")
         return queue
 
     def _rank(self, state: WorkloadState) -> Rank:

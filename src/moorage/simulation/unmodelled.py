@@ -23,7 +23,6 @@ _POLICIES = {
     ("scheduling.run.ai", "Queue"): "of scheduling.run.ai are not enforced",
     ("scheduling.sigs.k8s.io", "ElasticQuota"): "are not enforced",
     ("scheduling.x-k8s.io", "ElasticQuota"): "are not enforced",
-    ("topology.volcano.sh", "HyperNode"): "guide no placement",
 }
 _AS_QUEUES = "state the quota in ClusterQueues"
 _OF_OTHER_SCHEDULERS = {
@@ -31,7 +30,6 @@ _OF_OTHER_SCHEDULERS = {
     ("scheduling.run.ai", "Queue"): _AS_QUEUES,
     ("scheduling.sigs.k8s.io", "ElasticQuota"): _AS_QUEUES,
     ("scheduling.x-k8s.io", "ElasticQuota"): _AS_QUEUES,
-    ("topology.volcano.sh", "HyperNode"): "label the nodes by rack, and ask for that topology",
 }
 """The policies that a cluster loses too, with the remedy. The rest have their own controllers."""
 _NO_JOBS = ("ControllerRevision", "CustomResourceDefinition", "ConfigMap", "Secret", "Service")

@@ -146,7 +146,7 @@ class TreeSearch(Generic[C]):
                 caps |= self._exclusive_caps(index, part, count, caps)
             allotment = Tally(index, asked, room, caps).allot(count)
             if isinstance(allotment, Nearest):
-                return self._too_small(index, allotment, waiting.first, leader)
+                return self._too_small(index, asked, allotment, waiting.first, leader)
             if refused := self._seat_all(index, asked, allotment, inside, waiting, leader, caps):
                 return refused
             pinned += [node for node, pods in allotment.nodes for _ in range(pods)]
@@ -225,7 +225,12 @@ class TreeSearch(Generic[C]):
         return Shortfall(placed, needed, pod_set, Refusal(message, why.nodes_by_reason, True))
 
     def _too_small(
-        self, index: TreeIndex, nearest: Nearest, pod_set: PodSet, leader: PodSet | None
+        self,
+        index: TreeIndex,
+        asked: Gathering,
+        nearest: Nearest,
+        pod_set: PodSet,
+        leader: PodSet | None,
     ) -> Shortfall:
         depth, domain, fitting, needed, size = nearest
         what = f"{needed} {'pod' if size == 1 else 'slice'}(s)"
@@ -235,6 +240,8 @@ class TreeSearch(Generic[C]):
         message += f" in one {index.level_name(depth)}" if depth > ROOT else ""
         if domain is not None and depth > ROOT:
             message += f"; the nearest is {index.name(depth, domain)}"
+        if asked.slices and size > 1:
+            message += f"; a slice is {size} pods in one {index.level_name(asked.slices[0][0])}"
         reasons = {_NO_DOMAIN: len(index.rows)}
         for each in filter(None, (pod_set, leader)):
             found = verdict(self._placer, each.who, self._scope)

@@ -23,10 +23,11 @@ from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.access import Access
 from moorage.placement.applicant import Applicant
 from moorage.placement.placer import Placer
+from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit
 from moorage.queueing.admission.planning.batch import batch_of
 from moorage.queueing.admission.planning.room import FOR_PLACES, BatchPods, RoomFinder
-from moorage.queueing.admission.planning.trees import gathering_for
+from moorage.queueing.admission.planning.trees import gathering_for, lost_tree
 from moorage.queueing.admission.ranks import labelled_rank, places_for, rows_by_rank
 from moorage.queueing.jobs.owner import WorkloadOwner
 from moorage.queueing.jobs.ownership import Ownership
@@ -214,7 +215,7 @@ class WorkloadPlaces(Holder[WorkloadState]):
             quota.has_moved, quota.ranks = quota.records_places, {}
             self.offered.add(state)
             self._review(state)
-        elif change is Change.SHORT and not state.is_leaving and _cannot_wait(held):
+        elif change is Change.SHORT and not state.is_leaving and self._cannot_wait(held):
             assert held.shortfall is not None
             why = held.shortfall.refusal.message
             message = f"its place on a node was lost, and there is no other: {why}"
@@ -225,6 +226,8 @@ class WorkloadPlaces(Holder[WorkloadState]):
         self, placer: Placer, held: _Places, lack: Unit, seat: Seat[Hold]
     ) -> list[tuple[PodSet, Hold]] | Shortfall:
         """Find missing places in the flavors as they are now, and in the gang's domain."""
+        if why := self._lost_tree(held):
+            return Shortfall(0, lack.needed, None, Refusal.because(why))
         pods = _only(self._pods_of(held.subject), {each.key: each.size for each in lack.pod_sets})
         is_part = held.shortfall is not None and lack.needed < held.lack().needed
         if is_part and any(u.topology and (u.topology.parts or not u.pins) for u in pods.units):
@@ -318,30 +321,40 @@ class WorkloadPlaces(Holder[WorkloadState]):
             if quota and quota.phase is not QuotaPhase.PENDING and quota.places is not None:
                 self._holds.settle(quota.places, key, placed)
 
-    def _pods_of(self, state: WorkloadState) -> BatchPods:
+    def _cannot_wait(self, held: _Places) -> bool:
+        """Whether a Workload that lacks places is evicted. One that has started keeps its quota and
+        waits, unless it was placed in a tree."""
+        state, topology = held.subject, held.unit.topology
+        is_in_tree = (topology and topology.parts) or self._lost_tree(held)
+        if is_in_tree and state.quota and state.quota.records_places:
+            return True
+        return held.has_lost and not state.has_started
+
+    def _lost_tree(self, held: _Places) -> str:
+        """Say why missing places cannot be sought: with no tree, any node would seem right."""
+        choices = (e for e in self._choices_of(held.subject) if e.demand.key in held.wanted)
+        whys = (lost_tree(self._queues, e) for e in choices if held.missing(e.demand.key) > 0)
+        return next(filter(None, whys), "")
+
+    def _choices_of(self, state: WorkloadState) -> list[FlavorChoice]:
         assert state.quota is not None
-        batch, choices = batch_of({state: self._queues.charged(state)}), []
+        choices = []
         for demand in state.demands:
             assigned = state.quota.pod_sets.get(demand.name)
             names, count = (assigned.flavors, state.needed(demand)) if assigned else ({}, 0)
             applied = tuple(filter(None, map(self._queues.flavor, dict.fromkeys(names.values()))))
             choices.append(FlavorChoice(demand, count, {}, names, applied))
-        pods = self._room.pods_of(batch, choices)
+        return choices
+
+    def _pods_of(self, state: WorkloadState) -> BatchPods:
+        batch = batch_of({state: self._queues.charged(state)})
+        pods = self._room.pods_of(batch, self._choices_of(state))
         # Once it is admitted, its request buys nothing more.
         return pods._replace(may_order=False) if state.workload.has("Admitted") else pods
 
 
 def _demand_of(state: WorkloadState, assigned: AssignedPodSet) -> Demand | None:
     return next((each for each in state.demands if each.name == assigned.name), None)
-
-
-def _cannot_wait(held: _Places) -> bool:
-    """Whether a Workload that lacks places is evicted. One that has started keeps its quota and
-    waits, unless it was placed in a tree."""
-    state, topology = held.subject, held.unit.topology
-    if topology and topology.parts and state.quota and state.quota.records_places:
-        return True
-    return held.has_lost and not state.has_started
 
 
 def _is_vague(state: WorkloadState) -> bool:

@@ -25,7 +25,11 @@ from moorage.queueing.admission.planning.preemption import (
     may_take_unqueued,
 )
 from moorage.queueing.admission.planning.room import BatchPods, Crowded
-from moorage.queueing.admission.planning.trees import leaves_its_group, tree_objection
+from moorage.queueing.admission.planning.trees import (
+    leaves_its_group,
+    needs_its_nodes,
+    tree_objection,
+)
 from moorage.queueing.admission.planning.victims import (
     WorkloadVictim,
     has_policy,
@@ -192,6 +196,10 @@ class FlavorSearch:
                 self._note(
                     "NoMatchingFlavor", "it asks for a topology, and for no resource of a flavor"
                 )
+                return None
+            why = "" if rest else needs_its_nodes(demand)
+            if why and self._room.is_on_quota_alone(self._batch, len(before), so_far):
+                self._note("NoMatchingFlavor", why)
                 return None
             if not rest:
                 self._work += _WORK_PER_TRIAL + len(before)

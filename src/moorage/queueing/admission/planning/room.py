@@ -141,6 +141,12 @@ class RoomFinder:
             units = [_with_parts(each, parts) for each in units]
         return BatchPods(owners, units, may_order, {} if may_order else min_resources)
 
+    def is_on_quota_alone(self, batch: AdmissionBatch, turn: int, choice: FlavorChoice) -> bool:
+        """Tell whether the pods of one of a batch's asks would get no places in these flavors."""
+        ask = batch.asks[turn]
+        is_left_to_another = self._orders_nodes(ask.pod_sets[0][0], ask.queue, [choice]) is None
+        return choice.count > 0 and (is_left_to_another or not _needs_places(choice))
+
     def own_volumes(self, state: WorkloadState, demand: Demand) -> list[tuple[Volume, ...]] | None:
         """List the claims of each unfinished pod of a group's set; `None` if the template will do.
 

@@ -36,6 +36,37 @@ def tree_objection(
     return ""
 
 
+def request_fault(queues: Queues, queue: ClusterQueueState, demand: Demand) -> str:
+    """Say why no flavor of a queue suits a pod set's topology request; empty if one does."""
+    if not demand.request.is_set:
+        return ""
+    listed = (each.name for group in queue.spec.resource_groups for each in group.flavors)
+    bare = FlavorChoice(demand, demand.count, {}, {}, ())
+    flavors = filter(None, map(queues.flavor, listed))
+    objections = [tree_objection(queues, queue, bare, each) for each in flavors]
+    return ", ".join(objections) if all(objections) else ""
+
+
+def lost_tree(queues: Queues, choice: FlavorChoice) -> str:
+    """Say why an admitted pod set's binding request can no longer be followed; empty if it can."""
+    demand = choice.demand
+    if demand.fault or not _is_binding(demand) or gathering_for(queues, demand, choice.applied):
+        return demand.fault
+    return f"the Topology of pod set {demand.name} is gone, invalid or without the requested level"
+
+
+def needs_its_nodes(demand: Demand) -> str:
+    """Say why a pod set cannot be admitted on quota alone; empty if it can."""
+    asked = demand.gathering
+    # Such pods carry their own constraint: affinity terms from their operator, or a PodGroup's.
+    if not _is_binding(demand) or (asked and (asked.exclusive or asked.tree.hyper_nodes)):
+        return ""
+    return (
+        "unsupported: a required topology or slices on nodes that another controller brings; "
+        "prefer the level, or use a queue with no elastic flavor and no such provisioning check"
+    )
+
+
 def leaves_its_group(
     before: Sequence[FlavorChoice], demand: Demand, flavor: ResourceFlavor
 ) -> bool:
@@ -94,6 +125,12 @@ def _rivals(queues: Queues, key: str) -> Iterator[object]:
         for demand in other.demands:
             if demand.gathering and demand.gathering.exclusive == key:
                 yield from other.places_of(demand)
+
+
+def _is_binding(demand: Demand) -> bool:
+    if demand.gathering is not None:
+        return demand.gathering.is_binding
+    return demand.request.required is not None or bool(demand.request.slices)
 
 
 def _pins(ledger: Ledger, state: WorkloadState, demand: Demand) -> list[int]:
