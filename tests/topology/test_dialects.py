@@ -71,16 +71,41 @@ def test_kais_annotations_keep_a_gang_or_a_queued_job_in_one_rack(work):
     assert world.nodes("app=j") == ["b-s-0", "b-s-0", "b-s-1"]
 
 
-def test_a_queued_gangs_lost_pod_comes_back_to_its_multiple():
+def koordinator_tree():
     layers = [
         {"topologyLayer": "Rack", "labelKey": ["rack"]},
         {"topologyLayer": "NodeTopologyLayer", "parentTopologyLayer": "Rack"},
     ]
     kind = ("scheduling.koordinator.sh/v1alpha1", "ClusterNetworkTopology", "default")
+    return b.manifest(*kind, spec={"networkTopologySpec": layers})
+
+
+def tied_gang(name, layer=None):
+    must = json.dumps({"gatherStrategy": [{"layer": layer, "strategy": "MustGather"}]})
+    asked = {"network_topology_spec": must} if layer else {}
+    notes = g.annotated(2, groups='["default/a", "default/c"]', **asked)
+    return g.members(name, 2, "koordinator", cpu=1, annotations=notes)
+
+
+@pytest.mark.parametrize(("first", "second"), [("Rack", None), (None, "Rack")])
+def test_the_request_of_either_tied_gang_covers_both(first, second):
+    nodes = t.racks(b_r=[1], b_s=[1], b_t=[2, 2])
+    world = World(koordinator_tree(), tied_gang("a", first), tied_gang("c", second), nodes=nodes)
+    assert sorted(world.nodes("app=a") + world.nodes("app=c")) == ["b-t-0"] * 2 + ["b-t-1"] * 2
+
+
+def test_tied_gangs_that_ask_for_different_topologies_wait():
+    gangs = [*tied_gang("a", "Rack"), *tied_gang("c", "NodeTopologyLayer")]
+    world = World(koordinator_tree(), gangs, nodes=t.racks(b_r=[2, 2]))
+    assert "ask for different topologies" in world.message("Pod", "c-0", "PodScheduled")
+    assert world.bound() == 0
+
+
+def test_a_queued_gangs_lost_pod_comes_back_to_its_multiple():
     pairs = json.dumps({"gatherStrategy": [{"layer": "Rack", "podCountMultiple": 2}]})
     marks = g.joining("j", "koordinator", annotations=g.annotated(4, network_topology_spec=pairs))
     world = World(
-        b.manifest(*kind, spec={"networkTopologySpec": layers}),
+        koordinator_tree(),
         k.queue(cpu=9),
         k.job("j", parallelism=4, **marks),
         nodes=t.racks(b_r=[1, 1, 1], b_s=[1, 1, 1]),

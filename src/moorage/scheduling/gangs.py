@@ -185,7 +185,10 @@ class PendingGang(PendingUnit):
                 continue
             short.append(ShortGang(each.gang.key, quorum, waiting))
         priority = min(each.priority() for each in party)
-        return self.with_topology(unit_of(self.gang.ref, short, priority))
+        asking = [each for each in (self, *party) if each.gang.rules.topology] or [self]
+        if any(each.gang.rules.topology != asking[0].gang.rules.topology for each in asking):
+            return Obstacle(f"{self}: its tied gangs ask for different topologies; give them one")
+        return asking[0].with_topology(unit_of(self.gang.ref, short, priority))
 
     def rights(self, unit: Unit) -> Rights:
         gangs = [each.gang for each in self.party or [self]]
