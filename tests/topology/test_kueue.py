@@ -196,3 +196,13 @@ def test_a_required_level_is_never_admitted_on_quota_alone(team):
     world = World(team, jobs, nodes=t.racks(b_r=[1], b_s=[1], b_t=[1], b_u=[1]))
     assert "unsupported: a required topology" in world.why("must")
     assert world.says("may")[0] == "True"
+
+
+def test_unhealthy_nodes_that_kueue_left_are_replaced_and_cleared():
+    job = t.indexed("j", 2, t.asking("rack"))
+    world = World(t.team(), job, nodes=t.racks(b_r=[1, 1, 1]))
+    world.change("Workload", "j", {"status": {"unhealthyNodes": [{"name": "b-r-0"}]}})
+    world.delete("Node", "b-r-0")
+    world.restart()
+    assert world.run("15m").holds() == ["b-r-1", "b-r-2"]
+    assert "unhealthyNodes" not in world.field("j", "status")

@@ -64,6 +64,7 @@ class Assignment(Fields, frozen=True):
     flavors: dict[str, str] = {}
     resource_usage: Amounts | None = None
     topology_assignment: Json = {}
+    delayed_topology_request: str = ""
 
 
 class Admission(Fields, frozen=True):
@@ -99,12 +100,17 @@ class RequeueState(Fields, frozen=True):
     requeue_at: datetime | None = None
 
 
+class UnhealthyNode(Fields, frozen=True):
+    name: str = ""
+
+
 class WorkloadStatus(Fields, frozen=True):
     conditions: tuple[Condition, ...] = ()
     admission: Admission | None = None
     admission_checks: tuple[CheckState, ...] = ()
     reclaimable_pods: tuple[Reclaimable, ...] = ()
     requeue_state: RequeueState = RequeueState()
+    unhealthy_nodes: tuple[UnhealthyNode, ...] = ()
     accumulated_past_execution_time_seconds: Count = 0
     misspelled_past_seconds: Count = field(default=0, name="accumulatedPastExexcutionTimeSeconds")
 

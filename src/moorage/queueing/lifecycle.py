@@ -48,6 +48,7 @@ from moorage.queueing.workloads.refusal import (
 )
 from moorage.queueing.workloads.state import (
     AssignedPodSet,
+    Delay,
     Inherited,
     QuotaPhase,
     QuotaReservation,
@@ -371,7 +372,12 @@ class WorkloadLifecycle:
             QuotaReservation(queue.name, pod_sets, QuotaPhase.RECORDED, since),
             None,
         )
-        state.quota.records_places = any(
+        delays = {each.delayed_topology_request for each in written.pod_set_assignments}
+        if "Ready" in delays:
+            state.quota.delay = Delay.OVER
+        elif "Pending" in delays and not state.workload.has("Admitted"):
+            state.quota.delay = Delay.AWAITS_NODES
+        state.quota.records_places = state.quota.delay.is_pending or any(
             each.topology_assignment for each in written.pod_set_assignments
         )
         state.rank = self._rank(state)

@@ -100,6 +100,8 @@ class ProvisioningChecks:
             return replace(check, requeue_after_seconds=_pause(config, _attempt(workload, check)))
         if check.state in ("Retry", "Rejected"):
             return check
+        if state.quota and state.quota.misfit:
+            return _after_failure(check, config, _attempt(workload, check), state.quota.misfit)
         if isinstance(request, ProvisioningRequest):
             return _verdict(
                 workload, check, config, request, [each for group in groups for each in group]

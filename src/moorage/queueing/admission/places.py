@@ -26,7 +26,7 @@ from moorage.placement.placer import Placer
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit
 from moorage.queueing.admission.planning.batch import batch_of
-from moorage.queueing.admission.planning.room import FOR_PLACES, BatchPods, RoomFinder
+from moorage.queueing.admission.planning.room import FOR_PLACES, BatchPods, RoomFinder, is_delayed
 from moorage.queueing.admission.planning.trees import gathering_for, lost_tree
 from moorage.queueing.admission.ranks import labelled_rank, places_for, rows_by_rank
 from moorage.queueing.jobs.owner import WorkloadOwner
@@ -34,7 +34,13 @@ from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.jobs.pod_groups import GroupOwner
 from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.demand import Demand, FlavorChoice, flavored
-from moorage.queueing.workloads.state import AssignedPodSet, Eviction, QuotaPhase, WorkloadState
+from moorage.queueing.workloads.state import (
+    AssignedPodSet,
+    Delay,
+    Eviction,
+    QuotaPhase,
+    WorkloadState,
+)
 from moorage.queueing.workloads.topology import recorded_domains, recorded_hosts
 
 _NO_TERMS = Access()
@@ -155,6 +161,7 @@ class WorkloadPlaces(Holder[WorkloadState]):
         for state, (pod_sets, own) in shared_out.items():
             assert state.quota is not None
             unit, rank = pods.unit_of(state, pod_sets), (0, *state.quota.since)
+            state.quota.delay = Delay.AWAITS_NODES if is_delayed(unit, own) else Delay.NONE
             state.quota.places = self._holds.open(self, state, unit, own, rank=rank)
             # A set with no suspend field may have run before it was put in a queue.
             for placed in filter(None, map(self._ledger.pods.get, state.pods)):
@@ -176,6 +183,12 @@ class WorkloadPlaces(Holder[WorkloadState]):
         held.refills = not state.is_leaving
         counts = {each.key: state.needed(each) for each in state.demands}
         self._holds.resize(held, {key: counts.get(key, 0) for key in held.wanted})
+        checks = state.workload.status.admission_checks
+        is_provided = quota.phase is QuotaPhase.RECORDED and all(e.state == "Ready" for e in checks)
+        if quota.delay is Delay.AWAITS_NODES and is_provided and held.refills:
+            quota.delay = Delay.SEARCHING
+            for hold in list(held.holds):
+                self._holds.lose(hold)
 
     def release(self, state: WorkloadState) -> None:
         assert state.quota is not None
@@ -213,7 +226,13 @@ class WorkloadPlaces(Holder[WorkloadState]):
         elif change is Change.MOVED:
             # A restart holds what the status says, so that must follow.
             quota.has_moved, quota.ranks = quota.records_places, {}
+            if quota.delay is Delay.SEARCHING and all(held.missing(k) <= 0 for k in held.wanted):
+                quota.delay = Delay.OVER
             self.offered.add(state)
+            self._review(state)
+        elif change is Change.SHORT and quota.delay.is_pending and state.answers:
+            assert held.shortfall is not None
+            quota.misfit = held.shortfall.refusal.message
             self._review(state)
         elif change is Change.SHORT and not state.is_leaving and self._cannot_wait(held):
             assert held.shortfall is not None
@@ -237,7 +256,10 @@ class WorkloadPlaces(Holder[WorkloadState]):
         if not pods.units:
             # Its flavors have become elastic, so its pods need places no longer.
             held.wanted.update({each.key: held.pods(each.key) for each in lack.pod_sets})
-        return self._room.place(pods, View.BOTH)
+        placed, quota = self._room.place(pods, View.BOTH), held.subject.quota
+        if quota and not isinstance(placed, Shortfall) and is_delayed(held.unit, placed):
+            quota.delay = Delay.AWAITS_NODES
+        return placed
 
     def _read(self, states: list[WorkloadState]) -> Iterator[Recorded[WorkloadState]]:
         for state in states:
@@ -347,10 +369,12 @@ class WorkloadPlaces(Holder[WorkloadState]):
         return choices
 
     def _pods_of(self, state: WorkloadState) -> BatchPods:
+        assert state.quota is not None
         batch = batch_of({state: self._queues.charged(state)})
         pods = self._room.pods_of(batch, self._choices_of(state))
-        # Once it is admitted, its request buys nothing more.
-        return pods._replace(may_order=False) if state.workload.has("Admitted") else pods
+        # Once it is admitted or its nodes have come, its request buys nothing more.
+        is_bought = state.workload.has("Admitted") or state.quota.delay is Delay.SEARCHING
+        return pods._replace(may_order=False) if is_bought else pods
 
 
 def _demand_of(state: WorkloadState, assigned: AssignedPodSet) -> Demand | None:

@@ -37,6 +37,7 @@ from moorage.queueing.workloads.refusal import (
 )
 from moorage.queueing.workloads.state import (
     AssignedPodSet,
+    Delay,
     Eviction,
     QuotaPhase,
     QuotaReservation,
@@ -178,6 +179,9 @@ class _Draft:
 
     def follow_admission(self) -> None:
         state, quota = self._state, self._state.quota
+        if self._status.unhealthy_nodes:
+            # Kueue left it. Lost places are found anew, or the Workload evicted, with no list.
+            self._fields["unhealthyNodes"] = None
         if state.eviction and not state.evictor and not self._holds("Evicted"):
             self._evict(state.eviction)
         if evicted := self._holds("Evicted"):
@@ -221,14 +225,21 @@ class _Draft:
             self._set("PodsReady", False, "WaitForStart", "Not all pods are ready or succeeded")
 
     def _write_admission(self, quota: QuotaReservation) -> None:
-        assignments = [self._assignment(assigned) for assigned in quota.pod_sets.values()]
+        assignments = [
+            self._assignment(assigned, quota.delay) for assigned in quota.pod_sets.values()
+        ]
         wanted = {"clusterQueue": quota.cluster_queue, "podSetAssignments": assignments}
         written = self._status.admission.pod_set_assignments if self._status.admission else None
-        recorded = written and [each.topology_assignment for each in written]
-        if recorded != [each.get("topologyAssignment", {}) for each in assignments]:
+        recorded = written and [
+            (e.topology_assignment, e.delayed_topology_request) for e in written
+        ]
+        if recorded != [
+            (each.get("topologyAssignment", {}), each.get("delayedTopologyRequest", ""))
+            for each in assignments
+        ]:
             self._fields["admission"] = wanted
 
-    def _assignment(self, assigned: AssignedPodSet) -> Json:
+    def _assignment(self, assigned: AssignedPodSet, delay: Delay) -> Json:
         assignment = {
             "name": assigned.name,
             "count": assigned.count,
@@ -236,6 +247,10 @@ class _Draft:
             "resourceUsage": format_amounts(assigned.amounts),
         }
         tree = self._tree_of(assigned)
+        if tree and delay.in_status:
+            assignment["delayedTopologyRequest"] = delay.in_status
+        if delay.is_pending:
+            return assignment
         levels = (HOSTNAME,) if tree is None or tree.ends_in_hosts else tree.levels
         places: Counter[tuple[tuple[str, ...], tuple[str, ...]]] = Counter()
         # A slice lists the places that it will take over too.
@@ -271,7 +286,8 @@ class _Draft:
         )
         checks = [answers.get(name) or known.get(name) or CheckState(name) for name in names]
         self._write_checks(checks)
-        if not is_admitted and all(each.state == "Ready" for each in checks):
+        is_delayed = quota.delay.is_pending and quota.places is not None
+        if not (is_admitted or is_delayed) and all(each.state == "Ready" for each in checks):
             self._set("Admitted", True, "Admitted", "The workload is admitted")
 
     def _checks_reset(self) -> dict[str, CheckState]:

@@ -29,6 +29,26 @@ class QuotaPhase(Enum):
     RECORDED = "recorded"
 
 
+class Delay(Enum):
+    """How far a topology request has come that waits for ordered nodes, of unknown domains."""
+
+    NONE = "none"
+    AWAITS_NODES = "awaits nodes"
+    """Its places ignore the request."""
+    SEARCHING = "searching"
+    """Its checks are ready, and it has given up those places for others that keep the request."""
+    OVER = "over"
+
+    @property
+    def is_pending(self) -> bool:
+        return self in (Delay.AWAITS_NODES, Delay.SEARCHING)
+
+    @property
+    def in_status(self) -> str:
+        """The value of `delayedTopologyRequest`."""
+        return "Pending" if self.is_pending else "Ready" if self is Delay.OVER else ""
+
+
 @dataclass(slots=True, eq=False)
 class AssignedPodSet:
     """What one pod set was given."""
@@ -62,6 +82,9 @@ class QuotaReservation:
     """Each rank's node, by pod set. It is worked out on demand, and dropped when places move."""
     has_moved: bool = False
     """Whether its places are no longer where its status says."""
+    delay: Delay = Delay.NONE
+    misfit: str = ""
+    """Why a delayed topology request cannot be met, for which its provisioning check fails."""
     surcharge: Usage = field(default_factory=dict)
     """What its pods ask beyond their pod sets, as after a resize or with an injected sidecar."""
     uncovered: Mapping[str, str] = field(default_factory=dict)

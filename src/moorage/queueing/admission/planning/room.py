@@ -19,6 +19,7 @@ from moorage.kube.policy import HIGHEST_USER_PRIORITY
 from moorage.kube.provisioning import ATOMIC_SCALE_UP, is_our_class
 from moorage.ledger.arrays import Floats
 from moorage.ledger.columns import View
+from moorage.ledger.nodes import Presence
 from moorage.ledger.occupants import Hold
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.contracts import PluginFailed
@@ -27,7 +28,7 @@ from moorage.placement.fitting.excess import excess_of_singles
 from moorage.placement.placer import Spot
 from moorage.placement.placing import place_unit
 from moorage.placement.refusal import Refusal
-from moorage.placement.units import PodSet, Seat, Shortfall, Unit, pods_in
+from moorage.placement.units import NodeSupply, PodSet, Seat, Shortfall, Unit, pods_in
 from moorage.placement.verdict import refusal
 from moorage.queueing.admission.planning.batch import AdmissionBatch
 from moorage.queueing.admission.planning.gangs import QueuedGangs
@@ -337,11 +338,25 @@ class RoomFinder:
         places: list[tuple[PodSet, Hold]] = []
         with self._ledger.transaction() as transaction:
             for unit in pods.units:
-                if isinstance(placed := place(unit.viewed(view), seat), Shortfall):
+                placed = place(unit.viewed(view), seat)
+                if isinstance(placed, Shortfall) and supply and _may_be_delayed(pods, unit):
+                    placed = self._place_delayed(supply, unit.viewed(view), seat) or placed
+                if isinstance(placed, Shortfall):
                     return placed._replace(placed=pods_in(places) + placed.placed)
                 places += placed
             transaction.keep()
         return places
+
+    def _place_delayed(
+        self, supply: NodeSupply, unit: Unit, seat: Seat[Hold]
+    ) -> list[tuple[PodSet, Hold]] | None:
+        """Seat a unit as if it had no topology, if that takes new nodes, which may meet it."""
+        with self._ledger.transaction() as transaction:
+            placed = supply.place(unit._replace(topology=None), seat)
+            if isinstance(placed, Shortfall) or not is_delayed(unit, placed):
+                return None
+            transaction.keep()
+        return placed
 
     def spots_soon(self, pods: BatchPods) -> list[tuple[PodSet, Spot]]:
         """Find spots for a single unit once all leaving pods are gone; none if it does not fit."""
@@ -361,6 +376,20 @@ def _proven_priority(state: WorkloadState, who: Applicant) -> int:
         return who.priority
     is_shown = any(each.spec.priority == who.priority for each in state.pods.values())
     return who.priority if is_shown else 0
+
+
+def is_delayed(unit: Unit, seats: Sequence[tuple[PodSet, Hold]]) -> bool:
+    """Whether a unit that requires a level or slices has seats on nodes that are yet to come."""
+    is_binding = unit.topology and any(each.gathering.is_binding for each in unit.topology.parts)
+    return bool(is_binding) and any(hold.row.presence is not Presence.PRESENT for _, hold in seats)
+
+
+def _may_be_delayed(pods: BatchPods, unit: Unit) -> bool:
+    """Whether a unit has only Kueue's own requests, of one Workload, which can be delayed."""
+    if unit.topology is None or not unit.topology.parts or unit.topology.has_outer_domain:
+        return False
+    first, *others = dict.fromkeys(pods.owners.values())
+    return not (others or pods.units[1:] or any(each.gathering for each in first.demands))
 
 
 def _with_parts(unit: Unit, parts: Sequence[Part]) -> Unit:
