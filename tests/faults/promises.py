@@ -252,8 +252,19 @@ def admitted_work_runs(scene, past):
     for pod in filter(is_pending, scene["Pod"]):
         workloads = [each for each in workload_of(pod, scene) if has_quota(each)]
         is_admitted = any(true(each, "Admitted") for each in workloads)
-        if is_admitted and not (past.troubled or past.preempted_on or GANG in m.labels_of(pod)):
+        is_excused = past.troubled or past.preempted_on or GANG in m.labels_of(pod)
+        if is_admitted and not is_excused and not _waits_to_grow(pod, workloads, scene):
             yield f"pod {m.name_of(pod)} is admitted, but does not start"
+
+
+def _waits_to_grow(pod, admitted, scene):
+    """Its job runs all the pods that it was admitted with, and has asked for more."""
+    if all(true(each, "Admitted") for each in workload_of(pod, scene)):
+        return False
+    mates = (each for each in scene["Pod"] if owners_of(each) == owners_of(pod))
+    running = sum(bool(m.node_of(each)) and not has_left(each) for each in mates)
+    given = (each["status"]["admission"]["podSetAssignments"] for each in admitted)
+    return running >= sum(each["count"] for assignments in given for each in assignments)
 
 
 def group_is_within_its_maximum(before, after):
