@@ -10,6 +10,7 @@ from moorage.cluster.work import WorkQueue
 from moorage.kube.conditions import Condition, is_true
 from moorage.kube.errors import BadValue
 from moorage.kube.kueue import (
+    ELASTIC_FLAVOR,
     WEIGHT_SCALE,
     AdmissionCheck,
     ClusterQueue,
@@ -38,9 +39,8 @@ from moorage.queueing.workloads.usage import Usage
 
 PROVISIONING_CONTROLLER = "kueue.x-k8s.io/provisioning-request"
 INVALID_SPEC = "InvalidSpec"
-ELASTIC = "moorage.dev/elastic"
 
-_ANNOTATED_TERMS = (ELASTIC, DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT, PROTECT_AFTER)
+_ANNOTATED_TERMS = (ELASTIC_FLAVOR, DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT, PROTECT_AFTER)
 _READY = Condition("Active", "True", "Ready", "Can admit new workloads")
 
 

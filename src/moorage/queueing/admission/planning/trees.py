@@ -1,6 +1,6 @@
 """Which flavors suit a pod set's topology request, and the parts that they make of a unit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from moorage.cluster.trees import Gathering, Part
@@ -34,6 +34,37 @@ def tree_objection(
     except BadValue as error:
         return f"{name}: {error}"
     return ""
+
+
+def request_fault(queues: Queues, queue: ClusterQueueState, demand: Demand) -> str:
+    """Say why no flavor of a queue suits a pod set's topology request; empty if one does."""
+    if not demand.request.is_set:
+        return ""
+    listed = (each.name for group in queue.spec.resource_groups for each in group.flavors)
+    bare = FlavorChoice(demand, demand.count, {}, {}, ())
+    flavors = filter(None, map(queues.flavor, listed))
+    objections = [tree_objection(queues, queue, bare, each) for each in flavors]
+    return ", ".join(objections) if all(objections) else ""
+
+
+def lost_tree(queues: Queues, choice: FlavorChoice) -> str:
+    """Say why an admitted pod set's binding request can no longer be followed; empty if it can."""
+    demand = choice.demand
+    if demand.fault or not _is_binding(demand) or gathering_for(queues, demand, choice.applied):
+        return demand.fault
+    return f"the Topology of pod set {demand.name} is gone, invalid or without the requested level"
+
+
+def needs_its_nodes(demand: Demand) -> str:
+    """Say why a pod set cannot be admitted on quota alone; empty if it can."""
+    asked = demand.gathering
+    # Such pods carry their own constraint: affinity terms from their operator, or a PodGroup's.
+    if not _is_binding(demand) or (asked and (asked.exclusive or asked.tree.hyper_nodes)):
+        return ""
+    return (
+        "unsupported: a required topology or slices on nodes that another controller brings; "
+        "prefer the level, or use a queue with no elastic flavor and no such provisioning check"
+    )
 
 
 def leaves_its_group(
@@ -80,14 +111,26 @@ def parts_of(
         leader = next(single, "")
         pins = [row for each in demands for row in _pins(ledger, state, each)]
         asked, keys = members[0][1], tuple(each.key for each in demands)
-        rivals = frozenset(
-            other.workload.ref
-            for queue in (queues.by_name.values() if asked.exclusive else ())
-            for other in queue.holders
-            if asked.exclusive in other.workload.metadata.annotations
-        )
+        rivals = frozenset(_rivals(queues, asked.exclusive) if asked.exclusive else ())
         parts.append(Part(keys, asked, leader, tuple(pins), rivals))
     return parts
+
+
+def _rivals(queues: Queues, key: str) -> Iterator[object]:
+    """Yield the Workloads that are exclusive by this annotation, and the places of such sets."""
+    for other in (each for queue in queues.by_name.values() for each in queue.holders):
+        if key in other.workload.metadata.annotations:
+            yield other.workload.ref
+            continue
+        for demand in other.demands:
+            if demand.gathering and demand.gathering.exclusive == key:
+                yield from other.places_of(demand)
+
+
+def _is_binding(demand: Demand) -> bool:
+    if demand.gathering is not None:
+        return demand.gathering.is_binding
+    return demand.request.required is not None or bool(demand.request.slices)
 
 
 def _pins(ledger: Ledger, state: WorkloadState, demand: Demand) -> list[int]:
