@@ -188,6 +188,8 @@ class Engine:
         return cluster.outbox.drain()
 
     def _restore_plans(self) -> None:
+        if self.core.unqueued.is_on:
+            self.core.plans.prepare()
         store, groups = self._cluster.store, (each.group for each in self._cluster.gangs)
         objects = (*store[Pod], *store[Workload], *store[Reservation], *filter(None, groups))
         self.core.plans.restore(

@@ -80,7 +80,9 @@ CLOSED_NODE = HoldPolicy(
 )
 """All of a node that is starting or being removed. Only its DaemonSets' pods get past."""
 
-PLAN = HoldPolicy("plan", depth=78, after_use="ends", when_lost="ends", recheck="presence")
+PLAN = HoldPolicy(
+    "plan", depth=78, after_use="ends", when_lost="ends", recheck="presence", starts_later=True
+)
 """Room that is kept from its planned start for a unit that has waited long."""
 
 TRIAL = HoldPolicy("trial", depth=80, after_use="ends", when_lost="ends", recheck="presence")

@@ -23,6 +23,7 @@ from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.applicant import ANYWHERE, Applicant
 from moorage.placement.contracts import PluginFailed
+from moorage.placement.fitting.bounds import least_in_all
 from moorage.placement.placing import place_unit
 from moorage.placement.units import Shortfall, Unit
 from moorage.plans.lines import Lines
@@ -57,7 +58,7 @@ class Plans(AheadHolder[Plan]):
         self.sources: list[Callable[[], Iterable[Waiter]]] = []
         """Each gives, at the start, the waiters whose objects carry a planned start."""
         self._cluster, self._clock = cluster, cluster.clock
-        self._holds, self._ahead = holds, ahead
+        self._holds, self._ahead, self._ends = holds, ahead, ends
         self._ledger = ledger = holds.placer.ledger
         self._timeline = Timeline(ledger, ends, lambda pod: self.priority_of(pod))
         self._future = Future(holds, ahead, self._timeline)
@@ -177,7 +178,7 @@ class Plans(AheadHolder[Plan]):
         Return whether any moved.
         """
         movable = [each for each in self if each.held and self._clock.now < each.start < math.inf]
-        if not movable:
+        if not movable or self._crowds_out(min(movable, key=attrgetter("start")), units):
             return False
         with self._ledger.transaction():
             seated: list[Hold] = []
@@ -206,6 +207,10 @@ class Plans(AheadHolder[Plan]):
             # The others' places were found before the first had moved.
             self.make_way(units)
         return bool(moves)
+
+    def prepare(self) -> None:
+        """Read every occupant's end now, so that the first plan need not."""
+        self._timeline.times()
 
     def restore(self, annotated: Iterable[ApiObject]) -> None:
         """Make the plans again that these objects record, each for its recorded time.
@@ -267,6 +272,25 @@ class Plans(AheadHolder[Plan]):
 
     def _on(self, row: Row) -> list[Plan]:
         return [held.subject for held in self._ahead.on(row) if held.holder is self]
+
+    def _crowds_out(self, plan: Plan, units: Sequence[Unit]) -> bool:
+        """Whether sums alone show that the whole cluster is too small for both at the start."""
+        if len(units) != 1 or units[0].needed < 2 or plan.taken is None or plan.waiter.preempts:
+            return False
+        unit, placer = units[0], self._holds.placer
+        if self._admits(plan, units) or any(
+            placer.access.to(e.who, unit.scope) for e in unit.pod_sets
+        ):
+            return False
+        if min(self._ends.of(each.who) for each in unit.pod_sets) <= plan.start:
+            return False
+        asked = least_in_all(placer, unit)
+        return any(
+            self._timeline.room(name, plan.start, -math.inf).clip(min=0).sum()
+            < asked[name] + amounts.sum()
+            for name, amounts in plan.taken[1].items()
+            if name in asked
+        )
 
     def _admits(self, plan: Plan, units: Sequence[Unit]) -> bool:
         outer, self._overlooked = self._overlooked, None

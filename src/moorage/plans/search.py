@@ -11,7 +11,7 @@ import numpy as np
 from moorage.holds.ahead import UNKNOWN, Ahead
 from moorage.holds.hold_set import ALWAYS, Seats, Span
 from moorage.holds.holds import Holds
-from moorage.holds.policy import PLAN
+from moorage.holds.policy import PLAN, TRIAL
 from moorage.kube.limits import HOLDS
 from moorage.ledger.arrays import Floats, Ints
 from moorage.ledger.nodes import Row
@@ -241,7 +241,10 @@ class StartSearch:
         is_social = any(each.affinity_terms or each.spreads for each in shapes)
         shown = list(self._ledger.nodes) if is_social else rows
         seats: list[tuple[PodSet, Hold]] = []
+        rebates = self._rebates(start, rows)
+        shown = [row for row in shown if row not in rebates]
         with self._ahead.at(span, units[0].pod_sets[0].who, shown):
+            self._holds.put_on(rebates.values())
             if start == SOME_DAY or self._waiter.preempts:
                 for gone in [e for row in shown for e in row.occupants if self._goes(e, start)]:
                     self._ledger.remove(gone)
@@ -252,6 +255,34 @@ class StartSearch:
                     return None
                 seats += placed
         return seats
+
+    def _rebates(self, start: float, rows: list[Row]) -> dict[Row, Hold]:
+        """Return, for each node on which only amounts matter, one hold of negative size that
+        stands for all the pods that have left by then. That spares removing them one by one."""
+        units, rebates = self._way.units, dict[Row, Hold]()
+        for shape in dict.fromkeys(each.who.shape for unit in units for each in unit.pod_sets):
+            has_ties = shape.affinity_terms or shape.spreads or shape.conflict_keys or shape.volumes
+            if has_ties or self._placer.profile(shape).plugin_filters:
+                return rebates
+        who, shares_gpus = units[0].pod_sets[0].who, self._ledger.nodes.shares_gpus
+        for row in rows:
+            if self._ahead.on(row) or shares_gpus[row.index]:
+                continue
+            if any(isinstance(each, Hold) or each.shape.affinity_terms for each in row.occupants):
+                continue
+            amounts: dict[str, int] = {}
+            for each in row.occupants:
+                if each.charged.soon and (
+                    self._timeline.end_of(each) <= start or self._waiter.may_evict(each.pod)
+                ):
+                    for name, amount in each.amounts.items():
+                        amounts[name] = amounts.get(name, 0) - amount
+                elif not each.charged.soon:
+                    break  # A pod that is leaving counts differently in the two views.
+            else:
+                rebates[row] = Hold(who.pod, who.shape, row, policy=TRIAL, owner=units[0].owner)
+                rebates[row].amounts = amounts
+        return rebates
 
     def _goes(self, occupant: Occupant, start: float) -> bool:
         if (held := self._holds.set_of.get(occupant)) is not None and held.span is not ALWAYS:
