@@ -65,10 +65,13 @@ class QuotaAhead:
     ) -> KeptQuota | None:
         """Return the kept quota that a Workload would cut into if it were admitted now."""
         now, end = self._clock.now, self.end_of(state)
+        near = self._near(queue, usage, state)
+        later = [each for each in near if end <= each.start < math.inf]
         kept = [
             each
-            for each in self._near(queue, usage, state)
-            if each.start == math.inf or (each.start < end and each.until > now)
+            for each in near
+            if (each.start < end and each.until > now)
+            or (each.start == math.inf and not any(self._excludes(e, each) for e in later))
         ]
         if not kept or self._fits(queue, usage, [*map(self._charge_of, kept)], ()):
             return None
@@ -129,6 +132,16 @@ class QuotaAhead:
             if each.queue in by_name and by_name[each.queue].tree is queue.tree
             if any(map(usage.get, each.usage)) and not (state and each.lets_in(state))
         ]
+
+    def _excludes(self, first: KeptQuota, other: KeptQuota) -> bool:
+        """Whether the two would not fit together even if nobody else had any quota.
+
+        Quota that frees before the first one's start then goes to the first, so keeping it for the
+        other's unknown start would only leave the gap idle.
+        """
+        queue = self._by_name()[other.queue]
+        gone = [(own, used, -1) for own, _, used in _holders(queue, other.usage)]
+        return not self._fits(queue, other.usage, [*gone, self._charge_of(first)], ())
 
     def _charge_of(self, kept: KeptQuota, sign: int = 1) -> _Charge:
         return self._by_name()[kept.queue], kept.usage, sign
