@@ -4,6 +4,7 @@ import random
 
 from tests.descheduling import helpers as d
 from tests.faults.facts import JOB_KINDS
+from tests.faults.plans.stories import planned_story
 from tests.faults.stories import CLASSES, GANG, MISHAPS, REFUSED, STORM_SECONDS, Author, Story
 from tests.provisioning import objects as p
 from tests.support import builders as b
@@ -26,6 +27,8 @@ _THEMES_BESIDE = ("pods", "gangs", "reservations", "requests")
 
 def mixed_story(seed):
     """One mix, which in half of the stories meets a second mix or a theme."""
+    if random.Random(f"planned {seed}").random() < 0.15:
+        return planned_story(seed)
     dice = random.Random(f"mix {seed}")
     themes = [dice.choice(MIXES)]
     others = [each for each in (*MIXES, *_THEMES_BESIDE) if each not in themes]

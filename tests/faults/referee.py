@@ -8,6 +8,7 @@ from moorage.kube.writes import Bind, Delete, Evict, Patch
 from tests.faults import facts, promises
 from tests.faults.mishaps import FOREIGN
 from tests.faults.outcomes.judge import Outcomes
+from tests.faults.plans.promise import PlannedStarts
 from tests.faults.stories import GANG
 from tests.provisioning.objects import CONSUME
 from tests.support import manifests as m
@@ -32,6 +33,7 @@ class Referee:
         self._binds = {}
         self._last_sent_to = {}
         self.outcomes = Outcomes(world, self._past, self.uphold)
+        self.planned_starts = PlannedStarts(world, self.uphold)
         world.server.listen(self._on_change)
 
     def uphold(self, promise, findings):

@@ -1,0 +1,98 @@
+"""No unit starts later than its planned start, but for a cause that excuses it.
+
+The promise is the earliest time that the unit's annotation has given since the last such cause, so
+a plan that is forgotten in a crash, or made again for later, is still held to it. Nothing here may
+be imported from moorage.
+"""
+
+from functools import partial
+
+from tests.faults import facts
+from tests.faults.stories import GANG, STORM_SECONDS
+from tests.support import manifests as m
+
+PLANNED_START = "moorage.dev/planned-start"
+SLACK_SECONDS = 15
+"""For a successor's clock, and for a Bind that landed late and so began its pod's time late."""
+_LAST_FAULT = STORM_SECONDS + 100
+"""A process that is paused at the end of the storm starts nothing and stops nothing until then."""
+_PLANNED = ("Workload", "PodGroup", "Pod")
+
+
+class PlannedStarts:
+    """Follows the cluster's objects, and gives each start that is overdue to `uphold`."""
+
+    def __init__(self, world, uphold):
+        self._world, self._uphold = world, uphold
+        self._promised = {}
+        """By UID, the time that a waiting unit is held to."""
+        self.kept = 0
+        """How many units started while they were held to a time."""
+        world.server.listen(self._on_change)
+
+    def _on_change(self, old, new):
+        before, after = old and old.body, new and new.body
+        if self._promised and self._is_cause(before, after):
+            self._promised.clear()
+        if after is None or after["kind"] not in _PLANNED:
+            return
+        if before and not _has_started(before) and _has_started(after):
+            gang = facts.named("PodGroup", m.labels_of(after).get(GANG), self._truth("PodGroup"))
+            for each in filter(None, (after, gang)):
+                self.kept += self._promised.pop(facts.uid_of(each), None) is not None
+        elif (time := _planned(after)) and time != (before and _planned(before)):
+            self._note(new.ref, time)
+
+    def _note(self, ref, time):
+        if time < self._promised.get(ref.uid, float("inf")):
+            self._promised[ref.uid] = time
+            due = max(time, self._world.start + _LAST_FAULT, self._world.now) + SLACK_SECONDS
+            self._world.server.clock.at(due, partial(self._judge, ref, time))
+
+    def _judge(self, ref, time):
+        stored = self._world.server.find(ref)
+        if stored and self._promised.get(ref.uid) == time and not self._is_excused(stored.body):
+            promise = f"was promised a start by {time - self._world.start:g} s"
+            self._uphold("plans", [f"{ref.kind.name} {ref.name} {promise}, and still waits"])
+
+    def _is_cause(self, before, after):
+        """Whether this change may rightly make any plan later."""
+        if after and after["kind"] in ("Pod", "Workload") and _has_started(after):
+            return _priority(after) > 0 and not (before and _has_started(before))
+        is_stoppable = before and after and after["kind"] in ("LocalQueue", "Workload")
+        return bool(is_stoppable) and _is_stopped(before) != _is_stopped(after)
+
+    def _is_excused(self, unit):
+        """Whether the unit no longer asks to start, or something that is excused is in its way."""
+        scene = self._truth(*_PLANNED)
+        if unit["kind"] == "PodGroup":
+            members = [
+                each for each in scene["Pod"] if m.labels_of(each).get(GANG) == m.name_of(unit)
+            ]
+            if sum(map(facts.is_pending, members)) < facts.minimum_of(unit):
+                return True
+        elif _has_started(unit) or facts.is_leaving(unit) or facts.true(unit, "Finished"):
+            return True
+        return bool(self._world.mishaps.troubled) or any(
+            _priority(each) > 0 and not m.is_finished(each) for each in scene["Pod"]
+        )
+
+    def _truth(self, *kinds):
+        return facts.by_kind(each.body for each in self._world.server if each.kind.name in kinds)
+
+
+def _planned(obj):
+    text = m.dig(obj, "metadata", "annotations", PLANNED_START)
+    return facts.seconds_of(text) if text and text != "unknown" else None
+
+
+def _has_started(obj):
+    return bool(facts.has_quota(obj) if obj["kind"] == "Workload" else obj["spec"].get("nodeName"))
+
+
+def _is_stopped(obj):
+    return obj["spec"].get("active") is False or obj["spec"].get("stopPolicy", "None") != "None"
+
+
+def _priority(obj):
+    return obj["spec"].get("priority") or 0
