@@ -7,9 +7,11 @@ from moorage.explaining.inquiry import Answer
 from moorage.explaining.remedies import FORECAST_SECONDS, MOVES, Remedy
 from moorage.explaining.trail import Stage
 from moorage.explaining.trials import Run
+from moorage.kube.planning import format_start
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration, format_time
 from moorage.report.explanation import Diagnosis, Explanation, explanation, explanation_lines
+from moorage.report.promises import told_promise
 from moorage.report.requests import request_explanation
 from moorage.report.text import some_of, table
 
@@ -54,7 +56,10 @@ def answer_lines(answer: Answer) -> Iterator[str]:
     elif unaided.starts_after != 0:
         sooner = "" if unaided.starts_after is None else " sooner"
         yield from ("", f"None of the changes that moorage tries would start it{sooner}.")
-    yield from ("", f"When it would start: {_when(answer, unaided)}")
+    yield ""
+    if trail.promised_start:
+        yield f"Its promised start: {told_promise(trail.promised_start)}."
+    yield f"When it would start: {_when(answer, unaided)}"
 
 
 def items(answers: Iterable[Answer]) -> Iterator[dict[str, Any]]:
@@ -114,7 +119,7 @@ def _diagnosis(answer: Answer) -> Diagnosis:
     if found := answer.prospects:
         wait, remedies = found.unaided.starts_after, [*found.remedies]
         cut_short = [*found.cut_short, *["estimate"] * found.unaided.is_cut_short]
-    return {
+    diagnosis: Diagnosis = {
         "kind": answer.subject.kind,
         "name": answer.subject.path,
         "stage": "ready" if answer.starts_now else trail.stage.value,
@@ -133,3 +138,6 @@ def _diagnosis(answer: Answer) -> Diagnosis:
         "estimatedWaitSeconds": wait,
         "cutShort": cut_short,
     }
+    if trail.promised_start:
+        diagnosis["plannedStart"] = format_start(trail.promised_start)
+    return diagnosis

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from moorage.explaining import cluster_changes, moves, topology_changes, workload_changes
+from moorage.explaining import (
+    cluster_changes,
+    limit_changes,
+    moves,
+    topology_changes,
+    workload_changes,
+)
 from moorage.explaining.copies import Copies
 from moorage.explaining.edits import Templates
 from moorage.explaining.sized_changes import Change, SizedChange
@@ -19,6 +25,7 @@ MOVES = "moves"
 _KINDS = (
     "resume",
     "queue",
+    "limit",
     "quota",
     "nodes",
     MOVES,
@@ -75,6 +82,7 @@ def prospects(trail: Trail, simulation: Simulation, copies: Copies) -> Prospects
     changes = {
         "resume": workload_changes.resumed(trail, server),
         "queue": cluster_changes.open_queue(trail, simulation),
+        "limit": limit_changes.shorter_limit(trail, templates, simulation),
         "quota": cluster_changes.more_quota(trail, simulation, copies),
         "nodes": cluster_changes.more_nodes(trail, simulation),
         "priority": higher_priority(),

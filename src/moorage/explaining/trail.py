@@ -17,7 +17,9 @@ from moorage.kube.job import Job
 from moorage.kube.job_objects import JobObject
 from moorage.kube.meta import ApiObject
 from moorage.kube.node import Node
+from moorage.kube.planning import planned_start
 from moorage.kube.pod import Pod
+from moorage.kube.pod_group import GROUP_TYPES, gang_key
 from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest, consumed_request
 from moorage.kube.quantity import format_amount
 from moorage.kube.reservation import NOMINATED, Reservation
@@ -72,6 +74,8 @@ class Trail:
     """Of its Workload, while that is not admitted."""
     unseated: Sequence[PodSet] = ()
     """The pods that found no room."""
+    promised_start: float | None = None
+    """Of its plan, if it has one. Infinity is an unknown time."""
     is_stuck_on_node: bool = False
     """It has its nodes, but a kubelet cannot run one of its containers."""
 
@@ -179,6 +183,7 @@ class _Tracer:
     def _queue(self, workload: Workload, waiting: queueing.WaitingWorkload) -> None:
         trail, refusal = self.trail, waiting.refusal
         trail.waiting, trail.unseated = waiting, refusal.unseated
+        self._note_promise(workload)
         stage = _OF_QUEUEING.get(refusal.stage, Stage.QUEUE)
         trail.passes(Stage.QUEUE, _place(waiting))
         if stage is Stage.CHECKS:
@@ -231,6 +236,7 @@ class _Tracer:
         trail, status = self.trail, reservation.status
         if status.node_name:
             return trail.stops(Stage.STARTED, f"{status.phase} on node {status.node_name}")
+        self._note_promise(reservation)
         refused = find_condition(status.conditions, "Scheduled")
         message = (refused and refused.message) or "it has not been tried"
         if NOMINATED in reservation.metadata.annotations:
@@ -246,6 +252,10 @@ class _Tracer:
             trail.passes(Stage.OWNER, f"{text}, such as {pod.metadata.name}")
         if gates := ", ".join(gate.name for gate in pod.spec.scheduling_gates):
             return trail.stops(Stage.OWNER, f"waiting for scheduling gates: {gates}")
+        key = gang_key(pod)
+        group = key and self._server[GROUP_TYPES[key.dialect]].get(key.name, key.namespace)
+        for each in (*([group.view] if group else ()), *trail.pending):
+            self._note_promise(each)
         judgement = self._engine.explain(pod)
         refused = find_condition(pod.status.conditions, "PodScheduled")
         message = (refused and refused.message) or judgement.message
@@ -272,6 +282,9 @@ class _Tracer:
             trail.stops(Stage.PROVISIONING, f"it has room on {counted(ordered, 'node')} on order")
         elif why := self._last_told(of, lambda event: event.reason == "NotTriggerScaleUp"):
             trail.passes(Stage.PROVISIONING, why)
+
+    def _note_promise(self, of: ApiObject) -> None:
+        self.trail.promised_start = self.trail.promised_start or planned_start(of)
 
     def _nodes_on_order(self, unit: Unit) -> int:
         held = self._engine.status().held_room()

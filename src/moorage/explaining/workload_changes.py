@@ -92,14 +92,19 @@ def _class(type_: type[ApiObject], value: int, name: str) -> tuple[str, str, lis
 def _with_workload_class(templates: Templates, value: int, name: str) -> Change:
     name, text, edits = _class(WorkloadPriorityClass, value, name)
     for each in templates.objects:
-        changes: Json = {"metadata": {"labels": {kueue.PRIORITY_CLASS: name}}}
+        changes = queue_labels(each, {kueue.PRIORITY_CLASS: name})
         if isinstance(each.view, Workload):
             fields = class_fields(each.body["apiVersion"], "WorkloadPriorityClass", name)
             changes = {"spec": {"priority": value, **fields}}
-        elif not (isinstance(each.view, Job | Pod) or _is_queued_whole(each)):
-            changes = {"spec": {"template": changes}}
         edits.append(patch(each, changes))
     return Change(text, edits)
+
+
+def queue_labels(stored: Stored[Any], labels: Json) -> Json:
+    """Return the patch that puts labels where queueing reads them: on a job, or on its pods."""
+    changes: Json = {"metadata": {"labels": labels}}
+    is_own = isinstance(stored.view, Job | Pod) or _is_queued_whole(stored)
+    return changes if is_own else {"spec": {"template": changes}}
 
 
 def _is_queued_whole(stored: Stored[Any]) -> bool:

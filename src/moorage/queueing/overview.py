@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from moorage.kube.conditions import Condition
 from moorage.kube.kueue import WEIGHT_SCALE, Quota
+from moorage.kube.planning import planned_start
 from moorage.kube.workload import Workload
 from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.quota.accounts import ClusterQueueState
@@ -148,6 +149,7 @@ class Overview:
             refusal,
             memo.holders[key],
             memo.standings[alike],
+            planned_start(workload),
         )
 
     def _refusal_of(

@@ -80,6 +80,8 @@ class Diagnosis(TypedDict):
     estimatedWaitSeconds: float | None
     cutShort: list[str]
     """The kinds of remedy, and `estimate`, that took too much work to simulate to the end."""
+    plannedStart: NotRequired[str]
+    """The promise of its plan: an RFC 3339 time, or `unknown`."""
 
 
 class Explanation(TypedDict):

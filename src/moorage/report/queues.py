@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from moorage.kube.document import Document
 from moorage.kube.errors import InputError, shown
 from moorage.kube.meta import Json
+from moorage.kube.planning import format_start
 from moorage.kube.quantity import LARGEST, format_amount
 from moorage.kube.text import printable
 from moorage.kube.workload import Workload
@@ -15,6 +16,7 @@ from moorage.queueing.feature import Queueing
 from moorage.queueing.overview import QueueUse, ResourceUse
 from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.queueing.workloads.usage import Usage
+from moorage.report.promises import told_promise
 from moorage.report.text import counted, rounded_amount, some_of, table
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
@@ -104,6 +106,10 @@ def _stock_json(use: ResourceUse) -> Json:
 
 def _waiting_json(waiting: WaitingWorkload) -> Json:
     refusal = waiting.refusal
+    optional = {
+        "standings": waiting.standings,
+        "plannedStart": waiting.planned_start and format_start(waiting.planned_start),
+    }
     return {
         "workload": str(waiting.workload),
         "localQueue": waiting.local_queue,
@@ -114,7 +120,7 @@ def _waiting_json(waiting: WaitingWorkload) -> Json:
         "reason": refusal.reason,
         "message": refusal.message,
         "heldBy": list(dict.fromkeys(str(each.workload) for each in waiting.holders)),
-    } | ({"standings": waiting.standings} if waiting.standings else {})
+    } | {key: each for key, each in optional.items() if each}
 
 
 def queues_lines(
@@ -175,6 +181,8 @@ def _waiting_lines(waiting: list[WaitingWorkload], *, in_full: bool) -> Iterator
         place = f"{each.position}." if each.position else "-"
         yield printable(f"  {place} {each.workload}, priority {each.priority}")
         yield printable(f"       {each.refusal.message}")
+        if start := each.planned_start:
+            yield f"       promised start: {told_promise(start)}"
         if holders := list(dict.fromkeys(str(holder.workload) for holder in each.holders)):
             yield printable(
                 f"       held by {', '.join(holders[:3])}{', ...' * (len(holders) > 3)}"

@@ -90,6 +90,8 @@ class WaitingWorkload:
     """Who has the quota that it lacks, the largest first."""
     standings: tuple[str, ...] = ()
     """Under fair sharing, sentences on whose share or past usage is ahead."""
+    planned_start: float | None = None
+    """What its annotation promises, if it has a plan. Infinity is an unknown time."""
 
 
 def differ_only_in_amounts(first: str, second: str) -> bool:
