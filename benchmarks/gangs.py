@@ -169,12 +169,12 @@ def blocked(nodes: int) -> None:
             for engine in engines[:: 1 if turn % 2 else -1]:
                 names = (f"{with_churn}-{turn}-{index}" for index in range(nodes // 25))
                 pods = typed(pod(each, "100m") for each in names)
-                times[engine] = _placing(engine, pods, with_churn=with_churn)
+                times[engine] = placing(engine, pods, with_churn=with_churn)
             ratios.append(times[engines[1]] / times[engines[0]])
         figure(f"slowdown of {name}", (statistics.median(ratios) - 1) * 100, "%", at_most=10)
 
 
-def _placing(engine: Engine, pods: list[ApiObject], *, with_churn: bool) -> float:
+def placing(engine: Engine, pods: list[ApiObject], *, with_churn: bool) -> float:
     """In batches of 20. With churn, each batch ends as the next arrives."""
     total, last = 0.0, list[ApiObject]()
     for start in range(0, len(pods), 20):
