@@ -3,7 +3,7 @@ from pathlib import Path
 from tests.support.acceptance import State
 from tests.support.auditor import audit
 
-FEATURES = ("reservations", "queueing", "provisioning", "gangs", "descheduling")
+FEATURES = ("reservations", "queueing", "provisioning", "gangs", "planning", "descheduling")
 
 
 def test_the_demo_tells_of_every_feature_on_one_screen_and_offers_the_report(moorage):
@@ -33,6 +33,10 @@ def test_the_story_is_what_the_simulation_did(moorage):
     assert "21m queueing Job `finetune` is preempted for Job `hotfix`." in told
     assert "21m30s queueing Job `hotfix` is admitted" in told
     assert state.get("Job", "hotfix", "status", "startTime") == "2030-01-01T00:21:30Z"
+    assert "Job `wide` is promised a start by 9m30s." in told
+    assert "6m planning Job `short` fills the gap before Job `wide`" in told
+    starts = [state.get("Job", each, "status", "startTime") for each in ("short", "wide")]
+    assert starts == ["2030-01-01T00:06:00Z", "2030-01-01T00:08:00Z"]
     assert state.bound("job-name=finetune") == 0
     assert " and ".join(sorted(state.nodes("job-name=pretrain"))) + " are up" in told
     assert (

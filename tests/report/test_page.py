@@ -89,7 +89,7 @@ def test_every_section_of_the_demo_is_drawn(demo):
         assert plots and all(plot.locator(marks).count() for plot in plots), section
     lanes = demo.locator("#timeline .ytick").all_text_contents()
     assert [each.strip() for each in lanes] == [
-        *("Admissions: 3", "Preemptions: 1", "Moves: 2", "Scale-ups: 1")
+        *("Admissions: 6", "Preemptions: 1", "Moves: 2", "Scale-ups: 1")
     ]
 
 

@@ -179,6 +179,74 @@ spec:
       containers:
         - {name: main, image: train, resources: {limits: {cpu: "48", memory: 384Gi, nvidia.com/gpu: "6"}}}
 ---
+# A wide Job is promised a start. A short Job fills the gap before it, as its limit ends in time.
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ResourceFlavor
+metadata: {name: cpu}
+spec: {nodeLabels: {pool: cpu}}
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: ClusterQueue
+metadata: {name: solvers, annotations: {moorage.dev/protect-after: 0s}}
+spec:
+  namespaceSelector: {}
+  resourceGroups:
+    - coveredResources: [cpu]
+      flavors: [{name: cpu, resources: [{name: cpu, nominalQuota: 24}]}]
+---
+apiVersion: kueue.x-k8s.io/v1beta2
+kind: LocalQueue
+metadata: {name: solvers}
+spec: {clusterQueue: solvers}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: mesh
+  labels: {kueue.x-k8s.io/queue-name: solvers, kueue.x-k8s.io/max-exec-time-seconds: "360"}
+  annotations: {moorage.dev/arrives-after: 3m}
+spec:
+  suspend: true
+  parallelism: 1
+  completions: 1
+  template:
+    metadata: {annotations: {moorage.dev/runs-for: 5m}}
+    spec:
+      restartPolicy: Never
+      containers: [{name: main, image: solve, resources: {requests: {cpu: "12"}}}]
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: wide
+  labels: {kueue.x-k8s.io/queue-name: solvers, kueue.x-k8s.io/max-exec-time-seconds: "300"}
+  annotations: {moorage.dev/arrives-after: 4m}
+spec:
+  suspend: true
+  parallelism: 2
+  completions: 2
+  template:
+    metadata: {annotations: {moorage.dev/runs-for: 3m}}
+    spec:
+      restartPolicy: Never
+      containers: [{name: main, image: solve, resources: {requests: {cpu: "12"}}}]
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: short
+  labels: {kueue.x-k8s.io/queue-name: solvers, kueue.x-k8s.io/max-exec-time-seconds: "120"}
+  annotations: {moorage.dev/arrives-after: 6m}
+spec:
+  suspend: true
+  parallelism: 1
+  completions: 1
+  template:
+    metadata: {annotations: {moorage.dev/runs-for: 1m}}
+    spec:
+      restartPolicy: Never
+      containers: [{name: main, image: solve, resources: {requests: {cpu: "12"}}}]
+---
 # A node is tainted for repair, and its pods move one at a time, as their budget allows.
 apiVersion: apps/v1
 kind: Deployment

@@ -1,5 +1,6 @@
 """Tells a small simulation in sentences, each from something that happened in it."""
 
+import math
 import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from moorage.kube.gpu import FULL, WHOLE_GPU
 from moorage.kube.meta import Ref
 from moorage.kube.node import Node
 from moorage.kube.provisioning import PROVISIONED, ProvisioningRequest
+from moorage.kube.quantity import CPU
 from moorage.kube.reservation import ALLOCATED
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration
@@ -102,9 +104,7 @@ class Story:
                     kept = f"`{about.name}` keeps {gpus} on {_nodes_of(holds)}"
                     return "reservations", f"The Reservation {kept} for its owners."
             case "Workload", "Admitted":
-                holds = self._holds_of(about)
-                room = f"{_gpus_in(holds)} on {_nodes_of(holds)}"
-                return "queueing", f"{self._job(about)} is admitted, with quota and room: {room}."
+                return self._admission(about)
             case "Workload", "Preempted":
                 heirs = (each.ref for each in self._server[Workload])
                 heir = some_of([self._job(each) for each in heirs if str(each) in event.message])
@@ -118,6 +118,17 @@ class Story:
             case "Pod", "FailedScheduling":
                 return self._refusal(about)
         return None
+
+    def _admission(self, about: Ref) -> _Told:
+        holds, stored = self._holds_of(about), self._server.find(about)
+        limit = stored and stored.view.spec.maximum_execution_time_seconds
+        later = (held for each in holds for held in self._simulation.engine.core.ahead.on(each.row))
+        if limit and (passed := next(later, None)):
+            gap = f"fills the gap before {self._job(passed.unit.owner)}"
+            return "planning", f"{self._job(about)} {gap}: its limit is {format_duration(limit)}."
+        cpus = rounded_amount(CPU, sum(each.amounts.get(CPU, 0) for each in holds))
+        room = f"{_gpus_in(holds) or f'{cpus} CPUs'} on {_nodes_of(holds)}"
+        return "queueing", f"{self._job(about)} is admitted, with quota and room: {room}."
 
     def _move(self, pod: Ref) -> _Told | None:
         occupant = self._ledger.pods.get(pod.uid)
@@ -173,10 +184,13 @@ class Story:
                 for s in each.refusal.shortages
                 if s.flavor_resource == largest.flavor_resource
             )
-            unit = "GPUs" if resource == WHOLE_GPU else resource
+            unit = {WHOLE_GPU: "GPUs", CPU: "CPUs"}.get(resource, resource)
             needs = f"it needs {rounded_amount(resource, wanted)} {unit}"
             holds = f"{self._job(largest.workload)} has {rounded_amount(resource, largest.amount)}"
             yield "queueing", f"{self._job(each.workload)} waits for quota: {needs}, and {holds}."
+            if each.planned_start and each.planned_start < math.inf:
+                by = format_duration(each.planned_start - self._simulation.start)
+                yield "planning", f"{self._job(each.workload)} is promised a start by {by}."
 
     def _job(self, workload: Ref) -> str:
         stored = self._server.find(workload)
