@@ -18,7 +18,7 @@ from moorage.holds.ahead import Ahead
 from moorage.holds.departures import Departures
 from moorage.holds.displacement import Displacement
 from moorage.holds.ends import Ends
-from moorage.holds.hold_set import HoldSet, Seats
+from moorage.holds.hold_set import HoldSet, Seats, Span
 from moorage.holds.holds import Holds
 from moorage.holds.upkeep import HoldUpkeep
 from moorage.job_kinds import JobKinds
@@ -31,6 +31,7 @@ from moorage.kube.pod import DEFAULT_SCHEDULER, Pod
 from moorage.kube.selectors import Selector
 from moorage.kube.workload import Workload
 from moorage.kube.writes import SERVER_TIMEOUT_SECONDS
+from moorage.ledger.arrays import Mask
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.occupants import PlacedPod
@@ -143,6 +144,16 @@ class Admitter(Protocol):
         """Whether a pending pod's Workload is admitted, and lacks a place for it."""
 
 
+class QuotaBooker(Protocol):
+    """What queueing tells Reservations about the quota of bookings that name a LocalQueue."""
+
+    def nodes_by_flavor(self, stand_in: Pod) -> list[Mask] | str | None:
+        """Return each choice of flavors as nodes, or why there is none; `None` with no queue."""
+
+    def lack(self, seats: Seats, span: Span) -> str:
+        """Say which quota these holds would lack during the span; empty if none."""
+
+
 class Stage(Protocol):
     """A part of the engine that listens from when it is made, but acts only in its turn."""
 
@@ -169,7 +180,7 @@ class Feature(Stage, Protocol):
 
 
 class Core:
-    """What the features share, and the two seams by which they help one another."""
+    """What the features share, and the seams by which they help one another."""
 
     def __init__(self, settings: Settings, now: float) -> None:
         self.settings = settings
@@ -217,6 +228,8 @@ class Core:
         """`None` unless provisioning is on."""
         self.admitter: Admitter | None = None
         """`None` unless queueing is on."""
+        self.quota_booker: QuotaBooker | None = None
+        """Likewise."""
         # Serving that one by accident would race with the cluster's own scheduler.
         profiles = {each.scheduler_name for each in self.config.profiles} - {DEFAULT_SCHEDULER}
         names = settings.scheduler_names

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.provisioning.objects import daemon_set
+from tests.provisioning.objects import daemon_set, group
 from tests.support import builders as b
 from tests.support import gangs, kueue
 from tests.support.acceptance import play
@@ -236,3 +236,74 @@ def test_a_bad_window_is_reported_on_its_node(window, node):
     state = played([marked, b.pod("p")], "1m")
 
     assert (len(state.events("InvalidMaintenance", "a")), state.node("p")) == (1, node)
+
+
+def test_scale_down_spares_a_booked_node_until_the_booking_is_gone():
+    objects = [group(replicas=1), booking("r", 600, cpu=1, ttl="1m")]
+
+    assert len(played(objects, "5h").items("Node")) == 1
+    assert not played(objects, "12h").items("Node")
+
+
+def test_shares_of_gpus_leave_a_booking_its_whole_devices():
+    shares = [kueue.at("1m", b.pod(f"p{n}", gpu_share=60)) for n in range(3)]
+    owner = b.pod("owner", gpus=2, labels=WEB)
+    objects = [b.node("a", cpu=16, shared_gpus=4), booking("r", 60, gpus=2), *shares]
+    state = played([*objects, kueue.at("60m", owner)], "61m")
+
+    assert (state.bound(), state.node("owner")) == (3, "a")
+
+
+def test_a_booking_keeps_its_host_port():
+    pods = [
+        b.pod("endless", host_port=80),
+        limited("brief", 5, host_port=80),
+        b.pod("other", host_port=81),
+    ]
+    state = played([NODE, booking("r", 60, cpu=1, host_port=80), *pods], "1m")
+
+    assert [state.node(name) for name in ("endless", "brief", "other")] == [None, "a", "a"]
+
+
+@pytest.mark.parametrize(("pods", "is_admitted"), [(15, True), (16, False)])
+def test_blocks_of_a_wide_job_stop_at_booked_room(pods, is_admitted, monkeypatch):
+    monkeypatch.setattr("moorage.placement.fitting.blocks.MOST_SINGLY", 2)
+    node, job = b.node("a", cpu=20), kueue.job("j", parallelism=pods, after="1m")
+    queue = [kueue.flavor(), kueue.check(), *kueue.queue(cpu=9999, **kueue.checked_by("budget"))]
+    state = played([node, *queue, booking("r", 60, cpu=5), job], "2m")
+
+    assert state.cond("Workload", state.workload("j"), "QuotaReserved") == str(is_admitted)
+
+
+def test_a_gang_of_bookings_keeps_to_its_topology():
+    nodes = [b.node(f"n{n}", zone=zone) for n, zone in enumerate("abb")]
+    labels = gangs.joining("g", "godel")
+    terms = {"podGroupAffinity": {"required": [{"topologyKey": b.ZONE}]}}
+    members = [booking(f"r{n}", 60) for n in range(2)]
+    for each in members:
+        each["spec"]["template"]["metadata"] = {"annotations": labels["annotations"]}
+    state = played([*nodes, gangs.group("g", 2, "godel", affinity=terms), *members], "1m")
+
+    assert {standing(state, f"r{n}")[1] for n in range(2)} == {"n1", "n2"}
+
+
+def test_a_gang_that_a_booking_would_cut_short_is_evicted_whole():
+    members = [b.pod(f"p{n}", cpu=2, **gangs.joining("g", "plugins")) for n in range(2)]
+    objects = [NODE, booking("r", 60, cpu=2, priority=10), gangs.group("g", 2), *members]
+
+    assert (played(objects, "50m").bound(), played(objects, "60m").bound()) == (2, 0)
+
+
+def test_a_preemptor_does_not_evict_for_room_that_is_booked():
+    urgent = kueue.at("2m", b.pod("urgent", cpu=4, priority=100))
+    state = played([NODE, booking("r", 60), limited("p", 30, cpu=4), urgent], "5m")
+
+    assert (state.node("p"), state.pending("urgent")) == ("a", True)
+
+
+def test_a_booking_whose_node_is_deleted_is_placed_anew():
+    doomed = b.node("a", annotations={"moorage.dev/deleted-after": "2m"})
+    objects = [doomed, booking("r", 60), kueue.at("5m", b.node("b"))]
+
+    assert standing(played(objects, "3m")) == ("Pending", None)
+    assert standing(played(objects, "6m")) == ("Waiting", "b")

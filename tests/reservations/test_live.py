@@ -1,9 +1,12 @@
 """Reservations under `moorage run`, against a real API server with either set of CRDs."""
 
+from datetime import UTC, datetime, timedelta
+
 from tests.live.helpers import ALONE, events, pod, scheduled
 from tests.live.mock import failure
 from tests.live.proxy import Proxy
 from tests.support.auditor import audit
+from tests.support.bookings import STARTS_AT
 from tests.support.builders import node
 from tests.support.cluster import CRD, wait_until
 from tests.support.reservations import K, joined, reservation
@@ -120,3 +123,23 @@ def test_after_kill_9_a_stranger_still_cannot_take_the_room(cluster_with_either_
     assert not audit(
         [each | {"kind": kind} for kind, of in kinds.items() for each in cluster.list(of)]
     )
+
+
+def test_after_kill_9_a_booking_keeps_its_room_and_starts(cluster):
+    def starting_in(seconds):
+        start = datetime.now(UTC) + timedelta(seconds=seconds)
+        return {STARTS_AT: start.isoformat(timespec="seconds")}
+
+    cluster.create(node("a"), ours("later", cpu=4, annotations=starting_in(3600)))
+    moorage = cluster.run_moorage(*ALONE)
+    wait_until(lambda: status(cluster, "later").get("phase") == "Waiting")
+    assert status(cluster, "later")["nodeName"] == "a"
+
+    moorage.kill()
+    cluster.create(pod("endless", cpu=1), pod("brief", cpu=1, activeDeadlineSeconds=600))
+    cluster.run_moorage(*ALONE)
+    wait_until(lambda: "booked for Reservation later" in scheduled(cluster, "endless")["message"])
+    wait_until(lambda: cluster.placements().keys() == {"brief"})
+
+    cluster.create(ours("soon", cpu=2, ttl="10m", annotations=starting_in(3)))
+    wait_until(lambda: status(cluster, "soon").get("phase") == "Available")

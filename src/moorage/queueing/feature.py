@@ -13,6 +13,7 @@ from moorage.kube.workload import Workload
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.units import Unit
 from moorage.placement.waiting import Rank
+from moorage.queueing.admission.booked import BookedQuota
 from moorage.queueing.admission.planning.bounds import lowest_level
 from moorage.queueing.admission.planning.plan import AdmissionPlan
 from moorage.queueing.admission.rounds import Admission
@@ -92,7 +93,8 @@ class Queueing:
         self._queues.ahead.end_of = self.ends.of
         self._admission.protection.state_of = self.ends.state_of
         core.unqueued.is_queued = lambda pod: self._lifecycle.ownership.owner_of(pod) is not None
-        core.admitter = self
+        self._booked = BookedQuota(core, self._queues, config.pricing, self._follow_objects)
+        core.admitter, core.quota_booker = self, self._booked
 
     @property
     def is_busy(self) -> bool:
@@ -225,6 +227,7 @@ class Queueing:
         for local in self._cluster.store[LocalQueue]:
             if local.spec.cluster_queue in changed:
                 self._lifecycle.review_local(local.metadata.namespace, local.metadata.name)
+        self._booked.note_new_terms()
         if self._past is not None:
             self._past.note_new_terms(changed.values())
         if added is not None:

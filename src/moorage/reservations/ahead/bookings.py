@@ -91,6 +91,8 @@ class Bookings(AheadHolder[ReservationState]):
         spans = [each.spec.span for each in states]
         span = Span(min(each.start for each in spans), max(each.until for each in spans))
         search = self._search(unit, states)
+        if search.fault:
+            return Refusal.because(search.fault)
         if not isinstance(placed := search.room(span), Shortfall):
             by_uid = {each.ref.uid: each for each in states}
             for pod_set, hold in placed:
@@ -118,6 +120,7 @@ class Bookings(AheadHolder[ReservationState]):
         if (held := state.booking) is None:
             return
         [hold] = held
+        # A shape has the labels too, and so the queue.
         if held.span != state.spec.span or hold.shape is not self._holds.applicant(state).shape:
             self.release(state)
         else:
@@ -175,9 +178,11 @@ class Bookings(AheadHolder[ReservationState]):
         standing = self._gangs.standing(state.spec.gang)
         unit = held.unit._replace(topology=standing.rules.topology, pins=standing.pins)
         span = held.span._replace(start=max(held.span.start, self._clock.now))
+        search = self._search(unit, [state])
+        search.keep_quota_of(held.rows[0])
         try:
             with self._core.ahead.without(held):
-                placed = self._search(unit, [state]).room(span)
+                placed = search.room(span)
         except PluginFailed:
             placed = []
         if placed and not isinstance(placed, Shortfall):
