@@ -111,3 +111,19 @@ def test_a_planned_start_leaves_its_victims_their_grace_period():
     objects = [protection(), b.node("a", cpu=8), limited("first", 3, cpu=4), lesser, WIDE]
 
     assert planned(played(objects, 2), "wide", "Pod") == time_at(11)
+
+
+def test_many_plans_tell_like_pods_apart_by_limit_and_priority():
+    objects = [protection()]
+    for n in range(10):
+        objects += [b.node(f"n{n}", cpu=8), limited(f"first-{n}", 60, cpu=4, on=f"n{n}")]
+        wide = limited("wide", 600, cpu=8, namespace=f"team-{n}", preemptionPolicy="Never")
+        objects += [b.namespace(f"team-{n}"), wide]
+    late = {"cpu": 1, "arrives_after": "2m"}
+    objects += [limited("long", 90, **late), limited("short", 30, **late)]
+    objects += [limited("urgent", 90, cpu=1, priority=1, arrives_after="3m")]
+
+    assert played(objects, 2).pending("long")
+    state = played(objects, 4)
+    assert state.node("short")
+    assert state.node("urgent")

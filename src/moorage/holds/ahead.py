@@ -5,6 +5,7 @@ and refuses a node to a pod that would outlast a set's start if the node could n
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -34,6 +35,7 @@ UNKNOWN = -math.inf
 """The start of a set that keeps its room as that frees, since nothing is known to end in time."""
 
 _MOST_NAMED = 3
+_FEW_SETS = 8
 _FOR_OTHERS = Reason("node(s) were kept for others", Subject.ROOM, is_curable=True)
 
 
@@ -43,6 +45,10 @@ class AheadHolder(Holder[T]):
     def lets_in(self, held: HoldSet[T], who: Applicant) -> bool:
         """Whether the applicant need not mind the set. It must be quick, and change nothing."""
         return False
+
+    def may_let_in(self, who: Applicant) -> bool:
+        """False if `lets_in` is false for every set, which spares asking about each."""
+        return True
 
     def evicts(self, held: HoldSet[T], occupant: Occupant) -> bool:
         """Whether the holder will see to it that the occupant is gone by the start."""
@@ -59,10 +65,13 @@ class _Table:
     def __init__(self, on_rows: dict[Row, dict[HoldSet[Any], list[Hold]]]) -> None:
         self.lines = [(row, held) for row, sets in on_rows.items() for held in sets]
         self.sets = list(dict.fromkeys(held for _, held in self.lines))
+        self.holders: list[AheadHolder[Any]] = []
         numbers = {held: number for number, held in enumerate(self.sets)}
         self.row = np.array([row.index for row, _ in self.lines], np.int64)
         self.set = np.array([numbers[held] for _, held in self.lines], np.int64)
         self.start = np.array([held.span.start for held in self.sets])[self.set]
+        self.starts = sorted(held.span.start for held in self.sets)
+        self.closed: dict[Hashable, Ints] = {}
         self.is_stale = np.ones(len(self.lines), np.bool_)
         self.spare: dict[Hashable, Floats] = {}
         self.lines_of: dict[int, list[int]] = {}
@@ -206,9 +215,20 @@ class Ahead:
         return found
 
     def closed_to(self, who: Applicant, among: Mask) -> Ints:
-        """Return the indexes of those of these nodes that the applicant must stay off."""
-        table, lines = self._lines_against(who, among)
-        return table.row[lines]
+        """Return the indexes of the nodes that the applicant must stay off, at least of these."""
+        table = self._current_table()
+        if len(table.sets) > _FEW_SETS and self._trial is None and not self._hidden:
+            starts = bisect_left(table.starts, self._ends.of(who))
+            if not starts:
+                return table.row[:0]
+            if not any(each.may_let_in(who) for each in table.holders):
+                # Like pods that outlast the same sets get the same answer, until a line changes.
+                key = (who.shape.row_key, starts)
+                if key not in table.closed:
+                    _, lines = self._lines_against(who, np.ones_like(among))
+                    table.closed[key] = table.row[lines]
+                return table.closed[key]
+        return table.row[self._lines_against(who, among)[1]]
 
     def vetoes(self, who: Applicant, among: Mask) -> list[tuple[Reason, Mask]]:
         """Like `closed_to`, with the reasons. The earliest sets are named."""
@@ -264,6 +284,8 @@ class Ahead:
             if name in table.spare:
                 is_short |= table.spare[name] < amount
         hit &= is_short
+        if not self._hidden and not any(each.may_let_in(who) for each in table.holders):
+            return table, np.flatnonzero(hit)
         closed = np.zeros_like(among)
         closed[table.row[hit]] = True
         near = np.flatnonzero(np.bincount(table.set[closed[table.row]])).tolist()
@@ -278,12 +300,15 @@ class Ahead:
     def _current_table(self) -> _Table:
         if (table := self._table) is None:
             table = self._table = _Table(self._on_rows)
+            table.holders = list(dict.fromkeys(self._holders.values()))
         elif (changed := self._ledger.changed_since(self._cursor)) is None:
             table.is_stale[:] = True
+            table.closed.clear()
         else:
             for index in changed:
                 if index in table.lines_of:
                     table.is_stale[table.lines_of[index]] = True
+                    table.closed.clear()
         self._cursor = self._ledger.cursor
         return table
 

@@ -77,6 +77,8 @@ class Plans(AheadHolder[Plan]):
         self._second, self._hastened = -math.inf, 0
         self._overlooked: Callable[[Plan], bool] | None = None
         """During a search, which plans it need not mind."""
+        self._closed_to: tuple[float, float] | None = None
+        """The range of priorities that neither outrank a plan nor can be preempted for one."""
         self._is_releasing = False
         self._nodes_version = ledger.nodes.version
         ledger.listen_while(self._lines, self._on_occupant)
@@ -159,6 +161,14 @@ class Plans(AheadHolder[Plan]):
 
     def lets_in(self, held: HoldSet[Plan], who: Applicant) -> bool:
         return self.is_open_to(held.subject, who.pod)
+
+    def may_let_in(self, who: Applicant) -> bool:
+        if self._overlooked is not None or who.pod.metadata.uid in self._by_uid:
+            return True
+        if self._closed_to is None:
+            lowest = max((each.waiter.priority for each in self._preempting), default=-math.inf)
+            self._closed_to = lowest, min((each.waiter.priority for each in self), default=math.inf)
+        return not self._closed_to[0] <= self.priority_of(who.pod) <= self._closed_to[1]
 
     def evicts(self, held: HoldSet[Plan], occupant: Occupant) -> bool:
         waiter = held.subject.waiter
@@ -509,11 +519,13 @@ class Plans(AheadHolder[Plan]):
         if waiter.preempts:
             self._preempting[plan] = None
             plan.notice = waiter.notice(plan.held.rows if plan.held else ())
+        self._closed_to = None
         self._set_timer(plan)
         self._records.write(waiter.subject, plan.start)
 
     def _release(self, plan: Plan) -> None:
         held, plan.held, plan.taken = plan.held, None, None
+        self._closed_to = None
         for uid in plan.uids:
             self._by_uid.pop(uid, None)
         self._preempting.pop(plan, None)
