@@ -93,3 +93,10 @@ def test_a_restart_keeps_the_quota():
     restored = booking("r", 60, labels=TEAM, status={"phase": "Waiting", "nodeName": "a"})
 
     assert not is_admitted(played([*CLUSTER, restored, job("j")], "1m"), "j")
+
+
+def test_a_longer_ttl_keeps_the_quota_for_longer():
+    longer = kueue.at("70m", booking("r", 60, ttl="3h", labels=TEAM))
+    objects = [*CLUSTER, booking("r", 60, labels=TEAM), longer, job("j", after="130m")]
+
+    assert not is_admitted(played(objects, "131m"), "j")

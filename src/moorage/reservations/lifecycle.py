@@ -254,7 +254,8 @@ class Reservations:
         self._set_expiry(state)
         if state.hold is not None:
             self._holds.renew(state)
-            if before.span != state.spec.span and self._core.ahead.on(state.hold.row):
+            is_timed = state.spec.starts_at is not None or self._core.ahead.on(state.hold.row)
+            if is_timed and before.span != state.spec.span:
                 self._core.ledger.announce(state.hold.row)
         self._unreviewed.add(state)
 

@@ -49,6 +49,7 @@ class BookedQuota:
         """The UIDs of the Reservations that were answered since quota last changed."""
         core.holds.listeners.append(self._on_set)
         core.ledger.listen_while(self._kept, self._on_occupant)
+        core.ledger.node_listeners.append(self._on_row)
         core.cluster.store[LocalQueue].listen(self._on_local_queue)
         queues.posting_listeners.append(self._on_posting)
         queues.ahead.listeners.append(self._wake)
@@ -171,7 +172,10 @@ class BookedQuota:
                 self._keep(hold)
 
     def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
-        for each in occupant.row.occupants:
+        self._on_row(occupant.row)
+
+    def _on_row(self, row: Row) -> None:
+        for each in row.occupants if self._kept else ():
             if isinstance(each, Hold) and each in self._kept and each in self._core.holds.set_of:
                 self._keep(each)
 
