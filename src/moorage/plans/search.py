@@ -86,6 +86,10 @@ class StartSearch:
         soonest = self._with_quota(self._now)
         if soonest >= before:
             return None
+        # Most reviews end here, before the times are listed.
+        last = math.nextafter(before, 0)
+        if before < math.inf and not (self._may_fit(last) or self._may_fit(soonest)):
+            return None
         for _ in range(_MOST_REREADS):
             times = self._times(soonest, before)
             first = 0
