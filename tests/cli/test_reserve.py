@@ -2,6 +2,7 @@ import pytest
 
 import moorage as api
 from tests.support import builders as b
+from tests.support import kueue as k
 from tests.support.cluster import wait_until
 
 BOOK = ("reserve", "launch", "--from", "2030-01-01T02:00:00Z", "--for", "8h", "--owner", "for=it")
@@ -55,6 +56,12 @@ def test_selectors_and_tolerations_choose_the_nodes(moorage):
     asked = (*BOOK, "--cpu", 2, "--node-selector", "rack!=r1", "-f", nodes)
     assert "could not" in moorage(*asked).err
     assert moorage(*asked, "--tolerate", "gpu").err.endswith("on b\n")
+
+
+def test_a_booking_in_a_queue_needs_its_quota_too(moorage):
+    asked = (*BOOK, "--queue", "team", "-f", [node("a"), k.flavor(), *k.queue(cpu=2)])
+    assert "could honour" in moorage(*asked, "--cpu", 2).err
+    assert "quota" in moorage(*asked, "--cpu", 3).err
 
 
 def test_a_name_that_is_taken_is_refused(moorage):

@@ -38,7 +38,10 @@ def reserve(
     ] = None,
     namespace: Annotated[
         str | None,
-        typer.Option("--namespace", "-n", metavar="NAME", help="Of its owners."),
+        typer.Option("--namespace", "-n", metavar="NAME", help="Of its owners and its queue."),
+    ] = None,
+    queue: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A LocalQueue whose quota it keeps too.")
     ] = None,
     priority_class: Annotated[
         str | None,
@@ -75,6 +78,7 @@ def reserve(
         topology=topology,
         tolerated=tolerate or (),
         namespace=namespace,
+        queue=queue,
         priority_class=priority_class,
         scheduler_name=scheduler_name,
     )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from moorage.kube import kueue
 from moorage.kube.booking import STARTS_AT
 from moorage.kube.encode import to_json
 from moorage.kube.errors import BadValue, in_field, shown
@@ -40,6 +41,7 @@ class BookingDraft:
     topology: str | None = None
     tolerated: Sequence[str] = ()
     namespace: str | None = None
+    queue: str | None = None
     priority_class: str | None = None
     scheduler_name: str = "moorage"
 
@@ -62,7 +64,7 @@ class BookingDraft:
             if name is not None and not _NAME.fullmatch(name):
                 remedy = "use up to 63 lower-case letters, digits and dashes"
                 raise BadValue(f"{shown(name)} is not a name; {remedy}", flag)
-        labels = {BOOKING_LABEL: self.name}
+        labels = {BOOKING_LABEL: self.name} | ({kueue.QUEUE_NAME: self.queue} if self.queue else {})
         annotations = {STARTS_AT: format_time(self.starts_at)}
         if self.nodes > 1:
             annotations[KOORDINATOR_NAME] = f"booking-{self.name}"
