@@ -2,6 +2,8 @@ from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 
 from moorage.sandbox.plane import ControlPlane
 from tests.support.cluster import Cluster, upstream_folder
@@ -14,6 +16,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whatever is imported, so any edit would change the seeds.
+providers._get_local_constants = Constants
 
 
 @pytest.fixture(autouse=True, scope="session")
