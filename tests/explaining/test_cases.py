@@ -74,6 +74,8 @@ def stages_that_fit(waiting):
         message = reserved.get("message", "")
         if reserved.get("status") == "True":
             return {"checks", "provisioning"}
+        if "quota is planned for" in message:
+            return {"queue"}  # The quota is there, and another Workload comes first.
         if "couldn't assign flavors" in message:
             # It is tried again only when it might pass, so what it lacks first may have changed.
             return {"quota", "nodes"}
