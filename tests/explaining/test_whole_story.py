@@ -71,11 +71,11 @@ def test_a_job_with_a_provisioning_check_is_told_why_no_group_can_help():
     assert "its maximum size is 2" in steps("job/train", objects)["provisioning"]
 
 
-def test_a_deployment_that_bypasses_its_queue_is_told_so():
+def test_a_labelled_deployment_waits_by_its_pods_workload():
     web = deployment("web", cpu=6)
     web["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "team"}
 
-    assert lines("deploy/web", [*QUEUE, web])[1].startswith("  queue     its pods take no quota")
+    assert lines("deploy/web", [*QUEUE, web])[1].startswith("  queue  Workload default/pod-web-")
 
 
 def test_a_gang_ends_with_its_job():

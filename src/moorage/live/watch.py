@@ -182,7 +182,9 @@ class Watch(Generic[ObjectT]):
         if code != _EXPIRED:
             what = self.kind.resource if code else "the cluster"
             self._last_failure = with_remedy(str(failure))
-            warn_sparingly(log, f"cannot watch {what}, trying again: {self._last_failure}")
+            # The server answers so for a moment after every new CRD, while it fills its cache.
+            if not (code == 429 and "(re)initializing" in self._last_failure):
+                warn_sparingly(log, f"cannot watch {what}, trying again: {self._last_failure}")
             if "conversion webhook" in self._last_failure:
                 self._lose_patience()
 
