@@ -10,7 +10,7 @@ import gc
 import itertools
 import statistics
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from benchmarks import loads
 from benchmarks.figures import figure, heading
@@ -192,14 +192,15 @@ def placing(engine: Engine, pods: list[ApiObject], *, with_churn: bool) -> float
 PARTS = {"gang": one_gang, "preemption": preemption, "blocked": blocked}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=5000, help="a multiple of 50")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+def run_parts(parts: Mapping[str, Callable[[int], None]], *, about: str | None, sizes: str) -> None:
+    """Run the parts that the command line names, each on its number of nodes."""
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--nodes", type=int, default=5000, help=sizes)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()
     for part in arguments.parts:
-        PARTS[part](arguments.nodes)
+        parts[part](arguments.nodes)
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(PARTS, about=__doc__, sizes="a multiple of 50")

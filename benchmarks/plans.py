@@ -5,14 +5,23 @@
 Times are CPU seconds of the engine alone, from the objects' arrival to the last write asked for.
 """
 
-import argparse
 import gc
 import statistics
 from collections.abc import Iterable, Iterator
 
 from benchmarks import loads
 from benchmarks.figures import figure, heading
-from benchmarks.gangs import PODS_PER_NODE, RACKS, count, gang, placing, pod, timed, typed
+from benchmarks.gangs import (
+    PODS_PER_NODE,
+    RACKS,
+    count,
+    gang,
+    placing,
+    pod,
+    run_parts,
+    timed,
+    typed,
+)
 from moorage.engine import Engine, Settings
 from moorage.kube.document import Document
 from moorage.kube.meta import Json
@@ -128,14 +137,5 @@ def standing(nodes: int) -> None:
 PARTS = {"gang": one_gang, "standing": standing}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=5000, help="a multiple of 50, from 200")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    arguments = parser.parse_args()
-    for part in arguments.parts:
-        PARTS[part](arguments.nodes)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(PARTS, about=__doc__, sizes="a multiple of 50, from 200")
