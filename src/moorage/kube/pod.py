@@ -156,6 +156,14 @@ class WorkloadRef(Fields, frozen=True):
     pod_group_replica_key: str = ""
 
 
+class PodResourceClaim(Fields, frozen=True):
+    """An entry of a pod's `resourceClaims`, or of its `resourceClaimStatuses`."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Fields, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -173,7 +181,7 @@ class PodSpec(Fields, frozen=True):
     scheduling_gates: tuple[Named, ...] = ()
     scheduling_group: SchedulingGroup | None = None
     workload_ref: WorkloadRef | None = None
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     runtime_class_name: str = ""
     priority: Priority | None = None
     priority_class_name: str = ""
@@ -208,6 +216,10 @@ class ContainerStatus(Fields, frozen=True):
     resources: Resources | None = None
 
 
+class ExtendedResourceClaimStatus(Fields, frozen=True):
+    resource_claim_name: str = ""
+
+
 class PodStatus(Fields, frozen=True):
     phase: str = ""
     reason: str = ""
@@ -219,6 +231,8 @@ class PodStatus(Fields, frozen=True):
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
     allocated_resources: Amounts | None = None
     resources: Resources | None = None
+    resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
+    extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
 
 
 class Pod(ApiObject, frozen=True):
