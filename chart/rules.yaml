@@ -45,6 +45,12 @@ always:
   verbs:
   - patch
 - apiGroups:
+  - ''
+  resources:
+  - pods/finalizers
+  verbs:
+  - update
+- apiGroups:
   - apps
   resources:
   - daemonsets
@@ -108,6 +114,35 @@ always:
   - get
   - list
   - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  - devicetaintrules
+  - resourceclaimtemplates
+  - resourceslices
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims/binding
+  - resourceclaims/status
+  verbs:
+  - patch
 - apiGroups:
   - scheduling.godel.kubewharf.io
   resources:
@@ -751,6 +786,18 @@ shadow:
   - rayclusters
   - rayjobs
   - rayservices
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  - devicetaintrules
+  - resourceclaims
+  - resourceclaimtemplates
+  - resourceslices
   verbs:
   - get
   - list

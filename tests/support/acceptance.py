@@ -10,6 +10,7 @@ from fractions import Fraction
 
 import msgspec
 
+from moorage.kube.device_claims import ResourceClaim
 from moorage.kube.pod import Pod
 from moorage.reading import read_objects
 from moorage.simulation.driver import Simulation
@@ -17,6 +18,7 @@ from moorage.simulation.options import options_from
 from moorage.simulation.output import final_objects
 from tests.support import manifests as m
 from tests.support.auditor import audit
+from tests.support.devices.audit import backed_resources
 
 START = "2030-01-01T00:00:00Z"
 
@@ -24,7 +26,13 @@ START = "2030-01-01T00:00:00Z"
 def play(objects, until=None, *, start=START, scoring="spread"):
     """The final `State` of a simulation, with the auditor's findings."""
     simulation = Simulation(read_objects(objects, "case"), options_from(start, until, scoring))
-    just_bound, findings = set(), []
+    just_bound, given_claims, findings = set(), set(), []
+
+    def note_claim(old, new):
+        if new and not new.view.results:
+            given_claims.discard(str(new.ref))
+        elif new and not old:
+            given_claims.add(str(new.ref))
 
     def note_binding(old, new):
         if old and new and new.view.spec.node_name and not old.view.spec.node_name:
@@ -33,11 +41,12 @@ def play(objects, until=None, *, start=START, scoring="spread"):
     def audit_moment():
         if just_bound:
             earlier = {str(pod.ref) for pod in simulation.server[Pod]} - just_bound
-            found = audit([each.body for each in simulation.server], foreign=earlier)
+            found = audit([each.body for each in simulation.server], earlier, given_claims)
             findings.extend(f"after {simulation.now - simulation.start:g}s: {f}" for f in found)
             just_bound.clear()
 
     simulation.server[Pod].listen(note_binding)
+    simulation.server[ResourceClaim].listen(note_claim)
     simulation.moment_listeners.append(audit_moment)
     simulation.run()
     state = State(msgspec.json.decode(msgspec.json.encode(list(final_objects(simulation.server)))))
@@ -143,6 +152,8 @@ class State:
         for pod in self.items("Pod"):
             if not m.is_finished(pod):
                 used[m.node_of(pod)].update(m.requests(pod) + Counter(pods=1))
+                for resource in backed_resources(pod):
+                    used[m.node_of(pod)][resource] -= m.requests(pod)[resource]
         return [
             f"node {m.name_of(node)} is overcommitted on {resource}"
             for node in self.items("Node")

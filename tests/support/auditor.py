@@ -11,6 +11,7 @@ from datetime import datetime
 from itertools import combinations
 
 from tests.support import manifests as m
+from tests.support.devices.audit import backed_resources, every_allocation_is_valid
 from tests.support.gang_audit import no_gang_starts_below_its_minimum
 from tests.support.quota_audit import (
     no_pod_outgrows_its_charge,
@@ -29,13 +30,15 @@ GPU_SHARED = "koordinator.sh/gpu.shared"
 DEVICE_ALLOCATED = "scheduling.koordinator.sh/device-allocated"
 
 
-def audit(objects, foreign=()):
+def audit(objects, foreign=(), earlier_claims=()):
     """The broken promises in one state of a cluster.
 
     Every bound pod counts as moorage's decision, except those named ("namespace/name") in
-    `foreign`. These take room, but are not themselves held against it.
+    `foreign`. These take room, but are not themselves held against it. Nor are the allocations
+    of the ResourceClaims in `earlier_claims`.
     """
     scene = Scene(objects, foreign)
+    scene.earlier_claims = set(earlier_claims)
     scene.start(pod for pod in scene.of_kind["Pod"] if m.node_of(pod) and not m.is_finished(pod))
     return scene.findings()
 
@@ -48,6 +51,7 @@ def audit_history(objects, foreign=()):
     scene.reservations = scene.provisioning_requests = []
     # Evicted members are not among the final objects.
     scene.gang_candidates = []
+    scene.has_claims_of_the_time = False
     for pod in filter(m.node_of, scene.of_kind["Pod"]):
         start, finish = _lifetime(pod)
         # One that lasted less than the timestamps can tell overlaps nothing for certain.
@@ -91,6 +95,8 @@ class Scene:
         self.reservations = self.of_kind["Reservation"]
         self.provisioning_requests = self.of_kind["ProvisioningRequest"]
         self.gang_candidates = self.of_kind["Pod"]
+        self.has_claims_of_the_time = True
+        self.earlier_claims = set()
         self.foreign = set(foreign)
         self.running = defaultdict(dict)
         self.repelling = {}
@@ -126,6 +132,8 @@ class Scene:
 
 def _requests(pod):
     asked = m.requests(pod)
+    for resource in backed_resources(pod):
+        del asked[resource]
     both = asked.pop("koordinator.sh/gpu", 0)
     return asked + Counter({GPU_CORE: both, GPU_MEMORY: both, "pods": 1})
 
@@ -229,6 +237,7 @@ def no_pod_is_beside_one_that_repels_it(scene):
 CHECKS = (
     no_node_is_overcommitted,
     no_gpu_is_overcommitted,
+    every_allocation_is_valid,
     no_host_port_is_shared,
     every_pod_is_on_a_node_it_may_use,
     no_pod_is_beside_one_that_repels_it,

@@ -26,6 +26,11 @@ IF_ALLOWED = frozenset(
         "hypernodes.topology.volcano.sh",
         "clusternetworktopologies.scheduling.koordinator.sh",
         "queues.scheduling.volcano.sh",
+        "deviceclasses.resource.k8s.io",
+        "devicetaintrules.resource.k8s.io",
+        "resourceclaims.resource.k8s.io",
+        "resourceclaimtemplates.resource.k8s.io",
+        "resourceslices.resource.k8s.io",
     )
 )
 """Always read, but done without if a role lacks them and no feature that is on lists them."""
@@ -40,7 +45,15 @@ _OF_OPERATORS = {
     each.KIND.resource: READ if each.KIND.name.endswith("Runtime") else f"{READ} patch"
     for each in job_objects.TYPES
 }
-DISPENSABLE = frozenset([_CRDS, *_WEBHOOKS, *_OF_OPERATORS, _COHORT_STATUS])
+_TO_ALLOCATE = {
+    # A claim is made, and owned by the pod, for an extended resource that devices stand behind.
+    "resourceclaims.resource.k8s.io": "create patch delete",
+    "pods/finalizers": "update",
+    "resourceclaims.resource.k8s.io/status": "patch",
+    # From Kubernetes 1.36 a write of `allocation` or `reservedFor` needs this too.
+    "resourceclaims.resource.k8s.io/binding": "patch",
+}
+DISPENSABLE = frozenset([_CRDS, *_WEBHOOKS, *_OF_OPERATORS, _COHORT_STATUS, *_TO_ALLOCATE])
 """`run` starts without these. The first show a CRD's removal and Kueue's leftovers best."""
 
 FEATURES: dict[str, dict[str, str]] = {
@@ -60,6 +73,7 @@ FEATURES: dict[str, dict[str, str]] = {
         "podgroups.scheduling.sigs.k8s.io": "patch",
         "persistentvolumes": "patch",
         "persistentvolumeclaims": "patch",
+        **_TO_ALLOCATE,
         "events.events.k8s.io": "create",
     },
     "reservations": {

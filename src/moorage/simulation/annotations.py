@@ -6,6 +6,7 @@ from moorage.kube.errors import BadValue
 from moorage.kube.times import parse_duration
 
 ARRIVES_AFTER = "moorage.dev/arrives-after"
+ATTACH_TIME = "moorage.dev/attach-time"
 DELETED_AFTER = "moorage.dev/deleted-after"
 RUNS_FOR = "moorage.dev/runs-for"
 

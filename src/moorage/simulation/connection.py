@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage.kube.decode import from_dict
+from moorage.kube.device_claims import ResourceClaim
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import ApiObject, Fields, Json, Ref
 from moorage.kube.pod import Pod, PodStatus
@@ -26,6 +27,7 @@ from moorage.kube.writes import (
     Write,
 )
 from moorage.simulation import pod_status
+from moorage.simulation.claim_rules import checked_write
 from moorage.simulation.merging import dig, merged, without
 from moorage.simulation.server import ApiServer, Exists
 from moorage.simulation.shelf import Stored
@@ -146,6 +148,8 @@ class Connection:
             return Outcome(Result.GONE, f"{old.kind.resource} has no status subresource", 404)
         patch = _reachable(write, old)
         body = merged(old.body, patch, strategic=write.strategic)
+        if old.kind is ResourceClaim.KIND:
+            body = checked_write(old.body, body, to_status=write.subresource == "status")
         if old.kind is Pod.KIND and patch.keys() == {"status"} and body != old.body:
             status = body["status"]
             new = self._server.set_pod_status(old, status, from_dict(PodStatus, status))

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from moorage.cluster.clock import Clock
 from moorage.kube import kueue
+from moorage.kube.device_claims import ADMIN_ACCESS, ResourceClaim, ResourceClaimTemplate
 from moorage.kube.encode import to_json
 from moorage.kube.errors import shown
 from moorage.kube.extended_resources import TolerationPlugin, is_extended, toleration_of
@@ -22,6 +23,7 @@ from moorage.kube.storage import PersistentVolumeClaim, StorageClass, default_cl
 from moorage.kube.times import format_time
 from moorage.kube.workload import MAIN, Workload
 from moorage.simulation import pod_status
+from moorage.simulation.claim_rules import asks_for_admin_access, defaulted_claim_spec
 from moorage.simulation.kinds import (
     DEPLOYMENT,
     JOB,
@@ -112,6 +114,27 @@ def _claim(body: Json, server: Surroundings) -> Json:
         return body
     name = default_class(each.view for each in server.shelf(StorageClass.KIND))
     return body if name is None else filled(body, {"spec": {"storageClassName": name}})
+
+
+def _resource_claim(body: Json, server: Surroundings) -> Json:
+    spec = _claim_spec(body.get("spec", {}), body["metadata"], server)
+    return {**body, "spec": spec, "status": body.get("status", {})}
+
+
+def _resource_claim_template(body: Json, server: Surroundings) -> Json:
+    spec = _claim_spec(dig(body, "spec", "spec") or {}, body["metadata"], server)
+    return {**body, "spec": {**body.get("spec", {}), "spec": spec}}
+
+
+def _claim_spec(spec: Json, meta: Json, server: Surroundings) -> Json:
+    if "resourceVersion" not in meta and asks_for_admin_access(spec):
+        namespace = server.shelf(Namespace.KIND).get(meta["namespace"])
+        if namespace is None or namespace.view.metadata.labels.get(ADMIN_ACCESS) != "true":
+            server.note(
+                f"a cluster refuses adminAccess in namespace {meta['namespace']}; "
+                f'give it the label {ADMIN_ACCESS}: "true"'
+            )
+    return defaulted_claim_spec(spec)
 
 
 def _pod(body: Json, server: Surroundings) -> Json:
@@ -230,6 +253,8 @@ DEFAULTS: dict[Kind, Default] = {
     Node.KIND: _node,
     Pod.KIND: _pod,
     PersistentVolumeClaim.KIND: _claim,
+    ResourceClaim.KIND: _resource_claim,
+    ResourceClaimTemplate.KIND: _resource_claim_template,
     DEPLOYMENT: constants({"spec": {"replicas": 1}}),
     REPLICA_SET: constants({"spec": {"replicas": 1}}),
     STATEFUL_SET: constants({"spec": {"replicas": 1}}),

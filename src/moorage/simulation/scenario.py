@@ -15,6 +15,7 @@ from moorage.kube.node import Node
 from moorage.kube.times import parse_time
 from moorage.simulation import kinds, unmodelled
 from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER, RUNS_FOR, seconds_in
+from moorage.simulation.claim_rules import as_v1
 from moorage.simulation.implied import with_implied
 from moorage.simulation.limits import MOST_PODS
 from moorage.simulation.merging import dig, merged
@@ -59,7 +60,7 @@ class Scenario:
         self.job_kinds = JobKinds(documents)
         for document in documents:
             try:
-                self._add(document)
+                self._add(as_v1(document))
             except BadValue as fault:
                 raise document.error(fault) from None
         self._check_size()

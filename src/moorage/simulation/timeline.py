@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from moorage.kube.device_claims import ResourceClaim
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Json, Kind, Ref
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import KubernetesWorkload
 from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER, seconds_in
 from moorage.simulation.defaults import READ_BY_DEFAULTS
-from moorage.simulation.merging import without
+from moorage.simulation.merging import dig, without
 from moorage.simulation.scenario import Entry
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
@@ -129,10 +130,19 @@ def _owner_uids(entries: Iterable[Entry]) -> dict[tuple[str, str, str], str]:
     for entry in entries:
         meta = entry.document.body["metadata"]
         owners = meta.get("ownerReferences")
-        for owner in owners if type(owners) is list else ():
+        owners = owners if type(owners) is list else []
+        if entry.kind is ResourceClaim.KIND:
+            owners = owners + _consumers_as_owners(entry.document.body)
+        for owner in owners:
             if type(owner) is not dict:
                 continue
             kind, name, uid = owner.get("kind"), owner.get("name"), owner.get("uid")
             if type(kind) is type(name) is type(uid) is str:
                 uids[kind, meta.get("namespace") or "default", name] = uid
     return uids
+
+
+def _consumers_as_owners(claim: Json) -> list[Json]:
+    listed = dig(claim, "status", "reservedFor")
+    consumers = listed if type(listed) is list else ()
+    return [each | {"kind": "Pod"} for each in consumers if dig(each, "resource") == "pods"]

@@ -16,6 +16,7 @@ from moorage.simulation.actors.nodes import NodeLifecycle
 from moorage.simulation.actors.owned_pods import PodsByOwner
 from moorage.simulation.actors.replacements import Replacements
 from moorage.simulation.actors.replica_sets import ReplicaSets
+from moorage.simulation.actors.resource_claims import Attachments, ResourceClaims
 from moorage.simulation.actors.stateful_sets import StatefulSets
 from moorage.simulation.actors.volumes import Volumes
 from moorage.simulation.kinds import CRON_JOBS
@@ -27,6 +28,7 @@ def start_actors(server: ApiServer, *, is_timeless: bool = False, has_end: bool 
     if not is_timeless:
         # They end pods, and a pod that is overdue to go may be the very thing to explain.
         Kubelets(server)
+        Attachments(server)
         for kind in CRON_JOBS:
             CronJobs(server, kind, run_has_end=has_end)
     NodeLifecycle(server)
@@ -40,3 +42,4 @@ def start_actors(server: ApiServer, *, is_timeless: bool = False, has_end: bool 
     Jobs(server, pods_by_owner)
     Budgets(server)
     Volumes(server)
+    ResourceClaims(server)
