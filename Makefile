@@ -1,8 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 SEEDS ?= 10000
+# Live tests mostly wait, so two cores keep four workers going.
+WORKERS ?= 4
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+# Without bytecode, each of the hundreds of processes that the tests start compiles the source anew.
+test quick: export PYTHONDONTWRITEBYTECODE :=
 
 .PHONY: demo test quick soak live-soak lint
 
@@ -10,7 +15,7 @@ demo: $(VENV)/.has-moorage
 	@$(BIN)/moorage demo
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n 2 --dist loadscope
+	$(BIN)/python -m pytest -q -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 
 quick: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n 2 -m "not live and not slow"

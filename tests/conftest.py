@@ -1,3 +1,4 @@
+import gc
 from collections import Counter
 
 import pytest
@@ -6,7 +7,7 @@ from hypothesis.internal.conjecture import providers
 from hypothesis.internal.constants_ast import Constants
 
 from moorage.sandbox.plane import ControlPlane
-from tests.support.cluster import Cluster, upstream_folder
+from tests.support.cluster import Cluster, upstream_crds, upstream_folder
 
 settings.register_profile(
     "seeded",
@@ -32,24 +33,43 @@ def _no_real_cluster(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def _shared_cluster():
-    with ControlPlane() as plane:
-        yield Cluster(plane)
+    with pytest.MonkeyPatch.context() as patch:
+        # The servers take less CPU with fewer threads and collections.
+        patch.setenv("GOMAXPROCS", "1")
+        patch.setenv("GOGC", "300")
+        with ControlPlane() as plane:
+            yield Cluster(plane)
 
 
 @pytest.fixture
-def cluster(_shared_cluster):
-    """An empty cluster with moorage's CRDs, and no controllers, kubelets or scheduler yet."""
-    _shared_cluster.use_crds(None)
-    yield _shared_cluster
-    _shared_cluster.clean_up()
+def cluster(request, _shared_cluster):
+    """An empty cluster with moorage's CRDs, and no controllers, kubelets or scheduler yet.
+
+    An indirect parameter asks for "upstream-crds" instead, or for the "operators-crds" of jobs.
+    """
+    yield from _lent(_shared_cluster, crds=getattr(request, "param", "own-crds"))
 
 
 @pytest.fixture(params=["own-crds", "upstream-crds"])
 def cluster_with_either_crds(request, _shared_cluster):
     """Like `cluster`, but the test runs a second time under upstream's CRDs."""
-    _shared_cluster.use_crds(upstream_folder() if request.param == "upstream-crds" else None)
-    yield _shared_cluster
-    _shared_cluster.clean_up()
+    yield from _lent(_shared_cluster, crds=request.param)
+
+
+def _lent(cluster, crds):
+    if crds == "operators-crds":
+        cluster.replace_crds(upstream_crds(upstream_folder() / "jobs"))
+    else:
+        cluster.use_crds(None if crds == "own-crds" else upstream_folder())
+    yield cluster
+    cluster.clean_up()
+
+
+def _foreign_crds(item):
+    """The set of CRDs that a test asks for, unless that is moorage's own."""
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    crds = params.get("cluster", params.get("cluster_with_either_crds"))
+    return crds if crds in ("upstream-crds", "operators-crds") else ""
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -62,6 +82,22 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.slow)
         if "_shared_cluster" in item.fixturenames:
             item.add_marker(pytest.mark.live)
+        if crds := _foreign_crds(item):
+            # A change of CRDs takes seconds, so one worker runs these one after the other.
+            item.add_marker(pytest.mark.xdist_group(crds))
+    items.sort(key=_turn)
+
+
+def _turn(item):
+    """Long tests go first, so that the workers end together."""
+    crds = _foreign_crds(item)
+    return not crds, crds, not item.get_closest_marker("live"), not item.get_closest_marker("slow")
+
+
+def pytest_collection_finish():
+    """Spare every later garbage collection the walk through all that has been imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)

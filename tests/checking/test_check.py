@@ -155,7 +155,6 @@ def test_a_cluster_is_read_and_left_as_it_is(cluster):
     cohorts = "cohorts.kueue.x-k8s.io"
     (current,) = cluster.get(crd, cohorts)["spec"]["versions"]
     old = current | {"name": "v1beta1", "storage": False}
-    cluster.forget_crds()
     cluster.patch(crd, cohorts, {"spec": {"versions": [current, old]}})
     cluster.patch(crd, cohorts, {"status": {"storedVersions": ["v1beta1", "v1beta2"]}}, "status")
 

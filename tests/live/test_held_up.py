@@ -67,7 +67,6 @@ def install_workloads(cluster):
 
 
 def test_an_unconvertible_workload_holds_up_queueing_alone(cluster, may_look):
-    cluster.forget_crds()
     cluster.create(node("a", cpu=4), k.flavor(), *k.queue(cpu=2), k.job("first", 2, **OURS))
     earlier = cluster.run_moorage(*FLAGS)
     wait_until(lambda: not is_suspended(cluster, "first"))

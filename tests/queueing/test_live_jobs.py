@@ -1,5 +1,6 @@
 """Queued Jobs and their Workloads against a real API server."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -8,7 +9,7 @@ from tests.queueing.world import World
 from tests.support import builders as b
 from tests.support import kueue as k
 from tests.support import manifests as m
-from tests.support.cluster import upstream_folder, wait_until
+from tests.support.cluster import wait_until
 
 
 def some(elements):
@@ -79,8 +80,8 @@ SPECS = shaped(
 )
 
 
+@pytest.mark.parametrize("cluster", ["upstream-crds"], indirect=True)
 def test_upstreams_crd_takes_the_workload_of_any_job_or_pod(cluster):
-    cluster.use_crds(upstream_folder())
     create = cluster.plane.admin.create
 
     @settings(max_examples=60)

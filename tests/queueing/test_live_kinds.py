@@ -16,7 +16,7 @@ from tests.support import builders as b
 from tests.support import job_kinds as jobs
 from tests.support import kueue as k
 from tests.support import manifests as m
-from tests.support.cluster import upstream_crds, upstream_folder, wait_until
+from tests.support.cluster import wait_until
 
 NAMES = {kind.lower(): kind for kind in KINDS}
 NEVER_FINISH = ("RayCluster", "RayService", "LeaderWorkerSet", "StatefulSet")
@@ -53,9 +53,8 @@ def bound(cluster):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.parametrize("cluster", ["operators-crds"], indirect=True)
 def test_each_kind_is_held_admitted_preempted_readmitted_and_finished(cluster):
-    theirs = list(upstream_crds(upstream_folder() / "jobs"))
-    cluster.replace_crds(theirs)
     cluster.start_controllers()
     cluster.start_kubelets()
     first = cluster.run_moorage(*SERVED)

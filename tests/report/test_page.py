@@ -18,7 +18,7 @@ from tests.support import kueue, topology
 from tests.support.browser import NoBrowser, chromium, drawn, opened
 from tests.support.builders import node, pod
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 
 TRACES = os.environ.get("MOORAGE_TRACES")
 DEMO = Path(moorage.__file__).parent / "cli" / "demo.yaml"

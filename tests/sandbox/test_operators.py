@@ -4,7 +4,7 @@ import pytest
 
 from moorage.sandbox.nodes import fake_nodes
 from tests.support import job_kinds as jobs
-from tests.support.cluster import upstream_crds, upstream_folder, wait_until
+from tests.support.cluster import wait_until
 
 ENDINGS = {
     "JobSet": ("conditions", "Completed"),
@@ -15,11 +15,8 @@ ENDINGS = {
 }
 
 
-@pytest.mark.parametrize("crds", ["own", "upstream"])
-def test_each_kind_makes_its_pods_and_comes_to_its_end(cluster, crds):
-    if crds == "upstream":
-        theirs = list(upstream_crds(upstream_folder() / "jobs"))
-        cluster.replace_crds(theirs)
+@pytest.mark.parametrize("cluster", ["own-crds", "operators-crds"], indirect=True)
+def test_each_kind_makes_its_pods_and_comes_to_its_end(cluster):
     cluster.start_controllers()
     cluster.start_kubelets()
     cluster.run_moorage("--scheduler-name=default-scheduler", "--scheduler-name=volcano")

@@ -107,7 +107,6 @@ def test_kubernetes_own_pod_group_starts_whole_and_gets_its_condition(cluster):
         wait_until(lambda: says() == [("PodGroupScheduled", "True", "Scheduled")])
         assert cluster.placements() == {"g-0": "a", "g-1": "b"}
         moorage.kill()
-    cluster.remove_crds()
 
 
 def test_a_gang_that_fails_in_mid_commit_leaves_nothing_bound_or_held(

@@ -9,10 +9,15 @@ A kind is its name, or "group/version/Kind" where groups share a name. An object
 "name" (in `default`, if the kind has namespaces) or "namespace/name".
 """
 
+import base64
+import http.client
+import json
 import os
+import ssl
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -25,6 +30,8 @@ from moorage.sandbox.admin import Refused
 CRD = "CustomResourceDefinition"
 # The API server makes and owns these.
 _SERVERS_OWN = {"APIService", "PriorityLevelConfiguration", "IPAddress", CRD}
+# A key in etcd has its resource's plural in it, but for these.
+_STORED_AS = {"nodes": "minions", "ingresses": "ingress", "replicationcontrollers": "controllers"}
 _ACT = """
 import asyncio, pathlib, sys
 from moorage.sandbox.actors import act
@@ -34,15 +41,17 @@ asyncio.run(act(pathlib.Path(sys.argv[1])))
 
 def wait_until(probe, timeout=60):
     """Return the first true result of `probe`. A missing key or object counts as not yet."""
-    deadline = time.monotonic() + timeout
+    start = time.monotonic()
     while True:
         try:
             if last := probe():
                 return last
         except (LookupError, Refused) as error:
             last = error
-        assert time.monotonic() < deadline, f"still {last!r} after {timeout} s"
-        time.sleep(0.05)
+        waited = time.monotonic() - start
+        assert waited < timeout, f"still {last!r} after {timeout} s"
+        # Probes take CPU from what is waited for, so a long wait asks less often.
+        time.sleep(min(0.05 + waited / 20, 0.25))
 
 
 class Cluster:
@@ -53,10 +62,12 @@ class Cluster:
         self.moorage_kubeconfig = plane.kubeconfig("moorage")
         self.shadow_kubeconfig = plane.kubeconfig("shadow")
         self.processes = []
-        self._crds = ()
+        self._crds = {}  # By name: what was sent, and the mark of what that became.
         self._resources = self._discover()
-        self._furniture = set()
+        self._furniture, self._furnished_at = set(), 0
+        revision = self.request("GET", "/api/v1/namespaces")["metadata"]["resourceVersion"]
         self._furniture = {each["metadata"]["uid"] for _, each in self._strays()}
+        self._furnished_at = int(revision)
 
     def create(self, *bodies):
         """Create each, with its `status` if it has one. Returns the last as stored."""
@@ -124,45 +135,40 @@ class Cluster:
 
     def use_crds(self, folder):
         """Have exactly the CRDs in `folder`, or moorage's own if it is None."""
-        if folder == self._crds:
+        self.have_crds(upstream_crds(folder) if folder else own_crds())
+
+    def have_crds(self, definitions):
+        """Have exactly these. Only a CRD that differs, or that a test has changed, is replaced."""
+        wanted = {each["metadata"]["name"]: each for each in definitions}
+        installed = self._installed_crds()
+        kept = {
+            name
+            for name, mark in installed.items()
+            if self._crds.get(name) == (wanted.get(name), mark)
+        }
+        if kept == installed.keys() == wanted.keys():
             return
-        self.remove_crds()
-        self.plane.install_crds(
-            upstream_crds(folder) if folder else crds.definitions(with_foreign=True)
-        )
-        self._crds = folder
-        self._crd_uids = self._installed_crds()
+        for name in installed.keys() - kept:
+            self.delete(CRD, name)
+        wait_until(lambda: self._installed_crds().keys() == kept)
+        self.plane.install_crds(each for name, each in wanted.items() if name not in kept)
+        self._crds = {name: (wanted[name], mark) for name, mark in self._installed_crds().items()}
         self._resources = self._discover()
 
     def replace_crds(self, definitions):
-        """Have these in place of any of the same names, for this test alone."""
-        self.forget_crds()
-        names = {each["metadata"]["name"] for each in definitions}
-        for name in names & {each["metadata"]["name"] for each in self.list(CRD)}:
-            self.delete(CRD, name)
-        wait_until(lambda: all(each["metadata"]["name"] not in names for each in self.list(CRD)))
-        self.plane.install_crds(definitions)
-        self._resources = self._discover()
-
-    def forget_crds(self):
-        """For a test that changes a CRD in place: the next test gets fresh ones."""
-        self._crds = ()
-
-    def remove_crds(self):
-        self.request("DELETE", self._resource(CRD).path())
-        wait_until(lambda: not self.list(CRD))
+        """Have moorage's own CRDs, but these in place of any of the same names."""
+        self.have_crds([*own_crds(), *definitions])
 
     def clean_up(self):
         while self.processes:
             self.processes.pop().kill()
         if self.plane.api_server.poll() is not None:
             self.start_api_server()
-        if self._installed_crds() != self._crd_uids:
-            self._crds = ()
+        if self._installed_crds() != {name: mark for name, (_, mark) in self._crds.items()}:
             self._resources = self._discover()
-        for namespace in self.list("Namespace"):
-            for kind in "Pod", "Event":
-                path = self._resource(kind).path(namespace["metadata"]["name"])
+        for kind in "Pod", "Event":
+            for namespace in {each["metadata"]["namespace"] for each in self.list(kind)}:
+                path = self._resource(kind).path(namespace)
                 self.request("DELETE", path, {"gracePeriodSeconds": 0})
         for resource, stray in sorted(self._strays(), key=lambda it: it[0].kind == "Namespace"):
             with suppress(Refused):
@@ -180,12 +186,33 @@ class Cluster:
 
     def _strays(self):
         found = []
+        keys = self._new_keys()
         for resource in self._resources:
-            if resource.kind not in _SERVERS_OWN:
+            folder = f"/{_STORED_AS.get(resource.plural, resource.plural)}/"
+            if resource.kind not in _SERVERS_OWN and folder in keys:
                 with suppress(Refused):
                     items = self.request("GET", resource.path())["items"]
                     found += [(resource, each) for each in items if not self._stays(each)]
         return found
+
+    def _new_keys(self):
+        """etcd's keys that came after the furniture, as one text. It spares listing every kind."""
+        folder = self.plane.folder
+        context = ssl.create_default_context(cafile=folder / "ca.crt")
+        context.load_cert_chain(folder / "server.crt", folder / "server.key")
+        query = {
+            "key": base64.b64encode(b"/registry/").decode(),
+            "range_end": base64.b64encode(b"/registry0").decode(),
+            "keys_only": True,
+            "min_create_revision": self._furnished_at + 1,
+        }
+        address = self.plane.etcd_url.removeprefix("https://")
+        with closing(http.client.HTTPSConnection(address, timeout=90, context=context)) as etcd:
+            etcd.request("POST", "/v3/kv/range", json.dumps(query))
+            answer = etcd.getresponse()
+            assert answer.status == 200, answer.read()
+            pairs = json.load(answer).get("kvs", ())
+        return " ".join(base64.b64decode(each["key"]).decode() for each in pairs)
 
     def _stays(self, body):
         meta = body["metadata"]
@@ -193,7 +220,11 @@ class Cluster:
         return writers == {"kube-apiserver"} or meta["uid"] in self._furniture
 
     def _installed_crds(self):
-        return {each["metadata"]["uid"] for each in self.list(CRD)}
+        """By name, a mark that changes with the CRD's spec. The schemas are too large to fetch."""
+        accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+        items = self.request("GET", self._resource(CRD).path(), accept=accept)["items"] or ()
+        metas = (each["metadata"] for each in items)
+        return {each["name"]: (each["uid"], each["generation"]) for each in metas}
 
     def _discover(self):
         groups = self.request("GET", "/apis")["groups"]
@@ -226,12 +257,20 @@ def upstream_folder():
     return Path(os.environ["MOORAGE_UPSTREAM_CRDS"])
 
 
+@cache
+def own_crds():
+    return crds.definitions(with_foreign=True)
+
+
+@cache
 def upstream_crds(folder):
     """Upstream's definitions, less the conversion webhooks that nothing here would answer."""
+    found = []
     for path in sorted(folder.glob("*.yaml")):
         for definition in filter(None, yaml.load_all(path.read_text(), yaml.CSafeLoader)):
             definition["spec"].pop("conversion", None)
-            yield definition
+            found.append(definition)
+    return found
 
 
 def _name_of(body):

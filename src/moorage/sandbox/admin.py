@@ -50,12 +50,14 @@ class Admin:
         path: str,
         body: object = None,
         content_type: str = "application/json",
+        *,
+        accept: str = "*/*",
         **query: str,
     ) -> Any:
         """The decoded answer. Raises `Refused`, or `OSError` if there is none."""
         target = f"{path}?{urlencode(query)}" if query else path
         data = None if body is None else msgspec.json.encode(body)
-        headers = {**self._headers, "Content-Type": content_type}
+        headers = {**self._headers, "Content-Type": content_type, "Accept": accept}
         self._drop_if_closed()
         try:
             self._connection.request(method, target, data, headers)
