@@ -185,6 +185,8 @@ class Engine:
                 break
         core.ledger.tidy()
         cluster.publisher.flush()
+        if (record := self._status.record) is not None:
+            self._try("keep the record of jobs", record.catch_up)
         return cluster.outbox.drain()
 
     def _restore_plans(self) -> None:

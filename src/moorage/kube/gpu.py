@@ -91,6 +91,14 @@ def as_placed(resource: str) -> str:
     return GPU_CORE if resource == GPU_SHARE else resource
 
 
+def gpu_percent(amounts: Mapping[str, int]) -> int:
+    """Count the GPUs in requests or an allocatable, whole or shared, in hundredths of a device."""
+    get = amounts.get
+    return max(
+        get(WHOLE_GPU, 0) * FULL, get(GPU_CORE, 0), get(GPU_MEMORY_RATIO, 0), get(GPU_SHARE, 0)
+    )
+
+
 def gpu_need(requests: Mapping[str, int]) -> GpuNeed | None:
     """What the requests ask of a node's devices. `koordinator.sh/gpu` must be spelled out."""
     whole = requests.get(WHOLE_GPU, 0)

@@ -201,6 +201,7 @@ class PodSpec(Fields, frozen=True):
 class StateDetail(Fields, frozen=True):
     reason: str = ""
     exit_code: int = 0
+    finished_at: datetime | None = None
 
 
 class ContainerState(Fields, frozen=True):

@@ -1,11 +1,12 @@
 """Quota, use and who waits for what, for people to read. No decision depends on it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from moorage.kube.conditions import Condition
 from moorage.kube.kueue import WEIGHT_SCALE, Quota
 from moorage.kube.planning import planned_start
+from moorage.kube.pod import Pod
 from moorage.kube.workload import Workload
 from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.quota.accounts import ClusterQueueState
@@ -100,6 +101,10 @@ class Overview:
             scores = self._past.scores_in(queue).items()
             use = replace(use, past_usage={"/".join(key): score for key, score in scores})
         return use
+
+    def pods_of(self, workload: Workload) -> Iterable[Pod]:
+        state = self._states.get(workload.metadata.uid)
+        return state.pods.values() if state else ()
 
     def waiting(self) -> list[WaitingWorkload]:
         """List every unfinished Workload that is not admitted, by ClusterQueue and in order."""

@@ -16,7 +16,7 @@ import msgspec
 
 from moorage.kube.document import Document
 from moorage.kube.meta import Json, ObjectMeta
-from moorage.kube.pod import Pod, PodSpec, StateDetail, Volume
+from moorage.kube.pod import Pod, PodSpec, Volume
 from moorage.kube.quantity import Amounts
 from moorage.reading.objects import add_documents
 
@@ -26,7 +26,6 @@ _BEYOND_THE_TYPES: dict[type, dict[str, Any]] = {
     Pod: {"apiVersion": Required[Literal["v1"]], "kind": Required[Literal["Pod"]]},
     ObjectMeta: {"generateName": str, "deletionGracePeriodSeconds": int},
     PodSpec: {"nodeName": Required[str]},
-    StateDetail: {"finishedAt": str},
     # No value passes, so such a pod is read whole: its claim is made from this.
     Volume: {"ephemeral": Literal[0]},
 }

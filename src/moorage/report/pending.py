@@ -10,6 +10,7 @@ from moorage.kube.reservation import Reservation
 from moorage.kube.workload import Workload
 from moorage.simulation.driver import Simulation
 from moorage.simulation.server import ApiServer
+from moorage.status.listing import why_pending
 
 _UNTRIED = "waiting to be tried"
 _UNKNOWN = "not modelled: nothing here makes pods for this kind"
@@ -40,14 +41,9 @@ def jobs_without_pods(simulation: Simulation) -> Iterator[tuple[Ref, str]]:
 def pending_reasons(server: ApiServer) -> dict[str, str]:
     """Why each pod without a node waits, by `namespace/name`."""
     pods = (each.view for each in server[Pod] if not each.view.spec.node_name)
-    return {str(pod.ref): _reason(pod) for pod in pods if not (pod.is_finished or pod.is_leaving)}
-
-
-def _reason(pod: Pod) -> str:
-    if gates := pod.spec.scheduling_gates:
-        return f"held by the scheduling gate {', '.join(gate.name for gate in gates)}"
-    found = find_condition(pod.status.conditions, "PodScheduled")
-    return (found and (found.message or found.reason)) or _UNTRIED
+    return {
+        str(pod.ref): why_pending(pod) for pod in pods if not (pod.is_finished or pod.is_leaving)
+    }
 
 
 def pending_requests_and_reservations(server: ApiServer) -> Iterator[tuple[ApiObject, str]]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from moorage.kube.gpu import FULL, GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE, WHOLE_GPU
+from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE, WHOLE_GPU, gpu_percent
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
@@ -65,6 +65,5 @@ class Usage:
 def _with_gpus_as_one(amounts: dict[str, int]) -> dict[str, int]:
     others = {name: amount for name, amount in amounts.items() if name not in _GPU_FORMS}
     if len(others) < len(amounts):
-        whole, *shares = (amounts.get(form, 0) for form in _GPU_FORMS)
-        others[GPU_PERCENT] = max(whole * FULL, *shares)
+        others[GPU_PERCENT] = gpu_percent(amounts)
     return others

@@ -1,5 +1,6 @@
 """What the engine shows of itself to tables and pages. No decision depends on it."""
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +10,9 @@ from moorage.kube.meta import Ref
 from moorage.ledger.nodes import Presence
 from moorage.placement.units import Unit
 from moorage.queueing.overview import Overview
+from moorage.status.listing import ListedJob, listed_jobs
 from moorage.status.loads import NodeLoads
+from moorage.status.record import JobRecord
 
 
 class HeldRoom(NamedTuple):
@@ -24,7 +27,7 @@ class HeldRoom(NamedTuple):
 
 
 class ClusterStatus:
-    """A view of the engine as it stands: nodes, hold sets, waiting units and quota.
+    """A view of the engine as it stands: nodes, hold sets, waiting units, quota and jobs.
 
     Each part is worked out when it is read, so reading one costs nothing for the others.
     """
@@ -32,6 +35,27 @@ class ClusterStatus:
     def __init__(self, core: Core, quota: Overview | None) -> None:
         self._core = core
         self._quota = quota
+        self.record: JobRecord | None = None
+        """`None` until somebody asks for it to be kept."""
+
+    def keep_record(
+        self, since: float = -math.inf, *, label: str = "", keeps_ended: bool = True
+    ) -> JobRecord:
+        """Return the record of jobs. The first call begins it, and sets its terms.
+
+        Use is counted from `since`. Each job keeps the value of its `label`. A process that runs
+        for ever does without `keeps_ended`, and hears of ends as a listener.
+        """
+        if self.record is None:
+            pods_of = self._quota.pods_of if self._quota else lambda _: ()
+            self.record = JobRecord(
+                self._core, pods_of, since=since, label=label, keeps_ended=keeps_ended
+            )
+        return self.record
+
+    def jobs(self) -> list[ListedJob]:
+        """List the jobs that wait, the longest first, and then those that run."""
+        return listed_jobs(self._core, self._quota, self.keep_record().alive())
 
     @cached_property
     def nodes(self) -> NodeLoads:

@@ -1,0 +1,25 @@
+"""How many GPUs and CPUs a pod counts as, in every total of use."""
+
+from typing import NamedTuple
+
+from moorage.feature import Core
+from moorage.kube.gpu import gpu_percent
+from moorage.kube.pod import Pod
+from moorage.kube.quantity import CPU
+from moorage.kube.requests import pod_requests
+
+
+class ComputeSize(NamedTuple):
+    """An amount of GPUs and CPUs, in whole numbers so that sums do not drift."""
+
+    gpu_percent: int = 0
+    cpu_milli: int = 0
+
+
+NO_SIZE = ComputeSize()
+
+
+def size_of(core: Core, pod: Pod) -> ComputeSize:
+    """Return what a pod or stand-in counts as. Every GPU-hour is counted through here."""
+    requests = pod_requests(pod.spec)
+    return ComputeSize(gpu_percent(requests), requests.get(CPU, 0))
