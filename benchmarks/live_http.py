@@ -22,7 +22,8 @@ from benchmarks import loads
 from moorage.kube.meta import Json
 
 PODS = "/api/v1/namespaces/default/pods"
-_LANES = 64
+LANES = 64
+_MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
 # In a pod's protobuf: the name, then past the UID, the length of the resourceVersion that follows.
 _NAME_AND_VERSION = re.compile(rb"(pod-\d{6}).*?\x2a\x24[-0-9a-f]{36}\x32(.)", re.DOTALL)
 
@@ -43,14 +44,17 @@ def connect(kubeconfig: Path) -> aiohttp.ClientSession:
     )
 
 
-async def post(session: aiohttp.ClientSession, path: str, body: Json) -> None:
+async def post(
+    session: aiohttp.ClientSession, path: str, body: Json, *, as_patch: bool = False
+) -> None:
+    method, headers = ("PATCH", _MERGE_PATCH) if as_patch else ("POST", None)
     while True:
-        async with session.post(path, json=body) as reply:
+        async with session.request(method, path, json=body, headers=headers) as reply:
             answer = await reply.read()
         if reply.ok:
             return
         if reply.status != 429:
-            raise RuntimeError(f"POST {path}: {reply.status} {answer!r}")
+            raise RuntimeError(f"{method} {path}: {reply.status} {answer!r}")
         await asyncio.sleep(0.05)
 
 
@@ -62,7 +66,7 @@ async def post_all(kubeconfig: Path, requests: Iterable[tuple[str, Json]]) -> No
             await post(session, path, body)
 
     async with connect(kubeconfig) as session:
-        await asyncio.gather(*(lane() for _ in range(_LANES)))
+        await asyncio.gather(*(lane() for _ in range(LANES)))
 
 
 @asynccontextmanager

@@ -4,7 +4,7 @@ import asyncio
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import psutil
@@ -38,7 +38,8 @@ class Start(NamedTuple):
 class Contender:
     """A running process, and what it has used."""
 
-    def __init__(self, plane: ControlPlane, name: str, pods: int = 0, nodes: int = 0) -> None:
+    def __init__(self, plane: ControlPlane, name: str, bare_loop: Sequence[str] = ()) -> None:
+        """`bare_loop` is the module that stands for the ceiling, with its arguments."""
         self.started_at = time.monotonic()
         self.peak_mib = 0.0
         kubeconfig = plane.kubeconfig("moorage")
@@ -47,8 +48,7 @@ class Contender:
             self.process = plane.start_kube_scheduler(unthrottled)
         else:
             flags = [f"--kubeconfig={kubeconfig}", f"--scheduler-name={DEFAULT_SCHEDULER}"]
-            bare = ["benchmarks.live_http", str(kubeconfig), str(pods), str(nodes)]
-            arguments = ["moorage", "run", *flags] if name == MOORAGE else bare
+            arguments = ["moorage", "run", *flags] if name == MOORAGE else bare_loop
             self.process = plane.family.start(name, sys.executable, "-m", *arguments)
         self._usage = psutil.Process(self.process.pid)
 
@@ -69,9 +69,18 @@ class Contender:
             await asyncio.sleep(0.02)
 
 
-async def drain(plane: ControlPlane, name: str, pods: int, nodes: int, cap_seconds: float) -> Drain:
+async def drain(
+    plane: ControlPlane,
+    name: str,
+    pods: int,
+    nodes: int,
+    cap_seconds: float,
+    *,
+    bare_loop: Sequence[str] = (),
+) -> Drain:
+    binds = ["benchmarks.live_http", str(plane.kubeconfig("moorage")), str(pods), str(nodes)]
     async with connect(plane.kubeconfig()) as session, watching_binds(session) as bound_at:
-        contender = Contender(plane, name, pods, nodes)
+        contender = Contender(plane, name, bare_loop or binds)
         await contender.run_until(lambda: bound_at)
         first, early, early_cpu = min(bound_at.values()), len(bound_at), contender.cpu_seconds
         await contender.run_until(

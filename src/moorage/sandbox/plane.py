@@ -31,13 +31,32 @@ _IDENTITIES: dict[User, tuple[str, str]] = {
 }
 # Each of these waits for a controller or a kubelet that may not be there.
 _ADMISSION_OFF = "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection"
+# Alpha in this version of Kubernetes, and beta from 1.36.
+_DEVICE_GATES = ",".join(
+    f"DRA{name}=true"
+    for name in (
+        "ConsumableCapacity",
+        "DeviceBindingConditions",
+        "DeviceTaints",
+        "ExtendedResource",
+        "PartitionableDevices",
+    )
+)
+_TAINT_RULES = {"runtime-config": "resource.k8s.io/v1alpha3=true"}
 _PATIENCE_SECONDS = 180
 
 
 class ControlPlane:
     """Running from `with` to its end. `data` is an etcd folder from `save`, to start from."""
 
-    def __init__(self, data: Path | None = None, *, admission_plugins: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        data: Path | None = None,
+        *,
+        admission_plugins: Iterable[str] = (),
+        with_device_features: bool = False,
+    ) -> None:
+        self._gates = {"feature-gates": _DEVICE_GATES} if with_device_features else {}
         self._data = data
         self._admission_on = ",".join(["OwnerReferencesPermissionEnforcement", *admission_plugins])
         self._tokens = {user: secrets.token_urlsafe(32) for user in _IDENTITIES}
@@ -94,6 +113,7 @@ class ControlPlane:
             "disable-admission-plugins": _ADMISSION_OFF,
             "enable-admission-plugins": self._admission_on,
             "profiling": "false",
+            **(_TAINT_RULES if self._gates else {}),
         }
         self.api_server = self._start("kube-apiserver", {**flags, **(more_flags or {})})
         self.wait_for("kube-apiserver", lambda: self.admin.request("GET", "/readyz"))
@@ -208,7 +228,7 @@ class ControlPlane:
         return self.family.start("etcd", program, *_arguments(flags))
 
     def _start(self, name: str, flags: dict[str, object]) -> Process:
-        return self.family.start(name, binaries.server(name), *_arguments(flags))
+        return self.family.start(name, binaries.server(name), *_arguments({**self._gates, **flags}))
 
     def _grant_roles(self) -> None:
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}

@@ -22,29 +22,32 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run_sandbox(
-    nodes: Sequence[Json],
+    objects: Sequence[Json],
     config: Sequence[Path],
     *,
     with_scheduler: bool,
     admission_plugins: Sequence[str] = (),
+    with_device_features: bool = False,
 ) -> None:
     for each in _STOP_SIGNALS:
         signal.signal(each, signal.default_int_handler)
     job_kinds = JobKinds(read_paths(config) if config else ())
     _say("Starting etcd, kube-apiserver and kube-controller-manager")
-    with suppress(KeyboardInterrupt), ControlPlane(admission_plugins=admission_plugins) as plane:
+    unstarted = ControlPlane(
+        admission_plugins=admission_plugins, with_device_features=with_device_features
+    )
+    with suppress(KeyboardInterrupt), unstarted as plane:
         # Before the controllers, whose garbage collector is slow to notice a new kind.
         types = (*kinds.TYPES, *job_kinds.added_types)
         plane.install_crds(crds.definitions(types, with_foreign=True))
         plane.grant_job_kinds(each.KIND for each in job_kinds.added_types)
         plane.start_controllers()
-        for node in nodes:
-            plane.admin.create(node)
+        for body in objects:
+            plane.admin.create(body)
+        nodes = sum(each["kind"] == "Node" for each in objects)
         if with_scheduler:
             _start_scheduler(plane, config)
-        _say(
-            f"Ready, with {len(nodes)} fake nodes. Logs are in {plane.folder}. Ctrl-C ends it all."
-        )
+        _say(f"Ready, with {nodes} fake nodes. Logs are in {plane.folder}. Ctrl-C ends it all.")
         print(f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig()))}", flush=True)
         run_async(_serve(plane, job_kinds))
 
