@@ -79,7 +79,8 @@ def test_a_gang_that_would_be_refused_is_found():
 
 
 def test_every_refused_setting_is_listed_and_the_rest_still_counts():
-    resources = {"quotaCheckStrategy": "IgnoreUndeclared", "deviceClassMappings": [{"name": "a"}]}
+    by_counter = {"name": "a", "deviceClassNames": ["gpu"], "sources": [{"counter": {}}]}
+    resources = {"quotaCheckStrategy": "IgnoreUndeclared", "deviceClassMappings": [by_counter]}
     text = yaml.safe_dump(configuration(resources=resources, integrations={"frameworks": ["a/b"]}))
     data = {"controller_manager_config.yaml": text}
 

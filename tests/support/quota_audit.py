@@ -79,9 +79,11 @@ def excess(of_kind, workload, more=()):
     replaced = {m.dig(each, "metadata", "annotations", REPLACES) for each in holders} - {None}
     for other in holders:
         if "metadata" not in other or m.key_of(other) not in replaced:
-            used[_queue_of(other)].update({} if _true(other, "Finished") else _usage(other))
+            used[_queue_of(other)].update(
+                {} if _true(other, "Finished") else _usage(other, of_kind)
+            )
     used[_queue_of(workload)].update(more)
-    for stock in +_usage(workload):
+    for stock in +_usage(workload, of_kind):
         name = _queue_of(workload)
         while name:
             own, taken, limit, _ = _recount(name, stock, specs, used)
@@ -132,7 +134,7 @@ def _queue_of(workload):
     return "queue", m.dig(workload, "status", "admission", "clusterQueue")
 
 
-def _usage(workload):
+def _usage(workload, of_kind):
     """From the pod sets, so that a wrong `resourceUsage` cannot hide anything."""
     usage, status = Counter(), workload["status"]
     done = {each["name"]: each["count"] for each in status.get("reclaimablePods", [])}
@@ -141,8 +143,26 @@ def _usage(workload):
         left = pod_set.get("count", 1) - done.get(assigned["name"], 0)
         asked = m.requests(pod_set["template"]) + Counter(pods=1)
         for resource, flavor in assigned.get("flavors", {}).items():
+            if resource not in asked:
+                asked[resource] = _devices(
+                    pod_set["template"], workload, of_kind, assigned, resource
+                )
             usage[flavor, resource] += asked[resource] * min(left, assigned.get("count", left))
     return usage
+
+
+def _devices(template, workload, of_kind, assigned, resource):
+    """A pod's claimed devices. Mappings are no objects, so only a lone candidate is recounted."""
+    entries = template["spec"].get("resourceClaims") or []
+    unasked = assigned["flavors"].keys() - m.requested_names(template) - {"pods"}
+    if not entries or unasked != {resource}:
+        return 0
+    known = {m.key_of(each): each["spec"]["spec"] for each in of_kind["ResourceClaimTemplate"]}
+    keys = (f"{m.namespace_of(workload)}/{e.get('resourceClaimTemplateName')}" for e in entries)
+    requests = (r for key in keys for r in m.dig(known, key, "devices", "requests", default=[]))
+    return sum(
+        r["exactly"].get("count", 1) for r in requests if not r["exactly"].get("adminAccess")
+    )
 
 
 def _placed_under_quota(scene):

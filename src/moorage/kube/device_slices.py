@@ -1,5 +1,6 @@
 """Dynamic Resource Allocation's supply: devices, their slices, classes and taint rules."""
 
+from collections.abc import Iterable
 from fractions import Fraction
 from functools import lru_cache
 from typing import Annotated
@@ -219,3 +220,19 @@ class DeviceTaintRule(ApiObject, frozen=True):
     )
 
     spec: DeviceTaintRuleSpec = DeviceTaintRuleSpec()
+
+
+def class_behind(resource: str, classes: Iterable[DeviceClass]) -> DeviceClass | None:
+    """Find the class that serves an extended resource: of several, the newest."""
+    named = (
+        each
+        for each in classes
+        if resource
+        in (each.spec.extended_resource_name, CLASS_RESOURCE_PREFIX + each.metadata.name)
+    )
+    return min(named, key=lambda it: (-it.metadata.created_at, it.metadata.name), default=None)
+
+
+def pool_on(node: str, pool: str, *, like: str) -> str:
+    """Name the copy, on a new node, of a pool that the node `like` has."""
+    return node if pool == like else f"{node}/{pool.removeprefix(f'{like}/')}"

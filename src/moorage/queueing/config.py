@@ -9,7 +9,7 @@ from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, Unsupported, in_field
 from moorage.kube.job_objects import VolcanoJob
 from moorage.kube.kueue import GROUP, Count
-from moorage.kube.meta import Fields, Json, Strict
+from moorage.kube.meta import Fields, Strict
 from moorage.kube.selectors import LabelSelector, Selector
 from moorage.kube.times import parse_duration
 from moorage.queueing.fair_config import (
@@ -18,7 +18,7 @@ from moorage.queueing.fair_config import (
     PastUsagePolicy,
     PastUsageSection,
 )
-from moorage.queueing.workloads.pricing import Pricing, Transformation
+from moorage.queueing.workloads.pricing import DeviceClassMapping, Pricing, Transformation
 
 DEFAULTING_GATE = "LocalQueueDefaulting"
 _API_VERSIONS = (f"config.{GROUP}/v1beta2", f"config.{GROUP}/v1beta1")
@@ -101,7 +101,7 @@ class _WaitForPodsReady(Strict, frozen=True):
 class _Resources(Fields, frozen=True):
     exclude_resource_prefixes: tuple[str, ...] = ()
     transformations: tuple[Transformation, ...] = ()
-    device_class_mappings: tuple[Json, ...] = ()
+    device_class_mappings: tuple[DeviceClassMapping, ...] = ()
     quota_check_strategy: str = ""
 
 
@@ -146,7 +146,7 @@ def _config_of(given: _Configuration) -> QueueingConfig:
         raise BadValue(f"use {' or '.join(_API_VERSIONS)}", "apiVersion")
     resources = given.resources
     unsupported = {
-        "resources.deviceClassMappings": resources.device_class_mappings,
+        "resources.deviceClassMappings": any(it.sources for it in resources.device_class_mappings),
         "resources.quotaCheckStrategy": resources.quota_check_strategy == "IgnoreUndeclared",
     }
     for field, is_asked in unsupported.items():
@@ -159,7 +159,11 @@ def _config_of(given: _Configuration) -> QueueingConfig:
     is_fair = given.turns_on(fair)
     return QueueingConfig(
         _pods_ready(given),
-        Pricing(resources.exclude_resource_prefixes, resources.transformations),
+        Pricing(
+            resources.exclude_resource_prefixes,
+            resources.transformations,
+            resources.device_class_mappings,
+        ),
         namespaces.compiled() if namespaces else None,
         uses_default_queue=(given.feature_gates or {}).get(DEFAULTING_GATE),
         manages_unlabelled=given.manage_jobs_without_queue_name,

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from functools import partial
 
 from moorage.feature import Core
+from moorage.kube.device_claims import ResourceClaimTemplate
+from moorage.kube.device_slices import DeviceClass
 from moorage.kube.kueue import GATED_BY, QUEUE_NAME, RESOURCE_IN_USE, LocalQueue, ResourceFlavor
 from moorage.kube.meta import ApiObject
 from moorage.kube.node import NAMESPACE_SCHEDULER, Namespace
@@ -103,6 +105,8 @@ class WorkloadLifecycle:
         cluster.store[LimitRange].listen(self._on_pod_defaults)
         cluster.store[RuntimeClass].listen(self._on_pod_defaults)
         cluster.store[PriorityClass].listen(self._on_pod_defaults)
+        cluster.store[DeviceClass].listen(self._on_pod_defaults)
+        cluster.store[ResourceClaimTemplate].listen(self._on_claim_template)
         cluster.templates.listeners.append(self._reread_waiting)
 
     def review(self, state: WorkloadState) -> None:
@@ -186,6 +190,15 @@ class WorkloadLifecycle:
         found = new or old
         assert found is not None
         self._reread_waiting(found.metadata.namespace)
+
+    def _on_claim_template(self, old: ApiObject | None, new: ApiObject | None) -> None:
+        found = new or old
+        assert found is not None
+        for state in self.states.values():
+            if state.quota is None and state.workload.metadata.namespace == found.ref.namespace:
+                entries = (e for each in state.demands for e in each.pod.spec.resource_claims)
+                if any(each.resource_claim_template_name == found.ref.name for each in entries):
+                    self.review(state)
 
     def _reread_waiting(self, namespace: str = "") -> None:
         for state in self.states.values():
@@ -497,7 +510,7 @@ class WorkloadLifecycle:
             )
         if field := _unsupported(state):
             return misconfigured(f"unsupported: {field}")
-        if fault := next((each.fault for each in state.demands if each.fault), ""):
+        if fault := next(filter(None, (it.fault or it.uncountable for it in state.demands)), ""):
             return misconfigured(fault)
         again_at = workload.status.requeue_state.requeue_at
         if again_at and seconds_of(again_at) > self._cluster.clock.now:

@@ -15,6 +15,7 @@ from moorage.kube.kueue import QUEUE_NAME, LocalQueue
 from moorage.kube.pod import Pod
 from moorage.kube.requests import pod_requests
 from moorage.kube.times import format_time
+from moorage.kube.workload import MAIN
 from moorage.ledger.arrays import Mask
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant, Standing
@@ -24,6 +25,7 @@ from moorage.queueing.admission.planning.room import FOR_PLACES
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.ahead import KeptQuota
 from moorage.queueing.quota.queues import Posting, Queues
+from moorage.queueing.workloads.costs import Costs
 from moorage.queueing.workloads.pricing import Pricing
 from moorage.queueing.workloads.state import WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource, Usage
@@ -42,7 +44,7 @@ class BookedQuota:
         """`catch_up` brings the queues and their usage up to date."""
         self._core = core
         self._queues = queues
-        self._pricing = pricing
+        self._costs = Costs(core.cluster.store, pricing)
         self._catch_up = catch_up
         self._kept: dict[Hold, KeptQuota | None] = {}
         self._asked: dict[str, None] = {}
@@ -66,7 +68,9 @@ class BookedQuota:
             )
         if not queue.is_active:
             return f"ClusterQueue {queue.name} is not active"
-        amounts = self._cost(queue, pod_requests(stand_in.spec))
+        if objection := self._costs.objection(stand_in, MAIN):
+            return objection
+        amounts = self._cost(queue, stand_in)
         if uncovered := [each for each in amounts if each not in queue.group_of]:
             return f"ClusterQueue {queue.name} has no quota for {', '.join(uncovered)}"
         nodes = self._core.ledger.nodes
@@ -88,7 +92,7 @@ class BookedQuota:
         wanted: dict[ClusterQueueState, Counter[FlavorResource]] = {}
         for _, hold in seats:
             if (queue := self._queue_of(hold.pod)) is not None:
-                usage = self._usage(queue, self._cost(queue, pod_requests(hold.pod.spec)), hold.row)
+                usage = self._usage(queue, self._cost(queue, hold.pod), hold.row)
                 wanted.setdefault(queue, Counter()).update(usage or {})
         start = max(span.start, self._core.cluster.clock.now)
         for queue, usage in wanted.items():
@@ -106,8 +110,16 @@ class BookedQuota:
         meta = stand_in.metadata
         return self._queues.behind(meta.namespace, meta.labels.get(QUEUE_NAME, ""))
 
-    def _cost(self, queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping[str, int]:
-        return amounts_of(queue, self._pricing.cost(requests))
+    def _cost(self, queue: ClusterQueueState, stand_in: Pod) -> Mapping[str, int]:
+        return amounts_of(queue, self._costs.of(stand_in, pod_requests(stand_in.spec)))
+
+    def _idle_cost(self, queue: ClusterQueueState, hold: Hold) -> Mapping[str, int]:
+        idle, asked = hold.charged.soon, pod_requests(hold.pod.spec).items()
+        cost = self._costs.of_requests({k: min(n, idle.get(as_placed(k), 0)) for k, n in asked})
+        devices = self._costs.of_claims(hold.pod)
+        for member in hold.members if devices else ():
+            devices -= self._costs.of_claims(member.pod)
+        return amounts_of(queue, cost | {k: n + cost.get(k, 0) for k, n in devices.items()})
 
     def _usage(
         self, queue: ClusterQueueState, amounts: Mapping[str, int], row: Row
@@ -127,12 +139,12 @@ class BookedQuota:
     def _keep(self, hold: Hold) -> None:
         """Once it has started, only the idle part is kept: its owners are charged for the rest."""
         held, queue, kept = self._core.holds.set_of[hold], self._queue_of(hold.pod), None
-        requests, (start, until) = pod_requests(hold.pod.spec), held.span
+        start, until = held.span
+        cost = queue and self._cost(queue, hold.pod)
         if hold.policy is RESERVATION:
-            idle = hold.charged.soon
-            requests = {name: min(n, idle.get(as_placed(name), 0)) for name, n in requests.items()}
+            cost = queue and self._idle_cost(queue, hold)
             start, until = 0.0, self._core.ends.of_occupant(hold)
-        if queue and (usage := self._usage(queue, self._cost(queue, requests), hold.row)):
+        if queue and cost and (usage := self._usage(queue, cost, hold.row)):
             since = f" from {format_time(start)}" if 0 < start < math.inf else ""
             text = f"booked for Reservation {hold.owner}{since}"
             kept = KeptQuota(queue.name, usage, start, until, text)

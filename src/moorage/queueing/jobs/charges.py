@@ -13,6 +13,7 @@ from moorage.kube.requests import pod_requests
 from moorage.queueing.jobs.owner import WorkloadOwner
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.queues import Queues
+from moorage.queueing.workloads.costs import Costs
 from moorage.queueing.workloads.demand import Demand
 from moorage.queueing.workloads.pricing import Pricing
 from moorage.queueing.workloads.state import AssignedPodSet, QuotaReservation, WorkloadState
@@ -31,7 +32,7 @@ class Charges:
     def __init__(self, core: Core, queues: Queues, pricing: Pricing) -> None:
         self._core = core
         self._queues = queues
-        self._pricing = pricing
+        self._costs = Costs(core.cluster.store, pricing)
         self._censuses: dict[WorkloadState, _Census] = {}
         self._lacks: dict[WorkloadState, dict[FlavorResource, int]] = {}
         """The least unused quota that would let one of a Workload's waiting pods start."""
@@ -91,7 +92,7 @@ class Charges:
             self._core.access.changed(changed)
 
     def _asked(self, pod: Pod) -> Mapping[str, int]:
-        asked = self._pricing.cost(pod_requests(pod.spec, pod.status)).items()
+        asked = self._costs.of(pod, pod_requests(pod.spec, pod.status)).items()
         return {name: n for name, n in asked if n}
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from moorage.cluster.templates import steered
 from moorage.cluster.trees import Gathering
 from moorage.feature import Core
+from moorage.kube.device_slices import DeviceClass
 from moorage.kube.errors import BadValue
 from moorage.kube.job import parse_template
 from moorage.kube.kueue import (
@@ -35,6 +36,7 @@ from moorage.kube.topology import (
 )
 from moorage.kube.workload import PodSet, Workload
 from moorage.ledger.shape import Shape
+from moorage.queueing.workloads.costs import Costs
 from moorage.queueing.workloads.pricing import Pricing
 from moorage.queueing.workloads.requests import (
     check_groups,
@@ -65,6 +67,8 @@ class Demand:
     """What its job asks of a tree in another dialect than Kueue's, whatever the flavor."""
     fault: str = ""
     """What is wrong with its topology request, so that the Workload must wait."""
+    uncountable: str = ""
+    """Why quota cannot count its ResourceClaims, so that the Workload must wait."""
 
     @property
     def key(self) -> str:
@@ -104,7 +108,7 @@ class Demands:
         self._trees = core.cluster.gangs.trees
         self._serves = core.serves
         self._shapes = core.shapes
-        self._pricing = pricing
+        self._costs = Costs(core.cluster.store, pricing)
 
     def of(self, workload: Workload) -> tuple[Demand, ...]:
         demands = tuple([self._demand(workload, each) for each in workload.spec.pod_sets])
@@ -124,8 +128,22 @@ class Demands:
         return demands
 
     def are_stale(self, demands: Iterable[Demand]) -> bool:
-        """Tell whether the pods' controller has since declared or dropped a gang."""
-        return any(each.gang != self._gang_of(each.pod, each.shape) for each in demands)
+        """Tell whether the pods' controller has since declared or dropped a gang, or the
+        templates and classes of their devices have changed."""
+        has_classes = bool(self._store[DeviceClass])
+        return any(
+            each.gang != self._gang_of(each.pod, each.shape)
+            or ((has_classes or each.pod.spec.resource_claims) and self._has_other_devices(each))
+            for each in demands
+        )
+
+    def _has_other_devices(self, demand: Demand) -> bool:
+        pod, costs = demand.pod, self._costs
+        return (
+            demand.shape is not self._shapes.of(pod)
+            or demand.uncountable != costs.objection(pod, demand.name)
+            or demand.requests != costs.of(pod, pod_requests(pod.spec))
+        )
 
     def _gang_of(self, pod: Pod, shape: Shape) -> GangKey | None:
         return self._gangs.key_of(pod) if self._serves(shape.scheduler_name) else None
@@ -153,14 +171,17 @@ class Demands:
     def _demand(self, workload: Workload, pod_set: PodSet) -> Demand:
         pod = self._stand_in(workload, pod_set)
         shape = self._shapes.of(pod)
-        requests = self._pricing.cost(pod_requests(pod.spec))
+        requests = self._costs.of(pod, pod_requests(pod.spec))
         unsupported = shape.unsupported
         if workload.spec.preemption_gates:
             unsupported = "spec.preemptionGates"
         gang = self._gang_of(pod, shape)
-        return Demand(
+        demand = Demand(
             pod_set.name, pod_set.count, pod_set.min_count, pod, shape, requests, unsupported, gang
         )
+        if pod.spec.resource_claims:
+            demand.uncountable = self._costs.objection(pod, pod_set.name)
+        return demand
 
     def _with_priority(self, spec: PodSpec) -> PodSpec:
         """Fill in the priority and the preemption policy that the API server will give the pods."""

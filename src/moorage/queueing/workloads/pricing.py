@@ -8,7 +8,7 @@ from typing import Literal
 
 from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.kueue import Quantity
-from moorage.kube.meta import Strict
+from moorage.kube.meta import Json, Strict
 from moorage.kube.quantity import LARGEST, PODS, parse_number, scale_of
 
 
@@ -21,12 +21,28 @@ class Transformation(Strict, frozen=True):
     outputs: dict[str, Quantity] | None = None
 
 
+class DeviceClassMapping(Strict, frozen=True):
+    """One entry of `resources.deviceClassMappings`, as written."""
+
+    name: str
+    device_class_names: tuple[str, ...] = ()
+    sources: tuple[Json, ...] = ()
+
+
 class Pricing:
     """Drops the excluded resources from a pod's requests, and transforms the rest."""
 
     def __init__(
-        self, excluded_prefixes: tuple[str, ...] = (), rules: Sequence[Transformation] = ()
+        self,
+        excluded_prefixes: tuple[str, ...] = (),
+        rules: Sequence[Transformation] = (),
+        mappings: Sequence[DeviceClassMapping] = (),
     ) -> None:
+        self.resource_of_class: dict[str, str] = {}
+        """The resource in quota that each device of a DeviceClass costs one of."""
+        for index, mapping in enumerate(mappings):
+            with in_field(f"resources.deviceClassMappings[{index}]"):
+                self._add_mapping(mapping)
         self._excluded_prefixes = excluded_prefixes
         self._rules: dict[str, tuple[Transformation, dict[str, Fraction]]] = {}
         for index, rule in enumerate(rules):
@@ -38,6 +54,16 @@ class Pricing:
                     raise BadValue("pods are counted and not requested; name another resource")
                 factors = {name: parse_number(each) for name, each in outputs.items()}
             self._rules[rule.input] = (rule, factors)
+
+    def _add_mapping(self, mapping: DeviceClassMapping) -> None:
+        if mapping.name in ("", PODS) or scale_of(mapping.name) != 1:
+            raise BadValue("devices cannot count as this; write it like example.com/gpu", "name")
+        if not mapping.device_class_names:
+            raise BadValue("it is empty; list a DeviceClass", "deviceClassNames")
+        for name in mapping.device_class_names:
+            if name in self.resource_of_class:
+                raise BadValue(f"{shown(name)} is mapped twice; keep one", "deviceClassNames")
+            self.resource_of_class[name] = mapping.name
 
     def cost(self, requests: Mapping[str, int]) -> dict[str, int]:
         excluded = self._excluded_prefixes
