@@ -7,6 +7,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from moorage.kube.cluster_api import Infrastructure, InfrastructureStatus, Scalable
 from moorage.kube.decode import from_dict
+from moorage.kube.device_slices import (
+    MOST_DEVICES_IN_SLICE,
+    DeviceAttribute,
+    ResourcePool,
+    ResourceSliceSpec,
+    SliceDevice,
+)
 from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.meta import Ref
 from moorage.kube.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, parse_amount
@@ -21,6 +28,7 @@ CAPACITY = "capacity.cluster-autoscaler.kubernetes.io/"
 OPTION = "cluster.x-k8s.io/autoscaling-options-"
 
 DEFAULT_PODS = 110
+SOME_NODE = "(node)"
 PLATFORM = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 
 _RESOURCES = {"cpu": CPU, "memory": MEMORY, "ephemeral-disk": EPHEMERAL_STORAGE, "maxPods": PODS}
@@ -34,6 +42,8 @@ class Outline(NamedTuple):
     capacity: Mapping[str, int]
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
+    slices: tuple[ResourceSliceSpec, ...] = ()
+    """As they would be on a node named `SOME_NODE`."""
 
     @property
     def is_complete(self) -> bool:
@@ -105,7 +115,26 @@ def outline_of(source: Scalable, infrastructure: Infrastructure | None = None) -
     labels |= annotated(annotations, f"{CAPACITY}labels", _labels) or {}
     listed = annotated(annotations, f"{CAPACITY}taints", _taints) or ()
     taints = {(each.key, each.effect): each for each in source.spec.template.spec.taints + listed}
-    return Outline(capacity, labels, tuple(taints.values()))
+    return Outline(capacity, labels, tuple(taints.values()), _slices(annotations))
+
+
+def _slices(annotations: Mapping[str, str]) -> tuple[ResourceSliceSpec, ...]:
+    """Make the GPUs that `dra-driver` and `gpu-count` describe. Only their type is known."""
+    driver = annotations.get(f"{CAPACITY}dra-driver", "").strip()
+    count = annotated(annotations, f"{CAPACITY}gpu-count", _device_count) if driver else 0
+    if not count:
+        return ()
+    attributes = {"type": DeviceAttribute(string="gpu")}
+    devices = tuple(SliceDevice(f"gpu-{index}", attributes) for index in range(count))
+    pool = ResourcePool(SOME_NODE)
+    return (ResourceSliceSpec(driver=driver, pool=pool, node_name=SOME_NODE, devices=devices),)
+
+
+def _device_count(text: str) -> int:
+    count = parse_amount("devices", text)
+    if count > MOST_DEVICES_IN_SLICE:
+        raise BadValue(f"a slice has at most {MOST_DEVICES_IN_SLICE} devices; lower it")
+    return count
 
 
 def annotated(annotations: Mapping[str, str], key: str, parse: Callable[[str], T]) -> T | None:

@@ -17,6 +17,7 @@ from moorage.kube.cluster_api import (
     Scalable,
     WorkloadCluster,
 )
+from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.node import Node
@@ -143,6 +144,10 @@ class Machines:
     async def _boot(self, machine: Machine, type_: MachineType) -> None:
         name = machine.metadata.name
         await self._send("POST", Node.KIND, machine.ref, "", type_.node(machine.ref, time.time()))
+        if type_.outline.slices:
+            code, node = await self._client.request("GET", path_of(Node.KIND, name=name))
+            for each in type_.slices(node) if code == 200 else ():
+                await self._send("POST", ResourceSlice.KIND, machine.ref, "", each)
         status = {"status": {"nodeRef": {"name": name}}}
         await self._send("PATCH", Machine.KIND, machine.ref, name, status)
 

@@ -24,13 +24,16 @@ from moorage.kube.cluster_api import (
     Scalable,
 )
 from moorage.kube.conditions import Condition, condition_json
+from moorage.kube.device_slices import ResourceSlice, pool_on
 from moorage.kube.encode import to_json
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import ApiObject, Json, Ref
 from moorage.kube.node import HOSTNAME
 from moorage.kube.quantity import PODS, format_amounts
 from moorage.kube.times import parse_duration
+from moorage.simulation.annotations import ATTACH_TIME
 from moorage.simulation.limits import MOST_NODES
+from moorage.simulation.merging import dig
 
 BOOT_TIME = "moorage.dev/boot-time"
 STOCK = "moorage.dev/stock"
@@ -60,7 +63,7 @@ class MachineType(NamedTuple):
 
     def node(self, machine: Ref, now: float) -> Json:
         """A Ready Node, named after its Machine."""
-        capacity, labels, taints = self.outline
+        capacity, labels, taints, _ = self.outline
         room = format_amounts({PODS: DEFAULT_PODS, **capacity})
         ready = Condition(type="Ready", status="True", reason="KubeletReady")
         return {
@@ -81,6 +84,30 @@ class MachineType(NamedTuple):
                 "conditions": [condition_json((), ready, now)],
             },
         }
+
+    def slices(self, node: Json) -> list[Json]:
+        """The ResourceSlices that the group's annotations promise, for a stored Node."""
+        return [copy_of_slice({"spec": to_json(each)}, node) for each in self.outline.slices]
+
+
+def copy_of_slice(model: Json, node: Json) -> Json:
+    """Make a new Node's ResourceSlice after another node's. The Node owns it, as in a cluster."""
+    spec, name = model["spec"], node["metadata"]["name"]
+    pool = pool_on(name, spec["pool"]["name"], like=spec["nodeName"])
+    owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
+    meta: Json = {
+        "generateName": f"{name}-{spec['driver']}-",
+        "ownerReferences": [owner | {"controller": True}],
+    }
+    if attach_time := dig(model, "metadata", "annotations", ATTACH_TIME):
+        meta["annotations"] = {ATTACH_TIME: attach_time}
+    whole_pool = {"generation": 0, "resourceSliceCount": 1, **spec["pool"], "name": pool}
+    return {
+        "apiVersion": ResourceSlice.KIND.api_version(),
+        "kind": ResourceSlice.KIND.name,
+        "metadata": meta,
+        "spec": spec | {"nodeName": name, "pool": whole_pool},
+    }
 
 
 def owner_json(owner: ApiObject) -> Json:

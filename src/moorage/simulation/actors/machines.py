@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from moorage.cluster.clock import Timer
-from moorage.cluster.node_groups import Outline
 from moorage.kube.cluster_api import (
     DEPLOYMENT_NAME,
     PAUSED,
@@ -25,6 +24,7 @@ from moorage.kube.errors import BadValue
 from moorage.kube.node import Node, own_label_keys
 from moorage.provisioning.groups.templates import template_of
 from moorage.simulation.actors.csi import install_drivers
+from moorage.simulation.actors.device_drivers import publish_slices
 from moorage.simulation.actors.queue import Reconciler
 from moorage.simulation.machine_sets import (
     current_set,
@@ -189,7 +189,9 @@ class Machines:
         if (template := template_of(type_.outline, members, trusts_members=False)) is None:
             raise BadValue("it has no healthy node to copy, and no cpu and memory annotations")
         return type_._replace(
-            outline=Outline(template.allocatable, template.labels, template.taints)
+            outline=type_.outline._replace(
+                capacity=template.allocatable, labels=template.labels, taints=template.taints
+            )
         )
 
     def _boot(self, group: Stored[Any], order: _Order, type_: MachineType, name: str) -> None:
@@ -208,7 +210,8 @@ class Machines:
         if (model := next(filter(None, siblings), None)) is not None:
             body["metadata"]["labels"] |= dict.fromkeys(own_label_keys(model.view), name)
             install_drivers(server, name, like=model.view)
-        server.create(body, group.rank)
+        node = server.create(body, group.rank)
+        publish_slices(server, node, type_, siblings=map(_node_of, machines))
 
 
 def _lenient_size(size: int, change: int, machines: list[Machine]) -> int:
