@@ -8,6 +8,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from tests.support.builders import node, pod
 
 MANUAL = Path(__file__).parents[2] / "docs" / "plugins.md"
@@ -30,6 +32,7 @@ def install(site):
     (record / "entry_points.txt").write_text("\n".join(lines))
 
 
+@pytest.mark.slow
 def test_it_is_found_and_does_what_the_manual_says(tmp_path):
     install(tmp_path / "site")
     (tmp_path / "scheduler.yaml").write_text(first_block("yaml"))

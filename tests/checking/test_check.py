@@ -39,6 +39,7 @@ def test_work_that_only_waits_is_no_finding():
     assert not findings(b.pod("huge", cpu=99), limit)
 
 
+@pytest.mark.slow_after(5)
 @pytest.mark.parametrize(
     ("given", "effect", "subject", "words"),
     [

@@ -1,11 +1,14 @@
 from pathlib import Path
 
+import pytest
+
 from tests.support.acceptance import State
 from tests.support.auditor import audit
 
 FEATURES = ("reservations", "queueing", "provisioning", "gangs", "planning", "descheduling")
 
 
+@pytest.mark.slow
 def test_the_demo_tells_of_every_feature_on_one_screen_and_offers_the_report(moorage):
     ran = moorage("demo")
 
@@ -23,6 +26,7 @@ def test_the_readme_quotes_the_demo(moorage):
     assert [line for line in moorage("demo").out.splitlines() if line in quoted] == quoted
 
 
+@pytest.mark.slow
 def test_the_story_is_what_the_simulation_did(moorage):
     told = " ".join(moorage("demo").out.split())
     state = State(moorage("demo", "-o", "json").json()["items"])
@@ -48,6 +52,7 @@ def test_the_story_is_what_the_simulation_did(moorage):
     assert audit(state.objects) == []
 
 
+@pytest.mark.slow
 def test_the_printed_scenario_plays_as_the_demo_does(moorage):
     Path("demo.yaml").write_text(moorage("demo", "--manifests").out)
 

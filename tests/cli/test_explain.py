@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.builders import deployment, node, pod, taint
 
 CLUSTER = [
@@ -22,6 +24,7 @@ def test_each_pending_pod_is_judged_alone(moorage):
     assert answers[-1]["message"].startswith("0/3 nodes are available: ")
 
 
+@pytest.mark.slow
 def test_a_name_is_a_pods_or_its_workloads(moorage):
     def count(*names):
         return len(moorage("explain", *names, "-f", CLUSTER, "-o", "json").json())

@@ -26,6 +26,7 @@ def test_the_summary_names_the_job_that_the_user_wrote(moorage):
     assert not [line for line in lines_of(ran) if line.startswith(("Jobs", "JobSets"))]
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
@@ -77,6 +78,7 @@ def test_a_policy_that_is_not_honoured_is_listed(moorage):
     assert "spec.elasticPolicy of a PyTorchJob is not played" in lines
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["JobSet", "RayJob", "MPIJob", "LeaderWorkerSet"])
 def test_explain_follows_a_job_to_its_pods(moorage, kind):
     ran = moorage("explain", f"{kind.lower()}/a", "-f", [node("n", cpu=2), jobs.job(kind, "a")])
@@ -85,6 +87,7 @@ def test_explain_follows_a_job_to_its_pods(moorage, kind):
     assert "Insufficient cpu" in ran.out
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("names", [["sweep/a"], ["sweeps.x.io/a"], ["sweep", "a"], ["a"]])
 def test_explain_finds_a_job_of_a_users_kind(moorage, names):
     described = {

@@ -9,6 +9,7 @@ from tests.support.builders import node, pod
 OBJECTS = [node("n"), pod("too-large", cpu=99)]
 
 
+@pytest.mark.slow
 def test_the_page_comes_beside_the_usual_output_and_may_be_written_again(moorage):
     plain = moorage("simulate", OBJECTS, "-o", "json")
     first = moorage("simulate", OBJECTS, "-o", "json", "--report", "out.html")
@@ -20,6 +21,7 @@ def test_the_page_comes_beside_the_usual_output_and_may_be_written_again(moorage
     assert again.code == 1 and Path("out.html").read_bytes() == page
 
 
+@pytest.mark.slow
 def test_the_demo_writes_the_page_that_it_offers(moorage):
     ran = moorage("demo", "--report", "demo.html")
 

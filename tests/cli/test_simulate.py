@@ -208,6 +208,7 @@ def test_a_long_run_shows_progress_on_a_terminal_only(moorage, monkeypatch):
     assert "Simulating" in ran.err and ran.json()["kind"] == "List"
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_quiet():
     objects = [node("a"), deployment("web", replicas=300)]
     command = [sys.executable, "-m", "moorage", "simulate", "-", "-o", "json"]

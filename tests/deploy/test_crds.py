@@ -139,6 +139,7 @@ def test_neither_built_in_nor_foreign_kinds_are_defined():
     assert only["metadata"]["name"] == "boats.harbour.sigs.k8s.io"
 
 
+@pytest.mark.slow
 def test_the_command_prints_every_definition():
     printed = CliRunner().invoke(app, ["crds"], catch_exceptions=False)
 
@@ -146,6 +147,7 @@ def test_the_command_prints_every_definition():
     assert list(yaml.safe_load_all(printed.stdout)) == definitions()
 
 
+@pytest.mark.slow
 def test_no_schema_refuses_a_type_of_value_that_upstream_allows():
     upstream = {
         (crd["metadata"]["name"], version["name"]): version["schema"]["openAPIV3Schema"]

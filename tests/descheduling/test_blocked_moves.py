@@ -67,6 +67,7 @@ PREEMPTORS = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @PREEMPTORS
 def test_nobody_is_preempted_for_room_that_a_blocked_migration_would_free(rest):
     state = play(*migrating(), *rest, until="30m")
@@ -109,6 +110,7 @@ def fragmented():
     return [DEFRAGMENT, *crowded_later(), *waiting]
 
 
+@pytest.mark.slow
 def test_defragment_moves_nothing_for_a_plan_that_needs_a_blocked_migration():
     state = play(*migrating(), *fragmented(), until="30m")
 

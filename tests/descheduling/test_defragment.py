@@ -218,6 +218,7 @@ def test_among_equal_plans_the_pod_that_is_first_in_eviction_order_moves(dearer)
     assert evicted(play(ON, *nodes("abc"), *running, big())) == ["two"]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("size", [2, 30], ids=["exact", "greedy"])
 def test_a_budget_counts_across_the_whole_set(size):
     names = [f"n{index}" for index in range(2 * size)]
@@ -377,6 +378,7 @@ def test_a_unit_that_never_gets_its_room_has_only_two_tries():
     assert (state.node("big"), len(evicted(state))) == (None, 2)
 
 
+@pytest.mark.slow_after(2)
 @FORMATS
 @UNITS
 @pytest.mark.parametrize("cut", [1, 3, 5, 9])
@@ -423,6 +425,7 @@ def test_a_dry_run_logs_its_plan_and_holds_nothing(caplog):
     assert "from b, to be replaced on c: it makes room for Pod default/y" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unit", [gang(), [k.flavor(), *k.queue(cpu=8), k.workload("train", 4, count=2)]]
 )
@@ -491,6 +494,7 @@ def mixed_cluster(dice):
         yield from (later(each, at) for each in unit)
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("seed", range(6 * int(os.environ.get("MOORAGE_TEST_EFFORT", "1"))))
 def test_in_a_mixed_cluster_every_unit_that_gets_moves_starts(seed, caplog):
     state = play(*mixed_cluster(random.Random(seed)), until="20m")

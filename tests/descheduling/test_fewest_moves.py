@@ -107,6 +107,7 @@ def objects_of(case):
         yield gangs.member(each.name, "godel", **each.keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_it_makes_the_fewest_moves_or_none(seed):
     dice = random.Random(seed)

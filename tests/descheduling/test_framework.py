@@ -214,6 +214,7 @@ def test_a_set_of_moves_is_all_or_nothing(install, evict, cpus, uses_room, is_re
     assert [claim.standing.soon for claim in claims] == [True] * 4
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_plan_of_the_documented_policy(tmp_path):
     crowd = pod("web-0", "a"), pod("big-0", "a", cpu=3), pod("bare-0", "a", kind=None, cpu=None)
     (tmp_path / "policy.yaml").write_text(example("yaml"))
@@ -237,6 +238,7 @@ def test_the_command_prints_the_plan_of_the_documented_policy(tmp_path):
     assert lines[lines.index("cpu before 0 100 50.0") + 1] == "after 50 75 12.5"
 
 
+@pytest.mark.slow
 def test_the_command_says_that_it_leaves_out_a_job_with_no_workload(tmp_path):
     objects = [node("a"), k.flavor(), *k.queue(cpu=4), k.job("train")]
     path = tmp_path / "all.yaml"

@@ -152,6 +152,7 @@ def test_no_pod_is_evicted_before_its_place_is_on_record():
     assert recorded == ["Available"] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "documents",
     [

@@ -36,6 +36,7 @@ def test_the_example_in_the_docs(tmp_path):
     assert list(answer_lines(answer)) == printed.splitlines()[1:]
 
 
+@pytest.mark.slow
 def test_a_job_is_told_its_place_its_lack_and_who_holds_that():
     objects = [*QUEUE, k.job("first", 3), k.job("second", 3), k.job("third", 2)]
 
@@ -71,6 +72,7 @@ def test_a_job_is_followed_into_its_provisioning_request():
     assert (found["stage"], found["estimatedWaitSeconds"]) == ("provisioning", 300)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("first", "wait"),
     [
@@ -171,6 +173,7 @@ def test_a_suspended_job_and_a_gated_pod_wait_for_their_owners():
         assert list(remedies(name, objects)) == ["resume"]
 
 
+@pytest.mark.slow
 def test_a_forked_copy_answers_as_a_loaded_one_does(monkeypatch):
     objects = [*QUEUE, pod("low", cpu=4, on="a"), k.job("first", 3), k.job("second", 3)]
     loaded, forks, fork = diagnose("second", objects), [], os.fork
@@ -183,6 +186,7 @@ def test_a_forked_copy_answers_as_a_loaded_one_does(monkeypatch):
     assert "and add 1 node" in loaded["remedies"][0]["message"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["second", "default/second", "jobs/second", "job.batch/second", "Job/default/second"]
 )

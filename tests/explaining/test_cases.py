@@ -36,6 +36,7 @@ def simulated(objects, start, until):
     ]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("path", CASES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_case(path, monkeypatch):
     monkeypatch.setattr(remedies, "FORECAST_SECONDS", 3600)

@@ -24,6 +24,7 @@ def unqueued(*others):
     return [protection(), b.node("a", cpu=8), first, *others]
 
 
+@pytest.mark.slow
 def test_the_promise_stands_apart_from_the_estimate():
     assert lines("job/wide", queued())[-2:] == [
         f"Its promised start: no later than {AT_ONE}.",
@@ -32,6 +33,7 @@ def test_the_promise_stands_apart_from_the_estimate():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "objects"),
     [
@@ -45,6 +47,7 @@ def test_each_kind_of_unit_shows_its_promise(name, objects):
     assert diagnose(name, objects)["plannedStart"] == AT_ONE
 
 
+@pytest.mark.slow
 def test_a_plan_behind_work_with_no_limit_promises_no_time():
     assert diagnose("job/wide", queued(limit=None))["plannedStart"] == "unknown"
     assert lines("job/wide", queued(limit=None))[-2].startswith("Its promised start: no time yet")
@@ -81,5 +84,6 @@ def test_a_limit_is_offered_before_a_maintenance_window():
     assert "to 1h:" in remedies("pod/late", [node, late])["limit"]["message"]
 
 
+@pytest.mark.slow
 def test_no_limit_is_offered_where_none_would_help():
     assert "limit" not in remedies("job/late", queued(k.job("late", 6)))

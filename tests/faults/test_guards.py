@@ -103,6 +103,7 @@ def case(name, objects, fault, finding, **weather):
     return pytest.param(objects, fault, finding, Weather(**weather), id=name)
 
 
+@pytest.mark.slow_after(5)
 @pytest.mark.parametrize(
     ("objects", "fault", "finding", "weather"),
     [

@@ -65,6 +65,7 @@ def test_the_owner_of_an_unreadable_pod_is_told_once():
     assert world.events == [("odd", "FailedScheduling")]
 
 
+@pytest.mark.slow
 def test_names_that_come_and_go_leave_no_columns_behind():
     world = ByHand(node("n"))
     ledger = world.engine.core.ledger

@@ -9,6 +9,7 @@ import pytest
 from tests.faults.world import World
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100))
 def test_every_promise_is_kept(seed):
     broken = World(seed).play()
@@ -16,6 +17,7 @@ def test_every_promise_is_kept(seed):
     assert not broken, f"{broken}\nreplay it with: python -m tests.faults --replay {seed}"
 
 
+@pytest.mark.slow
 def test_a_seed_replays_exactly_in_another_process(request):
     def history(hash_seed):
         command = [sys.executable, "-m", "tests.faults", "--replay", "8"]

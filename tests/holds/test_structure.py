@@ -66,6 +66,7 @@ def test_the_manual_has_each_kind_of_hold_as_its_policy_is():
             assert row.endswith(f"| {' | '.join(cells)} |")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(0, 64, 8))
 def test_only_the_holds_package_adds_or_removes_a_hold_for_good(seed, monkeypatch):
     """These seeds play every theme together."""

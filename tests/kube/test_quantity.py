@@ -54,6 +54,7 @@ def test_an_amount_is_written_in_its_usual_unit(resource, amount, written):
     assert format_amount(resource, amount) == written
 
 
+@pytest.mark.slow
 @given(st.sampled_from(["cpu", "memory", "pods"]), st.integers(0, LARGEST))
 def test_a_written_amount_reads_back(resource, amount):
     assert parse_amount(resource, format_amount(resource, amount)) == amount

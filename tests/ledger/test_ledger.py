@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -66,6 +67,7 @@ def test_listeners_hear_only_of_what_is_kept():
 CHANGES = st.lists(st.tuples(st.integers(0, 5), st.sampled_from("+-ins")), max_size=12)
 
 
+@pytest.mark.slow
 @given(CHANGES, CHANGES)
 def test_undoing_restores_every_amount_and_count(kept, undone):
     world = ByHand(node("n", cpu=64))

@@ -40,6 +40,7 @@ async def test_other_failures_are_not_repeated(mock, client, answer):
     assert len(mock.seen) == 1
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("method", ["POST", "PUT", "PATCH", "DELETE"])
 @pytest.mark.parametrize("fault", [cut, hang])
 @mocked

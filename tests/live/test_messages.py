@@ -44,6 +44,7 @@ def test_bad_flags(complaint, flags, said):
     assert said in complaint(*flags)
 
 
+@pytest.mark.slow
 def test_a_server_that_is_not_running(complaint, tmp_path):
     write_certificates(tmp_path)
     with socket.socket() as deaf:

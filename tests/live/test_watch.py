@@ -64,6 +64,7 @@ async def test_pages_then_changes_however_they_are_cut_up(mock, client):
     assert [each.query["resourceVersion"] for each in mock.seen[2:]] == ["7", "9"]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("ending", [None, cut, hang])
 @mocked
 async def test_a_watch_resumes_from_its_bookmark_when_ended_cut_or_silent(mock, client, ending):

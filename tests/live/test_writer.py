@@ -33,6 +33,7 @@ def after(gate):
     return answer
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize(
     ("answer", "result"),
     [

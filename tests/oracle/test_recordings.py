@@ -23,6 +23,7 @@ def recording(request):
     return json.loads(gzip.decompress(request.param.read_bytes()))
 
 
+@pytest.mark.slow_after(2)
 def test_moorage_gives_kube_schedulers_answers(recording):
     explained = {each["pod"]: each for each in moorage.explain(recording["objects"])}
 
@@ -32,7 +33,7 @@ def test_moorage_gives_kube_schedulers_answers(recording):
         assert explained[key]["node"] in (answer["best"] or [None]), key
 
 
-@pytest.mark.slow_after(2)
+@pytest.mark.slow
 def test_the_reference_gives_kube_schedulers_answers(recording):
     cluster = reference.Cluster(recording["objects"])
     pods = {m.key_of(pod): pod for pod in cluster.pending}

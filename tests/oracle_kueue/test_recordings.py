@@ -21,13 +21,13 @@ def assert_agrees(scenario):
     assert not found, "\n".join([*scenario["story"], *found])
 
 
-@pytest.mark.slow_after(8)
+@pytest.mark.slow_after(3)
 @family("classic")
 def test_cohorts_flavors_and_preemption(scenario):
     assert_agrees(scenario)
 
 
-@pytest.mark.slow_after(8)
+@pytest.mark.slow_after(4)
 @family("fair")
 def test_fair_sharing(scenario):
     assert_agrees(scenario)

@@ -7,6 +7,7 @@ from tests.support import builders as b
 from tests.support import kueue as k
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("name", files.names_in(PINS))
 def test_output_equals_the_pinned_one(name):
     if change := differences(files.load(PINS / f"{name}{files.SUFFIX}"), output_of(name)):

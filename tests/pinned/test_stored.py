@@ -104,6 +104,7 @@ def faults_from_each(name, numbered_clusters, *, with_stranger=False):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_new_engine_finishes_the_story(name):
     faults = faults_from_each(name, enumerate(clusters_of(name)))
@@ -111,6 +112,7 @@ def test_a_new_engine_finishes_the_story(name):
     assert not faults, "\n".join(faults)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_a_stranger_does_not_get_the_held_room(name):
     faults = faults_from_each(name, clusters_with_held_room(name), with_stranger=True)

@@ -1,5 +1,6 @@
 """On generated clusters, `moorage.explain` says of every node just what the reference says."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,6 +20,7 @@ def as_dump(objects):
     ]
 
 
+@pytest.mark.slow
 @settings(max_examples=40 * EFFORT)
 @given(st.integers(0, 2**32))
 def test_every_reason_and_score_is_the_references(seed):

@@ -146,6 +146,7 @@ HOLDERS = {
 }
 
 
+@pytest.mark.slow_after(5)
 @restarts
 @pytest.mark.parametrize("volumes", [s.mounts("data"), s.ephemeral("local")], ids=["named", "own"])
 @pytest.mark.parametrize("kind", HOLDERS)
@@ -279,6 +280,7 @@ def busy_pool(**labels):
     return [p.group(replicas=1), p.member("a", labels=labels), b.pod("busy", cpu=4, on="a")]
 
 
+@pytest.mark.slow_after(5)
 @pytest.mark.parametrize("key", [b.HOSTNAME, "topology.topolvm.io/node"])
 @pytest.mark.parametrize(("size", "new_nodes"), [("40Gi", 1), ("60Gi", 2), ("200Gi", 0)])
 def test_new_nodes_have_as_much_storage_as_their_model(key, size, new_nodes):

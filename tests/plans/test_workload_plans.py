@@ -16,6 +16,7 @@ def cluster(quota=8, *, after="0s", nodes=(NODE,), **spec):
     return [protection(after), *nodes, kueue.flavor(), *kueue.queue(cpu=quota, **spec), *CLASSES]
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize("quota", [8, 100])
 @pytest.mark.parametrize(
     ("limit", "grace", "passes"), [(58, 0, True), (58, 1, False), (59, 0, False), (None, 0, False)]

@@ -59,6 +59,7 @@ def is_scale(write):
     return isinstance(write, Patch) and write.subresource == "scale"
 
 
+@pytest.mark.slow
 def test_a_crash_after_any_write_of_a_scale_up_orders_once_and_keeps_every_slot():
     templates = pod_template("large", cpu=3), pod_template("small", cpu=1)
     stranger = pod("stranger", cpu=1, priority=-100)
@@ -92,6 +93,7 @@ def test_a_mark_that_was_left_on_a_busy_machine_does_not_cost_its_node(restarts)
     assert (state.replicas(), state.node_names()) == (1, ["busy"])
 
 
+@pytest.mark.slow
 def test_a_crash_after_any_write_of_a_rollback_leaves_the_group_as_it_was():
     busy = member("busy"), pod("x", cpu=3, on="busy")
     asked = timed(request(worker=3), deleted="15m30s")

@@ -47,7 +47,7 @@ def demand(dice, name):
     return [pod_template(name, **size), timed(request(name, kind, **{name: count}), **life), *pods]
 
 
-@pytest.mark.slow_after(3)
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(25))
 def test_no_busy_node_is_removed_and_nothing_is_left_behind(seed):
     dice = random.Random(seed)

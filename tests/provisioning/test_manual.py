@@ -32,6 +32,7 @@ def test_explain_names_the_pod_set_and_each_groups_reason(moorage):
     assert EXPLAINED in moorage(EXAMPLE, "explain", "-f")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["provreq/train", "default/train"])
 def test_explain_finds_the_size_that_the_group_needs(moorage, name):
     told = moorage(EXAMPLE, "explain", name, "-f")

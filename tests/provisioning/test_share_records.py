@@ -42,6 +42,7 @@ def test_after_a_restart_the_new_nodes_are_packed_as_before(small, seconds_down)
     assert all(each["status"]["phase"] == "Available" for each in state.items("Reservation"))
 
 
+@pytest.mark.slow
 def test_a_crash_after_any_write_of_a_scale_up_for_a_gang_orders_once():
     for world, state in at_every_crash_point((group(), *LARGE, *SMALL["gang"]), "4m"):
         assert (world.sizes, state.bound()) == ([2], 4)

@@ -111,7 +111,7 @@ def assert_all_done(world, caplog):
     assert not [each for each in caplog.records if each.levelname == "ERROR"]
 
 
-@pytest.mark.slow_after(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_all_work_ends_within_quota_and_nobody_waits_who_could_run(seed, caplog):
     dice = random.Random(seed)
@@ -125,7 +125,7 @@ def test_all_work_ends_within_quota_and_nobody_waits_who_could_run(seed, caplog)
     assert_all_done(world, caplog)
 
 
-@pytest.mark.slow_after(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_faults_and_crashes_leak_nothing_and_exceed_no_quota(seed, caplog):
     dice = random.Random(seed)

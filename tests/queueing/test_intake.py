@@ -51,6 +51,7 @@ def ten_cpus(*objects):
     return VolcanoWorld(*objects, nodes=[b.node("n", cpu=10)])
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("queues", "most"),
     [
@@ -92,6 +93,7 @@ def test_volcano_quota_is_charged_again_after_a_restart():
     assert bound(world.run("11m")) == [*"aabb"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("terms", "size", "nodes"),
     [

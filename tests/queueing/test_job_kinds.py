@@ -49,6 +49,7 @@ def uids(world):
     return {each["metadata"]["uid"] for each in world.items("Pod") if "nodeName" in each["spec"]}
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_job_is_held_admitted_preempted_and_readmitted_across_restarts(kind):
     *first, job = queued(kind)
@@ -245,6 +246,7 @@ def test_nothing_is_bound_or_queued_under_a_parent_that_the_watch_has_yet_to_bri
     assert not [e for e in writes if isinstance(e, Patch) and e.target.kind.name == "Job"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "name"),
     [

@@ -175,6 +175,7 @@ def test_a_terminating_pod_is_awaited_unless_a_victim_is_ten_minutes_sooner(ends
     assert (evicted(world), world.bound("app=urgent")) == (victims, 1)
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("older", "newer", "victim"),
     [(30, 300, "newer"), (30, DAY, "older"), (3600, DAY, "older"), (DAY, DAY + 60, "newer")],

@@ -38,7 +38,7 @@ def some_world(dice):
     )
 
 
-@pytest.mark.slow_after(2)
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("seed", range(30))
 def test_a_fresh_engine_admits_no_more(seed):
     dice = random.Random(seed)

@@ -79,6 +79,7 @@ def test_a_damaged_file_is_read_or_refused(sample, changes):
     assert_read_or_refused(data)
 
 
+@pytest.mark.slow
 @given(st.lists(pieces, max_size=12).map(b"".join))
 def test_any_bytes_are_read_or_refused(data):
     assert_read_or_refused(data)

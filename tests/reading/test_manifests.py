@@ -196,6 +196,7 @@ REFUSALS = [
 ]
 
 
+@pytest.mark.slow_after(23)
 @pytest.mark.parametrize(("content", "message"), REFUSALS, ids=[each[1] for each in REFUSALS])
 def test_bad_input_is_refused_with_its_place_and_cause(read, content, message):
     with pytest.raises(InputError, match=f"^{re.escape(message)}"):

@@ -114,6 +114,7 @@ def test_a_bad_row_is_refused_with_its_line_and_column(saved, text, message):
         read_paths([saved(text)])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.environ.get("MOORAGE_TRACES"), reason="MOORAGE_TRACES is not set")
 def test_the_published_trace_has_the_papers_totals():
     folder = Path(os.environ["MOORAGE_TRACES"])

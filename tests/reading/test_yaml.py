@@ -63,6 +63,7 @@ values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(lines, max_size=5), st.sampled_from(["", "\n"]))
 def test_any_run_of_lines_is_read_as_json_or_refused_with_a_line(some, ending):
@@ -87,6 +88,7 @@ def test_what_a_yaml_writer_wrote_is_read_as_pyyaml_reads_it(value, flow, style,
     assert [value for value, _ in yaml_documents(text, "f")] == list(yaml.safe_load_all(text))
 
 
+@pytest.mark.slow
 @seeded
 @given(st.lists(st.text(st.sampled_from('🚢𝄞é\\"ud83 \n')), min_size=1, max_size=4), st.booleans())
 def test_json_documents_may_escape_any_character(texts, is_indented):

@@ -106,6 +106,7 @@ def test_the_map_gives_each_device_and_what_strands_it(record):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_the_map_agrees_with_the_summary_and_with_a_recount(simulation_of, seed):
     simulation = simulation_of(crowd(seed), "20m")
@@ -126,6 +127,7 @@ def test_the_map_agrees_with_the_summary_and_with_a_recount(simulation_of, seed)
     assert 5 < len(data["map"]["frames"]) <= node_map._MOST_FRAMES + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("source", "scoring"), [(DEMO, "spread"), (crowd(9), "pack")])
 def test_recording_changes_no_decision(simulation_of, source, scoring):
     plain, recorded = (simulation_of(source, "30m", scoring) for _ in range(2))

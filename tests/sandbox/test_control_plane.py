@@ -88,6 +88,7 @@ def read_one_byte(context, address):
         secure.recv(1)
 
 
+@pytest.mark.slow
 def test_a_killed_parent_leaves_no_process_and_no_folder():
     script = (
         "from moorage.sandbox.processes import Family\n"

@@ -60,6 +60,7 @@ def test_nobody_is_evicted_until_every_nomination_is_on_record():
     assert run.finish().nodes("app=g") == ["a", "b", "c"]
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize("cut", range(14))
 def test_after_a_crash_at_any_write_the_gang_gets_its_room_and_nobody_else_is_evicted(cut):
     class Crash(Exception):
@@ -79,6 +80,7 @@ def test_after_a_crash_at_any_write_the_gang_gets_its_room_and_nobody_else_is_ev
     assert state.nodes("app=g") == ["a", "b", "c"] and state.node("bystander") == "d"
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize("cut", range(10))
 def test_a_crash_does_not_leave_part_of_a_victim_gang_running(cut):
     def crash(write):

@@ -16,7 +16,7 @@ from tests.support.gangs import budget, group, later, members, owned
 from tests.support.generate import EFFORT
 
 
-@pytest.mark.slow_after(3)
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12 * EFFORT))
 def test_the_victims_are_those_of_a_search_of_every_node(seed):
     dice = random.Random(seed)
@@ -69,13 +69,13 @@ def history(dice):
     return [*objects, budget("lone", maxUnavailable=1)]
 
 
-@pytest.mark.slow_after(2)
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10 * EFFORT))
 def test_every_promise_holds_through_a_history(seed):
     assert play(history(random.Random(seed)), "1h").findings == []
 
 
-@pytest.mark.slow_after(2)
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100, 100 + 10 * EFFORT))
 def test_no_wake_up_is_missed_and_nothing_leaks_across_restarts(seed, caplog):
     dice = random.Random(seed)

@@ -84,6 +84,7 @@ def test_explain_finds_the_nodes_that_kube_scheduler_found():
     assert fitting == {name: sorted(each["fits"]) for name, each in recorded["answers"].items()}
 
 
+@pytest.mark.slow
 def test_importing_moorage_loads_no_engine():
     check = "import sys, moorage.cli; assert 'numpy' not in sys.modules"
 

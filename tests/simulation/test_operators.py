@@ -62,6 +62,7 @@ def verdict_in(state, body):
     return kind.verdict(from_dict(kind.object_type, found))
 
 
+@pytest.mark.slow_after(6)
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_job_gets_its_pods_and_its_dump_gets_no_more(kind):
     state = play(world(jobs.job(kind, "a")))
@@ -81,6 +82,7 @@ def test_a_job_succeeds_when_its_pods_have_run(kind):
     assert state.bound() == 0
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize("kind", SUSPEND)
 def test_suspension_takes_the_pods_and_resuming_brings_them_back(kind):
     body = jobs.job(kind, "a")
@@ -90,6 +92,7 @@ def test_suspension_takes_the_pods_and_resuming_brings_them_back(kind):
     assert play(objects, "6m").bound("app=a") == 3
 
 
+@pytest.mark.slow_after(5)
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_preempted_pod_is_made_again_once(kind):
     urgent = pod("urgent", cpu=2, priority=9, arrives_after="1m", runs_for="1m")
@@ -222,7 +225,7 @@ def spots_in(value, path=()):
             yield from spots_in(each, (*path, key))
 
 
-@pytest.mark.slow_after(2)
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_malformed_field_in_a_job_stops_the_run(kind):
     dump = play(world(jobs.job(kind, "a"))).objects

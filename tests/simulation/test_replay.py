@@ -17,6 +17,7 @@ def log_of(*jobs):
     return BatchLog(logged, like_machines(4, CORE))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_pods", [False, True])
 def test_without_plans_moorage_starts_whatever_fits(has_pods):
     dice = random.Random(1)

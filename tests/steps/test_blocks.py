@@ -37,6 +37,7 @@ def narrow(monkeypatch):
     monkeypatch.setattr(blocks, "MOST_SINGLY", 4)
 
 
+@pytest.mark.slow
 def test_a_wide_workload_keeps_all_its_room_from_strangers_and_over_a_restart():
     late = b.pod("late", cpu=1, arrives_after="10s")
     world = World(k.queue(cpu=4000), k.workload("w", count=4000), late, nodes=nodes(), until="20s")

@@ -55,6 +55,7 @@ SPECS = {
 }
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("limit", SPECS, ids=lambda each: each.what)
 def test_a_pod_is_served_at_the_limit_and_refused_past_it(limit):
     at, past = (

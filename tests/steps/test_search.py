@@ -17,7 +17,7 @@ ONCE_LONG = [
 ]
 
 
-@pytest.mark.slow_after(1)
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ONCE_LONG)
 def test_an_object_that_asks_for_very_much_takes_little_work(name):
     assert most_work(CASES[name]) <= MOST_CALLS

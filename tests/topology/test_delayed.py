@@ -55,6 +55,7 @@ def test_nodes_are_bought_only_once_for_a_request_that_they_do_not_meet():
     assert world.get("MachineDeployment", "burst", "spec", "replicas") == 3
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("seconds", range(120, 128))
 def test_a_restart_as_the_nodes_come_admits_nothing_without_its_domain(seconds):
     world = ordering(b.HOSTNAME).run(f"{seconds}s")

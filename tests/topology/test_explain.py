@@ -6,6 +6,7 @@ from tests.explaining.answers import lines, remedies
 from tests.support import topology as t
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hosts", "advice"),
     [
@@ -20,6 +21,7 @@ def test_it_names_the_nearest_domain_and_the_tightest_level_that_works(hosts, ad
     assert remedies("job/j", objects)["topology"]["message"] == advice
 
 
+@pytest.mark.slow
 def test_it_names_the_level_of_slices_and_offers_the_one_above():
     nodes = t.racks(b_r=[2], b_s=[4])
     objects = [*nodes, *t.team(), t.indexed("j", 6, t.asking(slices=("rack", 3)))]

@@ -14,6 +14,7 @@ def domain(node, level):
     return tuple(node.split("-")[: t.LEVELS.index(level) + 1])
 
 
+@pytest.mark.slow_after(6)
 @pytest.mark.parametrize("seed", range(25))
 def test_a_job_is_admitted_if_it_fits_and_each_slice_is_whole(seed):
     dice = random.Random(seed)

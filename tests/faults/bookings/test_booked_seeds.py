@@ -45,6 +45,7 @@ class BookedWorld(World):
     referee_type = BookingReferee
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("BOOKED_SEEDS", "20"))))
 def test_every_promise_is_kept(seed):
     broken = BookedWorld(seed, story=booked_story(seed)).play()

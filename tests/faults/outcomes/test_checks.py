@@ -40,6 +40,7 @@ def case(finding, objects, *disguises):
     return pytest.param(objects, disguises, finding, id=finding)
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     ("objects", "disguises", "finding"),
     [

@@ -174,6 +174,7 @@ def play(objects):
     return world.play()
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("name", STORIES)
 def test_every_promise_is_kept(name):
     broken = play(STORIES[name])

@@ -177,6 +177,7 @@ def running(world):
     return {each["metadata"]["name"].partition("-")[0] for each in pods}
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize("restarts", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("story", STORIES)
 def test_the_wide_job_starts_by_its_promise(story, restarts):

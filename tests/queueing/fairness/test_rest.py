@@ -70,7 +70,7 @@ def play(objects, nodes):
     return world.run("10m"), admission
 
 
-@pytest.mark.slow_after(8)
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("seed", [CIRCULAR, *range(CIRCULAR), *range(CIRCULAR + 1, 100)])
 def test_every_cluster_comes_to_rest(seed):
     world, admission = play(*cluster(seed))

@@ -119,6 +119,7 @@ def test_a_volcano_queues_weight_divides_what_nobody_deserves():
     assert "".join(each[0] for each in bound(world)) == "aa" + "b" * 8
 
 
+@pytest.mark.slow
 def test_explain_and_queues_say_whose_share_is_ahead():
     objects = [
         *(fair(), b.node("n", cpu=100), k.flavor(), k.cohort("org", 8)),
