@@ -28,6 +28,9 @@ class Thresholds:
         self._last_number = 0
         self._number, self._least = np.zeros(0, np.int64), np.zeros(0)
 
+    def __bool__(self) -> bool:
+        return bool(self._of_slot)
+
     def grow(self, size: int) -> None:
         self._number, self._least = grown(self._number, size), grown(self._least, size)
 

@@ -30,6 +30,7 @@ Rank = tuple[int, float, int]
 
 _NEVER = np.iinfo(np.int64).max
 _MOST_LOOKED_AT = 128
+_ROUNDING = 1 - 1e-9
 _SOON = ANYWHERE._replace(view=View.SOON)
 
 
@@ -145,7 +146,7 @@ class WaitingRoom(Generic[T]):
         for name in need.in_all.keys() - self._asks_in_all.keys():
             self._asks_in_all[name] = np.zeros(len(self._class))
         for name, total in self._asks_in_all.items():
-            total[slot] = need.in_all.get(name, 0) * (1 - 1e-9)
+            total[slot] = need.in_all.get(name, 0) * _ROUNDING
         if need.threshold is not None:
             self._thresholds.add(slot, need.threshold)
         if kind.size > 1 and self.is_stirred:
@@ -170,7 +171,7 @@ class WaitingRoom(Generic[T]):
     def take_next(self) -> T | None:
         """Remove and return the first unit that may fit now. Try it before asking again."""
         while self.is_stirred and len(slots := self._candidates()):
-            for column in self._rank:
+            for column in self._rank if len(slots) > 1 else ():
                 values = column[slots]
                 slots = slots[values == values.min()]
             unit, kind = self._seated[int(slots[0])]
@@ -182,6 +183,15 @@ class WaitingRoom(Generic[T]):
         self._opened.clear()
         return None
 
+    def has_enough_in_all(self, need: Need) -> bool:
+        """Tell whether the nodes together have free what the unit asks for in sum."""
+        return all(
+            total * _ROUNDING <= self._free_in_all(name) for name, total in need.in_all.items()
+        )
+
+    def _free_in_all(self, name: str) -> float:
+        return float(np.maximum(self._ledger.columns[name].left, 0).sum())
+
     def _candidates(self) -> Ints:
         maybe = np.zeros(len(self._class), np.bool_)
         if self._opened and self._slots:
@@ -189,7 +199,7 @@ class WaitingRoom(Generic[T]):
             maybe = self._refused_at < max(self._opened.values())
             for name, asked in self._asks.items():
                 maybe &= asked <= max(0, self._ledger.columns[name].free_soon[rows].max())
-            if maybe.any():
+            if self._thresholds and maybe.any():
                 unmet = self._thresholds.unmet(maybe)
                 # So that the measure is taken once, however many others are woken.
                 self._refused_at[unmet] = self._tick
@@ -197,7 +207,7 @@ class WaitingRoom(Generic[T]):
             for name, total in self._asks_in_all.items():
                 if not maybe.any():
                     break
-                maybe &= total <= np.maximum(self._ledger.columns[name].left, 0).sum()
+                maybe &= total <= self._free_in_all(name)
         if self._woken:
             maybe |= np.isin(self._class, [each.number for each in self._woken])
         return np.flatnonzero(maybe)

@@ -146,10 +146,13 @@ class Inadmissible:
     def standing_denial(self, class_: EquivalenceClass) -> Denial | None:
         """Return the class's last answer if that still holds, as if others took what was freed."""
         record = self._records.get(class_)
-        if record is None or self._may_pass(class_, record.queue, record.denial):
-            self.forget(class_)
-            return None
-        return record.denial
+        if record is not None and (
+            self._lacks_room_in_all(record.denial)
+            or not self._may_pass(class_, record.queue, record.denial)
+        ):
+            return record.denial
+        self.forget(class_)
+        return None
 
     def note_freed(self, queue: ClusterQueueState) -> None:
         self._freed.add(queue.tree)
@@ -172,13 +175,13 @@ class Inadmissible:
         self._reclaiming, self._unopposed, self._oversized = {}, {}, {}
 
     def reopen_crowded(self) -> None:
-        for class_ in [each for each in self._records if each in self._crowded]:
+        for class_ in [each for each, record in self._records.items() if record.denial.need]:
             self._reopen(class_)
 
     def wake(self) -> None:
         """Reopen the classes that new room or freed quota might admit, at the start of a round."""
         while self._crowded.is_stirred and (class_ := self._crowded.take_next()) is not None:
-            self._reopen(class_)
+            self._offer_room(class_)
         if self._shifted and not self.due:
             self._freed.add_all(self._shifted.take())
         for tree in self._freed.take():
@@ -300,11 +303,32 @@ class Inadmissible:
                 return True
         return False
 
+    def _lacks_room_in_all(self, denial: Denial) -> bool:
+        need = denial.need
+        return (
+            need is not None and _is_for_room(denial) and not self._crowded.has_enough_in_all(need)
+        )
+
+    def _offer_room(self, class_: EquivalenceClass) -> None:
+        """Give a class another turn, but keep its refusal in case others take the room first."""
+        record = self._records.get(class_)
+        if record is None or not _is_for_room(record.denial):
+            self._reopen(class_)
+        else:
+            record.queue.backlog.reopen(class_)
+            self.due.add(record.queue)
+
     def _reopen(self, class_: EquivalenceClass) -> None:
         if (record := self._records.get(class_)) is not None:
             self.forget(class_)
             record.queue.backlog.reopen(class_)
             self.due.add(record.queue)
+
+
+def _is_for_room(denial: Denial) -> bool:
+    """Tell whether nothing but free room on several nodes could change the answer."""
+    is_alone = denial.is_simple and not (denial.refusal.shortages or denial.until or denial.claim)
+    return is_alone and denial.need is not None and bool(denial.need.in_all)
 
 
 def _is_plain(class_: EquivalenceClass, denial: Denial) -> bool:

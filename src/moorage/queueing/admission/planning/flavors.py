@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from moorage.kube.gpu import GPU_SHARED
 from moorage.kube.kueue import ResourceFlavor, ResourceGroup
@@ -53,6 +55,21 @@ _HOPEFUL_FIRST = (
 )
 
 
+_Groups = Sequence[tuple[ResourceGroup, list[str]]]
+"""Resource groups, each with those of its resources that a pod set asks for."""
+
+
+class _Turn(NamedTuple):
+    """What holds for all the flavors that one ask tries."""
+
+    before: tuple[FlavorChoice, ...]
+    taken: Usage
+    """By the asks before it in the same ClusterQueue."""
+    dead_ends: list[Mapping[str, str]]
+    seats: bool
+    """Whether the pods so far are tried on the nodes."""
+
+
 def amounts_of(queue: ClusterQueueState, requests: Mapping[str, int]) -> Mapping[str, int]:
     """Return what one pod costs in a queue, less zero requests for uncovered resources."""
     covered, counts_all = queue.group_of, not queue.ignores_uncovered
@@ -90,6 +107,8 @@ class FlavorSearch:
         self._evicts_below: int | None = None
         """The pod priority with which it could take room from unqueued pods."""
         self._unseated: dict[object, Applicant] = {}
+        self._least_in_all: Mapping[str, int] | None = None
+        """The least that any of the choices which lacked room asks of all nodes together."""
         self._reasons_of_nodes: dict[Reason, int] = {}
         self._sought_victims = False
         self._next_exposure = math.inf
@@ -192,41 +211,49 @@ class FlavorSearch:
         is_last = len(before) + 1 == len(self._batch.asks)
         # With nothing to choose, room can wait for the later pod sets, which these pods may need.
         seats = is_last or any(len(group.flavors) > 1 for group, _ in groups.values())
-        taken = _usage_of(before[self._first :])
+        turn = _Turn(before, _usage_of(before[self._first :]), dead_ends, seats)
+        return self._choose(
+            turn, list(groups.values()), FlavorChoice(demand, count, amounts, {}, ())
+        )
 
-        def choose(
-            rest: Sequence[tuple[ResourceGroup, list[str]]], so_far: FlavorChoice
-        ) -> AdmissionPlan | None:
-            if not rest and demand.request.is_set and not so_far.applied:
-                self._note(
-                    "NoMatchingFlavor", "it asks for a topology, and for no resource of a flavor"
-                )
-                return None
-            why = "" if rest else needs_its_nodes(demand)
-            if why and self._room.is_on_quota_alone(self._batch, len(before), so_far):
-                self._note("NoMatchingFlavor", why)
-                return None
-            if not rest:
-                self._work += _WORK_PER_TRIAL + len(before)
-                if so_far.flavors in dead_ends:
-                    return None
-                return self._attempt((*before, so_far), seats=seats)
+    def _choose(self, turn: _Turn, rest: _Groups, so_far: FlavorChoice) -> AdmissionPlan | None:
+        """Choose a flavor for each resource group that is left, and then try the whole."""
+        if rest:
             group, resources = rest[0]
+            return self._best_flavor(
+                group, resources, partial(self._with_flavor, turn, rest, so_far)
+            )
+        demand, before = so_far.demand, turn.before
+        if demand.request.is_set and not so_far.applied:
+            self._note(
+                "NoMatchingFlavor", "it asks for a topology, and for no resource of a flavor"
+            )
+            return None
+        why = needs_its_nodes(demand)
+        if why and self._room.is_on_quota_alone(self._batch, len(before), so_far):
+            self._note("NoMatchingFlavor", why)
+            return None
+        self._work += _WORK_PER_TRIAL + len(before)
+        if so_far.flavors in turn.dead_ends:
+            return None
+        return self._attempt((*before, so_far), seats=turn.seats)
 
-            def with_flavor(flavor: ResourceFlavor) -> AdmissionPlan | None:
-                if leaves_its_group(before, demand, flavor):
-                    return None
-                keys = [FlavorResource(flavor.metadata.name, resource) for resource in resources]
-                wanted = {each: taken.get(each, 0) + amounts[each.resource] for each in keys}
-                if not self._is_eligible(so_far, flavor) or not self._is_within_reach(wanted):
-                    return None
-                flavors = {**so_far.flavors, **dict.fromkeys(resources, flavor.metadata.name)}
-                applied = (*so_far.applied, flavor)
-                return choose(rest[1:], FlavorChoice(demand, count, amounts, flavors, applied))
-
-            return self._best_flavor(group, resources, with_flavor)
-
-        return choose(list(groups.values()), FlavorChoice(demand, count, amounts, {}, ()))
+    def _with_flavor(
+        self, turn: _Turn, rest: _Groups, so_far: FlavorChoice, flavor: ResourceFlavor
+    ) -> AdmissionPlan | None:
+        demand, amounts, name = so_far.demand, so_far.amounts, flavor.metadata.name
+        if leaves_its_group(turn.before, demand, flavor):
+            return None
+        resources = rest[0][1]
+        keys = [FlavorResource(name, resource) for resource in resources]
+        wanted = {each: turn.taken.get(each, 0) + amounts[each.resource] for each in keys}
+        if not self._is_eligible(so_far, flavor) or not self._is_within_reach(wanted):
+            return None
+        flavors = {**so_far.flavors, **dict.fromkeys(resources, name)}
+        applied = (*so_far.applied, flavor)
+        return self._choose(
+            turn, rest[1:], FlavorChoice(demand, so_far.count, amounts, flavors, applied)
+        )
 
     def _best_flavor(
         self,
@@ -352,6 +379,7 @@ class FlavorSearch:
             members,
             Refusal("", self._reasons_of_nodes),
             free_room_only=is_plain and not may_preempt,
+            in_all=self._least_in_all or {} if is_plain and not may_preempt else {},
             has_no_victims=is_plain and not may_evict,
             counts_every_node=self._sums_all_nodes,
         )
@@ -383,6 +411,10 @@ class FlavorSearch:
     def _note_crowded(self, choice: FlavorChoice, pods: BatchPods, crowded: Crowded) -> None:
         self._unseated |= {each.who.shape: each.who for each in pods.pod_sets}
         self._sums_all_nodes |= bool(pods.min_resources)
+        asked, least = self._room.least_in_all(pods), self._least_in_all
+        self._least_in_all = (
+            asked if least is None else {n: min(asked.get(n, 0), least[n]) for n in least}
+        )
         self._reasons_of_nodes |= crowded.refusal.nodes_by_reason
         names = " and ".join(each.metadata.name for each in choice.applied)
         text = f"no room in flavor {names}: {crowded.why}" if names else f"no room: {crowded.why}"

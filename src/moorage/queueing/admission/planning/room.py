@@ -23,7 +23,7 @@ from moorage.ledger.nodes import Presence
 from moorage.ledger.occupants import Hold
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.contracts import PluginFailed
-from moorage.placement.fitting.bounds import most_pods
+from moorage.placement.fitting.bounds import least_in_all, most_pods
 from moorage.placement.fitting.excess import excess_of_singles
 from moorage.placement.placer import Spot
 from moorage.placement.placing import place_unit
@@ -234,6 +234,12 @@ class RoomFinder:
         if not pods.pod_sets or (why := self._refusal(pods)) is None:
             return None
         return Crowded(why.message.removesuffix("."), why, self.is_hopeless(pods))
+
+    def least_in_all(self, pods: BatchPods) -> Mapping[str, int]:
+        """Return what the nodes must have free in sum before several pods are worth a try."""
+        if pods.may_order or len(pods.units) != 1 or pods.units[0].needed < 2:
+            return {}
+        return least_in_all(self._placer, pods.units[0])
 
     def is_hopeless(self, pods: BatchPods) -> bool:
         def when_empty(name: str) -> Floats:
