@@ -154,9 +154,7 @@ class Connection:
             status = body["status"]
             new = self._server.set_pod_status(old, status, from_dict(PodStatus, status))
         elif old.kind.custom and write.subresource == "status" and _has_new_status(old, body):
-            # The rest is as it was, so it needs no defaulting or decoding.
-            typed = _decoded_status(type(old.view.status), body["status"])
-            new = self._server.amend(old, body, replace(old.view, status=typed))
+            new = self._server.set_status(old, body["status"])
         else:
             new = self._server.update(old, body)
         return Outcome(Result.DONE, stored=new.view)
@@ -194,13 +192,6 @@ class Connection:
 def _has_new_status(old: Stored[Any], body: Json) -> bool:
     is_modelled = isinstance(getattr(old.view, "status", None), Fields)
     return is_modelled and body.get("status") not in (None, old.body.get("status"))
-
-
-def _decoded_status(type_: type[Fields], status: Json) -> Fields:
-    try:
-        return from_dict(type_, status)
-    except BadValue as error:
-        raise error.under("status") from None
 
 
 def _reachable(write: Patch, old: Stored[Any]) -> Json:

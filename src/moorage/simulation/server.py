@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from moorage.cluster.clock import Clock
 from moorage.job_kinds import JobKinds
 from moorage.kube.decode import from_dict
+from moorage.kube.errors import BadValue
 from moorage.kube.extended_resources import TolerationPlugin
 from moorage.kube.gpu import DEVICE_ALLOCATED
 from moorage.kube.job_objects import job_type
@@ -184,6 +185,16 @@ class ApiServer:
     def patch(self, old: Stored[T], patch: Json) -> Stored[T]:
         """Merge-patch any part of the object, status included."""
         return self.update(old, merged(old.body, patch))
+
+    def set_status(self, old: Stored[Any], status: Json) -> Stored[Any]:
+        """A quick `update` of the status alone, which needs no defaults. Raises `BadValue`."""
+        if status == old.body.get("status"):
+            return old
+        try:
+            typed = from_dict(type(old.view.status), status)
+        except BadValue as error:
+            raise error.under("status") from None
+        return self.amend(old, {**old.body, "status": status}, replace(old.view, status=typed))
 
     def set_pod_status(self, old: Stored[Pod], status: Json, typed: PodStatus) -> Stored[Pod]:
         return self.amend(old, {**old.body, "status": status}, replace(old.view, status=typed))

@@ -23,7 +23,7 @@ class Stored(msgspec.Struct, Generic[T], frozen=True, gc=False, eq=False):
     @property
     def ref(self) -> Ref:
         meta = self.view.metadata
-        return Ref(self.kind, meta.namespace, meta.name, meta.uid)
+        return tuple.__new__(Ref, (self.kind, meta.namespace, meta.name, meta.uid))
 
 
 Listener = Callable[[Stored[T] | None, Stored[T] | None], object]

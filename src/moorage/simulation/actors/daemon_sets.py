@@ -39,7 +39,7 @@ class DaemonSets:
             self._doubt(namespace, name, node.view.metadata.name)
 
     def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
-        for each in (old, new):
+        for each in (old, new) if self._pods else (new,):
             if each is None or not each.view.metadata.owner_references:
                 continue
             meta = each.view.metadata

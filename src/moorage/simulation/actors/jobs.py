@@ -126,7 +126,8 @@ class Jobs:
         ending = self._ending(spec, progress, owned, deadline)
         self._set_deadline(stored, progress, None if ending else deadline)
         wanted = 0 if ending or spec.suspend else _wanted(spec, progress, owned)
-        for pod in owned.least_wanted(len(owned.active) - wanted):
+        surplus = owned.least_wanted(len(owned.active) - wanted)
+        for pod in surplus:
             self._tracking.dismiss(pod)
         in_the_way = owned.leaving if spec.awaits_failed_phase else {}
         if (lacking := wanted - len(owned.active) - len(in_the_way)) > 0:
@@ -136,7 +137,10 @@ class Jobs:
                 self._server.note_churn(each.view for each in newest)
         status = self._status(job, progress, owned, ending)
         status["startTime"] = None if start is None else format_time(start)
-        self._server.update(stored, merged(stored.body, {"status": status}, strategic=True))
+        self._server.set_status(stored, merged(stored.body.get("status"), status, strategic=True))
+        if deadline is None and not surplus:
+            # The status counts the new pods already, so another look would find nothing to do.
+            self._reconciler.rest(job.metadata.namespace, job.metadata.name)
 
     def _start_of(self, job: Controller) -> float | None:
         if job.spec.suspend:
@@ -250,5 +254,7 @@ def _bits(spans: str) -> int:
 
 def _spans(bits: int) -> str:
     """Such as `0-3,7`."""
+    if not bits:
+        return ""
     runs = ((run.start(), run.end() - 1) for run in re.finditer("1+", f"{bits:b}"[::-1]))
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

@@ -5,7 +5,7 @@ from functools import partial
 
 from moorage.cluster.clock import Timer
 from moorage.kube.decode import from_dict
-from moorage.kube.meta import Ref
+from moorage.kube.meta import Json, Ref
 from moorage.kube.pod import Pod, PodStatus
 from moorage.kube.times import seconds_of
 from moorage.simulation import pod_status
@@ -26,6 +26,7 @@ class Kubelets:
         self._pods = server[Pod]
         self._run = pod_status.Turn(pod_status.running)
         self._bound = WorkQueue(server, self._start)
+        self._last_ended: tuple[object, tuple[Json, PodStatus]] = None, ({}, PodStatus())
         self._ends: dict[str, Timer] = {}
         # `startTime` has whole seconds only, and an update may drop the annotation.
         self._finishes: dict[str, tuple[float, float]] = {}
@@ -45,6 +46,8 @@ class Kubelets:
         was_bound = old is not None and old.view.spec.node_name
         if old is not None and pod.spec.node_name and not was_bound:
             self._bound.add((meta.namespace, meta.name))
+        if not (pod.spec.node_name or meta.deletion_timestamp):
+            return
         has_end = RUNS_FOR in meta.annotations or _DEADLINE in new.body["spec"]
         if has_end or meta.deletion_timestamp or meta.uid in self._ends:
             self._plan_end(new, is_just_bound=old is not None and not was_bound)
@@ -102,15 +105,21 @@ class Kubelets:
         assert pod is not None
         self._forget(pod.view)
         if pod.view.spec.node_name and not pod.view.is_finished:
-            status = pod.body["status"]
-            if "startTime" not in status:
-                status = pod_status.running(status, when)
-            status = pod_status.ended(pod.view, status, phase, when)
-            pod = server.set_pod_status(pod, status, from_dict(PodStatus, status))
+            pod = server.set_pod_status(pod, *self._ended(pod, phase, when))
         if pod.view.is_leaving and _is_kept(pod.view):
             server.delete(pod, 0)
         elif pod.view.is_leaving:
             server.remove(pod)
+
+    def _ended(self, pod: Stored[Pod], phase: str, when: float) -> tuple[Json, PodStatus]:
+        """Return a pod's last status, which it shares with the replicas that end with it."""
+        status = pod.body["status"]
+        if (basis := (when, phase, status, pod.view.spec.containers)) != self._last_ended[0]:
+            if "startTime" not in status:
+                status = pod_status.running(status, when)
+            status = pod_status.ended(pod.view, status, phase, when)
+            self._last_ended = basis, (status, from_dict(PodStatus, status))
+        return self._last_ended[1]
 
     def _forget(self, pod: Pod) -> None:
         self._finishes.pop(pod.metadata.uid, None)

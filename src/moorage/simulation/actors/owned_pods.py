@@ -59,13 +59,15 @@ class OwnedPods:
 
     def least_wanted(self, count: int) -> list[Stored[Pod]]:
         """Unplaced pods go first, then those not ready, then the youngest."""
+        if count <= 0:
+            return []
+        newest_first = reversed(self.active.values())
+        return sorted(newest_first, key=_worth)[:count]
 
-        def worth(stored: Stored[Pod]) -> tuple[bool, bool, float]:
-            pod = stored.view
-            return bool(pod.spec.node_name), is_ready(pod), -pod.metadata.created_at
 
-        newest_first = reversed(self.active.values()) if count > 0 else ()
-        return sorted(newest_first, key=worth)[:count]
+def _worth(stored: Stored[Pod]) -> tuple[bool, bool, float]:
+    pod = stored.view
+    return bool(pod.spec.node_name), is_ready(pod), -pod.metadata.created_at
 
 
 class PodsByOwner:
@@ -103,9 +105,14 @@ class PodsByOwner:
         return reconciler
 
     def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
+        owned = None
         if old is not None and (owned := self._woken(old.view)) is not None:
             owned.remove(old.view)
-        if new is not None and (owned := self._woken(new.view)) is not None:
+        if new is None:
+            return
+        if old is None or old.view.metadata.owner_references != new.view.metadata.owner_references:
+            owned = self._woken(new.view)
+        if owned is not None:
             owned.add(new)
 
     def _woken(self, pod: Pod) -> OwnedPods | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
-from moorage.kube.meta import Kind, Ref
+from moorage.kube.meta import Kind
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
@@ -23,6 +23,9 @@ class WorkQueue(Generic[T]):
             self._clock.after(0, self._drain)
         self._items[item] = None
 
+    def discard(self, item: T) -> None:
+        self._items.pop(item, None)
+
     def _drain(self) -> None:
         items, self._items = list(self._items), {}
         self._work(items)
@@ -35,21 +38,25 @@ class Reconciler:
         self, server: ApiServer, kind: Kind, reconcile: Callable[[Stored[Any]], object]
     ) -> None:
         self._server = server
-        self._kind = kind
+        self._shelf = server.shelf(kind)
         self._reconcile = reconcile
         self._queue = WorkQueue(server, self._work)
-        server.shelf(kind).listen(self._on_change)
+        self._shelf.listen(self._on_change)
 
     def wake(self, namespace: str, name: str) -> None:
-        self._queue.add(Ref(self._kind, namespace, name))
+        self._queue.add((namespace, name))
+
+    def rest(self, namespace: str, name: str) -> None:
+        """Take back the wakes so far."""
+        self._queue.discard((namespace, name))
 
     def _on_change(self, _: Stored[Any] | None, new: Stored[Any] | None) -> None:
         if new is not None:
             self.wake(new.view.metadata.namespace, new.view.metadata.name)
 
-    def _work(self, refs: list[Ref]) -> None:
-        for ref in refs:
-            found = self._server.find(ref)
+    def _work(self, names: list[tuple[str, str]]) -> None:
+        for name in names:
+            found = self._shelf.by_name.get(name)
             if found is not None and not is_frozen(self._server, found):
                 self._reconcile(found)
 
