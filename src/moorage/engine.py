@@ -1,7 +1,7 @@
 """Objects, write outcomes and the time go in; writes come out. No I/O, and no clock of its own."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from moorage.binder import config as binder_config
@@ -165,8 +165,8 @@ class Engine:
             restore(self.core.holds, self._cluster.on_fault)
             self._try("restore the plans", self._restore_plans)
             if may_bind:
-                self._step_stage(self._scheduler.first_turns)
-            self._step_stage(self.core.hold_upkeep)
+                self._step_stages((self._scheduler.first_turns,))
+            self._step_stages((self.core.hold_upkeep,))
 
     def step(self, may_bind: bool = True) -> list[Write]:
         """Do a bounded amount of work. Without `may_bind`, nothing new is decided."""
@@ -180,9 +180,8 @@ class Engine:
         core.holds.sweep()
         cluster.tasks.step()
         cluster.clock.run_due()
-        for stage in self._stages if may_bind else ():
-            if self._step_stage(stage) and stage.is_busy:
-                break
+        if may_bind:
+            self._step_stages(self._stages)
         core.ledger.tidy()
         cluster.publisher.flush()
         if (record := self._status.record) is not None:
@@ -205,18 +204,21 @@ class Engine:
             self._cluster.on_fault("read what cannot be listed", error)
             return True
 
-    def _step_stage(self, stage: Stage) -> bool:
-        if stage in self._resting:
-            return False
-        try:
-            stage.step()
-        except Exception as error:
-            self._cluster.on_fault(f"step {type(stage).__name__}", error)
-        else:
-            return True
-        self._resting.append(stage)
-        self._cluster.clock.after(_REST_SECONDS, partial(self._resting.remove, stage))
-        return False
+    def _step_stages(self, stages: Iterable[Stage]) -> None:
+        """Step each stage in turn, up to the first that is left busy."""
+        resting = self._resting
+        for stage in stages:
+            if resting and stage in resting:
+                continue
+            try:
+                stage.step()
+            except Exception as error:
+                self._cluster.on_fault(f"step {type(stage).__name__}", error)
+                resting.append(stage)
+                self._cluster.clock.after(_REST_SECONDS, partial(resting.remove, stage))
+            else:
+                if stage.is_busy:
+                    return
 
     def _try(self, doing: str, action: Callable[[], object]) -> bool:
         try:

@@ -26,7 +26,7 @@ class Commitment:
         self.members: list[Member] = []
         self.unready = size
         """Members that have not passed PreBind. From 0 on, each is on its own."""
-        self.unsent: deque[Member] = deque()
+        self.unsent: deque[Member] | None = None
         """In a wide unit, the members that are ready and wait for an earlier Bind's answer."""
         self.is_fresh = True
         """True while `Binder.commit` runs, when nothing can have changed since the proposal."""

@@ -37,6 +37,12 @@ class Table(Generic[T]):
         found = self._objects.get((ref.namespace, ref.name))
         return found if found is not None and ref.uid in ("", found.metadata.uid) else None
 
+    def has(self, one: T) -> bool:
+        """Tell whether this object is still there, in whatever version."""
+        meta = one.metadata
+        found = self._objects.get((meta.namespace, meta.name))
+        return found is not None and found.metadata.uid == meta.uid
+
     def listen(self, listener: Listener[T]) -> None:
         """Call the listener on every change, after the listeners that were added before."""
         self._listeners.append((True, listener))
@@ -106,9 +112,11 @@ class Store:
         if self._ahead:
             key = (seen.KIND, seen.metadata.namespace, seen.metadata.name)
             if key in self._ahead:
-                if _version(seen) < self._ahead[key]:
+                if (version := _version(seen)) < self._ahead[key]:
                     return
-                del self._ahead[key]
+                # The echo of an answer is no news.
+                if version == self._ahead.pop(key) and version and not seen.fault:
+                    return
         if seen.fault:
             for listener in self.fault_listeners:
                 listener(seen)

@@ -108,7 +108,7 @@ class Running:
 
     def cancel(self) -> None:
         """Never resume the task again. A write that it has sent may still land."""
-        self._task = None
+        self._task = self._on_error = None
         self._end_sleep()
 
     def _end_sleep(self) -> None:
@@ -122,18 +122,20 @@ class Running:
     def _resume(self, answer: object = None) -> None:
         if (task := self._task) is None:
             return
-        self._end_sleep()
+        if self._is_asleep:
+            self._end_sleep()
         tasks = self._tasks
-        outer, tasks.current = tasks.current, self
+        outer, tasks.current, on_error = tasks.current, self, self._on_error
         try:
             wait = task.send(answer)
         except StopIteration:
-            self._task = None
+            # Its owner keeps the task, and `on_error` the owner, so neither would be freed.
+            self._task = self._on_error = None
         except Exception as error:
             self._task = None
             tasks._on_fault(f"{self._doing} {self._about}".rstrip(), error)
-            if self._on_error is not None:
-                self._on_error(error)
+            if on_error is not None:
+                on_error(error)
         else:
             if self._task is not None:
                 self._await(wait)

@@ -149,10 +149,7 @@ class Holds:
         """
         done: Future[bool] = Future()
 
-        def record() -> Task[None]:
-            done.settle((yield from held.holder.record(held)))
-
-        def on_change(_: HoldSet[Any], change: Change) -> None:
+        def on_change(_: object, change: Change) -> None:
             if held.is_over:
                 done.settle(False)
 
@@ -160,7 +157,7 @@ class Holds:
             return False
         held.listeners.append(on_change)
         self._cluster.tasks.start(
-            record(),
+            _record(held, done),
             doing="record the room of",
             about=held.unit.owner,
             on_error=lambda _: done.settle(False),
@@ -402,6 +399,10 @@ class Holds:
             self.watchers.setdefault(row, {})[held] = []
         for hold in held:
             self.watchers[hold.row][held].append(hold)
+
+
+def _record(held: HoldSet[Any], done: Future[bool]) -> Task[None]:
+    done.settle((yield from held.holder.record(held)))
 
 
 def _is_spare(held: HoldSet[Any], key: str, occupant: Occupant) -> bool:

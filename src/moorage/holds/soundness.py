@@ -39,6 +39,8 @@ def renew_allocation(placer: Placer, hold: Hold) -> bool:
 
     Return whether it now has good ones. Those of a hold with a pod in it are that pod's affair.
     """
+    if not hold.shape.needs_allocation:
+        return True
     doubters = [each for each in placer.allocators(hold.shape) if each.is_in_doubt(hold)]
     if not doubters or hold.standing is None or (hold.members and not hold.policy.is_shared):
         return True

@@ -54,6 +54,8 @@ class HoldUpkeep:
         return bool(has_news or self._stirred or self._holds.short) or self._without_room.is_stirred
 
     def step(self) -> None:
+        if not self.is_busy:
+            return
         for placed in self._bound.take():
             self._use_up(placed)
         for hold in self._removed.take():

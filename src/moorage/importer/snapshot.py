@@ -87,7 +87,7 @@ class Snapshot:
             queue = self.queues.named(admission.cluster_queue)
             usage = _usage_of(workload)
             queue.charge(usage)
-            queue.counts.reserved.update(usage)
+            queue.counts.reserve(usage)
         if meta.namespace not in self.namespaces:
             return
         facts: list[tuple[str, ...]] = [(meta.name,), (meta.name, "in", workload.spec.queue_name)]

@@ -95,7 +95,7 @@ class Forecast:
             self._pods[queue] += 1
             self._added[queue].update(plan.usage)
             queue.charge(plan.usage)
-            queue.counts.reserved.update(plan.usage)
+            queue.counts.reserve(plan.usage)
 
     def lines(self) -> Iterator[str]:
         for queue in sorted(self._namespaces, key=lambda each: each.name):

@@ -60,12 +60,16 @@ def condition_json(conditions: Iterable[Condition], wanted: Condition, now: floa
     """`wanted` for the wire. Its time moves only with its status: to its own, or else `now`."""
     found = find_condition(conditions, wanted.type)
     steady = found is not None and found.status == wanted.status and found.changed_at
+    return _json(wanted, steady or wanted.changed_at or now)
+
+
+def _json(wanted: Condition, since: float) -> Json:
     written: Json = {
         "type": wanted.type,
         "status": wanted.status,
         "reason": wanted.reason,
         "message": wanted.message,
-        "lastTransitionTime": format_time(steady or wanted.changed_at or now),
+        "lastTransitionTime": format_time(since),
     }
     if wanted.observed_generation:
         written["observedGeneration"] = wanted.observed_generation
@@ -76,8 +80,10 @@ def with_conditions(
     conditions: tuple[Condition, ...], *wanted: Condition, now: float
 ) -> list[Json]:
     """The whole list with `wanted` set, as a merge patch of a custom resource needs it."""
-    merged = {condition.type: condition for condition in (*conditions, *wanted)}
-    return [condition_json(conditions, condition, now) for condition in merged.values()]
+    written = {each.type: _json(each, each.changed_at or now) for each in conditions}
+    for each in wanted:
+        written[each.type] = condition_json(conditions, each, now)
+    return list(written.values())
 
 
 def conditions_patch(

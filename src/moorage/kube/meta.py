@@ -119,8 +119,8 @@ class OwnerReference(Fields, frozen=True):
 
     def is_of(self, kind: Kind) -> bool:
         """Whether the owner is of this kind, and not of a namesake such as Volcano's Job."""
-        group = self.api_version.rpartition("/")[0]
-        return self.kind == kind.name and (not self.api_version or group == kind.group)
+        version = self.api_version
+        return self.kind == kind.name and (not version or version.rpartition("/")[0] == kind.group)
 
 
 class ObjectMeta(Fields, frozen=True):
@@ -163,7 +163,8 @@ class ApiObject(Fields, frozen=True, kw_only=True):
     @property
     def ref(self) -> Ref:
         meta = self.metadata
-        return Ref(self.KIND, meta.namespace, meta.name, meta.uid)
+        # Calling a NamedTuple runs a function in Python, and this is asked for all the time.
+        return tuple.__new__(Ref, (self.KIND, meta.namespace, meta.name, meta.uid))
 
     def check(self) -> None:
         """Raise `BadValue` for what the API server would refuse and the field types allow."""

@@ -41,6 +41,7 @@ def parse_time(text: str) -> float:
         raise BadValue(f"{shown(text)} is not a time; write it like 2030-01-01T00:00:00Z") from None
 
 
+@lru_cache(maxsize=1024)
 def seconds_of(moment: datetime) -> float:
     # A time with no zone must not depend on the machine's.
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
@@ -52,6 +53,6 @@ def moment_of(seconds: float) -> datetime:
     return datetime.fromtimestamp(min(int(seconds), _LAST_SECOND), UTC)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=1024)
 def format_time(seconds: float) -> str:
     return moment_of(seconds).isoformat().replace("+00:00", "Z")

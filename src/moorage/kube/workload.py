@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from moorage.kube.conditions import Condition, is_true
+from moorage.kube.conditions import Condition
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.job import parse_template
 from moorage.kube.kueue import GROUP, Count, kueue_kind
@@ -140,7 +140,10 @@ class Workload(ApiObject, frozen=True):
     status: WorkloadStatus = WorkloadStatus()
 
     def has(self, condition: str) -> bool:
-        return is_true(self.status.conditions, condition)
+        for each in self.status.conditions:
+            if each.type == condition:
+                return each.status == "True"
+        return False
 
     def check(self) -> None:
         pod_sets = self.spec.pod_sets

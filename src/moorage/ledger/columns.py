@@ -82,16 +82,12 @@ class Columns(dict[str, Column]):
 
     def charge(self, row: Row, now: Mapping[str, int], soon: Mapping[str, int], sign: int) -> None:
         index, used_now, used_soon = row.index, row.now, row.soon
-        is_alike = now is soon
-        for name in now if is_alike else {**now, **soon}:
-            if is_alike:
-                more_now = more_soon = now[name]
-            else:
-                more_now, more_soon = now.get(name, 0), soon.get(name, 0)
-            in_now = used_now[name] = used_now.get(name, 0) + sign * more_now
-            in_soon = used_soon[name] = used_soon.get(name, 0) + sign * more_soon
-            capacity, column = row.capacity.get(name, 0), self[name]
-            if column is self._unoffered:
+        capacities, unoffered = row.capacity, self._unoffered
+        for name, more in (now if now is soon else dict.fromkeys(soon, 0) | dict(now)).items():
+            in_now = used_now[name] = used_now.get(name, 0) + sign * more
+            in_soon = used_soon[name] = used_soon.get(name, 0) + sign * soon.get(name, 0)
+            capacity, column = capacities.get(name, 0), self[name]
+            if column is unoffered:
                 continue
             # Pods that others bound may ask for more in sum than 64 bits hold.
             free_soon = capacity - in_soon if in_soon < LARGEST else -1

@@ -22,28 +22,33 @@ class LabelIndex:
         self._by_namespace: dict[Hashable, _Group] = {}
         self._by_label: dict[Hashable, _Group] = {}
         """By each key, and by each pair of key and value."""
+        self._ungrouped: _Group = {}
+        """The newest. Most belong to a trial or a short job, and go before anybody asks."""
 
     def add(self, pod_labels: PodLabels) -> None:
-        number = self.numbers[pod_labels] = len(self._by_number)
+        self.numbers[pod_labels] = self._ungrouped[pod_labels] = len(self._by_number)
         self._by_number.append(pod_labels)
-        for index, key in self._entries(pod_labels):
-            index.setdefault(key, {})[pod_labels] = number
+        if len(self._ungrouped) > _FEW:
+            self._group()
 
     def remove(self, pod_labels: PodLabels) -> None:
         self._by_number[self.numbers.pop(pod_labels)] = None
-        for index, key in self._entries(pod_labels):
-            del index[key][pod_labels]
-            if not index[key]:
-                del index[key]
+        if self._ungrouped.pop(pod_labels, None) is None:
+            for index, key in self._entries(pod_labels):
+                del index[key][pod_labels]
+                if not index[key]:
+                    del index[key]
         if len(self._by_number) > 4 * len(self.numbers) + 16 * _FEW:
             self._by_number.clear()
             for each in list(self.numbers):
                 self.add(each)
+            self._group()
 
     def among(
         self, selection: Sequence[PodSelector], namespaces: Mapping[str, Mapping[str, str]]
     ) -> Mask:
         """Return, by number, whom all these selectors include. `namespaces` has their labels."""
+        self._group()
         kept = np.ones(len(self._by_number), np.bool_)
         for peers in selection:
             for requirement in peers.selector.requirements:
@@ -64,6 +69,12 @@ class LabelIndex:
         """Return those that `among` has just selected, oldest first."""
         numbers: Ints = np.flatnonzero(kept)
         return [each for number in numbers.tolist() if (each := self._by_number[number])]
+
+    def _group(self) -> None:
+        for pod_labels, number in self._ungrouped.items():
+            for index, key in self._entries(pod_labels):
+                index.setdefault(key, {})[pod_labels] = number
+        self._ungrouped.clear()
 
     def _meeting(self, requirement: Requirement) -> Mask:
         key, operator = requirement.key, requirement.operator

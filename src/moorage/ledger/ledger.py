@@ -295,7 +295,8 @@ class Ledger:
                     if old != new:
                         changes.append((old, new))
                     hold = hold.inside
-            if changes:
+            # Most often a pod takes all of a hold, or gives all of it back.
+            if changes and not (len(changes) == 2 and changes[0] == changes[1][::-1]):
                 self.columns.charge(row, *net_change(changes), 1)
 
     def _recharge(self, occupant: Occupant) -> tuple[Charge, Charge]:

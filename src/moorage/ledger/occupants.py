@@ -125,6 +125,8 @@ class Occupant:
             return NO_CHARGE
         now, soon, _, is_hidden = self.standing
         amounts = self.amounts
+        if now and soon and not is_hidden:
+            return tuple.__new__(Charge, (amounts, amounts, True, True))
         if is_hidden:
             return Charge(amounts if now else NOTHING, amounts if soon else NOTHING, False, False)
         return Charge(amounts if now else NOTHING, amounts if soon else NOTHING, now or soon, soon)
@@ -205,6 +207,10 @@ class Hold(Occupant):
         whole = super().charge()
         if not self.members or whole is NO_CHARGE:
             return whole
+        if len(self.members) == 1 and not self.is_seen_when_taken:
+            (only,) = self.members
+            if type(only) is PlacedPod and only.charged == whole and whole.seen_soon:
+                return NO_CHARGE
         inner_now, inner_soon, inner_seen_soon = [], [], False
         for occupant in self.within():
             inner_now.append(occupant.charged.now)

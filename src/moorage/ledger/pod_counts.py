@@ -79,6 +79,8 @@ class PodCounts:
 
     def terms_on(self, pod_labels: PodLabels) -> list[tuple[AffinityTerm, NodeCounts]]:
         """The terms that occupants carry and that are about a pod like this."""
+        if not self._by_key:
+            return []
         return [
             (term, self._by_key[term])
             for term in self._terms.candidates(pod_labels.labels)
@@ -142,14 +144,15 @@ class PodCounts:
                 self._occupants[pod_labels] = {}
                 self._index.add(pod_labels)
             self._occupants[pod_labels][occupant] = None
-        for tally in self._tallies_for(pod_labels):
+        for tally in self._tallies_for(pod_labels) if self._selected else ():
             tally.add(row, seen, seen_soon)
         for key in shape.conflict_keys:
             self._count_key(key, row, seen, seen_soon)
         if seen < 0:
             del self._occupants[pod_labels][occupant]
             if not self._occupants[pod_labels]:
-                del self._occupants[pod_labels], self._tallies_of[pod_labels]
+                del self._occupants[pod_labels]
+                self._tallies_of.pop(pod_labels, None)
                 self._index.remove(pod_labels)
 
     def label_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:

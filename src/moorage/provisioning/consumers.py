@@ -25,7 +25,7 @@ class Consumers:
         return list(self._pods.get(name, {}).values())
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        before, after = request_of(old), request_of(new)
+        before, after = request_of(old) if self._pods else None, request_of(new)
         if old is not None and before is not None and before != after:
             del self._pods[before][old.metadata.uid]
             if not self._pods[before]:

@@ -211,7 +211,7 @@ class WorkloadLifecycle:
         uid = workload.metadata.uid
         state = self.states.get(uid)
         self.time_limits.forget(workload)
-        exists = self._cluster.store[Workload].find(workload.ref) is not None
+        exists = self._cluster.store[Workload].has(workload)
         if self._shard.has_pool:
             self._note_shard(workload, exists=exists)
         if not exists or uid in self._elsewhere:

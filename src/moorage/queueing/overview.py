@@ -226,7 +226,7 @@ def _holders(queue: ClusterQueueState, refusal: AdmissionRefusal) -> Iterator[Qu
 
 def use_of(queue: ClusterQueueState) -> QueueUse:
     counts, keys = queue.counts, []
-    for key in dict.fromkeys([*queue.quotas, *+counts.reserved]):
+    for key in dict.fromkeys([*queue.quotas, *filter(counts.reserved.get, counts.reserved)]):
         quota, reserved = (
             queue.quotas.get(key, Quota()),
             counts.reserved[key],

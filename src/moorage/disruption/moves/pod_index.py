@@ -35,7 +35,7 @@ def owner_of(child: ApiObject) -> PodOwner | None:
     if not meta.owner_references:
         return None
     owner = meta.controller or meta.owner_references[0]
-    return PodOwner(meta.namespace, owner.kind, owner.name)
+    return tuple.__new__(PodOwner, (meta.namespace, owner.kind, owner.name))
 
 
 def is_owned_by(pod: Pod, kinds: frozenset[str]) -> bool:
@@ -95,7 +95,10 @@ class PodIndex:
         return self._store[type_].get(owner.name, owner.namespace) if type_ else None
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        _refile(self._on_node, _node_of, old, new)
+        if (old and old.spec.node_name) or (new and new.spec.node_name):
+            _refile(self._on_node, _node_of, old, new)
+        if old and new and old.metadata.owner_references == new.metadata.owner_references:
+            old = None
         _refile(self._owned, owner_of, old, new)
 
 

@@ -31,7 +31,7 @@ def place_within(
     """
     order = sorted(unit.pod_sets, key=lambda each: bulk(each.who.shape), reverse=True)
 
-    def attempt(pod_sets: list[PodSet]) -> list[tuple[PodSet, C]] | Shortfall:
+    def attempt(pod_sets: list[PodSet]) -> "list[tuple[PodSet, C]] | Shortfall":
         find = finder() if finder else placer.find
         if run > 1:
             find = Runs(placer, find, run).find

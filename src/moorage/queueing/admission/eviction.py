@@ -146,5 +146,6 @@ def _gang_limit(state: WorkloadState) -> float | None:
 
 
 def _checks_in(workload: Workload, state: str) -> str:
-    checks = workload.status.admission_checks
+    if not (checks := workload.status.admission_checks):
+        return ""
     return ", ".join(f"{each.name} ({each.message})" for each in checks if each.state == state)

@@ -82,6 +82,9 @@ class PendingPreemptions(Holder[PendingBatch]):
         """The members of batches that must be decided anew, whose quota is to be revoked."""
         core.holds.register(self)
 
+    def __bool__(self) -> bool:
+        return bool(self._of or self.void)
+
     def is_ahead_of(self, state: WorkloadState, queue: ClusterQueueState) -> bool:
         """Tell whether a Workload of better rank waits for its victims in that queue."""
         return any(each in queue.holders and each.rank < state.rank for each in self._of)

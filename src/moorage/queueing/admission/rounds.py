@@ -185,6 +185,8 @@ class Admission:
 
     def review_pending(self) -> None:
         """Admit the batches whose victims have left, and queue again those that wait in vain."""
+        if not self.pending:
+            return
         self.pending.end_hopeless()
         self._revoke_void()
         ready = self.pending.take_ready()

@@ -1,6 +1,6 @@
 """A Workload's next status, worked out from its present one and from what was decided."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -252,15 +252,19 @@ class _Draft:
         if delay.is_pending:
             return assignment
         levels = (HOSTNAME,) if tree is None or tree.ends_in_hosts else tree.levels
-        places: Counter[tuple[tuple[str, ...], tuple[str, ...]]] = Counter()
+        places: dict[tuple[tuple[str, ...], tuple[str, ...]], int] = defaultdict(int)
         # A slice lists the places that it will take over too.
         for state in filter(None, (self._state, self._state.replaces)):
             held = state.quota.places if state.quota else None
             key = pod_set_key(state.workload, assigned.name)
             for row, count in held.pods_by_row(key).items() if held else ():
                 if row.presence is Presence.PRESENT:
+                    if tree is None:
+                        host = row.node.metadata.labels.get(HOSTNAME, row.name)
+                        places[(), (host,)] += count
+                        continue
                     labels = {HOSTNAME: row.name} | row.node.metadata.labels
-                    path = tuple(labels.get(each, "") for each in (tree.levels if tree else ()))
+                    path = tuple(labels.get(each, "") for each in tree.levels)
                     if None not in (values := [labels.get(each) for each in levels]):
                         places[path, tuple(map(str, values))] += count
         # In tree order, which carries the ranks, and does not change when a place changes hands.
@@ -277,8 +281,10 @@ class _Draft:
         return None
 
     def _admit_if_checked(self, quota: QuotaReservation) -> None:
-        known = {each.name: each for each in self._status.admission_checks}
         answers, is_admitted = self._state.answers, self._holds("Admitted")
+        if is_admitted and not self._status.admission_checks:
+            return
+        known = {each.name: each for each in self._status.admission_checks}
         # Checks added to the queue since do not reach work that is already running.
         flavors = {name for each in quota.pod_sets.values() for name in each.flavors.values()}
         names = (
@@ -303,6 +309,8 @@ class _Draft:
         }
 
     def _write_checks(self, checks: list[CheckState]) -> None:
+        if not (checks or self._status.admission_checks):
+            return
         known = {each.name: each for each in self._status.admission_checks}
         now = moment_of(self._now)
         timed = []

@@ -39,6 +39,8 @@ class Charges:
 
     def relieved(self) -> list[WorkloadState]:
         """Return the Workloads for whose waiting pods there may be quota now, each once."""
+        if not self._lacks:
+            return []
         found = [
             state
             for state, lacks in self._lacks.items()

@@ -316,6 +316,8 @@ class JobOwner(WorkloadOwner):
                 self._cluster.publisher.publish(job, adapter.status_reset)
         elif not (state and may_run) or self._outgrows(job, state):
             self._ran_unadmitted = True
+        if is_suspended and not (state and (may_run or self._restoration(job, state))):
+            return
         if is_suspended or self._ran_unadmitted or (state and adapter.resizing(job, state)):
             self._start_or_stop(job, self._patch)
 

@@ -191,20 +191,19 @@ class WorkloadOwner:
         """Report that the Workload has just been marked `Finished`."""
 
     def _start_or_stop(self, of: T, patch: Callable[[T], Json | None]) -> None:
-        uid = of.metadata.uid
+        task = self._await_patch(of, partial(self._noted, patch))
+        self._cluster.tasks.start(task, doing="start or stop", about=of.ref)
 
-        def noted(now: T) -> Json | None:
-            if (body := patch(now)) is not None:
-                self._being_patched.add(uid)
-            return body
+    def _noted(self, patch: Callable[[T], Json | None], now: T) -> Json | None:
+        if (body := patch(now)) is not None:
+            self._being_patched.add(now.metadata.uid)
+        return body
 
-        def await_patch() -> Task[None]:
-            yield from self._cluster.publisher.written(of, noted, subresource="")
-            if uid in self._being_patched:
-                self._being_patched.remove(uid)
-                self._context.review(self)
-
-        self._cluster.tasks.start(await_patch(), doing="start or stop", about=of.ref)
+    def _await_patch(self, of: T, patch: Callable[[T], Json | None]) -> Task[None]:
+        yield from self._cluster.publisher.written(of, patch, subresource="")
+        if of.metadata.uid in self._being_patched:
+            self._being_patched.remove(of.metadata.uid)
+            self._context.review(self)
 
     def _live(self) -> list[Pod]:
         return [pod for pod in self.pods.values() if not pod.is_finished and not pod.is_leaving]
@@ -348,6 +347,8 @@ class WorkloadOwner:
         assert self.state is not None
         present = self.state.workload
         self._follow_gate(of, present)
+        if present.status.admission is not None and not present.spec.has_workload_class:
+            return
         try:
             wanted = self._spec(of, pod_class, present.api_version)
         except BadValue:
@@ -359,8 +360,6 @@ class WorkloadOwner:
             queue = wanted.get("queueName")
             if (queue or "", limit) != (spec.queue_name, spec.maximum_execution_time_seconds):
                 changed = {"queueName": queue, "maximumExecutionTimeSeconds": limit}
-        elif not spec.has_workload_class:
-            return
         label = of.metadata.labels.get(kueue.PRIORITY_CLASS)
         if has_own_class and (label, wanted["priority"]) != (spec.class_name, spec.priority):
             changed |= {key: value for key, value in wanted.items() if key.startswith("priority")}
@@ -369,13 +368,14 @@ class WorkloadOwner:
 
     def _follow_gate(self, of: ApiObject, present: Workload) -> None:
         wanted = of.metadata.annotations.get(kueue.GATED_BY)
+        if wanted == present.metadata.annotations.get(kueue.GATED_BY):
+            return
 
         def patch(workload: Workload) -> Json | None:
             body = {"metadata": {"annotations": {kueue.GATED_BY: wanted}}}
             return body if workload is present else None
 
-        if wanted != present.metadata.annotations.get(kueue.GATED_BY):
-            self._cluster.publisher.publish(present, patch, subresource="", topic="gate")
+        self._cluster.publisher.publish(present, patch, subresource="", topic="gate")
 
     def _change_spec(self, topic: str, changed: Json) -> None:
         assert self.state is not None

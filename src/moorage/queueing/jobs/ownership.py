@@ -42,6 +42,7 @@ class Ownership:
 
     def __init__(self, core: Core, config: QueueingConfig) -> None:
         self._store = store = core.cluster.store
+        self._pods = store[Pod]
         kinds = config.served(core.job_kinds)
         self.lineage = Lineage(core.cluster, [each.object_type for each in kinds], self._note_anew)
         self.intake = Intake(core, config)
@@ -103,7 +104,8 @@ class Ownership:
                     self.owner_for(each)
                 elif job.slice and (growing := job.slice.state):
                     slices.append(self._store[Workload].find(growing.workload.ref))
-                if waiting := self.context.prebuilt.pop((each.ref.namespace, each.ref.name), None):
+                name = each.metadata.namespace, each.metadata.name
+                if waiting := self.context.prebuilt.pop(name, None):
                     self.review(waiting)
             else:
                 self._jobs.file(each)
@@ -233,7 +235,7 @@ class Ownership:
                 self._file_pod(each)
 
     def _file_pod(self, pod: Pod) -> None:
-        if self._store[Pod].find(pod.ref) is None:
+        if not self._pods.has(pod):
             self._move(pod, None)
             return
         before = self._of_pod.get(pod.metadata.uid)

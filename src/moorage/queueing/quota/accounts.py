@@ -1,6 +1,6 @@
 """The terms and the counts of one ClusterQueue or LocalQueue, and of the tree that it is in."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -33,8 +33,12 @@ class QueueCounts:
     pending: int = 0
     reserving: int = 0
     admitted: int = 0
-    reserved: Counter[FlavorResource] = field(default_factory=Counter)
-    used: Counter[FlavorResource] = field(default_factory=Counter)
+    reserved: dict[FlavorResource, int] = field(default_factory=lambda: defaultdict(int))
+    used: dict[FlavorResource, int] = field(default_factory=lambda: defaultdict(int))
+
+    def reserve(self, usage: Usage) -> None:
+        for key, amount in usage.items():
+            self.reserved[key] += amount
 
 
 @dataclass(slots=True, eq=False)

@@ -1,7 +1,9 @@
 """ClusterQueues, LocalQueues and the trees that they form, with who holds and waits for what."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
+
+import msgspec
 
 from moorage.cluster.clock import Clock
 from moorage.cluster.store import Store
@@ -44,7 +46,7 @@ _ANNOTATED_TERMS = (ELASTIC_FLAVOR, DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT, PROTECT_
 _READY = Condition("Active", "True", "Ready", "Can admit new workloads")
 
 
-class Posting(NamedTuple):
+class Posting(msgspec.Struct, frozen=True):
     """How one Workload is counted in its queues."""
 
     local: LocalQueueState
@@ -202,21 +204,21 @@ class Queues:
         return Posting(local, self.charged(state), *counts, state.usage(), state.priority)
 
     def _count(self, state: WorkloadState, posting: Posting, sign: int) -> None:
-        local, queue, is_pending, is_reserving, is_admitted, usage, _ = posting
+        local, queue, usage = posting.local, posting.queue, posting.usage
         if sign > 0:
             local.states[state] = None
         else:
             del local.states[state]
-        amounts = usage.items() if usage and is_reserving else ()
         for counted in (local, queue) if queue else (local,):
             self.recounted[counted] = None
             counts = counted.counts
-            counts.pending += sign * is_pending
-            counts.reserving += sign * is_reserving
-            counts.admitted += sign * is_admitted
-            for key, amount in amounts:
-                counts.reserved[key] += sign * amount
-                counts.used[key] += sign * amount * is_admitted
+            counts.pending += sign * posting.is_pending
+            if posting.is_reserving:
+                counts.reserving += sign
+                counts.admitted += sign * posting.is_admitted
+                for key, amount in usage.items() if usage else ():
+                    counts.reserved[key] += sign * amount
+                    counts.used[key] += sign * amount * posting.is_admitted
 
     def add_new(self) -> list[ClusterQueueState] | None:
         """Add the new ClusterQueues to the trees; `None` if it takes a `refresh` to catch up."""

@@ -121,8 +121,8 @@ class WorkloadVictimSearch:
         others = list(self._in_other_queues())
         outside = [each for each in others if each.reason is PreemptionReason.OUTSIDE]
         inside = [each for each in others if each.reason is not PreemptionReason.OUTSIDE]
-        turns = (self._already_leaving(), outside, inside, self._in_own_queue())
-        candidates = [each for turn in turns for each in in_order(turn)]
+        turns = (self._already_leaving(), outside, inside, list(self._in_own_queue()))
+        candidates = [each for turn in turns if turn for each in in_order(turn)]
         for may_borrow in self._ways(has_others=bool(others), has_outside=bool(outside)):
             try:
                 if self._try(candidates, has_room, may_borrow):
@@ -155,7 +155,7 @@ class WorkloadVictimSearch:
         for victim in candidates:
             if may_borrow and victim.reason is PreemptionReason.RECLAIM:
                 continue
-            if not all(self._is_borrowing(node) for node in victim.below):
+            if not all(map(self._is_borrowing, victim.below)):
                 continue
             self._take(victim)
             if fits():
