@@ -21,7 +21,8 @@ def test_manifests_are_shown_as_they_would_settle(moorage):
         "",
         "In no ClusterQueue: 1 Workload",
         "  - default/lost, priority 0",
-        "       LocalQueue typo doesn't exist",
+        "       LocalQueue typo doesn't exist: there is none of that name in the namespace "
+        "default; default has idle, team",
     ]
 
 

@@ -44,7 +44,7 @@ def test_a_job_is_told_its_place_its_lack_and_who_holds_that():
 
     assert (found["stage"], found["position"]) == ("quota", 2)
     lack = found["steps"][-1]["message"]
-    assert lack.startswith("it needs 2 cpu of std, and 1 of 4 is free; held by default/job-first")
+    assert lack.startswith("it needs 2 cpu of std, and 1 of 4 is free; held by Job default/first")
     assert found["remedies"][0]["message"].endswith("cpu in flavor std from 4 to 5")
 
 

@@ -75,7 +75,7 @@ def test_a_labelled_deployment_waits_by_its_pods_workload():
     web = deployment("web", cpu=6)
     web["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "team"}
 
-    assert lines("deploy/web", [*QUEUE, web])[1].startswith("  queue  Workload default/pod-web-")
+    assert lines("deploy/web", [*QUEUE, web])[1].startswith("  queue  Deployment default/web is")
 
 
 def test_a_gang_ends_with_its_job():

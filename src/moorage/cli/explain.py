@@ -3,18 +3,21 @@
 import gc
 import time
 from itertools import chain
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from moorage.cli.configuration import Config, ProtectAfter, Scoring, configuration, protected
 from moorage.cli.connection import Context, Files, Kubeconfig, check_one_source, read_cluster
 from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
+from moorage.cli.pools import NodeSelector, SchedulerNames, given_pools, read_pools
 from moorage.kube.document import Document
+from moorage.kube.pools import NodePool
+
+if TYPE_CHECKING:
+    from moorage.explaining.everything import Everything
 
 Format = Literal["table", "json"]
-
-_MOST_PODS_IN_FULL = 5
 
 
 def explain(
@@ -23,7 +26,7 @@ def explain(
         typer.Argument(
             metavar="KIND/NAME",
             help="A pod, job, deployment, workload, podgroup, reservation or provreq.  "
-            "[default: judge all pending pods]",
+            "[default: all pending pods and queued jobs]",
         ),
     ] = None,
     files: Files = None,
@@ -37,16 +40,20 @@ def explain(
     scoring: Scoring = "spread",
     config: Config = None,
     protect_after: ProtectAfter = None,
+    node_selector: NodeSelector = "",
+    scheduler_name: SchedulerNames = None,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
     """Say why something waits, what would start it, and when. With no -f, read the cluster."""
     prepare_process()
+    from moorage.explaining.everything import Everything
     from moorage.reading import read_paths
     from moorage.reading.objects import collector_paused
 
     check_one_source(files, kubeconfig, context)
     settings = configuration(config or [])
+    given = given_pools(node_selector, scheduler_name)
     # Nearly all that is made lives to the end, so looking for garbage only costs time.
     with collector_paused():
         objects = (
@@ -56,10 +63,11 @@ def explain(
         )
         documents = protected([*settings, *objects], protect_after)
         now = None if files else time.time()
+        pools = given if given or files else read_pools(kubeconfig, context)
         if names:
-            _follow(documents, names, namespace, output, scoring, now)
+            _follow(documents, names, namespace, output, scoring, now, pools)
         else:
-            _judge_all(documents, namespace, output, scoring)
+            _judge_all(Everything(documents, scoring, now, namespace, pools), output)
         gc.freeze()
 
 
@@ -70,6 +78,7 @@ def _follow(
     output: Format,
     scoring: str,
     now: float | None,
+    pools: list[NodePool],
 ) -> None:
     from moorage.explaining.inquiry import Inquiry
     from moorage.explaining.output import answer_lines, items
@@ -78,7 +87,7 @@ def _follow(
 
     inquiry = Inquiry(documents, scoring, now)
     named = with_kinds(names, inquiry.simulation.server.job_kinds)
-    answers = inquiry.answers(named, None if output == "json" else 1, namespace)
+    answers = inquiry.answers(named, None if output == "json" else 1, namespace, pools)
     for note in inquiry.simulation.notes:
         warn(f"not modelled: {note}")
     if output == "json":
@@ -88,29 +97,13 @@ def _follow(
         print_lines(chain([""] if index else [], answer_lines(answer)))
 
 
-def _judge_all(
-    documents: list[Document], namespace: str | None, output: Format, scoring: str
-) -> None:
-    from moorage.report.explanation import explanation, explanation_lines
+def _judge_all(everything: "Everything", output: Format) -> None:
+    from moorage.report.explanation import explanation
     from moorage.report.manifests import json_array
-    from moorage.report.requests import request_lines
-    from moorage.simulation.snapshot import snapshot
 
-    simulation = snapshot(documents, scoring)
-    engine = simulation.engine
-    pods, requests = engine.pending_pods(), engine.requests
-    assert requests is not None
-    for note in simulation.notes:
+    for note in everything.simulation.notes:
         warn(f"not modelled: {note}")
-    waiting = requests.refs(waiting_only=True)
-    if namespace:
-        pods = [each for each in pods if each.metadata.namespace == namespace]
-        waiting = [each for each in waiting if each.namespace == namespace]
-    judgements = map(engine.explain, pods)
     if output == "json":
-        print_bytes(chain(json_array(map(explanation, judgements), batch=1), [b"\n"]))
-    elif pods or waiting:
-        print_lines(explanation_lines(judgements, with_nodes=len(pods) <= _MOST_PODS_IN_FULL))
-        print_lines(request_lines(map(requests.judge, waiting)))
+        print_bytes(chain(json_array(map(explanation, everything.judgements()), batch=1), [b"\n"]))
     else:
-        print_lines(["No pod is pending. For a queued Job, give job/NAME or run moorage queues."])
+        print_lines(everything.lines())

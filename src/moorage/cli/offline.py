@@ -54,5 +54,13 @@ def print_bytes(pieces: Iterable[bytes]) -> None:
 
 
 class _Warnings(logging.Handler):
+    """Prints each warning once, though the input may be loaded many times."""
+
+    def __init__(self, level: int) -> None:
+        super().__init__(level)
+        self._told: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        warn(record.getMessage())
+        if (message := record.getMessage()) not in self._told:
+            self._told.add(message)
+            warn(message)

@@ -1,4 +1,4 @@
-"""Changes that a cluster's administrator could make: more quota, more nodes, an open queue."""
+"""Changes that a cluster's administrator could make: more quota, more nodes, opened nodes."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from moorage.explaining.nearest import untolerated
 from moorage.explaining.sized_changes import Change, SizedChange
 from moorage.explaining.subjects import Progress
 from moorage.explaining.trail import Trail, follow
-from moorage.kube.kueue import ClusterQueue, LocalQueue
+from moorage.kube.kueue import ClusterQueue
 from moorage.kube.node import HOSTNAME, Node
 from moorage.kube.quantity import Amounts, format_amount, parse_amount
 from moorage.kube.workload import Workload
@@ -21,7 +21,7 @@ from moorage.placement.applicant import Applicant
 from moorage.provisioning.groups.templates import NodeTemplate
 from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.queueing.workloads.usage import FlavorResource
-from moorage.report.text import counted, rounded_amount
+from moorage.report.text import counted, rounded_amount, some_of
 from moorage.simulation.driver import Simulation
 from moorage.simulation.shelf import Stored
 
@@ -29,22 +29,38 @@ _MOST_FLAVORS = 3
 _MOST_RAISES = 20
 _MOST_NODES = 512
 _MOST_NODE_TYPES = 3
+_MOST_NAMED = 5
+_CORDON = "node.kubernetes.io/unschedulable"
 
 
-def open_queue(trail: Trail, simulation: Simulation) -> Iterator[SizedChange]:
-    server, waiting = simulation.server, trail.waiting
-    if waiting is None:
-        return
-    local = server[LocalQueue].get(waiting.local_queue, waiting.workload.namespace)
-    queue = server[ClusterQueue].get(local.view.spec.cluster_queue) if local else None
-    stopped = [each for each in (local, queue) if each and each.view.spec.stop_policy != "None"]
-    texts = [f"stopPolicy: None on {each.kind.name} {each.ref}" for each in stopped]
-    edits = [patch(each, {"spec": {"stopPolicy": "None"}}) for each in stopped]
-    if (workload := server.find(waiting.workload)) and not workload.view.spec.active:
-        texts.append(f"active: true on Workload {workload.ref}")
-        edits.append(patch(workload, {"spec": {"active": True}}))
-    if edits:
-        yield SizedChange.single(f"Set {' and '.join(texts)}", edits)
+def uncordoned(trail: Trail, simulation: Simulation) -> Iterator[SizedChange]:
+    """Suggest the fewest cordoned nodes to open, of those that are ready and suit a pod."""
+    wanting = [each.who for each in trail.unseated]
+    nodes, found = simulation.engine.core.ledger.nodes, []
+    for row in nodes if wanting else ():
+        if row.node.spec.unschedulable and nodes.ready[row.index]:
+            taints = tuple(each for each in row.node.spec.taints if each.key != _CORDON)
+            node = NodeTemplate(Amounts(row.capacity), row.node.metadata.labels, taints)
+            if any(_could_host(node, who) and _selects(who, row) for who in wanting):
+                found.append(row)
+    emptiest_first = sorted(found, key=lambda row: len(row.occupants))[:_MOST_NODES]
+    stored = [each for row in emptiest_first if (each := simulation.server[Node].get(row.name))]
+
+    def change(count: int) -> Change:
+        text = f"Uncordon {some_of([each.ref.name for each in stored[:count]], _MOST_NAMED)}"
+        return Change(text, [*map(_opened, stored[:count])])
+
+    yield SizedChange(range(1, len(stored) + 1), change)
+
+
+def _selects(who: Applicant, row: Row) -> bool:
+    required = who.shape.rules.affinity.required
+    return required is None or required.matches(row.name, row.node.metadata.labels)
+
+
+def _opened(node: Stored[Node]) -> Edit:
+    taints = [each for each in node.body["spec"].get("taints", ()) if each["key"] != _CORDON]
+    return patch(node, {"spec": {"unschedulable": False, "taints": taints}})
 
 
 def more_quota(trail: Trail, simulation: Simulation, copies: Copies) -> Iterator[SizedChange]:

@@ -1,14 +1,18 @@
 """From documents and names to answers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from moorage.explaining.copies import Copies
+from moorage.explaining.edits import Templates
+from moorage.explaining.names import Names
 from moorage.explaining.remedies import Prospects, prospects
 from moorage.explaining.subjects import Directory, Progress, Subject, behind, is_pending
 from moorage.explaining.trail import Stage, Trail, follow
 from moorage.explaining.trials import come_to_rest
 from moorage.kube.document import Document
+from moorage.kube.pools import NodePool, pool_of
 from moorage.kube.provisioning import ProvisioningRequest
 from moorage.placement.verdict import Judgement
 from moorage.provisioning.requests.refusal import RequestJudgement
@@ -33,6 +37,10 @@ class Answer(NamedTuple):
     now: float
     prospects: Prospects | None = None
     """`None` unless it waits."""
+    pool: NodePool | None = None
+    """That of the scheduler which serves the subject, if it has one."""
+    translated: Callable[[str], str] = str
+    """Puts the users' names into a line of the engine's."""
 
     @property
     def starts_now(self) -> bool:
@@ -43,23 +51,34 @@ class Inquiry:
     """Loads a cluster, and answers for the subjects that are named. Raises `InputError`."""
 
     def __init__(
-        self, documents: Sequence[Document], scoring: str = "spread", now: float | None = None
+        self,
+        documents: Sequence[Document],
+        scoring: str = "spread",
+        now: float | None = None,
+        pool: NodePool | None = None,
     ) -> None:
         def load() -> Simulation:
-            copy = snapshot(documents, scoring, now)
+            copy = snapshot(documents, scoring, now, pool)
             come_to_rest(copy)
             return copy
 
-        self.simulation = snapshot(documents, scoring, now)
+        self.simulation = snapshot(documents, scoring, now, pool)
+        self._pool = pool
+        self._for_pool = partial(Inquiry, documents, scoring, now)
         self._copies = Copies(self.simulation, load)
         self._progress: dict[Subject, Progress] = {}
 
     def answers(
-        self, names: Sequence[str], most_pods: int | None = None, namespace: str | None = None
+        self,
+        names: Sequence[str],
+        most_pods: int | None = None,
+        namespace: str | None = None,
+        pools: Sequence[NodePool] = (),
     ) -> list[Answer]:
         """Answer for each named subject. Call it once.
 
-        Of each subject, at most `most_pods` are judged against every node.
+        Of each subject, at most `most_pods` are judged against every node. A subject whose
+        scheduler has one of the `pools` is answered for that scheduler.
         """
         server = self.simulation.server
         directory = Directory(server, namespace)
@@ -72,7 +91,29 @@ class Inquiry:
             found[name] = directory.find(name)
             if not found[name]:
                 raise directory.not_found(name)
-        return [self._answer(each, given.get(each, AsGiven())) for each in _each_once(found)]
+        by_pool: dict[NodePool | None, list[Subject]] = {}
+        for each in _each_once(found):
+            pool = pool_of(self._scheduler_of(each), pools) if pools else None
+            by_pool.setdefault(pool, []).append(each)
+        answers = {
+            each: self._answer(each, given.get(each, AsGiven())) for each in by_pool.get(None, ())
+        }
+        for pool, subjects in by_pool.items():
+            if pool is not None:
+                answers |= self._for_pool(pool)._answers_for(subjects, most_pods)
+        return [answers[each] for each in _each_once(found)]
+
+    def _answers_for(self, subjects: list[Subject], most_pods: int | None) -> dict[Subject, Answer]:
+        given = {each: self._as_given(each, most_pods) for each in subjects}
+        come_to_rest(self.simulation)
+        return {each: self._answer(each, given[each]) for each in subjects}
+
+    def _scheduler_of(self, named: Subject) -> str:
+        progress = self._progress_of(named)
+        if pod := next(iter(progress.pods.values()), None):
+            return pod.spec.scheduler_name
+        specs = Templates(Trail(progress.subject, []), self.simulation).specs
+        return str(specs[0].get("schedulerName", "")) if specs else ""
 
     def _progress_of(self, named: Subject) -> Progress:
         server = self.simulation.server
@@ -99,7 +140,9 @@ class Inquiry:
         kept = [each for each in given.pods if each.pod.metadata.uid in progress.pods]
         given = given._replace(pods=kept)
         found = prospects(trail, simulation, self._copies) if trail.is_waiting else None
-        return Answer(named, given, trail, simulation.now, found)
+        return Answer(
+            named, given, trail, simulation.now, found, self._pool, Names(simulation).translated
+        )
 
 
 def _each_once(found: dict[str, list[Subject]]) -> Iterator[Subject]:

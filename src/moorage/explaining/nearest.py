@@ -1,12 +1,14 @@
 """The nodes that miss by the least: what each lacks, and who holds that."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from moorage.holds.policy import TRIAL
+from moorage.kube.pod import Pod
 from moorage.kube.quantity import MEMORY, PODS, format_amount
 from moorage.kube.taints import Taint, is_tolerated
 from moorage.ledger.columns import View
@@ -25,6 +27,8 @@ from moorage.report.text import counted, rounded_amount, some_of
 _MOST_NODES = 3
 _MOST_DEVICES = 8
 
+_Label = Callable[[Occupant], str]
+
 
 class Miss(NamedTuple):
     """One node that nearly fits, and what it lacks."""
@@ -34,15 +38,18 @@ class Miss(NamedTuple):
     short_of: tuple[str, ...]
 
 
-def nearest_nodes(placer: Placer, pod_sets: Sequence[PodSet]) -> list[Miss]:
+def nearest_nodes(
+    placer: Placer, pod_sets: Sequence[PodSet], name_of: Callable[[Pod], str]
+) -> list[Miss]:
     """Find the nearest misses of the first pod that gets no room once the others have theirs."""
     try:
         with placer.ledger.transaction():
             own: set[Occupant] = set()
+            label = partial(_label, own=own, name_of=name_of)
             for each in sorted(pod_sets, key=lambda each: bulk(each.who.shape), reverse=True):
                 for _ in range(each.size):
                     if (spot := placer.find(each.who)) is None:
-                        return _misses(placer, each.who, own)
+                        return _misses(placer, each.who, label)
                     own.add(placer.hold(each.who, spot, TRIAL, each.who.pod.ref))
     except PluginFailed:
         pass  # The refusal says so already.
@@ -58,7 +65,7 @@ def untolerated(taints: Sequence[Taint], who: Applicant) -> list[Taint]:
     return [each for each in taints if each.is_hard and not is_tolerated(each, tolerations)]
 
 
-def _misses(placer: Placer, who: Applicant, own: set[Occupant]) -> list[Miss]:
+def _misses(placer: Placer, who: Applicant, label: _Label) -> list[Miss]:
     nodes = placer.ledger.nodes
     reasons: dict[Row, list[Reason]] = {}
     for reason, refused in verdict(placer, who).refused.items():
@@ -72,7 +79,7 @@ def _misses(placer: Placer, who: Applicant, own: set[Occupant]) -> list[Miss]:
         return is_small, _is_barred(reasons[row]) and not is_small, lack
 
     nearest = sorted(reasons, key=distance)[:_MOST_NODES]
-    return [_miss(row, who, reasons[row], own) for row in nearest]
+    return [_miss(row, who, reasons[row], label) for row in nearest]
 
 
 def _is_barred(reasons: list[Reason]) -> bool:
@@ -86,7 +93,7 @@ def _beyond(row: Row, who: Applicant) -> list[str]:
     ]
 
 
-def _miss(row: Row, who: Applicant, reasons: list[Reason], own: set[Occupant]) -> Miss:
+def _miss(row: Row, who: Applicant, reasons: list[Reason], label: _Label) -> Miss:
     by_reason = {insufficient(name): name for name in who.shape.requests}
     short = [by_reason[each] for each in reasons if each in by_reason]
     beyond = _beyond(row, who)
@@ -96,7 +103,7 @@ def _miss(row: Row, who: Applicant, reasons: list[Reason], own: set[Occupant]) -
     parts = [_lack(row, name, who.shape.requests[name]) for name in short]
     parts += [_of_one_node(each.text, row, who) for each in reasons if each not in by_reason]
     fillable = (name for name in short if name not in beyond)
-    if holders := _holders(row, resource := next(fillable, ""), own):
+    if holders := _holders(row, resource := next(fillable, ""), label):
         parts.append(f"{f'{resource} ' * (len(short) > 1)}held by {some_of(holders)}")
     if who.shape.gpu and any(each.text.endswith("gpu devices") for each in reasons):
         short += [name for name in who.shape.requests if "gpu" in name]
@@ -139,16 +146,18 @@ def _lack(row: Row, resource: str, asked: int) -> str:
     return f"{has}, and a pod needs {format_amount(resource, asked)}"
 
 
-def _holders(row: Row, resource: str, own: set[Occupant]) -> list[str]:
+def _holders(row: Row, resource: str, label: _Label) -> list[str]:
     """Name those who take the resource on this node, the largest first."""
     held: Counter[str] = Counter()
     for occupant in row.occupants:
         if amount := occupant.charged.now.get(resource) or occupant.charged.soon.get(resource):
-            held["its other pods" if occupant in own else _name_of(occupant)] += amount
+            held[label(occupant)] += amount
     return [f"{name} ({rounded_amount(resource, amount)})" for name, amount in held.most_common()]
 
 
-def _name_of(occupant: Occupant) -> str:
+def _label(occupant: Occupant, own: set[Occupant], name_of: Callable[[Pod], str]) -> str:
+    if occupant in own:
+        return "its other pods"
     if isinstance(occupant, Hold):
         return f"{occupant.owner.kind.name} {occupant.owner}"
-    return f"{'leaving ' * occupant.pod.is_leaving}{occupant.pod.ref}"
+    return f"{'leaving ' * occupant.pod.is_leaving}{name_of(occupant.pod)}"

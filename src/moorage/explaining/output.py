@@ -1,5 +1,6 @@
 """An answer in words, and as JSON."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -7,13 +8,14 @@ from moorage.explaining.inquiry import Answer
 from moorage.explaining.remedies import FORECAST_SECONDS, MOVES, Remedy
 from moorage.explaining.trail import Stage
 from moorage.explaining.trials import Run
+from moorage.kube.conditions import find_condition
 from moorage.kube.planning import format_start
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration, format_time
 from moorage.report.explanation import Diagnosis, Explanation, explanation, explanation_lines
 from moorage.report.promises import told_promise
 from moorage.report.requests import request_explanation
-from moorage.report.text import some_of, table
+from moorage.report.text import counted, some_of, table
 
 _HEADLINES = {
     Stage.OWNER: "waits for its owner",
@@ -42,9 +44,13 @@ def answer_lines(answer: Answer) -> Iterator[str]:
         rows.append(("" if is_same else "would be" if is_outcome else stage.value, text))
     for index, miss in enumerate(trail.nearest):
         rows.append(("" if index else "nearest", f"{miss.node}: {miss.why}"))
+    if answer.pool is not None:
+        rows.insert(0, ("pool", f"its scheduler has only the nodes with {answer.pool.text}"))
     yield from table(rows, "<<")
+    if answer.starts_now and (refused := _refusal_as_given(answer)):
+        yield from ("", printable(refused))
     if answer.starts_now and (placed := [each for each in answer.given.pods if each.node]):
-        yield from ("", *explanation_lines(placed, with_nodes=True))
+        yield from ("", *map(answer.translated, explanation_lines(placed, with_nodes=True)))
     if answer.prospects is None:
         return
     unaided, remedies, cut_short = answer.prospects
@@ -88,13 +94,30 @@ def _headline(answer: Answer) -> str:
     return f"{answer.subject} {_HEADLINES[answer.trail.stage]}."
 
 
+def _refusal_as_given(answer: Answer) -> str:
+    for pod in (each.pod for each in answer.given.pods):
+        found = find_condition(pod.status.conditions, "PodScheduled")
+        if found and found.reason == "Unschedulable" and found.message:
+            return (
+                f"Yet {pod.spec.scheduler_name} last refused it: {found.message.rstrip('.')}. "
+                "If that scheduler has a --node-selector or a --config, give explain the same."
+            )
+    return ""
+
+
 def _told(remedy: Remedy) -> str:
     text = f"{remedy.change.text}."
     if remedy.evicts and remedy.kind != MOVES:
-        text += f" That evicts {some_of(remedy.evicts, _MOST_EVICTED)}."
+        text += f" That evicts {some_of(_jobs_of(remedy), _MOST_EVICTED)}."
     if remedy.starts_after >= 1:
         text += f" It then starts in {format_duration(remedy.starts_after)}."
     return text
+
+
+def _jobs_of(remedy: Remedy) -> list[str]:
+    pods = Counter(each.job for each in remedy.evicts)
+    whole = {each.job for each in remedy.evicts if each.job == each.name or " " in each.name}
+    return [job if job in whole else f"{counted(n, 'pod')} of {job}" for job, n in pods.items()]
 
 
 def _when(answer: Answer, run: Run) -> str:
@@ -130,7 +153,7 @@ def _diagnosis(answer: Answer) -> Diagnosis:
             {
                 "kind": each.kind,
                 "message": each.change.text,
-                "evicts": list(each.evicts),
+                "evicts": [*{v.job if v.is_simulated else v.name: None for v in each.evicts}],
                 "startsAfterSeconds": each.starts_after,
             }
             for each in remedies

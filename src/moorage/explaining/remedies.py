@@ -9,15 +9,17 @@ from moorage.explaining import (
     cluster_changes,
     limit_changes,
     moves,
+    queue_changes,
     topology_changes,
     workload_changes,
 )
 from moorage.explaining.copies import Copies
 from moorage.explaining.edits import Templates
+from moorage.explaining.names import Names
 from moorage.explaining.sized_changes import Change, SizedChange
 from moorage.explaining.subjects import Subject
 from moorage.explaining.trail import Trail
-from moorage.explaining.trials import Run, play
+from moorage.explaining.trials import Run, Victim, play
 from moorage.kube.pod import Pod
 from moorage.simulation.driver import Simulation
 
@@ -25,6 +27,7 @@ MOVES = "moves"
 _KINDS = (
     "resume",
     "queue",
+    "uncordon",
     "limit",
     "quota",
     "nodes",
@@ -33,6 +36,7 @@ _KINDS = (
     "toleration",
     "topology",
     "request",
+    "pods",
 )
 
 TRIAL_SECONDS = 30 * 60
@@ -50,7 +54,7 @@ class Remedy(NamedTuple):
     kind: str
     change: Change
     starts_after: float
-    evicts: tuple[str, ...]
+    evicts: tuple[Victim, ...]
 
 
 class Prospects(NamedTuple):
@@ -81,7 +85,8 @@ def prospects(trail: Trail, simulation: Simulation, copies: Copies) -> Prospects
 
     changes = {
         "resume": workload_changes.resumed(trail, server),
-        "queue": cluster_changes.open_queue(trail, simulation),
+        "queue": queue_changes.usable_queue(trail, templates, server),
+        "uncordon": cluster_changes.uncordoned(trail, simulation),
         "limit": limit_changes.shorter_limit(trail, templates, simulation),
         "quota": cluster_changes.more_quota(trail, simulation, copies),
         "nodes": cluster_changes.more_nodes(trail, simulation),
@@ -89,6 +94,7 @@ def prospects(trail: Trail, simulation: Simulation, copies: Copies) -> Prospects
         "toleration": workload_changes.tolerations(trail, templates, simulation),
         "topology": topology_changes.looser_level(trail, templates, server),
         "request": workload_changes.smaller_request(trail, templates),
+        "pods": workload_changes.fewer_pods(trail, templates, server),
     }
     if unaided.starts_after == 0:
         changes = {}
@@ -105,8 +111,9 @@ def _try_moves(trail: Trail, copy: Simulation) -> tuple[Change, Run] | None:
     begun = moves.begin_moves(trail, copy)
     if not 0 < len(begun) <= _MOST_MOVES:
         return None
+    text = Names(copy).translated(moves.told(begun))
     run = play(copy, trail, seconds=TRIAL_SECONDS, most_work=_TRIAL_WORK)
-    return Change(moves.told(begun), ()), run
+    return Change(text, ()), run
 
 
 class _Finding(NamedTuple):
@@ -143,9 +150,9 @@ class _Trials:
     def judge(self, kind: str, change: Change, run: Run) -> _Finding:
         if run.starts_after is None or run.starts_after > self._seconds:
             return _Finding(None, run.is_cut_short and run.played < self._seconds)
-        evicts = [name for name, at in run.evicted.items() if self.unaided.evicted.get(name) != at]
+        evicts = [each for each, at in run.evicted.items() if self.unaided.evicted.get(each) != at]
         # A pod that starts by evicting its own twin has gained nothing.
-        if kind != MOVES and not self.twins.isdisjoint(evicts):
+        if kind != MOVES and not self.twins.isdisjoint(each.name for each in evicts):
             return _Finding(None)
         return _Finding(Remedy(kind, change, run.starts_after, tuple(evicts)))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
+from moorage.explaining.names import Names
 from moorage.explaining.nearest import Miss, nearest_nodes
 from moorage.explaining.subjects import Progress, Subject, is_pending, workload_of
 from moorage.kube import kueue
@@ -29,6 +30,7 @@ from moorage.placement.units import PodSet, Unit
 from moorage.provisioning.scale_up.estimates import told
 from moorage.queueing.workloads import refusal as queueing
 from moorage.report.text import counted, rounded_amount, some_of
+from moorage.reservations.spec import read_spec
 from moorage.simulation.driver import Simulation
 from moorage.simulation.merging import dig
 from moorage.simulation.shelf import Stored
@@ -93,18 +95,21 @@ class Trail:
 
 def follow(progress: Progress, simulation: Simulation) -> Trail:
     """Trace a subject to where it waits. The engine must have come to rest."""
-    tracer = _Tracer(Trail(progress.subject, [*progress.pods.values()]), simulation)
-    tracer.follow(progress)
-    trail = tracer.trail
-    trail.nearest = nearest_nodes(simulation.engine.core.placer, trail.unseated)
+    names = Names(simulation)
+    trail = Trail(progress.subject, [*progress.pods.values()])
+    _Tracer(trail, simulation, names).follow(progress)
+    trail.steps = [(stage, names.translated(text)) for stage, text in trail.steps]
+    misses = nearest_nodes(simulation.engine.core.placer, trail.unseated, names.of)
+    trail.nearest = [each._replace(why=names.translated(each.why)) for each in misses]
     return trail
 
 
 class _Tracer:
     """Builds one trail, stage by stage."""
 
-    def __init__(self, trail: Trail, simulation: Simulation) -> None:
+    def __init__(self, trail: Trail, simulation: Simulation, names: Names) -> None:
         self.trail = trail
+        self._names = names
         self._simulation = simulation
         self._server = simulation.server
         self._engine = simulation.engine
@@ -116,6 +121,10 @@ class _Tracer:
         view = stored.view if stored else None
         if isinstance(view, ProvisioningRequest):
             return self._request(view)
+        if isinstance(view, Reservation):
+            expiry = read_spec(view, self._core.cluster).expiry
+            if expiry and expiry.warning:
+                trail.passes(Stage.OWNER, expiry.warning)
         if ending := progress.ending:
             return trail.stops(Stage.ENDED, ending)
         if isinstance(view, Reservation):
@@ -166,7 +175,7 @@ class _Tracer:
         if workload is None:
             if queue := of.metadata.labels.get(kueue.QUEUE_NAME):
                 why = self._last_told(of, lambda event: event.type == "Warning")
-                why = why or "its group is not complete"
+                why = why or self._outside_the_pool(of, queue) or "its group is not complete"
                 self.trail.stops(Stage.QUEUE, f"it has no Workload in LocalQueue {queue}: {why}")
             return not queue
         if (waiting := self._simulation.engine.status().quota.waiting_for(workload)) is not None:
@@ -180,6 +189,11 @@ class _Tracer:
             self.trail.passes(Stage.QUEUE, f"Workload {workload.ref} is admitted by {queue}")
         return True
 
+    def _outside_the_pool(self, of: ApiObject, queue: str) -> str:
+        if self._engine.status().quota.serves(of.metadata.namespace, queue):
+            return ""
+        return "that queue is missing, or its flavors do not lie in the scheduler's node pool"
+
     def _queue(self, workload: Workload, waiting: queueing.WaitingWorkload) -> None:
         trail, refusal = self.trail, waiting.refusal
         trail.waiting, trail.unseated = waiting, refusal.unseated
@@ -189,8 +203,8 @@ class _Tracer:
         if stage is Stage.CHECKS:
             trail.passes(Stage.QUOTA, "it is reserved")
         trail.stops(stage, refusal.message)
-        if refusal.stage is queueing.AdmissionStage.QUEUE and (why := self._why_inactive(waiting)):
-            trail.passes(stage, why)
+        if waiting.cause:
+            trail.passes(stage, waiting.cause)
         if refusal.may_order and (requests := self._engine.requests):
             groups = requests.supply.estimator.verdicts(refusal.unseated[0])
             trail.passes(Stage.PROVISIONING, told(groups))
@@ -205,11 +219,6 @@ class _Tracer:
             is_open = not (is_true(conditions, PROVISIONED) or is_true(conditions, FAILED))
             if is_open and owner and owner.uid == workload.metadata.uid:
                 self._request(each.view)
-
-    def _why_inactive(self, waiting: queueing.WaitingWorkload) -> str:
-        queue = self._server[kueue.ClusterQueue].get(waiting.cluster_queue)
-        active = find_condition(queue.view.status.conditions, "Active") if queue else None
-        return active.message if active and active.status == "False" else ""
 
     def _request(self, request: ProvisioningRequest) -> None:
         trail, requests, conditions = self.trail, self._engine.requests, request.status.conditions
@@ -249,7 +258,8 @@ class _Tracer:
         if trail.subject.kind != Pod.KIND.name:
             live = sum(not (each.is_finished or each.is_leaving) for each in pods)
             text = f"{len(trail.pending):,} of {counted(live, 'pod')} without a node"
-            trail.passes(Stage.OWNER, f"{text}, such as {pod.metadata.name}")
+            known = next((p for p in trail.pending if not self._names.is_simulated(p)), None)
+            trail.passes(Stage.OWNER, f"{text}, such as {known.metadata.name}" if known else text)
         if gates := ", ".join(gate.name for gate in pod.spec.scheduling_gates):
             return trail.stops(Stage.OWNER, f"waiting for scheduling gates: {gates}")
         key = gang_key(pod)
@@ -340,7 +350,8 @@ def _shortage(shortage: queueing.Shortage, holders: Sequence[queueing.QuotaHolde
     text = f"it needs {format_amount(resource, wanted)} {resource} of {flavor}"
     text += f", and {free} of {whole} is free"
     held = [
-        f"{each.workload} ({rounded_amount(resource, each.amount)} in {each.cluster_queue})"
+        f"{each.workload} ({rounded_amount(resource, each.amount)} in {each.cluster_queue}"
+        + (f", which borrows {rounded_amount(resource, each.borrowed)})" if each.borrowed else ")")
         for each in holders
         if each.flavor_resource == shortage.flavor_resource
     ]

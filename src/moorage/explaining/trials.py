@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from moorage.explaining.edits import Edit, apply
+from moorage.explaining.names import Names
 from moorage.explaining.subjects import Progress, Subject
 from moorage.explaining.trail import Trail
 from moorage.kube.cluster_api import MachineDeployment, MachinePool
@@ -23,6 +24,15 @@ _BUSY_ROUND_WORK = 50
 """Of a step of the engine that wrote nothing and has more to do. A write is one unit of work."""
 
 
+class Victim(NamedTuple):
+    """A pod that a run evicted, or a Workload that runs none."""
+
+    name: str
+    job: str
+    """What its user knows it as."""
+    is_simulated: bool = False
+
+
 class Run(NamedTuple):
     """The outcome of playing a cluster forward: whether and when the subject started."""
 
@@ -31,7 +41,7 @@ class Run(NamedTuple):
     """In seconds, as is `starts_after`."""
     is_cut_short: bool = False
     """There was more to play, but it took too much work."""
-    evicted: Mapping[str, float] = {}
+    evicted: Mapping[Victim, float] = {}
     """Others' pods, and Workloads that run none, with the time of each."""
     has_ended: bool = False
     """The subject failed or expired while it waited."""
@@ -67,21 +77,24 @@ def play(
     This uses the simulation up. The limit is on work, so that no answer depends on the machine.
     """
     server, start, subject = simulation.server, simulation.now, trail.subject
-    progress, evicted = Progress(subject, simulation, trail.pods), dict[str, float]()
+    progress, evicted = Progress(subject, simulation, trail.pods), dict[Victim, float]()
+    names = Names(simulation)
 
     def note_eviction(old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
         if old is None or not old.view.spec.node_name or old.view.is_leaving:
             return
         is_ousted = (new is None or new.view.is_leaving) and not old.view.is_finished
         if is_ousted and not subject.has(old.view, server):
-            evicted[str(old.ref)] = simulation.now
+            pod = old.view
+            evicted[Victim(str(pod.ref), names.of(pod), names.is_simulated(pod))] = simulation.now
 
     def note_preemption(old: Stored[Workload] | None, new: Stored[Workload] | None) -> None:
         if old is None or new is None or old.view.has("Evicted") or not new.view.has("Evicted"):
             return
         runs_pods = old.view.has("Admitted") and old.view.metadata.owner_references
         if not runs_pods and Subject.of(new.view) != subject:
-            evicted[str(Subject.of(new.view))] = simulation.now
+            name = str(Subject.of(new.view))
+            evicted[Victim(name, names.translated(name))] = simulation.now
 
     server[Pod].listen(note_eviction)
     server[Workload].listen(note_preemption)

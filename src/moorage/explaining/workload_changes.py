@@ -1,11 +1,11 @@
-"""Changes that the subject's owner could make: its priority, its tolerations, its requests."""
+"""Changes that the subject's owner could make: its priority, its tolerations, its size."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from moorage.explaining.edits import Edit, Templates, patch
+from moorage.explaining.edits import Edit, Templates, patch, resubmit
 from moorage.explaining.nearest import spelled_taint
 from moorage.explaining.sized_changes import Change, SizedChange
 from moorage.explaining.trail import Stage, Trail
@@ -13,7 +13,7 @@ from moorage.kube import kueue
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue
 from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE
-from moorage.kube.job import Job
+from moorage.kube.job import Job, parse_template
 from moorage.kube.kueue import ClusterQueue, ResourceFlavor, WorkloadPriorityClass
 from moorage.kube.meta import ApiObject, Json
 from moorage.kube.pod import Pod, PodSpec
@@ -22,6 +22,7 @@ from moorage.kube.policy import PriorityClass
 from moorage.kube.quantity import CPU, format_amount, is_bytes, parse_amount
 from moorage.kube.taints import Taint, is_tolerated
 from moorage.kube.workload import Workload, class_fields
+from moorage.report.text import counted
 from moorage.simulation.driver import Simulation
 from moorage.simulation.merging import dig, without
 from moorage.simulation.server import ApiServer
@@ -208,6 +209,45 @@ def smaller_request(trail: Trail, templates: Templates) -> Iterator[SizedChange]
     # All shrink by the same part at first, though one may lack much less than another.
     finer = [partial(with_more, name) for name in largest if len(largest) > 1]
     yield SizedChange(sizes, change, finer)
+
+
+def fewer_pods(trail: Trail, templates: Templates, server: ApiServer) -> Iterator[SizedChange]:
+    """Suggest the most pods with which a Job or a bare Workload starts."""
+    if len(templates.objects) != 1:
+        return
+    [stored] = templates.objects
+    view, spec = stored.view, stored.body.get("spec", {})
+    if isinstance(view, Job):
+        wanted = min(view.spec.parallelism, view.spec.completions or view.spec.parallelism)
+        yield SizedChange(range(wanted - 1, 0, -1), partial(_narrowed, stored, wanted, server))
+    elif isinstance(view, Workload) and not view.metadata.owner_references:
+        sets = spec["podSets"]
+        widest = max(sets, key=lambda each: each.get("count", 1))
+        wanted = widest.get("count", 1)
+
+        def change(count: int) -> Change:
+            smaller = without(widest, ("minCount",)) | {"count": count}
+            changed = [smaller if each is widest else each for each in sets]
+            text = f"Ask for {counted(count, 'pod')} instead of {wanted:,}"
+            return Change(text, [resubmit({**stored.body, "spec": {**spec, "podSets": changed}})])
+
+        yield SizedChange(range(wanted - 1, 0, -1), change)
+
+
+def _narrowed(job: Stored[Job], wanted: int, server: ApiServer, count: int) -> Change:
+    spec, fields = job.view.spec, ["parallelism"]
+    stand_in = parse_template(spec.template).stand_in(job.ref.namespace, "", "")
+    key = gang_key(stand_in)
+    # Ranks and gang members all run at once, so fewer at a time is fewer in all.
+    if spec.completions == wanted and (key or spec.completion_mode == "Indexed"):
+        fields.append("completions")
+    text = f"Run {counted(count, 'pod')} instead of {wanted:,}: set {' and '.join(fields)}"
+    edits = [resubmit({**job.body, "spec": job.body["spec"] | dict.fromkeys(fields, count)})]
+    group = key and server[GROUP_TYPES[key.dialect]].get(key.name, key.namespace)
+    if group and (dig(group.body, "spec", "minMember") or 0) > count:
+        text += f", and minMember of PodGroup {group.ref},"
+        edits.insert(0, patch(group, {"spec": {"minMember": count}}))
+    return Change(f"{text} to {count}", edits)
 
 
 def _resource_parts(spec: Json) -> Iterator[Json]:

@@ -23,6 +23,7 @@ from typing import NoReturn
 from prometheus_client.core import Metric
 
 from moorage.kube.meta import Json, Kind
+from moorage.kube.pools import SCHEDULER_NAMES, SELECTOR, NodePool
 from moorage.kube.writes import SERVER_TIMEOUT_SECONDS
 from moorage.live.client import Answer, Client, RequestFailed
 from moorage.live.logs import warn_sparingly
@@ -46,6 +47,8 @@ class LeaseTerms:
     namespace: str
     duration_seconds: float
     write_seconds: float = SERVER_TIMEOUT_SECONDS
+    pool: NodePool | None = None
+    """The leader writes it on the Lease, for `explain` and `ui`."""
 
     @property
     def recorded_seconds(self) -> int:
@@ -169,15 +172,21 @@ class Lease:
     async def _write(self, changes: Json) -> bool:
         """False if the Lease is no longer as we last saw it."""
         if self._stored is None:
-            body = {"metadata": {"name": self._terms.name}, "spec": changes}
+            body = {"metadata": self._with_pool({"name": self._terms.name}), "spec": changes}
             answer = await self._send("POST", path_of(LEASE, self._terms.namespace), body)
         else:
             body = self._stored | {"spec": self._stored.get("spec", {}) | changes}
+            body["metadata"] = self._with_pool(body["metadata"])
             answer = await self._send("PUT", self._path, body)
         if answer.code == 409:
             return False
         self._stored = parse_answer(Json, answer)
         return True
+
+    def _with_pool(self, metadata: Json) -> Json:
+        given, pool = metadata.get("annotations") or {}, self._terms.pool
+        others = {key: given[key] for key in given if key not in (SELECTOR, SCHEDULER_NAMES)}
+        return metadata | {"annotations": others | (pool.annotations if pool else {})}
 
     async def _send(self, method: str, path: str, body: Json | None = None) -> Answer:
         # One dead connection must leave time for another try.

@@ -86,7 +86,12 @@ class Queueing:
         self._places = self._lifecycle.places
         self._statuses = QueueStatuses(core.cluster, self._queues, self._shard, self._past)
         self.overview = Overview(
-            self._queues, self._admission.decide, self._lifecycle.states, self._past
+            self._queues,
+            self._admission.decide,
+            self._lifecycle.states,
+            self._past,
+            core.cluster.store,
+            self._shard,
         )
         """Quota, use and who waits for what."""
         self.ends = WorkloadEnds(core, self._lifecycle.states, self._state_of)

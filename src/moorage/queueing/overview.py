@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from moorage.cluster.store import Store
 from moorage.kube.conditions import Condition
 from moorage.kube.kueue import WEIGHT_SCALE, Quota
 from moorage.kube.planning import planned_start
 from moorage.kube.pod import Pod
 from moorage.kube.workload import Workload
 from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
+from moorage.queueing.causes import cause_of
+from moorage.queueing.intake.shard import Shard
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.past_usage import PastUsage
@@ -25,7 +28,7 @@ from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource
 
 _MOST_HOLDERS = 10
-_FITS = AdmissionRefusal(
+FITS = AdmissionRefusal(
     AdmissionStage.ORDER, "PendingEvaluation", "judged alone it fits, and waits for its turn"
 )
 
@@ -76,7 +79,11 @@ class Overview:
         decide: Callable[[WorkloadState, ClusterQueueState], AdmissionPlan | Denial],
         states: Mapping[str, WorkloadState],
         past: PastUsage | None,
+        store: Store,
+        shard: Shard,
     ) -> None:
+        self._shard = shard
+        self._store = store
         self._past = past
         self._decide = decide
         self._queues = queues
@@ -88,6 +95,10 @@ class Overview:
     def queue(self, name: str) -> QueueUse | None:
         found = self._queues.by_name.get(name)
         return None if found is None else self._use_of(found)
+
+    def serves(self, namespace: str, local_queue: str) -> bool:
+        """Whether a LocalQueue is this moorage's to admit from, as all are without a node pool."""
+        return self._shard.owns_local(namespace, local_queue)
 
     def _use_of(self, queue: ClusterQueueState) -> QueueUse:
         use = use_of(queue)
@@ -136,15 +147,16 @@ class Overview:
         refusal = self._refusal_of(state, queue, memo)
         key = (queue, refusal.shortages)
         if key not in memo.holders:
-            ranked = (
-                sorted(_holders(queue, refusal), key=lambda each: -each.amount) if queue else []
-            )
+            ranked = _to_blame(queue, refusal) if queue else []
             memo.holders[key] = tuple(ranked[:_MOST_HOLDERS])
         alike = (*key, workload.metadata.namespace, workload.spec.queue_name, position is None)
         if alike not in memo.standings:
             told = standings(state, queue, refusal, self._past) if queue and position else ()
             memo.standings[alike] = tuple(told)
         name, local = queue.name if queue else "", workload.spec.queue_name
+        asked = (refusal.message, workload.metadata.namespace, local)
+        if refusal.stage is AdmissionStage.QUEUE and asked not in memo.causes:
+            memo.causes[asked] = cause_of(*asked, store=self._store, queues=self._queues)
         return WaitingWorkload(
             workload.ref,
             local,
@@ -155,6 +167,7 @@ class Overview:
             memo.holders[key],
             memo.standings[alike],
             planned_start(workload),
+            memo.causes.get(asked, ""),
         )
 
     def _refusal_of(
@@ -164,7 +177,7 @@ class Overview:
             return _checks_of(state)
         recorded, class_ = self._queues.refusal_of(state), self._queues.classes.get(state)
         if class_ is None or queue is None:
-            return recorded or _FITS
+            return recorded or FITS
         if recorded is not None and recorded.stage in (
             AdmissionStage.ORDER,
             AdmissionStage.PRECEDENCE,
@@ -186,11 +199,12 @@ class _Memo:
     answers: dict[EquivalenceClass, AdmissionRefusal] = field(default_factory=dict)
     holders: dict[object, tuple[QuotaHolder, ...]] = field(default_factory=dict)
     standings: dict[object, tuple[str, ...]] = field(default_factory=dict)
+    causes: dict[object, str] = field(default_factory=dict)
 
 
 def _passing(plan: AdmissionPlan) -> AdmissionRefusal:
     if plan.preemption is None:
-        return _FITS
+        return FITS
     victims = tuple(each.state.workload.ref for each in plan.victims)
     message = f"it fits once {len(victims)} other Workload(s) and all leaving pods are gone"
     if pods := len(plan.preemption.pods):
@@ -210,18 +224,31 @@ def _checks_of(state: WorkloadState) -> AdmissionRefusal:
     return (
         AdmissionRefusal(AdmissionStage.CHECKS, "QuotaReserved", "; ".join(unready))
         if unready
-        else _FITS
+        else FITS
     )
+
+
+def _to_blame(queue: ClusterQueueState, refusal: AdmissionRefusal) -> list[QuotaHolder]:
+    """Rank who holds the missing quota. Beside a borrower, a team within its own is left out."""
+    holders = list(_holders(queue, refusal))
+    lent = {each.flavor_resource for each in holders if each.borrowed}
+    blamed = (
+        each
+        for each in holders
+        if each.borrowed or each.cluster_queue == queue.name or each.flavor_resource not in lent
+    )
+    return sorted(blamed, key=lambda each: (not each.borrowed, -each.amount))
 
 
 def _holders(queue: ClusterQueueState, refusal: AdmissionRefusal) -> Iterator[QuotaHolder]:
     for shortage in refusal.shortages:
+        key = shortage.flavor_resource
         for other in queue.tree.queues:
+            beyond = other.counts.reserved[key] - other.quotas.get(key, Quota()).nominal
+            borrowed = 0 if other is queue else max(0, beyond)
             for state, usage in other.holders.items():
-                if amount := usage.get(shortage.flavor_resource):
-                    yield QuotaHolder(
-                        state.workload.ref, other.name, shortage.flavor_resource, amount
-                    )
+                if amount := usage.get(key):
+                    yield QuotaHolder(state.workload.ref, other.name, key, amount, borrowed)
 
 
 def use_of(queue: ClusterQueueState) -> QueueUse:

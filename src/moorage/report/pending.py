@@ -23,7 +23,7 @@ def all_pending(simulation: Simulation) -> dict[tuple[str, str], list[str]]:
     for pod, reason in pending_reasons(simulation.server).items():
         groups.setdefault(("pod", reason), []).append(pod)
     for waiting in simulation.engine.status().quota.waiting():
-        key = Workload.KIND.name, waiting.refusal.message
+        key = Workload.KIND.name, waiting.why
         groups.setdefault(key, []).append(str(waiting.workload))
     for each, reason in pending_requests_and_reservations(simulation.server):
         groups.setdefault((each.KIND.name, reason), []).append(str(each.ref))

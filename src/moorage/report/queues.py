@@ -180,7 +180,7 @@ def _waiting_lines(waiting: list[WaitingWorkload], *, in_full: bool) -> Iterator
     for each in listed:
         place = f"{each.position}." if each.position else "-"
         yield printable(f"  {place} {each.workload}, priority {each.priority}")
-        yield printable(f"       {each.refusal.message}")
+        yield printable(f"       {each.why}")
         if start := each.planned_start:
             yield f"       promised start: {told_promise(start)}"
         if holders := list(dict.fromkeys(str(holder.workload) for holder in each.holders)):

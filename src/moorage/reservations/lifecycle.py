@@ -4,6 +4,7 @@ The ledger follows the objects at once, as a shadow that never steps needs. Deci
 `step`, when all that arrived together has been seen.
 """
 
+import logging
 import math
 from collections.abc import Iterator
 from functools import partial
@@ -32,6 +33,8 @@ from moorage.reservations.spec import Spec, given_annotations, read_spec
 from moorage.reservations.state import Ending, ReservationState, reservation_around
 from moorage.reservations.status import ReservationStatusWriter
 from moorage.reservations.turn import Party
+
+_log = logging.getLogger("moorage")
 
 
 class Reservations:
@@ -262,6 +265,8 @@ class Reservations:
     def _set_expiry(self, state: ReservationState) -> None:
         expiry, review = state.spec.expiry, partial(self._unreviewed.add, state)
         state.set_timer(self._core.cluster.clock.at(expiry.at, review) if expiry else None)
+        if expiry and expiry.warning and state.is_ours:
+            _log.warning("Reservation %s: %s", state.ref, expiry.warning)
 
     def _on_placed(self, state: ReservationState) -> None:
         self._list(state)

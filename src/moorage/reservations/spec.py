@@ -40,6 +40,8 @@ class Expiry(NamedTuple):
 
     at: float
     message: str
+    warning: str = ""
+    """Set if that is sooner than its `expires` leads one to think."""
 
 
 class _RestrictedOptions(Fields, frozen=True):
@@ -218,7 +220,12 @@ def _read_expiry(spec: Spec, reservation: Reservation, _: Cluster) -> None:
     elif spec.expiry is None:
         spec.expiry = Expiry(at, f"its ttl of {ttl} ran out")
     elif at < spec.expiry.at:
-        spec.expiry = Expiry(at, f"its ttl of {ttl} ran out before its expires time")
+        warning = (
+            f"its ttl of {ttl}{' (the default)' * (ttl == api.DEFAULT_TTL)} ends it at "
+            f"{format_time(max(at, 0))}, before its expires time of {format_time(spec.expiry.at)}; "
+            "set a ttl that reaches that far"
+        )
+        spec.expiry = Expiry(at, f"its ttl of {ttl} ran out before its expires time", warning)
 
 
 def _read_admission(spec: Spec, reservation: Reservation, _: Cluster) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from moorage.engine import OPTIONAL_FEATURES, Engine, Settings
 from moorage.kube.document import Document
+from moorage.kube.selectors import Selector
 from moorage.kube.times import format_time
 from moorage.simulation.actors import start_actors
 from moorage.simulation.connection import Connection, Watch
@@ -30,6 +31,7 @@ class Simulation:
         *,
         is_timeless: bool = False,
         scheduler_names: frozenset[str] | None = None,
+        node_selector: Selector | None = None,
     ) -> None:
         self.scenario = scenario = Scenario(documents)
         self.start = scenario.newest_time() if options.start is None else options.start
@@ -39,6 +41,7 @@ class Simulation:
             features=frozenset(OPTIONAL_FEATURES),
             config=tuple(scenario.config),
             scoring=options.scoring,
+            node_selector=node_selector,
         )
         self.server = ApiServer(
             self.start, scenario.last_version, scenario.uids, scenario.job_kinds

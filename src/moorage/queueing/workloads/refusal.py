@@ -73,6 +73,8 @@ class QuotaHolder(NamedTuple):
     cluster_queue: str
     flavor_resource: FlavorResource
     amount: int
+    borrowed: int = 0
+    """How much its ClusterQueue has beyond its nominal quota, if that is not the waiter's own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,11 +89,18 @@ class WaitingWorkload:
     """Its place in its ClusterQueue, from 1; `None` if it is in no backlog."""
     refusal: AdmissionRefusal
     holders: tuple[QuotaHolder, ...]
-    """Who has the quota that it lacks, the largest first."""
+    """Who has the quota that it lacks: borrowers first, and of each kind the largest."""
     standings: tuple[str, ...] = ()
     """Under fair sharing, sentences on whose share or past usage is ahead."""
     planned_start: float | None = None
     """What its annotation promises, if it has a plan. Infinity is an unknown time."""
+    cause: str = ""
+    """What lies behind Kueue's words for a queue that is missing or inactive."""
+
+    @property
+    def why(self) -> str:
+        """The refusal's message, with its cause."""
+        return ": ".join(filter(None, (self.refusal.message, self.cause)))
 
 
 def differ_only_in_amounts(first: str, second: str) -> bool:
