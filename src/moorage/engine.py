@@ -62,6 +62,7 @@ class Engine:
         reservations = Reservations(core)
         self._provisioning = provisioning = Provisioning(core) if "provisioning" in on else None
         queueing = Queueing(core) if "queueing" in on else None
+        self._queueing = queueing
         if cause := settings.held_up.get("queueing"):
             HeldUpQueueing(core, cause)
         self._scheduler = scheduler = Scheduler(core)
@@ -187,6 +188,12 @@ class Engine:
         if (record := self._status.record) is not None:
             self._try("keep the record of jobs", record.catch_up)
         return cluster.outbox.drain()
+
+    def take_in(self) -> None:
+        """Bring queues and Workloads up to date, and admit nothing. For drivers that only read."""
+        self.start()
+        if self._queueing is not None:
+            self._try("take in the queues", self._queueing.catch_up)
 
     def _restore_plans(self) -> None:
         if self.core.unqueued.is_on:

@@ -1,12 +1,14 @@
 """The modes that only read."""
 
 import json
+import re
 import subprocess
 import sys
 
 from tests.live.helpers import metric, pod
 from tests.live.mock import failure
 from tests.live.proxy import Proxy
+from tests.support import gangs, kueue
 from tests.support.builders import deployment, manifest, node
 from tests.support.cluster import wait_until
 
@@ -50,6 +52,67 @@ def test_a_shadow_reports_wrong_decisions_and_writes_nothing(cluster):
         "default/too-big: other bound it to a, which moorage refuses: Insufficient cpu",
     ]
     assert "agreed with 4 decisions and disagreed with 2" in shadow.log
+
+
+def test_a_shadow_reports_split_gangs_and_wrong_admissions_and_totals_them(cluster):
+    def total(name):
+        return metric(shadow, f"moorage_shadow_{name}_total")
+
+    def admit(name, cpu):
+        given = {
+            "name": "main",
+            "flavors": {"cpu": "std"},
+            "resourceUsage": {"cpu": cpu},
+            "count": 1,
+        }
+        admission = {"clusterQueue": "team", "podSetAssignments": [given]}
+        said = {"status": "True", "message": "", "lastTransitionTime": "2030-01-01T00:00:00Z"}
+        conditions = [{"type": t, "reason": t, **said} for t in ("QuotaReserved", "Admitted")]
+        status = {"admission": admission, "conditions": conditions}
+        cluster.patch(f"{kueue.V2}/Workload", name, {"status": status}, "status")
+
+    cluster.create(node("a", cpu=4, gpus=8), node("b", cpu=4, gpus=2))
+    cluster.create(kueue.flavor(), *kueue.queue(cpu=8), *kueue.queue("other", cpu=1))
+    cluster.create(kueue.workload("wide", 6), kueue.workload("fine", 1))
+    cluster.create(kueue.workload("forgotten", 1, queue="other"))
+    cluster.create(gangs.group("whole", 2), gangs.group("split", 8))
+    flags = ("--shadow", "--enable=queueing", "--listen=127.0.0.1:0")
+    shadow = cluster.run_moorage(*flags, user="shadow")
+    wait_until(lambda: "listed 2 nodes" in shadow.log)
+    admit("wide", "6")
+    admit("fine", "1")
+    cluster.start_kube_scheduler()
+    cluster.create(*gangs.members("whole", 2, cpu=0), *gangs.members("split", 8, cpu=0, gpus=4))
+
+    wait_until(lambda: total("stranded_gpu_seconds") >= 8 and total("sooner_seconds"))
+    wait_until(lambda: metric(shadow, 'moorage_shadow_decisions_total{verdict="disagreed"}') == 2)
+    assert (total("gangs_split"), total("jobs_sooner")) == (1, 1)
+    assert metric(shadow, 'moorage_shadow_admissions_total{verdict="agreed"}') == 1
+    shadow.terminate()
+    assert shadow.wait(30) == 0
+
+    forgotten, wide, split = sorted(re.findall(r"^(?:gang|Workload) .*", shadow.log, re.MULTILINE))
+    assert split == (
+        "gang default/split: default-scheduler split it, binding 2 of the 8 pods that must start "
+        "together, which strands 8 GPUs"
+    )
+    assert wide.startswith("Workload default/wide: ClusterQueue team admitted it, which moorage")
+    assert "no room" in wide
+    assert "default/forgotten: ClusterQueue other keeps it waiting" in forgotten
+    assert "gangs split: 1; GPU-hours that they stranded: 0.0" in shadow.log
+
+
+def test_explain_finds_the_pool_of_the_scheduler_that_serves_a_pod(cluster):
+    cluster.create(node("inside", cpu=1, labels={"pool": "batch"}), node("outside", cpu=8))
+    cluster.create(pod("ours", cpu=4), pod("theirs", cpu=4, schedulerName="other"))
+    cluster.run_moorage("--node-selector=pool=batch", "--listen=127.0.0.1:0")
+    wait_until(lambda: cluster.get("Pod", "ours")["status"]["conditions"])
+
+    told = moorage("explain", "ours", "theirs", "--kubeconfig", cluster.kubeconfig).stdout
+
+    assert "Pod default/ours waits for a node that fits." in told
+    assert "only the nodes with pool=batch" in told
+    assert "Pod default/theirs can start now." in told
 
 
 def moorage(*arguments):

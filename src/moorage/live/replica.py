@@ -28,7 +28,7 @@ from moorage.live.preflight import (
     warn_of_a_newer_server,
 )
 from moorage.live.resources import Discovery
-from moorage.live.shadow import Shadow
+from moorage.live.shadow.shadow import Shadow
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Beside another scheduler: judge its binds, gangs and admissions, and write nothing."""
