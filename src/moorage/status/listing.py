@@ -57,7 +57,7 @@ def _of_workload(
 ) -> ListedJob:
     state: JobState = "Waiting" if workload.spec.active else "Inactive"
     told = find_condition(workload.status.conditions, "QuotaReserved")
-    reason = waiting.refusal.message if waiting else (told and told.message) or _UNTRIED
+    reason = waiting.why if waiting else (told and told.message) or _UNTRIED
     if job.running:
         pending = list(_pending(pods))
         state = "Starting" if pending and len(pending) == len(pods) else "Running"
