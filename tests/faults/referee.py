@@ -32,6 +32,8 @@ class Referee:
         self._past = promises.Past(world.mishaps.troubled)
         self._binds = {}
         self._last_sent_to = {}
+        self._chosen = set()
+        """The UIDs of the pods that moorage has set out to mark as victims."""
         self.outcomes = Outcomes(world, self._past, self.uphold)
         self.planned_starts = PlannedStarts(world, self.uphold)
         world.server.listen(self._on_change)
@@ -49,6 +51,8 @@ class Referee:
         for write, (known, _) in writes:
             self.outcomes.note_decision(write, known)
             if type(write) is Patch:
+                if write.target.kind.name == "Pod" and facts.is_victim(write.body):
+                    self._chosen.add(write.target.uid)
                 self._judge_patch(write, known)
             elif type(write) in (Bind, Delete, Evict) and write.target.uid in known:
                 self._judge_act(write, known[write.target.uid], facts.by_kind(known.values()))
@@ -141,7 +145,9 @@ class Referee:
             has_left = new is None or new.view.is_leaving or new.view.is_finished
             if has_left and GANG in m.labels_of(body):
                 self._past.bereaved.add(m.labels_of(body)[GANG])
-            if new is not None and facts.is_victim(new.body):
+            # One that a user deletes before the mark lands has made way for a preemptor too.
+            is_chosen = has_left and facts.uid_of(body) in self._chosen
+            if is_chosen or (new is not None and facts.is_victim(new.body)):
                 # A victim's own Bind may be in doubt.
                 sent_to = self._last_sent_to.get(facts.uid_of(body))
                 self._past.preempted_on.add(m.node_of(body) or sent_to)
