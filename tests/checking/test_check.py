@@ -89,7 +89,7 @@ def test_every_refused_setting_is_listed_and_the_rest_still_counts():
 
     assert sorted(each.problem.split()[0].rstrip(":") for each in found) == [
         "integrations.frameworks",
-        "resources.deviceClassMappings",
+        "resources.deviceClassMappings[0].sources",
         "resources.quotaCheckStrategy",
     ]
 

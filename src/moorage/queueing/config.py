@@ -146,7 +146,10 @@ def _config_of(given: _Configuration) -> QueueingConfig:
         raise BadValue(f"use {' or '.join(_API_VERSIONS)}", "apiVersion")
     resources = given.resources
     unsupported = {
-        "resources.deviceClassMappings": any(it.sources for it in resources.device_class_mappings),
+        **{
+            f"resources.deviceClassMappings[{index}].sources": bool(each.sources)
+            for index, each in enumerate(resources.device_class_mappings)
+        },
         "resources.quotaCheckStrategy": resources.quota_check_strategy == "IgnoreUndeclared",
     }
     for field, is_asked in unsupported.items():
