@@ -10,9 +10,9 @@ from moorage.kube.pod import Pod
 from moorage.ledger.occupants import PlacedPod
 from moorage.plans.records import describe
 from moorage.plans.waiter import Delay, Line, Plan, Waiter, Way
-from moorage.queueing.admission.planning.flavors import EmptySurvey
 from moorage.queueing.admission.planning.plan import supposing
 from moorage.queueing.admission.planning.preemption import PlanningParts
+from moorage.queueing.admission.planning.surveys import EmptySurvey
 from moorage.queueing.admission.planning.victims import PreemptionReason, is_entitled
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.ahead import KeptQuota

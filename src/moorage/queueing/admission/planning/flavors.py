@@ -1,8 +1,7 @@
 """Gives each pod set its flavors, with quota, room and victims decided together."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from moorage.queueing.admission.planning.plan import (
     FlavorMode,
     charges_without,
     supposing,
+    usage_of,
 )
 from moorage.queueing.admission.planning.preemption import (
     PlanningParts,
@@ -211,7 +211,7 @@ class FlavorSearch:
         is_last = len(before) + 1 == len(self._batch.asks)
         # With nothing to choose, room can wait for the later pod sets, which these pods may need.
         seats = is_last or any(len(group.flavors) > 1 for group, _ in groups.values())
-        turn = _Turn(before, _usage_of(before[self._first :]), dead_ends, seats)
+        turn = _Turn(before, usage_of(before[self._first :]), dead_ends, seats)
         return self._choose(
             turn, list(groups.values()), FlavorChoice(demand, count, amounts, {}, ())
         )
@@ -304,7 +304,7 @@ class FlavorSearch:
 
     def _attempt(self, choices: tuple[FlavorChoice, ...], *, seats: bool) -> AdmissionPlan | None:
         self._trials += 1
-        queue, usage = self._queue, _usage_of(choices[self._first :])
+        queue, usage = self._queue, usage_of(choices[self._first :])
         pods = self._room.pods_of(self._batch, choices if seats else ())
         short = [key for key, each in usage.items() if each and each > queue.available(key)]
         if not short and self._is_kept_for_others(usage, ()):
@@ -443,51 +443,6 @@ class FlavorSearch:
         unseated, may_order = (first.pod_sets, first.may_order) if first else ((), False)
         crowded = tuple(self._crowded)
         return AdmissionRefusal(stage, reason, message, shortages, crowded, (), unseated, may_order)
-
-
-class QuotaSurvey(FlavorSearch):
-    """A search that accepts no complete plan, and so collects every choice for the last ask."""
-
-    def __init__(self, parts: PlanningParts, batch: AdmissionBatch) -> None:
-        super().__init__(parts, batch)
-        self.plans: list[AdmissionPlan] = []
-
-    def _go_back(
-        self, plans: list[AdmissionPlan], dead_ends: list[list[Mapping[str, str]]]
-    ) -> bool:
-        return not self.plans and super()._go_back(plans, dead_ends)
-
-    def _attempt(self, choices: tuple[FlavorChoice, ...], *, seats: bool) -> AdmissionPlan | None:
-        self._trials += 1
-        usage, pods = _usage_of(choices[self._first :]), self._room.pods_of(self._batch, choices)
-        if not self._has_quota(usage) or self._room.is_hopeless(pods):
-            return None
-        plan = AdmissionPlan(self._batch, choices, usage, pods, self._levels(usage, ()))
-        if len(choices) < len(self._batch.asks):
-            return plan
-        self.plans.append(plan)
-        return None
-
-    def _has_quota(self, usage: Usage) -> bool:
-        return self._queue.fits(usage) and not self._is_kept_for_others(usage, ())
-
-
-class EmptySurvey(QuotaSurvey):
-    """A survey of the choices that would have quota if nobody used any."""
-
-    def _is_within_reach(self, wanted: Usage) -> bool:
-        return self._has_quota(wanted)
-
-    def _has_quota(self, usage: Usage) -> bool:
-        return all(each <= self._queue.most(key) for key, each in usage.items() if each)
-
-
-def _usage_of(choices: Iterable[FlavorChoice]) -> dict[FlavorResource, int]:
-    usage: dict[FlavorResource, int] = defaultdict(int)
-    for choice in choices:
-        for resource, flavor in choice.flavors.items():
-            usage[FlavorResource(flavor, resource)] += choice.amounts[resource]
-    return dict(usage)
 
 
 def _despite_preemption(crowded: Crowded | None) -> Crowded:

@@ -1,5 +1,6 @@
 """The two answers that a batch can get: a plan, or a denial."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -116,3 +117,12 @@ def supposing(charges: list[tuple[ClusterQueueState, Usage, int]]) -> Iterator[N
     finally:
         for queue, usage, sign in charges:
             queue.charge(usage, -sign)
+
+
+def usage_of(choices: Iterable[FlavorChoice]) -> dict[FlavorResource, int]:
+    """Return the quota that these choices take together."""
+    usage: dict[FlavorResource, int] = defaultdict(int)
+    for choice in choices:
+        for resource, flavor in choice.flavors.items():
+            usage[FlavorResource(flavor, resource)] += choice.amounts[resource]
+    return dict(usage)

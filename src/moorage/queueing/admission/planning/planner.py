@@ -3,11 +3,12 @@
 import math
 
 from moorage.queueing.admission.planning.batch import AdmissionBatch
-from moorage.queueing.admission.planning.flavors import FlavorSearch, QuotaSurvey
+from moorage.queueing.admission.planning.flavors import FlavorSearch
 from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.admission.planning.preemption import (
     PlanningParts,
 )
+from moorage.queueing.admission.planning.surveys import QuotaSurvey
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.workloads.refusal import AdmissionRefusal
 from moorage.queueing.workloads.state import WorkloadState
