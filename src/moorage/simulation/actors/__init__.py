@@ -1,6 +1,6 @@
 """Those who act on a cluster besides moorage: kubelets and controllers.
 
-An actor listens to the server's shelves, and does its writing from a `WorkQueue` or a timer on
+An actor listens to the server's shelves, and does its writing from its `Chores` or a timer on
 `server.clock`. To add one, add a line to `start_actors`.
 """
 

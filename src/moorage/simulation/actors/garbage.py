@@ -4,7 +4,7 @@ from typing import Any
 
 from moorage.kube.meta import OwnerReference, Ref
 from moorage.kube.node import Namespace
-from moorage.simulation.actors.queue import WorkQueue
+from moorage.simulation.actors.queue import Chores
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
@@ -15,8 +15,8 @@ class GarbageCollector:
         self._dependents: dict[tuple[str, str], dict[Ref, None]] = {}
         # The UIDs of deleted owners, by kind, namespace and name.
         self._deleted: dict[tuple[str, str, str], set[str]] = {}
-        self._suspects = WorkQueue(server, self._collect)
-        self._namespaces = WorkQueue(server, self._empty)
+        self._suspects = Chores(server, self._collect)
+        self._namespaces = Chores(server, self._empty)
         server.listen(self._on_change)
 
     def is_deleted(self, owner: OwnerReference, namespace: str) -> bool:

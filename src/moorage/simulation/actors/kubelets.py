@@ -10,7 +10,7 @@ from moorage.kube.pod import Pod, PodStatus
 from moorage.kube.times import seconds_of
 from moorage.simulation import pod_status
 from moorage.simulation.actors.job_tracking import JOB_TRACKING
-from moorage.simulation.actors.queue import WorkQueue
+from moorage.simulation.actors.queue import Chores
 from moorage.simulation.annotations import RUNS_FOR, seconds_in
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
@@ -25,7 +25,7 @@ class Kubelets:
         self._earliest_finish = server.clock.now if overdue_run_on else -math.inf
         self._pods = server[Pod]
         self._run = pod_status.Turn(pod_status.running)
-        self._bound = WorkQueue(server, self._start)
+        self._bound = Chores(server, self._start)
         self._last_ended: tuple[object, tuple[Json, PodStatus]] = None, ({}, PodStatus())
         self._ends: dict[str, Timer] = {}
         # `startTime` has whole seconds only, and an update may drop the annotation.

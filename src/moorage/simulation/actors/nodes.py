@@ -3,7 +3,7 @@
 from moorage.kube.conditions import find_condition
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
-from moorage.simulation.actors.queue import WorkQueue, is_frozen
+from moorage.simulation.actors.queue import Chores, is_frozen
 from moorage.simulation.merging import dig
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
@@ -14,8 +14,8 @@ _TAINTS = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.
 class NodeLifecycle:
     def __init__(self, server: ApiServer) -> None:
         self._server = server
-        self._not_ready = WorkQueue(server, self._taint)
-        self._lost = WorkQueue(server, self._collect_pods)
+        self._not_ready = Chores(server, self._taint)
+        self._lost = Chores(server, self._collect_pods)
         server[Node].listen(self._on_node)
 
     def _on_node(self, old: Stored[Node] | None, new: Stored[Node] | None) -> None:

@@ -10,8 +10,12 @@ from moorage.simulation.shelf import Stored
 T = TypeVar("T", bound=Hashable)
 
 
-class WorkQueue(Generic[T]):
-    """Hands `work` all that was added, each item once."""
+class Chores(Generic[T]):
+    """Collects what an actor has to do, and hands it all to `work` later in the same moment.
+
+    Each item is handed over once. Unlike the engine's queues, which a stage drains in its turn,
+    this one sets its own timer.
+    """
 
     def __init__(self, server: ApiServer, work: Callable[[list[T]], object]) -> None:
         self._clock = server.clock
@@ -40,7 +44,7 @@ class Reconciler:
         self._server = server
         self._shelf = server.shelf(kind)
         self._reconcile = reconcile
-        self._queue = WorkQueue(server, self._work)
+        self._queue = Chores(server, self._work)
         self._shelf.listen(self._on_change)
 
     def wake(self, namespace: str, name: str) -> None:

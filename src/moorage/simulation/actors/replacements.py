@@ -8,7 +8,7 @@ from moorage.simulation.actors.daemon_sets import pinned
 from moorage.simulation.actors.garbage import GarbageCollector
 from moorage.simulation.actors.jobs import is_played
 from moorage.simulation.actors.owned_pods import count_pods_made
-from moorage.simulation.actors.queue import WorkQueue, is_frozen
+from moorage.simulation.actors.queue import Chores, is_frozen
 from moorage.simulation.limits import MOST_AWAITED_EVICTIONS
 from moorage.simulation.merging import dig, without
 from moorage.simulation.server import ApiServer
@@ -24,7 +24,7 @@ class Replacements:
         self._garbage = garbage
         self._awaiting_name: dict[str, Stored[Pod]] = {}
         self._times_replaced: dict[str, int] = {}
-        self._freed = WorkQueue(server, self._replace_all)
+        self._freed = Chores(server, self._replace_all)
         server.eviction_listeners.append(self._on_eviction)
         # It listens before the controllers do, so its pod is there when they count.
         server[Pod].listen(self._on_pod)

@@ -15,7 +15,7 @@ from moorage.kube.meta import Json, Ref
 from moorage.kube.pod import Pod, PodStatus
 from moorage.simulation import pod_status
 from moorage.simulation.actors.owned_pods import owner_reference
-from moorage.simulation.actors.queue import Reconciler, WorkQueue, is_frozen
+from moorage.simulation.actors.queue import Chores, Reconciler, is_frozen
 from moorage.simulation.annotations import ATTACH_TIME, seconds_in
 from moorage.simulation.claim_rules import DEVICE_FIELDS, device_key, reserved_for, results_of
 from moorage.simulation.merging import dig, without
@@ -38,7 +38,7 @@ class ResourceClaims:
         """By pod, the claims that it owns or is listed in."""
         self._waiting: dict[tuple[str, str, str], dict[str, None]] = {}
         """The pods that act on news of a template or claim, by its kind, namespace and name."""
-        self._changed_pods = WorkQueue(server, self._serve_pods)
+        self._changed_pods = Chores(server, self._serve_pods)
         self._reconciler = Reconciler(server, ResourceClaim.KIND, self._reconcile)
         self._claims.listen(self._on_claim)
         server[ResourceClaimTemplate].listen(lambda old, new: self._wake_pods(old or new))
@@ -179,7 +179,7 @@ class Attachments:
         self._server = server
         self._allocations: dict[str, int] = {}
         """How often each claim with such devices has been allocated, by UID."""
-        self._allocated = WorkQueue(server, self._start)
+        self._allocated = Chores(server, self._start)
         server[ResourceClaim].listen(self._on_claim)
 
     def _on_claim(self, old: Claim | None, new: Claim | None) -> None:

@@ -16,7 +16,7 @@ from moorage.kube.storage import (
 )
 from moorage.simulation.actors.csi import count_against_capacity
 from moorage.simulation.actors.owned_pods import owner_reference
-from moorage.simulation.actors.queue import Reconciler, WorkQueue, is_frozen
+from moorage.simulation.actors.queue import Chores, Reconciler, is_frozen
 from moorage.simulation.merging import dig, merged
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
@@ -35,9 +35,9 @@ class Volumes:
         self._unbounded: set[str] = set()
         """The classes of which a listed volume shows that they are provisioned for every node."""
         self._reconciler = Reconciler(server, PersistentVolumeClaim.KIND, self._reconcile)
-        self._new_volumes = WorkQueue(server, self._make_available)
-        self._new_pods = WorkQueue(server, self._claim_ephemeral_volumes)
-        self._released = WorkQueue(server, self._release)
+        self._new_volumes = Chores(server, self._make_available)
+        self._new_pods = Chores(server, self._claim_ephemeral_volumes)
+        self._released = Chores(server, self._release)
         self._volumes.listen(self._on_volume)
         self._claims.listen(self._on_claim)
         server[StorageClass].listen(lambda *_: self._retry())

@@ -12,7 +12,7 @@ from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.pod import Pod
 from moorage.kube.writes import Event
 from moorage.simulation.actors.owned_pods import count_pods_made
-from moorage.simulation.actors.queue import WorkQueue, is_frozen
+from moorage.simulation.actors.queue import Chores, is_frozen
 from moorage.simulation.annotations import DELETED_AFTER, RUNS_FOR, seconds_in
 from moorage.simulation.operators import play, played_types
 from moorage.simulation.operators.app_wrapper import CHILD_KINDS
@@ -28,7 +28,7 @@ class Operators:
     def __init__(self, server: ApiServer) -> None:
         self._server = server
         self._families = Families(server.job_kinds)
-        self._due = WorkQueue(server, self._play_all)
+        self._due = Chores(server, self._play_all)
         self._layouts: dict[str, tuple[object, JobLayout]] = {}
         self._is_watching_children = False
         self._job_kinds = [each.KIND for each in played_types(server.job_kinds)]
