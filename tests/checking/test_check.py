@@ -33,6 +33,20 @@ def from_a_cluster(obj):
     return obj | {"metadata": obj["metadata"] | {"uid": "1", "resourceVersion": "1"}}
 
 
+@pytest.mark.parametrize(
+    ("of_job", "of_pod", "named"),
+    [("", "", "volcano"), ("kai", "", "kai"), ("kai", "moorage", ""), ("moorage", "", "")],
+)
+def test_a_volcano_jobs_pods_have_its_scheduler_unless_they_name_one(of_job, of_pod, named):
+    pod = b.pod("p", cpu=1, schedulerName=of_pod)["spec"]
+    spec = {"schedulerName": of_job, "tasks": [{"replicas": 1, "template": {"spec": pod}}]}
+    job = b.manifest("batch.volcano.sh/v1alpha1", "Job", "v", labels=QUEUED, spec=spec)
+
+    problems = {each.problem.partition("the scheduler ")[2].split(",")[0] for each in findings(job)}
+
+    assert problems == ({named} if named else set())
+
+
 def test_work_that_only_waits_is_no_finding():
     limit = b.manifest("v1", "ResourceQuota", "q", namespace="default", spec={})
 

@@ -37,14 +37,27 @@ _DESCRIPTION = read_description(
 
 
 def _defaulted(spec: Json) -> Json:
-    """Return the spec as Volcano's webhook leaves it, which names the tasks that have no name."""
+    """Return the spec with the task names and pod fields that Volcano fills in."""
     if not isinstance(tasks := spec.get("tasks"), list):
         return spec
-    named = [
-        {**task, "name": task.get("name") or f"default{index}"} if isinstance(task, dict) else task
+    filled = [
+        _defaulted_task(spec, task, index) if isinstance(task, dict) else task
         for index, task in enumerate(tasks)
     ]
-    return {**spec, "tasks": named}
+    return {**spec, "tasks": filled}
+
+
+def _defaulted_task(spec: Json, task: Json, index: int) -> Json:
+    named = {**task, "name": task.get("name") or f"default{index}"}
+    template = task.get("template")
+    if not isinstance(template, dict) or not isinstance(pod := template.get("spec"), dict):
+        return named
+    of_job = {
+        "schedulerName": spec.get("schedulerName") or "volcano",
+        "priorityClassName": spec.get("priorityClassName"),
+    }
+    lacking = {key: value for key, value in of_job.items() if value and not pod.get(key)}
+    return {**named, "template": {**template, "spec": pod | lacking}}
 
 
 def _check(job: ApiObject, layout: JobLayout) -> JobLayout:

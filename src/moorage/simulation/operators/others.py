@@ -127,10 +127,7 @@ def play_volcano_job(scene: Scene) -> None:
     for each in pod_sets:
         if not _are_up(scene, members, dig(tasks[each.name], "dependsOn")):
             continue
-        usual = {"schedulerName": spec.get("schedulerName") or pods.VOLCANO}
-        usual["priorityClassName"] = spec.get("priorityClassName")
-        lacking = {key: it for key, it in usual.items() if not each.template["spec"].get(key)}
-        own = pods.labelled({"volcano.sh/job-name": scene.name}) | {"spec": lacking}
+        own = pods.labelled({"volcano.sh/job-name": scene.name})
         own["metadata"]["annotations"] = {volcano.TASK: each.name}
         by_rank = partial(_partition_label, policies[each.name])
         name_of = partial("{}-{}-{}".format, scene.name, each.name)
