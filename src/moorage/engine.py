@@ -87,6 +87,8 @@ class Engine:
             provisioning,
             queueing,
             scheduler,
+            # After the pods, so that one which can still use its devices keeps them.
+            core.devices.writer,
             provisioning and provisioning.scale_up,
             descheduler,
             provisioning and provisioning.scale_down,
@@ -249,7 +251,8 @@ class Engine:
             return Judgement(pod, None, UNREADABLE_MESSAGE, [])
         if gates := ", ".join(gate.name for gate in pod.spec.scheduling_gates):
             return Judgement(pod, None, f"waiting for scheduling gates: {gates}", [])
-        return self._scheduler.outlooks.judge(pod)
+        with self.core.devices.by_templates():
+            return self._scheduler.outlooks.judge(pod)
 
     @property
     def requests(self) -> Requests | None:

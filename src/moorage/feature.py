@@ -201,6 +201,7 @@ class Core:
                 settings.read(binder_config.KIND, binder_config.BinderConfig),
                 self.answers,
                 plugins=settings.plugins,
+                shapes=self.shapes,
                 daemon_room=DaemonRoom(self.cluster, self.ledger, self.shapes),
                 mix=Mix(self.cluster.store, self.shapes) if settings.scoring == "pack" else None,
             )
@@ -209,6 +210,8 @@ class Core:
             document = settings.document(kind)
             raise (document.error(error) if document else InputError(error)) from None
         self.access = self.placer.access
+        self.devices = self.placer.devices
+        self.devices.writer.serves = self.serves
         self.departures = Departures(self.cluster, self.ledger)
         self.holds = Holds(self.cluster, self.placer, self.departures)
         self.ends = Ends(self.cluster)

@@ -21,7 +21,7 @@ from tests.support.cluster import wait_until
 
 SOUND = [b.node("n", cpu=8), k.flavor(), *k.queue(cpu=4), k.job("fits"), k.job("waits", 4)]
 QUEUED = {f"{k.K}queue-name": "team"}
-CLAIMS = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}
+EXCESS = {"tolerations": [{"key": f"k{index}"} for index in range(1001)]}
 
 
 def findings(*objects):
@@ -57,9 +57,9 @@ def test_work_that_only_waits_is_no_finding():
 @pytest.mark.parametrize(
     ("given", "effect", "subject", "words"),
     [
-        (b.pod("p", **CLAIMS), "REFUSED", "Pod default/p", "resourceClaims"),
-        (b.pod("p", on="n", **CLAIMS), "REFUSED", "Pod default/p", "its replacement"),
-        (k.job("j", **CLAIMS), "REFUSED", "Workload default/job-j", "resourceClaims"),
+        (b.pod("p", **EXCESS), "REFUSED", "Pod default/p", "tolerations"),
+        (b.pod("p", on="n", **EXCESS), "REFUSED", "Pod default/p", "its replacement"),
+        (k.job("j", **EXCESS), "REFUSED", "Workload default/job-j", "tolerations"),
         (k.job("j", queue="lost"), "REFUSED", "Workload default/job-j", "LocalQueue lost"),
         (k.job("j", priority="top"), "REFUSED", "Job default/j", "WorkloadPriorityClass"),
         (k.queue("q", groups=[k.group(a=1)])[0], "REFUSED", "ClusterQueue q", "ResourceFlavor a"),

@@ -42,12 +42,12 @@ def test_the_summary_has_waits_and_the_peak_of_what_has_finished(moorage):
 
 
 def test_a_constraint_that_cannot_be_honoured_is_listed(moorage):
-    objects = [node("a"), pod("dra", resourceClaims=[{"name": "gpu"}])]
+    objects = [node("a"), pod("lax", tolerations=[{"key": "k"}] * 1001)]
 
     ran = moorage("simulate", objects, "-o", "json")
 
-    assert "not modelled: unsupported: " in ran.err and "Pod default/dra" in ran.err
-    assert State(ran.json()["items"]).pending("dra")
+    assert "not modelled: unsupported: " in ran.err and "Pod default/lax" in ran.err
+    assert State(ran.json()["items"]).pending("lax")
 
 
 def test_pending_pods_fail_the_run_only_on_request(moorage):

@@ -290,9 +290,9 @@ def test_slots_get_the_defaults_that_the_pods_will():
 
 
 def test_an_unsupported_field_is_named_once_and_gets_no_nodes():
-    state = at("5m", group(), pod_template(resourceClaims=[{"name": "gpu"}]), request(worker=1))
+    state = at("5m", group(), pod_template(tolerations=[{"key": "k"}] * 1001), request(worker=1))
 
-    assert "unsupported: spec.resourceClaims" in state.why()
+    assert "unsupported: 1001 tolerations" in state.why()
     assert (len(state.events("CapacityIsNotFound")), state.replicas()) == (1, 0)
 
 

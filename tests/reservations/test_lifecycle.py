@@ -53,7 +53,10 @@ def without_template():
         (reservation("bad", allocatePolicy="Loose"), "spec.allocatePolicy"),
         (reservation("bad", taints=[b.taint("k", effect="Never")]), "spec.taints[0].effect"),
         (reservation("bad", priorityClassName="gone"), "no PriorityClass is named 'gone'"),
-        (reservation("bad", resourceClaims=[{"name": "x"}]), "unsupported: spec.resourceClaims"),
+        (
+            reservation("bad", resourceClaims=[{"name": "x", "resourceClaimName": "x"}]),
+            "unsupported: a resourceClaimName",
+        ),
         (reservation("bad", preAllocation=True), "pre allocation is unsupported"),
         (
             reservation("bad", preAllocation=True, preAllocationPolicy={"mode": "Cluster"}),

@@ -87,7 +87,12 @@ class Binder:
         status, is_simple = SUCCESS, True
         for member in members:
             self._members[member.ref.uid] = member
-            if member.pipeline.has_steps_before_bind or member.occupant.shape.volumes:
+            placed = member.occupant
+            if (
+                member.pipeline.has_steps_before_bind
+                or placed.shape.volumes
+                or placed.allocation.claims
+            ):
                 is_simple = False
             try:
                 if annotations := member.occupant.pod.metadata.annotations:
@@ -132,6 +137,7 @@ class Binder:
         if status is SUCCESS:
             status = yield from stages.permit(self._cluster, member)
         if status is SUCCESS:
+            yield from self._await_fellows(member)
             status = yield from self._write_allocation(member)
         if status is SUCCESS:
             status = yield from stages.pre_bind(member)
@@ -143,6 +149,17 @@ class Binder:
             self._bind_all(commitment)
         else:
             commitment.unready -= 1
+
+    def _await_fellows(self, member: Member) -> Task[None]:
+        """Write no ResourceClaim until the whole unit has passed Permit."""
+        commitment = member.commitment
+        commitment.unpermitted -= 1
+        if not commitment.unpermitted:
+            for each in commitment.members:
+                if each.occupant.allocation.claims:
+                    each.wake()
+        while commitment.unpermitted and member.occupant.allocation.claims:
+            yield Until()
 
     def _write_allocation(self, member: Member) -> Task[Status]:
         deadline = self._cluster.clock.now + member.pipeline.volume_timeout_seconds

@@ -17,13 +17,15 @@ Report = Callable[[PlacedPod, Status], None]
 class Commitment:
     """A unit whose members must all be ready before the first of them is bound."""
 
-    __slots__ = ("insists", "is_fresh", "members", "report", "unready", "unsent")
+    __slots__ = ("insists", "is_fresh", "members", "report", "unpermitted", "unready", "unsent")
 
     def __init__(self, report: Report, size: int, *, insists: bool) -> None:
         self.report = report
         self.insists = insists
         """Whether a member keeps its room, and is sent again, if its Bind fails for now."""
         self.members: list[Member] = []
+        self.unpermitted = size
+        """Members that have not passed Permit."""
         self.unready = size
         """Members that have not passed PreBind. From 0 on, each is on its own."""
         self.unsent: deque[Member] | None = None

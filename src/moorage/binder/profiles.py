@@ -13,8 +13,11 @@ from moorage.kube.errors import in_field
 from moorage.kube.pod import DEFAULT_SCHEDULER
 from moorage.kube.writes import Api
 from moorage.ledger.ledger import Ledger
+from moorage.ledger.shape import Shapes
+from moorage.placement.access import AccessRegistry
 from moorage.placement.config import ProfileConfig, SchedulerConfig
 from moorage.placement.contracts import Code, Status
+from moorage.placement.devices.allocator import DeviceAllocator
 from moorage.placement.packing.mix import Mix
 from moorage.placement.placer import Placer
 from moorage.placement.profile import Profile
@@ -62,6 +65,7 @@ def assemble(
     answers: Answers,
     *,
     plugins: Mapping[str, Factory],
+    shapes: Shapes,
     mix: Mix | None,
     daemon_room: DaemonRoom,
 ) -> tuple[Placer, Binder]:
@@ -70,6 +74,8 @@ def assemble(
     A scheduler name with no profile of its own gets `default-scheduler`'s.
     """
     volumes = VolumeAllocator(cluster, ledger)
+    access = AccessRegistry()
+    devices = DeviceAllocator(cluster, ledger, shapes, access, packs=mix is not None)
     profiles: dict[str, Profile] = {}
     pipelines: dict[str, Pipeline] = {}
 
@@ -78,7 +84,9 @@ def assemble(
         theirs = third_party_plugins(
             settings, binder, lambda plugin: _Handle(pipelines, name, answers, plugin), plugins
         )
-        profiles[name] = Profile(settings, theirs, cluster.store, ledger, volumes, mix, daemon_room)
+        profiles[name] = Profile(
+            settings, theirs, cluster.store, ledger, volumes, devices, mix, daemon_room
+        )
         pipelines[name] = Pipeline(settings, theirs, VictimChecks(binder, theirs, cluster.budgets))
 
     for index, settings in enumerate(scheduler.profiles):
@@ -86,5 +94,5 @@ def assemble(
             build(settings)
     if DEFAULT_SCHEDULER not in profiles:
         build(ProfileConfig())
-    placer = Placer(ledger, profiles)
+    placer = Placer(ledger, profiles, access, devices)
     return placer, Binder(cluster, placer, pipelines, answers)

@@ -31,7 +31,6 @@ METHOD_AT = {
 _ALWAYS_ON = (
     "Coscheduling",
     "DeviceShare",
-    "DynamicResources",
     "NodeResourcesCheck",
     "Reservation",
 )

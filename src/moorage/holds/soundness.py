@@ -35,7 +35,7 @@ def is_sound(placer: Placer, hold: Hold, scope: Scope = ANYWHERE) -> bool:
 
 
 def renew_allocation(placer: Placer, hold: Hold) -> bool:
-    """Give a hold other GPUs or volumes on its node if its own have gone bad.
+    """Give a hold other GPUs, volumes or devices on its node if its own have gone bad.
 
     Return whether it now has good ones. Those of a hold with a pod in it are that pod's affair.
     """
@@ -85,6 +85,8 @@ def still_fits(placer: Placer, hold: Hold, scope: Scope = ANYWHERE) -> bool:
     if any(row.soon[name] > row.capacity.get(name, 0) for name in devices):
         return False
     if hold.pods > 1 and overdrawn(hold, View.SOON):
+        return False
+    if hold.allocation.claims and placer.devices.is_in_doubt(hold):
         return False
     with placer.ledger.transaction():
         placer.ledger.remove(hold)

@@ -11,14 +11,14 @@ Gangs, victims and new nodes are all tried on the ledger itself, and nothing is 
 - Caches must see trials, so they ask `changed_since`, which lists the undone changes too.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sized
 from functools import partial
 from types import TracebackType
 from typing import Self
 
 from moorage.cluster.faults import OnFault, raise_fault
 from moorage.kube.node import Node
-from moorage.ledger.allocation import Allocation
+from moorage.ledger.allocation import NO_ALLOCATION, Allocation, ClaimChoice, PoolName
 from moorage.ledger.columns import Columns
 from moorage.ledger.devices import WHOLE_DEVICE, advertised_gpus, device_amounts, device_columns
 from moorage.ledger.nodes import Nodes, Presence, Row
@@ -55,6 +55,12 @@ class Ledger:
         """By the pod's UID."""
         self.allocated: dict[Hashable, dict[Occupant, None]] = {}
         """By each of `Allocation.shared`, the occupants that have it, oldest first."""
+        self.reserved: dict[str, tuple[ClaimChoice, ...]] = {}
+        """By a pod's UID, the allocated ResourceClaims that are reserved for it."""
+        self.backed_resources: Collection[str] = ()
+        """The extended resources that a DeviceClass stands behind."""
+        self.backed_capacity: Callable[[Row], Mapping[str, int]] | None = None
+        """Counts a node's devices for those. Arithmetic on amounts takes that as an upper bound."""
         self.hidden: dict[Occupant, None] = {}
         """The holds that `hide` has hidden."""
         self.occupant_listeners: list[OccupantListener] = []
@@ -64,6 +70,8 @@ class Ledger:
         """Hears at once of a block and the hold split off it, and returns how to undo that."""
         self.doubt_listeners: list[NodeListener] = []
         self._gpus: dict[str, Mapping[int, int]] = {}
+        self._pool_versions: dict[PoolName, int] = {}
+        self._pool_changes = self._pools_reset_at = 0
         self._depth = 0
         self._journal: list[tuple[Occupant | Row, Standing | None, Callable[[], None]]] = []
         self._touched: list[int] = []
@@ -174,6 +182,10 @@ class Ledger:
         if gpus != before and row is not None and row.presence is Presence.PRESENT:
             self._change_node(row, row.node, row.presence)
 
+    def describe_again(self, row: Row) -> None:
+        """Take in a change to a node's `backed_capacity`."""
+        self._change_node(row, row.node, row.presence)
+
     def remove_node(self, row: Row) -> None:
         """Mark a node as absent. Its occupants stay until their pods go or their holds end."""
         if row.presence is not Presence.ABSENT:
@@ -187,6 +199,19 @@ class Ledger:
     def touch(self, row: Row) -> None:
         """Like `announce`, but only caches hear of it."""
         self._touch(row)
+
+    def touch_pool(self, pool: PoolName) -> None:
+        """Tell caches that the use of a pool of devices has changed."""
+        self._pool_changes += 1
+        if len(self._pool_versions) > 8 * self.nodes.size + 4096:
+            # The pools of nodes long gone would otherwise stay for ever.
+            self._pool_versions.clear()
+            self._pools_reset_at = self._pool_changes
+        self._pool_versions[pool] = self._pool_changes
+
+    def pool_version(self, pool: PoolName) -> int:
+        """Return a number that changes whenever the use of the pool does, in a trial too."""
+        return self._pool_versions.get(pool, self._pools_reset_at)
 
     def doubt(self, row: Row) -> None:
         """Tell listeners that the allocations on a node may have gone bad."""
@@ -222,18 +247,16 @@ class Ledger:
 
     def _stand(self, occupant: Occupant, standing: Standing | None) -> None:
         row, left = occupant.row, occupant.inside
+        if occupant.allocation is not NO_ALLOCATION:
+            self._follow_allocation(occupant, standing)
         if standing is None:
             del row.occupants[occupant]
-            if occupant.allocation.volumes:
-                self._unlist(occupant)
             if type(occupant) is PlacedPod:
                 del self.pods[occupant.pod.metadata.uid]
             if row.presence is Presence.ABSENT:
                 self._vacate(row)
         elif occupant.standing is None:
             row.occupants[occupant] = None
-            if occupant.allocation.volumes:
-                self._list(occupant)
             if type(occupant) is PlacedPod:
                 self.pods[occupant.pod.metadata.uid] = occupant
         if self.hidden or (standing is not None and standing.is_hidden):
@@ -270,11 +293,26 @@ class Ledger:
         self._charge_columns(occupant, occupant.inside)
         self._touch(occupant.row)
 
+    def _follow_allocation(self, occupant: Occupant, standing: Standing | None) -> None:
+        if standing is None:
+            self._unlist(occupant)
+        elif occupant.standing is None:
+            self._list(occupant)
+        else:
+            self._touch_pools(occupant)
+
+    def _touch_pools(self, occupant: Occupant) -> None:
+        for choice in occupant.allocation.claims:
+            for pool in choice.pools:
+                self.touch_pool(pool)
+
     def _list(self, occupant: Occupant) -> None:
+        self._touch_pools(occupant)
         for key in occupant.allocation.shared():
             self.allocated.setdefault(key, {})[occupant] = None
 
     def _unlist(self, occupant: Occupant) -> None:
+        self._touch_pools(occupant)
         for key in set(occupant.allocation.shared()):
             del self.allocated[key][occupant]
             if not self.allocated[key]:
@@ -326,8 +364,10 @@ class Ledger:
         # Failed devices get columns too, as filters read them up to the first that is missing.
         devices = {name: 0 for minor in range(row.devices) for name in device_columns(minor)}
         devices |= device_amounts(WHOLE_DEVICE, row.gpus, row)
-        self.columns.set_capacity(row, allocatable | scored | devices)
         self.nodes.describe(row, node, presence)
+        if self.backed_capacity is not None and presence is not Presence.ABSENT:
+            devices.update(self.backed_capacity(row))
+        self.columns.set_capacity(row, allocatable | scored | devices)
         self.pod_counts.forget_domains()
         if presence is Presence.ABSENT:
             self._vacate(row)

@@ -1,6 +1,6 @@
 """The part of a pod that decides where it can go, parsed once for all pods that share it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -8,11 +8,12 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.kube.affinity import NodeAffinity
+from moorage.kube.device_slices import CLASS_RESOURCE_PREFIX
 from moorage.kube.errors import BadValue
 from moorage.kube.features import required_features
 from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE, GPU_SHARED, GpuNeed, gpu_need
 from moorage.kube.limits import excess_of, has_too_many_peer_rules
-from moorage.kube.pod import Pod, PodSpec, PodStatus, Volume
+from moorage.kube.pod import Pod, PodResourceClaim, PodSpec, PodStatus, Volume
 from moorage.kube.quantity import CPU, LARGEST, MEMORY, PODS
 from moorage.kube.requests import is_resizing, pod_requests
 from moorage.kube.selectors import Selector
@@ -53,7 +54,7 @@ class NodeRules:
 class Shape:
     """The part of a pod that decides where it can go.
 
-    Equal shapes are one object, so they compare and hash by identity. Never change one.
+    Equal shapes are one object, so they compare and hash by identity. Only `Shapes` changes one.
     """
 
     identity: PodLabels
@@ -77,6 +78,11 @@ class Shape:
     unsupported: str
     """A field that would change the decision and that moorage cannot honour, or a limit that
     the pod is past."""
+    claims: tuple[PodResourceClaim, ...] = ()
+    asks_for_class: bool = False
+    """Whether it asks for a DeviceClass as an extended resource, which is not among `requests`."""
+    wants_devices: bool = False
+    """Whether it has claims, or asks for a resource that a DeviceClass stands behind just now."""
     needs_allocation: bool = False
     """Whether it asks for more than amounts, so that the allocators must be asked."""
     conflict_keys: tuple[ConflictKey, ...] = ()
@@ -91,6 +97,19 @@ class Shapes:
         self._shapes: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
         self._rules: WeakValueDictionary[bytes, NodeRules] = WeakValueDictionary()
         self._pod_labels: WeakValueDictionary[bytes, PodLabels] = WeakValueDictionary()
+        self._backed: frozenset[str] = frozenset()
+
+    def back_by_devices(self, resources: Collection[str]) -> None:
+        """Say which extended resources a DeviceClass stands behind from now on."""
+        if self._backed != (backed := frozenset(resources)):
+            self._backed = backed
+            for shape in list(self._shapes.values()):
+                self._note_allocation(shape)
+
+    def _note_allocation(self, shape: Shape) -> None:
+        is_backed = not self._backed.isdisjoint(shape.requests)
+        shape.wants_devices = bool(shape.claims or shape.asks_for_class or is_backed)
+        shape.needs_allocation = bool(shape.gpu or shape.volumes or shape.wants_devices)
 
     def of(self, pod: Pod, requests: Mapping[str, int] | None = None) -> Shape:
         """Return the pod's shape. `requests` overrides what the pod's spec asks for."""
@@ -107,7 +126,7 @@ class Shapes:
                 (spec.containers, spec.init_containers, spec.resources, spec.overhead),
                 (spec.node_selector, spec.affinity, spec.tolerations),
                 (spec.host_network, spec.host_users),
-                (spec.topology_spread_constraints, bool(spec.resource_claims), volumes),
+                (spec.topology_spread_constraints, spec.resource_claims, volumes),
                 meta.name if volumes and any(each.ephemeral for each in volumes) else "",
                 repr(requests) if requests is not None else None,
                 status and [pod_requests(spec, status, each) for each in ({}, _A_LITTLE)],
@@ -133,8 +152,11 @@ class Shapes:
             asked, padded = dict(override), {**_A_LITTLE, **override}
         requests = _placeable(asked)
         scored, once_placed = _scored(spec, asked, padded)
-        gpu, unsupported = _gpu_and_unsupported(spec, requests)
+        gpu, unsupported = _gpu_and_unsupported(requests)
         requests.pop(GPU_SHARED, None)
+        classes = {
+            n: requests.pop(n) for n in asked if n.startswith(CLASS_RESOURCE_PREFIX) and asked[n]
+        }
         containers = (*spec.init_containers, *spec.containers)
         rules = self._node_rules(spec)
         if excess := excess_of(spec, volumes=sum(map(_matters, spec.volumes))):
@@ -158,11 +180,15 @@ class Shapes:
             tuple([spread_of(each, pod_labels) for each in spec.topology_spread_constraints]),
             controller,
             unsupported,
+            spec.resource_claims,
+            bool(classes),
         )
-        shape.needs_allocation = bool(gpu or shape.volumes)
+        self._note_allocation(shape)
         exclusive = (key for each in shape.ports + shape.disks for key in each.conflict_keys)
         shape.conflict_keys = (*dict.fromkeys(exclusive), *shape.volumes, *shape.affinity_terms)
         room = _encode((requests, gpu, scored, shape.images, shape.ports, shape.disks))
+        if spec.resource_claims or classes:
+            room += _encode((pod.metadata.namespace, spec.resource_claims, classes))
         shape.row_key = (shape.rules, room)
         return shape
 
@@ -217,9 +243,8 @@ def _scored(
     return placing, {name: asked.get(name, scored[name]) for name in SCORED}
 
 
-def _gpu_and_unsupported(spec: PodSpec, requests: Mapping[str, int]) -> tuple[GpuNeed | None, str]:
+def _gpu_and_unsupported(requests: Mapping[str, int]) -> tuple[GpuNeed | None, str]:
     try:
-        gpu = gpu_need(requests)
+        return gpu_need(requests), ""
     except BadValue as error:
         return None, str(error)
-    return gpu, "spec.resourceClaims" if spec.resource_claims else ""

@@ -92,7 +92,10 @@ class LedgerSync:
         devices: tuple[int, ...] = ()
         if shape.gpu and row.devices:
             devices = _named_devices(pod, shape, row) or guess_devices(row, shape.gpu)
-        occupant = PlacedPod(pod, shape, row, Allocation(devices) if devices else NO_ALLOCATION)
+        allocation = Allocation(devices) if devices else NO_ALLOCATION
+        if self._ledger.reserved and (claims := self._ledger.reserved.get(pod.metadata.uid)):
+            allocation = allocation._replace(claims=claims)
+        occupant = PlacedPod(pod, shape, row, allocation)
         self._ledger.add(occupant, Standing(True, not pod.is_leaving, inside))
 
     def _reseat(self, row: Row) -> None:

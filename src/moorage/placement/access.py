@@ -63,15 +63,16 @@ class AccessRegistry:
     """Asks every holder about an applicant, and passes on the news when an answer improves."""
 
     def __init__(self) -> None:
-        self._givers: list[tuple[HoldPolicy, AccessGiver]] = []
+        self._givers: list[tuple[HoldPolicy | None, AccessGiver]] = []
         self.listeners: list[Callable[[Iterable[str]], None]] = []
         self.stand_in_listeners: list[Callable[[Callable[[Applicant], bool]], None]] = []
         self.remarkers: list[Callable[[Applicant], Iterable[tuple[Row, str]]]] = []
         """For `explain`: what holds have to do with the answers of these nodes."""
 
-    def register(self, policy: HoldPolicy, giver: AccessGiver) -> None:
+    def register(self, policy: HoldPolicy | None, giver: AccessGiver) -> None:
+        """A giver with no policy offers no holds, and only sets terms."""
         self._givers.append((policy, giver))
-        self._givers.sort(key=lambda each: -each[0].depth)
+        self._givers.sort(key=lambda each: -each[0].depth if each[0] else 1)
 
     def changed(self, pod_uids: Collection[str]) -> None:
         """Announce that these pods have better access, so that any that wait are tried again."""
@@ -88,7 +89,7 @@ class AccessRegistry:
 
         Their unit then waits for that node, and takes nobody's room.
         """
-        givers = [giver for policy, giver in self._givers if policy.yields_to_priority]
+        givers = [giver for policy, giver in self._givers if policy and policy.yields_to_priority]
         granted = filter(None, (giver.access(who) for who in members for giver in givers))
         return any(h.row.presence is Presence.ORDERED for access in granted for h in access.holds)
 

@@ -1,4 +1,4 @@
-"""The seam for what a pod gets beyond amounts. GPU shares and volumes each have an allocator.
+"""The seam for what a pod gets beyond amounts. GPU shares, volumes and devices have an allocator.
 
 1. Filters say on which nodes there is enough. `choose` then picks the things on one of them.
 2. The `Allocation` goes with the spot to the occupant, and the ledger keeps and undoes both.

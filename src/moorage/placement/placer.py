@@ -17,6 +17,7 @@ from moorage.ledger.shape import Shape
 from moorage.placement.access import Access, AccessRegistry, RoomAhead
 from moorage.placement.allocator import Allocator
 from moorage.placement.applicant import ANYWHERE, Applicant, Scope
+from moorage.placement.devices.allocator import DeviceAllocator
 from moorage.placement.profile import Profile
 from moorage.placement.refusal import Reason, Subject
 from moorage.placement.rules.caps import over_caps, short_by_node
@@ -56,9 +57,16 @@ class Placer:
     `find` chooses a spot, `check` judges one node, and `seat` or `hold` takes the room.
     """
 
-    def __init__(self, ledger: Ledger, profiles: Mapping[str, Profile]) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        profiles: Mapping[str, Profile],
+        access: AccessRegistry,
+        devices: DeviceAllocator,
+    ) -> None:
         self.ledger = ledger
-        self.access = AccessRegistry()
+        self.access = access
+        self.devices = devices
         self.ahead: RoomAhead | None = None
         """`None` while no room is kept from a later time."""
         self.on_blocked: list[Callable[[], object]] = []
@@ -206,8 +214,10 @@ class Placer:
 
     def misfits(self, who: Applicant, row: Row, scope: Scope = ANYWHERE) -> list[Reason]:
         """Like `check`, for room that was granted already: pods on other nodes have no say."""
-        filters = self.profile(who.shape).reading(Subject.NODE, Subject.ROOM, Subject.VOLUMES)
-        if who.shape.volumes:
+        filters = self.profile(who.shape).reading(
+            Subject.NODE, Subject.ROOM, Subject.VOLUMES, Subject.DEVICES
+        )
+        if who.shape.volumes or who.shape.wants_devices:
             scope = scope._replace(is_granted=True)
         return self._first_refusal(filters, who, row, scope)
 
@@ -246,6 +256,7 @@ class Placer:
         if (
             shape.conflict_keys
             or shape.gpu
+            or shape.wants_devices
             or hold.shape.conflict_keys
             or hold.inside
             or profile.plugin_filters
@@ -306,6 +317,8 @@ def _uncached(profile: Profile, who: Applicant, scope: Scope) -> list[Filter]:
     filters = profile.peer_filters
     if who.shape.volumes or who.shape.disks:
         filters = profile.volume_filters + filters
+    if who.shape.wants_devices:
+        filters = filters + profile.device_filters
     is_for_hold = who.is_stand_in or scope.view is View.SOON
     return profile.hold_filters + filters if is_for_hold else filters
 

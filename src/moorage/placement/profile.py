@@ -12,6 +12,7 @@ from moorage.ledger.shape import Shape
 from moorage.placement import config
 from moorage.placement.allocator import Allocator
 from moorage.placement.cache import ShapeCache
+from moorage.placement.devices.allocator import DeviceAllocator
 from moorage.placement.packing.mix import Mix
 from moorage.placement.packing.score import Packing
 from moorage.placement.refusal import Subject
@@ -44,6 +45,7 @@ DEFAULT_PLUGINS = {
     "VolumeZone": 1,
     "PodTopologySpread": 2,
     "InterPodAffinity": 2,
+    "DynamicResources": 2,
     "NodeDeclaredFeatures": 1,
     "DefaultPreemption": 1,
     "NodeResourcesBalancedAllocation": 1,
@@ -63,6 +65,7 @@ class Profile:
         store: Store,
         ledger: Ledger,
         volume_allocator: VolumeAllocator,
+        devices: DeviceAllocator,
         mix: Mix | None,
         daemon_room: DaemonRoom,
     ) -> None:
@@ -73,6 +76,7 @@ class Profile:
         self.settings = settings
         self.preempts = "DefaultPreemption" in settings.at("postFilter", DEFAULT_PLUGINS)
         built_in = _BuiltIn(settings, store, ledger, volume_allocator, mix)
+        built_in.relative_scores["DynamicResources"] = devices.filter
         self.spreading = built_in.spreading
         self.packing = built_in.packing
 
@@ -81,6 +85,8 @@ class Profile:
         self.allocators: list[Allocator] = [GpuAllocator(pick)]
         if "VolumeBinding" in filtering:
             self.allocators.append(volume_allocator)
+        # No configuration turns devices off: a pod that is bound without them never starts.
+        self.allocators.append(devices)
         self.checks_ports = "NodePorts" in filtering
         self.checks_pod_affinity = "InterPodAffinity" in filtering
         self.fit = built_in.fit if "NodeResourcesFit" in filtering else None
@@ -89,6 +95,7 @@ class Profile:
             self.filters.insert(0, nodes.ListedNodes(ledger.nodes))
         if self.fit is not None:
             self.filters.append(daemon_room)
+        self.filters.append(devices.filter)
         theirs = {name: plugins[name] for name in filtering if hasattr(plugins.get(name), "filter")}
         self.plugin_filters = PluginFilters(ledger.nodes, theirs) if theirs else None
 
@@ -105,6 +112,7 @@ class Profile:
 
         self.peer_filters = self.reading(Subject.PEERS)
         self.volume_filters = self.reading(Subject.VOLUMES)
+        self.device_filters = self.reading(Subject.DEVICES)
         self.hold_filters = self.reading(Subject.TERMS)
         self.cache = ShapeCache(
             ledger, self.reading(Subject.NODE), self.reading(Subject.ROOM), self.node_scores

@@ -13,6 +13,7 @@ class Subject(Enum):
     NODE = "the Node object"
     ROOM = "the occupants on that node"
     VOLUMES = "storage objects"
+    DEVICES = "ResourceSlices, and who has their devices"
     PEERS = "occupants on other nodes"
     TERMS = "the pod, or its access"
     PLUGIN = "whatever a third party likes"
@@ -57,8 +58,12 @@ class Refusal(NamedTuple):
         """Make a refusal from each reason's number of nodes, in kube-scheduler's words."""
         if not nodes:
             return cls("no nodes available to schedule pods", counts)
+        # Reasons that differ only in whether they are curable are told as one.
+        told: dict[tuple[str, bool], int] = {}
+        for reason, count in counts.items():
+            key = (reason.text, reason.is_about_pod)
+            told[key] = told.get(key, 0) + count
         parts = [
-            reason.text if reason.is_about_pod else f"{count} {reason.text}"
-            for reason, count in counts.items()
+            text if is_alone else f"{count} {text}" for (text, is_alone), count in told.items()
         ]
         return cls(f"0/{nodes} nodes are available: {', '.join([*sorted(parts), *notes])}.", counts)

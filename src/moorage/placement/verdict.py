@@ -183,6 +183,8 @@ def judge(placer: Placer, who: Applicant) -> Judgement:
     for reason, refused in found.refused.items():
         for index in np.flatnonzero(refused).tolist():
             reasons.setdefault(index, []).append(reason.text)
+            if reason.subject is Subject.DEVICES and not reason.is_about_pod:
+                reasons[index] += map(str, placer.devices.causes(who, placer.ledger.nodes[index]))
     remarks = [each for remarker in placer.access.remarkers for each in remarker(who)]
     for row, remark in remarks:
         if row.index in reasons:

@@ -94,6 +94,8 @@ def read_spec(reservation: Reservation, cluster: Cluster) -> Spec:
         faults.append(str(error))
         template = PodTemplateSpec(spec=PodSpec(scheduler_name=_scheduler_in(given.raw_template)))
     is_move = MOVE in meta.annotations
+    if not is_move and any(each.resource_claim_name for each in template.spec.resource_claims):
+        faults.append("unsupported: a resourceClaimName; use a resourceClaimTemplateName")
     stand_in = _stand_in(reservation, template, cluster)
     spec = Spec(
         stand_in,

@@ -173,6 +173,7 @@ class PendingUnit:
         if (plan := refused.failed_plan) is not None:
             reasons = {**plan.refusal.nodes_by_reason, **refusal.nodes_by_reason}
             refusal = refusal._replace(nodes_by_reason=reasons)
+        core.devices.refused((each.who for each in unit.pod_sets), refused.refusal)
         self.refused = refused if refused.lacks_only_room and not self.is_barred else None
         if core.unqueued.is_on and self.refused is None:
             core.unqueued.forget(self)

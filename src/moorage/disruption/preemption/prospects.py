@@ -33,7 +33,7 @@ class Prospects:
         if scope.among is not None:
             mask &= scope.among
         is_plain = not (shape.conflict_keys or (shape.gpu and self._ledger.nodes.shares_gpus.any()))
-        for each in profile.reading(Subject.TERMS, Subject.VOLUMES, Subject.PEERS):
+        for each in profile.reading(Subject.TERMS, Subject.VOLUMES, Subject.PEERS, Subject.DEVICES):
             for reason, refused in each.vetoes(who, scope, ALL):
                 is_plain = False
                 if not reason.is_curable:

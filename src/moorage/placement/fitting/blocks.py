@@ -105,7 +105,7 @@ class Runs:
             return self._answer
         placer, shape = self._placer, who.shape
         self._leader, self._answer, self._left = who, self._find(who, scope), 0
-        if not (who.is_stand_in or shape.volumes or never_in_blocks(placer, shape)):
+        if not (who.is_stand_in or shape.volumes or shape.claims or never_in_blocks(placer, shape)):
             self._leader_minds_peers = self._minds_peers(shape)
             if self._answer is None:
                 self._left = self._length - 1

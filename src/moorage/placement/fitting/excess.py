@@ -70,5 +70,7 @@ def excess_of_preemptors(placer: Placer, unit: Unit) -> str:
 
 
 def _has_its_own(shape: Shape) -> bool:
-    """Whether each pod gets a share of a GPU, or an ephemeral volume."""
+    """Whether each pod gets a share of a GPU, an ephemeral volume, or devices."""
+    if shape.claims or shape.asks_for_class:
+        return True
     return any(shape.volumes.values()) or (shape.gpu is not None and shape.gpu.share < FULL)

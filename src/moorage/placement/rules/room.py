@@ -7,13 +7,14 @@ import numpy as np
 
 from moorage.kube.gpu import FULL, GpuNeed
 from moorage.kube.quantity import PODS
-from moorage.ledger.arrays import Rows, Values
+from moorage.ledger.arrays import Mask, Rows, Values
 from moorage.ledger.columns import View
 from moorage.ledger.conflicts import Exclusive
 from moorage.ledger.devices import bytes_column, device_columns, roomy_devices
 from moorage.ledger.ledger import Ledger
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.refusal import Reason, Subject, Veto
+from moorage.placement.rules.memo import NodeMemo
 
 _NO_PORTS = Reason(
     "node(s) didn't have free ports for the requested pod ports", Subject.ROOM, is_curable=True
@@ -76,15 +77,24 @@ class Resources(_RoomFilter):
         self._ignored = {name for name in ignored if "/" in name}
         self._ignored_groups = tuple(f"{group}/" for group in ignored_groups)
         self._ignores_some = bool(self._ignored or self._ignored_groups)
+        self._advertising = NodeMemo[str, Mask](ledger.nodes, self._nodes_advertising)
 
     def ignores(self, resource: str) -> bool:
         return resource in self._ignored or resource.startswith(self._ignored_groups)
 
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
-        columns, view = self._ledger.columns, scope.view
+        columns, view, wants_devices = self._ledger.columns, scope.view, who.shape.wants_devices
         for name, amount in who.shape.requests.items():
             if not (self._ignores_some and self.ignores(name)):
-                yield insufficient(name), columns[name].room(view)[rows] < amount
+                is_short = columns[name].room(view)[rows] < amount
+                if wants_devices and name in self._ledger.backed_resources:
+                    # On the other nodes it is devices, which their own filter judges.
+                    is_short = is_short & self._advertising[name][rows]
+                yield insufficient(name), is_short
+
+    def _nodes_advertising(self, resource: str) -> Mask:
+        nodes = self._ledger.nodes
+        return nodes.named(tuple(row.name for row in nodes if row.node.allocatable.get(resource)))
 
 
 class GpuDevices(_RoomFilter):
