@@ -3,6 +3,9 @@
 Each job is a bare Workload that is deleted when it has run its time, which takes the same way
 through admission and placement as a Job's and spares the pods. `--pods` plays whole Jobs, as
 `moorage simulate LOG` does. The references count nodes, so the log's jobs must take whole ones.
+
+moorage's starts are checked against a plain model of its plans, which replays a year in under a
+second. That model then shows the trade-off between the settings, over many orders of the weeks.
 """
 
 import argparse
@@ -16,10 +19,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
-from benchmarks.batch_references import POLICIES, BatchJob, starts
+from benchmarks.batch_references import PLANS, POLICIES, BatchJob, starts
 from benchmarks.figures import figure, heading
 from moorage.kube.document import Document
 from moorage.kube.meta import Json
+from moorage.kube.times import parse_duration
 from moorage.kube.workload import Workload
 from moorage.reading.batch_logs.log import BatchLog, LoggedJob
 from moorage.reading.batch_logs.manifests import implied_objects, manifests_of, pod_spec, queue_of
@@ -42,28 +46,52 @@ class Outcome(NamedTuple):
     longest_wait_hours: float
     wide_wait_hours: float
     mean_wait_hours: float
-    cpu_seconds: float
+    cpu_seconds: float = 0
+    unlike_model: int = 0
+    """How many jobs started at another time than in the plain model."""
 
 
 def main() -> None:
     options = _options()
     whole = read_batch_log(options.log)
-    policies = [*POLICIES, *options.protect_after]
+    is_whole = not options.skip and options.weeks is None
     with ProcessPoolExecutor(options.jobs) as pool:
-        for order in options.orders:
+        for order in options.orders if options.protect_after else ():
             log = reordered(whole, order, options.skip, options.weeks)
             heading(
                 f"{options.log.name}: {len(log.jobs):,} jobs on {len(log.machines):,} nodes, weeks "
                 + (f"shuffled with seed {order}" if order else "as logged")
             )
             print(f"  {'':<28}slowdown  longest wait  wide jobs' wait  mean wait  CPU time")
+            policies = [*POLICIES, *options.protect_after]
             outcomes = pool.map(partial(replay, log, has_pods=options.pods), policies)
             for policy, outcome in zip(policies, outcomes, strict=True):
                 _print(policy, outcome)
-                if log == whole and (options.log.name.partition(".")[0], policy) == TARGETED:
+                if is_whole and (options.log.name.partition(".")[0], policy) == TARGETED:
                     figure("  slowdown", outcome.slowdown, at_most=54)
                     figure("  longest wait", outcome.longest_wait_hours, "h", at_most=90)
                     figure("  wide jobs' mean wait", outcome.wide_wait_hours, "h", at_most=21)
+                if policy not in POLICIES:
+                    figure("  starts that differ from the model's", outcome.unlike_model, at_most=0)
+    if options.trade_off:
+        seeds = range(options.shuffles + 1)
+        logs = [reordered(whole, each, options.skip, options.weeks) for each in seeds]
+        trade_off(logs, [*POLICIES, *options.trade_off])
+
+
+def trade_off(logs: list[BatchLog], policies: list[str]) -> None:
+    """Print each policy's figures on the first log, and their mean and range on all."""
+    heading(f"The plain models: as logged, and mean (least to most) with {len(logs) - 1} shuffles")
+    titles = ("slowdown", "longest wait, h", "wide jobs' mean wait, h")
+    print(f"  {'':<20}" + "".join(f"{each:>32}" for each in titles))
+    for policy in policies:
+        outcomes = [_outcome(log, reference_waits(log, policy))[:3] for log in logs]
+        cells = (
+            f"{each[0]:.1f}, {fmean(each):.1f} ({min(each):.1f} to {max(each):.1f})"
+            for each in zip(*outcomes, strict=True)
+        )
+        name = policy if policy in POLICIES else f"plans after {policy}"
+        print(f"  {name:<20}" + "".join(f"{each:>32}" for each in cells), flush=True)
 
 
 def reordered(log: BatchLog, seed: int, skip: int = 0, weeks: int | None = None) -> BatchLog:
@@ -81,10 +109,16 @@ def reordered(log: BatchLog, seed: int, skip: int = 0, weeks: int | None = None)
 
 def replay(log: BatchLog, policy: str, *, has_pods: bool = False) -> Outcome:
     began = time.process_time()
-    if policy in POLICIES:
-        waits = reference_waits(log, policy)
-    else:
+    waits = modelled = reference_waits(log, policy)
+    if policy not in POLICIES:
         waits = moorage_waits(log, policy, has_pods=has_pods)
+    return _outcome(log, waits)._replace(
+        cpu_seconds=time.process_time() - began,
+        unlike_model=sum(abs(a - b) > 0.001 for a, b in zip(waits, modelled, strict=True)),
+    )
+
+
+def _outcome(log: BatchLog, waits: list[float]) -> Outcome:
     pairs = list(zip(log.jobs, waits, strict=True))
     wide = [wait for job, wait in pairs if 2 * job.nodes >= len(log.machines)]
     return Outcome(
@@ -92,11 +126,11 @@ def replay(log: BatchLog, policy: str, *, has_pods: bool = False) -> Outcome:
         longest_wait_hours=max(waits) / 3600,
         wide_wait_hours=fmean(wide or [0]) / 3600,
         mean_wait_hours=fmean(waits) / 3600,
-        cpu_seconds=time.process_time() - began,
     )
 
 
 def reference_waits(log: BatchLog, policy: str) -> list[float]:
+    """Return each job's wait under a reference, or in the model of a setting of moorage's."""
     jobs = [
         BatchJob(
             number=number,
@@ -108,7 +142,10 @@ def reference_waits(log: BatchLog, policy: str) -> list[float]:
         )
         for number, job in enumerate(log.jobs)
     ]
-    started = starts(jobs, len(log.machines), policy)
+    if policy in (*POLICIES, OFF):
+        started = starts(jobs, len(log.machines), POLICIES[0] if policy == OFF else policy)
+    else:
+        started = starts(jobs, len(log.machines), PLANS, parse_duration(policy))
     return [started[job.number] - job.submitted for job in jobs]
 
 
@@ -174,8 +211,16 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("log", type=Path, help="such as KTH-SP2.swf.gz")
     parser.add_argument(
-        "--protect-after", nargs="*", default=[OFF, "0s", "4h", "24h", "72h"], metavar="DURATION"
+        "--protect-after", nargs="*", default=["24h"], metavar="DURATION", help=f"or {OFF}"
     )
+    parser.add_argument(
+        "--trade-off",
+        nargs="*",
+        default=["0s", "1h", "4h", "12h", "24h", "48h", "96h"],
+        metavar="DURATION",
+        help="the settings to compare in the plain model",
+    )
+    parser.add_argument("--shuffles", type=int, default=12, help="other orders, for the trade-off")
     parser.add_argument(
         "--orders", nargs="+", type=int, default=[0], metavar="SEED", help="0 is as logged"
     )

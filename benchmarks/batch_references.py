@@ -2,6 +2,10 @@
 
 EASY++ is that of Tsafrir, Etsion and Feitelson: it predicts a run time from the user's last two,
 falls back on the limit if that is outlived, and backfills the shortest first.
+
+Given `protect_after`, the rules are those of moorage's plans: the head is protected only once it
+has waited so long, and all others go by the shorter limit. With one queue of whole nodes, moorage
+starts every job at the same time as this model does.
 """
 
 import heapq
@@ -10,6 +14,7 @@ from collections import defaultdict, deque
 from typing import NamedTuple
 
 POLICIES = ("whatever fits", "EASY", "EASY++")
+PLANS = "plans"
 
 
 class BatchJob(NamedTuple):
@@ -23,12 +28,16 @@ class BatchJob(NamedTuple):
     user: str
 
 
-def starts(jobs: list[BatchJob], nodes: int, policy: str) -> dict[int, float]:
+def starts(
+    jobs: list[BatchJob], nodes: int, policy: str, protect_after: float = 0
+) -> dict[int, float]:
     """Return when each job starts, by number. `jobs` are in order of submission."""
-    machine = _Machine(nodes, policy)
+    machine = _Machine(nodes, policy, protect_after)
     arrivals = deque(jobs)
+    now = -math.inf
     while arrivals or machine.events:
         now = min(
+            machine.due_at if machine.due_at > now else math.inf,
             arrivals[0].submitted if arrivals else math.inf,
             machine.events[0][0] if machine.events else math.inf,
         )
@@ -42,17 +51,23 @@ def starts(jobs: list[BatchJob], nodes: int, policy: str) -> dict[int, float]:
 class _Machine:
     """The queue and the running jobs under one policy."""
 
-    def __init__(self, nodes: int, policy: str) -> None:
+    def __init__(self, nodes: int, policy: str, protect_after: float) -> None:
         self.started: dict[int, float] = {}
         self.events: list[tuple[float, BatchJob]] = []
         """When a job ends or outlives its prediction."""
         self._free = nodes
         self._policy = policy
+        self._protect_after = math.inf if policy == "whatever fits" else protect_after
         self._queue: list[BatchJob] = []
         self._running: dict[BatchJob, float] = {}
         """The expected end of each."""
         self._predicted: dict[BatchJob, float] = {}
         self._history: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=2))
+
+    @property
+    def due_at(self) -> float:
+        """From when the head of the queue is protected."""
+        return self._queue[0].submitted + self._protect_after if self._queue else math.inf
 
     def submit(self, job: BatchJob) -> None:
         past = self._history[job.user]
@@ -72,13 +87,11 @@ class _Machine:
                 self._expect(job)
 
     def schedule(self, now: float) -> None:
-        while self._queue and self._queue[0].nodes <= self._free:
+        while self.due_at <= now and self._queue[0].nodes <= self._free:
             self._start(self._queue[0], now)
-        if not self._queue:
-            return
-        head, *others = self._queue
-        shadow, spare = (math.inf, 0) if self._policy == "whatever fits" else self._shadow(head)
-        if self._policy == "EASY++":
+        shadow, spare = self._shadow(self._queue[0]) if self.due_at <= now else (math.inf, 0)
+        others = [job for job in self._queue if job.nodes <= self._free]
+        if self._policy in ("EASY++", PLANS):
             others.sort(key=self._predicted.__getitem__)
         for job in others:
             is_in_time = now + self._predicted[job] <= shadow

@@ -27,6 +27,18 @@ def test_without_plans_moorage_starts_whatever_fits(has_pods):
     assert moorage_waits(log, OFF, has_pods=has_pods) == waits
 
 
+@pytest.mark.parametrize("after", ["0s", "5m"])
+def test_with_plans_moorage_starts_each_job_when_the_plain_model_does(after):
+    dice = random.Random(2)
+    asks = (
+        (dice.randint(1, 4), dice.randint(1, 300), dice.choice([100, 250, 400])) for _ in range(40)
+    )
+    log = log_of(*((n * 50, *each) for n, each in enumerate(asks)))
+    waits = reference_waits(log, after)
+    assert waits not in (reference_waits(log, OFF), reference_waits(log, "EASY"))
+    assert moorage_waits(log, after) == waits
+
+
 def test_easy_lets_only_the_short_job_pass_the_wide_one():
     log = log_of((0, 2, 100, 100), (1, 4, 10, 10), (2, 2, 500, 500), (3, 2, 50, 50))
     assert reference_waits(log, "EASY") == [0, 99, 108, 0]
