@@ -2,8 +2,10 @@
 
 import pytest
 
+from moorage.kube.document import Document
+from moorage.report.queues import queues_json, queues_lines, survey
 from tests.support import builders as b
-from tests.support import kueue
+from tests.support import gangs, kueue
 from tests.support.bookings import time_at, under_maintenance
 from tests.support.plans import delays, job, planned, played, protection, started
 
@@ -182,3 +184,144 @@ def test_a_bad_duration_on_a_queue_is_reported_and_harms_no_job():
 
     assert (started(state, "first"), planned(state, "wide")) == (time_at(0), None)
     assert any("moorage.dev/protect-after" in each["message"] for each in state.items("Event"))
+
+
+def lending(nodes, **spec):
+    """`wide` needs the quota of both queues, and waits for `first` until minute 60."""
+    objects = [*cluster(4, cohort="c", nodes=nodes), *kueue.queue("o", 4, cohort="c", **spec)]
+    return [*objects, *BLOCKED]
+
+
+@pytest.mark.parametrize("nodes", [[NODE], [b.node("a", cpu=64)]], ids=["room", "quota"])
+def test_a_lender_does_not_wait_for_the_plan_of_a_borrower(nodes):
+    objects = [*lending(nodes), job("own", 3, 90, at=2, queue="o")]
+    state = played(objects, 3)
+
+    assert (started(state, "own"), planned(state, "wide")) == (time_at(2), time_at(92))
+    assert delays(state) == ["a lowered quota, as a lender uses its own"]
+
+
+def test_a_borrowers_plan_keeps_out_other_borrowers():
+    objects = [*lending([NODE]), *kueue.queue("third", 0, cohort="c")]
+    state = played([*objects, job("guest", 3, 90, at=2, queue="third")], 3)
+
+    assert (started(state, "guest"), planned(state, "wide")) == (None, time_at(60))
+
+
+def test_a_plan_within_its_nominal_quota_keeps_its_room_from_other_owners():
+    objects = [*cluster(cohort="c"), *kueue.queue("o", 4, cohort="c"), *BLOCKED]
+    state = played([*objects, job("own", 3, 90, at=2, queue="o")], 3)
+
+    assert (started(state, "own"), planned(state, "wide")) == (None, time_at(60))
+
+
+RECLAIMS = {"cohort": "c", "preemption": {"reclaimWithinCohort": "Any"}}
+FILLERS = {
+    "a borrower": (
+        RECLAIMS,
+        [*kueue.queue("o", 0, cohort="c"), job("filler", 4, at=2, grace=300, queue="o")],
+    ),
+    "a newer equal": (
+        {"preemption": {"withinClusterQueue": "LowerOrNewerEqualPriority"}},
+        [job("filler", 4, at=2, grace=300)],
+    ),
+    "a gang": (
+        {"preemption": {"withinClusterQueue": "LowerPriority"}},
+        [
+            gangs.group("filler", 2),
+            job(
+                "filler",
+                2,
+                at=2,
+                grace=300,
+                priority="low",
+                parallelism=2,
+                **gangs.joining("filler"),
+            ),
+        ],
+    ),
+    "an unqueued pod": (
+        {},
+        [
+            b.manifest("scheduling.k8s.io/v1", "PriorityClass", "spare", value=-5),
+            b.pod(
+                "filler",
+                cpu=4,
+                labels={"app": "filler"},
+                arrives_after="2m",
+                priorityClassName="spare",
+                terminationGracePeriodSeconds=300,
+            ),
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("filler", FILLERS)
+def test_every_sort_of_victim_fills_the_gap_and_is_gone_in_time(filler):
+    spec, others = FILLERS[filler]
+    objects = [*cluster(**spec), job("first", 4, 60, runs=90), job("wide", 8, 30, at=1), *others]
+
+    state = played(objects, 50)
+    assert (set(state.nodes("app=filler")), planned(state, "wide")) == ({"a"}, time_at(60))
+    state = played(objects, 61)
+    assert (started(state, "wide"), delays(state)) == (time_at(60), [])
+
+
+def test_a_borrower_that_may_be_within_its_quota_by_then_stays_out():
+    objects = [*cluster(**RECLAIMS), *kueue.queue("o", 4, cohort="c"), b.node("b", cpu=2)]
+    objects += [*BLOCKED, job("early", 2, 10, queue="o"), job("filler", 3, at=2, queue="o")]
+
+    assert started(played(objects, 30), "filler") is None
+
+
+def test_no_later_job_makes_a_plan_borrow_that_counts_on_reclaiming():
+    objects = [*cluster(**RECLAIMS), *kueue.queue("idle", 8, cohort="c"), *BLOCKED]
+    objects += [*FILLERS["a borrower"][1], kueue.at("3m", b.node("b", cpu=2))]
+    state = played([*objects, job("later", 2, at=4)], 61)
+
+    assert state.get("Job", "later", "status", "startTime") != time_at(4)
+    assert (started(state, "wide"), delays(state)) == (time_at(60), [])
+
+
+@pytest.mark.parametrize("limit", [30, None])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_no_plan_takes_the_room_of_a_preemptor_whose_victim_is_slow_to_leave(limit, restarts):
+    objects = [*cluster(preemption={"withinClusterQueue": "LowerPriority"}), *kueue.queue("o", 8)]
+    objects += [job("victim", 8, grace=300, priority="low"), job("preemptor", 8, limit, at=1)]
+    objects += [job("other", 8, 30, at=1.5, queue="o")]
+    if restarts:
+        saved = [each for each in played(objects, 3).objects if each["kind"] != "Event"]
+        state = played([protection(), *saved], 4, start=time_at(3))
+    else:
+        state = played(objects, 7)
+
+    assert (started(state, "preemptor"), started(state, "other")) == (time_at(6), None)
+
+
+@pytest.mark.parametrize(("limit", "passes"), [(50, True), (55, False)])
+def test_a_preemptor_must_end_in_time_though_it_waits_for_its_victim(limit, passes):
+    preempting = kueue.queue("o", 4, preemption={"withinClusterQueue": "LowerPriority"})
+    objects = [*cluster(), *preempting, *BLOCKED, job("urgent", 4, limit, at=2, queue="o")]
+    state = played([*objects, job("victim", 4, 50, grace=300, priority="low", queue="o")], 8)
+
+    assert (started(state, "urgent") is not None, delays(state)) == (passes, [])
+    assert bool(state.events("Preempted")) == passes
+
+
+@pytest.mark.parametrize("quota", [8, 100])
+@pytest.mark.parametrize(("cpu", "limit"), [(4, 49 * 60), (5, None)])
+def test_queues_tells_the_limit_with_which_a_job_would_start_now(quota, cpu, limit):
+    objects = [*cluster(quota), *BLOCKED, job("long", cpu, 90, at=10, grace=30)]
+    saved = [protection(), *played(objects, 10).objects]
+
+    queues, waiting = survey([Document(each, "dump") for each in saved], [])
+
+    assert [
+        each.get("passingLimitSeconds") for each in queues_json(queues, waiting)["waiting"]
+    ] == [
+        None,
+        limit,
+    ]
+    told = "\n".join(queues_lines(queues, waiting, in_full=True))
+    assert ("it would start now with a time limit of 49m or less" in told) == bool(limit)

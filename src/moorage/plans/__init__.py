@@ -4,7 +4,10 @@ waiter      what a feature supplies for a unit that waits
 lines       who is next to get a plan
 timeline    when the nodes' occupants end, as columns
 search      the earliest time at which a unit has room and quota
-plans       the standing plans: who may enter their room, and when they move
+planner     finding, checking and keeping one plan's room and quota among the others'
+passing     who may enter planned room
+making_way  moving plans to other places, for a unit that they keep out
+plans       the stage: when plans are made, checked and moved
 records     the annotation and the Events
 unqueued    the waiter of a pod, a gang or a Reservation
 """

@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 from moorage.cluster import Cluster
+from moorage.cluster.tasks import Task
 from moorage.kube.meta import ApiObject, Json
 from moorage.kube.planning import PLANNED_START, format_start
 from moorage.plans.waiter import Delay, Plan
@@ -28,6 +29,12 @@ class PlanRecords:
         """Set the annotation, or remove it."""
         patch = partial(_patch, None if start is None else format_start(start))
         self._cluster.publisher.publish(subject, patch, subresource="", topic=PLANNED_START)
+
+    def written(self, plan: Plan) -> Task[bool]:
+        """Wait until the annotation shows the plan's start, and return whether it does."""
+        patch, publisher = partial(_patch, format_start(plan.start)), self._cluster.publisher
+        subject = plan.waiter.subject
+        return (yield from publisher.written(subject, patch, subresource="", topic=PLANNED_START))
 
     def planned(self, plan: Plan) -> None:
         message = f"it will start no later than {_when(plan.start)}"

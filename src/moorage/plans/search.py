@@ -69,7 +69,7 @@ class StartSearch:
         self._others = others
         self._now = now
         self._length = waiter.length()
-        self._evicts_below = waiter.priority if waiter.preempts else -math.inf
+        self._evicts_below = math.inf if waiter.has_borrowers() else waiter.evicts_below
         self._tried: list[Row] = []
         self._room_at = cache(self._sum_room)
 

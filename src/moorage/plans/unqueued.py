@@ -36,7 +36,7 @@ class UnqueuedWaiter(Waiter):
 
     def follow(self, request: Request) -> None:
         self._request, unit = request, request.unit
-        self.preempts = request.may_preempt
+        self.evicts_below = unit.priority if request.may_preempt else -math.inf
         shapes = tuple(each.who.shape for each in unit.pod_sets)
         keys = () if len(shapes) == 1 else tuple(each.key for each in unit.pod_sets)
         self.likeness = (shapes, keys, unit.needed, unit.priority, tuple(unit.pins), self.preempts)
@@ -59,9 +59,7 @@ class UnqueuedWaiter(Waiter):
         return self.preempts and self._unqueued.is_plain_victim(pod, self.priority)
 
     def evict(self, plan: Plan, in_the_way: Sequence[PlacedPod]) -> None:
-        if victims := [each for each in in_the_way if not each.pod.is_leaving]:
-            who = self._request.unit.pod_sets[0].who
-            self._unqueued.evictor.evict(dict.fromkeys(victims, who), [])
+        self._unqueued.evict(plan, in_the_way)
 
 
 class Unqueued:
@@ -75,7 +73,7 @@ class Unqueued:
         evictor: VictimEvictor,
         protect_after: float | None,
     ) -> None:
-        self.cluster, self.ends, self.evictor = cluster, ends, evictor
+        self.cluster, self.ends, self._evictor = cluster, ends, evictor
         self.protect_after = protect_after
         self.is_on = protect_after is not None
         self.is_queued: Callable[[Pod], bool] = lambda _: False
@@ -121,7 +119,12 @@ class Unqueued:
         if self._waiters and (waiter := self._waiters.pop(turn, None)):
             self._plans.leaves(waiter)
 
-    def is_plain_victim(self, pod: Pod, priority: int) -> bool:
+    def evict(self, plan: Plan, in_the_way: Sequence[PlacedPod]) -> None:
+        """Preempt these unqueued pods for a plan."""
+        if victims := [each for each in in_the_way if not each.pod.is_leaving]:
+            self._evictor.evict(dict.fromkeys(victims, plan.way.units[0].pod_sets[0].who), [])
+
+    def is_plain_victim(self, pod: Pod, priority: float) -> bool:
         """Whether a real pod can be preempted by this priority at any time, and alone."""
         return (
             (pod.spec.priority or 0) < priority

@@ -51,8 +51,16 @@ class Waiter:
     """When its wait began."""
     likeness: Hashable
     """Equal for waiters that ask for the same. It changes when the unit does."""
-    preempts: bool = False
-    """Whether `may_evict` can be true of anybody."""
+    evicts_below: float = -math.inf
+    """`may_evict` is false of this priority and all above, but for borrowers."""
+    reclaims: bool = False
+    """Whether `may_evict` can be true of other queues' Workloads that borrow."""
+    may_borrow: bool = False
+    """Whether `yields_to` can be true of anybody."""
+
+    @property
+    def preempts(self) -> bool:
+        return self.reclaims or self.evicts_below > -math.inf
 
     @property
     def subject(self) -> ApiObject:
@@ -85,6 +93,14 @@ class Waiter:
         """Whether the unit is sure to be allowed to preempt this pod or stand-in."""
         return False
 
+    def has_borrowers(self) -> bool:
+        """Whether `may_evict` is true of some borrower that runs now."""
+        return False
+
+    def yields_to(self, pod: Pod) -> bool:
+        """Whether the plan is for borrowed quota, and this stand-in's Workload need not borrow."""
+        return False
+
     def victims_for_quota(self) -> Iterable[Pod]:
         """Return the stand-ins of the Workloads that the unit may preempt for their quota."""
         return ()
@@ -106,6 +122,7 @@ class Delay(Enum):
     PRIORITY = "a higher priority"
     NODE = "a lost node"
     QUOTA = "a lowered quota"
+    LENDER = "a lowered quota, as a lender uses its own"
     OUTSTAYING = "a pod that outstays its end"
     EDIT = "a change to its own pods"
 

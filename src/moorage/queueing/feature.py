@@ -23,6 +23,7 @@ from moorage.queueing.jobs.job import JobOwner
 from moorage.queueing.jobs.pods import PodsOwner, SinglePodOwner
 from moorage.queueing.lifecycle import WorkloadLifecycle
 from moorage.queueing.overview import Overview
+from moorage.queueing.passing_limits import PassingLimits
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.past_usage import PastUsage
@@ -55,9 +56,14 @@ class _WaitingClass:
         self._plans += plans
         return [each.unit for each in plans]
 
+    def has_rival(self, unit: Unit, movers: list[PlacedPod]) -> bool:
+        return self._admission.has_rival(self._plan_of(unit), movers)
+
     def await_moves(self, unit: Unit, seats: Seats, movers: list[PlacedPod]) -> HoldSet[Any]:
-        plan = next(each for each in self._plans if each.unit.pod_sets is unit.pod_sets)
-        return self._admission.pending.await_moves(plan, seats, movers)
+        return self._admission.pending.await_moves(self._plan_of(unit), seats, movers)
+
+    def _plan_of(self, unit: Unit) -> AdmissionPlan:
+        return next(each for each in self._plans if each.unit.pod_sets is unit.pod_sets)
 
 
 class Queueing:
@@ -85,16 +91,19 @@ class Queueing:
         self._admission = self._lifecycle.admission
         self._places = self._lifecycle.places
         self._statuses = QueueStatuses(core.cluster, self._queues, self._shard, self._past)
+        self.ends = WorkloadEnds(core, self._lifecycle.states, self._state_of)
+        decide = self._admission.decide
+        limits = PassingLimits(core, self._queues, self.ends, decide)
         self.overview = Overview(
             self._queues,
-            self._admission.decide,
+            decide,
             self._lifecycle.states,
             self._past,
             core.cluster.store,
             self._shard,
+            limits,
         )
         """Quota, use and who waits for what."""
-        self.ends = WorkloadEnds(core, self._lifecycle.states, self._state_of)
         self._queues.ahead.end_of = self.ends.of
         self._admission.protection.state_of = self.ends.state_of
         core.unqueued.is_queued = lambda pod: self._lifecycle.ownership.owner_of(pod) is not None

@@ -12,6 +12,7 @@ from moorage.kube.workload import Workload
 from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.causes import cause_of
 from moorage.queueing.intake.shard import Shard
+from moorage.queueing.passing_limits import PassingLimits
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.past_usage import PastUsage
@@ -81,7 +82,9 @@ class Overview:
         past: PastUsage | None,
         store: Store,
         shard: Shard,
+        limits: PassingLimits,
     ) -> None:
+        self._limits = limits
         self._shard = shard
         self._store = store
         self._past = past
@@ -168,7 +171,24 @@ class Overview:
             memo.standings[alike],
             planned_start(workload),
             memo.causes.get(asked, ""),
+            self._passing_limit(state, queue, refusal, memo),
         )
+
+    def _passing_limit(
+        self,
+        state: WorkloadState,
+        queue: ClusterQueueState | None,
+        refusal: AdmissionRefusal,
+        memo: "_Memo",
+    ) -> int | None:
+        class_ = self._queues.classes.get(state)
+        may_be_kept_out = refusal.stage in (AdmissionStage.PRECEDENCE, AdmissionStage.ROOM)
+        if class_ is None or queue is None or not may_be_kept_out:
+            return None
+        if class_ not in memo.passing_ends:
+            memo.passing_ends[class_] = self._limits.latest_end(state, queue)
+        end = memo.passing_ends[class_]
+        return None if end is None else self._limits.limit_for(state, end)
 
     def _refusal_of(
         self, state: WorkloadState, queue: ClusterQueueState | None, memo: "_Memo"
@@ -197,6 +217,7 @@ class _Memo:
     """Answers that several Workloads of one listing share."""
 
     answers: dict[EquivalenceClass, AdmissionRefusal] = field(default_factory=dict)
+    passing_ends: dict[EquivalenceClass, float | None] = field(default_factory=dict)
     holders: dict[object, tuple[QuotaHolder, ...]] = field(default_factory=dict)
     standings: dict[object, tuple[str, ...]] = field(default_factory=dict)
     causes: dict[object, str] = field(default_factory=dict)

@@ -10,6 +10,7 @@ from moorage.kube.meta import Json
 from moorage.kube.planning import format_start
 from moorage.kube.quantity import LARGEST, format_amount
 from moorage.kube.text import printable
+from moorage.kube.times import format_duration
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Create
 from moorage.queueing.feature import Queueing
@@ -109,6 +110,7 @@ def _waiting_json(waiting: WaitingWorkload) -> Json:
     optional = {
         "standings": waiting.standings,
         "plannedStart": waiting.planned_start and format_start(waiting.planned_start),
+        "passingLimitSeconds": waiting.passing_limit,
     }
     return {
         "workload": str(waiting.workload),
@@ -183,6 +185,8 @@ def _waiting_lines(waiting: list[WaitingWorkload], *, in_full: bool) -> Iterator
         yield printable(f"       {each.why}")
         if start := each.planned_start:
             yield f"       promised start: {told_promise(start)}"
+        if limit := each.passing_limit:
+            yield f"       it would start now with a time limit of {format_duration(limit)} or less"
         if holders := list(dict.fromkeys(str(holder.workload) for holder in each.holders)):
             yield printable(
                 f"       held by {', '.join(holders[:3])}{', ...' * (len(holders) > 3)}"

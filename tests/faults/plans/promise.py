@@ -36,6 +36,9 @@ class PlannedStarts:
             self._promised.clear()
         if after is None or after["kind"] not in _PLANNED:
             return
+        if after["kind"] == "Pod" and "SchedulerError" in str(m.dig(after, "status", "conditions")):
+            # Its room was there, and the API server refused its Bind.
+            self._promised.pop(facts.uid_of(after), None)
         if before and not _has_started(before) and _has_started(after):
             gang = facts.named("PodGroup", m.labels_of(after).get(GANG), self._truth("PodGroup"))
             for each in filter(None, (after, gang)):
@@ -58,9 +61,25 @@ class PlannedStarts:
     def _is_cause(self, before, after):
         """Whether this change may rightly make any plan later."""
         if after and after["kind"] in ("Pod", "Workload") and _has_started(after):
-            return _priority(after) > 0 and not (before and _has_started(before))
+            is_new = not (before and _has_started(before))
+            return is_new and (_priority(after) > 0 or self._takes_back_a_loan(after))
         is_stoppable = before and after and after["kind"] in ("LocalQueue", "Workload")
         return bool(is_stoppable) and _is_stopped(before) != _is_stopped(after)
+
+    def _takes_back_a_loan(self, started):
+        """Whether a Workload starts within its nominal quota while a borrower has a promise."""
+        if started["kind"] != "Workload":
+            return False
+        scene = self._truth("Workload", "ClusterQueue")
+        running = [each for each in scene["Workload"] if _has_started(each)]
+        running = [each for each in running if not facts.true(each, "Finished")]
+        promised = (each for each in scene["Workload"] if facts.uid_of(each) in self._promised)
+        own = started["spec"]["queueName"]
+        return not _borrows(own, running, scene) and any(
+            _borrows(each["spec"]["queueName"], [*running, each], scene)
+            for each in promised
+            if each["spec"]["queueName"] != own
+        )
 
     def _is_excused(self, unit):
         """Whether the unit no longer asks to start, or something that is excused is in its way."""
@@ -84,6 +103,14 @@ class PlannedStarts:
 def _planned(obj):
     text = m.dig(obj, "metadata", "annotations", PLANNED_START)
     return facts.seconds_of(text) if text and text != "unknown" else None
+
+
+def _borrows(queue, workloads, scene):
+    """For stories in which a LocalQueue has its ClusterQueue's name, and quota is of CPUs."""
+    [flavor] = facts.named("ClusterQueue", queue, scene)["spec"]["resourceGroups"][0]["flavors"]
+    sets = (s for w in workloads if w["spec"]["queueName"] == queue for s in w["spec"]["podSets"])
+    asked = facts.size_of(each["template"] for each in sets for _ in range(each["count"]))
+    return asked["cpu"] > 1000 * int(flavor["resources"][0]["nominalQuota"])
 
 
 def _has_started(obj):

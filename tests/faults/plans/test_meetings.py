@@ -36,7 +36,11 @@ def wide(cpu=4, **rest):
 
 
 def cohort(**spec):
-    return [*k.queue(cpu=2, cohort="all", **spec), *k.queue("other", 2, cohort="all", **spec)]
+    """`wide` borrows from `other`. So does `guest`: a lender would not wait for a borrower."""
+    quotas = {"team": 2, "other": 2, "guest": 0}
+    return [
+        each for name, cpu in quotas.items() for each in k.queue(name, cpu, cohort="all", **spec)
+    ]
 
 
 def of_kind(kind):
@@ -58,7 +62,7 @@ def late(objects):
 STORIES = {
     **{kind: of_kind(kind) for kind in (*facts.JOB_KINDS, "VolcanoJob", "SparkApplication")},
     "strict": (NODE, [*k.queue(cpu=4, queueingStrategy="StrictFIFO"), *narrow(), wide()]),
-    "borrowed quota": (ROOMY, [*cohort(), *narrow(first="other", others="other"), wide()]),
+    "borrowed quota": (ROOMY, [*cohort(), *narrow(first="other", others="guest"), wide()]),
     "own quota": (
         ROOMY,
         [
@@ -68,10 +72,10 @@ STORIES = {
             wide(),
         ],
     ),
-    "fair sharing": (ROOMY, [FAIR, *cohort(), *narrow(others="other"), wide()]),
+    "fair sharing": (ROOMY, [FAIR, *cohort(), *narrow(others="guest"), wide()]),
     "fair preemption": (
         ROOMY,
-        [FAIR, *cohort(preemption={"reclaimWithinCohort": "Any"}), *narrow(others="other"), wide()],
+        [FAIR, *cohort(preemption={"reclaimWithinCohort": "Any"}), *narrow(others="guest"), wide()],
     ),
     "another queue's room": (
         NODE,
@@ -192,8 +196,4 @@ def test_the_wide_job_starts_by_its_promise(story, restarts):
     assert running(world) == {"first", "short"}
 
     world.run("630s")
-    if story == "fair preemption":
-        # It starts on borrowed quota, which the owner then reclaims.
-        assert world.says("wide", "Preempted")[0] == "True"
-    else:
-        assert running(world) == {"wide"}
+    assert running(world) == {"wide"}

@@ -115,7 +115,7 @@ class PendingPreemptions(Holder[PendingBatch]):
         self._begin(held, _why(pending))
         for state in displaced:
             self.give_up(state)
-        self._clock.after(_PATIENCE_SECONDS, partial(self._holds.end, held))
+        self._clock.after(_PATIENCE_SECONDS, partial(self._lose_patience, held))
         self._core.cluster.tasks.start(
             self._evict(held), doing="preempt for", about=held.unit.owner
         )
@@ -198,6 +198,15 @@ class PendingPreemptions(Holder[PendingBatch]):
                     state.quota.places = None
                     if change is Change.ENDED:
                         self.void.add(state)
+
+    def _lose_patience(self, held: _Held) -> None:
+        """While there are plans, one would take the room, so victims get their grace period."""
+        preemption = held.subject.plan.preemption
+        assert preemption is not None
+        if self._core.plans and self._clock.now <= preemption.free_at and not held.is_over:
+            self._clock.after(_PATIENCE_SECONDS, partial(self._lose_patience, held))
+        else:
+            self._holds.end(held)
 
     def _hold(self, pending: PendingBatch) -> _Held | Shortfall | None:
         """Take the plan's room. `None` means that ousting others has undone the plan."""

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import logging
+import math
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from moorage.cluster.work import WORK_PER_STEP
 from moorage.holds.policy import RESERVATION, SLOT
 from moorage.kube.pod_group import role_of
 from moorage.ledger.columns import View
-from moorage.ledger.occupants import Hold, Occupant, Standing
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.rules.affinity import SHUNNED
 from moorage.placement.units import Shortfall
@@ -25,6 +26,7 @@ from moorage.queueing.admission.planning.flavors import amounts_of
 from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.admission.planning.planner import AdmissionPlanner
 from moorage.queueing.admission.planning.preemption import PlanningParts
+from moorage.queueing.admission.planning.rivals import has_rival
 from moorage.queueing.admission.protection import Protection
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.admission.tournament import Contender, Tournament
@@ -138,6 +140,7 @@ class Admission:
         self._unfile(state)
 
     def _unfile(self, state: WorkloadState) -> None:
+        self.protection.tried(state)
         if (class_ := self._classes.pop(state, None)) is None:
             return
         class_.backlog.remove(state, class_)
@@ -178,7 +181,7 @@ class Admission:
         state.quota = state.eviction = state.evictor = state.withdrawal = None
         if quota.phase is QuotaPhase.PENDING:
             state.obstacle = None
-        state.has_started = False
+        state.has_started, state.victims_gone_at = False, -math.inf
         self._gangs.file(state)
         self._queues.post(state)
         self.note_freed(queue)
@@ -225,6 +228,10 @@ class Admission:
             for plan in self._planner.plans_but_for_room(state, queue)
             if len(plan.pods.units) == 1 and self._spares_guards(queue, plan, state)
         ]
+
+    def has_rival(self, plan: AdmissionPlan, movers: list[PlacedPod]) -> bool:
+        """Tell whether a waiting Workload would preempt this one for the room of these pods."""
+        return has_rival(self._planner.parts.core, self.decide, plan, movers)
 
     def _revoke_void(self) -> None:
         for state in self.pending.void.take():
@@ -282,6 +289,10 @@ class Admission:
             equivalence_key, length = (_LEADER, state), -1.0
         else:
             length = protection.length_of(state)
+        if state.waits_with(PREEMPTING) and protection.is_on:
+            protection.resuming.add(state)
+            if length is not None:
+                equivalence_key, length = (_LEADER, state), -2.0
         class_ = self._classes[state] = queue.backlog.add(state, equivalence_key, length)
         if len(class_.states) == 1 and equivalence_key is not STRICT:
             class_.limit = protection.limit_of(state, queue)
@@ -411,7 +422,15 @@ class Admission:
         if self._plans and isinstance(answer, Denial):
             units = (each.units for each in answer.crowded if not each.may_order)
             if any(map(self._plans.make_way, units)):
-                return self.decide(state, queue)
+                answer = self.decide(state, queue)
+        if isinstance(answer, Denial) or not answer.preemption:
+            return answer
+        is_late = answer.preemption.free_at > self._clock.now
+        if is_late and self.protection.limit_of(state, queue) not in (None, math.inf):
+            # Its time begins only when its victims are gone, and may then run into a plan.
+            state.victims_gone_at = answer.preemption.free_at
+            answer = self.decide(state, queue)
+            state.victims_gone_at = -math.inf
         return answer
 
     def decide(self, state: WorkloadState, queue: ClusterQueueState) -> AdmissionPlan | Denial:
@@ -516,7 +535,10 @@ class Admission:
 
     def _commit(self, state: WorkloadState, queue: ClusterQueueState, plan: AdmissionPlan) -> None:
         if plan.preemption is not None:
+            state.victims_gone_at = plan.preemption.free_at
             shortfall = self.pending.preempt(plan)
+            if state.quota is None:
+                state.victims_gone_at = -math.inf
             self._revoke_void()
         elif isinstance(seats := self._room.place(plan.pods, View.BOTH), Shortfall):
             shortfall = seats
@@ -560,6 +582,7 @@ class Admission:
         quota = state.quota
         assert quota is not None
         quota.phase, quota.since, state.obstacle = QuotaPhase.DECIDED, self._moment(), None
+        state.victims_gone_at = -math.inf
         self._counters["admission_attempts", "success"] += 1
         self._queues.post(state)
         self._inadmissible.due.add(self._queues.charged(state))

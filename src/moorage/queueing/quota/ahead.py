@@ -29,6 +29,8 @@ class KeptQuota(NamedTuple):
     lets_in: Callable[[WorkloadState], bool] = lambda _: False
     evicts: Callable[[WorkloadState], bool] | None = None
     """Whether a Workload will be preempted by the start."""
+    bars: Callable[[WorkloadState, ClusterQueueState, Usage], bool] | None = None
+    """Whether a Workload that outlasts the start must stay out, though the amounts would fit."""
 
 
 class QuotaAhead:
@@ -46,6 +48,9 @@ class QuotaAhead:
 
     def __len__(self) -> int:
         return len(self._kept)
+
+    def __iter__(self) -> Iterator[KeptQuota]:
+        return iter(self._kept.values())
 
     def keep(self, key: Hashable, kept: KeptQuota) -> None:
         self.release(key)
@@ -73,6 +78,9 @@ class QuotaAhead:
             if (each.start < end and each.until > now)
             or (each.start == math.inf and not any(self._excludes(e, each) for e in later))
         ]
+        for each in kept:
+            if each.bars and each.bars(state, queue, usage):
+                return each
         if not kept or self._fits(queue, usage, [*map(self._charge_of, kept)], ()):
             return None
         last = max(now if each.start == math.inf else each.start for each in kept)

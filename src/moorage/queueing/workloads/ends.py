@@ -1,7 +1,8 @@
 """The latest end of a Workload's quota and places."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 from moorage.feature import Core
 from moorage.holds.ends import grace_of
@@ -25,11 +26,14 @@ class WorkloadEnds:
         self._ends = core.ends
         self._states = states
         self._state_of = state_of
+        self._supposed: tuple[WorkloadState, float] | None = None
         core.ends.of_stand_ins.append(self._of_stand_in)
         core.ends.of_workload = self._of_pod
 
     def of(self, state: WorkloadState) -> float:
         """Return the Workload's latest end, as if it were admitted now if it is not admitted."""
+        if self._supposed is not None and self._supposed[0] is state:
+            return self._supposed[1]
         workload, stop = state.workload, self._deadline_of_owner(state)
         if (limit := workload.spec.maximum_execution_time_seconds) is not None:
             admitted = state.true_condition("Admitted") if state.quota else None
@@ -37,7 +41,17 @@ class WorkloadEnds:
             stop = min(stop, since + max(0, limit - workload.status.past_seconds))
         if stop == math.inf:
             return stop
+        stop += max(0, state.victims_gone_at - self._clock.now)
         return stop + max((grace_of(each.pod) for each in state.demands), default=0)
+
+    @contextmanager
+    def supposing(self, state: WorkloadState, end: float) -> Iterator[None]:
+        """Give a waiting Workload another end for a while."""
+        self._supposed = state, end
+        try:
+            yield
+        finally:
+            self._supposed = None
 
     def _deadline_of_owner(self, state: WorkloadState) -> float:
         """A pod's own deadline counts only if no other pod can follow in its place."""

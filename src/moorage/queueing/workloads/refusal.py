@@ -96,6 +96,8 @@ class WaitingWorkload:
     """What its annotation promises, if it has a plan. Infinity is an unknown time."""
     cause: str = ""
     """What lies behind Kueue's words for a queue that is missing or inactive."""
+    passing_limit: int | None = None
+    """The longest time limit, in seconds, with which it would be admitted now, if any."""
 
     @property
     def why(self) -> str:

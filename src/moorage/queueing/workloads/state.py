@@ -154,6 +154,8 @@ class WorkloadState:
     """Decided, but not yet in its status."""
     evictor: "WorkloadState | None" = None
     """A preemptor whose own status must be written before this eviction is."""
+    victims_gone_at: float = float("-inf")
+    """While it preempts, when its victims should be gone and its own time can begin."""
     withdrawal: AdmissionRefusal | None = None
     """Why it must give back quota before it was admitted, which is no eviction."""
     deactivation: str = ""

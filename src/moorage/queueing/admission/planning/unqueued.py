@@ -34,7 +34,7 @@ class UnqueuedPods:
         if len(pods.units) != 1:
             return False
         [unit] = pods.units
-        if unit.priority > self._lowest_priority and self._may_preempt(pods):
+        if unit.priority > self._lowest_priority and self.may_preempt(pods):
             return True
         return bool(self._core.displacement.lesser(unit.owner, unit.priority))
 
@@ -43,12 +43,13 @@ class UnqueuedPods:
         core, [unit] = self._core, pods.units
         own = filter(None, map(core.cluster.gangs.get, _gangs_of(pods)))
         rights = Rights(
-            may_preempt=self._may_preempt(pods), may_evict=self._is_unqueued, gangs=list(own)
+            may_preempt=self.may_preempt(pods), may_evict=self._is_unqueued, gangs=list(own)
         )
         plan = core.preemption.plan(unit, rights.preemptor(unit))
         return None if isinstance(plan, Shortfall) else plan
 
-    def _may_preempt(self, pods: BatchPods) -> bool:
+    def may_preempt(self, pods: BatchPods) -> bool:
+        """Tell whether the batch's pods could preempt at all, if they were not queued."""
         return (
             all(each.who.pod.spec.preemption_policy != "Never" for each in pods.pod_sets)
             and all(self._gangs.rules(key).may_preempt for key in _gangs_of(pods))
