@@ -6,12 +6,15 @@ Nothing here may be imported from moorage.
 import math
 
 from tests.faults import facts
+from tests.faults.plans.promise import PLANNED_START
 from tests.faults.stories import CLASSES
 from tests.support import manifests as m
 from tests.support.bookings import FROM, STARTS_AT, UNTIL
 
 SKEW_SECONDS = 3
 _LEAD_SECONDS = 5
+_LONGEST_GRACE_SECONDS = 30
+_QUEUE_NAME = "kueue.x-k8s.io/queue-name"
 
 
 def waiting_on(node, scene):
@@ -55,11 +58,49 @@ def bookings_fit(node, scene):
             yield f"node {node} is booked twice over: {[m.name_of(each) for each in kept]}"
 
 
+def booked_quota_is_kept(scene, now):
+    """For stories with one ClusterQueue, whose quota is of CPUs."""
+    [flavor] = scene["ClusterQueue"][0]["spec"]["resourceGroups"][0]["flavors"]
+    quota = 1000 * int(flavor["resources"][0]["nominalQuota"])
+    waiting = (each for node in scene["Node"] for each in waiting_on(m.name_of(node), scene))
+    charged = [each for each in waiting if _QUEUE_NAME in m.labels_of(each)]
+    for booked in (each for each in charged if start_of(each) > now + SKEW_SECONDS):
+        start = start_of(booked)
+        kept = [r["spec"]["template"] for r in charged if start_of(r) <= start < _expiry(r)]
+        staying = [w for w in scene["Workload"] if _end_of_quota(w) > start + 2 * SKEW_SECONDS]
+        templates = [each["spec"]["podSets"][0]["template"] for each in staying]
+        if facts.size_of([*kept, *templates])["cpu"] > quota:
+            yield f"{[*map(m.name_of, staying)]} take the quota booked for {m.name_of(booked)}"
+
+
+def _end_of_quota(workload):
+    admitted = facts.true(workload, "Admitted")
+    if not admitted or facts.true(workload, "Finished") or facts.true(workload, "Evicted"):
+        return -math.inf
+    used = workload["status"].get("accumulatedPastExecutionTimeSeconds", 0)
+    limit = workload["spec"].get("maximumExecutionTimeSeconds", math.inf)
+    return facts.seconds_of(admitted["lastTransitionTime"]) + limit - used
+
+
 def is_evicted_for_a_booking(pod, known, now):
     """Whether a recorded booking outranks the pod, and its start is near."""
     ahead = pod["spec"].get("terminationGracePeriodSeconds", 30) + _LEAD_SECONDS + SKEW_SECONDS
-    bookings = waiting_on(m.node_of(pod), known)
+    # Its own Bind may be in doubt.
+    nodes = [m.node_of(pod)] if m.node_of(pod) else map(m.name_of, known["Node"])
+    bookings = (each for node in nodes for each in waiting_on(node, known))
     return any(outranks(each, pod) and start_of(each) <= now + ahead for each in bookings)
+
+
+def is_evicted_for_a_plan(pod, known, now):
+    """Whether a higher priority has a planned start on record, and that is near."""
+    ahead = _LONGEST_GRACE_SECONDS + SKEW_SECONDS
+    sets = ((w, each["template"]) for w in known["Workload"] for each in w["spec"]["podSets"])
+    return any(
+        CLASSES.get(asked["spec"].get("priorityClassName"), 0) > pod["spec"]["priority"]
+        for unit, asked in (*sets, *((each, each) for each in known["Pod"]))
+        if m.dig(unit, "metadata", "annotations", PLANNED_START) != "unknown"
+        if _time(unit, PLANNED_START, math.inf) <= now + ahead
+    )
 
 
 def _time(obj, key, otherwise):

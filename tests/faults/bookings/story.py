@@ -2,6 +2,7 @@
 
 import random
 
+from tests.faults.plans.stories import protection
 from tests.faults.stories import CLASSES, MISHAPS, STORM_SECONDS, Author, Story
 from tests.support import builders as b
 from tests.support import gangs as g
@@ -16,9 +17,13 @@ def booked_story(seed):
     nodes = [b.node(f"n{n}", cpu=4) for n in range(one(2, 3))]
     if one(True, False):
         nodes[0] = under_maintenance(nodes[0], start := one(1, 2, 4), start + one(1, 3))
-    objects = [*nodes, *author.basics(), k.flavor(), *k.queue(cpu=12)]
+    objects = [*nodes, *author.basics(), k.flavor(), *k.queue(cpu=one(6, 12))]
+    is_charged, is_protected = one(True, False), one(True, False)
+    objects += [protection(one("0s", "15s"))] * is_protected
     for n in author.some(1, 3):
         shape = one({}, {"priorityClassName": one(*CLASSES)})
+        if is_charged:
+            shape["labels"] = {f"{k.K}queue-name": "team"}
         start, ttl = one(1, 2, 3, 5), one("0s", "60s", "120s")
         objects.append(late(booking(f"r{n}", start, cpu=one(2, 4), ttl=ttl, app=f"r{n}", **shape)))
         owner = limited(f"owner{n}", 0.5, cpu=2, labels={"app": f"r{n}"})

@@ -8,9 +8,14 @@ from moorage.kube.writes import Bind, Delete
 from tests.faults import facts
 from tests.faults.bookings import audit
 from tests.faults.bookings.story import booked_story
+from tests.faults.line import Weather
 from tests.faults.referee import Referee
+from tests.faults.stories import Story
 from tests.faults.world import World
+from tests.support import builders as b
+from tests.support import kueue as k
 from tests.support import manifests as m
+from tests.support.bookings import booking
 
 
 class BookingReferee(Referee):
@@ -18,6 +23,8 @@ class BookingReferee(Referee):
 
     def note_landing(self, write, before, after, known):
         super().note_landing(write, before, after, known)
+        if after["kind"] in ("Reservation", "Workload"):
+            self.uphold("booked quota", audit.booked_quota_is_kept(self._truth(), self._world.now))
         if after["kind"] != "Reservation":
             return
         if (node := m.dig(after, "status", "nodeName")) not in self._past.troubled:
@@ -33,7 +40,9 @@ class BookingReferee(Referee):
 
     def _judge_act(self, write, pod, known):
         now = self._world.now + self._world.skew
-        if type(write) is Delete and audit.is_evicted_for_a_booking(pod, known, now):
+        causes = (audit.is_evicted_for_a_booking, audit.is_evicted_for_a_plan)
+        is_victim = type(write) is Delete and facts.is_victim(pod)
+        if is_victim and any(each(pod, known, now) for each in causes):
             return
         super()._judge_act(write, pod, known)
         is_new = facts.uid_of(pod) not in self._past.sent_again
@@ -51,6 +60,16 @@ def test_every_promise_is_kept(seed):
     broken = BookedWorld(seed, story=booked_story(seed)).play()
 
     assert not broken, str(broken)
+
+
+def test_the_audit_notices_workloads_that_overlook_booked_quota(monkeypatch):
+    monkeypatch.setattr("moorage.queueing.quota.ahead.QuotaAhead.keeping_out", lambda *_: None)
+    charged = booking("r", 2, cpu=4, ttl="60s", labels={f"{k.K}queue-name": "team"})
+    objects = [b.node("n", cpu=16), k.flavor(), *k.queue(cpu=6), charged, k.job("j", 4, after="9s")]
+    world = BookedWorld(0, story=Story([], objects, []))
+    world.weather = Weather()
+
+    assert "[booked quota]" in str(world.play())
 
 
 def test_the_audit_notices_pods_that_overlook_what_is_ahead(monkeypatch):
