@@ -118,6 +118,9 @@ class Waiting(Protocol):
         There are none if it lacks more than room, or waits no longer.
         """
 
+    def has_rival(self, unit: Unit, movers: list[PlacedPod]) -> bool:
+        """Whether another unit that waits would take the room which these pods' moves free."""
+
     def await_moves(self, unit: Unit, seats: Seats, movers: list[PlacedPod]) -> HoldSet[Any]:
         """Open a set of holds that were seated for one of its `units`, to wait for these pods.
 

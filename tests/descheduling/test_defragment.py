@@ -518,6 +518,33 @@ def test_no_pod_is_moved_for_a_borrower_whose_room_a_waiting_owner_would_reclaim
     assert state.nodes("app=owner") == ["a"] and "job-owner" in str(move)
 
 
+def test_no_pod_is_moved_for_one_that_borrows_only_in_the_flavor_that_it_can_use():
+    flavors = [k.flavor(), k.flavor("far", nodeLabels={"pool": "far"})]
+    owner = k.queue("owner", 8, cohort="all", preemption={"reclaimWithinCohort": "Any"})
+    guest = k.queue("guest", groups=[k.group(std=0, far=8)], cohort="all")
+    jobs = [k.job("guest", 4, queue="guest"), k.job("owner", 4, queue="owner", after="10s")]
+    running = [pod("one", "a"), fixed("base", "b", cpu=3)]
+    late = k.at("5s", jobs[0])
+
+    state = play(ON, *nodes("ab"), *running, *flavors, *owner, *guest, late, jobs[1], until="5m")
+
+    [move] = state.events("Descheduled")
+    assert state.nodes("app=owner") == ["a"] and "job-owner" in str(move)
+
+
+def test_nothing_moves_for_room_that_a_waiting_preemptor_would_take():
+    queue = k.queue(cpu=7, preemption={"withinClusterQueue": "LowerPriority"})
+    running = [pod("one", "a"), fixed("base", "b", cpu=3), k.priority_class("high", 9)]
+    holder = [b.node("c", cpu=3), k.job("holder", 3, nodeSelector={b.HOSTNAME: "c"})]
+    # It lacks quota too, so it gets no moves of its own. With them it would preempt both others.
+    rival = k.job("rival", 2, after="5s", priority="high", parallelism=3)
+    objects = [*nodes("ab"), *running, k.flavor(), *queue, *holder, rival]
+
+    state = play(ON, *objects, k.job("meek", 4, after="5s"), until="5m")
+
+    assert not state.events("Descheduled")
+
+
 @pytest.mark.parametrize("is_terminating", [False, True])
 def test_room_that_frees_in_a_day_gives_way_to_a_quick_move(is_terminating):
     slow = pod("slow", "a", terminationGracePeriodSeconds=86400)

@@ -81,6 +81,9 @@ class Party:
         now = self._context.core.cluster.clock.now
         return [at for each in self.states.values() if (at := each.spec.span.start) > now]
 
+    def has_rival(self, unit: Unit, movers: list[PlacedPod]) -> bool:
+        return False
+
     def await_moves(self, unit: Unit, seats: Seats, movers: list[PlacedPod]) -> HoldSet[Any]:
         raise NotImplementedError("no pod is moved for a Reservation")
 

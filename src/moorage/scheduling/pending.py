@@ -153,6 +153,9 @@ class PendingUnit:
             self.back_off(Status(Code.ERROR, str(error)))
         return None
 
+    def has_rival(self, unit: Unit, movers: list[PlacedPod]) -> bool:
+        return False
+
     def await_moves(self, unit: Unit, seats: Seats, movers: list[PlacedPod]) -> HoldSet[Any]:
         self.refused = None
         held = self.core.holds.open(self.holder, self, unit, seats, awaits=movers, rank=self.rank)

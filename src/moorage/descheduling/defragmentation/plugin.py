@@ -120,7 +120,10 @@ class Defragment(Strategy):
         unit, proposal = found
         # The search took many steps, in which the unit may have changed, started or gone.
         same = (each for each in waiting.units() if _signature(each) == _signature(unit))
-        return any(same) and self.begin(waiting, unit, proposal)
+        movers = [hop.occupant for hop in proposal.hops]
+        if not any(same) or (movers and waiting.has_rival(unit, movers)):
+            return False
+        return self.begin(waiting, unit, proposal)
 
     def begin(self, waiting: Waiting, unit: Unit, proposal: Proposal) -> bool:
         """Carry out a proposal, and return whether real moves were begun."""
