@@ -89,9 +89,12 @@ def pytest_collection_modifyitems(items):
 
 
 def _turn(item):
-    """Long tests go first, so that the workers end together."""
-    crds = _foreign_crds(item)
-    return not crds, crds, not item.get_closest_marker("live"), not item.get_closest_marker("slow")
+    """Long tests go first, so that the workers end together.
+
+    The operators' CRDs are the dearest to remove, so no live test comes after those that have them.
+    """
+    live_turn = ["upstream-crds", "", "operators-crds"].index(_foreign_crds(item))
+    return not item.get_closest_marker("live"), live_turn, not item.get_closest_marker("slow")
 
 
 def pytest_collection_finish():

@@ -150,7 +150,7 @@ class Cluster:
             return
         for name in installed.keys() - kept:
             self.delete(CRD, name)
-        wait_until(lambda: self._installed_crds().keys() == kept)
+        wait_until(lambda: self._installed_crds().keys() == kept, timeout=180)
         self.plane.install_crds(each for name, each in wanted.items() if name not in kept)
         self._crds = {name: (wanted[name], mark) for name, mark in self._installed_crds().items()}
         self._resources = self._discover()
