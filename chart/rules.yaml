@@ -347,7 +347,20 @@ optional:
     - get
     - list
     - watch
+  guards:
+  - apiGroups:
+    - ''
+    resources:
+    - nodes
+    verbs:
+    - patch
   provisioning:
+  - apiGroups:
+    - ''
+    resources:
+    - pods/eviction
+    verbs:
+    - create
   - apiGroups:
     - ''
     resources:
@@ -433,6 +446,30 @@ optional:
     - '*'
     verbs:
     - get
+  - apiGroups:
+    - karpenter.sh
+    resources:
+    - nodeclaims
+    verbs:
+    - create
+    - delete
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - karpenter.sh
+    resources:
+    - nodepools
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - scheduling.koordinator.sh
+    resources:
+    - reservations
+    verbs:
+    - create
   queueing:
   - apiGroups:
     - ''
@@ -714,6 +751,15 @@ shadow:
   - kai.scheduler
   resources:
   - topologies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - karpenter.sh
+  resources:
+  - nodeclaims
+  - nodepools
   verbs:
   - get
   - list

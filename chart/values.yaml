@@ -13,7 +13,7 @@ replicas: 2
 # Pods with one of these in spec.schedulerName are moorage's to place.
 schedulerNames: [moorage]
 
-# Any of queueing, provisioning and descheduling, or all. Each adds its own permissions.
+# Any of queueing, provisioning, descheduling and guards, or all. Each adds its own permissions.
 enable: []
 
 # For provisioning, if Cluster API's objects are in another cluster: the name of a Secret

@@ -21,6 +21,7 @@ from moorage.placement.verdict import Judgement
 from moorage.provisioning import settings as provisioning_config
 from moorage.provisioning.feature import Provisioning
 from moorage.provisioning.requests.controller import Requests
+from moorage.provisioning.scale_down.guards import Guards
 from moorage.queueing.feature import Queueing
 from moorage.queueing.held_up import HeldUpQueueing
 from moorage.reservations.lifecycle import Reservations
@@ -29,7 +30,9 @@ from moorage.status import ClusterStatus
 
 __all__ = ["OPTIONAL_FEATURES", "Engine", "Judgement", "Settings", "is_configuration"]
 
-OPTIONAL_FEATURES = ("queueing", "provisioning", "descheduling")
+OPTIONAL_FEATURES = ("queueing", "provisioning", "descheduling", "guards")
+
+_GUARDED = frozenset(("guards", "provisioning"))
 
 _REST_SECONDS = 1
 """A stage that raised is passed over this long, so that it neither spins nor holds up the rest."""
@@ -67,6 +70,8 @@ class Engine:
             HeldUpQueueing(core, cause)
         self._scheduler = scheduler = Scheduler(core)
         descheduler = Descheduler(core) if "descheduling" in on else None
+        groups = provisioning.groups if provisioning else None
+        guards = Guards(core, groups) if on & _GUARDED else None
         features: dict[str, Feature | None] = {
             "reservations": reservations,
             "provisioning": provisioning,
@@ -85,6 +90,7 @@ class Engine:
             provisioning and provisioning.requests,
             reservations,
             provisioning,
+            guards,
             queueing,
             scheduler,
             # After the pods, so that one which can still use its devices keeps them.
@@ -92,6 +98,7 @@ class Engine:
             provisioning and provisioning.scale_up,
             descheduler,
             provisioning and provisioning.scale_down,
+            provisioning and provisioning.draining,
         )
         self._stages = tuple(each for each in stages if each is not None)
         self._status = ClusterStatus(core, queueing.overview if queueing else None)

@@ -1,6 +1,6 @@
 """What each of the five features is given, and what the engine asks of it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, Protocol, TypeVar
@@ -13,6 +13,7 @@ from moorage.cluster import Cluster
 from moorage.cluster.faults import OnFault, raise_fault
 from moorage.cycle.queue import SchedulingQueue
 from moorage.cycle.schedule import Cycle, Refused
+from moorage.disruption.moves.mover import Mover
 from moorage.disruption.preemption.preemption import Preemption
 from moorage.holds.ahead import Ahead
 from moorage.holds.departures import Departures
@@ -232,6 +233,10 @@ class Core:
         self.features: list[Feature] = []
         self.supply: NodeSupply | None = None
         """`None` unless provisioning is on."""
+        self.buys_for: Callable[[Pod], bool] | None = None
+        """Tells whether a pending pod's node is moorage's to buy; `None` while no pod's is."""
+        self.mover: Mover | None = None
+        """`None` unless a feature has asked for it with `shared_mover`."""
         self.admitter: Admitter | None = None
         """`None` unless queueing is on."""
         self.quota_booker: QuotaBooker | None = None
@@ -240,6 +245,12 @@ class Core:
         profiles = {each.scheduler_name for each in self.config.profiles} - {DEFAULT_SCHEDULER}
         names = settings.scheduler_names
         self._served = None if names is None else names | profiles
+
+    def shared_mover(self) -> Mover:
+        """Return the one mover. Ask before any object is seen, as it indexes every pod."""
+        if self.mover is None:
+            self.mover = Mover(self.cluster, self.holds, replacements=self)
+        return self.mover
 
     def serves(self, scheduler_name: str) -> bool:
         return self._served is None or (scheduler_name or DEFAULT_SCHEDULER) in self._served

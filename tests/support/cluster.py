@@ -266,7 +266,7 @@ def own_crds():
 def upstream_crds(folder):
     """Upstream's definitions, less the conversion webhooks that nothing here would answer."""
     found = []
-    for path in sorted(folder.glob("*.yaml")):
+    for path in sorted([*folder.glob("*.yaml"), *folder.glob("karpenter/*.yaml")]):
         for definition in filter(None, yaml.load_all(path.read_text(), yaml.CSafeLoader)):
             definition["spec"].pop("conversion", None)
             found.append(definition)

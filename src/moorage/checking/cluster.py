@@ -93,7 +93,7 @@ def _kind_of(crd: Json) -> Kind | None:
 
 async def _strangers(client: Client, kind: Kind, found: list[Finding]) -> list[Document]:
     """List the objects of a kind that moorage does not read, if they are policy or name a queue."""
-    is_policy = unmodelled.lost_policy(kind, has_queues=True)
+    is_policy = unmodelled.lost_policy(kind)
     query = {} if is_policy else {"labelSelector": kueue.QUEUE_NAME}
     documents: list[Document] = []
     for item in await _listed(client, kind, found, **query):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from moorage.checking.autoscalers import of_autoscalers
 from moorage.checking.findings import Effect, Finding, finding, warnings_into
 from moorage.checking.kueue_config import kueues_configuration
 from moorage.kube import kueue
@@ -52,6 +53,7 @@ def findings_in(
     found += filter(None, (_of_event(simulation, each) for each, _, _ in simulation.server.events))
     found += _of_waiting(simulation)
     found += _of_queues(simulation)
+    found += of_autoscalers(simulation)
     config = read_config(simulation.settings.document("Configuration"))
     return found, config.advice if len(simulation.server[kueue.ClusterQueue]) else ""
 
@@ -90,12 +92,11 @@ def _without(document: Document, field: str) -> list[Document]:
 
 
 def _of_documents(simulation: Simulation) -> Iterator[Finding]:
-    has_queues = len(simulation.server[kueue.ClusterQueue]) > 0
     for document, kind, *_ in simulation.scenario.entries:
         body = document.body
         for typo in typos_in(kind, body):
             yield finding(Effect.IGNORED, document.label, typo)
-        if lost := unmodelled.lost_policy(kind, has_queues=has_queues):
+        if lost := unmodelled.lost_policy(kind):
             yield finding(Effect.IGNORED, document.label, lost)
         is_labelled = dig(body, "metadata", "labels", kueue.QUEUE_NAME)
         if is_labelled and unmodelled.is_unknown_job(kind, body):

@@ -15,6 +15,7 @@ from moorage.cli.queues import queues
 from moorage.cli.reserve import reserve
 from moorage.cli.run import run
 from moorage.cli.sandbox import sandbox
+from moorage.cli.shapes import shapes
 from moorage.cli.simulate import simulate
 
 app = typer.Typer(
@@ -50,6 +51,7 @@ app.command()(explain)
 app.command()(queues)
 app.command()(reserve)
 app.command()(check)
+app.command()(shapes)
 app.command("import", cls=ImportCommand)(import_)
 app.command("hand-back")(hand_back)
 app.command()(deschedule)

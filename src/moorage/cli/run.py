@@ -43,7 +43,9 @@ def run(
     protect_after: ProtectAfter = None,
     enable: Annotated[
         list[str] | None,
-        typer.Option(metavar="FEATURE,...", help="queueing, provisioning, descheduling, or all."),
+        typer.Option(
+            metavar="FEATURE,...", help="queueing, provisioning, descheduling, guards, or all."
+        ),
     ] = None,
     management_kubeconfig: Annotated[
         Path | None,

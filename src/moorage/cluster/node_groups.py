@@ -1,8 +1,8 @@
-"""Node groups, as Cluster Autoscaler's annotations on Cluster API objects describe them."""
+"""Node groups, and how Cluster Autoscaler's annotations on Cluster API objects describe one."""
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from moorage.kube.cluster_api import Infrastructure, InfrastructureStatus, Scalable
@@ -16,6 +16,7 @@ from moorage.kube.device_slices import (
 )
 from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.meta import Ref
+from moorage.kube.node import Node
 from moorage.kube.quantity import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, parse_amount
 from moorage.kube.taints import Taint
 from moorage.kube.times import parse_duration
@@ -44,10 +45,24 @@ class Outline(NamedTuple):
     taints: tuple[Taint, ...]
     slices: tuple[ResourceSliceSpec, ...] = ()
     """As they would be on a node named `SOME_NODE`."""
+    startup_taints: tuple[str, ...] = ()
+    """The keys of the taints that a node has until it has started, beyond the well-known ones."""
+    is_promised: bool = False
+    """Whether each order names these labels and taints, so that no older node can gainsay them."""
 
     @property
     def is_complete(self) -> bool:
-        return CPU in self.capacity and MEMORY in self.capacity
+        return self.is_promised or (CPU in self.capacity and MEMORY in self.capacity)
+
+
+class GroupId(NamedTuple):
+    """Names a node group: the object that describes it, and which of that object's shapes it is."""
+
+    source: Ref
+    shape: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.source}/{self.shape}" if self.shape else str(self.source)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +80,19 @@ class NodeGroup:
     revision: tuple[str, ...] = ()
     """Changes when the group is to make other machines."""
     pause: str = ""
-    """Why its size cannot be changed for now, if it cannot."""
+    """Why it cannot grow for now, if it cannot."""
+    shape: str = ""
+    """Of a NodePool. Each node of such a group is ordered singly, and only by moorage."""
+    weight: int = 0
+    """Groups of a higher weight are grown first."""
+    charge: Mapping[str, int] = field(default_factory=dict)
+    """What one node counts against the limits that the groups of one object share."""
+    example: Node | None = None
+    """Of a shape: a healthy node, whoever ordered it, that shows what the next will be like."""
+
+    @property
+    def id(self) -> GroupId:
+        return GroupId(self.ref, self.shape)
 
 
 def node_group(source: Scalable, infrastructure: Infrastructure | None = None) -> NodeGroup | None:

@@ -17,7 +17,6 @@ from moorage.descheduling.migration.controller import MigrationJobs
 from moorage.descheduling.migration.rules import MigrationRules
 from moorage.descheduling.registry import ProfileBuilder
 from moorage.descheduling.usage.meters import Meters
-from moorage.disruption.moves.mover import Mover
 from moorage.feature import Core, Waiting
 from moorage.kube.errors import BadValue, in_field
 from moorage.kube.pod import Pod
@@ -36,7 +35,8 @@ class Descheduler:
         """Raises `InputError` for a bad configuration."""
         self.core = core
         self._cluster = cluster = core.cluster
-        self.mover = mover = Mover(cluster, core.holds, replacements=core, resume=self._resume)
+        self.mover = mover = core.shared_mover()
+        mover.on_restore = self._resume
         self._jobs = MigrationJobs(cluster, core.ledger, mover)
         self._meters = Meters(cluster, mover.moves)
         self.kinds = self._meters.polled

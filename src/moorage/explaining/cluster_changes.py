@@ -1,17 +1,18 @@
 """Changes that a cluster's administrator could make: more quota, more nodes, opened nodes."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from moorage.cluster.node_groups import MAX_SIZE
+from moorage.cluster.node_groups import MAX_SIZE, NodeGroup
 from moorage.explaining.copies import Copies
 from moorage.explaining.edits import Edit, apply, patch
 from moorage.explaining.nearest import untolerated
 from moorage.explaining.sized_changes import Change, SizedChange
 from moorage.explaining.subjects import Progress
 from moorage.explaining.trail import Trail, follow
+from moorage.kube.karpenter import NodePool
 from moorage.kube.kueue import ClusterQueue
 from moorage.kube.node import HOSTNAME, Node
 from moorage.kube.quantity import Amounts, format_amount, parse_amount
@@ -19,6 +20,7 @@ from moorage.kube.workload import Workload
 from moorage.ledger.nodes import Row
 from moorage.placement.applicant import Applicant
 from moorage.provisioning.groups.templates import NodeTemplate
+from moorage.provisioning.providers.karpenter.shapes import PoolShapes
 from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.queueing.workloads.usage import FlavorResource
 from moorage.report.text import counted, rounded_amount, some_of
@@ -152,11 +154,17 @@ def more_nodes(trail: Trail, simulation: Simulation) -> Iterator[SizedChange]:
     counts = range(1, min(_MOST_NODES, rivals + sum(each.size for each in trail.unseated)) + 1)
     groups = [
         group
-        for group in known.by_ref.values()
-        if (model := known.model(group)) and _could_host(model.whole, who)
+        for group in known.by_id.values()
+        if not (group.spec.shape and group.spec.pause)
+        and (model := known.model(group))
+        and _could_host(model.whole, who)
     ]
     for group in groups[:_MOST_NODE_TYPES]:
-        if stored := simulation.server.find(group.ref):
+        stored = simulation.server.find(group.ref)
+        if stored and group.spec.shape:
+            left = known.providers[group.id].allowance(group.id)
+            yield SizedChange(counts, partial(_claimed, stored, group.spec, left))
+        elif stored:
             yield SizedChange(counts, partial(_grown, stored, group.spec.size, group.spec.max_size))
     for row in () if groups else _models(simulation, who):
         if node := simulation.server[Node].get(row.name):
@@ -199,6 +207,25 @@ def _grown(group: Stored[Any], size: int, most: int, count: int) -> Change:
         changes["metadata"] = {"annotations": {MAX_SIZE: str(size + count)}}
         text += f", raising its maximum size from {most} to {size + count}"
     return Change(text, [patch(group, changes)])
+
+
+def _claimed(
+    pool: Stored[NodePool], group: NodeGroup, left: Mapping[str, int], count: int
+) -> Change:
+    shape, limits = PoolShapes(pool.view).by_name[group.shape], pool.view.spec.limits or Amounts()
+    names = (f"{pool.ref.name[:50]}-added-{number}" for number in range(1, count + 1))
+    edits = [Edit("submit", shape.claim(pool.view, name)) for name in names]
+    text = f"Add {counted(count, 'node')} of shape {group.shape} to NodePool {pool.ref}"
+    raised = {
+        name: format_amount(name, limits[name] + lack)
+        for name, amount in group.charge.items()
+        if name in left and amount and (lack := count * amount - left[name]) > 0
+    }
+    if raised:
+        edits.append(patch(pool, {"spec": {"limits": raised}}))
+        told = (f"{k} from {format_amount(k, limits[k])} to {new}" for k, new in raised.items())
+        text += f", raising its limit on {', '.join(told)}"
+    return Change(text, edits)
 
 
 def _cloned(node: Stored[Node], size: str, count: int) -> Change:

@@ -3,11 +3,12 @@
 The words are those that each feature recorded when it refused.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
+from moorage.explaining.autoscalers import Advice, Autoscalers
 from moorage.explaining.names import Names
 from moorage.explaining.nearest import Miss, nearest_nodes
 from moorage.explaining.subjects import Progress, Subject, is_pending, workload_of
@@ -98,10 +99,21 @@ def follow(progress: Progress, simulation: Simulation) -> Trail:
     names = Names(simulation)
     trail = Trail(progress.subject, [*progress.pods.values()])
     _Tracer(trail, simulation, names).follow(progress)
+    for advice in _on_autoscalers(trail, simulation):
+        trail.passes(Stage.PROVISIONING, str(advice))
     trail.steps = [(stage, names.translated(text)) for stage, text in trail.steps]
     misses = nearest_nodes(simulation.engine.core.placer, trail.unseated, names.of)
     trail.nearest = [each._replace(why=names.translated(each.why)) for each in misses]
     return trail
+
+
+def _on_autoscalers(trail: Trail, simulation: Simulation) -> Iterable[Advice]:
+    if not trail.unseated:
+        return ()
+    if trail.waiting is not None:
+        return Autoscalers(simulation).for_workload(trail.waiting)
+    who, is_gang = trail.unseated[0].who, trail.stage is Stage.GANG
+    return Autoscalers(simulation).for_others(who, is_gang=is_gang)
 
 
 class _Tracer:

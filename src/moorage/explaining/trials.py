@@ -10,6 +10,7 @@ from moorage.explaining.trail import Trail
 from moorage.kube.cluster_api import MachineDeployment, MachinePool
 from moorage.kube.errors import BadValue
 from moorage.kube.job import Job
+from moorage.kube.karpenter import NodeClaim
 from moorage.kube.pod import Pod
 from moorage.kube.workload import Workload
 from moorage.simulation.actors.kubelets import Kubelets
@@ -51,7 +52,7 @@ def come_to_rest(simulation: Simulation) -> None:
     """Let the engine decide all that it can at this moment. No pod starts or ends."""
     server = simulation.server
     # What a dump's Jobs and node groups do next depends on what moorage decides.
-    for type_ in (Job, MachineDeployment, MachinePool):
+    for type_ in (Job, MachineDeployment, MachinePool, NodeClaim):
         for each in list(server[type_]):
             if not (isinstance(each.view, Job) and (each.view.ending or each.view.spec.suspend)):
                 server.amend(each, dict(each.body), each.view)

@@ -163,7 +163,7 @@ def _taint_sets(trail: Trail, simulation: Simulation) -> Iterator[Sequence[Taint
         yield from (each.view.spec.node_taints for each in flavors if each)
     if trail.unseated and engine.requests is not None:
         groups, selector = engine.requests.supply.groups, trail.unseated[0].who.shape.rules.selector
-        models = (each.whole for each in map(groups.model, groups.by_ref.values()) if each)
+        models = (each.whole for each in map(groups.model, groups.by_id.values()) if each)
         yield from (each.taints for each in models if selector.matches(each.labels))
         nodes = (row.node for row in engine.core.ledger.nodes if row.node.spec.taints)
         yield from (each.spec.taints for each in nodes if selector.matches(each.metadata.labels))

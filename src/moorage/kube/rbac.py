@@ -56,6 +56,14 @@ _TO_ALLOCATE = {
 DISPENSABLE = frozenset([_CRDS, *_WEBHOOKS, *_OF_OPERATORS, _COHORT_STATUS, *_TO_ALLOCATE])
 """`run` starts without these. The first show a CRD's removal and Kueue's leftovers best."""
 
+_OF_KARPENTER = {
+    "nodepools.karpenter.sh": READ,
+    "nodeclaims.karpenter.sh": f"{READ} create delete",
+}
+_FOR_DRAINING = {"pods/eviction": "create", "reservations.scheduling.koordinator.sh": "create"}
+_IF_USED = {"provisioning": _OF_KARPENTER | _FOR_DRAINING}
+"""The grants that a feature starts without, as only some of its users need them."""
+
 FEATURES: dict[str, dict[str, str]] = {
     "scheduling": {
         "pods/binding": "create",
@@ -97,7 +105,9 @@ FEATURES: dict[str, dict[str, str]] = {
         "*.infrastructure.cluster.x-k8s.io": "get",
         "machinesets.cluster.x-k8s.io": READ,
         "machines.cluster.x-k8s.io": f"{READ} patch",
+        **_IF_USED["provisioning"],
     },
+    "guards": {"nodes": "patch"},
     "queueing": {
         _CRDS: "get",
         **dict.fromkeys(_WEBHOOKS, "list"),
@@ -148,14 +158,15 @@ def rules(enabled: Iterable[str] = ()) -> list[Json]:
 
 def needed_rules(enabled: Iterable[str] = ()) -> list[Json]:
     """The part of `rules` without which `run` does not start."""
-    common, *of_features = _grants(enabled)
-    grants = [{k: v for k, v in common.items() if k not in IF_ALLOWED}, *of_features]
+    grants = [{k: v for k, v in _common_reads().items() if k not in IF_ALLOWED}]
+    for name in {*ALWAYS_ON, *enabled}:
+        grants.append({k: v for k, v in FEATURES[name].items() if k not in _IF_USED.get(name, ())})
     return _as_rules({k: v for k, v in each.items() if k not in DISPENSABLE} for each in grants)
 
 
 def may_be_denied(kind: Kind) -> bool:
     """Whether moorage goes on without a kind that its role does not let it read."""
-    return kind.is_operated or kind.resource in IF_ALLOWED
+    return kind.is_operated or kind.resource in IF_ALLOWED or kind.resource in _OF_KARPENTER
 
 
 def readable(enabled: Iterable[str]) -> set[str]:

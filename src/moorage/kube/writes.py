@@ -64,6 +64,8 @@ class Create(_Write, frozen=True):
 class Delete(_Write, frozen=True):
     target: Ref
     grace_seconds: int | None = None
+    resource_version: str = ""
+    """If given, the object is deleted only while it has this version."""
 
 
 class Evict(_Write, frozen=True):

@@ -207,7 +207,10 @@ def _request_for(write: Direct, version: str) -> _Request:
             content_type = STRATEGIC_PATCH if write.strategic else MERGE_PATCH
             return _Request("PATCH", path, write.body | {"metadata": meta}, content_type)
         case Delete():
-            return _Request("DELETE", path, _delete_options(target, write.grace_seconds))
+            options = _delete_options(target, write.grace_seconds)
+            if write.resource_version:
+                options.setdefault("preconditions", {})["resourceVersion"] = write.resource_version
+            return _Request("DELETE", path, options)
         case Evict():
             options = _delete_options(target, write.grace_seconds)
             body = {"metadata": {"name": target.name}, "deleteOptions": options}

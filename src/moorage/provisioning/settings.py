@@ -18,6 +18,8 @@ KIND = "ProvisioningConfiguration"
 
 EXPANDERS = ("least-waste", "most-pods", "least-nodes", "priority")
 
+Share = Annotated[float, Meta(ge=0, le=1)]
+
 _MINUTE = 60.0
 _WEEK = 7 * 24 * 60 * _MINUTE
 
@@ -35,7 +37,9 @@ class ProvisioningSettings:
     max_resources_total: Mapping[str, int] = field(default_factory=dict)
     enforce_node_group_min_size: bool = False
     expendable_pods_priority_cutoff: int = -10
+    guard_for_cluster_autoscaler: bool = False
     scale_down_enabled: bool = True
+    scale_down_utilization_threshold: Share = 0
     new_pod_scale_up_delay: float = 0
     max_node_provision_time: float = 15 * _MINUTE
     initial_node_group_backoff_duration: float = 5 * _MINUTE
@@ -67,7 +71,9 @@ class _Written(Strict, frozen=True):
     max_resources_total: Amounts | None = None
     enforce_node_group_min_size: bool | None = None
     expendable_pods_priority_cutoff: int | None = None
+    guard_for_cluster_autoscaler: bool | None = None
     scale_down_enabled: bool | None = None
+    scale_down_utilization_threshold: Share | None = None
     new_pod_scale_up_delay: str | None = None
     max_node_provision_time: str | None = None
     initial_node_group_backoff_duration: str | None = None

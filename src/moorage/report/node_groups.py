@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from moorage.kube.cluster_api import Machine, MachineDeployment, MachinePool
+from moorage.kube.karpenter import NODE_POOL, SHAPES, NodeClaim, NodePool
 from moorage.kube.node import Node
 from moorage.report.text import table
 from moorage.simulation.driver import Simulation
@@ -41,11 +42,13 @@ class GroupUsage:
     def lines(self) -> Iterator[str]:
         server = self._simulation.server
         rows: list[tuple[str, ...]] = [("", "nodes", "peak", "added", "removed", "node-hours")]
-        for key in sorted([*server[MachineDeployment].by_name, *server[MachinePool].by_name]):
+        pools = (each for each in server[NodePool] if SHAPES in each.view.metadata.annotations)
+        keys = [*server[MachineDeployment].by_name, *server[MachinePool].by_name]
+        for key in sorted([*keys, *(("", each.ref.name) for each in pools)]):
             tally = self._tallies.get(key, _Tally())
             tally.change(0, self._simulation.now)
             counts = (f"{each:,}" for each in (tally.nodes, tally.peak, tally.added, tally.removed))
-            rows.append(("/".join(key), *counts, f"{tally.node_seconds / 3600:,.2f}"))
+            rows.append(("/".join(filter(None, key)), *counts, f"{tally.node_seconds / 3600:,.2f}"))
         yield from table(rows, "<>>>>>") if len(rows) > 1 else ()
 
     def _on_machine(self, old: Stored[Machine] | None, new: Stored[Machine] | None) -> None:
@@ -58,6 +61,14 @@ class GroupUsage:
             tally.added += old is not None
 
     def _on_node(self, old: Stored[Node] | None, new: Stored[Node] | None) -> None:
-        if old and new is None and (tally := self._tally_of_node.pop(old.view.metadata.name, None)):
-            tally.change(-1, self._simulation.now)
-            tally.removed += 1
+        if old is None and new and (pool := new.view.metadata.labels.get(NODE_POOL)):
+            name = new.view.metadata.name
+            tally = self._tally_of_node[name] = self._tallies.setdefault(("", pool), _Tally())
+            tally.change(1, self._simulation.now)
+            claim = self._simulation.server[NodeClaim].get(name)
+            tally.added += claim is not None and not claim.view.status.node_name
+        elif (
+            old and new is None and (gone := self._tally_of_node.pop(old.view.metadata.name, None))
+        ):
+            gone.change(-1, self._simulation.now)
+            gone.removed += 1

@@ -240,7 +240,9 @@ class Reservations:
     def _read(self, reservation: Reservation) -> tuple[Spec, ReservationArgs, bool]:
         core = self._core
         spec = read_spec(reservation, core.cluster)
-        is_our_move = spec.is_move and "descheduling" in core.settings.features
+        is_our_move = spec.is_move and (
+            core.mover is not None or "descheduling" in core.settings.features
+        )
         is_ours = is_our_move or core.serves(spec.scheduler_name)
         return spec, self._config.of(spec.scheduler_name), is_ours
 

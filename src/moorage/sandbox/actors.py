@@ -8,9 +8,10 @@ from moorage.live.client import Client
 from moorage.live.kubeconfig import find_access
 from moorage.sandbox.kubelets import Kubelets
 from moorage.sandbox.machines import Machines
+from moorage.sandbox.node_claims import NodeClaims
 from moorage.sandbox.operators import Operators
 
-ACTORS = (Kubelets, Machines)
+ACTORS = (Kubelets, Machines, NodeClaims)
 
 
 async def act(kubeconfig: Path, job_kinds: JobKinds | None = None) -> None:

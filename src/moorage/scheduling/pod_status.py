@@ -2,9 +2,12 @@
 
 from functools import partial
 
-from moorage.cluster import Cluster
+from msgspec.structs import replace
+
 from moorage.cluster.tasks import Future
+from moorage.feature import Core
 from moorage.kube.conditions import Condition, pod_condition_patch
+from moorage.kube.karpenter import WAITING_FOR_CAPACITY
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
 from moorage.kube.text import shortened
@@ -20,8 +23,9 @@ _LONGEST_MESSAGE = 1024
 class PodStatuses:
     """Writes pending pods' conditions, nominations and Events."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._cluster = core.cluster
 
     def scheduled(self, pod: Pod, node: str) -> None:
         ref = pod.ref
@@ -35,9 +39,7 @@ class PodStatuses:
         self._cluster.counters["attempts", result] += 1
         wanted = Condition(POD_SCHEDULED, "False", reason, shortened(message, _LONGEST_MESSAGE))
         # Even if the pod says so now: an earlier message may still be on its way.
-        self._cluster.publisher.publish(
-            pod, _Unscheduled(self._cluster, wanted), topic=POD_SCHEDULED
-        )
+        self._cluster.publisher.publish(pod, _Unscheduled(self._core, wanted), topic=POD_SCHEDULED)
 
     def nominate(self, pod: Pod, node: str) -> Future[bool]:
         """Write the pod's `nominatedNodeName`; an empty name takes it back."""
@@ -57,15 +59,18 @@ class _Unscheduled:
     The Event goes with the first try at writing the condition, so the two coalesce alike.
     """
 
-    def __init__(self, cluster: Cluster, wanted: Condition) -> None:
-        self._cluster = cluster
+    def __init__(self, core: Core, wanted: Condition) -> None:
+        self._core = core
+        self._cluster = core.cluster
         self._wanted = wanted
         self._is_told = False
 
     def __call__(self, pod: Pod) -> Json | None:
         if pod.spec.node_name:
             return None
-        wanted = self._wanted
+        wanted, buys_for = self._wanted, self._core.buys_for
+        if buys_for is not None and wanted.reason == UNSCHEDULABLE and buys_for(pod):
+            wanted = replace(wanted, reason=WAITING_FOR_CAPACITY)
         patch = pod_condition_patch(pod.status.conditions, wanted, self._cluster.clock.now)
         if patch is not None and not self._is_told:
             self._is_told = True

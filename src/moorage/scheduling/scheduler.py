@@ -26,7 +26,7 @@ class Scheduler:
 
     def __init__(self, core: Core) -> None:
         self.core = core
-        self._statuses = PodStatuses(core.cluster)
+        self._statuses = PodStatuses(core)
         nominations = PodNominations(core, self._statuses, self._nominees)
         self._context = SchedulingContext(core, self._statuses, nominations)
         self.pending: dict[str, PendingPod] = {}

@@ -100,6 +100,9 @@ class Connection:
             return self._bind(write, found)
         if isinstance(write, Patch):
             return self._patch(write, found)
+        version = found.view.metadata.resource_version
+        if isinstance(write, Delete) and write.resource_version not in ("", version):
+            return _conflict(ref, "the object has been modified")
         if isinstance(write, Evict) and (refusal := self._spend_budget(found.view)):
             return refusal
         if ref.kind is Pod.KIND:

@@ -5,7 +5,7 @@ from moorage.kube.errors import InputError
 from moorage.reading.batch_logs.manifests import IMPLIED
 from moorage.simulation.merging import dig, without
 
-_MACHINES = ("Node", "MachineDeployment", "MachineSet", "MachinePool")
+_MACHINES = ("Node", "MachineDeployment", "MachineSet", "MachinePool", "NodePool")
 
 
 def with_implied(documents: list[Document]) -> list[Document]:

@@ -38,7 +38,7 @@ from moorage.simulation.merging import dig
 BOOT_TIME = "moorage.dev/boot-time"
 STOCK = "moorage.dev/stock"
 
-_DEFAULT_BOOT_SECONDS = 120
+DEFAULT_BOOT_SECONDS = 120
 
 
 class MachineType(NamedTuple):
@@ -57,13 +57,13 @@ class MachineType(NamedTuple):
         stock = annotated(annotations, STOCK, whole_number)
         return cls(
             outline_of(group, infrastructure),
-            _DEFAULT_BOOT_SECONDS if boot is None else boot,
+            DEFAULT_BOOT_SECONDS if boot is None else boot,
             math.inf if stock is None else stock,
         )
 
     def node(self, machine: Ref, now: float) -> Json:
         """A Ready Node, named after its Machine."""
-        capacity, labels, taints, _ = self.outline
+        capacity, labels, taints, *_ = self.outline
         room = format_amounts({PODS: DEFAULT_PODS, **capacity})
         ready = Condition(type="Ready", status="True", reason="KubeletReady")
         return {

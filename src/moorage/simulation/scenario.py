@@ -89,7 +89,7 @@ class Scenario:
             self.config.append(document)
             return
         kind, meta = kinds.kind_of(body, self.job_kinds), body.get("metadata")
-        if policy := unmodelled.unhonoured_policy(kind):
+        if policy := unmodelled.unplayed_policy(kind, body):
             self.notes[policy] = None
         if unmodelled.is_unknown_job(kind, body):
             namespace, name = dig(meta, "namespace") or "default", dig(meta, "name")

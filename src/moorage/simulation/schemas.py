@@ -12,12 +12,14 @@ from moorage.kube.decode import from_dict
 from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.job_failure import FailureRules
+from moorage.kube.karpenter import NodePool
 from moorage.kube.meta import Fields, Json, Kind, ObjectMeta
 from moorage.kube.pod import ClaimSpec, PodTemplateSpec
 from moorage.kube.policy import PodDisruptionBudget
 from moorage.kube.selectors import LabelSelector
 from moorage.simulation import kinds
 from moorage.simulation.annotations import ATTACH_TIME, DELETED_AFTER, RUNS_FOR, seconds_in
+from moorage.simulation.claim_launches import boot_seconds
 from moorage.simulation.machine_types import check_group
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
@@ -112,6 +114,8 @@ def check_played_fields(kind: Kind, body: Json) -> None:
         check_group(from_dict(Scalable, body))
     elif kind is ResourceSlice.KIND:
         seconds_in(body["metadata"].get("annotations", {}), ATTACH_TIME)
+    elif kind is NodePool.KIND:
+        boot_seconds(from_dict(NodePool, body))
     elif kind is PodDisruptionBudget.KIND:
         spec = from_dict(PodDisruptionBudget, body).spec
         check_share(spec.min_available, "spec.minAvailable")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from moorage.kube import kueue
 from moorage.kube.controllers import ReplicationController
+from moorage.kube.karpenter import SHAPES, NodePool
 from moorage.kube.meta import Json, Kind
 from moorage.simulation.merging import dig
 
@@ -15,7 +16,6 @@ _POLICIES = {
     ("admissionregistration.k8s.io", "ValidatingAdmissionPolicy"): "refuse no objects",
     ("autoscaling", "HorizontalPodAutoscaler"): "change no replica counts",
     ("autoscaling.k8s.io", "VerticalPodAutoscaler"): "change no requests",
-    ("karpenter.sh", "NodePool"): "add no nodes",
     ("keda.sh", "ScaledObject"): "change no replica counts",
     ("kueue.x-k8s.io", "MultiKueueConfig"): "send no jobs elsewhere",
     ("kyverno.io", "ClusterPolicy"): "are not enforced",
@@ -43,13 +43,15 @@ def unhonoured_policy(kind: Kind) -> str:
     return f"{kind.name.replace('Policy', 'Policie')}s {failure}"
 
 
-def lost_policy(kind: Kind, *, has_queues: bool) -> str:
+def unplayed_policy(kind: Kind, body: Json) -> str:
+    """Say what an object would do in a cluster and does not in a simulation, if anything."""
+    if kind is NodePool.KIND and dig(body, "metadata", "annotations", SHAPES) is None:
+        return f"NodePools add no nodes unless they have {SHAPES}"
+    return unhonoured_policy(kind)
+
+
+def lost_policy(kind: Kind) -> str:
     """Say what objects of this kind fail to do in a cluster that moorage schedules, if anything."""
-    if has_queues and (kind.group, kind.name) == ("karpenter.sh", "NodePool"):
-        return (
-            "NodePools add no nodes for a queued job, which has no pods until it fits; "
-            "keep those nodes up, or leave such jobs out of queues"
-        )
     remedy = _OF_OTHER_SCHEDULERS.get((kind.group, kind.name))
     return f"{unhonoured_policy(kind)}; {remedy}" if remedy else ""
 

@@ -5,15 +5,11 @@ from collections.abc import Callable, Iterable
 from moorage.cluster.store import Store
 from moorage.descheduling.framework.pass_state import PassState
 from moorage.disruption.moves.destinations import Destinations
-from moorage.disruption.moves.pod_index import is_owned_by
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.meta import Strict
 from moorage.kube.pod import Pod, Priority
 from moorage.kube.policy import PriorityClass
 from moorage.kube.selectors import Selector
-
-_DAEMONS = frozenset(("DaemonSet",))
-_SYSTEM_CRITICAL = 2_000_000_000
 
 Check = Callable[[Pod], str]
 """Says why a pod must stay, or `""`."""
@@ -34,38 +30,6 @@ def first_refusal(checks: Iterable[Check], pod: Pod) -> str:
     for check in checks:
         if refusal := check(pod):
             return refusal
-    return ""
-
-
-def unmanaged(pod: Pod) -> str:
-    if annotations := pod.metadata.annotations:
-        if "kubernetes.io/config.mirror" in annotations:
-            return "it is a mirror pod"
-        if annotations.get("kubernetes.io/config.source", "api") != "api":
-            return "it is a static pod"
-    return ""
-
-
-def bare(pod: Pod) -> str:
-    return "" if pod.metadata.owner_references else "it has no owner"
-
-
-def bare_unless_failed(pod: Pod) -> str:
-    return "" if pod.status.phase == "Failed" else bare(pod)
-
-
-def daemon(pod: Pod) -> str:
-    return "it belongs to a DaemonSet" if is_owned_by(pod, _DAEMONS) else ""
-
-
-def critical(pod: Pod) -> str:
-    return "it is system-critical" if (pod.spec.priority or 0) >= _SYSTEM_CRITICAL else ""
-
-
-def local_storage(pod: Pod) -> str:
-    for volume in pod.spec.volumes:
-        if volume.empty_dir or volume.host_path:
-            return "it has local storage"
     return ""
 
 

@@ -24,6 +24,7 @@ from moorage.descheduling.framework.order import EVICTION_COST, cost
 from moorage.descheduling.framework.pass_state import PassState
 from moorage.descheduling.framework.protections import Check, PriorityThreshold
 from moorage.descheduling.migration.buckets import Buckets
+from moorage.disruption.moves import immovable
 from moorage.disruption.moves.mover import Mover
 from moorage.disruption.moves.safeguards import EVICT
 from moorage.kube.errors import BadValue, shown
@@ -191,14 +192,13 @@ class MigrationRules:
         spares_bare = self.has("BarePods") and not args.evict_all_bare_pods
         spares_critical = not args.evict_system_critical_pods
         is_on: dict[Check, object] = {
-            protections.unmanaged: True,
-            protections.daemon: True,
+            immovable.unmanaged: True,
+            immovable.daemon: True,
             _highest_cost: True,
-            protections.bare: spares_bare and not args.evict_failed_bare_pods,
-            protections.bare_unless_failed: spares_bare and args.evict_failed_bare_pods,
-            protections.critical: spares_critical and self.has("SystemCritical"),
-            protections.local_storage: self.has("LocalStorage")
-            and not args.evict_local_storage_pods,
+            immovable.bare: spares_bare and not args.evict_failed_bare_pods,
+            immovable.bare_unless_failed: spares_bare and args.evict_failed_bare_pods,
+            immovable.critical: spares_critical and self.has("SystemCritical"),
+            immovable.local_storage: self.has("LocalStorage") and not args.evict_local_storage_pods,
             protections.volume_claim: self.has("PVC") and args.ignore_pvc_pods,
             self._other_namespace: self.has("Namespaces") and args.namespaces != NameFilter(),
         }

@@ -12,6 +12,7 @@ from moorage.descheduling.framework.profile import DeschedulerProfile
 from moorage.descheduling.framework.protections import Check, PriorityThreshold
 from moorage.descheduling.framework.protector import Protector
 from moorage.descheduling.framework.protocols import EvictOptions
+from moorage.disruption.moves import immovable
 from moorage.disruption.moves.pod_index import owner_of
 from moorage.disruption.moves.safeguards import EVICT
 from moorage.kube.errors import BadValue
@@ -121,12 +122,12 @@ class DefaultEvictor(Protector):
         switched = args.switched()
         spares_critical = "SystemCriticalPods" not in switched
         is_on: dict[Check, object] = {
-            protections.unmanaged: True,
-            protections.bare: "FailedBarePods" not in switched,
-            protections.bare_unless_failed: "FailedBarePods" in switched,
-            protections.daemon: "DaemonSetPods" not in switched,
-            protections.critical: spares_critical,
-            protections.local_storage: "PodsWithLocalStorage" not in switched,
+            immovable.unmanaged: True,
+            immovable.bare: "FailedBarePods" not in switched,
+            immovable.bare_unless_failed: "FailedBarePods" in switched,
+            immovable.daemon: "DaemonSetPods" not in switched,
+            immovable.critical: spares_critical,
+            immovable.local_storage: "PodsWithLocalStorage" not in switched,
             self._protected_claim: "PodsWithPVC" in switched,
             self._without_budget: "PodsWithoutPDB" in switched,
             _resource_claims: "PodsWithResourceClaims" in switched,

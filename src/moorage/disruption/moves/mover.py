@@ -55,14 +55,9 @@ _SPARE_TTL_SECONDS = 1800
 class Mover:
     """Runs the task of each move, and gathers the parts that planning a move takes."""
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        holds: Holds,
-        replacements: Replacements,
-        resume: Callable[[], object],
-    ) -> None:
-        """`resume` is called when holds are restored, to take over an earlier process's moves."""
+    def __init__(self, cluster: Cluster, holds: Holds, replacements: Replacements) -> None:
+        self.on_restore: Callable[[], object] = lambda: self.resume(Sponsor(), lambda *_: False)
+        """Takes over an earlier process's moves: by default only those that have evicted."""
         placer = holds.placer
         self._cluster = cluster
         self._clock = cluster.clock
@@ -80,7 +75,12 @@ class Mover:
         self.safeguards = Safeguards(cluster, replacements, moves, self.pod_index, self.effort)
         self.sets = MoveSets(cluster, holds, moves)
         self._holder = MoveHolder(
-            cluster.clock, placer, moves, self.destinations, self.pod_index, resume
+            cluster.clock,
+            placer,
+            moves,
+            self.destinations,
+            self.pod_index,
+            lambda: self.on_restore(),
         )
         self._tasks: dict[Move, tuple[Running, Sponsor]] = {}
         self._due: WorkQueue[Move] = WorkQueue(cluster.clock)

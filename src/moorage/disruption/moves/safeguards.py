@@ -9,6 +9,7 @@ from moorage.disruption.preemption.eligibility import started_at
 from moorage.kube.errors import BadValue
 from moorage.kube.job import Job
 from moorage.kube.job_failure import eviction_fails_job
+from moorage.kube.karpenter import DO_NOT_DISRUPT
 from moorage.kube.kueue import POD_GROUP_NAME, POD_GROUP_SIZE, POD_SET, QUEUE_NAME
 from moorage.kube.pod import Pod
 from moorage.kube.times import parse_duration
@@ -16,10 +17,11 @@ from moorage.kube.times import parse_duration
 EVICT = "descheduler.alpha.kubernetes.io/evict"
 """On a pod: its owner's word that a descheduler may evict it, whatever would protect it."""
 
-_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
 _KEEP_ME = {
-    _DO_NOT_DISRUPT: "true",
-    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    DO_NOT_DISRUPT: "true",
+    SAFE_TO_EVICT: "false",
 }
 _UNCOUNTED = "batch.kubernetes.io/job-tracking"
 """The finalizer that a pod has until the Job controller has taken note of its end."""
@@ -45,13 +47,15 @@ class Safeguards:
 
     def protection(self, pod: Pod) -> str:
         """Say what keeps the pod in place even if no other pod is evicted."""
-        if _is_fair_game(pod):
-            return ""
+        return "" if _is_fair_game(pod) else self.unwaived_protection(pod)
+
+    def unwaived_protection(self, pod: Pod) -> str:
+        """Like `protection`, but heedless of the annotation that gives leave to a descheduler."""
         for key, value in _KEEP_ME.items():
             if pod.metadata.annotations.get(key) == value:
                 return f'it has the annotation {key}: "{value}"'
-        if (text := pod.metadata.annotations.get(_DO_NOT_DISRUPT)) and self._is_younger(pod, text):
-            return f"it has not run for as long as its annotation {_DO_NOT_DISRUPT} asks"
+        if (text := pod.metadata.annotations.get(DO_NOT_DISRUPT)) and self._is_younger(pod, text):
+            return f"it has not run for as long as its annotation {DO_NOT_DISRUPT} asks"
         job = self._job_of(pod)
         if self._is_rank(pod, job):
             return "it is one of several pods of a Workload"

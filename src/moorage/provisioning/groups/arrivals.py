@@ -51,15 +51,15 @@ class Arrivals:
                 self._closed.open(name, self)
 
     def _has_arrived(self, new: UpcomingNode, row: Row) -> bool:
-        expected = dict(new.group.spec.outline.capacity)
+        wanted: dict[str, int] = {}
         for occupant in new.row.occupants:
-            expected |= occupant.shape.requests
-        if not has_started(row.node, expected):
+            wanted |= occupant.shape.requests
+        if not has_started(row.node, new.group.spec.outline, wanted):
             return False
         # The Node comes before its DaemonSet pods, and strangers would take their room.
         cluster = self._core.cluster
-        wanted = daemon_pods(cluster.store[DaemonSet], row.node) if new.row.occupants else {}
-        if not wanted.keys() - {daemon_set_of(occupant.pod) for occupant in row.occupants}:
+        daemons = daemon_pods(cluster.store[DaemonSet], row.node) if new.row.occupants else {}
+        if not daemons.keys() - {daemon_set_of(occupant.pod) for occupant in row.occupants}:
             return True
         if new.started_at is None:
             new.started_at = cluster.clock.now

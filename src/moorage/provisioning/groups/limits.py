@@ -1,5 +1,6 @@
 """How many more nodes a group may get."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ class Headroom(NamedTuple):
 
 
 class GrowthLimits:
-    """Applies a group's maximum size and backoff, and the limits of the whole cluster."""
+    """Applies a group's maximum size and backoff, and the limits of its pool and the cluster."""
 
     def __init__(self, core: Core, settings: ProvisioningSettings, groups: NodeGroups) -> None:
         self._ledger = core.ledger
@@ -42,6 +43,7 @@ class GrowthLimits:
         bounds = [
             Headroom(most - group.final_size, f"its maximum size is {most}"),
             Headroom(at_once - added, f"maxNodesPerScaleUp is {at_once}"),
+            *self.of_pool(group),
         ]
         if total := settings.max_nodes_total:
             existing = int(np.count_nonzero(nodes.present)) + self._unregistered_nodes()
@@ -53,13 +55,26 @@ class GrowthLimits:
         tightest = min(bounds, key=lambda bound: bound.nodes)
         return tightest._replace(nodes=max(0, tightest.nodes))
 
+    def of_pool(self, group: NodeGroupState) -> list[Headroom]:
+        """Return what each limit of the group's pool allows, after the nodes planned in it."""
+        if not (allowance := self._groups.providers[group.id].allowance(group.id)):
+            return []
+        planned, pool = Counter(new.group for new in self._groups.planned()), group.ref
+        siblings = [(each.spec.charge, n) for each, n in planned.items() if each.ref == pool]
+        bounds = []
+        for name, left in allowance.items():
+            if amount := group.spec.charge.get(name):
+                left -= sum(count * charge.get(name, 0) for charge, count in siblings)
+                bounds.append(Headroom(left // amount, f"its pool's spec.limits limits {name}"))
+        return bounds
+
     def _unregistered_nodes(self) -> int:
-        return sum(map(_unregistered, self._groups.by_ref.values()))
+        return sum(map(_unregistered, self._groups.by_id.values()))
 
     def _total_of(self, resource: str) -> int:
         column = self._ledger.columns[resource]
         total = int(column.capacity[self._ledger.nodes.present].sum())
-        for group in self._groups.by_ref.values():
+        for group in self._groups.by_id.values():
             if (model := self._groups.model(group)) is not None:
                 total += _unregistered(group) * model.whole.allocatable.get(resource, 0)
         return total

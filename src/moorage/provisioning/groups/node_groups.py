@@ -4,19 +4,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
-from moorage.cluster.node_groups import NodeGroup
+from moorage.cluster.node_groups import GroupId, NodeGroup
 from moorage.cluster.tasks import Task
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.kube.controllers import DaemonSet
-from moorage.kube.meta import Ref
 from moorage.kube.node import PLANNED_IN, Node
 from moorage.kube.quantity import Amounts
 from moorage.kube.times import format_duration
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.applicant import Applicant
-from moorage.provisioning.groups.provider import Provider, Resized
+from moorage.provisioning.groups.provider import Providers, Resized
 from moorage.provisioning.groups.state import NodeGroupState, NodeModel, NodePhase, UpcomingNode
 from moorage.provisioning.groups.templates import daemon_pods, has_started, template_of
 from moorage.provisioning.settings import ProvisioningSettings
@@ -28,15 +27,15 @@ _MOST_DISAPPOINTED = 10_000
 
 
 class NodeGroups:
-    """Follows the provider's groups, and orders, awaits and cancels their nodes.
+    """Follows the providers' groups, and orders, awaits and cancels their nodes.
 
     A node to come has a row on the ledger from when it is planned, so that holds can be put on it
     like on any other. Whoever changes a group's size, the group has as many such rows as it has
     nodes to make.
     """
 
-    def __init__(self, core: Core, settings: ProvisioningSettings, provider: Provider) -> None:
-        self.by_ref: dict[Ref, NodeGroupState] = {}
+    def __init__(self, core: Core, settings: ProvisioningSettings, providers: Providers) -> None:
+        self.by_id: dict[GroupId, NodeGroupState] = {}
         self.version = 0
         """Grows whenever a group may be able to help where it could not."""
         self.last_grown_at = float("-inf")
@@ -50,14 +49,14 @@ class NodeGroups:
         self._clock = core.cluster.clock
         self._ledger = core.ledger
         self._settings = settings
-        self._provider = provider
+        self.providers = providers
         self._coming: dict[Row, UpcomingNode] = {}
         self._planned: dict[Row, UpcomingNode] = {}
         self._group_of: dict[str, NodeGroupState] = {}
         self._spare_names: list[str] = []
         self._names_made = 0
         self._last_serial = 0
-        self._changed: WorkQueue[Ref] = WorkQueue(self._clock)
+        self._changed: WorkQueue[GroupId] = WorkQueue(self._clock)
         self._overdue: WorkQueue[UpcomingNode] = WorkQueue(self._clock)
         self._vacated: WorkQueue[Row] = WorkQueue(self._clock)
         core.cluster.store[DaemonSet].listen(self._on_daemon_set)
@@ -66,7 +65,7 @@ class NodeGroups:
 
     @property
     def is_busy(self) -> bool:
-        has_news = self._provider.has_news or self._told_version != self.version
+        has_news = self.providers.has_news or self._told_version != self.version
         return has_news or bool(self._changed or self._overdue or self._vacated)
 
     def step(self) -> None:
@@ -74,9 +73,9 @@ class NodeGroups:
         for row in self._vacated.take():
             if row in self._planned and not row.occupants:
                 self.end(self._planned[row], NodePhase.DROPPED)
-        self._changed.add_all(self._provider.news())
-        for ref in self._changed.take():
-            self._follow(ref, self._provider.group(ref))
+        self._changed.add_all(self.providers.news())
+        for each in self._changed.take():
+            self._follow(each, self.providers[each].group(each))
         for new in self._overdue.take():
             self._give_up(new)
         if self._told_version != self.version:
@@ -87,11 +86,19 @@ class NodeGroups:
     def coming(self, row: Row) -> UpcomingNode | None:
         return self._coming.get(row)
 
+    def planned(self) -> Iterable[UpcomingNode]:
+        """Return the nodes that have rows, but that nobody has asked for yet."""
+        return self._planned.values()
+
     def group_of(self, node: str) -> NodeGroupState | None:
         return self._group_of.get(node)
 
     def provision_seconds(self, group: NodeGroupState) -> float:
         return group.spec.provision_seconds or self._settings.max_node_provision_time
+
+    def unneeded_seconds(self, group: NodeGroupState) -> float:
+        own = group.spec.unneeded_seconds
+        return max(1, self._settings.scale_down_unneeded_time if own is None else own)
 
     def model(self, group: NodeGroupState) -> NodeModel | None:
         """What the group's next node will be like; `None` if nothing says."""
@@ -148,7 +155,7 @@ class NodeGroups:
         """Stop waiting for the node, and lower its group's size unless it has registered."""
         if new.phase is NodePhase.ORDERED and not new.name:
             new.group.to_cancel += 1
-            self._changed.add(new.group.ref)
+            self._changed.add(new.group.id)
         self.end(new, phase)
 
     def end(self, new: UpcomingNode, phase: NodePhase) -> None:
@@ -164,7 +171,7 @@ class NodeGroups:
     def back_off(self, group: NodeGroupState, why: str) -> None:
         if self._clock.now >= group.resting_until:
             group.back_off(self._clock.now, self._settings)
-            self._clock.at(group.resting_until, partial(self._changed.add, group.ref))
+            self._clock.at(group.resting_until, partial(self._changed.add, group.id))
             rest = format_duration(group.resting_until - group.failed_at)
             message = f"{why}; not growing it for {rest}"
             self._core.cluster.outbox.warn(group.ref, "ScaleUpFailed", message, action="Scale")
@@ -179,47 +186,49 @@ class NodeGroups:
 
     def shunned_by(self, who: Applicant) -> tuple[str, ...]:
         """Return the keys of the groups that have disappointed the applicant."""
-        uid, groups = who.pod.metadata.uid, self.by_ref.values()
+        uid, groups = who.pod.metadata.uid, self.by_id.values()
         return tuple(each.key for each in groups if each.disappointed.get(uid) is who.shape)
 
     def shrink(self, group: NodeGroupState, nodes: list[str], unborn: int) -> Task[Resized]:
         """Remove these nodes, and cancel so many that have not registered."""
-        resized = yield from self._provider.shrink(group.ref, nodes, unborn)
+        provider = self.providers[group.id]
+        resized = yield from provider.shrink(group.id, nodes, unborn)
         group.expected_size += resized.change
         group.written_off += max(0, unborn + len(nodes) - len(resized.spared) + resized.change)
         if resized.problem:
-            if not self._provider.may_shrink(group.ref):
+            if not provider.may_shrink(group.id):
                 group.to_cancel_later += unborn
             message = f"not shrunk: {resized.problem}"
             self._core.cluster.outbox.warn(group.ref, "ScaleDownFailed", message, action="Scale")
         return resized
 
-    def _follow(self, ref: Ref, spec: NodeGroup | None) -> None:
+    def _follow(self, id_: GroupId, spec: NodeGroup | None) -> None:
         self.version += 1
-        group = self.by_ref.get(ref)
+        group, provider = self.by_id.get(id_), self.providers[id_]
         if spec is None:
             if group is not None:
                 self._ledger.pod_counts.foreseen.pop(group.key, None)
-                self._follow_members(self.by_ref.pop(ref), {})
+                self._follow_members(self.by_id.pop(id_), {})
                 self._fail(list(group.coming.values()), f"group {group.name} is no longer managed")
             return
         if group is None:
-            group = self.by_ref[ref] = NodeGroupState(spec, spec.size)
+            group = self.by_id[id_] = NodeGroupState(spec, spec.size)
         group.is_model_stale |= spec.outline != group.spec.outline
+        group.is_model_stale |= spec.example is not group.spec.example
         if (spec.outline, spec.revision) != (group.spec.outline, group.spec.revision):
             group.disappointed.clear()
         group.spec = spec
-        self._follow_members(group, dict.fromkeys(self._provider.nodes(ref)))
-        if group.to_cancel_later and self._provider.may_shrink(ref):
+        self._follow_members(group, dict.fromkeys(provider.nodes(id_)))
+        if group.to_cancel_later and provider.may_shrink(id_):
             overdue, group.to_cancel_later = min(group.to_cancel_later, group.written_off), 0
             group.written_off -= overdue
             group.to_cancel += overdue
         if group.to_cancel:
             unborn, group.to_cancel = group.to_cancel, 0
             self._core.cluster.tasks.start(
-                self.shrink(group, [], unborn), doing="shrink", about=ref
+                self.shrink(group, [], unborn), doing="shrink", about=id_
             )
-        if not self._provider.is_resizing(ref):
+        if not provider.is_resizing(id_):
             self._follow_size(group)
 
     def _follow_members(self, group: NodeGroupState, nodes: dict[str, None]) -> None:
@@ -254,12 +263,14 @@ class NodeGroups:
         """Wait for a node that nobody expected, if it has registered but is still starting."""
         group.written_off = max(0, group.written_off - 1)
         node = self._core.cluster.store[Node].get(name)
-        if node is None or has_started(node, group.spec.outline.capacity):
+        if node is None or has_started(node, group.spec.outline):
             return None
         since = node.metadata.created_at
         if self._clock.now >= since + self.provision_seconds(group) or not self.model(group):
             return None
-        return self._await(self.plan(group), NodePhase.ORDERED, since)
+        new = self._await(self.plan(group), NodePhase.ORDERED, since)
+        new.is_ours = bool(group.spec.shape)
+        return new
 
     def _follow_size(self, group: NodeGroupState) -> None:
         """Have as many rows as the group has nodes to make, whoever changed its size."""
@@ -268,30 +279,37 @@ class NodeGroups:
         awaited = [
             new for new in group.coming.values() if new.phase is NodePhase.ORDERED and not new.name
         ]
-        missing = spec.size - len(group.nodes) - self._provider.vacancies(group.ref)
+        missing = spec.size - len(group.nodes) - self.providers[group.id].vacancies(group.id)
         group.written_off = max(0, min(group.written_off, missing - len(awaited)))
         unlisted = min(missing - group.written_off, _MOST_FORESEEN) - len(awaited)
         if unlisted > 0 and self.model(group) and not spec.pause:
             self.last_grown_at = self._clock.now
             for _ in range(unlisted):
                 new = self._await(self.plan(group), NodePhase.ORDERED, self._clock.now)
-                new.is_theirs = change > 0
+                new.is_ours, new.is_theirs = bool(spec.shape), change > 0 and not spec.shape
         excess = len(awaited) - max(0, missing)
-        # In a rolling update a group has more nodes than its size, and ours still come.
-        theirs = sum(not new.is_ours for new in awaited)
         awaited.sort(key=lambda new: (not new.is_ours, not new.row.occupants))
-        doomed = awaited[::-1][: max(0, min(excess, max(theirs, -change)))]
-        self._fail(doomed, f"someone else lowered the size of group {group.name}")
+        if not spec.shape:
+            # In a rolling update a group has more nodes than its size, and ours still come.
+            theirs = sum(not new.is_ours for new in awaited)
+            doomed = awaited[::-1][: max(0, min(excess, max(theirs, -change)))]
+            self._fail(doomed, f"someone else lowered the size of group {group.name}")
+        elif excess > 0:
+            # That is all that Karpenter says of a launch that has failed, such as for no stock.
+            why = f"a NodeClaim of group {group.name} was deleted before its node arrived"
+            self._fail(awaited[::-1][:excess], why)
+            self.back_off(group, why)
 
     def _grow(self, group: NodeGroupState, asked: list[UpcomingNode]) -> Task[None]:
-        resized = yield from self._provider.grow(group.ref, len(asked))
+        resized = yield from self.providers[group.id].grow(group.id, len(asked))
         group.expected_size += resized.change
         if not resized.change:
             why = f"group {group.name} was not grown: {resized.problem}"
             self._fail([new for new in asked if new.is_coming and not new.name], why)
             self.back_off(group, why)
         else:
-            message = f"raised by {len(asked)} to {group.expected_size}"
+            which = f"shape {group.spec.shape} " if group.spec.shape else ""
+            message = f"{which}raised by {len(asked)} to {group.expected_size}"
             self._core.cluster.outbox.tell(group.ref, "ScaledUpGroup", message, action="Scale")
             self._core.cluster.counters["nodes", "ordered"] += len(asked)
         for new in asked:
@@ -346,7 +364,10 @@ class NodeGroups:
 
     def _build_model(self, group: NodeGroupState) -> NodeModel | None:
         store, shapes, outline = self._core.cluster.store, self._core.shapes, group.spec.outline
-        members = [node for name in group.nodes if (node := store[Node].get(name))]
+        if group.spec.shape:
+            members = [group.spec.example] if group.spec.example else []
+        else:
+            members = [node for name in group.nodes if (node := store[Node].get(name))]
         whole = template_of(outline, members, trusts_members=group.has_delivered)
         if whole is None:
             return None
@@ -367,8 +388,8 @@ class NodeGroups:
 
     def _on_daemon_set(self, old: DaemonSet | None, new: DaemonSet | None) -> None:
         if old is None or new is None or old.spec != new.spec:
-            self._changed.add_all(self.by_ref)
-            for group in self.by_ref.values():
+            self._changed.add_all(self.by_id)
+            for group in self.by_id.values():
                 group.is_model_stale = True
 
     def _on_node(self, row: Row) -> None:

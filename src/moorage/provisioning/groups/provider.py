@@ -1,11 +1,11 @@
-"""What provisioning needs of whoever supplies machines."""
+"""What provisioning needs of whoever supplies machines: what can be bought, and how to order."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from moorage.cluster.node_groups import NodeGroup
+from moorage.cluster.node_groups import GroupId, NodeGroup
 from moorage.cluster.tasks import Task
-from moorage.kube.meta import Ref
+from moorage.kube.meta import Kind
 
 
 class Resized(NamedTuple):
@@ -18,37 +18,70 @@ class Resized(NamedTuple):
     problem: str = ""
 
 
-class Provider(Protocol):
-    """Lists node groups and changes their sizes.
-
-    A group is known by its `Ref`. Changes of one group's size are made in turn.
-    """
+class Offers(Protocol):
+    """Tells what can be bought: the node groups, their nodes and their limits. It never writes."""
 
     @property
     def has_news(self) -> bool: ...
 
-    def news(self) -> list[Ref]:
+    def news(self) -> list[GroupId]:
         """The groups that appeared, went or changed, nodes included, since the last call."""
 
-    def group(self, ref: Ref) -> NodeGroup | None: ...
+    def group(self, group: GroupId) -> NodeGroup | None: ...
 
-    def nodes(self, ref: Ref) -> Collection[str]:
+    def nodes(self, group: GroupId) -> Collection[str]:
         """The group's registered nodes, less those whose machines are being deleted."""
 
-    def vacancies(self, ref: Ref) -> int:
+    def vacancies(self, group: GroupId) -> int:
         """How many machines count towards the group's size, but have lost their nodes."""
 
-    def is_resizing(self, ref: Ref) -> bool:
+    def allowance(self, group: GroupId) -> Mapping[str, int]:
+        """What is left of each limit that the groups of one object share, after all orders."""
+
+
+class Orders(Protocol):
+    """Orders nodes of a group, and gives them back."""
+
+    def is_resizing(self, group: GroupId) -> bool:
         """Whether a change is under way, which the group's `size` may or may not include."""
 
-    def may_shrink(self, ref: Ref) -> bool:
+    def may_shrink(self, group: GroupId) -> bool:
         """False while something that will pass, such as a rollout, rules out every decrease."""
 
-    def removable(self, ref: Ref, nodes: Collection[str]) -> list[str]:
+    def removable(self, group: GroupId, nodes: Collection[str]) -> list[str]:
         """Those of these nodes that can be removed together with no risk to any other."""
 
-    def grow(self, ref: Ref, count: int) -> Task[Resized]:
+    def grow(self, group: GroupId, count: int) -> Task[Resized]:
         """Raise the group's size by all of `count`, once, or not at all."""
 
-    def shrink(self, ref: Ref, nodes: Sequence[str], unborn: int) -> Task[Resized]:
+    def shrink(self, group: GroupId, nodes: Sequence[str], unborn: int) -> Task[Resized]:
         """Remove these nodes, and cancel so many that have not registered. Never any other."""
+
+
+class Provider(Offers, Orders, Protocol):
+    """One supplier of machines."""
+
+    kinds: tuple[Kind, ...]
+    """Of the objects that describe its groups."""
+
+
+class Providers:
+    """Every provider, each found by one of its groups."""
+
+    def __init__(self, *providers: Provider) -> None:
+        self._all = providers
+        self._by_kind = {kind: each for each in providers for kind in each.kinds}
+
+    def __getitem__(self, group: GroupId) -> Provider:
+        return self._by_kind[group.source.kind]
+
+    @property
+    def has_news(self) -> bool:
+        # Each step asks, and a loop is quicker than `any`.
+        for each in self._all:  # noqa: SIM110
+            if each.has_news:
+                return True
+        return False
+
+    def news(self) -> list[GroupId]:
+        return [group for each in self._all if each.has_news for group in each.news()]

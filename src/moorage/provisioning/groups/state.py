@@ -6,7 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from moorage.cluster.clock import backoff_seconds
-from moorage.cluster.node_groups import NodeGroup
+from moorage.cluster.node_groups import GroupId, NodeGroup
 from moorage.kube.meta import Ref
 from moorage.ledger.nodes import Row
 from moorage.ledger.shape import Shape
@@ -92,11 +92,16 @@ class NodeGroupState:
 
     @property
     def ref(self) -> Ref:
+        """The object that describes the group, and gets its Events."""
         return self.spec.ref
 
     @property
+    def id(self) -> GroupId:
+        return self.spec.id
+
+    @property
     def name(self) -> str:
-        return str(self.ref)
+        return str(self.id)
 
     @property
     def key(self) -> str:

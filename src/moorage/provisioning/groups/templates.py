@@ -20,6 +20,7 @@ _STARTING = (
     "node.cloudprovider.kubernetes.io/uninitialized",
     "node.cluster.x-k8s.io/uninitialized",
     "node.cilium.io/agent-not-ready",
+    "karpenter.sh/unregistered",
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 )
@@ -30,6 +31,7 @@ _TRANSIENT = (
     "node.cluster.x-k8s.io/outdated-revision",
     "status-taint.cluster-autoscaler.kubernetes.io/",
     "DeletionCandidateOfClusterAutoscaler",
+    "karpenter.sh/disrupted",
     TO_BE_DELETED,
 )
 """Taints that say how one node is doing, not what the group's nodes are for."""
@@ -65,17 +67,13 @@ def template_of(
     The outline fills in what that lacks, as the member may be older than the outline, unless
     the members are trusted to show what the group makes today.
     """
-    healthy = [
-        node
-        for node in members
-        if not node.spec.unschedulable and has_started(node, outline.capacity)
-    ]
+    healthy = [node for node in members if is_healthy(node, outline)]
     if not healthy:
         if not outline.is_complete:
             return None
         room = Amounts({PODS: DEFAULT_PODS, **outline.capacity})
         return NodeTemplate(room, {**PLATFORM, **outline.labels}, outline.taints)
-    if trusts_members:
+    if trusts_members and not outline.is_promised:
         outline = Outline({}, {}, ())
     model = max(healthy, key=lambda node: node.metadata.created_at)
     own_keys = tuple(own_label_keys(model))
@@ -88,12 +86,18 @@ def template_of(
     return NodeTemplate(room, labels, tuple(taints.values()), name, own_keys, features)
 
 
-def has_started(node: Node, expected: Mapping[str, int]) -> bool:
-    """Whether the node is Ready, has its network up and reports the expected devices."""
+def is_healthy(node: Node, outline: Outline) -> bool:
+    return not node.spec.unschedulable and has_started(node, outline)
+
+
+def has_started(node: Node, outline: Outline, wanted: Mapping[str, int] = {}) -> bool:
+    """Whether the node is Ready, has no startup taint, and reports its devices and those wanted."""
+    expected = {**outline.capacity, **wanted}
     devices = (name for name, amount in expected.items() if amount and "/" in name)
     return (
         node.is_ready
         and not any(taint.key.startswith(_STARTING) for taint in node.spec.taints)
+        and not any(taint.key in outline.startup_taints for taint in node.spec.taints)
         and all(node.allocatable.get(name) for name in devices)
     )
 

@@ -1,1 +1,1 @@
-"""Finds empty nodes, and removes them."""
+"""Removes empty nodes, drains underused ones, and guards held ones from other autoscalers."""

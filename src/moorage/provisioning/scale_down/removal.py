@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from moorage.cluster.tasks import Task, Until
+from moorage.cluster.tasks import Future, Task, Until
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.holds.closed_nodes import ClosedNodes
@@ -11,10 +11,9 @@ from moorage.kube.encode import to_json
 from moorage.kube.meta import Json
 from moorage.kube.node import Node
 from moorage.kube.taints import Taint
-from moorage.ledger.nodes import Presence
+from moorage.ledger.nodes import Presence, Row
 from moorage.placement.volumes.catalog import Catalog
 from moorage.provisioning.groups.node_groups import NodeGroups
-from moorage.provisioning.groups.provider import Provider
 from moorage.provisioning.groups.state import NodeGroupState, NodePhase, UpcomingNode
 from moorage.provisioning.groups.templates import TO_BE_DELETED
 from moorage.provisioning.settings import ProvisioningSettings
@@ -25,13 +24,12 @@ _OUR_TAINT = Taint(TO_BE_DELETED, "NoSchedule", "moorage")
 
 
 class Removal:
-    """Carries out the removal of empty nodes, for scale-down and for rollbacks."""
+    """Carries out the removal of empty nodes, for scale-down, drains and rollbacks."""
 
     def __init__(
         self,
         core: Core,
         settings: ProvisioningSettings,
-        provider: Provider,
         groups: NodeGroups,
         closed: ClosedNodes,
     ) -> None:
@@ -43,7 +41,6 @@ class Removal:
         self._nodes = core.cluster.store[Node]
         self._storage = Catalog(core.cluster.store)
         self._settings = settings
-        self._provider = provider
         self._groups = groups
         self._closed = closed
         self._unresumed: WorkQueue[str] = WorkQueue(core.cluster.clock)
@@ -80,53 +77,81 @@ class Removal:
 
     def remove(self, group: NodeGroupState, names: list[str], *, down_to: int) -> None:
         """Remove as many of these as are empty, while the group keeps `down_to` nodes."""
-        ref = group.ref
-        going = sum(each is group for each in self.going.values())
-        spare = max(0, len(group.nodes) - going - down_to)
         wanted = [name for name in names if name not in self.going and self.is_unneeded(name)]
-        for name in self._provider.removable(ref, self._provider.removable(ref, wanted)[:spare]):
+        spare = self._spare(group, down_to)
+        for name in self.removable(group, self.removable(group, wanted)[:spare]):
             self._close(group, name)
+
+    def removable(self, group: NodeGroupState, names: list[str]) -> list[str]:
+        """Return those of these nodes that the provider can remove together."""
+        return self._groups.providers[group.id].removable(group.id, names)
+
+    def floor(self, group: NodeGroupState) -> int | None:
+        """Return how many nodes scale-down must leave the group; `None` if it may take none."""
+        if group.coming or group.expected_size <= group.spec.min_size:
+            return None
+        # Nodes beyond the group's size are going anyway, and cannot stand for its minimum.
+        return group.spec.min_size + max(0, len(group.nodes) - group.expected_size)
+
+    def can_spare_one(self, group: NodeGroupState) -> bool:
+        return (floor := self.floor(group)) is not None and self._spare(group, floor) > 0
+
+    def set_aside(self, group: NodeGroupState, name: str) -> None:
+        """Close a node and count it as going. `taint` and `finish`, or `reopen`, must follow."""
+        self.going[name] = group
+        self._closed.close(self._ledger.row(name), self)
+
+    def taint(self, node: Node) -> Future[bool]:
+        return self._cluster.publisher.written(node, _tainted, subresource="", topic="taint")
+
+    def finish(self, name: str) -> None:
+        """Remove a node that has been tainted for long enough, or reopen it if it is not empty."""
+        self._tainted.add(name)
 
     def is_unneeded(self, name: str) -> bool:
         row = self._ledger.nodes.get(name)
+        return row is not None and self._closed.is_empty(row) and self.could_go_if_empty(row)
+
+    def could_go_if_empty(self, row: Row) -> bool:
         return (
-            row is not None
-            and row.presence is Presence.PRESENT
+            row.presence is Presence.PRESENT
             and row.node.metadata.annotations.get(SCALE_DOWN_DISABLED) != "true"
-            and self._closed.is_empty(row)
             and all(held.policy is MAINTENANCE for held in self._ahead.on(row))
             and not any(each.is_in_use for each in self._storage.local_volumes(row.node))
         )
+
+    def _spare(self, group: NodeGroupState, down_to: int) -> int:
+        going = sum(each is group for each in self.going.values())
+        return max(0, len(group.nodes) - going - down_to)
 
     def _close(self, group: NodeGroupState, name: str) -> None:
         node = self._nodes.get(name)
         if node is None or name in self.going:
             return
-        self.going[name] = group
-        self._closed.close(self._ledger.row(name), self)
+        self.set_aside(group, name)
         self._cluster.tasks.start(self._taint(node), doing="taint node", about=name)
 
     def _taint(self, node: Node) -> Task[None]:
-        publisher, clock = self._cluster.publisher, self._cluster.clock
-        if (yield from publisher.written(node, _tainted, subresource="", topic="taint")):
+        clock = self._cluster.clock
+        if (yield from self.taint(node)):
             # Another scheduler may be binding a pod there right now. Give that time to show.
             yield Until(clock.now + self._settings.node_delete_delay_after_taint, awaited=True)
-            self._tainted.add(node.metadata.name)
+            self.finish(node.metadata.name)
 
     def _shrink(self, group: NodeGroupState, names: list[str]) -> Task[None]:
         empty = {name: None for name in names if name in self.going and self.is_unneeded(name)}
-        self._reopen(name for name in names if name not in empty)
+        self.reopen(name for name in names if name not in empty)
         if not empty:
             return
         resized = yield from self._groups.shrink(group, list(empty), 0)
         # If the group was dropped and taken up again meanwhile, a node's new removal stands.
-        self._reopen(name for name in resized.spared if self.going.get(name, group) is group)
+        self.reopen(name for name in resized.spared if self.going.get(name, group) is group)
         if removed := len(empty) - len(resized.spared):
             message = f"removed {removed} empty node(s)"
             self._cluster.outbox.tell(group.ref, "ScaleDownEmpty", message, action="Scale")
             self._cluster.counters["nodes", "removed"] += removed
 
-    def _reopen(self, names: Iterable[str]) -> None:
+    def reopen(self, names: Iterable[str]) -> None:
         for name in names:
             self.going.pop(name, None)
             self._closed.open(name, self)
@@ -150,8 +175,8 @@ class Removal:
         if self._groups.group_of(name) is not None:
             if node is not None and _OUR_TAINT in node.spec.taints:
                 self._unresumed.add(name)
-        elif (group := self.going.pop(name, None)) and group.ref not in self._groups.by_ref:
-            self._reopen([name])
+        elif (group := self.going.pop(name, None)) and group.id not in self._groups.by_id:
+            self.reopen([name])
 
     def _on_news(self, new: UpcomingNode) -> None:
         if new.phase is NodePhase.FAILED and new.name and new.is_ours:

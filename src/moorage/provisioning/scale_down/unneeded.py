@@ -67,13 +67,11 @@ class ScaleDown:
     def _remove(self) -> None:
         by_group: dict[NodeGroupState, list[str]] = {}
         for name in self._removable:
-            if (group := self._groups.group_of(name)) is not None and not group.coming:
+            if (group := self._groups.group_of(name)) is not None:
                 by_group.setdefault(group, []).append(name)
         for group, names in by_group.items():
-            # Nodes beyond the group's size are going anyway, and cannot stand for its minimum.
-            beyond = max(0, len(group.nodes) - group.expected_size)
-            if group.expected_size > group.spec.min_size:
-                self._removal.remove(group, names, down_to=group.spec.min_size + beyond)
+            if (floor := self._removal.floor(group)) is not None:
+                self._removal.remove(group, names, down_to=floor)
         for name in [name for name in self._removable if name in self._removal.going]:
             del self._removable[name]
 
@@ -82,10 +80,8 @@ class ScaleDown:
         if group is None or name in self._removal.going or not self._removal.is_unneeded(name):
             self._forget(name)
         elif name not in self._removable:
-            seconds = group.spec.unneeded_seconds
-            if seconds is None:
-                seconds = self._settings.scale_down_unneeded_time
-            until = self._idle_until.setdefault(name, self._clock.now + max(1, seconds))
+            seconds = self._groups.unneeded_seconds(group)
+            until = self._idle_until.setdefault(name, self._clock.now + seconds)
             if self._clock.now < until:
                 self._changed.add_at(until, name)
             else:

@@ -29,6 +29,7 @@ from moorage.provisioning.groups.state import NodePhase
 from moorage.provisioning.scale_up.estimates import told
 from moorage.provisioning.scale_up.notices import Notices
 from moorage.provisioning.scale_up.shares import NodeShare, Shares
+from moorage.provisioning.scale_up.sole_buyer import SoleBuyer
 from moorage.provisioning.scale_up.supply import Supply
 from moorage.provisioning.settings import ProvisioningSettings
 
@@ -55,6 +56,7 @@ class ScaleUp:
         supply: Supply,
         shares: Shares,
         consumers: Consumers,
+        buyer: SoleBuyer,
     ) -> None:
         self._core = core
         self._clock = core.cluster.clock
@@ -64,6 +66,7 @@ class ScaleUp:
         self._limits = supply.limits
         self._shares = shares
         self._consumers = consumers
+        self._buyer = buyer
         self._notices = Notices(core.cluster)
         self._passes: WorkQueue[bool] = WorkQueue(self._clock)
         """The item says whether a simulation with no end must wait for that pass."""
@@ -108,7 +111,7 @@ class ScaleUp:
 
     def _ask_for_pass(self) -> None:
         """Ask for a pass. Each reads every blocked unit, so there is at most one a second."""
-        if self._groups.by_ref or self._consumers:
+        if self._groups.by_id or self._consumers:
             self._pass_at(self._passed_at + _BETWEEN_PASSES_SECONDS, awaited=True)
 
     def _pass_at(self, when: float, *, awaited: bool) -> None:
@@ -179,7 +182,7 @@ class ScaleUp:
             self._notices.add(pod.ref, partial(_CONSUMES.format, *name))
         if (
             consumers
-            or not self._groups.by_ref
+            or not self._groups.by_id
             or owner in self._resting
             or owner.kind is Workload.KIND
             or unit.priority < self._settings.expendable_pods_priority_cutoff
@@ -208,6 +211,7 @@ class ScaleUp:
             else:
                 shares += [share for gang in run for share in self._serve_gang(gang)]
         self._announce(shares)
+        self._buyer.review(hold.pod for share in shares for hold in share)
         self._shares.order(shares)
         unmet = [each for each in demand if each.unit.owner not in self._shares.by_owner]
         for each in unmet:
@@ -259,7 +263,7 @@ class ScaleUp:
             self._serve([*unmet, *(blocked[share.unit.owner] for share in lower)])
 
     def _announce(self, shares: list[NodeShare]) -> None:
-        groups = self._groups.by_ref.values()
+        groups = self._groups.by_id.values()
         changes = {each: f"{each.name} {each.expected_size}->{each.final_size}" for each in groups}
         for share in shares:
             if grown := [
@@ -273,7 +277,7 @@ class ScaleUp:
         return f"it adds no nodes. {told(self._supply.estimator.verdicts(pod_set))}"
 
     def _raise_to_minimums(self) -> None:
-        for group in self._groups.by_ref.values():
+        for group in self._groups.by_id.values():
             short = min(
                 group.spec.min_size - group.final_size, self._limits.headroom(group, 0).nodes
             )

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from moorage.cluster.node_groups import GroupId
 from moorage.feature import Core
 from moorage.holds.policy import TRIAL
 from moorage.kube.meta import Ref
 from moorage.ledger.arrays import Ints
 from moorage.ledger.nodes import Row
-from moorage.placement.applicant import ANYWHERE, Scope
+from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Applicant, Scope
+from moorage.placement.contracts import PluginFailed
 from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet
 from moorage.provisioning.groups.limits import GrowthLimits
@@ -21,6 +23,7 @@ from moorage.provisioning.scale_up.expanders import Expanders, Option
 from moorage.provisioning.scale_up.packing import Load
 
 _MOST_GROUPS_TOLD = 10
+_ON_A_NEW_NODE = AS_STRANGER._replace(with_ordered=True)
 
 
 class Estimate(NamedTuple):
@@ -35,7 +38,7 @@ class Estimate(NamedTuple):
 class GroupVerdict(NamedTuple):
     """What stands in one group's way, for a pod that found no room."""
 
-    group: Ref
+    group: GroupId
     reason: str
     """Why it cannot help."""
 
@@ -55,10 +58,10 @@ class Estimator:
     def ranked(self, load: Load, added: int) -> list[Estimate]:
         """Every group that would place any of the load, the expanders' choice first."""
         found = {}
-        for group in self._groups.by_ref.values():
+        for group in self._groups.by_id.values():
             room = self._limits.headroom(group, added).nodes
             if room and (estimate := self._estimate(group, load, room)).option.pods:
-                found[group.ref] = estimate
+                found[group.id] = estimate
         self._groups.forget_undone()
         options = self._expanders.ranked([each.option for each in found.values()])
         return [found[option.group] for option in options]
@@ -67,7 +70,7 @@ class Estimator:
         """A bound on how many of these all the groups together could take, by arithmetic."""
         shape = pod_set.who.shape
         asked, most = self._placer.profile(shape).checked(shape), 0
-        for group in self._groups.by_ref.values():
+        for group in self._groups.by_id.values():
             nodes, model = self._limits.headroom(group, 0).nodes, self._groups.model(group)
             if model is not None:
                 room = model.free.allocatable
@@ -79,8 +82,18 @@ class Estimator:
         """Say what stood in each group's way, for pods that found no room."""
         self._groups.forget_undone()
         load = Load(self._placer, self._groups.shunned_by, [pod_set._replace(size=1)], scope)
-        groups = sorted(self._groups.by_ref.values(), key=lambda group: group.name)
-        return [GroupVerdict(group.ref, self._obstacle(group, load)) for group in groups]
+        groups = sorted(self._groups.by_id.values(), key=lambda group: group.name)
+        return [GroupVerdict(group.id, self._obstacle(group, load)) for group in groups]
+
+    def fits_empty(self, who: Applicant, group: NodeGroupState) -> bool:
+        """Whether the pod alone would fit a new node of a group that has a model."""
+        with self._ledger.transaction():
+            try:
+                fits = not self._placer.check(who, self._open(group), _ON_A_NEW_NODE)
+            except PluginFailed:
+                fits = False
+        self._groups.forget_undone()
+        return fits
 
     def _obstacle(self, group: NodeGroupState, load: Load) -> str:
         nodes, limit = self._limits.headroom(group, 0)
@@ -106,7 +119,7 @@ class Estimator:
         self._groups.forget_undone()
         counts = load.left - left
         pods, capacity = int(counts.sum()), model.whole.allocatable
-        option = Option(group.ref, nodes, pods, capacity, load.requested(counts))
+        option = Option(group.id, nodes, pods, capacity, load.requested(counts), group.spec.weight)
         return Estimate(group, option, counts)
 
     def _fill_in_turn(

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import yaml
 
 from moorage.cluster import Cluster
+from moorage.cluster.node_groups import GroupId
 from moorage.kube.errors import BadValue, shown
-from moorage.kube.meta import Ref
 from moorage.kube.provisioning import ExpanderPriorities
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.provisioning.settings import ProvisioningSettings
@@ -21,13 +21,14 @@ _Priorities = list[tuple[int, re.Pattern[str]]]
 class Option(NamedTuple):
     """What growing one group would achieve."""
 
-    group: Ref
+    group: GroupId
     nodes: int
     pods: int
     capacity: Mapping[str, int]
     """Of one node."""
     requested: Mapping[str, int]
     """By all the pods."""
+    weight: int = 0
 
     @property
     def waste(self) -> float:
@@ -49,18 +50,18 @@ class Expanders:
             "least-nodes": lambda option: option.nodes,
             "priority": lambda option: -self._priority(option.group),
         }
-        self._costs = [costs[name] for name in settings.expanders]
+        self._costs = [lambda option: -option.weight, *map(costs.__getitem__, settings.expanders)]
         if "priority" in settings.expanders:
             cluster.store[ExpanderPriorities].listen(self._on_priorities)
 
     def ranked(self, options: Sequence[Option]) -> list[Option]:
-        """Sort the best first. Each expander breaks the ties of the one before; then names do."""
+        """Sort the best first: by weight, then by each expander in turn, and then by name."""
         return sorted(
             options, key=lambda option: ([cost(option) for cost in self._costs], str(option.group))
         )
 
-    def _priority(self, group: Ref) -> float:
-        name = f"{group.kind.name}/{group}"
+    def _priority(self, group: GroupId) -> float:
+        name = f"{group.source.kind.name}/{group}"
         matching = (priority for priority, pattern in self._priorities if pattern.search(name))
         return max(matching, default=float("-inf"))
 

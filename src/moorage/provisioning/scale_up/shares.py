@@ -79,6 +79,9 @@ class Shares(Holder[AwaitedNodes]):
         if shares:
             self._core.cluster.tasks.start(self._order(shares), doing="order nodes")
 
+    def has_share(self, pod: Pod) -> bool:
+        return pod.metadata.uid in self._by_pod
+
     def access(self, who: Applicant) -> Access | None:
         if (hold := self._hold_of(who.pod.metadata.uid)) is None or hold.standing is None:
             return None

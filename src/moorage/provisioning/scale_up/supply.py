@@ -70,7 +70,7 @@ class Supply:
                 return as_it_is
             rest = unit.topology._replace(gathering=None, parts=())
             return self.place(unit._replace(topology=None if rest == Topology() else rest), seat)
-        models = filter(None, map(self.groups.model, self.groups.by_ref.values()))
+        models = filter(None, map(self.groups.model, self.groups.by_id.values()))
         domains = domains_for(unit.topology, unit.pins, (model.whole for model in models))
         if HOSTNAME in unit.topology.required:
             return self._place_on_one_node(unit, seat, domains) or as_it_is
@@ -81,8 +81,9 @@ class Supply:
         nodes = self.core.cluster.store[Node]
         sizes = Counter(self.groups.group_of(node.metadata.name) for node in nodes)
         total: Counter[str] = Counter()
-        for group in self.groups.by_ref.values():
+        for group in self.groups.by_id.values():
             lacking = 0 if group.spec.pause else group.spec.max_size - sizes[group]
+            lacking = min([lacking, *(each.nodes for each in self.limits.of_pool(group))])
             if lacking > 0 and (model := self.groups.model(group)) is not None:
                 total.update({name: n * lacking for name, n in model.whole.allocatable.items()})
         return total
@@ -130,7 +131,7 @@ class Supply:
             placed = place_unit(placer, unit._replace(scope=scope), seat)
             return None if isinstance(placed, Shortfall) else placed
 
-        awake = (each for each in self.groups.by_ref.values() if each.resting_until <= now)
+        awake = (each for each in self.groups.by_id.values() if each.resting_until <= now)
         if placed := place_on([row for group in awake for row in group.coming]):
             return placed
         for domain in domains:

@@ -12,6 +12,7 @@ from moorage.simulation.actors.garbage import GarbageCollector
 from moorage.simulation.actors.jobs import Jobs
 from moorage.simulation.actors.kubelets import Kubelets
 from moorage.simulation.actors.machines import Machines
+from moorage.simulation.actors.node_claims import NodeClaims
 from moorage.simulation.actors.nodes import NodeLifecycle
 from moorage.simulation.actors.owned_pods import PodsByOwner
 from moorage.simulation.actors.replacements import Replacements
@@ -33,6 +34,7 @@ def start_actors(server: ApiServer, *, is_timeless: bool = False, has_end: bool 
             CronJobs(server, kind, run_has_end=has_end)
     NodeLifecycle(server)
     Machines(server)
+    NodeClaims(server)
     Replacements(server, GarbageCollector(server))
     pods_by_owner = PodsByOwner(server)
     Deployments(server, pods_by_owner)

@@ -1,15 +1,15 @@
 """The node groups that Cluster API has, as a `Provider`."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from moorage.cluster import Cluster
-from moorage.cluster.node_groups import NodeGroup, node_group
+from moorage.cluster.node_groups import GroupId, NodeGroup, node_group
 from moorage.cluster.tasks import Task
 from moorage.kube.cluster_api import MachineDeployment, MachinePool, Scalable, WorkloadCluster
 from moorage.kube.errors import BadValue
-from moorage.kube.meta import Ref
+from moorage.kube.meta import Kind, Ref
 from moorage.provisioning.groups.provider import Resized
 from moorage.provisioning.providers.cluster_api.hindrances import why_paused
 from moorage.provisioning.providers.cluster_api.infrastructure import InfrastructureReader
@@ -20,6 +20,8 @@ from moorage.provisioning.settings import ProvisioningSettings
 
 class ClusterApi:
     """Offers each MachineDeployment and MachinePool that has a maximum size as a node group."""
+
+    kinds: tuple[Kind, ...] = (MachineDeployment.KIND, MachinePool.KIND)
 
     def __init__(self, cluster: Cluster, settings: ProvisioningSettings) -> None:
         self._cluster = cluster
@@ -49,7 +51,7 @@ class ClusterApi:
             self._read(key)
         return not self._infrastructure.has_unanswered
 
-    def news(self) -> list[Ref]:
+    def news(self) -> list[GroupId]:
         changed, self._changed = self._changed | self._members.take_changes(), {}
         refs: dict[Ref, None] = {}
         for key in changed:
@@ -66,33 +68,36 @@ class ClusterApi:
                         self._cluster, self._members, new.ref, self._note
                     )
                 self._resizers[new.ref].look_again()
-        return list(refs)
+        return [GroupId(ref) for ref in refs]
 
-    def group(self, ref: Ref) -> NodeGroup | None:
-        group = self._groups.get(key_of(ref))
-        return group if group is not None and group.ref == ref else None
+    def group(self, group: GroupId) -> NodeGroup | None:
+        found = self._groups.get(key_of(group.source))
+        return found if found is not None and found.id == group else None
 
-    def nodes(self, ref: Ref) -> Collection[str]:
-        return self._members.staying(key_of(ref))
+    def nodes(self, group: GroupId) -> Collection[str]:
+        return self._members.staying(key_of(group.source))
 
-    def vacancies(self, ref: Ref) -> int:
-        return self._members.vacancies(key_of(ref))
+    def vacancies(self, group: GroupId) -> int:
+        return self._members.vacancies(key_of(group.source))
 
-    def is_resizing(self, ref: Ref) -> bool:
-        return key_of(ref) in self._changed or self._resizers[ref].is_busy
+    def allowance(self, group: GroupId) -> Mapping[str, int]:
+        return {}
 
-    def may_shrink(self, ref: Ref) -> bool:
-        return ref in self._resizers and not self._resizers[ref].hindrance()
+    def is_resizing(self, group: GroupId) -> bool:
+        return key_of(group.source) in self._changed or self._resizers[group.source].is_busy
 
-    def removable(self, ref: Ref, nodes: Collection[str]) -> list[str]:
+    def may_shrink(self, group: GroupId) -> bool:
+        return group.source in self._resizers and not self._resizers[group.source].hindrance()
+
+    def removable(self, group: GroupId, nodes: Collection[str]) -> list[str]:
         markable = [name for name in nodes if self._members.machine_of(name)] or list(nodes)
-        return [] if self._resizers[ref].risk_in_removing(set(markable)) else markable
+        return [] if self._resizers[group.source].risk_in_removing(set(markable)) else markable
 
-    def grow(self, ref: Ref, count: int) -> Task[Resized]:
-        return self._resizers[ref].grow(count)
+    def grow(self, group: GroupId, count: int) -> Task[Resized]:
+        return self._resizers[group.source].grow(count)
 
-    def shrink(self, ref: Ref, nodes: Sequence[str], unborn: int) -> Task[Resized]:
-        return self._resizers[ref].shrink(nodes, unborn)
+    def shrink(self, group: GroupId, nodes: Sequence[str], unborn: int) -> Task[Resized]:
+        return self._resizers[group.source].shrink(nodes, unborn)
 
     def _note(self, ref: Ref) -> None:
         self._changed[key_of(ref)] = None
