@@ -97,8 +97,8 @@ class Store:
         self.fault_listeners: list[Callable[[ApiObject], None]] = []
         """Hear of each version of an object that does not parse."""
         self._tables = _Tables(on_fault)
-        # Objects known from an answer whose echo has not come yet, with that answer's version.
-        self._ahead: dict[tuple[Kind, str, str], int] = {}
+        # Objects known from an answer whose echo has not come yet, as that answer had them.
+        self._ahead: dict[tuple[Kind, str, str], ApiObject] = {}
 
     def __getitem__(self, type_: type[T]) -> Table[T]:
         return self._tables[type_.KIND]
@@ -111,11 +111,12 @@ class Store:
         """Take an object from the watch, unless an answer has told us something newer."""
         if self._ahead:
             key = (seen.KIND, seen.metadata.namespace, seen.metadata.name)
-            if key in self._ahead:
-                if (version := _version(seen)) < self._ahead[key]:
+            if (answered := self._ahead.get(key)) is not None:
+                is_echo = seen.metadata.resource_version == answered.metadata.resource_version
+                if not is_echo and _version(seen) < _version(answered):
                     return
-                # The echo of an answer is no news.
-                if version == self._ahead.pop(key) and version and not seen.fault:
+                del self._ahead[key]
+                if is_echo and seen.metadata.resource_version and not seen.fault:
                     return
         if seen.fault:
             for listener in self.fault_listeners:
@@ -128,11 +129,10 @@ class Store:
         """Take an object from an answer, unless the watch has told us something newer."""
         table, meta = self._tables[answered.KIND], answered.metadata
         known = table.get(meta.name, meta.namespace)
-        version = _version(answered)
-        if known is not None and _version(known) >= version:
+        if known is not None and _version(known) >= _version(answered):
             return
         if created or (known is not None and known.metadata.uid == meta.uid):
-            self._ahead[answered.KIND, meta.namespace, meta.name] = version
+            self._ahead[answered.KIND, meta.namespace, meta.name] = answered
             table.put(answered)
 
     def forget(self, ref: Ref) -> None:

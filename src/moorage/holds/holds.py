@@ -314,6 +314,10 @@ class Holds:
         """Let go of one's own set. What lies in its holds stays on the node."""
         self._close(held, Change.RELEASED)
 
+    def dissolve(self, held: HoldSet[Any]) -> None:
+        """Let go of one's own set but not of its holds, which the caller must `open` at once."""
+        self._close(held, Change.RELEASED, keeps_holds=True)
+
     def end(self, held: HoldSet[Any]) -> None:
         """Take a set from its holder, whose unit then waits as it did before."""
         self._close(held, Change.ENDED)
@@ -362,7 +366,7 @@ class Holds:
         held._drop(hold)
         self._ledger.remove(hold)
 
-    def _close(self, held: HoldSet[Any], change: Change) -> None:
+    def _close(self, held: HoldSet[Any], change: Change, *, keeps_holds: bool = False) -> None:
         """The set keeps its list of holds, so that its holder can see where they were."""
         if held.is_over:
             return
@@ -376,7 +380,7 @@ class Holds:
         self.short.discard(held)
         for hold in held:
             del self.set_of[hold]
-        holds = iter(held)
+        holds = iter(() if keeps_holds else held)
         for hold in itertools.islice(holds, _MOST_REMOVED):
             self._ledger.remove(hold)
         self.released.add_all(holds)

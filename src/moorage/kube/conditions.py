@@ -6,6 +6,7 @@ function given to `Publisher.publish`. Both answer nothing if the object says so
 
 from collections.abc import Iterable
 from datetime import datetime
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -63,6 +64,12 @@ def condition_json(conditions: Iterable[Condition], wanted: Condition, now: floa
     return _json(wanted, steady or wanted.changed_at or now)
 
 
+@lru_cache(maxsize=1024)
+def _stored_json(stored: Condition) -> Json:
+    """Each write of a list repeats the conditions that stay."""
+    return _json(stored, stored.changed_at)
+
+
 def _json(wanted: Condition, since: float) -> Json:
     written: Json = {
         "type": wanted.type,
@@ -80,7 +87,10 @@ def with_conditions(
     conditions: tuple[Condition, ...], *wanted: Condition, now: float
 ) -> list[Json]:
     """The whole list with `wanted` set, as a merge patch of a custom resource needs it."""
-    written = {each.type: _json(each, each.changed_at or now) for each in conditions}
+    written = {
+        each.type: _stored_json(each).copy() if each.last_transition_time else _json(each, now)
+        for each in conditions
+    }
     for each in wanted:
         written[each.type] = condition_json(conditions, each, now)
     return list(written.values())

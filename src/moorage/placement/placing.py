@@ -16,6 +16,8 @@ from moorage.placement.refusal import Refusal
 from moorage.placement.trees.seating import TreeSearch
 from moorage.placement.units import C, Find, PodSet, Seat, Shortfall, Unit, spelled_out
 
+_FEW_PODS = 32
+
 
 def place_unit(
     placer: Placer,
@@ -81,7 +83,9 @@ def _place_by_domain(
         return place_within(placer, unit, seat, narrowed, finder, block, run)
 
     levels, bounds = levels_of(ledger, unit.topology, unit.pins, scope), None
-    if is_stranger:
+    # A few pods that may go anywhere are placed sooner than bounded.
+    is_few = topology is None and known is None and needed <= _FEW_PODS
+    if is_stranger and not is_few:
         bounds = Bounds(placer, unit, scope, room or (lambda n: ledger.columns[n].room(scope.view)))
     shortfalls = []
     for level in levels:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from moorage.feature import Core
+from moorage.kube.conditions import Condition
 from moorage.kube.device_claims import ResourceClaimTemplate
 from moorage.kube.device_slices import DeviceClass
 from moorage.kube.kueue import GATED_BY, QUEUE_NAME, RESOURCE_IN_USE, LocalQueue, ResourceFlavor
@@ -225,9 +226,10 @@ class WorkloadLifecycle:
             )
             self._warn_of(state)
         elif state.workload is not workload:
-            old = state.workload
+            old, was_true = state.workload, state.true_conditions
             state.follow(workload)
-            self._note_change(state, old, owner)
+            self._note_change(state, old)
+            self._tell_of_conditions(state, was_true, owner)
         if (before := self._owners.get(state)) is not owner:
             if before is not None:
                 self._disown(state, before)
@@ -296,7 +298,7 @@ class WorkloadLifecycle:
         self.admission.dequeue(state)
         state.demands = self._demands.of(state.workload)
 
-    def _note_change(self, state: WorkloadState, old: Workload, owner: WorkloadOwner) -> None:
+    def _note_change(self, state: WorkloadState, old: Workload) -> None:
         new, quota = state.workload, state.quota
         if old.spec != new.spec:
             self._reread(state)
@@ -310,17 +312,19 @@ class WorkloadLifecycle:
                 self.admission.note_freed(self._queues.charged(state))
         elif old.status.reclaimable_pods != new.status.reclaimable_pods:
             self.admission.dequeue(state)
-        if old.status.conditions == new.status.conditions:
+
+    def _tell_of_conditions(
+        self, state: WorkloadState, was_true: Mapping[str, Condition], owner: WorkloadOwner
+    ) -> None:
+        true = state.true_conditions
+        if not (news := true.keys() - was_true.keys()):
             return
-        was = {each.type for each in old.status.conditions if each.status == "True"}
-        now = {each.type: each for each in new.status.conditions if each.status == "True"}
-        for type_ in _TOLD:
-            if type_ in now and type_ not in was:
-                reason = f"EvictedDueTo{now[type_].reason}" if type_ == "Evicted" else type_
-                self._cluster.outbox.tell(
-                    new.ref, reason, now[type_].message, action="Queueing", source=SOURCE
-                )
-        if "Finished" in now and "Finished" not in was and owner.state is state:
+        for type_ in filter(news.__contains__, _TOLD):
+            reason = f"EvictedDueTo{true[type_].reason}" if type_ == "Evicted" else type_
+            self._cluster.outbox.tell(
+                state.workload.ref, reason, true[type_].message, action="Queueing", source=SOURCE
+            )
+        if "Finished" in news and owner.state is state:
             owner.note_finish()
 
     def _warn_of(self, state: WorkloadState) -> None:
@@ -344,7 +348,8 @@ class WorkloadLifecycle:
     def _follow_admission(self, state: WorkloadState) -> None:
         """Make a Workload's quota agree with its status, which has the last word."""
         workload, quota = state.workload, state.quota
-        written = None if workload.has("Finished") else workload.status.admission
+        is_finished = "Finished" in state.true_conditions
+        written = None if is_finished else workload.status.admission
         if quota is not None:
             if (
                 written is not None
@@ -353,11 +358,7 @@ class WorkloadLifecycle:
             ):
                 quota.phase = QuotaPhase.RECORDED
                 return
-            if (
-                written is not None
-                or quota.phase is QuotaPhase.RECORDED
-                or workload.has("Finished")
-            ):
+            if written is not None or quota.phase is QuotaPhase.RECORDED or is_finished:
                 self.admission.revoke(state)
         if written is not None:
             self._adopt(state, written)
@@ -416,8 +417,8 @@ class WorkloadLifecycle:
         if state.quota is None and self._demands.are_stale(state.demands):
             self._reread(state)
         self._charges.recount(owner, state)
-        workload = state.workload
-        is_over = workload.has("Finished") or workload.metadata.deletion_timestamp is not None
+        is_deleted = state.workload.metadata.deletion_timestamp is not None
+        is_over = is_deleted or "Finished" in state.true_conditions
         self.gangs.file(state)
         if is_over:
             self._wind_up(state)
@@ -556,7 +557,10 @@ class WorkloadLifecycle:
 
 
 def _unsupported(state: WorkloadState) -> str:
-    return next((each.unsupported for each in state.demands if each.unsupported), "")
+    for demand in state.demands:
+        if demand.unsupported:
+            return demand.unsupported
+    return ""
 
 
 def _is_same(quota: QuotaReservation, written: Admitted) -> bool:

@@ -149,6 +149,8 @@ class Connection:
             return DONE
         if write.subresource == "status" and not old.kind.crd.has_status:
             return Outcome(Result.GONE, f"{old.kind.resource} has no status subresource", 404)
+        if (status := _new_status(write, old)) is not None:
+            return Outcome(Result.DONE, stored=self._server.set_status(old, status).view)
         patch = _reachable(write, old)
         body = merged(old.body, patch, strategic=write.strategic)
         if old.kind is ResourceClaim.KIND:
@@ -156,8 +158,6 @@ class Connection:
         if old.kind is Pod.KIND and patch.keys() == {"status"} and body != old.body:
             status = body["status"]
             new = self._server.set_pod_status(old, status, from_dict(PodStatus, status))
-        elif old.kind.custom and write.subresource == "status" and _has_new_status(old, body):
-            new = self._server.set_status(old, body["status"])
         else:
             new = self._server.update(old, body)
         return Outcome(Result.DONE, stored=new.view)
@@ -192,9 +192,14 @@ class Connection:
         return None
 
 
-def _has_new_status(old: Stored[Any], body: Json) -> bool:
-    is_modelled = isinstance(getattr(old.view, "status", None), Fields)
-    return is_modelled and body.get("status") not in (None, old.body.get("status"))
+def _new_status(write: Patch, old: Stored[Any]) -> Json | None:
+    """Return the patched status of a custom object, if nothing else needs a look."""
+    given = write.body.get("status") if write.subresource == "status" else None
+    if type(given) is not dict or not old.kind.custom or old.kind is ResourceClaim.KIND:
+        return None
+    if not isinstance(getattr(old.view, "status", None), Fields):
+        return None
+    return merged(old.body.get("status"), given, strategic=write.strategic)
 
 
 def _reachable(write: Patch, old: Stored[Any]) -> Json:

@@ -205,8 +205,9 @@ class ApiServer:
         version = str(self.version)
         body["metadata"] = {**body["metadata"], "resourceVersion": version}
         view = replace(view, metadata=replace(view.metadata, resource_version=version))
-        new = Stored(old.kind, body, view, old.rank)
-        self._store(old, new)
+        new, shelf = Stored(old.kind, body, view, old.rank), self._shelves[old.kind]
+        shelf.by_name[view.metadata.namespace, view.metadata.name] = new
+        self._tell(shelf, old, new)
         return new
 
     def delete(self, old: Stored[Any], grace_seconds: int | None = None) -> None:

@@ -39,7 +39,7 @@ class WorkloadEvictions:
         if (
             state.quota.phase is not QuotaPhase.RECORDED
             or state.eviction
-            or workload.has("Evicted")
+            or "Evicted" in state.true_conditions
         ):
             return
         time_is_up, pods_are_late = self._time_limit(state), self._pods_limit(state)
@@ -123,7 +123,7 @@ class WorkloadEvictions:
         local = self._cluster.store[LocalQueue].get(name, workload.metadata.namespace)
         local_policy = local.spec.stop_policy if local else "None"
         withdrawal: AdmissionRefusal | None = None
-        if workload.has("Admitted"):
+        if "Admitted" in state.true_conditions:
             if local_policy == "HoldAndDrain":
                 state.eviction = Eviction("LocalQueueStopped", "The LocalQueue is stopped")
             elif queue.spec.stop_policy == "HoldAndDrain":

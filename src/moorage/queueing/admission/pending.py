@@ -16,8 +16,6 @@ from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded, Seats
 from moorage.holds.policy import PLACE
 from moorage.ledger.columns import View
 from moorage.ledger.occupants import Occupant, PlacedPod
-from moorage.placement.applicant import Applicant
-from moorage.placement.placer import Spot
 from moorage.placement.units import Shortfall
 from moorage.queueing.admission.places import WorkloadPlaces
 from moorage.queueing.admission.planning.plan import AdmissionPlan
@@ -146,19 +144,9 @@ class PendingPreemptions(Holder[PendingBatch]):
                 continue
             pending.may_be_free = self._holds.make_firm(held)
             if pending.may_be_free:
-                seat = self._planner.room.seat(pods, View.BOTH)
-                spots = [
-                    (
-                        pod_set._replace(who=Applicant(hold.pod, hold.shape, is_stand_in=True)),
-                        Spot.of(hold),
-                    )
-                    for pod_set in pods.pod_sets
-                    for hold in held.of(pod_set.key)
-                ]
-                with self._core.ledger.transaction() as transaction:
-                    self._holds.release(held)
-                    self._places.open(pods, [(each, seat(each, spot)) for each, spot in spots])
-                    transaction.keep()
+                seats = [(each, hold) for each in pods.pod_sets for hold in held.of(each.key)]
+                self._holds.dissolve(held)
+                self._places.open(pods, seats)
                 yield pending.plan
 
     def record(self, held: _Held) -> Task[bool]:

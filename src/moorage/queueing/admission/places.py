@@ -161,6 +161,8 @@ class WorkloadPlaces(Holder[WorkloadState]):
         for state, (pod_sets, own) in shared_out.items():
             assert state.quota is not None
             unit, rank = pods.unit_of(state, pod_sets), (0, *state.quota.since)
+            for _, hold in own:
+                hold.owner = unit.owner
             state.quota.delay = Delay.AWAITS_NODES if is_delayed(unit, own) else Delay.NONE
             state.quota.places = self._holds.open(self, state, unit, own, rank=rank)
             # A set with no suspend field may have run before it was put in a queue.
@@ -183,9 +185,11 @@ class WorkloadPlaces(Holder[WorkloadState]):
         held.refills = not state.is_leaving
         counts = {each.key: state.needed(each) for each in state.demands}
         self._holds.resize(held, {key: counts.get(key, 0) for key in held.wanted})
+        if quota.delay is not Delay.AWAITS_NODES:
+            return
         checks = state.workload.status.admission_checks
         is_provided = quota.phase is QuotaPhase.RECORDED and all(e.state == "Ready" for e in checks)
-        if quota.delay is Delay.AWAITS_NODES and is_provided and held.refills:
+        if is_provided and held.refills:
             quota.delay = Delay.SEARCHING
             for hold in list(held.holds):
                 self._holds.lose(hold)

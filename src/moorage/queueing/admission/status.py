@@ -14,7 +14,6 @@ from moorage.cluster.trees import NodeTree
 from moorage.kube.conditions import (
     Condition,
     conditions_patch,
-    find_condition,
 )
 from moorage.kube.encode import to_json
 from moorage.kube.errors import BadValue
@@ -80,7 +79,7 @@ class WorkloadStatusWriter:
 
     def _patch(self, state: WorkloadState, workload: Workload) -> Json | None:
         # A newer object is reconciled first, and that publishes again.
-        if workload is not state.workload or workload.has("Finished"):
+        if workload is not state.workload or "Finished" in state.true_conditions:
             return None
         draft, quota = (
             _Draft(state, workload, self._config, self._queues, self._clock.now),
@@ -130,17 +129,18 @@ class _Draft:
         return {"status": self._fields} if self._fields else None
 
     def _set(self, type_: str, is_true: bool, reason: str, message: str) -> None:
-        message = shortened(message, _LONGEST_MESSAGE)
-        self.conditions[type_] = Condition(type_, str(is_true), reason, message)
+        message, status = shortened(message, _LONGEST_MESSAGE), "True" if is_true else "False"
+        told = self._state.conditions.get(type_)
+        if told and told.message == message and told.reason == reason and told.status == status:
+            self.conditions.pop(type_, None)
+        else:
+            self.conditions[type_] = Condition(type_, status, reason, message)
 
     def _get(self, type_: str) -> Condition | None:
-        drafted = self.conditions
-        return (
-            drafted[type_] if type_ in drafted else find_condition(self._status.conditions, type_)
-        )
+        return self.conditions.get(type_) or self._state.conditions.get(type_)
 
     def _holds(self, type_: str) -> Condition | None:
-        found = self._get(type_)
+        found = self.conditions.get(type_) or self._state.conditions.get(type_)
         return found if found and found.status == "True" else None
 
     def reserve(self, quota: QuotaReservation) -> None:
@@ -276,8 +276,9 @@ class _Draft:
 
     def _tree_of(self, assigned: AssignedPodSet) -> NodeTree | None:
         flavor = tree_flavor(filter(None, map(self._queues.flavor, assigned.flavors.values())))
-        with suppress(BadValue):
-            return self._queues.tree_of(flavor) if flavor else None
+        if flavor is not None:
+            with suppress(BadValue):
+                return self._queues.tree_of(flavor)
         return None
 
     def _admit_if_checked(self, quota: QuotaReservation) -> None:

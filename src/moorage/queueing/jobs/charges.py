@@ -57,6 +57,10 @@ class Charges:
 
     def recount(self, owner: WorkloadOwner, state: WorkloadState) -> None:
         """Set the `surcharge` and the `uncovered` pods of a Workload's quota."""
+        is_plain = state.quota is None or not (state.quota.surcharge or state.quota.uncovered)
+        if is_plain and not (owner.pods or state in self._censuses):
+            owner.refiled.clear()
+            return
         quota, refiled = state.quota, list(owner.refiled)
         owner.refiled.clear()
         if quota is None:

@@ -111,7 +111,9 @@ class Ownership:
                 self._jobs.file(each)
         # After the pods, which would else be filed anew by their labels.
         for workload in workloads:
-            if any(each.kind == "Pod" for each in workload.metadata.owner_references):
+            if (named := workload.metadata.owner_references) and any(
+                e.kind == "Pod" for e in named
+            ):
                 self._adopt_pods(self.owner_for(workload), workload)
         for pod in self._store[Pod] if len(self._jobs.missing) > missing else ():
             if any(map(pod.metadata.labels.__contains__, JOB_NAME_LABELS)):
@@ -121,6 +123,8 @@ class Ownership:
 
     def owner_for(self, workload: Workload) -> WorkloadOwner:
         meta = workload.metadata
+        if not (meta.owner_references or IS_GROUP in meta.annotations):
+            return self._owner(OwnerKey("Workload", meta.namespace, meta.name))
         if (job := self._jobs.of_workload(workload)) is not None:
             if self.replaced_by(workload) is not None:
                 return self._slice_owner(job, workload)

@@ -57,6 +57,9 @@ class Posting(msgspec.Struct, frozen=True):
     usage: Usage | None = None
     priority: int = 0
 
+    def holds_as(self, other: "Posting") -> bool:
+        return (self.usage, self.queue, self.priority) == (other.usage, other.queue, other.priority)
+
     @property
     def holding(self) -> tuple[ClusterQueueState, Usage, int] | None:
         return (
@@ -176,16 +179,18 @@ class Queues:
             self._postings[state] = new
         if (either := old or new) and either.queue and either.queue.tree.ousted:
             self._forgive(state, either.queue.tree, is_new_or_gone=old is None or new is None)
-        before, after = old.holding if old else None, new.holding if new else None
-        for sign, posting, holding in ((-1, old, before), (1, new, after)):
-            if posting is not None:
-                self._count(state, posting, sign)
-            if holding is not None and before != after:
-                queue, usage, priority = holding
-                queue.hold(state, usage, priority, sign)
-                for listener in self.hold_listeners if sign > 0 else ():
-                    listener(queue, usage, priority)
-        return before is not None and before != after
+        if old is not None:
+            self._count(state, old, -1)
+        is_same = old is not None and new is not None and old.holds_as(new)
+        if not is_same and old and old.queue and old.usage is not None:
+            old.queue.hold(state, old.usage, old.priority, -1)
+        if new is not None:
+            self._count(state, new, 1)
+        if not is_same and new and new.queue and new.usage is not None:
+            new.queue.hold(state, new.usage, new.priority, 1)
+            for listener in self.hold_listeners:
+                listener(new.queue, new.usage, new.priority)
+        return not is_same and old is not None and old.usage is not None
 
     def _forgive(self, state: WorkloadState, tree: CohortTree, *, is_new_or_gone: bool) -> None:
         if is_new_or_gone or state.workload.has("Finished"):
@@ -199,12 +204,13 @@ class Queues:
         if quota is None:
             return Posting(local, self.behind(local.namespace, local.name), is_pending)
         awaits_victims = quota.phase is QuotaPhase.PENDING
-        is_admitted = quota.phase is QuotaPhase.RECORDED and workload.has("Admitted")
+        is_admitted = quota.phase is QuotaPhase.RECORDED and "Admitted" in state.true_conditions
         counts = (awaits_victims, not awaits_victims, is_admitted)
         return Posting(local, self.charged(state), *counts, state.usage(), state.priority)
 
     def _count(self, state: WorkloadState, posting: Posting, sign: int) -> None:
-        local, queue, usage = posting.local, posting.queue, posting.usage
+        local, queue = posting.local, posting.queue
+        amounts = posting.usage.items() if posting.usage else ()
         if sign > 0:
             local.states[state] = None
         else:
@@ -212,13 +218,16 @@ class Queues:
         for counted in (local, queue) if queue else (local,):
             self.recounted[counted] = None
             counts = counted.counts
-            counts.pending += sign * posting.is_pending
+            if posting.is_pending:
+                counts.pending += sign
             if posting.is_reserving:
                 counts.reserving += sign
-                counts.admitted += sign * posting.is_admitted
-                for key, amount in usage.items() if usage else ():
+                for key, amount in amounts:
                     counts.reserved[key] += sign * amount
-                    counts.used[key] += sign * amount * posting.is_admitted
+            if posting.is_admitted:
+                counts.admitted += sign
+                for key, amount in amounts:
+                    counts.used[key] += sign * amount
 
     def add_new(self) -> list[ClusterQueueState] | None:
         """Add the new ClusterQueues to the trees; `None` if it takes a `refresh` to catch up."""

@@ -171,19 +171,13 @@ class QueueStatuses:
             self._queues.locals.pop((local.namespace, local.name), None)
 
     def _cluster_queue_patch(self, queue: ClusterQueueState, of: ClusterQueue) -> Json | None:
-        reserved, used = (
-            _flavors_json(queue, each, with_borrowed=True)
-            for each in (queue.counts.reserved, queue.counts.used)
-        )
+        reserved, used = _use_json(queue, queue.counts, with_borrowed=True)
         share = self._share_patch(queue, of.status.fair_sharing)
         return self._patch(of, queue.state, queue.counts, reserved, used, share)
 
     def _local_queue_patch(self, local: LocalQueueState, of: LocalQueue) -> Json | None:
         queue = self._queues.by_name.get(of.spec.cluster_queue)
-        reserved, used = (
-            _flavors_json(queue, each, with_borrowed=False) if queue else []
-            for each in (local.counts.reserved, local.counts.used)
-        )
+        reserved, used = _use_json(queue, local.counts, with_borrowed=False) if queue else ([], [])
         past = self._past_usage_patch(of)
         return self._patch(of, _local_state(of, queue), local.counts, reserved, used, past)
 
@@ -241,6 +235,16 @@ def _local_state(local: LocalQueue, queue: ClusterQueueState | None) -> Conditio
         return Condition("Active", "True", "Ready", "Can submit new workloads to localQueue")
     reason = "ClusterQueueIsInactive" if queue and queue.exists else "ClusterQueueDoesNotExist"
     return Condition("Active", "False", reason, "Can't submit new workloads to clusterQueue")
+
+
+def _use_json(
+    queue: ClusterQueueState, counts: QueueCounts, *, with_borrowed: bool
+) -> tuple[list[Json], list[Json]]:
+    """Return the reserved and the used quota, which differ only while checks are pending."""
+    reserved = _flavors_json(queue, counts.reserved, with_borrowed=with_borrowed)
+    if counts.used == counts.reserved:
+        return reserved, reserved
+    return reserved, _flavors_json(queue, counts.used, with_borrowed=with_borrowed)
 
 
 def _flavors_json(

@@ -34,6 +34,7 @@ class QuotaNode:
         """Its nominal quota and all that its children lend."""
         self.kept: dict[FlavorResource, int] = defaultdict(int)
         """The part of `subtree` that it does not lend."""
+        self._lends_all = True
         self._ceilings: dict[FlavorResource, int] = {}
         self.weight = WEIGHT_SCALE
         self.lendable: dict[str, int] | None = None
@@ -87,6 +88,7 @@ class QuotaNode:
                 self.kept[key] = max(0, self.subtree[key] - lending_limit)
             if borrowing_limit is not None:
                 self._ceilings[key] = self.subtree[key] + borrowing_limit
+        self._lends_all = not any(self.kept.values())
 
     def ancestors(self) -> Iterator["QuotaNode"]:
         node = self.parent
@@ -99,10 +101,13 @@ class QuotaNode:
             node: QuotaNode | None = self
             change = sign * amount
             while node is not None and change:
-                before, kept = node.usage[key], node.kept[key]
-                node.usage[key] = after = before + change
-                # A victim search comes here all the time, and `max` costs as much as the rest.
-                change = (after if after > kept else kept) - (before if before > kept else kept)
+                # A victim search comes here all the time, and few queues keep anything back.
+                if node._lends_all:
+                    node.usage[key] += change
+                else:
+                    before, kept = node.usage[key], node.kept[key]
+                    node.usage[key] = after = before + change
+                    change = max(after, kept) - max(before, kept)
                 node = node.parent
 
     def available(self, key: FlavorResource) -> int:
@@ -113,8 +118,9 @@ class QuotaNode:
         used = self.usage[key]
         if self.parent is None:
             return self.subtree[key] - used
-        kept, ceiling = self.kept[key], self._ceilings.get(key)
-        free = (kept - used if kept > used else 0) + self.parent.available(key)
+        free, ceiling = self.parent.available(key), self._ceilings.get(key)
+        if not self._lends_all:
+            free += max(0, self.kept[key] - used)
         return free if ceiling is None or free < ceiling - used else ceiling - used
 
     def most(self, key: FlavorResource) -> int:

@@ -131,11 +131,13 @@ class Demands:
         """Tell whether the pods' controller has since declared or dropped a gang, or the
         templates and classes of their devices have changed."""
         has_classes = bool(self._store[DeviceClass])
-        return any(
-            each.gang != self._gang_of(each.pod, each.shape)
-            or ((has_classes or each.pod.spec.resource_claims) and self._has_other_devices(each))
-            for each in demands
-        )
+        for each in demands:
+            pod = each.pod
+            if pod.metadata.owner_references and each.gang != self._gang_of(pod, each.shape):
+                return True
+            if (has_classes or pod.spec.resource_claims) and self._has_other_devices(each):
+                return True
+        return False
 
     def _has_other_devices(self, demand: Demand) -> bool:
         pod, costs = demand.pod, self._costs

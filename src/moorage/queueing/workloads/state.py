@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from moorage.cluster.clock import Timer
 from moorage.holds.hold_set import HoldSet
-from moorage.kube.conditions import Condition, find_condition, find_true
+from moorage.kube.conditions import Condition
 from moorage.kube.pod import Pod
 from moorage.kube.workload import CheckState, Workload
 from moorage.ledger.nodes import Row
@@ -171,6 +171,9 @@ class WorkloadState:
     replaces: "WorkloadState | None" = None
     priority: int = field(init=False)
     """Its object's, which a search for victims reads all the time."""
+    conditions: Mapping[str, Condition] = field(init=False)
+    """Its object's, by type."""
+    true_conditions: Mapping[str, Condition] = field(init=False)
 
     def __post_init__(self) -> None:
         self.follow(self.workload)
@@ -178,6 +181,8 @@ class WorkloadState:
     def follow(self, workload: Workload) -> None:
         """Take a newer version of the object."""
         self.workload, self.priority = workload, workload.spec.priority or 0
+        self.conditions = {each.type: each for each in reversed(workload.status.conditions)}
+        self.true_conditions = {t: c for t, c in self.conditions.items() if c.status == "True"}
 
     @property
     def is_leaving(self) -> bool:
@@ -186,16 +191,16 @@ class WorkloadState:
             return False
         if self.eviction or self.withdrawal or self.progress.ending:
             return True
-        return self.quota.phase is QuotaPhase.RECORDED and self.workload.has("Evicted")
+        return self.quota.phase is QuotaPhase.RECORDED and "Evicted" in self.true_conditions
 
     @property
     def may_run(self) -> bool:
         """Whether the stored status lets the pods run: it shows an admission, and no eviction."""
-        quota, workload = self.quota, self.workload
+        quota, true = self.quota, self.true_conditions
         if quota is None or quota.phase is not QuotaPhase.RECORDED:
             return False
-        is_ending = workload.has("Evicted") or workload.metadata.deletion_timestamp is not None
-        return workload.has("Admitted") and not is_ending
+        is_ending = "Evicted" in true or self.workload.metadata.deletion_timestamp is not None
+        return "Admitted" in true and not is_ending
 
     @property
     def may_start(self) -> bool:
@@ -208,15 +213,15 @@ class WorkloadState:
         return self.may_run and (self.eviction is None or self.evictor is not None)
 
     def condition(self, type_: str) -> Condition | None:
-        return find_condition(self.workload.status.conditions, type_)
+        return self.conditions.get(type_)
 
     def waits_with(self, reason: str) -> bool:
         """Tell whether the stored status gives this reason for the Workload's having no quota."""
-        found = self.condition("QuotaReserved")
+        found = self.conditions.get("QuotaReserved")
         return found is not None and found.reason == reason
 
     def true_condition(self, type_: str) -> Condition | None:
-        return find_true(self.workload.status.conditions, type_)
+        return self.true_conditions.get(type_)
 
     def needed(self, demand: Demand) -> int:
         """Count the pods of a set that have yet to finish, less those that a slice inherits."""

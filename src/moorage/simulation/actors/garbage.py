@@ -25,6 +25,8 @@ class GarbageCollector:
         return owner.uid in uids
 
     def _on_change(self, old: Stored[Any] | None, new: Stored[Any] | None) -> None:
+        if old and new and old.view.metadata.owner_references is new.view.metadata.owner_references:
+            return
         before = old.view.metadata.owner_references if old else ()
         after = new.view.metadata.owner_references if new else ()
         if before is not after and before != after:

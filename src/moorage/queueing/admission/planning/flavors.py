@@ -305,10 +305,13 @@ class FlavorSearch:
     def _attempt(self, choices: tuple[FlavorChoice, ...], *, seats: bool) -> AdmissionPlan | None:
         self._trials += 1
         queue, usage = self._queue, usage_of(choices[self._first :])
-        pods = self._room.pods_of(self._batch, choices if seats else ())
         short = [key for key, each in usage.items() if each and each > queue.available(key)]
         if not short and self._is_kept_for_others(usage, ()):
             return None
+        if short and not self._could_preempt_for(usage, short):
+            self._claim = usage if self._claim is None else self._claim
+            return None
+        pods = self._room.pods_of(self._batch, choices if seats else ())
         if not short:
             self._work += sum([each.count for each in choices])
             if (crowded := self._room.lack(pods)) is None:
@@ -327,6 +330,17 @@ class FlavorSearch:
             self._claim = usage
         return plan
 
+    def _could_preempt_for(self, usage: Usage, short: list[FlavorResource]) -> bool:
+        queue, priority = self._queue, self._batch.preemptor.priority
+        if not has_policy(queue) or queue is not self._batch.queue:
+            return False
+        for key in short:
+            if usage[key] > queue.most(key) or not could_reach(
+                priority, queue, key, usage[key], self._queues.leaving
+            ):
+                return False
+        return True
+
     def _is_kept_for_others(self, usage: Usage, victims: Sequence[WorkloadVictim]) -> bool:
         if not (ahead := self._queues.ahead):
             return False
@@ -344,12 +358,6 @@ class FlavorSearch:
         short: list[FlavorResource],
     ) -> AdmissionPlan | None:
         """Plan for a choice of flavors that lacks the quota in `short`, or else only room."""
-        queue, preemptor = self._queue, self._batch.preemptor
-        for key in short:
-            if usage[key] > queue.most(key) or not could_reach(
-                preemptor.priority, queue, key, usage[key], self._queues.leaving
-            ):
-                return None
         self._sought_victims = True
         self._work += sum([each.count for each in choices])
         search = PreemptionSearch(self._parts, self._batch, pods, usage, short, self._gone_by)
