@@ -7,7 +7,7 @@ from moorage.kube.errors import InputError
 from moorage.reading import read_paths
 from moorage.reading.batch_logs.log import Size
 from moorage.reading.paths import read_batch_log
-from moorage.report.replay import replay_lines
+from moorage.report.replay import LoggedRuns
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
 from tests.support import builders as b
@@ -60,8 +60,9 @@ def test_swf_is_replayed_on_the_machine_of_its_header(saved, caplog):
 
 def test_the_summary_gives_the_waits_in_the_queue(saved):
     simulation = Simulation(read_paths([saved(SWF)]), Options())
+    logged = LoggedRuns(simulation.server)
     simulation.run()
-    told = " ".join(replay_lines(simulation.server))
+    told = " ".join(logged.lines())
     assert "2 of 2 jobs" in told
     assert "was 4m30s, the longest 9m, and the mean slowdown 5.5" in told
 

@@ -1,6 +1,7 @@
 """The command line: one small module per command, which imports heavy modules only when run."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -10,8 +11,12 @@ from moorage.kube.text import printable
 
 
 def main() -> None:
+    run_app(app)
+
+
+def run_app(command: Callable[[], object]) -> None:
     try:
-        app()
+        command()
     except InputError as error:
         typer.echo(f"moorage: {printable(str(error), keep_lines=True)}", err=True)
         sys.exit(2)

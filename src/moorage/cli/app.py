@@ -5,18 +5,21 @@ from typing import Annotated
 import typer
 
 from moorage.cli.check import check
+from moorage.cli.compare import compare
 from moorage.cli.crds import crds
 from moorage.cli.demo import demo
 from moorage.cli.deschedule import deschedule
 from moorage.cli.explain import explain
 from moorage.cli.hand_back import hand_back
 from moorage.cli.import_ import ImportCommand, import_
+from moorage.cli.jobs import jobs
 from moorage.cli.queues import queues
 from moorage.cli.reserve import reserve
 from moorage.cli.run import run
 from moorage.cli.sandbox import sandbox
 from moorage.cli.shapes import shapes
 from moorage.cli.simulate import simulate
+from moorage.cli.usage import usage
 
 app = typer.Typer(
     name="moorage",
@@ -47,8 +50,11 @@ def _options(
 
 app.command()(demo)
 app.command()(simulate)
+app.command()(compare)
 app.command()(explain)
+app.command()(jobs)
 app.command()(queues)
+app.command()(usage)
 app.command()(reserve)
 app.command()(check)
 app.command()(shapes)

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 import typer
 
 from moorage.cli.configuration import Config, configuration
-from moorage.cli.connection import Context, Files, Kubeconfig, check_one_source
-from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
+from moorage.cli.connection import Context, Files, Kubeconfig, Source
+from moorage.cli.offline import prepare_process, print_json, print_lines, warn
+from moorage.kube.document import Document
 from moorage.kube.pod import DEFAULT_SCHEDULER
 
 
@@ -27,29 +28,29 @@ def check(
 ) -> None:
     """List what moorage would refuse, ignore or not charge. With no -f, read the cluster."""
     prepare_process()
-    import msgspec
 
     from moorage.checking.cluster import read_cluster
     from moorage.checking.findings import Finding, findings_json, findings_lines, in_order
     from moorage.checking.objects import findings_in
-    from moorage.live.client import run_async
-    from moorage.live.kubeconfig import find_access
-    from moorage.reading import read_paths
+    from moorage.live.kubeconfig import Access
 
-    check_one_source(files, kubeconfig, context)
+    source = Source(files, kubeconfig, context)
     settings = configuration(config or [])
     found: list[Finding] = []
-    if files:
-        objects = read_paths(files)
-    else:
-        objects, found = run_async(read_cluster(find_access(kubeconfig, context), settings))
+
+    async def lister(access: Access) -> list[Document]:
+        objects, of_cluster = await read_cluster(access, settings)
+        found.extend(of_cluster)
+        return objects
+
+    objects = source.read(lister=lister)
     names = frozenset(scheduler_name or ("moorage", DEFAULT_SCHEDULER))
     of_objects, advice = findings_in([*settings, *objects], names)
     found = in_order([*found, *of_objects])
     if advice:
         warn(advice)
     if output == "json":
-        print_bytes([msgspec.json.format(msgspec.json.encode(findings_json(found))), b"\n"])
+        print_json(findings_json(found))
     else:
         print_lines(findings_lines(found))
     raise typer.Exit(1 if found else 0)

@@ -29,15 +29,15 @@ ProtectAfter = Annotated[
 def protected(documents: Iterable[Document], protect_after: str | None) -> list[Document]:
     """Return the documents, with `--protect-after` in place of any PlanningConfiguration."""
     from moorage.kube.planning import KIND
-    from moorage.kube.times import parse_duration
+    from moorage.kube.times import parse_span
 
     if protect_after is None:
         return list(documents)
     try:
-        parse_duration(protect_after)
+        seconds = parse_span(protect_after)
     except BadValue as fault:
         raise InputError(f"--protect-after: {fault}") from None
-    body = {"apiVersion": "moorage.dev/v1alpha1", "kind": KIND, "protectAfter": protect_after}
+    body = {"apiVersion": "moorage.dev/v1alpha1", "kind": KIND, "protectAfter": f"{seconds:f}s"}
     others = (each for each in documents if each.body.get("kind") != KIND)
     return [Document(body, "--protect-after"), *others]
 

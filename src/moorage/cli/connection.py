@@ -1,13 +1,18 @@
-"""The flags of every command that talks to a cluster."""
+"""The flags of every command that talks to a cluster, and the choice between it and files."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from moorage.kube.document import Document
 from moorage.kube.errors import InputError
+
+if TYPE_CHECKING:
+    from moorage.live.kubeconfig import Access
 
 Kubeconfig = Annotated[
     Path | None,
@@ -23,20 +28,50 @@ Files = Annotated[
     typer.Option("--filename", "-f", metavar="PATH", help="A file, a folder or -. Repeatable."),
 ]
 """To read in place of the cluster."""
+Namespace = Annotated[
+    str | None,
+    typer.Option("--namespace", "-n", metavar="NAME", help="Look only here.  [default: in all]"),
+]
+Lister = Callable[["Access"], Coroutine[Any, Any, list[Document]]]
 
 
-def check_one_source(files: list[str] | None, kubeconfig: Path | None, context: str | None) -> None:
-    if files and (kubeconfig or context):
-        raise InputError("with -f no cluster is read; drop it, or --kubeconfig and --context")
+@dataclass(frozen=True, slots=True)
+class Source:
+    """Where a command's objects come from: the files if there are any, and else the cluster."""
 
+    files: list[str] | None
+    kubeconfig: Path | None
+    context: str | None
 
-def read_cluster(
-    kubeconfig: Path | None, context: str | None, config: Iterable[Document] = ()
-) -> list[Document]:
-    """The kinds that `config` describes are read too."""
-    from moorage.job_kinds import JobKinds
-    from moorage.live.client import run_async
-    from moorage.live.dump import dump
-    from moorage.live.kubeconfig import find_access
+    def __post_init__(self) -> None:
+        if self.files and (self.kubeconfig or self.context):
+            raise InputError("with -f no cluster is read; drop it, or --kubeconfig and --context")
 
-    return run_async(dump(find_access(kubeconfig, context), JobKinds(config).added_types))
+    @property
+    def now(self) -> float | None:
+        """The time to judge by. `None` stands for the newest in the files."""
+        return None if self.files else time.time()
+
+    def access(self) -> "Access":
+        from moorage.live.kubeconfig import find_access
+
+        return find_access(self.kubeconfig, self.context)
+
+    def read(
+        self,
+        config: Iterable[Document] = (),
+        *,
+        may_skim: bool = False,
+        lister: Lister | None = None,
+    ) -> list[Document]:
+        """Read the objects. Of a cluster, the kinds that `config` describes are read too."""
+        from moorage.reading import read_paths
+
+        if self.files:
+            return read_paths(self.files, may_skim=may_skim)
+        from moorage.job_kinds import JobKinds
+        from moorage.live.client import run_async
+        from moorage.live.dump import dump
+
+        access = self.access()
+        return run_async(lister(access) if lister else dump(access, JobKinds(config).added_types))

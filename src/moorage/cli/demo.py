@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from moorage.cli.offline import prepare_process, print_lines
-from moorage.cli.simulate import Output, ReportFile, reporting, run_and_print
+from moorage.cli.runs import ReportFile
+from moorage.cli.simulate import Output, reporting, run_and_print
 
 _UNTIL_SECONDS = 30 * 60
 _NEXT_STEPS = (

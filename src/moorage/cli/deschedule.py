@@ -3,7 +3,7 @@
 import time
 
 from moorage.cli.configuration import Config, Scoring, configuration
-from moorage.cli.connection import Context, Files, Kubeconfig, check_one_source, read_cluster
+from moorage.cli.connection import Context, Files, Kubeconfig, Source
 from moorage.cli.offline import prepare_process, print_lines, warn
 from moorage.kube.errors import InputError
 
@@ -21,17 +21,14 @@ def deschedule(
     from moorage.descheduling.framework.policy import KINDS
     from moorage.descheduling.plan import plan_pass
     from moorage.explaining.subjects import jobs_without_workloads
-    from moorage.reading import read_paths
     from moorage.report.plan import plan_lines
     from moorage.simulation.snapshot import snapshot
 
-    check_one_source(files, kubeconfig, context)
-    documents = [*configuration(config or []), *(read_paths(files) if files else ())]
+    source = Source(files, kubeconfig, context)
+    documents = [*configuration(config or []), *(source.read() if files else ())]
     if not any(each.body.get("kind") in KINDS for each in documents):
         raise InputError(f"there is no {' or '.join(KINDS)}; give one with --config")
-    simulation = snapshot(
-        [*documents, *(() if files else read_cluster(kubeconfig, context))], scoring
-    )
+    simulation = snapshot([*documents, *(() if files else source.read(documents))], scoring)
     if not files:
         simulation.engine.advance(time.time())
     descheduler = simulation.engine.features["descheduling"]

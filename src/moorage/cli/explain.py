@@ -1,14 +1,13 @@
 """`moorage explain`"""
 
 import gc
-import time
 from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from moorage.cli.configuration import Config, ProtectAfter, Scoring, configuration, protected
-from moorage.cli.connection import Context, Files, Kubeconfig, check_one_source, read_cluster
+from moorage.cli.connection import Context, Files, Kubeconfig, Namespace, Source
 from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
 from moorage.cli.pools import NodeSelector, SchedulerNames, given_pools, read_pools
 from moorage.kube.document import Document
@@ -30,12 +29,7 @@ def explain(
         ),
     ] = None,
     files: Files = None,
-    namespace: Annotated[
-        str | None,
-        typer.Option(
-            "--namespace", "-n", metavar="NAME", help="Look only here.  [default: in all]"
-        ),
-    ] = None,
+    namespace: Namespace = None,
     output: Annotated[Format, typer.Option("--output", "-o")] = "table",
     scoring: Scoring = "spread",
     config: Config = None,
@@ -48,21 +42,15 @@ def explain(
     """Say why something waits, what would start it, and when. With no -f, read the cluster."""
     prepare_process()
     from moorage.explaining.everything import Everything
-    from moorage.reading import read_paths
     from moorage.reading.objects import collector_paused
 
-    check_one_source(files, kubeconfig, context)
+    source = Source(files, kubeconfig, context)
     settings = configuration(config or [])
     given = given_pools(node_selector, scheduler_name)
     # Nearly all that is made lives to the end, so looking for garbage only costs time.
     with collector_paused():
-        objects = (
-            read_paths(files, may_skim=True)
-            if files
-            else read_cluster(kubeconfig, context, settings)
-        )
-        documents = protected([*settings, *objects], protect_after)
-        now = None if files else time.time()
+        documents = protected([*settings, *source.read(settings, may_skim=True)], protect_after)
+        now = source.now
         pools = given if given or files else read_pools(kubeconfig, context)
         if names:
             _follow(documents, names, namespace, output, scoring, now, pools)

@@ -38,6 +38,12 @@ def print_lines(lines: Iterable[str]) -> None:
     print_bytes(f"{line}\n".encode(encoding, "backslashreplace") for line in lines)
 
 
+def print_json(value: object) -> None:
+    import msgspec
+
+    print_bytes([msgspec.json.format(msgspec.json.encode(value)), b"\n"])
+
+
 def print_bytes(pieces: Iterable[bytes]) -> None:
     if sys.stdout is None:
         return

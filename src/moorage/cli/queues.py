@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import typer
 
 from moorage.cli.configuration import Config, configuration
-from moorage.cli.connection import Context, Files, Kubeconfig, check_one_source, read_cluster
-from moorage.cli.offline import prepare_process, print_bytes, print_lines
+from moorage.cli.connection import Context, Files, Kubeconfig, Source
+from moorage.cli.offline import prepare_process, print_json, print_lines
 
 
 def queues(
@@ -22,17 +22,13 @@ def queues(
 ) -> None:
     """Show each queue's quota, use and borrowing, and who waits. With no -f, read the cluster."""
     prepare_process()
-    import msgspec
 
-    from moorage.reading import read_paths
     from moorage.report.queues import queues_json, queues_lines, survey
 
-    check_one_source(files, kubeconfig, context)
+    source = Source(files, kubeconfig, context)
     settings = configuration(config or [])
-    objects = read_paths(files) if files else read_cluster(kubeconfig, context)
-    found, waiting = survey([*settings, *objects], names or [])
+    found, waiting = survey([*settings, *source.read(settings)], names or [])
     if output == "json":
-        encoded = msgspec.json.encode(queues_json(found, waiting))
-        print_bytes([msgspec.json.format(encoded), b"\n"])
+        print_json(queues_json(found, waiting))
     else:
         print_lines(queues_lines(found, waiting, in_full=bool(names)))

@@ -1,12 +1,11 @@
 """`moorage reserve`"""
 
-import time
 from typing import Annotated, Literal
 
 import typer
 
 from moorage.cli.configuration import Config, configuration
-from moorage.cli.connection import Context, Files, Kubeconfig, check_one_source, read_cluster
+from moorage.cli.connection import Context, Files, Kubeconfig, Source
 from moorage.cli.offline import prepare_process, print_bytes, warn
 from moorage.kube.errors import BadValue, InputError
 
@@ -59,12 +58,11 @@ def reserve(
 ) -> None:
     """Print a booking's manifests, and say whether the cluster could honour it. Writes nothing."""
     prepare_process()
-    from moorage.reading import read_paths
     from moorage.report.manifests import json_list, yaml_list
     from moorage.reserving.draft import BookingDraft
     from moorage.reserving.trial import try_booking
 
-    check_one_source(files, kubeconfig, context)
+    source = Source(files, kubeconfig, context)
     draft = BookingDraft(
         name=name,
         nodes=nodes,
@@ -85,8 +83,7 @@ def reserve(
     try:
         manifests = draft.manifests()
         settings = configuration(config or [])
-        objects = read_paths(files) if files else read_cluster(kubeconfig, context, settings)
-        verdict = try_booking(draft, [*settings, *objects], None if files else time.time())
+        verdict = try_booking(draft, [*settings, *source.read(settings)], source.now)
     except BadValue as fault:
         raise InputError(str(fault)) from None
     warn(verdict.message)

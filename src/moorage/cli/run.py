@@ -101,6 +101,7 @@ def run(
     from moorage.live.logs import log_to_stderr
     from moorage.live.replica import Options, Replica
     from moorage.queueing.config import read_config
+    from moorage.report.answers.metrics import JobMetrics
 
     log_to_stderr(log_format)
     names, features = scheduler_name or ["moorage"], _features(enable or [])
@@ -128,7 +129,10 @@ def run(
         raise InputError("--management-kubeconfig needs --enable provisioning, and no --shadow")
     management = find_access(management_kubeconfig) if management_kubeconfig else None
     address = _address(listen) if listen else None
-    options = Options(shadow, lease, qps, address, log_format, management)
+    role = "leader" if lease else "standalone"
+    options = Options(
+        shadow, lease, qps, address, log_format, management, lambda it: JobMetrics(it, role).metrics
+    )
     _run_to_the_end(Replica(find_access(kubeconfig, context), settings, options))
 
 

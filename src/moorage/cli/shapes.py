@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypeVar
 
 import typer
 
-from moorage.cli.connection import Context, Files, Kubeconfig, check_one_source, read_cluster
+from moorage.cli.connection import Context, Files, Kubeconfig, Source
 from moorage.cli.offline import prepare_process, print_lines, warn
 from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
@@ -32,10 +32,8 @@ def shapes(
     from moorage.kube.karpenter import SHAPES, NodeClaim, NodePool
     from moorage.kube.node import Node
     from moorage.provisioning.providers.karpenter.observed import observed_shapes, sightings
-    from moorage.reading import read_paths
 
-    check_one_source(files, kubeconfig, context)
-    documents = read_paths(files) if files else read_cluster(kubeconfig, context)
+    documents = Source(files, kubeconfig, context).read()
     pools = {each.metadata.name: each for each in _all(NodePool, documents)}
     for name in sorted({*(names or ())} - pools.keys()):
         known = ", ".join(sorted(pools)) or "the input has none"

@@ -9,6 +9,8 @@ from moorage.kube.errors import BadValue, shown
 _UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _PART = re.compile(r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})(ns|us|µs|ms|s|m|h)", re.ASCII)
 _DURATION = re.compile(f"(?:{_PART.pattern}){{1,8}}", re.ASCII)
+_COUNT = r"(\d{1,20}(?:\.\d{1,20})?)"
+_DAYS = re.compile(f"(?:{_COUNT}w)?(?:{_COUNT}d)?(.*)", re.ASCII | re.DOTALL)
 _LONGEST_SECONDS = 2**63 / 1e9  # Go's own limit: 292 years.
 _LAST_SECOND = 253402300799  # RFC 3339 has four digits for the year.
 
@@ -21,6 +23,23 @@ def parse_duration(text: str) -> float:
     if not _DURATION.fullmatch(bare):
         raise BadValue(f"{shown(text)} is not a duration; write it like 90s, 10m or 1h30m")
     seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _PART.findall(bare))
+    if seconds > _LONGEST_SECONDS:
+        raise BadValue(f"{shown(text)} is longer than 292 years; check its unit")
+    return seconds
+
+
+def parse_span(text: str) -> float:
+    """Read a duration as a flag takes it: Go's form, which may start with weeks and days."""
+    found = _DAYS.fullmatch(text.strip())
+    assert found is not None
+    weeks, days, rest = found.groups()
+    if not (weeks or days):
+        weeks, days, rest = "0", "0", text
+    elif not rest:
+        rest = "0"
+    if rest.strip() != "0" and not _DURATION.fullmatch(rest.strip()):
+        raise BadValue(f"{shown(text)} is not a duration; write it like 90s, 10m, 1h30m or 7d")
+    seconds = (float(weeks or 0) * 7 + float(days or 0)) * 86400 + parse_duration(rest)
     if seconds > _LONGEST_SECONDS:
         raise BadValue(f"{shown(text)} is longer than 292 years; check its unit")
     return seconds

@@ -7,7 +7,9 @@ exec plugins.
 
 import codecs
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -107,15 +109,48 @@ class Access:
     """Where it came from, for messages."""
 
 
+@dataclass(frozen=True, slots=True, repr=False)
+class Overrides:
+    """What kubectl's flags put in place of the chosen context's own."""
+
+    cluster: str = ""
+    user: str = ""
+    of_server: Mapping[str, Any] = field(default_factory=dict)
+    of_user: Mapping[str, Any] = field(default_factory=dict)
+
+    def server_for(self, given: Server) -> Server:
+        changes = dict(self.of_server)
+        if changes.get("certificate_authority") or changes.get("insecure_skip_tls_verify"):
+            unset = {"certificate_authority": "", "certificate_authority_data": ""}
+            changes = {**unset, "insecure_skip_tls_verify": False, **changes}
+        return msgspec.structs.replace(given, **changes)
+
+    def user_for(self, given: User) -> User:
+        changes = dict(self.of_user)
+        if "token" in changes:
+            changes |= {"token_file": "", "exec": None, "auth_provider": None}
+        for name in changes.keys() & {"client_certificate", "client_key"}:
+            changes[f"{name}_data"] = ""
+        return msgspec.structs.replace(given, **changes)
+
+
+OVERRIDES: ContextVar[Overrides | None] = ContextVar("overrides", default=None)
+"""Set once, by `kubectl moorage`, for whichever command it runs."""
+
+
 def find_access(kubeconfig: Path | None = None, context: str | None = None) -> Access:
     """Look where kubectl does: the given file, `KUBECONFIG`, `~/.kube/config`, then the pod."""
     listed = [Path(each) for each in os.environ.get("KUBECONFIG", "").split(os.pathsep) if each]
     named = [kubeconfig] if kubeconfig else listed
     paths = [Path(os.path.expanduser(each)) for each in named or [Path("~/.kube/config")]]
+    flags = OVERRIDES.get() or Overrides()
     if present := [path for path in paths if os.path.exists(path)]:
-        return _from_files(present, context)
+        return _from_files(present, context, flags)
+    if not (kubeconfig or context) and "server" in flags.of_server:
+        return _from_flags(flags, "--server")
     if not named and not context and os.environ.get("KUBERNETES_SERVICE_HOST"):
-        return in_cluster()
+        own = in_cluster()
+        return replace(own, server=flags.server_for(own.server), user=flags.user_for(own.user))
     raise InputError(
         f"no kubeconfig at {', '.join(map(str, paths))}; pass --kubeconfig or set KUBECONFIG "
         "(`moorage sandbox` starts a local cluster to try)"
@@ -139,7 +174,12 @@ def in_cluster(folder: Path = SERVICE_ACCOUNT) -> Access:
     return Access(server, User(token_file=str(folder / "token")), namespace, "the service account")
 
 
-def _from_files(paths: list[Path], chosen: str | None) -> Access:
+def _from_flags(flags: Overrides, source: str) -> Access:
+    server = _checked_server(flags.server_for(Server()), Path.cwd(), source)
+    return Access(server, flags.user_for(User()), "", source)
+
+
+def _from_files(paths: list[Path], chosen: str | None, flags: Overrides) -> Access:
     """As for kubectl, the first file to give a name or the current context wins."""
     files = {path: _read(path) for path in paths}
     source = ", ".join(map(str, paths))
@@ -153,15 +193,18 @@ def _from_files(paths: list[Path], chosen: str | None) -> Access:
         raise InputError(f"{source}: {shown(name)} is not among its {section}; it has: {known}")
 
     chosen = chosen or next((f.current_context for f in files.values() if f.current_context), "")
-    if not chosen:
+    if not (chosen or flags.cluster):
+        if "server" in flags.of_server:
+            return _from_flags(flags, "--server")
         raise InputError(f"{source}: no current-context is set; pass --context")
-    context = entry("contexts", chosen)[0].context
-    cluster, folder = entry("clusters", context.cluster)
-    server = _checked_server(cluster.cluster, folder, source)
+    context = entry("contexts", chosen)[0].context if chosen else _Context()
+    cluster, folder = entry("clusters", flags.cluster or context.cluster)
+    server = _checked_server(flags.server_for(cluster.cluster), folder, source)
     user = User()
-    if context.user:
-        named, folder = entry("users", context.user)
-        user = _checked_user(named.user, folder, source)
+    if name := flags.user or context.user:
+        named, folder = entry("users", name)
+        user = named.user
+    user = _checked_user(flags.user_for(user), folder, source)
     return Access(server, user, context.namespace, source)
 
 

@@ -5,9 +5,11 @@ import gc
 import logging
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+
+from prometheus_client.core import Metric
 
 from moorage.engine import Engine, Settings
 from moorage.kube import kinds, rbac
@@ -45,6 +47,8 @@ class Options:
     log_format: LogFormat
     management: Access | None = None
     """The cluster that has Cluster API's objects, if that is another."""
+    job_metrics: Callable[[Engine], Callable[[], Iterable[Metric]]] = lambda _: tuple
+    """Begins to follow an engine's jobs, and returns the source of their metrics."""
 
 
 class Replica:
@@ -93,10 +97,24 @@ class Replica:
         """
         self._monitor.why_unready = lambda: self._driver.why_unready()
         self._monitor.sources.append(lambda: self._driver.metrics())
-        await self._driver.run()
+        await self._run_engine()
         while not self._is_stopping:
             self._build(self._driver.held_up)
+            await self._run_engine()
+
+    async def _run_engine(self) -> None:
+        # A standby's engine is as old as its process, and the leader has counted that time.
+        self._engine.advance(time.time())
+        of_jobs = self._options.job_metrics(self._engine)
+
+        def once_listed() -> Iterable[Metric]:
+            return of_jobs() if self._driver.has_begun else ()
+
+        self._monitor.sources.append(once_listed)
+        try:
             await self._driver.run()
+        finally:
+            self._monitor.sources.remove(once_listed)
 
     def _stop(self, work: asyncio.Task[None]) -> None:
         log.info("stopping")

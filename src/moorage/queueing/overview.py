@@ -43,6 +43,8 @@ class ResourceUse:
     reserved: int
     borrowed: int
     available: int
+    used: int
+    """The part of `reserved` that admitted Workloads have."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +117,23 @@ class Overview:
             scores = self._past.scores_in(queue).items()
             use = replace(use, past_usage={"/".join(key): score for key, score in scores})
         return use
+
+    def pending_counts(self) -> dict[str, tuple[int, int]]:
+        """Count, by ClusterQueue, the pending Workloads yet to be tried, and the other ones."""
+        counts = {}
+        for name, queue in self._queues.by_name.items():
+            classes = queue.backlog.classes if queue.is_active else []
+            active = sum(len(each.states) for each in classes if not each.is_blocked)
+            counts[name] = active, max(0, queue.counts.pending - active)
+        return counts
+
+    def queue_of_preemptor(self, message: str) -> str:
+        """Return the ClusterQueue of the Workload that a victim's condition names; else empty."""
+        namespace, _, name = message.partition("(")[2].partition(")")[0].partition("/")
+        found = self._store[Workload].get(name, namespace)
+        state = self._states.get(found.metadata.uid) if found else None
+        queue = self._queues.counted_in(state) if state else None
+        return queue.name if queue else ""
 
     def pods_of(self, workload: Workload) -> Iterable[Pod]:
         state = self._states.get(workload.metadata.uid)
@@ -281,7 +300,7 @@ def use_of(queue: ClusterQueueState) -> QueueUse:
         )
         borrowed = max(0, reserved - quota.nominal) if queue.parent else 0
         available = queue.available(key) if key in queue.quotas else 0
-        keys.append(ResourceUse(key, quota, reserved, borrowed, available))
+        keys.append(ResourceUse(key, quota, reserved, borrowed, available, counts.used.get(key, 0)))
     cohorts = tuple(each.name for each in queue.ancestors())
     return QueueUse(
         queue.name, cohorts, queue.state, counts.admitted, counts.reserving, tuple(keys)

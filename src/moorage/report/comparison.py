@@ -7,6 +7,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.kube.times import format_duration
 from moorage.kube.workload import Workload
+from moorage.report.answers.waits import RunTotals
 from moorage.report.pending import pending_reasons
 from moorage.report.stranded import CAUSES, gpus, stranded
 from moorage.report.text import table
@@ -17,8 +18,8 @@ _ABSENT = "0"
 
 
 def outcome(simulation: Simulation, usage: Usage) -> dict[str, str]:
-    """One column, by the title of each row."""
-    server, waits = simulation.server, sorted(usage.waits) or [0]
+    """One column, by the title of each row. The record must have been kept from the start."""
+    server, waits = simulation.server, RunTotals(simulation).whole.waits
     busy = {each.view.spec.node_name for each in server[Pod] if not each.view.is_finished}
     column = {
         "pods placed": f"{len(usage.waits):,}",
@@ -30,8 +31,8 @@ def outcome(simulation: Simulation, usage: Usage) -> dict[str, str]:
     column |= {
         "nodes in use": f"{sum(each.ref.name in busy for each in server[Node]):,}",
         "simulated time": format_duration(simulation.now - simulation.start),
-        "median wait": format_duration(waits[len(waits) // 2]),
-        "longest wait": format_duration(waits[-1]),
+        "median wait": format_duration(waits.p50),
+        "longest wait": format_duration(max(waits.max, *usage.waits, 0)),
     }
     for name in (CPU, MEMORY, GPU_PERCENT):
         if room := usage.allocatable[name]:

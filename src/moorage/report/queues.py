@@ -28,16 +28,8 @@ _MOST_WAITING = 10
 def survey(
     documents: Iterable[Document], names: Sequence[str]
 ) -> tuple[list[QueueUse], list[WaitingWorkload]]:
-    """Load the input, and report on its queues.
-
-    A cluster or a dump is shown as it stands; plain manifests as they would first settle.
-    """
-    simulation = Simulation(documents, Options(until_seconds=0), is_timeless=True)
-    if simulation.scenario.last_version:
-        _take_in_as_given(simulation)
-    else:
-        simulation.run()
-    quota = simulation.engine.status().quota
+    """Load the input, and report on its queues."""
+    quota = as_it_stands(documents).engine.status().quota
     queues, waiting = quota.queues(), quota.waiting()
     known = [each.name for each in queues]
     if unknown := next((name for name in names if name not in known), None):
@@ -47,6 +39,16 @@ def survey(
         queues = [each for each in queues if each.name in names]
         waiting = [each for each in waiting if each.cluster_queue in names]
     return queues, waiting
+
+
+def as_it_stands(documents: Iterable[Document], now: float | None = None) -> Simulation:
+    """Load a cluster or a dump as it stands, and plain manifests as they would first settle."""
+    simulation = Simulation(documents, Options(now, until_seconds=0), is_timeless=True)
+    if simulation.scenario.last_version:
+        _take_in_as_given(simulation)
+    else:
+        simulation.run()
+    return simulation
 
 
 def _take_in_as_given(simulation: Simulation) -> None:

@@ -5,11 +5,12 @@ from statistics import fmean
 from typing import NamedTuple
 
 from moorage.kube.job import Job
-from moorage.kube.times import format_duration, parse_time
+from moorage.kube.times import format_duration, parse_time, seconds_of
 from moorage.reading.batch_logs.manifests import LOGGED_ID
 from moorage.report.text import counted
 from moorage.simulation.merging import dig
 from moorage.simulation.server import ApiServer
+from moorage.simulation.shelf import Stored
 
 _SHORTEST_RUN_SECONDS = 10
 
@@ -26,19 +27,32 @@ def slowdown(runs: Sequence[Run]) -> float:
     return fmean(max(1, (wait + run) / max(run, _SHORTEST_RUN_SECONDS)) for wait, run in runs)
 
 
-def replay_lines(server: ApiServer) -> Iterator[str]:
-    jobs = [each for each in server[Job] if LOGGED_ID in each.view.metadata.annotations]
-    runs = []
-    for job in jobs:
-        start, end = (dig(job.body, "status", each) for each in ("startTime", "completionTime"))
-        if start and end:
-            started = parse_time(start)
-            runs.append(Run(started - job.view.metadata.created_at, parse_time(end) - started))
-    if jobs:
-        yield f"  {len(runs):,} of {counted(len(jobs), 'job')} ran to the end."
-    if runs:
-        waits = [each.wait for each in runs]
-        yield (
-            f"  Their mean wait in the queue was {format_duration(fmean(waits))}, the longest "
-            f"{format_duration(max(waits))}, and the mean slowdown {slowdown(runs):,.1f}."
-        )
+class LoggedRuns:
+    """Notes each logged job as it ends. Make it before the simulation runs."""
+
+    def __init__(self, server: ApiServer) -> None:
+        self._jobs = 0
+        self._runs: list[Run] = []
+        server[Job].listen(self._on_job)
+
+    def _on_job(self, old: Stored[Job] | None, new: Stored[Job] | None) -> None:
+        if new is None or LOGGED_ID not in new.view.metadata.annotations:
+            return
+        self._jobs += old is None
+        end, start = dig(new.body, "status", "completionTime"), new.view.status.start_time
+        if start and end and not (old and dig(old.body, "status", "completionTime")):
+            started = seconds_of(start)
+            self._runs.append(
+                Run(started - new.view.metadata.created_at, parse_time(end) - started)
+            )
+
+    def lines(self) -> Iterator[str]:
+        runs = self._runs
+        if self._jobs:
+            yield f"  {len(runs):,} of {counted(self._jobs, 'job')} ran to the end."
+        if runs:
+            waits = [each.wait for each in runs]
+            yield (
+                f"  Their mean wait in the queue was {format_duration(fmean(waits))}, the longest "
+                f"{format_duration(max(waits))}, and the mean slowdown {slowdown(runs):,.1f}."
+            )

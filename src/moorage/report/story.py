@@ -17,7 +17,8 @@ from moorage.kube.text import printable
 from moorage.kube.times import format_duration
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Event
-from moorage.ledger.occupants import Hold, Occupant
+from moorage.ledger.occupants import Occupant
+from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.report.page.node_map import Gpus, gpus_of
 from moorage.report.stranded import USABLE, stranded, stranded_lines
 from moorage.report.text import counted, rounded_amount, some_of
@@ -26,15 +27,13 @@ from moorage.simulation.shelf import Stored
 from moorage.status.loads import NodeLoads
 
 _WIDTH = 100
-_Told = tuple[str, str]
+_MOST_NODES = 64
+Told = tuple[str, str]
 """The feature, and the sentence."""
 
 
 class Story:
-    """Collects the sentences of a run. Make it before the simulation runs.
-
-    The cluster is rescanned often, so this suits only small ones.
-    """
+    """Collects the sentences of the demo's run. Make it before the simulation runs."""
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation
@@ -42,10 +41,12 @@ class Story:
         self._ledger = simulation.engine.core.ledger
         self._loads = NodeLoads(self._ledger)
         self._told: list[tuple[float, str, str]] = []
-        self._news: list[_Told] = []
-        self._events_read = 0
+        self._news: list[Told] = []
+        self._events: list[Event] = []
         self._waiting: set[Ref] = set()
-        self._server.listen(self._on_change)
+        self._server[Node].listen(self._on_change)
+        self._server[ProvisioningRequest].listen(self._on_change)
+        self._server.event_listeners.append(self._events.append)
         simulation.moment_listeners.append(self._tell_moment)
 
     def lines(self) -> Iterator[str]:
@@ -53,23 +54,39 @@ class Story:
         yield f"{length} in the life of a small GPU cluster, with every feature on one ledger."
         yield "It is simulated by the engine that `moorage run` uses, and told as it happened."
         yield ""
-        last = None
-        for seconds, feature, sentence in self._told:
-            start = f"{'' if seconds == last else format_duration(seconds):>7}  {feature:<13} "
+        yield from self._sentences(len(self._told))
+        yield ""
+        yield from self._gpu_map()
+
+    def _sentences(self, most: int) -> Iterator[str]:
+        last, told = None, self._told[:most]
+        width = max([7, *(len(format_duration(seconds)) for seconds, _, _ in told)])
+        for seconds, feature, sentence in told:
+            start = (
+                f"{'' if seconds == last else format_duration(seconds):>{width}}  {feature:<13} "
+            )
             for line in textwrap.wrap(printable(sentence), _WIDTH - len(start)):
                 yield start + line
                 start = " " * len(start)
             last = seconds
-        yield ""
-        yield from self._gpu_map()
 
     def _gpu_map(self) -> Iterator[str]:
         self._loads.refresh()
         found = stranded(self._simulation.engine)
         nodes = sorted(each for each in self._loads.by_node.values() if each.devices)
+        if not nodes:
+            return
         yield "GPUs at the end (# running, h held, x stranded, . free):"
-        drawn = (f"{node.name} [{''.join(map(_cells, gpus_of(node, found)))}]" for node in nodes)
-        yield printable(f"  {'   '.join(drawn)}")
+        line = ""
+        for node in nodes[:_MOST_NODES]:
+            drawn = printable(f"{node.name} [{''.join(map(_cells, gpus_of(node, found)))}]")
+            if line and len(line) + len(drawn) + 3 > _WIDTH:
+                yield line
+                line = ""
+            line += f"   {drawn}" if line else f"  {drawn}"
+        yield line
+        if rest := nodes[_MOST_NODES:]:
+            yield f"  and {counted(len(rest), 'more node')}; --report draws them all"
         if why := list(stranded_lines(found)):
             yield f"  {' '.join(line.strip() for line in why)}"
 
@@ -87,15 +104,15 @@ class Story:
             self._news.append(("provisioning", sentence))
 
     def _tell_moment(self) -> None:
-        events = [event for event, _, _ in self._server.events[self._events_read :]]
-        self._events_read = len(self._server.events)
+        events = self._events.copy()
+        self._events.clear()
         told = [*self._news, *filter(None, map(self._of_event, events))]
         told += [*self._starts(events), *self._new_waits()]
         self._news = []
         seconds = self._simulation.now - self._simulation.start
         self._told += [(seconds, *each) for each in told]
 
-    def _of_event(self, event: Event) -> _Told | None:
+    def _of_event(self, event: Event) -> Told | None:
         about = event.target
         match about.kind.name, event.reason:
             case "Reservation", "Scheduled":
@@ -106,8 +123,10 @@ class Story:
             case "Workload", "Admitted":
                 return self._admission(about)
             case "Workload", "Preempted":
-                heirs = (each.ref for each in self._server[Workload])
-                heir = some_of([self._job(each) for each in heirs if str(each) in event.message])
+                namespace, _, name = (
+                    event.message.partition("(")[2].partition(")")[0].partition("/")
+                )
+                heir = self._job(Ref(Workload.KIND, namespace, name))
                 return "queueing", f"{self._job(about)} is preempted for {heir}."
             case "Job", "FinishedWorkload":
                 return "", f"Job `{about.name}` finishes."
@@ -119,29 +138,33 @@ class Story:
                 return self._refusal(about)
         return None
 
-    def _admission(self, about: Ref) -> _Told:
+    def _admission(self, about: Ref) -> Told:
         holds, stored = self._holds_of(about), self._server.find(about)
         limit = stored and stored.view.spec.maximum_execution_time_seconds
         later = (held for each in holds for held in self._simulation.engine.core.ahead.on(each.row))
         if limit and (passed := next(later, None)):
             gap = f"fills the gap before {self._job(passed.unit.owner)}"
             return "planning", f"{self._job(about)} {gap}: its limit is {format_duration(limit)}."
+        if not holds:
+            return "queueing", f"{self._job(about)} is admitted."
         cpus = rounded_amount(CPU, sum(each.amounts.get(CPU, 0) for each in holds))
         room = f"{_gpus_in(holds) or f'{cpus} CPUs'} on {_nodes_of(holds)}"
         return "queueing", f"{self._job(about)} is admitted, with quota and room: {room}."
 
-    def _move(self, pod: Ref) -> _Told | None:
+    def _move(self, pod: Ref) -> Told | None:
         occupant = self._ledger.pods.get(pod.uid)
         if occupant is None:
             return None
         owner = occupant.pod.metadata.controller
         heirs = [each for each in self._occupants() if each.pod.metadata.controller == owner]
         newest = max(heirs, key=lambda each: each.pod.metadata.created_at)
+        if owner is None or newest.row is occupant.row:
+            return "descheduling", f"Pod {pod.name} is evicted from {occupant.row.name}."
         moved = f"{pod.name} moves from {occupant.row.name} to {newest.row.name}"
         held = ", into room held for it" if ALLOCATED in newest.pod.metadata.annotations else ""
         return "descheduling", f"Pod {moved}{held}."
 
-    def _refusal(self, about: Ref) -> _Told | None:
+    def _refusal(self, about: Ref) -> Told | None:
         stored = self._server.find(about)
         if stored is None or stored.view.spec.node_name:
             return None
@@ -153,7 +176,7 @@ class Story:
             return "scheduling", f"Pod `{about.name}` waits: {wants}, and {fits}."
         return "scheduling", f"Pod `{about.name}` waits: {judged.message}"
 
-    def _starts(self, events: list[Event]) -> Iterator[_Told]:
+    def _starts(self, events: list[Event]) -> Iterator[Told]:
         """Tell of the pods just bound that are news: gangs, and the owners of Reservations."""
         gangs: dict[str, list[Occupant]] = {}
         owners: dict[str, list[Occupant]] = {}
@@ -171,26 +194,30 @@ class Story:
             pods = f"{counted(len(occupants), 'pod')} with {_gpus_in(occupants)}"
             yield "reservations", f"The owners of `{name}` come, and start in it at once: {pods}."
 
-    def _new_waits(self) -> Iterator[_Told]:
-        waiting = [
-            each for each in self._simulation.engine.status().quota.waiting() if each.holders
-        ]
+    def _new_waits(self) -> Iterator[Told]:
+        waiting = list(
+            filter(self._is_worth_telling, self._simulation.engine.status().quota.waiting())
+        )
         known, self._waiting = self._waiting, {each.workload for each in waiting}
         for each in (each for each in waiting if each.workload not in known):
-            largest = each.holders[0]
-            resource = largest.flavor_resource.resource
-            wanted = next(
-                s.wanted
-                for s in each.refusal.shortages
-                if s.flavor_resource == largest.flavor_resource
-            )
-            unit = {WHOLE_GPU: "GPUs", CPU: "CPUs"}.get(resource, resource)
-            needs = f"it needs {rounded_amount(resource, wanted)} {unit}"
-            holds = f"{self._job(largest.workload)} has {rounded_amount(resource, largest.amount)}"
-            yield "queueing", f"{self._job(each.workload)} waits for quota: {needs}, and {holds}."
+            why = f" for quota: {self._lack_of(each)}" if each.holders else f": {each.why}"
+            yield "queueing", f"{self._job(each.workload)} waits{why.removesuffix('.')}."
             if each.planned_start and each.planned_start < math.inf:
                 by = format_duration(each.planned_start - self._simulation.start)
                 yield "planning", f"{self._job(each.workload)} is promised a start by {by}."
+
+    def _is_worth_telling(self, waiting: WaitingWorkload) -> bool:
+        return bool(waiting.holders)
+
+    def _lack_of(self, waiting: WaitingWorkload) -> str:
+        largest = waiting.holders[0]
+        resource, shortages = largest.flavor_resource.resource, waiting.refusal.shortages
+        wanted = next(
+            it.wanted for it in shortages if it.flavor_resource == largest.flavor_resource
+        )
+        unit = {WHOLE_GPU: "GPUs", CPU: "CPUs"}.get(resource, resource)
+        has = f"{self._job(largest.workload)} has {rounded_amount(resource, largest.amount)}"
+        return f"it needs {rounded_amount(resource, wanted)} {unit}, and {has}"
 
     def _job(self, workload: Ref) -> str:
         stored = self._server.find(workload)
@@ -201,7 +228,9 @@ class Story:
         return (occupant for row in self._ledger.nodes for occupant in row.occupants)
 
     def _holds_of(self, owner: Ref) -> list[Occupant]:
-        return [c for c in self._occupants() if isinstance(c, Hold) and c.owner.uid == owner.uid]
+        return [
+            hold for held in self._simulation.engine.core.holds.owned_by(owner) for hold in held
+        ]
 
 
 def _is_provisioned(request: ProvisioningRequest) -> bool:
@@ -209,7 +238,8 @@ def _is_provisioned(request: ProvisioningRequest) -> bool:
 
 
 def _nodes_of(occupants: list[Occupant]) -> str:
-    return " and ".join(sorted({occupant.row.name for occupant in occupants}))
+    names = sorted({occupant.row.name for occupant in occupants})
+    return " and ".join(names) if len(names) < 3 else some_of(names)
 
 
 def _gpus_in(occupants: list[Occupant]) -> str:

@@ -14,9 +14,11 @@ from moorage.kube.storage import PersistentVolumeClaim, StorageClass
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration, format_time
 from moorage.kube.writes import NOT_HONOURED
+from moorage.report.answers.fates import Fates, has_ended
+from moorage.report.answers.waits import RunTotals, longest_wait_lines, queue_lines
 from moorage.report.jobs import is_part_of_a_job, job_name, state_of
 from moorage.report.pending import all_pending
-from moorage.report.replay import replay_lines
+from moorage.report.replay import LoggedRuns
 from moorage.report.stranded import stranded, stranded_lines
 from moorage.report.text import counted, rounded_amount, some_of, table
 from moorage.report.usage import GPU_PERCENT, Usage
@@ -24,6 +26,7 @@ from moorage.simulation.driver import Simulation
 from moorage.simulation.merging import dig
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
+from moorage.status.totals import spread_of
 
 _MOST_ROWS = 10
 _FIRST_RESOURCES = (CPU, MEMORY, GPU_PERCENT, PODS)
@@ -45,28 +48,47 @@ _ROUTINE_EVENTS = ("Scheduled", "FailedScheduling")
 _UNSUPPORTED = "unsupported: "
 
 
-def summary(simulation: Simulation, usage: Usage) -> Iterator[str]:
-    pending, node_groups = all_pending(simulation), list(usage.groups.lines())
-    pods = sum(len(names) for (kind, _), names in pending.items() if kind == "pod")
-    yield from _headline(simulation, usage, pods)
-    if pending and not (len(simulation.server[Node]) or node_groups):
-        yield "For nodes, add the output of kubectl get nodes -o yaml, or use --from-cluster."
-    sections = {
-        "Batch log": replay_lines(simulation.server),
-        "Pending": _pending(pending),
-        "Placed": _placed(simulation.server),
-        "Resources": _resources(usage),
-        "Stranded GPUs": stranded_lines(stranded(simulation.engine)),
-        "Node groups": node_groups,
-        "Other work": _other_work(simulation.server),
-        "Not modelled": (f"  {printable(note)}" for note in not_modelled(simulation)),
-    }
-    for title, lines in sections.items():
-        if listed := list(lines):
-            yield from ("", title, *listed)
-    if passed_over := simulation.scenario.passed_over:
-        yield ""
-        yield printable(f"Passed over: {_tally(passed_over)}")
+class Summary:
+    """Follows a simulation, and tells of the whole run. Make it before the simulation runs.
+
+    It needs no finished pod, Job or Workload to stay in the cluster.
+    """
+
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation = simulation
+        self._usage, self._fates = Usage(simulation), Fates(simulation)
+        self._logged = LoggedRuns(simulation.server)
+        simulation.engine.status().keep_record(simulation.start)
+
+    def lines(self) -> Iterator[str]:
+        simulation, usage, run = self._simulation, self._usage, RunTotals(self._simulation)
+        pending, node_groups = all_pending(simulation), list(usage.groups.lines())
+        pods = sum(len(names) for (kind, _), names in pending.items() if kind == "pod")
+        yield from _headline(simulation, usage, self._fates, pods)
+        yield from _waits(run, usage)
+        reasons = self._fates.event_reasons.items()
+        if notable := Counter({key: n for key, n in reasons if key not in _ROUTINE_EVENTS}):
+            yield printable(f"Events: {_tally(notable)}")
+        if pending and not (len(simulation.server[Node]) or node_groups):
+            yield "For nodes, add the output of kubectl get nodes -o yaml, or use --from-cluster."
+        sections = {
+            "Queues": queue_lines(run),
+            "Longest waits": longest_wait_lines(run),
+            "Batch log": self._logged.lines(),
+            "Pending": _pending(pending),
+            "Placed": _placed(self._fates.placed),
+            "Resources": _resources(usage),
+            "Stranded GPUs": stranded_lines(stranded(simulation.engine)),
+            "Node groups": node_groups,
+            "Other work": _other_work(simulation.server, self._fates),
+            "Not modelled": (f"  {printable(note)}" for note in not_modelled(simulation)),
+        }
+        for title, lines in sections.items():
+            if listed := list(lines):
+                yield from ("", title, *listed)
+        if passed_over := simulation.scenario.passed_over:
+            yield ""
+            yield printable(f"Passed over: {_tally(passed_over)}")
 
 
 def not_modelled(simulation: Simulation) -> list[str]:
@@ -93,30 +115,34 @@ def _missing_storage(server: ApiServer) -> Iterator[str]:
             yield f"{lacking} is not in the input, so its claims get no new volumes"
 
 
-def _headline(simulation: Simulation, usage: Usage, pending: int) -> Iterator[str]:
+def _headline(simulation: Simulation, usage: Usage, fates: Fates, pending: int) -> Iterator[str]:
     server = simulation.server
     nodes, elapsed = counted(len(server[Node]), "node"), simulation.now - simulation.start
     yield f"Simulated {format_duration(elapsed)} from {format_time(simulation.start)} on {nodes}."
-    finished = sum(each.view.is_finished for each in server[Pod])
-    running = len(server[Pod]) - finished - pending
+    removed = f" {fates.removed_pods:,} preempted, evicted or deleted." * bool(fates.removed_pods)
     yield (
-        f"Placed {counted(len(usage.waits), 'pod')}. "
-        f"Now {running:,} running, {finished:,} finished, {pending:,} pending."
+        f"Placed {counted(len(usage.waits), 'pod')}. Now {usage.requested[PODS]:,} running, "
+        f"{fates.finished_pods:,} finished, {pending:,} pending.{removed}"
     )
-    waits = sorted(usage.waits)
-    if waits and waits[-1]:
-        median, high = (format_duration(waits[len(waits) * rank // 100]) for rank in (50, 95))
+
+
+def _waits(run: RunTotals, usage: Usage) -> Iterator[str]:
+    if (count := sum(each.wait(run.now) >= 1 for each in run.jobs)) > 0:
+        median, high, longest = map(format_duration, run.whole.waits)
         yield (
-            f"{sum(map(bool, waits)):,} waited for a node. Of all placed, the median wait was "
-            f"{median}, the 95th percentile {high} and the longest {format_duration(waits[-1])}."
+            f"{count:,} of {counted(len(run.jobs), 'job')} waited to start. From submission, the "
+            f"median wait was {median}, the 95th percentile {high} and the longest {longest}."
         )
-    elif waits:
+    pods = spread_of(usage.waits)
+    # Where each job is one pod, the pods' figures would say the same again.
+    if pods.max and (pods, len(usage.waits)) != (run.whole.waits, len(run.jobs)):
+        median, high, longest = map(format_duration, pods)
+        yield (
+            f"{counted(sum(map(bool, usage.waits)), 'pod')} waited for a node. Of all placed, the "
+            f"median wait was {median}, the 95th percentile {high} and the longest {longest}."
+        )
+    elif usage.waits and not (count or pods.max or run.whole.longest_after_evictions):
         yield "None of them waited for a node."
-    reasons = Counter(event.reason for event, _, _ in server.events)
-    for routine in _ROUTINE_EVENTS:
-        del reasons[routine]
-    if reasons:
-        yield printable(f"Events: {_tally(reasons)}")
 
 
 def _pending(groups: dict[tuple[str, str], list[str]]) -> Iterator[str]:
@@ -129,12 +155,8 @@ def _pending(groups: dict[tuple[str, str], list[str]]) -> Iterator[str]:
         yield f"  {left:,} more for {counted(len(rest), 'other reason')}; -o yaml has them all"
 
 
-def _placed(server: ApiServer) -> Iterator[str]:
+def _placed(groups: dict[str, list[str]]) -> Iterator[str]:
     """Where the pods went, by job or controller."""
-    placed = {event.target.uid for event, _, _ in server.events if event.reason == "Scheduled"}
-    groups: dict[str, list[str]] = {}
-    for pod in (each.view for each in server[Pod] if each.view.metadata.uid in placed):
-        groups.setdefault(job_name(server, pod.metadata), []).append(pod.spec.node_name)
     ranked = sorted(groups.items(), key=lambda group: -len(group[1]))
     rows = [
         (name, counted(len(nodes), "pod"), f"on {some_of(sorted(set(nodes)))}")
@@ -162,14 +184,17 @@ def _amount(resource: str, amount: int) -> str:
     return rounded_amount(resource, amount)
 
 
-def _other_work(server: ApiServer) -> Iterator[str]:
+def _other_work(server: ApiServer, fates: Fates) -> Iterator[str]:
     states: dict[str, Counter[str]] = {name: Counter() for name in _UNITS}
+    for (kind, state), count in (+fates.endings).items():
+        states[kind][state] = count
     for each in server:
         if (
             each.kind.name in states
             and each.kind.plural
             and each.kind is not KubernetesWorkload.KIND
             and not each.kind.is_operated
+            and not has_ended(each)
             and not (each.kind is Job.KIND and is_part_of_a_job(server, each))
         ):
             states[each.kind.name][_state(each)] += 1

@@ -28,13 +28,13 @@ def some_of(names: Sequence[str], most: int = 3) -> str:
 
 def rounded_amount(resource: str, amount: int) -> str:
     if resource == CPU:
-        return _short(amount / 1000)
+        return rounded_number(amount / 1000)
     if not is_bytes(resource):
         return f"{amount:,}"
     power = max(0, amount.bit_length() - 1) // 10
     power = min(power, len(_BINARY) - 1)
-    return _short(amount / 1024**power) + _BINARY[power]
+    return rounded_number(amount / 1024**power) + _BINARY[power]
 
 
-def _short(number: float) -> str:
+def rounded_number(number: float) -> str:
     return f"{number:,.{2 if number < 10 else 1}f}".rstrip("0").rstrip(".")

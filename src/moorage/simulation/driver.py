@@ -58,7 +58,12 @@ class Simulation:
             in_order = sorted(entries, key=lambda entry: entry.arrives_after)
             entries = [Entry(each.document, each.kind, each.rank, 0.0, None) for each in in_order]
         Timeline(self.server, entries)
-        start_actors(self.server, is_timeless=is_timeless, has_end=self.end is not None)
+        start_actors(
+            self.server,
+            is_timeless=is_timeless,
+            has_end=self.end is not None,
+            runs_for=options.runs_for_seconds,
+        )
         Operators(self.server)
 
     @property

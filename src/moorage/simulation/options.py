@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from moorage.kube.errors import BadValue, InputError, in_field, shown
-from moorage.kube.times import parse_duration, parse_time, seconds_of
+from moorage.kube.times import parse_span, parse_time, seconds_of
 
 LATEST_START = parse_time("9000-01-01T00:00:00Z")
 
@@ -17,16 +17,23 @@ class Options(NamedTuple):
     until_seconds: float | None = None
     """By default, until all arrivals, finishes, boots and grace periods are over."""
     scoring: str = "spread"
+    runs_for_seconds: float | None = None
+    """The run time of the jobs that declare none."""
 
 
 def options_from(
-    start: datetime | str | None, until: timedelta | str | None, scoring: str, lead: str = ""
+    start: datetime | str | None,
+    until: timedelta | str | None,
+    scoring: str,
+    lead: str = "",
+    *,
+    runs_for: str | None = None,
 ) -> Options:
     """Parse the options. Raises `InputError`, with `lead` before the name of the option."""
     try:
         if scoring not in ("spread", "pack"):
             raise BadValue(f"{shown(scoring)} is not known; choose spread or pack", "scoring")
-        return Options(_start(start), _until(until), scoring)
+        return Options(_start(start), _span(until, "until"), scoring, _span(runs_for, "runs-for"))
     except BadValue as fault:
         raise InputError(f"{lead}{fault}") from None
 
@@ -41,9 +48,9 @@ def _start(given: datetime | str | None) -> float | None:
     return seconds
 
 
-def _until(given: timedelta | str | None) -> float | None:
+def _span(given: timedelta | str | None, option: str) -> float | None:
     if given is None:
         return None
-    with in_field("until"):
+    with in_field(option):
         text = f"{given.total_seconds():f}s" if isinstance(given, timedelta) else str(given)
-        return parse_duration(text)
+        return parse_span(text)

@@ -65,6 +65,7 @@ class ApiServer:
         """Controllers leave alone the objects that have no later version than this."""
         self.events: list[tuple[Event, float, int]] = []
         """With the time and the version of each."""
+        self.event_listeners: list[Callable[[Event], object]] = []
         self.notes: dict[str, None] = {}
         self.stalled_jobs: dict[Ref, str] = {}
         """The jobs that their operators make no pods for, each with the cause."""
@@ -125,6 +126,8 @@ class ApiServer:
     def record(self, event: Event) -> None:
         self.version += 1
         self.events.append((event, self.clock.now, self.version))
+        for listener in self.event_listeners:
+            listener(event)
 
     def create(self, body: Json, rank: int = 0) -> Stored[Any]:
         """Store a new object. Raises `Exists`, or `BadValue` if the object is invalid."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from moorage.feature import Core
+from moorage.kube.kueue import ClusterQueue, LocalQueue
 from moorage.kube.meta import Ref
 from moorage.ledger.nodes import Presence
 from moorage.placement.units import Unit
@@ -72,6 +73,12 @@ class ClusterStatus:
     def queue_sizes(self) -> dict[str, int]:
         """How many pods and gangs are active, backing off and unschedulable."""
         return self._core.queue.sizes
+
+    @property
+    def queue_names(self) -> list[str]:
+        """Those of the ClusterQueues and LocalQueues."""
+        store = self._core.cluster.store
+        return sorted({each.metadata.name for each in (*store[ClusterQueue], *store[LocalQueue])})
 
     def held_room(self) -> Iterator[HeldRoom]:
         for held in self._core.holds:

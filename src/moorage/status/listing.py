@@ -14,8 +14,9 @@ from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.status.history import JobHistory
 from moorage.status.parts import LiveJob
 
-JobState = Literal["Running", "Starting", "Waiting", "Inactive"]
-"""`Starting` is admitted, with no pod bound yet. `Inactive` is a deactivated Workload."""
+JobState = Literal["Running", "Starting", "Waiting", "Inactive", "Ended"]
+"""`Starting` is admitted, with no pod bound yet. `Inactive` is a deactivated Workload. `Ended` is
+for those who tell of changes, as no such job is listed."""
 
 _UNTRIED = "waiting to be tried"
 

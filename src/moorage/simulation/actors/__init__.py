@@ -20,15 +20,23 @@ from moorage.simulation.actors.replica_sets import ReplicaSets
 from moorage.simulation.actors.resource_claims import Attachments, ResourceClaims
 from moorage.simulation.actors.stateful_sets import StatefulSets
 from moorage.simulation.actors.volumes import Volumes
+from moorage.simulation.actors.workloads import BareWorkloads
 from moorage.simulation.kinds import CRON_JOBS
 from moorage.simulation.server import ApiServer
 
 
-def start_actors(server: ApiServer, *, is_timeless: bool = False, has_end: bool = False) -> None:
+def start_actors(
+    server: ApiServer,
+    *,
+    is_timeless: bool = False,
+    has_end: bool = False,
+    runs_for: float | None = None,
+) -> None:
     """The server's listeners keep them alive."""
     if not is_timeless:
         # They end pods, and a pod that is overdue to go may be the very thing to explain.
-        Kubelets(server)
+        Kubelets(server, runs_for=runs_for)
+        BareWorkloads(server, runs_for)
         Attachments(server)
         for kind in CRON_JOBS:
             CronJobs(server, kind, run_has_end=has_end)

@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 from moorage.cluster.clock import Timer
+from moorage.job_kinds.kind import never_ends
 from moorage.kube.decode import from_dict
 from moorage.kube.meta import Json, Ref
 from moorage.kube.pod import Pod, PodStatus
@@ -16,11 +17,18 @@ from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
 _DEADLINE = "activeDeadlineSeconds"
+_SERVICES = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Node")
 
 
 class Kubelets:
-    def __init__(self, server: ApiServer, *, overdue_run_on: bool = False) -> None:
-        """With `overdue_run_on`, a pod that has outrun its declared time already has no end."""
+    def __init__(
+        self, server: ApiServer, *, overdue_run_on: bool = False, runs_for: float | None = None
+    ) -> None:
+        """With `overdue_run_on`, a pod that has outrun its declared time already has no end.
+
+        `runs_for` is the time of the pods that declare none, but for those of services.
+        """
+        self._runs_for = runs_for
         self._server = server
         self._earliest_finish = server.clock.now if overdue_run_on else -math.inf
         self._pods = server[Pod]
@@ -49,6 +57,7 @@ class Kubelets:
         if not (pod.spec.node_name or meta.deletion_timestamp):
             return
         has_end = RUNS_FOR in meta.annotations or _DEADLINE in new.body["spec"]
+        has_end |= self._runs_for is not None
         if has_end or meta.deletion_timestamp or meta.uid in self._ends:
             self._plan_end(new, is_just_bound=old is not None and not was_bound)
 
@@ -91,13 +100,25 @@ class Kubelets:
         start, runs_for = self._finishes.get(pod.metadata.uid, (None, None))
         if RUNS_FOR in pod.metadata.annotations:
             runs_for = seconds_in(pod.metadata.annotations, RUNS_FOR)
-        if runs_for is None:
+        is_undeclared = runs_for is None
+        if runs_for is None and (runs_for := self._default_for(pod)) is None:
             return None
         if start is None:
             given = None if is_just_bound else pod.status.start_time
             start = seconds_of(given) if given else self._server.clock.now
+        if is_undeclared:
+            # One that has run longer already ends now, and not in the past.
+            runs_for = max(runs_for, self._server.clock.now - start)
         self._finishes[pod.metadata.uid] = start, runs_for
         return start + runs_for if start + runs_for >= self._earliest_finish else None
+
+    def _default_for(self, pod: Pod) -> float | None:
+        owner = pod.metadata.controller
+        if self._runs_for is None or owner is None:
+            return self._runs_for
+        kind = self._server.job_kinds.named(owner.api_version, owner.kind)
+        is_service = owner.kind in _SERVICES or (kind is not None and kind.judge is never_ends)
+        return None if is_service else self._runs_for
 
     def _end(self, ref: Ref, phase: str, when: float) -> None:
         server = self._server

@@ -1,0 +1,1 @@
+"""Answers about jobs: who waits, who used what, and what a change would do."""

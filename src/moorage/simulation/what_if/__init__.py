@@ -1,0 +1,1 @@
+"""Input for asking what a change would do: past work as load, and changes on top."""
