@@ -127,3 +127,13 @@ def test_many_plans_tell_like_pods_apart_by_limit_and_priority():
     state = played(objects, 4)
     assert state.node("short")
     assert state.node("urgent")
+
+
+def test_a_crowded_node_takes_just_as_many_pods_as_leave_the_plan_its_room():
+    objects = [protection(), b.node("a", cpu=8), limited("first", 60, cpu=3)]
+    objects += [b.pod("wide", cpu=6, arrives_after="1m")]
+    objects += [
+        b.pod(f"p{n}", cpu="50m", labels={"app": "p"}, arrives_after="2m") for n in range(50)
+    ]
+
+    assert len(list(filter(None, played(objects, 3).nodes("app=p")))) == 40

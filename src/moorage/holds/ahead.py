@@ -15,7 +15,7 @@ import numpy as np
 
 from moorage.cluster import Cluster
 from moorage.holds.ends import Ends
-from moorage.holds.forecast import Forecast, Spare, asked_by
+from moorage.holds.forecast import Forecast, Spare, asked_by, fits_beside_all
 from moorage.holds.hold_set import Change, Holder, HoldSet, Seats, Span
 from moorage.holds.holds import Holds
 from moorage.kube.job import Job
@@ -36,6 +36,7 @@ UNKNOWN = -math.inf
 
 _MOST_NAMED = 3
 _FEW_SETS = 8
+_MANY_OCCUPANTS = 16
 _FOR_OTHERS = Reason("node(s) were kept for others", Subject.ROOM, is_curable=True)
 
 
@@ -71,7 +72,8 @@ class _Table:
         self.set = np.array([numbers[held] for _, held in self.lines], np.int64)
         self.start = np.array([held.span.start for held in self.sets])[self.set]
         self.starts = sorted(held.span.start for held in self.sets)
-        self.closed: dict[Hashable, Ints] = {}
+        self.open: dict[Hashable, Floats] = {}
+        """For a sort of pod, 1 for each node that it may enter and 0 for the others."""
         self.is_stale = np.ones(len(self.lines), np.bool_)
         self.spare: dict[Hashable, Floats] = {}
         self.lines_of: dict[int, list[int]] = {}
@@ -214,24 +216,32 @@ class Ahead:
                     found.append(placed)
         return found
 
-    def closed_to(self, who: Applicant, among: Mask) -> Ints:
-        """Return the indexes of the nodes that the applicant must stay off, at least of these."""
-        table = self._current_table()
-        if len(table.sets) > _FEW_SETS and self._trial is None and not self._hidden:
-            starts = bisect_left(table.starts, self._ends.of(who))
-            if not starts:
-                return table.row[:0]
-            if not any(each.may_let_in(who) for each in table.holders):
+    def strike_out(self, who: Applicant, totals: Floats) -> Floats:
+        """Return the nodes' scores with zero for those that the applicant must stay off."""
+        if len(self._holders) > _FEW_SETS and self._trial is None and not self._hidden:
+            table = self._table or self._current_table()
+            if not (starts := bisect_left(table.starts, self._ends.of(who))):
+                return totals
+            for holder in table.holders:
+                if holder.may_let_in(who):
+                    break
+            else:
                 # Like pods that outlast the same sets get the same answer, until a line changes.
-                key = (who.shape.row_key, starts)
-                if key not in table.closed:
-                    _, lines = self._lines_against(who, np.ones_like(among))
-                    table.closed[key] = table.row[lines]
-                return table.closed[key]
-        return table.row[self._lines_against(who, among)[1]]
+                key, known = (who.shape.row_key, starts, len(totals)), self._current_table().open
+                if (is_open := known.get(key)) is None:
+                    is_open = known[key] = self._struck(who, np.ones_like(totals))
+                return totals * is_open
+        return self._struck(who, totals)
+
+    def _struck(self, who: Applicant, totals: Floats) -> Floats:
+        table, lines = self._lines_against(who, totals > 0)
+        if len(lines):
+            totals = totals.copy()
+            totals[table.row[lines]] = 0
+        return totals
 
     def vetoes(self, who: Applicant, among: Mask) -> list[tuple[Reason, Mask]]:
-        """Like `closed_to`, with the reasons. The earliest sets are named."""
+        """Return the nodes that the applicant must stay off, by reason, naming the first sets."""
         table, lines = self._lines_against(who, among)
         found: dict[Reason, Mask] = {}
         reasons: dict[HoldSet[Any], Reason] = {}
@@ -250,11 +260,23 @@ class Ahead:
 
     def keeping_out(self, who: Applicant, row: Row) -> HoldSet[Any] | None:
         """Return the earliest set that keeps the applicant off this node."""
+        if row not in self._on_rows or self._has_ample_room(who, row):
+            return None
         return next((held for held, most in self._room_under(who, row) if most < 1), None)
 
     def room_for(self, who: Applicant, row: Row, most: int) -> int:
         """Return how many such pods, up to `most`, the sets on the node leave room for."""
         return int(min([most, *(max(0, each) for _, each in self._room_under(who, row))]))
+
+    def _has_ample_room(self, who: Applicant, row: Row) -> bool:
+        """Whether a crowded node would take the applicant and all its sets even if nobody left.
+
+        That spares reading every occupant's end for each pod that comes.
+        """
+        if len(row.occupants) < _MANY_OCCUPANTS:
+            return False
+        holds = [hold for holds in self._on_rows[row].values() for hold in holds]
+        return fits_beside_all(who.shape, row, holds)
 
     def _room_under(self, who: Applicant, row: Row) -> Iterator[tuple[HoldSet[Any], float]]:
         """Yield each set on the node that the applicant must mind, with how many such pods fit."""
@@ -278,7 +300,10 @@ class Ahead:
         if not hit.any():
             return table, np.flatnonzero(hit)
         for line in np.flatnonzero(hit & table.is_stale).tolist():
-            table.put(line, self._spare(*table.lines[line]))
+            if self._has_ample_room(who, table.lines[line][0]):
+                hit[line] = False
+            else:
+                table.put(line, self._spare(*table.lines[line]))
         is_short = np.zeros_like(hit)
         for name, amount in asked_by(who.shape).items():
             if name in table.spare:
@@ -303,12 +328,12 @@ class Ahead:
             table.holders = list(dict.fromkeys(self._holders.values()))
         elif (changed := self._ledger.changed_since(self._cursor)) is None:
             table.is_stale[:] = True
-            table.closed.clear()
+            table.open.clear()
         else:
             for index in changed:
                 if index in table.lines_of:
                     table.is_stale[table.lines_of[index]] = True
-                    table.closed.clear()
+                    table.open.clear()
         self._cursor = self._ledger.cursor
         return table
 
@@ -371,8 +396,10 @@ class Ahead:
                 self._holds.end(held)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        placed = self._ledger.pods.get(new.metadata.uid) if new else None
-        if old is None or new is None or placed is None or placed.row not in self._on_rows:
+        if old is None or new is None:
+            return
+        placed = self._ledger.pods.get(new.metadata.uid)
+        if placed is None or placed.row not in self._on_rows:
             return
         if old.spec.active_deadline_seconds != new.spec.active_deadline_seconds:
             self._ledger.announce(placed.row)

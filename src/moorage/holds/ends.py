@@ -65,11 +65,13 @@ class Ends:
         """Return the earliest end that the pod's deletion, deadline, Job or Workload sets."""
         if (deleted := pod.metadata.deletion_timestamp) is not None:
             return seconds_of(deleted)
-        stop = self.deadline_of(pod)
-        if (job := self.job_of(pod)) is not None:
-            stop = min(stop, self.deadline_of(job))
         shared = self.of_workload(pod)
-        return min(stop + grace_of(pod), math.inf if shared is None else shared)
+        stop = math.inf if pod.spec.active_deadline_seconds is None else self.deadline_of(pod)
+        if pod.metadata.owner_references and (job := self.job_of(pod)) is not None:
+            stop = min(stop, self.deadline_of(job))
+        if stop < math.inf:
+            stop += grace_of(pod)
+        return stop if shared is None or stop < shared else shared
 
     def deadline_of(self, subject: Pod | Job) -> float:
         """Return when `activeDeadlineSeconds` runs out, counted from now if that has not begun."""

@@ -81,6 +81,18 @@ def asked_by(shape: Shape) -> Mapping[Hashable, int]:
     return asked
 
 
+def fits_beside_all(shape: Shape, row: Row, holds: list[Hold]) -> bool:
+    """Whether sums show that a pod fits beside these holds and all that is on the node now."""
+    if shape.ports or shape.disks or shape.gpu:
+        return False
+    for name, amount in shape.requests.items():
+        kept = sum(hold.amounts.get(name, 0) for hold in holds)
+        if row.now.get(name, 0) + kept + amount > row.capacity.get(name, 0):
+            return False
+    # A hold that waits for its victims is not in those sums.
+    return all(each.standing and each.standing.now for each in row.occupants)
+
+
 def _used(occupants: Iterable[Occupant], name: str, staying: Mapping[Occupant, None]) -> int:
     """Sum up one resource, counting a hold and what lies in it once."""
     total = 0

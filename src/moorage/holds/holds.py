@@ -55,6 +55,8 @@ class Holds:
         self.set_of: dict[Occupant, HoldSet[Any]] = {}
         self.short: WorkQueue[HoldSet[Any]] = WorkQueue(cluster.clock)
         """The sets that have lost a hold or want more, for `upkeep`."""
+        self.followed: set[HoldSet[Any]] = set()
+        """The sets that upkeep must follow pod by pod: those on the ledger, and those watched."""
         self.watchers: dict[Row, dict[HoldSet[Any], list[Hold]]] = {}
         """For `upkeep`, the sets that any occupant of a node concerns, with their holds there:
         those that wait for pods to leave, and those that cannot move."""
@@ -138,6 +140,8 @@ class Holds:
         for pod_set, hold in seats:
             held._add(pod_set.key, hold)
             self.set_of[hold] = held
+        if not held.policy.starts_later or held.policy.when_lost == "stays":
+            self.followed.add(held)
         self._watch(held)
 
     def on_record(self, held: HoldSet[Any]) -> Task[bool]:
@@ -371,6 +375,7 @@ class Holds:
         if held.is_over:
             return
         held.is_over = True
+        self.followed.discard(held)
         sets = self._by_owner[held.unit.owner]
         del sets[held]
         if not sets:

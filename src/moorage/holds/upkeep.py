@@ -42,10 +42,10 @@ class HoldUpkeep:
         self._stirred: dict[HoldSet[Any], dict[Row, None]] = {}
         """Waiting sets, with those of their nodes on which anything changed."""
         self._without_room: WaitingRoom[HoldSet[Any]] = WaitingRoom(holds.placer, cluster.store)
-        self._ledger.listen_while(self._set_of, self._on_occupant)
+        self._ledger.listen_while(holds.followed, self._on_occupant)
         self._ledger.node_listeners.append(self._on_node)
         self._ledger.doubt_listeners.append(self._on_doubt)
-        cluster.store[Pod].listen_while(self._set_of, self._on_pod)
+        cluster.store[Pod].listen_while(holds.followed, self._on_pod)
         holds.listeners.append(self._on_set)
 
     @property

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple, Protocol
 
-from moorage.ledger.arrays import Ints, Mask
+from moorage.ledger.arrays import Floats, Mask
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold
@@ -46,11 +46,11 @@ class AccessGiver(Protocol):
 class RoomAhead(Protocol):
     """The room that is kept from a later time, as placement sees it. See `holds/ahead.py`."""
 
-    def closed_to(self, who: Applicant, among: Mask) -> Ints:
-        """Return the indexes of those of these nodes that the applicant must stay off."""
+    def strike_out(self, who: Applicant, totals: Floats) -> Floats:
+        """Return the nodes' scores with zero for those that the applicant must stay off."""
 
     def vetoes(self, who: Applicant, among: Mask) -> list[tuple[Reason, Mask]]:
-        """Like `closed_to`, with the reasons."""
+        """Return the nodes that the applicant must stay off, by reason."""
 
     def reason(self, who: Applicant, row: Row) -> Reason | None:
         """Say why the applicant must stay off this node, if so."""

@@ -285,8 +285,7 @@ class Placer:
         if allowed is not None:
             totals = totals * allowed
         if self.ahead is not None and scope.minds_ahead:
-            totals = totals.copy()
-            totals[self.ahead.closed_to(who, totals > 0)] = 0
+            totals = self.ahead.strike_out(who, totals)
         if profile.plugin_filters is not None:
             for refused in profile.plugin_filters.vetoes_among(who, totals > 0).values():
                 totals = totals * ~refused

@@ -245,7 +245,8 @@ class Plans:
         hopeful = (
             each for each in self if now < each.start and min(each.start, SOME_DAY) <= latest
         )
-        self._hopeful |= dict.fromkeys(sorted(hopeful, key=_seniority))
+        if latest > now:
+            self._hopeful |= dict.fromkeys(sorted(hopeful, key=_seniority))
         if now >= self._second:
             self._second, self._hastened = now + 1, 0
         while self._hopeful and self._may_hasten():
@@ -296,11 +297,11 @@ class Plans:
     def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
         after = occupant.standing
         if after is None or not after.soon:
-            if self._plans:
-                self._latest_freed = max(self._latest_freed, self._timeline.known_end(occupant))
+            if self._plans and (end := self._timeline.known_end(occupant)) > self._latest_freed:
+                self._latest_freed = end
             if self._lines.has_hopeless and not can_end(occupant):
                 self._lines.renew_hope()
-        elif before is None and self._plans:
+        elif before is None and (self.passing.preempting or self._ahead.on(occupant.row)):
             self._on_newcomer(occupant)
 
     def _on_newcomer(self, occupant: Occupant) -> None:

@@ -46,9 +46,12 @@ class Timeline:
         return end
 
     def known_end(self, occupant: Occupant) -> float:
-        """Return the end that was last read, even if the occupant has just left."""
+        """Return the end that was last read, even if the occupant has just left.
+
+        It is minus infinity for one that came after the last search, and so delayed no plan.
+        """
         slot = self._slots.get(occupant)
-        return SOME_DAY if slot is None else float(self._end[slot])
+        return -math.inf if slot is None else float(self._end[slot])
 
     def times(self) -> Floats:
         """Return the known ends, sorted."""
@@ -85,6 +88,8 @@ class Timeline:
             self._changed.pop(occupant, None)
         else:
             self._changed[occupant] = None
+        if occupant.inside is None and (before is None or before.inside is None):
+            return
         for hold in (occupant.inside, before.inside if before else None):
             while hold is not None and hold.standing is not None:
                 self._changed[hold] = None

@@ -83,6 +83,8 @@ class Unqueued:
 
     def order(self, created_at: float, end: float) -> float:
         """Return what sorts a unit with this latest end among its equals."""
+        if end == math.inf:
+            return created_at
         return backfill_order(created_at, end - self.cluster.clock.now)
 
     def waiter(self, turn: Hashable, request: Request) -> Waiter:

@@ -30,7 +30,6 @@ from moorage.queueing.quota.past_usage import PastUsage
 from moorage.queueing.quota.queues import Queues
 from moorage.queueing.quota.status import QueueStatuses
 from moorage.queueing.workloads.ends import WorkloadEnds
-from moorage.queueing.workloads.state import WorkloadState
 
 _log = logging.getLogger("moorage")
 
@@ -91,7 +90,7 @@ class Queueing:
         self._admission = self._lifecycle.admission
         self._places = self._lifecycle.places
         self._statuses = QueueStatuses(core.cluster, self._queues, self._shard, self._past)
-        self.ends = WorkloadEnds(core, self._lifecycle.states, self._state_of)
+        self.ends = WorkloadEnds(core, self._lifecycle.states, self._lifecycle.ownership.by_pod_uid)
         decide = self._admission.decide
         limits = PassingLimits(core, self._queues, self.ends, decide)
         self.overview = Overview(
@@ -171,10 +170,6 @@ class Queueing:
     def workload_of(self, pod: Pod) -> Workload | None:
         owner = self._lifecycle.ownership.owner_of(pod)
         return owner.state.workload if owner and owner.state else None
-
-    def _state_of(self, pod: Pod) -> WorkloadState | None:
-        owner = self._lifecycle.ownership.owner_of(pod)
-        return owner.state if owner else None
 
     def keeps_room_for(self, gang: Iterable[Pod], minimum: int) -> bool:
         owners = map(self._lifecycle.ownership.owner_of, gang)

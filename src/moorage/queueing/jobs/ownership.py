@@ -1,6 +1,7 @@
 """Which job, pod or pod group each Workload and each pod belongs to."""
 
 import itertools
+from collections.abc import Mapping
 from functools import partial
 
 from msgspec.structs import replace
@@ -57,6 +58,7 @@ class Ownership:
         self._owners: dict[OwnerKey, WorkloadOwner] = {}
         """All but the jobs'."""
         self._of_pod: dict[str, WorkloadOwner] = {}
+        self.by_pod_uid: Mapping[str, WorkloadOwner] = self._of_pod
         self._news: dict[str, ApiObject] = {}
         store[Pod].listen(self._on_pod)
         for kind in self._jobs.kinds.values():

@@ -1,13 +1,14 @@
 """The latest end of a Workload's quota and places."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from moorage.feature import Core
 from moorage.holds.ends import grace_of
 from moorage.kube.job import Job
 from moorage.kube.pod import Pod
+from moorage.queueing.jobs.owner import WorkloadOwner
 from moorage.queueing.workloads.state import WorkloadState
 
 
@@ -18,14 +19,14 @@ class WorkloadEnds:
         self,
         core: Core,
         states: Mapping[str, WorkloadState],
-        state_of: Callable[[Pod], WorkloadState | None],
+        owners: Mapping[str, WorkloadOwner],
     ) -> None:
-        """`states` is by the Workload's UID, and `state_of` finds that of a real pod."""
+        """`states` is by the Workload's UID, and `owners` by that of a real pod."""
         self._clock = core.cluster.clock
         self._store = core.cluster.store
         self._ends = core.ends
         self._states = states
-        self._state_of = state_of
+        self._owners = owners
         self._supposed: tuple[WorkloadState, float] | None = None
         core.ends.of_stand_ins.append(self._of_stand_in)
         core.ends.of_workload = self._of_pod
@@ -72,17 +73,19 @@ class WorkloadEnds:
 
     def state_of(self, pod: Pod) -> WorkloadState | None:
         """Return the Workload of a real pod or a stand-in."""
-        return self._stood_in_for(pod) or self._state_of(pod)
-
-    def _stood_in_for(self, pod: Pod) -> WorkloadState | None:
-        workload_uid, slash, _ = pod.metadata.uid.partition("/")
-        return self._states.get(workload_uid) if slash else None
+        uid = pod.metadata.uid
+        if (owner := self._owners.get(uid)) is not None:
+            return owner.state
+        return self._states.get(uid.partition("/")[0]) if "/" in uid else None
 
     def _of_stand_in(self, pod: Pod) -> float | None:
-        return None if (state := self._stood_in_for(pod)) is None else self.of(state)
+        uid = pod.metadata.uid
+        state = self._states.get(uid.partition("/")[0]) if "/" in uid else None
+        return None if state is None else self.of(state)
 
     def _of_pod(self, pod: Pod) -> float | None:
-        return None if (state := self._state_of(pod)) is None else self.of(state)
+        owner = self._owners.get(pod.metadata.uid)
+        return None if owner is None or owner.state is None else self.of(owner.state)
 
 
 def _has_one_round(job: Job) -> bool:
