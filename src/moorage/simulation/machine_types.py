@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple, Self
 
+import msgspec
+
 from moorage.cluster.node_groups import (
     DEFAULT_PODS,
     PLATFORM,
@@ -87,7 +89,8 @@ class MachineType(NamedTuple):
 
     def slices(self, node: Json) -> list[Json]:
         """The ResourceSlices that the group's annotations promise, for a stored Node."""
-        return [copy_of_slice({"spec": to_json(each)}, node) for each in self.outline.slices]
+        specs = msgspec.json.decode(msgspec.json.encode(self.outline.slices))
+        return [copy_of_slice({"spec": each}, node) for each in specs]
 
 
 def copy_of_slice(model: Json, node: Json) -> Json:

@@ -43,7 +43,7 @@ from moorage.placement.devices.usage import Usage, Uses, UsesOf, tally, unserved
 from moorage.placement.devices.writer import ClaimWriter
 from moorage.placement.refusal import Refusal
 
-_PER_SHARED_DEVICE = 1024
+PER_SHARED_DEVICE = 1024
 """The most requests that a device with `allowMultipleAllocations` is thought to serve."""
 _NOT_TYPICAL = Access()
 
@@ -75,8 +75,8 @@ class DeviceAllocator(Allocator):
         self.inventory = inventory = Inventory(store, ledger)
         self.claims = claims = AllocatedClaims(store, ledger, inventory)
         self.usage = usage = Usage(ledger, claims)
-        self._needs = Needs(store, inventory)
-        self.demands = demands = Demands(store, ledger, self._needs, claims)
+        self.needs = Needs(store, inventory)
+        self.demands = demands = Demands(store, ledger, self.needs, claims)
         self.filter = DeviceFilter(ledger, inventory, claims, usage, demands, packs=packs)
         self.writer = ClaimWriter(cluster, ledger, inventory, claims, usage, demands)
         self._causes = Causes(ledger, usage)
@@ -248,9 +248,9 @@ class DeviceAllocator(Allocator):
         """Count a node's devices for each extended resource that it does not advertise."""
         capacity = {}
         for resource, name in self.demands.class_by_resource.items():
-            need = self._needs.of(extended_spec((ExtendedRequest("any", "", resource, name, 1),)))
+            need = self.needs.of(extended_spec((ExtendedRequest("any", "", resource, name, 1),)))
             offer = offer_of(self.inventory.supply(row), need.requests[0][0])
-            count = sum(1 if share is None else _PER_SHARED_DEVICE for _, share in offer.matching)
+            count = sum(1 if share is None else PER_SHARED_DEVICE for _, share in offer.matching)
             if count and not row.node.allocatable.get(resource):
                 capacity[resource] = count
         return capacity
@@ -290,7 +290,7 @@ class DeviceAllocator(Allocator):
         self._ledger.backed_resources = backing.keys()
         if backing:
             self._ledger.backed_capacity = self._backed_capacity
-        self._needs.forget()
+        self.needs.forget()
         self.filter.forget()
         self.inventory.forget()
         self._access.changed(list(self.demands.askers))

@@ -1,5 +1,7 @@
 """Hands the holds on an ordered node's row over to the real node, once that has started."""
 
+from collections.abc import Mapping
+
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.holds.closed_nodes import ClosedNodes
@@ -53,7 +55,9 @@ class Arrivals:
     def _has_arrived(self, new: UpcomingNode, row: Row) -> bool:
         wanted: dict[str, int] = {}
         for occupant in new.row.occupants:
-            wanted |= occupant.shape.requests
+            wanted |= _advertised(occupant.shape.requests, new.row)
+        if not self._groups.has_slices(new.group, row.name):
+            return False
         if not has_started(row.node, new.group.spec.outline, wanted):
             return False
         # The Node comes before its DaemonSet pods, and strangers would take their room.
@@ -99,3 +103,9 @@ class Arrivals:
     def _note(self, name: str) -> None:
         if name in self._starting:
             self._changed.add(name)
+
+
+def _advertised(requests: Mapping[str, int], ordered: Row) -> dict[str, int]:
+    """Leave out the extended resources that are to come from ResourceSlices."""
+    room, backed = ordered.node.allocatable, ordered.capacity
+    return {name: n for name, n in requests.items() if room.get(name) or not backed.get(name)}

@@ -9,6 +9,7 @@ from moorage.cluster.tasks import Task
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
 from moorage.kube.controllers import DaemonSet
+from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.node import PLANNED_IN, Node
 from moorage.kube.quantity import Amounts
 from moorage.kube.times import format_duration
@@ -16,6 +17,7 @@ from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.applicant import Applicant
 from moorage.provisioning.groups.provider import Providers, Resized
+from moorage.provisioning.groups.slices import expected_slices, has_slices
 from moorage.provisioning.groups.state import NodeGroupState, NodeModel, NodePhase, UpcomingNode
 from moorage.provisioning.groups.templates import daemon_pods, has_started, template_of
 from moorage.provisioning.settings import ProvisioningSettings
@@ -106,10 +108,18 @@ class NodeGroups:
             group.model, group.is_model_stale = self._build_model(group), False
         return group.model
 
+    def has_slices(self, group: NodeGroupState, node: str) -> bool:
+        """Whether the node's DRA drivers have published what the group's nodes have."""
+        if not (group.spec.outline.slices or self._core.cluster.store[ResourceSlice]):
+            return True
+        model = self.model(group)
+        return model is None or has_slices(self._core.devices.inventory, node, model.slices)
+
     def plan(self, group: NodeGroupState) -> UpcomingNode:
         """Add a row for one more node of a group that has a model. It can be undone."""
         model, name = self.model(group), self._free_name()
         assert model is not None
+        self._core.devices.inventory.imagine(name, model.slices)
         row = self._ledger.put_node(model.free.node(name), Presence.ORDERED)
         new = group.coming[row] = self._coming[row] = self._planned[row] = UpcomingNode(group, row)
         self._vacated.add(row)
@@ -263,7 +273,7 @@ class NodeGroups:
         """Wait for a node that nobody expected, if it has registered but is still starting."""
         group.written_off = max(0, group.written_off - 1)
         node = self._core.cluster.store[Node].get(name)
-        if node is None or has_started(node, group.spec.outline):
+        if node is None or (has_started(node, group.spec.outline) and self.has_slices(group, name)):
             return None
         since = node.metadata.created_at
         if self._clock.now >= since + self.provision_seconds(group) or not self.model(group):
@@ -384,7 +394,12 @@ class NodeGroups:
         free = whole._replace(
             allocatable=Amounts(room), labels={**whole.labels, PLANNED_IN: group.key}
         )
-        return NodeModel(whole, free, tuple(marked))
+        return NodeModel(
+            whole,
+            free,
+            tuple(marked),
+            expected_slices(self._core.devices.inventory, outline, members),
+        )
 
     def _on_daemon_set(self, old: DaemonSet | None, new: DaemonSet | None) -> None:
         if old is None or new is None or old.spec != new.spec:

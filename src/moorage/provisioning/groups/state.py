@@ -1,16 +1,19 @@
 """What moorage knows of each node group beyond what its provider says."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
 from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.node_groups import GroupId, NodeGroup
+from moorage.kube.device_slices import ResourceSliceSpec
 from moorage.kube.meta import Ref
+from moorage.kube.quantity import Amounts
 from moorage.ledger.nodes import Row
 from moorage.ledger.shape import Shape
 from moorage.placement.applicant import Applicant
+from moorage.provisioning.groups.slices import with_devices
 from moorage.provisioning.groups.templates import NodeTemplate
 from moorage.provisioning.settings import ProvisioningSettings
 
@@ -62,6 +65,12 @@ class NodeModel(NamedTuple):
     """With the DaemonSet pods' requests deducted."""
     daemons: tuple[Applicant, ...]
     """Stand-ins for those pods that use a host port or shun others. They request nothing."""
+    slices: tuple[ResourceSliceSpec, ...] = ()
+
+    def at_most(self, backed: Iterable[str]) -> NodeTemplate:
+        """Return the whole node, as if it advertised these extended resources of its devices."""
+        room = with_devices(self.whole.allocatable, self.slices, backed)
+        return self.whole._replace(allocatable=Amounts(room))
 
 
 @dataclass(slots=True, eq=False)

@@ -18,6 +18,7 @@ from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet
 from moorage.provisioning.groups.limits import GrowthLimits
 from moorage.provisioning.groups.node_groups import NodeGroups
+from moorage.provisioning.groups.slices import with_devices
 from moorage.provisioning.groups.state import NodeGroupState
 from moorage.provisioning.scale_up.expanders import Expanders, Option
 from moorage.provisioning.scale_up.packing import Load
@@ -73,7 +74,9 @@ class Estimator:
         for group in self._groups.by_id.values():
             nodes, model = self._limits.headroom(group, 0).nodes, self._groups.model(group)
             if model is not None:
-                room = model.free.allocatable
+                room = with_devices(
+                    model.free.allocatable, model.slices, self._ledger.backed_resources
+                )
                 shares = (room.get(name, 0) // amount for name, amount in asked.items())
                 most += nodes * min(shares, default=pod_set.size)
         return most

@@ -40,6 +40,8 @@ class Batch:
         self.has_terms = bool(placer.access.to(first.who, self.scope))
         self.is_solitary = (
             not shape.volumes
+            and not any(each.resource_claim_name for each in shape.claims)
+            and not (shape.wants_devices and placer.devices.inventory.has_wide_slices)
             and not any(each.is_hard for each in placer.profile(shape).spreading.of(shape))
             and all(
                 each.kind == "prefer" or (each.kind, each.topology_key) == ("forbid", HOSTNAME)
@@ -50,6 +52,7 @@ class Batch:
         profile = placer.profile(shape)
         self.is_plain = (
             self.is_solitary
+            and not shape.wants_devices
             and not (
                 shape.conflict_keys or self.has_terms or shape.unsupported or profile.plugin_filters
             )

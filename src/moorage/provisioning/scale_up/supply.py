@@ -85,7 +85,8 @@ class Supply:
             lacking = 0 if group.spec.pause else group.spec.max_size - sizes[group]
             lacking = min([lacking, *(each.nodes for each in self.limits.of_pool(group))])
             if lacking > 0 and (model := self.groups.model(group)) is not None:
-                total.update({name: n * lacking for name, n in model.whole.allocatable.items()})
+                room = model.at_most(self.core.ledger.backed_resources).allocatable
+                total.update({name: n * lacking for name, n in room.items()})
         return total
 
     def place_on_ready(self, unit: Unit, seat: Seat[C]) -> list[tuple[PodSet, C]] | Shortfall:

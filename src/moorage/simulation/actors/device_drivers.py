@@ -13,11 +13,13 @@ from moorage.simulation.shelf import Stored
 def publish_slices(
     server: ApiServer, node: Stored[Node], type_: MachineType, *, siblings: Iterable[str]
 ) -> None:
-    """Give a new node the slices of the first sibling that has any, or else those of its type."""
+    """Give a new node the slices of the first sibling that has any, and the rest of its type's."""
     slices = server[ResourceSlice]
     models: dict[str, list[Json]] = {each: [] for each in siblings if each} if slices else {}
     for each in slices:
         models.get(each.view.spec.node_name, []).append(each.body)
     copies = [copy_of_slice(each, node.body) for each in next(filter(None, models.values()), [])]
-    for body in copies or type_.slices(node.body):
+    drivers = {each["spec"]["driver"] for each in copies}
+    copies += (each for each in type_.slices(node.body) if each["spec"]["driver"] not in drivers)
+    for body in copies:
         server.create(body, node.rank)
