@@ -12,19 +12,23 @@ from moorage.explaining.nearest import untolerated
 from moorage.explaining.sized_changes import Change, SizedChange
 from moorage.explaining.subjects import Progress
 from moorage.explaining.trail import Trail, follow
+from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.karpenter import NodePool
 from moorage.kube.kueue import ClusterQueue
+from moorage.kube.meta import Json
 from moorage.kube.node import HOSTNAME, Node
 from moorage.kube.quantity import Amounts, format_amount, parse_amount
 from moorage.kube.workload import Workload
 from moorage.ledger.nodes import Row
 from moorage.placement.applicant import Applicant
+from moorage.placement.devices.search import Lack
 from moorage.provisioning.groups.templates import NodeTemplate
 from moorage.provisioning.providers.karpenter.shapes import PoolShapes
 from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.queueing.workloads.usage import FlavorResource
 from moorage.report.text import counted, rounded_amount, some_of
 from moorage.simulation.driver import Simulation
+from moorage.simulation.machine_types import copy_of_slice
 from moorage.simulation.shelf import Stored
 
 _MOST_FLAVORS = 3
@@ -157,7 +161,8 @@ def more_nodes(trail: Trail, simulation: Simulation) -> Iterator[SizedChange]:
         for group in known.by_id.values()
         if not (group.spec.shape and group.spec.pause)
         and (model := known.model(group))
-        and _could_host(model.whole, who)
+        and _could_host(model.at_most(engine.core.ledger.backed_resources), who)
+        and (model.slices or not who.shape.claims or engine.core.devices.inventory.has_wide_slices)
     ]
     for group in groups[:_MOST_NODE_TYPES]:
         stored = simulation.server.find(group.ref)
@@ -168,7 +173,12 @@ def more_nodes(trail: Trail, simulation: Simulation) -> Iterator[SizedChange]:
             yield SizedChange(counts, partial(_grown, stored, group.spec.size, group.spec.max_size))
     for row in () if groups else _models(simulation, who):
         if node := simulation.server[Node].get(row.name):
-            yield SizedChange(counts, partial(_cloned, node, _size_of(row, who)))
+            slices = [
+                e.body
+                for e in simulation.server[ResourceSlice]
+                if e.view.spec.node_name == row.name
+            ]
+            yield SizedChange(counts, partial(_cloned, node, slices, _size_of(row, who)))
 
 
 def _could_host(node: NodeTemplate, who: Applicant) -> bool:
@@ -190,9 +200,15 @@ def _models(simulation: Simulation, who: Applicant) -> list[Row]:
     alike: dict[object, list[Row]] = {}
     for row in nodes:
         node = NodeTemplate(Amounts(row.capacity), row.node.metadata.labels, row.node.spec.taints)
-        if usable[row.index] and _could_host(node, who):
+        if usable[row.index] and _could_host(node, who) and _has_devices(simulation, who, row):
             alike.setdefault(_size_of(row, who), []).append(row)
     return [rows[0] for rows in sorted(alike.values(), key=len, reverse=True)[:_MOST_NODE_TYPES]]
+
+
+def _has_devices(simulation: Simulation, who: Applicant, row: Row) -> bool:
+    """Whether the node's devices would do for the pod, if they were free."""
+    causes = simulation.engine.core.devices.causes(who, row) if who.shape.wants_devices else ()
+    return not causes or any(each.lack not in (Lack.DEVICES, Lack.ERROR) for each in causes)
 
 
 def _size_of(row: Row, who: Applicant) -> str:
@@ -228,7 +244,7 @@ def _claimed(
     return Change(text, edits)
 
 
-def _cloned(node: Stored[Node], size: str, count: int) -> Change:
+def _cloned(node: Stored[Node], slices: list[Json], size: str, count: int) -> Change:
     model, edits = node.view.metadata, []
     spec = {"taints": node.body["spec"]["taints"]} if node.view.spec.taints else {}
     status = {"allocatable": node.body["status"]["allocatable"]}
@@ -237,4 +253,7 @@ def _cloned(node: Stored[Node], size: str, count: int) -> Change:
         meta = {"name": name, "labels": {**model.labels, HOSTNAME: name}}
         body = {"apiVersion": "v1", "kind": "Node", "metadata": meta}
         edits.append(Edit("submit", {**body, "spec": spec, "status": status}))
+        for index, each in enumerate(slices):
+            copy = copy_of_slice(each, {"metadata": {"name": name, "uid": ""}})
+            edits.append(Edit("submit", copy | {"metadata": {"name": f"{name}-{index}"}}))
     return Change(f"Add {counted(count, 'node')} like {model.name} ({size})", edits)

@@ -17,6 +17,7 @@ from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.applicant import Applicant
 from moorage.placement.contracts import PluginFailed
+from moorage.placement.devices.filters import IN_USE, LACKING
 from moorage.placement.placer import Placer
 from moorage.placement.refusal import Reason, Subject
 from moorage.placement.rules.room import insufficient
@@ -75,15 +76,25 @@ def _misses(placer: Placer, who: Applicant, label: _Label) -> list[Miss]:
     def distance(row: Row) -> tuple[bool, bool, float]:
         asked = who.shape.requests
         is_small = bool(_beyond(row, who))
+        if who.shape.wants_devices:
+            is_small |= LACKING in reasons[row] or not placer.devices.inventory.on(row)
         lack = sum(max(0, 1 - _free(row, name) / amount) for name, amount in asked.items())
         return is_small, _is_barred(reasons[row]) and not is_small, lack
 
     nearest = sorted(reasons, key=distance)[:_MOST_NODES]
-    return [_miss(row, who, reasons[row], label) for row in nearest]
+    return [_miss(row, who, _with_causes(placer, who, row, reasons[row]), label) for row in nearest]
+
+
+def _with_causes(placer: Placer, who: Applicant, row: Row, reasons: list[Reason]) -> list[Reason]:
+    """Put the request, and its selector or holder, in place of kube-scheduler's bare words."""
+    if all(each.subject is not Subject.DEVICES for each in reasons):
+        return reasons
+    causes = [Reason(str(each), Subject.DEVICES) for each in placer.devices.causes(who, row)]
+    return [each for each in reasons if not causes or each.subject is not Subject.DEVICES] + causes
 
 
 def _is_barred(reasons: list[Reason]) -> bool:
-    return any(each.subject is not Subject.ROOM for each in reasons)
+    return any(each.subject is not Subject.ROOM and each != IN_USE for each in reasons)
 
 
 def _beyond(row: Row, who: Applicant) -> list[str]:
@@ -114,7 +125,11 @@ def _miss(row: Row, who: Applicant, reasons: list[Reason], label: _Label) -> Mis
 
 
 def _of_one_node(reason: str, row: Row, who: Applicant) -> str:
-    if "taint" in reason and (taints := untolerated(row.node.spec.taints, who)):
+    if (
+        reason.startswith("node(s)")
+        and "taint" in reason
+        and (taints := untolerated(row.node.spec.taints, who))
+    ):
         return f"untolerated taint {', '.join(map(spelled_taint, taints))}"
     if reason.endswith("were unschedulable"):
         return "cordoned"

@@ -39,7 +39,7 @@ class Story:
         self._simulation = simulation
         self._server = simulation.server
         self._ledger = simulation.engine.core.ledger
-        self._loads = NodeLoads(self._ledger)
+        self._loads = NodeLoads(simulation.engine.core)
         self._told: list[tuple[float, str, str]] = []
         self._news: list[Told] = []
         self._events: list[Event] = []

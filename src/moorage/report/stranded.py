@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from moorage.engine import Engine
+from moorage.feature import Core
+from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.gpu import FULL
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY
@@ -15,6 +17,8 @@ from moorage.placement.applicant import ANYWHERE, AS_STRANGER, Applicant
 from moorage.placement.packing.idle import IdleGpus, idle_gpus
 from moorage.placement.verdict import verdict
 from moorage.report.text import rounded_amount
+from moorage.status.loads import NodeLoad
+from moorage.status.sizes import size_of
 
 CAUSES = (
     "on nodes that such pods may not use",
@@ -49,14 +53,19 @@ def stranded(engine: Engine) -> Stranded:
     ledger = engine.core.ledger
     idle = idle_gpus(ledger, ALL)
     percent = np.vstack([idle.parts, idle.whole * FULL]) * ledger.nodes.present
+    in_slices = ledger.nodes.nowhere()
+    for node in _nodes_with_slices(engine):
+        in_slices[node.row_index], percent[:, node.row_index] = True, 0
+        percent[-1, node.row_index] = node.gpu.capacity - node.gpu.running - node.gpu.held
     if not percent.any():
         return Stranded(percent, np.full_like(percent, USABLE), False)
-    waiting = _gpu_kinds(_waiting(engine))
-    kinds = waiting or _gpu_kinds(map(engine.core.applicant, engine.core.cluster.store[Pod]))
+    core = engine.core
+    waiting = _gpu_kinds(core, _waiting(engine))
+    kinds = waiting or _gpu_kinds(core, map(core.applicant, core.cluster.store[Pod]))
     furthest = np.full_like(percent, 0 if kinds else USABLE)
     for who in kinds:
         passed = np.ones(percent.shape, np.bool_)
-        for count, hurdle in enumerate(_hurdles(engine, who, idle), 1):
+        for count, hurdle in enumerate(_hurdles(engine, who, idle, in_slices), 1):
             passed &= hurdle
             np.maximum(furthest, count, out=furthest, where=passed)
     return Stranded(percent, furthest, bool(waiting))
@@ -76,17 +85,26 @@ def gpus(percent: int) -> str:
     return rounded_amount(CPU, percent * 1000 // FULL)
 
 
+def _nodes_with_slices(engine: Engine) -> list[NodeLoad]:
+    if not engine.core.cluster.store[ResourceSlice]:
+        return []
+    loads = engine.status().nodes
+    loads.refresh()
+    return [each for each in loads.by_node.values() if each.has_slices and not each.is_ordered]
+
+
 def _waiting(engine: Engine) -> Iterator[Applicant]:
     """Yield who waits for room: no gated pod, but those that a Workload with quota is to get."""
     return (each.who for unit in engine.status().waiting_for_room() for each in unit.pod_sets)
 
 
-def _gpu_kinds(pods: Iterable[Applicant]) -> list[Applicant]:
+def _gpu_kinds(core: Core, pods: Iterable[Applicant]) -> list[Applicant]:
     counts: Counter[object] = Counter()
     examples: dict[object, Applicant] = {}
     for who in pods:
-        if who.shape.gpu is not None:
+        if who.shape.gpu is not None or who.shape.wants_devices:
             key = (
+                who.shape.wants_devices and who.shape.row_key,
                 who.shape.rules,
                 who.shape.conflict_keys,
                 who.shape.spreads,
@@ -94,15 +112,25 @@ def _gpu_kinds(pods: Iterable[Applicant]) -> list[Applicant]:
             )
             counts[key] += 1
             examples.setdefault(key, who)
-    return [examples[key] for key, _ in counts.most_common(_MOST_KINDS)]
+    commonest = (examples[key] for key, _ in counts.most_common(_MOST_KINDS))
+    return [who for who in commonest if who.shape.gpu or size_of(core, who.pod).gpu_percent]
 
 
-def _hurdles(engine: Engine, who: Applicant, idle: IdleGpus) -> Iterator[Mask]:
+def _hurdles(engine: Engine, who: Applicant, idle: IdleGpus, in_slices: Mask) -> Iterator[Mask]:
     ledger, gpu, asked = engine.core.ledger, who.shape.gpu, who.shape.requests
-    assert gpu is not None
-    share, cache = gpu.share, engine.core.placer.profile(who.shape).cache
-    yield cache.eligible(who, ANYWHERE) & (ledger.nodes.shares_gpus | (share == FULL))
-    yield np.vstack([idle.parts >= share, idle.whole >= gpu.devices])
+    cache = engine.core.placer.profile(who.shape).cache
+    suits = has_enough = ledger.nodes.nowhere()
+    if gpu is not None:
+        suits = ~in_slices & (ledger.nodes.shares_gpus | (gpu.share == FULL))
+        has_enough = np.vstack([idle.parts >= gpu.share, idle.whole >= gpu.devices]) & ~in_slices
+    if who.shape.wants_devices:
+        matching, free = in_slices.copy(), in_slices.copy()
+        for reason, refused in engine.core.devices.filter.vetoes(who, ANYWHERE, ALL):
+            free &= np.logical_not(refused)
+            matching &= reason.is_curable | np.logical_not(refused)
+        suits, has_enough = suits | matching, has_enough | free
+    yield cache.eligible(who, ANYWHERE) & suits
+    yield has_enough
     yield ledger.columns[CPU].free >= asked.get(CPU, 0)
     yield ledger.columns[MEMORY].free >= asked.get(MEMORY, 0)
     if who.shape.affinity_terms or who.shape.spreads:

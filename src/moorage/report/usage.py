@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE, WHOLE_GPU, gpu_percent
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
@@ -25,6 +26,7 @@ class Usage:
         self._requests: dict[str, dict[str, int]] = {}
         self.allocatable: Counter[str] = Counter()
         self.requested: Counter[str] = Counter()
+        self._has_had_slices = False
         self.peak_share: dict[str, float] = {}
         self.waits: list[float] = []
         """Of each pod that was bound: the seconds since it arrived."""
@@ -55,6 +57,12 @@ class Usage:
                 self.waits.append(max(0, int(now) - max(int(start), pod.metadata.created_at)))
 
     def _note_peaks(self) -> None:
+        self._has_had_slices |= bool(self._simulation.server[ResourceSlice])
+        if self._has_had_slices:
+            # Neither Nodes nor pods show these GPUs.
+            loads = self._simulation.engine.status().nodes
+            loads.refresh()
+            self.requested[GPU_PERCENT], _, self.allocatable[GPU_PERCENT] = loads.totals[0]
         for resource, room in self.allocatable.items():
             if room and (share := self.requested[resource] / room) > self.peak_share.get(
                 resource, 0

@@ -61,7 +61,7 @@ class ClusterStatus:
     @cached_property
     def nodes(self) -> NodeLoads:
         """Follows the ledger from the first time that it is read."""
-        return NodeLoads(self._core.ledger)
+        return NodeLoads(self._core)
 
     @property
     def quota(self) -> Overview:

@@ -3,12 +3,13 @@
 from itertools import groupby
 from typing import NamedTuple
 
+from moorage.feature import Core
 from moorage.kube.gpu import FULL, WHOLE_GPU
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.ledger.devices import device_columns
-from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant, Standing
+from moorage.status.claimed_gpus import ClaimedGpu, gpus_on
 
 GPU_MODEL = "nvidia.com/gpu.product"
 
@@ -42,12 +43,15 @@ class NodeLoad(NamedTuple):
     cpu: NodeUse
     memory: NodeUse
     devices: tuple[DeviceRun, ...]
+    has_slices: bool = False
+    """Whether its GPUs are those of ResourceSlices."""
 
 
 class NodeLoads:
     """Every node's load and their sums, as of the last `refresh`."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, core: Core) -> None:
+        ledger, self._devices = core.ledger, core.devices
         self.by_node: dict[str, NodeLoad] = {}
         self.totals = [NodeUse(), NodeUse(), NodeUse()]
         """Of GPUs, CPU and memory. A node on order adds its holds, but no capacity yet."""
@@ -55,6 +59,7 @@ class NodeLoads:
         self._stale = dict.fromkeys(ledger.nodes)
         ledger.occupant_listeners.append(self._on_occupant)
         ledger.node_listeners.append(self._on_row)
+        ledger.doubt_listeners.append(self._on_row)
 
     def refresh(self) -> None:
         stale, self._stale = self._stale, {}
@@ -64,7 +69,7 @@ class NodeLoads:
                 self._count(old, -1)
         for row in stale:
             if row.presence is not Presence.ABSENT:
-                new = self.by_node[row.name] = _load_of(row)
+                new = self.by_node[row.name] = _load_of(row, gpus_on(self._devices, row))
                 self._count(new, 1)
 
     def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
@@ -85,7 +90,7 @@ class NodeLoads:
         ]
 
 
-def _load_of(row: Row) -> NodeLoad:
+def _load_of(row: Row, claimed: list[ClaimedGpu]) -> NodeLoad:
     holds = [occupant.charged.now for occupant in row.occupants if isinstance(occupant, Hold)]
 
     def load(*columns: str) -> NodeUse:
@@ -94,7 +99,12 @@ def _load_of(row: Row) -> NodeLoad:
         capacity = row.capacity.get(columns[0], 0)
         return NodeUse(running, max(0, min(taken, capacity) - running), capacity)
 
-    if row.devices:
+    # A node that advertises GPUs too is taken to offer the same ones in both ways.
+    has_slices = bool(claimed) and not (row.devices or row.node.allocatable.get(WHOLE_GPU))
+    if has_slices:
+        alike_gpus = groupby((each.running, each.held) for each in claimed)
+        devices = [DeviceRun(len(list(alike)), *use) for use, alike in alike_gpus]
+    elif row.devices:
         shares = (load(*device_columns(minor)) for minor in range(row.devices))
         devices = [
             DeviceRun(len(list(alike)), min(share.running, FULL), share.held)
@@ -111,9 +121,10 @@ def _load_of(row: Row) -> NodeLoad:
         sum(each.number for each in devices) * FULL,
     )
     model, is_ordered = (
-        row.node.metadata.labels.get(GPU_MODEL, ""),
+        row.node.metadata.labels.get(GPU_MODEL, claimed[0].model if claimed else ""),
         row.presence is Presence.ORDERED,
     )
+    cpu, memory = load(CPU), load(MEMORY)
     return NodeLoad(
-        row.name, row.index, model, is_ordered, gpu, load(CPU), load(MEMORY), tuple(devices)
+        row.name, row.index, model, is_ordered, gpu, cpu, memory, tuple(devices), has_slices
     )

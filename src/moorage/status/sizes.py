@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 from moorage.feature import Core
+from moorage.kube.device_slices import DeviceClass
 from moorage.kube.gpu import gpu_percent
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU
 from moorage.kube.requests import pod_requests
+from moorage.status.claimed_gpus import claimed_percent
 
 
 class ComputeSize(NamedTuple):
@@ -22,4 +24,7 @@ NO_SIZE = ComputeSize()
 def size_of(core: Core, pod: Pod) -> ComputeSize:
     """Return what a pod or stand-in counts as. Every GPU-hour is counted through here."""
     requests = pod_requests(pod.spec)
-    return ComputeSize(gpu_percent(requests), requests.get(CPU, 0))
+    percent = gpu_percent(requests)
+    if pod.spec.resource_claims or core.cluster.store[DeviceClass]:
+        percent += claimed_percent(core, pod)
+    return ComputeSize(percent, requests.get(CPU, 0))

@@ -119,7 +119,8 @@ def gpus_of(node: NodeLoad, found: Stranded) -> Iterator[Gpus]:
             cause = USABLE
         else:
             # Devices with as much left share their fate, so the first speaks for the rest.
-            cause = int(found.cause[minor if running + held else -1, node.row_index])
+            is_piece = running + held and not node.has_slices
+            cause = int(found.cause[minor if is_piece else -1, node.row_index])
         yield Gpus(number, running, held, cause)
         minor += number
 
