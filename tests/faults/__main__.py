@@ -7,9 +7,11 @@ import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from moorage.kube.writes import Bind, Create, Patch
 from moorage.simulation.shelf import Stored
+from tests.faults.devices.world import DeviceWorld
 from tests.faults.world import World
 
 
@@ -19,16 +21,19 @@ def main():
     parser.add_argument("--seeds", type=int, default=10_000, help="how many seeds to play")
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
+    parser.add_argument("--devices", action="store_true", help="add ResourceClaims to each story")
     given = parser.parse_args()
+    world_type = DeviceWorld if given.devices else World
     if given.replay is not None:
-        return replay(given.replay)
-    return soak(range(given.first, given.first + given.seeds), given.jobs)
+        return replay(world_type, given.replay)
+    return soak(world_type, range(given.first, given.first + given.seeds), given.jobs)
 
 
-def soak(seeds, jobs):
+def soak(world_type, seeds, jobs):
     failures, seconds = 0, 0
     with ProcessPoolExecutor(jobs, initializer=gc.freeze) as pool:
-        for seed, (broken, spent) in zip(seeds, pool.map(_play, seeds, chunksize=20), strict=True):
+        results = pool.map(partial(_play, world_type), seeds, chunksize=20)
+        for seed, (broken, spent) in zip(seeds, results, strict=True):
             seconds += spent
             if broken:
                 failures += 1
@@ -36,18 +41,20 @@ def soak(seeds, jobs):
     each = 1000 * seconds / max(1, len(seeds))
     print(f"{len(seeds) - failures:,} of {len(seeds):,} seeds pass, at {each:.0f} ms of CPU each")
     if failures:
-        print("replay one with: python -m tests.faults --replay SEED")
+        print("replay one by adding: --replay SEED")
     return bool(failures)
 
 
-def _play(seed):
+def _play(world_type, seed):
     start = time.process_time()
-    broken = World(seed).play()
+    broken = world_type(seed).play()
     return broken, time.process_time() - start
 
 
-def replay(seed):
-    world = World(seed, lambda when, words, subject: print(f"{when:7.2f} {words}", _told(subject)))
+def replay(world_type, seed):
+    world = world_type(
+        seed, lambda when, words, subject: print(f"{when:7.2f} {words}", _told(subject))
+    )
     print(f"themes: {', '.join(world.story.themes)}\n{world.weather}")
     for each in world.story.objects:
         print("given", json.dumps(each))

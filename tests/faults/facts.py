@@ -10,6 +10,8 @@ JOB_KINDS = (
     *("JobSet", "TrainJob", "PyTorchJob", "MPIJob", "RayJob", "RayCluster"),
     *("LeaderWorkerSet", "AppWrapper"),
 )
+DEVICES = "example.com/gpu"
+"""Claimed devices: their extended resource, their name in quota, and the label of their count."""
 _CONTROLLERS = ("Job", "StatefulSet", *JOB_KINDS)
 
 
@@ -121,17 +123,31 @@ def recorded_places(assignment):
 
 
 def size_of(pods):
-    """Their CPUs, memory and GPUs, the last in percent of a device."""
+    """Their CPUs, memory, claimed devices and GPUs, the last in percent of a device."""
     size = Counter()
-    for asked in map(m.requests, pods):
+    for pod in pods:
+        asked = m.requests(pod)
         gpu = asked["koordinator.sh/gpu"] + 100 * asked["nvidia.com/gpu"]
         size += Counter(cpu=asked["cpu"], memory=asked["memory"], gpu=gpu)
+        size += Counter({DEVICES: asked[DEVICES] + sum(filter(None, _claimed(pod)))})
     return size
+
+
+def _claimed(pod):
+    """For each claim, the count in its template's name; None if it asks for other devices."""
+    for each in pod["spec"].get("resourceClaims", ()):
+        kind, _, count = each.get("resourceClaimTemplateName", "").partition("-")
+        yield int(count) if kind == "gpus" else None
+
+
+def has_uncounted_claims(pod):
+    return None in _claimed(pod)
 
 
 def room_of(node):
     room = m.allocatable(node)
-    return Counter(cpu=room["cpu"], memory=room["memory"], gpu=100 * room.get("nvidia.com/gpu", 0))
+    gpu, devices = 100 * room.get("nvidia.com/gpu", 0), int(m.labels_of(node).get(DEVICES, 0))
+    return Counter({"cpu": room["cpu"], "memory": room["memory"], "gpu": gpu, DEVICES: devices})
 
 
 def lacking(node, size, scene):

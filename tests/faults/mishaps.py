@@ -5,6 +5,8 @@ from functools import partial
 
 from moorage.kube.cluster_api import PAUSED, Machine, MachineDeployment
 from moorage.kube.decode import from_dict
+from moorage.kube.device_claims import ResourceClaim
+from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.job import Job
 from moorage.kube.kueue import LocalQueue
 from moorage.kube.node import Node
@@ -12,7 +14,7 @@ from moorage.kube.pod import Pod, PodStatus
 from moorage.kube.workload import Workload
 from moorage.simulation import pod_status
 from moorage.simulation.machine_types import STOCK
-from moorage.simulation.merging import without
+from moorage.simulation.merging import merged, without
 from tests.descheduling import helpers as d
 from tests.faults.facts import JOB_KINDS, is_slow
 from tests.faults.stories import REFUSED
@@ -37,6 +39,8 @@ class Mishaps:
         self.troubled = set()
         """The nodes on which a hold may have had to give way."""
         self.lost = set()
+        self.bereft = set()
+        """The pods that have had a ResourceClaim deleted."""
         self._aim = None
         self._is_patient = True
         server[Pod].listen(self._on_pod)
@@ -169,6 +173,31 @@ class Mishaps:
             taints = m.dig(node.body, "spec", "taints", default=[])
             if (repair := b.taint("repair")) not in taints:
                 self._server.patch(node, {"spec": {"taints": [*taints, repair]}})
+
+    def restart_driver(self):
+        """A node's slice goes, and comes back with a higher generation."""
+
+        def publish():
+            if server[Node].get(node) or not node.startswith("pool-"):
+                server.create(old.body | {"metadata": meta, "spec": spec})
+
+        server = self._server
+        local = {each.view.spec.node_name: each for each in server[ResourceSlice]}
+        if found := self._pick(
+            "restart a driver on", [n for n in server[Node] if n.ref.name in local]
+        ):
+            old = local[node := found.ref.name]
+            self.troubled.add(node)
+            meta = without(old.body["metadata"], ("uid", "resourceVersion"))
+            spec = merged(old.body["spec"], {"pool": {"generation": server.version}})
+            server.remove(old)
+            server.clock.after(self._dice.choice([0.5, 3, 40]), publish)
+
+    def delete_claim(self):
+        made = [each for each in self._server[ResourceClaim] if each.view.metadata.controller]
+        if claim := self._pick("delete", made):
+            self.bereft.add(claim.view.metadata.controller.name)
+            self._server.delete(claim)
 
     def refuses(self, pod):
         """Whether an admission policy refuses to let the pod be bound."""

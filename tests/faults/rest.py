@@ -104,9 +104,20 @@ def _pods_that_fit(scene):
         marks = {*m.labels_of(pod), *pod["metadata"].get("annotations", ()), *pod["spec"]}
         if marks & {GANG, QUEUE_NAME, CONSUME, "volumes"} or facts.workload_of(pod, scene):
             continue
+        if facts.has_uncounted_claims(pod):
+            continue
         for node in sorted({m.name_of(each) for each in scene["Node"]} - held):
-            if not any(promises.pod_fits(pod | {"spec": pod["spec"] | {"nodeName": node}}, scene)):
+            size = facts.size_of([pod, *facts.pods_on(node, scene)])
+            if facts.DEVICES in facts.lacking(node, size, scene):
+                continue
+            if not any(promises.pod_fits(_placed(pod, node), scene)):
                 yield f"pod {m.name_of(pod)} waits, but fits on {node}"
+
+
+def _placed(pod, node):
+    """The pod as if it were bound, with a claim behind any extended resource that needs one."""
+    backed = {"extendedResourceClaimStatus": {"requestMappings": [{"resourceName": facts.DEVICES}]}}
+    return pod | {"spec": pod["spec"] | {"nodeName": node}, "status": pod["status"] | backed}
 
 
 def _stuck(scene):
@@ -162,6 +173,10 @@ def leftovers(world):
         # A move's used Reservation holds nothing, and stays for an hour for people to see.
         if each["kind"] != "Reservation" or each["status"]["phase"] != "Succeeded":
             yield f"{each['kind']} {m.name_of(each)} is left"
+    claims = (
+        it for it in scene["ResourceClaim"] if facts.owners_of(it) or any(it["status"].values())
+    )
+    yield from (f"ResourceClaim {m.name_of(each)} is left: {each['status']}" for each in claims)
     for queue in scene["ClusterQueue"]:
         status = queue["status"]
         used = (r["total"] for each in status["flavorsReservation"] for r in each["resources"])

@@ -10,6 +10,8 @@ import pytest
 
 from moorage.live.client import Client
 from moorage.live.kubeconfig import find_access
+from tests.support import builders as b
+from tests.support import devices as d
 from tests.support import job_kinds as jobs
 from tests.support.cluster import is_alive, wait_until
 
@@ -65,6 +67,32 @@ def test_a_plain_deployment_becomes_ready_and_ctrl_c_leaves_nothing():
     assert len(children) == 5
     assert not any(map(is_alive, children))
     assert not kubeconfig.parent.exists()
+
+
+def test_mig_devices_and_plain_gpus_are_served_from_one_pool_of_slices():
+    claims, pods = f"/apis/{d.API}/namespaces/default/resource", "/api/v1/namespaces/default/pods"
+    half = d.request(
+        of="mig.nvidia.com", where="device.attributes[device.driver].profile == '3g.20gb'"
+    )
+    with sandbox("--nodes", "1", "--gpus", "2", "--mig") as process:
+        kubeconfig = kubeconfig_of(process)
+
+        request(kubeconfig, "POST", f"{claims}claimtemplates", d.claim_template("half", half))
+        request(kubeconfig, "POST", pods, b.pod("whole", gpus=1))
+        wait_until(lambda: request(kubeconfig, "GET", f"{pods}/whole")["spec"]["nodeName"])
+        for name in "abc":
+            request(kubeconfig, "POST", pods, b.pod(name, **d.from_template("half")))
+
+        def states():
+            found = request(kubeconfig, "GET", pods)["items"]
+            return sorted(each["status"]["conditions"][0]["status"] for each in found)
+
+        wait_until(lambda: states() == ["False", "True", "True", "True"])
+        used = [
+            name for _, name in d.in_use(request(kubeconfig, "GET", f"{claims}claims")["items"])
+        ]
+        whole = min(used, key=len)
+        assert len(used) == 3 and [each for each in used if each.startswith(whole)] == [whole]
 
 
 def test_sigterm_during_the_start_leaves_nothing():

@@ -158,7 +158,8 @@ def _devices(template, workload, of_kind, assigned, resource):
     if not entries or unasked != {resource}:
         return 0
     known = {m.key_of(each): each["spec"]["spec"] for each in of_kind["ResourceClaimTemplate"]}
-    keys = (f"{m.namespace_of(workload)}/{e.get('resourceClaimTemplateName')}" for e in entries)
+    namespace = m.dig(workload, "metadata", "namespace", default="default")
+    keys = (f"{namespace}/{e.get('resourceClaimTemplateName')}" for e in entries)
     requests = (r for key in keys for r in m.dig(known, key, "devices", "requests", default=[]))
     return sum(
         r["exactly"].get("count", 1) for r in requests if not r["exactly"].get("adminAccess")

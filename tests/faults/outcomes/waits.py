@@ -140,9 +140,10 @@ def capacity_is_found(scene, past):
 
 
 def _unit(template, count, scene, past):
-    """None unless CPUs, memory, labels and one domain are all that its pods ask for."""
-    is_plain = facts.size_of([template]).keys() in ({"cpu"}, {"cpu", "memory"}) and not (
+    """None unless CPUs, memory, devices, labels and one domain are all that its pods ask for."""
+    is_plain = facts.size_of([template]).keys() - {facts.DEVICES, "memory"} == {"cpu"} and not (
         (volume_keys := _volume_keys(template, scene)) is None
+        or facts.has_uncounted_claims(template)
         or m.host_ports(template)
         or m.pod_terms(template, "podAntiAffinity")
     )
@@ -201,7 +202,7 @@ def _may_be_behind(others_waiting, scene):
 
 
 def _is_admissible(unit, queue, room, scene, gone=(), may_borrow=False):
-    """In some flavor of CPU. Every other resource of the stories has one flavor."""
+    """In some flavor of CPU. Devices share it, and every other resource has one flavor."""
     offered = {
         resource: [each["name"] for each in group["flavors"]]
         for group in queue["spec"]["resourceGroups"]
@@ -213,7 +214,7 @@ def _is_admissible(unit, queue, room, scene, gone=(), may_borrow=False):
     staying = scene | {"Workload": [each for each in scene["Workload"] if each not in gone]}
     alone = staying | {"ClusterQueue": [_with_nominal_quota(queue)]}
     for flavor in offered["cpu"]:
-        flavors = {resource: offered[resource][0] for resource in asked} | {"cpu": flavor}
+        flavors = {each: flavor if flavor in offered[each] else offered[each][0] for each in asked}
         admitted = _admitted(unit, queue, flavors)
         is_over_quota = any(
             any(quota_audit.excess(view | {"Workload": [*view["Workload"], admitted]}, admitted))

@@ -1,0 +1,47 @@
+"""Devices under faults. `python -m tests.faults --devices` plays more seeds than the quick set."""
+
+from itertools import count
+
+import pytest
+
+from tests.faults.devices.world import CrashingWorld, DeviceWorld
+from tests.faults.facts import DEVICES
+from tests.faults.mixes import in_gang
+from tests.faults.stories import Story
+from tests.support import builders as b
+from tests.support import devices as d
+from tests.support import gangs as g
+
+
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize("seed", range(1, 13))
+def test_every_promise_is_kept(seed):
+    broken = DeviceWorld(seed).play()
+
+    assert not broken, f"{broken}\nreplay it with: python -m tests.faults --devices --replay {seed}"
+
+
+def exact_fit():
+    """A gang, two pods that share a claim and an extended resource need every device."""
+    objects = [d.device_class(extendedResourceName=DEVICES), d.claim("common"), g.group("pair", 2)]
+    for name in "ab":
+        objects += [b.node(name, labels={DEVICES: "3"}), d.resource_slice(name, 3)]
+    objects.append(d.claim_template("gpus-2", d.request(2)))
+    for n in range(2):
+        objects.append(b.pod(f"pair{n}", cpu=1, **in_gang("pair"), **d.from_template("gpus-2")))
+        objects.append(b.pod(f"sharer{n}", cpu=1, **d.sharing("common")))
+    return Story(["devices"], [*objects, b.pod("plain", cpu=1, resources={DEVICES: 1})], [])
+
+
+@pytest.mark.slow
+def test_a_crash_after_any_write_gives_no_device_twice_and_leaks_none():
+    for writes in count(1):
+        world = CrashingWorld(exact_fit(), writes)
+
+        broken = world.play()
+
+        assert not broken, f"after write {writes}: {broken}"
+        assert len(world.referee.bound) == 5, f"after write {writes}"
+        if world.writes_left > 0:
+            break
+    assert writes > 14
