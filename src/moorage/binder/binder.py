@@ -87,6 +87,7 @@ class Binder:
         status, is_simple = SUCCESS, True
         for member in members:
             self._members[member.ref.uid] = member
+            commitment.unpermitted += bool(member.pipeline.permit)
             placed = member.occupant
             if (
                 member.pipeline.has_steps_before_bind
@@ -153,8 +154,8 @@ class Binder:
     def _await_fellows(self, member: Member) -> Task[None]:
         """Write no ResourceClaim until the whole unit has passed Permit."""
         commitment = member.commitment
-        commitment.unpermitted -= 1
-        if not commitment.unpermitted:
+        commitment.unpermitted -= bool(member.pipeline.permit)
+        if member.pipeline.permit and not commitment.unpermitted:
             for each in commitment.members:
                 if each.occupant.allocation.claims:
                     each.wake()

@@ -24,8 +24,8 @@ class Commitment:
         self.insists = insists
         """Whether a member keeps its room, and is sent again, if its Bind fails for now."""
         self.members: list[Member] = []
-        self.unpermitted = size
-        """Members that have not passed Permit."""
+        self.unpermitted = 0
+        """Members that have Permit plugins yet to pass."""
         self.unready = size
         """Members that have not passed PreBind. From 0 on, each is on its own."""
         self.unsent: deque[Member] | None = None

@@ -6,7 +6,7 @@ and refuses a node to a pod that would outlast a set's start if the node could n
 
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -99,12 +99,15 @@ class Ahead:
         self._forecast = Forecast(holds.placer, ends, holds.departures)
         self._holders: dict[HoldSet[Any], AheadHolder[Any]] = {}
         self._on_rows: dict[Row, dict[HoldSet[Any], list[Hold]]] = {}
+        self._with_devices: dict[HoldSet[Any], list[Hold]] = {}
         self._spares: dict[Row, tuple[int, dict[HoldSet[Any], Spare]]] = {}
         """With the row's version that they were worked out for."""
         self._table: _Table | None = None
         self._cursor = 0
         self._hidden: list[HoldSet[Any]] = []
         self._trial: Span | None = None
+        self._ended: dict[Row, list[Occupant]] = {}
+        self._placer.devices.filter.ahead = self
         holds.listeners.append(self._on_set)
         self._ledger.node_listeners.append(self._on_node)
         cluster.store[Pod].listen_while(self._holders, self._on_pod)
@@ -128,6 +131,8 @@ class Ahead:
         self._holders[held] = holder
         for hold in held:
             self._on_rows.setdefault(hold.row, {}).setdefault(held, []).append(hold)
+        if with_devices := [hold for hold in held if hold.allocation.claims]:
+            self._with_devices[held] = with_devices
         for row in held.rows:
             self._ledger.touch(row)
         self._table, self._placer.ahead = None, self
@@ -136,6 +141,28 @@ class Ahead:
     def on(self, row: Row) -> Collection[HoldSet[Any]]:
         """Return the sets that have a hold on the node."""
         return self._on_rows.get(row, ())
+
+    def holds_on(self, who: Applicant, row: Row) -> Iterator[tuple[Hold, bool]]:
+        """Yield a node's holds, each with whether the applicant outlasts its start."""
+        for held, holds in self._on_rows.get(row, {}).items():
+            if held not in self._hidden:
+                yield from ((hold, held.span.start < self._stay_of(who)[1]) for hold in holds)
+
+    def ended_on(self, row: Row) -> Sequence[Occupant] | None:
+        """Inside `at`, return the occupants with devices that it has taken off a node."""
+        return None if self._trial is None else self._ended.get(row, ())
+
+    def devices_against(self, who: Applicant) -> list[tuple[Reason, Sequence[Hold]]]:
+        """Return, set by set, the holds whose devices the applicant must stay off."""
+        if not self._with_devices:
+            return []
+        after, end = self._stay_of(who)
+        sets = sorted(self._with_devices, key=lambda each: each.span.start)
+        ahead = (h for h in sets if h.span.start < end and (after is None or h.span.start > after))
+        return [
+            (self._reason(held) if at < _MOST_NAMED else _FOR_OTHERS, self._with_devices[held])
+            for at, held in enumerate(each for each in ahead if not self._is_passed(each, who))
+        ]
 
     def has_set_of(self, owner: Ref) -> bool:
         return bool(self._holders) and any(h in self._holders for h in self._holds.owned_by(owner))
@@ -162,19 +189,22 @@ class Ahead:
         if rows is None:
             rows = [nodes[index] for index in np.flatnonzero(nodes.present).tolist()]
         passed = [h for h, holder in self._holders.items() if who and holder.lets_in(h, who)]
-        outer = (self._trial, self._forecast.trial_end)
+        outer = (self._trial, self._forecast.trial_end, self._ended)
+        ended: dict[Row, list[Occupant]] = {}
         with self.without(*passed), ledger.transaction():
             for row in rows:
                 staying = self._forecast.staying(row, span.start, lambda _: False)
                 for occupant in list(row.occupants):
                     if occupant not in staying:
                         ledger.remove(occupant)
+                        if occupant.allocation.claims:
+                            ended.setdefault(row, []).append(occupant)
                 self._holds.put_on(self._holds_at(row, span.start))
-            self._trial, self._forecast.trial_end = span, span.until
+            self._trial, self._forecast.trial_end, self._ended = span, span.until, ended
             try:
                 yield
             finally:
-                self._trial, self._forecast.trial_end = outer
+                self._trial, self._forecast.trial_end, self._ended = outer
 
     @contextmanager
     def without(self, *sets: HoldSet[Any]) -> Iterator[None]:
@@ -380,6 +410,7 @@ class Ahead:
         if not held.is_over or self._holders.pop(held, None) is None:
             return
         self._table = None
+        self._with_devices.pop(held, None)
         if not self._holders:
             self._placer.ahead = None
         for row in (rows := held.rows):

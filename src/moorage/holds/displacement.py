@@ -70,7 +70,11 @@ class Displacement:
         for holds in by_owner.values():
             held = self._holds.set_of.get(holds[0])
             scope = held.unit.scope if held else ANYWHERE
-            near = (h for h in holds if h.row in rows or is_social or h.shape.affinity_terms)
+            near = (
+                h
+                for h in holds
+                if h.row in rows or is_social or h.shape.affinity_terms or h.allocation.claims
+            )
             if not all(still_fits(self._placer, hold, scope) for hold in near):
                 has_ousted = True
                 for hold in holds:

@@ -12,11 +12,13 @@ from moorage.ledger.shape import Shape
 from moorage.placement.placer import Placer
 
 Spare = dict[Hashable, int]
-"""What is left of each thing that the starting holds need: a resource, a port, or `_DEVICES`."""
+"""What is left of each thing that the starting holds need: a resource, a port, or devices."""
 
 IsGone = Callable[[Occupant], bool]
 
 _DEVICES = ("GPUs that nobody uses",)
+_CLAIMED = ("devices of ResourceClaims",)
+"""Never above 0. No pod asks for it: the devices' own filter keeps pods off what is held."""
 
 
 class Forecast:
@@ -67,6 +69,8 @@ class Forecast:
                 spare.update(dict.fromkeys(hold.shape.conflict_keys, -is_taken))
         if self._nodes.shares_gpus[row.index] and any(each.shape.gpu for each in holds):
             spare[_DEVICES] = _unused_devices(row, staying, holds)
+        if any(each.shape.wants_devices for each in holds):
+            spare[_CLAIMED] = -self._placer.devices.shortage(row, staying, holds)
         return spare
 
 

@@ -50,8 +50,12 @@ def renew_allocation(placer: Placer, hold: Hold) -> bool:
         placer.ledger.lift((hold, *hold.around()))
         for allocator in doubters:
             if (renewed := allocator.renew(who, hold.row, view, allocation)) is None:
-                return False
+                break
             allocation = renewed
+    if renewed is None:
+        may_swap = hold.shape.wants_devices and hold.inside is None
+        has_way = may_swap and placer.devices.make_way(who, hold.row, [hold, *hold.within()])
+        return has_way and renew_allocation(placer, hold)
     if allocation != hold.allocation:
         placer.ledger.reallocate(hold, allocation)
     return True
@@ -65,7 +69,15 @@ def spot_again(
     Pods on other nodes have no say about a node that is only ordered, nor where the policy gives
     them none. Holds that were spread evenly would otherwise not come back node by node.
     """
-    scope = scope._replace(minds_ahead=False)
+    spot = _spot_again(placer, policy, who, row, scope._replace(minds_ahead=False))
+    if spot is None and who.shape.wants_devices and placer.devices.make_way(who, row):
+        return _spot_again(placer, policy, who, row, scope._replace(minds_ahead=False))
+    return spot
+
+
+def _spot_again(
+    placer: Placer, policy: HoldPolicy, who: Applicant, row: Row, scope: Scope
+) -> Spot | None:
     try:
         if row.presence is Presence.ORDERED:
             scope = scope._replace(with_ordered=True)

@@ -25,7 +25,7 @@ MOST_PODS = 150_000
 TOO_MANY_PODS = f"the limit is {MOST_PODS} pods"
 HOLDS = Limit(32_768, "pods that must be placed one by one")
 """A block of alike pods counts once. Each member of a gang counts."""
-ALLOCATIONS = Limit(8192, "pods with a GPU share or an ephemeral volume")
+ALLOCATIONS = Limit(8192, "pods with a GPU share, an ephemeral volume or a ResourceClaim")
 HOST_PORTS = Limit(131_072, "host ports in all of its pods together")
 PREEMPTORS = Limit(8192, "pods that need victims")
 """Those of a unit for which no room is free."""

@@ -81,8 +81,10 @@ class Shape:
     claims: tuple[PodResourceClaim, ...] = ()
     asks_for_class: bool = False
     """Whether it asks for a DeviceClass as an extended resource, which is not among `requests`."""
+    is_backed: bool = False
+    """Whether it does so, or asks for a resource that a DeviceClass stands behind just now."""
     wants_devices: bool = False
-    """Whether it has claims, or asks for a resource that a DeviceClass stands behind just now."""
+    """Whether it has claims, or `is_backed`."""
     needs_allocation: bool = False
     """Whether it asks for more than amounts, so that the allocators must be asked."""
     conflict_keys: tuple[ConflictKey, ...] = ()
@@ -107,8 +109,8 @@ class Shapes:
                 self._note_allocation(shape)
 
     def _note_allocation(self, shape: Shape) -> None:
-        is_backed = not self._backed.isdisjoint(shape.requests)
-        shape.wants_devices = bool(shape.claims or shape.asks_for_class or is_backed)
+        shape.is_backed = shape.asks_for_class or not self._backed.isdisjoint(shape.requests)
+        shape.wants_devices = bool(shape.claims) or shape.is_backed
         shape.needs_allocation = bool(shape.gpu or shape.volumes or shape.wants_devices)
 
     def of(self, pod: Pod, requests: Mapping[str, int] | None = None) -> Shape:

@@ -86,7 +86,8 @@ def _place_by_domain(
     # A few pods that may go anywhere are placed sooner than bounded.
     is_few = topology is None and known is None and needed <= _FEW_PODS
     if is_stranger and not is_few:
-        bounds = Bounds(placer, unit, scope, room or (lambda n: ledger.columns[n].room(scope.view)))
+        give = room or (lambda name: ledger.columns[name].room(scope.view))
+        bounds = Bounds(placer, unit, scope, give, is_free_room=room is None and finder is None)
     shortfalls = []
     for level in levels:
         most = bounds.by_domain(level.of_row, level.size) if bounds else np.full(level.size, np.inf)

@@ -14,6 +14,7 @@ from moorage.holds.holds import Holds
 from moorage.holds.policy import PLAN, TRIAL
 from moorage.kube.limits import HOLDS
 from moorage.ledger.arrays import Floats, Ints
+from moorage.ledger.columns import View
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.fitting.bounds import Bounds, Room, slots_of, sorts_of
@@ -189,8 +190,10 @@ class StartSearch:
 
     def _lack(self) -> Floats:
         """Return how far each node is from having room now for the unit's commonest pod."""
-        shape = sorts_of(self._placer, self._way.units[0])[0][1].who.shape
-        lack = np.zeros(self._ledger.nodes.size)
+        who = sorts_of(self._placer, self._way.units[0])[0][1].who
+        shape, lack = who.shape, np.zeros(self._ledger.nodes.size)
+        if (plenty := self._placer.devices.plenty(who, View.BOTH)) is not None:
+            lack = np.maximum(lack, 1 - plenty)
         for name, amount in self._placer.profile(shape).checked(shape).items():
             lack = np.maximum(lack, 1 - self._ledger.columns[name].left / amount)
         return lack
@@ -266,7 +269,7 @@ class StartSearch:
         units, rebates = self._way.units, dict[Row, Hold]()
         for shape in dict.fromkeys(each.who.shape for unit in units for each in unit.pod_sets):
             has_ties = shape.affinity_terms or shape.spreads or shape.conflict_keys or shape.volumes
-            if has_ties or self._placer.profile(shape).plugin_filters:
+            if has_ties or shape.wants_devices or self._placer.profile(shape).plugin_filters:
                 return rebates
         who, shares_gpus = units[0].pod_sets[0].who, self._ledger.nodes.shares_gpus
         for row in rows:

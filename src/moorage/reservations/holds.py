@@ -12,6 +12,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
 from moorage.kube.requests import pod_requests
 from moorage.kube.reservation import ALLOCATED, IGNORED, allocated_annotation, allocated_uid
+from moorage.ledger.allocation import ClaimChoice
 from moorage.ledger.columns import View
 from moorage.ledger.devices import pick_devices
 from moorage.ledger.nodes import Row
@@ -147,6 +148,8 @@ class ReservationHolds(Holder[ReservationState]):
         """Return a Reservation's room on its node, which is a fact and needs no check."""
         who, row = self.applicant(state), self._ledger.row(state.node_name)
         allocation = self._core.placer.allocate(who, row, View.BOTH, kept=None)
+        if who.shape.wants_devices:
+            allocation = allocation._replace(claims=self._claims(state, who, row))
         pod_set = PodSet(who)
         spot = Spot(row, allocation).with_devices(self._devices(state, who, row))
         return Recorded(state, _unit(state, pod_set), [(pod_set, spot)])
@@ -220,6 +223,13 @@ class ReservationHolds(Holder[ReservationState]):
             for member in members:
                 self._ledger.remove(member)
             return pick_devices(row, need, View.BOTH, devices_of(members))
+
+    def _claims(self, state: ReservationState, who: Applicant, row: Row) -> tuple[ClaimChoice, ...]:
+        """Choose the devices of its members first, and those that it has held or booked."""
+        members = [*self.strays(state, row.name), *(state.hold.within() if state.hold else ())]
+        own = [*members, *(state.held or ()), *(state.booking or ())]
+        with self._core.ahead.without(*filter(None, (state.booking,))):
+            return self._core.devices.choose_around(who, row, own)
 
 
 def _unit(state: ReservationState, pod_set: PodSet) -> Unit:

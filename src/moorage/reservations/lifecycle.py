@@ -196,6 +196,8 @@ class Reservations:
     def _look_for_overrun(self, state: ReservationState, hold: Hold) -> None:
         row, lost = hold.row, overdrawn(hold, View.SOON)
         lost = [name for name in hold.shape.requests if name in lost]
+        if self._core.devices.is_in_doubt(hold):
+            lost.append("devices")
         was_overrun = state.is_overrun
         state.is_overrun = bool(lost) and row.presence is Presence.PRESENT
         if state.is_overrun and not was_overrun:

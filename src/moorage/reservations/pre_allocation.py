@@ -24,7 +24,9 @@ def spot_around(placer: Placer, who: Applicant, members: list[Occupant]) -> Spot
             placer.ledger.remove(member)
         if placer.check(who, row):
             return None
-        return Spot(row, placer.allocate(who, row, View.BOTH, Allocation(devices_of(members))))
+        claims = tuple(choice for each in members for choice in each.allocation.claims)
+        kept = Allocation(devices_of(members), claims=claims)
+        return Spot(row, placer.allocate(who, row, View.BOTH, kept))
 
 
 def could_adopt(state: ReservationState, pod: Pod) -> bool:

@@ -19,6 +19,7 @@ from moorage.scheduling.pod_status import UNSCHEDULABLE
 
 _PREEMPTION_WORK = 8
 """A search for victims counts as trying so many pods."""
+_CLAIM_PATIENCE_SECONDS = 5
 
 
 class OwnGang(Protocol):
@@ -81,6 +82,8 @@ class PendingPod(PendingUnit):
             except PluginFailed as error:
                 self.back_off(Status(Code.ERROR, str(error)))
                 return 1
+        if who.shape.claims and self._waits_quietly(who):
+            return 1
         unit, last = self._unit_of(who), self.context.last_refusal
         if last is not None and self.nomination is None and last.key == self._key(unit):
             self.block(last.refused._replace(unit=unit), last.message)
@@ -133,6 +136,16 @@ class PendingPod(PendingUnit):
         super().block(refused, message)
         if (key := self._key(refused.unit)) is not None:
             self.context.last_refusal = LastRefusal(key, refused, message)
+
+    def _waits_quietly(self, who: Applicant) -> bool:
+        """Give the claim controller a moment, or each new pod would cost a status and an Event."""
+        due = self.pod.metadata.created_at + _CLAIM_PATIENCE_SECONDS
+        left = due - self.core.cluster.clock.now
+        if not 0 < left <= 2 * _CLAIM_PATIENCE_SECONDS or self.nomination is not None:
+            return False
+        if is_due := self.core.devices.awaits_controller(who):
+            self.core.queue.block(self, Need((), Refusal("")), until=due)
+        return is_due
 
     def _may_preempt(self) -> bool:
         return self.pod.spec.preemption_policy != "Never"

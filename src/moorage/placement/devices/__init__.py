@@ -7,6 +7,8 @@ demand      the claims of one applicant: those to allocate, and those that are f
 claims      what allocated claims take; `usage` adds the ledger's pods and holds
 search      devices for all of a pod's requests on one node; `packing` says which to try first
 filters     every node's answer, kept until the node changes; `causes` says why one refuses
+ahead       the devices that plans and bookings keep from a later time
 allocator   keeps the choices with pods and holds, and is what the rest of the engine talks to
+news        wakes those who wait when a class, slice, claim or template changes
 writer      allocates, reserves and gives back claims; `results` has the JSON
 """

@@ -1,60 +1,54 @@
 """Gives the claims of pods and holds their devices."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 
 from moorage.cluster import Cluster
 from moorage.cluster.tasks import Task
-from moorage.kube.device_claims import (
-    DELETE_PROTECTION,
-    EXTENDED_RESOURCE_CLAIM,
-    ResourceClaim,
-    ResourceClaimTemplate,
-)
-from moorage.kube.device_slices import DeviceClass
-from moorage.kube.meta import ApiObject, Ref
-from moorage.kube.node import HOSTNAME, Namespace
-from moorage.kube.pod import Pod
+from moorage.kube.meta import Ref
+from moorage.kube.node import HOSTNAME
 from moorage.ledger.allocation import Allocation, ClaimChoice, Grant, PoolName
+from moorage.ledger.arrays import Floats
 from moorage.ledger.columns import View
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.nodes import Presence, Row
-from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
+from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import SETTLED, Hold, Occupant, PlacedPod
 from moorage.ledger.shape import Shapes
 from moorage.placement.access import Access, AccessRegistry
 from moorage.placement.allocator import Allocator
 from moorage.placement.applicant import Applicant
 from moorage.placement.devices.causes import Cause, Causes
-from moorage.placement.devices.claims import AllocatedClaims, key_of
+from moorage.placement.devices.claims import AllocatedClaims
 from moorage.placement.devices.demand import (
     Demand,
     Demands,
-    ExtendedRequest,
-    extended_spec,
+    Wanted,
 )
 from moorage.placement.devices.filters import NOT_AVAILABLE, DeviceFilter
 from moorage.placement.devices.inventory import Inventory, Pool
-from moorage.placement.devices.needs import Candidate, Needs, offer_of
+from moorage.placement.devices.needs import Candidate, Needs
+from moorage.placement.devices.news import DeviceNews
 from moorage.placement.devices.results import reach_of
-from moorage.placement.devices.search import DeviceSearch, Failure
+from moorage.placement.devices.search import DeviceSearch, Failure, Pick
 from moorage.placement.devices.usage import Usage, Uses, UsesOf, tally, unserved
 from moorage.placement.devices.writer import ClaimWriter
 from moorage.placement.refusal import Refusal
 
-PER_SHARED_DEVICE = 1024
-"""The most requests that a device with `allowMultipleAllocations` is thought to serve."""
 _NOT_TYPICAL = Access()
 
-_DeviceName = tuple[PoolName, str]
+_Ranks = dict[tuple[PoolName, str], int]
+"""Devices of lower rank are tried first. One that is not listed has 0."""
+_OWN, _PAIRED, _SHUNNED = -2, -1, 1
 
 
 class DeviceAllocator(Allocator):
     """Chooses devices with a `DeviceSearch`, and has them written before their pod is bound.
 
     Nothing is written for a hold. Its devices only keep others away, and are chosen again after a
-    restart. Until a claim or a class is seen, no pod and no other object comes here.
+    restart.
     """
 
     plugin = "DynamicResources"
@@ -68,25 +62,29 @@ class DeviceAllocator(Allocator):
         *,
         packs: bool,
     ) -> None:
-        store = self._store = cluster.store
+        store = cluster.store
         self._ledger = ledger
-        self._shapes = shapes
-        self._access = access
         self.inventory = inventory = Inventory(store, ledger)
         self.claims = claims = AllocatedClaims(store, ledger, inventory)
         self.usage = usage = Usage(ledger, claims)
-        self.needs = Needs(store, inventory)
-        self.demands = demands = Demands(store, ledger, self.needs, claims)
+        needs = Needs(store, inventory)
+        self.demands = demands = Demands(store, ledger, needs, claims)
         self.filter = DeviceFilter(ledger, inventory, claims, usage, demands, packs=packs)
         self.writer = ClaimWriter(cluster, ledger, inventory, claims, usage, demands)
         self._causes = Causes(ledger, usage)
         self._goes_by_templates = False
-        self._is_in_use = False
-        demands.on_use = self._begin
-        inventory.listeners.append(self._on_devices)
-        store[DeviceClass].listen(self._on_class)
-        store[ResourceClaim].listen(self._on_claim)
-        store[ResourceClaimTemplate].listen(self._on_template)
+        DeviceNews(
+            store,
+            ledger,
+            shapes,
+            access,
+            giver=self,
+            inventory=inventory,
+            needs=needs,
+            demands=demands,
+            device_filter=self.filter,
+            writer=self.writer,
+        )
 
     def access(self, who: Applicant) -> Access | None:
         """Hold back a pod whose claim is not there, and mark one that is unlike its fellows."""
@@ -120,22 +118,80 @@ class DeviceAllocator(Allocator):
     ) -> Allocation:
         if not who.shape.wants_devices:
             return so_far
-        demand, own = self.demands.of(who), _devices_of(kept.claims) if kept else ()
+        demand, own = self.demands.of(who), _ranked(kept.claims, _OWN) if kept else {}
         uses_of: UsesOf = partial(self.usage.of, view=view)
-        found = self._choose(demand, row, uses_of, own, only=True) if own else None
-        if found is None and (ahead := [h for _, hs in self.filter.kept_ahead(who) for h in hs]):
+        if own and (found := self._choose(demand, row, uses_of, own, only=True)):
+            return so_far._replace(claims=found)
+        ranks = self._ranks(who, row, view) | own
+        if ahead := [hold for _, holds in self.filter.ahead.devices_against(who) for hold in holds]:
             minding = partial(self.usage.without, (), view=view, plus=ahead)
-            found = self._choose(demand, row, minding, own)
-        if found is None:
-            # A pod that is gone by then leaves the other devices to those that stay.
-            found = self._choose(demand, row, uses_of, own or self.kept_later(row))
+            if found := self._choose(demand, row, minding, ranks):
+                return so_far._replace(claims=found)
+        found = self._choose(demand, row, uses_of, ranks)
         return so_far._replace(claims=found) if found else so_far
 
-    def kept_later(self, row: Row) -> Collection[_DeviceName]:
-        """Name the devices of the node's holds that have a start."""
-        return _devices_of(
-            c for hold in self.filter.held_ahead(row) for c in hold.allocation.claims
+    def choose_around(
+        self,
+        who: Applicant,
+        row: Row,
+        own: Sequence[Occupant] = (),
+        victims: Sequence[Occupant] = (),
+    ) -> tuple[ClaimChoice, ...]:
+        """Choose for a hold that is a fact: the devices of its `own` occupants, then free ones, and
+        then those of the `victims` in their order.
+
+        It makes do with devices that are still being vacated, and gets none if even those lack.
+        """
+        demand, gone = self.demands.of(who), {*own, *victims}
+        ranks = self._ranks(who, row, View.BOTH)
+        for rank, each in [*enumerate(victims, _SHUNNED + 1), *((_OWN, each) for each in own)]:
+            ranks |= _ranked(each.allocation.claims, rank)
+        ahead = [hold for _, holds in self.filter.ahead.devices_against(who) for hold in holds]
+        for view, plus in ((View.BOTH, ahead), (View.BOTH, []), (View.SOON, [])):
+            uses_of = partial(self.usage.without, gone, view=view, plus=plus, their_claims_too=True)
+            if (found := self._choose(demand, row, uses_of, ranks)) is not None:
+                return found
+        return self.choose_around(who, row, own, victims) if self.make_way(who, row, own) else ()
+
+    def make_way(self, who: Applicant, row: Row, own: Sequence[Occupant] = ()) -> bool:
+        """Give a node's idle holds other devices, so that room that was granted has its own too.
+
+        No record names a hold's devices, so one that was restored earlier may have taken the only
+        ones that suit this. Return whether any hold changed.
+        """
+        idle = {
+            each: self.demands.of(Applicant(each.pod, each.shape))
+            for each in row.occupants
+            if isinstance(each, Hold) and each.standing == SETTLED
+            if each.allocation.claims and not each.members and each not in own
+        }
+        wanted = {
+            hold: self.demands.wanted_on(demand, row)
+            for hold, demand in idle.items()
+            if demand.is_typical and not demand.fault
+        }
+        if not wanted or (demand := self.demands.of(who)).fault:
+            return False
+        every = [
+            one for each in (self.demands.wanted_on(demand, row), *wanted.values()) for one in each
+        ]
+        uses_of = partial(self._beside, {*wanted, *own}, View.BOTH)
+        picks = DeviceSearch(self.inventory.supply(row), uses_of).run([each.need for each in every])
+        if isinstance(picks, Failure):
+            return False
+        choices = islice(
+            _choices_of(every, picks, row), len(every) - sum(map(len, wanted.values())), None
         )
+        has_changed = False
+        for hold, claims in wanted.items():
+            allocation = hold.allocation._replace(claims=tuple(islice(choices, len(claims))))
+            has_changed |= allocation != hold.allocation
+            self._ledger.reallocate(hold, allocation)
+        return has_changed
+
+    def plenty(self, who: Applicant, view: View) -> Floats | None:
+        """As `DeviceFilter.plenty`; also `None` for a pod that wants no devices."""
+        return self.filter.plenty(who, view) if who.shape.wants_devices else None
 
     def topology_keys(self, pods: Sequence[tuple[Applicant, int]]) -> Iterable[str]:
         users: Counter[Ref] = Counter()
@@ -158,15 +214,15 @@ class DeviceAllocator(Allocator):
         inner = occupant.within() if isinstance(occupant, Hold) else ()
         others = {occupant, *occupant.around(), *inner}
         uses_of = partial(self._beside, others, View.SOON)
-        own = _devices_of(occupant.allocation.claims)
+        own = _ranked(occupant.allocation.claims, _OWN)
         return self._choose(demand, occupant.row, uses_of, own, only=True) is None
 
     def renew(self, who: Applicant, row: Row, view: View, kept: Allocation) -> Allocation | None:
         holds = (each for each in row.occupants if isinstance(each, Hold) and each.pod is who.pod)
         inner = dict.fromkeys(each for hold in holds for each in hold.within())
-        own = _devices_of([*(c for each in inner for c in each.allocation.claims), *kept.claims])
+        own = _ranked([*(c for each in inner for c in each.allocation.claims), *kept.claims], _OWN)
         uses_of = partial(self._beside, inner, view)
-        found = self._choose(self.demands.of(who), row, uses_of, own)
+        found = self._choose(self.demands.of(who), row, uses_of, self._ranks(who, row, view) | own)
         return None if found is None else kept._replace(claims=found)
 
     def write(self, placed: PlacedPod, deadline: float) -> Task[str] | None:
@@ -208,6 +264,23 @@ class DeviceAllocator(Allocator):
                 if claim in self.claims.choices and reach is not None and self.writer.clear(claim):
                     break
 
+    def _ranks(self, who: Applicant, row: Row, view: View) -> _Ranks:
+        """Rank the devices that have a part in a plan, a booking or a preemption.
+
+        A device that is kept from later pairs with a pod that is gone by then, so that the others
+        stay open to pods of any length. One that a pod would have to leave comes last.
+        """
+        ranks, ended = _Ranks(), self.filter.ahead.ended_on(row)
+        if view is View.SOON or ended is not None:
+            pools = dict.fromkeys(each.pool.name for each in self.inventory.on(row))
+            keys = (key for each in pools for key in self.claims.keys_by_pool.get(each, ()))
+            ranks = _ranked(map(self.claims.choices.__getitem__, keys), _SHUNNED)
+        for hold, is_outlasted in self.filter.ahead.holds_on(who, row):
+            ranks |= _ranked(hold.allocation.claims, _SHUNNED if is_outlasted else _PAIRED)
+        for each in ended or ():
+            ranks |= _ranked(each.allocation.claims, _PAIRED)
+        return ranks
+
     def _beside(self, others: Collection[Occupant], view: View, pool: Pool) -> Uses:
         return self.usage.without(others, pool, view, their_claims_too=True)
 
@@ -216,152 +289,41 @@ class DeviceAllocator(Allocator):
         demand: Demand,
         row: Row,
         uses_of: UsesOf,
-        own: Collection[_DeviceName],
+        ranks: _Ranks,
         *,
         only: bool = False,
     ) -> tuple[ClaimChoice, ...] | None:
-        """Choose the demand's devices, `own` first or `only` those; `None` if there are none."""
+        """Choose the demand's devices, by rank or `only` its own; `None` if there are none."""
         labels, pack = row.node.metadata.labels, self.filter.arrange
         if demand.fault or any(
             c.reach and not c.reach.matches(row.name, labels) for c in demand.fixed
         ):
             return None
 
+        def rank(candidate: Candidate) -> int:
+            return ranks.get((candidate.device.pool.name, candidate.device.name), 0)
+
         def arrange(free: list[Candidate], uses: UsesOf) -> list[Candidate]:
             free = pack(free, uses) if pack else free
-            first = [each for each in free if (each.device.pool.name, each.device.name) in own]
-            return first if only else first + [each for each in free if each not in first]
+            if only:
+                return [each for each in free if rank(each) == _OWN]
+            return sorted(free, key=rank)
 
         wanted = self.demands.wanted_on(demand, row)
-        search = DeviceSearch(self.inventory.supply(row), uses_of, arrange if own or only else pack)
+        search = DeviceSearch(
+            self.inventory.supply(row), uses_of, arrange if ranks or only else pack
+        )
         if isinstance(picks := search.run([each.need for each in wanted]), Failure):
             return None
-        choices = list(demand.fixed)
-        for index, each in enumerate(wanted):
-            its = [(option, *candidate) for claim, option, candidate in picks if claim == index]
-            grants = [Grant(o.name, d.pool.name, d.name, o.spec.admin_access, s) for o, d, s in its]
-            reach = reach_of([device for _, device, _ in its], row.name)
-            choices.append(ClaimChoice(each.claim, tuple(grants), reach))
-        return tuple(choices)
-
-    def _backed_capacity(self, row: Row) -> Mapping[str, int]:
-        """Count a node's devices for each extended resource that it does not advertise."""
-        capacity = {}
-        for resource, name in self.demands.class_by_resource.items():
-            need = self.needs.of(extended_spec((ExtendedRequest("any", "", resource, name, 1),)))
-            offer = offer_of(self.inventory.supply(row), need.requests[0][0])
-            count = sum(1 if share is None else PER_SHARED_DEVICE for _, share in offer.matching)
-            if count and not row.node.allocatable.get(resource):
-                capacity[resource] = count
-        return capacity
-
-    def _begin(self) -> None:
-        if not self._is_in_use:
-            self._is_in_use = True
-            self._access.register(None, self)
-            self._ledger.occupant_listeners.append(self._on_occupant)
-            self._store[Pod].listen_while(self.demands.askers, self._on_pod)
-            self._store[Namespace].listen(self._on_namespace)
-
-    def _on_devices(self, rows: Iterable[Row]) -> None:
-        for row in rows:
-            if row.presence is Presence.ABSENT:
-                continue
-            if self._ledger.backed_capacity is not None:
-                self._ledger.describe_again(row)
-            else:
-                self._ledger.announce(row)
-
-    def _on_class(self, old: DeviceClass | None, new: DeviceClass | None) -> None:
-        if old is not None and new is not None and old.spec == new.spec:
-            return
-        self._begin()
-        by_name = sorted(
-            self._store[DeviceClass], key=lambda each: each.metadata.name, reverse=True
-        )
-        # The newest class wins, and among those of one age the first by name.
-        backing = {
-            each.spec.extended_resource_name: each.metadata.name
-            for each in sorted(by_name, key=lambda each: each.metadata.created_at)
-            if each.spec.extended_resource_name
-        }
-        self.demands.class_by_resource = backing
-        self._shapes.back_by_devices(backing.keys())
-        self._ledger.backed_resources = backing.keys()
-        if backing:
-            self._ledger.backed_capacity = self._backed_capacity
-        self.needs.forget()
-        self.filter.forget()
-        self.inventory.forget()
-        self._access.changed(list(self.demands.askers))
-
-    def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
-        claim = new or old
-        assert claim is not None
-        self._begin()
-        meta, owner = claim.metadata, claim.metadata.controller
-        key = key_of(meta.namespace, meta.name)
-        self._wake(key)
-        if owner is not None and owner.uid in self._ledger.pods:
-            return
-        if owner is not None:
-            self._access.changed((owner.uid,))
-        is_written = DELETE_PROTECTION in meta.finalizers or claim.status.reserved_for
-        if new is not None and (is_written or EXTENDED_RESOURCE_CLAIM in meta.annotations):
-            self.writer.to_review.add(key)
-
-    def _on_template(
-        self, old: ResourceClaimTemplate | None, new: ResourceClaimTemplate | None
-    ) -> None:
-        if old is None or new is None or old.spec != new.spec:
-            self._wake_for(new or old)
-
-    def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
-        if old is None or new is None or old.metadata.labels != new.metadata.labels:
-            self._wake_for(new or old)
-
-    def _wake_for(self, changed: ApiObject | None) -> None:
-        assert changed is not None
-        self._wake(changed.ref._replace(uid=""))
-
-    def _wake(self, ref: Ref) -> None:
-        if ref in self.demands.askers_of:
-            self._access.changed(list(self.demands.askers_of[ref]))
-        if ref in self.demands.looked_up:
-            # Whoever has a stand-in waits for room, and listens to nodes.
-            del self.demands.looked_up[ref]
-            for row in list(self._ledger.nodes):
-                self._ledger.announce(row)
-
-    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if old is None or (uid := old.metadata.uid) not in self.demands.askers:
-            return
-        if new is None or new.spec.node_name:
-            self.demands.forget(uid)
-        elif old.status.resource_claim_statuses != new.status.resource_claim_statuses:
-            self._access.changed((uid,))
-
-    def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
-        if not (choices := occupant.allocation.claims):
-            return
-        standing, ledger = occupant.standing, self._ledger
-        is_given_up = standing is None and type(occupant) is PlacedPod
-        for claim, _, _ in choices:
-            if claim is not None and is_given_up and not occupant.pod.spec.node_name:
-                self.writer.give_up(claim)
-            if claim in self.demands.askers_of and (before is None or standing is None):
-                # Where the claim is to be, or that it has no place any more, is news to them.
-                self._access.changed(
-                    [u for u in self.demands.askers_of[claim] if u != occupant.pod.metadata.uid]
-                )
-        if (
-            before is not None and before.soon and not (standing and standing.soon)
-        ) or not standing:
-            pools = filter(None, (self.inventory.pool(p) for each in choices for p in each.pools))
-            wide = (r for each in pools if each.is_wide for r in self.inventory.rows_of(each.name))
-            for row in dict.fromkeys(wide):
-                ledger.announce(row)
+        return (*demand.fixed, *_choices_of(wanted, picks, row))
 
 
-def _devices_of(choices: Iterable[ClaimChoice]) -> set[_DeviceName]:
-    return {(grant.pool, grant.device) for each in choices for grant in each.grants}
+def _choices_of(wanted: Sequence[Wanted], picks: Sequence[Pick], row: Row) -> Iterator[ClaimChoice]:
+    for index, each in enumerate(wanted):
+        its = [(option, *candidate) for claim, option, candidate in picks if claim == index]
+        grants = [Grant(o.name, d.pool.name, d.name, o.spec.admin_access, s) for o, d, s in its]
+        yield ClaimChoice(each.claim, tuple(grants), reach_of([d for _, d, _ in its], row.name))
+
+
+def _ranked(choices: Iterable[ClaimChoice], rank: int) -> _Ranks:
+    return {(grant.pool, grant.device): rank for each in choices for grant in each.grants}

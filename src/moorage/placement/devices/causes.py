@@ -48,9 +48,9 @@ class Causes:
         """Return a cause for each alternative of the request that failed."""
         if failure.error is not None:
             selector, problem = failure.error
-            name = next(each.name for each in failure.request if selector in each.selectors)
-            text = f"{_shown(selector.cel.text)} fails: {problem}"
-            return [Cause(claim, name, Lack.ERROR, text, selector.cel.text)]
+            source = selector.cel.text if selector else ""
+            text = f"{_shown(source)} fails: {problem}" if source else problem
+            return [Cause(claim, failure.request[0].name, Lack.ERROR, text, source)]
         if failure.lack is Lack.WORK:
             text = "the search for devices gave up; ask for fewer, or with fewer constraints"
             return [Cause("its claims", "", Lack.WORK, text)]

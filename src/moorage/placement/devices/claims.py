@@ -39,6 +39,8 @@ class AllocatedClaims:
         self._claims = store[ResourceClaim]
         self._pods = store[Pod]
         self.choices: dict[Ref, ClaimChoice] = {}
+        self.keys_by_pool: dict[PoolName, dict[Ref, None]] = {}
+        """Of those."""
         self.sent: dict[Ref, ClaimChoice] = {}
         """The allocations whose write may yet land, even if their pods have been given up."""
         self.loose: dict[PoolName, dict[tuple[Ref, bool], Loose]] = {}
@@ -72,6 +74,8 @@ class AllocatedClaims:
             after = self.choices[key] = ClaimChoice(key, grants, allocation.node_selector)
         if before is None and after is None:
             return
+        if before != after:
+            self._index(key, before, after)
         were = [each.uid for each in old.status.reserved_for] if old and before else []
         are = [each.uid for each in new.status.reserved_for] if new and after else []
         for uid in were:
@@ -85,6 +89,14 @@ class AllocatedClaims:
             self._tell(before, self._ledger.announce)
         if after is not None and before != after:
             self._tell(after, self._ledger.doubt)
+
+    def _index(self, key: Ref, before: ClaimChoice | None, after: ClaimChoice | None) -> None:
+        for pool in before.pools if before else ():
+            del self.keys_by_pool[pool][key]
+            if not self.keys_by_pool[pool]:
+                del self.keys_by_pool[pool]
+        for pool in after.pools if after else ():
+            self.keys_by_pool.setdefault(pool, {})[key] = None
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old

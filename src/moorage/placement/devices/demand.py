@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from moorage.cluster.store import Store
@@ -95,7 +96,7 @@ class Demands:
         pending = pod if pod is not None and not pod.spec.node_name else None
         for entry in who.shape.claims:
             self._add_entry(demand, who.pod, pending, entry)
-        if self.class_by_resource or who.shape.asks_for_class:
+        if who.shape.is_backed:
             self._add_extended(demand, who.pod, pending)
         for _, label, need in demand.fresh:
             if fault := self._fault_of(need, label, who.pod.metadata.namespace):
@@ -230,6 +231,7 @@ def backed_on(requests: tuple[ExtendedRequest, ...], row: Row) -> tuple[Extended
     return tuple(each for each in requests if not row.node.allocatable.get(each.resource))
 
 
+@lru_cache(maxsize=256)
 def extended_spec(requests: tuple[ExtendedRequest, ...]) -> ResourceClaimSpec:
     exact = (DeviceRequest(r.name, ExactRequest(r.class_name, count=r.devices)) for r in requests)
     return ResourceClaimSpec(DeviceClaim(tuple(exact)))

@@ -1,7 +1,7 @@
 """Each node's answer to a pod's claims, kept until the node or one of its pools changes."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,7 @@ from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold
 from moorage.placement.applicant import Applicant, Scope
+from moorage.placement.devices.ahead import DevicesAhead
 from moorage.placement.devices.claims import AllocatedClaims
 from moorage.placement.devices.demand import Demand, Demands
 from moorage.placement.devices.inventory import Inventory
@@ -34,9 +35,6 @@ _MOST_WORK_IN_VAIN = 10 * MOST_WORK
 """Once the searches that failed have done this much in one pass, the rest get `_LITTLE_WORK`."""
 _LITTLE_WORK = 512
 
-KeptAhead = Callable[[Applicant], Sequence[tuple[Reason, Sequence[Hold]]]]
-"""Returns the holds with devices and a start that an applicant must mind, set by set."""
-
 
 class _Answers:
     """Every node's answer to one demand in one view."""
@@ -46,6 +44,8 @@ class _Answers:
         self.in_use: Mask = np.zeros(size, np.bool_)
         self.lacking: Mask = np.zeros(size, np.bool_)
         self.errors: dict[int, Failure] = {}
+        self.plenty: Floats = np.zeros(size)
+        """As `DeviceSearch.plenty`."""
         self.merit: Floats = np.zeros(size)
         """The sum that the chosen alternatives score."""
         self.cost: Floats = np.zeros(size)
@@ -78,9 +78,8 @@ class DeviceFilter:
         self._usage = usage
         self._demands = demands
         self.arrange = tightest_first if packs else None
-        self.kept_ahead: KeptAhead = lambda _: ()
-        self.held_ahead: Callable[[Row], Iterable[Hold]] = lambda _: ()
-        """Returns a node's holds that have a start."""
+        self.ahead: DevicesAhead
+        """Set by whoever keeps them, before any pod is placed."""
         self._tables: OrderedDict[Hashable, _Answers] = OrderedDict()
 
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
@@ -109,7 +108,7 @@ class DeviceFilter:
                 yield NOT_AVAILABLE, ~nodes.matching_any(choice.reach)[rows]
         if any(self.is_contested(each, scope.view) for each in demand.fixed):
             yield IN_USE, nodes.everywhere()[rows]
-        if scope.minds_ahead and not scope.is_granted and (kept := self.kept_ahead(who)):
+        if scope.minds_ahead and not scope.is_granted and (kept := self.ahead.devices_against(who)):
             yield from self._vetoes_ahead(demand, scope.view, kept, rows, is_refused)
 
     def rating(self, who: Applicant, scope: Scope) -> Rating | None:
@@ -121,6 +120,13 @@ class DeviceFilter:
             return None
         answers = self._answers(demand, scope.view)
         return partial(_by_cost if self.arrange else _by_merit, answers)
+
+    def plenty(self, who: Applicant, view: View) -> Floats | None:
+        """Return for how many such pods each node has free devices, at the most, or for what part
+        of one. `None` if pods that are like it may share their claims."""
+        demand = self._demands.of(who)
+        is_counted = demand.is_typical and not demand.fault
+        return self._answers(demand, view).plenty if is_counted else None
 
     def forget(self) -> None:
         """Drop all answers, after a change to a class."""
@@ -208,8 +214,14 @@ class DeviceFilter:
             answers = self._tables[key] = _Answers(nodes.size)
         self._tables.move_to_end(key)
         changed = ledger.changed_since(answers.cursor)
-        if any(ledger.pool_version(name) != seen for name, seen in answers.wide.items()):
-            answers.versions, answers.wide, changed = {}, {}, None
+        for name in [
+            name for name, seen in answers.wide.items() if ledger.pool_version(name) != seen
+        ]:
+            del answers.wide[name]
+            for row in self._inventory.rows_of(name):
+                answers.versions.pop(row.index, None)
+                if changed is not None:
+                    changed.append(row.index)
         answers.cursor = ledger.cursor
         if changed is None:
             self._repair(answers, demand, view, list(nodes))
@@ -220,7 +232,7 @@ class DeviceFilter:
 
     def _repair(self, answers: _Answers, demand: Demand, view: View, rows: list[Row]) -> None:
         uses_of, in_vain = partial(self._usage.of, view=view), 0
-        known: dict[Hashable, tuple[list[Pick] | Failure, float]] = {}
+        known: dict[Hashable, tuple[list[Pick] | Failure, float, float]] = {}
         for row in rows:
             index = row.index
             if row.presence is Presence.ABSENT or answers.versions.get(index) == (row, row.version):
@@ -232,16 +244,20 @@ class DeviceFilter:
                 work = MOST_WORK if in_vain < _MOST_WORK_IN_VAIN else _LITTLE_WORK
                 search = DeviceSearch(supply, uses_of, self.arrange, work)
                 if isinstance(found := search.run(needs), Failure):
-                    known[key], in_vain = (found, 0.0), in_vain + work - search.work_left
+                    known[key], in_vain = (
+                        (found, 0.0, search.plenty),
+                        in_vain + work - search.work_left,
+                    )
                 else:
-                    known[key] = (found, cost_of(found, supply, uses_of) if self.arrange else 0.0)
+                    cost = cost_of(found, supply, uses_of) if self.arrange else 0.0
+                    known[key] = (found, cost, search.plenty)
                 options = (o for need in needs for each in need.requests for o in each)
                 for option in options if supply.has_wide else ():
                     for device, _ in offer_of(supply, option).usable:
                         if device.pool.is_wide:
                             name = device.pool.name
                             answers.wide[name] = self._ledger.pool_version(name)
-            found, answers.cost[index] = known[key]
+            found, answers.cost[index], answers.plenty[index] = known[key]
             _note(answers, index, found)
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from moorage.cluster.store import Store
@@ -30,6 +31,7 @@ CounterName = tuple[str, str]
 """The name of a counter set, and of one of its counters."""
 
 _MOST_SELECTORS = 4096
+_LIST = DeviceAttribute()
 
 
 class PoolDevice:
@@ -39,6 +41,7 @@ class PoolDevice:
         "capacity",
         "counters",
         "facts",
+        "lists",
         "name",
         "node_name",
         "node_selector",
@@ -62,6 +65,8 @@ class PoolDevice:
         }
         self.taints = [each for each in spec.taints if each.is_hard]
         """Those that need a toleration, with the rules'."""
+        self.lists = [n.rpartition("/")[2] for n, each in spec.attributes.items() if each == _LIST]
+        """The names of the attributes that are lists."""
         driver = listed_in.driver
         values = ((name, _value_of(each)) for name, each in spec.attributes.items())
         self.facts = DeviceFacts(
@@ -115,8 +120,9 @@ class Pool:
             each.node_name == name
             or each.all_nodes
             or (each.node_selector and each.node_selector.matches(name, node.metadata.labels))
-            for each in self._slices
-        ) or any(each.reaches(name, node) for each in self.devices.values())
+            for spec in self._slices
+            for each in _reaches_of(spec)
+        )
 
 
 class Supply:
@@ -153,6 +159,7 @@ class Inventory:
         self.listeners: list[Callable[[Iterable[Row]], object]] = []
         """Hear of the nodes whose devices have changed."""
         store[ResourceSlice].listen(self._on_slice)
+        store[Node].listen_while(self._supplies, self._on_node)
         self._rules.listen(self._on_rule)
 
     @property
@@ -165,6 +172,8 @@ class Inventory:
         return self.supply(row).devices
 
     def supply(self, row: Row) -> Supply:
+        if row.presence is Presence.ABSENT:
+            return Supply((), ())
         name, labels = row.name, row.node.metadata.labels
         is_ordered = row.presence is Presence.ORDERED
         known = self._supplies.get(name)
@@ -204,7 +213,7 @@ class Inventory:
 
     def rows_of(self, name: PoolName) -> list[Row]:
         """Return the nodes that a pool may reach."""
-        return self._rows_named(each.node_name for each in self._slices.get(name, {}).values())
+        return self._rows_reached(self._slices.get(name, {}).values())
 
     def forget(self) -> None:
         """Parse every pool afresh, after a change to a rule or a class."""
@@ -213,9 +222,18 @@ class Inventory:
         self._alike.clear()
         self._tell(list(self._ledger.nodes))
 
-    def _rows_named(self, names: Iterable[str]) -> list[Row]:
-        nodes, distinct = self._ledger.nodes, dict.fromkeys(names)
-        return list(nodes if "" in distinct else filter(None, map(nodes.get, distinct)))
+    def _rows_reached(self, specs: Iterable[ResourceSliceSpec]) -> list[Row]:
+        nodes, rows = self._ledger.nodes, list[Row | None]()
+        for spec in specs:
+            for each in _reaches_of(spec):
+                if each.node_name:
+                    rows.append(nodes.get(each.node_name))
+                elif each.node_selector is None:
+                    return list(nodes)
+                else:
+                    mask = nodes.matching_any(each.node_selector) & (nodes.present | nodes.ordered)
+                    rows += map(nodes.__getitem__, np.flatnonzero(mask).tolist())
+        return list(dict.fromkeys(filter(None, rows)))
 
     def _gather(self, row: Row, is_ordered: bool) -> Supply:
         names = {
@@ -225,13 +243,10 @@ class Inventory:
         pools = [pool for each in sorted(names) if (pool := self.pool(each))]
         if is_ordered:
             pools += self._imagined_pools(row.name)
-        broken = [each for each in pools if each.fault and each.reaches(row.name, row.node)]
+        pools = [each for each in pools if each.reaches(row.name, row.node)]
+        broken = [each for each in pools if each.fault]
         usable = (one for each in pools if not each.fault for one in each.devices.values())
-        devices = [
-            each
-            for each in usable
-            if each.reaches(row.name, row.node) and not each.spec.node_allocatable_resource_mappings
-        ]
+        devices = [each for each in usable if each.reaches(row.name, row.node)]
         devices.sort(key=lambda each: bool(each.spec.binding_conditions))
         if is_ordered or any(each.node_name for each in devices):
             return Supply(devices, broken)
@@ -276,23 +291,23 @@ class Inventory:
     def _on_slice(self, old: ResourceSlice | None, new: ResourceSlice | None) -> None:
         if old is not None and new is not None and old.spec == new.spec:
             return
-        changed: list[str] = []
+        changed: list[ResourceSliceSpec] = []
         for each in filter(None, (old, new)):
             name = PoolName(each.spec.driver, each.spec.pool.name)
             slices = self._slices.setdefault(name, {})
-            before = dict.fromkeys(spec.node_name for spec in slices.values())
+            changed += (*slices.values(), each.spec)
             if each is new:
                 slices[each.metadata.name] = each.spec
                 self._by_node.setdefault(each.spec.node_name, {})[name] = None
             else:
                 del slices[each.metadata.name]
                 self._unlist(name, each.spec.node_name)
-            changed += (*before, each.spec.node_name)
             self._pools.pop(name, None)
         self._alike.clear()
-        for node_name in list(self._supplies) if "" in changed else changed:
+        rows = self._rows_reached(changed)
+        for node_name in (*(each.name for each in rows), *(each.node_name for each in changed)):
             self._supplies.pop(node_name, None)
-        self._tell(self._rows_named(changed))
+        self._tell(rows)
 
     def _unlist(self, name: PoolName, node_name: str) -> None:
         if all(each.node_name != node_name for each in self._slices[name].values()):
@@ -301,6 +316,11 @@ class Inventory:
                 del self._by_node[node_name]
         if not self._slices[name]:
             del self._slices[name]
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        # A slice may change unseen while the node is away, or has other labels.
+        if old is not None and (new is None or old.metadata.labels != new.metadata.labels):
+            self._supplies.pop(old.metadata.name, None)
 
     def _on_rule(self, old: DeviceTaintRule | None, new: DeviceTaintRule | None) -> None:
         if old is None or new is None or old.spec != new.spec:
@@ -315,6 +335,11 @@ def qualified(name: str, driver: str) -> tuple[str, str]:
     """Split the name of an attribute or capacity. One without a domain is in the driver's."""
     domain, _, bare = name.rpartition("/")
     return domain or driver, bare
+
+
+def _reaches_of(spec: ResourceSliceSpec) -> Sequence[ResourceSliceSpec | SliceDevice]:
+    """Return the parts of a slice that select nodes."""
+    return spec.devices if spec.per_device_node_selection else (spec,)
 
 
 def _value_of(attribute: DeviceAttribute) -> Hashable:

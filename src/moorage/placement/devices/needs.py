@@ -1,5 +1,6 @@
 """A claim's spec, parsed once for all claims that have it, and the devices that suit a request."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -73,13 +74,17 @@ class Candidate(NamedTuple):
     """`None` takes the device whole."""
 
 
+Error = tuple[NumberedSelector | None, str]
+"""What went wrong, with the selector if it was one."""
+
+
 class Offer(NamedTuple):
     """What one node's devices, free or not, are to one option."""
 
     usable: Sequence[Candidate] = ()
     matching: Sequence[Candidate] = ()
     """With those that lack a toleration or a constraint's attribute."""
-    error: tuple[NumberedSelector, str] | None = None
+    error: Error | None = None
 
 
 class Needs:
@@ -140,10 +145,10 @@ def offer_of(supply: Supply, option: Option) -> Offer:
     return offer
 
 
-def selector_error(selector: NumberedSelector, problem: str, claim: str) -> str:
+def selector_error(selector: NumberedSelector | None, problem: str, claim: str) -> str:
     """Word a selector's failure as kube-scheduler does."""
-    whose = f"class {selector.class_name}" if selector.class_name else claim
-    place = f"{whose}: selector #{selector.number}"
+    whose = f"class {selector.class_name}" if selector and selector.class_name else claim
+    place = f"{whose}: selector #{selector.number}" if selector else whose
     if problem.startswith("unsupported: "):
         return f"unsupported: {place}: {problem.removeprefix('unsupported: ')}"
     return f"{place}: {problem}"
@@ -162,15 +167,11 @@ def value_for(tie: Tie, device: PoolDevice) -> tuple[type, object] | None:
 def _offer(supply: Supply, option: Option) -> Offer:
     matching = []
     for device in supply.devices:
-        for selector in option.selectors:
-            if (answer := selector.cel.answer(device.facts)) is False:
-                break
-            if isinstance(answer, str):
-                option.has_failed = True
-                return Offer(error=(selector, answer))
-        else:
-            if (candidate := _candidate(device, option.spec)) is not None:
-                matching.append(candidate)
+        if isinstance(answer := _selects(option, device), tuple):
+            option.has_failed = True
+            return Offer(error=answer)
+        if answer and (candidate := _candidate(device, option.spec)) is not None:
+            matching.append(candidate)
     usable = [
         each
         for each in matching
@@ -178,6 +179,21 @@ def _offer(supply: Supply, option: Option) -> Offer:
         and all(value_for(tie, each.device) for tie in option.ties)
     ]
     return Offer(usable, matching)
+
+
+def _selects(option: Option, device: PoolDevice) -> bool | Error:
+    for selector in option.selectors:
+        for name in device.lists:
+            if re.search(rf"\b{re.escape(name)}\b", selector.cel.text):
+                return selector, f"unsupported: attribute {name} is a list"
+        if (answer := selector.cel.answer(device.facts)) is not True:
+            return (selector, answer) if isinstance(answer, str) else False
+    for tie in option.ties:
+        if tie.attribute.rpartition("/")[2] in device.lists:
+            return None, f"unsupported: attribute {tie.attribute} is a list"
+    if device.spec.node_allocatable_resource_mappings:
+        return None, "unsupported: devices that stand for CPU or memory"
+    return True
 
 
 def _candidate(device: PoolDevice, request: ExactRequest) -> Candidate | None:

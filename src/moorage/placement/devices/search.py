@@ -13,7 +13,7 @@ from moorage.placement.devices.inventory import Pool, PoolDevice, Supply
 from moorage.placement.devices.needs import (
     Candidate,
     ClaimNeed,
-    NumberedSelector,
+    Error,
     Option,
     offer_of,
     value_for,
@@ -24,6 +24,7 @@ MOST_WORK = 20_000
 """The devices that one search may look at."""
 _MOST_DEVICES = 256
 """For one pod. The search recurses once for each."""
+_ANY_NUMBER = 1e9
 
 Arrange = Callable[[list[Candidate], UsesOf], list[Candidate]]
 """Puts a request's free devices in the order to try them, and may leave some out."""
@@ -54,11 +55,11 @@ class Failure(NamedTuple):
     lack: Lack
     claim: int = 0
     request: Sequence[Option] = ()
-    error: tuple[NumberedSelector, str] | None = None
+    error: Error | None = None
 
 
 class _Way(NamedTuple):
-    """An option that has enough free devices."""
+    """An option, with the free devices that suit it."""
 
     option: Option
     free: list[Candidate]
@@ -86,6 +87,8 @@ class DeviceSearch:
         self._uses_of = uses_of
         self._arrange = arrange
         self.work_left = work
+        self.plenty = 0.0
+        """For how many such pods the scarcest request has free devices. It may be too high."""
         self._before: dict[Pool, Uses] = {}
         self._uses: dict[Pool, Uses] = {}
         self._slots: list[_Slot] = []
@@ -99,13 +102,15 @@ class DeviceSearch:
         for claim, options in requests:
             for option in options:
                 if (error := offer_of(self._supply, option).error) is not None:
-                    return Failure(Lack.ERROR, claim, options, error)
+                    return Failure(Lack.ERROR, claim, [option], error)
         for claim, options in requests:
             if not any(map(self._wanted, options)):
                 return Failure(Lack.DEVICES, claim, options)
-        slots = []
+        slots, self.plenty = [], _ANY_NUMBER
         for claim, options in requests:
-            if not (ways := list(filter(None, map(self._way, options)))):
+            every = list(filter(None, map(self._way, options)))
+            self.plenty = min(self.plenty, sum(map(_plenty_of, every)))
+            if not (ways := [each for each in every if len(each.free) >= each.wanted]):
                 return Failure(Lack.FREE_DEVICES, claim, options)
             slots.append(_Slot(claim, ways))
         try:
@@ -141,7 +146,7 @@ class DeviceSearch:
             free = [each for each in free if _admits(self.uses(each.device.pool), each)]
         if self._arrange is not None and len(free) >= count:
             free = self._arrange(free, self.uses)
-        return _Way(option, free, count) if len(free) >= count else None
+        return _Way(option, free, count)
 
     def _improved(self, slots: list[_Slot], picks: list[Pick]) -> list[Pick]:
         """Give each request its first alternative that works, if other devices for those before
@@ -239,6 +244,13 @@ class DeviceSearch:
                 if not (has_admin or each.counters or each.facts.allows_multiple)
             }
         return self._likeness.get(device, device)
+
+
+def _plenty_of(way: _Way) -> float:
+    is_enough = len(way.free) >= way.wanted
+    if is_enough and (way.option.spec.admin_access or any(s is not None for _, s in way.free)):
+        return _ANY_NUMBER
+    return len(way.free) / way.wanted
 
 
 def _admits(uses: Uses, candidate: Candidate) -> bool:

@@ -15,6 +15,11 @@ NO_LIBRARY = (
 _MOST_ANSWERS = 65_536
 _MOST_BUILT = 4_000_000
 """The size, in characters or elements, past which an expression may not grow a value."""
+_FEW_STEPS = 256
+_MOST_STEPS = 2_000_000
+"""On all devices together, for an expression whose loops take more than `_FEW_STEPS` on each."""
+_STEPS_OF_LIBRARY = 10_000
+"""Where the library itself ends an evaluation."""
 
 _TEXT = r"""(?:'[^'\\]*'|"[^"\\]*")"""
 _ANY_TEXT = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
@@ -47,6 +52,7 @@ class CelSelector:
         """Why it cannot be evaluated on any device."""
         self._answers: dict[Hashable, bool | str] = {}
         self._runaway = ""
+        self._steps, self._steps_left = _most_steps(text), _MOST_STEPS
         reads = _PLAIN_READ.findall(text)
         self._reads: list[tuple[bool, tuple[str, str]]] | None = None
         if len(reads) == len(re.findall(r"\bdevice\b", text)):
@@ -84,6 +90,9 @@ class CelSelector:
         return answer
 
     def _evaluate(self, device: DeviceFacts) -> bool | str:
+        self._steps_left -= self._steps if self._steps > _FEW_STEPS else 0
+        if self._steps_left < 0:
+            return "CEL runtime error: its loops take too long on so many devices; simplify them"
         variable = {
             "driver": device.driver,
             "allowMultipleAllocations": device.allows_multiple,
@@ -157,6 +166,22 @@ def _compile_fault(message: str) -> str:
     if unknown := re.search(r"undeclared reference to '([^']{1,80})'", message):
         return f"unsupported: the CEL function, macro or variable {unknown[1]}"
     return f"CEL compile error: {_bare(message)}"
+
+
+def _most_steps(text: str) -> int:
+    """Bound the steps of the expression's loops on one device, which has at most 32 attributes."""
+    code, total, rounds = _ANY_TEXT.sub("''", text), 0, [1]
+    loop = r"(\[[^\[\]]*\])?\s*\.\s*(?:all|exists|exists_one|map|filter|sortBy)\s*\(|[()]"
+    for token in re.finditer(loop, code):
+        if token[0] == ")":
+            rounds = rounds[:-1] or [1]
+        elif token[0] == "(":
+            rounds.append(rounds[-1])
+        else:
+            length = token[1].count(",") + 1 if token[1] and "," in token[1] else 32
+            rounds.append(min(rounds[-1] * length, _STEPS_OF_LIBRARY))
+            total += rounds[-1]
+    return min(total, _STEPS_OF_LIBRARY)
 
 
 def _most_built(text: str) -> int:

@@ -97,6 +97,12 @@ class ClaimWriter:
         self._written.add(key)
         self.to_review.add(key)
 
+    def forget(self, key: Ref) -> None:
+        """Drop what was to be done for a claim that is gone."""
+        self.to_review.discard(key)
+        self._written.discard(key)
+        self._barring.discard(key)
+
     def clear(self, key: Ref) -> bool:
         """Deallocate a claim that no pod has reserved. Return whether this is such a one."""
         if (claim := self._claims.find(key)) is None or claim.status.reserved_for:
@@ -175,7 +181,7 @@ class ClaimWriter:
         placed, choice, _ = seated[0]
         pod = self._pods.find(placed.pod.ref) or placed.pod
         extended: tuple[ExtendedRequest, ...] = ()
-        if placed.shape.asks_for_class or self._demands.class_by_resource:
+        if placed.shape.is_backed:
             extended = backed_on(tuple(self._demands.extended_requests(pod)), placed.row)
             extended = extended if extended and key == extended_claim_of(pod) else ()
         if (claim := self._claims.find(key)) is None:
@@ -200,14 +206,14 @@ class ClaimWriter:
     def _allocate(
         self, claim: ResourceClaim, placed: PlacedPod, choice: ClaimChoice, reserving: Json
     ) -> Task[Outcome] | str:
-        on_node = {(each.pool.name, each.name): each for each in self._inventory.on(placed.row)}
-        devices = [on_node[at] for g in choice.grants if (at := (g.pool, g.device)) in on_node]
-        if unserved(choice.grants, devices, partial(self._given_to_others, choice)):
-            return "one of its devices has gone, or was allocated to another claim meanwhile"
         if DELETE_PROTECTION not in (finalizers := claim.metadata.finalizers):
             return self._patch(
                 claim, {"metadata": {"finalizers": [*finalizers, DELETE_PROTECTION]}}
             )
+        on_node = {(each.pool.name, each.name): each for each in self._inventory.on(placed.row)}
+        devices = [on_node[at] for g in choice.grants if (at := (g.pool, g.device)) in on_node]
+        if unserved(choice.grants, devices, partial(self._given_to_others, choice)):
+            return "one of its devices has gone, or was allocated to another claim meanwhile"
         classes, now = self._cluster.store[DeviceClass], self._cluster.clock.now
         if (allocation := allocation_json(claim, choice, devices, classes, now)) is None:
             return "it was replaced by one with other requests"

@@ -31,12 +31,16 @@ class Bounds:
     For a unit that takes no holds. A bound may be too high, but is never too low.
     """
 
-    def __init__(self, placer: Placer, unit: Unit, scope: Scope, room: Room) -> None:
+    def __init__(
+        self, placer: Placer, unit: Unit, scope: Scope, room: Room, *, is_free_room: bool = False
+    ) -> None:
+        """With `is_free_room` nobody is to leave, so that only free devices count."""
         self._give = room
         self._rooms: dict[str, Floats] = {}
         sorts = sorts_of(placer, unit)
         self._sorts = [
-            (size, slots_of(placer, sort, scope, self._room)) for size, sort in sorts[:_MOST_SORTS]
+            (size, slots_of(placer, sort, scope, self._room, is_free_room=is_free_room))
+            for size, sort in sorts[:_MOST_SORTS]
         ]
         self._others = sum(size for size, _ in sorts[_MOST_SORTS:])
         self._needed = unit.needed
@@ -72,7 +76,9 @@ def sorts_of(placer: Placer, unit: Unit) -> list[tuple[int, AlikePods]]:
     return sorted(sorts, key=lambda each: -each[0])
 
 
-def slots_of(placer: Placer, sort: AlikePods, scope: Scope, room: Room) -> Floats:
+def slots_of(
+    placer: Placer, sort: AlikePods, scope: Scope, room: Room, *, is_free_room: bool = False
+) -> Floats:
     """The most of these pods that each node could take."""
     who = sort.who
     profile = placer.profile(who.shape)
@@ -83,6 +89,8 @@ def slots_of(placer: Placer, sort: AlikePods, scope: Scope, room: Room) -> Float
         slots[labelled] = np.minimum(slots[labelled], 1)
     for name, amount in profile.checked(who.shape).items():
         slots = np.minimum(slots, np.floor(room(name) / amount + 1e-9))
+    if is_free_room and (plenty := placer.devices.plenty(who, scope.view)) is not None:
+        slots = np.minimum(slots, np.floor(plenty + 1e-9))
     return np.maximum(slots, 0.0)
 
 

@@ -65,7 +65,7 @@ class RoomCounter:
                 room[hold.row.index] += hold.charged.soon.get(name, 0)
             return room - taken.get(name, 0)
 
-        slots = slots_of(placer, sort, scope, give)
+        slots = slots_of(placer, sort, scope, give, is_free_room=self._room is None and not lifted)
         if any(each.only_holds for each in granted) or (self._only_held and offered):
             held: Mask = placer.ledger.nodes.nowhere()
             held[[hold.row.index for hold in offered]] = True

@@ -12,6 +12,7 @@ from moorage.holds.policy import BOOKING, MAINTENANCE, PLACE
 from moorage.kube.booking import STARTS_AT, WAITING
 from moorage.kube.reservation import STAND_IN
 from moorage.kube.times import format_time
+from moorage.ledger.allocation import Allocation, ClaimChoice
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.applicant import ANYWHERE, Applicant
@@ -64,9 +65,7 @@ class Bookings(AheadHolder[ReservationState]):
         )
 
     def evicts(self, held: _Booking, occupant: Occupant) -> bool:
-        if isinstance(occupant, Hold) and occupant.policy is not PLACE:
-            return False
-        return outranks(held.subject, occupant.pod)
+        return _may_evict(held.subject, occupant)
 
     def describe(self, held: _Booking) -> str:
         return f"booked for {held.subject} from {format_time(max(held.span.start, 0))}"
@@ -138,6 +137,7 @@ class Bookings(AheadHolder[ReservationState]):
         [hold], start, due = held, held.span.start, math.inf
         # Nobody is evicted for a booking that a successor would not know of.
         if state.spec.has_priority and (status.phase, status.node_name) == (WAITING, hold.row.name):
+            self._spare_victims(held)
             due = clear_room(self._core, held)
         if now < start:
             return min(due, start)
@@ -163,10 +163,27 @@ class Bookings(AheadHolder[ReservationState]):
         hold = Hold(who.pod, who.shape, row, policy=BOOKING, owner=state.ref, priority=who.priority)
         if tried is not None:
             hold.move_to(row, tried.allocation)
+        elif who.shape.wants_devices:
+            hold.move_to(row, Allocation(claims=self._claims(state, who, row)))
         state.booking = self._core.ahead.open(self, state, unit, [(pod_set, hold)], state.spec.span)
         state.refusal, self._waiting[state] = "", None
         # A plan that this booking has outranked must look for other room.
         self._core.ledger.announce(row)
+
+    def _claims(self, state: ReservationState, who: Applicant, row: Row) -> tuple[ClaimChoice, ...]:
+        """Choose the devices of a booking that has its node, with victims only if it needs them."""
+        with self._core.ahead.at(state.spec.span, rows=[row]):
+            lesser = [each for each in reversed(row.occupants) if _may_evict(state, each)]
+            lesser.sort(key=lambda each: each.pod.spec.priority or 0)
+            return self._core.devices.choose_around(who, row, victims=lesser)
+
+    def _spare_victims(self, held: _Booking) -> None:
+        """Change to devices that have come free, so that the pods on the booked ones may stay."""
+        [hold], ahead = held, self._core.ahead
+        if hold.allocation.claims and ahead.in_the_way(held):
+            with ahead.without(held):
+                if claims := self._claims(held.subject, held.unit.pod_sets[0].who, hold.row):
+                    hold.move_to(hold.row, hold.allocation._replace(claims=claims))
 
     def _move_if_unsure(self, state: ReservationState) -> None:
         """Move a booking whose room is no longer sure. With nowhere to go it stays, and warns."""
@@ -207,7 +224,8 @@ class Bookings(AheadHolder[ReservationState]):
         """Whether the room is not free yet, and something on the node is about to go."""
         row, now = hold.row, self._clock.now
         asked = self._core.placer.profile(hold.shape).checked(hold.shape)
-        if all(row.now.get(n, 0) + each <= row.capacity.get(n, 0) for n, each in asked.items()):
+        fits = all(row.now.get(n, 0) + each <= row.capacity.get(n, 0) for n, each in asked.items())
+        if fits and not self._core.devices.shortage(row, row.occupants, [hold]):
             return False
         return any(
             not (each.standing and each.standing.soon) or self._core.ends.of_occupant(each) <= now
@@ -218,3 +236,9 @@ class Bookings(AheadHolder[ReservationState]):
         for held in self._core.ahead.on(occupant.row):
             if held.policy is BOOKING:
                 self._unreviewed.add(held.subject)
+
+
+def _may_evict(state: ReservationState, occupant: Occupant) -> bool:
+    if isinstance(occupant, Hold) and occupant.policy is not PLACE:
+        return False
+    return outranks(state, occupant.pod)

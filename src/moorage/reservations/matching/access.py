@@ -89,14 +89,14 @@ class ReservationAccess:
         """
         named = self._named(required, groups)
         owned = (each for of in groups for each in of.states) if named is None else named
-        return any(not required.objection(each, who.shape.requests) for each in owned)
+        return any(not required.objection(each, who.shape) for each in owned)
 
     def _usable(
         self, who: Applicant, required: Requirements, groups: list[OwnerGroup]
     ) -> Iterator[Hold]:
         requests, named = who.shape.requests, self._named(required, groups)
         for state in best_first(groups, requests) if named is None else named:
-            if not (_is_taken_from(who, state) or required.objection(state, requests)):
+            if not (_is_taken_from(who, state) or required.objection(state, who.shape)):
                 yield _hold(state)
 
     def _overlooked(
@@ -114,7 +114,7 @@ class ReservationAccess:
                 states = [each for of in groups for each in of.with_terms]
         # A move's stand-in counts in place of a pod that is leaving, so its siblings must see it.
         unseen = (each for each in states if not each.spec.is_move)
-        return [_hold(each) for each in unseen if not required.objection(each, shape.requests)]
+        return [_hold(each) for each in unseen if not required.objection(each, shape)]
 
     def _notices(self, shape: Shape, stand_in: Shape) -> bool:
         includes = self._placer.ledger.pod_counts.includes
@@ -173,7 +173,7 @@ def _is_taken_from(who: Applicant, state: ReservationState) -> bool:
 
 def _objection(who: Applicant, required: Requirements, state: ReservationState) -> str:
     taken = _is_taken_from(who, state)
-    return _TAKEN if taken else required.objection(state, who.shape.requests)
+    return _TAKEN if taken else required.objection(state, who.shape)
 
 
 def _notes(who: Applicant, required: Requirements, groups: list[OwnerGroup]) -> Iterator[str]:
@@ -190,4 +190,5 @@ def _idle(state: ReservationState) -> str:
         for name in sorted(hold.shape.requests)
         if name != PODS and (amount := hold.charged.now.get(name, 0))
     ]
+    idle += ["devices"] * bool(hold.allocation.claims)
     return " and ".join(idle) or "its place"

@@ -15,6 +15,7 @@ from moorage.kube.quantity import PODS
 from moorage.kube.reservation import AFFINITY, EXACT_MATCH
 from moorage.kube.selectors import NodeSelector, NodeSelectorTerm
 from moorage.kube.taints import CORDON, Toleration, is_tolerated
+from moorage.ledger.shape import Shape
 from moorage.reservations.spec import read_annotation
 from moorage.reservations.state import ReservationState
 
@@ -70,16 +71,17 @@ class Requirements(NamedTuple):
     exact: tuple[str, ...] = ()
     fault: str = ""
 
-    def objection(self, state: ReservationState, requests: Mapping[str, int]) -> str:
+    def objection(self, state: ReservationState, shape: Shape) -> str:
         """Why an owner may not use the reservation, whatever room it has; empty if it may."""
         assert state.hold is not None
-        held, affinity = state.hold.shape.requests, self.affinity
+        held, requests, affinity = state.hold.shape.requests, shape.requests, self.affinity
+        has_devices = shape.wants_devices and state.hold.shape.wants_devices
         if affinity is not None:
             if why := _against_affinity(affinity, state):
                 return why
         elif state.is_cordoned:
             return "is unschedulable"
-        elif len(held.keys() & requests.keys()) == 1 and not state.spec.is_move:
+        elif len(held.keys() & requests.keys()) == 1 and not (has_devices or state.spec.is_move):
             # Every shape has `pods`.
             return "holds none of the requested resources"
         for name in map(as_placed, self.exact):
