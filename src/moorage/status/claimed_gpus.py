@@ -20,7 +20,7 @@ from moorage.ledger.occupants import Hold
 from moorage.placement.devices.allocator import DeviceAllocator
 from moorage.placement.devices.demand import ExtendedRequest, extended_spec
 from moorage.placement.devices.inventory import PoolDevice
-from moorage.placement.devices.needs import Option, offer_of
+from moorage.placement.devices.needs import RequestOption, offer_of
 
 
 class ClaimedGpu(NamedTuple):
@@ -87,7 +87,7 @@ def _specs_of(core: Core, pod: Pod) -> Iterator[ResourceClaimSpec]:
             yield extended_spec((ExtendedRequest("any", "", name, found.metadata.name, count),))
 
 
-def _asked(core: Core, option: Option) -> int:
+def _asked(core: Core, option: RequestOption) -> int:
     request = option.spec
     if request.admin_access:
         return 0

@@ -23,18 +23,18 @@ from moorage.placement.applicant import Applicant
 from moorage.placement.devices.causes import Cause, Causes
 from moorage.placement.devices.claims import AllocatedClaims
 from moorage.placement.devices.demand import (
-    Demand,
-    Demands,
+    ClaimDemand,
+    ClaimDemands,
     Wanted,
 )
 from moorage.placement.devices.filters import NOT_AVAILABLE, DeviceFilter
-from moorage.placement.devices.inventory import Inventory, Pool
+from moorage.placement.devices.inventory import DeviceInventory, Pool
 from moorage.placement.devices.needs import Candidate, Needs
 from moorage.placement.devices.news import DeviceNews
 from moorage.placement.devices.results import reach_of
 from moorage.placement.devices.search import DeviceSearch, Failure, Pick
-from moorage.placement.devices.usage import Usage, Uses, UsesOf, tally, unserved
-from moorage.placement.devices.writer import ClaimWriter
+from moorage.placement.devices.usage import DeviceUsage, Uses, UsesOf, tally, unserved
+from moorage.placement.devices.writer import ResourceClaimWriter
 from moorage.placement.refusal import Refusal
 
 _NOT_TYPICAL = Access()
@@ -64,13 +64,13 @@ class DeviceAllocator(Allocator):
     ) -> None:
         store = cluster.store
         self._ledger = ledger
-        self.inventory = inventory = Inventory(store, ledger)
+        self.inventory = inventory = DeviceInventory(store, ledger)
         self.claims = claims = AllocatedClaims(store, ledger, inventory)
-        self.usage = usage = Usage(ledger, claims)
-        needs = Needs(store, inventory)
-        self.demands = demands = Demands(store, ledger, needs, claims)
+        self.usage = usage = DeviceUsage(ledger, claims)
+        self.needs = needs = Needs(store, inventory)
+        self.demands = demands = ClaimDemands(store, ledger, needs, claims)
         self.filter = DeviceFilter(ledger, inventory, claims, usage, demands, packs=packs)
-        self.writer = ClaimWriter(cluster, ledger, inventory, claims, usage, demands)
+        self.writer = ResourceClaimWriter(cluster, ledger, inventory, claims, usage, demands)
         self._causes = Causes(ledger, usage)
         self._goes_by_templates = False
         DeviceNews(
@@ -286,7 +286,7 @@ class DeviceAllocator(Allocator):
 
     def _choose(
         self,
-        demand: Demand,
+        demand: ClaimDemand,
         row: Row,
         uses_of: UsesOf,
         ranks: _Ranks,

@@ -7,10 +7,10 @@ from moorage.ledger.allocation import ClaimChoice
 from moorage.ledger.columns import View
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.occupants import Hold
-from moorage.placement.devices.inventory import PoolDevice, Supply
-from moorage.placement.devices.needs import Option, offer_of, untolerated, value_for
+from moorage.placement.devices.inventory import NodeDevices, PoolDevice
+from moorage.placement.devices.needs import RequestOption, offer_of, untolerated, value_for
 from moorage.placement.devices.search import Failure, Lack
-from moorage.placement.devices.usage import Usage
+from moorage.placement.devices.usage import DeviceUsage
 
 _MOST_NAMED = 3
 _LONGEST_EXPRESSION = 160
@@ -38,12 +38,12 @@ class Cause(NamedTuple):
 class Causes:
     """Words the failures of searches."""
 
-    def __init__(self, ledger: Ledger, usage: Usage) -> None:
+    def __init__(self, ledger: Ledger, usage: DeviceUsage) -> None:
         self._ledger = ledger
         self._usage = usage
 
     def of(
-        self, failure: Failure, claim: str, supply: Supply, all_options: list[Option]
+        self, failure: Failure, claim: str, supply: NodeDevices, all_options: list[RequestOption]
     ) -> list[Cause]:
         """Return a cause for each alternative of the request that failed."""
         if failure.error is not None:
@@ -62,7 +62,7 @@ class Causes:
         text = f"each of {names} can be served alone, but not all together{_tied(all_options)}"
         return [Cause("its requests", "", Lack.COMBINATION, text + _held(holders), "", holders)]
 
-    def _of_option(self, option: Option, claim: str, supply: Supply) -> Cause:
+    def _of_option(self, option: RequestOption, claim: str, supply: NodeDevices) -> Cause:
         offer, is_all = offer_of(supply, option), option.spec.allocation_mode == "All"
         count = max(1, len(offer.matching) if is_all else option.spec.count)
         if len(offer.usable) < count or (is_all and supply.broken):
@@ -110,7 +110,7 @@ class Causes:
                 yield f"claim {choice.claim}", choice
 
 
-def _why_too_few(option: Option, supply: Supply, count: int) -> tuple[str, str]:
+def _why_too_few(option: RequestOption, supply: NodeDevices, count: int) -> tuple[str, str]:
     """Return the words for the first test that leaves too few devices, and its expression."""
     left, offer = list(supply.devices), offer_of(supply, option)
     broken = [f"pool {each.name.pool} of {each.name.driver} {each.fault}" for each in supply.broken]
@@ -138,7 +138,7 @@ def _why_too_few(option: Option, supply: Supply, count: int) -> tuple[str, str]:
     return f"too few devices have the attribute {tie.attribute}, which a constraint names", ""
 
 
-def _tied(options: Sequence[Option]) -> str:
+def _tied(options: Sequence[RequestOption]) -> str:
     ties = (tie for each in options for tie in each.ties)
     words = (f"{'the same' if t.must_match else 'a different'} {t.attribute}" for t in ties)
     return f" with {listed}" if (listed := " and ".join(dict.fromkeys(words))) else ""

@@ -14,7 +14,7 @@ from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.ledger.allocation import ClaimChoice, Grant, PoolName
 from moorage.ledger.ledger import Ledger
-from moorage.placement.devices.inventory import Inventory
+from moorage.placement.devices.inventory import DeviceInventory
 
 
 class Loose(NamedTuple):
@@ -33,7 +33,7 @@ def key_of(namespace: str, name: str) -> Ref:
 class AllocatedClaims:
     """Knows what each allocated claim takes, and keeps bound pods' allocations equal to that."""
 
-    def __init__(self, store: Store, ledger: Ledger, inventory: Inventory) -> None:
+    def __init__(self, store: Store, ledger: Ledger, inventory: DeviceInventory) -> None:
         self._ledger = ledger
         self._inventory = inventory
         self._claims = store[ResourceClaim]

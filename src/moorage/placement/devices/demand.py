@@ -54,7 +54,7 @@ class ExtendedRequest(NamedTuple):
 
 
 @dataclass(slots=True)
-class Demand:
+class ClaimDemand:
     """All that one applicant asks of devices, as the claims stand just now."""
 
     fresh: list[Wanted] = field(default_factory=list)
@@ -70,7 +70,7 @@ class Demand:
     """Whether any pod of its shape would get the same answer."""
 
 
-class Demands:
+class ClaimDemands:
     """Reads an applicant's claims. A stand-in, or a pod that lacks them yet, has its templates."""
 
     def __init__(self, store: Store, ledger: Ledger, needs: Needs, claims: AllocatedClaims) -> None:
@@ -90,9 +90,9 @@ class Demands:
         """The templates, claims and namespaces that any other answer has depended on."""
         self.on_use: Callable[[], object] = lambda: None
 
-    def of(self, who: Applicant) -> Demand:
+    def of(self, who: Applicant) -> ClaimDemand:
         self.on_use()
-        demand, pod = Demand(), self._pods.find(who.pod.ref)
+        demand, pod = ClaimDemand(), self._pods.find(who.pod.ref)
         pending = pod if pod is not None and not pod.spec.node_name else None
         for entry in who.shape.claims:
             self._add_entry(demand, who.pod, pending, entry)
@@ -104,7 +104,7 @@ class Demands:
                 demand.is_typical &= fault == need.missing_class
         return demand
 
-    def wanted_on(self, demand: Demand, row: Row) -> list[Wanted]:
+    def wanted_on(self, demand: ClaimDemand, row: Row) -> list[Wanted]:
         """Return the claims to allocate on a node, with one for the resources that it lacks."""
         if not demand.extended or not (requests := backed_on(demand.extended, row)):
             return demand.fresh
@@ -136,7 +136,7 @@ class Demands:
             self.askers.setdefault(uid, []).append(ref)
 
     def _add_entry(
-        self, demand: Demand, pod: Pod, pending: Pod | None, entry: PodResourceClaim
+        self, demand: ClaimDemand, pod: Pod, pending: Pod | None, entry: PodResourceClaim
     ) -> None:
         namespace, is_named = pod.metadata.namespace, bool(entry.resource_claim_name)
         name = claim_name_of(pending, entry) if pending else entry.resource_claim_name or None
@@ -163,7 +163,9 @@ class Demands:
             lacking = f'{NOT_CREATED}: could not find ResourceClaimTemplate "{ref}"'
             demand.fault = demand.fault or lacking
 
-    def _add_claim(self, demand: Demand, pod: Pod, claim: ResourceClaim, *, is_named: bool) -> None:
+    def _add_claim(
+        self, demand: ClaimDemand, pod: Pod, claim: ResourceClaim, *, is_named: bool
+    ) -> None:
         meta, uid = claim.metadata, pod.metadata.uid
         key = key_of(meta.namespace, meta.name)
         if is_named and key in [each.claim for each in demand.fresh] + [
@@ -198,7 +200,7 @@ class Demands:
             and each.pod.metadata.uid != uid
         ]
 
-    def _add_extended(self, demand: Demand, pod: Pod, pending: Pod | None) -> None:
+    def _add_extended(self, demand: ClaimDemand, pod: Pod, pending: Pod | None) -> None:
         demand.extended = tuple(self.extended_requests(pod))
         if not demand.extended:
             return

@@ -16,12 +16,12 @@ from moorage.ledger.occupants import Hold
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.devices.ahead import DevicesAhead
 from moorage.placement.devices.claims import AllocatedClaims
-from moorage.placement.devices.demand import Demand, Demands
-from moorage.placement.devices.inventory import Inventory
+from moorage.placement.devices.demand import ClaimDemand, ClaimDemands
+from moorage.placement.devices.inventory import DeviceInventory
 from moorage.placement.devices.needs import offer_of, selector_error
 from moorage.placement.devices.packing import cost_of, tightest_first
 from moorage.placement.devices.search import MOST_WORK, DeviceSearch, Failure, Lack, Pick
-from moorage.placement.devices.usage import Usage, unserved
+from moorage.placement.devices.usage import DeviceUsage, unserved
 from moorage.placement.refusal import Reason, Subject, Veto
 from moorage.placement.rules.contracts import TOP_SCORE, Rating
 
@@ -65,10 +65,10 @@ class DeviceFilter:
     def __init__(
         self,
         ledger: Ledger,
-        inventory: Inventory,
+        inventory: DeviceInventory,
         claims: AllocatedClaims,
-        usage: Usage,
-        demands: Demands,
+        usage: DeviceUsage,
+        demands: ClaimDemands,
         *,
         packs: bool,
     ) -> None:
@@ -133,7 +133,7 @@ class DeviceFilter:
         self._tables.clear()
 
     def search(
-        self, demand: Demand, row: Row, view: View, ahead: Sequence[Hold] = ()
+        self, demand: ClaimDemand, row: Row, view: View, ahead: Sequence[Hold] = ()
     ) -> list[Pick] | Failure:
         """Search one node, keeping off the devices of the holds that are `ahead`."""
         if not (wanted := self._demands.wanted_on(demand, row)):
@@ -164,14 +164,14 @@ class DeviceFilter:
         uses_of = partial(self._usage.without, users, view=view)
         return unserved(grants, devices.values(), uses_of) > 0
 
-    def _reason(self, demand: Demand, row: Row, failure: Failure) -> Reason:
+    def _reason(self, demand: ClaimDemand, row: Row, failure: Failure) -> Reason:
         if failure.error is None:
             return LACKING if failure.lack is Lack.DEVICES else IN_USE
         selector, problem = failure.error
         label = self._demands.wanted_on(demand, row)[failure.claim].label
         return Reason(selector_error(selector, problem, label), Subject.DEVICES)
 
-    def _errors(self, demand: Demand, answers: _Answers) -> Iterator[tuple[Reason, Mask]]:
+    def _errors(self, demand: ClaimDemand, answers: _Answers) -> Iterator[tuple[Reason, Mask]]:
         nodes, masks = self._ledger.nodes, dict[Reason, Mask]()
         for index, failure in sorted(answers.errors.items()):
             if nodes.present[index] or nodes.ordered[index]:
@@ -183,7 +183,7 @@ class DeviceFilter:
 
     def _vetoes_ahead(
         self,
-        demand: Demand,
+        demand: ClaimDemand,
         view: View,
         kept: Sequence[tuple[Reason, Sequence[Hold]]],
         rows: Rows,
@@ -204,7 +204,7 @@ class DeviceFilter:
                 masks.setdefault(reason, self._ledger.nodes.nowhere())[row.index] = True
         return ((reason, mask[rows]) for reason, mask in masks.items())
 
-    def _answers(self, demand: Demand, view: View) -> _Answers:
+    def _answers(self, demand: ClaimDemand, view: View) -> _Answers:
         ledger, nodes = self._ledger, self._ledger.nodes
         key = (*[each.need for each in demand.fresh], demand.extended, view)
         answers = self._tables.get(key)
@@ -230,7 +230,7 @@ class DeviceFilter:
             self._repair(answers, demand, view, [nodes[index] for index in open_rows])
         return answers
 
-    def _repair(self, answers: _Answers, demand: Demand, view: View, rows: list[Row]) -> None:
+    def _repair(self, answers: _Answers, demand: ClaimDemand, view: View, rows: list[Row]) -> None:
         uses_of, in_vain = partial(self._usage.of, view=view), 0
         known: dict[Hashable, tuple[list[Pick] | Failure, float, float]] = {}
         for row in rows:

@@ -113,7 +113,7 @@ class Pool:
         elif any(not each.counters.keys() <= self.counters.keys() for each in listed):
             self.fault = "lacks a counter that a device consumes"
         self.uses: dict[Hashable, tuple[int, Any]] = {}
-        """For `Usage`: what it last worked out in each view, and for which version."""
+        """For `DeviceUsage`: what it last worked out in each view, and for which version."""
 
     def reaches(self, name: str, node: Node) -> bool:
         return any(
@@ -125,7 +125,7 @@ class Pool:
         )
 
 
-class Supply:
+class NodeDevices:
     """What reaches one node. Nodes with no pool of their own may have the same one."""
 
     __slots__ = ("broken", "devices", "has_wide", "offers")
@@ -140,7 +140,7 @@ class Supply:
         """For `needs`: the devices that suit each request."""
 
 
-class Inventory:
+class DeviceInventory:
     """Follows the slices and taint rules. A pool is parsed when it is first asked about."""
 
     def __init__(self, store: Store, ledger: Ledger) -> None:
@@ -152,9 +152,9 @@ class Inventory:
         self._by_node: dict[str, dict[PoolName, None]] = {}
         """The pools that have a slice with this `nodeName`, which may be empty."""
         self._imagined: dict[str, Sequence[ResourceSliceSpec]] = {}
-        self._supplies: dict[str, tuple[object, bool, Supply]] = {}
+        self._supplies: dict[str, tuple[object, bool, NodeDevices]] = {}
         """With the node's labels, and whether it was only ordered."""
-        self._alike: dict[Hashable, Supply] = {}
+        self._alike: dict[Hashable, NodeDevices] = {}
         self.selector: Callable[[str], CelSelector] = lru_cache(_MOST_SELECTORS)(CelSelector)
         self.listeners: list[Callable[[Iterable[Row]], object]] = []
         """Hear of the nodes whose devices have changed."""
@@ -171,9 +171,9 @@ class Inventory:
         """Return the devices that reach a node, whether they are free or not."""
         return self.supply(row).devices
 
-    def supply(self, row: Row) -> Supply:
+    def supply(self, row: Row) -> NodeDevices:
         if row.presence is Presence.ABSENT:
-            return Supply((), ())
+            return NodeDevices((), ())
         name, labels = row.name, row.node.metadata.labels
         is_ordered = row.presence is Presence.ORDERED
         known = self._supplies.get(name)
@@ -235,7 +235,7 @@ class Inventory:
                     rows += map(nodes.__getitem__, np.flatnonzero(mask).tolist())
         return list(dict.fromkeys(filter(None, rows)))
 
-    def _gather(self, row: Row, is_ordered: bool) -> Supply:
+    def _gather(self, row: Row, is_ordered: bool) -> NodeDevices:
         names = {
             *self._by_node.get("", ()),
             *(() if is_ordered else self._by_node.get(row.name, ())),
@@ -249,8 +249,8 @@ class Inventory:
         devices = [each for each in usable if each.reaches(row.name, row.node)]
         devices.sort(key=lambda each: bool(each.spec.binding_conditions))
         if is_ordered or any(each.node_name for each in devices):
-            return Supply(devices, broken)
-        return self._alike.setdefault((*devices, *broken), Supply(devices, broken))
+            return NodeDevices(devices, broken)
+        return self._alike.setdefault((*devices, *broken), NodeDevices(devices, broken))
 
     def _imagined_pools(self, row_name: str) -> list[Pool]:
         by_pool: dict[PoolName, list[ResourceSliceSpec]] = {}

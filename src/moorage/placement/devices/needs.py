@@ -11,7 +11,7 @@ from moorage.cluster.store import Store
 from moorage.kube.device_claims import DeviceRequest, ExactRequest, ResourceClaimSpec
 from moorage.kube.device_slices import DeviceCapacity, DeviceClass, DeviceTaint, amount_of
 from moorage.ledger.allocation import Amount, Share
-from moorage.placement.devices.inventory import Inventory, PoolDevice, Supply, qualified
+from moorage.placement.devices.inventory import DeviceInventory, NodeDevices, PoolDevice, qualified
 from moorage.placement.devices.selectors import CelSelector
 
 _MOST_NEEDS = 4096
@@ -39,7 +39,7 @@ class NumberedSelector(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Option:
+class RequestOption:
     """One way to serve a request: its `exactly`, or one of its alternatives."""
 
     name: str
@@ -57,7 +57,7 @@ class Option:
 class ClaimNeed:
     """What a claim asks for. Equal specs are one object."""
 
-    requests: list[list[Option]] = field(default_factory=list)
+    requests: list[list[RequestOption]] = field(default_factory=list)
     missing_class: str = ""
     """The message about a class that does not exist."""
     unusable: NumberedSelector | None = None
@@ -90,7 +90,7 @@ class Offer(NamedTuple):
 class Needs:
     """Interns what claims ask for."""
 
-    def __init__(self, store: Store, inventory: Inventory) -> None:
+    def __init__(self, store: Store, inventory: DeviceInventory) -> None:
         self._classes = store[DeviceClass]
         self._inventory = inventory
         self._known: dict[bytes, ClaimNeed] = {}
@@ -110,7 +110,7 @@ class Needs:
 
     def _options(
         self, need: ClaimNeed, spec: ResourceClaimSpec, request: DeviceRequest
-    ) -> list[Option]:
+    ) -> list[RequestOption]:
         options = []
         for index, exact in enumerate(request.alternatives):
             name = request.name if request.exactly else f"{request.name}/{exact.name}"
@@ -132,11 +132,13 @@ class Needs:
             need.unusable = need.unusable or next((s for s in selectors if s.cel.fault), None)
             need.is_admin |= exact.admin_access
             need.has_alternatives |= not request.exactly
-            options.append(Option(name, None if request.exactly else index, exact, selectors, ties))
+            options.append(
+                RequestOption(name, None if request.exactly else index, exact, selectors, ties)
+            )
         return options
 
 
-def offer_of(supply: Supply, option: Option) -> Offer:
+def offer_of(supply: NodeDevices, option: RequestOption) -> Offer:
     offer: Offer | None = supply.offers.get(option)
     if offer is None:
         if len(supply.offers) >= _MOST_OFFERS:
@@ -154,7 +156,7 @@ def selector_error(selector: NumberedSelector | None, problem: str, claim: str) 
     return f"{place}: {problem}"
 
 
-def untolerated(device: PoolDevice, option: Option) -> DeviceTaint | None:
+def untolerated(device: PoolDevice, option: RequestOption) -> DeviceTaint | None:
     tolerations = option.spec.tolerations
     return next((t for t in device.taints if not any(e.tolerates(t) for e in tolerations)), None)
 
@@ -164,7 +166,7 @@ def value_for(tie: Tie, device: PoolDevice) -> tuple[type, object] | None:
     return None if value is None else (type(value), value)
 
 
-def _offer(supply: Supply, option: Option) -> Offer:
+def _offer(supply: NodeDevices, option: RequestOption) -> Offer:
     matching = []
     for device in supply.devices:
         if isinstance(answer := _selects(option, device), tuple):
@@ -181,7 +183,7 @@ def _offer(supply: Supply, option: Option) -> Offer:
     return Offer(usable, matching)
 
 
-def _selects(option: Option, device: PoolDevice) -> bool | Error:
+def _selects(option: RequestOption, device: PoolDevice) -> bool | Error:
     for selector in option.selectors:
         for name in device.lists:
             if re.search(rf"\b{re.escape(name)}\b", selector.cel.text):

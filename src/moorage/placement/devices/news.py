@@ -20,16 +20,16 @@ from moorage.ledger.shape import Shapes
 from moorage.placement.access import AccessGiver, AccessRegistry
 from moorage.placement.devices.claims import key_of
 from moorage.placement.devices.demand import (
-    Demands,
+    ClaimDemands,
     ExtendedRequest,
     extended_spec,
 )
 from moorage.placement.devices.filters import DeviceFilter
-from moorage.placement.devices.inventory import Inventory
+from moorage.placement.devices.inventory import DeviceInventory
 from moorage.placement.devices.needs import Needs, offer_of
-from moorage.placement.devices.writer import ClaimWriter
+from moorage.placement.devices.writer import ResourceClaimWriter
 
-_PER_SHARED_DEVICE = 1024
+PER_SHARED_DEVICE = 1024
 """The most requests that a device with `allowMultipleAllocations` is thought to serve."""
 
 
@@ -47,11 +47,11 @@ class DeviceNews:
         access: AccessRegistry,
         *,
         giver: AccessGiver,
-        inventory: Inventory,
+        inventory: DeviceInventory,
         needs: Needs,
-        demands: Demands,
+        demands: ClaimDemands,
         device_filter: DeviceFilter,
-        writer: ClaimWriter,
+        writer: ResourceClaimWriter,
     ) -> None:
         self._store = store
         self._ledger = ledger
@@ -77,7 +77,7 @@ class DeviceNews:
         for resource, name in self._demands.class_by_resource.items():
             need = self._needs.of(extended_spec((ExtendedRequest("any", "", resource, name, 1),)))
             offer = offer_of(self._inventory.supply(row), need.requests[0][0])
-            count = sum(1 if share is None else _PER_SHARED_DEVICE for _, share in offer.matching)
+            count = sum(1 if share is None else PER_SHARED_DEVICE for _, share in offer.matching)
             if count and not row.node.allocatable.get(resource):
                 capacity[resource] = count
         return capacity

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from moorage.placement.devices.inventory import Pool, PoolDevice, Supply
+from moorage.placement.devices.inventory import NodeDevices, Pool, PoolDevice
 from moorage.placement.devices.needs import Candidate
 from moorage.placement.devices.search import Pick
-from moorage.placement.devices.usage import Use, UsesOf
+from moorage.placement.devices.usage import PoolUse, UsesOf
 
 _PER_IDLE_DEVICE = 1e-5
 """Among equal losses, the node with the fewest idle devices wins."""
@@ -32,9 +32,9 @@ def tightest_first(free: list[Candidate], uses_of: UsesOf) -> list[Candidate]:
     return [free[at] for at in sorted(range(len(free)), key=rank)]
 
 
-def cost_of(picks: Sequence[Pick], supply: Supply, uses_of: UsesOf) -> float:
+def cost_of(picks: Sequence[Pick], supply: NodeDevices, uses_of: UsesOf) -> float:
     """Return what these devices spoil on their node, in whole devices."""
-    uses: dict[Pool, Use] = {}
+    uses: dict[Pool, PoolUse] = {}
     cost = 0.0
     for _, option, candidate in picks:
         if not option.spec.admin_access:
@@ -54,7 +54,7 @@ def _group_of(device: PoolDevice) -> tuple[Pool, str]:
     return device.pool, next(iter(device.counters))[0] if device.counters else device.name
 
 
-def _free_siblings(device: PoolDevice, use: Use) -> list[PoolDevice]:
+def _free_siblings(device: PoolDevice, use: PoolUse) -> list[PoolDevice]:
     """Return the free devices that draw on the same counter set."""
     if not device.counters:
         return []
@@ -63,7 +63,7 @@ def _free_siblings(device: PoolDevice, use: Use) -> list[PoolDevice]:
     return [each for each in others if _group_of(each) == group and use.admits(each, None)]
 
 
-def _loss(candidate: Candidate, use: Use, siblings: list[PoolDevice]) -> float:
+def _loss(candidate: Candidate, use: PoolUse, siblings: list[PoolDevice]) -> float:
     device, share = candidate
     after = use.plus(device, share)
     loss = sum(_size(each) for each in siblings if not after.admits(each, None))

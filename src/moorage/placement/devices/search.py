@@ -9,12 +9,12 @@ from enum import Enum
 from typing import NamedTuple
 
 from moorage.kube.device_claims import MOST_ALLOCATED
-from moorage.placement.devices.inventory import Pool, PoolDevice, Supply
+from moorage.placement.devices.inventory import NodeDevices, Pool, PoolDevice
 from moorage.placement.devices.needs import (
     Candidate,
     ClaimNeed,
     Error,
-    Option,
+    RequestOption,
     offer_of,
     value_for,
 )
@@ -35,7 +35,7 @@ class Pick(NamedTuple):
 
     claim: int
     """The claim's place among those that were searched for."""
-    option: Option
+    option: RequestOption
     candidate: Candidate
 
 
@@ -54,14 +54,14 @@ class Failure(NamedTuple):
 
     lack: Lack
     claim: int = 0
-    request: Sequence[Option] = ()
+    request: Sequence[RequestOption] = ()
     error: Error | None = None
 
 
 class _Way(NamedTuple):
     """An option, with the free devices that suit it."""
 
-    option: Option
+    option: RequestOption
     free: list[Candidate]
     wanted: int
 
@@ -81,7 +81,11 @@ class DeviceSearch:
     """One search on one node."""
 
     def __init__(
-        self, supply: Supply, uses_of: UsesOf, arrange: Arrange | None = None, work: int = MOST_WORK
+        self,
+        supply: NodeDevices,
+        uses_of: UsesOf,
+        arrange: Arrange | None = None,
+        work: int = MOST_WORK,
     ) -> None:
         self._supply = supply
         self._uses_of = uses_of
@@ -131,14 +135,14 @@ class DeviceSearch:
             uses = self._before[pool] = self._uses_of(pool)
         return uses
 
-    def _wanted(self, option: Option) -> int:
+    def _wanted(self, option: RequestOption) -> int:
         """Return how many devices the option takes here; 0 if even an idle node lacks them."""
         offer, count = offer_of(self._supply, option), option.spec.count or 1
         if option.spec.allocation_mode == "All":
             count = 0 if self._supply.broken else len(offer.matching)
         return count if count <= min(len(offer.usable), MOST_ALLOCATED) else 0
 
-    def _way(self, option: Option) -> _Way | None:
+    def _way(self, option: RequestOption) -> _Way | None:
         if not (count := self._wanted(option)):
             return None
         free = list(offer_of(self._supply, option).usable)
@@ -215,7 +219,9 @@ class DeviceSearch:
             failed.add(self._like(device))
         return False
 
-    def _may_take(self, claim: int, option: Option, candidate: Candidate, uses: Uses) -> bool:
+    def _may_take(
+        self, claim: int, option: RequestOption, candidate: Candidate, uses: Uses
+    ) -> bool:
         device = candidate.device
         if not (option.spec.admin_access or _admits(uses, candidate)):
             return False

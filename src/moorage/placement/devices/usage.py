@@ -13,7 +13,7 @@ from moorage.placement.devices.inventory import CounterName, Pool, PoolDevice
 K = TypeVar("K")
 
 
-class Use(NamedTuple):
+class PoolUse(NamedTuple):
     """What is taken of one pool at one time. Never change one."""
 
     whole: frozenset[str]
@@ -36,25 +36,25 @@ class Use(NamedTuple):
                 return False
         return True
 
-    def plus(self, device: PoolDevice, share: Share | None) -> "Use":
+    def plus(self, device: PoolDevice, share: Share | None) -> "PoolUse":
         whole, shares, counters = self
         if device.counters and device.name not in shares and device.name not in whole:
             counters = _added(counters, device.counters.items())
         if share is None:
-            return Use(whole | {device.name}, shares, counters)
+            return PoolUse(whole | {device.name}, shares, counters)
         consumed = _added(shares.get(device.name, {}), share)
-        return Use(whole, shares | {device.name: consumed}, counters)
+        return PoolUse(whole, shares | {device.name: consumed}, counters)
 
 
-Uses = tuple[Use, ...]
+Uses = tuple[PoolUse, ...]
 """One for each time at which a device must be free: now, soon, and the start of a plan."""
 
 UsesOf = Callable[[Pool], Uses]
 
-UNUSED = Use(frozenset(), {}, {})
+UNUSED = PoolUse(frozenset(), {}, {})
 
 
-class Usage:
+class DeviceUsage:
     """Works out the use of pools, and keeps that until a pool's version changes."""
 
     def __init__(self, ledger: Ledger, claims: AllocatedClaims) -> None:
@@ -107,7 +107,7 @@ class Usage:
         return [each.choice for each in listed if each.stays or not staying]
 
 
-def tally(pool: Pool, occupants: Sequence[Occupant], loose: Sequence[ClaimChoice]) -> Use:
+def tally(pool: Pool, occupants: Sequence[Occupant], loose: Sequence[ClaimChoice]) -> PoolUse:
     """Add up what these take of a pool. A claim counts once, and so do a hold and its pods."""
     name = pool.name
     choices = [*loose, *(choice for each in occupants for choice in each.allocation.claims)]
@@ -124,7 +124,7 @@ def tally(pool: Pool, occupants: Sequence[Occupant], loose: Sequence[ClaimChoice
         if (found := pool.devices.get(device)) is not None:
             for counter, amount in found.counters.items():
                 counters[counter] = counters.get(counter, 0) + amount
-    return Use(whole, shares, counters)
+    return PoolUse(whole, shares, counters)
 
 
 def unserved(grants: Iterable[Grant], devices: Iterable[PoolDevice], uses_of: UsesOf) -> int:

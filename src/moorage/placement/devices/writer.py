@@ -30,15 +30,15 @@ from moorage.ledger.ledger import Ledger
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.devices.claims import AllocatedClaims
 from moorage.placement.devices.demand import (
-    Demands,
+    ClaimDemands,
     ExtendedRequest,
     backed_on,
     extended_claim_of,
     extended_spec,
 )
-from moorage.placement.devices.inventory import Inventory, Pool
+from moorage.placement.devices.inventory import DeviceInventory, Pool
 from moorage.placement.devices.results import allocation_json
-from moorage.placement.devices.usage import Usage, Uses, tally, unserved
+from moorage.placement.devices.usage import DeviceUsage, Uses, tally, unserved
 
 BINDING_TIMEOUT_SECONDS = 600
 
@@ -53,17 +53,17 @@ class _Asking(NamedTuple):
     fault: Future[str]
 
 
-class ClaimWriter:
+class ResourceClaimWriter:
     """Allocates and reserves claims. As a stage, it gives back what unbound pods have of them."""
 
     def __init__(
         self,
         cluster: Cluster,
         ledger: Ledger,
-        inventory: Inventory,
+        inventory: DeviceInventory,
         allocated: AllocatedClaims,
-        usage: Usage,
-        demands: Demands,
+        usage: DeviceUsage,
+        demands: ClaimDemands,
     ) -> None:
         self._cluster = cluster
         self._ledger = ledger

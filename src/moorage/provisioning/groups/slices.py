@@ -6,12 +6,12 @@ from moorage.cluster.node_groups import Outline
 from moorage.kube.device_slices import ResourceSliceSpec
 from moorage.kube.node import Node
 from moorage.ledger.allocation import PoolName
-from moorage.placement.devices.allocator import PER_SHARED_DEVICE
-from moorage.placement.devices.inventory import Inventory
+from moorage.placement.devices.inventory import DeviceInventory
+from moorage.placement.devices.news import PER_SHARED_DEVICE
 
 
 def expected_slices(
-    inventory: Inventory, outline: Outline, members: Iterable[Node]
+    inventory: DeviceInventory, outline: Outline, members: Iterable[Node]
 ) -> tuple[ResourceSliceSpec, ...]:
     """Copy the newest of the members with the most drivers. The outline adds any other driver.
 
@@ -26,7 +26,9 @@ def expected_slices(
     return (*copied, *(each for each in outline.slices if each.driver not in _drivers(copied)))
 
 
-def has_slices(inventory: Inventory, node: str, expected: Sequence[ResourceSliceSpec]) -> bool:
+def has_slices(
+    inventory: DeviceInventory, node: str, expected: Sequence[ResourceSliceSpec]
+) -> bool:
     """Tell whether each expected driver has published a whole pool for the node."""
     return not expected or _drivers(expected) <= _drivers(_published(inventory, node))
 
@@ -40,7 +42,7 @@ def with_devices(
     return {**room, **{name: most for name in backed if not room.get(name)}} if most else room
 
 
-def _published(inventory: Inventory, node: str) -> list[ResourceSliceSpec]:
+def _published(inventory: DeviceInventory, node: str) -> list[ResourceSliceSpec]:
     return [
         each
         for each in inventory.slices_of(node)
