@@ -69,7 +69,7 @@ class Engine:
         if cause := settings.held_up.get("queueing"):
             HeldUpQueueing(core, cause)
         self._scheduler = scheduler = Scheduler(core)
-        descheduler = Descheduler(core) if "descheduling" in on else None
+        self._descheduler = descheduler = Descheduler(core) if "descheduling" in on else None
         groups = provisioning.groups if provisioning else None
         guards = Guards(core, groups) if on & _GUARDED else None
         features: dict[str, Feature | None] = {
@@ -115,6 +115,11 @@ class Engine:
         polled = (each for feature in self.core.features for each in feature.kinds)
         added = self.core.job_kinds.added_types if "queueing" in self.core.settings.features else ()
         return (*added, *(each for each in watched if each.KIND.resource in readable), *polled)
+
+    @property
+    def minds_finished_pods(self) -> bool:
+        """Whether its configuration may have it act on a pod that has finished."""
+        return self._descheduler is not None and self._descheduler.minds_finished_pods
 
     @property
     def counters(self) -> Counter[tuple[str, str]]:

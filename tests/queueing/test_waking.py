@@ -111,3 +111,13 @@ def test_a_message_is_not_rewritten_when_only_an_amount_moves():
 )
 def test_amounts_are_told_from_reasons(first, second, is_same):
     assert differ_only_in_amounts(first, second) == is_same
+
+
+def test_a_wide_workload_is_not_tried_for_each_node_that_comes_free():
+    nodes = [b.node(f"n{index}", cpu=1) for index in range(20)]
+    leaving = [k.until(f"{index + 2}m", k.workload(f"w{index}")) for index in range(20)]
+    world = World(k.queue(cpu=100), leaving, k.workload("wide", count=20, after="1m"), nodes=nodes)
+    world.run("30m")
+
+    assert world.cond("Workload", "wide", "Admitted") == "True"
+    assert world.simulation.engine.counters["admission_attempts", "inadmissible"] == 1

@@ -91,6 +91,7 @@ def _run_each(inputs: list[tuple[str, list[Document]]], options: "Options") -> l
         # A change must not move the clock, whatever timestamps it brings.
         options = options._replace(start=simulation.start)
         simulation.engine.status().keep_record(simulation.start)
+        simulation.forget_history()
         with showing_progress(simulation):
             simulation.run()
         compared.append(ComparedRun(name, RunTotals(simulation)))

@@ -72,6 +72,8 @@ def simulate(
     if scorings:
         _run_side_by_side(simulations)
     else:
+        if output == "table" and report is None and not story:
+            simulations[0].forget_history()
         with reporting(simulations[0], report):
             if story:
                 _run_and_tell(simulations[0])

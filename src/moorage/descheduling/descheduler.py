@@ -13,6 +13,7 @@ from moorage.descheduling.framework.policy import (
     read_policy,
 )
 from moorage.descheduling.framework.sponsor import PluginSponsor
+from moorage.descheduling.framework.strategy import Strategy
 from moorage.descheduling.migration.controller import MigrationJobs
 from moorage.descheduling.migration.rules import MigrationRules
 from moorage.descheduling.registry import ProfileBuilder
@@ -60,6 +61,12 @@ class Descheduler:
     @property
     def is_busy(self) -> bool:
         return bool(self._next_pass or self._pass or self.mover.is_busy or self._jobs.is_busy)
+
+    @property
+    def minds_finished_pods(self) -> bool:
+        """Whether any plugin removes pods by their state, or is a third party's."""
+        plugins = (each for one in self.profiles for each in (*one.deschedulers, *one.balancers))
+        return any(not isinstance(each, Strategy) or each.minds_finished_pods for each in plugins)
 
     def load(self) -> None:
         if any(profile.deschedulers or profile.balancers for profile in self.profiles):

@@ -23,6 +23,11 @@ def pod_requests(
     return total
 
 
+def sized_parts(spec: PodSpec) -> object:
+    """Return all of a spec that `pod_requests` reads, to tell cheaply that two pods ask alike."""
+    return spec.containers, spec.init_containers, spec.resources, spec.overhead
+
+
 def is_resizing(pod: Pod) -> bool:
     """Whether its status gives the pod or a container another size than its spec does."""
     spec, status = pod.spec, pod.status
@@ -56,6 +61,8 @@ def _pod_level_requests(spec: PodSpec, status: PodStatus | None) -> dict[str, in
 def _container_requests(
     spec: PodSpec, status: PodStatus | None, if_missing: Mapping[str, int]
 ) -> dict[str, int]:
+    if len(spec.containers) == 1 and not spec.init_containers:
+        return {**if_missing, **_actual(spec.containers[0], status)}
     total: dict[str, int] = {}
     for container in spec.containers:
         _add(total, {**if_missing, **_actual(container, status)})

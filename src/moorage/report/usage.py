@@ -1,13 +1,13 @@
 """Follows a simulation, for the figures that its final state cannot give."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.gpu import GPU_CORE, GPU_MEMORY_RATIO, GPU_SHARE, WHOLE_GPU, gpu_percent
 from moorage.kube.node import Node
-from moorage.kube.pod import Pod
+from moorage.kube.pod import Pod, PodSpec
 from moorage.kube.quantity import PODS
-from moorage.kube.requests import pod_requests
+from moorage.kube.requests import pod_requests, sized_parts
 from moorage.report.node_groups import GroupUsage
 from moorage.simulation.driver import Simulation
 from moorage.simulation.shelf import Stored
@@ -25,8 +25,9 @@ class Usage:
         self._simulation = simulation
         self._requests: dict[str, dict[str, int]] = {}
         self.allocatable: Counter[str] = Counter()
-        self.requested: Counter[str] = Counter()
         self._has_had_slices = False
+        self.requested: dict[str, int] = defaultdict(int)
+        self._last: tuple[object, dict[str, int]] = None, {}
         self.peak_share: dict[str, float] = {}
         self.waits: list[float] = []
         """Of each pod that was bound: the seconds since it arrived."""
@@ -45,16 +46,24 @@ class Usage:
         takes_room = new is not None and new.view.spec.node_name and not new.view.is_finished
         if old and new and takes_room and old.view.spec is new.view.spec:
             return
-        if old is not None:
-            self.requested.subtract(self._requests.pop(old.view.metadata.uid, {}))
+        requested = self.requested
+        if old is not None and (freed := self._requests.pop(old.view.metadata.uid, None)):
+            for name, amount in freed.items():
+                requested[name] -= amount
         if new is not None and takes_room:
             pod = new.view
-            asked = self._requests[pod.metadata.uid] = _with_gpus_as_one(pod_requests(pod.spec))
-            asked[PODS] = 1
-            self.requested.update(asked)
+            asked = self._requests[pod.metadata.uid] = self._asked_by(pod.spec)
+            for name, amount in asked.items():
+                requested[name] += amount
             if old is not None and not old.view.spec.node_name:
                 now, start = self._simulation.now, self._simulation.start
                 self.waits.append(max(0, int(now) - max(int(start), pod.metadata.created_at)))
+
+    def _asked_by(self, spec: PodSpec) -> dict[str, int]:
+        """Replicas come one after another, and share the answer."""
+        if (sizes := sized_parts(spec)) != self._last[0]:
+            self._last = sizes, _with_gpus_as_one(pod_requests(spec)) | {PODS: 1}
+        return self._last[1]
 
     def _note_peaks(self) -> None:
         self._has_had_slices |= bool(self._simulation.server[ResourceSlice])

@@ -44,6 +44,7 @@ class Watch:
         self._deleted: list[Ref] = []
         for type_ in self._types:
             server[type_].listen(self._note)
+        server.forget_listeners.append(self._note_forgotten)
         for type_ in types:
             self._changed |= {each.view.metadata.uid: each for each in server[type_]}
 
@@ -59,6 +60,9 @@ class Watch:
         elif old is not None:
             self._changed.pop(old.view.metadata.uid, None)
             self._deleted.append(old.ref)
+
+    def _note_forgotten(self, old: Stored[Any]) -> None:
+        self._note(old, None)
 
 
 def _rank(stored: Stored[Any]) -> int:

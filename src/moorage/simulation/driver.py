@@ -8,6 +8,7 @@ from moorage.kube.selectors import Selector
 from moorage.kube.times import format_time
 from moorage.simulation.actors import start_actors
 from moorage.simulation.connection import Connection, Watch
+from moorage.simulation.forgetting import FinishedJobs
 from moorage.simulation.operators.in_memory import Operators
 from moorage.simulation.options import Options
 from moorage.simulation.scenario import Entry, Scenario
@@ -58,7 +59,8 @@ class Simulation:
             in_order = sorted(entries, key=lambda entry: entry.arrives_after)
             entries = [Entry(each.document, each.kind, each.rank, 0.0, None) for each in in_order]
         Timeline(self.server, entries)
-        start_actors(
+        self._finished: FinishedJobs | None = None
+        self.garbage = start_actors(
             self.server,
             is_timeless=is_timeless,
             has_end=self.end is not None,
@@ -84,10 +86,18 @@ class Simulation:
         self.engine = Engine(self.settings, self.now)
         self.watch = Watch(self.server, self.engine.types)
 
+    def forget_history(self) -> None:
+        """Keep no routine Event and no finished Job, for a run whose end state nobody reads."""
+        self.server.keeps_normal_events = False
+        if not self.engine.minds_finished_pods:
+            self._finished = FinishedJobs(self)
+
     def run(self) -> None:
         self.settle()
         while (moment := self._next_moment()) is not None:
             self.server.clock.now = moment
+            if self._finished is not None:
+                self._finished.sweep()
             self.settle()
 
     def catch_up(self) -> None:

@@ -65,6 +65,8 @@ class ApiServer:
         """Controllers leave alone the objects that have no later version than this."""
         self.events: list[tuple[Event, float, int]] = []
         """With the time and the version of each."""
+        self.keeps_normal_events = True
+        self.forget_listeners: list[Callable[[Stored[Any]], object]] = []
         self.event_listeners: list[Callable[[Event], object]] = []
         self.notes: dict[str, None] = {}
         self.stalled_jobs: dict[Ref, str] = {}
@@ -125,7 +127,8 @@ class ApiServer:
 
     def record(self, event: Event) -> None:
         self.version += 1
-        self.events.append((event, self.clock.now, self.version))
+        if self.keeps_normal_events or event.type == "Warning":
+            self.events.append((event, self.clock.now, self.version))
         for listener in self.event_listeners:
             listener(event)
 
@@ -249,6 +252,13 @@ class ApiServer:
         shelf, meta = self._shelves[old.kind], old.view.metadata
         del shelf.by_name[meta.namespace, meta.name]
         self._tell(shelf, old, None)
+
+    def forget(self, old: Stored[Any]) -> None:
+        """Drop an object that is mere history. This is no deletion, so no controller acts on it."""
+        meta = old.view.metadata
+        del self._shelves[old.kind].by_name[meta.namespace, meta.name]
+        for listener in self.forget_listeners:
+            listener(old)
 
     def free_name(self, kind: Kind, namespace: str, prefix: str) -> str:
         """What `generateName` gives: it looks random, and is the same in every run."""

@@ -7,6 +7,8 @@ from moorage.descheduling.framework.profile import DeschedulerProfile
 class Strategy(Defender):
     """A built-in plugin, with the parts of its profile that all of them use."""
 
+    minds_finished_pods = False
+
     def __init__(self, profile: DeschedulerProfile) -> None:
         self.profile = profile
         self.profile_name = profile.name

@@ -74,6 +74,8 @@ class _LifeTimeArgs(Scoped, frozen=True):
 class PodLifeTime(Strategy):
     """Removes pods by their age, state, conditions or exit codes."""
 
+    minds_finished_pods = True
+
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         args = self._args = read_args(_LifeTimeArgs, given)
@@ -137,6 +139,8 @@ class _FailedArgs(Scoped, frozen=True):
 class RemoveFailedPods(Strategy):
     """Removes the pods that have failed."""
 
+    minds_finished_pods = True
+
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)
         self._args = read_args(_FailedArgs, given)
@@ -172,6 +176,8 @@ class _RestartsArgs(Scoped, frozen=True, kw_only=True):
 
 class RemovePodsHavingTooManyRestarts(Strategy):
     """Removes the pods whose containers have restarted too often."""
+
+    minds_finished_pods = True
 
     def __init__(self, given: Mapping[str, Any], profile: DeschedulerProfile) -> None:
         super().__init__(profile)

@@ -31,8 +31,8 @@ def start_actors(
     is_timeless: bool = False,
     has_end: bool = False,
     runs_for: float | None = None,
-) -> None:
-    """The server's listeners keep them alive."""
+) -> GarbageCollector:
+    """Start them all, and return the one that knows who owns what. Listeners keep them alive."""
     if not is_timeless:
         # They end pods, and a pod that is overdue to go may be the very thing to explain.
         Kubelets(server, runs_for=runs_for)
@@ -43,7 +43,8 @@ def start_actors(
     NodeLifecycle(server)
     Machines(server)
     NodeClaims(server)
-    Replacements(server, GarbageCollector(server))
+    garbage = GarbageCollector(server)
+    Replacements(server, garbage)
     pods_by_owner = PodsByOwner(server)
     Deployments(server, pods_by_owner)
     ReplicaSets(server, pods_by_owner)
@@ -53,3 +54,4 @@ def start_actors(
     Budgets(server)
     Volumes(server)
     ResourceClaims(server)
+    return garbage

@@ -18,6 +18,18 @@ class GarbageCollector:
         self._suspects = Chores(server, self._collect)
         self._namespaces = Chores(server, self._empty)
         server.listen(self._on_change)
+        server.forget_listeners.append(self._forget)
+
+    def dependents_of(self, owner: Stored[Any]) -> list[Stored[Any]]:
+        meta = owner.view.metadata
+        if not (refs := self._dependents.get((owner.kind.name, meta.name))):
+            return []
+        found = (self._server.find(ref) for ref in refs if ref.namespace == meta.namespace)
+        return [
+            each
+            for each in found
+            if each and any(one.uid == meta.uid for one in each.view.metadata.owner_references)
+        ]
 
     def is_deleted(self, owner: OwnerReference, namespace: str) -> bool:
         uids = self._deleted.get((owner.kind, namespace, owner.name))
@@ -38,12 +50,18 @@ class GarbageCollector:
         if new is None and old is not None:
             self._note_deletion(old.ref)
 
+    def _forget(self, old: Stored[Any]) -> None:
+        self._refile(old, old.view.metadata.owner_references, ())
+
     def _refile(
         self, of: Any, before: tuple[OwnerReference, ...], after: tuple[OwnerReference, ...]
     ) -> None:
         ref = of.ref
         for owner in before:
-            self._dependents[owner.kind, owner.name].pop(ref, None)
+            siblings = self._dependents.get((owner.kind, owner.name), {})
+            siblings.pop(ref, None)
+            if not siblings:
+                self._dependents.pop((owner.kind, owner.name), None)
         for owner in after:
             self._dependents.setdefault((owner.kind, owner.name), {})[ref] = None
             if self._deleted and self.is_deleted(owner, ref.namespace):

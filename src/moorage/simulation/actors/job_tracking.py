@@ -1,5 +1,7 @@
 """Which pods of each Job have ended and are yet to be counted."""
 
+from typing import Any
+
 from msgspec.structs import replace
 
 from moorage.kube.meta import Ref
@@ -20,6 +22,7 @@ class JobTracking:
         self._stopping: dict[tuple[str, str], dict[str, Pod]] = {}
         self._server = server
         server[Pod].listen(self._on_pod)
+        server.forget_listeners.append(self._forget)
 
     def dismiss(self, pod: Stored[Pod]) -> None:
         """Delete a pod that its Job no longer wants, which is no failure."""
@@ -36,6 +39,12 @@ class JobTracking:
                 self._settled.add(pod.metadata.uid)
         # A Job that is made again under its old name does not answer for the old one's pods.
         return [pod for pod in due if _owner_uid(pod) in ("", job.uid)]
+
+    def _forget(self, old: Stored[Any]) -> None:
+        meta = old.view.metadata
+        self._settled.discard(meta.uid)
+        if old.kind is JOB:
+            self._stopping.pop((meta.namespace, meta.name), None)
 
     def _on_pod(self, old: Stored[Pod] | None, new: Stored[Pod] | None) -> None:
         stored = new or old

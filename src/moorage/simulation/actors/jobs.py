@@ -102,6 +102,10 @@ class Jobs:
         self._tracking = JobTracking(server)
         self._reconciler = pods_by_owner.control(JOB, self._reconcile)
         server.shelf(JOB).listen(self._on_job)
+        server.forget_listeners.append(self._forget)
+
+    def _forget(self, old: Stored[Any]) -> None:
+        self._progress.pop(old.view.metadata.uid, None)
 
     def _on_job(self, old: Stored[Any] | None, new: Stored[Any] | None) -> None:
         if new is None and old and (progress := self._progress.pop(old.ref.uid, None)):

@@ -76,6 +76,7 @@ class PodsByOwner:
         self._pods_by_owner: dict[Key, OwnedPods] = {}
         self._wakers: dict[str, list[Callable[[str, str], object]]] = {}
         server[Pod].listen(self._on_pod)
+        server.forget_listeners.append(self._forget)
 
     def __getitem__(self, key: Key) -> OwnedPods:
         owned = self._pods_by_owner.get(key)
@@ -114,6 +115,11 @@ class PodsByOwner:
             owned = self._woken(new.view)
         if owned is not None:
             owned.add(new)
+
+    def _forget(self, old: Stored[Any]) -> None:
+        if old.kind is JOB:
+            meta = old.view.metadata
+            self._pods_by_owner.pop((JOB.name, meta.namespace, meta.name), None)
 
     def _woken(self, pod: Pod) -> OwnedPods | None:
         owner, namespace = pod.metadata.controller, pod.metadata.namespace
