@@ -94,6 +94,15 @@ def test_a_queued_pod_and_a_share_of_a_gpu_count_once():
     }
 
 
+def test_a_job_whose_workload_is_made_anew_stays_one_job():
+    changed = job("changed", 2, "1h", after="1h")
+    jobs = played([*cluster(), job("changed", 16, "1h"), changed]).engine.status().record.jobs()
+
+    assert [(it.name.name, it.wait(0), it.gpu_seconds) for it in jobs] == [
+        ("changed", HOUR, 2 * HOUR)
+    ]
+
+
 def test_a_job_that_reaches_its_time_limit_has_ended_and_lost_nothing():
     limited = job("limited", 8, "9h", marks={"max-exec-time-seconds": "3600"})
     simulation = played([*cluster(), limited], until=2 * HOUR)

@@ -49,7 +49,7 @@ class JobBook:
     def __init__(self, clock: Clock, since: float, *, keeps_ended: bool) -> None:
         self._clock = clock
         self.since = since
-        self._keeps_ended = keeps_ended
+        self.keeps_ended = keeps_ended
         self.histories: dict[JobHistory, None] = {}
         self.alive: dict[JobHistory, LiveJob] = {}
         self.listeners: list[Callable[[JobEvent], object]] = []
@@ -73,7 +73,7 @@ class JobBook:
         self.note_reason(job, "", at)
         if history.ended is None:
             history.ended = max(at, (history.runs and history.runs[-1].end) or history.submitted)
-        if not self._keeps_ended:
+        if not self.keeps_ended:
             del self.histories[history]
         self.tell(Milestone.ENDED, history.ended, history, workload)
 

@@ -13,7 +13,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.workload import MAIN, Workload
 from moorage.queueing.jobs.slices import name_replaced_by
 from moorage.queueing.workloads.manifests import WORKLOAD
-from moorage.status.history import JobHistory, JobName, Milestone
+from moorage.status.history import JobHistory, Milestone
 from moorage.status.naming import label_of, parentage_of
 from moorage.status.parts import JobBook, JobPart, bound_at, finished_at
 from moorage.status.sizes import ComputeSize, size_of
@@ -46,6 +46,8 @@ class QueuedWork:
         self._store = core.cluster.store
         self._pods_of = pods_of
         self._parts: dict[str, _WorkloadPart] = {}
+        self._by_owner: dict[str, JobHistory] = {}
+        """By the UID of a controller that may yet get another Workload."""
         self._news: dict[str, Workload] = {}
         self._ends: dict[tuple[str, str, str], list[float]] | None = None
         self.owners: Counter[str] = Counter()
@@ -97,16 +99,26 @@ class QueuedWork:
         if replaced is not None and (before := self._parts.get(replaced.metadata.uid)):
             job = before.job
         else:
-            job = self._book.open(self._history_of(workload), workload)
+            history = self._forerunner_of(workload) or self._history_of(workload)
+            job = self._book.alive.get(history) or self._book.open(history, workload)
+        if meta.controller is not None:
+            self._by_owner[meta.controller.uid] = job.history
         part = self._parts[meta.uid] = _WorkloadPart(job, workload)
         job.parts[meta.uid] = part
+
+    def _forerunner_of(self, workload: Workload) -> JobHistory | None:
+        """Return the history of a job whose Workload is made anew, as when its pods change."""
+        owner = workload.metadata.controller
+        history = self._by_owner.get(owner.uid) if owner and owner.uid else None
+        alive = self._book.alive.get(history) if history else None
+        parts = alive.parts.values() if alive else ()
+        others = (self._store[Workload].find(each.subject.ref) for each in parts)
+        return None if any(it and not it.has("Finished") for it in others) else history
 
     def _history_of(self, workload: Workload) -> JobHistory:
         meta = workload.metadata
         owner = meta.controller or next((o for o in meta.owner_references if o.kind != "Pod"), None)
         name, _, objects = parentage_of(self._core, workload, owner)
-        if owner is None and meta.owner_references:
-            name = JobName("pod group", meta.namespace, meta.name)
         # A job waits from its own creation, even if moorage was down then.
         is_sole = owner is not None and owner.controller and len(objects) > 1
         submitted = self._book.time_of(objects[1 if is_sole else 0].metadata.created_at)
@@ -227,6 +239,9 @@ class QueuedWork:
         del self._parts[uid], part.job.parts[uid]
         if not part.job.parts:
             self._book.close(part.job, at, part.subject)
+            owner = part.subject.metadata.controller
+            if owner and (ending.reason in ("Succeeded", "Failed") or not self._book.keeps_ended):
+                self._by_owner.pop(owner.uid, None)
 
     def _recall_earlier_runs(
         self, part: _WorkloadPart, workload: Workload, stated: Mapping[str, Condition]

@@ -30,7 +30,7 @@ class JobRecord:
         self._clock = core.cluster.clock
         self._book = book = JobBook(self._clock, since, keeps_ended=keeps_ended)
         self._queued = QueuedWork(core, book, label, pods_of)
-        self._unqueued = UnqueuedWork(core, book, label, self._queued, keeps_ended=keeps_ended)
+        self._unqueued = UnqueuedWork(core, book, label, self._queued)
         self.since = since
         """Use before this time is not counted."""
         self.listeners: list[Callable[[JobEvent], object]] = book.listeners

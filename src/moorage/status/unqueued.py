@@ -27,12 +27,9 @@ class _PodPart(JobPart):
 class UnqueuedWork:
     """Makes one job of the unqueued pods that share a topmost controller or, with none, a gang."""
 
-    def __init__(
-        self, core: Core, book: JobBook, label: str, queued: QueuedWork, *, keeps_ended: bool
-    ) -> None:
+    def __init__(self, core: Core, book: JobBook, label: str, queued: QueuedWork) -> None:
         self._core, self._book, self._label = core, book, label
         self._queued = queued
-        self._keeps_ended = keeps_ended
         self._pods = core.cluster.store[Pod]
         self._workloads = core.cluster.store[Workload]
         self._parts: dict[str, _PodPart] = {}
@@ -111,14 +108,14 @@ class UnqueuedWork:
     def _follow(self, part: _PodPart, pod: Pod) -> None:
         book, job, now = self._book, part.job, self._core.cluster.clock.now
         part.subject = pod
-        if self._is_taken_by_a_queue(part, pod):
+        if self._queued.owners and self._is_taken_by_a_queue(part, pod):
             self._close(part, now, is_mistaken=True)
             return
         if part.start is None and pod.spec.node_name:
             book.start(part, book.time_of(bound_at(pod)), part.asked)
         if pod.is_finished:
             self._close(part, book.time_of(finished_at(pod)))
-        elif self._pods.find(pod.ref) is None:
+        elif self._pods.get(pod.metadata.name, pod.metadata.namespace) is not pod:
             self._close(part, now)
         else:
             job.history.gpus = max(job.history.gpus, job.asked_percent / FULL)
@@ -154,7 +151,7 @@ class UnqueuedWork:
             book.discard(job)
         else:
             book.close(job, at, None)
-        if is_void or not self._keeps_ended:
+        if is_void or not book.keeps_ended:
             self._by_key.pop(part.key, None)
 
 
