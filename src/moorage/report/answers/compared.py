@@ -9,7 +9,7 @@ from typing import NamedTuple
 from moorage.kube.meta import Json
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration
-from moorage.report.answers.waits import HOUR, NO_QUEUE, RunTotals, nominal_quota, why_it_waited
+from moorage.report.answers.waits import HOUR, NO_QUEUE, RunTotals, why_it_waited
 from moorage.report.text import rounded_number, table
 from moorage.status.totals import JobTotals
 
@@ -37,8 +37,8 @@ class _Row(NamedTuple):
 
 
 def _quota(run: RunTotals, total: JobTotals, *, in_gpus: bool = True) -> float:
-    queues = run.quotas.values() if total is run.whole else [run.quotas.get(total.name)]
-    return sum(nominal_quota(each, in_gpus=in_gpus) for each in queues if each)
+    names = run.quotas if total is run.whole else [total.name]
+    return sum(run.quota_of(each, in_gpus=in_gpus) for each in names)
 
 
 _OF_WAITS = (

@@ -8,6 +8,7 @@ from moorage.kube.quantity import CPU
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration
 from moorage.queueing.overview import QueueUse
+from moorage.reading.batch_logs.manifests import QUEUE as LOG_QUEUE
 from moorage.report.text import counted, rounded_number, table
 from moorage.simulation.driver import Simulation
 from moorage.status.history import JobHistory
@@ -33,10 +34,20 @@ class RunTotals:
         ]
         """Without those that a dump brings and that were over before the start."""
         self.quotas = {each.name: each for each in status.quota.queues()}
+        status.nodes.refresh()
+        gpus, cpus, _ = status.nodes.totals
+        self._gpus, self._cpus = gpus.capacity / FULL, cpus.capacity / 1000
         self.whole = total_of("", self.jobs, self.now)
         self.queues = totals_by(self.jobs, self.now, names=self.quotas)
         self.has_gpus = any(each.gpus for each in self.jobs)
         """Whether use is told in GPUs. Where no job asks for any, it is told in CPUs."""
+
+    def quota_of(self, name: str, *, in_gpus: bool) -> float:
+        """Return a queue's nominal quota; 0 for the boundless one that a batch log implies."""
+        queue = self.quotas.get(name)
+        quota = _nominal_quota(queue, in_gpus=in_gpus) if queue else 0
+        room = self._gpus if in_gpus else self._cpus
+        return 0 if name == LOG_QUEUE and quota > room else quota
 
     def mean(self, seconds_used: float) -> float:
         return seconds_used / self.seconds if self.seconds else 0
@@ -71,9 +82,7 @@ def queue_lines(run: RunTotals) -> Iterator[str]:
 def _row(run: RunTotals, total: JobTotals) -> list[str]:
     used = total.gpu_seconds if run.has_gpus else total.cpu_seconds
     mean = rounded_number(run.mean(used))
-    if (queue := run.quotas.get(total.name)) and (
-        quota := nominal_quota(queue, in_gpus=run.has_gpus)
-    ):
+    if quota := run.quota_of(total.name, in_gpus=run.has_gpus):
         mean += f" of {rounded_number(quota)}"
     return [
         total.name or NO_QUEUE,
@@ -86,7 +95,7 @@ def _row(run: RunTotals, total: JobTotals) -> list[str]:
     ]
 
 
-def nominal_quota(queue: QueueUse, *, in_gpus: bool) -> float:
+def _nominal_quota(queue: QueueUse, *, in_gpus: bool) -> float:
     """Sum a queue's own quota of GPUs, or else of CPUs, over its flavors."""
     flavors: dict[str, dict[str, int]] = {}
     for each in queue.flavor_resources:
