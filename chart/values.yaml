@@ -51,6 +51,12 @@ admissionPolicies:
 # Give the Lease's requests the API server's leader-election priority level.
 flowSchema: true
 
+# A ConfigMap with a Grafana dashboard of queues and GPUs, labelled for Grafana's sidecar.
+dashboard:
+  enabled: false
+  # The release's if empty.
+  namespace: ""
+
 # More flags for `moorage run`.
 extraArgs: []
 

@@ -98,6 +98,16 @@ def answers(port, path):
         return connection.getresponse().status == 200
 
 
+@pytest.mark.live
+def test_the_dashboard_is_shipped_whole_on_request(helm):
+    found = render(helm, dashboard={"enabled": True, "namespace": "monitoring"})["ConfigMap"]
+
+    assert found["data"] == {"moorage.json": (CHART / "dashboard.json").read_text()}
+    assert found["metadata"]["namespace"] == "monitoring"
+    assert found["metadata"]["labels"]["grafana_dashboard"] == "1"
+    assert "ConfigMap" not in render(helm)
+
+
 def test_the_rules_are_up_to_date():
     assert RULES.read_text() == rules_text(), "run `python -m chart.generate`"
     assert JOBS.read_text() == jobs_text(), "run `python -m chart.generate`"

@@ -129,7 +129,8 @@ class JobMetrics:
                 longest[job.queue] = max(longest.get(job.queue, 0), self._record.now - since)
         # An end is stated in whole seconds and heard of late, and a counter must never fall.
         self._used = {key: max(each, self._used.get(key, 0)) for key, each in used.items()}
-        labels = ("cluster_queue", "namespace")
+        # Prometheus gives `namespace` to the pod that it scrapes.
+        labels = ("cluster_queue", "job_namespace")
         yield counter("gpu_seconds", "GPU time of admitted or bound work.", labels, self._used)
         yield counter("lost_gpu_seconds", "GPU time of work that was evicted.", labels, lost)
         meaning = "How long the job that has waited longest has waited."
