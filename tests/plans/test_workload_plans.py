@@ -201,6 +201,14 @@ def test_a_lender_does_not_wait_for_the_plan_of_a_borrower(nodes):
     assert delays(state) == ["a lowered quota, as a lender uses its own"]
 
 
+def test_a_lender_with_a_later_plan_of_its_own_starts_as_soon_as_it_fits():
+    own = [job("early", 2, 21, queue="o"), job("own", 4, 90, at=2, queue="o")]
+    state = played([*lending([NODE]), *own], 21)
+
+    assert (started(state, "own"), planned(state, "wide")) == (time_at(20), time_at(110))
+    assert delays(state) == ["a lowered quota, as a lender uses its own"]
+
+
 def test_a_borrowers_plan_keeps_out_other_borrowers():
     objects = [*lending([NODE]), *kueue.queue("third", 0, cohort="c")]
     state = played([*objects, job("guest", 3, 90, at=2, queue="third")], 3)

@@ -312,6 +312,8 @@ class Plans:
                 own = self.passing.plan_of(pod)
                 if own is not plan and self.passing.priority_of(pod) > plan.waiter.priority:
                     self.doubt(plan, Delay.PRIORITY)
+                elif plan.waiter.may_borrow and plan.waiter.yields_to(pod):
+                    self.doubt(plan, Delay.LENDER)
                 elif own is not plan and (is_foreign or own):
                     self.doubt(plan, Delay.OUTSTAYING if own else Delay.NODE)
         for plan in self.passing.preempting:
