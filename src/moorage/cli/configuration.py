@@ -9,6 +9,9 @@ import typer
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, InputError
 
+_NOTES = ("metadata", "annotations")
+_NEVER = "36500d"
+
 Config = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A configuration file. Repeatable.")
 ]
@@ -40,6 +43,34 @@ def protected(documents: Iterable[Document], protect_after: str | None) -> list[
     body = {"apiVersion": "moorage.dev/v1alpha1", "kind": KIND, "protectAfter": f"{seconds:f}s"}
     others = (each for each in documents if each.body.get("kind") != KIND)
     return [Document(body, "--protect-after"), *others]
+
+
+def as_promised(documents: Iterable[Document], protect_after: str | None = None) -> list[Document]:
+    """Like `protected`, but with no setting given, the plans that the objects record still stand.
+
+    How long a unit waits for a plan is not on record, so no new one is made.
+    """
+    from moorage.kube.planning import KIND, PLANNED_START, PROTECT_AFTER
+
+    given = protected(documents, protect_after)
+    bodies = [each.body for each in given]
+    planned = [each for each in bodies if _dig(each, *_NOTES, PLANNED_START)]
+    if not planned or any(each.get("kind") == KIND for each in bodies):
+        return given
+    asking = [_dig(e, "metadata", "name") for e in bodies if _dig(e, *_NOTES, PROTECT_AFTER)]
+    under_those = [
+        (_dig(each, "metadata", "namespace"), _dig(each, "metadata", "name"))
+        for each in bodies
+        if each.get("kind") == "LocalQueue" and _dig(each, "spec", "clusterQueue") in asking
+    ]
+    queues = ((_dig(e, "metadata", "namespace"), _dig(e, "spec", "queueName")) for e in planned)
+    return given if all(each in under_those for each in queues) else protected(given, _NEVER)
+
+
+def _dig(found: object, *keys: str) -> object:
+    for key in keys:
+        found = found.get(key) if isinstance(found, dict) else None
+    return found
 
 
 def configuration(paths: list[Path]) -> tuple[Document, ...]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from moorage.cli.configuration import Config, ProtectAfter, Scoring, configuration, protected
+from moorage.cli.configuration import Config, ProtectAfter, Scoring, as_promised, configuration
 from moorage.cli.connection import Context, Files, Kubeconfig, Namespace, Source
 from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
 from moorage.cli.pools import NodeSelector, SchedulerNames, given_pools, read_pools
@@ -49,7 +49,7 @@ def explain(
     given = given_pools(node_selector, scheduler_name)
     # Nearly all that is made lives to the end, so looking for garbage only costs time.
     with collector_paused():
-        documents = protected([*settings, *source.read(settings, may_skim=True)], protect_after)
+        documents = as_promised([*settings, *source.read(settings, may_skim=True)], protect_after)
         now = source.now
         pools = given if given or files else read_pools(kubeconfig, context)
         if names:

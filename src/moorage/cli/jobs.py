@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from moorage.cli.configuration import Config, configuration
+from moorage.cli.configuration import Config, as_promised, configuration
 from moorage.cli.connection import Context, Files, Kubeconfig, Namespace, Source
 from moorage.cli.offline import prepare_process, print_json, print_lines
 from moorage.kube.errors import InputError, shown
@@ -37,7 +37,7 @@ def jobs(
     from moorage.report.answers.listed import chosen, job_json, jobs_lines
     from moorage.report.queues import as_it_stands
 
-    simulation = as_it_stands([*settings, *source.read(settings)], source.now)
+    simulation = as_it_stands(as_promised([*settings, *source.read(settings)]), source.now)
     status, now = simulation.engine.status(), simulation.now
     listed = chosen(status.jobs(), namespace, queue)
     if queue is not None and not listed:

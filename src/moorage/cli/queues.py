@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from moorage.cli.configuration import Config, configuration
+from moorage.cli.configuration import Config, as_promised, configuration
 from moorage.cli.connection import Context, Files, Kubeconfig, Source
 from moorage.cli.offline import prepare_process, print_json, print_lines
 
@@ -27,7 +27,7 @@ def queues(
 
     source = Source(files, kubeconfig, context)
     settings = configuration(config or [])
-    found, waiting = survey([*settings, *source.read(settings)], names or [])
+    found, waiting = survey(as_promised([*settings, *source.read(settings)]), names or [])
     if output == "json":
         print_json(queues_json(found, waiting))
     else:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from moorage.cli.configuration import Config, configuration
+from moorage.cli.configuration import Config, as_promised, configuration
 from moorage.cli.connection import Context, Files, Kubeconfig, Source
 from moorage.cli.offline import prepare_process, print_bytes, warn
 from moorage.kube.errors import BadValue, InputError
@@ -83,7 +83,7 @@ def reserve(
     try:
         manifests = draft.manifests()
         settings = configuration(config or [])
-        verdict = try_booking(draft, [*settings, *source.read(settings)], source.now)
+        verdict = try_booking(draft, as_promised([*settings, *source.read(settings)]), source.now)
     except BadValue as fault:
         raise InputError(str(fault)) from None
     warn(verdict.message)
