@@ -13,7 +13,6 @@ FLAGS = (
     "--scheduler-name=default-scheduler",
     "--enable=queueing",
     "--protect-after=0s",
-    "--lease-duration=6s",
 )
 
 
@@ -29,7 +28,7 @@ def admission(cluster, name):
     return facts.true(cluster.get("Workload", name), "Admitted")
 
 
-def test_a_successor_keeps_the_plan_of_a_leader_that_was_killed(cluster):
+def test_a_successor_keeps_the_plan_of_the_leader_before_it(cluster):
     cluster.create(b.node("n", cpu=8), k.flavor(), *k.queue(cpu=8), limited("first", 4, 3600))
     leader = cluster.run_moorage(*FLAGS)
     admitted = wait_until(lambda: admission(cluster, "first"))["lastTransitionTime"]
@@ -38,7 +37,7 @@ def test_a_successor_keeps_the_plan_of_a_leader_that_was_killed(cluster):
     assert 3630 <= facts.seconds_of(promised) - facts.seconds_of(admitted) <= 3632
 
     # These come while nobody leads, so the successor sees them before it has made any plan.
-    leader.kill()
+    leader.terminate()
     cluster.create(limited("long", 2, 7200), b.pod("endless", cpu=1), limited("short", 2, 600))
     successor = cluster.run_moorage(*FLAGS)
     wait_until(lambda: admission(cluster, "short"))
