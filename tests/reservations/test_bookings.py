@@ -6,8 +6,8 @@ from tests.provisioning.objects import daemon_set, group
 from tests.support import builders as b
 from tests.support import gangs, kueue
 from tests.support.acceptance import play
-from tests.support.bookings import booking, limited, time_at, under_maintenance
-from tests.support.reservations import joined
+from tests.support.bookings import STARTS_AT, booking, limited, time_at, under_maintenance
+from tests.support.reservations import joined, reservation
 
 R = "Reservation"
 WEB = {"app": "web"}
@@ -307,3 +307,12 @@ def test_a_booking_whose_node_is_deleted_is_placed_anew():
 
     assert standing(played(objects, "3m")) == ("Pending", None)
     assert standing(played(objects, "6m")) == ("Waiting", "b")
+
+
+def test_a_time_with_no_zone_is_reported_and_not_guessed_at():
+    local = "2030-01-01T10:00:00"
+    node = b.node("a", annotations={"moorage.dev/maintenance-from": local})
+    state = play([node, reservation("r", annotations={STARTS_AT: local}, cpu=1)], "1m")
+
+    assert "has no time zone" in state.message(R, "r", "Scheduled")
+    assert "has no time zone" in state.events("InvalidMaintenance")[0]["message"]

@@ -60,6 +60,14 @@ def parse_time(text: str) -> float:
         raise BadValue(f"{shown(text)} is not a time; write it like 2030-01-01T00:00:00Z") from None
 
 
+def parse_zoned_time(text: str) -> float:
+    """Like `parse_time`, where a guess at the zone could be hours off what the user meant."""
+    seconds = parse_time(text)
+    if datetime.fromisoformat(text.strip()).tzinfo is None:
+        raise BadValue(f"{shown(text)} has no time zone; write it like 2030-01-01T00:00:00Z")
+    return seconds
+
+
 @lru_cache(maxsize=1024)
 def seconds_of(moment: datetime) -> float:
     # A time with no zone must not depend on the machine's.

@@ -24,7 +24,7 @@ from moorage.kube.pod_group import GangKey, gang_key
 from moorage.kube.policy import SYSTEM_PRIORITIES, PriorityClass
 from moorage.kube.reservation import Reservation
 from moorage.kube.taints import Taint
-from moorage.kube.times import format_time, parse_duration, parse_time, seconds_of
+from moorage.kube.times import format_time, parse_duration, parse_zoned_time, seconds_of
 from moorage.reservations.matching.owners import OwnerEntry, read_owners
 
 T = TypeVar("T")
@@ -200,7 +200,7 @@ def _read_start(spec: Spec, reservation: Reservation, _: Cluster) -> None:
     if text is None or spec.is_move:
         return
     with in_field(f"annotation {STARTS_AT}"):
-        starts_at = parse_time(text)
+        starts_at = parse_zoned_time(text)
         if given.pre_allocation:
             raise BadValue("spec.preAllocation adopts pods that run now; remove one of the two")
         if given.expires is not None and seconds_of(given.expires) <= starts_at:

@@ -16,7 +16,7 @@ from moorage.kube.meta import ObjectMeta
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import PODS
-from moorage.kube.times import format_time, parse_time
+from moorage.kube.times import format_time, parse_zoned_time
 from moorage.ledger.nodes import Presence
 from moorage.ledger.occupants import Hold
 from moorage.placement.applicant import Applicant
@@ -107,11 +107,11 @@ def _read_window(texts: Mapping[str, str]) -> tuple[Span | None, str]:
     try:
         if MAINTENANCE_FROM in texts:
             with in_field(f"annotation {MAINTENANCE_FROM}"):
-                span = Span(parse_time(texts[MAINTENANCE_FROM]))
+                span = Span(parse_zoned_time(texts[MAINTENANCE_FROM]))
         if MAINTENANCE_UNTIL not in texts:
             return span, ""
         with in_field(f"annotation {MAINTENANCE_UNTIL}"):
-            until = parse_time(texts[MAINTENANCE_UNTIL])
+            until = parse_zoned_time(texts[MAINTENANCE_UNTIL])
     except BadValue as error:
         return span, str(error)
     if span is None or until <= span.start:
