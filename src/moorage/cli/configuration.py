@@ -32,7 +32,7 @@ ProtectAfter = Annotated[
 def protected(documents: Iterable[Document], protect_after: str | None) -> list[Document]:
     """Return the documents, with `--protect-after` in place of any PlanningConfiguration."""
     from moorage.kube.planning import KIND
-    from moorage.kube.times import parse_span
+    from moorage.kube.times import format_duration, parse_span
 
     if protect_after is None:
         return list(documents)
@@ -40,7 +40,8 @@ def protected(documents: Iterable[Document], protect_after: str | None) -> list[
         seconds = parse_span(protect_after)
     except BadValue as fault:
         raise InputError(f"--protect-after: {fault}") from None
-    body = {"apiVersion": "moorage.dev/v1alpha1", "kind": KIND, "protectAfter": f"{seconds:f}s"}
+    text = format_duration(seconds) if seconds % 1 == 0 else f"{seconds:f}s"
+    body = {"apiVersion": "moorage.dev/v1alpha1", "kind": KIND, "protectAfter": text}
     others = (each for each in documents if each.body.get("kind") != KIND)
     return [Document(body, "--protect-after"), *others]
 

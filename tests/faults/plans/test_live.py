@@ -38,6 +38,7 @@ def test_a_successor_keeps_the_plan_of_the_leader_before_it(cluster):
 
     # These come while nobody leads, so the successor sees them before it has made any plan.
     leader.terminate()
+    wait_until(lambda: "stopping" in leader.log)
     cluster.create(limited("long", 2, 7200), b.pod("endless", cpu=1), limited("short", 2, 600))
     successor = cluster.run_moorage(*FLAGS)
     wait_until(lambda: admission(cluster, "short"))
