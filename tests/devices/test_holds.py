@@ -2,6 +2,7 @@
 
 import pytest
 
+from moorage.disruption.preemption.victims import NodeSearch
 from tests.descheduling import helpers as moves
 from tests.devices.scenes import ONE, TWO, Scene, attribute, having
 from tests.provisioning import objects as p
@@ -238,3 +239,14 @@ def test_a_booking_evicts_only_if_no_device_is_free_by_its_start(other_ends, vic
 
     assert scene.bound() == 2 and g.victims(resumed(scene, restarts, "11m")) == victims
     assert sorted(scene.held() + scene.in_use()) == [("a", "gpu-0"), ("a", "gpu-1")]
+
+
+def test_the_cheapest_victim_is_found_without_judging_every_node(monkeypatch):
+    judged, choose = [], NodeSearch.choose
+    monkeypatch.setattr(NodeSearch, "choose", lambda *given: judged.append(1) or choose(*given))
+    pods = [b.pod(f"p{n}", priority=1 + (n + 5) % 12, **ONE) for n in range(12)]
+    nodes = having(**{f"n{n}": 1 for n in range(12)})
+
+    scene = Scene(nodes, pods, b.pod("no-device"), stranger("urgent", priority=99))
+
+    assert g.victims(scene) == ["p7"] and len(judged) <= 2

@@ -18,7 +18,7 @@ from typing import Self
 
 from moorage.cluster.faults import OnFault, raise_fault
 from moorage.kube.node import Node
-from moorage.ledger.allocation import NO_ALLOCATION, Allocation, ClaimChoice, PoolName
+from moorage.ledger.allocation import Allocation, ClaimChoice, PoolName
 from moorage.ledger.columns import Columns
 from moorage.ledger.devices import WHOLE_DEVICE, advertised_gpus, device_amounts, device_columns
 from moorage.ledger.nodes import Nodes, Presence, Row
@@ -247,7 +247,7 @@ class Ledger:
 
     def _stand(self, occupant: Occupant, standing: Standing | None) -> None:
         row, left = occupant.row, occupant.inside
-        if occupant.allocation is not NO_ALLOCATION:
+        if occupant.allocation.volumes or occupant.allocation.claims:
             self._follow_allocation(occupant, standing)
         if standing is None:
             del row.occupants[occupant]

@@ -33,6 +33,8 @@ class Fact(IntEnum):
     """A number; 0 for none."""
     BUDGET = 4
     """Likewise, of the first that covers it."""
+    DEVICES = 5
+    """How many its ResourceClaims have."""
 
 
 class Candidates:
@@ -214,6 +216,8 @@ class Candidates:
         if budgets and (covering := budgets.covering(pod)):
             budget = self._budgets.setdefault(covering[0].ref, len(self._budgets) + 1)
         facts = [priority, started, until, self._gangs[gang][0] if gang else 0, budget]
+        claims = placed.allocation.claims
+        facts.append(sum(len(each.grants) for each in claims) if claims else 0)
         return facts + [asked.get(name, 0) for name in self._resources]
 
     def _make_room(self, places: int) -> None:

@@ -25,9 +25,17 @@ class Estimates(NamedTuple):
 
 
 def estimate(
-    ledger: Ledger, candidates: Candidates, asked: Mapping[str, int], evictable: Mask, rows: Ints
+    ledger: Ledger,
+    candidates: Candidates,
+    asked: Mapping[str, int],
+    evictable: Mask,
+    rows: Ints,
+    devices: Floats | None = None,
 ) -> Estimates:
-    """Runs the rule of `victims.NodeSearch` on all these rows together."""
+    """Runs the rule of `victims.NodeSearch` on all these rows together.
+
+    `devices` is how many each node lacks. Any victim's are taken to do, so the cost may be too low.
+    """
     evictable = evictable.take(rows, axis=1)
     hopeful = evictable.sum(axis=0) > 0
     scarce: list[tuple[Floats, Floats]] = []
@@ -38,6 +46,9 @@ def estimate(
             slack = taken.sum(axis=0) + free - float(amount)
             hopeful &= slack >= 0
             scarce.append((taken, slack))
+    if devices is not None:
+        taken = candidates.cells[Fact.DEVICES].take(rows, axis=1) * evictable
+        scarce.append((taken, np.maximum(taken.sum(axis=0) - devices[rows], 0)))
     if not hopeful.all():
         rows, evictable = rows[hopeful], evictable[:, hopeful]
         scarce = [(taken[:, hopeful], slack[hopeful]) for taken, slack in scarce]

@@ -27,7 +27,7 @@ class Prospects:
         self._known: dict[Hashable, Mask] = {}
 
     def of(self, who: Applicant, scope: Scope) -> tuple[Mask, bool]:
-        """Return the hopeful nodes, and whether only resources could be in the way on them."""
+        """Return the hopeful nodes, and whether only resources and devices can be in the way."""
         shape, profile = who.shape, self._placer.profile(who.shape)
         mask = profile.cache.eligible(who, scope).copy()
         if scope.among is not None:
@@ -35,7 +35,7 @@ class Prospects:
         is_plain = not (shape.conflict_keys or (shape.gpu and self._ledger.nodes.shares_gpus.any()))
         for each in profile.reading(Subject.TERMS, Subject.VOLUMES, Subject.PEERS, Subject.DEVICES):
             for reason, refused in each.vetoes(who, scope, ALL):
-                is_plain = False
+                is_plain &= each.subject is Subject.DEVICES
                 if not reason.is_curable:
                     mask &= ~refused
                 elif reason.subject is Subject.PEERS:

@@ -4,8 +4,8 @@ Working out a node's victims is costly, so it is done for few nodes. For each me
 
 1. Free room is taken if there is any.
 2. `Prospects` drops the nodes where no eviction could help.
-3. `estimate` prices the rest at once, by resources alone, and they go on a shortlist. Nodes whose
-   estimate may be wrong go first, if they are few.
+3. `estimate` prices the rest at once, by resources and counts of devices, and they go on a
+   shortlist. Nodes whose estimate may be wrong go first, if they are few.
 4. `NodeSearch` judges nodes from the top of the list by the real filters, until no estimate beats
    the best exact cost, or the limit on comparisons is reached.
 5. The best node's victims count as leaving, and the nodes that they leave are priced again.
@@ -21,12 +21,12 @@ import numpy as np
 
 from moorage.cluster.gangs import Gang
 from moorage.disruption.preemption.candidates import Candidates
-from moorage.disruption.preemption.estimate import estimate
+from moorage.disruption.preemption.estimate import Estimates, estimate
 from moorage.disruption.preemption.prospects import Prospects
 from moorage.disruption.preemption.shortlist import Entry, Shortlist
 from moorage.disruption.preemption.victims import NodeSearch, NodeVictims
 from moorage.holds.departures import set_staying
-from moorage.ledger.arrays import Mask
+from moorage.ledger.arrays import Ints, Mask
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.placement.applicant import Applicant, Scope
@@ -54,7 +54,7 @@ class Search:
         self._on_node = on_node
         self._evictable = evictable
         self._prospects = Prospects(placer, on_node.allows)
-        self._shortlists: dict[Hashable, tuple[Shortlist, dict[str, int]]] = {}
+        self._shortlists: dict[Hashable, tuple[Shortlist, Applicant]] = {}
         self._comparisons_left = _COMPARED_IN_ALL
         self._hopeless: set[Hashable] = set()
         self.victims: dict[PlacedPod, Applicant] = {}
@@ -82,24 +82,27 @@ class Search:
             return None
         hopeful[[row.index for row in held]] = True
         asked = self._placer.profile(who.shape).checked(who.shape)
-        judge = partial(self._judge, who, scope, joins, asked if is_plain and not granted else None)
+        is_of_amounts = is_plain and not who.shape.wants_devices
+        judge = partial(
+            self._judge, who, scope, joins, asked if is_of_amounts and not granted else None
+        )
         known = self._shortlists.get(key[:2])
         if known is not None and (spot := self._take(known[0], who, scope, hopeful, judge)):
             return spot
-        shortlist = self._list(asked, hopeful, held, is_plain=is_plain)
-        self._shortlists[key[:2]] = (shortlist, asked)
-        if (spot := self._take(shortlist, who, scope, hopeful, judge)) is None and is_plain:
+        shortlist = self._list(who, hopeful, held, is_plain=is_plain)
+        self._shortlists[key[:2]] = (shortlist, who)
+        if (
+            (spot := self._take(shortlist, who, scope, hopeful, judge)) is None
+            and is_plain
+            and (is_of_amounts or not granted)
+        ):
             self._hopeless.add(key)
         return spot
 
-    def _list(
-        self, asked: dict[str, int], hopeful: Mask, held: set[Row], *, is_plain: bool
-    ) -> Shortlist:
+    def _list(self, who: Applicant, hopeful: Mask, held: set[Row], *, is_plain: bool) -> Shortlist:
         others = hopeful.copy()
         others[[row.index for row in held]] = False
-        rows, costs, are_plain = estimate(
-            self._ledger, self._candidates, asked, self._evictable, np.flatnonzero(others)
-        )
+        rows, costs, are_plain = self._estimate(who, np.flatnonzero(others))
         doubted = ~(are_plain & is_plain)
         if np.count_nonzero(doubted) <= _MOST_DOUBTED:
             costs[0] = np.where(doubted, -math.inf, costs[0])
@@ -107,6 +110,11 @@ class Search:
         for row in held:
             shortlist.add(self._entry(_UNKNOWN, row))
         return shortlist
+
+    def _estimate(self, who: Applicant, rows: Ints) -> Estimates:
+        asked = self._placer.profile(who.shape).checked(who.shape)
+        devices = self._placer.devices.filter.missing(who) if who.shape.wants_devices else None
+        return estimate(self._ledger, self._candidates, asked, self._evictable, rows, devices)
 
     def _entry(self, cost: Iterable[float], row: Row) -> Entry:
         return (*cost, float(self._candidates.name_ranks[row.index]), row.index)
@@ -173,13 +181,11 @@ class Search:
         self._evictable = self._candidates.without(self._evictable, victims)
         rows = dict.fromkeys([seat, *(victim.row for victim in victims)])
         indexes = np.array([row.index for row in rows])
-        for shortlist, asked in self._shortlists.values():
+        for shortlist, who in self._shortlists.values():
             if len(shortlist) <= _MOST_DOUBTED:
                 entries = [self._entry(_UNKNOWN, row) for row in rows]
             else:
-                at, costs, _ = estimate(
-                    self._ledger, self._candidates, asked, self._evictable, indexes
-                )
+                at, costs, _ = self._estimate(who, indexes)
                 parts = (*costs, self._candidates.name_ranks[at], at)
                 entries = list(zip(*(part.tolist() for part in parts), strict=True))
             for entry in entries:

@@ -87,7 +87,8 @@ class AllocatedClaims:
         self._list((key, False), before, self._as_loose(new, after) if new and after else None)
         if before is not None and (before != after or not set(were) <= set(are)):
             self._tell(before, self._ledger.announce)
-        if after is not None and before != after:
+        # What moorage has chosen itself was kept clear of the holds.
+        if after is not None and after not in (before, self.sent.get(key)):
             self._tell(after, self._ledger.doubt)
 
     def _index(self, key: Ref, before: ClaimChoice | None, after: ClaimChoice | None) -> None:

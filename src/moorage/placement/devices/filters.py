@@ -46,6 +46,8 @@ class _Answers:
         self.errors: dict[int, Failure] = {}
         self.plenty: Floats = np.zeros(size)
         """As `DeviceSearch.plenty`."""
+        self.missing: Floats = np.zeros(size)
+        """As `Failure.missing`; 0 where the pod fits."""
         self.merit: Floats = np.zeros(size)
         """The sum that the chosen alternatives score."""
         self.cost: Floats = np.zeros(size)
@@ -127,6 +129,10 @@ class DeviceFilter:
         demand = self._demands.of(who)
         is_counted = demand.is_typical and not demand.fault
         return self._answers(demand, view).plenty if is_counted else None
+
+    def missing(self, who: Applicant) -> Floats:
+        """Return how many devices victims must give back on each node, at the least."""
+        return self._answers(self._demands.of(who), View.SOON).missing
 
     def forget(self) -> None:
         """Drop all answers, after a change to a class."""
@@ -265,6 +271,7 @@ def _note(answers: _Answers, index: int, found: list[Pick] | Failure) -> None:
     lack = found.lack if isinstance(found, Failure) else None
     answers.lacking[index] = lack is Lack.DEVICES
     answers.in_use[index] = lack not in (None, Lack.DEVICES, Lack.ERROR)
+    answers.missing[index] = found.missing if isinstance(found, Failure) else 0
     answers.errors.pop(index, None)
     if not isinstance(found, Failure):
         ranks = {(each.claim, each.option): each.option.rank for each in found}.values()

@@ -56,6 +56,8 @@ class Failure(NamedTuple):
     claim: int = 0
     request: Sequence[RequestOption] = ()
     error: Error | None = None
+    missing: int = 1
+    """How many more devices must come free, at the least."""
 
 
 class _Way(NamedTuple):
@@ -115,7 +117,9 @@ class DeviceSearch:
             every = list(filter(None, map(self._way, options)))
             self.plenty = min(self.plenty, sum(map(_plenty_of, every)))
             if not (ways := [each for each in every if len(each.free) >= each.wanted]):
-                return Failure(Lack.FREE_DEVICES, claim, options)
+                return Failure(
+                    Lack.FREE_DEVICES, claim, options, None, min(map(self._missing, every))
+                )
             slots.append(_Slot(claim, ways))
         try:
             # One request that fails alone would otherwise fail for every choice of the others.
@@ -151,6 +155,11 @@ class DeviceSearch:
         if self._arrange is not None and len(free) >= count:
             free = self._arrange(free, self.uses)
         return _Way(option, free, count)
+
+    def _missing(self, way: _Way) -> int:
+        # One device that is given back may make several partitions free.
+        is_tied = any(d.counters for d, _ in offer_of(self._supply, way.option).usable)
+        return 1 if is_tied else way.wanted - len(way.free)
 
     def _improved(self, slots: list[_Slot], picks: list[Pick]) -> list[Pick]:
         """Give each request its first alternative that works, if other devices for those before
