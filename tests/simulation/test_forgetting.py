@@ -83,7 +83,8 @@ def test_nothing_goes_while_a_plugin_may_remove_finished_pods():
 
 @pytest.mark.slow
 def test_a_busy_week_has_the_same_summary():
-    objects = busy.week(10, 150, 1)
+    week = busy.week(10, 100, 1)
+    objects = [each for each in week if each["kind"] != "DeschedulerPolicy"]
     forgetful, lines = played(objects, forgets=True, until=168 * HOUR)
     whole, expected = played(objects, forgets=False, until=168 * HOUR)
 

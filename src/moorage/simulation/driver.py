@@ -103,6 +103,8 @@ class Simulation:
     def catch_up(self) -> None:
         """Let the actors do what is due, and show the engine what has changed."""
         self.server.clock.run_due()
+        if self._finished is not None:
+            self._finished.sweep_pods()
         deleted, changed = self.watch.drain()
         engine = self.engine
         engine.advance(self.now)

@@ -23,6 +23,7 @@ class FinishedJobs:
     def __init__(self, simulation: "Simulation") -> None:
         self._simulation = simulation
         self._server = server = simulation.server
+        self._just_ended: list[Stored[Job]] = []
         self._ended: list[Ref] = []
         names: Counter[tuple[str, str]] = Counter()
         for document, kind, _, _, deleted_after in simulation.scenario.entries:
@@ -31,6 +32,19 @@ class FinishedJobs:
                 names[meta["namespace"], meta.get("name", "")] += 1 + (deleted_after is not None)
         self._named_again = {name for name, times in names.items() if times > 1}
         server[Job].listen(self._on_job)
+
+    def sweep_pods(self) -> None:
+        """Forget the pods of queued Jobs that have just ended, before the engine looks.
+
+        It learns of the end from the Job, and is spared one version of each pod.
+        """
+        while self._just_ended:
+            dependents = self._simulation.garbage.dependents_of(self._just_ended.pop())
+            pods = [each for each in dependents if each.kind is Pod.KIND]
+            is_queued = any(each.kind is Workload.KIND for each in dependents)
+            if is_queued and all(_is_over(each) and self._is_only_history(each) for each in pods):
+                for pod in pods:
+                    self._server.forget(pod)
 
     def sweep(self) -> None:
         """Forget what has ended. Call it between moments, when the engine has seen the ends."""
@@ -50,6 +64,7 @@ class FinishedJobs:
             return
         meta = new.view.metadata
         if not (meta.owner_references or (meta.namespace, meta.name) in self._named_again):
+            self._just_ended.append(new)
             self._ended.append(new.ref)
 
     def _is_only_history(self, dependent: Stored[Any]) -> bool:
