@@ -15,7 +15,7 @@ from moorage.kube.pod_group import KOORDINATOR, KOORDINATOR_NAME
 from moorage.kube.quantity import CPU, MEMORY, parse_amount
 from moorage.kube.reservation import Reservation
 from moorage.kube.selectors import parse_selector
-from moorage.kube.times import format_duration, format_time, parse_span, parse_time
+from moorage.kube.times import format_duration, format_time, parse_duration, parse_time
 
 BOOKING_LABEL = "moorage.dev/booking"
 
@@ -54,7 +54,7 @@ class BookingDraft:
     def seconds(self) -> float:
         with in_field("--for"):
             # A `ttl` of 0s would keep the room for ever.
-            if (seconds := parse_span(self.length)) < 1:
+            if (seconds := parse_duration(self.length)) < 1:
                 raise BadValue(f"{shown(self.length)} is no time at all; write it like 8h")
         return seconds
 
