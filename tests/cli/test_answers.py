@@ -113,12 +113,15 @@ def test_compare_shows_what_moving_quota_does_to_each_team(moorage):
 def test_a_change_may_drain_a_node_or_replace_a_policy(moorage):
     policy = {"apiVersion": "moorage.dev/v1alpha1", "kind": "PlanningConfiguration"}
     objects = [policy | {"protectAfter": "9h"}, *cluster(), job("train", 8, "3h")]
-    drain = saved("drain.json", [k.until("1h", b.node("n", gpus=8)), b.node("m", gpus=8)])
+    objects.append(b.deployment("web", cpu=1))
+    spare = k.at("30m", b.node("m", gpus=8))
+    drain = saved("drain.json", [k.until("1h", b.node("n", gpus=8)), spare])
     changes = ("--with", saved("<b>.json", [policy | {"protectAfter": "1h"}]), "--with", drain)
     ran = moorage("compare", objects, *changes, "-o", "json", "--report", "page.html")
 
     assert [run["queues"][0]["jobs"] for run in ran.json()["runs"]] == [1, 1, 1]
-    assert ran.json()["runs"][2]["queues"][0]["gpuHours"] >= 24
+    team, unqueued = ran.json()["runs"][2]["queues"]
+    assert (team["gpuHours"], team["lostGpuHours"], unqueued["evictions"]) == (32, 8, 1)
     page = Path("page.html").read_text()
     assert "&lt;b&gt;.json" in page and "<b>" not in page and "GPU-hours" in page
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 from moorage.engine import OPTIONAL_FEATURES, Engine, Settings
 from moorage.kube.document import Document
+from moorage.kube.pod import Pod
 from moorage.kube.selectors import Selector
 from moorage.kube.times import format_time
 from moorage.simulation.actors import start_actors
@@ -13,6 +14,7 @@ from moorage.simulation.operators.in_memory import Operators
 from moorage.simulation.options import Options
 from moorage.simulation.scenario import Entry, Scenario
 from moorage.simulation.server import ApiServer
+from moorage.simulation.shelf import Stored
 from moorage.simulation.timeline import Timeline
 
 _ROUNDS_PER_OBJECT = 20
@@ -54,6 +56,7 @@ class Simulation:
         self.moment_listeners: list[Callable[[], object]] = []
         """Called when all that happens at one moment has happened."""
         self.start_engine()
+        self.server.eviction_listeners.append(self._note_eviction)
         entries = scenario.entries
         if is_timeless:
             in_order = sorted(entries, key=lambda entry: entry.arrives_after)
@@ -138,6 +141,11 @@ class Simulation:
         if writes or engine.is_busy:
             return True
         return engine.wake_at is not None and engine.wake_at <= self.now
+
+    def _note_eviction(self, pod: Stored[Pod]) -> None:
+        # A pod with no grace period is marked and gone at once, and the watch tells only the last.
+        if (record := self.engine.status().record) is not None:
+            record.note_eviction(pod.view)
 
     def _next_moment(self) -> float | None:
         clock = self.server.clock

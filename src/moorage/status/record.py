@@ -28,6 +28,7 @@ class JobRecord:
         keeps_ended: bool,
     ) -> None:
         self._clock = core.cluster.clock
+        self._pods = core.cluster.store[Pod]
         self._book = book = JobBook(self._clock, since, keeps_ended=keeps_ended)
         self._queued = QueuedWork(core, book, label, pods_of)
         self._unqueued = UnqueuedWork(core, book, label, self._queued)
@@ -43,6 +44,11 @@ class JobRecord:
         """Take in what has changed. The engine does so after each step."""
         self._queued.catch_up()
         self._unqueued.catch_up()
+
+    def note_eviction(self, pod: Pod) -> None:
+        """Take a pod with its `DisruptionTarget`, from a driver whose watch may skip that state."""
+        if self._pods.find(pod.ref) is not None:
+            self._unqueued.evicted[pod.metadata.uid] = pod
 
     def alive(self) -> list[LiveJob]:
         """List the jobs that have not ended, with their totals as of now."""

@@ -35,6 +35,8 @@ class UnqueuedWork:
         self._parts: dict[str, _PodPart] = {}
         self._by_key: dict[str, JobHistory] = {}
         self._news: dict[str, Pod] = {}
+        self.evicted: dict[str, Pod] = {}
+        """Pods as their eviction left them, which the store may never hear of."""
         self._last: tuple[Pod | None, ComputeSize] = (None, NO_SIZE)
         self._pods.listen(self._note)
         for each in self._pods:
@@ -56,6 +58,9 @@ class UnqueuedWork:
         pod = new or old
         assert pod is not None
         meta = pod.metadata
+        if self.evicted and new is None:
+            marked = self.evicted.pop(meta.uid, pod)
+            pod = pod if pod.is_leaving or pod.is_finished else marked
         if meta.uid in self._parts or meta.uid in self._news:
             self._news[meta.uid] = pod
         elif WORKLOAD not in meta.annotations:
