@@ -85,7 +85,8 @@ def counters():
     for path in SOURCE.rglob("*.py"):
         text = path.read_text()
         for each in ast.walk(ast.parse(text)) if "counters[" in text else ():
-            if isinstance(each, ast.Subscript) and ast.unparse(each.value).endswith("counters"):
+            is_pair = isinstance(each, ast.Subscript) and isinstance(each.slice, ast.Tuple)
+            if is_pair and ast.unparse(each.value).endswith("counters"):
                 name, *results = (it.value for it in ast.walk(each.slice) if _is_text(it))
                 yield f"moorage_{name}_total"
                 yield from (f"moorage_{name}_total result={result}" for result in results)
