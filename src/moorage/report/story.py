@@ -44,6 +44,7 @@ class Story:
         self._news: list[Told] = []
         self._events: list[Event] = []
         self._waiting: set[Ref] = set()
+        self._promised: set[Ref] = set()
         self._server[Node].listen(self._on_change)
         self._server[ProvisioningRequest].listen(self._on_change)
         self._server.event_listeners.append(self._events.append)
@@ -119,7 +120,8 @@ class Story:
                 holds = self._holds_of(about)
                 if gpus := _gpus_in(holds):
                     kept = f"`{about.name}` keeps {gpus} on {_nodes_of(holds)}"
-                    return "reservations", f"The Reservation {kept} for its owners."
+                    when = self._later_start_of(about)
+                    return "reservations", f"The Reservation {kept} for its owners{when}."
             case "Workload", "Admitted":
                 return self._admission(about)
             case "Workload", "Preempted":
@@ -138,11 +140,19 @@ class Story:
                 return self._refusal(about)
         return None
 
+    def _later_start_of(self, booking: Ref) -> str:
+        simulation = self._simulation
+        start = min(each.span.start for each in simulation.engine.core.holds.owned_by(booking))
+        return (
+            f", from {format_duration(start - simulation.start)}" if start > simulation.now else ""
+        )
+
     def _admission(self, about: Ref) -> Told:
         holds, stored = self._holds_of(about), self._server.find(about)
         limit = stored and stored.view.spec.maximum_execution_time_seconds
         later = (held for each in holds for held in self._simulation.engine.core.ahead.on(each.row))
-        if limit and (passed := next(later, None)):
+        passed = next((each for each in later if self._came_after(about, each.unit.owner)), None)
+        if limit and passed:
             gap = f"fills the gap before {self._job(passed.unit.owner)}"
             return "planning", f"{self._job(about)} {gap}: its limit is {format_duration(limit)}."
         if not holds:
@@ -150,6 +160,13 @@ class Story:
         cpus = rounded_amount(CPU, sum(each.amounts.get(CPU, 0) for each in holds))
         room = f"{_gpus_in(holds) or f'{cpus} CPUs'} on {_nodes_of(holds)}"
         return "queueing", f"{self._job(about)} is admitted, with quota and room: {room}."
+
+    def _came_after(self, workload: Ref, other: Ref) -> bool:
+        """Whether the Workload is no older than the other object, and so passes it."""
+        own, theirs = self._server.find(workload), self._server.find(other)
+        if own is None or theirs is None:
+            return False
+        return bool(own.view.metadata.created_at >= theirs.view.metadata.created_at)
 
     def _move(self, pod: Ref) -> Told | None:
         occupant = self._ledger.pods.get(pod.uid)
@@ -199,10 +216,14 @@ class Story:
             filter(self._is_worth_telling, self._simulation.engine.status().quota.waiting())
         )
         known, self._waiting = self._waiting, {each.workload for each in waiting}
-        for each in (each for each in waiting if each.workload not in known):
-            why = f" for quota: {self._lack_of(each)}" if each.holders else f": {each.why}"
-            yield "queueing", f"{self._job(each.workload)} waits{why.removesuffix('.')}."
-            if each.planned_start and each.planned_start < math.inf:
+        self._promised &= self._waiting
+        for each in waiting:
+            if each.workload not in known:
+                why = f" for quota: {self._lack_of(each)}" if each.holders else f": {each.why}"
+                yield "queueing", f"{self._job(each.workload)} waits{why.removesuffix('.')}."
+            is_told = each.workload in self._promised
+            if not is_told and each.planned_start and each.planned_start < math.inf:
+                self._promised.add(each.workload)
                 by = format_duration(each.planned_start - self._simulation.start)
                 yield "planning", f"{self._job(each.workload)} is promised a start by {by}."
 
@@ -222,7 +243,9 @@ class Story:
     def _job(self, workload: Ref) -> str:
         stored = self._server.find(workload)
         owner = stored and stored.view.metadata.controller
-        return f"{owner.kind} `{owner.name}`" if owner else f"Workload `{workload.name}`"
+        return (
+            f"{owner.kind} `{owner.name}`" if owner else f"{workload.kind.name} `{workload.name}`"
+        )
 
     def _occupants(self) -> Iterable[Occupant]:
         return (occupant for row in self._ledger.nodes for occupant in row.occupants)

@@ -8,7 +8,7 @@ from moorage.kube.planning import format_start
 from moorage.kube.times import format_duration, format_time
 from moorage.queueing.workloads.refusal import differ_only_in_amounts
 from moorage.report.text import rounded_number, table
-from moorage.status.history import JobHistory
+from moorage.status.history import JobHistory, JobName
 from moorage.status.listing import ListedJob
 
 _TITLES = ("NAMESPACE", "JOB", "QUEUE", "STATE", "FOR", "GPUS", "AGE", "PROMISED", "REASON")
@@ -29,11 +29,17 @@ def jobs_lines(jobs: Sequence[ListedJob], now: float) -> Iterator[str]:
     return (line[2:] for line in table([_TITLES, *(_row(each, now) for each in jobs)], _ALIGN))
 
 
+def _typed(job: JobName) -> str:
+    """Return the name as kubectl and `explain` take it, such as job.batch.volcano.sh/train."""
+    group, _, kind = job.kind.lower().rpartition(" ")
+    return f"{kind}.{group}/{job.name}" if group else f"{kind}/{job.name}"
+
+
 def _row(job: ListedJob, now: float) -> tuple[str, ...]:
     history, start = job.history, job.planned_start
     return (
         history.name.namespace,
-        f"{history.name.kind.lower().replace(' ', '-')}/{history.name.name}",
+        _typed(history.name),
         history.queue or job.local_queue or "-",
         job.state,
         _age(now - job.since),
