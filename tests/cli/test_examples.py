@@ -28,9 +28,9 @@ def minutes_started(state, selector):
 
 
 def test_every_example_has_a_test():
-    assert [
-        path.name for path in (ROOT / "examples").iterdir() if f"test_{path.stem}" not in globals()
-    ] == []
+    examples = (ROOT / "examples").glob("*.yaml")
+
+    assert [path.name for path in examples if f"test_{path.stem}" not in globals()] == []
 
 
 def test_reservations(play):
