@@ -129,7 +129,7 @@ class Queueing:
 
     def load(self) -> None:
         if self._past is not None:
-            self._past.listeners.append(self._admission.note_new_scores)
+            self._past.listeners.append(self._admission.filing.note_new_scores)
             self._past.start()
         if self._core.supply is not None:
             self._core.supply.listeners.append(self._admission.note_new_room)

@@ -1,8 +1,6 @@
 """Brings each Workload's quota, place in its queue, owner and status into step with its object."""
 
-import itertools
 import logging
-from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 
@@ -10,58 +8,49 @@ from moorage.feature import Core
 from moorage.kube.conditions import Condition
 from moorage.kube.device_claims import ResourceClaimTemplate
 from moorage.kube.device_slices import DeviceClass
-from moorage.kube.kueue import GATED_BY, QUEUE_NAME, RESOURCE_IN_USE, LocalQueue, ResourceFlavor
+from moorage.kube.kueue import RESOURCE_IN_USE, LocalQueue, ResourceFlavor
 from moorage.kube.meta import ApiObject
-from moorage.kube.node import NAMESPACE_SCHEDULER, Namespace
-from moorage.kube.pod import DEFAULT_SCHEDULER
+from moorage.kube.node import Namespace
 from moorage.kube.pod_defaults import LimitRange, RuntimeClass
 from moorage.kube.policy import PriorityClass
-from moorage.kube.times import format_time, seconds_of
+from moorage.kube.times import seconds_of
 from moorage.kube.topology import HyperNode, KaiTopology, KueueTopology
-from moorage.kube.workload import Admission as Admitted
 from moorage.kube.workload import Workload
-from moorage.placement.waiting import Rank
+from moorage.queueing.admission.admissibility import Admissibility
+from moorage.queueing.admission.adoption import Adoption
 from moorage.queueing.admission.checks import ProvisioningChecks
 from moorage.queueing.admission.eviction import WorkloadEvictions
 from moorage.queueing.admission.places import WorkloadPlaces
-from moorage.queueing.admission.planning.flavors import amounts_of
 from moorage.queueing.admission.planning.gangs import QueuedGangs
 from moorage.queueing.admission.planning.preemption import PlanningParts
 from moorage.queueing.admission.planning.room import RoomFinder
-from moorage.queueing.admission.planning.trees import request_fault
 from moorage.queueing.admission.planning.unqueued import UnqueuedPods
 from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.admission.time_limits import WorkloadTimeLimits
 from moorage.queueing.config import QueueingConfig
-from moorage.queueing.intake.intake import namespace_labels
 from moorage.queueing.intake.shard import Shard
 from moorage.queueing.jobs.charges import Charges
-from moorage.queueing.jobs.owner import SOURCE, OwnerKey, WorkloadOwner
+from moorage.queueing.jobs.foreign import ForeignWorkloads
+from moorage.queueing.jobs.owner import SOURCE, WorkloadOwner
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.jobs.slices import inheritance
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.queues import Queues
-from moorage.queueing.workloads.demand import Demands, pod_set_key
+from moorage.queueing.workloads.demand import Demands
 from moorage.queueing.workloads.manifests import without_finalizer
 from moorage.queueing.workloads.refusal import (
     AdmissionRefusal,
     AdmissionStage,
-    misconfigured,
-    suspended,
 )
 from moorage.queueing.workloads.state import (
-    AssignedPodSet,
-    Delay,
     Inherited,
     QuotaPhase,
-    QuotaReservation,
     WorkloadState,
 )
 
 _log = logging.getLogger("moorage")
 
-_ELSEWHERE = "its LocalQueue does not lead to a cohort that lies in this scheduler's node pool"
 _TOLD = ("QuotaReserved", "Admitted", "Preempted", "Evicted")
 
 
@@ -71,12 +60,8 @@ class WorkloadLifecycle:
     def __init__(self, core: Core, config: QueueingConfig, queues: Queues, shard: Shard) -> None:
         self._core = core
         self._cluster = cluster = core.cluster
-        self._config = config
         self._queues = queues
         self._shard = shard
-        self._elsewhere: dict[str, OwnerKey] = {}
-        """The owners of other shards' Workloads, by the Workload's UID."""
-        self._owned_elsewhere: Counter[OwnerKey] = Counter()
         self._demands = Demands(core, config.pricing)
         self._status_writer = WorkloadStatusWriter(cluster, config, queues)
         self.ownership = Ownership(core, config)
@@ -93,10 +78,13 @@ class WorkloadLifecycle:
         self._checks = ProvisioningChecks(cluster, queues, self._review_uid)
         self._evictions = WorkloadEvictions(cluster, config, queues, self.review)
         self.time_limits = WorkloadTimeLimits(cluster)
+        self._filing = self.admission.filing
+        self._foreign = ForeignWorkloads(shard, self.ownership)
+        self._admissibility = Admissibility(core, config, queues, self.time_limits)
+        self._adoption = Adoption(queues, self.admission, self.places, self._admissibility.rank_of)
         self.states: dict[str, WorkloadState] = {}
         """By UID."""
         self._owners: dict[WorkloadState, WorkloadOwner] = {}
-        self._adoptions = itertools.count()
         cluster.store[LocalQueue].listen(self._on_local_queue)
         cluster.store[Namespace].listen(self._on_namespace)
         cluster.store[KaiTopology].listen(self._on_pod_defaults)
@@ -117,7 +105,7 @@ class WorkloadLifecycle:
     def review_queue(self, queue: ClusterQueueState) -> None:
         """Look again at all the Workloads of a ClusterQueue whose terms changed."""
         for state in list(queue.backlog):
-            self.admission.dequeue(state)
+            self._filing.dequeue(state)
             self.review(state)
         for state in queue.holders:
             self.admission.pending.give_up(state)
@@ -164,7 +152,7 @@ class WorkloadLifecycle:
             self.review(state)
 
     def _on_verdict(self, state: WorkloadState) -> None:
-        self.admission.dequeue(state)
+        self._filing.dequeue(state)
         self.review(state)
 
     def _review_uid(self, uid: str) -> None:
@@ -214,8 +202,8 @@ class WorkloadLifecycle:
         self.time_limits.forget(workload)
         exists = self._cluster.store[Workload].has(workload)
         if self._shard.has_pool:
-            self._note_shard(workload, exists=exists)
-        if not exists or uid in self._elsewhere:
+            self._foreign.note(workload, exists=exists)
+        if not exists or uid in self._foreign:
             if state is not None:
                 self._forget(state)
             return
@@ -224,7 +212,7 @@ class WorkloadLifecycle:
             state = self.states[uid] = WorkloadState(
                 workload, owner.serial, self._demands.of(workload)
             )
-            self._warn_of(state)
+            self._admissibility.warn_of(state)
         elif state.workload is not workload:
             old, was_true = state.workload, state.true_conditions
             state.follow(workload)
@@ -238,36 +226,11 @@ class WorkloadLifecycle:
         self.ownership.review(owner)
         if (inherited := inheritance(self.ownership.replaced_by(workload))) != state.inherited:
             self._inherit(state, inherited)
-        self._follow_admission(state)
-
-    def _note_shard(self, workload: Workload, *, exists: bool) -> None:
-        """Keep track of the owners whose Workload is another shard's."""
-        uid, owner = workload.metadata.uid, self.ownership.owner_for(workload)
-        if key := self._elsewhere.pop(uid, None):
-            self._owned_elsewhere[key] -= 1
-            if not self._owned_elsewhere[key]:
-                del self._owned_elsewhere[key]
-        if exists and not self._shard.owns_workload(workload):
-            self._elsewhere[uid] = owner.key
-            self._owned_elsewhere[owner.key] += 1
-        self.ownership.review(owner)
-
-    def _is_ours(self, owner: WorkloadOwner) -> bool:
-        """Tell whether this shard may write for an owner. Its Workload decides, else its queue."""
-        if not self._shard.has_pool or owner.state is not None:
-            return True
-        subject = owner.subject
-        queue = self.ownership.context.queue_of(subject) if subject else None
-        is_ours = owner.key not in self._owned_elsewhere and (
-            queue is None or self._shard.owns_local(owner.key.namespace, queue)
-        )
-        if not is_ours or owner.problem == _ELSEWHERE:
-            owner.problem = "" if is_ours else _ELSEWHERE
-        return is_ours
+        self._adoption.follow(state)
 
     def _inherit(self, state: WorkloadState, inherited: Mapping[str, Inherited]) -> None:
         """Have a slice ask for the difference, or for everything once it has taken over."""
-        self.admission.dequeue(state)
+        self._filing.dequeue(state)
         state.inherited = inherited
         if not inherited and state.quota is not None:
             # It is then charged and placed as its status says, as after a restart.
@@ -279,12 +242,12 @@ class WorkloadLifecycle:
         state.is_gone = True
         self._charges.forget(state)
         self.gangs.file(state)
-        self.admission.dequeue(state)
+        self._filing.dequeue(state)
         if state.quota is not None:
             self.admission.revoke(state)
         self._queues.post(state)
         self._evictions.wake_at(state, None)
-        if state.workload.metadata.uid not in self._elsewhere:
+        if state.workload.metadata.uid not in self._foreign:
             self._checks.reconcile(state)
         self._disown(state, self._owners.pop(state))
         del self.states[state.workload.metadata.uid]
@@ -295,7 +258,7 @@ class WorkloadLifecycle:
         self.ownership.review(owner)
 
     def _reread(self, state: WorkloadState) -> None:
-        self.admission.dequeue(state)
+        self._filing.dequeue(state)
         state.demands = self._demands.of(state.workload)
 
     def _note_change(self, state: WorkloadState, old: Workload) -> None:
@@ -311,7 +274,7 @@ class WorkloadLifecycle:
             elif quota is not None:
                 self.admission.note_freed(self._queues.charged(state))
         elif old.status.reclaimable_pods != new.status.reclaimable_pods:
-            self.admission.dequeue(state)
+            self._filing.dequeue(state)
 
     def _tell_of_conditions(
         self, state: WorkloadState, was_true: Mapping[str, Condition], owner: WorkloadOwner
@@ -327,84 +290,10 @@ class WorkloadLifecycle:
         if "Finished" in news and owner.state is state:
             owner.note_finish()
 
-    def _warn_of(self, state: WorkloadState) -> None:
-        workload = state.workload
-        if workload.has("Finished"):
-            return
-        warn = partial(self._cluster.outbox.warn, workload.ref, action="Queueing", source=SOURCE)
-        if field := _unsupported(state):
-            warn("Unsupported", f"unsupported: {field}")
-        # The chart's admission policy gives this scheduler to the pods that name none.
-        labels = namespace_labels(self._cluster, workload.metadata.namespace)
-        default = labels.get(NAMESPACE_SCHEDULER, DEFAULT_SCHEDULER)
-        given = (each.shape.scheduler_name or DEFAULT_SCHEDULER for each in state.demands)
-        names = (default if name == DEFAULT_SCHEDULER else name for name in given)
-        if other := next((name for name in names if not self._core.serves(name)), None):
-            warn(
-                "ForeignScheduler",
-                f"its pods name the scheduler {other}, which does not see its places",
-            )
-
-    def _follow_admission(self, state: WorkloadState) -> None:
-        """Make a Workload's quota agree with its status, which has the last word."""
-        workload, quota = state.workload, state.quota
-        is_finished = "Finished" in state.true_conditions
-        written = None if is_finished else workload.status.admission
-        if quota is not None:
-            if (
-                written is not None
-                and quota.phase is not QuotaPhase.PENDING
-                and _is_same(quota, written)
-            ):
-                quota.phase = QuotaPhase.RECORDED
-                return
-            if written is not None or quota.phase is QuotaPhase.RECORDED or is_finished:
-                self.admission.revoke(state)
-        if written is not None:
-            self._adopt(state, written)
-
-    def _adopt(self, state: WorkloadState, written: Admitted) -> None:
-        """Charge a Workload as written, if it was imported or admitted before a restart."""
-        self.admission.dequeue(state)
-        queue, demands = (
-            self._queues.named(written.cluster_queue),
-            {d.name: d for d in state.demands},
-        )
-        pod_sets = {}
-        for each in written.pod_set_assignments:
-            demand = demands.get(each.name)
-            count = each.count if each.count is not None else demand.count if demand else 0
-            asked = (
-                {name: n * count for name, n in amounts_of(queue, demand.requests).items()}
-                if demand
-                else {}
-            )
-            amounts = asked if each.resource_usage is None else each.resource_usage
-            pod_sets[each.name] = AssignedPodSet(
-                each.name, count, each.flavors, amounts, pod_set_key(state.workload, each.name)
-            )
-        reserved = state.condition("QuotaReserved")
-        since = (reserved.changed_at if reserved else 0.0, next(self._adoptions))
-        state.quota, state.obstacle = (
-            QuotaReservation(queue.name, pod_sets, QuotaPhase.RECORDED, since),
-            None,
-        )
-        delays = {each.delayed_topology_request for each in written.pod_set_assignments}
-        if "Ready" in delays:
-            state.quota.delay = Delay.OVER
-        elif "Pending" in delays and not state.workload.has("Admitted"):
-            state.quota.delay = Delay.AWAITS_NODES
-        state.quota.records_places = state.quota.delay.is_pending or any(
-            each.topology_assignment for each in written.pod_set_assignments
-        )
-        state.rank = self._rank(state)
-        self._queues.post(state)
-        self.places.adopt(state)
-
     def _reconcile(self, owner: WorkloadOwner) -> None:
         state, unprepared = owner.state, owner.unprepared
         owner.refresh()
-        if self._is_ours(owner):
+        if self._foreign.may_write_for(owner):
             owner.reconcile()
         if unprepared:
             self._core.access.changed(sorted(unprepared - owner.unprepared))
@@ -439,7 +328,7 @@ class WorkloadLifecycle:
             self._core.access.changed(owner.pods)
 
     def _wind_up(self, state: WorkloadState) -> None:
-        self.admission.dequeue(state)
+        self._filing.dequeue(state)
         self._evictions.wake_at(state, None)
         if state.quota is not None and state.quota.phase is QuotaPhase.PENDING:
             self.admission.revoke(state)
@@ -455,7 +344,7 @@ class WorkloadLifecycle:
         assert quota is not None
         if quota.phase is QuotaPhase.PENDING:
             is_barred = state.gang is not None and state.gang.obstacle is not None
-            if is_barred or self._admissible_to(state) is not self._queues.charged(state):
+            if is_barred or self._admissibility.queue_for(state) is not self._queues.charged(state):
                 self.admission.pending.give_up(state)
             return
         self._evictions.judge(state)
@@ -471,15 +360,15 @@ class WorkloadLifecycle:
                 self.admission.unready.pop(state, None)
 
     def _queue_up(self, state: WorkloadState) -> None:
-        found, workload = self._admissible_to(state), state.workload
+        found, workload = self._admissibility.queue_for(state), state.workload
         if isinstance(found, ClusterQueueState):
             self.gangs.file(state, found)
             found = (state.gang and state.gang.obstacle) or found
         if isinstance(found, ClusterQueueState):
             state.obstacle = None
-            self.admission.enqueue(state, found, self._rank(state))
+            self._filing.enqueue(state, found, self._admissibility.rank_of(state))
         else:
-            self.admission.dequeue(state)
+            self._filing.dequeue(state)
             state.obstacle = found
         again_at = workload.status.requeue_state.requeue_at
         is_backing_off = (
@@ -495,75 +384,3 @@ class WorkloadLifecycle:
         )
         is_pending = workload.spec.active and local is not None and local.spec.stop_policy == "None"
         self._queues.post(state, is_pending=is_pending and state.progress.obstacle is None)
-
-    def _admissible_to(self, state: WorkloadState) -> ClusterQueueState | AdmissionRefusal:
-        workload = state.workload
-        namespace, name = workload.metadata.namespace, workload.spec.queue_name
-        if state.progress.ending:
-            return suspended("The workload has finished")
-        if not workload.spec.active:
-            return suspended("The workload is deactivated")
-        if state.progress.obstacle:
-            return state.progress.obstacle
-        if gates := workload.metadata.annotations.get(GATED_BY):
-            return AdmissionRefusal(
-                AdmissionStage.QUEUE, "AdmissionGated", f"Admission is gated by: {gates}"
-            )
-        if field := _unsupported(state):
-            return misconfigured(f"unsupported: {field}")
-        if fault := next(filter(None, (it.fault or it.uncountable for it in state.demands)), ""):
-            return misconfigured(fault)
-        again_at = workload.status.requeue_state.requeue_at
-        if again_at and seconds_of(again_at) > self._cluster.clock.now:
-            message = f"it backs off until {format_time(seconds_of(again_at))}"
-            return AdmissionRefusal(AdmissionStage.BACKOFF, "PendingEvaluation", message)
-        if not name:
-            return misconfigured(f"it names no queue; give its owner the label {QUEUE_NAME}")
-        local = self._cluster.store[LocalQueue].get(name, namespace)
-        if local is None:
-            return misconfigured(f"LocalQueue {name} doesn't exist")
-        if local.fault:
-            return misconfigured(f"LocalQueue {name} is inactive")
-        if local.spec.stop_policy != "None":
-            return suspended(f"LocalQueue {name} is inactive")
-        return self._open_to(local.spec.cluster_queue, state)
-
-    def _open_to(self, name: str, state: WorkloadState) -> ClusterQueueState | AdmissionRefusal:
-        queue = self._queues.by_name.get(name)
-        if queue is None or not queue.exists:
-            return misconfigured(f"ClusterQueue {name} doesn't exist")
-        if not queue.is_active:
-            refuse = suspended if queue.state.reason == "Stopped" else misconfigured
-            return refuse(f"ClusterQueue {name} is inactive")
-        selector, namespace = queue.namespaces, state.workload.metadata.namespace
-        if selector is None or (
-            selector.requirements
-            and not selector.matches(namespace_labels(self._cluster, namespace))
-        ):
-            return misconfigured("workload namespace doesn't match ClusterQueue selector")
-        # As the head of a StrictFIFO queue it would hold up all the others for ever.
-        for demand in state.demands if queue.spec.queueing_strategy == "StrictFIFO" else ():
-            if fault := request_fault(self._queues, queue, demand):
-                return misconfigured(f"no flavor suits pod set {demand.name}: {fault}")
-        return self.time_limits.obstacle(state.workload, queue) or queue
-
-    def _rank(self, state: WorkloadState) -> Rank:
-        age, policy = state.workload.metadata.created_at, self._config.pods_ready
-        if evicted := state.true_condition("Evicted"):
-            timed_out = evicted.reason == "PodsReadyTimeout" and not (policy and policy.keeps_age)
-            if timed_out or evicted.reason == "AdmissionCheck":
-                age = evicted.changed_at
-        return -state.priority, age, state.serial
-
-
-def _unsupported(state: WorkloadState) -> str:
-    for demand in state.demands:
-        if demand.unsupported:
-            return demand.unsupported
-    return ""
-
-
-def _is_same(quota: QuotaReservation, written: Admitted) -> bool:
-    theirs = {each.name: each.flavors for each in written.pod_set_assignments}
-    ours = {name: assigned.flavors for name, assigned in quota.pod_sets.items()}
-    return written.cluster_queue == quota.cluster_queue and theirs == ours

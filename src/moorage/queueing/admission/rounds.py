@@ -4,18 +4,15 @@ import heapq
 import itertools
 import logging
 import math
-from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from collections.abc import Callable
 
 from moorage.cluster.work import WORK_PER_STEP
-from moorage.holds.policy import RESERVATION, SLOT
-from moorage.kube.pod_group import role_of
 from moorage.ledger.columns import View
-from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
+from moorage.ledger.occupants import PlacedPod
 from moorage.placement.contracts import PluginFailed
-from moorage.placement.rules.affinity import SHUNNED
 from moorage.placement.units import Shortfall
-from moorage.placement.waiting import Rank
+from moorage.queueing.admission.filing import Filing
+from moorage.queueing.admission.guards import Guards, Turn
 from moorage.queueing.admission.inadmissible import Inadmissible
 from moorage.queueing.admission.pending import (
     PendingPreemptions,
@@ -27,7 +24,6 @@ from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.admission.planning.planner import AdmissionPlanner
 from moorage.queueing.admission.planning.preemption import PlanningParts
 from moorage.queueing.admission.planning.rivals import has_rival
-from moorage.queueing.admission.protection import Protection
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.admission.tournament import Contender, Tournament
 from moorage.queueing.quota.accounts import ClusterQueueState, CohortTree
@@ -44,32 +40,8 @@ from moorage.queueing.workloads.state import (
     QuotaReservation,
     WorkloadState,
 )
-from moorage.queueing.workloads.usage import Usage
 
 _log = logging.getLogger("moorage")
-
-_OFFERED = (RESERVATION, SLOT)
-_LEADER = "leader"
-"""The class of a Workload that has a plan or is next for one, which goes before its equals."""
-
-Turn = tuple[bool, int, Rank]
-"""Lowest first: a preemptor that a restart interrupted, then by borrowing level and rank."""
-
-
-class _Guard(NamedTuple):
-    """Unused quota that a refused head keeps from the heads after it."""
-
-    turn: Turn
-    queue: ClusterQueueState
-    usage: Usage
-    head: Contender
-
-
-def _is_ahead(guard: _Guard, turn: Turn, head: Contender) -> bool:
-    tree = head.queue.tree
-    if guard.queue.tree is not tree:
-        return False
-    return guard.head.goes_before(head) if tree.fairness else guard.turn < turn
 
 
 class Admission:
@@ -100,19 +72,17 @@ class Admission:
         self._review = review
         self._serials = itertools.count()
         self._inadmissible = Inadmissible(core, self._queues)
-        self._guards: dict[EquivalenceClass, _Guard] = {}
-        """Those of StrictFIFO heads, which never step aside."""
+        self._guards = Guards()
         self.pending = PendingPreemptions(
             core, self._planner, places, status_writer, self._set_aside, review
         )
         self._plans = core.plans
-        self.protection = Protection(parts, self._refile, review)
-        self._offers_epoch = 0
+        self.filing = Filing(parts, self._inadmissible, self._guards, review)
+        self.protection = self.filing.protection
         self._tournaments: dict[CohortTree, Tournament] = {}
         self.unready: dict[WorkloadState, None] = {}
         """While there are any, `blockAdmission` lets nobody else in."""
         self.blocks_on_unready = False
-        core.ledger.occupant_listeners.append(self._on_offer)
 
     @property
     def is_busy(self) -> bool:
@@ -120,42 +90,9 @@ class Admission:
             return True
         return self._inadmissible.is_stirred and not self.unready
 
-    def enqueue(self, state: WorkloadState, queue: ClusterQueueState, rank: Rank) -> None:
-        class_ = self._classes.get(state)
-        if class_ is None or class_.backlog is not queue.backlog or state.rank != rank:
-            self.dequeue(state)
-            state.rank = rank
-            self._file(state, queue, self._equivalence_key(state, queue))
-        elif class_.limit is not None and class_.limit != self.protection.length_of(state):
-            self._refile(state, queue)
-
-    def _refile(self, state: WorkloadState, queue: ClusterQueueState) -> None:
-        if state in self._classes:
-            self._unfile(state)
-            self._file(state, queue, self._equivalence_key(state, queue))
-
-    def dequeue(self, state: WorkloadState) -> None:
-        if state in self.protection.waiters:
-            self.protection.changed.add(state)
-        self._unfile(state)
-
-    def _unfile(self, state: WorkloadState) -> None:
-        self.protection.tried(state)
-        if (class_ := self._classes.pop(state, None)) is None:
-            return
-        class_.backlog.remove(state, class_)
-        if not class_.states or (class_.equivalence_key is STRICT and class_.refusal is None):
-            self._forget(class_)
-        if class_.equivalence_key is STRICT and (queue := self._queues.counted_in(state)):
-            self._inadmissible.due.add(queue)
-
     def note_freed(self, queue: ClusterQueueState) -> None:
         self._inadmissible.note_freed(queue)
         self._plans.note_freed()
-
-    def note_new_scores(self, queue: ClusterQueueState) -> None:
-        if queue.spec.queueing_strategy == "StrictFIFO":
-            self._inadmissible.due.add(queue)
 
     def note_new_terms(self) -> None:
         """Reopen every refused class, as the queues have changed."""
@@ -226,7 +163,10 @@ class Admission:
         return [
             plan
             for plan in self._planner.plans_but_for_room(state, queue)
-            if len(plan.pods.units) == 1 and self._spares_guards(queue, plan, state)
+            if len(plan.pods.units) == 1
+            if not self._guards.strict_heads_against(
+                plan, (True, plan.level, state.rank), but=class_
+            )
         ]
 
     def has_rival(self, plan: AdmissionPlan, movers: list[PlacedPod]) -> bool:
@@ -238,74 +178,6 @@ class Admission:
             self.revoke(state)
             self._review(state)
 
-    def _on_offer(self, occupant: Occupant, before: Standing | None) -> None:
-        """Notice a new Reservation or slot, in which a refused Workload's places might lie."""
-        if before is None and isinstance(occupant, Hold) and occupant.policy in _OFFERED:
-            self._offers_epoch += 1
-            self.note_new_room()
-
-    def _spares_guards(
-        self, queue: ClusterQueueState, plan: AdmissionPlan, state: WorkloadState
-    ) -> bool:
-        ahead = [
-            (guard.queue, guard.usage)
-            for class_, guard in self._guards.items()
-            if class_.is_blocked and class_ is not self._classes.get(state)
-            if _is_ahead(guard, (True, plan.level, state.rank), Contender(state, queue, plan.usage))
-        ]
-        return plan.fits_beside(queue, ahead)
-
-    def _equivalence_key(self, state: WorkloadState, queue: ClusterQueueState) -> Hashable:
-        is_strict = queue.spec.queueing_strategy == "StrictFIFO"
-        if is_strict and self.protection.delay_in(queue) is None:
-            return STRICT
-        pod_sets = [
-            (
-                each.name,
-                state.needed(each),
-                each.min_count,
-                each.pod.spec.priority,
-                each.pod.spec.preemption_policy,
-                each.gang and role_of(each.pod),
-                *each.requests.items(),
-                self._room.equivalence_key(each),
-                *(self._room.own_volumes(state, each) or ()),
-            )
-            for each in state.demands
-        ]
-        is_slice = state if state.inherited else None
-        workload = state.workload
-        local = queue.backlog.score and (workload.metadata.namespace, workload.spec.queue_name)
-        gang, limit = state.gang and state.gang.terms, self.protection.limit_of(state, queue)
-        return local, state.priority, is_slice, gang, limit, *pod_sets
-
-    def _file(
-        self, state: WorkloadState, queue: ClusterQueueState, equivalence_key: Hashable
-    ) -> None:
-        length, protection = None, self.protection
-        if protection.delay_in(queue) is None:
-            protection.forget(state)
-        elif protection.follow(state, queue, self._equivalence_key(state, queue)):
-            equivalence_key, length = (_LEADER, state), -1.0
-        else:
-            length = protection.length_of(state)
-        if state.waits_with(PREEMPTING) and protection.is_on:
-            protection.resuming.add(state)
-            if length is not None:
-                equivalence_key, length = (_LEADER, state), -2.0
-        class_ = self._classes[state] = queue.backlog.add(state, equivalence_key, length)
-        if len(class_.states) == 1 and equivalence_key is not STRICT:
-            class_.limit = protection.limit_of(state, queue)
-        if class_.states[0] is state:
-            self._forget(class_)
-            self._inadmissible.due.add(queue)
-        elif queue.backlog.score is not None:
-            self.note_new_scores(queue)
-
-    def _forget(self, class_: EquivalenceClass) -> None:
-        self._guards.pop(class_, None)
-        self._inadmissible.forget(class_)
-
     def _play_round(self) -> int:
         """Give each queue one turn, and return the work done."""
         inadmissible = self._inadmissible
@@ -313,7 +185,7 @@ class Admission:
         seen: dict[ClusterQueueState, None] = {}
         self._tournaments = {}
         turns = self._new_turns(seen)
-        guards: list[_Guard] = []
+        self._guards.begin_round()
         work, has_woken_borrowers = 0, False
         while True:
             if not turns or turns[0][0][:2] > (True, 0):
@@ -329,7 +201,7 @@ class Admission:
                     break
             turn, state, queue = heapq.heappop(turns)
             if queue.tree.fairness is not None:
-                work += self._play_fair_turn(self._tournaments[queue.tree], guards)
+                work += self._play_fair_turn(self._tournaments[queue.tree])
                 continue
             inadmissible.due.add(queue)
             if self.unready or (class_ := self._classes.get(state)) is None or class_.is_blocked:
@@ -337,19 +209,19 @@ class Admission:
             answer = inadmissible.standing_denial(class_) or self._ask(state, queue)
             work += 1
             if isinstance(answer, Denial):
-                self._refuse(state, queue, answer, guards)
+                self._refuse(state, queue, answer)
                 continue
             true_turn = (turn[0], max(turn[1], answer.level), turn[2])
             # Borrowers that have not been woken yet may come before its true turn.
             is_early = answer.level > turn[1] and turn[0] and inadmissible.may_wake_borrowers
             if is_early or (turns and turns[0][0] < true_turn):
                 heapq.heappush(turns, (true_turn, state, queue))
-            elif not self._is_kept_off(state, queue, answer, true_turn, guards):
+            elif not self._is_kept_off(state, queue, answer, true_turn):
                 self._commit(state, queue, answer)
                 work += sum(choice.count for choice in answer.choices)
         return work
 
-    def _play_fair_turn(self, tournament: Tournament, guards: list[_Guard]) -> int:
+    def _play_fair_turn(self, tournament: Tournament) -> int:
         """Give one of a tree's turns to the winner among its heads, and return the work done.
 
         A head that has only just arrived follows its admitted predecessor into the same round, or
@@ -358,7 +230,7 @@ class Admission:
         work = 0
         while True:
             head = tournament.pop()
-            work += self._try_contender(head, tournament, guards)
+            work += self._try_contender(head, tournament)
             if head.state.quota is None or not tournament.has_rivals:
                 return work
             heir = self._head_of(head.queue)
@@ -369,7 +241,7 @@ class Admission:
                 return work
             tournament.entering.append((heir, head.queue))
 
-    def _try_contender(self, head: Contender, tournament: Tournament, guards: list[_Guard]) -> int:
+    def _try_contender(self, head: Contender, tournament: Tournament) -> int:
         state, queue = head.state, head.queue
         self._inadmissible.due.add(queue)
         if self.unready or (class_ := self._classes.get(state)) is None or class_.is_blocked:
@@ -381,8 +253,8 @@ class Admission:
             return 0
         answer = self._inadmissible.standing_denial(class_) or self._ask(state, queue)
         if isinstance(answer, Denial):
-            self._refuse(state, queue, answer, guards)
-        elif not self._is_kept_off(state, queue, answer, (True, 0, state.rank), guards):
+            self._refuse(state, queue, answer)
+        elif not self._is_kept_off(state, queue, answer, (True, 0, state.rank)):
             tournament.has_admitted = True
             self._commit(state, queue, answer)
             return 1 + sum(choice.count for choice in answer.choices)
@@ -410,7 +282,7 @@ class Admission:
 
     def _head_of(self, queue: ClusterQueueState) -> WorkloadState | None:
         if queue.backlog.score is not None and (led_anew := queue.backlog.elect()):
-            self._forget(led_anew)
+            self.filing.forget(led_anew)
         head = queue.backlog.head
         if head is None or self._classes[head].equivalence_key is not STRICT:
             return head
@@ -445,59 +317,18 @@ class Admission:
                 is_blind=True,
             )
 
-    def _refuse(
-        self, state: WorkloadState, queue: ClusterQueueState, denial: Denial, guards: list[_Guard]
-    ) -> None:
+    def _refuse(self, state: WorkloadState, queue: ClusterQueueState, denial: Denial) -> None:
         self._counters["admission_attempts", "inadmissible"] += 1
-        self._split_by_limit(state, queue)
-        if denial.need is not None:
-            self._split_class(
-                state, queue, is_shunned=SHUNNED in denial.need.refusal.nodes_by_reason
-            )
+        self.filing.split(state, queue, denial)
         class_ = self._classes[state]
         self._block(class_, queue, denial)
         self.protection.refused(state)
-        if denial.claim and queue.parent and queue.spec.preemption.reclaim_within_cohort != "Any":
-            turn = (True, queue.level(denial.claim), state.rank)
-            head = Contender(state, queue, denial.claim)
-            guard = _Guard(turn, queue, queue.unused_part(denial.claim), head)
-            if class_.equivalence_key is STRICT:
-                self._guards[class_] = guard
-            else:
-                guards.append(guard)
-
-    def _split_by_limit(self, state: WorkloadState, queue: ClusterQueueState) -> None:
-        """Part a class that was made before anything was kept ahead, when limits did not matter."""
-        class_ = self._classes[state]
-        is_mixed = class_.limit is None and class_.equivalence_key is not STRICT
-        if is_mixed and self.protection.limit_of(state, queue) is not None:
-            for each in list(class_.states):
-                self._refile(each, queue)
-
-    def _split_class(
-        self, state: WorkloadState, queue: ClusterQueueState, *, is_shunned: bool
-    ) -> None:
-        """Part the Workloads of a refused class that might get another answer.
-
-        Labels and owners do not decide a class, but Reservations and anti-affinity read them.
-        """
-        class_ = self._classes[state]
-        if class_.equivalence_key is STRICT or len(class_.states) == 1:
-            return
-        if is_shunned:
-            self._unfile(state)
-            self._file(state, queue, state)
-        elif class_.offers_epoch != self._offers_epoch:
-            class_.offers_epoch = self._offers_epoch
-            own = self._equivalence_key(state, queue)
-            for other in class_.states[1:]:
-                if (equivalence_key := self._equivalence_key(other, queue)) != own:
-                    self._unfile(other)
-                    self._file(other, queue, (equivalence_key, self._offers_epoch))
+        if denial.claim:
+            self._guards.add(class_, queue, state, denial.claim)
 
     def _block(self, class_: EquivalenceClass, queue: ClusterQueueState, denial: Denial) -> None:
         earlier, refusal = class_.refusal, denial.refusal
-        self._guards.pop(class_, None)
+        self._guards.discard(class_)
         self._inadmissible.block(class_, queue, denial)
         if earlier is None or (earlier.reason, earlier.stage) != (refusal.reason, refusal.stage):
             for state in class_.states[:1] if class_.equivalence_key is STRICT else class_.states:
@@ -506,32 +337,15 @@ class Admission:
             self._status_writer.publish_in_time(class_.states[0])
 
     def _is_kept_off(
-        self,
-        state: WorkloadState,
-        queue: ClusterQueueState,
-        plan: AdmissionPlan,
-        turn: Turn,
-        guards: list[_Guard],
+        self, state: WorkloadState, queue: ClusterQueueState, plan: AdmissionPlan, turn: Turn
     ) -> bool:
-        def ahead(of: list[_Guard]) -> list[_Guard]:
-            return [
-                each for each in of if _is_ahead(each, turn, Contender(state, queue, plan.usage))
-            ]
-
-        lasting = ahead([guard for class_, guard in self._guards.items() if class_.is_blocked])
-        if lasting and not plan.fits_beside(queue, [(each.queue, each.usage) for each in lasting]):
-            names = ", ".join(each.queue.name for each in lasting)
-            message = (
-                f"the unused quota is kept for the head of the StrictFIFO ClusterQueue {names}"
-            )
-            self._block(
-                self._classes[state],
-                queue,
-                Denial(AdmissionRefusal(AdmissionStage.PRECEDENCE, "WaitingForQuota", message)),
-            )
-            return True
-        everyone = [(each.queue, each.usage) for each in lasting + ahead(guards)]
-        return bool(everyone) and not plan.fits_beside(queue, everyone)
+        if not (strict := self._guards.strict_heads_against(plan, turn)):
+            return self._guards.keep_off(plan, turn)
+        names = ", ".join(each.name for each in strict)
+        message = f"the unused quota is kept for the head of the StrictFIFO ClusterQueue {names}"
+        why = AdmissionRefusal(AdmissionStage.PRECEDENCE, "WaitingForQuota", message)
+        self._block(self._classes[state], queue, Denial(why))
+        return True
 
     def _commit(self, state: WorkloadState, queue: ClusterQueueState, plan: AdmissionPlan) -> None:
         if plan.preemption is not None:
@@ -564,7 +378,7 @@ class Admission:
             for _, each in plan.batch.split(plan.choices)
         }
         for state, queue in plan.batch.members.items():
-            self._unfile(state)
+            self.filing.unfile(state)
             self.protection.forget(state)
             pod_sets = {each.name: given[each] for each in state.demands}
             for demand in state.demands if state.inherited else ():
