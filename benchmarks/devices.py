@@ -123,6 +123,8 @@ def _print(name: str, result: Drain, options: argparse.Namespace) -> None:
     figure(f"{name}: rate{window}", result.pods_per_second, "pods/s")
     if name != CEILING:
         figure(f"{name}: first bind after", result.first_bind_seconds, "s")
+        draining = (result.bound - 1) / result.pods_per_second
+        figure(f"{name}: last bind after", result.first_bind_seconds + draining, "s")
         figure(f"{name}: CPU a pod, from launch", result.whole_cpu_ms_per_pod, "ms")
         figure(f"{name}: peak memory", result.peak_mib, "MiB")
 

@@ -88,7 +88,7 @@ def test_a_driver_reports_binding_conditions_after_the_attach_time():
         play([annotated(objects[0], attach_time="soon")])
 
 
-def test_objects_of_v1beta1_are_converted():
+def test_objects_of_v1beta1_are_converted_and_older_ones_refused():
     old = {"apiVersion": "resource.k8s.io/v1beta1"}
     claim = d.claim("c", {"name": "gpu", "deviceClassName": "gpu", "count": 2}) | old
     devices = [{"name": "gpu-0", "basic": {"attributes": {"id": {"int": 1}}}}]
@@ -98,6 +98,8 @@ def test_objects_of_v1beta1_are_converted():
     requests = state.get("ResourceClaim", "c", "spec", "devices", "requests")
     assert requests == [d.request(2, allocationMode="ExactCount")]
     assert state.items("ResourceSlice")[0]["spec"]["devices"] == [d.device("gpu-0", {"id": 1})]
+    with pytest.raises(InputError, match="apiVersion: no cluster"):
+        play([claim | {"apiVersion": "resource.k8s.io/v1alpha2"}])
 
 
 def status_of(device, **pods):

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from prometheus_client.core import Metric
 
+from moorage.kube.device_claims import ResourceClaim
 from moorage.kube.writes import (
     Bind,
     Call,
@@ -140,7 +141,7 @@ class Writer:
                 self._binds.add(write)
             elif isinstance(write, Call):
                 self._calls.add(write)
-            elif isinstance(write, Patch) and write.subresource == "status":
+            elif isinstance(write, Patch) and _only_reports(write):
                 (self._refusals if _only_refuses_a_pod(write) else self._status).add(write)
             else:
                 self._acts.add(write)
@@ -198,6 +199,11 @@ class Writer:
             what = kind.name if isinstance(write, Create) else f"{kind.name} {write.target}"
             message = f"{verb} for {what} is {result.value}: {outcome.message}"
             warn_sparingly(log, message, topic=f"{verb} {kind.name} {result} {outcome.code}")
+
+
+def _only_reports(patch: Patch) -> bool:
+    """A claim's status is no report: it allocates devices, and a Bind waits for it."""
+    return patch.subresource == "status" and patch.target.kind is not ResourceClaim.KIND
 
 
 def _only_refuses_a_pod(patch: Patch) -> bool:

@@ -10,6 +10,7 @@ from moorage.kube.meta import Json
 from moorage.simulation.merging import dig, without
 
 DEVICE_FIELDS = ("driver", "pool", "device", "shareID")
+_CONVERTED = ("DeviceClass", "ResourceSlice", "ResourceClaim", "ResourceClaimTemplate")
 _BETAS = (f"{GROUP}/v1beta1", f"{GROUP}/v1beta2")
 
 
@@ -39,10 +40,14 @@ def asks_for_admin_access(spec: Json) -> bool:
 
 
 def as_v1(document: Document) -> Document:
-    """Convert an object of `v1beta1` or `v1beta2`, as the API server does for a client of `v1`."""
+    """Convert an object of `v1beta1` or `v1beta2`, as the API server does. Raises `BadValue`."""
     body = document.body
-    if body["apiVersion"] not in _BETAS or body["kind"] == "DeviceTaintRule":
+    if not body["apiVersion"].startswith(f"{GROUP}/") or body["kind"] not in _CONVERTED:
         return document
+    if body["apiVersion"] == f"{GROUP}/v1":
+        return document
+    if body["apiVersion"] not in _BETAS:
+        raise BadValue(f"no cluster with {GROUP}/v1 serves this; rewrite it as that", "apiVersion")
     if body["apiVersion"] == _BETAS[0]:
         body = _with_fields_of_v1(body)
     return Document({**body, "apiVersion": f"{GROUP}/v1"}, document.source)

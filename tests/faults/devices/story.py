@@ -116,6 +116,7 @@ def _partitions(author):
     for n in author.some(2, 5):
         cells = author.one(1, 1, 2)
         claims = author.one(d.from_template(f"part-{cells}"), d.sharing(f"common-{cells}"))
-        shape = author.shape("parts", cpu=1, memory=None, **claims)
+        # They all end, as a plan may rightly keep others waiting behind a pod that never does.
+        shape = author.shape("parts", cpu=1, memory=None, runs_for=author.one("20s", "60s"), **claims)
         objects.append(author.late(b.pod(f"part{n}", **shape)))
     return objects

@@ -161,6 +161,8 @@ class ClaimDemands:
             demand.fresh.append(Wanted(None, f"template {ref}", self._needs.of(template.spec.spec)))
         else:
             lacking = f'{NOT_CREATED}: could not find ResourceClaimTemplate "{ref}"'
+            if not ref.name:
+                lacking = f"resourceClaims entry {entry.name} names no claim and no template"
             demand.fault = demand.fault or lacking
 
     def _add_claim(
