@@ -40,6 +40,13 @@ def test_reservations(play):
     assert minutes_started(state, "app=api") == ["10"]
 
 
+def test_devices(play):
+    state = play("devices")
+
+    assert len(state.events("Preempted", "batch")) == 1
+    assert state.node("urgent") and minutes_started(state, "app=serve") == ["05"]
+
+
 def test_queueing(play):
     state = play("queueing")
 
