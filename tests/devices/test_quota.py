@@ -81,6 +81,21 @@ def test_a_waiting_job_follows_its_template():
     assert usage(at("40s", *objects), "j")[GPUS] == "3"
 
 
+@pytest.mark.parametrize("swapped", [d.request(5), d.request(of="unmapped")], ids=["more", "other"])
+def test_a_template_that_is_replaced_after_admission_gets_nothing_past_the_quota(swapped):
+    state = at(
+        "1m",
+        d.device_class("unmapped"),
+        k.until("10s", d.claim_template("t")),
+        k.at("10s", d.claim_template("t", swapped)),
+        k.job("j", completions=2, runs_for="20s", **d.from_template("t")),
+    )
+
+    first, second = state.items("Pod")
+    assert first["status"]["phase"] == "Succeeded" and state.pending(second["metadata"]["name"])
+    assert "has no quota for that" in second["status"]["conditions"][0]["message"]
+
+
 def test_a_booking_needs_quota_for_its_devices():
     def phase(count):
         booked = booking("r", 5, cpu=1, pod_labels={f"{k.K}queue-name": "team"}, **claims)

@@ -117,6 +117,8 @@ def _partitions(author):
         cells = author.one(1, 1, 2)
         claims = author.one(d.from_template(f"part-{cells}"), d.sharing(f"common-{cells}"))
         # They all end, as a plan may rightly keep others waiting behind a pod that never does.
-        shape = author.shape("parts", cpu=1, memory=None, runs_for=author.one("20s", "60s"), **claims)
+        shape = author.shape(
+            "parts", cpu=1, memory=None, runs_for=author.one("20s", "60s"), **claims
+        )
         objects.append(author.late(b.pod(f"part{n}", **shape)))
     return objects

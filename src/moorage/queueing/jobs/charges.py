@@ -19,6 +19,7 @@ from moorage.queueing.workloads.pricing import Pricing
 from moorage.queueing.workloads.state import AssignedPodSet, QuotaReservation, WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource
 
+_UNCOUNTABLE = "shared, unmapped or inexact ResourceClaim"
 _SIDECARS_USE = (CPU, MEMORY, "ephemeral-storage")
 
 
@@ -98,8 +99,11 @@ class Charges:
             self._core.access.changed(changed)
 
     def _asked(self, pod: Pod) -> Mapping[str, int]:
-        asked = self._costs.of(pod, pod_requests(pod.spec, pod.status)).items()
-        return {name: n for name, n in asked if n}
+        asked = self._costs.of(pod, pod_requests(pod.spec, pod.status))
+        if pod.spec.resource_claims and self._costs.has_uncountable(pod):
+            # No queue covers this, so a pod cannot slip in a claim that its pod set lacks.
+            asked[_UNCOUNTABLE] = 1
+        return {name: n for name, n in asked.items() if n}
 
 
 class _Census:

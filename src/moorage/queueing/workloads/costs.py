@@ -1,7 +1,7 @@
 """What one pod costs in quota, with the devices that it claims."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from moorage.cluster.store import Store
 from moorage.kube.device_claims import (
@@ -56,9 +56,18 @@ class Costs:
                     counts[resource] += exact.count
         return counts
 
+    def has_uncountable(self, pod: Pod) -> bool:
+        """Tell whether there is an objection, other than a template that may yet be seen."""
+        entries = pod.spec.resource_claims
+        known = [each for each in entries if each.resource_claim_name or self._spec_of(pod, each)]
+        return bool(self._objection(pod, known, ""))
+
     def objection(self, pod: Pod, pod_set: str) -> str:
         """Say why quota cannot count a pod's claims; empty if it can."""
-        for entry in pod.spec.resource_claims:
+        return self._objection(pod, pod.spec.resource_claims, pod_set)
+
+    def _objection(self, pod: Pod, entries: Iterable[PodResourceClaim], pod_set: str) -> str:
+        for entry in entries:
             template = entry.resource_claim_template_name
             if entry.resource_claim_name:
                 return (
