@@ -10,6 +10,7 @@ from tests.provisioning import objects as p
 from tests.support import builders as b
 from tests.support import devices as d
 from tests.support import gangs as g
+from tests.support import kueue as k
 from tests.support.acceptance import START, play
 
 BASICS = [d.device_class(extendedResourceName="nvidia.com/gpu"), d.claim_template("one")]
@@ -75,6 +76,13 @@ def test_a_ready_node_is_still_booting_until_its_slices_are_there():
     (pod,) = (each.body for each in server if each.kind.name == "Pod")
     assert len(withheld) == 1 and pod["status"]["startTime"] == "2030-01-01T00:05:00Z"
     assert not [event for event, *_ in server.events if event.reason == "ScaleUpFailed"]
+
+
+def test_a_listed_member_without_its_slices_is_awaited_and_not_ordered_again():
+    late = k.at("3m", d.resource_slice("old", 2))
+    state = at("4m", from_zero(replicas=1), p.member("old", cpu=16), late, b.pod("p", cpu=1, **ONE))
+
+    assert replicas(state) == 1 and state.node("p") == "old"
 
 
 def test_a_node_that_is_given_back_takes_its_slices_along():
