@@ -16,12 +16,14 @@ from moorage.report.page.listing import Item, listing
 from moorage.report.page.recorder import Recorder
 from moorage.report.page.series import Series
 from moorage.report.stranded import CAUSES, USABLE, stranded
+from moorage.sandbox import nvidia
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import options_from
 from moorage.simulation.output import final_objects
 from tests.provisioning.objects import request
-from tests.support import kueue
-from tests.support.builders import node, pod
+from tests.support import devices, kueue
+from tests.support.builders import job, node, pod
+from tests.support.reservations import reservation
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 DEMO = Path(moorage.__file__).parent / "cli" / "demo.yaml"
@@ -160,6 +162,33 @@ def test_a_waiting_workload_has_its_place_and_who_holds_the_quota(record):
     assert why.startswith("Number 1 in team: ") and why.endswith("held by default/first")
 
 
+def test_the_map_says_who_has_gpus_of_either_kind_and_for_whom_they_are_held(record):
+    objects = [
+        node("plain", gpus=4),
+        job("train", parallelism=2, gpus=1, on="plain"),
+        pod("no-gpu"),
+    ]
+    objects += [
+        reservation("launch", gpus=2, nodeSelector={"kubernetes.io/hostname": "plain"}),
+        pod("web", gpus=1, labels={"app": "web"}),
+    ]
+    objects += [node("sliced"), *nvidia.device_classes(), *nvidia.slices_of("sliced", 2)]
+    objects += [devices.claim_template("one", devices.request(of="gpu.nvidia.com"))]
+    objects += [pod("claimant", **devices.from_template("one"))]
+
+    drawn = record(objects)["map"]
+
+    casts = (drawn["casts"][at] for at in drawn["frames"][-1]["casts"])
+    assert [sorted(drawn["users"][at] for at in cast) for cast in casts] == [
+        [
+            ["Job default/train", 2, ""],
+            ["Pod default/web", 1, ""],
+            ["Reservation launch", 1, "Reservation"],
+        ],
+        [["Pod default/claimant", 1, ""]],
+    ]
+
+
 def test_a_request_of_another_class_is_said_to_wait_for_its_own_controller(record):
     ((*_, why),) = rows_of(record([request("theirs", "queued.example.com", worker=1)])["pending"])
 
@@ -178,7 +207,7 @@ def test_the_page_has_no_environment_commands_annotations_or_secret_data(simulat
 
     text = json.dumps(data_in(html_of(simulation_of(objects))))
 
-    assert "default/waiting" in text and "job-queued" in text
+    assert "default/waiting" in text and "default/queued" in text
     assert "PRIVATE" not in text and "UFJJVkFURQ" not in text
 
 

@@ -1,7 +1,6 @@
 """The report in a real Chromium. `opened` fails on any script error or network request."""
 
 import os
-from contextlib import ExitStack
 from itertools import combinations
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from moorage.report.page.recorder import Recorder
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
 from tests.support import kueue, topology
-from tests.support.browser import NoBrowser, chromium, drawn, opened
+from tests.support.browser import drawn, opened, words
 from tests.support.builders import node, pod
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
@@ -37,16 +36,6 @@ PIXELS = """name => {
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with ExitStack() as stack:
-        try:
-            started = stack.enter_context(chromium())
-        except NoBrowser as problem:
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(problem))
-        yield started
-
-
-@pytest.fixture(scope="module")
 def demo(browser, tmp_path_factory):
     """Shared, as it is slow to open. Each test sets the controls that it depends on."""
     with opened(browser, report(tmp_path_factory.mktemp("demo"), [DEMO], 1800)) as page:
@@ -61,13 +50,9 @@ def report(folder, paths, until_seconds=None):
     return folder / "report.html"
 
 
-def report_of(folder, objects):
+def report_of(folder, objects, until_seconds=None):
     (folder / "input.json").write_bytes(msgspec.json.encode(objects))
-    return report(folder, [folder / "input.json"])
-
-
-def words(page, selector):
-    return " ".join(page.inner_text(selector).split())
+    return report(folder, [folder / "input.json"], until_seconds)
 
 
 def luminance(colour):
@@ -109,12 +94,12 @@ def test_the_map_goes_back_in_time_and_tells_of_a_node(demo):
 def test_what_is_pending_is_searched_by_name_and_by_reason(demo):
     for query, names in {
         "NOTEBOOK": ["default/notebook"],
-        "quota hotfix": ["default/job-finetune"],
+        "quota hotfix": ["default/finetune"],
         "nothing-like-it": [],
     }.items():
         demo.fill("#pending input", query)
         found = demo.locator("#pending td.name").all_inner_texts()
-        assert [name[:20] for name in found] == names
+        assert found == names
 
 
 def test_any_quota_can_be_charted(demo):
@@ -146,7 +131,9 @@ def test_what_is_out_of_view_is_drawn_later_or_for_printing(demo):
       drawPictures();
       const before = [Boolean(find(".plot").data), blank() > 0];
       dispatchEvent(new Event("beforeprint"));
-      return [...before, blank()];
+      const after = blank();
+      dispatchEvent(new Event("afterprint"));
+      return [...before, after];
     }"""
 
     assert drawn(demo).evaluate(redraw) == [True, True, 0]

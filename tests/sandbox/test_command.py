@@ -2,6 +2,7 @@ import asyncio
 import signal
 import subprocess
 import sys
+import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,9 +20,9 @@ pytestmark = pytest.mark.live
 
 
 @contextmanager
-def sandbox(*flags):
+def sandbox(*flags, stderr=None):
     command = [sys.executable, "-m", "moorage", "sandbox", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr, text=True) as process:
         try:
             yield process
         finally:
@@ -50,7 +51,7 @@ def test_a_plain_deployment_becomes_ready_and_ctrl_c_leaves_nothing():
     template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
     spec = {"replicas": 3, "selector": {"matchLabels": labels}, "template": template}
     path = "/apis/apps/v1/namespaces/default/deployments"
-    with sandbox("--nodes", "3", "--gpus", "1") as process:
+    with sandbox("--nodes", "3", "--gpus", "1", stderr=subprocess.PIPE) as process:
         kubeconfig = kubeconfig_of(process)
 
         request(kubeconfig, "POST", path, {"metadata": {"name": "web"}, "spec": spec})
@@ -60,6 +61,10 @@ def test_a_plain_deployment_becomes_ready_and_ctrl_c_leaves_nothing():
         )
         pods = request(kubeconfig, "GET", "/api/v1/pods")["items"]
         assert sorted(each["spec"]["nodeName"] for each in pods) == ["node-0", "node-1", "node-2"]
+        offer = next(line for line in process.stderr if "live at http://127.0.0.1:" in line)
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"{offer.split()[-1]}changes", timeout=60) as stream:
+            assert b'"Deployment default/web",1,' in next(it for it in stream if b"data:" in it)
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGINT)
         assert process.wait() == 0

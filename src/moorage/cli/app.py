@@ -19,6 +19,7 @@ from moorage.cli.run import run
 from moorage.cli.sandbox import sandbox
 from moorage.cli.shapes import shapes
 from moorage.cli.simulate import simulate
+from moorage.cli.ui import ui
 from moorage.cli.usage import usage
 
 app = typer.Typer(
@@ -55,6 +56,7 @@ app.command()(explain)
 app.command()(jobs)
 app.command()(queues)
 app.command()(usage)
+app.command()(ui)
 app.command()(reserve)
 app.command()(check)
 app.command()(shapes)

@@ -1,6 +1,6 @@
 """What a simulation left waiting, and the reasons recorded for it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from moorage.kube.conditions import find_condition, is_true
 from moorage.kube.meta import ApiObject, Ref
@@ -48,14 +48,23 @@ def pending_reasons(server: ApiServer) -> dict[str, str]:
 
 def pending_requests_and_reservations(server: ApiServer) -> Iterator[tuple[ApiObject, str]]:
     """Yield the ProvisioningRequests and Reservations that wait, each with its reason."""
-    for request in (each.view for each in server[ProvisioningRequest]):
+    return waiting_requests_and_reservations(
+        (each.view for each in server[ProvisioningRequest]),
+        (each.view for each in server[Reservation]),
+    )
+
+
+def waiting_requests_and_reservations(
+    requests: Iterable[ProvisioningRequest], reservations: Iterable[Reservation]
+) -> Iterator[tuple[ApiObject, str]]:
+    for request in requests:
         conditions = request.status.conditions
         if not (is_true(conditions, PROVISIONED) or is_true(conditions, FAILED)):
             found = find_condition(conditions, PROVISIONED)
             is_ours = is_our_class(request.spec.provisioning_class_name, request.spec.parameters)
             silent = _UNTRIED if is_ours else _FOREIGN
             yield request, (found and (found.message or found.reason)) or silent
-    for reservation in (each.view for each in server[Reservation]):
+    for reservation in reservations:
         if reservation.status.phase in ("", "Pending"):
             found = find_condition(reservation.status.conditions, "Scheduled")
             yield reservation, (found and (found.message or found.reason)) or _UNTRIED

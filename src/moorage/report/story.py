@@ -19,7 +19,7 @@ from moorage.kube.workload import Workload
 from moorage.kube.writes import Event
 from moorage.ledger.occupants import Occupant
 from moorage.queueing.workloads.refusal import WaitingWorkload
-from moorage.report.page.node_map import Gpus, gpus_of
+from moorage.report.page.tiles import Gpus, gpus_of
 from moorage.report.stranded import USABLE, stranded, stranded_lines
 from moorage.report.text import counted, rounded_amount, some_of
 from moorage.simulation.driver import Simulation
@@ -80,7 +80,8 @@ class Story:
         yield "GPUs at the end (# running, h held, x stranded, . free):"
         line = ""
         for node in nodes[:_MOST_NODES]:
-            drawn = printable(f"{node.name} [{''.join(map(_cells, gpus_of(node, found)))}]")
+            causes = found.cause[:, node.row_index].tolist()
+            drawn = printable(f"{node.name} [{''.join(map(_cells, gpus_of(node, causes)))}]")
             if line and len(line) + len(drawn) + 3 > _WIDTH:
                 yield line
                 line = ""

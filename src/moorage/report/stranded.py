@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,13 @@ class Stranded(NamedTuple):
         return {cause: amount for cause, amount in zip(CAUSES, sums, strict=True) if amount}
 
 
-def stranded(engine: Engine) -> Stranded:
+def stranded(
+    engine: Engine, *, pending: Iterable[Pod] = (), seen: Iterable[Pod] | None = None
+) -> Stranded:
+    """Judge the idle GPUs by the pods that wait, or else by those `seen`: by default, all.
+
+    An engine that only watches refuses no pod itself, so it is told of those that are `pending`.
+    """
     ledger = engine.core.ledger
     idle = idle_gpus(ledger, ALL)
     percent = np.vstack([idle.parts, idle.whole * FULL]) * ledger.nodes.present
@@ -60,8 +67,9 @@ def stranded(engine: Engine) -> Stranded:
     if not percent.any():
         return Stranded(percent, np.full_like(percent, USABLE), False)
     core = engine.core
-    waiting = _gpu_kinds(core, _waiting(engine))
-    kinds = waiting or _gpu_kinds(core, map(core.applicant, core.cluster.store[Pod]))
+    waiting = _gpu_kinds(core, chain(_waiting(engine), map(core.applicant, pending)))
+    pods = core.cluster.store[Pod] if seen is None else seen
+    kinds = waiting or _gpu_kinds(core, map(core.applicant, pods))
     furthest = np.full_like(percent, 0 if kinds else USABLE)
     for who in kinds:
         passed = np.ones(percent.shape, np.bool_)

@@ -13,10 +13,12 @@ from moorage.kube import crds, kinds
 from moorage.kube.meta import Json
 from moorage.kube.pod import DEFAULT_SCHEDULER
 from moorage.live.client import run_async
+from moorage.live.kubeconfig import find_access
 from moorage.reading import read_paths
 from moorage.sandbox.actors import act
 from moorage.sandbox.plane import ControlPlane
 from moorage.simulation.operators.pods import PLUGINS_SCHEDULER, VOLCANO
+from moorage.ui.server import serving
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -49,7 +51,7 @@ def run_sandbox(
             _start_scheduler(plane, config)
         _say(f"Ready, with {nodes} fake nodes. Logs are in {plane.folder}. Ctrl-C ends it all.")
         print(f"export KUBECONFIG={shlex.quote(str(plane.kubeconfig()))}", flush=True)
-        run_async(_serve(plane, job_kinds))
+        run_async(_serve(plane, job_kinds, config))
 
 
 def _start_scheduler(plane: ControlPlane, config: Sequence[Path]) -> None:
@@ -60,17 +62,23 @@ def _start_scheduler(plane: ControlPlane, config: Sequence[Path]) -> None:
     plane.family.start("moorage", sys.executable, "-m", "moorage", "run", *flags)
 
 
-async def _serve(plane: ControlPlane, job_kinds: JobKinds) -> None:
+async def _serve(plane: ControlPlane, job_kinds: JobKinds, config: Sequence[Path]) -> None:
     stop = asyncio.Event()
     for each in _STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(each, stop.set)
     acting = asyncio.create_task(act(plane.kubeconfig(), job_kinds))
-    while not stop.is_set():
-        for child in plane.family.children:
-            child.check()
-        if acting.done():
-            acting.result()  # Actors end only by raising.
-        await asyncio.sleep(0.1)
+    reader = plane.kubeconfig()
+    flags = [f"--kubeconfig={reader}", *(f"--config={path}" for path in config)]
+    documents = read_paths(config) if config else ()
+    page = serving(find_access(reader), port=0, config=documents, explain_flags=flags, is_lazy=True)
+    async with page as address:
+        _say(f"Its queues, jobs and GPUs are live at {address}")
+        while not stop.is_set():
+            for child in plane.family.children:
+                child.check()
+            if acting.done():
+                acting.result()  # Actors end only by raising.
+            await asyncio.sleep(0.1)
 
 
 def _say(progress: str) -> None:

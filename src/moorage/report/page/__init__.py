@@ -1,1 +1,1 @@
-"""A simulation as one HTML page. Only names, amounts and the engine's own messages go into it."""
+"""The HTML pages. Only names, amounts and the engine's own messages go into them."""

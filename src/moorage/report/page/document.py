@@ -1,4 +1,4 @@
-"""Puts the data, the scripts and the chart library into one file."""
+"""Puts a page's markup, style, scripts and data into one file."""
 
 import base64
 import gzip
@@ -7,13 +7,11 @@ import json
 from importlib import resources
 from string import Template
 
-from plotly.offline import get_plotlyjs
-
 from moorage.kube.meta import Json
 from moorage.report.page.listing import halved
 
-_SCRIPTS = ("text.js", "drawing.js", "charts.js", "map.js", "lists.js", "main.js")
-_LISTS = ("pending", "timeline")
+_SHARED = ("text.js", "drawing.js", "lists.js", "tiles.js", "map.js", "sections.js")
+_LISTS = ("pending", "timeline", "jobs")
 _MOST_PLAIN_BYTES = 1_000_000
 """Less data than this stays readable, for whoever wants to check what they share."""
 _MOST_DATA_BYTES = 4_500_000
@@ -21,7 +19,11 @@ _MOST_DATA_BYTES = 4_500_000
 
 
 def document(data: Json) -> str:
-    own = "\n".join(_asset(name) for name in _SCRIPTS)
+    """Return the report of a simulation."""
+    # It takes a second to import, and the live page does without it.
+    from plotly.offline import get_plotlyjs
+
+    own = _script("charts.js", "main.js")
     library = get_plotlyjs()
     encoding, text = _fitted(data)
     return Template(_asset("page.html")).substitute(
@@ -34,10 +36,22 @@ def document(data: Json) -> str:
     )
 
 
+def live_document() -> tuple[str, str]:
+    """Return the page of `moorage ui`, and its script's hash for a security policy."""
+    own = _script("live.js")
+    return Template(_asset("live.html")).substitute(style=_asset("page.css"), script=own), _hash(
+        own
+    )
+
+
+def _script(*own: str) -> str:
+    return "\n".join(map(_asset, (*_SHARED, *own)))
+
+
 def _fitted(data: Json) -> tuple[str, str]:
     while True:
         encoding, text = _encoded(data)
-        longest = max(_LISTS, key=lambda name: len(data[name]["rows"]))
+        longest = max(filter(data.__contains__, _LISTS), key=lambda name: len(data[name]["rows"]))
         if len(text) <= _MOST_DATA_BYTES or not data[longest]["rows"]:
             return encoding, text
         data = {**data, longest: halved(data[longest])}

@@ -25,12 +25,12 @@ def listing(items: Iterable[Item]) -> Json:
         (
             round(item.seconds),
             kinds.setdefault(item.kind, len(kinds)),
-            _shown(item.name),
+            shown_text(item.name),
             messages.setdefault(item.message, len(messages)),
         )
         for item in items
     ]
-    texts = [_shown(each) for each in messages]
+    texts = [shown_text(each) for each in messages]
     return {"total": len(rows), "kinds": list(kinds), "messages": texts, "rows": rows}
 
 
@@ -41,5 +41,5 @@ def halved(listed: Json) -> Json:
     return {**listed, "rows": rows, "messages": listed["messages"][:used]}
 
 
-def _shown(text: str) -> str:
+def shown_text(text: str) -> str:
     return printable(text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]} ...")

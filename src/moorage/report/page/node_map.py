@@ -1,38 +1,25 @@
 """Every node and GPU at some moments of the run: running, held, stranded or free."""
 
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from moorage.kube.gpu import FULL
 from moorage.kube.meta import Json
-from moorage.kube.quantity import CPU, MEMORY
-from moorage.kube.text import printable
-from moorage.report.page.series import scaled, unit_of
+from moorage.report.page.tiles import MapNode, NodeUser, Tile, Tiles
 from moorage.report.page.waits import Waits
-from moorage.report.stranded import CAUSES, USABLE, Stranded, stranded
+from moorage.report.stranded import CAUSES, stranded
 from moorage.simulation.driver import Simulation
-from moorage.status.loads import NodeLoad, NodeLoads, NodeUse
+from moorage.status.loads import NodeLoads
 
-_MOST_FRAMES = 16
+_MOST_FRAMES = 48
 _MOST_TILES = 60_000
 """In all frames together, so a larger cluster gets fewer of them."""
 
 
-class Gpus(NamedTuple):
-    """Neighbouring devices that are alike. What is left of each is stranded by `cause`, or free."""
-
-    number: int
-    running: int
-    held: int
-    cause: int
-
-
 class _Frame(NamedTuple):
-    """Every node's load at one moment."""
+    """Every node at one moment."""
 
     seconds: float
-    nodes: list[NodeLoad]
-    stranded: Stranded
+    nodes: list[MapNode]
+    is_for_waiting: bool
 
 
 class NodeMap:
@@ -44,55 +31,55 @@ class NodeMap:
     def __init__(self, simulation: Simulation, loads: NodeLoads, waits: Waits) -> None:
         self._simulation = simulation
         self._loads = loads
+        self._tiles = Tiles(simulation.engine.core, loads)
         self._waits = waits
         self._frames: list[_Frame] = []
         self._news_per_frame = 1
         self._news_in_frames = 0
         self._changes_seen = 0
         self._pending_seen = 0
+        self._moments = 0
+        """How often the map has changed, whether or not a frame was kept."""
+        self._last_moment = (0, 0, -1.0)
         simulation.moment_listeners.append(self._note)
 
     def json(self) -> Json:
         last = self._frame()
         frames = [*(each for each in self._frames if each.seconds < last.seconds), last]
         names: dict[str, int] = {}
-        tiles: dict[tuple[object, ...], int] = {}
+        tiles: dict[Tile, int] = {}
+        users: dict[NodeUser, int] = {}
+        casts: dict[tuple[NodeUser, ...], int] = {}
         listed = []
         for frame in frames:
             nodes = sorted(frame.nodes)
-            drawn = (_tile(node, frame.stranded) for node in nodes)
             listed.append(
                 {
                     "seconds": frame.seconds,
-                    "isForWaiting": frame.stranded.is_for_waiting,
-                    "names": [names.setdefault(node.name, len(names)) for node in nodes],
-                    "tiles": [tiles.setdefault(tile, len(tiles)) for tile in drawn],
+                    "isForWaiting": frame.is_for_waiting,
+                    "names": [names.setdefault(each.name, len(names)) for each in nodes],
+                    "tiles": [tiles.setdefault(each.tile, len(tiles)) for each in nodes],
+                    "casts": [casts.setdefault(each.users, len(casts)) for each in nodes],
                 }
             )
         return {
             "causes": CAUSES,
-            "names": [printable(name) for name in names],
-            "domains": self._domains(names),
+            "names": list(names),
+            "domains": self._tiles.domains(names),
             "tiles": list(tiles),
+            # A cast is all the users of one node.
+            "casts": [[users.setdefault(each, len(users)) for each in cast] for cast in casts],
+            "users": list(users),
             "frames": listed,
+            "moments": self._moments + (self._last_moment[2] < last.seconds),
         }
-
-    def _domains(self, names: Iterable[str]) -> list[str]:
-        """Name each node's lowest domain at the end, in the first tree that has it; else none."""
-        core = self._simulation.engine.core
-        indexes = [core.ledger.trees.of(each) for each in core.cluster.gangs.trees.all()]
-        found = []
-        for row in map(core.ledger.nodes.get, names):
-            having = (each for each in indexes if row and each.position[row.index] >= 0)
-            index, name = next(having, None), ""
-            if index and row and index.depth > 1:
-                depth = index.depth - 1
-                name = index.name(depth, int(index.of_node[depth][index.position[row.index]]))
-            found.append(printable(name))
-        return found if any(found) else []
 
     def _note(self) -> None:
         loads, pending = self._loads, self._waits.pending_pods
+        if (loads.changes, pending) != self._last_moment[:2]:
+            self._moments += 1
+            seconds = self._simulation.now - self._simulation.start
+            self._last_moment = loads.changes, pending, seconds
         # What waits decides what is stranded, so it changes the map too.
         news = loads.changes - self._changes_seen + abs(pending - self._pending_seen)
         if news < self._news_per_frame:
@@ -106,30 +93,6 @@ class NodeMap:
             self._news_per_frame = max(1, self._news_in_frames // len(self._frames))
 
     def _frame(self) -> _Frame:
-        simulation = self._simulation
-        self._loads.refresh()
-        nodes = list(self._loads.by_node.values())
-        return _Frame(simulation.now - simulation.start, nodes, stranded(simulation.engine))
-
-
-def gpus_of(node: NodeLoad, found: Stranded) -> Iterator[Gpus]:
-    minor = 0
-    for number, running, held in node.devices:
-        if node.is_ordered or running + held == FULL:
-            cause = USABLE
-        else:
-            # Devices with as much left share their fate, so the first speaks for the rest.
-            is_piece = running + held and not node.has_slices
-            cause = int(found.cause[minor if is_piece else -1, node.row_index])
-        yield Gpus(number, running, held, cause)
-        minor += number
-
-
-def _tile(node: NodeLoad, found: Stranded) -> tuple[object, ...]:
-    cpu, memory = _scaled(node.cpu, CPU), _scaled(node.memory, MEMORY)
-    return printable(node.model), node.is_ordered, tuple(gpus_of(node, found)), cpu, memory
-
-
-def _scaled(load: NodeUse, resource: str) -> tuple[float, ...]:
-    _, divisor = unit_of(resource)
-    return tuple(scaled(amount, divisor) for amount in load)
+        simulation, found = self._simulation, stranded(self._simulation.engine)
+        seconds = simulation.now - simulation.start
+        return _Frame(seconds, self._tiles.nodes(found), found.is_for_waiting)

@@ -34,19 +34,11 @@ class QuotaUse:
 
     def _row(self, queue: QueueUse, use: ResourceUse, points: int) -> Json:
         series = self._series[queue.name, use.flavor_resource]
-        unit, divisor = unit_of(use.flavor_resource.resource)
+        _, divisor = unit_of(use.flavor_resource.resource)
         stored = self._simulation.server[ClusterQueue].get(queue.name)
-        return {
-            "queue": printable(queue.name),
-            "cohort": printable(queue.cohorts[0]) if queue.cohorts else "",
-            "flavor": printable(use.flavor_resource.flavor),
-            "resource": printable(use.flavor_resource.resource),
-            "unit": unit,
-            "quota": scaled(use.quota.nominal, divisor),
-            "reserved": scaled(use.reserved, divisor),
+        waiting = stored.view.status.pending_workloads if stored else 0
+        return quota_row(queue, use, waiting or 0) | {
             "peak": scaled(series.peak(0), divisor),
-            "admitted": queue.admitted,
-            "waiting": stored.view.status.pending_workloads if stored else 0,
             "series": series.columns(points, divisor),
         }
 
@@ -65,3 +57,20 @@ class QuotaUse:
         for use in queue.flavor_resources:
             series = self._series.setdefault((queue.name, use.flavor_resource), Series(2))
             series.add(seconds, (use.reserved, use.quota.nominal))
+
+
+def quota_row(queue: QueueUse, use: ResourceUse, waiting: int) -> Json:
+    """Return how a ClusterQueue stands in one resource of one flavor."""
+    unit, divisor = unit_of(use.flavor_resource.resource)
+    return {
+        "queue": printable(queue.name),
+        "cohort": printable(queue.cohorts[0]) if queue.cohorts else "",
+        "fault": "" if queue.state.status == "True" else printable(queue.state.message),
+        "flavor": printable(use.flavor_resource.flavor),
+        "resource": printable(use.flavor_resource.resource),
+        "unit": unit,
+        "quota": scaled(use.quota.nominal, divisor),
+        "reserved": scaled(use.reserved, divisor),
+        "admitted": queue.admitted,
+        "waiting": waiting,
+    }

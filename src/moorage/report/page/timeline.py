@@ -1,7 +1,8 @@
 """Admissions, preemptions, moves and changes of node groups, from the engine's Events."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 from moorage.kube.meta import Json, Ref
 from moorage.report.page.listing import Item, listing
@@ -19,8 +20,10 @@ _LANES = {
 }
 
 
-def timeline_json(simulation: Simulation) -> Json:
-    items = list(_items(simulation))
+def timeline_json(simulation: Simulation, translate: Callable[[str], str]) -> Json:
+    """`translate` puts the users' names into a text."""
+    told = cache(translate)
+    items = [it._replace(name=told(it.name), message=told(it.message)) for it in _items(simulation)]
     # Events too close to draw apart share a mark, at the time of the first.
     span = (simulation.now - simulation.start) / _SPANS or 1
     firsts: dict[tuple[str, float], float] = {}

@@ -1,17 +1,23 @@
-"""How many pods and Workloads wait, and how long those that started had waited."""
+"""How many pods and Workloads wait, and how long each job and queue has waited."""
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
+from moorage.kube.text import printable
 from moorage.kube.times import format_duration
 from moorage.kube.workload import Workload
+from moorage.report.page.listing import Item, listing
 from moorage.report.usage import Usage
 from moorage.simulation.driver import Simulation
 from moorage.simulation.shelf import Stored
+from moorage.status.history import JobHistory
+from moorage.status.totals import totals_by
 
+_HOUR = 3600
 _BOUNDS_SECONDS = (0, 10, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 _BANDS = ("none", *(f"≤ {format_duration(each)}" for each in _BOUNDS_SECONDS[1:]), "longer")
 
@@ -50,6 +56,36 @@ class Waits:
             since = self._queued_at.pop(old.view.metadata.uid, None)
             if since is not None and new is not None and new.view.has("Admitted"):
                 self._admission_waits.append(now - since)
+
+
+def by_queue(jobs: Sequence[JobHistory], now: float) -> list[Json]:
+    return [
+        {
+            "queue": printable(each.name),
+            "jobs": each.jobs,
+            "waits": each.waits,
+            "longest": printable(str(each.longest.name)) if each.longest and each.waits.max else "",
+            "gpuHours": each.gpu_seconds / _HOUR,
+            "lostGpuHours": each.lost_gpu_seconds / _HOUR,
+        }
+        for each in totals_by(jobs, now)
+    ]
+
+
+def by_job(jobs: Sequence[JobHistory], now: float, translate: Callable[[str], str]) -> Json:
+    """List the jobs that had to wait, the longest first. Each item's kind is its queue."""
+    waited = sorted((each for each in jobs if each.wait(now) >= 1), key=lambda it: -it.wait(now))
+    told = cache(translate)
+    return listing(
+        Item(
+            each.wait(now), printable(each.queue), str(each.name), _outcome(each) + told(each.cause)
+        )
+        for each in waited
+    )
+
+
+def _outcome(job: JobHistory) -> str:
+    return "" if job.runs else "Still waits. " if job.ended is None else "Never started. "
 
 
 def _is_pending(stored: Stored[Pod] | None) -> bool:

@@ -3,6 +3,10 @@
 const ONLY_THE_CHART = { displayModeBar: false, responsive: true };
 // Where a label or a legend needs more than its margin, Plotly draws the whole chart twice.
 const MARGIN = { l: 76, r: 20, t: 42, b: 30 };
+const SAMPLES = 240;
+
+/** There a drag must scroll the page, so it does not zoom. */
+const isForFingers = () => matchMedia("(pointer: coarse), (max-width: 700px)").matches;
 
 /** Adds a titled chart. `figure` gives its traces and layout in the colours of the moment. */
 function addChart(parent, title, remark, figure) {
@@ -13,7 +17,29 @@ function addChart(parent, title, remark, figure) {
   pictures.set(plot, () => {
     const { traces, layout } = figure();
     Plotly.react(plot, traces, themed(layout), ONLY_THE_CHART);
+    if (layout.hovermode) readByKeys(plot);
   });
+}
+
+/** The arrow keys step through time, and show and tell the values as the pointer would. */
+function readByKeys(plot) {
+  if (plot.onkeydown) return;
+  const reading = withRole(element("div", "unseen"), "status");
+  plot.after(reading);
+  withRole(plot, "application").tabIndex = 0;
+  let share = -1 / 40;
+  plot.onkeydown = (event) => {
+    const step = { ArrowLeft: -1 / 40, ArrowRight: 1 / 40, Home: -2, End: 2 }[event.key];
+    if (!step || event.altKey) return;
+    event.preventDefault();
+    share = Math.min(1, Math.max(0, share + step));
+    const times = plot.data[0].x;
+    const at = times.findLastIndex((each) => each <= share * times.at(-1));
+    Plotly.Fx.hover(plot, { xval: times[at] });
+    const values = plot.data.map((trace) => `${number(trace.y[at])} ${trace.name}`);
+    reading.textContent = `At ${number(times[at])}${plot.layout.xaxis.ticksuffix}: ${values.join(", ")}`;
+  };
+  plot.onblur = () => Plotly.Fx.unhover(plot);
 }
 
 function removeCharts(parent) {
@@ -24,11 +50,14 @@ function removeCharts(parent) {
   parent.replaceChildren();
 }
 
+const margin = () => (innerWidth > 700 ? { ...MARGIN } : { ...MARGIN, l: 44, r: 8 });
+
 function themed({ xaxis, yaxis, ...rest }) {
   const axis = { gridcolor: colour("rule"), zerolinecolor: colour("rule"), automargin: true };
   return {
     height: 190,
-    margin: { ...MARGIN },
+    dragmode: isForFingers() ? false : "zoom",
+    margin: margin(),
     font: { color: colour("faint"), family: "system-ui, sans-serif", size: 12 },
     paper_bgcolor: colour("card"),
     plot_bgcolor: colour("card"),
@@ -51,9 +80,16 @@ function clock(seconds) {
   };
 }
 
-/** A trace that keeps its last value to the end of the run. */
+/** A trace that keeps each value until the next. Plotly tells only of points, so it gets some in between. */
 function steps(time, times, values, name, style) {
-  const [x, y] = [time.at([...times, time.end]), [...values, values.at(-1)]];
+  const samples = Array.from({ length: SAMPLES }, (_, at) => ((at + 1) * time.end) / SAMPLES);
+  const moments = [...new Set([...times, ...samples.filter((each) => each > times[0])])].sort((a, b) => a - b);
+  let latest = 0;
+  const y = moments.map((moment) => {
+    while (times[latest + 1] <= moment) latest++;
+    return values[latest];
+  });
+  const x = time.at(moments);
   return { x, y, name, mode: "lines", yhoverformat: ",.2~f", ...style, line: { shape: "hv", ...style.line } };
 }
 
@@ -64,7 +100,7 @@ const hatched = () => ({
   fillpattern: { shape: "/", bgcolor: colour("held"), fgcolor: colour("card"), size: 7, solidity: 0.25 },
   line: { width: 0, color: colour("held") },
 });
-const overTime = (time, yaxis) => ({ xaxis: { ...time.axis }, yaxis, hovermode: "x unified", showlegend: true });
+const overTime = (time, yaxis) => ({ xaxis: { ...time.axis }, yaxis, hovermode: "x unified", hoverdistance: -1, showlegend: true });
 /** Counts have no ticks between whole numbers. */
 const counting = (most) => (most < 6 ? { dtick: 1, range: [0, Math.max(1, most) * 1.1] } : {});
 
@@ -107,7 +143,7 @@ function waitsFigure(bands, counts) {
     text: counts.map((each) => (each ? number(each) : "")), textposition: "outside",
     marker: { color: colour("running") },
   };
-  const layout = { margin: { ...MARGIN, t: 24 }, xaxis: { type: "category", fixedrange: true }, yaxis: counting(Math.max(...counts)) };
+  const layout = { margin: { ...margin(), t: 24 }, xaxis: { type: "category", fixedrange: true }, yaxis: counting(Math.max(...counts)) };
   return { traces: [bars], layout };
 }
 
@@ -124,6 +160,5 @@ function timelineFigure(time, lanes) {
     },
   }));
   const yaxis = { tickvals: names.map((_, at) => at), ticktext: names, range: [lanes.length - 0.5, -0.5], zeroline: false };
-  const margin = { ...MARGIN, l: 130, t: 4 };
-  return { traces, layout: { height: 40 + 32 * lanes.length, margin, showlegend: false, xaxis: { ...time.axis }, yaxis } };
+  return { traces, layout: { height: 40 + 32 * lanes.length, margin: { ...margin(), l: 130, t: 4 }, showlegend: false, xaxis: { ...time.axis }, yaxis } };
 }

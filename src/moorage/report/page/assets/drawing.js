@@ -35,4 +35,28 @@ async function drawPictures(within = document) {
   dataset.ready ??= Math.round(performance.now());
 }
 
-addEventListener("beforeprint", () => undrawn.forEach(drawNow));
+/** Follows the system's scheme until the switch is used, and prints on white. */
+function followTheme() {
+  const [root, prefersDark] = [document.documentElement, matchMedia("(prefers-color-scheme: dark)")];
+  const ofSystem = () => (prefersDark.matches ? "dark" : "light");
+  let chosen = stored("localStorage", "moorage theme");
+  const apply = () => (root.dataset.theme = chosen ?? ofSystem());
+  const repaint = () => {
+    apply();
+    if (root.dataset.shown) drawPictures();
+  };
+  apply();
+  prefersDark.onchange = () => matchMedia("print").matches || repaint();
+  find("#theme").onclick = () => {
+    const other = root.dataset.theme === "dark" ? "light" : "dark";
+    chosen = other === ofSystem() ? null : other;
+    stored("localStorage", "moorage theme", chosen);
+    repaint();
+  };
+  addEventListener("beforeprint", () => {
+    const stale = root.dataset.theme === "dark" ? [...pictures.keys()] : [...undrawn];
+    root.dataset.theme = "light";
+    stale.forEach(drawNow);
+  });
+  addEventListener("afterprint", repaint);
+}

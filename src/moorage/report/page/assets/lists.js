@@ -2,35 +2,81 @@
 
 const MORE_ROWS = 200;
 
-/** Each column is [heading, class, row => content]. `textOf` gives what a search looks through. */
-function addList(parent, { rows, columns, textOf, noun, firstRows, total = rows.length }) {
-  const search = Object.assign(element("input"), { type: "search", placeholder: "Search" });
-  search.setAttribute("aria-label", `Search each ${noun}`);
-  const [count, body, more] = [element("span", "note"), element("tbody"), element("button", "", "Show more")];
-  count.setAttribute("role", "status");
-  const headings = columns.map(([heading, className]) => element("th", className, heading));
-  const table = element("table", "", element("thead", "", element("tr", "", ...headings)), body);
-  parent.append(element("div", "controls", search, count), table, more);
+function withRole(made, role) {
+  made.setAttribute("role", role);
+  return made;
+}
 
-  let [found, texts] = [rows, null];
-  const show = (howMany) => {
-    for (const row of found.slice(body.children.length, howMany)) {
-      body.append(element("tr", "", ...columns.map(([, className, cell]) => element("td", className, cell(row)))));
-    }
-    more.hidden = body.children.length === found.length;
+/**
+ * Adds a table, and returns the function that gives it other rows. Each column is [heading, class,
+ * row => content]. `textOf` gives what a search looks through; without it there is no search.
+ * On a phone each row is a block, which would cost a table its roles if they were not spelled out.
+ */
+function addList(parent, { rows = [], columns, textOf, noun, firstRows = Infinity, total = 0, controls = [], keyOf }) {
+  const search = labelled(Object.assign(element("input"), { type: "search", placeholder: "Search" }), `Search each ${noun}`);
+  const [count, body, more] = [element("span", "note"), withRole(element("tbody"), "rowgroup"), element("button", "", "Show more")];
+  const headings = columns.map(([heading, className]) => withRole(element("th", className, heading), "columnheader"));
+  const table = withRole(element("table", "", element("thead", "", withRole(element("tr", "", ...headings), "row")), body), "table");
+  if (textOf) parent.append(element("div", "controls", remembered(search, noun), ...controls, count));
+  parent.append(labelled(table, `${noun}s`), more);
+
+  const [lines, texts] = [new WeakMap(), new WeakMap()];
+  const cached = (cache, make) => (row) => cache.get(row) ?? cache.set(row, make(row)).get(row);
+  const textsOf = cached(texts, (row) => [textOf(row).toLowerCase()]);
+  const lineOf = cached(lines, (row) => {
+    const cells = columns.map(([heading, className, content]) => {
+      const cell = withRole(element("td", className, content(row)), "cell");
+      cell.dataset.label = heading;
+      cell.classList.toggle("blank", !cell.firstElementChild && !cell.textContent);
+      return cell;
+    });
+    return Object.assign(withRole(element("tr", "", ...cells), "row"), { key: keyOf?.(row) });
+  });
+
+  let shown = firstRows;
+  const show = () => {
+    const found = matching(rows, search.value, textsOf);
+    replaceLines(body, found.slice(0, shown).map(lineOf));
+    more.hidden = shown >= found.length;
+    table.hidden = !found.length;
     const all = counted(rows.length, noun);
     const leftOut = total > rows.length ? ` ${number(total - rows.length)} more are left out, to keep the page small.` : "";
-    count.textContent = `${found.length === rows.length ? all : `${number(found.length)} of ${all}`}.${leftOut}`;
+    setText(count, `${found.length === rows.length ? all : `${number(found.length)} of ${all}`}.${leftOut}`);
   };
   search.oninput = () => {
-    texts ??= rows.map((row) => textOf(row).toLowerCase());
-    const matches = matcher(search.value);
-    found = rows.filter((_, at) => matches(texts[at]));
-    body.replaceChildren();
-    show(firstRows);
+    // Only now, or a live page would announce every change in the count.
+    withRole(count, "status");
+    shown = firstRows;
+    show();
   };
-  more.onclick = () => show(body.children.length + MORE_ROWS);
-  show(firstRows);
+  more.onclick = () => {
+    const firstNew = shown;
+    shown += MORE_ROWS;
+    show();
+    if (more.hidden) Object.assign(body.children[firstNew], { tabIndex: -1 }).focus();
+  };
+  show();
+  return (others) => {
+    rows = others;
+    show();
+  };
+}
+
+/** Touches only the lines that differ, so that a selection and the keyboard's place outlast an update. */
+function replaceLines(body, lines) {
+  const focused = body.contains(document.activeElement) ? document.activeElement.closest("tr") : null;
+  const kept = new Set(lines);
+  for (const line of [...body.children]) if (!kept.has(line)) line.remove();
+  let next = body.firstElementChild;
+  for (const line of lines) {
+    if (line === next) next = next.nextElementSibling;
+    else body.insertBefore(line, next);
+  }
+  if (focused?.key && !body.contains(document.activeElement)) focusLine(body, focused.key);
+}
+
+function focusLine(body, key) {
+  [...body.children].find((line) => line.key === key)?.querySelector("button")?.focus({ preventScroll: true });
 }
 
 /** A list whose rows are [seconds, kind, name, message], with the kind and message by number. */

@@ -9,8 +9,14 @@ async function readData() {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-function note(section, text) {
-  find(`#${section} .note`).textContent = text;
+function readFrames({ causes, names, domains, tiles, casts, users, frames }) {
+  const read = tiles.map((tile) => readTile(tile, causes));
+  const usersOf = casts.map((cast) => cast.map((at) => users[at]));
+  const nodeOf = (frame, at) => {
+    const name = frame.names[at];
+    return { name: names[name], domain: domains[name] ?? "", tile: read[frame.tiles[at]], users: usersOf[frame.casts[at]] };
+  };
+  return frames.map((frame) => ({ ...frame, nodes: frame.tiles.map((_, at) => nodeOf(frame, at)) }));
 }
 
 function showSummary(summary, nodes, history) {
@@ -24,18 +30,8 @@ function showSummary(summary, nodes, history) {
     [summary.pendingPods, "pod", " pending"],
     [summary.pendingWorkloads, "Workload", " not admitted"],
   ];
-  for (const [count, noun, state] of figures) {
-    find(".figures").append(element("div", "", element("b", "", number(count)), `${noun}${count === 1 ? "" : "s"}${state}`));
-  }
-  for (const [resource, [name, unit]] of Object.entries(RESOURCES)) {
-    const total = totalOf(nodes, resource);
-    const whole = wholeOf(total);
-    if (!whole) continue;
-    const bar = meter(STATES.map((state) => [state, total[state]]), whole);
-    const peak = history.resources.find((each) => each.name === name)?.peak;
-    const before = peak > 1.01 * total.running ? `; ${number(peak)} ran at the peak` : "";
-    find(".meters").append(element("b", "", name), bar, element("span", "", `${number(whole)} ${unit}: ${states(total)}${before}`));
-  }
+  showFigures(figures, summary);
+  showMeters(nodes, (name) => history.resources.find((each) => each.name === name)?.peak);
   find(".notes").hidden = !summary.notModelled.length;
   for (const each of summary.notModelled) find(".notes ul").append(element("li", "", each));
 }
@@ -43,7 +39,7 @@ function showSummary(summary, nodes, history) {
 function showHistory({ resources, pending }, seconds) {
   if (!seconds) return note("history", "Everything happened at the start, so nothing changes over time.");
   const [parent, time] = [find("#history .charts"), clock(seconds)];
-  note("history", "Running is what bound pods request. Held is kept for pods to come, on nodes on order too. Drag to zoom; double-click to go back.");
+  note("history", "Running is what bound pods request. Held is kept for pods to come, on nodes on order too." + (isForFingers() ? " Tap a chart for its values." : " Drag to zoom; double-click to go back."));
   for (const { name, unit, peak, series } of resources) {
     const scale = isNearlyIdle(series) ? `, of ${number(series[3].at(-1))} (off the chart)` : "";
     addChart(parent, name, `peak: ${number(peak)} ${unit} running${scale}`, () => resourceFigure(time, series));
@@ -51,13 +47,33 @@ function showHistory({ resources, pending }, seconds) {
   addChart(parent, "Pending", "", () => pendingFigure(time, pending));
 }
 
-function quotaMeter({ quota, reserved }) {
-  const whole = Math.max(quota, reserved) || 1;
-  const bar = meter([["running", Math.min(reserved, quota)], ["borrowed", Math.max(0, reserved - quota)]], whole);
-  const mark = element("span", "mark");
-  mark.style.left = `${(100 * quota) / whole}%`;
-  bar.append(mark);
-  return bar;
+/** The end, unless the work is over by then: an empty map tells nothing. */
+function firstFrame(frames, resource) {
+  const taken = frames.map(({ nodes }) => totalOf(nodes, resource)).map(({ running, held }) => running + held);
+  const most = Math.max(...taken);
+  return taken.at(-1) >= most / 2 ? frames.length - 1 : taken.lastIndexOf(most);
+}
+
+function showMap(frames, moments) {
+  const hasGpus = frames.some(({ nodes }) => nodes.some(({ tile }) => tile.count));
+  const slider = Object.assign(element("input"), { type: "range", min: 0, max: frames.length - 1 });
+  slider.value = firstFrame(frames, hasGpus ? "gpu" : "cpu");
+  const [time, leftOut] = [element("output"), element("small")];
+  if (moments > frames.length) leftOut.append(`Only ${number(frames.length)} of the ${number(moments)} moments at which the map changed are kept.`);
+  const control = element("div", "moment", "At", time, remembered(labelled(slider, "Moment of the run"), "moment"), leftOut);
+  control.hidden = moments <= 1;
+  const show = addMap(hasGpus, control);
+  const layOut = () => {
+    const frame = frames[slider.value];
+    time.textContent = duration(frame.seconds) + (frame === frames.at(-1) ? ", the end" : "");
+    slider.setAttribute("aria-valuetext", time.textContent);
+    show(frame);
+  };
+  slider.oninput = () => {
+    layOut();
+    drawPictures(find("#map"));
+  };
+  layOut();
 }
 
 function showQueues(rows, seconds) {
@@ -68,35 +84,34 @@ function showQueues(rows, seconds) {
     removeCharts(parent);
     addChart(parent, row.queue, `${row.resource} in the flavor ${row.flavor}${row.unit && `, in ${row.unit}`}`, () => quotaFigure(clock(seconds), row.series));
   };
-  const chooser = (row) => Object.assign(element("button", "", "Chart"), {
+  const chooser = (row) => Object.assign(labelled(element("button", "", "Chart"), `Chart ${row.resource} of ${row.queue}`), {
     onclick() {
       chart(row);
       parent.scrollIntoView({ block: "nearest" });
       drawPictures(parent);
     },
   });
-  const amount = (key) => (row) => `${number(row[key])} ${row.unit}`;
-  const columns = [
-    ["ClusterQueue", "name", (row) => (row.cohort ? `${row.queue} (cohort ${row.cohort})` : row.queue)],
-    ["Admitted", "number", (row) => number(row.admitted)],
-    ["Waiting", "number", (row) => number(row.waiting)],
-    ["Flavor", "", (row) => row.flavor],
-    ["Resource", "", (row) => row.resource],
-    ["Use of quota", "", quotaMeter],
-    ["Reserved", "number", amount("reserved")],
-    ["Quota", "number", amount("quota")],
-    ["Peak", "number", amount("peak")],
-    ...(seconds ? [["Over time", "", chooser]] : []),
-  ];
-  const textOf = (row) => [row.queue, row.cohort, row.flavor, row.resource].join(" ");
-  addList(find("#queues .list"), { rows, columns, textOf, noun: "quota", firstRows: 12 });
+  addQuotaList(rows, [amountColumn("Peak", "peak"), ...(seconds ? [["Over time", "action", chooser]] : [])]);
   const pressure = (row) => (row.quota ? row.peak / row.quota : 0);
   if (seconds) chart(rows.reduce((tightest, row) => (pressure(row) >= pressure(tightest) ? row : tightest)));
 }
 
-function showWaits({ bands, pods, workloads }) {
-  if (!pods && !workloads) return note("waits", "Nothing was placed or admitted.");
-  note("waits", "Of those that got their turn. What still waits is under Pending.");
+function showWaits({ bands, pods, workloads }, totals, jobs) {
+  if (!totals.length) return note("waits", "There were no jobs.");
+  note("waits", "A job's wait runs from its submission to its first start, or to the end of the run. The charts count only those that got their turn.");
+  const columns = [
+    ["ClusterQueue", "name", (row) => row.queue || "(in no queue)"],
+    ["Jobs", "number", (row) => number(row.jobs)],
+    ...["Median wait", "95th percentile", "Longest"].map((heading, at) => [heading, "number", (row) => duration(row.waits[at])]),
+    ["Whose", "wraps", (row) => row.longest],
+    ["GPU-hours", "number", (row) => number(row.gpuHours)],
+    ["Lost to evictions", "number", (row) => number(row.lostGpuHours)],
+  ];
+  addList(find("#waits .totals"), { rows: totals, columns, noun: "queue", firstRows: 12 });
+  if (jobs.total) {
+    find("#waits .jobs").append(element("h3", "", "Who waited longest, and why"));
+    addListing(find("#waits .jobs"), jobs, ["Waited", "ClusterQueue", "Job", "Why, for most of that time"], "job", 5);
+  }
   for (const [title, waits] of [["Pods, for a node", pods], ["Workloads, for admission", workloads]]) {
     if (!waits) continue;
     const remark = `median ${duration(waits.median)}, 95th percentile ${duration(waits.high)}, longest ${duration(waits.longest)}`;
@@ -113,12 +128,11 @@ function showTimeline(timeline, seconds) {
 function showPending(pending) {
   if (!pending.total) return note("pending", "Nothing is pending at the end.");
   note("pending", "The reasons are those that the engine recorded. For what would start one, run moorage explain.");
-  addListing(find("#pending .list"), pending, ["Age", "Kind", "Name", "Why"], "object", 12);
+  addListing(find("#pending .list"), pending, ["Waiting for", "Kind", "Name", "Why"], "object", 12);
 }
 
 async function main() {
-  const [root, prefersDark] = [document.documentElement, matchMedia("(prefers-color-scheme: dark)")];
-  root.dataset.theme = prefersDark.matches ? "dark" : "light";
+  followTheme();
   // The chart library comes last in the page and is slow to start, so all else is shown first.
   const libraryLoaded = new Promise((resolve) => addEventListener("DOMContentLoaded", resolve));
   const data = await readData();
@@ -126,17 +140,12 @@ async function main() {
   showSummary(data.summary, frames.at(-1).nodes, data.history);
   showHistory(data.history, seconds);
   showQueues(data.queues, seconds);
-  showWaits(data.waits);
+  showWaits(data.waits, data.queueTotals, data.jobs);
+  addAhead()(data.ahead, data.summary.now);
   showTimeline(data.timeline, seconds);
   showPending(data.pending);
-  showMap(frames);
+  showMap(frames, data.map.moments);
   await libraryLoaded;
-  const paint = (isDark) => {
-    root.dataset.theme = isDark ? "dark" : "light";
-    drawPictures();
-  };
-  prefersDark.onchange = () => paint(prefersDark.matches);
-  find("#theme").onclick = () => paint(root.dataset.theme === "light");
   drawPictures();
 }
 

@@ -1,156 +1,11 @@
-// The map of nodes. It is on canvases, because thousands of nodes are too many for elements.
+// The map of nodes. A few are cards with their names; thousands are tiles on canvases.
 
-const RESOURCES = { gpu: ["GPUs", "GPUs"], cpu: ["CPU", "CPUs"], memory: ["Memory", "GiB"] };
 const MOST_CARDS = 60;
-const MOST_CELLS = 32;
 const MOST_GROUPS = 40;
 const MOST_DOMAINS = 400;
-const CARD = { width: 188, height: 68, gapX: 14, gapY: 8 };
-
-const noAmounts = () => ({ running: 0, held: 0, stranded: 0, free: 0 });
-const wholeOf = (amounts) => sum(STATES.map((state) => amounts[state]));
-
-function addTo(total, amounts, times = 1) {
-  for (const state of STATES) total[state] += times * amounts[state];
-  return total;
-}
-
-/** Nodes that look alike share one tile. */
-function readTile([model, isOrdered, runs, cpu, memory], causes) {
-  const plain = ([running, held, capacity]) => ({ running, held, stranded: 0, free: Math.max(0, capacity - running - held) });
-  const devices = runs.map(([count, running, held, cause]) => {
-    const idle = (100 - running - held) / 100;
-    const why = causes[cause];
-    return { count, why, running: running / 100, held: held / 100, stranded: why ? idle : 0, free: why ? 0 : idle };
-  });
-  const count = sum(devices.map((each) => each.count));
-  const gpu = devices.reduce((total, each) => addTo(total, each, each.count), noAmounts());
-  const cells = count && count <= MOST_CELLS ? devices.flatMap((each) => Array(each.count).fill(each)) : [gpu];
-  const kind = count ? `${count} × ${model || "GPU"}` : "No GPUs";
-  return { kind: isOrdered ? `On order: ${kind}` : kind, isOrdered, count, devices, cells, gpu, cpu: plain(cpu), memory: plain(memory) };
-}
-
-function readFrames({ causes, names, domains, tiles, frames }) {
-  const read = tiles.map((tile) => readTile(tile, causes));
-  return frames.map((frame) => ({
-    ...frame,
-    nodes: frame.tiles.map((tile, at) => ({ name: names[frame.names[at]], domain: domains[frame.names[at]] ?? "", tile: read[tile] })),
-  }));
-}
-
-/** Of the nodes that have arrived. */
-function totalOf(nodes, resource) {
-  return nodes.reduce((total, { tile }) => (tile.isOrdered ? total : addTo(total, tile[resource])), noAmounts());
-}
-
-function strandedBy(nodes) {
-  const amounts = new Map();
-  for (const { count, why, stranded } of nodes.flatMap(({ tile }) => tile.devices)) {
-    if (stranded) amounts.set(why, (amounts.get(why) ?? 0) + count * stranded);
-  }
-  return [...amounts].sort((a, b) => b[1] - a[1]).map(([why, amount]) => `${number(amount)} ${why}`);
-}
-
-/** Fill styles by state. Patterns would only blur the smallest tiles. */
-function paints(context, withPatterns) {
-  const styles = Object.fromEntries(STATES.map((state) => [state, colour(state)]));
-  const patterned = (base, isGap) => {
-    const swatch = Object.assign(document.createElement("canvas"), { width: 6, height: 6 });
-    const pen = swatch.getContext("2d");
-    const gap = colour("card");
-    for (let at = 0; at < 36; at++) {
-      const [x, y] = [at % 6, Math.floor(at / 6)];
-      pen.fillStyle = isGap(x, y) ? gap : base;
-      pen.fillRect(x, y, 1, 1);
-    }
-    return context.createPattern(swatch, "repeat");
-  };
-  if (withPatterns) {
-    styles.held = patterned(styles.held, (x, y) => (x + y) % 6 === 0);
-    styles.stranded = patterned(styles.stranded, (x, y) => x < 2 && y < 2);
-  }
-  return styles;
-}
-
-/** GPUs are cells that fill from the bottom. Anything else is one bar that fills from the left. */
-function drawBar(context, styles, tile, resource, { x, y, width, height }, gap) {
-  const cells = resource === "gpu" ? tile.cells : [tile[resource]];
-  const isByDevice = resource === "gpu" && cells.length === tile.count;
-  const step = (width + gap) / cells.length;
-  cells.forEach((cell, at) => {
-    const whole = wholeOf(cell);
-    let done = 0;
-    for (const state of STATES.filter((each) => cell[each])) {
-      const share = cell[state] / whole;
-      context.fillStyle = styles[state];
-      if (isByDevice) context.fillRect(x + at * step, y + height * (1 - done - share), step - gap, height * share);
-      else context.fillRect(x + width * done, y, width * share, height);
-      done += share;
-    }
-  });
-}
-
-function drawCard(context, styles, { name, tile }, x, y) {
-  const [label, width] = [30, CARD.width - 30];
-  context.font = "600 12px system-ui, sans-serif";
-  context.fillStyle = styles.ink;
-  context.fillText(name.length > 28 ? `${name.slice(0, 12)}…${name.slice(-15)}` : name, x, y + 13, CARD.width);
-  context.font = "10px system-ui, sans-serif";
-  let top = y + 19;
-  for (const [resource, text, height] of [["gpu", "GPU", 22], ["cpu", "CPU", 8], ["memory", "Mem", 8]]) {
-    if (resource === "gpu" && !tile.count) continue;
-    context.fillStyle = styles.faint;
-    context.fillText(text, x, top + height / 2 + 4);
-    drawBar(context, styles, tile, resource, { x: x + label, y: top, width, height }, 2);
-    top += height + 3;
-  }
-}
-
-function tileSize(nodeCount, tile, resource) {
-  const side = nodeCount > 2500 ? 6 : nodeCount > 500 ? 8 : 14;
-  const cells = resource === "gpu" && tile.cells.length === tile.count ? tile.count : 4;
-  return { width: cells * (side - 1) - 1, height: side + 1, gapX: Math.min(side, 10) - 2, gapY: side > 6 ? 4 : 3 };
-}
-
-function canvasOf(nodes, resource, size, pageWidth) {
-  const [stepX, stepY] = [size.width + size.gapX, size.height + size.gapY];
-  const across = Math.max(1, Math.floor((pageWidth + size.gapX) / stepX));
-  const height = Math.ceil(nodes.length / across) * stepY;
-  const canvas = element("canvas");
-  const ratio = Math.min(devicePixelRatio, 16000 / height);
-  Object.assign(canvas, { width: pageWidth * ratio, height: height * ratio });
-  Object.assign(canvas.style, { width: `${pageWidth}px`, height: `${height}px` });
-  pictures.set(canvas, () => {
-    const context = canvas.getContext("2d");
-    context.setTransform(ratio, 0, 0, ratio, 0, 0);
-    context.clearRect(0, 0, pageWidth, height);
-    const styles = { ...paints(context, size.height > 10), ink: colour("ink"), faint: colour("faint") };
-    nodes.forEach((node, at) => {
-      const [x, y] = [(at % across) * stepX, Math.floor(at / across) * stepY];
-      if (size.isCard) drawCard(context, styles, node, x, y);
-      else drawBar(context, styles, node.tile, resource, { ...size, x, y }, 1);
-    });
-  });
-  canvas.onpointermove = canvas.onpointerdown = (event) => {
-    const column = Math.floor(event.offsetX / stepX);
-    showTip(event, column < across && nodes[Math.floor(event.offsetY / stepY) * across + column]);
-  };
-  canvas.onpointerleave = (event) => showTip(event, null);
-  return canvas;
-}
-
-function showTip(event, node) {
-  const tip = find("#map .tip");
-  tip.hidden = !node;
-  if (!node) return;
-  const lines = Object.entries(RESOURCES)
-    .filter(([resource]) => wholeOf(node.tile[resource]))
-    .map(([resource, [, unit]]) => `${unit}: ${states(node.tile[resource])}`);
-  const stranded = strandedBy([node]).map((each) => `Stranded: ${each}`);
-  tip.replaceChildren(element("b", "", node.name), "\n", [...lines, ...stranded].join("\n"));
-  tip.style.left = `${Math.max(0, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20))}px`;
-  tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight)}px`;
-}
+const MOST_USERS = 12;
+const CARD = { width: 150, widest: 200, gap: 14 };
+const FILTERS = [["", "All nodes"], ["held", "With held room"], ["stranded", "With stranded GPUs"], ["free", "With free room"]];
 
 function groupsOf(nodes) {
   const groups = new Map();
@@ -165,65 +20,198 @@ function groupsOf(nodes) {
   return [...groups].sort((a, b) => byDomain(a, b) || rank(a) - rank(b) || b[1].length - a[1].length);
 }
 
-function layOutMap(frame, resource, query) {
-  const matches = matcher(query);
-  const found = frame.nodes.filter(({ name, domain, tile }) => matches(`${name} ${domain} ${tile.kind}`.toLowerCase()));
-  const asCards = found.length <= MOST_CARDS;
-  const holder = find("#map .groups");
-  holder.querySelectorAll("canvas").forEach(forget);
-  const parts = groupsOf(found).flatMap(([kind, nodes]) => {
-    const { tile } = nodes[0];
-    const shown = resource === "gpu" && !tile.count ? "cpu" : resource;
-    const total = nodes.reduce((all, node) => addTo(all, node.tile[shown]), noAmounts());
-    const remark = `${counted(nodes.length, "node")}. ${RESOURCES[shown][1]}: ${states(total)}`;
-    const card = { ...CARD, height: nodes.some((node) => node.tile.count) ? CARD.height : 43, isCard: true };
-    const canvas = canvasOf(nodes, shown, asCards ? card : tileSize(found.length, tile, shown), holder.clientWidth);
-    canvas.setAttribute("role", "img");
-    canvas.setAttribute("aria-label", `${kind}: ${remark}`);
-    return [element("h3", "", kind, " ", element("small", "", remark)), canvas];
-  });
-  holder.replaceChildren(...(parts.length ? parts : ["No node to show."]));
-  describeMap(frame, found, resource, asCards);
+function textsOfNode(node) {
+  node.texts ??= [[node.name, node.domain, ...node.users.map(([name]) => name)].join(" ").toLowerCase(), node.tile.model];
+  return node.texts;
 }
 
-function describeMap(frame, nodes, resource, asCards) {
+/** Each of the two ways to draw a group gives its element, and the place of each node in it. */
+function asCards(nodes, pageWidth) {
+  const across = Math.max(1, Math.floor((pageWidth + CARD.gap) / (CARD.width + CARD.gap + (pageWidth > 600) * 30)));
+  const width = Math.min(CARD.widest, Math.floor((pageWidth + CARD.gap) / across) - CARD.gap);
+  const cards = nodes.map(({ name, tile }) => {
+    const canvas = canvasOf(width, tile.count ? 47 : 22, true, (context, styles) => drawCard(context, styles, tile, width));
+    return element("div", "card", element("b", "", name), canvas);
+  });
+  const picture = element("div", "cards", ...cards);
+  picture.style.gridTemplateColumns = `repeat(${across}, ${width}px)`;
+  return { picture, across, boxOf: (at) => cards[at].getBoundingClientRect(), indexAt: ({ target }) => cards.indexOf(target.closest(".card")) };
+}
+
+function asTiles(nodes, pageWidth, resource, size) {
+  const [stepX, stepY] = [size.width + size.gapX, size.height + size.gapY];
+  const across = Math.max(1, Math.floor((pageWidth + size.gapX) / stepX));
+  const placeOf = (at) => ({ ...size, x: (at % across) * stepX, y: Math.floor(at / across) * stepY });
+  const picture = canvasOf(pageWidth, Math.ceil(nodes.length / across) * stepY, size.height > 10, (context, styles) =>
+    nodes.forEach((node, at) => drawBar(context, styles, node.tile, resource, placeOf(at), 1)),
+  );
+  const boxOf = (at) => {
+    const [{ left, top }, { x, y }] = [picture.getBoundingClientRect(), placeOf(at)];
+    return new DOMRect(left + x, top + y, size.width, size.height);
+  };
+  const indexAt = ({ offsetX, offsetY }) => (offsetX < across * stepX ? Math.floor(offsetY / stepY) * across + Math.floor(offsetX / stepX) : -1);
+  return { picture, across, boxOf, indexAt };
+}
+
+function tipLines(node) {
+  const lines = Object.entries(RESOURCES)
+    .filter(([resource]) => wholeOf(node.tile[resource]))
+    .map(([resource, [, unit]]) => `${resource === "memory" ? "Memory, in GiB" : unit}: ${states(node.tile[resource])}`);
+  const heldFirst = [...node.users].sort((a, b) => !a[2] - !b[2]);
+  const more = node.users.length > MOST_USERS ? [`and ${number(node.users.length - MOST_USERS)} more, in the list below`] : [];
+  return [...lines, ...strandedBy([node]).map((each) => `Stranded: ${each}`), ...heldFirst.slice(0, MOST_USERS).map(userText), ...more];
+}
+
+/** Tells of one node, chosen by pointing, by a tap or by the arrow keys. It follows the node by name. */
+function addTip(section, holder) {
+  const [tip, cursor] = [withRole(element("div", "tip"), "status"), element("div", "cursor")];
+  section.append(cursor, tip);
+  let [groups, pinned, pointed] = [[], null, null];
+
+  const locate = (name) => {
+    for (const group of name === null ? [] : groups) {
+      const at = group.nodes.findIndex((node) => node.name === name);
+      if (at >= 0) return [group, at];
+    }
+    return [];
+  };
+  const show = () => {
+    const [group, at] = locate(pointed ?? pinned);
+    tip.hidden = cursor.hidden = !group;
+    if (!group) return;
+    const [node, box, frame] = [group.nodes[at], group.boxOf(at), section.getBoundingClientRect()];
+    const text = tipLines(node).join("\n");
+    if (tip.textContent !== `${node.name}\n${text}`) tip.replaceChildren(element("b", "", node.name), "\n", text);
+    const [left, top] = [box.left - frame.left - 1, box.top - frame.top - 1];
+    Object.assign(cursor.style, { left: `${left}px`, top: `${top}px`, width: `${box.width}px`, height: `${box.height}px` });
+    const isAbove = box.bottom + tip.offsetHeight + 8 > innerHeight && box.top > tip.offsetHeight + 8;
+    tip.style.left = `${Math.max(0, Math.min(left, frame.width - tip.offsetWidth - 2))}px`;
+    tip.style.top = `${isAbove ? top - tip.offsetHeight - 6 : top + box.height + 6}px`;
+  };
+  const nameAt = (event) => {
+    const group = groups.find(({ picture }) => picture.contains(event.target));
+    return group?.nodes[group.indexAt(event)]?.name ?? null;
+  };
+  const point = (name) => {
+    pointed = name;
+    show();
+  };
+  const pin = (name) => {
+    pinned = name;
+    point(null);
+  };
+  const step = (key) => {
+    const [group, at] = locate(pinned);
+    if (key === "End") return groups.at(-1).nodes.at(-1);
+    if (!group || key === "Home") return groups[0].nodes[0];
+    const { across, nodes } = group;
+    const to = at + { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across }[key];
+    const neighbour = groups[groups.indexOf(group) + Math.sign(to - at)];
+    const isAboveLastRow = key === "ArrowDown" && at < Math.floor((nodes.length - 1) / across) * across;
+    return nodes[to] ?? (isAboveLastRow ? nodes.at(-1) : neighbour?.nodes.at(to < 0 ? -1 : 0)) ?? nodes[at];
+  };
+
+  holder.onpointermove = (event) => event.pointerType === "mouse" && point(nameAt(event));
+  holder.onpointerleave = () => point(null);
+  holder.onclick = (event) => pin(nameAt(event) === pinned ? null : nameAt(event));
+  holder.onkeydown = (event) => {
+    if (event.key === "Escape") return pin(null);
+    if (!groups.length || event.altKey || !/^(Arrow|Home|End)/.test(event.key)) return;
+    event.preventDefault();
+    pin(step(event.key).name);
+    cursor.scrollIntoView({ block: "nearest" });
+    show();
+  };
+  // The slider keeps the tip, so that one node can be followed through time.
+  document.addEventListener("click", ({ target }) => section.contains(target) || pin(null));
+  return (others) => {
+    groups = others;
+    show();
+  };
+}
+
+/** The same nodes as a table, for screen readers and for reading many at once. */
+function addNodeList(section) {
+  const details = element("details", "list", element("summary", "", "List these nodes, with who holds what"));
+  section.append(details);
+  const columns = [
+    ["Node", "name", (node) => node.name],
+    ["Kind", "wraps", (node) => node.tile.kind],
+    ["GPUs", "wraps", (node) => (node.tile.count ? states(node.tile.gpu) : "")],
+    ["CPUs", "wraps", (node) => states(node.tile.cpu)],
+    ["Who", "lines", (node) => node.users.map(userText).join("\n")],
+  ];
+  const update = addList(details, { columns, noun: "node", firstRows: 25 });
+  let latest = [];
+  details.ontoggle = () => update(details.open ? latest : []);
+  return (nodes) => {
+    latest = nodes;
+    details.hidden = !nodes.length;
+    if (details.open) update(nodes);
+  };
+}
+
+function describeMap(frame, nodes, resource, isOfCards) {
   const total = totalOf(nodes, resource);
   const listed = STATES.filter((state) => state !== "stranded" || resource === "gpu");
   const entries = listed.map((state) => element("span", "", element("i", state), `${number(total[state])} ${state}`));
   find("#map .legend").replaceChildren(element("b", "", RESOURCES[resource][1]), ...entries);
   const causes = strandedBy(nodes).join(", ");
   const whom = frame.isForWaiting ? "waiting GPU pod" : "GPU pod of the sizes seen";
-  find("#map .note").textContent =
-    "Held room is kept for pods to come. " +
-    (causes && resource === "gpu" ? `Stranded GPUs are idle, but no ${whom} can use them: ${causes}. ` : "") +
-    (asCards ? "" : `Each tile is a node${resource === "gpu" ? ", with a cell for each GPU" : ""}. `) +
-    "Point at a node for its figures.";
+  note(
+    "map",
+    (nodes.length < frame.nodes.length ? `${number(nodes.length)} of ${counted(frame.nodes.length, "node")}. ` : "") +
+      "Held room is kept for pods to come. " +
+      (causes && resource === "gpu" ? `Stranded GPUs are idle, but no ${whom} can use them: ${causes}. ` : "") +
+      (isOfCards ? "" : `Each tile is a node${resource === "gpu" ? ", with a cell for each GPU" : ""}. `) +
+      "To see who holds what, point at a node, tap it, or use the arrow keys.",
+  );
 }
 
-/** The end, unless the work is over by then: an empty map tells nothing. */
-function firstFrame(frames, resource) {
-  const taken = frames.map(({ nodes }) => totalOf(nodes, resource)).map(({ running, held }) => running + held);
-  const most = Math.max(...taken);
-  return taken.at(-1) >= most / 2 ? frames.length - 1 : taken.lastIndexOf(most);
-}
+/** Fills the map's section, and returns the function that shows a frame in it. */
+function addMap(hasGpus, ...ownControls) {
+  const section = find("#map");
+  const resources = Object.entries(RESOURCES).filter(([resource]) => hasGpus || resource !== "gpu");
+  const [resourceLabel, resource] = choice("Show", resources.map(([key, [name]]) => [key, name]), "resource");
+  const [filterLabel, filter] = choice("Of", FILTERS.filter(([state]) => hasGpus || state !== "stranded"), "filter");
+  const search = Object.assign(element("input"), { type: "search", placeholder: "Find by node, GPU model or job" });
+  const holder = labelled(withRole(element("div", "groups"), "application"), "Map of nodes. Arrow keys go from node to node.");
+  holder.tabIndex = 0;
+  const controls = element("div", "controls", ...ownControls, resourceLabel, filterLabel, remembered(labelled(search, "Find nodes"), "nodes"));
+  section.append(controls, element("div", "legend"), element("p", "note"), holder);
+  const [moveTip, listNodes] = [addTip(section, holder), addNodeList(section)];
 
-function showMap(frames) {
-  const [slider, choice, search] = ["[type=range]", "select", "[type=search]"].map((each) => find(`#map ${each}`));
-  const hasGpus = frames.some(({ nodes }) => nodes.some(({ tile }) => tile.count));
-  for (const [resource, [name]] of Object.entries(RESOURCES)) {
-    if (hasGpus || resource !== "gpu") choice.append(new Option(name, resource));
-  }
-  slider.max = frames.length - 1;
-  slider.value = firstFrame(frames, choice.value);
-  find("#map .moment").hidden = frames.length === 1;
+  let [frame, width] = [null, 0];
   const layOut = () => {
-    const frame = frames[slider.value];
-    find("#map output").textContent = duration(frame.seconds) + (frame === frames.at(-1) ? ", the end" : "");
-    layOutMap(frame, choice.value, search.value);
+    const shownOf = (tile) => (resource.value === "gpu" && !tile.count ? "cpu" : resource.value);
+    const judged = filter.value === "stranded" ? "gpu" : resource.value;
+    const passing = frame.nodes.filter(({ tile }) => !filter.value || tile[judged][filter.value] >= 0.005);
+    const matched = new Set(matching(frame.nodes, search.value, textsOfNode));
+    const found = passing.filter((node) => matched.has(node));
+    const isOfCards = found.length <= MOST_CARDS;
+    width = holder.clientWidth;
+    holder.querySelectorAll("canvas").forEach(forget);
+    const groups = groupsOf(found).map(([kind, nodes]) => {
+      const shown = shownOf(nodes[0].tile);
+      const total = nodes.reduce((all, node) => addTo(all, node.tile[shown]), noAmounts());
+      const remark = `${counted(nodes.length, "node")}. ${RESOURCES[shown][1]}: ${states(total)}`;
+      const drawn = isOfCards ? asCards(nodes, width) : asTiles(nodes, width, shown, tileSize(found.length, nodes[0].tile, shown));
+      return { nodes, heading: element("h3", "", kind, " ", element("small", "", remark)), ...drawn };
+    });
+    holder.replaceChildren(...(groups.length ? groups.flatMap(({ heading, picture }) => [heading, picture]) : ["No node to show."]));
+    describeMap(frame, found, resource.value, isOfCards);
+    listNodes(groups.flatMap(({ nodes }) => nodes));
+    moveTip(groups);
   };
-  window.onresize = slider.oninput = choice.oninput = search.oninput = () => {
+  const redraw = () => {
     layOut();
-    drawPictures(find("#map"));
+    drawPictures(section);
   };
-  layOut();
+  resource.oninput = filter.oninput = search.oninput = redraw;
+  // A phone fires this whenever its address bar slides away.
+  window.onresize = () => holder.clientWidth === width || redraw();
+  return (next) => {
+    frame = next;
+    layOut();
+  };
 }

@@ -47,8 +47,60 @@ function states(amounts) {
   return present.map((state) => `${number(amounts[state])} ${state}`).join(", ") || "none";
 }
 
-/** A test for text that has every word of the query. */
-function matcher(query) {
+function labelled(made, label) {
+  made.setAttribute("aria-label", label);
+  return made;
+}
+
+function note(section, text) {
+  setText(find(`#${section} .note`), text);
+}
+
+/** A screen reader announces every write, so text that is right already is left alone. */
+function setText(holder, text) {
+  if (holder.textContent !== text) holder.textContent = text;
+}
+
+/**
+ * The items that have every word of the query. `textsOf` gives an item's text and its GPU model,
+ * in lower case. A word that some item has whole must be whole, so gpu-1 does not find gpu-10, and
+ * so must a model's number, so L4 never finds L40S.
+ */
+function matching(items, query, textsOf) {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-  return (text) => words.every((word) => text.includes(word));
+  const tests = words.map((word) => {
+    const literal = word.replace(/[^\w]/g, "\\$&");
+    const whole = new RegExp(`${/^[a-z0-9]/.test(word) ? "(?<![a-z0-9])" : ""}${literal}${/[a-z0-9]$/.test(word) ? "(?![a-z0-9])" : ""}`);
+    const hasWhole = (item) => textsOf(item).some((text) => whole.test(text));
+    if (items.some(hasWhole)) return hasWhole;
+    return (item) => textsOf(item).some((text, isModel) => text.includes(word) && !(isModel && /\d$/.test(word)));
+  });
+  return tests.reduce((found, test) => found.filter(test), items);
+}
+
+/** A browser may refuse storage, as some do for files. The page then only forgets. */
+function stored(storage, key, value) {
+  try {
+    if (value === undefined) return window[storage].getItem(key);
+    if (value === null) window[storage].removeItem(key);
+    else window[storage].setItem(key, value);
+  } catch {}
+  return null;
+}
+
+/** Gives a control the value that it had before a reload or Back. The browser's own way is late and silent. */
+function remembered(control, name) {
+  const key = `moorage ${location.pathname} ${find("#data")?.textContent.length} ${name}`;
+  const [value, initial] = [stored("sessionStorage", key), control.value];
+  control.setAttribute("autocomplete", "off");
+  if (value !== null) control.value = value;
+  if (control.selectedIndex === -1) control.value = initial;
+  control.addEventListener("input", () => stored("sessionStorage", key, control.value));
+  return control;
+}
+
+/** Each option is [value, text]. */
+function choice(label, options, name) {
+  const select = element("select", name, ...options.map(([value, text]) => new Option(text, value)));
+  return [element("label", "", label, remembered(select, name)), select];
 }

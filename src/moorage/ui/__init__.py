@@ -1,0 +1,1 @@
+"""`moorage ui`: a live, read-only page of a cluster, served on loopback."""
