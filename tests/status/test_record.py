@@ -3,6 +3,7 @@
 import pytest
 
 from moorage.reading import read_objects
+from moorage.report.answers.listed import JobChanges
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
 from moorage.simulation.output import final_objects
@@ -129,3 +130,25 @@ def test_the_list_has_the_longest_wait_first_with_its_reason_and_promise():
     assert 0 <= second.planned_start - simulation.start - 5 * HOUR <= 60
     assert second.history.wait(simulation.now) == HOUR - 60
     assert "insufficient unused quota" in second.history.cause
+
+
+def test_a_watch_prints_the_titles_once_and_then_only_what_changes():
+    objects = [*cluster(), job("a-long-name", 8, "1h"), job("b", 8, "1h", after="1m")]
+    simulation = Simulation(read_objects(objects, "test"), Options())
+    changes, lines = JobChanges(), []
+
+    def look():
+        news = changes.among(simulation.engine.status().jobs(), simulation.now)
+        lines.extend(changes.lines(news, simulation.now))
+
+    simulation.moment_listeners += [look, look]
+    simulation.run()
+
+    column = lines[0].index("STATE")
+    assert [(line.split()[1], line[column:].split()[0]) for line in lines[1:]] == [
+        ("job/a-long-name", "Running"),
+        ("job/b", "Waiting"),
+        ("job/a-long-name", "Ended"),
+        ("job/b", "Running"),
+        ("job/b", "Ended"),
+    ]

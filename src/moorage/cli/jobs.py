@@ -1,18 +1,30 @@
 """`moorage jobs`"""
 
+import time
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from moorage.cli.configuration import Config, as_promised, configuration
 from moorage.cli.connection import Context, Files, Kubeconfig, Namespace, Source
-from moorage.cli.offline import prepare_process, print_json, print_lines
+from moorage.cli.offline import (
+    has_reader,
+    prepare_process,
+    print_bytes,
+    print_json,
+    print_lines,
+    show_warnings,
+)
+from moorage.kube.document import Document
 from moorage.kube.errors import InputError, shown
 
 if TYPE_CHECKING:
     from moorage.status import ClusterStatus
 
 Format = Literal["table", "json"]
+
+_PAUSE_SECONDS = 0.5
 
 
 def jobs(
@@ -23,6 +35,9 @@ def jobs(
     queue: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only this ClusterQueue or LocalQueue.")
     ] = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Go on, and print each job that changes.")
+    ] = False,
     files: Files = None,
     output: Annotated[Format, typer.Option("--output", "-o")] = "table",
     config: Config = None,
@@ -31,8 +46,17 @@ def jobs(
 ) -> None:
     """List the jobs that wait, the longest first, and those that run. With no -f, the cluster's."""
     source = Source(files, kubeconfig, context)
+    if watch and files:
+        raise InputError("--watch follows a cluster; drop it, or -f")
     settings = configuration(config or [])
     namespace = None if all_namespaces else namespace or None
+    if watch:
+        from moorage.live.client import run_async
+
+        show_warnings()
+        with suppress(KeyboardInterrupt):
+            run_async(_watch(source, settings, namespace, queue, output))
+        return
     prepare_process()
     from moorage.report.answers.listed import chosen, job_json, jobs_lines
     from moorage.report.queues import as_it_stands
@@ -54,3 +78,42 @@ def _check_queue(status: "ClusterStatus", name: str) -> None:
     if name not in (known := status.queue_names):
         remedy = f"there are {some_of(known, 10)}" if known else "there are none"
         raise InputError(f"there is no ClusterQueue or LocalQueue {shown(name)}; {remedy}")
+
+
+async def _watch(
+    source: Source,
+    settings: tuple[Document, ...],
+    namespace: str | None,
+    queue: str | None,
+    output: Format,
+) -> None:
+    import asyncio
+
+    import msgspec
+
+    from moorage.engine import Settings
+    from moorage.live.client import Client
+    from moorage.live.onlooker import Onlooker
+    from moorage.report.answers.listed import JobChanges, chosen, job_json
+
+    changes, shown_at = JobChanges(), None
+    async with Client(source.access()) as client:
+        onlooker = Onlooker(
+            client, Settings(None, frozenset({"queueing", "provisioning"}), settings)
+        )
+        async with onlooker.following():
+            if queue is not None:
+                _check_queue(onlooker.engine.status(), queue)
+            while has_reader():
+                began = time.monotonic()
+                if shown_at != onlooker.changes:
+                    onlooker.catch_up()
+                    status, shown_at = onlooker.engine.status(), onlooker.changes
+                    now = status.keep_record(keeps_ended=False).now
+                    news = changes.among(chosen(status.jobs(), namespace, queue), now)
+                    if output == "json":
+                        print_bytes(msgspec.json.encode(job_json(it, now)) + b"\n" for it in news)
+                    else:
+                        print_lines(changes.lines(news, now))
+                # A long list takes a while, and the watches need most of the time.
+                await asyncio.sleep(max(_PAUSE_SECONDS, 3 * (time.monotonic() - began)))

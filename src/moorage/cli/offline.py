@@ -38,6 +38,13 @@ def print_lines(lines: Iterable[str]) -> None:
     print_bytes(f"{line}\n".encode(encoding, "backslashreplace") for line in lines)
 
 
+def has_reader() -> bool:
+    """Whether standard output still goes anywhere. `print_bytes` shuts a pipe that has broken."""
+    return sys.stdout is not None and not os.path.samestat(
+        os.fstat(sys.stdout.fileno()), os.stat(os.devnull)
+    )
+
+
 def print_json(value: object) -> None:
     import msgspec
 

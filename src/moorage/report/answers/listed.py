@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from moorage.kube.meta import Json
 from moorage.kube.planning import format_start
 from moorage.kube.times import format_duration, format_time
+from moorage.kube.workload import Workload
 from moorage.queueing.workloads.refusal import differ_only_in_amounts
 from moorage.report.text import rounded_number, table
-from moorage.status.history import JobHistory, JobName
+from moorage.status.history import JobName
 from moorage.status.listing import ListedJob
 
 _TITLES = ("NAMESPACE", "JOB", "QUEUE", "STATE", "FOR", "GPUS", "AGE", "PROMISED", "REASON")
@@ -80,16 +81,30 @@ class JobChanges:
     """Picks out of one list after another the jobs of which there is news."""
 
     def __init__(self) -> None:
-        self._known: dict[JobHistory, ListedJob] = {}
+        self._known: dict[tuple[JobName, str], ListedJob] = {}
+        self._widest: tuple[str, ...] | None = None
 
-    def among(self, jobs: list[ListedJob]) -> list[ListedJob]:
-        known, self._known = self._known, {each.history: each for each in jobs}
+    def among(self, jobs: list[ListedJob], now: float) -> list[ListedJob]:
+        known, self._known = self._known, {_key_of(each): each for each in jobs}
         ended = [
-            each._replace(state="Ended", since=it.ended, reason="", planned_start=None)
-            for it, each in known.items()
-            if it not in self._known and it.ended is not None
+            ListedJob(it.history, "Ended", it.history.ended or now, it.subject, it.local_queue)
+            for key, it in known.items()
+            if key not in self._known
         ]
-        return ended + [each for each in jobs if _is_news(known.get(each.history), each)]
+        return ended + [it for key, it in self._known.items() if _is_news(known.get(key), it)]
+
+    def lines(self, news: list[ListedJob], now: float) -> list[str]:
+        """Return the titles the first time, and rows whose columns are no narrower than before."""
+        rows = [_row(each, now) for each in news]
+        first = _TITLES if self._widest is None else self._widest
+        lines = [line[2:] for line in table([first, *rows], _ALIGN)][self._widest is not None :]
+        self._widest = tuple(max(column, key=len) for column in zip(first, *rows, strict=True))
+        return lines
+
+
+def _key_of(job: ListedJob) -> tuple[JobName, str]:
+    # A history lasts only as long as its engine, and one job may have many Workloads.
+    return job.history.name, job.subject.uid if job.subject.kind is Workload.KIND else ""
 
 
 def _is_news(old: ListedJob | None, new: ListedJob) -> bool:
