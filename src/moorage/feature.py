@@ -215,7 +215,7 @@ class Core:
             raise (document.error(error) if document else InputError(error)) from None
         self.access = self.placer.access
         self.devices = self.placer.devices
-        self.devices.writer.serves = self.serves
+        self.devices.claims.serves = self.serves
         self.departures = Departures(self.cluster, self.ledger)
         self.holds = Holds(self.cluster, self.placer, self.departures)
         self.ends = Ends(self.cluster)

@@ -9,11 +9,13 @@ from moorage.kube.device_claims import ResourceClaim
 from moorage.kube.writes import Bind, Create, Outcome, Patch, Result
 from moorage.plugins import Code, Status
 from tests.binder.support import Scripted, with_plugins
-from tests.devices.scenes import BASICS, ONE, Scene, having
+from tests.devices.scenes import BASICS, ONE, TWO, Scene, having
 from tests.support import builders as b
 from tests.support import devices as d
 from tests.support import gangs as g
+from tests.support.bookings import limited
 from tests.support.devices.audit import leaks
+from tests.support.plans import planned, protection
 
 BACKED = d.device_class("backed", extendedResourceName="nvidia.com/gpu")
 WORK = {
@@ -39,9 +41,11 @@ def kind_of(write):
     return "pod" if isinstance(write, Patch) and "extendedRes" in str(write.body) else ""
 
 
-def intercepted(objects, answer):
+def intercepted(objects, answer, *others):
     """A scene that is about to start. `answer(kind, carry_out)` stands in for these writes."""
-    scene = Scene(having(a=2), [g.later(each, arrives="2s") for each in objects], until="1s")
+    scene = Scene(
+        having(a=2), *others, [g.later(each, arrives="2s") for each in objects], until="1s"
+    )
     connection = scene.simulation.connection
     carry_out = connection.carry_out
     connection.carry_out = lambda write: (
@@ -145,6 +149,19 @@ def test_devices_stay_taken_while_the_write_for_a_deleted_pod_may_land():
     assert scene.run("8s").pending("q")
     assert delayed[0]().result is Result.DONE
     assert scene.run("1m").node("q") == "a" and len(scene.in_use()) == 1
+
+
+def test_a_plan_counts_on_the_device_of_a_pod_whose_claim_is_still_being_written():
+    lost = iter([Outcome(Result.IN_DOUBT, "timeout")])
+    first, wide = limited("first", 60, **ONE), b.pod("wide", arrives_after="4s", **TWO)
+    scene = intercepted(
+        [first],
+        lambda kind, go: (kind == "status" and next(lost, None)) or go(),
+        protection(),
+        wide,
+    )
+
+    assert scene.run("5s").pending("first") and planned(scene, "wide", "Pod").startswith("2030")
 
 
 def test_a_device_that_another_scheduler_takes_meanwhile_is_not_given_twice():

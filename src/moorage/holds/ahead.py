@@ -191,7 +191,7 @@ class Ahead:
         passed = [h for h, holder in self._holders.items() if who and holder.lets_in(h, who)]
         outer = (self._trial, self._forecast.trial_end, self._ended)
         ended: dict[Row, list[Occupant]] = {}
-        with self.without(*passed), ledger.transaction():
+        with self.without(*passed), self._placer.devices.claims.later(), ledger.transaction():
             for row in rows:
                 staying = self._forecast.staying(row, span.start, lambda _: False)
                 for occupant in list(row.occupants):

@@ -4,7 +4,8 @@ A claim that only bound pods have reserved is *carried*: it is in those pods' al
 leaves with them in a trial. Any other is *loose*, and counts by itself.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from moorage.cluster.store import Store
@@ -22,7 +23,7 @@ class Loose(NamedTuple):
 
     choice: ClaimChoice
     stays: bool
-    """False if the claim controller will free it once its bound pods, if any, have gone."""
+    """False if it will be cleared once those of its pods that are on the ledger have left that."""
 
 
 def key_of(namespace: str, name: str) -> Ref:
@@ -45,6 +46,10 @@ class AllocatedClaims:
         """The allocations whose write may yet land, even if their pods have been given up."""
         self.loose: dict[PoolName, dict[tuple[Ref, bool], Loose]] = {}
         """By the claim, and whether it is only `sent`."""
+        self.is_later = False
+        """Whether a later time is being tried, by which only the loose claims that stay count."""
+        self.serves: Callable[[str], bool] = lambda _: True
+        """Whether pods of this scheduler name are moorage's to place."""
         self._keys_by_consumer: dict[str, dict[Ref, None]] = {}
         self._claims.listen(self._on_claim)
         self._pods.listen_while(self._claims, self._on_pod)
@@ -54,9 +59,26 @@ class AllocatedClaims:
         before = self.sent.pop(key, None)
         if choice is not None:
             self.sent[key] = choice
-        self._list((key, True), before, None if choice is None else Loose(choice, stays=True))
+        self._list((key, True), before, None if choice is None else Loose(choice, stays=False))
         if before is not None and key not in self.choices:
             self._tell(before, self._ledger.announce)
+
+    @contextmanager
+    def later(self) -> Iterator[None]:
+        """For a trial of a later time, count the claims that are about to be cleared as gone."""
+        before = self.is_later
+        going = [p for p, listed in self.loose.items() if not all(e.stays for e in listed.values())]
+
+        def show(is_later: bool) -> None:
+            self.is_later = is_later
+            for pool in going:
+                self._touch(pool)
+
+        show(True)
+        try:
+            yield
+        finally:
+            show(before)
 
     def consumer_pod(self, namespace: str, consumer: Consumer) -> Pod | None:
         """Return the pod of an entry of `reservedFor`, unless that is gone or finished."""
@@ -114,14 +136,17 @@ class AllocatedClaims:
     def _as_loose(self, claim: ResourceClaim, choice: ClaimChoice) -> Loose | None:
         meta, consumers = claim.metadata, claim.status.reserved_for
         is_generated = meta.controller is not None and meta.controller.kind == "Pod"
-        if not consumers or not (DELETE_PROTECTION in meta.finalizers or is_generated):
+        is_protected = DELETE_PROTECTION in meta.finalizers
+        if not (consumers and (is_protected or is_generated)):
             return Loose(choice, stays=True)
         pods = [self.consumer_pod(meta.namespace, each) for each in consumers]
-        if any(each.resource != "pods" for each in consumers) or any(
-            pod is not None and not pod.spec.node_name for pod in pods
+        pending = [each.spec for each in pods if each is not None and not each.spec.node_name]
+        # What a pending pod of ours has is taken back unless it is seated, and so counts itself.
+        if any(each.resource != "pods" for each in consumers) or not all(
+            is_protected and self.serves(each.scheduler_name) for each in pending
         ):
             return Loose(choice, stays=True)
-        return Loose(choice, stays=False) if None in pods else None
+        return Loose(choice, stays=False) if pending or None in pods else None
 
     def _mirror(self, uid: str) -> None:
         ledger = self._ledger

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 from moorage.ledger.allocation import Amount, ClaimChoice, Grant, PoolName, Share
 from moorage.ledger.columns import View
 from moorage.ledger.ledger import Ledger
-from moorage.ledger.occupants import Hold, Occupant
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod
 from moorage.placement.devices.claims import AllocatedClaims
 from moorage.placement.devices.inventory import CounterName, Pool, PoolDevice
 
@@ -91,6 +91,14 @@ class DeviceUsage:
                 if each.standing.soon:
                     soon.append(each)
         loose = list(self._claims.loose.get(pool.name, {}).values())
+        if loose:
+            # One that is being written for a seated pod, as most are, is counted with that pod.
+            counted = {
+                c.claim: c for e in soon if type(e) is PlacedPod for c in e.allocation.claims
+            }
+            loose = [each for each in loose if counted.get(each.choice.claim) != each.choice]
+        if self._claims.is_later:
+            loose = [each for each in loose if each.stays]
         if their_claims_too:
             pods = (each for each in others if not isinstance(each, Hold))
             theirs = {choice.claim for each in pods for choice in each.allocation.claims}

@@ -73,8 +73,6 @@ class ResourceClaimWriter:
         self._demands = demands
         self._claims = cluster.store[ResourceClaim]
         self._pods = cluster.store[Pod]
-        self.serves: Callable[[str], bool] = lambda _: True
-        """Whether pods of this scheduler name are moorage's to place."""
         self.to_review: WorkQueue[Ref] = WorkQueue(cluster.clock)
         """The claims that may have something to give back."""
         self._barring: set[Ref] = set()
@@ -356,7 +354,7 @@ class ResourceClaimWriter:
             pod is not None
             and not pod.spec.node_name
             and pod.metadata.uid not in self._ledger.pods
-            and self.serves(pod.spec.scheduler_name)
+            and self._allocated.serves(pod.spec.scheduler_name)
         )
 
 
