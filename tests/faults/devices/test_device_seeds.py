@@ -45,3 +45,25 @@ def test_a_crash_after_any_write_gives_no_device_twice_and_leaks_none():
         if world.writes_left > 0:
             break
     assert writes > 14
+
+
+def test_the_referee_notices_a_device_that_is_given_twice(monkeypatch):
+    monkeypatch.setattr("moorage.placement.devices.usage.PoolUse.admits", lambda *_: True)
+
+    broken = CrashingWorld(exact_fit(), writes=-1).play()
+
+    assert broken.promise == "devices" and "is given to" in broken.finding
+
+
+@pytest.mark.slow
+def test_the_referee_notices_devices_that_an_unbound_pod_keeps(monkeypatch):
+    def play():
+        objects = [b.node("a", labels={DEVICES: "1"}), d.resource_slice("a", 1), d.device_class()]
+        held = d.allocated(d.claim("c"), "a", "gpu-0", to={"huge": "1"})
+        story = Story(["devices"], [*objects, held, b.pod("huge", cpu=99, **d.sharing("c"))], [])
+        return CrashingWorld(story, writes=-1).play()
+
+    assert not play()
+    writer = "moorage.placement.devices.writer.ResourceClaimWriter"
+    monkeypatch.setattr(f"{writer}._next_to_give_back", lambda *_: "")
+    assert play().promise == "leaks"
