@@ -7,7 +7,7 @@ from moorage.kube.pod_group import role_of
 from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.rules.affinity import SHUNNED
 from moorage.placement.waiting import Rank
-from moorage.queueing.admission.guards import Guards
+from moorage.queueing.admission.guards import QuotaGuards
 from moorage.queueing.admission.inadmissible import Inadmissible
 from moorage.queueing.admission.planning.plan import Denial
 from moorage.queueing.admission.planning.preemption import PlanningParts
@@ -33,7 +33,7 @@ class Filing:
         self,
         parts: PlanningParts,
         inadmissible: Inadmissible,
-        guards: Guards,
+        guards: QuotaGuards,
         review: Callable[[WorkloadState], None],
     ) -> None:
         self._queues = parts.queues

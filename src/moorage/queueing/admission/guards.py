@@ -25,7 +25,7 @@ class _Guard(NamedTuple):
     head: Contender
 
 
-class Guards:
+class QuotaGuards:
     """The unused quota that refused heads keep: for one round, or under StrictFIFO until the head
     is admitted."""
 

@@ -12,7 +12,7 @@ from moorage.ledger.occupants import PlacedPod
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.units import Shortfall
 from moorage.queueing.admission.filing import Filing
-from moorage.queueing.admission.guards import Guards, Turn
+from moorage.queueing.admission.guards import QuotaGuards, Turn
 from moorage.queueing.admission.inadmissible import Inadmissible
 from moorage.queueing.admission.pending import (
     PendingPreemptions,
@@ -72,7 +72,7 @@ class Admission:
         self._review = review
         self._serials = itertools.count()
         self._inadmissible = Inadmissible(core, self._queues)
-        self._guards = Guards()
+        self._guards = QuotaGuards()
         self.pending = PendingPreemptions(
             core, self._planner, places, status_writer, self._set_aside, review
         )
