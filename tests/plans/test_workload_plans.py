@@ -209,6 +209,13 @@ def test_a_lender_with_a_later_plan_of_its_own_starts_as_soon_as_it_fits():
     assert delays(state) == ["a lowered quota, as a lender uses its own"]
 
 
+def test_a_borrower_that_a_lender_puts_off_delays_no_other_plan():
+    others = [*kueue.queue("third", 8), job("next", 8, 30, at=2, queue="third")]
+    state = played([*lending([NODE]), *others, job("own", 3, 80, at=3, queue="o")], 4)
+
+    assert (planned(state, "next"), planned(state, "wide")) == (time_at(90), time_at(120))
+
+
 def test_a_borrowers_plan_keeps_out_other_borrowers():
     objects = [*lending([NODE]), *kueue.queue("third", 0, cohort="c")]
     state = played([*objects, job("guest", 3, 90, at=2, queue="third")], 3)

@@ -217,6 +217,9 @@ class Plans:
         was = plan.start
         if self._clock.now < was < math.inf and self._planner.resume(plan, was):
             return
+        if cause is Delay.LENDER and was < math.inf:
+            # A borrower that is put off goes behind the other plans, and so puts off none.
+            plan.serial = next(self._serials)
         if (found := self._planner.find(plan)) is None:
             self._records.delayed(plan, was, None, cause)
             self._drop(plan.waiter)
@@ -308,13 +311,17 @@ class Plans:
         pod = occupant.pod
         is_foreign = type(occupant) is PlacedPod and bool(pod.spec.node_name)
         if occupant.inside is None or occupant.inside.policy.is_shared:
+            own = self.passing.plan_of(pod)
             for plan in self.passing.on(occupant.row):
-                own = self.passing.plan_of(pod)
-                if own is not plan and self.passing.priority_of(pod) > plan.waiter.priority:
+                if own is plan:
+                    continue
+                # Only a senior whose own start has come passes for having been kept waiting.
+                is_lender = own and (own.start > self._clock.now or own.seniority > plan.seniority)
+                if self.passing.priority_of(pod) > plan.waiter.priority:
                     self.doubt(plan, Delay.PRIORITY)
-                elif plan.waiter.may_borrow and plan.waiter.yields_to(pod):
+                elif plan.waiter.may_borrow and (is_lender or plan.waiter.yields_to(pod)):
                     self.doubt(plan, Delay.LENDER)
-                elif own is not plan and (is_foreign or own):
+                elif is_foreign or own:
                     self.doubt(plan, Delay.OUTSTAYING if own else Delay.NODE)
         for plan in self.passing.preempting:
             if grace_of(pod) > plan.notice and plan.waiter.may_evict(pod):
