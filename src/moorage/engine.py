@@ -21,7 +21,7 @@ from moorage.placement.verdict import Judgement
 from moorage.provisioning import settings as provisioning_config
 from moorage.provisioning.feature import Provisioning
 from moorage.provisioning.requests.controller import Requests
-from moorage.provisioning.scale_down.guards import Guards
+from moorage.provisioning.scale_down.guards import NodeGuards
 from moorage.queueing.feature import Queueing
 from moorage.queueing.held_up import HeldUpQueueing
 from moorage.reservations.lifecycle import Reservations
@@ -71,7 +71,7 @@ class Engine:
         self._scheduler = scheduler = Scheduler(core)
         self._descheduler = descheduler = Descheduler(core) if "descheduling" in on else None
         groups = provisioning.groups if provisioning else None
-        guards = Guards(core, groups) if on & _GUARDED else None
+        guards = NodeGuards(core, groups) if settings.features & _GUARDED else None
         features: dict[str, Feature | None] = {
             "reservations": reservations,
             "provisioning": provisioning,

@@ -1,25 +1,25 @@
 """The node groups, and a row on the ledger for every node that they are still to deliver."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 
 from moorage.cluster.node_groups import GroupId, NodeGroup
 from moorage.cluster.tasks import Task
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
+from moorage.holds.policy import PLACE
 from moorage.kube.controllers import DaemonSet
 from moorage.kube.device_slices import ResourceSlice
-from moorage.kube.node import PLANNED_IN, Node
-from moorage.kube.quantity import Amounts
+from moorage.kube.node import Node
 from moorage.kube.times import format_duration
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.applicant import Applicant
+from moorage.provisioning.groups.models import build_model
 from moorage.provisioning.groups.provider import Providers, Resized
-from moorage.provisioning.groups.slices import expected_slices, has_slices
+from moorage.provisioning.groups.slices import has_slices
 from moorage.provisioning.groups.state import NodeGroupState, NodeModel, NodePhase, UpcomingNode
-from moorage.provisioning.groups.templates import daemon_pods, has_started, template_of
+from moorage.provisioning.groups.templates import has_started
 from moorage.provisioning.settings import ProvisioningSettings
 
 _MOST_FORESEEN = 5000
@@ -105,7 +105,7 @@ class NodeGroups:
     def model(self, group: NodeGroupState) -> NodeModel | None:
         """What the group's next node will be like; `None` if nothing says."""
         if group.is_model_stale:
-            group.model, group.is_model_stale = self._build_model(group), False
+            group.model, group.is_model_stale = build_model(self._core, group), False
         return group.model
 
     def has_slices(self, group: NodeGroupState, node: str) -> bool:
@@ -307,8 +307,17 @@ class NodeGroups:
         elif excess > 0:
             # That is all that Karpenter says of a launch that has failed, such as for no stock.
             why = f"a NodeClaim of group {group.name} was deleted before its node arrived"
-            self._fail(awaited[::-1][:excess], why)
+            self._give_up_places_with(failed := awaited[::-1][:excess])
+            self._fail(failed, why)
             self.back_off(group, why)
+
+    def _give_up_places_with(self, failed: list[UpcomingNode]) -> None:
+        """Take Workloads off their other nodes to come, which the rollback can then cancel."""
+        holds, on_them = self._core.holds, (each for new in failed for each in new.row.occupants)
+        for owner in {each.owner: None for each in on_them if isinstance(each, Hold)}:
+            for place in list(holds.of(PLACE, owner) or ()):
+                if place.row in self._coming:
+                    holds.lose(place)
 
     def _grow(self, group: NodeGroupState, asked: list[UpcomingNode]) -> Task[None]:
         resized = yield from self.providers[group.id].grow(group.id, len(asked))
@@ -371,35 +380,6 @@ class NodeGroups:
                 return name
         self._names_made += 1
         return f"(new node {self._names_made})"
-
-    def _build_model(self, group: NodeGroupState) -> NodeModel | None:
-        store, shapes, outline = self._core.cluster.store, self._core.shapes, group.spec.outline
-        if group.spec.shape:
-            members = [group.spec.example] if group.spec.example else []
-        else:
-            members = [node for name in group.nodes if (node := store[Node].get(name))]
-        whole = template_of(outline, members, trusts_members=group.has_delivered)
-        if whole is None:
-            return None
-        room, marked, labels = dict(whole.allocatable), [], []
-        for pod in daemon_pods(store[DaemonSet], whole.node("")).values():
-            shape = shapes.of(pod)
-            if all(amount <= room.get(name, 0) for name, amount in shape.requests.items()):
-                room |= {name: room[name] - amount for name, amount in shape.requests.items()}
-                labels.append(shape.identity)
-                if shape.conflict_keys:
-                    weightless = replace(shape, requests={}, amounts={}, gpu=None)
-                    marked.append(Applicant(pod, weightless, is_stand_in=True))
-        self._ledger.pod_counts.foreseen[group.key] = tuple(labels)
-        free = whole._replace(
-            allocatable=Amounts(room), labels={**whole.labels, PLANNED_IN: group.key}
-        )
-        return NodeModel(
-            whole,
-            free,
-            tuple(marked),
-            expected_slices(self._core.devices.inventory, outline, members),
-        )
 
     def _on_daemon_set(self, old: DaemonSet | None, new: DaemonSet | None) -> None:
         if old is None or new is None or old.spec != new.spec:

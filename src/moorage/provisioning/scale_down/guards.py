@@ -23,7 +23,7 @@ _KEYS = (DO_NOT_DISRUPT, SCALE_DOWN_DISABLED)
 _NODES_PER_STEP = 4 * WORK_PER_STEP
 
 
-class Guards:
+class NodeGuards:
     """Sets the annotation that a node's autoscaler honours, for as long as the node needs it.
 
     Neither Karpenter nor Cluster Autoscaler sees holds, or knows that a gang fails as a whole.
