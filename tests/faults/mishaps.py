@@ -8,6 +8,7 @@ from moorage.kube.decode import from_dict
 from moorage.kube.device_claims import ResourceClaim
 from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.job import Job
+from moorage.kube.karpenter import NodeClaim, NodePool
 from moorage.kube.kueue import LocalQueue
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod, PodStatus
@@ -128,6 +129,17 @@ class Mishaps:
         if group := self._pick("pause", list(self._server[MachineDeployment])):
             states = ({"metadata": {"annotations": {PAUSED: each}}} for each in ("", None))
             self._for_a_while(group, *states)
+
+    def fail_launch(self):
+        """Karpenter deletes a claim whose machine it could not start."""
+        booting = [each for each in self._server[NodeClaim] if not each.view.status.node_name]
+        if claim := self._pick("fail the launch of", booting):
+            self._server.remove(claim)
+
+    def ail_pool(self):
+        states = (pod_status.condition("Ready", each, self._now) for each in ("False", "True"))
+        if pool := self._pick("ail", list(self._server[NodePool])):
+            self._for_a_while(pool, *({"status": {"conditions": [each]}} for each in states))
 
     def migrate(self):
         running = [each for each in self._server[Pod] if each.view.status.phase == "Running"]

@@ -5,7 +5,9 @@ earlier process had written. Nothing here looks into the engine.
 """
 
 from moorage.kube.writes import Bind, Delete, Evict, Patch
+from tests.clouds.objects import POOL
 from tests.faults import facts, promises
+from tests.faults.clouds import audit as clouds
 from tests.faults.mishaps import FOREIGN
 from tests.faults.outcomes.judge import Outcomes
 from tests.faults.plans.promise import PlannedStarts
@@ -32,6 +34,7 @@ class Referee:
         self._past = promises.Past(world.mishaps.troubled)
         self._binds = {}
         self._last_sent_to = {}
+        self._has_pools = any(each["kind"] == "NodePool" for each in world.story.objects)
         self._chosen = set()
         """The UIDs of the pods that moorage has set out to mark as victims."""
         self.outcomes = Outcomes(world, self._past, self.uphold)
@@ -69,7 +72,14 @@ class Referee:
         elif after["kind"] == "Reservation" and facts.holder(after) != facts.holder(before):
             self._judge_held(after, known)
 
+    def note_creation(self, body):
+        if body.get("kind") == "NodeClaim":
+            found = clouds.pool_is_within_its_limits(m.labels_of(body)[POOL], self._truth())
+            self.uphold("orders", found)
+
     def note_rest(self):
+        self.uphold("holds", clouds.held_nodes_are_guarded(self._truth()))
+        self.uphold("leaks", clouds.no_drain_is_left(self._truth()))
         self.uphold("gangs", promises.gangs_are_whole(self._truth(), self._past))
         self.uphold("progress", promises.admitted_work_runs(self._truth(), self._past))
 
@@ -82,6 +92,7 @@ class Referee:
             self.uphold("quota", promises.pod_is_on_its_flavor(pod, write.node, known))
         elif type(write) is Evict:
             self.uphold("moves", promises.move_has_a_place(pod, known))
+            self.uphold("moves", clouds.drain_is_orderly(pod, known))
         elif facts.is_victim(pod):
             self.uphold("evictions", promises.eviction_makes_room(pod, known, self._past))
             if "gang goes whole" in facts.true(pod, "DisruptionTarget")["message"]:
@@ -92,6 +103,9 @@ class Referee:
         target = known.get(write.target.uid)
         if node := m.dig(write.body, "metadata", "annotations", _SELECTED_NODE):
             self._past.claims_sent_to[write.target.name] = node
+        elif write.target.kind.name == "Pod" and conditions and self._has_pools:
+            found = clouds.pod_has_one_buyer(target, conditions, facts.by_kind(known.values()))
+            self.uphold("orders", found)
         elif write.target.kind.name == "Workload" and not facts.true(target, "Preempted"):
             for each in conditions:
                 if (each["type"], each["status"]) == ("Preempted", "True"):

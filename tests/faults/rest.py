@@ -7,6 +7,7 @@ from moorage.kube.writes import Bind, Create, Patch
 from moorage.ledger.nodes import Presence
 from moorage.ledger.occupants import Hold
 from tests.faults import facts, promises
+from tests.faults.clouds import audit as clouds
 from tests.faults.stories import GANG
 from tests.provisioning.objects import CONSUME
 from tests.support import manifests as m
@@ -88,7 +89,7 @@ def _has_a_tie(world):
 def _may_back_off(world):
     """A group that runs out of stock fails again and again, and a new process forgets that."""
     annotations = (m.dig(each, "metadata", "annotations") or {} for each in world.story.objects)
-    return any("moorage.dev/stock" in each for each in annotations)
+    return any("moorage.dev/stock" in each or '"stock"' in str(each) for each in annotations)
 
 
 def _pods_that_fit(scene):
@@ -185,6 +186,7 @@ def leftovers(world):
     for group in scene["MachineDeployment"]:
         if group["spec"]["replicas"]:
             yield f"group {m.name_of(group)} still has {group['spec']['replicas']} replicas"
+    yield from clouds.nothing_is_left(scene)
     for node in scene["Node"]:
         if m.name_of(node).startswith("pool-"):
             yield f"node {m.name_of(node)} was never given back"

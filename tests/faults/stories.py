@@ -135,11 +135,11 @@ class Author:
         if self.one(True, False, False):
             objects.append(d.budget("web", maxUnavailable=1))
         if self.deschedules:
-            objects.append(self._descheduler())
+            objects.append(self.descheduler())
         fillers = (self.shape(priorityClassName="low") for _ in self.some(0, 3))
         return objects + [b.pod(f"filler{n}", **each) for n, each in enumerate(fillers)]
 
-    def basics(self):
+    def basics(self, **settings):
         """The priority classes, and provisioning's timers cut down to a story's length."""
         objects = [
             b.manifest("scheduling.k8s.io/v1", "PriorityClass", name, value=value)
@@ -155,6 +155,7 @@ class Author:
                 requestInitialBackoffTime="20s",
                 requestMaxBackoffTime="2m",
                 requestBookingTime=f"{BOOKING_SECONDS}s",
+                **settings,
             )
         )
         return objects
@@ -303,7 +304,7 @@ class Author:
             return [self.late(k.pod(name, gated=self.one(True, False), **shape))]
         return [self.late(k.member(f"{name}-{m}", of=name, **shape)) for m in range(2)]
 
-    def _descheduler(self):
+    def descheduler(self):
         plugins = {"Defragment": {}} if "fragments" in self.themes else {}
         if "moves" in self.themes:
             plugins |= {d.TAINTS: {}} | self.one({}, {"RemoveDuplicates": {}})

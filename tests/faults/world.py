@@ -8,10 +8,11 @@ from functools import partial
 
 from moorage.engine import Engine
 from moorage.kube.document import Document
-from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Bind
+from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Bind, Create
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
 from tests.faults import rest
+from tests.faults.clouds.story import cloud_story
 from tests.faults.line import DENIED, Line, Weather
 from tests.faults.mishaps import Mishaps
 from tests.faults.mixes import mixed_story
@@ -22,6 +23,8 @@ CALM_SECONDS = 900
 _MOST_CALMS = 4
 _MIXED = (1, 3, 5)
 """Of every eight seeds, these stand for a mix and the others for themes."""
+CLOUDY = range(103, 2**31, 8)
+"""These stand for a story with both providers and draining."""
 _MOST_STEPS_AT_ONCE = 500
 _SKEWS = (0, 0, 0, -3, 3)
 
@@ -32,7 +35,7 @@ class World(Simulation):
     referee_type = Referee
 
     def __init__(self, seed, trace=None, story=None):
-        self.story = story = story or (mixed_story if seed % 8 in _MIXED else story_of)(seed)
+        self.story = story = story or _story_of(seed)
         self.dice = random.Random(f"faults {seed}")
         self.weather = Weather.drawn(self.dice)
         self.line = None
@@ -156,7 +159,15 @@ class World(Simulation):
         self.log(f"  lands as {outcome.result.value}:", write)
         if before and (after := self.last_version(before.view)) is not before:
             self.referee.note_landing(write, before.body, after.body, known)
+        elif type(write) is Create and outcome.stored:
+            self.referee.note_creation(write.body)
         return outcome
+
+
+def _story_of(seed):
+    if seed in CLOUDY:
+        return cloud_story(seed)
+    return (mixed_story if seed % 8 in _MIXED else story_of)(seed)
 
 
 class _Complaints(logging.Handler):
