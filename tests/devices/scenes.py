@@ -1,14 +1,34 @@
 """Small clusters with devices, and how to read who has which."""
 
 from moorage.ledger.occupants import Hold
+from tests.provisioning import objects as p
 from tests.queueing.world import World
 from tests.support import builders as b
 from tests.support import devices as d
+from tests.support import kueue as k
 from tests.support import manifests as m
 from tests.support.auditor import audit
+from tests.support.reservations import reservation
 
 ONE, TWO = d.from_template("one"), d.from_template("two")
 BASICS = [d.device_class(), d.claim_template("one"), d.claim_template("two", d.request(2))]
+GATED = {"schedulingGates": [{"name": "wait"}]}
+MAPPING = {"deviceClassMappings": [{"name": "example.com/gpu", "deviceClassNames": ["gpu"]}]}
+
+
+def queue(**spec):
+    groups = [k.group(std=99), k.group("example.com/gpu", gpus=99)]
+    return [k.configuration(resources=MAPPING), k.flavor("gpus"), *k.queue(groups=groups, **spec)]
+
+
+HOLDERS = {
+    "Reservation": lambda: [reservation("r", **TWO)],
+    "place": lambda: [*queue(), k.job("train", **GATED, **TWO)],
+    "slot": lambda: [
+        p.pod_template(**TWO),
+        p.request(class_name="check-capacity.autoscaling.x-k8s.io", worker=1),
+    ],
+}
 
 
 def having(**devices):

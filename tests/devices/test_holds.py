@@ -4,8 +4,7 @@ import pytest
 
 from moorage.disruption.preemption.victims import NodeSearch
 from tests.descheduling import helpers as moves
-from tests.devices.scenes import ONE, TWO, Scene, attribute, having
-from tests.provisioning import objects as p
+from tests.devices.scenes import HOLDERS, ONE, TWO, Scene, attribute, having, queue
 from tests.support import builders as b
 from tests.support import devices as d
 from tests.support import gangs as g
@@ -15,14 +14,7 @@ from tests.support.plans import planned, protection, started
 from tests.support.reservations import reservation
 
 restarts = pytest.mark.parametrize("restarts", [False, pytest.param(True, marks=pytest.mark.slow)])
-GATED = {"schedulingGates": [{"name": "wait"}]}
 WEB = {"labels": {"app": "web"}}
-MAPPING = {"deviceClassMappings": [{"name": "example.com/gpu", "deviceClassNames": ["gpu"]}]}
-
-
-def queue(**spec):
-    groups = [k.group(std=99), k.group("example.com/gpu", gpus=99)]
-    return [k.configuration(resources=MAPPING), k.flavor("gpus"), *k.queue(groups=groups, **spec)]
 
 
 def stranger(name="stranger", after="30s", **rest):
@@ -35,14 +27,6 @@ def resumed(scene, restarts, until):
     return scene.run(until)
 
 
-HOLDERS = {
-    "Reservation": lambda: [reservation("r", **TWO)],
-    "place": lambda: [*queue(), k.job("train", **GATED, **TWO)],
-    "slot": lambda: [
-        p.pod_template(**TWO),
-        p.request(class_name="check-capacity.autoscaling.x-k8s.io", worker=1),
-    ],
-}
 holders = pytest.mark.parametrize("holder", HOLDERS.values(), ids=HOLDERS)
 
 

@@ -9,10 +9,12 @@ from moorage.kube.device_claims import ResourceClaim
 from moorage.kube.writes import Bind, Create, Outcome, Patch, Result
 from moorage.plugins import Code, Status
 from tests.binder.support import Scripted, with_plugins
-from tests.devices.scenes import BASICS, ONE, TWO, Scene, having
+from tests.devices.scenes import BASICS, HOLDERS, ONE, TWO, Scene, having, queue
+from tests.provisioning import objects as p
 from tests.support import builders as b
 from tests.support import devices as d
 from tests.support import gangs as g
+from tests.support import kueue as k
 from tests.support.bookings import limited
 from tests.support.devices.audit import leaks
 from tests.support.plans import planned, protection
@@ -149,6 +151,33 @@ def test_devices_stay_taken_while_the_write_for_a_deleted_pod_may_land():
     assert scene.run("8s").pending("q")
     assert delayed[0]().result is Result.DONE
     assert scene.run("1m").node("q") == "a" and len(scene.in_use()) == 1
+
+
+@pytest.mark.parametrize("crashes", [True, False])
+@pytest.mark.parametrize("kind", ["place", "slot"])
+def test_a_hold_outlives_the_claim_that_its_pod_left_on_its_devices(kind, crashes):
+    def answer(write, carry_out):
+        if write != "bind":
+            return carry_out()
+        if crashes and not next(binds):
+            raise Crash
+        return Outcome(Result.REFUSED, "a webhook says no", 403)
+
+    binds, rival = itertools.count(), b.pod("rival", arrives_after="3s", **ONE)
+    holder = [k.job("j", **TWO)]
+    if kind == "slot":
+        holder = [*HOLDERS["slot"](), p.consumer("consumer", **TWO)]
+    scene = intercepted(holder, answer, rival, queue())
+    with suppress(Crash):
+        scene.run("2s")
+    if crashes:
+        scene.restart()
+        scene.simulation.catch_up()
+        scene.simulation.engine.start()
+        assert len(scene.held()) == 2
+
+    assert "cannot allocate all claims" in scene.run("20s").told("rival")
+    assert len(scene.held()) == 2
 
 
 def test_a_plan_counts_on_the_device_of_a_pod_whose_claim_is_still_being_written():

@@ -1,5 +1,7 @@
 """Whether a node can still honour a hold. There is one check for each `HoldPolicy.recheck`."""
 
+from functools import partial
+
 from moorage.ledger.columns import View
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.nodes import Presence, Row
@@ -26,12 +28,22 @@ def is_sound(placer: Placer, hold: Hold, scope: Scope = ANYWHERE) -> bool:
     if recheck == "filters of the node" and row.presence is Presence.PRESENT:
         is_ready = bool(placer.ledger.nodes.ready[row.index])
         is_crowded = hold.pods > 1 and bool(overdrawn(hold, View.BOTH))
-        return is_ready and not is_crowded and bool(hold.members or not placer.conflicts(hold))
+        return (
+            is_ready and not is_crowded and bool(hold.members or not _has_conflicts(placer, hold))
+        )
     if recheck == "node and room" and not hold.members:
         who = Applicant(hold.pod, hold.shape, is_stand_in=True)
         is_eligible = placer.profile(hold.shape).cache.eligible(who, _ANY_ROW)[row.index]
         return bool(is_eligible) and not overdrawn(hold, View.BOTH)
     return True
+
+
+def _has_conflicts(placer: Placer, hold: Hold) -> bool:
+    if not hold.shape.wants_devices:
+        return bool(placer.conflicts(hold))
+    # A pod whose Bind has failed leaves its claim on the hold's devices for a moment.
+    with placer.devices.claims.later():
+        return bool(placer.conflicts(hold))
 
 
 def renew_allocation(placer: Placer, hold: Hold) -> bool:
@@ -69,10 +81,12 @@ def spot_again(
     Pods on other nodes have no say about a node that is only ordered, nor where the policy gives
     them none. Holds that were spread evenly would otherwise not come back node by node.
     """
-    spot = _spot_again(placer, policy, who, row, scope._replace(minds_ahead=False))
-    if spot is None and who.shape.wants_devices and placer.devices.make_way(who, row):
-        return _spot_again(placer, policy, who, row, scope._replace(minds_ahead=False))
-    return spot
+    attempt = partial(_spot_again, placer, policy, who, row, scope._replace(minds_ahead=False))
+    if (spot := attempt()) is not None or not who.shape.wants_devices:
+        return spot
+    # Its own pod may have left a claim on its devices, by ending or by not being bound.
+    with placer.devices.claims.later():
+        return attempt() or (attempt() if placer.devices.make_way(who, row) else None)
 
 
 def _spot_again(

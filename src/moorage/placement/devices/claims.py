@@ -47,7 +47,7 @@ class AllocatedClaims:
         self.loose: dict[PoolName, dict[tuple[Ref, bool], Loose]] = {}
         """By the claim, and whether it is only `sent`."""
         self.is_later = False
-        """Whether a later time is being tried, by which only the loose claims that stay count."""
+        """Whether only the loose claims that stay count, as inside `later`."""
         self.serves: Callable[[str], bool] = lambda _: True
         """Whether pods of this scheduler name are moorage's to place."""
         self._keys_by_consumer: dict[str, dict[Ref, None]] = {}
@@ -65,7 +65,7 @@ class AllocatedClaims:
 
     @contextmanager
     def later(self) -> Iterator[None]:
-        """For a trial of a later time, count the claims that are about to be cleared as gone."""
+        """Count the claims that are about to be cleared as gone, for room that can wait."""
         before = self.is_later
         going = [p for p, listed in self.loose.items() if not all(e.stays for e in listed.values())]
 
