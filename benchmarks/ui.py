@@ -31,7 +31,6 @@ _QUEUES = 20
 _OPENINGS = 3
 _CHANGES = 10
 _PATIENCE_SECONDS = 900
-_WORKLOADS = f"/apis/{kueue.V2}/namespaces/default/workloads"
 _SHOWS = """count => document.documentElement.dataset.ready &&
   find("#map .legend").textContent.replaceAll(",", "").startsWith(`GPUs${count} running`)"""
 
@@ -59,14 +58,15 @@ def main() -> None:
 def _seed(data: Path, options: argparse.Namespace) -> Path:
     requests = [("/api/v1/nodes", _node(index)) for index in range(options.nodes)]
     requests += [(PODS, _pod(f"train-{n}", n % options.nodes, 4)) for n in range(options.gpu_jobs)]
-    for index in range(options.queued):
-        waiting = kueue.workload(f"queued-{index}", 2, queue=f"team-{index % _QUEUES}")
-        requests.append((_WORKLOADS, waiting))
     with ControlPlane() as plane:
         plane.install_crds(crds.definitions(with_foreign=True))
         queues = (each for index in range(_QUEUES) for each in kueue.queue(f"team-{index}", 1))
         for each in (kueue.flavor(), *queues):
             plane.admin.create(each)
+        for index in range(options.queued):
+            plane.admin.create(
+                kueue.workload(f"queued-{index}", 2, queue=f"team-{index % _QUEUES}")
+            )
         uvloop.run(post_all(plane.kubeconfig(), requests))
         plane.save(data)
     return data

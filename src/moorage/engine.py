@@ -204,10 +204,11 @@ class Engine:
         return cluster.outbox.drain()
 
     def take_in(self) -> None:
-        """Bring queues and Workloads up to date, and admit nothing. For drivers that only read."""
+        """Bring queues and holds up to date, and admit nothing. For drivers that only read."""
         self.start()
         if self._queueing is not None:
-            self._try("take in the queues", self._queueing.catch_up)
+            self._try("take in the queues", self._queueing.take_in)
+        self._try("keep the holds up", self.core.hold_upkeep.step)
 
     def _restore_plans(self) -> None:
         if self.core.unqueued.is_on:

@@ -67,3 +67,19 @@ def test_controllers_that_were_read_from_a_cluster_make_no_pods(moorage):
     dumped["metadata"]["resourceVersion"] = "7"
 
     assert moorage("explain", "-f", [node("a"), dumped], "-o", "json").json() == []
+
+
+def test_it_takes_the_schedulers_node_selector(moorage):
+    nodes = [node("inside", cpu=1, labels={"pool": "batch"}), node("outside", cpu=8)]
+    given = [*nodes, pod("ours", cpu=4, schedulerName="moorage"), pod("theirs", cpu=4)]
+
+    def best(*flags):
+        return [each["node"] for each in moorage("explain", "-f", given, "-ojson", *flags).json()]
+
+    assert best("--node-selector=pool=batch") == [None, "outside"]
+    assert best("--node-selector=pool=batch", "--scheduler-name=default-scheduler") == [
+        "outside",
+        None,
+    ]
+    assert "--node-selector: " in moorage("explain", "-f", given, "--node-selector=a=b=(").err
+    assert "give both" in moorage("explain", "-f", given, "--scheduler-name=x").err

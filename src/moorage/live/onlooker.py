@@ -22,7 +22,7 @@ from moorage.live.resources import Discovery
 from moorage.live.tasks import beside
 from moorage.live.watches import Watches
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.5
 _REST_PER_REBUILD = 10
 """How many times as long as a rebuild took it rests before the next."""
 _OBJECTS_PER_TURN = 1000

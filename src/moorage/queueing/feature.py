@@ -164,6 +164,11 @@ class Queueing:
             self._lifecycle.step()
         self._places.step()
 
+    def take_in(self) -> None:
+        """Like `catch_up`, where another process admits and binds, so that pods may come first."""
+        self.catch_up()
+        self._places.gather_strays()
+
     def as_placed(self, pod: Pod) -> Pod:
         return self._places.as_placed(pod)
 

@@ -10,7 +10,7 @@ import numpy as np
 from moorage.cluster.trees import Gathering
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
-from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded, Seats
+from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded, Seats, is_idle
 from moorage.holds.policy import PLACE
 from moorage.holds.restore import reopen
 from moorage.kube.limits import MOST_PODS
@@ -340,6 +340,15 @@ class WorkloadPlaces(Holder[WorkloadState]):
             found[0].has_started = True
             # Before holds are rechecked, or the pod would seem to crowd out its own place.
             self._core.cluster.clock.after(0, partial(self._settle, placed))
+
+    def gather_strays(self) -> None:
+        """Count against its places each bound pod that came before its Workload's state knew it."""
+        for held in [each for each in self._holds if each.holder is self]:
+            # Idle holds are in front.
+            firsts = (next(iter(held.of(key)), None) for key in held.wanted)
+            if any(each is not None and is_idle(each) for each in firsts):
+                for placed in filter(None, map(self._ledger.pods.get, list(held.subject.pods))):
+                    self._settle(placed)
 
     def _settle(self, placed: PlacedPod) -> None:
         if _is_stray(placed) and (found := self._assignment_of(placed.pod)) is not None:
