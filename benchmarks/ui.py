@@ -87,7 +87,7 @@ def measure(plane: ControlPlane, options: argparse.Namespace) -> None:
     began = time.perf_counter()
     flags = ("--port=0", f"--kubeconfig={plane.kubeconfig('shadow')}")
     ui = plane.family.start("ui", sys.executable, "-m", "moorage", "ui", *flags)
-    address = wait_until(lambda: re.search(r"http://\S+", ui.log), _PATIENCE_SECONDS)[0]
+    address = wait_until(lambda: _address_of(ui), _PATIENCE_SECONDS)
     figure("from launch until it gives its address", time.perf_counter() - began, "s")
     process = psutil.Process(ui.pid)
     with chromium() as browser:
@@ -107,6 +107,12 @@ def measure(plane: ControlPlane, options: argparse.Namespace) -> None:
     figure(f"the same, slowest of {_CHANGES}", max(delays), "s", at_most=2)
     figure("the command's CPU time for each change", cpu / _CHANGES, "s")
     figure("the command's memory", process.memory_info().rss / 2**20, "MiB")
+
+
+def _address_of(ui: Any) -> str:
+    ui.check()
+    found = re.search(r"^http://\S+", ui.log, re.MULTILINE)
+    return found[0] if found else ""
 
 
 def _change(plane: ControlPlane, page: Any, number: int, options: argparse.Namespace) -> float:

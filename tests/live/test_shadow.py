@@ -34,6 +34,13 @@ def test_a_shadow_reports_wrong_decisions_and_writes_nothing(cluster):
     refuse("member")
     refuse("wrongly")
     with Proxy(cluster.plane, "shadow").running() as proxy:
+        filling = [failure(429)]
+
+        async def fill_a_cache_first(request):
+            is_early = filling and request.path == "/api/v1/nodes" and "watch" in request.query
+            return await (filling.pop() if is_early else proxy.forward)(request)
+
+        proxy.meddle = fill_a_cache_first
         flags = ("--shadow", "--enable=all", "--listen=127.0.0.1:0")
         shadow = cluster.run_moorage(*flags, "--kubeconfig", proxy.kubeconfig)
         wait_until(lambda: "listed 1 nodes" in shadow.log)
@@ -46,7 +53,7 @@ def test_a_shadow_reports_wrong_decisions_and_writes_nothing(cluster):
         shadow.terminate()
         assert shadow.wait(30) == 0
 
-    assert {method for method, _ in proxy.requests} == {"GET"}
+    assert {method for method, _ in proxy.requests} == {"GET"} and not filling
     assert [line for line in shadow.log.splitlines() if line.startswith("default/")] == [
         "default/wrongly: other refused it, but moorage finds room on a: no",
         "default/too-big: other bound it to a, which moorage refuses: Insufficient cpu",

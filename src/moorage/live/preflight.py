@@ -137,9 +137,10 @@ async def check_reading(client: Client, discovery: Discovery, kinds: Iterable[Ki
                 async with aclosing(client.lines(path, _PATIENCE_SECONDS)) as stream:
                     await anext(stream)
             except Rejected as failure:
-                if failure.code != 403:
+                # A kind's cache answers 429 while it fills, which the watch will wait out.
+                if failure.code not in (403, 429):
                     raise
-                if not may_be_denied(kind):
+                if failure.code == 403 and not may_be_denied(kind):
                     denied.append((verb, kind.resource))
     refuse_missing(denied)
 
