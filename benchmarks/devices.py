@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
 import uvloop
 
 from benchmarks import live_seeds as seeds
@@ -146,12 +147,22 @@ def _options() -> argparse.Namespace:
 
 def _drain(data: Path, name: str, options: argparse.Namespace) -> Drain:
     with ControlPlane(data) as plane:
+        before = _server_seconds(plane)
         sizes = f"--pods={options.pods}", f"--nodes={options.nodes}"
         bare = ["benchmarks.devices", f"--bare-loop-on={plane.kubeconfig('moorage')}", *sizes]
         trial = trials.drain(plane, name, options.pods, options.nodes, options.cap, bare_loop=bare)
         result = uvloop.run(trial)
+        served = _server_seconds(plane) - before
         check_allocations(plane)
+    _print(name, result, options)
+    figure(f"{name}: API server's and etcd's CPU a pod", 1000 * served / result.bound, "ms")
+    figure(f"{name}: Events written meanwhile", result.events)
     return result
+
+
+def _server_seconds(plane: ControlPlane) -> float:
+    times = (psutil.Process(each.pid).cpu_times() for each in (plane.api_server, plane.etcd))
+    return sum(each.user + each.system for each in times)
 
 
 def main() -> None:
@@ -166,7 +177,6 @@ def main() -> None:
         data = seed(Path(folder, "backlog"), nodes, options)
         for name in options.contenders:
             results[name] = _drain(data, name, options)
-            _print(name, results[name], options)
     if (ours := results.get(MOORAGE)) and (peer := results.get(PEER)):
         speed = ours.pods_per_second / peer.pods_per_second
         cpu = ours.whole_cpu_ms_per_pod / peer.whole_cpu_ms_per_pod
