@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 5
 _LONGEST_PAUSE_SECONDS = 60.0
+_GATHERING_SECONDS = 0.02
+"""While writes wait for their turn anyway, one step takes in many answers rather than each."""
 _POLL_SECONDS = 0.1
 """How often to look again at what wakes nobody: a watch that reopens, an Event that was sent."""
 
@@ -105,6 +107,8 @@ class Driver:
         alarm = asyncio.get_running_loop().call_later(pause, self._news.set)
         await self._news.wait()
         alarm.cancel()
+        if self._writer.is_backed_up:
+            await asyncio.sleep(_GATHERING_SECONDS)
 
     def _observe(self, seen: ApiObject) -> None:
         self._prepare()

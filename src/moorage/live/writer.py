@@ -35,6 +35,7 @@ MOST_ACTS = 256
 MOST_HUNG_BINDS = 10_000
 """Binds that hang, as on a webhook, pause nothing until this many wait."""
 _HUNG_SECONDS = 1
+_BACKED_UP = 32
 MOST_EVENTS = 50_000
 _EVENT_TRICKLE_SECONDS = 1
 _EVENT_TRIES = 5
@@ -99,7 +100,7 @@ class Writer:
         self._sender, self._settle = sender, settle
         self._is_full = False
         self._binds = _Lane(tasks, 64, self._send)
-        self._acts = _Lane(tasks, 64, self._send)
+        self._acts = _Lane(tasks, 32, self._send)
         self._status = _Lane(tasks, 8, self._send)
         self._refusals = _Lane(tasks, 8, self._send)
         self._calls = _Lane(tasks, 128, self._call)
@@ -120,6 +121,11 @@ class Writer:
             backlog += len(self._binds)
         self._is_full = backlog >= (MOST_ACTS // 2 if self._is_full else MOST_ACTS)
         return not self._is_full
+
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether the API server has work enough from us for the next moments."""
+        return any(len(e.waiting) > _BACKED_UP and not e.is_hung for e in (self._binds, self._acts))
 
     @property
     def is_idle(self) -> bool:
