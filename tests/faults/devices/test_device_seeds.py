@@ -67,3 +67,13 @@ def test_the_referee_notices_devices_that_an_unbound_pod_keeps(monkeypatch):
     writer = "moorage.placement.devices.writer.ResourceClaimWriter"
     monkeypatch.setattr(f"{writer}._next_to_give_back", lambda *_: "")
     assert play().promise == "leaks"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "seed",
+    [1117, 2251, 3478],
+    ids=["plan after a failed bind", "place under its own claim", "place of an evicted Workload"],
+)
+def test_a_story_that_broke_a_promise_keeps_it(seed):
+    assert not DeviceWorld(seed).play()

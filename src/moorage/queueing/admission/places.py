@@ -208,13 +208,13 @@ class WorkloadPlaces(Holder[WorkloadState]):
 
     def recorded(self) -> Iterable[Recorded[WorkloadState]]:
         adopted = self._adopted or ()
-        return self._read([each for each in adopted if not _is_vague(each)])
+        return self._read([each for each in adopted if not (each.is_leaving or _is_vague(each))])
 
     def unrecorded(self) -> Iterable[Recorded[WorkloadState]]:
-        """Read the records that still list the places of finished pods, which others may have,
-        or that name domains above the nodes."""
+        """Read the records that still list the places of finished pods or of an evicted Workload,
+        which others may have, or that name domains above the nodes."""
         adopted, self._adopted = self._adopted or (), None
-        return self._read([each for each in adopted if _is_vague(each)])
+        return self._read([each for each in adopted if each.is_leaving or _is_vague(each)])
 
     def changed(self, held: _Places, change: Change, by: Occupant | None) -> None:
         state, quota = held.subject, held.subject.quota
