@@ -127,6 +127,7 @@ def _print(name: str, result: Drain, options: argparse.Namespace) -> None:
         draining = (result.bound - 1) / result.pods_per_second
         figure(f"{name}: last bind after", result.first_bind_seconds + draining, "s")
         figure(f"{name}: CPU a pod, from launch", result.whole_cpu_ms_per_pod, "ms")
+        figure(f"{name}: CPU a pod, with its Events", result.cpu_ms_with_events, "ms")
         figure(f"{name}: peak memory", result.peak_mib, "MiB")
 
 
@@ -179,7 +180,7 @@ def main() -> None:
             results[name] = _drain(data, name, options)
     if (ours := results.get(MOORAGE)) and (peer := results.get(PEER)):
         speed = ours.pods_per_second / peer.pods_per_second
-        cpu = ours.whole_cpu_ms_per_pod / peer.whole_cpu_ms_per_pod
+        cpu = ours.cpu_ms_with_events / peer.cpu_ms_with_events
         figure("moorage's rate over kube-scheduler's", speed, "x", at_least=TIMES_THE_RATE)
         figure("moorage's CPU over kube-scheduler's", cpu, "x", at_most=SHARE_OF_THE_CPU)
     if ours and (ceiling := results.get(CEILING)):

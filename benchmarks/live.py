@@ -56,6 +56,7 @@ def _print_drain(name: str, result: Drain, options: argparse.Namespace) -> None:
     figure(f"{name}: first bind after", result.first_bind_seconds, "s")
     figure(f"{name}: CPU a pod, from the first bind", result.cpu_ms_per_pod, "ms")
     figure(f"{name}: CPU a pod, from launch", result.whole_cpu_ms_per_pod, "ms", at_most=target)
+    figure(f"{name}: CPU a pod, with its Events", result.cpu_ms_with_events, "ms")
     figure(f"{name}: peak memory", result.peak_mib, "MiB")
     figure(f"{name}: Events written meanwhile", result.events)
 

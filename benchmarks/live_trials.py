@@ -27,6 +27,9 @@ class Drain(NamedTuple):
     whole_cpu_ms_per_pod: float
     peak_mib: float
     events: int
+    """Those written by the last bind."""
+    cpu_ms_with_events: float
+    """For each pod, from launch until the Events that a finished drain put off are written too."""
 
 
 class Start(NamedTuple):
@@ -88,8 +91,13 @@ async def drain(
         )
         bound, cpu = len(bound_at), contender.cpu_seconds
         last = max(bound_at.values()) if bound == pods else time.monotonic()
+    events = _events(plane)
+    if bound == pods and name != CEILING:
+        await _await_events(plane, pods)
+        cpu_with_events = contender.cpu_seconds
+    else:
+        cpu_with_events = cpu
     contender.process.kill()
-    events = plane.admin.request("GET", "/api/v1/namespaces/default/events", limit="1")
     return Drain(
         bound=bound,
         first_bind_seconds=first - contender.started_at,
@@ -97,8 +105,21 @@ async def drain(
         cpu_ms_per_pod=1000 * (cpu - early_cpu) / max(1, bound - early),
         whole_cpu_ms_per_pod=1000 * cpu / bound,
         peak_mib=contender.peak_mib,
-        events=len(events["items"]) + events["metadata"].get("remainingItemCount", 0),
+        events=events,
+        cpu_ms_with_events=1000 * cpu_with_events / bound,
     )
+
+
+def _events(plane: ControlPlane) -> int:
+    page = plane.admin.request("GET", "/api/v1/namespaces/default/events", limit="1")
+    return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
+
+
+async def _await_events(plane: ControlPlane, wanted: int) -> None:
+    """Wait until so many are written, or until no more come."""
+    before = -1
+    while before < (before := _events(plane)) < wanted:
+        await asyncio.sleep(2)
 
 
 def check_placements(plane: ControlPlane, load: str) -> None:

@@ -92,7 +92,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--first", type=int, metavar="JOBS", help="of the log, only so many")
     parser.add_argument("--nodes", type=int, default=2000, help="in the busy week")
-    parser.add_argument("--jobs", type=int, default=20_000, help="in the busy week")
+    parser.add_argument("--jobs", type=int, default=5000, help="in the busy week")
     return parser.parse_args()
 
 

@@ -5,7 +5,6 @@ import base64
 import pytest
 
 from moorage.kube import crds
-from moorage.kube.rbac import DISPENSABLE
 from moorage.kube.workload import Workload
 from moorage.live.resources import _storage_hash
 from tests.live.helpers import ALONE, metric, pod, scheduled
@@ -27,7 +26,7 @@ def may_look(request, cluster):
     """The second role is an older chart's, without the right to read CRDs and webhooks."""
     rules = cluster.get("ClusterRole", "moorage")["rules"]
     if request.param == "may not look":
-        groups = {each.partition(".")[2] for each in DISPENSABLE}
+        groups = {"apiextensions.k8s.io", "admissionregistration.k8s.io"}
         fewer = [rule for rule in rules if groups.isdisjoint(rule["apiGroups"])]
         cluster.patch("ClusterRole", "moorage", {"rules": fewer})
     yield request.param == "may look"
