@@ -44,6 +44,9 @@ def facts(**attributes):
         f"{A}.name.find('[0-9]+GB') == '40GB' && {A}.name.findAll('[0-9]+') == ['100', '40']",
         f"{A}.name.replace('-', ' ').replace('GB', '').split(' ').join('_') == 'A100_40'",
         f"{A}.name.indexOf('-') == 4",
+        "!('other' in device.attributes && device.attributes['other'].x == 1)",
+        "'d' in device.capacity && size(device.capacity) == 1 + size(device.capacity['other'])",
+        "device.attributes.all(each, each == 'd') && !has(device.attributes['other'].x)",
     ],
 )
 def test_what_kubernetes_accepts_is_true(text):
@@ -59,6 +62,10 @@ def test_what_kubernetes_accepts_is_true(text):
         (f"{A}.v.isLessThan(quantity('1'))", "no such overload"),
         ("quantity('lots') == quantity('1')", "is not a quantity"),
         ("cidr('10.0.0.0/8').prefixLength() == 8", "unsupported: the CEL function"),
+        (f"{C}.memory >= quantity('5Gi')", "have no < or >; use compareTo"),
+        (f"semver('10.0.0') < {A}.v", "have no < or >; use compareTo"),
+        (f"{A}.v <= {A}.v", "No matching overloads"),
+        ("[1].all(index, each, each > 0)", "unsupported: a CEL macro with two variables"),
         ("1 +", "CEL compile error"),
         ("(" * 300 + "true" + ")" * 300, "recursion limit"),
         (ENDLESS, "budget exceeded"),

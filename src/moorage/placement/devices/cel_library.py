@@ -1,6 +1,7 @@
 """Kubernetes' own CEL functions: quantities, versions, lists, sets and regular expressions.
 
-A quantity or a version is passed as tagged bytes in one canonical form, so that `==` works.
+A quantity or a version is kept as tagged bytes in one canonical form, so that `==` works. An
+expression gets those inside a map, which has no `<`: bytes would put 40Gi before 5Gi.
 """
 
 import re
@@ -20,6 +21,7 @@ _VERSION = re.compile(
 _LOOSE_VERSION = re.compile(r"v?([0-9]{1,19})(?:\.([0-9]{1,19})(?:\.([0-9]{1,19})([-+].*)?)?)?")
 _LONGEST_TEXT = 128
 _MOST_REPEATS = 3
+_WRAPPED = "quantity or version"
 
 
 def quantity(amount: int | Fraction) -> bytes:
@@ -33,6 +35,19 @@ def version(text: str, normalise: bool = False) -> bytes:
     if len(text) > _LONGEST_TEXT or not _VERSION.fullmatch(text):
         raise ValueError(f"{text[:_LONGEST_TEXT]!r} is not a semantic version")
     return b"v" + text.partition("+")[0].encode()
+
+
+def to_cel(value: object) -> object:
+    """Wrap a quantity or a version for an expression, and leave any other value as it is."""
+    return {_WRAPPED: value} if isinstance(value, bytes) else value
+
+
+def call(function: Callable[..., object], *arguments: object) -> object:
+    """Call one of `FUNCTIONS` with an expression's values, and return one."""
+    unwrapped = (
+        bytes(each.get(_WRAPPED, b"")) if isinstance(each, dict) else each for each in arguments
+    )
+    return to_cel(function(*unwrapped))
 
 
 def _amount(value: bytes | int) -> Fraction:
@@ -83,12 +98,7 @@ def _find_all(text: str, pattern: str, most: int = -1) -> list[str]:
     has_choices = (
         len(re.findall(r"[*+{]", bare)) > _MOST_REPEATS or len(re.findall(r"[?|]", bare)) > 8
     )
-    if (
-        has_choices
-        or re.search(r"\)[*+{]|\[:", bare)
-        or "[:" in pattern
-        or len(text) > _LONGEST_TEXT
-    ):
+    if has_choices or re.search(r"\)[*+{]", bare) or "[:" in pattern or len(text) > _LONGEST_TEXT:
         raise ValueError("unsupported: so intricate a pattern in find or findAll; use matches")
     found = [each[0] for each in re.finditer(pattern, text, re.ASCII)]
     return found if most < 0 else found[:most]
@@ -103,27 +113,27 @@ def _contains(items: list[Any], others: list[Any]) -> bool:
 
 
 FUNCTIONS: dict[str, Callable[..., object]] = {
-    "quantity(STRING) BYTES": lambda text: quantity(parse_number(text)),
+    "quantity(STRING) MAP": lambda text: quantity(parse_number(text)),
     "isQuantity(STRING) BOOL": _parses(parse_number),
-    "semver(STRING) BYTES": version,
-    "semver(STRING BOOL) BYTES": version,
+    "semver(STRING) MAP": version,
+    "semver(STRING BOOL) MAP": version,
     "isSemver(STRING) BOOL": _parses(version),
     "isSemver(STRING BOOL) BOOL": _parses(version),
-    ".compareTo(BYTES BYTES) INT": _compare,
-    ".isGreaterThan(BYTES BYTES) BOOL": lambda one, other: _compare(one, other) > 0,
-    ".isLessThan(BYTES BYTES) BOOL": lambda one, other: _compare(one, other) < 0,
-    ".add(BYTES BYTES) BYTES": lambda one, other: quantity(_amount(one) + _amount(other)),
-    ".add(BYTES INT) BYTES": lambda one, other: quantity(_amount(one) + _amount(other)),
-    ".sub(BYTES BYTES) BYTES": lambda one, other: quantity(_amount(one) - _amount(other)),
-    ".sub(BYTES INT) BYTES": lambda one, other: quantity(_amount(one) - _amount(other)),
-    ".sign(BYTES) INT": lambda value: _compare(value, quantity(0)),
-    "sign(BYTES) INT": lambda value: _compare(value, quantity(0)),
-    ".isInteger(BYTES) BOOL": _is_integer,
-    ".asInteger(BYTES) INT": _as_integer,
-    ".asApproximateFloat(BYTES) DOUBLE": lambda value: float(_amount(value)),
-    ".major(BYTES) INT": lambda value: _precedence(value)[0],
-    ".minor(BYTES) INT": lambda value: _precedence(value)[1],
-    ".patch(BYTES) INT": lambda value: _precedence(value)[2],
+    ".compareTo(MAP MAP) INT": _compare,
+    ".isGreaterThan(MAP MAP) BOOL": lambda one, other: _compare(one, other) > 0,
+    ".isLessThan(MAP MAP) BOOL": lambda one, other: _compare(one, other) < 0,
+    ".add(MAP MAP) MAP": lambda one, other: quantity(_amount(one) + _amount(other)),
+    ".add(MAP INT) MAP": lambda one, other: quantity(_amount(one) + _amount(other)),
+    ".sub(MAP MAP) MAP": lambda one, other: quantity(_amount(one) - _amount(other)),
+    ".sub(MAP INT) MAP": lambda one, other: quantity(_amount(one) - _amount(other)),
+    ".sign(MAP) INT": lambda value: _compare(value, quantity(0)),
+    "sign(MAP) INT": lambda value: _compare(value, quantity(0)),
+    ".isInteger(MAP) BOOL": _is_integer,
+    ".asInteger(MAP) INT": _as_integer,
+    ".asApproximateFloat(MAP) DOUBLE": lambda value: float(_amount(value)),
+    ".major(MAP) INT": lambda value: _precedence(value)[0],
+    ".minor(MAP) INT": lambda value: _precedence(value)[1],
+    ".patch(MAP) INT": lambda value: _precedence(value)[2],
     ".isSorted(LIST) BOOL": lambda items: all(one <= other for one, other in pairwise(items)),
     ".sum(LIST) DYN": sum,
     ".min(LIST) DYN": min,

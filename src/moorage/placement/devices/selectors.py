@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Hashable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-from moorage.placement.devices.cel_library import FUNCTIONS
+from moorage.placement.devices.cel_cost import ANY_TEXT, MOST_BUILT, PLAIN_TEXT, most_built, most_steps
+from moorage.placement.devices.cel_library import FUNCTIONS, call, to_cel
 
 NO_LIBRARY = (
     "unsupported: CEL selectors need the Python package cel-expr-python, which is not installed; "
@@ -13,22 +14,25 @@ NO_LIBRARY = (
 )
 
 _MOST_ANSWERS = 65_536
-_MOST_BUILT = 4_000_000
-"""The size, in characters or elements, past which an expression may not grow a value."""
 _FEW_STEPS = 256
 _MOST_STEPS = 2_000_000
 """On all devices together, for an expression whose loops take more than `_FEW_STEPS` on each."""
-_STEPS_OF_LIBRARY = 10_000
-"""Where the library itself ends an evaluation."""
 
-_TEXT = r"""(?:'[^'\\]*'|"[^"\\]*")"""
-_ANY_TEXT = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _PLAIN_READ = re.compile(
     r"\bdevice\.(?:driver\b|allowMultipleAllocations\b|(attributes|capacity)"
-    rf"\[({_TEXT})\](?:\.\??(\w+)\b(?!\s*\()|\[\??({_TEXT})\]))"
+    rf"\[({PLAIN_TEXT})\](?:\.\??(\w+)\b(?!\s*\()|\[\??({PLAIN_TEXT})\]))"
 )
-_DOMAIN = re.compile(rf"\b(?:attributes|capacity)\s*(?:\[\s*\??({_TEXT})\s*\]|\.(\w+)\b(?!\s*\())")
+_DOMAIN = re.compile(rf"\b(?:attributes|capacity)\s*(?:\[\s*\??({PLAIN_TEXT})\s*\]|\.(\w+)\b(?!\s*\())")
 _ANY_DOMAIN = re.compile(r"""\b(?:attributes|capacity)\s*(?:\[\s*[^'"\s]|[,)])""")
+_LISTING = re.compile(
+    r"(?:(?<=\bin)\s+|(?<=\bsize)\s*\(\s*)device\.(?:attributes|capacity)\b(?!\s*[.\[])"
+    r"|\bdevice\.(?:attributes|capacity)(?=\s*\.\s*\w+\s*\()"
+)
+"""Asks which domains a device has. Those that were added as empty maps must not be among them."""
+_LISTED = "Listed"
+_TWO_VARIABLES = re.compile(
+    r"\.\s*(?:all|exists|existsOne|exists_one|transform\w+)\s*\(\s*\w+\s*,\s*\w+\s*,"
+)
 
 Values = Mapping[tuple[str, str], Hashable]
 """A device's attributes or capacities, by domain and name."""
@@ -52,7 +56,7 @@ class CelSelector:
         """Why it cannot be evaluated on any device."""
         self._answers: dict[Hashable, bool | str] = {}
         self._runaway = ""
-        self._steps, self._steps_left = _most_steps(text), _MOST_STEPS
+        self._steps, self._steps_left = most_steps(text), _MOST_STEPS
         reads = _PLAIN_READ.findall(text)
         self._reads: list[tuple[bool, tuple[str, str]]] | None = None
         if len(reads) == len(re.findall(r"\bdevice\b", text)):
@@ -63,14 +67,15 @@ class CelSelector:
             ]
         self._domains = [quoted[1:-1] or name for quoted, name in _DOMAIN.findall(text)]
         if _ANY_DOMAIN.search(text):
-            self._domains += [each[1:-1] for each in _ANY_TEXT.findall(text)]
+            self._domains += [each[1:-1] for each in ANY_TEXT.findall(text)]
+        source, self._listings = _LISTING.subn(rf"\g<0>{_LISTED}", text)
         try:
-            self._program = _environment().compile(text)
+            self._program = _environment().compile(source)
         except ImportError:
             self.fault = NO_LIBRARY
         except RuntimeError as error:
-            self.fault = _compile_fault(str(error))
-        if not self.fault and _most_built(text) > _MOST_BUILT:
+            self.fault = _compile_fault(text, str(error))
+        if not self.fault and most_built(text) > MOST_BUILT:
             self.fault = "unsupported: the expression could build too large a value; simplify it"
 
     def answer(self, device: DeviceFacts) -> bool | str:
@@ -93,14 +98,8 @@ class CelSelector:
         self._steps_left -= self._steps if self._steps > _FEW_STEPS else 0
         if self._steps_left < 0:
             return "CEL runtime error: its loops take too long on so many devices; simplify them"
-        variable = {
-            "driver": device.driver,
-            "allowMultipleAllocations": device.allows_multiple,
-            "attributes": self._by_domain(device.attributes, device.driver),
-            "capacity": self._by_domain(device.capacity, device.driver),
-        }
         try:
-            result = self._program.eval(data={"device": variable})
+            result = self._program.eval(data={"device": self._variable(device)})
             kind, value = result.type().name(), result.value()
         except RuntimeError as error:
             problem = f"CEL runtime error: {_bare(str(error))}"
@@ -111,19 +110,29 @@ class CelSelector:
         if isinstance(value, bool):
             return value
         if kind == "ERROR":
+            if (text := _bare(value)).startswith("unsupported: "):
+                return text
             missing = re.search(r'Key not found in map : "?([^"]*)', value)
-            return f"CEL runtime error: {f'no such key: {missing[1]}' if missing else _bare(value)}"
+            return f"CEL runtime error: {f'no such key: {missing[1]}' if missing else text}"
         return (
             f"CEL runtime error: CEL result of type {kind.lower()} could not be converted to bool"
         )
 
-    def _by_domain(self, values: Values, driver: str) -> dict[str, dict[str, object]]:
-        domains: dict[str, dict[str, object]] = {each: {} for each in self._domains}
-        if "device.driver]" in self.text:
-            domains[driver] = {}
-        for (domain, name), value in values.items():
-            domains.setdefault(domain, {})[name] = value
-        return domains
+    def _variable(self, device: DeviceFacts) -> dict[str, object]:
+        """Return the value of `device`, with an empty map for each other domain that is named."""
+        variable: dict[str, object] = {
+            "driver": device.driver,
+            "allowMultipleAllocations": device.allows_multiple,
+        }
+        empty: dict[str, object] = {each: {} for each in (*self._domains, device.driver)}
+        for field, values in (("attributes", device.attributes), ("capacity", device.capacity)):
+            listed: dict[str, dict[str, object]] = {}
+            for (domain, name), value in values.items():
+                listed.setdefault(domain, {})[name] = to_cel(value)
+            variable[field] = empty | listed
+            if self._listings:
+                variable[field + _LISTED] = listed
+        return variable
 
 
 @cache
@@ -140,7 +149,7 @@ def _environment() -> Any:
             return_type=getattr(cel.Type, result),
             parameters=[getattr(cel.Type, each) for each in parameters],
             is_member=name.startswith("."),
-            impl=function,
+            impl=partial(call, function),
         )
         overloads.setdefault(name.lstrip("."), []).append(overload)
     declared = [cel.FunctionDecl(name, each) for name, each in overloads.items()]
@@ -162,45 +171,11 @@ def _bare(message: str) -> str:
     return re.sub(r"^(?:[A-Z_]+: )+(?:<input>:)?| \[[A-Z_]+\]$", "", line)[:200]
 
 
-def _compile_fault(message: str) -> str:
+def _compile_fault(text: str, message: str) -> str:
+    if _TWO_VARIABLES.search(text):
+        return "unsupported: a CEL macro with two variables"
+    if re.search(r"no matching overload for '_[<>]=?_'.*map", message):
+        return "CEL compile error: quantities and versions have no < or >; use compareTo"
     if unknown := re.search(r"undeclared reference to '([^']{1,80})'", message):
         return f"unsupported: the CEL function, macro or variable {unknown[1]}"
     return f"CEL compile error: {_bare(message)}"
-
-
-def _most_steps(text: str) -> int:
-    """Bound the steps of the expression's loops on one device, which has at most 32 attributes."""
-    code, total, rounds = _ANY_TEXT.sub("''", text), 0, [1]
-    loop = r"(\[[^\[\]]*\])?\s*\.\s*(?:all|exists|exists_one|map|filter|sortBy)\s*\(|[()]"
-    for token in re.finditer(loop, code):
-        if token[0] == ")":
-            rounds = rounds[:-1] or [1]
-        elif token[0] == "(":
-            rounds.append(rounds[-1])
-        else:
-            length = token[1].count(",") + 1 if token[1] and "," in token[1] else 32
-            rounds.append(min(rounds[-1] * length, _STEPS_OF_LIBRARY))
-            total += rounds[-1]
-    return min(total, _STEPS_OF_LIBRARY)
-
-
-def _most_built(text: str) -> int:
-    """Bound the size of any value that the expression builds.
-
-    The library limits steps and nesting, but a value can be doubled in very few of either.
-    """
-    size, code = max(64, len(text)), _ANY_TEXT.sub("''", text)
-    for count in re.findall(r"\brange\s*\(\s*(\d{1,9}(?=\s*\)))?", code):
-        size *= max(1, int(count)) if count else _MOST_BUILT
-    if "+" in code or re.search(r"(?<![\w\])])\s*\[|\{", code):
-        for name in re.findall(r"\b(?:bind|map|optMap|optFlatMap)\s*\(\s*(\w+)", code):
-            # Reading a field of a variable makes nothing larger.
-            uses = re.findall(rf"\b{name}\b(?!\s*\.\s*\??\w+\b(?!\s*\())", code)
-            size *= max(1, len(uses) - len(re.findall(rf"\(\s*{name}\s*,", code)))
-    literal = rf"(?:\s*{_TEXT}\s*,)?\s*({_TEXT})\s*[,)]"
-    for call in re.finditer(r"\.\s*(?:replace|join)\s*\((?!\s*\))", text):
-        given = re.compile(literal).match(text, call.end())
-        is_fixed = given is not None and ("join" in call[0] or "," in given[0][:-1])
-        factor = max(1, len(given[1]) - 2) + ("''" in given[0]) if given and is_fixed else size
-        size = min(size * factor, _MOST_BUILT + 1)
-    return size
