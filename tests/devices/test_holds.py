@@ -129,6 +129,12 @@ def test_a_shared_claim_is_freed_only_with_all_its_pods(priorities, victims):
     assert (g.victims(scene), bool(scene.node("urgent"))) == (victims, bool(victims))
 
 
+def test_a_victim_frees_a_claim_that_listed_it_without_a_uid():
+    claim = d.allocated(d.claim("c"), "a", "gpu-0", to={"low": ""})
+    low = b.pod("low", on="a", **d.sharing("c"))
+    assert Scene(having(a=1), claim, low, stranger("urgent", priority=5)).node("urgent") == "a"
+
+
 def test_a_victims_replacement_does_not_take_the_claim_back():
     web = b.deployment("web", **d.sharing("c"))
     scene = Scene(having(a=1), d.claim("c"), web, stranger("urgent", priority=5))

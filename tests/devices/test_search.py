@@ -253,6 +253,30 @@ def test_an_extended_resource_is_ordinary_only_where_it_is_advertised():
 
 
 @pytest.mark.parametrize(
+    ("inits", "counts", "users"),
+    [
+        ([(2, None)], [2], ["main", "i0"]),
+        ([(3, None), (4, None)], [2, 2], ["i0", "i1", "main", "i1", "i0"]),
+        ([(1, "Always"), (3, None)], [1, 1, 2], ["i0", "i1", "main", "i1"]),
+        ([(3, None), (1, "Always")], [1, 2], ["i1", "i0", "main", "i0"]),
+    ],
+)
+def test_init_containers_borrow_the_devices_of_those_that_start_later(inits, counts, users):
+    pod = b.pod("p", gpus=2)
+    pod["spec"]["initContainers"] = [
+        b.container(f"i{n}", gpus=gpus) | ({"restartPolicy": policy} if policy else {})
+        for n, (gpus, policy) in enumerate(inits)
+    ]
+    backed = d.device_class("backed", extendedResourceName="nvidia.com/gpu")
+    scene = Scene(having(a=sum(counts)), backed, pod)
+
+    requests = scene.claim_of("p")["spec"]["devices"]["requests"]
+    mappings = scene.get("Pod", "p", "status", "extendedResourceClaimStatus", "requestMappings")
+    assert [each["exactly"]["count"] for each in requests] == counts
+    assert [each["containerName"] for each in mappings] == users
+
+
+@pytest.mark.parametrize(
     "fields",
     [
         {"attributes": {"model": {"strings": ["big"]}}},

@@ -18,7 +18,7 @@ from moorage.ledger.allocation import ClaimChoice, Share
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold
 from moorage.placement.devices.allocator import DeviceAllocator
-from moorage.placement.devices.demand import ExtendedRequest, extended_spec
+from moorage.placement.devices.extended import any_of_class
 from moorage.placement.devices.inventory import PoolDevice
 from moorage.placement.devices.needs import RequestOption, offer_of
 
@@ -84,7 +84,7 @@ def _specs_of(core: Core, pod: Pod) -> Iterator[ResourceClaimSpec]:
     for name, count in pod_requests(pod.spec).items():
         # That one counts as GPUs whatever stands behind it.
         if name != WHOLE_GPU and "/" in name and (found := class_behind(name, store[DeviceClass])):
-            yield extended_spec((ExtendedRequest("any", "", name, found.metadata.name, count),))
+            yield any_of_class(found.metadata.name, count)
 
 
 def _asked(core: Core, option: RequestOption) -> int:

@@ -4,6 +4,7 @@ inventory   the pools and devices that reach each node
 needs       a claim's spec, parsed once, and the devices of a node that suit each request
 selectors   CEL expressions; `cel_library` has Kubernetes' functions, and `cel_cost` the limits
 demand      the claims of one applicant: those to allocate, and those that are fixed
+extended    the claim for extended resources that a class stands behind
 claims      what allocated claims take; `usage` adds the ledger's pods and holds
 search      devices for all of a pod's requests on one node; `packing` says which to try first
 filters     every node's answer, kept until the node changes; `causes` says why one refuses

@@ -22,11 +22,7 @@ from moorage.placement.allocator import Allocator
 from moorage.placement.applicant import Applicant
 from moorage.placement.devices.causes import Cause, Causes
 from moorage.placement.devices.claims import AllocatedClaims
-from moorage.placement.devices.demand import (
-    ClaimDemand,
-    ClaimDemands,
-    Wanted,
-)
+from moorage.placement.devices.demand import ClaimDemand, ClaimDemands, Wanted
 from moorage.placement.devices.filters import NOT_AVAILABLE, DeviceFilter
 from moorage.placement.devices.inventory import DeviceInventory, Pool
 from moorage.placement.devices.needs import Candidate, Needs

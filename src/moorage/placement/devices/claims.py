@@ -41,7 +41,7 @@ class AllocatedClaims:
         self._pods = store[Pod]
         self.choices: dict[Ref, ClaimChoice] = {}
         self.keys_by_pool: dict[PoolName, dict[Ref, None]] = {}
-        """Of those."""
+        """The allocated claims that have devices of each pool."""
         self.sent: dict[Ref, ClaimChoice] = {}
         """The allocations whose write may yet land, even if their pods have been given up."""
         self.loose: dict[PoolName, dict[tuple[Ref, bool], Loose]] = {}
@@ -53,6 +53,10 @@ class AllocatedClaims:
         self._keys_by_consumer: dict[str, dict[Ref, None]] = {}
         self._claims.listen(self._on_claim)
         self._pods.listen_while(self._claims, self._on_pod)
+
+    def choice_of(self, key: Ref) -> ClaimChoice | None:
+        """Return a claim's devices, if it is allocated or its allocation is being written."""
+        return self.choices.get(key) or self.sent.get(key)
 
     def note_sent(self, key: Ref, choice: ClaimChoice | None) -> None:
         """Count an allocation while it is being written; `None` once the outcome is known."""

@@ -1,24 +1,17 @@
 """The claims of one applicant: those that have yet to get devices, and those that are fixed."""
 
-import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import NamedTuple
 
 from moorage.cluster.store import Store
 from moorage.kube.device_claims import (
     ADMIN_ACCESS,
     MOST_CONSUMERS,
-    DeviceClaim,
-    DeviceRequest,
-    ExactRequest,
     ResourceClaim,
-    ResourceClaimSpec,
     ResourceClaimTemplate,
     claim_name_of,
 )
-from moorage.kube.device_slices import CLASS_RESOURCE_PREFIX
 from moorage.kube.meta import Ref
 from moorage.kube.node import Namespace
 from moorage.kube.pod import Pod, PodResourceClaim
@@ -28,6 +21,13 @@ from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Occupant, PlacedPod
 from moorage.placement.applicant import Applicant
 from moorage.placement.devices.claims import AllocatedClaims, key_of
+from moorage.placement.devices.extended import (
+    ExtendedRequest,
+    backed_on,
+    extended_claim_of,
+    extended_requests,
+    extended_spec,
+)
 from moorage.placement.devices.needs import ClaimNeed, Needs, selector_error
 
 NOT_CREATED = "ResourceClaim not created yet"
@@ -41,16 +41,6 @@ class Wanted(NamedTuple):
     label: str
     """What messages call it."""
     need: ClaimNeed
-
-
-class ExtendedRequest(NamedTuple):
-    """One container's request for an extended resource that a class stands behind."""
-
-    name: str
-    container: str
-    resource: str
-    class_name: str
-    devices: int
 
 
 @dataclass(slots=True)
@@ -68,6 +58,11 @@ class ClaimDemand:
     """The message about a claim that does not exist yet."""
     is_typical: bool = True
     """Whether any pod of its shape would get the same answer."""
+
+    def has(self, claim: Ref) -> bool:
+        return any(each.claim == claim for each in self.fresh) or any(
+            each.claim == claim for each in self.fixed
+        )
 
 
 class ClaimDemands:
@@ -110,16 +105,6 @@ class ClaimDemands:
             return demand.fresh
         need = self._needs.of(extended_spec(requests))
         return [*demand.fresh, Wanted(demand.extended_claim, "the extended resources", need)]
-
-    def extended_requests(self, pod: Pod) -> Iterator[ExtendedRequest]:
-        for index, container in enumerate((*pod.spec.init_containers, *pod.spec.containers)):
-            for at, (resource, count) in enumerate(sorted(container.resources.wanted.items())):
-                class_name = self.class_by_resource.get(resource)
-                if resource.startswith(CLASS_RESOURCE_PREFIX):
-                    class_name = resource.removeprefix(CLASS_RESOURCE_PREFIX)
-                if class_name and count:
-                    name = f"container-{index}-request-{at}"
-                    yield ExtendedRequest(name, container.name, resource, class_name, count)
 
     def forget(self, uid: str) -> None:
         """Drop a pod that waits no longer."""
@@ -170,9 +155,7 @@ class ClaimDemands:
     ) -> None:
         meta, uid = claim.metadata, pod.metadata.uid
         key = key_of(meta.namespace, meta.name)
-        if is_named and key in [each.claim for each in demand.fresh] + [
-            c.claim for c in demand.fixed
-        ]:
+        if is_named and demand.has(key):
             return
         owner, fault = meta.controller, ""
         others = self._other_users(key, uid) if is_named else []
@@ -182,7 +165,7 @@ class ClaimDemands:
             fault = f"ResourceClaim {key} was not created for pod {pod.ref}"
         elif is_named and _is_full(claim, uid, others):
             fault = f'resourceclaim "{meta.name}" is in use by {MOST_CONSUMERS} pods, the limit'
-        choice = self._allocated.choices.get(key) or self._allocated.sent.get(key)
+        choice = self._allocated.choice_of(key)
         if choice is None and others:
             choice = next(each for each in others[0].allocation.claims if each.claim == key)
         if choice is not None:
@@ -203,12 +186,12 @@ class ClaimDemands:
         ]
 
     def _add_extended(self, demand: ClaimDemand, pod: Pod, pending: Pod | None) -> None:
-        demand.extended = tuple(self.extended_requests(pod))
+        demand.extended = extended_requests(pod.spec, self.class_by_resource)
         if not demand.extended:
             return
         if pending is not None:
             key = demand.extended_claim = extended_claim_of(pending)
-            if choice := self._allocated.choices.get(key) or self._allocated.sent.get(key):
+            if choice := self._allocated.choice_of(key):
                 demand.fixed.append(choice)
                 demand.extended, demand.is_typical = (), False
                 return
@@ -228,26 +211,6 @@ class ClaimDemands:
                     f'{label}: adminAccess needs the label {ADMIN_ACCESS}: "true" on its namespace'
                 )
         return ""
-
-
-def backed_on(requests: tuple[ExtendedRequest, ...], row: Row) -> tuple[ExtendedRequest, ...]:
-    """Leave out the resources that the node advertises, which are ordinary there."""
-    return tuple(each for each in requests if not row.node.allocatable.get(each.resource))
-
-
-@lru_cache(maxsize=256)
-def extended_spec(requests: tuple[ExtendedRequest, ...]) -> ResourceClaimSpec:
-    exact = (DeviceRequest(r.name, ExactRequest(r.class_name, count=r.devices)) for r in requests)
-    return ResourceClaimSpec(DeviceClaim(tuple(exact)))
-
-
-def extended_claim_of(pod: Pod) -> Ref:
-    """Name the claim for a pod's extended resources. A repeated Create makes no second one."""
-    meta, status = pod.metadata, pod.status.extended_resource_claim_status
-    if status is not None and status.resource_claim_name:
-        return key_of(meta.namespace, status.resource_claim_name)
-    suffix = hashlib.sha256(meta.uid.encode()).hexdigest()[:5]
-    return key_of(meta.namespace, f"{meta.name[:200].rstrip('.-')}-extended-resources-{suffix}")
 
 
 def _is_full(claim: ResourceClaim, uid: str, others: list[Occupant]) -> bool:

@@ -124,8 +124,10 @@ class DeviceFilter:
         return partial(_by_cost if self.arrange else _by_merit, answers)
 
     def plenty(self, who: Applicant, view: View) -> Floats | None:
-        """Return for how many such pods each node has free devices, at the most, or for what part
-        of one. `None` if pods that are like it may share their claims."""
+        """Return an upper bound on how many such pods each node has free devices for.
+
+        It may be a fraction of one pod. It is `None` if like pods may share their claims.
+        """
         demand = self._demands.of(who)
         is_counted = demand.is_typical and not demand.fault
         return self._answers(demand, view).plenty if is_counted else None
@@ -159,7 +161,7 @@ class DeviceFilter:
         key, claims = choice.claim, self._claims
         assert key is not None
         users = self._ledger.allocated.get(key, ())
-        if key in claims.choices or key in claims.sent:
+        if claims.choice_of(key) is not None:
             loose = (c for pool in choice.pools for c in self._usage.loose_on(pool, staying=True))
             if any(each.charged.seen_soon for each in users) or any(c.claim == key for c in loose):
                 return False
@@ -220,9 +222,8 @@ class DeviceFilter:
             answers = self._tables[key] = _Answers(nodes.size)
         self._tables.move_to_end(key)
         changed = ledger.changed_since(answers.cursor)
-        for name in [
-            name for name, seen in answers.wide.items() if ledger.pool_version(name) != seen
-        ]:
+        stale = [name for name, seen in answers.wide.items() if ledger.pool_version(name) != seen]
+        for name in stale:
             del answers.wide[name]
             for row in self._inventory.rows_of(name):
                 answers.versions.pop(row.index, None)
@@ -250,10 +251,8 @@ class DeviceFilter:
                 work = MOST_WORK if in_vain < _MOST_WORK_IN_VAIN else _LITTLE_WORK
                 search = DeviceSearch(supply, uses_of, self.arrange, work)
                 if isinstance(found := search.run(needs), Failure):
-                    known[key], in_vain = (
-                        (found, 0.0, search.plenty),
-                        in_vain + work - search.work_left,
-                    )
+                    known[key] = (found, 0.0, search.plenty)
+                    in_vain += work - search.work_left
                 else:
                     cost = cost_of(found, supply, uses_of) if self.arrange else 0.0
                     known[key] = (found, cost, search.plenty)

@@ -9,7 +9,7 @@ from moorage.kube.device_claims import (
     ResourceClaim,
     ResourceClaimTemplate,
 )
-from moorage.kube.device_slices import DeviceClass
+from moorage.kube.device_slices import DeviceClass, class_behind
 from moorage.kube.meta import ApiObject, Ref
 from moorage.kube.node import Namespace
 from moorage.kube.pod import Pod
@@ -19,18 +19,12 @@ from moorage.ledger.occupants import Occupant, PlacedPod, Standing
 from moorage.ledger.shape import Shapes
 from moorage.placement.access import AccessGiver, AccessRegistry
 from moorage.placement.devices.claims import key_of
-from moorage.placement.devices.demand import (
-    ClaimDemands,
-    ExtendedRequest,
-    extended_spec,
-)
+from moorage.placement.devices.demand import ClaimDemands
+from moorage.placement.devices.extended import PER_SHARED_DEVICE, any_of_class
 from moorage.placement.devices.filters import DeviceFilter
 from moorage.placement.devices.inventory import DeviceInventory
 from moorage.placement.devices.needs import Needs, offer_of
 from moorage.placement.devices.writer import ResourceClaimWriter
-
-PER_SHARED_DEVICE = 1024
-"""The most requests that a device with `allowMultipleAllocations` is thought to serve."""
 
 
 class DeviceNews:
@@ -75,7 +69,7 @@ class DeviceNews:
         """Count a node's devices for each extended resource that it does not advertise."""
         capacity = {}
         for resource, name in self._demands.class_by_resource.items():
-            need = self._needs.of(extended_spec((ExtendedRequest("any", "", resource, name, 1),)))
+            need = self._needs.of(any_of_class(name))
             offer = offer_of(self._inventory.supply(row), need.requests[0][0])
             count = sum(1 if share is None else PER_SHARED_DEVICE for _, share in offer.matching)
             if count and not row.node.allocatable.get(resource):
@@ -105,14 +99,12 @@ class DeviceNews:
         if old is not None and new is not None and old.spec == new.spec:
             return
         self._begin()
-        by_name = sorted(
-            self._store[DeviceClass], key=lambda each: each.metadata.name, reverse=True
-        )
-        # The newest class wins, and among those of one age the first by name.
+        classes = self._store[DeviceClass]
+        resources = sorted({each.spec.extended_resource_name for each in classes} - {""})
         backing = {
-            each.spec.extended_resource_name: each.metadata.name
-            for each in sorted(by_name, key=lambda each: each.metadata.created_at)
-            if each.spec.extended_resource_name
+            each: found.metadata.name
+            for each in resources
+            if (found := class_behind(each, classes))
         }
         self._demands.class_by_resource = backing
         self._shapes.back_by_devices(backing.keys())
@@ -188,9 +180,7 @@ class DeviceNews:
                 self._access.changed(
                     [u for u in self._demands.askers_of[claim] if u != occupant.pod.metadata.uid]
                 )
-        if (
-            before is not None and before.soon and not (standing and standing.soon)
-        ) or not standing:
+        if standing is None or (before is not None and before.soon and not standing.soon):
             pools = filter(None, (self._inventory.pool(p) for each in choices for p in each.pools))
             wide = (r for each in pools if each.is_wide for r in self._inventory.rows_of(each.name))
             for row in dict.fromkeys(wide):

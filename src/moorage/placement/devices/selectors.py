@@ -5,7 +5,13 @@ from collections.abc import Hashable, Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from moorage.placement.devices.cel_cost import ANY_TEXT, MOST_BUILT, PLAIN_TEXT, most_built, most_steps
+from moorage.placement.devices.cel_cost import (
+    ANY_TEXT,
+    MOST_BUILT,
+    PLAIN_TEXT,
+    most_built,
+    most_steps,
+)
 from moorage.placement.devices.cel_library import FUNCTIONS, call, to_cel
 
 NO_LIBRARY = (
@@ -22,7 +28,9 @@ _PLAIN_READ = re.compile(
     r"\bdevice\.(?:driver\b|allowMultipleAllocations\b|(attributes|capacity)"
     rf"\[({PLAIN_TEXT})\](?:\.\??(\w+)\b(?!\s*\()|\[\??({PLAIN_TEXT})\]))"
 )
-_DOMAIN = re.compile(rf"\b(?:attributes|capacity)\s*(?:\[\s*\??({PLAIN_TEXT})\s*\]|\.(\w+)\b(?!\s*\())")
+_DOMAIN = re.compile(
+    rf"\b(?:attributes|capacity)\s*(?:\[\s*\??({PLAIN_TEXT})\s*\]|\.(\w+)\b(?!\s*\())"
+)
 _ANY_DOMAIN = re.compile(r"""\b(?:attributes|capacity)\s*(?:\[\s*[^'"\s]|[,)])""")
 _LISTING = re.compile(
     r"(?:(?<=\bin)\s+|(?<=\bsize)\s*\(\s*)device\.(?:attributes|capacity)\b(?!\s*[.\[])"

@@ -29,11 +29,12 @@ from moorage.ledger.allocation import ClaimChoice
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.devices.claims import AllocatedClaims
-from moorage.placement.devices.demand import (
-    ClaimDemands,
+from moorage.placement.devices.demand import ClaimDemands
+from moorage.placement.devices.extended import (
     ExtendedRequest,
     backed_on,
     extended_claim_of,
+    extended_requests,
     extended_spec,
 )
 from moorage.placement.devices.inventory import DeviceInventory, Pool
@@ -76,6 +77,7 @@ class ResourceClaimWriter:
         self.to_review: WorkQueue[Ref] = WorkQueue(cluster.clock)
         """The claims that may have something to give back."""
         self._barring: set[Ref] = set()
+        """The claims to deallocate, as their devices keep a pod from the nodes that fit it."""
         self._written: set[Ref] = set()
         """The claims that were written for pods that have been given up since."""
         self._asking: dict[Ref, list[_Asking]] = {}
@@ -180,7 +182,8 @@ class ResourceClaimWriter:
         pod = self._pods.find(placed.pod.ref) or placed.pod
         extended: tuple[ExtendedRequest, ...] = ()
         if placed.shape.is_backed:
-            extended = backed_on(tuple(self._demands.extended_requests(pod)), placed.row)
+            asked = extended_requests(pod.spec, self._demands.class_by_resource)
+            extended = backed_on(asked, placed.row)
             extended = extended if extended and key == extended_claim_of(pod) else ()
         if (claim := self._claims.find(key)) is None:
             return self._create(key, pod, extended) if extended else "it was deleted"
@@ -267,12 +270,9 @@ class ResourceClaimWriter:
         self, pod: Pod, key: Ref | None, requests: tuple[ExtendedRequest, ...] = ()
     ) -> Task[Outcome]:
         mappings = [
-            {
-                "containerName": each.container,
-                "resourceName": each.resource,
-                "requestName": each.name,
-            }
+            {"containerName": container, "resourceName": each.resource, "requestName": each.name}
             for each in requests
+            for container in each.containers
         ]
         named = key and {"resourceClaimName": key.name, "requestMappings": mappings}
         patch = Patch(pod.ref, {"status": {"extendedResourceClaimStatus": named}}, "status")
@@ -318,10 +318,8 @@ class ResourceClaimWriter:
         if is_extended and own and own.status.extended_resource_claim_status is not None:
             return self._name_in_pod(own, None)
         kept = [c for c in status.reserved_for if not self._is_unseated(pod_of(meta.namespace, c))]
-        has_left, is_protected = (
-            len(kept) < len(status.reserved_for),
-            DELETE_PROTECTION in meta.finalizers,
-        )
+        has_left = len(kept) < len(status.reserved_for)
+        is_protected = DELETE_PROTECTION in meta.finalizers
         is_idle = not (kept or is_wanted)
         if status.allocation and is_idle and ((has_left and is_protected) or key in self._barring):
             cleared = dict.fromkeys(("allocation", "reservedFor", "devices"))

@@ -6,8 +6,8 @@ from moorage.cluster.node_groups import Outline
 from moorage.kube.device_slices import ResourceSliceSpec
 from moorage.kube.node import Node
 from moorage.ledger.allocation import PoolName
+from moorage.placement.devices.extended import PER_SHARED_DEVICE
 from moorage.placement.devices.inventory import DeviceInventory
-from moorage.placement.devices.news import PER_SHARED_DEVICE
 
 
 def expected_slices(

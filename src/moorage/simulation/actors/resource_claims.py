@@ -136,10 +136,12 @@ class ResourceClaims:
         if claim is None or not pod.view.spec.node_name or claim.view.metadata.deletion_timestamp:
             return
         listed = reserved_for(claim.body)
-        is_listed = any(_is_pod(each) and each.get("name") == meta.name for each in listed)
+        is_listed = any(each.get("uid") == meta.uid for each in listed)
         if dig(claim.body, "status", "allocation") and not is_listed:
+            # A file may list the pod without the UID that it has been given since.
+            others = [each for each in listed if not _is_pod(each) or each.get("name") != meta.name]
             own = {"resource": "pods", "name": meta.name, "uid": meta.uid}
-            self._server.patch(claim, {"status": {"reservedFor": [*listed, own]}})
+            self._server.patch(claim, {"status": {"reservedFor": [*others, own]}})
 
     def _reconcile(self, claim: Claim) -> None:
         server, meta = self._server, claim.view.metadata
