@@ -93,6 +93,38 @@ def tied_keys(key: GangKey, ties_of: TiesOf, tied_by: TiesOf = lambda _: ()) -> 
     return Tied(keys, [each for each in awaited if each not in seen])
 
 
+class TieIndex:
+    """Which gangs each gang names as tied to it, and which gangs name it."""
+
+    def __init__(self) -> None:
+        self._named: dict[GangKey, tuple[GangKey, ...]] = {}
+        self._naming: dict[GangKey, dict[GangKey, None]] = {}
+
+    def __contains__(self, key: GangKey) -> bool:
+        return key in self._named or key in self._naming
+
+    def named_by(self, key: GangKey) -> Collection[GangKey]:
+        return self._named.get(key, ())
+
+    def naming(self, key: GangKey) -> Collection[GangKey]:
+        return self._naming.get(key, ())
+
+    def put(self, key: GangKey, ties: tuple[GangKey, ...]) -> tuple[GangKey, ...]:
+        """Set the gangs that one gang names. If that is a change, return those it named before."""
+        if (before := self._named.get(key, ())) == ties:
+            return ()
+        self._named.pop(key, None)
+        for other in before:
+            del self._naming[other][key]
+            if not self._naming[other]:
+                del self._naming[other]
+        if ties:
+            self._named[key] = ties
+        for other in ties:
+            self._naming.setdefault(other, {})[key] = None
+        return before
+
+
 def timeout_at(gang: Gang | None, rules: GangRules) -> float | None:
     """Return the time by which the gang must have started, if its group sets one."""
     if gang is None or gang.group is None or rules.timeout_seconds is None:

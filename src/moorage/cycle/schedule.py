@@ -145,10 +145,6 @@ class Cycle:
         """Whether any pod or nomination has a lower priority."""
         return unit.priority > self._preemption.candidates.lowest_priority
 
-    def is_stranger(self, unit: Unit) -> bool:
-        """Whether none of the unit's pods has anything to do with any hold."""
-        return not any(self._placer.access.to(each.who, unit.scope) for each in unit.pod_sets)
-
     def awaits_nodes(self, unit: Unit) -> bool:
         """Whether a node is on order for the unit, which then takes nobody's room."""
         return self._placer.access.has_ordered_for(each.who for each in unit.pod_sets)

@@ -27,9 +27,8 @@ def moves_for(
     """
     core, profile = descheduler.core, _profile_of(descheduler)
     nodes = core.ledger.nodes
-    chosen = nodes.ready & nodes.matching(descheduler.state.policy.node_selector)
-    chosen &= nodes.matching(profile.node_selector)
-    profile.area = Area(nodes, [row for row in nodes if chosen[row.index]])
+    whole = Area.ready(nodes, descheduler.state.policy.node_selector)
+    profile.area = whole.part(nodes.matching(profile.node_selector))
     descheduler.state.renew_tally()
     plugin = Defragment({}, profile, core)
     for waiting in plugin.in_turn():

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from moorage.descheduling.descheduler import Descheduler
+from moorage.descheduling.framework.area import Area
 from moorage.descheduling.framework.occupancy import Occupancy
 from moorage.descheduling.framework.tally import PassedOver
 from moorage.disruption.moves.move import Move
@@ -44,11 +45,9 @@ def _balance(descheduler: Descheduler) -> Balance:
     ledger, mover = descheduler.core.ledger, descheduler.mover
     occupancy = Occupancy(ledger, mover.moves, mover.effort)
     balance: Balance = {}
-    nodes = ledger.nodes
-    chosen = nodes.ready & nodes.matching(descheduler.state.policy.node_selector)
-    for row in nodes:
+    for row in Area.ready(ledger.nodes, descheduler.state.policy.node_selector).rows:
         requested = occupancy.requested_on(row)
-        for name in (CPU, MEMORY, PODS, WHOLE_GPU) if chosen[row.index] else ():
+        for name in (CPU, MEMORY, PODS, WHOLE_GPU):
             if capacity := row.capacity.get(name):
                 balance.setdefault(name, {})[row.name] = 100 * requested.get(name, 0) / capacity
     return balance

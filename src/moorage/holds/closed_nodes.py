@@ -3,7 +3,7 @@
 from moorage.holds.policy import CLOSED_NODE
 from moorage.kube.controllers import daemon_set_of, node_of_daemon
 from moorage.kube.meta import ObjectMeta
-from moorage.kube.pod import Pod
+from moorage.kube.pod import MIRROR, Pod
 from moorage.kube.quantity import PODS
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
@@ -12,7 +12,6 @@ from moorage.ledger.shape import Shapes
 from moorage.placement.access import Access, AccessRegistry
 from moorage.placement.applicant import Applicant
 
-_MIRROR = "kubernetes.io/config.mirror"
 _ABOVE_ALL = 2**31
 
 
@@ -52,7 +51,7 @@ class ClosedNodes:
         """Whether the occupant keeps its node from being empty."""
         if isinstance(occupant, PlacedPod):
             return (
-                not daemon_set_of(occupant.pod) and _MIRROR not in occupant.pod.metadata.annotations
+                not daemon_set_of(occupant.pod) and MIRROR not in occupant.pod.metadata.annotations
             )
         return not (isinstance(occupant, Hold) and occupant.policy is CLOSED_NODE)
 

@@ -87,6 +87,10 @@ class Holds:
     def owned_by(self, owner: Ref) -> Collection[HoldSet[Any]]:
         return self._by_owner.get(owner, ())
 
+    def is_stranger(self, unit: Unit) -> bool:
+        """Whether none of the unit's pods has anything to do with any hold."""
+        return not any(self.placer.access.to(each.who, unit.scope) for each in unit.pod_sets)
+
     def follow(self, owner: Ref, listener: Listener) -> None:
         """Tell the listener of the owner's sets, present and to come, until `unfollow`."""
         self._followers.setdefault(owner, []).append(listener)

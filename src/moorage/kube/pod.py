@@ -7,7 +7,7 @@ from msgspec import Meta, field
 from msgspec.structs import force_setattr, replace
 
 from moorage.kube.affinity import Affinity, SpreadConstraint
-from moorage.kube.conditions import Condition
+from moorage.kube.conditions import Condition, is_true
 from moorage.kube.meta import ApiObject, Fields, Kind, ObjectMeta
 from moorage.kube.quantity import NOTHING, Amounts
 from moorage.kube.selectors import LabelSelector
@@ -15,6 +15,8 @@ from moorage.kube.taints import Toleration
 
 DEFAULT_SCHEDULER = "default-scheduler"
 DEFAULT_GRACE_SECONDS = 30
+MIRROR = "kubernetes.io/config.mirror"
+"""The annotation of a pod that only mirrors a kubelet's static pod."""
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
 Priority = Annotated[int, Meta(ge=-(2**31), le=2**31 - 1)]
@@ -245,6 +247,10 @@ class Pod(ApiObject, frozen=True):
     @property
     def is_finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_ready(self) -> bool:
+        return is_true(self.status.conditions, "Ready")
 
     @property
     def is_leaving(self) -> bool:

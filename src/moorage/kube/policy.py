@@ -8,6 +8,7 @@ from moorage.kube.selectors import LabelSelector
 
 SYSTEM_PRIORITIES = {"system-cluster-critical": 2000000000, "system-node-critical": 2000001000}
 """Every cluster has these classes, though a dump may not."""
+LOWEST_SYSTEM_PRIORITY = min(SYSTEM_PRIORITIES.values())
 HIGHEST_USER_PRIORITY = 1000000000
 
 

@@ -73,7 +73,7 @@ class MakingWay:
         if len(units) != 1 or units[0].needed < 2 or plan.taken is None or plan.waiter.preempts:
             return False
         unit, placer = units[0], self._holds.placer
-        if self._passing.admits(plan, units) or not self._is_stranger(unit):
+        if self._passing.admits(plan, units) or not self._holds.is_stranger(unit):
             return False
         if min(self._ends.of(each.who) for each in unit.pod_sets) <= plan.start:
             return False
@@ -88,10 +88,7 @@ class MakingWay:
     def _lacks_room(self, unit: Unit) -> bool:
         """Whether sums alone show that the unit would not fit now even without plans."""
         placer, columns, scope = self._holds.placer, self._ledger.columns, unit.scope
-        if len(unit.pod_sets) != 1 or unit.needed < 2 or not self._is_stranger(unit):
+        if len(unit.pod_sets) != 1 or unit.needed < 2 or not self._holds.is_stranger(unit):
             return False
         most = most_pods(placer, unit.pod_sets[0], scope, lambda n: columns[n].room(scope.view))
         return most < unit.needed
-
-    def _is_stranger(self, unit: Unit) -> bool:
-        return not any(self._holds.placer.access.to(e.who, unit.scope) for e in unit.pod_sets)

@@ -170,11 +170,6 @@ class StartSearch:
     def _room(self, start: float) -> Room:
         return lambda name: self._room_at(name, start)
 
-    def _is_bounded(self, unit: Unit) -> bool:
-        """Whether sums bound the unit's room. They know nothing of holds that it may take."""
-        granted = (self._placer.access.to(each.who, unit.scope) for each in unit.pod_sets)
-        return not any(granted)
-
     def _roomy_domains(self, unit: Unit, start: float) -> tuple[Ints, Ints]:
         """Return each node's required domain, and the domains that may take the unit."""
         of_row = required_domains(self._ledger, unit)
@@ -183,8 +178,9 @@ class StartSearch:
         return of_row, np.flatnonzero(most[1:] >= unit.needed) + 1
 
     def _may_fit(self, start: float) -> bool:
+        """Whether sums allow each unit. They say nothing of one that may take holds."""
         return all(
-            len(self._roomy_domains(unit, start)[1]) or not self._is_bounded(unit)
+            len(self._roomy_domains(unit, start)[1]) or not self._holds.is_stranger(unit)
             for unit in self._way.units
         )
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from moorage.cluster.gangs import Gang
 from moorage.cluster.work import WORK_PER_STEP, WorkQueue
-from moorage.cycle.quorum import UNANSWERED, tied_keys, timeout_at
+from moorage.cycle.quorum import UNANSWERED, TieIndex, tied_keys, timeout_at
 from moorage.kube.pod_group import GangKey, GodelGroup
 from moorage.kube.times import format_duration
 from moorage.scheduling import gang_status
@@ -28,8 +28,7 @@ class GangQueue:
         self._core = context.core
         self.gangs: dict[GangKey, PendingGang] = {}
         self._stale: WorkQueue[PendingGang] = WorkQueue(self._core.cluster.clock)
-        self._ties: dict[GangKey, tuple[GangKey, ...]] = {}
-        self._tied_by: dict[GangKey, dict[GangKey, None]] = {}
+        self._ties = TieIndex()
         self._core.cluster.gangs.listeners.append(self._on_gang)
 
     @property
@@ -60,11 +59,9 @@ class GangQueue:
         Ties count from either side, and through other gangs.
         """
         key = gang.gang.key
-        if key not in self._ties and key not in self._tied_by:
+        if key not in self._ties:
             return [gang], []
-        keys, awaited = tied_keys(
-            key, lambda k: self._ties.get(k, ()), lambda k: self._tied_by.get(k, ())
-        )
+        keys, awaited = tied_keys(key, self._ties.named_by, self._ties.naming)
         found = [gang, *(self.gangs[each] for each in keys[1:] if each in self.gangs)]
         found.sort(key=lambda each: each.rank[2])
         absent = [each for each in (*keys, *awaited) if each not in self.gangs]
@@ -221,24 +218,10 @@ class GangQueue:
             # A later group of this name starts its time afresh.
             known.is_timed_out = known.has_proposed = False
         self.touch(known)
-        self._tie(key, gang.rules.ties if gang.pods else ())
+        self._touch_keys(self._ties.put(key, gang.rules.ties if gang.pods else ()))
         if gang.group is None and not gang.pods:
             del self.gangs[key]
-        self._touch_keys(self._tied_by.get(key, ()))
-
-    def _tie(self, key: GangKey, ties: tuple[GangKey, ...]) -> None:
-        if (before := self._ties.get(key, ())) == ties:
-            return
-        for other in before:
-            del self._tied_by[other][key]
-            if not self._tied_by[other]:
-                del self._tied_by[other]
-        self._touch_keys(before)
-        self._ties.pop(key, None)
-        if ties:
-            self._ties[key] = ties
-        for other in ties:
-            self._tied_by.setdefault(other, {})[key] = None
+        self._touch_keys(self._ties.naming(key))
 
     def _touch_keys(self, keys: Iterable[GangKey]) -> None:
         for key in keys:

@@ -14,6 +14,7 @@ from moorage.kube.conditions import (
     with_conditions,
 )
 from moorage.kube.encode import to_json
+from moorage.kube.job_failure import DISRUPTION_TARGET
 from moorage.kube.meta import Json
 from moorage.kube.times import format_time
 from moorage.scheduling.gangs import TOO_FEW_OF_ROLE, TOO_FEW_PODS, PendingGang
@@ -133,7 +134,7 @@ def _kubernetes(pending: PendingGang, group: api.KubernetesGroup, now: float) ->
         wanted = [Condition(type_, "True", "Scheduled", "its minimum of pods is bound")]
     else:
         return {}
-    disrupted = find_condition(status.conditions, "DisruptionTarget")
+    disrupted = find_condition(status.conditions, DISRUPTION_TARGET)
     is_news = not says(status.conditions, wanted[0])
     if obstacle is None and disrupted and (is_news or _has_restarted(gang, disrupted)):
         wanted.append(Condition(disrupted.type, "False", "Scheduled", "it has started again"))

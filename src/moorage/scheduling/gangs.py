@@ -251,7 +251,7 @@ class PendingGang(PendingUnit):
         if not self._in_all:
             free_room_only = False
         need = super().need(unit, refusal, free_room_only=free_room_only)
-        is_plain = self.nomination is None and self.core.cycle.is_stranger(unit)
+        is_plain = self.nomination is None and self.core.holds.is_stranger(unit)
         if is_plain and (threshold := headcount(self.core, unit)):
             return need._replace(threshold=threshold)
         is_for_free_room = free_room_only and self.nomination is None

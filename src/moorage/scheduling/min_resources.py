@@ -49,7 +49,7 @@ def deficit(core: Core, gang: Gang, unit: Unit, rights: Rights) -> Deficit | Non
     amounts = ", ".join(f"{amount} {name}" for name, amount in format_amounts(missing).items())
     return Deficit(
         f"gang {gang.key} waits for its minResources: the cluster lacks {amounts}.",
-        threshold if cycle.is_stranger(unit) else None,
+        threshold if core.holds.is_stranger(unit) else None,
         core.preemption.candidates.next_exposure(unit.priority) if may_evict else None,
     )
 

@@ -182,7 +182,7 @@ class PendingUnit:
             core.unqueued.forget(self)
         elif core.unqueued.is_on:
             core.unqueued.refused(self, self.request(unit))
-        is_stranger = core.cycle.is_stranger(unit)
+        is_stranger = core.holds.is_stranger(unit)
         is_free_only = is_stranger and not core.cycle.outranks_some(unit)
         need = self.need(unit, refusal, free_room_only=is_free_only)
         if is_stranger and not is_free_only and refusal.nodes_by_reason:

@@ -160,7 +160,7 @@ class PendingPod(PendingUnit):
             self.gang is None
             and self._may_preempt()
             and self.refusals is None
-            and self.core.cycle.is_stranger(unit)
+            and self.core.holds.is_stranger(unit)
             and not self.core.ahead.has_set_of(unit.owner)
             and self.core.placer.profile(unit.pod_sets[0].who.shape).plugin_filters is None
         )

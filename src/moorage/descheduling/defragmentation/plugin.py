@@ -164,8 +164,7 @@ class Defragment(Strategy):
 
     def _equivalence_key(self, unit: Unit) -> Hashable:
         """Return a key that is equal for units that a search would answer alike."""
-        access = self._core.access
-        if unit.topology or any(access.to(each.who, unit.scope) for each in unit.pod_sets):
+        if unit.topology or not self._core.holds.is_stranger(unit):
             return _signature(unit)
         members = tuple((self._seen_as(s.who.shape), s.size, s.name) for s in unit.pod_sets)
         return members, unit.needed, tuple(unit.minimum_by_name.items())

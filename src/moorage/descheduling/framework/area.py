@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from moorage.kube.selectors import Selector
 from moorage.ledger.arrays import Mask
 from moorage.ledger.nodes import Nodes, Row
 
@@ -21,6 +22,12 @@ class Area:
         self.position = {row: position for position, row in enumerate(rows)}
         self.index = np.array([row.index for row in rows], np.int64)
         """Picks the area's part of a ledger column."""
+
+    @classmethod
+    def ready(cls, nodes: Nodes, selector: Selector) -> "Area":
+        """Return the ready nodes that match a selector."""
+        chosen = nodes.ready & nodes.matching(selector)
+        return cls(nodes, [row for row in nodes if chosen[row.index]])
 
     def part(self, mask: Mask) -> "Area":
         return Area(

@@ -87,8 +87,7 @@ class Pass:
 
     def _run(self) -> Iterator[None]:
         nodes = self._ledger.nodes
-        chosen = nodes.ready & nodes.matching(self._state.policy.node_selector)
-        whole = Area(nodes, [row for row in nodes if chosen[row.index]])
+        whole = Area.ready(nodes, self._state.policy.node_selector)
         for profile in self._profiles:
             selector = profile.node_selector
             profile.area = whole.part(nodes.matching(selector)) if selector.requirements else whole

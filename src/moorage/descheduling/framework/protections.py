@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from moorage.cluster.store import Store
 from moorage.descheduling.framework.pass_state import PassState
 from moorage.disruption.moves.destinations import Destinations
+from moorage.disruption.moves.safeguards import EVICT
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.meta import Strict
 from moorage.kube.pod import Pod, Priority
@@ -27,6 +28,11 @@ class PriorityThreshold(Strict, frozen=True):
 
 
 def first_refusal(checks: Iterable[Check], pod: Pod) -> str:
+    """Say why the pod must stay; empty if it may go. The annotation `EVICT` waives the checks."""
+    if pod.is_leaving:
+        return "it is terminating"
+    if EVICT in pod.metadata.annotations:
+        return ""
     for check in checks:
         if refusal := check(pod):
             return refusal

@@ -5,7 +5,6 @@ from collections.abc import Hashable
 from moorage.descheduling.framework.order import koordinator_order
 from moorage.descheduling.migration.rules import Gate, MigrationRules, pods_in
 from moorage.disruption.moves.effort import Effort
-from moorage.disruption.moves.limits import is_ready
 from moorage.disruption.moves.pod_index import PodIndex, PodOwner, owner_of
 from moorage.disruption.moves.safeguards import EVICT
 from moorage.kube.pod import Pod
@@ -112,7 +111,7 @@ class Arbiter:
             return ""
         pods = pod_index.pods_of(workload)
         self._effort.spent += len(pods)
-        down = {pod.metadata.name for pod in pods if pod.is_leaving or not is_ready(pod)}
+        down = {pod.metadata.name for pod in pods if pod.is_leaving or not pod.is_ready}
         limit = pods_in(args.max_unavailable_per_workload, replicas)
         return (
             _reached("MaxUnavailablePerWorkload", limit) if len(down | migrating) >= limit else ""

@@ -11,7 +11,6 @@ from moorage.descheduling.migration.arbiter import Arbiter
 from moorage.descheduling.migration.job_reservation import JobReservation
 from moorage.descheduling.migration.job_state import EVICT_POLICY, JobState
 from moorage.descheduling.migration.sponsor import RETRY_SECONDS, JobSponsor
-from moorage.disruption.moves.limits import is_ready
 from moorage.disruption.moves.move import MovePhase
 from moorage.disruption.moves.mover import Mover
 from moorage.disruption.moves.records import record_on
@@ -221,7 +220,7 @@ class Migration:
         progress.set("PodBoundReservation", True)
         progress.set("ReservationBound", True)
         pod = self._cluster.store[Pod].find(Ref(Pod.KIND, taker.namespace, taker.name, taker.uid))
-        if pod is not None and not (is_ready(pod) or pod.is_finished):
+        if pod is not None and not (pod.is_ready or pod.is_finished):
             progress.set("BoundPodReady", False, "WaitForBoundPodReady")
             return
         progress.set("BoundPodReady", True)

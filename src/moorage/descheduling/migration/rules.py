@@ -26,7 +26,6 @@ from moorage.descheduling.framework.protections import Check, PriorityThreshold
 from moorage.descheduling.migration.buckets import Buckets
 from moorage.disruption.moves import immovable
 from moorage.disruption.moves.mover import Mover
-from moorage.disruption.moves.safeguards import EVICT
 from moorage.kube.errors import BadValue, shown
 from moorage.kube.meta import Strict
 from moorage.kube.migration import DeleteOptions, Mode
@@ -135,10 +134,6 @@ class MigrationRules:
 
     def protection(self, pod: Pod) -> str:
         """Return why the pod may never be migrated."""
-        if pod.is_leaving:
-            return "it is terminating"
-        if EVICT in pod.metadata.annotations:
-            return ""
         return protections.first_refusal(self._checks, pod)
 
     def objection(self, pod: Pod) -> str:

@@ -14,7 +14,6 @@ from moorage.descheduling.framework.protector import Protector
 from moorage.descheduling.framework.protocols import EvictOptions
 from moorage.disruption.moves import immovable
 from moorage.disruption.moves.pod_index import owner_of
-from moorage.disruption.moves.safeguards import EVICT
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Strict
 from moorage.kube.node import Namespace
@@ -95,10 +94,6 @@ class DefaultEvictor(Protector):
         self._checks = self._chosen_checks(args)
 
     def protection(self, pod: Pod) -> str:
-        if pod.is_leaving:
-            return "it is terminating"
-        if EVICT in pod.metadata.annotations:
-            return ""
         return protections.first_refusal(self._checks, pod)
 
     def objection(self, pod: Pod) -> str:

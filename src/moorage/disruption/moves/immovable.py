@@ -4,15 +4,15 @@ Each function says why the pod must stay, or returns `""`.
 """
 
 from moorage.disruption.moves.pod_index import is_owned_by
-from moorage.kube.pod import Pod
+from moorage.kube.pod import MIRROR, Pod
+from moorage.kube.policy import LOWEST_SYSTEM_PRIORITY
 
 _DAEMONS = frozenset(("DaemonSet",))
-_SYSTEM_CRITICAL = 2_000_000_000
 
 
 def unmanaged(pod: Pod) -> str:
     if annotations := pod.metadata.annotations:
-        if "kubernetes.io/config.mirror" in annotations:
+        if MIRROR in annotations:
             return "it is a mirror pod"
         if annotations.get("kubernetes.io/config.source", "api") != "api":
             return "it is a static pod"
@@ -32,7 +32,7 @@ def daemon(pod: Pod) -> str:
 
 
 def critical(pod: Pod) -> str:
-    return "it is system-critical" if (pod.spec.priority or 0) >= _SYSTEM_CRITICAL else ""
+    return "it is system-critical" if (pod.spec.priority or 0) >= LOWEST_SYSTEM_PRIORITY else ""
 
 
 def local_storage(pod: Pod) -> str:

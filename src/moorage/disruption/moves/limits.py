@@ -4,13 +4,8 @@ from moorage.cluster import Cluster
 from moorage.disruption.moves.effort import Effort
 from moorage.disruption.moves.move import Move
 from moorage.disruption.moves.moves import Moves
-from moorage.kube.conditions import is_true
 from moorage.kube.pod import Pod
 from moorage.kube.policy import PodDisruptionBudget
-
-
-def is_ready(pod: Pod) -> bool:
-    return is_true(pod.status.conditions, "Ready")
 
 
 class DisruptionLimits:
@@ -106,7 +101,7 @@ class DisruptionLimits:
 
 def _goes_free(pod: Pod, budget: PodDisruptionBudget) -> bool:
     status = budget.status
-    return not is_ready(pod) and (
+    return not pod.is_ready and (
         budget.spec.unhealthy_pod_eviction_policy == "AlwaysAllow"
         or status.current_healthy >= status.desired_healthy > 0
     )

@@ -12,15 +12,12 @@ from moorage.disruption.preemption.eligibility import Eligibility, Preemptor
 from moorage.holds.departures import Departures
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
-from moorage.kube.policy import PodDisruptionBudget, PriorityClass
+from moorage.kube.policy import LOWEST_SYSTEM_PRIORITY, PodDisruptionBudget, PriorityClass
 from moorage.ledger.arrays import Floats, Ints, Mask, grown
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
 from moorage.placement.rules.memo import NodeMemo
-
-_SYSTEM_PRIORITY = 2_000_000_000
-"""Every cluster has two classes from here up."""
 
 
 class Fact(IntEnum):
@@ -89,7 +86,7 @@ class Candidates:
         store = self._cluster.store
         values = [each.value for each in store[PriorityClass]]
         values += {pod.spec.priority or 0 for pod in store[Pod]}
-        if any(self.lowest_priority < value < _SYSTEM_PRIORITY for value in values):
+        if any(self.lowest_priority < value < LOWEST_SYSTEM_PRIORITY for value in values):
             self.refresh()
 
     def refresh(self) -> None:

@@ -22,6 +22,7 @@ from moorage.kube.conditions import (
     is_true,
     pod_condition_patch,
 )
+from moorage.kube.job_failure import DISRUPTION_TARGET
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import KubernetesGroup
@@ -30,7 +31,6 @@ from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.applicant import Applicant
 
-DISRUPTION_TARGET = "DisruptionTarget"
 BY_SCHEDULER = "PreemptionByScheduler"
 _TRIES = 3
 _WITH_ITS_GANG = "; its gang goes whole"

@@ -25,7 +25,7 @@ from moorage.queueing.admission.planning.victims import PreemptionReason
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.workloads.refusal import MOVING, PREEMPTING, AdmissionRefusal, AdmissionStage
-from moorage.queueing.workloads.state import Eviction, WorkloadState
+from moorage.queueing.workloads.state import WorkloadState
 
 _PATIENCE_SECONDS = 60
 """Victims can be slow to leave, and by then there may be room elsewhere."""
@@ -102,9 +102,7 @@ class PendingPreemptions(Holder[PendingBatch]):
             if queue.tree.fairness and victim.quota and reason in _IN_COHORT:
                 queue.tree.ousted[plan.batch.preemptor, victim] = victim.quota
             if reason is not PreemptionReason.LEAVING and victim not in displaced:
-                ref = head.workload.ref
-                message = f"Preempted to accommodate a workload ({ref}) due to {reason.why}"
-                victim.eviction = Eviction("Preempted", message, reason.condition_reason)
+                victim.eviction = reason.eviction(head.workload.ref)
                 victim.evictor = head
                 self._queues.post(victim)
                 self._places.follow(victim)

@@ -21,7 +21,7 @@ from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.ahead import KeptQuota
 from moorage.queueing.quota.shares import sides
 from moorage.queueing.workloads.refusal import AdmissionRefusal
-from moorage.queueing.workloads.state import Eviction, QuotaPhase, WorkloadState
+from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 
@@ -181,10 +181,7 @@ class WorkloadWaiter(Waiter):
             if has_quota and not victim.is_leaving:
                 is_own = victim in queue.holders
                 reason = PreemptionReason.OWN_QUEUE if is_own else PreemptionReason.RECLAIM
-                why = (
-                    f"Preempted to accommodate a workload ({self.subject.ref}) due to {reason.why}"
-                )
-                victim.eviction = Eviction("Preempted", why, reason.condition_reason)
+                victim.eviction = reason.eviction(self.subject.ref)
                 protection.review(victim)
 
 

@@ -7,14 +7,13 @@ from moorage.kube.controllers import DaemonSet
 from moorage.kube.job import Job
 from moorage.kube.kueue import LocalQueue
 from moorage.kube.meta import ApiObject, OwnerReference
-from moorage.kube.pod import Pod
+from moorage.kube.pod import MIRROR, Pod
 from moorage.kube.workload import Workload
 from moorage.kube.writes import NOT_HONOURED
 from moorage.queueing.config import DEFAULTING_GATE, QueueingConfig
 from moorage.queueing.workloads.manifests import WORKLOAD
 
 DEFAULT = "default"
-_MIRROR = "kubernetes.io/config.mirror"
 _SYSTEM_NAMESPACES = ("kube-system", "kueue-system")
 
 
@@ -73,7 +72,7 @@ class UnlabelledWork:
             return False
         if isinstance(of, Pod):
             # With no gate, a pod of another scheduler could not be held back.
-            is_spoken_for = _MIRROR in meta.annotations or WORKLOAD in meta.annotations
+            is_spoken_for = MIRROR in meta.annotations or WORKLOAD in meta.annotations
             return not is_spoken_for and self._core.serves(of.spec.scheduler_name)
         kind = self._core.job_kinds.of(of.KIND)
         return kind is None or (kind in self._kinds and not kind.queues_pods_singly)

@@ -6,7 +6,7 @@ from typing import Any
 from moorage.job_kinds import JobLayout
 from moorage.job_kinds.paths import Path, fields_of
 from moorage.kube import kueue
-from moorage.kube.conditions import Condition, is_true
+from moorage.kube.conditions import Condition
 from moorage.kube.errors import BadValue
 from moorage.kube.job import Job
 from moorage.kube.meta import ApiObject, Json, Ref
@@ -201,7 +201,7 @@ class JobOwner(WorkloadOwner):
         return not (self._live() if adapter.waits_for_pending_pods else self._seated())
 
     def _are_ready(self, job: ApiObject, state: WorkloadState) -> bool:
-        ready = [pod for pod in self._live() if is_true(pod.status.conditions, "Ready")]
+        ready = [pod for pod in self._live() if pod.is_ready]
         if (completed := self._adapter.completed(job)) is not None:
             wanted = self._layout.pod_sets[0].count
             if self._layout.is_elastic:

@@ -8,7 +8,7 @@ from operator import or_
 import msgspec
 
 from moorage.kube import kueue
-from moorage.kube.conditions import Condition, is_true
+from moorage.kube.conditions import Condition
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
@@ -141,7 +141,7 @@ class GroupOwner(PodsOwner):
         if not is_serving and (done.total() >= total or has_given_up):
             reason = "Succeeded" if done.total() >= total else "Failed"
             return OwnerProgress(ending=Condition("Finished", "True", reason, summary))
-        ready = sum(is_true(pod.status.conditions, "Ready") for pod in live)
+        ready = sum(pod.is_ready for pod in live)
         return OwnerProgress(
             stops_once_gone=True,
             is_stopped=self._is_stopped(state),

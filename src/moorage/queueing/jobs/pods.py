@@ -2,7 +2,7 @@
 
 from moorage.cluster.templates import steered
 from moorage.kube import kueue
-from moorage.kube.conditions import Condition, is_true
+from moorage.kube.conditions import Condition
 from moorage.kube.encode import to_json
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
@@ -168,7 +168,7 @@ class SinglePodOwner(PodsOwner):
         return OwnerProgress(
             stops_once_gone=True,
             is_stopped=self._is_stopped(self.state),
-            are_ready=is_true(pod.status.conditions, "Ready"),
+            are_ready=pod.is_ready,
             obstacle=_IMPORTING if is_importing else NO_PODS if pod.is_leaving else None,
         )
 

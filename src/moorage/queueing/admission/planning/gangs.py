@@ -10,14 +10,14 @@ may be pods that need no quota, such as a launcher that is yet to come.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from operator import attrgetter
 
 from moorage.cluster.gang_rules import GangRules
 from moorage.cluster.gangs import Gang
 from moorage.cluster.work import WorkQueue
-from moorage.cycle.quorum import is_binding
+from moorage.cycle.quorum import TieIndex, is_binding
 from moorage.feature import Core
 from moorage.holds.policy import PLACE
 from moorage.kube.pod import Pod
@@ -56,8 +56,7 @@ class QueuedGangs:
         self._filed: dict[WorkloadState, list[GangKey]] = {}
         self._admissible: dict[WorkloadState, ClusterQueueState] = {}
         """The waiting members that nothing else keeps out of their ClusterQueue."""
-        self._ties: dict[GangKey, Sequence[GangKey]] = {}
-        self._tied_by: dict[GangKey, dict[GangKey, None]] = {}
+        self._ties = TieIndex()
         self.changed: WorkQueue[GangKey] = WorkQueue(self._clock)
         self._gangs.listeners.append(self._on_gang)
 
@@ -90,7 +89,8 @@ class QueuedGangs:
         if not self.changed:
             return
         for key in list(self.changed):
-            self._follow_ties(key)
+            ties = self.rules(key).ties if key in self._members else ()
+            self.changed.add_all(self._ties.put(key, ties))
         for key in self.changed.take():
             linked = self._linked([key])
             for each in linked:
@@ -162,21 +162,8 @@ class QueuedGangs:
                         yield from [hold.row] * (hold.pods if once_each else 1)
 
     def _on_gang(self, gang: Gang) -> None:
-        if gang.key in self._members or gang.key in self._tied_by or gang.key in self._ties:
+        if gang.key in self._members or gang.key in self._ties:
             self.changed.add(gang.key)
-
-    def _follow_ties(self, key: GangKey) -> None:
-        ties = self.rules(key).ties if key in self._members else ()
-        if ties == self._ties.get(key, ()):
-            return
-        for other in self._ties.pop(key, ()):
-            self.changed.add(other)
-            del self._tied_by[other][key]
-            if not self._tied_by[other]:
-                del self._tied_by[other]
-        for other in ties:
-            self._ties[key] = ties
-            self._tied_by.setdefault(other, {})[key] = None
 
     def _may_bind(self, key: GangKey, other: GangKey) -> bool:
         """Return whether a tie binds the other gang, or still may, as that has not come yet."""
@@ -189,11 +176,9 @@ class QueuedGangs:
         seen = set(linked)
         for key in linked:
             # A stranger's tie must not keep a gang from its quota.
-            tied_by = (
-                each for each in self._tied_by.get(key, ()) if each.namespace == key.namespace
-            )
+            tied_by = (each for each in self._ties.naming(key) if each.namespace == key.namespace)
             shared = (each for state in self._members.get(key, ()) for each in self._filed[state])
-            ties = (each for each in self._ties.get(key, ()) if self._may_bind(key, each))
+            ties = (each for each in self._ties.named_by(key) if self._may_bind(key, each))
             for other in (*ties, *tied_by, *shared):
                 if other not in seen:
                     seen.add(other)

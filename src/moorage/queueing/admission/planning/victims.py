@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from enum import Enum
 from typing import NamedTuple
 
+from moorage.kube.meta import Ref
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.tree import QuotaNode
-from moorage.queueing.workloads.state import QuotaPhase, WorkloadState
+from moorage.queueing.workloads.state import Eviction, QuotaPhase, WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 
@@ -26,8 +27,13 @@ class PreemptionReason(Enum):
     """Its side of the tree has a higher share than the preemptor's."""
     OWN_QUEUE = "own queue"
 
+    def eviction(self, preemptor: Ref) -> Eviction:
+        """Return what a victim's status says, in Kueue's words."""
+        message = f"Preempted to accommodate a workload ({preemptor}) due to {self._why}"
+        return Eviction("Preempted", message, self._condition_reason)
+
     @property
-    def condition_reason(self) -> str:
+    def _condition_reason(self) -> str:
         if self is PreemptionReason.OWN_QUEUE:
             return "InClusterQueue"
         if self is PreemptionReason.FAIR_SHARE:
@@ -39,7 +45,7 @@ class PreemptionReason(Enum):
         )
 
     @property
-    def why(self) -> str:
+    def _why(self) -> str:
         if self is PreemptionReason.OWN_QUEUE:
             return "prioritization in the ClusterQueue"
         if self is PreemptionReason.FAIR_SHARE:
