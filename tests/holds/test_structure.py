@@ -32,7 +32,7 @@ def classes_of(*packages):
         yield from ((module, each) for each in tree.body if isinstance(each, ast.ClassDef))
 
 
-@pytest.mark.parametrize("package", [*FEATURES, "holds", "disruption", "cycle"])
+@pytest.mark.parametrize("package", [*FEATURES, "holds", "disruption", "plans", "cycle"])
 def test_there_is_no_import_circle_even_for_types(package):
     imports = {}
     for module, tree in modules_of(package):
@@ -47,7 +47,7 @@ def test_no_class_name_has_two_meanings():
     public = {getattr(plugins, name) for name in plugins.__all__}
     public = {(each.__module__, each.__name__) for each in public if isinstance(each, type)}
     homes = defaultdict(list)
-    for module, each in classes_of(*CORE, *FEATURES):
+    for module, each in classes_of(*CORE, "plans", *FEATURES):
         if not each.name.startswith("_") and (module, each.name) not in public:
             homes[each.name].append(module)
 

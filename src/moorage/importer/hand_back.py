@@ -19,7 +19,7 @@ from moorage.live.client import Client, RequestFailed
 from moorage.live.parsing import parse_object
 from moorage.live.preflight import check_server, explained_failures
 from moorage.live.resources import Discovery, path_of
-from moorage.queueing.jobs.pod_groups import IS_GROUP, ROLE_HASH, role_of
+from moorage.queueing.jobs.pod_groups import IS_GROUP, ROLE_HASH, role_hash_of
 from moorage.queueing.jobs.pods import is_gated
 from moorage.queueing.workloads.manifests import without_repeats
 
@@ -118,7 +118,7 @@ class _Handover:
         if workload and workload.metadata.annotations.get(IS_GROUP) == "true":
             # Kueue hashes a pod's shape differently, and would take the group for another.
             names = [each.name for each in workload.spec.pod_sets]
-            known = (meta.labels.get(kueue.POD_SET), role_of(pod))
+            known = (meta.labels.get(kueue.POD_SET), role_hash_of(pod))
             annotations[ROLE_HASH] = next((each for each in known if each in names), names[0])
         is_marked = meta.labels.get(kueue.MANAGED) == "true"
         if is_marked and annotations.items() <= meta.annotations.items():

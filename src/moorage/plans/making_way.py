@@ -13,7 +13,7 @@ from moorage.placement.placing import place_unit
 from moorage.placement.units import Shortfall, Unit
 from moorage.plans.passing import Passing
 from moorage.plans.planner import StartPlanner
-from moorage.plans.search import Found, Future
+from moorage.plans.search import Found, SearchParts
 from moorage.plans.waiter import Plan
 
 
@@ -21,10 +21,10 @@ class MakingWay:
     """Seats a unit as if there were no plans, and then seeks other room for those that it meets."""
 
     def __init__(
-        self, clock: Clock, future: Future, ends: Ends, passing: Passing, planner: StartPlanner
+        self, clock: Clock, parts: SearchParts, ends: Ends, passing: Passing, planner: StartPlanner
     ) -> None:
         self._clock, self._ends, self._passing, self._planner = clock, ends, passing, planner
-        self._holds, self._ahead, self._timeline = future
+        self._holds, self._ahead, self._timeline = parts
         self._ledger = self._holds.placer.ledger
 
     def make_way(self, units: Sequence[Unit]) -> bool:

@@ -13,7 +13,7 @@ from moorage.placement.applicant import ANYWHERE, Applicant
 from moorage.placement.contracts import PluginFailed
 from moorage.plans.passing import Passing
 from moorage.plans.records import PlanRecords
-from moorage.plans.search import Found, Future, StartSearch, taken_by
+from moorage.plans.search import Found, SearchParts, StartSearch, taken_by
 from moorage.plans.waiter import Delay, Plan, Waiter
 
 _FIRST_PATIENCE_SECONDS, _LONGEST_PATIENCE_SECONDS = 5, 600
@@ -27,14 +27,14 @@ class StartPlanner:
     """
 
     def __init__(
-        self, clock: Clock, future: Future, passing: Passing, records: PlanRecords
+        self, clock: Clock, parts: SearchParts, passing: Passing, records: PlanRecords
     ) -> None:
         self.plans: dict[Waiter, Plan] = {}
         self.timed: WorkQueue[Plan] = WorkQueue(clock)
         self.is_releasing = False
         """Whether the news of nodes just now is only that a plan has left them."""
-        self._clock, self._future, self._passing, self._records = clock, future, passing, records
-        self._holds, self._ahead, _ = future
+        self._clock, self._parts, self._passing, self._records = clock, parts, passing, records
+        self._holds, self._ahead, _ = parts
 
     @contextmanager
     def searching(
@@ -49,7 +49,7 @@ class StartPlanner:
 
         others = [each for each in self.plans.values() if not is_overlooked(each)]
         with self._passing.overlooking(is_overlooked):
-            yield partial(StartSearch, self._future, plan.waiter, others, self._clock.now)
+            yield partial(StartSearch, self._parts, plan.waiter, others, self._clock.now)
 
     def find(self, plan: Plan) -> Found | None:
         """Find the plan's earliest start after its seniors'; `None` if the unit can never start."""

@@ -23,7 +23,7 @@ from moorage.plans.making_way import MakingWay
 from moorage.plans.passing import Passing
 from moorage.plans.planner import StartPlanner
 from moorage.plans.records import PlanRecords
-from moorage.plans.search import Future
+from moorage.plans.search import SearchParts
 from moorage.plans.timeline import SOME_DAY, Timeline, can_end
 from moorage.plans.waiter import Delay, Line, Plan, Waiter
 
@@ -55,9 +55,9 @@ class Plans:
         self._timeline = Timeline(ledger, ends, lambda pod: self.passing.priority_of(pod))
         self._lines = Lines(clock)
         self._records = PlanRecords(cluster)
-        future = Future(holds, ahead, self._timeline)
-        self._planner = StartPlanner(clock, future, self.passing, self._records)
-        self._making_way = MakingWay(clock, future, ends, self.passing, self._planner)
+        parts = SearchParts(holds, ahead, self._timeline)
+        self._planner = StartPlanner(clock, parts, self.passing, self._records)
+        self._making_way = MakingWay(clock, parts, ends, self.passing, self._planner)
         self._plans = self._planner.plans
         self._serials = itertools.count()
         self._hopeful: dict[Plan, None] = {}

@@ -35,8 +35,8 @@ class Found(NamedTuple):
     seats: Seats
 
 
-class Future(NamedTuple):
-    """What a search reads."""
+class SearchParts(NamedTuple):
+    """What every search for a start reads."""
 
     holds: Holds
     ahead: Ahead
@@ -52,7 +52,7 @@ class StartSearch:
 
     def __init__(
         self,
-        future: Future,
+        parts: SearchParts,
         waiter: Waiter,
         others: Sequence[Plan],
         now: float,
@@ -62,7 +62,7 @@ class StartSearch:
         """`others` are the plans whose room must be left alone. `newcomers` are on the ledger
         only in the caller's trial, so that the timeline does not know them."""
         self._newcomers = newcomers
-        self._holds, self._ahead, self._timeline = future
+        self._holds, self._ahead, self._timeline = parts
         self._placer = self._holds.placer
         self._ledger = self._placer.ledger
         self._waiter = waiter

@@ -16,7 +16,7 @@ from moorage.plans.plans import Plans
 from moorage.plans.waiter import Line, Plan, Waiter, Way, backfill_order
 
 
-class Request(NamedTuple):
+class UnqueuedRequest(NamedTuple):
     """What a unit outside any queue asked for when it was last refused."""
 
     subject: ApiObject
@@ -28,13 +28,13 @@ class Request(NamedTuple):
 class UnqueuedWaiter(Waiter):
     """A pod, a gang or a Reservation in the line of its namespace."""
 
-    def __init__(self, unqueued: "Unqueued", request: Request) -> None:
+    def __init__(self, unqueued: "Unqueued", request: UnqueuedRequest) -> None:
         self._unqueued = unqueued
         self.line = Line(namespace=request.subject.metadata.namespace)
         self.priority, self.since = request.unit.priority, request.since
         self.follow(request)
 
-    def follow(self, request: Request) -> None:
+    def follow(self, request: UnqueuedRequest) -> None:
         self._request, unit = request, request.unit
         self.evicts_below = unit.priority if request.may_preempt else -math.inf
         shapes = tuple(each.who.shape for each in unit.pod_sets)
@@ -87,7 +87,7 @@ class Unqueued:
             return created_at
         return backfill_order(created_at, end - self.cluster.clock.now)
 
-    def waiter(self, turn: Hashable, request: Request) -> Waiter:
+    def waiter(self, turn: Hashable, request: UnqueuedRequest) -> Waiter:
         """Return the waiter of whoever takes the turn, and put that in line if it is new."""
         assert self.protect_after is not None
         waiter = self._waiters.get(turn)
@@ -105,7 +105,7 @@ class Unqueued:
         self._plans.waits(waiter, self.protect_after)
         return waiter
 
-    def refused(self, turn: Hashable, request: Request) -> None:
+    def refused(self, turn: Hashable, request: UnqueuedRequest) -> None:
         """Hear that a unit lacks room. If it is due a plan, it has one before the next turn."""
         if not self.is_queued(request.unit.pod_sets[0].who.pod):
             self._plans.elect(self.waiter(turn, request).line)

@@ -127,7 +127,7 @@ class ReservationHolds(Holder[ReservationState]):
     def seat(self, state: ReservationState, pod_set: PodSet, spot: Spot) -> Hold:
         """Put a Reservation's room on the ledger. A transaction can undo that until `open`."""
         hold = self._core.holds.seat(RESERVATION, _unit(state, pod_set))(pod_set, spot)
-        _dress(state, hold)
+        _apply_spec(state, hold)
         return hold
 
     def open(self, state: ReservationState, pod_set: PodSet, hold: Hold) -> None:
@@ -201,7 +201,7 @@ class ReservationHolds(Holder[ReservationState]):
         [hold], old = held, state.held
         state.size = size_of(state)
         state.held, state.hold, state.node_name = held, hold, hold.row.name
-        _dress(state, hold)
+        _apply_spec(state, hold)
         hold.caps = caps_of(state, hold.shape)
         if old is not None and old is not held:
             self._core.holds.transfer(old, held)
@@ -236,7 +236,7 @@ def _unit(state: ReservationState, pod_set: PodSet) -> Unit:
     return Unit(state.ref, (pod_set,), priority=pod_set.who.priority, scope=OWN_HOLDS)
 
 
-def _dress(state: ReservationState, hold: Hold) -> None:
+def _apply_spec(state: ReservationState, hold: Hold) -> None:
     hold.annotations = allocated_annotation(state.ref)
     # A replacement that counted twice would spoil the spread of its siblings' places.
     hold.is_seen_when_taken = not state.spec.is_move

@@ -18,7 +18,7 @@ from moorage.placement.placer import Spot
 from moorage.placement.refusal import Reason, Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need, Rank
-from moorage.plans.unqueued import Request
+from moorage.plans.unqueued import UnqueuedRequest
 from moorage.reservations.ahead.bookings import Bookings
 from moorage.reservations.gangs import GangStanding, ReservationGangs
 from moorage.reservations.holds import OWN_HOLDS, ReservationHolds
@@ -94,10 +94,10 @@ class Party:
         if self.nomination is not None:
             self._context.core.holds.end(self.nomination)
 
-    def request(self) -> Request:
+    def request(self) -> UnqueuedRequest:
         """Return what a plan for the Reservations is made from."""
         first = min((each.reservation for each in self.states.values()), key=_age)
-        return Request(first, self.unit(), first.metadata.created_at)
+        return UnqueuedRequest(first, self.unit(), first.metadata.created_at)
 
     def release(self) -> None:
         self._context.core.unqueued.forget(self)

@@ -19,7 +19,7 @@ from moorage.placement.placer import Spot
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.placement.waiting import Need, Rank
-from moorage.plans.unqueued import Request
+from moorage.plans.unqueued import UnqueuedRequest
 from moorage.scheduling.bind_refusals import BindRefusals
 from moorage.scheduling.pod_status import SCHEDULER_ERROR, UNSCHEDULABLE, PodStatuses
 
@@ -108,10 +108,10 @@ class PendingUnit:
     def created_at(self) -> float:
         raise NotImplementedError
 
-    def request(self, unit: Unit) -> Request:
+    def request(self, unit: Unit) -> UnqueuedRequest:
         """Return what a plan for the unit is made from."""
         may_preempt = self.rights(unit).may_preempt and not self.is_barred
-        return Request(self.subject, unit, self.created_at(), may_preempt)
+        return UnqueuedRequest(self.subject, unit, self.created_at(), may_preempt)
 
     def commit(self, pods: Sequence[PlacedPod]) -> None:
         """Hand the seated pods to the binder."""

@@ -50,8 +50,8 @@ class NodeVictims(NamedTuple):
     """Those that go whole."""
 
 
-class _Standing(NamedTuple):
-    """A gang, as a victim."""
+class _GangAtStake(NamedTuple):
+    """What a gang has running, and how many of those pods it can give up."""
 
     live: list[PlacedPod]
     spare: int
@@ -71,7 +71,7 @@ class NodeSearch:
         self._eligibility = eligibility
         self._preemptor = preemptor
         self._spent: Counter[str] = Counter()
-        self._gangs: dict[Gang, _Standing] = {}
+        self._gangs: dict[Gang, _GangAtStake] = {}
 
     def allows(self, placed: PlacedPod, joins: Sequence[Hold] = ()) -> bool:
         """Whether the pod may be a victim. `joins` are the holds that the preemptor may take."""
@@ -190,11 +190,11 @@ class NodeSearch:
             if gang := self._cluster.gangs.of(placed.pod):
                 by_gang.setdefault(gang, []).append(placed)
         for gang, members in by_gang.items():
-            standing, given = self._standing(gang), list[PlacedPod]()
-            by_role = dict(standing.spare_by_role)
+            at_stake, given = self._at_stake(gang), list[PlacedPod]()
+            by_role = dict(at_stake.spare_by_role)
             for placed in sorted(members, key=lambda each: bulk(each.shape), reverse=True):
                 role = role_of(placed.pod)
-                if len(given) < standing.spare and by_role.setdefault(role, standing.spare) > 0:
+                if len(given) < at_stake.spare and by_role.setdefault(role, at_stake.spare) > 0:
                     by_role[role] -= 1
                     given.append(placed)
             if len(given) < len(members):
@@ -202,9 +202,9 @@ class NodeSearch:
         return None
 
     def _may_go_whole(self, gang: Gang, joins: Sequence[Hold]) -> bool:
-        return all(self.allows(placed, joins) for placed in self._standing(gang).shielded)
+        return all(self.allows(placed, joins) for placed in self._at_stake(gang).shielded)
 
-    def _standing(self, gang: Gang) -> _Standing:
+    def _at_stake(self, gang: Gang) -> _GangAtStake:
         if (known := self._gangs.get(gang)) is None:
             rules, occupants = gang.rules, self._ledger.pods
             live = [
@@ -213,7 +213,7 @@ class NodeSearch:
             counted = [placed.pod for placed in live]
             counted += [pod for pod in gang.counted.values() if pod.is_finished]
             roles = Counter(map(role_of, counted if rules.minimum_by_role else ()))
-            known = self._gangs[gang] = _Standing(
+            known = self._gangs[gang] = _GangAtStake(
                 live,
                 0 if rules.goes_whole else len(counted) - rules.minimum,
                 {role: roles[role] - least for role, least in rules.minimum_by_role.items()},
@@ -224,7 +224,7 @@ class NodeSearch:
     def _priced(
         self, pods: list[PlacedPod], victims: list[PlacedPod], broken: list[Gang]
     ) -> NodeVictims:
-        victims = victims + [placed for gang in broken for placed in self._standing(gang).live]
+        victims = victims + [placed for gang in broken for placed in self._at_stake(gang).live]
         # kube-scheduler counts as violations the victims that it had marked before any reprieve.
         breaking = set(self._breaking(victims if broken else pods))
         priorities = [self._eligibility.priority(placed.pod) for placed in victims]

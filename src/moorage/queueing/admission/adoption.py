@@ -12,9 +12,9 @@ from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.demand import pod_set_key
 from moorage.queueing.workloads.state import (
     AssignedPodSet,
-    Delay,
     QuotaPhase,
     QuotaReservation,
+    TopologyDelay,
     WorkloadState,
 )
 
@@ -81,9 +81,9 @@ class Adoption:
         )
         delays = {each.delayed_topology_request for each in written.pod_set_assignments}
         if "Ready" in delays:
-            state.quota.delay = Delay.OVER
+            state.quota.delay = TopologyDelay.OVER
         elif "Pending" in delays and not state.workload.has("Admitted"):
-            state.quota.delay = Delay.AWAITS_NODES
+            state.quota.delay = TopologyDelay.AWAITS_NODES
         state.quota.records_places = state.quota.delay.is_pending or any(
             each.topology_assignment for each in written.pod_set_assignments
         )

@@ -36,9 +36,9 @@ from moorage.queueing.quota.queues import Queues
 from moorage.queueing.workloads.demand import Demand, FlavorChoice, flavored
 from moorage.queueing.workloads.state import (
     AssignedPodSet,
-    Delay,
     Eviction,
     QuotaPhase,
+    TopologyDelay,
     WorkloadState,
 )
 from moorage.queueing.workloads.topology import recorded_domains, recorded_hosts
@@ -163,7 +163,9 @@ class WorkloadPlaces(Holder[WorkloadState]):
             unit, rank = pods.unit_of(state, pod_sets), (0, *state.quota.since)
             for _, hold in own:
                 hold.owner = unit.owner
-            state.quota.delay = Delay.AWAITS_NODES if is_delayed(unit, own) else Delay.NONE
+            state.quota.delay = (
+                TopologyDelay.AWAITS_NODES if is_delayed(unit, own) else TopologyDelay.NONE
+            )
             state.quota.places = self._holds.open(self, state, unit, own, rank=rank)
             # A set with no suspend field may have run before it was put in a queue.
             for placed in filter(None, map(self._ledger.pods.get, state.pods)):
@@ -185,12 +187,12 @@ class WorkloadPlaces(Holder[WorkloadState]):
         held.refills = not state.is_leaving
         counts = {each.key: state.needed(each) for each in state.demands}
         self._holds.resize(held, {key: counts.get(key, 0) for key in held.wanted})
-        if quota.delay is not Delay.AWAITS_NODES:
+        if quota.delay is not TopologyDelay.AWAITS_NODES:
             return
         checks = state.workload.status.admission_checks
         is_provided = quota.phase is QuotaPhase.RECORDED and all(e.state == "Ready" for e in checks)
         if is_provided and held.refills:
-            quota.delay = Delay.SEARCHING
+            quota.delay = TopologyDelay.SEARCHING
             for hold in list(held.holds):
                 self._holds.lose(hold)
 
@@ -230,8 +232,10 @@ class WorkloadPlaces(Holder[WorkloadState]):
         elif change is Change.MOVED:
             # A restart holds what the status says, so that must follow.
             quota.has_moved, quota.ranks = quota.records_places, {}
-            if quota.delay is Delay.SEARCHING and all(held.missing(k) <= 0 for k in held.wanted):
-                quota.delay = Delay.OVER
+            if quota.delay is TopologyDelay.SEARCHING and all(
+                held.missing(k) <= 0 for k in held.wanted
+            ):
+                quota.delay = TopologyDelay.OVER
             self.offered.add(state)
             self._review(state)
         elif change is Change.SHORT and quota.delay.is_pending and state.answers:
@@ -262,7 +266,7 @@ class WorkloadPlaces(Holder[WorkloadState]):
             held.wanted.update({each.key: held.pods(each.key) for each in lack.pod_sets})
         placed, quota = self._room.place(pods, View.BOTH), held.subject.quota
         if quota and not isinstance(placed, Shortfall) and is_delayed(held.unit, placed):
-            quota.delay = Delay.AWAITS_NODES
+            quota.delay = TopologyDelay.AWAITS_NODES
         return placed
 
     def _read(self, states: list[WorkloadState]) -> Iterator[Recorded[WorkloadState]]:
@@ -386,7 +390,7 @@ class WorkloadPlaces(Holder[WorkloadState]):
         batch = batch_of({state: self._queues.charged(state)})
         pods = self._room.pods_of(batch, self._choices_of(state))
         # Once it is admitted or its nodes have come, its request buys nothing more.
-        is_bought = state.workload.has("Admitted") or state.quota.delay is Delay.SEARCHING
+        is_bought = state.workload.has("Admitted") or state.quota.delay is TopologyDelay.SEARCHING
         return pods._replace(may_order=False) if is_bought else pods
 
 

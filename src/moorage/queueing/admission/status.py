@@ -36,10 +36,10 @@ from moorage.queueing.workloads.refusal import (
 )
 from moorage.queueing.workloads.state import (
     AssignedPodSet,
-    Delay,
     Eviction,
     QuotaPhase,
     QuotaReservation,
+    TopologyDelay,
     WorkloadState,
 )
 from moorage.queueing.workloads.topology import topology_json
@@ -239,7 +239,7 @@ class _Draft:
         ]:
             self._fields["admission"] = wanted
 
-    def _assignment(self, assigned: AssignedPodSet, delay: Delay) -> Json:
+    def _assignment(self, assigned: AssignedPodSet, delay: TopologyDelay) -> Json:
         assignment = {
             "name": assigned.name,
             "count": assigned.count,

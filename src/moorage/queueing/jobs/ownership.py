@@ -248,17 +248,18 @@ class Ownership:
         # A running pod keeps its charge, whatever becomes of its labels and annotations.
         is_charged = before and pod.spec.node_name and before.state and before.state.quota
         is_of_job = isinstance(before, JobOwner)
-        if is_charged and is_of_job and pod.metadata.controller and not self._has_own(pod):
+        if is_charged and is_of_job and pod.metadata.controller and not self._single_owner(pod):
             self._move(pod, before)
             return
         ancestry = self.lineage.above(pod)
         top = self.context.topmost_queued(ancestry)
         if top is not None and top.KIND in self._queueing_singly:
             pod, top = _with_queue_of(top, self.intake.queue_of(top) or "", pod), None
-        owner = self._has_own(pod) or (before if is_charged and not is_of_job else None)
+        owner = self._single_owner(pod) or (before if is_charged and not is_of_job else None)
         self._move(pod, owner or self._owner_of_pod(pod, ancestry, top))
 
-    def _has_own(self, pod: Pod) -> WorkloadOwner | None:
+    def _single_owner(self, pod: Pod) -> WorkloadOwner | None:
+        """Return the owner that stands for this one pod alone, if there is one."""
         return self._owners.get(_own_key(pod)) if self._owners else None
 
     def _move(self, pod: Pod, owner: WorkloadOwner | None) -> None:

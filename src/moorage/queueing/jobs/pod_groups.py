@@ -44,7 +44,7 @@ class GroupOwner(PodsOwner):
         assert self.state is not None
         uid, demands = pod.metadata.uid, self.state.demands
         if uid not in self._roles:
-            named = (pod.metadata.labels.get(kueue.POD_SET), role_of(pod))
+            named = (pod.metadata.labels.get(kueue.POD_SET), role_hash_of(pod))
             found = [each for each in demands if each.name in named]
             # A replacement may be a copy of a pod to which a flavor was applied.
             asked = pod_requests(pod.spec)
@@ -77,7 +77,9 @@ class GroupOwner(PodsOwner):
         }
 
         def pod_sets() -> list[Json]:
-            return [pod_set_json(role_of(first), total, first)] if is_fast else _pod_sets(members)
+            return (
+                [pod_set_json(role_hash_of(first), total, first)] if is_fast else _pod_sets(members)
+            )
 
         self._create(first, first.spec.priority_class_name, metadata, pod_sets)
 
@@ -163,7 +165,8 @@ def _total_of(pods: list[Pod]) -> int:
     return total
 
 
-def role_of(pod: Pod) -> str:
+def role_hash_of(pod: Pod) -> str:
+    """Return the name of a pod's set: its annotation, or else a hash of what places it."""
     if role := pod.metadata.annotations.get(ROLE_HASH):
         return role
     spec = pod.spec
@@ -187,7 +190,7 @@ def role_of(pod: Pod) -> str:
 def _pod_sets(pods: list[Pod]) -> list[Json]:
     by_role: dict[str, list[Pod]] = {}
     for pod in pods:
-        by_role.setdefault(role_of(pod), []).append(pod)
+        by_role.setdefault(role_hash_of(pod), []).append(pod)
     if len(by_role) > MOST_POD_SETS:
         raise BadValue(f"the group's pods have {len(by_role)} shapes; use {MOST_POD_SETS} or fewer")
     return [

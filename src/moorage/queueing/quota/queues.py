@@ -178,7 +178,7 @@ class Queues:
         else:
             self._postings[state] = new
         if (either := old or new) and either.queue and either.queue.tree.ousted:
-            self._forgive(state, either.queue.tree, is_new_or_gone=old is None or new is None)
+            self._forget_ousted(state, either.queue.tree, is_new_or_gone=old is None or new is None)
         if old is not None:
             self._count(state, old, -1)
         is_same = old is not None and new is not None and old.holds_as(new)
@@ -192,7 +192,10 @@ class Queues:
                 listener(new.queue, new.usage, new.priority)
         return not is_same and old is not None and old.usage is not None
 
-    def _forgive(self, state: WorkloadState, tree: CohortTree, *, is_new_or_gone: bool) -> None:
+    def _forget_ousted(
+        self, state: WorkloadState, tree: CohortTree, *, is_new_or_gone: bool
+    ) -> None:
+        """Let preemptors take from the same victims again, once a Workload comes or ends."""
         if is_new_or_gone or state.workload.has("Finished"):
             tree.ousted.clear()
 

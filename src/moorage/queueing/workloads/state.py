@@ -29,8 +29,8 @@ class QuotaPhase(Enum):
     RECORDED = "recorded"
 
 
-class Delay(Enum):
-    """How far a topology request has come that waits for ordered nodes, of unknown domains."""
+class TopologyDelay(Enum):
+    """The progress of a topology request that waits for ordered nodes to show their domains."""
 
     NONE = "none"
     AWAITS_NODES = "awaits nodes"
@@ -41,12 +41,12 @@ class Delay(Enum):
 
     @property
     def is_pending(self) -> bool:
-        return self in (Delay.AWAITS_NODES, Delay.SEARCHING)
+        return self in (TopologyDelay.AWAITS_NODES, TopologyDelay.SEARCHING)
 
     @property
     def in_status(self) -> str:
         """The value of `delayedTopologyRequest`."""
-        return "Pending" if self.is_pending else "Ready" if self is Delay.OVER else ""
+        return "Pending" if self.is_pending else "Ready" if self is TopologyDelay.OVER else ""
 
 
 @dataclass(slots=True, eq=False)
@@ -82,7 +82,7 @@ class QuotaReservation:
     """Each rank's node, by pod set. It is worked out on demand, and dropped when places move."""
     has_moved: bool = False
     """Whether its places are no longer where its status says."""
-    delay: Delay = Delay.NONE
+    delay: TopologyDelay = TopologyDelay.NONE
     misfit: str = ""
     """Why a delayed topology request cannot be met, for which its provisioning check fails."""
     surcharge: Usage = field(default_factory=dict)
