@@ -56,7 +56,10 @@ def is_configuration(body: Json) -> bool:
 
 
 class Engine:
-    """A driver calls `advance`, `observe`, `forget` and `settle`, and sends what `step` returns."""
+    """Steps the features in order, on one ledger.
+
+    A driver calls `advance`, `observe`, `forget` and `settle`, and sends what `step` returns.
+    """
 
     def __init__(self, settings: Settings, now: float) -> None:
         """Raises `InputError` for a bad configuration."""
@@ -109,7 +112,7 @@ class Engine:
 
     @property
     def types(self) -> tuple[type[ApiObject], ...]:
-        """The kinds to feed it."""
+        """The kinds that a driver must list and watch, or poll."""
         readable = rbac.readable(self.core.settings.features)
         watched = (each for each in kinds.TYPES if not each.KIND.poll_seconds)
         polled = (each for feature in self.core.features for each in feature.kinds)
@@ -242,13 +245,11 @@ class Engine:
                 if stage.is_busy:
                     return
 
-    def _try(self, doing: str, action: Callable[[], object]) -> bool:
+    def _try(self, doing: str, action: Callable[[], object]) -> None:
         try:
             action()
         except Exception as error:
             self._cluster.on_fault(doing, error)
-            return False
-        return True
 
     def pending_pods(self) -> list[Pod]:
         """Every pod without a node, whichever scheduler it names."""

@@ -52,6 +52,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """What a driver's flags and configuration documents tell the engine."""
+
     scheduler_names: frozenset[str] | None = None
     """`None` serves every name."""
     features: frozenset[str] = frozenset()

@@ -6,7 +6,13 @@ outbox, publisher    writes and Events; status and other patches, retried until 
 tasks, sure_writes   procedures of several writes; finding out what became of a write in doubt
 work                 queues of things to look at again
 unreadable           tells of the objects that do not parse
-gangs, budgets       what follows from several objects together
+faults               what becomes of an exception in moorage's own code
+templates            what the API server would make of a pod template
+budgets              PodDisruptionBudgets, less the evictions that they do not show yet
+gangs, gang_rules    who is in each gang, and what that asks; also `owner_gangs` and `sub_groups`
+trees                nodes grouped level by level; `tree_requests` reads what gangs ask of them
+node_groups          a group of like nodes, as Cluster API's annotations describe one
+selector_index       finds the selectors that may match some labels
 """
 
 from collections import Counter

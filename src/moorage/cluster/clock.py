@@ -76,6 +76,7 @@ class Clock:
                     action()
                 except Exception as error:
                     self._on_fault("run a timer", error)
+        # Or the timers that have run would pile up there, in a driver that never asks for them.
         _first(self._awaited)
 
     def _sweep(self) -> None:

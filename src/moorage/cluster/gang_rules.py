@@ -30,13 +30,15 @@ _QUOTA_NAMES = ("count/", "limits.", "requests.")
 
 
 class Sorting(NamedTuple):
+    """One of Gödel's `sortRules`, which order the domains that a gang tries."""
+
     resource: str = CPU
     by_available: bool = False
     is_descending: bool = False
 
 
 class Topology(NamedTuple):
-    """Job-level affinity."""
+    """The domains that a unit's pods must, or would rather, share."""
 
     required: tuple[str, ...] = ()
     preferred: tuple[str, ...] = ()
@@ -62,6 +64,8 @@ class Topology(NamedTuple):
 
 
 class GangRules(NamedTuple):
+    """What a gang asks for, whichever dialect it is written in."""
+
     minimum: int = 0
     minimum_by_role: Mapping[str, int] = {}
     min_resources: Mapping[str, int] = {}

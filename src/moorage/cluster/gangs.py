@@ -35,7 +35,7 @@ def _gives_rules(key: GangKey, first: Pod | None) -> bool:
 
 
 class Gang:
-    """It exists as long as its group object or any of its pods does."""
+    """One gang's members and rules, kept for as long as its PodGroup or any member exists."""
 
     def __init__(self, key: GangKey, read: ReadRules) -> None:
         self.key = key

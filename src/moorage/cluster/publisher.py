@@ -168,10 +168,8 @@ class Publisher:
         self, pending: _Pending, key: str, update: _Update, version: str, outcome: Outcome
     ) -> None:
         if outcome.result is Result.IN_DOUBT:
-            pending.doubted_version, pending.doubted_until = (
-                version,
-                self._clock.now + self._doubt_seconds,
-            )
+            pending.doubted_version = version
+            pending.doubted_until = self._clock.now + self._doubt_seconds
         if outcome.result is Result.DONE:
             pending.failures = 0
             update.settle(is_written=True)

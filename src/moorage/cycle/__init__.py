@@ -1,1 +1,1 @@
-"""Gives waiting units their turns, and says what a turn does."""
+"""Gives waiting units their turns, and says what a turn does. Start at `schedule`."""

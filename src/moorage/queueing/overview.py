@@ -294,10 +294,8 @@ def _holders(queue: ClusterQueueState, refusal: AdmissionRefusal) -> Iterator[Qu
 def use_of(queue: ClusterQueueState) -> QueueUse:
     counts, keys = queue.counts, []
     for key in dict.fromkeys([*queue.quotas, *filter(counts.reserved.get, counts.reserved)]):
-        quota, reserved = (
-            queue.quotas.get(key, Quota()),
-            counts.reserved[key],
-        )
+        quota = queue.quotas.get(key, Quota())
+        reserved = counts.reserved[key]
         borrowed = max(0, reserved - quota.nominal) if queue.parent else 0
         available = queue.available(key) if key in queue.quotas else 0
         keys.append(ResourceUse(key, quota, reserved, borrowed, available, counts.used.get(key, 0)))

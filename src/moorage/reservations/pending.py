@@ -36,7 +36,6 @@ class Pending:
         unreviewed: WorkQueue[ReservationState],
     ) -> None:
         self._core = core
-        self._holds = holds
         self._status_writer = status_writer
         self._review = review
         self.gangs = ReservationGangs(core)

@@ -174,11 +174,9 @@ def _stand_in(reservation: Reservation, template: PodTemplateSpec, cluster: Clus
 
 def _read_priority(spec: Spec, _: Reservation, cluster: Cluster) -> None:
     pod = spec.stand_in
-    priority, policy, name = (
-        pod.spec.priority,
-        pod.spec.preemption_policy,
-        pod.spec.priority_class_name,
-    )
+    priority = pod.spec.priority
+    policy = pod.spec.preemption_policy
+    name = pod.spec.priority_class_name
     if name and (found := cluster.store[PriorityClass].get(name)) is not None:
         priority = found.value if priority is None else priority
         policy = policy or ("Never" if found.preemption_policy == "Never" else "")

@@ -84,10 +84,8 @@ class ReservationStatusWriter:
             message = f"no pod can use it: {unusable}" if unusable else ""
             conditions.append(Condition(READY, "True", "Available", message))
         elif state.booking is not None:
-            phase, message = (
-                WAITING,
-                f"it starts at {format_time(max(state.booking.span.start, 0))}",
-            )
+            phase = WAITING
+            message = f"it starts at {format_time(max(state.booking.span.start, 0))}"
             conditions.append(Condition(READY, "False", WAITING, message))
         elif state.refusal:
             phase, conditions = "Pending", [_refusal(state)]

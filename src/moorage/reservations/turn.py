@@ -124,10 +124,8 @@ class Party:
     def obstacle(self) -> str:
         """Say why a gang's minimum cannot even be tried, if it cannot."""
         for key, each in self.gangs.items():
-            count, needed = (
-                sum(s.spec.gang == key for s in self.states.values()),
-                each.quorum.needed,
-            )
+            count = sum(s.spec.gang == key for s in self.states.values())
+            needed = each.quorum.needed
             if each.fault:
                 return f"{_name(key)}: {each.fault}"
             if count < needed:

@@ -127,11 +127,9 @@ class LowNodeUtilization(_Utilization):
 
     def survey(self) -> Iterator[None]:
         args = self._args
-        low, high, around_mean = (
-            args.thresholds,
-            args.target_thresholds,
-            args.use_deviation_thresholds,
-        )
+        low = args.thresholds
+        high = args.target_thresholds
+        around_mean = args.use_deviation_thresholds
         return self._read(
             Gauge(self.profile.area, low, high, self._use_of, around_mean=around_mean)
         )

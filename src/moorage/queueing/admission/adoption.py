@@ -56,10 +56,8 @@ class Adoption:
     def _adopt(self, state: WorkloadState, written: Admitted) -> None:
         """Charge a Workload as written, if it was imported or admitted before a restart."""
         self._admission.filing.dequeue(state)
-        queue, demands = (
-            self._queues.named(written.cluster_queue),
-            {d.name: d for d in state.demands},
-        )
+        queue = self._queues.named(written.cluster_queue)
+        demands = {d.name: d for d in state.demands}
         pod_sets = {}
         for each in written.pod_set_assignments:
             demand = demands.get(each.name)
@@ -75,10 +73,8 @@ class Adoption:
             )
         reserved = state.condition("QuotaReserved")
         since = (reserved.changed_at if reserved else 0.0, next(self._adoptions))
-        state.quota, state.obstacle = (
-            QuotaReservation(queue.name, pod_sets, QuotaPhase.RECORDED, since),
-            None,
-        )
+        state.quota = QuotaReservation(queue.name, pod_sets, QuotaPhase.RECORDED, since)
+        state.obstacle = None
         delays = {each.delayed_topology_request for each in written.pod_set_assignments}
         if "Ready" in delays:
             state.quota.delay = TopologyDelay.OVER

@@ -81,10 +81,8 @@ class WorkloadStatusWriter:
         # A newer object is reconciled first, and that publishes again.
         if workload is not state.workload or "Finished" in state.true_conditions:
             return None
-        draft, quota = (
-            _Draft(state, workload, self._config, self._queues, self._clock.now),
-            state.quota,
-        )
+        draft = _Draft(state, workload, self._config, self._queues, self._clock.now)
+        quota = state.quota
         if state.progress.ending:
             draft.conditions["Finished"] = state.progress.ending
             return draft.patch()

@@ -62,14 +62,12 @@ class Shard:
                 # A deleted ClusterQueue has no flavors, and its Workloads must still be wound up.
                 self._owned.update(before.intersection(names) if not sides else ())
         self._told = told
-        locals_before, self._locals = (
-            self._locals,
-            {
-                (each.metadata.namespace, each.metadata.name)
-                for each in self._cluster.store[LocalQueue]
-                if each.spec.cluster_queue in self._owned
-            },
-        )
+        locals_before = self._locals
+        self._locals = {
+            (each.metadata.namespace, each.metadata.name)
+            for each in self._cluster.store[LocalQueue]
+            if each.spec.cluster_queue in self._owned
+        }
         return (before, locals_before) != (self._owned, self._locals)
 
     def _on_local_queue(self, old: LocalQueue | None, new: LocalQueue | None) -> None:

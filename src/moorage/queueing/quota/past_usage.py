@@ -79,10 +79,8 @@ class PastUsage:
         """Take in that the trees were built anew, and warn where bytes would decide the order."""
         self._by_node = None
         for queue in changed:
-            found, weights = (
-                self._cluster.store[ClusterQueue].get(queue.name),
-                self._policy.resource_weights,
-            )
+            found = self._cluster.store[ClusterQueue].get(queue.name)
+            weights = self._policy.resource_weights
             if found and queue.backlog.score and MEMORY in queue.group_of and MEMORY not in weights:
                 message = (
                     "each byte of memory counts as much as a GPU in past usage; "

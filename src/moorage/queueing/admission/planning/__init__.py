@@ -5,5 +5,8 @@ planner, flavors       how many pods, and in which flavors; `plan` has the answe
 room                   whether the pods fit on nodes
 preemption, vacancy    who must leave, and the nodes once they have
 victims, unqueued      Workloads as victims, and pods that have no Workload
+fair_victims           victims under fair sharing
+trees                  which flavors suit a topology request
+surveys, rivals        every choice that has quota, and who would take the room that moves free
 bounds                 quick answers that spare a search
 """

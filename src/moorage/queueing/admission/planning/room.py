@@ -80,7 +80,7 @@ class BatchPods(NamedTuple):
 
 
 class Crowded(NamedTuple):
-    """Why the nodes have no room for a pods."""
+    """Why the nodes have no room for a batch's pods."""
 
     why: str
     refusal: Refusal
