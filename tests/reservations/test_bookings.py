@@ -4,7 +4,7 @@ import pytest
 
 from tests.provisioning.objects import daemon_set, group
 from tests.support import builders as b
-from tests.support import gangs, kueue
+from tests.support import gangs, job_kinds, kueue
 from tests.support.acceptance import play
 from tests.support.bookings import STARTS_AT, booking, limited, time_at, under_maintenance
 from tests.support.reservations import joined, reservation
@@ -85,6 +85,19 @@ def test_a_pods_deadline_ends_its_place_only_if_no_pod_follows(retries, is_admit
     job["spec"]["backoffLimit"] = retries
 
     assert played([NODE, *QUOTA, booking("r", 60), job], "90s").bound() == is_admitted
+
+
+@pytest.mark.parametrize("has_limit", [True, False])
+def test_a_volcano_job_does_not_enter_by_the_deadline_of_a_job_of_its_name(has_limit):
+    namesake = b.job("j", cpu=1, suspend=True)
+    namesake["spec"]["activeDeadlineSeconds"] = 600
+    job = job_kinds.job("VolcanoJob", "j", queue="team")
+    if has_limit:
+        job["metadata"]["labels"][f"{kueue.K}max-exec-time-seconds"] = "600"
+
+    state = played([NODE, *QUOTA, booking("r", 60), namesake, kueue.at("1m", job)], "2m")
+
+    assert state.bound() == 3 * has_limit
 
 
 def test_a_booking_is_placed_behind_work_that_ends_in_time():

@@ -37,6 +37,15 @@ class Table(Generic[T]):
         found = self._objects.get((ref.namespace, ref.name))
         return found if found is not None and ref.uid in ("", found.metadata.uid) else None
 
+    def controller_of(self, child: ApiObject) -> T | None:
+        """Return the object that controls another, and never one that only has the same name."""
+        if (owner := child.metadata.controller) is None:
+            return None
+        found = self._objects.get((child.metadata.namespace, owner.name))
+        if found is None or found.KIND.name != owner.kind:
+            return None
+        return found if owner.uid in ("", found.metadata.uid) else None
+
     def has(self, one: T) -> bool:
         """Tell whether this object is still there, in whatever version."""
         meta = one.metadata

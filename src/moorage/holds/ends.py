@@ -67,7 +67,7 @@ class Ends:
             return seconds_of(deleted)
         shared = self.of_workload(pod)
         stop = math.inf if pod.spec.active_deadline_seconds is None else self.deadline_of(pod)
-        if pod.metadata.owner_references and (job := self.job_of(pod)) is not None:
+        if pod.metadata.owner_references and (job := self._jobs.controller_of(pod)) is not None:
             stop = min(stop, self.deadline_of(job))
         if stop < math.inf:
             stop += grace_of(pod)
@@ -83,17 +83,9 @@ class Ends:
             return self._clock.now + min(seconds, _LONGEST_SECONDS)
         return seconds_of(started) + min(seconds, _LONGEST_SECONDS)
 
-    def job_of(self, pod: Pod) -> Job | None:
-        """Return the Job that controls the pod."""
-        owner = pod.metadata.controller
-        if owner is None or owner.kind != "Job":
-            return None
-        job = self._jobs.get(owner.name, pod.metadata.namespace)
-        return job if job is not None and owner.uid in ("", job.metadata.uid) else None
-
     def limits_of(self, pod: Pod) -> Hashable:
         """Return a key that is equal for pending pods outside any queue that would end alike."""
-        seconds, job = pod.spec.active_deadline_seconds, self.job_of(pod)
+        seconds, job = pod.spec.active_deadline_seconds, self._jobs.controller_of(pod)
         if job is not None and job.spec.active_deadline_seconds is not None:
             return seconds, grace_of(pod), job.metadata.uid
         return None if seconds is None else (seconds, grace_of(pod))

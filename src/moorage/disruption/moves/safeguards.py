@@ -91,11 +91,8 @@ class Safeguards:
         return self._moves.of(pod) is None and not self._moves.is_staying(pod)
 
     def _job_of(self, pod: Pod) -> Job | None:
-        owner = pod.metadata.controller
-        if owner is None or owner.kind != Job.KIND.name:
-            return None
-        job = self._store[Job].get(owner.name, pod.metadata.namespace)
-        return job if job and owner.uid in ("", job.metadata.uid) and not job.ending else None
+        job = self._store[Job].controller_of(pod)
+        return job if job and not job.ending else None
 
     def _is_rank(self, pod: Pod, job: Job | None) -> bool:
         """Go by labels where moorage does not queue the pod, as Kueue may have admitted it."""

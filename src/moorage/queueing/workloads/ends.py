@@ -56,13 +56,12 @@ class WorkloadEnds:
 
     def _deadline_of_owner(self, state: WorkloadState) -> float:
         """A pod's own deadline counts only if no other pod can follow in its place."""
-        meta = state.workload.metadata
-        if (owner := meta.controller) is None:
+        workload = state.workload
+        if not workload.metadata.owner_references:
             return math.inf
-        if owner.kind == "Pod" and (pod := self._store[Pod].get(owner.name, meta.namespace)):
-            return self._ends.deadline_of(pod)
-        if owner.kind != "Job" or not (job := self._store[Job].get(owner.name, meta.namespace)):
-            return math.inf
+        if (job := self._store[Job].controller_of(workload)) is None:
+            pod = self._store[Pod].controller_of(workload)
+            return math.inf if pod is None else self._ends.deadline_of(pod)
         stop = self._ends.deadline_of(job)
         if state.demands and _has_one_round(job):
             pods = [each for each in state.pods.values() if not each.is_finished]
