@@ -8,7 +8,7 @@ import moorage
 from moorage.explaining.everything import Everything
 from moorage.explaining.inquiry import Inquiry
 from moorage.explaining.output import answer_lines
-from moorage.kube.pools import NodePool
+from moorage.kube.pools import SchedulerPool
 from moorage.reading import read_objects
 from tests.explaining.answers import QUEUE, diagnose, lines, remedies
 from tests.support import builders as b
@@ -16,7 +16,7 @@ from tests.support import gangs as g
 from tests.support import kueue as k
 from tests.support.reservations import reservation
 
-POOL = NodePool(frozenset({"moorage"}), "pool=batch")
+POOL = SchedulerPool(frozenset({"moorage"}), "pool=batch")
 POOLED = [*(b.node(n, gpus=8, labels={"pool": "batch"}) for n in "ab"), b.node("outside", gpus=8)]
 
 

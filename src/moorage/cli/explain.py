@@ -11,7 +11,7 @@ from moorage.cli.connection import Context, Files, Kubeconfig, Namespace, Source
 from moorage.cli.offline import prepare_process, print_bytes, print_lines, warn
 from moorage.cli.pools import NodeSelector, SchedulerNames, given_pools, read_pools
 from moorage.kube.document import Document
-from moorage.kube.pools import NodePool
+from moorage.kube.pools import SchedulerPool
 
 if TYPE_CHECKING:
     from moorage.explaining.everything import Everything
@@ -66,7 +66,7 @@ def _follow(
     output: Format,
     scoring: str,
     now: float | None,
-    pools: list[NodePool],
+    pools: list[SchedulerPool],
 ) -> None:
     from moorage.explaining.inquiry import Inquiry
     from moorage.explaining.output import answer_lines, items

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from moorage.kube.errors import BadValue, InputError
-from moorage.kube.pools import NodePool
+from moorage.kube.pools import SchedulerPool
 from moorage.kube.selectors import parse_selector
 
 NodeSelector = Annotated[
@@ -25,7 +25,7 @@ SchedulerNames = Annotated[
 ]
 
 
-def given_pools(node_selector: str, scheduler_names: list[str] | None) -> list[NodePool]:
+def given_pools(node_selector: str, scheduler_names: list[str] | None) -> list[SchedulerPool]:
     if not node_selector:
         if scheduler_names:
             raise InputError("--scheduler-name says whose pods --node-selector is for; give both")
@@ -34,10 +34,10 @@ def given_pools(node_selector: str, scheduler_names: list[str] | None) -> list[N
         parse_selector(node_selector)
     except BadValue as fault:
         raise InputError(f"--node-selector: {fault}") from None
-    return [NodePool(frozenset(scheduler_names or ["moorage"]), node_selector)]
+    return [SchedulerPool(frozenset(scheduler_names or ["moorage"]), node_selector)]
 
 
-def read_pools(kubeconfig: Path | None, context: str | None) -> list[NodePool]:
+def read_pools(kubeconfig: Path | None, context: str | None) -> list[SchedulerPool]:
     from moorage.live.client import run_async
     from moorage.live.kubeconfig import find_access
     from moorage.live.pools import running_pools

@@ -13,7 +13,7 @@ import typer
 from moorage.cli.configuration import Config, ProtectAfter, Scoring, configuration, protected
 from moorage.cli.connection import Context, Kubeconfig
 from moorage.kube.errors import BadValue, InputError, shown
-from moorage.kube.pools import NodePool
+from moorage.kube.pools import SchedulerPool
 from moorage.kube.rbac import LEASE_NAMESPACE
 from moorage.kube.selectors import parse_selector
 from moorage.kube.times import parse_duration
@@ -124,7 +124,7 @@ def run(
         lease_name = lease_name or (names[0] if node_selector else "moorage")
         lease = _lease_terms(lease_name, lease_namespace, lease_duration, write_seconds)
         if node_selector:
-            lease = replace(lease, pool=NodePool(frozenset(names), node_selector))
+            lease = replace(lease, pool=SchedulerPool(frozenset(names), node_selector))
     if management_kubeconfig and (shadow or "provisioning" not in features):
         raise InputError("--management-kubeconfig needs --enable provisioning, and no --shadow")
     management = find_access(management_kubeconfig) if management_kubeconfig else None

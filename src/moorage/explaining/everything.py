@@ -8,7 +8,7 @@ from moorage.explaining.subjects import jobs_without_workloads
 from moorage.explaining.trials import come_to_rest
 from moorage.kube.document import Document
 from moorage.kube.pod import Pod
-from moorage.kube.pools import NodePool, pool_of
+from moorage.kube.pools import SchedulerPool, pool_of
 from moorage.kube.text import printable
 from moorage.kube.workload import Workload
 from moorage.placement.verdict import Judgement
@@ -32,9 +32,9 @@ class Everything:
         scoring: str,
         now: float | None,
         namespace: str | None,
-        pools: Sequence[NodePool],
+        pools: Sequence[SchedulerPool],
     ) -> None:
-        self._of_pool: Callable[[NodePool | None], Simulation] = cache(
+        self._of_pool: Callable[[SchedulerPool | None], Simulation] = cache(
             partial(snapshot, documents, scoring, now)
         )
         self.simulation = self._of_pool(None)

@@ -12,7 +12,7 @@ from moorage.explaining.subjects import Directory, Progress, Subject, behind, is
 from moorage.explaining.trail import Stage, Trail, follow
 from moorage.explaining.trials import come_to_rest
 from moorage.kube.document import Document
-from moorage.kube.pools import NodePool, pool_of
+from moorage.kube.pools import SchedulerPool, pool_of
 from moorage.kube.provisioning import ProvisioningRequest
 from moorage.placement.verdict import Judgement
 from moorage.provisioning.requests.refusal import RequestJudgement
@@ -37,7 +37,7 @@ class Answer(NamedTuple):
     now: float
     prospects: Prospects | None = None
     """`None` unless it waits."""
-    pool: NodePool | None = None
+    pool: SchedulerPool | None = None
     """That of the scheduler which serves the subject, if it has one."""
     translated: Callable[[str], str] = str
     """Puts the users' names into a line of the engine's."""
@@ -55,7 +55,7 @@ class Inquiry:
         documents: Sequence[Document],
         scoring: str = "spread",
         now: float | None = None,
-        pool: NodePool | None = None,
+        pool: SchedulerPool | None = None,
     ) -> None:
         def load() -> Simulation:
             copy = snapshot(documents, scoring, now, pool)
@@ -73,7 +73,7 @@ class Inquiry:
         names: Sequence[str],
         most_pods: int | None = None,
         namespace: str | None = None,
-        pools: Sequence[NodePool] = (),
+        pools: Sequence[SchedulerPool] = (),
     ) -> list[Answer]:
         """Answer for each named subject. Call it once.
 
@@ -91,7 +91,7 @@ class Inquiry:
             found[name] = directory.find(name)
             if not found[name]:
                 raise directory.not_found(name)
-        by_pool: dict[NodePool | None, list[Subject]] = {}
+        by_pool: dict[SchedulerPool | None, list[Subject]] = {}
         for each in _each_once(found):
             pool = pool_of(self._scheduler_of(each), pools) if pools else None
             by_pool.setdefault(pool, []).append(each)

@@ -24,11 +24,11 @@ from moorage.queueing.workloads.usage import FlavorResource, Usage
 
 
 class Failed(Exception):
-    """The text names no pod, so that pods that fail alike are counted together."""
+    """A pod cannot be imported. The text names no pod, so that like failures count together."""
 
 
 class Skipped(Exception):
-    """The text completes "Skipped 3 pods"."""
+    """A pod is left as it is. The text completes "Skipped 3 pods"."""
 
 
 QUEUED = "as already waiting in a queue"
@@ -37,6 +37,8 @@ ENDING = "its Workload is evicted, deactivated, finished or being deleted; wait,
 
 
 class Options(NamedTuple):
+    """Whose pods to import, into which queues, and with which labels."""
+
     namespaces: Sequence[str]
     rules: Sequence[Rule]
     added_labels: Mapping[str, str] = {}
@@ -45,6 +47,8 @@ class Options(NamedTuple):
 
 @dataclass(slots=True)
 class Plan:
+    """How one pod that has passed the check is to be imported."""
+
     pod: Pod
     name: str
     """Its Workload's."""
@@ -64,6 +68,8 @@ class Plan:
 
 
 class Checker:
+    """Judges pods against a snapshot, and plans the import of those that pass."""
+
     def __init__(self, snapshot: Snapshot, options: Options, version: str = "") -> None:
         self.snapshot = snapshot
         self.options = options

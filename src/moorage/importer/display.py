@@ -12,6 +12,8 @@ from moorage.kube.text import printable
 
 
 class Display:
+    """Shows the phases: progress on standard error, and results through `show`."""
+
     def __init__(self, show: Callable[[Iterable[str]], None], verbosity: int = 0) -> None:
         self.show = show
         self._verbosity = verbosity

@@ -34,6 +34,8 @@ _MATCH_KEYS = ("priorityClassName", "labels", "resources")
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Rule:
+    """Sends the pods that match to one LocalQueue, or skips them."""
+
     title: str
     queue: str
     """Empty for a rule that skips."""
@@ -133,7 +135,7 @@ def _rule(title: str, given: object) -> Rule:
 
 
 def _fields(given: object, known: Sequence[str], path: str) -> dict[str, Any]:
-    """To pass over an unknown key would widen the rule, perhaps to every pod."""
+    """Return a mapping's values. An unknown key is refused, as it would widen the rule."""
     if not isinstance(given, dict):
         problem = f"found {shown(given)}; write a mapping with some of {', '.join(known)}"
         raise BadValue(foreign_text(str(given)) or problem, path)

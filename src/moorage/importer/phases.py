@@ -11,8 +11,8 @@ from moorage.importer.check import Checker, Failed, Options, Plan, Skipped
 from moorage.importer.display import Display
 from moorage.importer.mapping import nearest
 from moorage.importer.snapshot import Snapshot
-from moorage.importer.summary import Forecast, Outcome, Summary
-from moorage.importer.writer import Writer
+from moorage.importer.summary import Outcome, QueueForecast, Summary
+from moorage.importer.writer import PodImporter
 from moorage.kube import kinds
 from moorage.kube.decode import from_dict, from_json
 from moorage.kube.document import Document
@@ -47,7 +47,7 @@ def check_dump(documents: Iterable[Document], options: Options, display: Display
     known = {each.metadata.namespace for each in objects}
     _refuse_unknown(options, known | {each.metadata.name for each in found.store[Namespace]})
     checker = Checker(found, options)
-    forecast = Forecast(checker)
+    forecast = QueueForecast(checker)
     with display.phase("Check") as summary:
         for pod in objects:
             is_asked = pod.metadata.namespace in found.namespaces
@@ -74,7 +74,7 @@ async def import_pods(
             checker = await _load(client, discovery, options)
             if not is_dry_run:
                 await check_permissions(discovery, (), _permissions(options))
-        writer, forecast = Writer(client, checker), Forecast(checker)
+        writer, forecast = PodImporter(client, checker), QueueForecast(checker)
 
         async def check(plan: Plan, _: msgspec.Raw) -> None:
             forecast.add(plan)
@@ -111,7 +111,7 @@ class _Pass:
         self,
         client: Client,
         options: Options,
-        writer: Writer,
+        writer: PodImporter,
         act: Callable[[Plan, msgspec.Raw], Awaitable[None]],
         summary: Summary,
     ) -> None:

@@ -35,7 +35,7 @@ TYPES: tuple[type[ApiObject], ...] = (
 
 
 class Snapshot:
-    """`add` every object, `close` it, and then ask."""
+    """The cluster before the import. `add` every object, `close` the snapshot, and then ask."""
 
     def __init__(self, namespaces: frozenset[str]) -> None:
         self.namespaces = namespaces

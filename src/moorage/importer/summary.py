@@ -22,20 +22,22 @@ Outcome = Plan | Skipped | Failed
 
 
 @dataclass(slots=True)
-class Group:
+class Tally:
+    """The pods that were skipped, or failed, for one reason."""
+
     first_pod: str
     count: int = 0
 
 
 class Summary:
-    """Of one phase. It keeps counts and no pods."""
+    """Counts the outcomes of one phase, and keeps no pods."""
 
     def __init__(self, phase: str, listener: Callable[[str, Outcome], None]) -> None:
         self.phase = phase
         self.checked = 0
         self.done_before = 0
-        self.skips: dict[str, Group] = {}
-        self.errors: dict[str, Group] = {}
+        self.skips: dict[str, Tally] = {}
+        self.errors: dict[str, Tally] = {}
         self._listener = listener
 
     def add(self, pod: str, outcome: Outcome) -> None:
@@ -46,7 +48,7 @@ class Summary:
             groups, text = self.errors if isinstance(outcome, Failed) else self.skips, str(outcome)
             if groups is self.errors and text not in groups and len(groups) >= _MOST_ERRORS:
                 text = _OTHER_ERRORS
-            groups.setdefault(text, Group(pod)).count += 1
+            groups.setdefault(text, Tally(pod)).count += 1
         self._listener(pod, outcome)
 
     @property
@@ -73,7 +75,7 @@ class Summary:
             yield printable(f"    {text}")
 
 
-class Forecast:
+class QueueForecast:
     """Each queue's use once the pods that passed the check are charged to it."""
 
     def __init__(self, checker: Checker) -> None:
@@ -128,5 +130,5 @@ class Forecast:
                 yield f"Its namespaceSelector leaves out {name}: new work from there will wait."
 
 
-def _commonest_first(groups: dict[str, Group]) -> list[tuple[str, Group]]:
+def _commonest_first(groups: dict[str, Tally]) -> list[tuple[str, Tally]]:
     return sorted(groups.items(), key=lambda each: (-each[1].count, each[0]))

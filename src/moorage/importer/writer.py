@@ -44,7 +44,9 @@ class _Gone(Skipped):
         super().__init__("as having ended during the import")
 
 
-class Writer:
+class PodImporter:
+    """Makes the writes of a `Plan`, and finishes what an interrupted import began."""
+
     def __init__(self, client: Client, checker: Checker) -> None:
         self._client = client
         self._checker = checker
@@ -151,7 +153,7 @@ class Writer:
         raise Failed(f"cannot add queue label: {_BUSY}")
 
     async def _delete(self, workload: Workload) -> None:
-        """With no controller running, its finalizer would keep the quota charged."""
+        """Delete a Workload, and lift its finalizer, which would keep the quota charged."""
         patch = without_finalizer(kueue.RESOURCE_IN_USE, workload) or {}
         options = {"preconditions": {"uid": workload.metadata.uid}}
         for method, body in ("PATCH", patch), ("DELETE", options):

@@ -238,7 +238,7 @@ def _items(rule: _PodSets, fields: Json) -> Iterator[tuple[str, Path]]:
 
 
 def _factor(factor: _Factor, fields: Json, base: Path) -> int:
-    """An absent number is 1, but after the first in `min` it is no bound, like `completions`."""
+    """Read one factor of a count. An absent number is 1, or after the first in `min` no bound."""
     if isinstance(factor, int):
         return factor
     first, *bounds = factor.min if isinstance(factor, _Least) else (factor,)

@@ -11,7 +11,7 @@ SELECTOR = "moorage.dev/node-selector"
 SCHEDULER_NAMES = "moorage.dev/scheduler-names"
 
 
-class NodePool(NamedTuple):
+class SchedulerPool(NamedTuple):
     """The only nodes that the pods of some scheduler names can get."""
 
     scheduler_names: frozenset[str]
@@ -28,16 +28,16 @@ class NodePool(NamedTuple):
         return {SELECTOR: self.text, SCHEDULER_NAMES: ",".join(sorted(self.scheduler_names))}
 
 
-def recorded_pool(annotations: Mapping[str, str]) -> NodePool | None:
+def recorded_pool(annotations: Mapping[str, str]) -> SchedulerPool | None:
     """Read a pool back from a Lease's annotations; `None` if they hold no sound one."""
     names = frozenset(annotations.get(SCHEDULER_NAMES, "").split(",")) - {""}
-    pool = NodePool(names, annotations.get(SELECTOR, ""))
+    pool = SchedulerPool(names, annotations.get(SELECTOR, ""))
     try:
         return pool if names and pool.text and pool.selector.requirements else None
     except BadValue:
         return None
 
 
-def pool_of(scheduler_name: str, pools: Iterable[NodePool]) -> NodePool | None:
+def pool_of(scheduler_name: str, pools: Iterable[SchedulerPool]) -> SchedulerPool | None:
     name = scheduler_name or DEFAULT_SCHEDULER
     return next((each for each in pools if name in each.scheduler_names), None)

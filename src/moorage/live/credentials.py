@@ -35,6 +35,8 @@ class CredentialError(InputError):
 
 
 class Identity(NamedTuple):
+    """What one request presents to the server."""
+
     headers: tuple[tuple[str, str], ...]
     tls: ssl.SSLContext
 
@@ -51,6 +53,8 @@ class _ExecCredential(Fields, frozen=True):
 
 
 class Credentials:
+    """Gives the current `Identity`, reading its files or running its plugin again when due."""
+
     def __init__(self, access: Access) -> None:
         self._access = access
         self._identity: Identity | None = None

@@ -28,6 +28,8 @@ _POLL_SECONDS = 0.1
 
 
 class Driver:
+    """Runs one engine against a real cluster, until it is stopped or outdated."""
+
     def __init__(
         self, engine: Engine, client: Client, discovery: Discovery, may_send: Callable[[], bool]
     ) -> None:
@@ -46,7 +48,7 @@ class Driver:
 
     @property
     def has_begun(self) -> bool:
-        """Until then nothing is written, and `run` may simply be cancelled."""
+        """Whether the cluster is listed. Until then nothing is written, so `run` may be cancelled."""
         return self._watches.is_listed
 
     @property

@@ -31,11 +31,15 @@ class _Section(msgspec.Struct, rename="kebab", frozen=True):
 
 
 class Extension(_Section, frozen=True):
+    """A named value on a kubeconfig's cluster, which an exec plugin may be given."""
+
     name: str = ""
     extension: Any = None
 
 
 class Server(_Section, frozen=True):
+    """A kubeconfig's `cluster`: the API server's address, and how to reach and verify it."""
+
     server: str = ""
     certificate_authority: str = ""
     certificate_authority_data: str = ""
@@ -47,11 +51,15 @@ class Server(_Section, frozen=True):
 
 
 class Variable(Fields, frozen=True):
+    """An environment variable for an exec plugin."""
+
     name: str
     value: str = ""
 
 
 class ExecPlugin(Fields, frozen=True):
+    """A program that prints credentials."""
+
     command: str
     api_version: str
     args: tuple[str, ...] = ()
@@ -62,6 +70,8 @@ class ExecPlugin(Fields, frozen=True):
 
 
 class User(_Section, frozen=True):
+    """A kubeconfig's `user`: the credentials, and whom to impersonate."""
+
     token: str = ""
     token_file: str = msgspec.field(default="", name="tokenFile")
     client_certificate: str = ""

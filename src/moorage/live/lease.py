@@ -23,7 +23,7 @@ from typing import NoReturn
 from prometheus_client.core import Metric
 
 from moorage.kube.meta import Json, Kind
-from moorage.kube.pools import SCHEDULER_NAMES, SELECTOR, NodePool
+from moorage.kube.pools import SCHEDULER_NAMES, SELECTOR, SchedulerPool
 from moorage.kube.writes import SERVER_TIMEOUT_SECONDS
 from moorage.live.client import Answer, Client, RequestFailed
 from moorage.live.logs import warn_sparingly
@@ -43,11 +43,13 @@ class LeadershipLost(Exception):
 
 @dataclass(frozen=True, slots=True)
 class LeaseTerms:
+    """Which Lease to take, and the times that leader election goes by."""
+
     name: str
     namespace: str
     duration_seconds: float
     write_seconds: float = SERVER_TIMEOUT_SECONDS
-    pool: NodePool | None = None
+    pool: SchedulerPool | None = None
     """The leader writes it on the Lease, for `explain` and `ui`."""
 
     @property
@@ -61,6 +63,8 @@ class LeaseTerms:
 
 
 class Lease:
+    """One replica's part in the election: it takes, renews and resigns the Lease."""
+
     def __init__(self, client: Client, terms: LeaseTerms) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self.holder: str | None = None
@@ -77,7 +81,7 @@ class Lease:
         return uptime() < self._held_until
 
     def why_unready(self) -> str:
-        """A standby is ready, or a rolling update would wait for it for ever."""
+        """Say why the replica is not ready. A standby is, or a rollout would wait for ever."""
         return "taking the Lease" if self.holder in (None, "", self.identity) else ""
 
     def metrics(self) -> Iterable[Metric]:
@@ -117,7 +121,7 @@ class Lease:
                 pause = jittered(self._retry_seconds / 4)
 
     async def resign(self) -> None:
-        """Call it when none of our own writes can land any more."""
+        """Give up the Lease. Call this only when none of our own writes can land any more."""
         if not self.is_held() or uptime() < self._calm_at:
             return
         try:

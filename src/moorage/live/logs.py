@@ -29,13 +29,16 @@ def log_to_stderr(log_format: LogFormat) -> None:
 
 
 def warn_sparingly(log: logging.Logger, message: str, topic: str = "") -> None:
-    """An outage fails thousands of requests alike, and one line for each topic tells it."""
+    """Warn of a topic at most every 30 s, as an outage fails thousands of requests alike."""
     if _is_news(topic or message):
         log.warning("%s", message)
 
 
 def survive(doing: str, error: Exception) -> None:
-    """To stop would not help: the object that set it off would be there after the restart too."""
+    """Log and count a fault in moorage's own code, and go on.
+
+    To stop would not help: the object that set it off would be there after the restart too.
+    """
     faults[()] += 1
     lines = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     if _is_news(repr(lines[-1:])):

@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 
 class Address(NamedTuple):
+    """Where to listen. An empty host means every interface."""
+
     host: str
     port: int
 

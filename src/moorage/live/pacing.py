@@ -39,6 +39,8 @@ def jittered(seconds: float) -> float:
 
 
 class Backoff:
+    """Pauses between retries, which double up to a limit."""
+
     def __init__(self, first_seconds: float = 0.2, longest_seconds: float = 5) -> None:
         self._first = self._next = first_seconds
         self._longest = longest_seconds

@@ -118,7 +118,10 @@ def _bare(type_: type[ApiObject], body: Json, fault: BadValue) -> Json:
 
 
 def _stand_in(type_: type[ApiObject], body: Json) -> tuple[Json | None, str]:
-    """To drop a bound pod would free its room, and to drop a node would hide its pods."""
+    """Return what can stand for an unreadable pod or node, and the consequence in words.
+
+    To drop a bound pod would free its room, and to drop a node would hide its pods.
+    """
     spec, status = body.get("spec"), body.get("status") or {}
     if type_ is Node and isinstance(spec, dict):
         spec = _readable(Node, "spec", spec) | {"unschedulable": True}

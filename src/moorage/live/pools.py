@@ -1,7 +1,7 @@
 """Finds the node pools of the schedulers that run in a cluster, from their Leases."""
 
 from moorage.kube.meta import Json
-from moorage.kube.pools import NodePool, recorded_pool
+from moorage.kube.pools import SchedulerPool, recorded_pool
 from moorage.live.client import Client, Rejected
 from moorage.live.kubeconfig import Access
 from moorage.live.lease import LEASE
@@ -12,7 +12,7 @@ from moorage.live.resources import path_of
 _NOT_OF_NODES = "fieldSelector=metadata.namespace!%3Dkube-node-lease"
 
 
-async def running_pools(access: Access) -> list[NodePool]:
+async def running_pools(access: Access) -> list[SchedulerPool]:
     """List the pools whose Leases are held. To a user who may not list Leases there are none."""
     async with Client(access) as client:
         with explained_failures(client):

@@ -27,6 +27,8 @@ GRANT = "bind this user to the roles in moorage's Helm chart, or to ones like th
 
 
 class Permission(NamedTuple):
+    """One verb on one resource, in the fields of an access review."""
+
     verb: str
     group: str
     resource: str

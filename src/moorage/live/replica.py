@@ -40,6 +40,8 @@ _ALLOCATIONS_PER_COLLECTION = 50_000
 
 @dataclass(frozen=True, slots=True)
 class Options:
+    """The flags of `moorage run` that concern the process and not the engine."""
+
     shadow: bool
     lease: LeaseTerms | None
     qps: float
@@ -52,6 +54,8 @@ class Options:
 
 
 class Replica:
+    """Checks the cluster, and then shadows it, or waits for the Lease and drives an engine."""
+
     def __init__(self, access: Access, settings: Settings, options: Options) -> None:
         self._settings, self._options = settings, options
         self._is_stopping = False

@@ -47,6 +47,8 @@ class _Stub(Fields, frozen=True):
 
 
 class Page(Fields, frozen=True):
+    """One answer to a list, with its items not yet parsed."""
+
     metadata: _Meta
     items: list[msgspec.Raw] | None = None
 
@@ -136,7 +138,10 @@ class Watch(Generic[ObjectT]):
 
     @property
     def _guards_crd(self) -> bool:
-        """An operator's jobs really end with its CRD, and uninstalling it concerns no others."""
+        """Whether the removal of the kind's CRD holds up its feature.
+
+        An operator's does not: its jobs really end with the CRD, which concerns no others.
+        """
         return self._on_obstacle is not None and not self.kind.is_operated
 
     async def run(self) -> NoReturn:
@@ -161,7 +166,7 @@ class Watch(Generic[ObjectT]):
         self._uids.setdefault((ref.namespace, ref.name), ref.uid)
 
     async def _poll(self) -> NoReturn:
-        """Such kinds come from add-on servers, whose outage must not keep moorage from starting."""
+        """List a kind that has no watch, again and again. Its outage does not delay the start."""
         asyncio.get_running_loop().call_later(_ADD_ON_PATIENCE_SECONDS, self.listed.set)
         while True:
             try:

@@ -27,7 +27,7 @@ _KINDS = {
     (group, name.lower()): name
     for group, kind in (
         *((each.KIND.group, each.KIND.name) for each in TYPES),
-        *(("apps", "Deployment"), ("apps", "DaemonSet"), ("batch", "Job"), ("batch", "CronJob")),
+        ("batch", "CronJob"),
         ("", ""),
     )
     for name in (kind, f"{kind}List")
@@ -52,7 +52,7 @@ def read_objects(objects: Iterable[Mapping[str, Any]], source: str) -> list[Docu
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Reading makes millions of containers and no cycles, so collecting only costs time."""
+    """Pause the cycle collector. Reading makes millions of containers, and no cycles."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -159,7 +159,7 @@ def _checked(document: Document) -> Document:
 
 @lru_cache(maxsize=256)
 def _misspelling(api_version: str, kind: str) -> str | None:
-    """A misspelt kind would be passed over, like any that does not matter."""
+    """Say what is misspelt. Unnoticed, the kind would be passed over as one of no account."""
     if not _API_VERSION.fullmatch(api_version):
         return foreign_text(api_version) or (
             f"{shown(api_version)} is not an apiVersion; write it like v1 or apps/v1"

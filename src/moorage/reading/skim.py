@@ -59,8 +59,10 @@ def skimmed(data: bytes | mmap, name: str) -> list[Document] | None:
 
 
 def _sharing(pod: Json, last: Json) -> Json:
-    """Dumps are sorted by name, so replicas are neighbours. Keeping their equal parts once halves
-    the memory, and with it the cost of each later pass and fork."""
+    """Make a pod share its equal parts with the last one, which in a dump is often its replica.
+
+    That halves the memory, and with it the cost of each later pass and fork.
+    """
     for section in ("metadata", "spec", "status"):
         if section in pod and section in last:
             own, model = pod[section], last[section]

@@ -25,6 +25,8 @@ _HEAD_BYTES = 8192
 
 
 class NodeRow(NamedTuple):
+    """One node of a trace."""
+
     name: str
     cpu_milli: int
     memory_mib: int
@@ -33,6 +35,8 @@ class NodeRow(NamedTuple):
 
 
 class PodRow(NamedTuple):
+    """One pod of a trace."""
+
     name: str
     cpu_milli: int
     memory_mib: int

@@ -36,7 +36,7 @@ class Resource(NamedTuple):
 
 
 class Admin:
-    """One connection, so for one thread."""
+    """A blocking client of the API server. It has one connection, so it serves one thread."""
 
     def __init__(self, port: int, ca: Path, token: str) -> None:
         context = ssl.create_default_context(cafile=ca)

@@ -22,6 +22,8 @@ _TERMINATED_BY_SIGNAL = 143
 
 
 class Kubelets:
+    """Follows every bound pod, and writes the status that its kubelet would."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._pods: dict[str, Pod] = {}

@@ -36,6 +36,8 @@ _RETRY_SECONDS = 1.0
 
 
 class Machines:
+    """Keeps each node group's Machines at its `replicas`, and boots each into a Node."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._discovery = Discovery(client)

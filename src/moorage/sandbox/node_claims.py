@@ -21,6 +21,8 @@ _RETRY_SECONDS = 1.0
 
 
 class NodeClaims:
+    """Launches each NodeClaim, makes its Node after the boot time, and deletes the two together."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._pools: dict[str, NodePool] = {}

@@ -47,7 +47,10 @@ _PATIENCE_SECONDS = 180
 
 
 class ControlPlane:
-    """Running from `with` to its end. `data` is an etcd folder from `save`, to start from."""
+    """etcd and kube-apiserver, for the length of a `with` block.
+
+    `data` is an etcd folder from `save`, to start from.
+    """
 
     def __init__(
         self,

@@ -46,6 +46,8 @@ class Process(subprocess.Popen[bytes]):
 
 
 class Family:
+    """The child processes of one control plane, and the folder with their data and logs."""
+
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="moorage-sandbox-"))
         self.children: list[Process] = []

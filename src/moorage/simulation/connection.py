@@ -74,7 +74,7 @@ class Connection:
 
     def __init__(self, server: ApiServer) -> None:
         self._server = server
-        self._schedule = pod_status.Turn(pod_status.scheduled)
+        self._schedule = pod_status.Transition(pod_status.scheduled)
         self.skipped_calls: Counter[tuple[str, str]] = Counter()
         """By plugin and extension point."""
 

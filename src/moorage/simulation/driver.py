@@ -15,7 +15,7 @@ from moorage.simulation.options import Options
 from moorage.simulation.scenario import Entry, Scenario
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
-from moorage.simulation.timeline import Timeline
+from moorage.simulation.timeline import InputPlayer
 
 _ROUNDS_PER_OBJECT = 20
 _SPARE_ROUNDS = 5000
@@ -61,7 +61,7 @@ class Simulation:
         if is_timeless:
             in_order = sorted(entries, key=lambda entry: entry.arrives_after)
             entries = [Entry(each.document, each.kind, each.rank, 0.0, None) for each in in_order]
-        Timeline(self.server, entries)
+        InputPlayer(self.server, entries)
         self._finished: FinishedJobs | None = None
         self.garbage = start_actors(
             self.server,

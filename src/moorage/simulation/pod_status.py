@@ -68,8 +68,8 @@ def _with_condition(status: Json, new: Json) -> Json:
     return {**status, "conditions": [*others, new]}
 
 
-class Turn:
-    """One change of status. Pods that go through it together, from one status, share the result."""
+class Transition:
+    """One change of status. Pods that make it together, from one status, share the result."""
 
     def __init__(self, change: Callable[[Json, float], Json]) -> None:
         self._change = change

@@ -136,7 +136,7 @@ class Scenario:
                 )
 
     def _versioned(self, document: Document) -> Document:
-        """The engine orders an object's versions as numbers, so new ones must be greater."""
+        """Make the object's version a number and note it, as later versions must be greater."""
         version = str(document.body["metadata"]["resourceVersion"])
         if version.isascii() and version.isdecimal() and len(version) < 20:
             self.last_version = max(self.last_version, int(version))
@@ -165,7 +165,7 @@ class Scenario:
 
 
 def _check_metadata(body: Json) -> None:
-    """Just what is read before the object is decoded."""
+    """Check the part of the metadata that is read before the object is decoded."""
     meta = body.get("metadata", {})
     if not (
         type(meta) is dict

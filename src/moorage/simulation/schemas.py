@@ -33,7 +33,7 @@ class RollingUpdate(Fields, frozen=True):
     max_unavailable: Count | str = "25%"
 
 
-class Strategy(Fields, frozen=True):
+class UpdateStrategy(Fields, frozen=True):
     """How a controller replaces its pods."""
 
     type: str = "RollingUpdate"
@@ -60,8 +60,8 @@ class ControllerSpec(FailureRules, frozen=True):
     selector: LabelSelector = LabelSelector()
     replicas: Count = 1
     paused: bool = False
-    strategy: Strategy = Strategy()
-    update_strategy: Strategy = Strategy()
+    strategy: UpdateStrategy = UpdateStrategy()
+    update_strategy: UpdateStrategy = UpdateStrategy()
     ordinals: Ordinals = Ordinals()
     volume_claim_templates: tuple[ClaimTemplate, ...] = ()
     parallelism: Count = 1

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from moorage.kube.document import Document
-from moorage.kube.pools import NodePool
+from moorage.kube.pools import SchedulerPool
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
 
@@ -12,7 +12,7 @@ def snapshot(
     documents: Iterable[Document],
     scoring: str = "spread",
     now: float | None = None,
-    pool: NodePool | None = None,
+    pool: SchedulerPool | None = None,
 ) -> Simulation:
     """A simulation whose engine has seen every object and has bound nothing.
 

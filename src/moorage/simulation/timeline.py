@@ -19,7 +19,7 @@ from moorage.simulation.shelf import Stored
 _EDITABLE = ("labels", "annotations")
 
 
-class Timeline:
+class InputPlayer:
     """Creates, updates and deletes the input's objects on the server, each at its time."""
 
     def __init__(self, server: ApiServer, entries: list[Entry]) -> None:

@@ -104,7 +104,7 @@ class Shadow:
         return not self._names or pod.spec.scheduler_name in self._names
 
     def _keep_house(self) -> None:
-        """Holds expire, and the engine drops what it no longer needs, only in a step."""
+        """Step the engine and drop its writes, as only a step lets holds expire."""
         self._engine.advance(time.time())
         for write in self._engine.step(may_bind=False):
             self._engine.settle(write, Outcome(Result.SKIPPED))

@@ -4,18 +4,18 @@ An actor listens to the server's shelves, and does its writing from its `Chores`
 `server.clock`. To add one, add a line to `start_actors`.
 """
 
-from moorage.simulation.actors.budgets import Budgets
+from moorage.simulation.actors.budgets import BudgetController
 from moorage.simulation.actors.cron_jobs import CronJobs
 from moorage.simulation.actors.daemon_sets import DaemonSets
 from moorage.simulation.actors.deployments import Deployments
-from moorage.simulation.actors.garbage import GarbageCollector
+from moorage.simulation.actors.garbage import DependentCollector
 from moorage.simulation.actors.jobs import Jobs
 from moorage.simulation.actors.kubelets import Kubelets
 from moorage.simulation.actors.machines import Machines
 from moorage.simulation.actors.node_claims import NodeClaims
 from moorage.simulation.actors.nodes import NodeLifecycle
 from moorage.simulation.actors.owned_pods import PodsByOwner
-from moorage.simulation.actors.replacements import Replacements
+from moorage.simulation.actors.replacements import PodReplacer
 from moorage.simulation.actors.replica_sets import ReplicaSets
 from moorage.simulation.actors.resource_claims import Attachments, ResourceClaims
 from moorage.simulation.actors.stateful_sets import StatefulSets
@@ -31,7 +31,7 @@ def start_actors(
     is_timeless: bool = False,
     has_end: bool = False,
     runs_for: float | None = None,
-) -> GarbageCollector:
+) -> DependentCollector:
     """Start them all, and return the one that knows who owns what. Listeners keep them alive."""
     if not is_timeless:
         # They end pods, and a pod that is overdue to go may be the very thing to explain.
@@ -43,15 +43,15 @@ def start_actors(
     NodeLifecycle(server)
     Machines(server)
     NodeClaims(server)
-    garbage = GarbageCollector(server)
-    Replacements(server, garbage)
+    garbage = DependentCollector(server)
+    PodReplacer(server, garbage)
     pods_by_owner = PodsByOwner(server)
     Deployments(server, pods_by_owner)
     ReplicaSets(server, pods_by_owner)
     StatefulSets(server, pods_by_owner)
     DaemonSets(server, pods_by_owner)
     Jobs(server, pods_by_owner)
-    Budgets(server)
+    BudgetController(server)
     Volumes(server)
     ResourceClaims(server)
     return garbage

@@ -23,7 +23,9 @@ class _Tally:
     healthy: int = 0
 
 
-class Budgets:
+class BudgetController:
+    """Plays the disruption controller, with a count for each budget that follows its pods."""
+
     def __init__(self, server: ApiServer) -> None:
         self._server = server
         self._tallies: dict[str, _Tally] = {}
@@ -91,7 +93,7 @@ class Budgets:
 
 
 def _is_expected(pod: Pod) -> bool:
-    """These add up to the controllers' scale, which the input may not give."""
+    """Whether a pod counts towards its controller's scale, which the input may not give."""
     owner = pod.metadata.controller
     is_replaced = pod.is_leaving and owner is not None and owner.kind != STATEFUL_SET.name
     return not pod.is_finished and not is_replaced

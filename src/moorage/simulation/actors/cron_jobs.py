@@ -76,7 +76,7 @@ class CronJobs:
     """Plays the controller of one kind of CronJob, but keeps every job that has finished."""
 
     def __init__(self, server: ApiServer, kind: Kind, *, run_has_end: bool) -> None:
-        """A run with no end waits for each pod, so it would never end if jobs kept coming."""
+        """Without `run_has_end` a CronJob starts at most one job, or the run would never end."""
         self._server = server
         self._kind, self._made = kind, CRON_JOBS[kind]
         self._run_has_end = run_has_end

@@ -20,6 +20,8 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class DaemonSets:
+    """Plays the DaemonSet controller, which looks only at the nodes where something changed."""
+
     def __init__(self, server: ApiServer, pods_by_owner: PodsByOwner) -> None:
         self._server = server
         self._pods_by_owner = pods_by_owner

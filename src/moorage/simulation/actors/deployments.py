@@ -32,6 +32,8 @@ class _Set(NamedTuple):
 
 
 class Deployments:
+    """Plays the Deployment controller, which sizes ReplicaSets and makes no pods itself."""
+
     def __init__(self, server: ApiServer, pods_by_owner: PodsByOwner) -> None:
         self._server = server
         self._pods_by_owner = pods_by_owner
@@ -69,8 +71,10 @@ class Deployments:
                 self._reconciler.wake(meta.namespace, meta.controller.name)
 
     def _restore_replica_sets(self) -> None:
-        """A dump may have Deployments and pods but nothing between them. The pods are taken to
-        be of the template that their Deployment had when it was first seen."""
+        """Make the ReplicaSets that a dump lacks between its Deployments and its pods.
+
+        The pods are taken to be of the template that their Deployment had when it was first seen.
+        """
         index: SelectorIndex[tuple[Selector, Stored[Any]]] = SelectorIndex()
         for each in self._newcomers:
             spec = from_dict(Controller, each.body).spec

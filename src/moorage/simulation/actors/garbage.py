@@ -9,7 +9,9 @@ from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
 
-class GarbageCollector:
+class DependentCollector:
+    """Plays the garbage collector, and tells others who owns what."""
+
     def __init__(self, server: ApiServer) -> None:
         self._server = server
         self._dependents: dict[tuple[str, str], dict[Ref, None]] = {}

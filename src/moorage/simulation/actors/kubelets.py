@@ -21,6 +21,8 @@ _SERVICES = ("ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", 
 
 
 class Kubelets:
+    """Plays every node's kubelet, with a timer for each pod whose end is known."""
+
     def __init__(
         self, server: ApiServer, *, overdue_run_on: bool = False, runs_for: float | None = None
     ) -> None:
@@ -32,7 +34,7 @@ class Kubelets:
         self._server = server
         self._earliest_finish = server.clock.now if overdue_run_on else -math.inf
         self._pods = server[Pod]
-        self._run = pod_status.Turn(pod_status.running)
+        self._run = pod_status.Transition(pod_status.running)
         self._bound = Chores(server, self._start)
         self._last_ended: tuple[object, tuple[Json, PodStatus]] = None, ({}, PodStatus())
         self._ends: dict[str, Timer] = {}

@@ -48,6 +48,8 @@ class _Order:
 
 
 class Machines:
+    """Keeps each node group's Machines at its `replicas`, and boots each into a Node."""
+
     def __init__(self, server: ApiServer) -> None:
         self._server = server
         self._orders: dict[str, _Order] = {}

@@ -21,6 +21,8 @@ from moorage.simulation.shelf import Stored
 
 
 class NodeClaims:
+    """Launches each NodeClaim, makes its Node after the boot time, and deletes the two together."""
+
     def __init__(self, server: ApiServer) -> None:
         self._server = server
         self._launched: set[str] = set()

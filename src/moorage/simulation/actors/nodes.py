@@ -12,6 +12,8 @@ _TAINTS = {"False": "node.kubernetes.io/not-ready", "Unknown": "node.kubernetes.
 
 
 class NodeLifecycle:
+    """Plays the node lifecycle controller and the collector of pods."""
+
     def __init__(self, server: ApiServer) -> None:
         self._server = server
         self._not_ready = Chores(server, self._taint)

@@ -58,7 +58,7 @@ class OwnedPods:
             self.retired.pop(name, None)
 
     def least_wanted(self, count: int) -> list[Stored[Pod]]:
-        """Unplaced pods go first, then those not ready, then the youngest."""
+        """Choose pods to delete: the unplaced first, then those not ready, then the youngest."""
         if count <= 0:
             return []
         newest_first = reversed(self.active.values())
@@ -71,6 +71,8 @@ def _worth(stored: Stored[Pod]) -> tuple[bool, bool, float]:
 
 
 class PodsByOwner:
+    """Files each pod under its controller, and wakes that controller when the pod changes."""
+
     def __init__(self, server: ApiServer) -> None:
         self._server = server
         self._pods_by_owner: dict[Key, OwnedPods] = {}
@@ -180,14 +182,14 @@ def count_pods_made(server: ApiServer, owner: Stored[Any], count: int) -> None:
 
 
 def fingerprint(spec: ControllerSpec) -> str:
-    """Of what placement reads in the template, so a manifest equals its own defaulted dump."""
+    """Hash what placement reads in the template, so that a manifest equals its own dump."""
     meta = spec.template.metadata
     parts = without(meta.labels, (TEMPLATE_HASH,)), meta.annotations, spec.template.spec
     return letters_of(msgspec.json.encode(_essence(parts), order="sorted"), 10)
 
 
 def _essence(value: object) -> object:
-    """Without what the API server adds or drops: fields at their defaults, and empty mappings."""
+    """Strip what the API server adds or drops: fields at their defaults, and empty mappings."""
     if isinstance(value, tuple):
         return [_essence(each) for each in value]
     if not isinstance(value, msgspec.Struct):

@@ -5,7 +5,7 @@ from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.simulation import kinds
 from moorage.simulation.actors.daemon_sets import pinned
-from moorage.simulation.actors.garbage import GarbageCollector
+from moorage.simulation.actors.garbage import DependentCollector
 from moorage.simulation.actors.jobs import is_played
 from moorage.simulation.actors.owned_pods import count_pods_made
 from moorage.simulation.actors.queue import Chores, is_frozen
@@ -18,8 +18,10 @@ _INHERITED = ("namespace", "labels", "ownerReferences")
 _ON_ONE_NODE = (kinds.DAEMON_SET.name, Node.KIND.name)
 
 
-class Replacements:
-    def __init__(self, server: ApiServer, garbage: GarbageCollector) -> None:
+class PodReplacer:
+    """Copies each evicted pod, unless a played Job or operator replaces it by its own rules."""
+
+    def __init__(self, server: ApiServer, garbage: DependentCollector) -> None:
         self._server = server
         self._garbage = garbage
         self._awaiting_name: dict[str, Stored[Pod]] = {}

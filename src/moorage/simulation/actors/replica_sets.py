@@ -11,6 +11,8 @@ from moorage.simulation.shelf import Stored
 
 
 class ReplicaSets:
+    """Plays the ReplicaSet controller, but adopts no pods."""
+
     def __init__(self, server: ApiServer, pods_by_owner: PodsByOwner) -> None:
         self._server = server
         self._pods_by_owner = pods_by_owner

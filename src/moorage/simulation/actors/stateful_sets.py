@@ -15,6 +15,8 @@ from moorage.simulation.shelf import Stored
 
 
 class StatefulSets:
+    """Plays the StatefulSet controller, but makes and replaces all pods at once."""
+
     def __init__(self, server: ApiServer, pods_by_owner: PodsByOwner) -> None:
         self._server = server
         self._pods_by_owner = pods_by_owner

@@ -26,6 +26,8 @@ Volume = Stored[PersistentVolume]
 
 
 class Volumes:
+    """Binds each claim to a listed volume or a new one, and makes pods' ephemeral claims."""
+
     def __init__(self, server: ApiServer) -> None:
         self._server = server
         self._claims, self._volumes = server[PersistentVolumeClaim], server[PersistentVolume]
