@@ -13,6 +13,9 @@ from moorage.live.watch import Page
 
 ATTEMPTS = 5
 PAGE_SIZE = 100
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+"""The field selector of the pods that have not ended."""
+NOT_FOUND = 404
 
 _EXPIRED = 410
 

@@ -25,8 +25,6 @@ from moorage.queueing.workloads.manifests import without_repeats
 
 _OUR_MANAGER = "moorage"
 _APPLY = "application/apply-patch+yaml"
-_NOT_FOUND = 404
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _NO_GATE = "it waits without a gate, so Kueue cannot hold it; create it anew once Kueue runs"
 
 
@@ -62,7 +60,7 @@ class _Handover:
 
     async def run(self) -> None:
         pods: dict[str, tuple[Pod, Json]] = {}
-        query = {"labelSelector": kueue.QUEUE_NAME, "fieldSelector": _UNFINISHED}
+        query = {"labelSelector": kueue.QUEUE_NAME, "fieldSelector": api.UNFINISHED}
         async for raw in api.items(self._client, path_of(Pod.KIND), **query):
             if (pod := parse_object(Pod, raw, "v1")) and not pod.is_leaving:
                 pods[pod.metadata.uid] = (pod, msgspec.json.decode(raw)["spec"])
@@ -128,7 +126,7 @@ class _Handover:
             marks = {"uid": meta.uid, "labels": {kueue.MANAGED: "true"}, "annotations": annotations}
             path = path_of(Pod.KIND, meta.namespace, meta.name)
             answer = await api.send(self._client, "PATCH", path, {"metadata": marks})
-            if answer.code != _NOT_FOUND:
+            if answer.code != api.NOT_FOUND:
                 answer.checked()
 
     async def _patch(self, path: str, seen: Json, patch: Json) -> Json:

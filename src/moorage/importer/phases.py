@@ -27,7 +27,6 @@ from moorage.live.preflight import Permission, check_permissions, check_server, 
 from moorage.live.resources import Discovery, path_of
 from moorage.live.tasks import beside
 
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _WRITES = (
     (Pod, "", "get patch"),
     (Workload, "", "get create patch delete"),
@@ -136,7 +135,7 @@ class _Pass:
         path = path_of(Pod.KIND, namespace)
         try:
             with explained_failures(self._client):
-                async for item in api.items(self._client, path, fieldSelector=_UNFINISHED):
+                async for item in api.items(self._client, path, fieldSelector=api.UNFINISHED):
                     await self._listed.put(item)
         except InputError as error:
             raise InputError(f"listing pods in {namespace}: {error}") from None

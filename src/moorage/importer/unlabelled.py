@@ -11,8 +11,6 @@ from moorage.live.resources import path_of
 from moorage.queueing.intake.conversion import converted_name
 from moorage.queueing.intake.unlabelled import DEFAULT
 
-_NOT_FOUND = 404
-
 
 class _Owner(Fields, frozen=True):
     metadata: ObjectMeta
@@ -33,7 +31,7 @@ async def missing_label(client: Client, workload: Workload) -> str:
     version = owner.api_version.rpartition("/")[2]
     path = path_of(type_.KIND, meta.namespace, owner.name, version=version)
     answer = await api.send(client, "GET", path)
-    if answer.code == _NOT_FOUND:
+    if answer.code == api.NOT_FOUND:
         return ""
     found = parse_answer(_Owner, answer).metadata
     if found.uid != owner.uid or found.deletion_timestamp or found.labels.get(kueue.QUEUE_NAME):

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import msgspec
 
 from moorage.importer import check
-from moorage.importer.api import ATTEMPTS, send
+from moorage.importer.api import ATTEMPTS, NOT_FOUND, send
 from moorage.importer.check import Checker, Failed, Plan, Skipped
 from moorage.importer.snapshot import state_of
 from moorage.kube import kueue
@@ -31,7 +31,7 @@ from moorage.queueing.workloads.manifests import (
     workload_body,
 )
 
-_NOT_FOUND, _CONFLICT, _INVALID = 404, 409, 422
+_CONFLICT, _INVALID = 409, 422
 _BUSY = "it keeps changing; run the import again"
 
 
@@ -128,7 +128,7 @@ class PodImporter:
                 # It may have been bound since it was listed, and then its node decides its flavor.
                 plan = await self.plan(await self._fresh(plan.pod))
             answer = await self._send("PATCH", workload.ref, _admission(plan, workload), "/status")
-            if answer.code not in (_CONFLICT, _NOT_FOUND):
+            if answer.code not in (_CONFLICT, NOT_FOUND):
                 answer.checked()
                 return plan
             await self._fresh(plan.pod)
@@ -145,7 +145,7 @@ class PodImporter:
                 return
             patch = {"metadata": {"resourceVersion": meta.resource_version, "labels": plan.labels}}
             answer = await self._send("PATCH", pod.ref, patch)
-            if answer.code not in (_CONFLICT, _NOT_FOUND):
+            if answer.code not in (_CONFLICT, NOT_FOUND):
                 answer.checked()
                 return
             pod = await self._fresh(pod)
@@ -158,7 +158,7 @@ class PodImporter:
         options = {"preconditions": {"uid": workload.metadata.uid}}
         for method, body in ("PATCH", patch), ("DELETE", options):
             answer = await self._send(method, workload.ref, body)
-            if answer.code not in (_CONFLICT, _NOT_FOUND):
+            if answer.code not in (_CONFLICT, NOT_FOUND):
                 answer.checked()
 
     async def _fresh(self, pod: Pod) -> Pod:
@@ -169,7 +169,7 @@ class PodImporter:
 
     async def _read(self, type_: type[ObjectT], ref: Ref) -> ObjectT | None:
         answer = await self._send("GET", ref)
-        return None if answer.code == _NOT_FOUND else parse_answer(type_, answer)
+        return None if answer.code == NOT_FOUND else parse_answer(type_, answer)
 
     async def _send(self, method: str, to: Ref, body: Json | None = None, part: str = "") -> Answer:
         version = self._version if to.kind is Workload.KIND else ""

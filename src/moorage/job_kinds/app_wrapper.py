@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from moorage.job_kinds.kind import JobKind, JobLayout, JobPodSet, Lookup, Verdict
-from moorage.job_kinds.paths import Path, at, fields_of
+from moorage.job_kinds.paths import Path, at, fields_of, true_condition
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.job import Job
@@ -103,12 +103,10 @@ def _as_template(body: Json) -> Json:
 
 
 def _judge(fields: Json) -> Verdict | None:
-    phase, conditions = at(fields, "status", "phase"), at(fields, "status", "conditions")
-    is_deployed = isinstance(conditions, list) and any(
-        at(each, "type") == "ResourcesDeployed" and at(each, "status") == "True"
-        for each in conditions
-    )
-    if phase == "Succeeded" or (phase == "Failed" and not is_deployed):
+    phase = at(fields, "status", "phase")
+    if phase == "Succeeded" or (
+        phase == "Failed" and not true_condition(fields, "ResourcesDeployed")
+    ):
         return Verdict(phase == "Succeeded", f"status.phase is {phase}")
     return None
 

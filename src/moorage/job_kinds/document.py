@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from moorage.job_kinds.kind import JobKind, JobLayout, JobPodSet, Lookup, Verdict
-from moorage.job_kinds.paths import Path, at, fields_of, spelled
+from moorage.job_kinds.paths import Path, at, fields_of, spelled, true_condition
 from moorage.kube.controllers import StatefulSet
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, shown
@@ -67,11 +67,8 @@ class _End(Strict, frozen=True):
         if self.path:
             value = at(fields, *_path(self.path))
             return f"{self.path} is {value}" if value in self.among else None
-        conditions = at(fields, "status", "conditions")
-        for each in conditions if isinstance(conditions, list) else ():
-            if at(each, "type") == self.condition and at(each, "status") == "True":
-                return str(each.get("message") or "")
-        return None
+        end = true_condition(fields, self.condition)
+        return None if end is None else str(end.get("message") or "")
 
 
 class Description(Strict, frozen=True):

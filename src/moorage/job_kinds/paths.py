@@ -28,6 +28,15 @@ def at(value: Any, *path: str | int) -> Any:
     return value
 
 
+def true_condition(body: Json, *types: str) -> Json | None:
+    """Return the first condition in the status that is true and of one of these types."""
+    conditions = at(body, "status", "conditions")
+    for each in conditions if isinstance(conditions, list) else ():
+        if isinstance(each, dict) and each.get("type") in types and each.get("status") == "True":
+            return each
+    return None
+
+
 def spelled(path: Path) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
     return "".join(steps).removeprefix(".")

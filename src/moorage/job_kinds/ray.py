@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from moorage.job_kinds.kind import ELASTIC, JobKind, JobLayout, JobPodSet, Lookup, Verdict
-from moorage.job_kinds.paths import Path, at, fields_of, overlaid, spelled
+from moorage.job_kinds.paths import Path, at, fields_of, spelled
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, in_field
 from moorage.kube.job import parse_template
@@ -161,7 +161,7 @@ def _submitter(job: ApiObject, spec: RayJobSpec, others: tuple[JobPodSet, ...]) 
     if (template := spec.submitter_pod_template) is not None:
         return JobPodSet(SUBMITTER, template, 1, labels, path=("spec", "submitterPodTemplate"))
     image = at(others[0].template, "spec", "containers", 0, "image") if others else None
-    container = overlaid({"name": "ray-job-submitter"}, {"image": image or "rayproject/ray"})
+    container = {"name": "ray-job-submitter", "image": image or "rayproject/ray"}
     pod = {"containers": [container | {"resources": _OF_SUBMITTER}], "restartPolicy": "Never"}
     return JobPodSet(SUBMITTER, {"spec": pod}, 1, labels)
 

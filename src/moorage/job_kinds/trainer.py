@@ -5,7 +5,7 @@ from typing import Literal
 
 from moorage.job_kinds import jobset
 from moorage.job_kinds.kind import JobKind, JobLayout, Lookup, Verdict
-from moorage.job_kinds.paths import at, fields_of, nested, overlaid
+from moorage.job_kinds.paths import at, fields_of, nested, overlaid, true_condition
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, in_field
 from moorage.kube.job_objects import ClusterTrainingRuntime, JobSet, TrainingRuntime, TrainJob
@@ -120,11 +120,9 @@ def _lay_out(job: ApiObject, lookup: Lookup) -> JobLayout:
 
 
 def _judge(fields: Json) -> Verdict | None:
-    conditions = at(fields, "status", "conditions")
-    for each in conditions if isinstance(conditions, list) else ():
-        if at(each, "type") in ("Complete", "Failed") and at(each, "status") == "True":
-            return Verdict(each["type"] == "Complete", str(each.get("message") or ""))
-    return None
+    if (end := true_condition(fields, "Complete", "Failed")) is None:
+        return None
+    return Verdict(end["type"] == "Complete", str(end.get("message") or ""))
 
 
 TRAIN_JOB = JobKind(

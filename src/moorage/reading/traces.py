@@ -6,7 +6,7 @@ from moorage.kube.node import HOSTNAME
 from moorage.reading.trace_rows import WHOLE_MILLI, NodeRow, PodRow
 
 _GPU_MODEL = "nvidia.com/gpu.product"
-_PODS_PER_NODE = "1001"
+PODS_PER_NODE = "1001"
 
 
 def manifest_of(row: NodeRow | PodRow) -> Json:
@@ -17,7 +17,7 @@ def _node(row: NodeRow) -> Json:
     labels = {HOSTNAME: row.name}
     if row.model:
         labels[_GPU_MODEL] = row.model
-    room = {"cpu": f"{row.cpu_milli}m", "memory": f"{row.memory_mib}Mi", "pods": _PODS_PER_NODE}
+    room = {"cpu": f"{row.cpu_milli}m", "memory": f"{row.memory_mib}Mi", "pods": PODS_PER_NODE}
     if row.gpus:
         percent = str(row.gpus * FULL)
         room |= {WHOLE_GPU: str(row.gpus), GPU_CORE: percent, GPU_MEMORY_RATIO: percent}
@@ -31,7 +31,9 @@ def _node(row: NodeRow) -> Json:
 
 def _pod(row: PodRow) -> Json:
     metadata: Json = {"name": row.name, "namespace": "default"}
-    if annotations := _timing(row):
+    if annotations := timing(
+        arrives_after=row.arrives_after_seconds, runs_for=row.runs_for_seconds
+    ):
         metadata["annotations"] = annotations
     resources = {"requests": {"cpu": f"{row.cpu_milli}m", "memory": f"{row.memory_mib}Mi"}}
     if gpus := _gpus(row):
@@ -56,11 +58,9 @@ def _gpus(row: PodRow) -> dict[str, str]:
     return {GPU_CORE: percent, GPU_MEMORY_RATIO: percent}
 
 
-def _timing(row: PodRow) -> dict[str, str]:
-    seconds = {
-        "moorage.dev/arrives-after": row.arrives_after_seconds,
-        "moorage.dev/runs-for": row.runs_for_seconds,
-    }
+def timing(*, arrives_after: float | None = None, runs_for: float | None = None) -> dict[str, str]:
+    """Return the annotations that tell a simulation these seconds."""
+    seconds = {"moorage.dev/arrives-after": arrives_after, "moorage.dev/runs-for": runs_for}
     return {
         name: f"{value:.3f}".rstrip("0").rstrip(".") + "s"
         for name, value in seconds.items()

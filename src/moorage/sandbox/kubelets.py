@@ -9,15 +9,15 @@ from moorage.kube.errors import BadValue
 from moorage.kube.meta import Json, Ref
 from moorage.kube.pod import Pod
 from moorage.kube.times import format_time, parse_duration, seconds_of
-from moorage.live.client import STRATEGIC_PATCH, Answer, Client, RequestFailed
+from moorage.live.client import STRATEGIC_PATCH, Client, RequestFailed
 from moorage.live.resources import path_of
 from moorage.live.watch import Watch
+from moorage.sandbox.acting import RETRY_SECONDS, write
 from moorage.simulation.annotations import RUNS_FOR
 
 log = logging.getLogger(__name__)
 
 _WORKERS = 8
-_RETRY_SECONDS = 1
 _TERMINATED_BY_SIGNAL = 143
 
 
@@ -50,7 +50,7 @@ class Kubelets:
                     await self._advance(pod, time.time())
                 except RequestFailed as failure:
                     log.warning("cannot update pod %s, trying again: %s", pod.ref, failure)
-                    self._return_to(pod, _RETRY_SECONDS)
+                    self._return_to(pod, RETRY_SECONDS)
 
     async def _advance(self, pod: Pod, now: float) -> None:
         """Take one step. Its echo on the watch brings the pod back for the next."""
@@ -78,17 +78,11 @@ class Kubelets:
     async def _report(self, pod: Pod, status: Json) -> None:
         body = {"metadata": {"resourceVersion": pod.metadata.resource_version}, "status": status}
         path = f"{_path(pod)}/status"
-        _check(await self._client.send("PATCH", path, body, content_type=STRATEGIC_PATCH))
+        await write(self._client, "PATCH", path, body, patch_type=STRATEGIC_PATCH)
 
     async def _remove(self, pod: Pod) -> None:
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
-        _check(await self._client.send("DELETE", _path(pod), options))
-
-
-def _check(answer: Answer) -> None:
-    # If the pod has gone or changed, the watch is about to say so.
-    if answer.code not in (404, 409):
-        answer.checked()
+        await write(self._client, "DELETE", _path(pod), options)
 
 
 def _path(pod: Pod) -> str:

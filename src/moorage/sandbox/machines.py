@@ -5,7 +5,6 @@ import logging
 import secrets
 import time
 from collections import Counter
-from contextlib import suppress
 from typing import TypeVar
 
 from moorage.kube.cluster_api import (
@@ -21,18 +20,17 @@ from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.node import Node
-from moorage.live.client import MERGE_PATCH, Client, RequestFailed
+from moorage.live.client import Client, RequestFailed
 from moorage.live.parsing import parse_object
 from moorage.live.resources import Discovery, path_of
 from moorage.live.watch import Watch, list_pages
+from moorage.sandbox.acting import RETRY_SECONDS, keep_up, write
 from moorage.simulation.machine_sets import current_set, is_set_of, plan_machines, set_manifest
 from moorage.simulation.machine_types import MachineType, group_of, machine_manifest
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=ApiObject)
-
-_RETRY_SECONDS = 1.0
 
 
 class Machines:
@@ -51,7 +49,7 @@ class Machines:
             Watch(self._client, each, self._observe, self._forget, discovery=self._discovery).run()
             for each in (MachineDeployment, MachinePool, MachineSet, Machine, WorkloadCluster)
         )
-        await asyncio.gather(*watches, self._work())
+        await asyncio.gather(*watches, keep_up(self._changed, self._work))
 
     def _observe(self, seen: ApiObject) -> None:
         if isinstance(seen, Scalable):
@@ -63,22 +61,17 @@ class Machines:
         self._ordered_at.pop(ref.uid, None)
         self._changed.set()
 
-    async def _work(self) -> None:
+    async def _work(self) -> list[float]:
         pauses: list[float] = []
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(pauses, default=None)):
-                    await self._changed.wait()
-            self._changed.clear()
-            pauses = []
-            for group in list(self._groups.values()):
-                try:
-                    pauses += await self._reconcile(group)
-                except BadValue as fault:
-                    log.warning("%s %s makes no nodes: %s", group.KIND.name, group.ref, fault)
-                except RequestFailed as failure:
-                    log.warning("cannot scale %s, trying again: %s", group.ref, failure)
-                    pauses.append(_RETRY_SECONDS)
+        for group in list(self._groups.values()):
+            try:
+                pauses += await self._reconcile(group)
+            except BadValue as fault:
+                log.warning("%s %s makes no nodes: %s", group.KIND.name, group.ref, fault)
+            except RequestFailed as failure:
+                log.warning("cannot scale %s, trying again: %s", group.ref, failure)
+                pauses.append(RETRY_SECONDS)
+        return pauses
 
     async def _reconcile(self, group: Scalable) -> list[float]:
         """Returns how long each booting Machine still needs."""
@@ -158,10 +151,5 @@ class Machines:
     ) -> None:
         version = await self._discovery.version_of(kind) or ""
         path = path_of(kind, beside.namespace, name, version=version)
-        if method == "PATCH":
-            path += "/status" if body and "status" in body else ""
-            answer = await self._client.send(method, path, body, content_type=MERGE_PATCH)
-        else:
-            answer = await self._client.send(method, path, body)
-        if answer.code not in (404, 409):
-            answer.checked()
+        path += "/status" if method == "PATCH" and body and "status" in body else ""
+        await write(self._client, method, path, body)

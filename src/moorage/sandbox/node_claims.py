@@ -4,20 +4,18 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from contextlib import suppress
 
 from moorage.kube.errors import BadValue
 from moorage.kube.karpenter import NODE_POOL, NodeClaim, NodePool
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.node import Node
-from moorage.live.client import MERGE_PATCH, Client, RequestFailed
+from moorage.live.client import Client, RequestFailed
 from moorage.live.resources import Discovery, path_of
 from moorage.live.watch import Watch
+from moorage.sandbox.acting import RETRY_SECONDS, keep_up, write
 from moorage.simulation.claim_launches import Launch
 
 log = logging.getLogger(__name__)
-
-_RETRY_SECONDS = 1.0
 
 
 class NodeClaims:
@@ -41,7 +39,7 @@ class NodeClaims:
             Watch(self._client, each, self._observe, self._forget, discovery=discovery).run()
             for each in (NodePool, NodeClaim, Node)
         )
-        await asyncio.gather(*watches, self._work())
+        await asyncio.gather(*watches, keep_up(self._changed, self._work))
 
     def _observe(self, seen: ApiObject) -> None:
         if isinstance(seen, NodePool):
@@ -69,23 +67,18 @@ class NodeClaims:
                     self._to_delete[NodeClaim.KIND, name] = None
         self._changed.set()
 
-    async def _work(self) -> None:
+    async def _work(self) -> list[float]:
         pauses: list[float] = []
-        while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(pauses, default=None)):
-                    await self._changed.wait()
-            self._changed.clear()
-            pauses = []
-            try:
-                for claim in list(self._claims.values()):
-                    pauses += await self._reconcile(claim)
-                for kind, name in list(self._to_delete):
-                    await self._send("DELETE", path_of(kind, "", name))
-                    del self._to_delete[kind, name]
-            except RequestFailed as failure:
-                log.warning("cannot serve a NodeClaim, trying again: %s", failure)
-                pauses.append(_RETRY_SECONDS)
+        try:
+            for claim in list(self._claims.values()):
+                pauses += await self._reconcile(claim)
+            for kind, name in list(self._to_delete):
+                await write(self._client, "DELETE", path_of(kind, "", name))
+                del self._to_delete[kind, name]
+        except RequestFailed as failure:
+            log.warning("cannot serve a NodeClaim, trying again: %s", failure)
+            pauses.append(RETRY_SECONDS)
+        return pauses
 
     async def _reconcile(self, claim: NodeClaim) -> list[float]:
         """Returns how long the claim's machine still needs, if it is booting."""
@@ -111,19 +104,11 @@ class NodeClaims:
         if claim.metadata.name in self._claims:
             nodes = (n for n in self._nodes.values() if n.metadata.labels[NODE_POOL] == claim.pool)
             node = launch.node(launch.example_among(nodes), time.time())
-            await self._send("POST", path_of(Node.KIND), node)
+            await write(self._client, "POST", path_of(Node.KIND), node)
             await self._write_status(claim, launch.registered(time.time()))
             self._settled.add(uid)
         return []
 
     async def _write_status(self, claim: NodeClaim, status: Json) -> None:
         path = f"{path_of(claim.KIND, '', claim.metadata.name)}/status"
-        await self._send("PATCH", path, {"status": status})
-
-    async def _send(self, method: str, path: str, body: Json | None = None) -> None:
-        if method == "PATCH":
-            answer = await self._client.send(method, path, body, content_type=MERGE_PATCH)
-        else:
-            answer = await self._client.send(method, path, body)
-        if answer.code not in (404, 409):
-            answer.checked()
+        await write(self._client, "PATCH", path, {"status": status})

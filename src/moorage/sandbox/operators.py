@@ -11,9 +11,11 @@ from moorage.job_kinds import JobKinds
 from moorage.kube.job_objects import JobObject
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.times import format_time
-from moorage.live.client import MERGE_PATCH, Answer, Client, Rejected, RequestFailed
+from moorage.live.client import Answer, Client, Rejected, RequestFailed
 from moorage.live.resources import Discovery, path_of
 from moorage.live.watch import Watch
+from moorage.sandbox.acting import write
+from moorage.simulation.kinds import EVENT
 from moorage.simulation.operators import play, played_types
 from moorage.simulation.operators.app_wrapper import CHILD_KINDS
 from moorage.simulation.operators.scene import Families, Scene
@@ -22,7 +24,6 @@ from moorage.simulation.shelf import Stored
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2.0
-_EVENT = Kind("", "Event", "events")
 
 
 class Operators:
@@ -110,7 +111,7 @@ class Operators:
             self._obstacles.pop(key, None)
         elif self._obstacles.get(key) != scene.obstacle:
             self._obstacles[key] = scene.obstacle
-            await self._send("POST", Ref(_EVENT, key.namespace, ""), _event(scene))
+            await self._send("POST", Ref(EVENT, key.namespace, ""), _event(scene))
 
     async def _carry_out(self, scene: Scene) -> None:
         job = scene.job
@@ -136,15 +137,12 @@ class Operators:
     async def _send(self, method: str, ref: Ref, body: Json, suffix: str = "") -> Answer:
         version = await self._discovery.version_of(ref.kind) or ""
         path = path_of(ref.kind, ref.namespace, ref.name, version=version) + suffix
-        content_type = MERGE_PATCH if method == "PATCH" else "application/json"
-        answer = await self._client.send(method, path, body, content_type=content_type)
-        # If the object has come, gone or changed, the watch is about to say so.
-        if answer.code not in (404, 409):
-            answer.checked()
-        return answer
+        return await write(self._client, method, path, body)
 
 
 def _whole_type(kind: Kind) -> type[JobObject]:
+    """Return a type that keeps this kind's spec and status as JSON, which players read."""
+
     class Whole(JobObject, frozen=True):
         KIND = kind
 

@@ -1,7 +1,7 @@
 """Objects as the in-memory API server keeps them."""
 
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -24,6 +24,18 @@ class Stored(msgspec.Struct, Generic[T], frozen=True, gc=False, eq=False):
     def ref(self) -> Ref:
         meta = self.view.metadata
         return tuple.__new__(Ref, (self.kind, meta.namespace, meta.name, meta.uid))
+
+
+def owner_reference(owner: Stored[Any]) -> Json:
+    """Return the entry of `ownerReferences` that makes this object another's controller."""
+    return {
+        "apiVersion": owner.view.api_version,
+        "kind": owner.kind.name,
+        "name": owner.view.metadata.name,
+        "uid": owner.view.metadata.uid,
+        "controller": True,
+        "blockOwnerDeletion": True,
+    }
 
 
 Listener = Callable[[Stored[T] | None, Stored[T] | None], object]

@@ -10,6 +10,7 @@ from moorage.kube.node import HOSTNAME
 from moorage.reading.batch_logs.log import BatchLog, LoggedJob, Size, object_name
 from moorage.reading.faults import BadText
 from moorage.reading.limits import MOST_LOGGED_SECONDS
+from moorage.reading.traces import PODS_PER_NODE, timing
 
 IMPLIED = "moorage.dev/implied"
 """Marks an object that the rest of the input may replace. It never reaches the cluster."""
@@ -19,7 +20,6 @@ QUEUE = "batch-log"
 _USER = "moorage.dev/user"
 _ACCOUNT = "moorage.dev/account"
 _KUEUE = f"{kueue.GROUP}/v1beta2"
-_PODS_PER_NODE = "1001"
 
 
 def manifests_of(log: BatchLog) -> Iterator[tuple[Json, int]]:
@@ -44,7 +44,7 @@ def implied_objects(log: BatchLog) -> Iterator[Json]:
     for name, size in log.machines.items():
         node = _object("v1", "Node", name)
         node["metadata"]["labels"] = {HOSTNAME: name}
-        yield node | {"status": {"allocatable": amounts_of(size) | {"pods": _PODS_PER_NODE}}}
+        yield node | {"status": {"allocatable": amounts_of(size) | {"pods": PODS_PER_NODE}}}
     asked = ([job.nodes * each for each in job.size] for job in log.jobs)
     quota = amounts_of(Size(*map(sum, zip(*asked, strict=True))))
     resources = [{"name": name, "nominalQuota": amount} for name, amount in quota.items()]
@@ -89,21 +89,17 @@ def _job(job: LoggedJob, name: str, arrives_after: float) -> Json:
     for key, text in ((_USER, job.user), (_ACCOUNT, job.account)):
         if value := object_name(text):
             labels[key] = value
-    annotations = {LOGGED_ID: job.id, "moorage.dev/arrives-after": _duration(arrives_after)}
-    timing = {"annotations": {"moorage.dev/runs-for": _duration(job.allowed_seconds)}}
+    annotations = {LOGGED_ID: job.id, **timing(arrives_after=arrives_after)}
+    of_pods = {"annotations": timing(runs_for=job.allowed_seconds)}
     made = _object("batch/v1", "Job", name)
     made["metadata"] |= {"namespace": "default", "labels": labels, "annotations": annotations}
     made["spec"] = {
         "suspend": True,
         "parallelism": job.nodes,
         "completions": job.nodes,
-        "template": {"metadata": timing, "spec": pod_spec(job)},
+        "template": {"metadata": of_pods, "spec": pod_spec(job)},
     }
     return made
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.3f}".rstrip("0").rstrip(".") + "s"
 
 
 def _object(version: str, kind: str, name: str) -> Json:

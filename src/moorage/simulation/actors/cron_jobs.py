@@ -16,13 +16,13 @@ from moorage.kube.job import Job
 from moorage.kube.job_objects import RayJob
 from moorage.kube.meta import Fields, Json, Kind, Ref
 from moorage.kube.times import format_time
-from moorage.simulation.actors.owned_pods import count_pods_made, owner_reference
+from moorage.simulation.actors.owned_pods import count_pods_made
 from moorage.simulation.actors.queue import Reconciler
 from moorage.simulation.kinds import CRON_JOBS
 from moorage.simulation.merging import dig
 from moorage.simulation.schemas import Count, check_played_fields
 from moorage.simulation.server import ApiServer, Exists
-from moorage.simulation.shelf import Stored
+from moorage.simulation.shelf import Stored, owner_reference
 
 _MACROS = {
     "@yearly": "0 0 1 1 *",

@@ -12,14 +12,13 @@ from moorage.simulation.actors.owned_pods import (
     OwnedPods,
     PodsByOwner,
     fingerprint,
-    owner_reference,
 )
 from moorage.simulation.actors.replica_sets import replica_status
 from moorage.simulation.kinds import DEPLOYMENT, REPLICA_SET
 from moorage.simulation.merging import merged
 from moorage.simulation.schemas import Controller, ControllerSpec, share_of
 from moorage.simulation.server import ApiServer
-from moorage.simulation.shelf import Stored
+from moorage.simulation.shelf import Stored, owner_reference
 
 Name = tuple[str, str]
 

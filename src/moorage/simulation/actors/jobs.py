@@ -8,6 +8,7 @@ from itertools import count, islice
 from typing import Any
 
 from moorage.cluster.clock import Timer
+from moorage.job_kinds.jobset import COMPLETION_INDEX
 from moorage.kube.conditions import Condition, condition_json, find_condition, is_true
 from moorage.kube.decode import from_dict
 from moorage.kube.job_failure import INDEX_FAILURES, FailureRules, index_failures_before
@@ -24,7 +25,6 @@ from moorage.simulation.schemas import Controller, ControllerSpec, ControllerSta
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
-_INDEX = "batch.kubernetes.io/job-completion-index"
 _DONE = "CompletionsReached", "Reached expected number of succeeded pods"
 _TOO_LATE = "DeadlineExceeded", "Job was active longer than specified deadline"
 _TOO_MANY_FAILURES = "BackoffLimitExceeded", "Job has reached the specified backoff limit"
@@ -195,11 +195,11 @@ class Jobs:
         first = (~done & (done + 1)).bit_length() - 1
         free = (each for each in count(first) if each not in taken and not done >> each & 1)
         for index in islice(free, lacking):
-            notes = {_INDEX: str(index)}
+            notes = {COMPLETION_INDEX: str(index)}
             if spec.backoff_limit_per_index is not None:
                 notes[INDEX_FAILURES] = str(progress.failures_by_index.get(index, 0))
             meta = {"generateName": f"{name}-{index}-", "annotations": notes}
-            pod = pod_of(job, {**labels, _INDEX: str(index)})
+            pod = pod_of(job, {**labels, COMPLETION_INDEX: str(index)})
             make_pods(self._server, job, merged(pod, {"metadata": meta}))
 
     def _status(
@@ -244,7 +244,9 @@ def _wanted(spec: ControllerSpec, progress: _Progress, owned: OwnedPods) -> int:
 
 
 def _index_of(pod: Pod) -> int | None:
-    text = pod.metadata.annotations.get(_INDEX) or pod.metadata.labels.get(_INDEX, "")
+    text = pod.metadata.annotations.get(COMPLETION_INDEX) or pod.metadata.labels.get(
+        COMPLETION_INDEX, ""
+    )
     return int(text) if text.isdecimal() and len(text) <= 6 else None
 
 

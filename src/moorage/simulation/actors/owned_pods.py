@@ -18,7 +18,7 @@ from moorage.simulation.merging import dig, without
 from moorage.simulation.pod_status import is_ready
 from moorage.simulation.schemas import Controller, ControllerSpec
 from moorage.simulation.server import ApiServer, letters_of
-from moorage.simulation.shelf import Stored
+from moorage.simulation.shelf import Stored, owner_reference
 
 TEMPLATE_HASH = "pod-template-hash"
 
@@ -132,17 +132,6 @@ class PodsByOwner:
         for wake in self._wakers[owner.kind]:
             wake(namespace, owner.name)
         return self[owner.kind, namespace, owner.name]
-
-
-def owner_reference(owner: Stored[Any]) -> Json:
-    return {
-        "apiVersion": owner.body["apiVersion"],
-        "kind": owner.kind.name,
-        "name": owner.view.metadata.name,
-        "uid": owner.view.metadata.uid,
-        "controller": True,
-        "blockOwnerDeletion": True,
-    }
 
 
 def pod_of(owner: Stored[Any], labels: dict[str, str] | None = None) -> Json:

@@ -14,13 +14,12 @@ from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.meta import Json, Ref
 from moorage.kube.pod import Pod, PodStatus
 from moorage.simulation import pod_status
-from moorage.simulation.actors.owned_pods import owner_reference
 from moorage.simulation.actors.queue import Chores, Reconciler, is_frozen
 from moorage.simulation.annotations import ATTACH_TIME, seconds_in
 from moorage.simulation.claim_rules import DEVICE_FIELDS, device_key, reserved_for, results_of
 from moorage.simulation.merging import dig, without
 from moorage.simulation.server import ApiServer
-from moorage.simulation.shelf import Stored
+from moorage.simulation.shelf import Stored, owner_reference
 
 Claim = Stored[ResourceClaim]
 Key = tuple[str, str]

@@ -15,11 +15,10 @@ from moorage.kube.storage import (
     reach_keys,
 )
 from moorage.simulation.actors.csi import count_against_capacity
-from moorage.simulation.actors.owned_pods import owner_reference
 from moorage.simulation.actors.queue import Chores, Reconciler, is_frozen
 from moorage.simulation.merging import dig, merged
 from moorage.simulation.server import ApiServer
-from moorage.simulation.shelf import Stored
+from moorage.simulation.shelf import Stored, owner_reference
 
 Claim = Stored[PersistentVolumeClaim]
 Volume = Stored[PersistentVolume]

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from moorage.job_kinds import JobKind, JobKinds, JobLayout, Lookup
+from moorage.job_kinds import JobKind, JobKinds, JobLayout, Lookup, paths
 from moorage.kube.conditions import Condition
 from moorage.kube.job_objects import JobObject, SparkApplication
 from moorage.kube.meta import Json, Kind, ObjectMeta, Ref
 from moorage.kube.pod import Pod
 from moorage.kube.times import format_time
 from moorage.simulation.merging import dig, merged
-from moorage.simulation.shelf import Stored
+from moorage.simulation.shelf import Stored, owner_reference
 
 Child = Stored[Any]
 """An object that a job owns. Players read only its `body` and its view's metadata."""
@@ -93,15 +93,7 @@ class Scene:
 
     def create(self, kind: Kind, name: str, parts: Json) -> None:
         """Make a child. Of the metadata in `parts`, only labels and annotations are kept."""
-        meta = self.job.metadata
-        owner = {
-            "apiVersion": self.job.api_version,
-            "kind": self.job.KIND.name,
-            "name": meta.name,
-            "uid": meta.uid,
-            "controller": True,
-            "blockOwnerDeletion": True,
-        }
+        meta, owner = self.job.metadata, owner_reference(self.stored)
         metadata = {"name": name, "namespace": meta.namespace, "ownerReferences": [owner]}
         for field in ("labels", "annotations"):
             if given := dig(parts, "metadata", field):
@@ -124,7 +116,7 @@ class Scene:
 
     def set_condition(self, wanted: Condition) -> None:
         """A false condition is written only over a true one."""
-        conditions = conditions_in(self.status)
+        conditions = _conditions_in(self.status)
         old = next((each for each in conditions if each.get("type") == wanted.type), None)
         if (old or {}).get("status", "False") != wanted.status:
             new = {"type": wanted.type, "status": wanted.status, "reason": wanted.reason}
@@ -141,16 +133,13 @@ class Scene:
         self.obstacle = "" if self.has_ended else cause
 
 
-def conditions_in(status: object) -> list[Json]:
+def _conditions_in(status: object) -> list[Json]:
     found = dig(status, "conditions")
     return [each for each in found if isinstance(each, dict)] if isinstance(found, list) else []
 
 
 def true_condition(child: Child | None, type_: str) -> Json | None:
-    conditions = conditions_in(child.body.get("status")) if child else ()
-    return next(
-        (c for c in conditions if (c.get("type"), c.get("status")) == (type_, "True")), None
-    )
+    return paths.true_condition(child.body, type_) if child else None
 
 
 def is_leaving(child: Child) -> bool:
