@@ -10,7 +10,15 @@ from moorage.job_kinds import JobKinds
 from moorage.kube import job_objects as types
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import ApiObject, Kind
-from moorage.simulation.operators import jobset, kubeflow, others, ray
+from moorage.simulation.operators import (
+    described,
+    jobset,
+    kubeflow,
+    leader_worker_set,
+    ray,
+    spark,
+    volcano,
+)
 from moorage.simulation.operators.app_wrapper import play_app_wrapper
 from moorage.simulation.operators.scene import Scene
 from moorage.simulation.operators.unplayed import other_manager, unplayed_fields
@@ -27,9 +35,9 @@ _PLAYERS: dict[Kind, Callable[[Scene], None]] = {
     types.RayCluster.KIND: ray.play_cluster,
     types.RayJob.KIND: ray.play_job,
     types.RayService.KIND: ray.play_service,
-    types.LeaderWorkerSet.KIND: others.play_leader_worker_set,
-    types.SparkApplication.KIND: others.play_spark_application,
-    types.VolcanoJob.KIND: others.play_volcano_job,
+    types.LeaderWorkerSet.KIND: leader_worker_set.play_leader_worker_set,
+    types.SparkApplication.KIND: spark.play_spark_application,
+    types.VolcanoJob.KIND: volcano.play_volcano_job,
     types.AppWrapper.KIND: play_app_wrapper,
 }
 
@@ -49,6 +57,6 @@ def play(scene: Scene) -> None:
     else:
         scene.notes += unplayed_fields(scene.kind, scene.stored.body)
         try:
-            _PLAYERS.get(scene.job.KIND, others.play_described)(scene)
+            _PLAYERS.get(scene.job.KIND, described.play_described)(scene)
         except BadValue as fault:
             scene.give_up(f"its operator would reject it: {fault}")
