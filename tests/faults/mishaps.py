@@ -14,7 +14,7 @@ from moorage.kube.node import Node
 from moorage.kube.pod import Pod, PodStatus
 from moorage.kube.workload import Workload
 from moorage.simulation import pod_status
-from moorage.simulation.machine_types import STOCK
+from moorage.simulation.cloud.machine_types import STOCK
 from moorage.simulation.merging import merged, without
 from tests.descheduling import helpers as d
 from tests.faults.facts import JOB_KINDS, is_slow

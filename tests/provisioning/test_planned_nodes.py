@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.kube.cluster_api import MachineDeployment
-from moorage.simulation.machine_types import MachineType
+from moorage.simulation.cloud.machine_types import MachineType
 from tests.provisioning.objects import daemon_set, group, pod_template, request
 from tests.provisioning.world import World, at
 from tests.support.builders import HOSTNAME, pod

@@ -5,7 +5,7 @@ import pytest
 from moorage.kube.cluster_api import DELETE_MACHINE, Machine
 from moorage.kube.node import Node
 from moorage.kube.writes import Outcome, Patch, Result
-from moorage.simulation.machine_types import MachineType
+from moorage.simulation.cloud.machine_types import MachineType
 from tests.provisioning.objects import (
     consumer,
     daemon_set,

@@ -5,7 +5,7 @@ import pytest
 import moorage
 from moorage.kube.kinds import type_named
 from moorage.reading import read_paths
-from moorage.simulation.unknown_fields import unknown_fields
+from moorage.simulation.input.unknown_fields import unknown_fields
 from tests.support import kueue as k
 from tests.support.builders import manifest, node, pod, template
 from tests.support.cluster import upstream_crds, upstream_folder

@@ -24,7 +24,7 @@ from moorage.live.preflight import (
 from moorage.live.resources import CRD, Discovery, path_of, selection_of
 from moorage.live.watch import list_pages
 from moorage.reading.objects import add_documents
-from moorage.simulation import unmodelled
+from moorage.simulation.input import unmodelled
 
 _SOURCE = "the cluster"
 

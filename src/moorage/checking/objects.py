@@ -18,11 +18,11 @@ from moorage.kube.writes import NOT_HONOURED, Event
 from moorage.queueing.config import read_config
 from moorage.queueing.feature import Queueing
 from moorage.report.pending import pending_reasons
-from moorage.simulation import unmodelled
 from moorage.simulation.driver import Simulation
+from moorage.simulation.input import unmodelled
+from moorage.simulation.input.typos import typos_in
 from moorage.simulation.merging import dig
 from moorage.simulation.options import Options
-from moorage.simulation.typos import typos_in
 
 _UNSUPPORTED = "unsupported: "
 _WITHOUT_IT = "remove that field, or keep this work with its present scheduler"

@@ -27,8 +27,8 @@ from moorage.provisioning.providers.karpenter.shapes import PoolShapes
 from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.queueing.workloads.usage import FlavorResource
 from moorage.report.text import counted, rounded_amount, some_of
+from moorage.simulation.cloud.machine_types import copy_of_slice
 from moorage.simulation.driver import Simulation
-from moorage.simulation.machine_types import copy_of_slice
 from moorage.simulation.shelf import Stored
 
 _MOST_FLAVORS = 3

@@ -48,7 +48,7 @@ class Driver:
 
     @property
     def has_begun(self) -> bool:
-        """Whether the cluster is listed. Until then nothing is written, so `run` may be cancelled."""
+        """Whether the cluster is listed. Until then `run` writes nothing, and may be cancelled."""
         return self._watches.is_listed
 
     @property

@@ -7,8 +7,8 @@ from moorage.kube.cluster_api import Machine, MachineDeployment, MachinePool
 from moorage.kube.karpenter import NODE_POOL, SHAPES, NodeClaim, NodePool
 from moorage.kube.node import Node
 from moorage.report.text import table
+from moorage.simulation.cloud.machine_types import group_of
 from moorage.simulation.driver import Simulation
-from moorage.simulation.machine_types import group_of
 from moorage.simulation.shelf import Stored
 
 

@@ -25,8 +25,13 @@ from moorage.live.parsing import parse_object
 from moorage.live.resources import Discovery, path_of
 from moorage.live.watch import Watch, list_pages
 from moorage.sandbox.acting import RETRY_SECONDS, keep_up, write
-from moorage.simulation.machine_sets import current_set, is_set_of, plan_machines, set_manifest
-from moorage.simulation.machine_types import MachineType, group_of, machine_manifest
+from moorage.simulation.cloud.machine_sets import (
+    current_set,
+    is_set_of,
+    plan_machines,
+    set_manifest,
+)
+from moorage.simulation.cloud.machine_types import MachineType, group_of, machine_manifest
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from moorage.live.client import Client, RequestFailed
 from moorage.live.resources import Discovery, path_of
 from moorage.live.watch import Watch
 from moorage.sandbox.acting import RETRY_SECONDS, keep_up, write
-from moorage.simulation.claim_launches import Launch
+from moorage.simulation.cloud.claim_launches import Launch
 
 log = logging.getLogger(__name__)
 

@@ -1,5 +1,5 @@
 """A cluster in memory, which plays all that lies outside moorage, and the driver that runs it.
 
-scenario ──► actors ◄──► server ◄──► connection ◄──► engine
-                └──────── driver: one virtual clock ────┘
+input ──► actors ◄──► server ◄──► connection ◄──► engine
+             └──────── driver: one virtual clock ────┘
 """

@@ -10,12 +10,12 @@ from moorage.kube.times import format_time
 from moorage.simulation.actors import start_actors
 from moorage.simulation.connection import Connection, Watch
 from moorage.simulation.forgetting import FinishedJobs
+from moorage.simulation.input.scenario import Entry, Scenario
+from moorage.simulation.input.timeline import InputPlayer
 from moorage.simulation.operators.in_memory import Operators
 from moorage.simulation.options import Options
-from moorage.simulation.scenario import Entry, Scenario
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
-from moorage.simulation.timeline import InputPlayer
 
 _ROUNDS_PER_OBJECT = 20
 _SPARE_ROUNDS = 5000

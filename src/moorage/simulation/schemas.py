@@ -19,8 +19,8 @@ from moorage.kube.policy import PodDisruptionBudget
 from moorage.kube.selectors import LabelSelector
 from moorage.simulation import kinds
 from moorage.simulation.annotations import ATTACH_TIME, DELETED_AFTER, RUNS_FOR, seconds_in
-from moorage.simulation.claim_launches import boot_seconds
-from moorage.simulation.machine_types import check_group
+from moorage.simulation.cloud.claim_launches import boot_seconds
+from moorage.simulation.cloud.machine_types import check_group
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Indexes = Annotated[str, Meta(pattern=r"^(\d{1,6}(-\d{1,6})?(,|$))*$")]

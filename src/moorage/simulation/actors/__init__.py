@@ -5,20 +5,20 @@ An actor listens to the server's shelves, and does its writing from its `Chores`
 """
 
 from moorage.simulation.actors.budgets import BudgetController
-from moorage.simulation.actors.cron_jobs import CronJobs
-from moorage.simulation.actors.daemon_sets import DaemonSets
-from moorage.simulation.actors.deployments import Deployments
+from moorage.simulation.actors.controllers.cron_jobs import CronJobs
+from moorage.simulation.actors.controllers.daemon_sets import DaemonSets
+from moorage.simulation.actors.controllers.deployments import Deployments
+from moorage.simulation.actors.controllers.jobs import Jobs
+from moorage.simulation.actors.controllers.owned_pods import PodsByOwner
+from moorage.simulation.actors.controllers.replacements import PodReplacer
+from moorage.simulation.actors.controllers.replica_sets import ReplicaSets
+from moorage.simulation.actors.controllers.stateful_sets import StatefulSets
 from moorage.simulation.actors.garbage import DependentCollector
-from moorage.simulation.actors.jobs import Jobs
 from moorage.simulation.actors.kubelets import Kubelets
 from moorage.simulation.actors.machines import Machines
 from moorage.simulation.actors.node_claims import NodeClaims
 from moorage.simulation.actors.nodes import NodeLifecycle
-from moorage.simulation.actors.owned_pods import PodsByOwner
-from moorage.simulation.actors.replacements import PodReplacer
-from moorage.simulation.actors.replica_sets import ReplicaSets
 from moorage.simulation.actors.resource_claims import Attachments, ResourceClaims
-from moorage.simulation.actors.stateful_sets import StatefulSets
 from moorage.simulation.actors.volumes import Volumes
 from moorage.simulation.actors.workloads import BareWorkloads
 from moorage.simulation.kinds import CRON_JOBS

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.meta import Json
 from moorage.kube.node import Node
-from moorage.simulation.machine_types import MachineType, copy_of_slice
+from moorage.simulation.cloud.machine_types import MachineType, copy_of_slice
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 

@@ -10,7 +10,7 @@ from moorage.kube.meta import Json, Ref
 from moorage.kube.pod import Pod, PodStatus
 from moorage.kube.times import seconds_of
 from moorage.simulation import pod_status
-from moorage.simulation.actors.job_tracking import JOB_TRACKING
+from moorage.simulation.actors.controllers.job_tracking import JOB_TRACKING
 from moorage.simulation.actors.queue import Chores
 from moorage.simulation.annotations import RUNS_FOR, seconds_in
 from moorage.simulation.server import ApiServer

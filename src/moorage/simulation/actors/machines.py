@@ -26,14 +26,14 @@ from moorage.provisioning.groups.templates import template_of
 from moorage.simulation.actors.csi import install_drivers
 from moorage.simulation.actors.device_drivers import publish_slices
 from moorage.simulation.actors.queue import Reconciler
-from moorage.simulation.machine_sets import (
+from moorage.simulation.cloud.machine_sets import (
     current_set,
     is_set_of,
     outdated,
     plan_machines,
     set_manifest,
 )
-from moorage.simulation.machine_types import MachineType, group_of, machine_manifest
+from moorage.simulation.cloud.machine_types import MachineType, group_of, machine_manifest
 from moorage.simulation.server import IMPLIED, ApiServer
 from moorage.simulation.shelf import Stored
 

@@ -14,8 +14,8 @@ from moorage.kube.writes import Event
 from moorage.simulation.actors.csi import install_drivers
 from moorage.simulation.actors.device_drivers import publish_slices
 from moorage.simulation.actors.queue import Chores, Reconciler
-from moorage.simulation.claim_launches import NO_STOCK, Launch
-from moorage.simulation.machine_types import MachineType
+from moorage.simulation.cloud.claim_launches import NO_STOCK, Launch
+from moorage.simulation.cloud.machine_types import MachineType
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 

@@ -11,7 +11,7 @@ from moorage.kube.errors import BadValue
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.pod import Pod
 from moorage.kube.writes import Event
-from moorage.simulation.actors.owned_pods import count_pods_made
+from moorage.simulation.actors.controllers.owned_pods import count_pods_made
 from moorage.simulation.actors.queue import Chores, is_frozen
 from moorage.simulation.annotations import DELETED_AFTER, RUNS_FOR, seconds_in
 from moorage.simulation.operators import play, played_types

@@ -13,7 +13,7 @@ from moorage.kube.gpu import WHOLE_GPU
 from moorage.kube.kueue import ClusterQueue
 from moorage.kube.meta import Json
 from moorage.kube.quantity import parse_amount
-from moorage.simulation.implied import with_implied
+from moorage.simulation.input.implied import with_implied
 from moorage.simulation.merging import dig
 
 _MOVE = re.compile(r"([^:]+):([^:]+):(\d{1,9})(?::([^:]+))?", re.ASCII)

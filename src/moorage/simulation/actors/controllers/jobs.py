@@ -15,8 +15,13 @@ from moorage.kube.job_failure import INDEX_FAILURES, FailureRules, index_failure
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
 from moorage.kube.times import format_time, seconds_of
-from moorage.simulation.actors.job_tracking import JobTracking
-from moorage.simulation.actors.owned_pods import OwnedPods, PodsByOwner, make_pods, pod_of
+from moorage.simulation.actors.controllers.job_tracking import JobTracking
+from moorage.simulation.actors.controllers.owned_pods import (
+    OwnedPods,
+    PodsByOwner,
+    make_pods,
+    pod_of,
+)
 from moorage.simulation.actors.queue import is_frozen
 from moorage.simulation.kinds import JOB
 from moorage.simulation.limits import MOST_AWAITED_EVICTIONS

@@ -11,8 +11,8 @@ from moorage.kube.pod import Pod
 from moorage.kube.pod_group import KubernetesWorkload
 from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER, seconds_in
 from moorage.simulation.defaults import READ_BY_DEFAULTS
+from moorage.simulation.input.scenario import Entry
 from moorage.simulation.merging import dig, without
-from moorage.simulation.scenario import Entry
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 

@@ -5,9 +5,9 @@ from typing import Any
 from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
 from moorage.kube.storage import PersistentVolumeClaim
-from moorage.simulation.actors.owned_pods import PodsByOwner, make_pods, pod_of
-from moorage.simulation.actors.replica_sets import replica_status
-from moorage.simulation.actors.revisions import Revisions
+from moorage.simulation.actors.controllers.owned_pods import PodsByOwner, make_pods, pod_of
+from moorage.simulation.actors.controllers.replica_sets import replica_status
+from moorage.simulation.actors.controllers.revisions import Revisions
 from moorage.simulation.kinds import STATEFUL_SET
 from moorage.simulation.merging import dig, merged
 from moorage.simulation.schemas import Controller, ControllerSpec

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from moorage.kube.cluster_api import DEPLOYMENT_NAME, SET_NAME, Machine, MachineSet, Scalable
 from moorage.kube.encode import to_json
 from moorage.kube.meta import Json
-from moorage.simulation.machine_types import owner_json
+from moorage.simulation.cloud.machine_types import owner_json
 
 
 class MachinePlan(NamedTuple):

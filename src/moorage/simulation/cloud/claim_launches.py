@@ -15,7 +15,7 @@ from moorage.kube.quantity import format_amounts
 from moorage.kube.times import parse_duration
 from moorage.provisioning.groups.templates import template_of
 from moorage.provisioning.providers.karpenter.shapes import NodeShape, PoolShapes, newest_first
-from moorage.simulation.machine_types import BOOT_TIME, DEFAULT_BOOT_SECONDS
+from moorage.simulation.cloud.machine_types import BOOT_TIME, DEFAULT_BOOT_SECONDS
 
 NO_STOCK = "InsufficientCapacityError"
 """The reason of the Event that a claim leaves when it is deleted for want of a machine."""

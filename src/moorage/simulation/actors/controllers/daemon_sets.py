@@ -9,8 +9,8 @@ from moorage.kube.node import Node
 from moorage.kube.pod import Pod, PodSpec
 from moorage.kube.selectors import Selector
 from moorage.kube.taints import is_tolerated
-from moorage.simulation.actors.owned_pods import PodsByOwner, make_pods, pod_of
-from moorage.simulation.actors.revisions import Revisions
+from moorage.simulation.actors.controllers.owned_pods import PodsByOwner, make_pods, pod_of
+from moorage.simulation.actors.controllers.revisions import Revisions
 from moorage.simulation.kinds import DAEMON_SET
 from moorage.simulation.merging import merged
 from moorage.simulation.schemas import Controller

@@ -7,7 +7,7 @@ import msgspec
 
 from moorage.kube.decode import from_dict
 from moorage.kube.meta import Kind
-from moorage.simulation.actors.owned_pods import PodsByOwner
+from moorage.simulation.actors.controllers.owned_pods import PodsByOwner
 from moorage.simulation.merging import without
 from moorage.simulation.schemas import Controller, ControllerSpec
 from moorage.simulation.server import ApiServer, letters_of

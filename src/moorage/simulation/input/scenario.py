@@ -13,16 +13,17 @@ from moorage.kube.errors import BadValue
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.node import Node
 from moorage.kube.times import parse_time
-from moorage.simulation import kinds, unmodelled
+from moorage.simulation import kinds
 from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER, RUNS_FOR, seconds_in
 from moorage.simulation.claim_rules import as_v1
-from moorage.simulation.implied import with_implied
+from moorage.simulation.input import unmodelled
+from moorage.simulation.input.implied import with_implied
+from moorage.simulation.input.typos import typos_in
 from moorage.simulation.limits import MOST_PODS
 from moorage.simulation.merging import dig, merged
 from moorage.simulation.options import LATEST_START
 from moorage.simulation.schemas import CONTROLLERS, Controller, check_played_fields
 from moorage.simulation.server import decoded
-from moorage.simulation.typos import typos_in
 
 DEFAULT_START = "2030-01-01T00:00:00Z"
 

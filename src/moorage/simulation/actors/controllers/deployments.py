@@ -7,9 +7,9 @@ from moorage.kube.decode import from_dict
 from moorage.kube.meta import Json
 from moorage.kube.pod_group import VOLCANO_MIN_MEMBER
 from moorage.kube.selectors import Selector
-from moorage.simulation.actors.owned_pods import OwnedPods, PodsByOwner
-from moorage.simulation.actors.replica_sets import replica_status
-from moorage.simulation.actors.revisions import TEMPLATE_HASH, fingerprint
+from moorage.simulation.actors.controllers.owned_pods import OwnedPods, PodsByOwner
+from moorage.simulation.actors.controllers.replica_sets import replica_status
+from moorage.simulation.actors.controllers.revisions import TEMPLATE_HASH, fingerprint
 from moorage.simulation.kinds import DEPLOYMENT, REPLICA_SET
 from moorage.simulation.merging import merged
 from moorage.simulation.schemas import Controller, ControllerSpec, share_of

@@ -16,7 +16,7 @@ from moorage.kube.job import Job
 from moorage.kube.job_objects import RayJob
 from moorage.kube.meta import Fields, Json, Kind, Ref
 from moorage.kube.times import format_time
-from moorage.simulation.actors.owned_pods import count_pods_made
+from moorage.simulation.actors.controllers.owned_pods import count_pods_made
 from moorage.simulation.actors.queue import Reconciler
 from moorage.simulation.kinds import CRON_JOBS
 from moorage.simulation.merging import dig

@@ -8,9 +8,9 @@ from moorage.kube.kinds import type_named
 from moorage.kube.meta import Json, Kind
 from moorage.kube.pod import Pod
 from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER, RUNS_FOR
+from moorage.simulation.input.unknown_fields import unknown_fields
 from moorage.simulation.merging import dig
 from moorage.simulation.schemas import CONTROLLERS
-from moorage.simulation.unknown_fields import unknown_fields
 
 _PREFIX = "moorage.dev/"
 _TIMING = [each.removeprefix(_PREFIX) for each in (ARRIVES_AFTER, DELETED_AFTER, RUNS_FOR)]

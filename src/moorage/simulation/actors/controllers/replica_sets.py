@@ -4,7 +4,12 @@ from typing import Any
 
 from moorage.kube.controllers import ReplicaSet
 from moorage.kube.meta import Json
-from moorage.simulation.actors.owned_pods import OwnedPods, PodsByOwner, make_pods, pod_of
+from moorage.simulation.actors.controllers.owned_pods import (
+    OwnedPods,
+    PodsByOwner,
+    make_pods,
+    pod_of,
+)
 from moorage.simulation.schemas import Controller
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored

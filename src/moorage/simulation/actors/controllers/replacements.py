@@ -4,10 +4,10 @@ from moorage.kube.meta import Json, OwnerReference
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
 from moorage.simulation import kinds
-from moorage.simulation.actors.daemon_sets import pinned
+from moorage.simulation.actors.controllers.daemon_sets import pinned
+from moorage.simulation.actors.controllers.jobs import is_played
+from moorage.simulation.actors.controllers.owned_pods import count_pods_made
 from moorage.simulation.actors.garbage import DependentCollector
-from moorage.simulation.actors.jobs import is_played
-from moorage.simulation.actors.owned_pods import count_pods_made
 from moorage.simulation.actors.queue import Chores, is_frozen
 from moorage.simulation.limits import MOST_AWAITED_EVICTIONS
 from moorage.simulation.merging import dig, without

@@ -1,0 +1,1 @@
+"""From users' documents to the server: checked, warned of, and played at their times."""
