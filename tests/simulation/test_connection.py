@@ -194,8 +194,18 @@ def test_evictions_use_up_a_budget_but_a_pod_that_is_not_ready_does_not():
 def test_two_budgets_refuse_an_eviction_however_generous():
     world = World(web("p"), budget("x", minAvailable=0), budget("y", minAvailable=0))
 
-    assert world.send(Evict(world.ref("p"))).code == 500
+    outcome = world.send(Evict(world.ref("p")))
+
+    assert (outcome.result, outcome.code) == (Result.REFUSED, 500)
     assert not world.pod("p").view.is_leaving
+
+
+def test_a_read_does_not_give_a_later_pod_of_the_same_name():
+    world = World(pod("p"))
+    ref = world.ref("p")
+
+    assert world.send(Read(ref._replace(uid="an-earlier-uid"))).result is Result.CONFLICT
+    assert world.send(Read(ref._replace(uid=""))).stored.ref == ref
 
 
 def test_a_call_is_skipped_and_counted():

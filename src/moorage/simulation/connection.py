@@ -96,10 +96,10 @@ class Connection:
         found = self._server.shelf(ref.kind).by_name.get((ref.namespace, ref.name))
         if found is None:
             return Outcome(Result.GONE, f'{ref.kind.resource} "{ref.name}" not found', 404)
-        if isinstance(write, Read):
-            return Outcome(Result.DONE, stored=found.view)
         if ref.uid and ref.uid != found.view.metadata.uid:
             return _conflict(ref, "it has another UID")
+        if isinstance(write, Read):
+            return Outcome(Result.DONE, stored=found.view)
         if isinstance(write, Bind):
             return self._bind(write, found)
         if isinstance(write, Patch):
@@ -181,7 +181,7 @@ class Connection:
             return None
         if len(budgets) > 1:
             message = "This pod has more than one PodDisruptionBudget, which eviction cannot honour"
-            return Outcome(Result.IN_DOUBT, message, 500)
+            return Outcome(Result.REFUSED, message, 500)
         spec, status = budgets[0].view.spec, budgets[0].view.status
         is_whole = status.current_healthy >= status.desired_healthy
         if not pod_status.is_ready(pod) and (
