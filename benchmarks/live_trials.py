@@ -117,9 +117,10 @@ def _events(plane: ControlPlane) -> int:
 
 async def _await_events(plane: ControlPlane, wanted: int) -> None:
     """Wait until so many are written, or until no more come."""
-    before = -1
-    while before < (before := _events(plane)) < wanted:
+    before, written = -1, _events(plane)
+    while before < written < wanted:
         await asyncio.sleep(2)
+        before, written = written, _events(plane)
 
 
 def check_placements(plane: ControlPlane, load: str) -> None:
