@@ -172,6 +172,32 @@ def test_a_pod_is_moved_only_to_held_devices(restarts):
     assert resumed(scene, restarts, "4m").node("web-0") == "c" and scene.pending("stranger")
 
 
+def moving_web(claim, *others):
+    """Move the one pod of three that names the claim from node a."""
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "w"}
+    pods = [b.pod("web-0", cpu=1, **WEB, **d.sharing("c")), *(b.pod(n, **WEB) for n in "xy")]
+    for each in pods:
+        each["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    nodes = [*having(a=1), *(k.at("5s", each) for each in having(b=1))]
+    return Scene(nodes, claim, pods, k.at("1m", moves.job("move", "web-0")), *others, until="61s")
+
+
+@restarts
+def test_the_only_pod_of_a_named_claim_is_moved_and_the_claim_with_it(restarts):
+    scene = moving_web(d.claim("c"), stranger(after="70s", nodeSelector={b.HOSTNAME: "b"}))
+
+    assert resumed(scene, restarts, "4m").in_use() == [("b", "gpu-0")]
+    assert scene.pending("stranger") and scene.nodes("app=web") == ["a", "a", "b"]
+
+
+def test_a_pod_is_not_moved_if_its_claim_would_stay_or_another_pod_waits_for_that():
+    kept = d.allocated(d.claim("c"), "a", "gpu-0")
+    del kept["metadata"]["finalizers"]
+    waiting = b.pod("big", cpu=64, arrives_after="10s", **d.sharing("c"))
+    for scene in (moving_web(kept), moving_web(d.claim("c"), waiting)):
+        assert scene.run("4m").node("web-0") == "a" and not scene.events("Descheduled")
+
+
 def test_a_pod_that_its_claim_pins_is_not_moved():
     web = b.deployment("web", replicas=2, **d.sharing("c"))
     web["kind"] = "StatefulSet"

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from moorage.kube.conditions import Condition
 from moorage.kube.device_slices import (
@@ -23,6 +24,8 @@ DELETE_PROTECTION = "resource.kubernetes.io/delete-protection"
 ADMIN_ACCESS = "resource.kubernetes.io/admin-access"
 POD_CLAIM_NAME = "resource.kubernetes.io/pod-claim-name"
 EXTENDED_RESOURCE_CLAIM = "resource.kubernetes.io/extended-resource-claim"
+IN_PLACE_OF = "in place of"
+"""See `in_place_of`. No object of an API server can have an annotation with this key."""
 
 MOST_REQUESTS = 32
 MOST_ALLOCATED = 32
@@ -194,6 +197,14 @@ class ResourceClaimTemplate(ApiObject, frozen=True):
 
     def check(self) -> None:
         self.spec.spec.check("spec.spec")
+
+
+def in_place_of(pod: Pod, uid: str) -> Pod:
+    """Mark a pod in memory as the replacement of another, whose claims it will find cleared."""
+    if not any(each.resource_claim_name for each in pod.spec.resource_claims):
+        return pod
+    annotations = {**pod.metadata.annotations, IN_PLACE_OF: uid}
+    return replace(pod, metadata=replace(pod.metadata, annotations=annotations))
 
 
 def claim_name_of(pod: Pod, entry: PodResourceClaim) -> str | None:

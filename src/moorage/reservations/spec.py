@@ -13,7 +13,8 @@ from moorage.cluster import Cluster
 from moorage.holds.hold_set import Span
 from moorage.kube import reservation as api
 from moorage.kube.booking import STARTS_AT
-from moorage.kube.decode import from_dict, from_json
+from moorage.kube.decode import from_annotation, from_dict, from_json
+from moorage.kube.device_claims import in_place_of
 from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.limits import ANNOTATION, RESOURCE_NAMES, TAINTS
 from moorage.kube.meta import Fields, ObjectMeta
@@ -97,6 +98,8 @@ def read_spec(reservation: Reservation, cluster: Cluster) -> Spec:
     if not is_move and any(each.resource_claim_name for each in template.spec.resource_claims):
         faults.append("unsupported: a resourceClaimName; use a resourceClaimTemplateName")
     stand_in = _stand_in(reservation, template, cluster)
+    if is_move and (moved := from_annotation(ObjectMeta, meta.annotations[MOVE])):
+        stand_in = in_place_of(stand_in, moved.uid)
     spec = Spec(
         stand_in,
         is_move,

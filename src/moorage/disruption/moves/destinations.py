@@ -14,6 +14,7 @@ from moorage.disruption.moves.move import Move
 from moorage.disruption.moves.moves import Moves
 from moorage.disruption.moves.pod_index import PodIndex, owner_of
 from moorage.holds.policy import MOVE, PLACE, RESERVATION
+from moorage.kube.device_claims import in_place_of
 from moorage.kube.pod import Pod
 from moorage.kube.selectors import Selector
 from moorage.kube.workload import Workload
@@ -118,9 +119,10 @@ class Destinations:
         hold = self._moves.idle_hold(move)
         if hold is None or not self._ledger.nodes.ready[hold.row.index]:
             return False
+        who = self._replacements.applicant(in_place_of(pod, move.uid))
         with self._without(self._ledger.pods.get(move.uid)):
             try:
-                answer = self._placer.try_hold(self._replacements.applicant(pod), hold, AS_STRANGER)
+                answer = self._placer.try_hold(who, hold, AS_STRANGER)
             except PluginFailed:
                 return False
         return isinstance(answer, Spot)
@@ -141,8 +143,9 @@ class Destinations:
 
     def _applicant(self, occupant: PlacedPod) -> Applicant:
         """Return the pod with the flavor that its Workload would give the replacement."""
-        who = self._replacements.applicant(occupant.pod)
-        return Applicant(who.pod, occupant.shape) if who.pod is occupant.pod else who
+        pod = in_place_of(occupant.pod, occupant.pod.metadata.uid)
+        who = self._replacements.applicant(pod)
+        return Applicant(pod, occupant.shape) if who.pod is pod else who
 
     def _stand_in(self, occupant: PlacedPod) -> Applicant:
         """Return the replacement, which does not exist yet and has no node."""

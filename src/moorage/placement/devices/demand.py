@@ -7,6 +7,8 @@ from typing import NamedTuple
 from moorage.cluster.store import Store
 from moorage.kube.device_claims import (
     ADMIN_ACCESS,
+    DELETE_PROTECTION,
+    IN_PLACE_OF,
     MOST_CONSUMERS,
     ResourceClaim,
     ResourceClaimTemplate,
@@ -166,7 +168,9 @@ class ClaimDemands:
         elif is_named and _is_full(claim, uid, others):
             fault = f'resourceclaim "{meta.name}" is in use by {MOST_CONSUMERS} pods, the limit'
         choice = self._allocated.choice_of(key)
-        if choice is None and others:
+        if is_named and choice is not None and choice.reach and self._is_vacated(claim, key, pod):
+            choice = None
+        elif choice is None and others:
             choice = next(each for each in others[0].allocation.claims if each.claim == key)
         if choice is not None:
             demand.fixed.append(choice)
@@ -174,6 +178,21 @@ class ClaimDemands:
             demand.fresh.append(Wanted(key, f"claim {key}", self._needs.of(claim.spec)))
         demand.fault = demand.fault or fault
         demand.is_typical &= not (fault or choice or is_named)
+
+    def _is_vacated(self, claim: ResourceClaim, key: Ref, pod: Pod) -> bool:
+        """Whether a claim will be cleared for this pod, by the end of the one that it replaces."""
+        replaced, consumers = pod.metadata.annotations.get(IN_PLACE_OF), claim.status.reserved_for
+        if len(consumers) != 1 or consumers[0].uid != replaced:
+            return False
+        old = self._allocated.consumer_pod(key.namespace, consumers[0])
+        # Until the old pod leaves, a waiting pod that names the claim is no replacement: it shares.
+        waiting = self.askers_of.get(key, {}).keys() - {pod.metadata.uid}
+        seated = (each for each in self._ledger.allocated.get(key, ()) if type(each) is PlacedPod)
+        return (
+            DELETE_PROTECTION in claim.metadata.finalizers
+            and all(each.pod.metadata.uid == replaced for each in seated)
+            and not (waiting and old is not None and not old.is_leaving)
+        )
 
     def _other_users(self, key: Ref, uid: str) -> list[Occupant]:
         """Return the pods and holds, other than this pod's, that have devices for a claim."""
