@@ -109,6 +109,17 @@ def test_a_jobs_pod_moves_only_by_its_own_leave_and_never_as_a_rank():
     assert "a" in state.nodes("app=j") and moved(state) == []
 
 
+def test_ranks_that_are_not_queued_never_move_either():
+    of_set = {"labels": {"jobset.sigs.k8s.io/jobset-name": "x"}, "annotations": {SAFE: "true"}}
+    assert moved(at("11m", *cluster(d.pod("x-0", "a", kind="Job", **of_set)))) == []
+
+    late = [k.at("1m", each) for each in FULL]
+    for mode, moves in ("NonIndexed", 2), ("Indexed", 0):
+        job = b.job("j", cpu="500m", parallelism=2, annotations={SAFE: "true"})
+        job["spec"] |= {"completionMode": mode, "backoffLimit": 6}
+        assert len(moved(at("12m", DRAINS, node_pool(), *machine("a"), job, *late))) == moves
+
+
 def test_a_queued_replica_moves_with_its_place():
     labels = {"app": "web", f"{k.K}queue-name": "team"}
     queued = k.flavor(), *k.queue(cpu=9), b.deployment("web", labels=labels, cpu=1)

@@ -9,7 +9,7 @@ from moorage.kube.quantity import CPU, MEMORY
 from moorage.ledger.devices import device_columns
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant, Standing
-from moorage.status.claimed_gpus import ClaimedGpu, gpus_on
+from moorage.placement.devices.gpus import ClaimedGpu, gpus_on
 
 GPU_MODEL = "nvidia.com/gpu.product"
 

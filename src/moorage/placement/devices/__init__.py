@@ -10,6 +10,7 @@ search      devices for all of a pod's requests on one node; `packing` says whic
 filters     every node's answer, kept until the node changes; `causes` says why one refuses
 ahead       the devices that plans and bookings keep from a later time
 allocator   keeps the choices with pods and holds, and is what the rest of the engine talks to
+gpus        which devices are GPUs, and how much of each is taken
 news        wakes those who wait when a class, slice, claim or template changes
 writer      allocates, reserves and gives back claims; `results` has the JSON
 """

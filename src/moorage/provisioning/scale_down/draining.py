@@ -20,11 +20,12 @@ from moorage.placement.units import bulk
 from moorage.provisioning.groups.node_groups import NodeGroups
 from moorage.provisioning.groups.state import NodeGroupState
 from moorage.provisioning.scale_down.drain import Drain
+from moorage.provisioning.scale_down.movable import pods_to_move
 from moorage.provisioning.scale_down.removal import Removal
 from moorage.provisioning.scale_down.underused import Underused
 from moorage.provisioning.settings import ProvisioningSettings
 
-_ASKER = "scale-down"
+_CAUSE = "scale-down"
 _EFFORT_PER_STEP = 20_000
 _EFFORT_PER_NODE = 25
 _EFFORT_PER_PASS = 50 * _EFFORT_PER_STEP
@@ -32,7 +33,7 @@ _EFFORT_PER_PASS = 50 * _EFFORT_PER_STEP
 _BETWEEN_PASSES_SECONDS = 30
 
 
-class _Havens(NamedTuple):
+class _Destinations(NamedTuple):
     """The nodes that pods may be moved to, with the best ranked highest."""
 
     allowed: Mask
@@ -133,7 +134,7 @@ class Draining:
         self._next_pass_at = self._clock.now + _BETWEEN_PASSES_SECONDS
         due, effort = self._underused.due, self._mover.effort
         began = stepped = effort.spent
-        havens, placeless = self._havens(), Counter[object]()
+        destinations, placeless = self._find_destinations(), Counter[object]()
         can_spare: dict[NodeGroupState, bool] = {}
         for name in sorted(due.keys() - self._tried, key=lambda name: (due[name], name)):
             if effort.spent - began > _EFFORT_PER_PASS:
@@ -148,17 +149,19 @@ class Draining:
                 continue
             if group not in can_spare:
                 can_spare[group] = self._removal.can_spare_one(group)
-            if can_spare[group] and self._try(group, self._ledger.row(name), havens, placeless):
+            if can_spare[group] and self._try(
+                group, self._ledger.row(name), destinations, placeless
+            ):
                 break
         self._tried.clear()
 
-    def _havens(self) -> _Havens:
+    def _find_destinations(self) -> _Destinations:
         """Find the nodes that have pods, and rank lowest those that may be drained themselves."""
         nodes, due = self._ledger.nodes, self._underused.due
         allowed, rank = nodes.nowhere().copy(), np.ones(nodes.size, np.int64)
         allowed[[row.index for row in nodes if self._is_in_use(row)]] = True
         rank[[self._ledger.row(name).index for name in due]] = 0
-        return _Havens(allowed, rank)
+        return _Destinations(allowed, rank)
 
     def _is_in_use(self, row: Row) -> bool:
         return any(
@@ -167,7 +170,11 @@ class Draining:
         )
 
     def _try(
-        self, group: NodeGroupState, row: Row, havens: _Havens, placeless: Counter[object]
+        self,
+        group: NodeGroupState,
+        row: Row,
+        destinations: _Destinations,
+        placeless: Counter[object],
     ) -> bool:
         """Start the node's drain if every pod has a place. A failed try changes nothing.
 
@@ -176,15 +183,17 @@ class Draining:
         nodes, moves = self._ledger.nodes, self._mover.moves
         if not nodes.ready[row.index] or row.name in self._removal.going:
             return False
-        pods = self._underused.pods_to_move(row) or []
+        pods = pods_to_move(self._core, self._closed, row) or []
         pods.sort(key=lambda each: bulk(each.shape), reverse=True)
-        havens = _Havens(grown(havens.allowed, nodes.size), grown(havens.rank, nodes.size))
+        destinations = _Destinations(
+            grown(destinations.allowed, nodes.size), grown(destinations.rank, nodes.size)
+        )
         if (
             not pods
             # What found no place from two nodes will find none from a third.
             or any(placeless[_likeness(each)] > 1 for each in pods)
             or not all(moves.is_staying(each.pod) for each in pods)
-            or not self._may_have_room(pods[0], havens.allowed)
+            or not self._may_have_room(pods[0], destinations.allowed)
             or not self._removal.could_go_if_empty(row)
         ):
             return False
@@ -192,7 +201,7 @@ class Draining:
         is_whole = False
         with self._ledger.transaction() as transaction:
             try:
-                is_whole = all(self._begin(each, havens, begun, placeless) for each in pods)
+                is_whole = all(self._begin(each, destinations, begun, placeless) for each in pods)
                 is_whole = is_whole and bool(self._removal.removable(group, [row.name]))
             finally:
                 for move in () if is_whole else reversed(begun):
@@ -212,19 +221,23 @@ class Draining:
         return bool(roomy.any())
 
     def _begin(
-        self, placed: PlacedPod, havens: _Havens, begun: list[Move], placeless: Counter[object]
+        self,
+        placed: PlacedPod,
+        destinations: _Destinations,
+        begun: list[Move],
+        placeless: Counter[object],
     ) -> bool:
         mover, pod = self._mover, placed.pod
         if mover.limits.refusal(pod) or mover.safeguards.refusal(pod, with_planned=True):
             return False
-        hold = mover.destinations.find(placed, havens.allowed, havens.rank)
+        hold = mover.destinations.find(placed, destinations.allowed, destinations.rank)
         if not isinstance(hold, Hold):
             placeless[_likeness(placed)] += not begun
             return False
         if not self._is_in_use(hold.row):
             # Its pods have left since the pass began.
             return False
-        cause = MoveCause(_ASKER, "its node is underused", profile=_ASKER)
+        cause = MoveCause(_CAUSE, "its node is underused", profile=_CAUSE)
         begun.append(move := Move(pod, placed.row, hold.row, cause, hold))
         mover.moves.begin(move)
         return not mover.destinations.spoils_another(move)

@@ -1,25 +1,20 @@
 """Finds the nodes that have been underused for long enough, and whose pods may all be moved."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from moorage.cluster.work import WORK_PER_STEP, WorkQueue
-from moorage.disruption.moves import immovable
-from moorage.disruption.moves.safeguards import EVICT, SAFE_TO_EVICT
 from moorage.feature import Core
 from moorage.holds.closed_nodes import ClosedNodes
-from moorage.kube.controllers import ReplicaSet, StatefulSet
-from moorage.kube.gpu import FULL, GPU_CORE, WHOLE_GPU
 from moorage.kube.karpenter import DO_NOT_DISRUPT
 from moorage.kube.node import Node
 from moorage.kube.pod import Pod
-from moorage.kube.quantity import CPU, MEMORY
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
+from moorage.ledger.occupants import Occupant, Standing
 from moorage.provisioning.groups.node_groups import NodeGroups
+from moorage.provisioning.scale_down.movable import pods_to_move
+from moorage.provisioning.scale_down.utilization import utilization
 
-_REPLACERS = (ReplicaSet.KIND, StatefulSet.KIND)
-_LEADER_WORKER_SET = "leaderworkerset.sigs.k8s.io/name"
-"""Its pods belong to StatefulSets, but are the ranks of one job."""
 _NODES_PER_STEP = 4 * WORK_PER_STEP
 _RECHECK_SECONDS = 60
 
@@ -39,11 +34,11 @@ class Underused:
         self._threshold = threshold
         self._groups = groups
         self._closed = closed
-        self._safeguards = core.shared_mover().safeguards
         self._low_since: dict[str, float] = {}
         self._changed: WorkQueue[str] = WorkQueue(self._clock)
         groups.on_membership.append(self.restart)
         core.ledger.occupant_listeners.append(self._on_occupant)
+        core.devices.inventory.listeners.append(self._on_devices)
         core.cluster.store[Node].listen(self._on_node)
         core.cluster.store[Pod].listen_while(self._low_since, self._on_pod)
 
@@ -61,44 +56,21 @@ class Underused:
         self.due.pop(name, None)
         self._changed.add(name)
 
-    def pods_to_move(self, row: Row) -> list[PlacedPod] | None:
-        """Return the pods that keep the node from being empty; `None` if anything must stay."""
-        pods = []
-        for each in filter(self._closed.is_load, row.occupants):
-            if isinstance(each, Hold):
-                # A Workload's place goes with its pod.
-                if not (each.members and each.policy.leaves_with_victim):
-                    return None
-            elif isinstance(each, PlacedPod) and not each.pod.is_leaving:
-                if not self._may_move(each.pod):
-                    return None
-                pods.append(each)
-        return pods
-
-    def _may_move(self, pod: Pod) -> bool:
-        annotations, owner = pod.metadata.annotations, pod.metadata.controller
-        if owner is None or not pod.spec.node_name:
-            return False
-        is_replica = any(map(owner.is_of, _REPLACERS))
-        return (
-            annotations.get(SAFE_TO_EVICT, "true" if is_replica else "") == "true"
-            and self._core.cluster.gangs.of(pod) is None
-            and _LEADER_WORKER_SET not in pod.metadata.labels
-            and (EVICT in annotations or not any(check(pod) for check in immovable.BY_DEFAULT))
-            and not self._safeguards.unwaived_protection(pod)
-        )
-
     def _look_at(self, name: str) -> None:
         group, row = self._groups.group_of(name), self._core.ledger.nodes.get(name)
         self.due.pop(name, None)
-        if group is None or row is None or (used := utilization(row)) >= self._threshold:
+        if (
+            group is None
+            or row is None
+            or (used := utilization(self._core, row)) >= self._threshold
+        ):
             self._low_since.pop(name, None)
             return
         now = self._clock.now
         until = self._low_since.setdefault(name, now) + self._groups.unneeded_seconds(group)
         if now < until:
             self._changed.add_at(until, name)
-        elif self.pods_to_move(row):
+        elif pods_to_move(self._core, self._closed, row):
             self.due[name], self.has_news = used, True
         elif any(map(_is_protected_for_a_time, row.occupants)):
             self._changed.add_at(now + _RECHECK_SECONDS, name)
@@ -111,6 +83,10 @@ class Underused:
     def _on_occupant(self, occupant: Occupant, _: Standing | None) -> None:
         self._note(occupant.row.name)
 
+    def _on_devices(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            self._note(row.name)
+
     def _on_node(self, _: Node | None, new: Node | None) -> None:
         if new is not None:
             self._note(new.metadata.name)
@@ -122,22 +98,6 @@ class Underused:
     def on_other_news(self, *_: Any) -> None:
         """Listen to whatever else may let a drain succeed that has failed."""
         self.has_news = True
-
-
-def utilization(row: Row) -> float:
-    """Return the larger of a node's requested shares of CPU and memory, or that of its GPUs."""
-    pods = [each.shape.requests for each in row.occupants if isinstance(each, PlacedPod)]
-
-    def requested(name: str) -> int:
-        return sum(each.get(name, 0) for each in pods)
-
-    room = row.capacity
-    shares = [requested(name) / n for name, n in room.items() if n and name.endswith("/gpu")]
-    if hundredths := room.get(GPU_CORE):
-        shares.append((requested(WHOLE_GPU) * FULL + requested(GPU_CORE)) / hundredths)
-    if not shares:
-        shares = [requested(name) / room[name] for name in (CPU, MEMORY) if room.get(name)]
-    return max(shares, default=1)
 
 
 def _is_protected_for_a_time(occupant: Occupant) -> bool:
