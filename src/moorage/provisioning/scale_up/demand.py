@@ -26,6 +26,7 @@ from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.provisioning.consumers import Consumers, request_of
 from moorage.provisioning.groups.state import NodePhase
+from moorage.provisioning.scale_up.admitted import gathered_at, joined_by_workload
 from moorage.provisioning.scale_up.estimates import told
 from moorage.provisioning.scale_up.notices import Notices
 from moorage.provisioning.scale_up.shares import NodeShare, Shares
@@ -121,7 +122,7 @@ class ScaleUp:
             self._passes.add_at(when, awaited, awaited=awaited)
 
     def _pass(self) -> None:
-        blocked = {each.unit.owner: each for each in self._core.refused()}
+        blocked = {each.unit.owner: each for each in self._blocked()}
         self._notices.keep_only({ref for each in blocked.values() for ref in _members(each.unit)})
         self._resting = {ref: at for ref, at in self._resting.items() if at > self._clock.now}
         for share in list(self._shares.by_owner.values()):
@@ -141,9 +142,16 @@ class ScaleUp:
         for until in self._resting.values():
             self._pass_at(until, awaited=False)
 
+    def _blocked(self) -> list[Refused]:
+        # A Workload that waits for admission gets its nodes through a request.
+        found = [each for each in self._core.refused() if each.unit.owner.kind is not Workload.KIND]
+        if any(group.spec.shape for group in self._groups.by_id.values()):
+            return joined_by_workload(self._core, found, served=self._shares.by_owner)
+        return found
+
     def _review(self, share: NodeShare, blocked: Refused | None) -> None:
         done_at, now = share.subject.arrived_at, self._clock.now
-        if blocked is None or _signature(blocked.unit) != _signature(share.unit):
+        if blocked is None or not _is_covered(blocked.unit, share.unit):
             self._core.holds.release(share)
         elif done_at is not None and now >= done_at + _TAKING_SECONDS:
             self._blame_groups(share)
@@ -184,12 +192,11 @@ class ScaleUp:
             consumers
             or not self._groups.by_id
             or owner in self._resting
-            or owner.kind is Workload.KIND
             or unit.priority < self._settings.expendable_pods_priority_cutoff
             or any(daemon_set_of(pod) for pod in pods)
         ):
             return False
-        counts_from = max(map(self._counts_from, pods), default=0)
+        counts_from = max([gathered_at(self._core, unit), *map(self._counts_from, pods)])
         if counts_from > self._clock.now:
             self._pass_at(counts_from, awaited=True)
         return counts_from <= self._clock.now
@@ -299,5 +306,10 @@ def _members(unit: Unit) -> list[Ref]:
     return [unit.owner if each.who.is_stand_in else each.who.pod.ref for each in unit.pod_sets]
 
 
-def _signature(unit: Unit) -> object:
-    return unit.minimum, {each.who.pod.metadata.uid: each.who.shape for each in unit.pod_sets}
+def _is_covered(blocked: Unit, served: Unit) -> bool:
+    """Whether a share that was made for `served` is still what the unit needs."""
+    now, then = ({each.key: each.who.shape for each in it.pod_sets} for it in (blocked, served))
+    if blocked.owner.kind is Workload.KIND:
+        # Unlike a gang's, its pods start one by one as their nodes arrive.
+        return now.items() <= then.items()
+    return blocked.minimum == served.minimum and now == then
