@@ -24,7 +24,8 @@ from tests.support import builders as b
 from tests.support import kueue as k
 from tests.support.reservations import reservation
 
-WAITING = "WaitingForCapacity"
+WAITING, ARCH = "WaitingForCapacity", "kubernetes.io/arch"
+UNREADY = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
 
 
 def reasons_written(world):
@@ -205,9 +206,8 @@ def test_pods_that_fit_no_shape_are_left_to_karpenter():
 
 def test_the_reason_follows_the_pools_shapes_and_readiness():
     world = World(node_pool(shapes=None, limits={"nodes": 0}), b.pod("x", cpu=3))
-    unready = {"conditions": [{"type": "Ready", "status": "False"}]}
     reasons = [world.at("1m").reason("Pod", "x", "PodScheduled")]
-    for time, change in ("2m", {"metadata": node_pool()["metadata"]}), ("3m", {"status": unready}):
+    for time, change in ("2m", {"metadata": node_pool()["metadata"]}), ("3m", UNREADY):
         world.patch(NodePool, "pool", change)
         reasons.append(world.at(time).reason("Pod", "x", "PodScheduled"))
 
@@ -226,6 +226,13 @@ def test_the_reason_follows_the_pools_shapes_and_readiness():
         (node_pool(shapes=[shape(capacity={"cpu": "1"})]), "below the allocatable"),
         (node_pool(shapes=[shape(labels={"a": "1"})], labels={"a": "2"}), "contradicts the label"),
         (node_pool(claims={"requirements": [requirement(TYPE, "NotIn", "m4")]}), "contradicts"),
+        (node_pool(shapes='[{"instanceType": "m4",}]'), "byte 23"),
+        (node_pool(shapes=[shape(cpu=-1)]), f"{SHAPES}[0].allocatable.cpu"),
+        (node_pool(shapes=[shape(labels={b.ZONE: "a b"})]), "cannot be the value of the label"),
+        (
+            node_pool(claims={"requirements": [requirement(ARCH, "NotIn", "amd64")]}),
+            "give the label",
+        ),
         (node_pool(replicas=2), "spec.replicas"),
     ],
 )
@@ -270,3 +277,36 @@ def test_a_gang_that_must_share_a_zone_buys_in_the_zone_that_has_stock():
     state = at("3m", node_pool(shapes=shapes), *gang(affinity=together))
 
     assert (labels_of(state, b.ZONE), state.bound("app=train")) == (["b", "b"], 2)
+
+
+@pytest.mark.parametrize("keys", [[b.ZONE], [b.ZONE, b.HOSTNAME]], ids=["zone", "node"])
+def test_weight_chooses_the_zone_of_a_gang_that_must_stay_together(keys):
+    light = node_pool("light", [shape(cpu=8, labels={b.ZONE: "a"})])
+    heavy = node_pool("heavy", [shape(cpu=8, labels={b.ZONE: "b"})], weight=1)
+    required = "requiredDuringSchedulingIgnoredDuringExecution"
+    terms = [b.affinity({"app": "train"}, key)["podAffinity"][required][0] for key in keys]
+
+    state = at("1m", light, heavy, *gang(affinity={"podAffinity": {required: terms}}))
+
+    assert labels_of(state, POOL) == ["heavy"]
+
+
+def test_a_pool_that_is_past_one_limit_sells_no_shape():
+    theirs = machine("a", type_="g8", ours=False, gpus=8, unschedulable=True)
+
+    state = at("1m", node_pool(limits={"nvidia.com/gpu": 4}), *theirs, b.pod("x", cpu=1))
+
+    assert claims_of(state) == ["a"]
+
+
+def test_a_claim_in_flight_is_waited_for_though_its_pool_is_not_ready():
+    state = at("3m", node_pool() | UNREADY, claim("c"), node_pool("other"), b.pod("x", cpu=3))
+
+    assert claims_of(state) == [state.node("x")] == ["c"]
+
+
+def test_a_node_that_has_only_the_name_of_a_claims_node_is_not_ours():
+    made, node = machine("a")
+    made["status"]["providerID"], node["spec"] = "cloud://old", {"providerID": "cloud://new"}
+
+    assert at("30m", node_pool(), made, node).node_names() == ["a"]

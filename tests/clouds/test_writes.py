@@ -3,8 +3,8 @@
 import pytest
 
 from moorage.kube.karpenter import NodeClaim
-from moorage.kube.writes import Create, Delete, Outcome, Result
-from tests.clouds.objects import claims_of, gang, node_pool, shape
+from moorage.kube.writes import Create, Delete, Outcome, Patch, Result
+from tests.clouds.objects import claims_of, gang, machine, node_pool, shape
 from tests.clouds.test_draining import cluster, web
 from tests.provisioning import objects as p
 from tests.provisioning.test_faults import at_every_crash_point
@@ -83,3 +83,26 @@ def test_a_cancellation_spares_a_claim_whose_node_has_just_registered():
     state = world.at("30m")
 
     assert claims_of(state) == [state.node("quick")]
+
+
+@pytest.mark.parametrize("answer", [IN_DOUBT, Outcome(Result.REFUSED, "busy", 429)])
+@pytest.mark.parametrize(
+    "group",
+    [(node_pool(), *machine("a")), (p.group(replicas=1), p.member("a"))],
+    ids=["karpenter", "cluster-api"],
+)
+def test_a_removal_that_is_tried_again_spares_a_node_that_has_got_a_pod(group, answer):
+    world, answers = World(*group), [answer]
+
+    def meddle(write, carry_out):
+        is_scale = isinstance(write, Patch) and write.subresource == "scale"
+        if answers and (is_scale or is_of_claim(write, Delete)):
+            world.server.create(b.pod("pinned", on="a"))
+            return answers.pop()
+        return carry_out(write)
+
+    world.intercept(meddle)
+    state = world.at("15m")
+
+    assert (answers, state.node_names(), state.node("pinned")) == ([], ["a"], "a")
+    assert not state.get("Node", "a", "spec", "taints")

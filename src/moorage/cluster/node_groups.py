@@ -87,8 +87,8 @@ class NodeGroup:
     """Groups of a higher weight are grown first."""
     charge: Mapping[str, int] = field(default_factory=dict)
     """What one node counts against the limits that the groups of one object share."""
-    example: Node | None = None
-    """Of a shape: a healthy node, whoever ordered it, that shows what the next will be like."""
+    examples: tuple[Node, ...] = ()
+    """Of a shape: healthy nodes, whoever ordered them, that show what the next will be like."""
 
     @property
     def id(self) -> GroupId:
@@ -146,15 +146,17 @@ def outline_of(source: Scalable, infrastructure: Infrastructure | None = None) -
 
 
 def _slices(annotations: Mapping[str, str]) -> tuple[ResourceSliceSpec, ...]:
-    """Make the GPUs that `dra-driver` and `gpu-count` describe. Only their type is known."""
     driver = annotations.get(f"{CAPACITY}dra-driver", "").strip()
     count = annotated(annotations, f"{CAPACITY}gpu-count", _device_count) if driver else 0
-    if not count:
-        return ()
+    return (gpu_slice(driver, count),) if count else ()
+
+
+def gpu_slice(driver: str, count: int) -> ResourceSliceSpec:
+    """Describe so many GPUs of a node to come. Only their type is known."""
     attributes = {"type": DeviceAttribute(string="gpu")}
     devices = tuple(SliceDevice(f"gpu-{index}", attributes) for index in range(count))
     pool = ResourcePool(SOME_NODE)
-    return (ResourceSliceSpec(driver=driver, pool=pool, node_name=SOME_NODE, devices=devices),)
+    return ResourceSliceSpec(driver=driver, pool=pool, node_name=SOME_NODE, devices=devices)
 
 
 def _device_count(text: str) -> int:

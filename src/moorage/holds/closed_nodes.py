@@ -58,6 +58,10 @@ class ClosedNodes:
     def is_empty(self, row: Row) -> bool:
         return not any(map(self.is_load, row.occupants))
 
+    def has_load(self, name: str) -> bool:
+        """Whether the node of that name has anything on it that keeps it from being empty."""
+        return (row := self._ledger.nodes.get(name)) is not None and not self.is_empty(row)
+
     def access(self, who: Applicant) -> Access | None:
         """Let a DaemonSet's pod onto its closed node, which may not start without it."""
         if not self._closed or not daemon_set_of(who.pod):

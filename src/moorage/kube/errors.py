@@ -14,7 +14,8 @@ class BadValue(ValueError):
 
     def under(self, parent: str) -> "BadValue":
         """The same fault, as seen from the field that contains it."""
-        return type(self)(self.problem, ".".join(filter(None, (parent, self.field))))
+        joint = "" if self.field.startswith("[") else "."
+        return type(self)(self.problem, joint.join(filter(None, (parent, self.field))))
 
 
 class Unsupported(BadValue):

@@ -36,9 +36,9 @@ class Provisioning:
 
     def __init__(self, core: Core) -> None:
         settings = read_settings(core.settings.document(KIND))
-        cluster_api = ClusterApi(core.cluster, settings)
-        providers = Providers(cluster_api, Karpenter(core.cluster, settings))
         closed = ClosedNodes(core.ledger, core.shapes, core.access)
+        cluster_api = ClusterApi(core.cluster, settings, closed.has_load)
+        providers = Providers(cluster_api, Karpenter(core.cluster, settings, closed.has_load))
         groups = NodeGroups(core, settings, providers)
         limits = GrowthLimits(core, settings, groups)
         estimator = Estimator(core, groups, limits, Expanders(core.cluster, settings))

@@ -16,7 +16,6 @@ from moorage.kube.cluster_api import (
     Scalable,
     WorkloadCluster,
 )
-from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.node import Node
@@ -25,6 +24,7 @@ from moorage.live.parsing import parse_object
 from moorage.live.resources import Discovery, path_of
 from moorage.live.watch import Watch, list_pages
 from moorage.sandbox.acting import RETRY_SECONDS, keep_up, write
+from moorage.sandbox.device_drivers import publish_slices
 from moorage.simulation.cloud.machine_sets import (
     current_set,
     is_set_of,
@@ -144,10 +144,7 @@ class Machines:
     async def _boot(self, machine: Machine, type_: MachineType) -> None:
         name = machine.metadata.name
         await self._send("POST", Node.KIND, machine.ref, "", type_.node(machine.ref, time.time()))
-        if type_.outline.slices:
-            code, node = await self._client.request("GET", path_of(Node.KIND, name=name))
-            for each in type_.slices(node) if code == 200 else ():
-                await self._send("POST", ResourceSlice.KIND, machine.ref, "", each)
+        await publish_slices(self._client, name, type_, siblings=())
         status = {"status": {"nodeRef": {"name": name}}}
         await self._send("PATCH", Machine.KIND, machine.ref, name, status)
 

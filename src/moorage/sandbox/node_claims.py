@@ -13,6 +13,7 @@ from moorage.live.client import Client, RequestFailed
 from moorage.live.resources import Discovery, path_of
 from moorage.live.watch import Watch
 from moorage.sandbox.acting import RETRY_SECONDS, keep_up, write
+from moorage.sandbox.device_drivers import publish_slices
 from moorage.simulation.cloud.claim_launches import Launch
 
 log = logging.getLogger(__name__)
@@ -102,9 +103,11 @@ class NodeClaims:
         if left > 0:
             return [left]
         if claim.metadata.name in self._claims:
-            nodes = (n for n in self._nodes.values() if n.metadata.labels[NODE_POOL] == claim.pool)
-            node = launch.node(launch.example_among(nodes), time.time())
+            examples = launch.examples_among(self._nodes.values())
+            node = launch.node(examples, time.time())
             await write(self._client, "POST", path_of(Node.KIND), node)
+            siblings = (each.metadata.name for each in examples)
+            await publish_slices(self._client, claim.metadata.name, launch.machine_type, siblings)
             await self._write_status(claim, launch.registered(time.time()))
             self._settled.add(uid)
         return []

@@ -63,9 +63,13 @@ class GrowthLimits:
         siblings = [(each.spec.charge, n) for each, n in planned.items() if each.ref == pool]
         bounds = []
         for name, left in allowance.items():
-            if amount := group.spec.charge.get(name):
+            limit = f"its pool's spec.limits limits {name}"
+            if left < 0:
+                # As for Karpenter, a pool that is past any limit gets no node of any shape.
+                bounds.append(Headroom(0, limit))
+            elif amount := group.spec.charge.get(name):
                 left -= sum(count * charge.get(name, 0) for charge, count in siblings)
-                bounds.append(Headroom(left // amount, f"its pool's spec.limits limits {name}"))
+                bounds.append(Headroom(left // amount, limit))
         return bounds
 
     def _unregistered_nodes(self) -> int:

@@ -1,7 +1,9 @@
 """What a group's next node will offer once its DaemonSet pods are on it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+from moorage.cluster.node_groups import GroupId
 from moorage.feature import Core
 from moorage.kube.controllers import DaemonSet
 from moorage.kube.node import PLANNED_IN, Node
@@ -12,11 +14,29 @@ from moorage.provisioning.groups.state import NodeGroupState, NodeModel
 from moorage.provisioning.groups.templates import daemon_pods, template_of
 
 
+class Examples:
+    """An index from a node to the groups whose models copy it, though it may be no member."""
+
+    def __init__(self) -> None:
+        self._by_node: dict[str, dict[GroupId, None]] = {}
+
+    def shown_by(self, node: str) -> Iterable[GroupId]:
+        return self._by_node.get(node, ())
+
+    def replace(self, group: GroupId, old: Iterable[Node], new: Iterable[Node]) -> None:
+        for name in (each.metadata.name for each in old):
+            del self._by_node[name][group]
+            if not self._by_node[name]:
+                del self._by_node[name]
+        for each in new:
+            self._by_node.setdefault(each.metadata.name, {})[group] = None
+
+
 def build_model(core: Core, group: NodeGroupState) -> NodeModel | None:
     """Work out the model, and tell the ledger which DaemonSet pods such a node will have."""
     store, shapes, outline = core.cluster.store, core.shapes, group.spec.outline
     if group.spec.shape:
-        members = [group.spec.example] if group.spec.example else []
+        members = list(group.spec.examples)
     else:
         members = [node for name in group.nodes if (node := store[Node].get(name))]
     whole = template_of(outline, members, trusts_members=group.has_delivered)

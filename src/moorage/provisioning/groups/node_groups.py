@@ -15,8 +15,9 @@ from moorage.kube.times import format_duration
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.applicant import Applicant
-from moorage.provisioning.groups.models import build_model
+from moorage.provisioning.groups.models import Examples, build_model
 from moorage.provisioning.groups.provider import Providers, Resized
+from moorage.provisioning.groups.row_names import RowNames
 from moorage.provisioning.groups.slices import has_slices
 from moorage.provisioning.groups.state import NodeGroupState, NodeModel, NodePhase, UpcomingNode
 from moorage.provisioning.groups.templates import has_started
@@ -55,8 +56,8 @@ class NodeGroups:
         self._coming: dict[Row, UpcomingNode] = {}
         self._planned: dict[Row, UpcomingNode] = {}
         self._group_of: dict[str, NodeGroupState] = {}
-        self._spare_names: list[str] = []
-        self._names_made = 0
+        self._examples = Examples()
+        self._names = RowNames(core.ledger.nodes)
         self._last_serial = 0
         self._changed: WorkQueue[GroupId] = WorkQueue(self._clock)
         self._overdue: WorkQueue[UpcomingNode] = WorkQueue(self._clock)
@@ -117,7 +118,7 @@ class NodeGroups:
 
     def plan(self, group: NodeGroupState) -> UpcomingNode:
         """Add a row for one more node of a group that has a model. It can be undone."""
-        model, name = self.model(group), self._free_name()
+        model, name = self.model(group), self._names.take()
         assert model is not None
         self._core.devices.inventory.imagine(name, model.slices)
         row = self._ledger.put_node(model.free.node(name), Presence.ORDERED)
@@ -215,6 +216,9 @@ class NodeGroups:
     def _follow(self, id_: GroupId, spec: NodeGroup | None) -> None:
         self.version += 1
         group, provider = self.by_id.get(id_), self.providers[id_]
+        self._examples.replace(
+            id_, group.spec.examples if group else (), spec.examples if spec else ()
+        )
         if spec is None:
             if group is not None:
                 self._ledger.pod_counts.foreseen.pop(group.key, None)
@@ -224,7 +228,7 @@ class NodeGroups:
         if group is None:
             group = self.by_id[id_] = NodeGroupState(spec, spec.size)
         group.is_model_stale |= spec.outline != group.spec.outline
-        group.is_model_stale |= spec.example is not group.spec.example
+        group.is_model_stale |= spec.examples != group.spec.examples
         if (spec.outline, spec.revision) != (group.spec.outline, group.spec.revision):
             group.disappointed.clear()
         group.spec = spec
@@ -292,7 +296,8 @@ class NodeGroups:
         missing = spec.size - len(group.nodes) - self.providers[group.id].vacancies(group.id)
         group.written_off = max(0, min(group.written_off, missing - len(awaited)))
         unlisted = min(missing - group.written_off, _MOST_FORESEEN) - len(awaited)
-        if unlisted > 0 and self.model(group) and not spec.pause:
+        # A NodeClaim is launched whatever keeps its pool from growing.
+        if unlisted > 0 and self.model(group) and (spec.shape or not spec.pause):
             self.last_grown_at = self._clock.now
             for _ in range(unlisted):
                 new = self._await(self.plan(group), NodePhase.ORDERED, self._clock.now)
@@ -369,17 +374,7 @@ class NodeGroups:
         self._overdue.discard(new)
         del self._coming[new.row], new.group.coming[new.row]
         self._planned.pop(new.row, None)
-        self._spare_names.append(new.row.name)
-
-    def _free_name(self) -> str:
-        """A name that no real node can have. Names are used again, so estimates reuse rows."""
-        while self._spare_names:
-            name = self._spare_names.pop()
-            row = self._ledger.nodes.get(name)
-            if row is None or not row.occupants:
-                return name
-        self._names_made += 1
-        return f"(new node {self._names_made})"
+        self._names.give_back(new.row.name)
 
     def _on_daemon_set(self, old: DaemonSet | None, new: DaemonSet | None) -> None:
         if old is None or new is None or old.spec != new.spec:
@@ -388,7 +383,8 @@ class NodeGroups:
                 group.is_model_stale = True
 
     def _on_node(self, row: Row) -> None:
-        if (group := self._group_of.get(row.name)) is not None:
+        modelled = map(self.by_id.get, self._examples.shown_by(row.name))
+        for group in filter(None, (self._group_of.get(row.name), *modelled)):
             group.is_model_stale = True
             self.version += 1
 

@@ -1,11 +1,14 @@
 """What provisioning needs of whoever supplies machines: what can be bought, and how to order."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from moorage.cluster.node_groups import GroupId, NodeGroup
 from moorage.cluster.tasks import Task
 from moorage.kube.meta import Kind
+
+HasLoad = Callable[[str], bool]
+"""Tells whether a node has work on it. A provider asks before each try to remove the node."""
 
 
 class Resized(NamedTuple):
@@ -55,7 +58,10 @@ class Orders(Protocol):
         """Raise the group's size by all of `count`, once, or not at all."""
 
     def shrink(self, group: GroupId, nodes: Sequence[str], unborn: int) -> Task[Resized]:
-        """Remove these nodes, and cancel so many that have not registered. Never any other."""
+        """Remove these nodes, and cancel so many that have not registered. Never any other.
+
+        A node that gets work while a write waits to be tried again is spared.
+        """
 
 
 class Provider(Offers, Orders, Protocol):

@@ -12,8 +12,7 @@ from moorage.kube.meta import Json
 from moorage.kube.pod import Pod
 from moorage.ledger.shape import Shape
 from moorage.provisioning.groups.node_groups import NodeGroups
-from moorage.provisioning.groups.state import NodeGroupState
-from moorage.provisioning.groups.templates import NodeTemplate
+from moorage.provisioning.groups.state import NodeGroupState, NodeModel
 from moorage.provisioning.scale_up.estimates import Estimator
 from moorage.provisioning.scale_up.shares import Shares
 
@@ -34,7 +33,7 @@ class SoleBuyer:
         self._groups = groups
         self._estimator = estimator
         self._shares = shares
-        self._usable: dict[NodeGroupState, NodeTemplate] = {}
+        self._usable: dict[NodeGroupState, NodeModel] = {}
         self._answers: WeakKeyDictionary[Shape, bool] = WeakKeyDictionary()
         groups.on_change.append(self._on_groups)
 
@@ -52,9 +51,9 @@ class SoleBuyer:
             # The first test is only a sieve. A device that a node does not list may be claimed.
             asked = self._core.placer.profile(shape).checked(shape).items()
             answer = not shape.unsupported and any(
-                all(amount <= free.allocatable.get(name, amount) for name, amount in asked)
+                all(amount <= model.free.allocatable.get(name, amount) for name, amount in asked)
                 and self._estimator.fits_empty(who, group)
-                for group, free in self._usable.items()
+                for group, model in self._usable.items()
             )
             if not (shape.needs_allocation or shape.affinity_terms or shape.spreads):
                 self._answers[shape] = answer
@@ -62,12 +61,12 @@ class SoleBuyer:
 
     def _on_groups(self) -> None:
         usable = {
-            group: model.free._replace(model="")
+            group: model
             for group in self._groups.by_id.values()
             if group.spec.shape and not group.spec.pause and (model := self._groups.model(group))
         }
-        if usable != self._usable:
-            self._usable = usable
+        before, self._usable = self._usable, usable
+        if _offers(usable) != _offers(before):
             self._answers.clear()
             self._core.buys_for = self._buys_for if usable else None
             self._correct(self._core.cluster.store[Pod])
@@ -86,3 +85,11 @@ class SoleBuyer:
         reason = WAITING_FOR_CAPACITY if self._usable and self._buys_for(pod) else _UNSCHEDULABLE
         wanted = replace(told, reason=reason)
         return pod_condition_patch(pod.status.conditions, wanted, self._core.cluster.clock.now)
+
+
+def _offers(models: dict[NodeGroupState, NodeModel]) -> object:
+    """Return what the groups' nodes offer, whichever real nodes they are copied from."""
+    return {
+        group: (each.free._replace(model=""), [(it.driver, len(it.devices)) for it in each.slices])
+        for group, each in models.items()
+    }

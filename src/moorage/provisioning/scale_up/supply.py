@@ -1,5 +1,6 @@
 """Places a unit with the help of the node groups: all of its minimum, or nothing."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -48,7 +49,7 @@ class Supply:
         """Seat the unit's minimum, and on new nodes as many more pods as can be had.
 
         A unit with a topology, stated or implied by affinity to itself, goes into a domain that
-        has room already, or else into the one that needs the fewest new nodes.
+        has room already, or else into the one whose new nodes are of most weight, and fewest.
         """
         placer, nodes = self.core.placer, self.core.ledger.nodes
         self.groups.forget_undone()
@@ -110,12 +111,16 @@ class Supply:
     def _place_in_cheapest(
         self, unit: Unit, seat: Seat[C], domains: list[GrowthDomain]
     ) -> list[tuple[PodSet, C]] | Shortfall:
-        def cost(domain: GrowthDomain) -> tuple[bool, int]:
+        """Prefer a domain that needs no new node, then groups of more weight, then fewer nodes."""
+
+        def cost(domain: GrowthDomain) -> tuple[bool, float, int]:
             with self.core.ledger.transaction():
                 if isinstance(placed := self._place_within(unit, seat, domain), Shortfall):
-                    return True, -placed.placed
+                    return True, 0, -placed.placed
                 coming = map(self.groups.coming, {occupant.row for _, occupant in placed})
-                return False, sum(new.phase is NodePhase.PLANNED for new in coming if new)
+                planned = [new for new in coming if new and new.phase is NodePhase.PLANNED]
+                weight = min((new.group.spec.weight for new in planned), default=math.inf)
+                return False, -weight, len(planned)
 
         return self._place_within(unit, seat, min(domains, key=cost) if domains[1:] else domains[0])
 
@@ -135,15 +140,14 @@ class Supply:
         awake = (each for each in self.groups.by_id.values() if each.resting_until <= now)
         if placed := place_on([row for group in awake for row in group.coming]):
             return placed
-        for domain in domains:
-            for estimate in self.estimator.ranked(
-                Load(placer, self.groups.shunned_by, unit.pod_sets, unit.scope, domain), 0
-            ):
-                with ledger.transaction() as transaction:
-                    if placed := place_on([self.groups.plan(estimate.group).row]):
-                        transaction.keep()
-                        return placed
-                self.groups.forget_undone()
+        load = partial(Load, placer, self.groups.shunned_by, unit.pod_sets, unit.scope)
+        able = [each.group for it in domains for each in self.estimator.ranked(load(it), 0)]
+        for group in sorted(able, key=lambda each: -each.spec.weight):
+            with ledger.transaction() as transaction:
+                if placed := place_on([self.groups.plan(group).row]):
+                    transaction.keep()
+                    return placed
+            self.groups.forget_undone()
         return None
 
     def _place_within(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.meta import Json
 from moorage.kube.node import Node
-from moorage.simulation.cloud.machine_types import MachineType, copy_of_slice
+from moorage.simulation.cloud.machine_types import MachineType
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
@@ -18,8 +18,5 @@ def publish_slices(
     models: dict[str, list[Json]] = {each: [] for each in siblings if each} if slices else {}
     for each in slices:
         models.get(each.view.spec.node_name, []).append(each.body)
-    copies = [copy_of_slice(each, node.body) for each in next(filter(None, models.values()), [])]
-    drivers = {each["spec"]["driver"] for each in copies}
-    copies += (each for each in type_.slices(node.body) if each["spec"]["driver"] not in drivers)
-    for body in copies:
+    for body in type_.slices(node.body, next(filter(None, models.values()), [])):
         server.create(body, node.rank)

@@ -7,7 +7,7 @@ from collections import Counter
 from functools import partial
 
 from moorage.kube.errors import BadValue
-from moorage.kube.karpenter import NODE_POOL, NodeClaim, NodePool
+from moorage.kube.karpenter import NodeClaim, NodePool
 from moorage.kube.meta import Ref
 from moorage.kube.node import Node
 from moorage.kube.writes import Event
@@ -15,7 +15,6 @@ from moorage.simulation.actors.csi import install_drivers
 from moorage.simulation.actors.device_drivers import publish_slices
 from moorage.simulation.actors.queue import Chores, Reconciler
 from moorage.simulation.cloud.claim_launches import NO_STOCK, Launch
-from moorage.simulation.cloud.machine_types import MachineType
 from moorage.simulation.server import ApiServer
 from moorage.simulation.shelf import Stored
 
@@ -84,15 +83,14 @@ class NodeClaims:
         if (claim := server.find(launch.claim.ref)) is None or claim.view.status.node_name:
             return
         if server[Node].get(name) is None:
-            pool = launch.claim.pool
-            nodes = (each.view for each in server[Node])
-            example = launch.example_among(
-                each for each in nodes if each.metadata.labels.get(NODE_POOL) == pool
+            examples = launch.examples_among(each.view for each in server[Node])
+            if examples:
+                install_drivers(server, name, like=examples[0])
+            pool, body = (
+                server[NodePool].get(launch.claim.pool),
+                launch.node(examples, server.clock.now),
             )
-            if example is not None:
-                install_drivers(server, name, like=example)
-            owner = server[NodePool].get(pool)
-            node = server.create(launch.node(example, server.clock.now), owner.rank if owner else 0)
-            type_ = MachineType(launch.shape.outline, launch.boot_seconds, launch.stock)
-            publish_slices(server, node, type_, siblings=[example.metadata.name] if example else [])
+            node = server.create(body, pool.rank if pool else 0)
+            siblings = (each.metadata.name for each in examples)
+            publish_slices(server, node, launch.machine_type, siblings=siblings)
         server.patch(claim, {"status": launch.registered(server.clock.now)})

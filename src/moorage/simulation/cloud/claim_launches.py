@@ -1,21 +1,21 @@
 """What a played Karpenter makes of a NodeClaim, in a simulation and in the sandbox."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 from moorage.cluster.node_groups import Outline, annotated
 from moorage.kube.conditions import Condition, condition_json
 from moorage.kube.encode import to_json
 from moorage.kube.errors import BadValue
-from moorage.kube.karpenter import NODES, SHAPES, NodeClaim, NodePool
+from moorage.kube.karpenter import NODE_POOL, NODES, SHAPES, NodeClaim, NodePool
 from moorage.kube.meta import Json
 from moorage.kube.node import HOSTNAME, Node
 from moorage.kube.quantity import format_amounts
 from moorage.kube.times import parse_duration
 from moorage.provisioning.groups.templates import template_of
 from moorage.provisioning.providers.karpenter.shapes import NodeShape, PoolShapes, newest_first
-from moorage.simulation.cloud.machine_types import BOOT_TIME, DEFAULT_BOOT_SECONDS
+from moorage.simulation.cloud.machine_types import BOOT_TIME, DEFAULT_BOOT_SECONDS, MachineType
 
 NO_STOCK = "InsufficientCapacityError"
 """The reason of the Event that a claim leaves when it is deleted for want of a machine."""
@@ -62,20 +62,26 @@ class Launch(NamedTuple):
         named = {"nodeName": self.claim.metadata.name, "conditions": _true(_CONDITIONS, now)}
         return self.launched(now) | named
 
-    def example_among(self, pool_nodes: Iterable[Node]) -> Node | None:
-        return self.shape.example_among(newest_first(pool_nodes))
+    @property
+    def machine_type(self) -> MachineType:
+        return MachineType(self.shape.outline, self.boot_seconds, self.stock)
 
-    def node(self, example: Node | None, now: float) -> Json:
-        """Return a Ready Node of the claim's name, which is like the example if there is one."""
+    def examples_among(self, nodes: Iterable[Node]) -> tuple[Node, ...]:
+        """Return the Nodes of the claim's pool that its own is to be like."""
+        of_pool = (each for each in nodes if each.metadata.labels.get(NODE_POOL) == self.claim.pool)
+        return self.shape.examples_among(newest_first(of_pool))
+
+    def node(self, examples: Sequence[Node], now: float) -> Json:
+        """Return a Ready Node of the claim's name, which is like the examples if there are any."""
         claim, shape, name = self.claim, self.shape, self.claim.metadata.name
         outline = Outline(shape.outline.capacity, shape.written.labels or {}, (), is_promised=True)
-        template = template_of(outline, [example] if example else [], trusts_members=False)
+        template = template_of(outline, examples, trusts_members=False)
         assert template is not None
         # Labels that moorage's own claims put on the example belong only on the nodes of such.
         labels = {k: v for k, v in template.labels.items() if k not in shape.claim_labels}
         labels |= {**shape.marks, **claim.node_labels}
         labels |= dict.fromkeys((*template.own_keys, HOSTNAME), name)
-        capacity = {k: v for k, v in shape.charge(example).items() if k != NODES}
+        capacity = {k: v for k, v in shape.charge(examples).items() if k != NODES}
         taints = {(each.key, each.effect): each for each in (*template.taints, *claim.spec.taints)}
         spec = {"taints": to_json(tuple(taints.values()))} if taints else {}
         ready = Condition(type="Ready", status="True", reason="KubeletReady")

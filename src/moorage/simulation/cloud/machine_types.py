@@ -1,6 +1,7 @@
 """The Machines and Nodes that a played cloud makes, in a simulation and in the sandbox."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import msgspec
@@ -87,10 +88,12 @@ class MachineType(NamedTuple):
             },
         }
 
-    def slices(self, node: Json) -> list[Json]:
-        """The ResourceSlices that the group's annotations promise, for a stored Node."""
+    def slices(self, node: Json, models: Sequence[Json] = ()) -> list[Json]:
+        """Return a stored Node's ResourceSlices: copies of a sibling's, and the rest promised."""
         specs = msgspec.json.decode(msgspec.json.encode(self.outline.slices))
-        return [copy_of_slice({"spec": each}, node) for each in specs]
+        drivers = {each["spec"]["driver"] for each in models}
+        promised = ({"spec": each} for each in specs if each["driver"] not in drivers)
+        return [copy_of_slice(each, node) for each in (*models, *promised)]
 
 
 def copy_of_slice(model: Json, node: Json) -> Json:

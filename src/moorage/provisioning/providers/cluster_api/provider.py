@@ -10,7 +10,7 @@ from moorage.cluster.tasks import Task
 from moorage.kube.cluster_api import MachineDeployment, MachinePool, Scalable, WorkloadCluster
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Kind, Ref
-from moorage.provisioning.groups.provider import Resized
+from moorage.provisioning.groups.provider import HasLoad, Resized
 from moorage.provisioning.providers.cluster_api.hindrances import why_paused
 from moorage.provisioning.providers.cluster_api.infrastructure import InfrastructureReader
 from moorage.provisioning.providers.cluster_api.members import Members, ObjectKey, key_of
@@ -23,9 +23,10 @@ class ClusterApi:
 
     kinds: tuple[Kind, ...] = (MachineDeployment.KIND, MachinePool.KIND)
 
-    def __init__(self, cluster: Cluster, settings: ProvisioningSettings) -> None:
+    def __init__(self, cluster: Cluster, settings: ProvisioningSettings, has_load: HasLoad) -> None:
         self._cluster = cluster
         self._settings = settings
+        self._has_load = has_load
         self._members = Members(cluster.store)
         self._sources: dict[ObjectKey, Scalable] = {}
         self._cluster_names: Counter[str] = Counter()
@@ -65,7 +66,7 @@ class ClusterApi:
                 self._groups[key] = new
                 if new.ref not in self._resizers:
                     self._resizers[new.ref] = Resizer(
-                        self._cluster, self._members, new.ref, self._note
+                        self._cluster, self._members, new.ref, self._has_load, self._note
                     )
                 self._resizers[new.ref].look_again()
         return [GroupId(ref) for ref in refs]

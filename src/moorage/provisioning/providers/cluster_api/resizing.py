@@ -15,8 +15,8 @@ from moorage.cluster.tasks import Future, Task, Until
 from moorage.kube.cluster_api import DELETE_MACHINE, Machine, MachinePool, Scalable
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Ref
-from moorage.kube.writes import Outcome, Patch, Read, Result, Write
-from moorage.provisioning.groups.provider import Resized
+from moorage.kube.writes import Outcome, Patch, Read, Result, Write, doubt_seconds
+from moorage.provisioning.groups.provider import HasLoad, Resized
 from moorage.provisioning.providers.cluster_api.hindrances import why_paused, why_rolling_out
 from moorage.provisioning.providers.cluster_api.members import Members, key_of
 
@@ -33,13 +33,19 @@ class Resizer:
     """Makes the changes to one group's size, one after another."""
 
     def __init__(
-        self, cluster: Cluster, members: Members, group: Ref, on_done: Callable[[Ref], object]
+        self,
+        cluster: Cluster,
+        members: Members,
+        group: Ref,
+        has_load: HasLoad,
+        on_done: Callable[[Ref], object],
     ) -> None:
         """`on_done` is given the group after each change."""
         self._cluster = cluster
         self._members = members
         self._ref = group
         self._key = key_of(group)
+        self._has_load = has_load
         self._on_done = on_done
         self._last_turn: Future[None] | None = None
         self._next_news: Future[None] = Future()
@@ -152,7 +158,7 @@ class Resizer:
                 # One of them could go instead.
                 yield from self._pause(attempt - _QUICK_TRIES)
                 yield from self._unmark(strays)
-            elif (yield from self._scale(source, size, attempt)):
+            elif (yield from self._scale(source, size, attempt, removing=nodes)):
                 return size - _size(source)
         return 0
 
@@ -162,6 +168,8 @@ class Resizer:
         """The new size, and the Machines that are to go."""
         if risk := self.risk_in_removing(dict.fromkeys(nodes)):
             raise _Refused(risk)
+        if busy := next(filter(self._has_load, nodes), None):
+            raise _Refused(f"node {busy} is no longer empty")
         staying = self._members.staying(self._key)
         doomed = [machine for name in nodes if (machine := staying.get(name))]
         if not self._members.machines(self._key) and self._ref.kind is MachinePool.KIND:
@@ -189,7 +197,9 @@ class Resizer:
             yield from self._pause(attempt - _QUICK_TRIES)
             yield list(reads)
 
-    def _scale(self, source: Scalable, size: int, attempt: int) -> Task[bool]:
+    def _scale(
+        self, source: Scalable, size: int, attempt: int, removing: Sequence[str] = ()
+    ) -> Task[bool]:
         """Set `replicas`. False if the group had changed, and the store then shows how."""
         version = source.metadata.resource_version
         body, is_doubted = {"spec": {"replicas": size}}, False
@@ -202,6 +212,13 @@ class Resizer:
             yield from self._pause(failures)
             if self._is_abandoned:
                 raise _Refused(_GONE)
+            if any(map(self._has_load, removing)):
+                if is_doubted:
+                    # The nodes must stay closed for as long as an earlier copy may land.
+                    patience = doubt_seconds(self._cluster.write_seconds)
+                    yield Until(self._cluster.clock.now + patience, awaited=True)
+                outcome = Outcome(Result.IN_DOUBT)
+                break
         if outcome.result in (Result.REFUSED, Result.GONE):
             raise _Refused(f"cannot set replicas: {outcome.message or outcome.result.value}")
         if outcome.result is Result.CONFLICT:

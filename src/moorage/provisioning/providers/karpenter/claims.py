@@ -10,6 +10,7 @@ from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.tasks import Task, Until
 from moorage.kube.karpenter import NodeClaim, NodePool
 from moorage.kube.writes import Create, Delete, Outcome, Read, Result, Write, doubt_seconds
+from moorage.provisioning.groups.provider import HasLoad
 from moorage.provisioning.providers.karpenter.inventory import Inventory
 from moorage.provisioning.providers.karpenter.shapes import NodeShape
 
@@ -36,7 +37,11 @@ class ClaimWriter:
     """Sends the writes of NodeClaims, and remembers those that the store does not show yet."""
 
     def __init__(
-        self, cluster: Cluster, inventory: Inventory, on_change: Callable[[str], object]
+        self,
+        cluster: Cluster,
+        inventory: Inventory,
+        has_load: HasLoad,
+        on_change: Callable[[str], object],
     ) -> None:
         """`on_change` is given the name of a pool for which something has been written."""
         self.unseen: dict[str, Unseen] = {}
@@ -44,6 +49,7 @@ class ClaimWriter:
         self._clock = cluster.clock
         self._claims = cluster.store[NodeClaim]
         self._inventory = inventory
+        self._has_load = has_load
         self._on_change = on_change
         self._in_hand: set[str] = set()
         """The names of the claims that a task is making or deleting."""
@@ -78,7 +84,7 @@ class ClaimWriter:
         return problem
 
     def delete(self, of_nodes: list[NodeClaim], unborn: list[NodeClaim]) -> Task[Deleted]:
-        """Delete the claims of empty nodes, and other claims unless their nodes register first."""
+        """Delete `of_nodes` while their nodes stay empty, and `unborn` while they have no nodes."""
         names = [each.metadata.name for each in (*of_nodes, *unborn)]
         self._in_hand.update(names)
         try:
@@ -114,9 +120,16 @@ class ClaimWriter:
     def _delete(self, of_nodes: list[NodeClaim], unborn: list[NodeClaim]) -> Task[str]:
         problem, doubted_until = "", 0.0
         for attempt in itertools.count(1):
-            writes = [Delete(each.ref) for each in of_nodes if self._current(each)]
+            staying = [each for each in of_nodes if self._current(each)]
+            writes = [Delete(each.ref) for each in staying if not self._has_work(each)]
+            is_any_spared = len(writes) < len(staying)
             writes += self._cancellations(unborn)
             if not writes:
+                if is_any_spared and self._clock.now < doubted_until:
+                    # The node must stay closed for as long as an earlier try may land.
+                    yield Until(doubted_until, awaited=True)
+                    yield [Read(each.ref) for each in staying]
+                    continue
                 break
             outcomes: list[Outcome] = yield list(writes)
             if any(each.result is Result.IN_DOUBT for each in outcomes):
@@ -133,11 +146,17 @@ class ClaimWriter:
                 else:
                     problem = f"cannot delete NodeClaim {write.target}: {outcome.message}"
             if not retries:
-                break
+                if problem or not is_any_spared:
+                    break
+                continue
             if attempt > _QUICK_TRIES or not any(each.code == 409 for each in outcomes):
                 yield Until(self._clock.now + backoff_seconds(attempt), awaited=True)
             yield [Read(each) for each in retries]
         return problem
+
+    def _has_work(self, claim: NodeClaim) -> bool:
+        node = self._inventory.node_of(claim)
+        return node is not None and self._has_load(node.metadata.name)
 
     def _cancellations(self, unborn: Iterable[NodeClaim]) -> Iterable[Delete]:
         for chosen in unborn:

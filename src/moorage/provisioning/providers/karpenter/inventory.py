@@ -33,9 +33,12 @@ class Inventory:
 
     def node_of(self, claim: NodeClaim) -> Node | None:
         name = claim.status.node_name or self._by_provider_id.get(claim.status.provider_id, "")
-        if (node := self._store[Node].get(name)) is not None:
-            self._had_node.add(claim.metadata.uid)
-        return node
+        if (node := self._store[Node].get(name)) is None:
+            return None
+        self._had_node.add(claim.metadata.uid)
+        # A name that is made of an address may have passed to another machine.
+        machines = {claim.status.provider_id, node.spec.provider_id} - {""}
+        return node if len(machines) < 2 else None
 
     def has_had_node(self, claim: NodeClaim) -> bool:
         return self.node_of(claim) is not None or claim.metadata.uid in self._had_node

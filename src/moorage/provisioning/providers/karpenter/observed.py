@@ -8,9 +8,9 @@ from moorage.kube.karpenter import INSTANCE_TYPE, NODE_POOL, NodeClaim, NodePool
 from moorage.kube.node import Node
 from moorage.kube.quantity import Amounts
 from moorage.provisioning.providers.karpenter.shapes import (
-    NARROWED,
     WrittenShape,
     capacity_of,
+    marking_keys,
     shape_of,
     written_shapes,
 )
@@ -68,8 +68,7 @@ def observed_shapes(pool: NodePool, seen: list[Sighting]) -> tuple[list[WrittenS
         shapes = written_shapes(pool)
     except BadValue as fault:
         shapes, notes = [], [f"its present shapes are dropped: {fault}"]
-    required = {each.key for each in pool.spec.template.spec.requirements}
-    keys = (*NARROWED, *sorted(required - {*NARROWED, *pool.node_labels}))
+    keys = marking_keys(pool)
     alike: dict[tuple[str, ...], list[Sighting]] = {}
     for each in seen:
         if not any(_covers(shape, each, keys) for shape in shapes):

@@ -11,7 +11,7 @@ from moorage.kube.conditions import find_condition
 from moorage.kube.karpenter import INSTANCE_TYPE, NodeClaim, NodePool
 from moorage.kube.meta import Kind
 from moorage.kube.node import Node
-from moorage.provisioning.groups.provider import Resized
+from moorage.provisioning.groups.provider import HasLoad, Resized
 from moorage.provisioning.providers.karpenter.claims import ClaimWriter
 from moorage.provisioning.providers.karpenter.inventory import Inventory
 from moorage.provisioning.providers.karpenter.shapes import NodeShape, PoolShapes, newest_first
@@ -54,7 +54,7 @@ class Karpenter:
 
     kinds: tuple[Kind, ...] = (NodePool.KIND,)
 
-    def __init__(self, cluster: Cluster, settings: ProvisioningSettings) -> None:
+    def __init__(self, cluster: Cluster, settings: ProvisioningSettings, has_load: HasLoad) -> None:
         self.has_news = False
         self._cluster = cluster
         self._patience = settings.max_node_provision_time
@@ -62,7 +62,7 @@ class Karpenter:
         self._changed: dict[str, None] = {}
         self._resizing: Counter[GroupId] = Counter()
         self._inventory = Inventory(cluster.store, self._note)
-        self._writer = ClaimWriter(cluster, self._inventory, self._note)
+        self._writer = ClaimWriter(cluster, self._inventory, has_load, self._note)
         cluster.store[NodePool].listen(self._on_pool)
 
     def news(self) -> list[GroupId]:
@@ -134,7 +134,7 @@ class Karpenter:
         if pool is None or spec is None or spec.pause:
             return Resized(problem=spec.pause if spec else "its shape is no longer listed")
         for name, left in self.allowance(group).items():
-            if count * spec.charge.get(name, 0) > max(0, left):
+            if count * spec.charge.get(name, 0) > left:
                 return Resized(problem=f"others' nodes have used up the pool's limit on {name}")
         shape, until = pool.shapes.by_name[group.shape], self._cluster.clock.now + self._patience
         problem = yield from self._writer.create(pool.source, shape, count, spec.charge, until)
@@ -238,7 +238,7 @@ def _group(
     if shape is None:
         pause = "its pool does not offer this shape any more"
         return NodeGroup(pool.ref, size, 0, 0, Outline({}, {}, ()), pause=pause, shape=name)
-    example, ready = shape.example_among(alike), find_condition(pool.status.conditions, "Ready")
+    examples, ready = shape.examples_among(alike), find_condition(pool.status.conditions, "Ready")
     pause = "its NodePool is not Ready" if ready and ready.status == "False" else ""
     return NodeGroup(
         pool.ref,
@@ -249,6 +249,6 @@ def _group(
         pause="its NodePool is being deleted" if pool.metadata.deletion_timestamp else pause,
         shape=name,
         weight=pool.spec.weight,
-        charge=shape.charge(example),
-        example=example,
+        charge=shape.charge(examples),
+        examples=examples,
     )

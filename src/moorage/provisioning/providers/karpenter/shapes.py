@@ -1,6 +1,7 @@
 """The shapes that a NodePool lists, and the NodeClaim and the node that each of them stands for."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -8,8 +9,9 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from moorage.cluster.node_groups import DEFAULT_PODS, Outline
+from moorage.cluster.node_groups import DEFAULT_PODS, PLATFORM, Outline, gpu_slice
 from moorage.kube.decode import from_dict
+from moorage.kube.device_slices import MOST_DEVICES_IN_SLICE
 from moorage.kube.encode import to_json
 from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.karpenter import (
@@ -36,16 +38,19 @@ NARROWED = (INSTANCE_TYPE, ZONE, CAPACITY_TYPE)
 
 _MOST_REQUIREMENTS = 100
 _LONGEST_TEXT = 262_144
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
 _EXAMPLE = '[{"instanceType": "m5.large", "allocatable": {"cpu": "1930m", "memory": "7Gi"}}]'
 
 
 class WrittenShape(Strict, frozen=True):
     """One item of the annotation."""
 
-    instance_type: Annotated[str, Meta(pattern=r"^[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?\Z")]
+    instance_type: Annotated[str, Meta(min_length=1)]
     allocatable: Amounts
     capacity: Amounts | None = None
     labels: dict[str, str] | None = None
+    dra_gpus: dict[str, Annotated[int, Meta(ge=1, le=MOST_DEVICES_IN_SLICE)]] | None = None
+    """By DRA driver, how many GPUs a node offers in ResourceSlices."""
     stock: Annotated[int, Meta(ge=0)] | None = None
     """How many nodes a played cloud can ever launch."""
 
@@ -66,24 +71,29 @@ class NodeShape:
     def name(self) -> str:
         return "/".join(self.marks.values())
 
-    def example_among(self, newest_first: Iterable[Node]) -> Node | None:
-        """Return the first healthy Node of the pool that shows what such a node is really like."""
-        own, promised = (self.written.labels or {}).items(), self.outline.labels
-        for node in newest_first:
-            labels = node.metadata.labels
-            if (
-                self.marks.items() <= labels.items()
-                and own <= labels.items()
-                # Otherwise the node is older than the pool's template.
-                and all(labels.get(key, value) == value for key, value in promised.items())
-                and is_healthy(node, self.outline)
-            ):
-                return node
-        return None
+    def examples_among(self, newest_first: Sequence[Node]) -> tuple[Node, ...]:
+        """Return the newest and the oldest of the pool's healthy Nodes of this shape.
 
-    def charge(self, example: Node | None) -> dict[str, int]:
+        The oldest shows the ResourceSlices that the newest may have yet to publish.
+        """
+        if (newest := next(filter(self._is_example, newest_first), None)) is None:
+            return ()
+        oldest = next(filter(self._is_example, reversed(newest_first)))
+        return (newest,) if oldest is newest else (newest, oldest)
+
+    def _is_example(self, node: Node) -> bool:
+        labels = node.metadata.labels
+        return (
+            self.marks.items() <= labels.items()
+            and (self.written.labels or {}).items() <= labels.items()
+            # Otherwise the node is older than the pool's template.
+            and all(labels.get(key, value) == value for key, value in self.outline.labels.items())
+            and is_healthy(node, self.outline)
+        )
+
+    def charge(self, examples: Sequence[Node]) -> dict[str, int]:
         """Return what one more node counts against the pool's limits."""
-        seen = capacity_of(example) if example else {}
+        seen = capacity_of(examples[0]) if examples else {}
         larger = {name: max(amount, seen.get(name, 0)) for name, amount in self.capacity.items()}
         return {**seen, **larger, NODES: 1}
 
@@ -125,7 +135,7 @@ class PoolShapes:
             try:
                 self._add(shape_of(pool, written))
             except BadValue as fault:
-                self.faults.append(f"shape {written.instance_type} is not used: {fault}")
+                self.faults.append(f"shape {written.instance_type[:63]} is not used: {fault}")
         for alike in self._by_type.values():
             alike.sort(key=lambda each: -len(each.marks))
 
@@ -158,7 +168,9 @@ def written_shapes(pool: NodePool) -> list[WrittenShape]:
     with in_field(SHAPES):
         try:
             listed = msgspec.json.decode(text) if len(text) <= _LONGEST_TEXT else None
-        except (ValueError, RecursionError):
+        except ValueError as fault:
+            raise BadValue(f"it is not a JSON list ({fault}); write it like {_EXAMPLE}") from None
+        except RecursionError:
             listed = None
         if not isinstance(listed, list):
             raise BadValue(f"{shown(text)} is not a JSON list; write it like {_EXAMPLE}")
@@ -174,10 +186,9 @@ def shape_of(pool: NodePool, written: WrittenShape) -> NodeShape:
     """Work out a shape's claim and node. Raises `BadValue` if the pool could not make it."""
     spec, given = pool.spec.template.spec, written.labels or {}
     labels = {**given, INSTANCE_TYPE: written.instance_type}
-    _check_shape(pool, written, labels)
-    # Karpenter's provisioner would choose a value for a required label. Here the shape does.
-    required = sorted({each.key for each in spec.requirements} - {*NARROWED, *pool.node_labels})
-    marks = {key: labels[key] for key in (*NARROWED, *required) if key in labels}
+    _check_amounts(written)
+    _check_labels(pool, written, labels)
+    marks = {key: labels[key] for key in marking_keys(pool) if key in labels}
     narrowed = [PoolRequirement(key, "In", (marks[key],)) for key in NARROWED if key in marks]
     kept = [each for each in spec.requirements if not (each.key in NARROWED and each.key in marks)]
     if len(kept) + len(narrowed) > _MOST_REQUIREMENTS:
@@ -185,14 +196,31 @@ def shape_of(pool: NodePool, written: WrittenShape) -> NodeShape:
     claim_labels = pool.node_labels | marks | {ORDERED: "true"}
     room = {PODS: DEFAULT_PODS, **written.allocatable}
     startup = tuple(each.key for each in spec.startup_taints)
+    slices = tuple(gpu_slice(driver, n) for driver, n in (written.dra_gpus or {}).items())
     return NodeShape(
         written,
         marks,
         claim_labels,
         replace(spec, requirements=(*kept, *narrowed), resources=None),
-        Outline(room, labels | claim_labels, spec.taints, startup_taints=startup, is_promised=True),
+        Outline(
+            room,
+            labels | claim_labels,
+            spec.taints,
+            slices,
+            startup_taints=startup,
+            is_promised=True,
+        ),
         room | (written.capacity or {}),
     )
+
+
+def marking_keys(pool: NodePool) -> tuple[str, ...]:
+    """Return the labels by which the pool's claims may differ.
+
+    Karpenter's provisioner would choose a value for each required label. Here the shape does.
+    """
+    required = {each.key for each in pool.spec.template.spec.requirements}
+    return (*NARROWED, *sorted(required - {*NARROWED, *pool.node_labels}))
 
 
 def capacity_of(node: Node) -> Mapping[str, int]:
@@ -212,21 +240,32 @@ def _check_pool(pool: NodePool, listed: list[WrittenShape]) -> None:
         raise BadValue("give its group, kind and name", "spec.template.spec.nodeClassRef")
 
 
-def _check_shape(pool: NodePool, written: WrittenShape, labels: Mapping[str, str]) -> None:
+def _check_amounts(written: WrittenShape) -> None:
     if not written.allocatable:
         raise BadValue("it offers nothing; give its cpu and memory", "allocatable")
     for name, amount in (written.capacity or {}).items():
         if amount < written.allocatable.get(name, 0):
             raise BadValue("it is below the allocatable amount; raise it", f"capacity.{name}")
+
+
+def _check_labels(pool: NodePool, written: WrittenShape, labels: Mapping[str, str]) -> None:
     if HOSTNAME in labels:
         raise BadValue("each node has its own; drop it", f"labels.{HOSTNAME}")
-    for each in pool.spec.template.spec.requirements:
-        if each.key in labels and not each.allows(labels[each.key]):
-            rule = f"{each.key} {each.operator} {', '.join(each.values)}".strip()
+    for key, value in labels.items():
+        if not _LABEL_VALUE.fullmatch(value):
             raise BadValue(
-                f"{shown(labels[each.key])} contradicts the pool's requirement {shown(rule)}; "
-                "correct one of them"
+                f"{shown(value)} cannot be the value of the label {key}; use up to 63 letters, "
+                "digits and `-_.`, with a letter or digit at each end"
             )
+    for each in pool.spec.template.spec.requirements:
+        rule = shown(f"{each.key} {each.operator} {', '.join(each.values)}".strip())
+        if each.key in labels:
+            if not each.allows(labels[each.key]):
+                problem = f"{shown(labels[each.key])} contradicts the pool's requirement {rule}"
+                raise BadValue(f"{problem}; correct one of them")
+        elif each.key in PLATFORM and not each.allows((PLATFORM | pool.node_labels)[each.key]):
+            problem = f"the pool's requirement {rule} rules out the usual {PLATFORM[each.key]}"
+            raise BadValue(f"{problem}; give the label", f"labels.{each.key}")
     for key, value in (*pool.node_labels.items(), *(written.labels or {}).items()):
         if labels.get(key, value) != value:
             raise BadValue(
