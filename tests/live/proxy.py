@@ -27,6 +27,7 @@ class Proxy:
         self._token = find_access(plane.kubeconfig(user)).user.token
         self._tls = ssl.create_default_context(cafile=plane.folder / "ca.crt")
         self._watches = []
+        self._answers = {}
 
     def count(self, method, ending):
         return sum(m == method and path.endswith(ending) for m, path in self.requests)
@@ -39,16 +40,8 @@ class Proxy:
     async def forward(self, request):
         if "watch" in request.query:
             self._watches.append(request)
-        headers = {
-            "Authorization": f"Bearer {self._token}",
-            "Content-Type": request.headers.get("Content-Type", "application/json"),
-        }
-        url, data = self._url + request.path_qs, await request.read()
-        sending = self._session.request(
-            request.method, url, data=data, headers=headers, ssl=self._tls
-        )
         try:
-            async with sending as answer:
+            async with await self._sending(request) as answer:
                 response = web.StreamResponse(status=answer.status)
                 await response.prepare(request)
                 async for chunk in answer.content if self.rewrite else answer.content.iter_any():
@@ -56,6 +49,22 @@ class Proxy:
         except aiohttp.ClientError:
             return await cut(request)
         return response
+
+    async def forward_once(self, request):
+        """A request that has been made before gets the answer that it got then."""
+        if (key := (request.path_qs, await request.read())) not in self._answers:
+            async with await self._sending(request) as answer:
+                self._answers[key] = answer.status, await answer.read()
+        status, body = self._answers[key]
+        return web.Response(status=status, body=body, content_type="application/json")
+
+    async def _sending(self, request):
+        headers = {
+            "Authorization": f"Bearer {self._token}",
+            "Content-Type": request.headers.get("Content-Type", "application/json"),
+        }
+        url, data = self._url + request.path_qs, await request.read()
+        return self._session.request(request.method, url, data=data, headers=headers, ssl=self._tls)
 
     @contextmanager
     def running(self):
