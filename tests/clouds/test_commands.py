@@ -96,6 +96,8 @@ def test_shapes_fails_for_a_pool_that_has_had_no_node(moorage):
             [ADD_CHECK, "--enable guards"],
             [SET_SHAPES],
         ),
+        ((node_pool(shapes=[shape(cpu="x")]), *QUEUED), "job/j", ["allocatable.cpu"], []),
+        ((node_pool(shapes="[{"), b.pod("x", cpu=1)), "pod/x", ["is not a JSON list"], []),
         (
             (node_pool(shapes=None, claims={"taints": [b.taint("other")]}), *QUEUED),
             "job/j",

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from moorage.checking.findings import Effect, Finding, finding
-from moorage.explaining.autoscalers import Autoscalers, check_remedy, shapes_remedy
+from moorage.explaining.autoscalers import Autoscalers, check_remedy, shape_faults, shapes_remedy
 from moorage.kube.karpenter import SHAPES, NodePool
 from moorage.kube.kueue import ClusterQueue, ProvisioningRequestConfig
 from moorage.kube.provisioning import ATOMIC_SCALE_UP
@@ -32,6 +32,9 @@ def of_autoscalers(simulation: Simulation) -> Iterator[Finding]:
 
 def _of_pools(simulation: Simulation) -> Iterator[Finding]:
     server = simulation.server
+    for pool in server[NodePool]:
+        for fault in shape_faults(pool.view):
+            yield finding(Effect.IGNORED, pool.ref, str(fault))
     configs = (each.view.spec for each in server[ProvisioningRequestConfig])
     can_order = any(each.provisioning_class_name == ATOMIC_SCALE_UP for each in configs)
     for pool in server[NodePool] if len(server[ClusterQueue]) else ():

@@ -10,6 +10,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.provisioning import ATOMIC_SCALE_UP
 from moorage.kube.selectors import Requirement
 from moorage.placement.applicant import Applicant
+from moorage.provisioning.providers.karpenter.shapes import PoolShapes
 from moorage.queueing.workloads.refusal import AdmissionStage, WaitingWorkload
 from moorage.report.text import some_of
 from moorage.simulation.driver import Simulation
@@ -44,6 +45,13 @@ def check_remedy(queue: str) -> str:
     return f"give {queue} {_CHECK}"
 
 
+def shape_faults(pool: NodePool) -> Iterator[Advice]:
+    """Say why the pool, or the first of its shapes that is wrong, is left out."""
+    for fault in PoolShapes(pool).faults[:1]:
+        problem, _, remedy = fault.rpartition("; ")
+        yield Advice(problem, remedy)
+
+
 class Autoscalers:
     """The autoscalers that a cluster shows signs of, and what each could do for a unit."""
 
@@ -52,7 +60,8 @@ class Autoscalers:
         assert requests is not None
         self._supply = requests.supply
         self._server = simulation.server
-        pools = (each.view for each in simulation.server[NodePool])
+        pools = [each.view for each in simulation.server[NodePool]]
+        self._faults = [(pool, fault) for pool in pools for fault in shape_faults(pool)]
         self._shapeless = [
             pool
             for pool in pools
@@ -70,6 +79,8 @@ class Autoscalers:
             if not refusal.may_order:
                 problem = f"NodePool {some_of(shaped)} could add its nodes, but nothing orders them"
                 yield Advice(problem, add_check)
+        elif faults := self._faults_for(who):
+            yield from faults
         elif pools := self._shapeless_for(who):
             remedy = shapes_remedy(pools) + ("" if refusal.may_order else f", and {add_check}")
             yield Advice(f"Karpenter buys only for pods, and {_UNSEEN}", remedy)
@@ -84,7 +95,10 @@ class Autoscalers:
 
     def for_others(self, who: Applicant, *, is_gang: bool) -> Iterator[Advice]:
         """Advise on a pending pod, a gang's member, or a Reservation's or request's stand-in."""
-        if self._shaped_for(who) or not (pools := self._shapeless_for(who)):
+        if self._shaped_for(who):
+            return
+        yield from self._faults_for(who)
+        if not (pools := self._shapeless_for(who)):
             return
         if who.is_stand_in:
             yield Advice("Karpenter buys only for pods, and it has none", shapes_remedy(pools))
@@ -99,6 +113,13 @@ class Autoscalers:
         groups, estimator = self._supply.groups, self._supply.estimator
         usable = (each for each in groups.by_id.values() if each.spec.shape and groups.model(each))
         return sorted({each.ref.name for each in usable if estimator.fits_empty(who, each)})
+
+    def _faults_for(self, who: Applicant) -> list[Advice]:
+        return [
+            fault._replace(problem=f"NodePool {pool.metadata.name}: {fault.problem}")
+            for pool, fault in self._faults
+            if _may_suit(pool, who)
+        ]
 
     def _shapeless_for(self, who: Applicant) -> list[str]:
         return [pool.metadata.name for pool in self._shapeless if _may_suit(pool, who)]

@@ -332,8 +332,8 @@ class NodeGroups:
             self._fail([new for new in asked if new.is_coming and not new.name], why)
             self.back_off(group, why)
         else:
-            which = f"shape {group.spec.shape} " if group.spec.shape else ""
-            message = f"{which}raised by {len(asked)} to {group.expected_size}"
+            which = f" of shape {group.spec.shape}" if group.spec.shape else ""
+            message = f"raised by {len(asked)} to {group.expected_size}{which}"
             self._core.cluster.outbox.tell(group.ref, "ScaledUpGroup", message, action="Scale")
             self._core.cluster.counters["nodes", "ordered"] += len(asked)
         for new in asked:

@@ -50,10 +50,7 @@ def _may_move(core: Core, pod: Pod) -> bool:
 
 def _is_rank(core: Core, pod: Pod) -> bool:
     """Whether the pod works with others, queued or not. The safeguards know the queued ones."""
-    meta, owner = pod.metadata, pod.metadata.controller
-    if core.cluster.gangs.of(pod) is not None or any(key in meta.labels for key in _RANK_LABELS):
+    if core.cluster.gangs.of(pod) is not None or pod.metadata.labels.keys() & _RANK_LABELS:
         return True
-    if owner is None or not owner.is_of(Job.KIND):
-        return False
-    job = core.cluster.store[Job].get(owner.name, meta.namespace)
+    job = core.cluster.store[Job].controller_of(pod)
     return job is not None and job.is_indexed and job.pods_at_once > 1
