@@ -254,9 +254,7 @@ class Engine:
     def pending_pods(self) -> list[Pod]:
         """Every pod without a node, whichever scheduler it names."""
         pods = self._cluster.store[Pod]
-        return [
-            pod for pod in pods if not (pod.spec.node_name or pod.is_finished or pod.is_leaving)
-        ]
+        return [pod for pod in pods if pod.is_pending]
 
     def explain(self, pod: Pod) -> Judgement:
         """The pod alone against the cluster as it stands."""

@@ -270,3 +270,86 @@ def test_the_plugins_flags_override_the_kubeconfig(plugin):
         "t",
         "",
     )
+
+
+def test_the_plugin_hands_on_every_namespace(plugin):
+    given = kubectl._without_kubectl_flags(["import", "-n", "a", "--namespace=b"])
+
+    assert given == ["import", "--namespace=a", "--namespace=b"]
+
+
+@pytest.mark.parametrize("command", ["queues -f", "jobs -f", "simulate", "simulate --story"])
+def test_no_answer_names_a_workload_that_its_user_knows_as_a_job(moorage, command):
+    objects = [*cluster(), job("first", 4, None), job("wide", 8, "1h"), job("last", 1, "1h")]
+    next(e for e in objects if e["kind"] == "ClusterQueue")["spec"]["queueingStrategy"] = (
+        "StrictFIFO"
+    )
+    told = " ".join(words(moorage(*command.split(), [*objects, job("late", 1, "1h", after="1m")])))
+
+    assert "behind Job default/wide" in told and "/job-" not in told
+
+
+def test_a_dump_without_jobs_counts_a_job_sets_pods_once(moorage):
+    def owned(obj, version, kind):
+        owner = {
+            "apiVersion": version,
+            "kind": kind,
+            "name": "run",
+            "uid": kind,
+            "controller": True,
+        }
+        obj["metadata"] |= {"ownerReferences": [owner], "uid": obj["kind"], "resourceVersion": "1"}
+        return obj
+
+    pod = b.pod("p", gpus=8, nodeName="n", labels={"jobset.sigs.k8s.io/jobset-name": "run"})
+    workload = owned(
+        k.workload("w", sets=[k.pod_set(gpus=8)]), "jobset.x-k8s.io/v1alpha2", "JobSet"
+    )
+    objects = [*cluster(), workload, owned(pod, "batch/v1", "Job")]
+    listed = moorage("jobs", "-f", objects, "-o", "json").json()["jobs"]
+
+    assert [(each["kind"], each["name"]) for each in listed] == [("JobSet", "run")]
+
+
+def test_a_story_tells_of_a_gang_that_waits_and_a_node_that_goes(moorage):
+    gone = saved("gone.json", [k.until("20m", b.node("spare"))])
+    example = Path(__file__).parents[2] / "examples" / "gangs.yaml"
+    told = " ".join(words(moorage("simulate", example, gone, "--story")))
+
+    assert "A pod of Job `train` waits: gang default/train: 3 of the 4 pods" in told
+    assert "20m Node spare is gone." in told
+
+
+def test_a_wait_from_before_the_run_gets_no_made_up_reason(moorage):
+    dump = dumped(moorage, ONE_AFTER_ANOTHER, "--until", "10h30m")
+
+    assert "no reason is on record" in moorage("simulate", dump).out
+
+
+def test_a_node_that_is_only_named_for_a_drain_keeps_its_labels_until_then(moorage):
+    def drain(name):
+        meta = {"name": name, "annotations": {"moorage.dev/deleted-after": "2h"}}
+        return saved("drain.json", [{"apiVersion": "v1", "kind": "Node", "metadata": meta}])
+
+    pod = b.pod("p", gpus=8, runs_for="3h", nodeSelector={"pool": "a"})
+    objects = [b.node("n", gpus=8, labels={"pool": "a"}), pod]
+    runs = moorage("compare", objects, "--with", drain("n"), "-o", "json").json()["runs"]
+
+    assert [run["queues"][0]["gpuHours"] for run in runs] == [24, 16]
+    assert "none of that name" in moorage("compare", objects, "--with", drain("m")).err
+
+
+def test_compare_says_why_a_change_leaves_jobs_waiting(moorage):
+    last = words(moorage("compare", TWO_TEAMS, "--move-gpus", "busy:idle:1"))[-1]
+
+    assert last.startswith("In 1 GPUs busy to idle, Job default/run-0 never started: couldn't")
+
+
+def test_users_text_stays_text_in_csv_and_json(moorage):
+    pod = b.pod("p", gpus=1, runs_for="1h", labels={"team": "=1+1\x1b[2J\x9b"})
+    flags = ("usage", "-f", dumped(moorage, [b.node("n", gpus=1), pod]), "--by", "team", "-o")
+    [row] = csv.DictReader(moorage(*flags, "csv").out.splitlines())
+    ran = moorage(*flags, "json")
+
+    assert row["team"] == "'=1+1\\x1b[2J\\x9b"
+    assert ran.out.isascii() and ran.json()["usage"][0]["name"] == "=1+1\x1b[2J\x9b"

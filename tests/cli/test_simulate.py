@@ -60,7 +60,7 @@ def test_pending_pods_fail_the_run_only_on_request(moorage):
     [
         (
             {**job("j"), "metadata": {"name": "j", "labels": {"kueue.x-k8s.io/queue-name": "q"}}},
-            "1 Workload: default/job-j-",
+            "1 Job: default/j",
             "LocalQueue q",
         ),
         (

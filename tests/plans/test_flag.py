@@ -6,6 +6,7 @@ from moorage.cli.configuration import as_promised, protected
 from moorage.kube.errors import InputError
 from moorage.reading import read_objects
 from moorage.report.queues import survey
+from moorage.simulation.snapshot import as_it_stands
 from tests.support import builders as b
 from tests.support import kueue as k
 from tests.support.plans import job, played, protection
@@ -29,7 +30,10 @@ def test_recorded_plans_stand_though_no_setting_is_given(by_the_queue):
     documents = as_promised(dump)
 
     assert (documents == dump) == by_the_queue
-    assert [each.passing_limit for each in survey(documents, [])[1]] == [None, 58 * 60]
+    assert [each.passing_limit for each in survey(as_it_stands(documents), [])[1]] == [
+        None,
+        58 * 60,
+    ]
 
 
 def test_a_bad_duration_names_the_flag():

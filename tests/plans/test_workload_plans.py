@@ -4,6 +4,7 @@ import pytest
 
 from moorage.kube.document import Document
 from moorage.report.queues import queues_json, queues_lines, survey
+from moorage.simulation.snapshot import as_it_stands
 from tests.support import builders as b
 from tests.support import gangs, kueue
 from tests.support.bookings import time_at, under_maintenance
@@ -330,7 +331,7 @@ def test_queues_tells_the_limit_with_which_a_job_would_start_now(quota, cpu, lim
     objects = [*cluster(quota), *BLOCKED, job("long", cpu, 90, at=10, grace=30)]
     saved = [protection(), *played(objects, 10).objects]
 
-    queues, waiting = survey([Document(each, "dump") for each in saved], [])
+    queues, waiting = survey(as_it_stands(Document(each, "dump") for each in saved), [])
 
     assert [
         each.get("passingLimitSeconds") for each in queues_json(queues, waiting)["waiting"]

@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from moorage.checking.autoscalers import of_autoscalers
@@ -17,14 +18,14 @@ from moorage.kube.pod_group import gang_key
 from moorage.kube.writes import NOT_HONOURED, Event
 from moorage.queueing.config import read_config
 from moorage.queueing.feature import Queueing
-from moorage.report.pending import pending_reasons
+from moorage.report.pending import UNSUPPORTED, pending_reasons
 from moorage.simulation.driver import Simulation
 from moorage.simulation.input import unmodelled
 from moorage.simulation.input.typos import typos_in
 from moorage.simulation.merging import dig
 from moorage.simulation.options import Options
+from moorage.status.naming import with_job_names
 
-_UNSUPPORTED = "unsupported: "
 _WITHOUT_IT = "remove that field, or keep this work with its present scheduler"
 _SERVE = "set spec.schedulerName to moorage's, or serve that name with --scheduler-name"
 _EFFECTS = {
@@ -54,6 +55,8 @@ def findings_in(
     found += _of_waiting(simulation)
     found += _of_queues(simulation)
     found += of_autoscalers(simulation)
+    told = partial(with_job_names, simulation.engine.core)
+    found = [it._replace(subject=told(it.subject), problem=told(it.problem)) for it in found]
     config = read_config(simulation.settings.document("Configuration"))
     return found, config.advice if len(simulation.server[kueue.ClusterQueue]) else ""
 
@@ -120,7 +123,7 @@ def _of_pods(simulation: Simulation) -> Iterator[Finding]:
             if name != DEFAULT_SCHEDULER or gang_key(pod):
                 yield finding(Effect.OBSTACLE, pod.ref, f"it names the scheduler {name}", _SERVE)
         elif pod.spec.node_name and (field := core.shapes.of(pod).unsupported):
-            message = f"it runs on, but its replacement would not start: {_UNSUPPORTED}{field}"
+            message = f"it runs on, but its replacement would not start: {UNSUPPORTED}{field}"
             yield finding(Effect.REFUSED, pod.ref, message, _WITHOUT_IT)
         if queueing.is_uncharged(pod):
             message = (
@@ -136,7 +139,7 @@ def _of_event(simulation: Simulation, event: Event) -> Finding | None:
         return finding(Effect.OBSTACLE, event.target, message, remedy)
     if event.type != "Warning":
         return None
-    if _UNSUPPORTED in event.message:
+    if UNSUPPORTED in event.message:
         return _unsupported(event.target, event.message)
     if event.reason in _OF_THE_MOMENT:
         return None
@@ -152,14 +155,14 @@ def _was_running(simulation: Simulation, ref: Ref) -> bool:
 
 
 def _unsupported(about: Ref, message: str) -> Finding:
-    return finding(Effect.REFUSED, about, message[message.index(_UNSUPPORTED) :], _WITHOUT_IT)
+    return finding(Effect.REFUSED, about, message[message.index(UNSUPPORTED) :], _WITHOUT_IT)
 
 
 def _of_waiting(simulation: Simulation) -> Iterator[Finding]:
     server = simulation.server
     reasons = pending_reasons(server)
     for pod in (each.view for each in server[Pod]):
-        if _UNSUPPORTED in (reason := reasons.get(str(pod.ref), "")):
+        if UNSUPPORTED in (reason := reasons.get(str(pod.ref), "")):
             yield _unsupported(pod.ref, reason)
     for job, cause in server.stalled_jobs.items():
         yield finding(Effect.REFUSED, job, cause)
@@ -177,7 +180,7 @@ def _of_queues(simulation: Simulation) -> Iterator[Finding]:
             yield finding(Effect.REFUSED, subject, queue.state.message, remedy)
     for each in quota.waiting():
         refusal = each.refusal
-        if _UNSUPPORTED in refusal.message:
+        if UNSUPPORTED in refusal.message:
             yield _unsupported(each.workload, refusal.message)
         # A job that is checked alone comes without its queues.
         elif refusal.reason == "Misconfigured" and queues:

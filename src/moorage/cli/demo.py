@@ -27,7 +27,7 @@ def demo(
     prepare_process()
     from moorage.reading import read_paths
     from moorage.report.page.file import check_destination
-    from moorage.report.story import Story
+    from moorage.report.story.telling import Story
     from moorage.simulation.driver import Simulation
     from moorage.simulation.options import Options
 

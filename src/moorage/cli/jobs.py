@@ -11,7 +11,6 @@ from moorage.cli.connection import Context, Files, Kubeconfig, Namespace, Source
 from moorage.cli.offline import (
     has_reader,
     prepare_process,
-    print_bytes,
     print_json,
     print_lines,
     show_warnings,
@@ -59,7 +58,7 @@ def jobs(
         return
     prepare_process()
     from moorage.report.answers.listed import chosen, job_json, jobs_lines
-    from moorage.report.queues import as_it_stands
+    from moorage.simulation.snapshot import as_it_stands
 
     simulation = as_it_stands(as_promised([*settings, *source.read(settings)]), source.now)
     status, now = simulation.engine.status(), simulation.now
@@ -89,8 +88,6 @@ async def _watch(
 ) -> None:
     import asyncio
 
-    import msgspec
-
     from moorage.engine import Settings
     from moorage.live.client import Client
     from moorage.live.onlooker import Onlooker
@@ -112,7 +109,8 @@ async def _watch(
                     now = status.keep_record(keeps_ended=False).now
                     news = changes.among(chosen(status.jobs(), namespace, queue), now)
                     if output == "json":
-                        print_bytes(msgspec.json.encode(job_json(it, now)) + b"\n" for it in news)
+                        for each in news:
+                            print_json(job_json(each, now), on_one_line=True)
                     else:
                         print_lines(changes.lines(news, now))
                 # A long list takes a while, and the watches need most of the time.

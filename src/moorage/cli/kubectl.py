@@ -40,9 +40,8 @@ def _without_kubectl_flags(arguments: list[str]) -> list[str]:
     command = getattr(typer.main.get_command(app), "commands", {}).get(rest[0]) if rest else None
     # As with kubectl, a namespace means nothing to a command that looks at the whole cluster.
     known = {flag for each in (command.params if command else ()) for flag in each.opts}
-    own = [
-        f"--{name}={given[name]}" for name in _PASSED_ON if name in given and f"--{name}" in known
-    ]
+    passed = (name for name in _PASSED_ON if f"--{name}" in known)
+    own = [f"--{name}={value}" for name in passed for value in given.get(name, ())]
     return [*rest[:1], *own, *rest[1:]]
 
 
@@ -52,12 +51,14 @@ def _fields(given: dict[str, Any], *flags: str) -> dict[str, Any]:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for flag in ("kubeconfig", "context", "cluster", "user", *_OF_SERVER, *_OF_USER):
+    for flag in ("cluster", "user", *_OF_SERVER, *_OF_USER):
         is_path = flag in ("certificate-authority", "client-certificate", "client-key")
         parser.add_argument(f"--{flag}", type=_absolute if is_path else str)
     for flag in _IGNORED:
         parser.add_argument(flag)
-    parser.add_argument("--namespace", "-n")
+    # The command decides what it means that one of these is repeated.
+    for flags in ("--kubeconfig",), ("--context",), ("--namespace", "-n"):
+        parser.add_argument(*flags, action="append")
     parser.add_argument("--server", "-s")
     parser.add_argument("--as", dest="as_user")
     parser.add_argument("--as-group", dest="as_groups", action="append")

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import typer
 
 from moorage.kube.errors import InputError
-from moorage.kube.text import printable
+from moorage.kube.text import printable, printable_json
 
 _ALLOCATIONS_PER_COLLECTION = 3_000_000
 
@@ -45,10 +45,11 @@ def has_reader() -> bool:
     )
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, *, on_one_line: bool = False) -> None:
     import msgspec
 
-    print_bytes([msgspec.json.format(msgspec.json.encode(value)), b"\n"])
+    encoded = msgspec.json.format(msgspec.json.encode(value), indent=-1 if on_one_line else 2)
+    print_bytes([printable_json(encoded), b"\n"])
 
 
 def print_bytes(pieces: Iterable[bytes]) -> None:

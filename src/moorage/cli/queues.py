@@ -24,11 +24,15 @@ def queues(
     prepare_process()
 
     from moorage.report.queues import queues_json, queues_lines, survey
+    from moorage.simulation.snapshot import as_it_stands
+    from moorage.status.naming import with_job_names
 
     source = Source(files, kubeconfig, context)
     settings = configuration(config or [])
-    found, waiting = survey(as_promised([*settings, *source.read(settings)]), names or [])
+    simulation = as_it_stands(as_promised([*settings, *source.read(settings)]), source.now)
+    found, waiting = survey(simulation, names or [])
     if output == "json":
         print_json(queues_json(found, waiting))
     else:
-        print_lines(queues_lines(found, waiting, in_full=bool(names)))
+        lines = queues_lines(found, waiting, in_full=bool(names))
+        print_lines(with_job_names(simulation.engine.core, each) for each in lines)

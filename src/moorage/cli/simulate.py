@@ -93,8 +93,8 @@ def _scorings(names: str, output: Format) -> list[str]:
 
 
 def _run_and_tell(simulation: "Simulation") -> None:
-    from moorage.report.answers.whole_story import WholeStory
     from moorage.report.progress import showing_progress
+    from moorage.report.story.whole import WholeStory
     from moorage.report.summary import not_modelled
 
     story = WholeStory(simulation)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from moorage.explaining.subjects import Subject, homes_of, is_pending
+from moorage.explaining.subjects import Subject, homes_of
 from moorage.explaining.trail import Trail
 from moorage.job_kinds.paths import Path
 from moorage.kube.controllers import DaemonSet, Deployment, StatefulSet
@@ -152,6 +152,6 @@ def _with_fellows(pods: list[Pod], server: ApiServer) -> list[Stored[Any]]:
     return [
         each
         for each in server[Pod]
-        if is_pending(each.view)
+        if each.view.is_pending
         and (gang_key(each.view) in gangs or not own.isdisjoint(homes_of(each.view)))
     ]

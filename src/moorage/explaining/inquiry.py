@@ -8,7 +8,7 @@ from moorage.explaining.copies import Copies
 from moorage.explaining.edits import Templates
 from moorage.explaining.names import Names
 from moorage.explaining.remedies import Prospects, prospects
-from moorage.explaining.subjects import Directory, Progress, Subject, behind, is_pending
+from moorage.explaining.subjects import Directory, Progress, Subject, behind
 from moorage.explaining.trail import Stage, Trail, follow
 from moorage.explaining.trials import come_to_rest
 from moorage.kube.document import Document
@@ -125,7 +125,7 @@ class Inquiry:
     def _as_given(self, named: Subject, most_pods: int | None) -> AsGiven:
         engine, server = self.simulation.engine, self.simulation.server
         progress = self._progress_of(named)
-        pending = [pod for pod in progress.pods.values() if is_pending(pod)]
+        pending = [pod for pod in progress.pods.values() if pod.is_pending]
         stored, requests, request = named.stored(server), engine.requests, None
         if stored and requests and isinstance(stored.view, ProvisioningRequest):
             is_ours = stored.ref in requests.refs(waiting_only=False)

@@ -8,8 +8,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.workload import Workload
 from moorage.report.jobs import makers_of
 from moorage.simulation.driver import Simulation
-
-_MENTION = re.compile(r"(?:\b(Workload|[Pp]od) )?(?<![\w./-])([a-z0-9-]+)/([a-z0-9.-]*[a-z0-9])")
+from moorage.status.naming import MENTION
 
 
 class Names:
@@ -38,7 +37,7 @@ class Names:
 
     def translated(self, text: str) -> str:
         """Put its job's name in place of each Workload, and of each pod that is only simulated."""
-        return _MENTION.sub(self._in_place_of, text)
+        return MENTION.sub(self._in_place_of, text)
 
     @cached_property
     def _given_pods(self) -> set[tuple[str, str]]:

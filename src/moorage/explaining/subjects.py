@@ -145,10 +145,6 @@ def homes_of(pod: Pod) -> Iterator[Subject]:
         yield Subject(Workload.KIND.name, meta.namespace, group)
 
 
-def is_pending(pod: Pod) -> bool:
-    return not (pod.spec.node_name or pod.is_finished or pod.is_leaving)
-
-
 def workload_of(of: ApiObject, server: ApiServer) -> Workload | None:
     """Find the Workload of a job or pod, or of the job above. Of several, one that waits."""
     meta, workloads = of.metadata, server[Workload]
@@ -285,7 +281,7 @@ class Directory:
     def __init__(self, server: ApiServer, namespace: str | None = None) -> None:
         """`namespace` is that of the names that give none."""
         pods = [each.view for each in server[Pod]]
-        waiting = [home for pod in pods if is_pending(pod) for home in homes_of(pod)]
+        waiting = [home for pod in pods if pod.is_pending for home in homes_of(pod)]
         self._server = server
         self._namespace = namespace
         self._waiting = dict.fromkeys(waiting)

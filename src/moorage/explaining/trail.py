@@ -11,7 +11,7 @@ from typing import Any
 from moorage.explaining.autoscalers import Advice, Autoscalers
 from moorage.explaining.names import Names
 from moorage.explaining.nearest import Miss, nearest_nodes
-from moorage.explaining.subjects import Progress, Subject, is_pending, workload_of
+from moorage.explaining.subjects import Progress, Subject, workload_of
 from moorage.kube import kueue
 from moorage.kube.conditions import find_condition, find_true, is_true
 from moorage.kube.controllers import StatefulSet
@@ -152,7 +152,7 @@ class _Tracer:
 
     def _waits(self, stored: Stored[Any] | None) -> None:
         trail, pods, view = self.trail, self.trail.pods, stored.view if stored else None
-        trail.pending = [pod for pod in pods if is_pending(pod)]
+        trail.pending = [pod for pod in pods if pod.is_pending]
         is_set = isinstance(view, StatefulSet) and kueue.QUEUE_NAME in view.metadata.labels
         is_whole = is_set or isinstance(view, Job | Workload | JobObject)
         queued = view if is_whole else next(iter(trail.pending), None)
@@ -344,7 +344,7 @@ def _whereabouts(pods: list[Pod]) -> str:
     nodes = some_of(list(dict.fromkeys(pod.spec.node_name for pod in bound)))
     if len(pods) <= 1:
         return f"on node {nodes}" if pods else "admitted"
-    more = sum(map(is_pending, pods))
+    more = sum(pod.is_pending for pod in pods)
     return f"{counted(len(bound), 'pod')} on {nodes}" + (f"; {more:,} more pending" if more else "")
 
 

@@ -256,6 +256,11 @@ class Pod(ApiObject, frozen=True):
     def is_leaving(self) -> bool:
         return self.metadata.deletion_timestamp is not None
 
+    @property
+    def is_pending(self) -> bool:
+        """Whether the pod still waits for a node."""
+        return not (self.spec.node_name or self.is_finished or self.is_leaving)
+
     def check(self) -> None:
         self.spec.check("spec")
 

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from moorage.kube.meta import Json
+from moorage.kube.text import printable_json
 
 _BATCH = 1000
-_CONTROL = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
 
 
 def json_list(objects: Iterable[Json]) -> Iterator[bytes]:
@@ -24,7 +24,7 @@ def json_array(items: Iterable[object], batch: int = _BATCH) -> Iterator[bytes]:
     encode, lead = msgspec.json.Encoder().encode, b"\n"
     yield b"["
     for some in _batches(items, batch):
-        yield lead + _without_controls(b",\n".join(map(encode, some)))
+        yield lead + printable_json(b",\n".join(map(encode, some)))
         lead = b",\n"
     yield b"\n]"
 
@@ -57,10 +57,3 @@ def _batches(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
     rest = iter(items)
     while batch := list(islice(rest, size)):
         yield batch
-
-
-def _without_controls(encoded: bytes) -> bytes:
-    """Escape the control characters that JSON lets stand bare, which a terminal would obey."""
-    if b"\xc2" not in encoded and b"\x7f" not in encoded:
-        return encoded
-    return _CONTROL.sub(lambda found: b"\\u%04x" % found[0][-1], encoded)

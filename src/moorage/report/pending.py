@@ -1,35 +1,41 @@
 """What a simulation left waiting, and the reasons recorded for it."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 
 from moorage.kube.conditions import find_condition, is_true
 from moorage.kube.meta import ApiObject, Ref
 from moorage.kube.pod import Pod
 from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest, is_our_class
 from moorage.kube.reservation import Reservation
-from moorage.kube.workload import Workload
 from moorage.simulation.driver import Simulation
 from moorage.simulation.server import ApiServer
-from moorage.status.listing import why_pending
+from moorage.status.listing import UNTRIED, why_pending
+from moorage.status.naming import job_of, with_job_names
 
-_UNTRIED = "waiting to be tried"
+UNSUPPORTED = "unsupported: "
+"""What leads the part of a message that names something which moorage lacks."""
+
 _UNKNOWN = "not modelled: nothing here makes pods for this kind"
 _FOREIGN = "waiting for another controller, which answers its class"
 
 
 def all_pending(simulation: Simulation) -> dict[tuple[str, str], list[str]]:
-    """Names by kind and reason. A queued Job has no pods yet, so only its Workload shows."""
+    """Names by kind and reason. A queued Job has no pods yet, so it shows as itself."""
     groups: dict[tuple[str, str], list[str]] = {}
+    core = simulation.engine.core
+    told = cache(partial(with_job_names, core))
     for pod, reason in pending_reasons(simulation.server).items():
-        groups.setdefault(("pod", reason), []).append(pod)
+        groups.setdefault(("pod", told(reason)), []).append(pod)
     for waiting in simulation.engine.status().quota.waiting():
-        key = Workload.KIND.name, waiting.why
-        groups.setdefault(key, []).append(str(waiting.workload))
+        name = job_of(core, waiting.workload)
+        groups.setdefault((name.kind, told(waiting.why)), []).append(name.path)
     for each, reason in pending_requests_and_reservations(simulation.server):
         groups.setdefault((each.KIND.name, reason), []).append(str(each.ref))
     for job, cause in jobs_without_pods(simulation):
         groups.setdefault((job.kind.title, cause), []).append(str(job))
-    return groups
+    # One job may have many Workloads.
+    return {key: list(dict.fromkeys(names)) for key, names in groups.items()}
 
 
 def jobs_without_pods(simulation: Simulation) -> Iterator[tuple[Ref, str]]:
@@ -40,10 +46,7 @@ def jobs_without_pods(simulation: Simulation) -> Iterator[tuple[Ref, str]]:
 
 def pending_reasons(server: ApiServer) -> dict[str, str]:
     """Why each pod without a node waits, by `namespace/name`."""
-    pods = (each.view for each in server[Pod] if not each.view.spec.node_name)
-    return {
-        str(pod.ref): why_pending(pod) for pod in pods if not (pod.is_finished or pod.is_leaving)
-    }
+    return {str(it.ref): why_pending(it.view) for it in server[Pod] if it.view.is_pending}
 
 
 def pending_requests_and_reservations(server: ApiServer) -> Iterator[tuple[ApiObject, str]]:
@@ -62,9 +65,9 @@ def waiting_requests_and_reservations(
         if not (is_true(conditions, PROVISIONED) or is_true(conditions, FAILED)):
             found = find_condition(conditions, PROVISIONED)
             is_ours = is_our_class(request.spec.provisioning_class_name, request.spec.parameters)
-            silent = _UNTRIED if is_ours else _FOREIGN
+            silent = UNTRIED if is_ours else _FOREIGN
             yield request, (found and (found.message or found.reason)) or silent
     for reservation in reservations:
         if reservation.status.phase in ("", "Pending"):
             found = find_condition(reservation.status.conditions, "Scheduled")
-            yield reservation, (found and (found.message or found.reason)) or _UNTRIED
+            yield reservation, (found and (found.message or found.reason)) or UNTRIED

@@ -2,34 +2,29 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from moorage.kube.document import Document
 from moorage.kube.errors import InputError, shown
 from moorage.kube.meta import Json
 from moorage.kube.planning import format_start
 from moorage.kube.quantity import LARGEST, format_amount
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration
-from moorage.kube.workload import Workload
-from moorage.kube.writes import Create
-from moorage.queueing.feature import Queueing
 from moorage.queueing.overview import QueueUse, ResourceUse
 from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.queueing.workloads.usage import Usage
 from moorage.report.promises import told_promise
 from moorage.report.text import counted, rounded_amount, some_of, table
 from moorage.simulation.driver import Simulation
-from moorage.simulation.options import Options
 
 _MOST_WAITING = 10
 
 
 def survey(
-    documents: Iterable[Document], names: Sequence[str]
+    simulation: Simulation, names: Sequence[str]
 ) -> tuple[list[QueueUse], list[WaitingWorkload]]:
-    """Load the input, and report on its queues."""
-    quota = as_it_stands(documents).engine.status().quota
+    """Return the named ClusterQueues, or else all, and the Workloads that wait in them."""
+    quota = simulation.engine.status().quota
     queues, waiting = quota.queues(), quota.waiting()
     known = [each.name for each in queues]
     if unknown := next((name for name in names if name not in known), None):
@@ -39,30 +34,6 @@ def survey(
         queues = [each for each in queues if each.name in names]
         waiting = [each for each in waiting if each.cluster_queue in names]
     return queues, waiting
-
-
-def as_it_stands(documents: Iterable[Document], now: float | None = None) -> Simulation:
-    """Load a cluster or a dump as it stands, and plain manifests as they would first settle."""
-    simulation = Simulation(documents, Options(now, until_seconds=0), is_timeless=True)
-    if simulation.scenario.last_version:
-        _take_in_as_given(simulation)
-    else:
-        simulation.run()
-    return simulation
-
-
-def _take_in_as_given(simulation: Simulation) -> None:
-    """Let the engine see the objects, and admit nothing. A Job with no Workload yet gets one."""
-    engine = simulation.engine
-    simulation.server.frozen_up_to = simulation.scenario.last_version
-    simulation.catch_up()
-    for write in engine.step(may_bind=False):
-        if isinstance(write, Create) and write.kind is Workload.KIND:
-            simulation.connection.carry_out(write)
-    simulation.catch_up()
-    queueing = engine.features["queueing"]
-    assert isinstance(queueing, Queueing)
-    queueing.catch_up()
 
 
 def queues_json(queues: list[QueueUse], waiting: list[WaitingWorkload]) -> Json:

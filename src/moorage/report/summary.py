@@ -17,7 +17,7 @@ from moorage.kube.writes import NOT_HONOURED
 from moorage.report.answers.fates import Fates, has_ended
 from moorage.report.answers.waits import RunTotals, longest_wait_lines, queue_lines
 from moorage.report.jobs import is_part_of_a_job, job_name, state_of
-from moorage.report.pending import all_pending
+from moorage.report.pending import UNSUPPORTED, all_pending
 from moorage.report.replay import LoggedRuns
 from moorage.report.stranded import stranded, stranded_lines
 from moorage.report.text import counted, rounded_amount, some_of, table
@@ -45,7 +45,6 @@ _STATES = (
 )
 """Of the conditions that are true, the first here tells most."""
 _ROUTINE_EVENTS = ("Scheduled", "FailedScheduling")
-_UNSUPPORTED = "unsupported: "
 
 
 class Summary:
@@ -95,9 +94,9 @@ def not_modelled(simulation: Simulation) -> list[str]:
     refused: dict[str, dict[str, None]] = {}
     for event, _, _ in simulation.server.events:
         if event.type == "Warning" and (
-            _UNSUPPORTED in event.message or event.reason == NOT_HONOURED
+            UNSUPPORTED in event.message or event.reason == NOT_HONOURED
         ):
-            what = event.message[max(0, event.message.find(_UNSUPPORTED)) :]
+            what = event.message[max(0, event.message.find(UNSUPPORTED)) :]
             refused.setdefault(what, {})[f"{event.target.kind.name} {event.target}"] = None
     unsupported = (f"{what} ({some_of(list(who))})" for what, who in refused.items())
     return [*simulation.notes, *unsupported, *_missing_storage(simulation.server)]

@@ -15,7 +15,11 @@ class JobName(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}/{self.name}"
+        return f"{self.kind} {self.path}"
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
 class JobRun(NamedTuple):
@@ -59,6 +63,14 @@ class JobHistory:
     @property
     def is_running(self) -> bool:
         return bool(self.runs) and self.runs[-1].end is None
+
+    @property
+    def since(self) -> float:
+        """When the present run or wait began."""
+        if not self.runs:
+            return self.submitted
+        last = self.runs[-1]
+        return last.start if last.end is None else last.end
 
     def wait(self, now: float) -> float:
         """Return the seconds from submission to the first start, or so far if none has come."""

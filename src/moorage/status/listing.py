@@ -1,6 +1,5 @@
 """The jobs that run or wait now, each with its reason and its promised start."""
 
-from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from moorage.feature import Core
@@ -12,13 +11,14 @@ from moorage.kube.workload import Workload
 from moorage.queueing.overview import Overview
 from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.status.history import JobHistory
+from moorage.status.naming import with_job_names
 from moorage.status.parts import LiveJob
 
 JobState = Literal["Running", "Starting", "Waiting", "Inactive", "Ended"]
 """`Starting` is admitted, with no pod bound yet. `Inactive` is a deactivated Workload. `Ended` is
 for those who tell of changes, as no such job is listed."""
 
-_UNTRIED = "waiting to be tried"
+UNTRIED = "waiting to be tried"
 
 
 class ListedJob(NamedTuple):
@@ -50,6 +50,7 @@ def listed_jobs(core: Core, quota: Overview | None, alive: list[LiveJob]) -> lis
             listed.append(_of_workload(job, workload, waiting.get(workload.metadata.uid), pods))
         else:
             listed.append(_of_pods(core, job, [it for it in subjects if isinstance(it, Pod)]))
+    listed = [each._replace(reason=with_job_names(core, each.reason)) for each in listed]
     return sorted(listed, key=lambda it: (it.state == "Running", it.since, it.history.name))
 
 
@@ -58,15 +59,15 @@ def _of_workload(
 ) -> ListedJob:
     state: JobState = "Waiting" if workload.spec.active else "Inactive"
     told = find_condition(workload.status.conditions, "QuotaReserved")
-    reason = waiting.why if waiting else (told and told.message) or _UNTRIED
+    reason = waiting.why if waiting else (told and told.message) or UNTRIED
     if job.running:
-        pending = list(_pending(pods))
+        pending = [each for each in pods if each.is_pending]
         state = "Starting" if pending and len(pending) == len(pods) else "Running"
         reason = reason if waiting else _reason_of(pending, len(pods))
     return ListedJob(
         history=job.history,
         state=state,
-        since=_since(job.history),
+        since=job.history.since,
         subject=workload.ref,
         local_queue=workload.spec.queue_name,
         reason=reason,
@@ -76,28 +77,17 @@ def _of_workload(
 
 
 def _of_pods(core: Core, job: LiveJob, pods: list[Pod]) -> ListedJob:
-    pending = list(_pending(pods))
+    pending = [each for each in pods if each.is_pending]
     gang = core.cluster.gangs.of(pending[0]) if pending else None
     starts = map(planned_start, filter(None, (gang.group if gang else None, *pending)))
     return ListedJob(
         history=job.history,
         state="Running" if job.running else "Waiting",
-        since=_since(job.history),
+        since=job.history.since,
         subject=(pending or pods)[0].ref,
         reason=_reason_of(pending, len(pods)),
         planned_start=next(filter(None, starts), None),
     )
-
-
-def _since(history: JobHistory) -> float:
-    if not history.runs:
-        return history.submitted
-    last = history.runs[-1]
-    return last.start if last.end is None else last.end
-
-
-def _pending(pods: list[Pod]) -> Iterator[Pod]:
-    return (pod for pod in pods if not (pod.spec.node_name or pod.is_finished or pod.is_leaving))
 
 
 def _reason_of(pending: list[Pod], total: int) -> str:
@@ -112,4 +102,4 @@ def why_pending(pod: Pod) -> str:
     if gates := pod.spec.scheduling_gates:
         return f"held by the scheduling gate {', '.join(gate.name for gate in gates)}"
     found = find_condition(pod.status.conditions, "PodScheduled")
-    return (found and (found.message or found.reason)) or _UNTRIED
+    return (found and (found.message or found.reason)) or UNTRIED

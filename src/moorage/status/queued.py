@@ -1,7 +1,7 @@
 """Follows Workloads for the record."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from moorage.feature import Core
@@ -9,12 +9,13 @@ from moorage.kube import kueue
 from moorage.kube.conditions import Condition, find_true
 from moorage.kube.gpu import FULL
 from moorage.kube.job import parse_template
+from moorage.kube.job_objects import JobSet
 from moorage.kube.pod import Pod
 from moorage.kube.workload import MAIN, Workload
 from moorage.queueing.jobs.slices import name_replaced_by
 from moorage.queueing.workloads.manifests import WORKLOAD
-from moorage.status.history import JobHistory, Milestone
-from moorage.status.naming import label_of, parentage_of
+from moorage.status.history import JobHistory, JobName, Milestone
+from moorage.status.naming import label_of, maker_of, parentage_of, with_job_names
 from moorage.status.parts import JobBook, JobPart, bound_at, finished_at
 from moorage.status.sizes import ComputeSize, size_of
 
@@ -51,7 +52,7 @@ class QueuedWork:
         self._news: dict[str, Workload] = {}
         self._ends: dict[tuple[str, str, str], list[float]] | None = None
         self.owners: Counter[str] = Counter()
-        """The UIDs of the objects that own Workloads."""
+        """The objects that own Workloads, as `Parentage.uids` has them."""
         self._store[Workload].listen(self._note)
         for each in self._store[Workload]:
             self._note(None, each)
@@ -83,11 +84,11 @@ class QueuedWork:
         before = old.metadata.owner_references if old else ()
         after = new.metadata.owner_references if new else ()
         if before is not after:
-            self.owners.update(each.uid for each in after)
-            for each in before:
-                self.owners[each.uid] -= 1
-                if not self.owners[each.uid]:
-                    del self.owners[each.uid]
+            self.owners.update(_owners_of(new))
+            for each in _owners_of(old):
+                self.owners[each] -= 1
+                if not self.owners[each]:
+                    del self.owners[each]
         found = new or old
         assert found is not None
         if old is None or (uid := found.metadata.uid) in self._parts or uid in self._news:
@@ -116,8 +117,7 @@ class QueuedWork:
         return None if any(it and not it.has("Finished") for it in others) else history
 
     def _history_of(self, workload: Workload) -> JobHistory:
-        meta = workload.metadata
-        owner = meta.controller or next((o for o in meta.owner_references if o.kind != "Pod"), None)
+        owner = maker_of(workload)
         name, _, objects = parentage_of(self._core, workload, owner)
         # A job waits from its own creation, even if moorage was down then.
         is_sole = owner is not None and owner.controller and len(objects) > 1
@@ -174,7 +174,9 @@ class QueuedWork:
         else:
             history.ended = None
             if not history.runs and "QuotaReserved" in stated:
-                book.note_reason(job, _reason_in(workload, stated["QuotaReserved"]), now)
+                # The Workloads that it names may be gone by the time that it is told.
+                reason = with_job_names(self._core, _reason_in(workload, stated["QuotaReserved"]))
+                book.note_reason(job, reason, now)
 
     def _measure(self, part: _WorkloadPart, workload: Workload) -> None:
         part.generation = workload.metadata.generation
@@ -284,6 +286,17 @@ class QueuedWork:
                     self._ends.setdefault(key, []).append(finished_at(pod))
         key = (workload.metadata.namespace, workload.metadata.name, pod_set)
         return sorted(self._ends.get(key, ()), reverse=True)
+
+
+def _owners_of(workload: Workload | None) -> Iterator[str]:
+    if workload is None:
+        return
+    for each in workload.metadata.owner_references:
+        if each.uid:
+            yield each.uid
+        if each.kind == JobSet.KIND.name or not each.uid:
+            # Pods whose Job and JobSet are not in a dump know theirs only by name.
+            yield str(JobName(each.kind, workload.metadata.namespace, each.name))
 
 
 def _reclaimed(workload: Workload) -> dict[str, int]:

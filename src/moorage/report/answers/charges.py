@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from moorage.kube.meta import Json
+from moorage.kube.text import printable
 from moorage.kube.times import format_duration, format_time
 from moorage.report.answers.waits import HOUR, NO_QUEUE
 from moorage.report.text import rounded_number, table
@@ -52,7 +53,7 @@ def charges_of(record: JobRecord, by: str, namespace: str | None) -> Charges:
 def reach_of(charges: Charges) -> str:
     """Say how far back the data reaches."""
     if charges.oldest is None:
-        return "There is no data: no Workload or pod that has run is there."
+        return "There is no data: of the Workloads and pods that are there, none has run."
     ago = format_duration(charges.until - charges.oldest)
     told = f"The data reaches back to {format_time(charges.oldest)} ({ago})"
     if charges.oldest > charges.since:
@@ -89,9 +90,15 @@ def charges_json(charges: Charges) -> Json:
 def charges_csv(charges: Charges) -> str:
     text, span = io.StringIO(), (format_time(charges.since), format_time(charges.until))
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow((charges.by, *_COLUMNS[1:], "since", "until"))
-    writer.writerows((*_cells(each), *span) for each in charges.groups)
+    writer.writerow((_as_text(charges.by), *_COLUMNS[1:], "since", "until"))
+    writer.writerows((_as_text(each.name), *_cells(each)[1:], *span) for each in charges.groups)
     return text.getvalue()
+
+
+def _as_text(name: str) -> str:
+    """Keep a name from driving a terminal, or from being a formula to a spreadsheet."""
+    name = printable(name)
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
 
 def _cells(total: JobTotals) -> tuple[object, ...]:

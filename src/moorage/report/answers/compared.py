@@ -9,7 +9,7 @@ from typing import NamedTuple
 from moorage.kube.meta import Json
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration
-from moorage.report.answers.waits import HOUR, NO_QUEUE, RunTotals, why_it_waited
+from moorage.report.answers.waits import HOUR, NO_QUEUE, RunTotals
 from moorage.report.text import rounded_number, table
 from moorage.status.totals import JobTotals
 
@@ -48,7 +48,7 @@ _OF_WAITS = (
     _Figure("95th percentile", lambda _, it: it.waits.p95, format_duration, is_always_shown=True),
     _Figure("longest wait", lambda _, it: it.waits.max, format_duration, is_always_shown=True),
     _Figure("evictions", lambda _, it: it.evictions),
-    _Figure("longest wait after", lambda _, it: it.longest_after_evictions, format_duration),
+    _Figure("longest requeue", lambda _, it: it.longest_after_evictions, format_duration),
 )
 _OF_GPUS = (
     _Figure("GPU quota", _quota),
@@ -109,7 +109,17 @@ def compared_lines(runs: Sequence[ComparedRun]) -> Iterator[str]:
     for title, block in _blocks(runs):
         rows.append([title, *[""] * len(runs)])
         rows += ([f"  {row.title}", *row.texts] for row in block)
-    return (line[2:] for line in table(rows, "<" * (len(runs) + 1)))
+    yield from (line[2:] for line in table(rows, "<" * (len(runs) + 1)))
+    for note in _why_some_never_started(runs):
+        yield from ("", printable(note))
+
+
+def _why_some_never_started(runs: Sequence[ComparedRun]) -> Iterator[str]:
+    """Give one job's reason for each run, as a slip in a change often stops a whole queue."""
+    for name, totals in runs:
+        if waiting := [each for each in totals.jobs if not each.runs and each.ended is None]:
+            job = min(waiting, key=lambda each: each.submitted)
+            yield f"In {name}, {job.name} never started: {totals.why_it_waited(job)}"
 
 
 def compared_json(runs: Sequence[ComparedRun]) -> Json:
@@ -138,7 +148,7 @@ def _queue_json(run: RunTotals, total: JobTotals) -> Json:
         "meanGpus": run.mean(total.gpu_seconds),
         "neverStarted": total.unstarted,
         "evictions": total.evictions,
-        "longestWait": longest and longest.name._asdict() | {"reason": why_it_waited(longest)},
+        "longestWait": longest and longest.name._asdict() | {"reason": run.why_it_waited(longest)},
     }
 
 
@@ -150,6 +160,7 @@ def compared_html(runs: Sequence[ComparedRun]) -> str:
         f"<table><tr><td></td>{heads}</tr>{''.join(map(_row_html, block))}</table></section>"
         for title, block in _blocks(runs)
     ]
+    sections += (f"<p>{_text(note)}</p>" for note in _why_some_never_started(runs))
     page = (resources.files(__package__) / "compared.html").read_text(encoding="utf-8")
     return Template(page).substitute(sections="\n".join(sections))
 

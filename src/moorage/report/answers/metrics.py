@@ -125,8 +125,7 @@ class JobMetrics:
                 _add(used, job, job.gpu_seconds)
                 _add(lost, job, job.lost_gpu_seconds)
             if not job.is_running and job.ended is None:
-                since = (job.runs[-1].end if job.runs else None) or job.submitted
-                longest[job.queue] = max(longest.get(job.queue, 0), self._record.now - since)
+                longest[job.queue] = max(longest.get(job.queue, 0), self._record.now - job.since)
         # An end is stated in whole seconds and heard of late, and a counter must never fall.
         self._used = {key: max(each, self._used.get(key, 0)) for key, each in used.items()}
         # Prometheus gives `namespace` to the pod that it scrapes.

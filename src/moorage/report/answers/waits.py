@@ -26,6 +26,7 @@ class RunTotals:
 
     def __init__(self, simulation: Simulation) -> None:
         status, start = simulation.engine.status(), simulation.start
+        self._start = start
         self.now, self.seconds = simulation.now, simulation.now - start
         self.jobs = [
             each
@@ -52,9 +53,10 @@ class RunTotals:
     def mean(self, seconds_used: float) -> float:
         return seconds_used / self.seconds if self.seconds else 0
 
-
-def why_it_waited(job: JobHistory) -> str:
-    return job.cause or "other work was ahead of it"
+    def why_it_waited(self, job: JobHistory) -> str:
+        if job.started is not None and job.started <= self._start:
+            return "that was before the run began, and no reason is on record"
+        return job.cause or "other work was ahead of it"
 
 
 def queue_lines(run: RunTotals) -> Iterator[str]:
@@ -75,8 +77,11 @@ def queue_lines(run: RunTotals) -> Iterator[str]:
         told = f"  {counted(run.whole.evictions, 'eviction')}"
         if run.has_gpus:
             told += f" lost {rounded_number(run.whole.lost_gpu_seconds / HOUR)} of the GPU-hours"
-        again = format_duration(run.whole.longest_after_evictions)
-        yield f"{told}; the longest that a job then waited to run again was {again}."
+        if again := run.whole.longest_after_evictions:
+            told += (
+                f"; the longest that a job then waited to run again was {format_duration(again)}"
+            )
+        yield f"{told}."
 
 
 def _row(run: RunTotals, total: JobTotals) -> list[str]:
@@ -112,4 +117,4 @@ def longest_wait_lines(run: RunTotals) -> Iterator[str]:
             queue = f" in {job.queue}" if job.queue else ""
             fate = "" if job.runs else " and never started"
             yield printable(f"  {job.name}{queue} waited {format_duration(wait)}{fate}")
-            yield printable(f"    {why_it_waited(job)}")
+            yield printable(f"    {run.why_it_waited(job)}")

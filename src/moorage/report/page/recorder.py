@@ -10,7 +10,6 @@ from moorage.kube.times import format_time
 from moorage.report.page.ahead import promises
 from moorage.report.page.document import document
 from moorage.report.page.history import History
-from moorage.report.page.jobs import translated
 from moorage.report.page.node_map import NodeMap
 from moorage.report.page.pending import pending_json
 from moorage.report.page.quota import QuotaUse
@@ -21,6 +20,7 @@ from moorage.report.summary import not_modelled
 from moorage.report.usage import Usage
 from moorage.simulation.driver import Simulation
 from moorage.status.history import JobEvent
+from moorage.status.naming import translated
 
 
 class Recorder:

@@ -10,11 +10,10 @@ from moorage.kube.quantity import CPU, MEMORY
 from moorage.kube.text import printable
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant
-from moorage.report.page.jobs import name_of
 from moorage.report.page.series import scaled, unit_of
 from moorage.report.stranded import USABLE, Stranded
 from moorage.status.loads import NodeLoad, NodeLoads, NodeUse
-from moorage.status.naming import parentage_of
+from moorage.status.naming import job_of, parentage_of
 from moorage.status.sizes import size_of
 
 
@@ -98,7 +97,8 @@ class Tiles:
         for each in row.occupants:
             if isinstance(each, Hold):
                 if not each.members or any(map(_is_room, (each.charged.now, each.charged.soon))):
-                    percents[name_of(core, each.owner), each.policy.name] += self._percent_of(each)
+                    job = job_of(core, each.owner)
+                    percents[str(job), each.policy.name] += self._percent_of(each)
             elif percent := self._percent_of(each):
                 job = parentage_of(core, each.pod, each.pod.metadata.controller).name
                 percents[str(job), ""] += percent

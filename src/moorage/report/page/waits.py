@@ -10,14 +10,14 @@ from moorage.kube.pod import Pod
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration
 from moorage.kube.workload import Workload
+from moorage.report.answers.waits import HOUR
 from moorage.report.page.listing import Item, listing
 from moorage.report.usage import Usage
 from moorage.simulation.driver import Simulation
 from moorage.simulation.shelf import Stored
 from moorage.status.history import JobHistory
-from moorage.status.totals import totals_by
+from moorage.status.totals import spread_of, totals_by
 
-_HOUR = 3600
 _BOUNDS_SECONDS = (0, 10, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 _BANDS = ("none", *(f"≤ {format_duration(each)}" for each in _BOUNDS_SECONDS[1:]), "longer")
 
@@ -65,8 +65,8 @@ def by_queue(jobs: Sequence[JobHistory], now: float) -> list[Json]:
             "jobs": each.jobs,
             "waits": each.waits,
             "longest": printable(str(each.longest.name)) if each.longest and each.waits.max else "",
-            "gpuHours": each.gpu_seconds / _HOUR,
-            "lostGpuHours": each.lost_gpu_seconds / _HOUR,
+            "gpuHours": each.gpu_seconds / HOUR,
+            "lostGpuHours": each.lost_gpu_seconds / HOUR,
         }
         for each in totals_by(jobs, now)
     ]
@@ -89,18 +89,17 @@ def _outcome(job: JobHistory) -> str:
 
 
 def _is_pending(stored: Stored[Pod] | None) -> bool:
-    pod = None if stored is None else stored.view
-    return pod is not None and not (pod.spec.node_name or pod.is_finished or pod.is_leaving)
+    return stored is not None and stored.view.is_pending
 
 
 def _spread(seconds: Sequence[float]) -> Json | None:
     if not seconds:
         return None
-    waits = sorted(seconds)
-    counts = Counter(bisect_left(_BOUNDS_SECONDS, each) for each in waits)
+    median, high, longest = spread_of(seconds)
+    counts = Counter(bisect_left(_BOUNDS_SECONDS, each) for each in seconds)
     return {
         "counts": [counts[band] for band in range(len(_BANDS))],
-        "median": waits[len(waits) // 2],
-        "high": waits[len(waits) * 95 // 100],
-        "longest": waits[-1],
+        "median": median,
+        "high": high,
+        "longest": longest,
     }

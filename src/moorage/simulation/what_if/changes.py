@@ -1,6 +1,7 @@
 """A change laid on top of a simulation's input."""
 
 import re
+from collections.abc import Iterator
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -13,8 +14,9 @@ from moorage.kube.gpu import WHOLE_GPU
 from moorage.kube.kueue import ClusterQueue
 from moorage.kube.meta import Json
 from moorage.kube.quantity import parse_amount
+from moorage.simulation.annotations import DELETED_AFTER
 from moorage.simulation.input.implied import with_implied
-from moorage.simulation.merging import dig
+from moorage.simulation.merging import dig, merged
 
 _MOVE = re.compile(r"([^:]+):([^:]+):(\d{1,9})(?::([^:]+))?", re.ASCII)
 
@@ -24,7 +26,27 @@ def with_change(base: list[Document], change: list[Document]) -> list[Document]:
     kinds = {each.body["kind"] for each in change if _is_sole(each)}
     # Settled first, or the Nodes that a change adds would stand in for those of a batch log.
     kept = [it for it in with_implied(base) if not (it.body["kind"] in kinds and _is_sole(it))]
-    return [*kept, *change]
+    return [*kept, *_with_removals_filled_in(kept, change)]
+
+
+def _with_removals_filled_in(base: list[Document], change: list[Document]) -> Iterator[Document]:
+    """Let a change that only says when an object goes leave the object as it is until then."""
+    known = {_key_of(each.body): each.body for each in base}
+    for each in change:
+        after = dig(each.body, "metadata", "annotations", DELETED_AFTER)
+        if after is None or each.body.keys() - {"apiVersion", "kind", "metadata"}:
+            yield each
+        elif (whole := known.get(_key_of(each.body))) is None:
+            raise each.error(
+                BadValue("the input has none of that name to delete; correct the name")
+            )
+        else:
+            yield Document(merged(whole, {"metadata": each.body["metadata"]}), each.source)
+
+
+def _key_of(body: Json) -> tuple[str, ...]:
+    namespace, name = (dig(body, "metadata", field) for field in ("namespace", "name"))
+    return str(body["kind"]), str(namespace or "default"), str(name)
 
 
 def _is_sole(document: Document) -> bool:
@@ -50,7 +72,7 @@ class QuotaMove(NamedTuple):
         return cls(found[1], found[2], int(found[3]), found[4])
 
     def __str__(self) -> str:
-        return f"{self.gpus} GPUs {self.giver} to {self.taker}"
+        return f"{self.gpus} {self.flavor or 'GPUs'} {self.giver} to {self.taker}"
 
     def change(self, base: list[Document]) -> list[Document]:
         """Return the two ClusterQueues, with the quota moved within the flavors that both have."""

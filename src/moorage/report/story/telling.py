@@ -7,7 +7,8 @@ from typing import Any
 
 from moorage.holds.policy import RESERVATION
 from moorage.kube.conditions import is_true
-from moorage.kube.gpu import FULL, WHOLE_GPU
+from moorage.kube.gpu import FULL, WHOLE_GPU, gpu_percent
+from moorage.kube.job import Job
 from moorage.kube.meta import Ref
 from moorage.kube.node import Node
 from moorage.kube.provisioning import PROVISIONED, ProvisioningRequest
@@ -19,15 +20,18 @@ from moorage.kube.workload import Workload
 from moorage.kube.writes import Event
 from moorage.ledger.occupants import Occupant
 from moorage.queueing.workloads.refusal import WaitingWorkload
-from moorage.report.page.tiles import Gpus, gpus_of
-from moorage.report.stranded import USABLE, stranded, stranded_lines
-from moorage.report.text import counted, rounded_amount, some_of
+from moorage.report.story.gpu_map import gpu_map_lines
+from moorage.report.text import counted, rounded_amount, rounded_number, some_of
+from moorage.reservations.spec import read_spec
 from moorage.simulation.driver import Simulation
 from moorage.simulation.shelf import Stored
-from moorage.status.loads import NodeLoads
+from moorage.status.history import JobName
+from moorage.status.listing import why_pending
+from moorage.status.naming import job_of, with_job_names
+from moorage.status.sizes import size_of
 
 _WIDTH = 100
-_MOST_NODES = 64
+_UNITS = {WHOLE_GPU: "GPU", CPU: "CPU"}
 Told = tuple[str, str]
 """The feature, and the sentence."""
 
@@ -38,8 +42,8 @@ class Story:
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation
         self._server = simulation.server
-        self._ledger = simulation.engine.core.ledger
-        self._loads = NodeLoads(simulation.engine.core)
+        self._core = simulation.engine.core
+        self._ledger = self._core.ledger
         self._told: list[tuple[float, str, str]] = []
         self._news: list[Told] = []
         self._events: list[Event] = []
@@ -72,25 +76,7 @@ class Story:
             last = seconds
 
     def _gpu_map(self) -> Iterator[str]:
-        self._loads.refresh()
-        found = stranded(self._simulation.engine)
-        nodes = sorted(each for each in self._loads.by_node.values() if each.devices)
-        if not nodes:
-            return
-        yield "GPUs at the end (# running, h held, x stranded, . free):"
-        line = ""
-        for node in nodes[:_MOST_NODES]:
-            causes = found.cause[:, node.row_index].tolist()
-            drawn = printable(f"{node.name} [{''.join(map(_cells, gpus_of(node, causes)))}]")
-            if line and len(line) + len(drawn) + 3 > _WIDTH:
-                yield line
-                line = ""
-            line += f"   {drawn}" if line else f"  {drawn}"
-        yield line
-        if rest := nodes[_MOST_NODES:]:
-            yield f"  and {counted(len(rest), 'more node')}; --report draws them all"
-        if why := list(stranded_lines(found)):
-            yield f"  {' '.join(line.strip() for line in why)}"
+        return gpu_map_lines(self._simulation.engine, _WIDTH)
 
     def _on_change(self, old: Stored[Any] | None, new: Stored[Any] | None) -> None:
         if old is None or new is None:
@@ -101,8 +87,11 @@ class Story:
             for taint in (each for each in now.spec.taints if each not in was.spec.taints):
                 self._news.append(("", f"Node {name} gets the taint `{taint.key}`."))
         elif isinstance(now, ProvisioningRequest) and _is_provisioned(now) > _is_provisioned(was):
-            nodes = _nodes_of(self._holds_of(now.ref))
-            sentence = f"{nodes} are up, and kept for the request `{name}`."
+            holds = self._holds_of(now.ref)
+            verb = "is" if len({each.row for each in holds}) == 1 else "are"
+            sentence = (
+                f"{_nodes_of(holds) or 'Nodes'} {verb} up, and kept for the request `{name}`."
+            )
             self._news.append(("provisioning", sentence))
 
     def _tell_moment(self) -> None:
@@ -112,15 +101,15 @@ class Story:
         told += [*self._starts(events), *self._new_waits()]
         self._news = []
         seconds = self._simulation.now - self._simulation.start
-        self._told += [(seconds, *each) for each in told]
+        self._told += [(seconds, by, with_job_names(self._core, text)) for by, text in told]
 
     def _of_event(self, event: Event) -> Told | None:
         about = event.target
         match about.kind.name, event.reason:
             case "Reservation", "Scheduled":
                 holds = self._holds_of(about)
-                if gpus := _gpus_in(holds):
-                    kept = f"`{about.name}` keeps {gpus} on {_nodes_of(holds)}"
+                if holds and not self._is_for_a_move(about):
+                    kept = f"`{about.name}` keeps {self._size_of(holds)} on {_nodes_of(holds)}"
                     when = self._later_start_of(about)
                     return "reservations", f"The Reservation {kept} for its owners{when}."
             case "Workload", "Admitted":
@@ -131,15 +120,22 @@ class Story:
                 )
                 heir = self._job(Ref(Workload.KIND, namespace, name))
                 return "queueing", f"{self._job(about)} is preempted for {heir}."
-            case "Job", "FinishedWorkload":
-                return "", f"Job `{about.name}` finishes."
+            case "Job", "FinishedWorkload" if about.kind is Job.KIND:
+                stored = self._server.find(about)
+                has_failed = stored and stored.view.ending and stored.view.ending.type == "Failed"
+                return "", f"Job `{about.name}` {'fails' if has_failed else 'finishes'}."
             case _, "ScaledUpGroup":
-                return "provisioning", f"The node group `{about.name}` is {event.message}."
+                verb = "is" if event.message.startswith("raised") else "has"
+                return "provisioning", f"The node group `{about.name}` {verb} {event.message}."
             case "Pod", "Descheduled":
                 return self._move(about)
             case "Pod", "FailedScheduling":
                 return self._refusal(about)
         return None
+
+    def _is_for_a_move(self, reservation: Ref) -> bool:
+        stored = self._server.find(reservation)
+        return stored is None or read_spec(stored.view, self._core.cluster).is_move
 
     def _later_start_of(self, booking: Ref) -> str:
         simulation = self._simulation
@@ -151,15 +147,14 @@ class Story:
     def _admission(self, about: Ref) -> Told:
         holds, stored = self._holds_of(about), self._server.find(about)
         limit = stored and stored.view.spec.maximum_execution_time_seconds
-        later = (held for each in holds for held in self._simulation.engine.core.ahead.on(each.row))
+        later = (held for each in holds for held in self._core.ahead.on(each.row))
         passed = next((each for each in later if self._came_after(about, each.unit.owner)), None)
         if limit and passed:
             gap = f"fills the gap before {self._job(passed.unit.owner)}"
             return "planning", f"{self._job(about)} {gap}: its limit is {format_duration(limit)}."
         if not holds:
             return "queueing", f"{self._job(about)} is admitted."
-        cpus = rounded_amount(CPU, sum(each.amounts.get(CPU, 0) for each in holds))
-        room = f"{_gpus_in(holds) or f'{cpus} CPUs'} on {_nodes_of(holds)}"
+        room = f"{self._size_of(holds)} on {_nodes_of(holds)}"
         return "queueing", f"{self._job(about)} is admitted, with quota and room: {room}."
 
     def _came_after(self, workload: Ref, other: Ref) -> bool:
@@ -186,13 +181,17 @@ class Story:
         stored = self._server.find(about)
         if stored is None or stored.view.spec.node_name:
             return None
-        judged = self._simulation.engine.explain(stored.view)
-        asked = self._simulation.engine.core.applicant(stored.view).shape.requests
-        if gpus := asked.get(WHOLE_GPU):
-            wants = f"it wants {counted(gpus, 'GPU')} on one node"
-            fits = f"{sum(node.fits for node in judged.nodes)} of {len(judged.nodes)} nodes fit"
-            return "scheduling", f"Pod `{about.name}` waits: {wants}, and {fits}."
-        return "scheduling", f"Pod `{about.name}` waits: {judged.message}"
+        judged, job = self._simulation.engine.explain(stored.view), job_of(self._core, about)
+        who = quoted(job) if job.kind == "Pod" else f"A pod of {quoted(job)}"
+        if any(node.fits for node in judged.nodes):
+            # It would fit alone, so its gang is what it waits for.
+            why = why_pending(stored.view)
+        elif gpus := self._core.applicant(stored.view).shape.requests.get(WHOLE_GPU):
+            fits = f"0 of {len(judged.nodes)} nodes fit"
+            why = f"it wants {counted(gpus, 'GPU')} on one node, and {fits}"
+        else:
+            why = judged.message
+        return "scheduling", f"{who} waits: {why.removesuffix('.')}."
 
     def _starts(self, events: list[Event]) -> Iterator[Told]:
         """Tell of the pods just bound that are news: gangs, and the owners of Reservations."""
@@ -200,16 +199,18 @@ class Story:
         owners: dict[str, list[Occupant]] = {}
         bound = (event.target.uid for event in events if event.reason == "Scheduled")
         for occupant in filter(None, map(self._ledger.pods.get, bound)):
-            if (gang := self._simulation.engine.core.cluster.gangs.of(occupant.pod)) is not None:
-                gangs.setdefault(gang.ref.name, []).append(occupant)
+            if (gang := self._core.cluster.gangs.of(occupant.pod)) is not None:
+                # An operator names its job's gang with a UID.
+                owner = gang.group.metadata.controller if gang.group else None
+                gangs.setdefault((owner or gang.ref).name, []).append(occupant)
             for hold in occupant.around():
-                if hold.policy is RESERVATION and _gpus_in([occupant]):
+                if hold.policy is RESERVATION and not self._is_for_a_move(hold.owner):
                     owners.setdefault(hold.owner.name, []).append(occupant)
         for name, occupants in gangs.items():
-            pods = f"{counted(len(occupants), 'pod')} with {_gpus_in(occupants)}"
+            pods = f"{counted(len(occupants), 'pod')} with {self._size_of(occupants)}"
             yield "gangs", f"The gang `{name}` starts, all or none: {pods}."
         for name, occupants in owners.items():
-            pods = f"{counted(len(occupants), 'pod')} with {_gpus_in(occupants)}"
+            pods = f"{counted(len(occupants), 'pod')} with {self._size_of(occupants)}"
             yield "reservations", f"The owners of `{name}` come, and start in it at once: {pods}."
 
     def _new_waits(self) -> Iterator[Told]:
@@ -237,24 +238,29 @@ class Story:
         wanted = next(
             it.wanted for it in shortages if it.flavor_resource == largest.flavor_resource
         )
-        unit = {WHOLE_GPU: "GPUs", CPU: "CPUs"}.get(resource, resource)
         has = f"{self._job(largest.workload)} has {rounded_amount(resource, largest.amount)}"
-        return f"it needs {rounded_amount(resource, wanted)} {unit}, and {has}"
+        return f"it needs {_amount_of(resource, wanted)}, and {has}"
 
     def _job(self, workload: Ref) -> str:
-        stored = self._server.find(workload)
-        owner = stored and stored.view.metadata.controller
-        return (
-            f"{owner.kind} `{owner.name}`" if owner else f"{workload.kind.name} `{workload.name}`"
+        return quoted(job_of(self._core, workload))
+
+    def _size_of(self, occupants: list[Occupant]) -> str:
+        """Tell the GPUs that some pods or holds take, or their CPUs if they take none."""
+        percent = sum(
+            size_of(self._core, each.pod).gpu_percent
+            if each.shape.wants_devices
+            else gpu_percent(each.amounts)
+            for each in occupants
         )
+        if percent:
+            return in_units(rounded_number(percent / FULL), "GPU")
+        return _amount_of(CPU, sum(each.amounts.get(CPU, 0) for each in occupants))
 
     def _occupants(self) -> Iterable[Occupant]:
         return (occupant for row in self._ledger.nodes for occupant in row.occupants)
 
     def _holds_of(self, owner: Ref) -> list[Occupant]:
-        return [
-            hold for held in self._simulation.engine.core.holds.owned_by(owner) for hold in held
-        ]
+        return [hold for held in self._core.holds.owned_by(owner) for hold in held]
 
 
 def _is_provisioned(request: ProvisioningRequest) -> bool:
@@ -266,12 +272,14 @@ def _nodes_of(occupants: list[Occupant]) -> str:
     return " and ".join(names) if len(names) < 3 else some_of(names)
 
 
-def _gpus_in(occupants: list[Occupant]) -> str:
-    count = sum(occupant.amounts.get(WHOLE_GPU, 0) for occupant in occupants)
-    return counted(count, "GPU") if count else ""
+def quoted(job: JobName) -> str:
+    return f"{job.kind} `{job.name}`"
 
 
-def _cells(gpus: Gpus) -> str:
-    idle = FULL - gpus.running - gpus.held
-    shares = {"#": gpus.running, "h": gpus.held, "." if gpus.cause == USABLE else "x": idle}
-    return max(shares, key=shares.__getitem__) * gpus.number
+def in_units(amount: str, unit: str) -> str:
+    return f"{amount} {unit}{'' if amount == '1' else 's'}"
+
+
+def _amount_of(resource: str, amount: int) -> str:
+    number = rounded_amount(resource, amount)
+    return in_units(number, _UNITS[resource]) if resource in _UNITS else f"{number} {resource}"

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 
+from moorage.kube.conditions import find_true
 from moorage.kube.meta import Ref
+from moorage.kube.node import Node
 from moorage.kube.times import format_duration, format_time
 from moorage.queueing.workloads.refusal import WaitingWorkload
 from moorage.report.answers.waits import RunTotals, queue_lines
-from moorage.report.story import Story, Told
+from moorage.report.story.telling import Story, Told, in_units, quoted
 from moorage.report.text import rounded_number
 from moorage.simulation.driver import Simulation
+from moorage.simulation.shelf import Stored
 from moorage.status.history import JobEvent, JobName, Milestone
-from moorage.status.naming import parentage_of
+from moorage.status.naming import job_of
 
 _MOST_SENTENCES = 1000
 
@@ -23,6 +26,7 @@ class WholeStory(Story):
         self._refused: set[JobName] = set()
         self._stopped_at: float | None = None
         simulation.engine.status().keep_record(simulation.start).listeners.append(self._on_job)
+        self._server[Node].listen(self._on_node)
 
     def lines(self) -> Iterator[str]:
         simulation = self._simulation
@@ -45,18 +49,22 @@ class WholeStory(Story):
         self._news.clear()
         self._events.clear()
 
+    def _on_node(self, old: Stored[Node] | None, new: Stored[Node] | None) -> None:
+        if old is not None and new is None:
+            self._news.append(("", f"Node {old.ref.name} is gone."))
+
     def _on_job(self, event: JobEvent) -> None:
         job, workload = event.job, event.workload
         if event.at < int(self._simulation.now) or self._stopped_at is not None:
             return
-        name = f"{job.name.kind} `{job.name.name}`"
+        name = quoted(job.name)
         told: Told | None = None
         match event.milestone, workload:
             case Milestone.STARTED, None if job.name.kind != "PodGroup":
                 wait = job.wait(event.at) if len(job.runs) == 1 else 0
                 after = f" after {format_duration(wait)}" if wait >= 1 else ""
-                gpus = f", for {rounded_number(job.gpus)} GPUs" if job.gpus else ""
-                told = "scheduling", f"{name} starts{after}{gpus}.".replace(" 1 GPUs", " 1 GPU")
+                gpus = f", for {in_units(rounded_number(job.gpus), 'GPU')}" if job.gpus else ""
+                told = "scheduling", f"{name} starts{after}{gpus}."
             case Milestone.EVICTED, None:
                 lone = job.name.kind == "Pod"
                 told = (
@@ -69,8 +77,12 @@ class WholeStory(Story):
             case Milestone.ENDED, _ if not (workload and workload.has("Finished")):
                 if not (job.runs and job.runs[-1].eviction):
                     told = "", f"{name} {'ends' if job.runs else 'is gone before it started'}."
-            case Milestone.ENDED, _ if job.name.kind != "Job":
-                told = "", f"{name} finishes."
+            case Milestone.ENDED, _ if workload and job.name.kind != "Job":
+                ending = find_true(workload.status.conditions, "Finished")
+                told = (
+                    "",
+                    f"{name} {'fails' if ending and ending.reason == 'Failed' else 'finishes'}.",
+                )
         if told is not None and told not in self._news[-1:]:
             self._news.append(told)
 
@@ -78,8 +90,7 @@ class WholeStory(Story):
         """Tell of the first pod of each job that is refused, and not of all its replicas."""
         if (stored := self._server.find(about)) is None or stored.view.spec.node_name:
             return None
-        pod = stored.view
-        name = parentage_of(self._simulation.engine.core, pod, pod.metadata.controller).name
+        name = job_of(self._core, about)
         if name in self._refused:
             return None
         self._refused.add(name)

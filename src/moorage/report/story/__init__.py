@@ -1,0 +1,1 @@
+"""A simulation told in sentences: the demo, or any run with `--story`."""
