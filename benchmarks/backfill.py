@@ -28,7 +28,7 @@ from moorage.kube.workload import Workload
 from moorage.reading.batch_logs.log import BatchLog, LoggedJob
 from moorage.reading.batch_logs.manifests import implied_objects, manifests_of, pod_spec, queue_of
 from moorage.reading.paths import read_batch_log
-from moorage.report.replay import Run, slowdown
+from moorage.report.batch_log import Run, slowdown
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
 from moorage.simulation.shelf import Stored

@@ -264,6 +264,9 @@ def test_the_plugins_flags_override_the_kubeconfig(plugin):
 
     assert (server.server, server.certificate_authority_data) == ("https://127.0.0.1:2", "")
     assert server.insecure_skip_tls_verify
+    given = OVERRIDES.get()
+    plugin(*given.flags, "crds")
+    assert OVERRIDES.get() == given
     assert (user.as_user, user.as_groups, user.token, user.token_file) == (
         "ann",
         ("a", "b"),

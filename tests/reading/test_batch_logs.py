@@ -7,7 +7,7 @@ from moorage.kube.errors import InputError
 from moorage.reading import read_paths
 from moorage.reading.batch_logs.log import Size
 from moorage.reading.paths import read_batch_log
-from moorage.report.replay import LoggedRuns
+from moorage.report.batch_log import LoggedRuns
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
 from tests.support import builders as b

@@ -52,26 +52,21 @@ def as_promised(documents: Iterable[Document], protect_after: str | None = None)
     How long a unit waits for a plan is not on record, so no new one is made.
     """
     from moorage.kube.planning import KIND, PLANNED_START, PROTECT_AFTER
+    from moorage.simulation.merging import dig
 
     given = protected(documents, protect_after)
     bodies = [each.body for each in given]
-    planned = [each for each in bodies if _dig(each, *_NOTES, PLANNED_START)]
+    planned = [each for each in bodies if dig(each, *_NOTES, PLANNED_START)]
     if not planned or any(each.get("kind") == KIND for each in bodies):
         return given
-    asking = [_dig(e, "metadata", "name") for e in bodies if _dig(e, *_NOTES, PROTECT_AFTER)]
+    asking = [dig(e, "metadata", "name") for e in bodies if dig(e, *_NOTES, PROTECT_AFTER)]
     under_those = [
-        (_dig(each, "metadata", "namespace"), _dig(each, "metadata", "name"))
+        (dig(each, "metadata", "namespace"), dig(each, "metadata", "name"))
         for each in bodies
-        if each.get("kind") == "LocalQueue" and _dig(each, "spec", "clusterQueue") in asking
+        if each.get("kind") == "LocalQueue" and dig(each, "spec", "clusterQueue") in asking
     ]
-    queues = ((_dig(e, "metadata", "namespace"), _dig(e, "spec", "queueName")) for e in planned)
+    queues = ((dig(e, "metadata", "namespace"), dig(e, "spec", "queueName")) for e in planned)
     return given if all(each in under_those for each in queues) else protected(given, _NEVER)
-
-
-def _dig(found: object, *keys: str) -> object:
-    for key in keys:
-        found = found.get(key) if isinstance(found, dict) else None
-    return found
 
 
 def configuration(paths: list[Path]) -> tuple[Document, ...]:

@@ -68,9 +68,9 @@ def _follow(
     now: float | None,
     pools: list[SchedulerPool],
 ) -> None:
+    from moorage.explaining.directory import with_kinds
     from moorage.explaining.inquiry import Inquiry
     from moorage.explaining.output import answer_lines, items
-    from moorage.explaining.subjects import with_kinds
     from moorage.report.manifests import json_array
 
     inquiry = Inquiry(documents, scoring, now)

@@ -36,7 +36,13 @@ def _without_kubectl_flags(arguments: list[str]) -> list[str]:
     user = _fields(given, *_OF_USER, "as-user")
     if "as-groups" in given:
         user["as_groups"] = tuple(given["as-groups"])
-    OVERRIDES.set(Overrides(given.get("cluster", ""), given.get("user", ""), server, user))
+    single = ("cluster", "user", "server", "insecure-skip-tls-verify", *_OF_SERVER, *_OF_USER)
+    flags = [f"--{name}={given[name]}" for name in single if name in given]
+    flags += [f"--as={given['as-user']}"] if "as-user" in given else []
+    flags += [f"--as-group={each}" for each in given.get("as-groups", ())]
+    OVERRIDES.set(
+        Overrides(given.get("cluster", ""), given.get("user", ""), server, user, tuple(flags))
+    )
     command = getattr(typer.main.get_command(app), "commands", {}).get(rest[0]) if rest else None
     # As with kubectl, a namespace means nothing to a command that looks at the whole cluster.
     known = {flag for each in (command.params if command else ()) for flag in each.opts}
@@ -75,3 +81,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _absolute(path: str) -> str:
     return str(Path(path).absolute())
+
+
+if __name__ == "__main__":
+    main()

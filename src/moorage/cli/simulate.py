@@ -106,8 +106,8 @@ def _run_and_tell(simulation: "Simulation") -> None:
 
 
 def _run_side_by_side(simulations: list["Simulation"]) -> None:
-    from moorage.report.comparison import outcome, side_by_side
     from moorage.report.progress import showing_progress
+    from moorage.report.scorings import outcome, side_by_side
     from moorage.report.summary import not_modelled
     from moorage.report.usage import Usage
 

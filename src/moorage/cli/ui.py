@@ -26,7 +26,7 @@ def ui(
     import signal
 
     from moorage.live.client import run_async
-    from moorage.live.kubeconfig import find_access
+    from moorage.live.kubeconfig import OVERRIDES, find_access
     from moorage.live.logs import log_to_stderr
     from moorage.ui.server import serving
 
@@ -36,6 +36,7 @@ def ui(
     given = {"kubeconfig": kubeconfig, "context": context, "protect-after": protect_after}
     flags = [f"--{name}={value}" for name, value in given.items() if value]
     flags += [f"--config={path}" for path in config or ()]
+    flags += overrides.flags if (overrides := OVERRIDES.get()) else ()
 
     async def serve() -> None:
         async with serving(access, port=port, config=documents, explain_flags=flags) as address:

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from moorage.explaining.changes.edits import Templates
 from moorage.explaining.copies import Copies
-from moorage.explaining.edits import Templates
+from moorage.explaining.directory import Directory
 from moorage.explaining.names import Names
+from moorage.explaining.progress import Progress
 from moorage.explaining.remedies import Prospects, prospects
-from moorage.explaining.subjects import Directory, Progress, Subject, behind
+from moorage.explaining.subjects import Subject, behind
 from moorage.explaining.trail import Stage, Trail, follow
 from moorage.explaining.trials import come_to_rest
 from moorage.kube.document import Document

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from moorage.explaining import (
-    cluster_changes,
-    limit_changes,
+from moorage.explaining.changes import (
+    cluster,
+    limits,
     moves,
-    queue_changes,
-    topology_changes,
-    workload_changes,
+    queues,
+    topology,
+    workload,
 )
+from moorage.explaining.changes.edits import Templates
+from moorage.explaining.changes.sized import Change, SizedChange
 from moorage.explaining.copies import Copies
-from moorage.explaining.edits import Templates
 from moorage.explaining.names import Names
-from moorage.explaining.sized_changes import Change, SizedChange
 from moorage.explaining.subjects import Subject
 from moorage.explaining.trail import Trail
 from moorage.explaining.trials import Run, Victim, play
@@ -81,20 +81,20 @@ def prospects(trail: Trail, simulation: Simulation, copies: Copies) -> Prospects
         if trail.waiting is None:
             # A pod's preemption needs this index, and each trial would build it for itself alone.
             simulation.engine.core.preemption.candidates.refresh()
-        yield from workload_changes.higher_priority(trail, templates, server)
+        yield from workload.higher_priority(trail, templates, server)
 
     changes = {
-        "resume": workload_changes.resumed(trail, server),
-        "queue": queue_changes.usable_queue(trail, templates, server),
-        "uncordon": cluster_changes.uncordoned(trail, simulation),
-        "limit": limit_changes.shorter_limit(trail, templates, simulation),
-        "quota": cluster_changes.more_quota(trail, simulation, copies),
-        "nodes": cluster_changes.more_nodes(trail, simulation),
+        "resume": workload.resumed(trail, server),
+        "queue": queues.usable_queue(trail, templates, server),
+        "uncordon": cluster.uncordoned(trail, simulation),
+        "limit": limits.shorter_limit(trail, templates, simulation),
+        "quota": cluster.more_quota(trail, simulation, copies),
+        "nodes": cluster.more_nodes(trail, simulation),
         "priority": higher_priority(),
-        "toleration": workload_changes.tolerations(trail, templates, simulation),
-        "topology": topology_changes.looser_level(trail, templates, server),
-        "request": workload_changes.smaller_request(trail, templates),
-        "pods": workload_changes.fewer_pods(trail, templates, server),
+        "toleration": workload.tolerations(trail, templates, simulation),
+        "topology": topology.looser_level(trail, templates, server),
+        "request": workload.smaller_request(trail, templates),
+        "pods": workload.fewer_pods(trail, templates, server),
     }
     if unaided.starts_after == 0:
         changes = {}

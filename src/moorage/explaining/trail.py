@@ -11,7 +11,8 @@ from typing import Any
 from moorage.explaining.autoscalers import Advice, Autoscalers
 from moorage.explaining.names import Names
 from moorage.explaining.nearest import Miss, nearest_nodes
-from moorage.explaining.subjects import Progress, Subject, workload_of
+from moorage.explaining.progress import Progress
+from moorage.explaining.subjects import Subject, workload_of
 from moorage.kube import kueue
 from moorage.kube.conditions import find_condition, find_true, is_true
 from moorage.kube.controllers import StatefulSet

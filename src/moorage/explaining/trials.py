@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from moorage.explaining.edits import Edit, apply
+from moorage.explaining.changes.edits import Edit, apply
 from moorage.explaining.names import Names
-from moorage.explaining.subjects import Progress, Subject
+from moorage.explaining.progress import Progress
+from moorage.explaining.subjects import Subject
 from moorage.explaining.trail import Trail
 from moorage.kube.cluster_api import MachineDeployment, MachinePool
 from moorage.kube.errors import BadValue

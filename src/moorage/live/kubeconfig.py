@@ -127,6 +127,8 @@ class Overrides:
     user: str = ""
     of_server: Mapping[str, Any] = field(default_factory=dict)
     of_user: Mapping[str, Any] = field(default_factory=dict)
+    flags: tuple[str, ...] = ()
+    """The flags that said so, for a child process that must reach the cluster in the same way."""
 
     def server_for(self, given: Server) -> Server:
         changes = dict(self.of_server)

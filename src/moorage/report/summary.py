@@ -16,9 +16,9 @@ from moorage.kube.times import format_duration, format_time
 from moorage.kube.writes import NOT_HONOURED
 from moorage.report.answers.fates import Fates, has_ended
 from moorage.report.answers.waits import RunTotals, longest_wait_lines, queue_lines
+from moorage.report.batch_log import LoggedRuns
 from moorage.report.jobs import is_part_of_a_job, job_name, state_of
 from moorage.report.pending import UNSUPPORTED, all_pending
-from moorage.report.replay import LoggedRuns
 from moorage.report.stranded import stranded, stranded_lines
 from moorage.report.text import counted, rounded_amount, some_of, table
 from moorage.report.usage import GPU_PERCENT, Usage

@@ -23,6 +23,8 @@ from moorage.ui.views import View
 
 _LOOPBACK = "127.0.0.1"
 _FEATURES = frozenset({"queueing", "provisioning"})
+_EXPLAIN = (sys.executable, "-m", "moorage.cli.kubectl", "explain")
+"""The plugin's entrance, as that takes kubectl's flags too."""
 _EXPLAIN_SECONDS = 300
 
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -136,15 +138,7 @@ class _Site:
         view = self._feed.view
         if view is None or (job := view.jobs.get(request.query.get("job", ""))) is None:
             return self._text("That job has ended, or has been replaced.\n", 404)
-        command = (
-            sys.executable,
-            "-m",
-            "moorage",
-            "explain",
-            *self._explain_flags,
-            "--",
-            job.subject,
-        )
+        command = (*_EXPLAIN, *self._explain_flags, "--", job.subject)
         async with self._one_explanation:
             child = await asyncio.create_subprocess_exec(
                 *command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT

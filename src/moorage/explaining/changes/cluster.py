@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from moorage.cluster.node_groups import MAX_SIZE, NodeGroup
+from moorage.explaining.changes.edits import Edit, apply, patch
+from moorage.explaining.changes.sized import Change, SizedChange
 from moorage.explaining.copies import Copies
-from moorage.explaining.edits import Edit, apply, patch
 from moorage.explaining.nearest import untolerated
-from moorage.explaining.sized_changes import Change, SizedChange
-from moorage.explaining.subjects import Progress
+from moorage.explaining.progress import Progress
 from moorage.explaining.trail import Trail, follow
 from moorage.kube.device_slices import ResourceSlice
 from moorage.kube.karpenter import NodePool

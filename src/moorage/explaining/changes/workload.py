@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from moorage.explaining.edits import Edit, Templates, patch, resubmit
+from moorage.explaining.changes.edits import Edit, Templates, patch, resubmit
+from moorage.explaining.changes.sized import Change, SizedChange
 from moorage.explaining.nearest import spelled_taint
-from moorage.explaining.sized_changes import Change, SizedChange
 from moorage.explaining.trail import Stage, Trail
 from moorage.kube import kueue
 from moorage.kube.decode import from_dict

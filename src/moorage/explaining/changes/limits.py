@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from moorage.explaining.edits import Templates, patch
-from moorage.explaining.sized_changes import Change, SizedChange
+from moorage.explaining.changes.edits import Templates, patch
+from moorage.explaining.changes.sized import Change, SizedChange
+from moorage.explaining.changes.workload import queue_labels
 from moorage.explaining.trail import Trail
-from moorage.explaining.workload_changes import queue_labels
 from moorage.kube import kueue
 from moorage.kube.job import Job
 from moorage.kube.pod import Pod

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
-from moorage.explaining.edits import Templates, resubmit
-from moorage.explaining.sized_changes import Change, SizedChange
+from moorage.explaining.changes.edits import Templates, resubmit
+from moorage.explaining.changes.sized import Change, SizedChange
 from moorage.explaining.trail import Trail
 from moorage.kube.topology import (
     KAI_PREFERRED,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from moorage.explaining.edits import Edit
+from moorage.explaining.changes.edits import Edit
 
 T = TypeVar("T")
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from moorage.explaining.edits import Edit, Templates, patch
-from moorage.explaining.sized_changes import SizedChange
+from moorage.explaining.changes.edits import Edit, Templates, patch
+from moorage.explaining.changes.sized import SizedChange
+from moorage.explaining.changes.workload import queue_labels
 from moorage.explaining.trail import Trail
-from moorage.explaining.workload_changes import queue_labels
 from moorage.kube.kueue import QUEUE_NAME, ClusterQueue, LocalQueue
 from moorage.kube.workload import Workload
 from moorage.queueing.causes import near_matches

@@ -1,0 +1,1 @@
+"""The changes that are tried as remedies, by what they change."""
