@@ -45,9 +45,9 @@ class Answers:
 class Binder:
     """Turns pods that are seated on the ledger into Bindings, all of a unit or none.
 
-    Each member runs as a task through Reserve, Permit, its volumes and PreBind. The last to get
-    that far checks the nodes that have changed meanwhile, and then all are bound. Until then a
-    failure of any member gives back the room of all.
+    Each member runs as a task through Reserve, Permit, the writes for its volumes and devices, and
+    PreBind. The last to get that far checks the nodes that have changed meanwhile, and then all are
+    bound. Until then a failure of any member gives back the room of all.
     """
 
     def __init__(

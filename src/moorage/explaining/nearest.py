@@ -12,7 +12,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.quantity import MEMORY, PODS, format_amount
 from moorage.kube.taints import Taint, is_tolerated
 from moorage.ledger.columns import View
-from moorage.ledger.devices import device_room
+from moorage.ledger.gpus import device_room
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.applicant import Applicant
@@ -138,7 +138,7 @@ def _of_one_node(reason: str, row: Row, who: Applicant) -> str:
         if key := next((key for key in wanted if labels.get(key) != wanted[key]), ""):
             has = f"{key}={labels[key]}" if key in labels else f"no label {key}"
             return f"it has {has}, and a pod selects {key}={wanted[key]}"
-    if reason.endswith("gpu devices") and (need := who.shape.gpu) and row.devices:
+    if reason.endswith("gpu devices") and (need := who.shape.gpu) and row.minor_count:
         shares = sorted((max(0, min(each)) for each in device_room(row, View.BOTH)), reverse=True)
         free = some_of([f"{each}%" for each in shares], _MOST_DEVICES)
         size = format_amount(MEMORY, need.memory_bytes) if need.memory_bytes else f"{need.share}%"

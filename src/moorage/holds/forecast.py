@@ -109,11 +109,11 @@ def _used(occupants: Iterable[Occupant], name: str, staying: Mapping[Occupant, N
 
 
 def _unused_devices(row: Row, staying: Iterable[Occupant], holds: list[Hold]) -> int:
-    used = {minor for each in staying for minor in each.devices}
+    used = {minor for each in staying for minor in each.minors}
     whole = 0
     for hold in holds:
-        if (need := hold.shape.gpu) and (need.core >= FULL or not hold.devices):
+        if (need := hold.shape.gpu) and (need.core >= FULL or not hold.minors):
             whole += need.devices * hold.pods
         else:
-            used.update(hold.devices)
+            used.update(hold.minors)
     return len(row.gpus.keys() - used) - whole

@@ -67,7 +67,7 @@ def parse_quantity(value: object, scale: int = 1) -> int:
 
 
 def parse_amount(resource: str, value: object) -> int:
-    return parse_quantity(value, 1000 if resource == CPU else 1)
+    return parse_quantity(value, scale_of(resource))
 
 
 def scale_of(resource: str) -> int:
@@ -108,7 +108,6 @@ def _amounts(items: tuple[tuple[str, object], ...]) -> Amounts:
 _cached_amounts = lru_cache(maxsize=4096)(_amounts)
 
 
-@lru_cache(maxsize=1024)
 @lru_cache(maxsize=1024)
 def format_amount(resource: str, amount: int) -> str:
     """The shortest exact quantity for an amount."""

@@ -23,9 +23,7 @@ def parse_duration(text: str) -> float:
     if not _DURATION.fullmatch(bare):
         raise BadValue(f"{shown(text)} is not a duration; write it like 90s, 10m or 1h30m")
     seconds = sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _PART.findall(bare))
-    if seconds > _LONGEST_SECONDS:
-        raise BadValue(f"{shown(text)} is longer than 292 years; check its unit")
-    return seconds
+    return _within_limit(seconds, text)
 
 
 def parse_span(text: str) -> float:
@@ -40,6 +38,10 @@ def parse_span(text: str) -> float:
     if rest.strip() != "0" and not _DURATION.fullmatch(rest.strip()):
         raise BadValue(f"{shown(text)} is not a duration; write it like 90s, 10m, 1h30m or 7d")
     seconds = (float(weeks or 0) * 7 + float(days or 0)) * 86400 + parse_duration(rest)
+    return _within_limit(seconds, text)
+
+
+def _within_limit(seconds: float, text: str) -> float:
     if seconds > _LONGEST_SECONDS:
         raise BadValue(f"{shown(text)} is longer than 292 years; check its unit")
     return seconds

@@ -60,10 +60,11 @@ class Allocation(NamedTuple):
     An allocation counts while its occupant is on the ledger, so undoing needs nothing more.
     """
 
-    devices: tuple[int, ...] = ()
-    """The minors of its GPUs."""
+    minors: tuple[int, ...] = ()
+    """The numbers of the GPUs that its share is on."""
     volumes: tuple[VolumeChoice, ...] = ()
     claims: tuple[ClaimChoice, ...] = ()
+    """The devices of its ResourceClaims."""
 
     def shared(self) -> Iterator[Hashable]:
         """Name the things that are no single node's own, for `Ledger.allocated`."""

@@ -66,10 +66,8 @@ def claim_names(pod: Pod) -> dict[VolumeClaimName, bool]:
     """The pod's volume claims, and whether each is an ephemeral one made for it."""
     meta, names = pod.metadata, {}
     for volume in pod.spec.volumes:
-        if volume.persistent_volume_claim:
-            names[VolumeClaimName(meta.namespace, volume.persistent_volume_claim.claim_name)] = (
-                False
-            )
+        if source := volume.persistent_volume_claim:
+            names[VolumeClaimName(meta.namespace, source.claim_name)] = False
         elif volume.ephemeral:
             names[VolumeClaimName(meta.namespace, f"{meta.name}-{volume.name}")] = True
     return names

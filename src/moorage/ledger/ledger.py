@@ -20,7 +20,7 @@ from moorage.cluster.faults import OnFault, raise_fault
 from moorage.kube.node import Node
 from moorage.ledger.allocation import Allocation, ClaimChoice, PoolName
 from moorage.ledger.columns import Columns
-from moorage.ledger.devices import WHOLE_DEVICE, advertised_gpus, device_amounts, device_columns
+from moorage.ledger.gpus import WHOLE_DEVICE, advertised_gpus, device_amounts, device_columns
 from moorage.ledger.nodes import Nodes, Presence, Row
 from moorage.ledger.occupants import (
     NO_CHARGE,
@@ -193,12 +193,17 @@ class Ledger:
 
     def announce(self, row: Row) -> None:
         """Tell listeners that what fits on a node has changed, though the ledger has not."""
-        self._touch(row)
+        self.touch(row)
         self._tell_of_node(row)
 
     def touch(self, row: Row) -> None:
         """Like `announce`, but only caches hear of it."""
-        self._touch(row)
+        row.version += 1
+        self._touched.append(row.index)
+        if len(self._touched) > 2 * self.nodes.size + 64:
+            dropped = len(self._touched) // 2
+            del self._touched[:dropped]
+            self._touched_before += dropped
 
     def touch_pool(self, pool: PoolName) -> None:
         """Tell caches that the use of a pool of devices has changed."""
@@ -269,7 +274,7 @@ class Ledger:
             if entered is not None:
                 entered.members[occupant] = None
         self._charge_columns(occupant, left)
-        self._touch(row)
+        self.touch(row)
 
     def _resize(self, block: Hold, pods: int) -> None:
         _, _, seen, seen_soon = block.charged
@@ -279,7 +284,7 @@ class Ledger:
         if seen:
             self.pod_counts.count(block, 1, seen_soon)
         self._charge_columns(block, block.inside)
-        self._touch(block.row)
+        self.touch(block.row)
 
     def _note_hidden(self, occupant: Occupant, standing: Standing | None) -> None:
         self.hidden.pop(occupant, None)
@@ -291,7 +296,7 @@ class Ledger:
         occupant.move_to(occupant.row, allocation)
         self._list(occupant)
         self._charge_columns(occupant, occupant.inside)
-        self._touch(occupant.row)
+        self.touch(occupant.row)
 
     def _follow_allocation(self, occupant: Occupant, standing: Standing | None) -> None:
         if standing is None:
@@ -359,10 +364,10 @@ class Ledger:
         row.gpus = advertised_gpus(allocatable) if listed is None else listed
         row.lists_gpus = listed is not None
         # With every GPU failed the node must still count as one whose devices are chosen.
-        row.devices = max(row.gpus, default=-1 if listed is None else 0) + 1
+        row.minor_count = max(row.gpus, default=-1 if listed is None else 0) + 1
         scored = {column: allocatable.get(name, 0) for name, column in SCORED.items()}
         # Failed devices get columns too, as filters read them up to the first that is missing.
-        devices = {name: 0 for minor in range(row.devices) for name in device_columns(minor)}
+        devices = {name: 0 for minor in range(row.minor_count) for name in device_columns(minor)}
         devices |= device_amounts(WHOLE_DEVICE, row.gpus, row)
         self.nodes.describe(row, node, presence)
         if self.backed_capacity is not None and presence is not Presence.ABSENT:
@@ -371,19 +376,11 @@ class Ledger:
         self.pod_counts.forget_domains()
         if presence is Presence.ABSENT:
             self._vacate(row)
-        self._touch(row)
+        self.touch(row)
 
     def _vacate(self, row: Row) -> Row:
         self._vacated[row] = None
         return row
-
-    def _touch(self, row: Row) -> None:
-        row.version += 1
-        self._touched.append(row.index)
-        if len(self._touched) > 2 * self.nodes.size + 64:
-            dropped = len(self._touched) // 2
-            del self._touched[:dropped]
-            self._touched_before += dropped
 
     def _begin(self) -> int:
         self._depth += 1
@@ -396,9 +393,9 @@ class Ledger:
                 self._journal.pop()[2]()
         elif not self._depth:
             journal, self._journal = self._journal, []
-            self._announce({subject: before for subject, before, _ in reversed(journal)})
+            self._tell_of_kept({subject: before for subject, before, _ in reversed(journal)})
 
-    def _announce(self, earliest: dict[Occupant | Row, Standing | None]) -> None:
+    def _tell_of_kept(self, earliest: dict[Occupant | Row, Standing | None]) -> None:
         for subject, before in earliest.items():
             if isinstance(subject, Row):
                 self._tell_of_node(subject)

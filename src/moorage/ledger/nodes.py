@@ -37,10 +37,10 @@ class Row:
 
     __slots__ = (
         "capacity",
-        "devices",
         "gpus",
         "index",
         "lists_gpus",
+        "minor_count",
         "name",
         "node",
         "now",
@@ -55,7 +55,7 @@ class Row:
         self.name = name
         self.node = Node()
         self.presence = Presence.ABSENT
-        self.devices = 0
+        self.minor_count = 0
         """One more than the highest minor of the GPUs that can be shared, failed ones included."""
         self.gpus: Mapping[int, int] = {}
         """The memory in bytes of each healthy one, by minor; 0 where that is not known."""
@@ -147,7 +147,7 @@ class Nodes:
         self.ordered[index] = presence is Presence.ORDERED
         self.ready[index] = presence is Presence.PRESENT and node.is_ready
         self.cordoned[index] = node.spec.unschedulable
-        self.shares_gpus[index] = row.devices > 0
+        self.shares_gpus[index] = row.minor_count > 0
         self.taints.update(row)
         # Taints carry times, so old ones never recur.
         if len(self.taints.numbers) > 2 * self.size:

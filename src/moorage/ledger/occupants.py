@@ -7,7 +7,7 @@ from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import NOTHING
 from moorage.ledger.allocation import NO_ALLOCATION, Allocation
-from moorage.ledger.devices import device_amounts
+from moorage.ledger.gpus import device_amounts
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.nodes import Row
 from moorage.ledger.shape import Shape
@@ -101,8 +101,8 @@ class Occupant:
         self.amounts = self.shape.amounts
         if self.pods > 1:
             self.stand_for(self.pods)
-        elif (devices := allocation.devices) and (gpu := self.shape.gpu):
-            self.amounts = {**self.amounts, **device_amounts(gpu, devices, row)}
+        elif (minors := allocation.minors) and (gpu := self.shape.gpu):
+            self.amounts = {**self.amounts, **device_amounts(gpu, minors, row)}
 
     def stand_for(self, pods: int) -> None:
         """Only while it is off the ledger, and has no allocation."""
@@ -110,8 +110,8 @@ class Occupant:
         self.amounts = {name: amount * pods for name, amount in self.shape.amounts.items()}
 
     @property
-    def devices(self) -> tuple[int, ...]:
-        return self.allocation.devices
+    def minors(self) -> tuple[int, ...]:
+        return self.allocation.minors
 
     def around(self) -> Iterator["Hold"]:
         """Yield the holds that the occupant lies in, innermost first."""

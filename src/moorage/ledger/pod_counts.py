@@ -133,11 +133,8 @@ class PodCounts:
     def count(self, occupant: Occupant, seen: int, seen_soon: int) -> None:
         """Take in a change of -1, 0 or 1 to whether the occupant is seen in each view."""
         shape, row = occupant.shape, occupant.row.index
-        pod_labels, seen, seen_soon = (
-            shape.identity,
-            seen * occupant.pods,
-            seen_soon * occupant.pods,
-        )
+        pod_labels = shape.identity
+        seen, seen_soon = seen * occupant.pods, seen_soon * occupant.pods
         self._census = None
         if seen > 0:
             if pod_labels not in self._occupants:

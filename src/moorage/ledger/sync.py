@@ -7,7 +7,7 @@ from moorage.kube.pod import Pod
 from moorage.kube.selectors import Selector
 from moorage.ledger.allocation import NO_ALLOCATION, Allocation
 from moorage.ledger.columns import View
-from moorage.ledger.devices import device_room, guess_devices
+from moorage.ledger.gpus import device_room, guess_devices
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, PlacedPod, Standing
@@ -67,7 +67,7 @@ class LedgerSync:
             occupant
             and occupant.row is row
             and occupant.shape is shape
-            and named in ((), occupant.devices)
+            and named in ((), occupant.minors)
         ):
             occupant.pod = pod
             if occupant.allocation.volumes:
@@ -89,10 +89,10 @@ class LedgerSync:
             transaction.keep()
 
     def _seat(self, pod: Pod, shape: Shape, row: Row, inside: Hold | None) -> None:
-        devices: tuple[int, ...] = ()
-        if shape.gpu and row.devices:
-            devices = _named_devices(pod, shape, row) or guess_devices(row, shape.gpu)
-        allocation = Allocation(devices) if devices else NO_ALLOCATION
+        minors: tuple[int, ...] = ()
+        if shape.gpu and row.minor_count:
+            minors = _named_devices(pod, shape, row) or guess_devices(row, shape.gpu)
+        allocation = Allocation(minors) if minors else NO_ALLOCATION
         if self._ledger.reserved and (claims := self._ledger.reserved.get(pod.metadata.uid)):
             allocation = allocation._replace(claims=claims)
         occupant = PlacedPod(pod, shape, row, allocation)
@@ -101,7 +101,7 @@ class LedgerSync:
     def _reseat(self, row: Row) -> None:
         """Guess devices afresh, after those of the pods that name theirs."""
         for occupant in row.occupants:
-            if occupant.devices:
+            if occupant.minors:
                 # What a share takes of a device depends on the device's size.
                 self._ledger.reallocate(occupant, occupant.allocation)
         bound = [
@@ -121,10 +121,10 @@ class LedgerSync:
 
 
 def _named_devices(pod: Pod, shape: Shape, row: Row) -> tuple[int, ...]:
-    if shape.gpu is None or not row.devices:
+    if shape.gpu is None or not row.minor_count:
         return ()
     named = recorded_devices(pod.metadata.annotations)
     usable = len(named) == shape.gpu.devices and all(0 <= each < MOST_DEVICES for each in named)
     # A pod stays on its GPU when that fails, but without a Device object only a count is known.
-    usable = usable and (max(named) < row.devices or row.lists_gpus)
+    usable = usable and (max(named) < row.minor_count or row.lists_gpus)
     return tuple(sorted(named)) if usable else ()

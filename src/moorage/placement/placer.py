@@ -27,7 +27,7 @@ _NO_NODE = Reason("node(s) were not found", Subject.NODE)
 
 
 class Spot(NamedTuple):
-    """A node, with the GPUs, hold and volumes that an applicant would get there.
+    """A node, with the GPUs, volumes, devices and hold that an applicant would get there.
 
     A spot is good until the ledger changes.
     """
@@ -44,11 +44,11 @@ class Spot(NamedTuple):
         return cls(hold.row, hold.allocation, hold.inside, hold.pods)
 
     @property
-    def devices(self) -> tuple[int, ...]:
-        return self.allocation.devices
+    def minors(self) -> tuple[int, ...]:
+        return self.allocation.minors
 
-    def with_devices(self, devices: tuple[int, ...]) -> "Spot":
-        return self._replace(allocation=self.allocation._replace(devices=devices))
+    def with_minors(self, minors: tuple[int, ...]) -> "Spot":
+        return self._replace(allocation=self.allocation._replace(minors=minors))
 
 
 class Placer:
@@ -173,7 +173,7 @@ class Placer:
     def spot_on(
         self, who: Applicant, row: Row, scope: Scope = ANYWHERE, inside: Hold | None = None
     ) -> Spot:
-        """Choose the devices and volumes that the pod would get on a node that `check` passes."""
+        """Choose the allocation that the pod would get on a node that `check` passes."""
         if not who.shape.needs_allocation:
             return Spot(row, NO_ALLOCATION, inside)
         kept = inside.allocation if inside else None

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from moorage.cluster.store import Store
-from moorage.ledger.devices import pick_devices
+from moorage.ledger.gpus import pick_devices
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.shape import Shape
 from moorage.placement import config

@@ -14,7 +14,7 @@ from moorage.kube.requests import pod_requests
 from moorage.kube.reservation import ALLOCATED, IGNORED, allocated_annotation, allocated_uid
 from moorage.ledger.allocation import ClaimChoice
 from moorage.ledger.columns import View
-from moorage.ledger.devices import pick_devices
+from moorage.ledger.gpus import pick_devices
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod
 from moorage.ledger.shape import Shape
@@ -151,7 +151,7 @@ class ReservationHolds(Holder[ReservationState]):
         if who.shape.wants_devices:
             allocation = allocation._replace(claims=self._claims(state, who, row))
         pod_set = PodSet(who)
-        spot = Spot(row, allocation).with_devices(self._devices(state, who, row))
+        spot = Spot(row, allocation).with_minors(self._devices(state, who, row))
         return Recorded(state, _unit(state, pod_set), [(pod_set, spot)])
 
     def renew(self, state: ReservationState) -> None:
@@ -210,11 +210,11 @@ class ReservationHolds(Holder[ReservationState]):
         self.opened.add(state)
 
     def _devices(self, state: ReservationState, who: Applicant, row: Row) -> tuple[int, ...]:
-        if (need := who.shape.gpu) is None or not row.devices:
+        if (need := who.shape.gpu) is None or not row.minor_count:
             return ()
         old = state.hold
         named = recorded_devices(state.reservation.metadata.annotations)
-        for known in (old.devices if old and old.row is row else (), named):
+        for known in (old.minors if old and old.row is row else (), named):
             if len(known) == need.devices and all(minor in row.gpus for minor in known):
                 return tuple(sorted(known))
         with self._ledger.transaction():
@@ -249,12 +249,12 @@ def size_of(state: ReservationState) -> Mapping[str, int]:
 
 
 def devices_of(occupants: list[Occupant]) -> tuple[int, ...]:
-    return tuple(minor for occupant in occupants for minor in occupant.devices)
+    return tuple(minor for occupant in occupants for minor in occupant.minors)
 
 
 def lacks_devices(hold: Hold) -> bool:
     """Whether the hold's node told of its GPUs only after the hold was made."""
-    return bool(hold.shape.gpu and hold.row.devices and not hold.devices)
+    return bool(hold.shape.gpu and hold.row.minor_count and not hold.minors)
 
 
 def _named_by(pod: Pod) -> str:

@@ -62,7 +62,7 @@ class ReservationStatusWriter:
 
     def report(self, state: ReservationState) -> None:
         # An object's updates go in order, so whatever is Available has its devices on record.
-        if state.hold is not None and state.hold.devices:
+        if state.hold is not None and state.hold.minors:
             record = partial(_record_devices, state)
             self._publisher.publish(state.reservation, record, subresource="", topic="devices")
         self._publisher.publish(state.reservation, partial(self._status, state))
@@ -136,8 +136,8 @@ def _record_devices(state: ReservationState, current: Reservation) -> Json | Non
     hold = state.hold
     if hold is None or hold.shape.gpu is None:
         return None
-    if recorded_devices(current.metadata.annotations) == hold.devices:
+    if recorded_devices(current.metadata.annotations) == hold.minors:
         return None
     return {
-        "metadata": {"annotations": device_annotation(hold.shape.gpu, hold.devices, hold.row.gpus)}
+        "metadata": {"annotations": device_annotation(hold.shape.gpu, hold.minors, hold.row.gpus)}
     }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from moorage.feature import Core
 from moorage.kube.gpu import FULL, WHOLE_GPU
 from moorage.kube.quantity import CPU, MEMORY
-from moorage.ledger.devices import device_columns
+from moorage.ledger.gpus import device_columns
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant, Standing
 from moorage.placement.devices.gpus import ClaimedGpu, gpus_on
@@ -100,12 +100,12 @@ def _load_of(row: Row, claimed: list[ClaimedGpu]) -> NodeLoad:
         return NodeUse(running, max(0, min(taken, capacity) - running), capacity)
 
     # A node that advertises GPUs too is taken to offer the same ones in both ways.
-    has_slices = bool(claimed) and not (row.devices or row.node.allocatable.get(WHOLE_GPU))
+    has_slices = bool(claimed) and not (row.minor_count or row.node.allocatable.get(WHOLE_GPU))
     if has_slices:
         alike_gpus = groupby((each.running, each.held) for each in claimed)
         devices = [DeviceRun(len(list(alike)), *use) for use, alike in alike_gpus]
-    elif row.devices:
-        shares = (load(*device_columns(minor)) for minor in range(row.devices))
+    elif row.minor_count:
+        shares = (load(*device_columns(minor)) for minor in range(row.minor_count))
         devices = [
             DeviceRun(len(list(alike)), min(share.running, FULL), share.held)
             for share, alike in groupby(shares)

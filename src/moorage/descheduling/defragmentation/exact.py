@@ -11,7 +11,7 @@ from moorage.descheduling.defragmentation.survey import CandidateDomain, Survey
 from moorage.descheduling.defragmentation.trials import Hop, MoveTrials, Proposal
 from moorage.descheduling.framework.evictor import Wish
 from moorage.ledger.columns import View
-from moorage.ledger.devices import device_room, has_devices_free
+from moorage.ledger.gpus import device_room, has_devices_free
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, PlacedPod
 from moorage.ledger.shape import Shape
@@ -89,7 +89,7 @@ class Exact:
         for occupant in reversed(dict.fromkeys(occupants)):
             left = self._trials.mover.history.nodes_left(occupant.pod)
             whose = occupant.pod.metadata.uid if gangs.of(occupant.pod) or occupant.inside else left
-            kinds.setdefault((occupant.row, occupant.shape, occupant.devices, whose), []).append(
+            kinds.setdefault((occupant.row, occupant.shape, occupant.minors, whose), []).append(
                 occupant
             )
         return list(kinds.values())[::-1]
@@ -198,8 +198,8 @@ class Exact:
     def _spots(self, member: PodSet, row: Row) -> list[Spot]:
         if (spot := self._trials.spot_on(member, row)) is None:
             return []
-        choices = _device_choices(row, member.who.shape, spot.devices, View.SOON)
-        return [spot.with_devices(each) for each in choices]
+        choices = _device_choices(row, member.who.shape, spot.minors, View.SOON)
+        return [spot.with_minors(each) for each in choices]
 
     def _send(self, held: tuple[Hold, ...]) -> bool:
         """Find places for the movers after those that have these."""
@@ -215,11 +215,11 @@ class Exact:
             if isinstance(hold, str):
                 return False
             untried[hold.row.index] = False
-            for devices in _device_choices(hold.row, occupant.shape, hold.devices, View.BOTH):
-                hold.move_to(hold.row, hold.allocation._replace(devices=devices))
+            for minors in _device_choices(hold.row, occupant.shape, hold.minors, View.BOTH):
+                hold.move_to(hold.row, hold.allocation._replace(minors=minors))
                 with self._ledger.transaction():
                     self._ledger.add(hold)
-                    hops.append(Hop(occupant, hold.row, devices))
+                    hops.append(Hop(occupant, hold.row, minors))
                     if self._send((*held, hold)):
                         return True
                     hops.pop()
@@ -266,7 +266,7 @@ def _device_choices(
         return [usual]
     now, soon = device_room(row, View.BOTH), device_room(row, View.SOON)
     choices = {(now[usual[0]], soon[usual[0]]): usual}
-    for minor in range(row.devices):
+    for minor in range(row.minor_count):
         if has_devices_free(row, shape.gpu, (minor,), view):
             choices.setdefault((now[minor], soon[minor]), (minor,))
     return list(choices.values())

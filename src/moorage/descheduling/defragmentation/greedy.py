@@ -156,7 +156,7 @@ class Greedy:
             transaction.keep()
         for occupant, move in zip(movers, moves[before:], strict=True):
             assert move.hold is not None
-            self._proposal.hops.append(Hop(occupant, move.hold.row, move.hold.devices))
+            self._proposal.hops.append(Hop(occupant, move.hold.row, move.hold.minors))
         self._proposal.seats.append((member, spot))
         return None
 

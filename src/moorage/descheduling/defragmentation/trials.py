@@ -12,7 +12,7 @@ from moorage.disruption.moves.move import Move
 from moorage.feature import Core
 from moorage.holds.departures import set_staying
 from moorage.ledger.columns import View
-from moorage.ledger.devices import has_devices_free
+from moorage.ledger.gpus import has_devices_free
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, PlacedPod
@@ -30,7 +30,7 @@ class Hop(NamedTuple):
 
     occupant: PlacedPod
     to: Row
-    devices: tuple[int, ...]
+    minors: tuple[int, ...]
 
 
 class Proposal(NamedTuple):
@@ -162,7 +162,7 @@ class MoveTrials:
 
     def _wish(self, hop: Hop) -> Wish:
         return Wish(
-            hop.occupant.pod, to=self.ledger.nodes.named((hop.to.name,)), devices=hop.devices
+            hop.occupant.pod, to=self.ledger.nodes.named((hop.to.name,)), minors=hop.minors
         )
 
     def _seat_all(self, proposal: Proposal, moves: list[Move]) -> list[tuple[PodSet, Hold]] | None:
@@ -171,8 +171,8 @@ class MoveTrials:
             if (found := self.spot_on(pod_set, spot.row)) is None:
                 return None
             # Which devices the earlier members take decides whether the later ones fit.
-            if has_devices_free(spot.row, pod_set.who.shape.gpu, spot.devices, View.SOON):
-                found = found.with_devices(spot.devices)
+            if has_devices_free(spot.row, pod_set.who.shape.gpu, spot.minors, View.SOON):
+                found = found.with_minors(spot.minors)
             held.append((pod_set, self.seat(pod_set, found)))
         if not self.dependants.survive(proposal.shapes, (each.hold for each in moves)):
             return None

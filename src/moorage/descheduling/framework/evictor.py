@@ -22,7 +22,7 @@ from moorage.kube.migration import DeleteOptions
 from moorage.kube.pod import Pod
 from moorage.ledger.arrays import Ints, Mask
 from moorage.ledger.columns import View
-from moorage.ledger.devices import has_devices_free
+from moorage.ledger.gpus import has_devices_free
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.occupants import Hold, PlacedPod
 
@@ -41,7 +41,7 @@ class Wish(NamedTuple):
     is_soft: bool = True
     """Nothing is broken where the pod is, so the move must not start a loop."""
     is_removal: bool = False
-    devices: tuple[int, ...] = ()
+    minors: tuple[int, ...] = ()
     """The GPUs to hold at the destination, if they are free."""
 
 
@@ -212,9 +212,9 @@ class ProfileEvictor:
             occupant, allowed, wish.rank, vetoes, explains=self._state.is_planning
         )
         if isinstance(hold, Hold) and has_devices_free(
-            hold.row, hold.shape.gpu, wish.devices, View.BOTH
+            hold.row, hold.shape.gpu, wish.minors, View.BOTH
         ):
-            hold.move_to(hold.row, hold.allocation._replace(devices=wish.devices))
+            hold.move_to(hold.row, hold.allocation._replace(minors=wish.minors))
         return hold
 
     def _cause(self, options: EvictOptions) -> MoveCause:

@@ -13,4 +13,5 @@ allocator   keeps the choices with pods and holds, and is what the rest of the e
 gpus        which devices are GPUs, and how much of each is taken
 news        wakes those who wait when a class, slice, claim or template changes
 writer      allocates, reserves and gives back claims; `results` has the JSON
+attaching   waits for the binding conditions of allocated devices
 """

@@ -34,10 +34,16 @@ from moorage.placement.devices.writer import ResourceClaimWriter
 from moorage.placement.refusal import Refusal
 
 _NOT_TYPICAL = Access()
+"""Any access at all keeps a pod from sharing a refusal with the others of its shape."""
 
 _Ranks = dict[tuple[PoolName, str], int]
 """Devices of lower rank are tried first. One that is not listed has 0."""
-_OWN, _PAIRED, _SHUNNED = -2, -1, 1
+_OWN = -2
+"""A device that the hold has already."""
+_PAIRED = -1
+"""One that a pod and a hold with a start can have in turn."""
+_SHUNNED = 1
+"""One that somebody has, or will need before the applicant ends."""
 
 
 class DeviceAllocator(Allocator):
@@ -119,7 +125,7 @@ class DeviceAllocator(Allocator):
         if own and (found := self._choose(demand, row, uses_of, own, only=True)):
             return so_far._replace(claims=found)
         ranks = self._ranks(who, row, view) | own
-        if ahead := [hold for _, holds in self.filter.ahead.devices_against(who) for hold in holds]:
+        if ahead := self._outlasted(who):
             minding = partial(self.usage.without, (), view=view, plus=ahead)
             if found := self._choose(demand, row, minding, ranks):
                 return so_far._replace(claims=found)
@@ -133,16 +139,16 @@ class DeviceAllocator(Allocator):
         own: Sequence[Occupant] = (),
         victims: Sequence[Occupant] = (),
     ) -> tuple[ClaimChoice, ...]:
-        """Choose for a hold that is a fact: the devices of its `own` occupants, then free ones, and
-        then those of the `victims` in their order.
+        """Choose the devices of a hold whose node is settled already.
 
+        Those of its `own` occupants come first, then free ones, then the `victims`' in their order.
         It makes do with devices that are still being vacated, and gets none if even those lack.
         """
         demand, gone = self.demands.of(who), {*own, *victims}
         ranks = self._ranks(who, row, View.BOTH)
         for rank, each in [*enumerate(victims, _SHUNNED + 1), *((_OWN, each) for each in own)]:
             ranks |= _ranked(each.allocation.claims, rank)
-        ahead = [hold for _, holds in self.filter.ahead.devices_against(who) for hold in holds]
+        ahead = self._outlasted(who)
         for view, plus in ((View.BOTH, ahead), (View.BOTH, []), (View.SOON, [])):
             uses_of = partial(self.usage.without, gone, view=view, plus=plus, their_claims_too=True)
             if (found := self._choose(demand, row, uses_of, ranks)) is not None:
@@ -168,16 +174,13 @@ class DeviceAllocator(Allocator):
         }
         if not wanted or (demand := self.demands.of(who)).fault:
             return False
-        every = [
-            one for each in (self.demands.wanted_on(demand, row), *wanted.values()) for one in each
-        ]
+        its_own = self.demands.wanted_on(demand, row)
+        every = [*its_own, *(one for each in wanted.values() for one in each)]
         uses_of = partial(self._beside, {*wanted, *own}, View.BOTH)
         picks = DeviceSearch(self.inventory.supply(row), uses_of).run([each.need for each in every])
         if isinstance(picks, Failure):
             return False
-        choices = islice(
-            _choices_of(every, picks, row), len(every) - sum(map(len, wanted.values())), None
-        )
+        choices = islice(_choices_of(every, picks, row), len(its_own), None)
         has_changed = False
         for hold, claims in wanted.items():
             allocation = hold.allocation._replace(claims=tuple(islice(choices, len(claims))))
@@ -276,6 +279,10 @@ class DeviceAllocator(Allocator):
         for each in ended or ():
             ranks |= _ranked(each.allocation.claims, _PAIRED)
         return ranks
+
+    def _outlasted(self, who: Applicant) -> list[Hold]:
+        """Return the holds with devices whose start comes before the applicant's end."""
+        return [hold for _, holds in self.filter.ahead.devices_against(who) for hold in holds]
 
     def _beside(self, others: Collection[Occupant], view: View, pool: Pool) -> Uses:
         return self.usage.without(others, pool, view, their_claims_too=True)

@@ -102,6 +102,7 @@ class DeviceSearch:
         self._values: dict[tuple[int, int], list[object]] = {}
         """By claim and constraint, the attribute's value on each device that is picked."""
         self._likeness: dict[PoolDevice, Hashable] | None = None
+        """The answers of `_like`, worked out when the first device fails."""
 
     def run(self, needs: Sequence[ClaimNeed]) -> list[Pick] | Failure:
         requests = [(at, each) for at, need in enumerate(needs) for each in need.requests]
@@ -162,8 +163,7 @@ class DeviceSearch:
         return 1 if is_tied else way.wanted - len(way.free)
 
     def _improved(self, slots: list[_Slot], picks: list[Pick]) -> list[Pick]:
-        """Give each request its first alternative that works, if other devices for those before
-        it make that possible."""
+        """Give each request its earliest alternative that any choice for earlier ones allows."""
         try:
             for index, (claim, ways) in enumerate(slots):
                 if len(ways) == 1:

@@ -67,6 +67,7 @@ class CelSelector:
         self._steps, self._steps_left = most_steps(text), _MOST_STEPS
         reads = _PLAIN_READ.findall(text)
         self._reads: list[tuple[bool, tuple[str, str]]] | None = None
+        """Each value that it reads, with whether that is an attribute; `None` if unknown."""
         if len(reads) == len(re.findall(r"\bdevice\b", text)):
             self._reads = [
                 (part == "attributes", (domain[1:-1], name or quoted[1:-1]))
@@ -93,7 +94,7 @@ class CelSelector:
             read = [*attributes.items(), None, *capacity.items()]
             key: Hashable = repr((driver, allows_multiple, read))
         else:
-            values = [(attributes if is_own else capacity).get(at) for is_own, at in self._reads]
+            values = [(attributes if is_attribute else capacity).get(at) for is_attribute, at in self._reads]
             # True equals 1, so the types are part of the key.
             key = (driver, allows_multiple, *values, *map(type, values))
         if (answer := self._answers.get(key)) is None:

@@ -12,7 +12,6 @@ from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
 from moorage.cluster.tasks import Future, Task, Until
 from moorage.cluster.work import WorkQueue
-from moorage.kube.conditions import is_true
 from moorage.kube.device_claims import (
     DELETE_PROTECTION,
     EXTENDED_RESOURCE_CLAIM,
@@ -23,11 +22,11 @@ from moorage.kube.device_slices import DeviceClass
 from moorage.kube.encode import to_json
 from moorage.kube.meta import Json, Ref
 from moorage.kube.pod import Pod
-from moorage.kube.times import seconds_of
 from moorage.kube.writes import Create, Delete, Outcome, Patch, Read, Result
 from moorage.ledger.allocation import ClaimChoice
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.occupants import PlacedPod
+from moorage.placement.devices.attaching import await_conditions
 from moorage.placement.devices.claims import AllocatedClaims
 from moorage.placement.devices.demand import ClaimDemands
 from moorage.placement.devices.extended import (
@@ -40,8 +39,6 @@ from moorage.placement.devices.extended import (
 from moorage.placement.devices.inventory import DeviceInventory, Pool
 from moorage.placement.devices.results import allocation_json
 from moorage.placement.devices.usage import DeviceUsage, Uses, tally, unserved
-
-BINDING_TIMEOUT_SECONDS = 600
 
 _MOST_FAILURES = 10
 
@@ -122,7 +119,7 @@ class ResourceClaimWriter:
                 return fault
         for choice in choices:
             assert choice.claim is not None
-            if fault := (yield from self._await_conditions(choice.claim)):
+            if fault := (yield from await_conditions(self._cluster, choice.claim)):
                 return fault
         return ""
 
@@ -284,28 +281,6 @@ class ResourceClaimWriter:
             ),
         )
 
-    def _await_conditions(self, key: Ref) -> Task[str]:
-        clock, began = self._cluster.clock, self._cluster.clock.now
-        while (claim := self._claims.find(key)) is not None and claim.status.allocation is not None:
-            is_ready = True
-            for result in (each for each in claim.results if each.binding_conditions):
-                own = (result.driver, result.pool, result.device, result.share_id)
-                statuses = claim.status.devices
-                found = (s for s in statuses if (s.driver, s.pool, s.device, s.share_id) == own)
-                conditions = [condition for each in found for condition in each.conditions]
-                for name in result.binding_failure_conditions:
-                    if is_true(conditions, name):
-                        return f"ResourceClaim {key}: device {result.device} reports {name}"
-                is_ready &= all(is_true(conditions, name) for name in result.binding_conditions)
-            if is_ready:
-                return ""
-            stamp = claim.status.allocation.allocation_timestamp
-            due = (seconds_of(stamp) if stamp else began) + BINDING_TIMEOUT_SECONDS
-            if clock.now >= due:
-                return f"ResourceClaim {key}: timed out waiting for its devices' binding conditions"
-            yield from self._cluster.sure_writes.await_change(key, due)
-        return f"ResourceClaim {key} was deallocated meanwhile"
-
     def _next_to_give_back(self, key: Ref) -> Task[Outcome] | str:
         """Return the next write that undoes what was done for pods that stay unbound, if any."""
         if (claim := self._claims.find(key)) is None or key in self._asking:
@@ -357,4 +332,6 @@ class ResourceClaimWriter:
 
 
 def _is_same(one: ClaimChoice, other: ClaimChoice) -> bool:
-    return one.reach == other.reach and [g[:3] for g in one.grants] == [g[:3] for g in other.grants]
+    """Whether two choices have the same devices. Writing a share may have rounded it."""
+    ones, others = ([(g.request, g.pool, g.device) for g in each.grants] for each in (one, other))
+    return one.reach == other.reach and ones == others

@@ -6,7 +6,7 @@ import numpy as np
 
 from moorage.kube.gpu import FULL, WHOLE_GPU
 from moorage.ledger.arrays import Ints
-from moorage.ledger.devices import device_columns
+from moorage.ledger.gpus import device_columns
 from moorage.ledger.ledger import Ledger
 
 

@@ -6,7 +6,7 @@ from moorage.kube.gpu import FULL, GpuNeed
 from moorage.kube.quantity import CPU, MEMORY
 from moorage.ledger.arrays import Floats, Ints, Rows, Values
 from moorage.ledger.columns import View
-from moorage.ledger.devices import device_room, pick_devices
+from moorage.ledger.gpus import device_room, pick_devices
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
 from moorage.ledger.shape import Shape

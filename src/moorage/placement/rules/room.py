@@ -10,7 +10,7 @@ from moorage.kube.quantity import PODS
 from moorage.ledger.arrays import Mask, Rows, Values
 from moorage.ledger.columns import View
 from moorage.ledger.conflicts import Exclusive
-from moorage.ledger.devices import bytes_column, device_columns, roomy_devices
+from moorage.ledger.gpus import bytes_column, device_columns, roomy_devices
 from moorage.ledger.ledger import Ledger
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.refusal import Reason, Subject, Veto

@@ -44,6 +44,8 @@ class Nearest(NamedTuple):
 
 
 class _Level(NamedTuple):
+    """The room of each domain of one depth, without the leader and beside it."""
+
     pods: Ints
     slices: Ints
     pods_with_leader: Ints
@@ -52,6 +54,8 @@ class _Level(NamedTuple):
 
 
 class _Share(NamedTuple):
+    """How many pods, or slices of them, one domain gets."""
+
     domain: int
     units: int
     has_leader: bool

@@ -32,6 +32,8 @@ _CURRENT_LABEL = {
 
 
 class _VolumeFilter:
+    """What the filters that read a pod's claims have in common."""
+
     subject = Subject.VOLUMES
     tells_all = False
 
@@ -46,6 +48,8 @@ class _VolumeFilter:
 
 
 class VolumeRestrictions(_VolumeFilter):
+    """Refuses a node whose disk is in use, and all while a `ReadWriteOncePod` claim is."""
+
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
         if who.shape.disks:
             yield _DISK_IN_USE, clashing(self._ledger, who.shape.disks, scope.view, rows)
@@ -58,6 +62,8 @@ class VolumeRestrictions(_VolumeFilter):
 
 
 class VolumeBinding(_VolumeFilter):
+    """Refuses a node that cannot reach a bound volume, or get one for an unbound claim."""
+
     tells_all = True
 
     def __init__(self, catalog: Catalog, ledger: Ledger, matcher: Matcher) -> None:
@@ -78,6 +84,8 @@ class VolumeBinding(_VolumeFilter):
 
 
 class VolumeZone(_VolumeFilter):
+    """Refuses a node outside the zones and regions that a bound volume's labels list."""
+
     def vetoes(self, who: Applicant, scope: Scope, rows: Rows) -> Iterator[Veto]:
         nodes = self._ledger.nodes
         for volume in self._bound_volumes(who):

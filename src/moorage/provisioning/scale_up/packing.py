@@ -165,7 +165,7 @@ class Load:
     def is_plain(self, row: Row, order: Ints) -> bool:
         batches = [self.batches[number] for number in order.tolist()]
         # GPUs that can be shared are counted device by device.
-        return all(each.is_plain and not (row.devices and each.shape.gpu) for each in batches)
+        return all(each.is_plain and not (row.minor_count and each.shape.gpu) for each in batches)
 
     def fill_plainly(self, row: Row, order: Ints, left: Ints, most: int) -> int:
         """What `fill` would do on up to `most` nodes like this empty one, without the ledger.

@@ -1,4 +1,8 @@
-"""GPU devices. Each is a few more resources of its node, so holds and undo need nothing extra."""
+"""The GPUs that pods share by Koordinator's resources, each known by its minor on its node.
+
+Each is a few more resources of its node, so holds and undo need nothing extra. The devices of
+ResourceClaims are in `placement/devices`.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -45,7 +49,7 @@ def device_room(row: Row, view: View) -> list[tuple[int, int]]:
     """Return the free core and memory of each device, in percent. A failed one has none."""
     now, soon = (row.now if view is View.BOTH else row.soon), row.soon
     room = []
-    for minor in range(row.devices):
+    for minor in range(row.minor_count):
         core, memory = device_columns(minor)
         used_core = max(now.get(core, 0), soon.get(core, 0))
         used_memory = max(now.get(memory, 0), soon.get(memory, 0))
@@ -78,7 +82,7 @@ def pick_devices(
     def rank(minor: int) -> tuple[bool, bool, bool, int]:
         return not roomy[minor], minor not in row.gpus, minor not in preferred, sum(room[minor])
 
-    return tuple(sorted(sorted(range(row.devices), key=rank)[: need.devices]))
+    return tuple(sorted(sorted(range(row.minor_count), key=rank)[: need.devices]))
 
 
 def has_devices_free(row: Row, need: GpuNeed | None, minors: Sequence[int], view: View) -> bool:
@@ -96,4 +100,4 @@ def guess_devices(row: Row, need: GpuNeed) -> tuple[int, ...]:
     def rank(minor: int) -> tuple[bool, int]:
         return (False, 0) if roomy[minor] else (True, -sum(room[minor]))
 
-    return tuple(sorted(sorted(range(row.devices), key=rank)[: need.devices]))
+    return tuple(sorted(sorted(range(row.minor_count), key=rank)[: need.devices]))

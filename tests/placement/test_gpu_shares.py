@@ -121,7 +121,7 @@ def test_a_place_on_a_gpu_that_fails_takes_another_there_or_elsewhere(failed, he
     world.change("Device", "a", listed("80Gi", "80Gi", failed=failed))
     assert world.run("2m").holds() == [held_on]
     [hold] = world.simulation.engine.core.ledger.row(held_on).occupants
-    assert hold.devices == ((1,) if held_on == "a" else (0,))
+    assert hold.minors == ((1,) if held_on == "a" else (0,))
 
 
 def test_a_pod_that_runs_on_a_failed_gpu_does_not_take_a_healthy_one():
