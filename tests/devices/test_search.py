@@ -143,6 +143,20 @@ def test_all_takes_every_device_or_none():
     assert len(scene.devices("q")) == 3 and scene.pending("r")
 
 
+def test_all_waits_while_any_pool_of_the_node_is_incomplete():
+    half = d.resource_slice("a", 1, driver="other.example.com")
+    half["spec"]["pool"]["resourceSliceCount"] = 2
+    every = asking("p", d.request(None, allocationMode="All"))
+    scene = Scene(having(a=2), g.later(half, deleted="2m"), every, until="1m")
+    assert scene.pending("p") and scene.run("3m").devices("p") == ["gpu-0", "gpu-1"]
+
+
+def test_a_distinct_attribute_passes_over_a_value_that_is_taken():
+    distinct = [{"distinctAttribute": f"{d.DRIVER}/model"}]
+    scene = Scene(having(a=models("x", "x", "y")), asking("p", d.request(2), constraints=distinct))
+    assert scene.devices("p") == ["x-0", "y-2"]
+
+
 def test_admin_access_uses_nothing_up_and_needs_its_label():
     watcher = asking("watcher", d.request(adminAccess=True))
     later = b.pod("p", arrives_after="2m", **ONE)
@@ -195,6 +209,13 @@ def test_a_reservation_and_its_pod_consume_a_capacity_once():
     ]
     scene = Scene(having(a=shared()), four, owner, *strangers)
     assert [scene.node(each) for each in ("owner", "p", "q")] == ["a", None, "a"]
+
+
+def test_a_preemptor_frees_just_enough_of_a_shared_device():
+    low = [asking(f"low-{n}", rate("3G"), priority=n) for n in range(3)]
+    urgent = asking("urgent", rate("5G"), priority=9, arrives_after="10s")
+    scene = Scene(having(a=shared()), *low, urgent)
+    assert g.victims(scene) == ["low-0", "low-1"] and scene.node("urgent") == "a"
 
 
 def test_a_rule_taints_devices_until_it_is_deleted():

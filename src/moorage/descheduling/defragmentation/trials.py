@@ -161,9 +161,7 @@ class MoveTrials:
         self._core.holds.put_on(self._supposed, waits=True)
 
     def _wish(self, hop: Hop) -> Wish:
-        return Wish(
-            hop.occupant.pod, to=self.ledger.nodes.named((hop.to.name,)), minors=hop.minors
-        )
+        return Wish(hop.occupant.pod, to=self.ledger.nodes.named((hop.to.name,)), minors=hop.minors)
 
     def _seat_all(self, proposal: Proposal, moves: list[Move]) -> list[tuple[PodSet, Hold]] | None:
         held = []

@@ -94,7 +94,10 @@ class CelSelector:
             read = [*attributes.items(), None, *capacity.items()]
             key: Hashable = repr((driver, allows_multiple, read))
         else:
-            values = [(attributes if is_attribute else capacity).get(at) for is_attribute, at in self._reads]
+            values = [
+                (attributes if is_attribute else capacity).get(at)
+                for is_attribute, at in self._reads
+            ]
             # True equals 1, so the types are part of the key.
             key = (driver, allows_multiple, *values, *map(type, values))
         if (answer := self._answers.get(key)) is None:

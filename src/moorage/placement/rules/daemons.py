@@ -19,7 +19,9 @@ from moorage.placement.refusal import Reason, Subject, Veto
 
 _REPLACEMENT_SECONDS = 30
 """How long after a DaemonSet's pod has gone its replacement is still expected."""
-_OWED = Reason("node(s) had room only where a DaemonSet's pod is due", Subject.ROOM, is_curable=True)
+_OWED = Reason(
+    "node(s) had room only where a DaemonSet's pod is due", Subject.ROOM, is_curable=True
+)
 _BELOW_ALL = -(2**32)
 
 

@@ -124,10 +124,8 @@ class VolumeLimits:
             volume = catalog.volumes.get(attachment.spec.source.persistent_volume_name)
             if volume is None or volume.spec.csi is None:
                 continue
-            key, meta = (
-                (attachment.spec.attacher, volume.spec.csi.volume_handle),
-                attachment.metadata,
-            )
+            key = (attachment.spec.attacher, volume.spec.csi.volume_handle)
+            meta = attachment.metadata
             if key in mounted:
                 self._follow_a_pod.add(meta.uid)
             if view is View.BOTH or not (meta.deletion_timestamp or meta.uid in self._follow_a_pod):
@@ -186,9 +184,8 @@ class VolumeLimits:
         if new is not None:
             name, node = new.metadata.name, new.spec.node_name
             self._attachments_by_node.setdefault(node, {})[name] = new
-            self._nodes_by_volume.setdefault(new.spec.source.persistent_volume_name, {})[name] = (
-                node
-            )
+            volume_name = new.spec.source.persistent_volume_name
+            self._nodes_by_volume.setdefault(volume_name, {})[name] = node
             self._recount_node(node)
 
     def _recount_node(self, name: str) -> None:

@@ -33,7 +33,7 @@ _Shelf = str | tuple[str, str]
 
 
 class Matches(NamedTuple):
-    """For all nodes at once."""
+    """The volumes that a pod's unbound claims would get, on all nodes at once."""
 
     unserved: Mask
     out_of_space: Mask
@@ -220,7 +220,7 @@ def _shelf_of(volume: PersistentVolume) -> _Shelf:
 def _suitable(
     volumes: list[PersistentVolume], claim: PersistentVolumeClaim, taken: dict[str, str]
 ) -> tuple[list[int], bool]:
-    """Their indexes, and whether it is the one volume that is promised to this claim."""
+    """Return the indexes of the volumes that suit a claim, and whether one is promised to it."""
     meta, wanted, found = claim.metadata, claim.spec, []
     selector = wanted.selector.compiled() if wanted.selector else Selector()
     for index, volume in enumerate(volumes):
@@ -234,10 +234,8 @@ def _suitable(
         ):
             continue
         if ref is not None:
-            if (ref.namespace, ref.name) == (meta.namespace, meta.name) and ref.uid in (
-                "",
-                meta.uid,
-            ):
+            is_named = (ref.namespace, ref.name) == (meta.namespace, meta.name)
+            if is_named and ref.uid in ("", meta.uid):
                 return [index], True
         elif volume.metadata.name in taken:
             if meta.uid and taken[volume.metadata.name] == meta.uid:
