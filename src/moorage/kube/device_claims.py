@@ -10,7 +10,6 @@ from moorage.kube.conditions import Condition
 from moorage.kube.device_slices import (
     DeviceSelector,
     DeviceTaint,
-    Quantity,
     amount_of,
     check_selectors,
     dra_kind,
@@ -18,6 +17,7 @@ from moorage.kube.device_slices import (
 from moorage.kube.errors import BadValue, in_field
 from moorage.kube.meta import ApiObject, Fields, Json, ObjectMeta
 from moorage.kube.pod import Pod, PodResourceClaim
+from moorage.kube.quantity import Quantity
 from moorage.kube.selectors import NodeSelector
 
 DELETE_PROTECTION = "resource.kubernetes.io/delete-protection"

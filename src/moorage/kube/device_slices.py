@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from moorage.kube.errors import BadValue, in_field
 from moorage.kube.meta import ApiObject, Crd, Fields, Json, Kind
-from moorage.kube.quantity import parse_number
+from moorage.kube.quantity import Quantity, parse_number
 from moorage.kube.selectors import NodeSelector
 
 GROUP = "resource.k8s.io"
@@ -19,9 +19,6 @@ CLASS_RESOURCE_PREFIX = "deviceclass.resource.kubernetes.io/"
 MOST_DEVICES_IN_SLICE = 128
 MOST_SELECTORS = 32
 LONGEST_EXPRESSION = 10 * 1024
-
-Quantity = str | int | float
-"""As it was written. `amount_of` reads it."""
 
 
 def dra_kind(name: str, plural: str, *, namespaced: bool, versions: tuple[str, ...]) -> Kind:

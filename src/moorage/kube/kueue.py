@@ -8,7 +8,7 @@ from moorage.kube.conditions import Condition
 from moorage.kube.errors import BadValue, in_field, shown
 from moorage.kube.meta import ApiObject, Column, Crd, Fields, Json, Kind
 from moorage.kube.pod import Present, Priority
-from moorage.kube.quantity import parse_amount, parse_quantity
+from moorage.kube.quantity import Quantity, parse_amount, parse_quantity
 from moorage.kube.selectors import LabelSelector
 from moorage.kube.taints import Taint, Toleration
 
@@ -33,8 +33,6 @@ GATED_BY = f"{GROUP}/admission-gated-by"
 PROVISIONING_PARAMETER = f"provreq.{GROUP}/"
 
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)]
-Quantity = str | int | float
-"""The CRDs take this union for a quantity, and give it that pattern."""
 StopPolicy = Literal["None", "Hold", "HoldAndDrain"]
 
 

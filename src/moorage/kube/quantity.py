@@ -15,6 +15,9 @@ PODS = "pods"
 
 LARGEST = 2**63 - 1
 
+Quantity = str | int | float
+"""A quantity as it was written. A CRD gives a field of this type the pattern of a quantity."""
+
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", 1)}
 _DECIMAL = {letter: 1000**power for power, letter in enumerate("kMGTPE", 1)}
 _LARGEST_FIRST = sorted((_BINARY | _DECIMAL).items(), key=lambda each: -each[1])

@@ -63,7 +63,15 @@ class KueueTopology(ApiObject, frozen=True):
 class KaiTopology(ApiObject, frozen=True):
     """KAI's kind of the same name and shape as Kueue's."""
 
-    KIND = Kind("kai.scheduler", "Topology", "topologies", ("v1alpha1",), False, True, _FOREIGN)
+    KIND = Kind(
+        "kai.scheduler",
+        "Topology",
+        "topologies",
+        ("v1alpha1",),
+        namespaced=False,
+        custom=True,
+        crd=_FOREIGN,
+    )
 
     spec: TopologySpec = TopologySpec()
 

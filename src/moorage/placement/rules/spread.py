@@ -21,7 +21,9 @@ from moorage.placement.rules.default_spread import DefaultSpreads
 from moorage.placement.rules.memo import NodeMemo
 from moorage.placement.rules.nodes import selected_by, tainted_against
 
-_UNEVEN = Reason("node(s) didn't match pod topology spread constraints", Subject.PEERS, True)
+_UNEVEN = Reason(
+    "node(s) didn't match pod topology spread constraints", Subject.PEERS, is_curable=True
+)
 _UNLABELLED = Reason(f"{_UNEVEN.text} (missing required label)", Subject.NODE)
 
 

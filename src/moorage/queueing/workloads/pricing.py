@@ -7,9 +7,8 @@ from fractions import Fraction
 from typing import Literal
 
 from moorage.kube.errors import BadValue, in_field, shown
-from moorage.kube.kueue import Quantity
 from moorage.kube.meta import Json, Strict
-from moorage.kube.quantity import LARGEST, PODS, parse_number, scale_of
+from moorage.kube.quantity import LARGEST, PODS, Quantity, parse_number, scale_of
 
 
 class Transformation(Strict, frozen=True):
