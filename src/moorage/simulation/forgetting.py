@@ -68,10 +68,10 @@ class FinishedJobs:
             self._ended.append(new.ref)
 
     def _is_only_history(self, dependent: Stored[Any]) -> bool:
+        """Whether a Job's dependent has ended or is ending, and nothing else counts on it."""
         view = dependent.view
-        if len(view.metadata.owner_references) > 1 or self._simulation.garbage.dependents_of(
-            dependent
-        ):
+        is_shared = len(view.metadata.owner_references) > 1
+        if is_shared or self._simulation.garbage.dependents_of(dependent):
             return False
         if isinstance(view, Pod):
             # One that neither ends nor leaves would be looked at again at every moment.

@@ -12,6 +12,7 @@ from moorage.live.shadow.benefit import Benefit
 from moorage.live.shadow.findings import SECOND_LOOK_SECONDS, Misadmission
 from moorage.queueing.overview import FITS
 from moorage.queueing.workloads.refusal import AdmissionStage, WaitingWorkload
+from moorage.status.naming import maker_of, parentage_of
 
 _OF_SUBSTANCE = (AdmissionStage.FLAVOR, AdmissionStage.QUOTA, AdmissionStage.ROOM)
 _SECONDS_PER_SURVEY = 1
@@ -88,7 +89,7 @@ class AdmissionJudge:
                 continue
             if (workload := self._store[Workload].find(waiting.workload)) is not None:
                 self._told.add(uid)
-                self._benefit.could_start(workload)
+                self._benefit.could_start(self._engine.core, workload)
                 said = find_condition(workload.status.conditions, "QuotaReserved")
                 reason = (said and said.message) or "it has not been tried"
                 yield self._finding(workload, waiting, "queued", reason)
@@ -117,7 +118,5 @@ class AdmissionJudge:
         reason: str,
     ) -> Misadmission:
         self.disagreed += 1
-        meta, job = workload.metadata, f"Workload {workload.ref}"
-        if len(owners := meta.owner_references) == 1:
-            job = f"{owners[0].kind} {meta.namespace}/{owners[0].name}"
+        job = str(parentage_of(self._engine.core, workload, maker_of(workload)).name)
         return Misadmission(str(workload.ref), job, waiting.cluster_queue, action, reason)

@@ -4,8 +4,12 @@ from collections.abc import Hashable, Iterable
 
 from prometheus_client.core import Metric
 
-from moorage.kube.meta import ApiObject
+from moorage.feature import Core
+from moorage.kube.pod import Pod
+from moorage.kube.pod_group import gang_key
+from moorage.kube.workload import Workload
 from moorage.live.monitoring import counter
+from moorage.status.naming import maker_of, parentage_of
 
 _HOUR = 3600
 
@@ -23,11 +27,12 @@ class Benefit:
         """The job of each pod or Workload that waits in vain, by UID."""
         self._counted: set[Hashable] = set()
 
-    def could_start(self, waiting: ApiObject) -> None:
+    def could_start(self, core: Core, waiting: Pod | Workload) -> None:
         """Hear that a pod or Workload waits, which moorage would have started."""
-        meta = waiting.metadata
-        job = meta.controller.uid if meta.controller else meta.uid
-        self._kept_waiting[meta.uid] = job
+        job: Hashable = parentage_of(core, waiting, maker_of(waiting)).uids[-1]
+        if isinstance(waiting, Pod) and not waiting.metadata.controller:
+            job = gang_key(waiting) or job
+        self._kept_waiting[waiting.metadata.uid] = job
         self.jobs_sooner += job not in self._counted
         self._counted.add(job)
 

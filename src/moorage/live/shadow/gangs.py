@@ -9,6 +9,7 @@ from moorage.kube.gpu import FULL
 from moorage.kube.pod import Pod
 from moorage.live.shadow.benefit import Benefit
 from moorage.live.shadow.findings import SECOND_LOOK_SECONDS, SplitGang
+from moorage.status.sizes import size_of
 
 
 class GangJudge:
@@ -66,8 +67,7 @@ class GangJudge:
         lacks_members = gang in self._starting and len(gang.pods) < minimum
         if not (lacks_members or any(map(refusal_of, gang.pods.values()))):
             return None
-        needs = filter(None, (self._core.shapes.of(each).gpu for each in bound))
-        gpus = sum(each.devices * each.share for each in needs) / FULL
+        gpus = sum(size_of(self._core, each).gpu_percent for each in bound) / FULL
         name, scheduler = f"{gang.key.namespace}/{gang.key.name}", bound[0].spec.scheduler_name
         return SplitGang(name, scheduler, len(gang.counted), minimum, gpus)
 

@@ -158,7 +158,7 @@ class Shadow:
             if objection:
                 self._print(objection)
             if objection and objection.action == "refused":
-                self._benefit.could_start(doubt.latest)
+                self._benefit.could_start(self._engine.core, doubt.latest)
             else:
                 self._benefit.waits_rightly(ref.uid)
             await asyncio.sleep(0)

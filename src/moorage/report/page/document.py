@@ -39,9 +39,8 @@ def document(data: Json) -> str:
 def live_document() -> tuple[str, str]:
     """Return the page of `moorage ui`, and its script's hash for a security policy."""
     own = _script("live.js")
-    return Template(_asset("live.html")).substitute(style=_asset("page.css"), script=own), _hash(
-        own
-    )
+    page = Template(_asset("live.html")).substitute(style=_asset("page.css"), script=own)
+    return page, _hash(own)
 
 
 def _script(*own: str) -> str:

@@ -1,4 +1,4 @@
-"""Tells a small simulation in sentences, each from something that happened in it."""
+"""Tells a simulation in sentences, each from something that happened in it."""
 
 import math
 import textwrap
@@ -247,7 +247,7 @@ class Story:
     def _size_of(self, occupants: list[Occupant]) -> str:
         """Tell the GPUs that some pods or holds take, or their CPUs if they take none."""
         percent = sum(
-            size_of(self._core, each.pod).gpu_percent
+            size_of(self._core, each.pod).gpu_percent * each.pods
             if each.shape.wants_devices
             else gpu_percent(each.amounts)
             for each in occupants
