@@ -183,6 +183,10 @@ class Binder:
             if reasons := self._placer.conflicts(member.occupant):
                 why = ", ".join(reason.text for reason in reasons)
                 return Status(Code.UNSCHEDULABLE, f"node {member.occupant.row.name} changed: {why}")
+        for member in commitment.members:
+            if late := self._placer.lateness(member.occupant):
+                why = f"it is too late for node {member.occupant.row.name}: {late.text}"
+                return Status(Code.UNSCHEDULABLE, why)
         return SUCCESS
 
     def _bind_all(self, commitment: Commitment) -> None:

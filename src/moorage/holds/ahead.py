@@ -18,6 +18,7 @@ from moorage.holds.ends import Ends
 from moorage.holds.forecast import Forecast, Spare, asked_by, fits_beside_all
 from moorage.holds.hold_set import Change, Holder, HoldSet, Seats, Span
 from moorage.holds.holds import Holds
+from moorage.holds.policy import PLAN
 from moorage.kube.job import Job
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
@@ -293,6 +294,15 @@ class Ahead:
         if row not in self._on_rows or self._has_ample_room(who, row):
             return None
         return next((held for held, most in self._room_under(who, row) if most < 1), None)
+
+    def reason_by_now(self, who: Applicant, row: Row) -> Reason | None:
+        """Like `reason`, for a pod that was seated a while ago, whose limit has yet to begin.
+
+        Only starts that cannot move count. A plan may be the very one that waits for this pod.
+        """
+        late = (held for held, most in self._room_under(who, row) if most < 1)
+        held = next((each for each in late if each.policy is not PLAN), None)
+        return None if held is None else self._reason(held)
 
     def room_for(self, who: Applicant, row: Row, most: int) -> int:
         """Return how many such pods, up to `most`, the sets on the node leave room for."""

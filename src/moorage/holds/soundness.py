@@ -73,6 +73,20 @@ def renew_allocation(placer: Placer, hold: Hold) -> bool:
     return True
 
 
+def awaits_allocation(placer: Placer, hold: Hold) -> bool:
+    """Whether a place that waits for victims lacks its GPUs or devices only as others have them.
+
+    A preempted Workload's pods count as staying until their controller deletes them.
+    """
+    if hold.policy.recheck != "node and room" or hold.standing is None or hold.standing.now:
+        return False
+    with placer.ledger.transaction():
+        for each in list(hold.row.occupants):
+            if each.standing is not None and each.standing.now:
+                placer.ledger.add(each, each.standing._replace(soon=False))
+        return not any(each.is_in_doubt(hold) for each in placer.allocators(hold.shape))
+
+
 def spot_again(
     placer: Placer, policy: HoldPolicy, who: Applicant, row: Row, scope: Scope
 ) -> Spot | None:

@@ -6,7 +6,7 @@ from moorage.cluster import Cluster
 from moorage.cluster.work import WorkQueue
 from moorage.holds.hold_set import Change, HoldSet, is_idle
 from moorage.holds.holds import Holds
-from moorage.holds.soundness import is_sound, renew_allocation
+from moorage.holds.soundness import awaits_allocation, is_sound, renew_allocation
 from moorage.kube.pod import Pod
 from moorage.ledger.nodes import Presence, Row
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
@@ -90,6 +90,7 @@ class HoldUpkeep:
         )
         if held.policy.when_lost == "stays":
             return
+        is_served = is_served or awaits_allocation(self._placer, hold)
         if not (is_served and is_sound(self._placer, hold, held.unit.scope)):
             self._holds.lose(hold)
 

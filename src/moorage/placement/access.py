@@ -55,6 +55,9 @@ class RoomAhead(Protocol):
     def reason(self, who: Applicant, row: Row) -> Reason | None:
         """Say why the applicant must stay off this node, if so."""
 
+    def reason_by_now(self, who: Applicant, row: Row) -> Reason | None:
+        """Like `reason`, for a pod that was seated a while ago. Plans do not count."""
+
     def room_for(self, who: Applicant, row: Row, most: int) -> int:
         """Return how many such pods, up to `most`, may enter the node."""
 

@@ -229,6 +229,16 @@ class Placer:
             self.ledger.lift(around)
             return self.misfits(who, occupant.row)
 
+    def lateness(self, placed: Occupant) -> Reason | None:
+        """Why a seated pod whose limit began only now would run into a booking or maintenance."""
+        around = list(placed.around())
+        if self.ahead is None or any(not each.policy.is_shared for each in around):
+            return None
+        with self.ledger.transaction():
+            self.ledger.remove(placed)
+            self.ledger.lift(around)
+            return self.ahead.reason_by_now(Applicant(placed.pod, placed.shape), placed.row)
+
     @contextmanager
     def seen_under(self, granted: list[Access], scope: Scope) -> Iterator[Scope]:
         """Show the ledger, and narrow the scope, as the access that was granted has it."""

@@ -1,0 +1,36 @@
+"""The smallest stories of the faults that showed only with many features at once."""
+
+import pytest
+
+from tests.devices.scenes import TWO, Scene, having, queue
+from tests.support import builders as b
+from tests.support import kueue as k
+from tests.support.bookings import booking, limited
+from tests.support.plans import protection
+
+
+def test_a_preemptor_keeps_its_victims_devices_while_plans_on_the_node_change():
+    scene = Scene(
+        having(a=2),
+        [protection(), k.priority_class("high", 9)],
+        queue(preemption={"withinClusterQueue": "LowerPriority"}),
+        k.job("victim", marks={"max-exec-time-seconds": "600"}, **TWO),
+        b.pod("planned", arrives_after="5s", **TWO),
+        k.job("urgent", priority="high", after="10s", **TWO),
+        until="2m",
+    )
+
+    assert scene.bound("app=urgent") == 1
+
+
+@pytest.mark.parametrize(("attach_time", "node"), [("5s", "a"), ("40s", None)])
+def test_a_pod_whose_devices_are_slow_to_attach_does_not_run_into_a_booking(attach_time, node):
+    host, pool = having(a=2)
+    pool["metadata"]["annotations"] = {"moorage.dev/attach-time": attach_time}
+    for device in pool["spec"]["devices"]:
+        device |= {"bindingConditions": ["Attached"], "bindingFailureConditions": ["Broken"]}
+    short = limited("short", 1.5, cpu=1, arrives_after="5s", **TWO)
+
+    scene = Scene([host, pool], booking("all", 2, cpu=64), short, until="90s")
+
+    assert scene.node("short") == node
