@@ -22,7 +22,6 @@ quick: $(VENV)/.has-test
 
 soak: $(VENV)/.has-test
 	$(BIN)/python -m tests.faults --seeds $(SEEDS)
-	$(BIN)/python -m tests.faults --devices --seeds $$(($(SEEDS) / 4))
 
 live-soak: $(VENV)/.has-test
 	$(BIN)/python -m tests.soak

@@ -7,11 +7,9 @@ import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 
 from moorage.kube.writes import Bind, Create, Patch
 from moorage.simulation.shelf import Stored
-from tests.faults.devices.world import DeviceWorld
 from tests.faults.world import World
 
 
@@ -21,18 +19,17 @@ def main():
     parser.add_argument("--seeds", type=int, default=10_000, help="how many seeds to play")
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
-    parser.add_argument("--devices", action="store_true", help="add ResourceClaims to each story")
+    parser.add_argument("--step", type=int, default=1, help="16 plays one kind of story alone")
     given = parser.parse_args()
-    world_type = DeviceWorld if given.devices else World
     if given.replay is not None:
-        return replay(world_type, given.replay)
-    return soak(world_type, range(given.first, given.first + given.seeds), given.jobs)
+        return replay(given.replay)
+    return soak(range(given.first, given.first + given.seeds * given.step, given.step), given.jobs)
 
 
-def soak(world_type, seeds, jobs):
+def soak(seeds, jobs):
     failures, seconds = 0, 0
-    with ProcessPoolExecutor(jobs, initializer=gc.freeze) as pool:
-        results = pool.map(partial(_play, world_type), seeds, chunksize=20)
+    with ProcessPoolExecutor(jobs, initializer=_collect_seldom) as pool:
+        results = pool.map(_play, seeds, chunksize=20)
         for seed, (broken, spent) in zip(seeds, results, strict=True):
             seconds += spent
             if broken:
@@ -45,16 +42,19 @@ def soak(world_type, seeds, jobs):
     return bool(failures)
 
 
-def _play(world_type, seed):
+def _collect_seldom():
+    gc.freeze()
+    gc.set_threshold(200_000)
+
+
+def _play(seed):
     start = time.process_time()
-    broken = world_type(seed).play()
+    broken = World(seed).play()
     return broken, time.process_time() - start
 
 
-def replay(world_type, seed):
-    world = world_type(
-        seed, lambda when, words, subject: print(f"{when:7.2f} {words}", _told(subject))
-    )
+def replay(seed):
+    world = World(seed, lambda when, words, subject: print(f"{when:7.2f} {words}", _told(subject)))
     print(f"themes: {', '.join(world.story.themes)}\n{world.weather}")
     for each in world.story.objects:
         print("given", json.dumps(each))

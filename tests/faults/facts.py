@@ -5,21 +5,28 @@ from datetime import datetime
 
 from tests.support import manifests as m
 from tests.support import quota_audit
+from tests.support.job_kinds import API_VERSIONS
 
-JOB_KINDS = (
-    *("JobSet", "TrainJob", "PyTorchJob", "MPIJob", "RayJob", "RayCluster"),
-    *("LeaderWorkerSet", "AppWrapper"),
-)
+JOB_KINDS = tuple(API_VERSIONS)
 DEVICES = "example.com/gpu"
 """Claimed devices: their extended resource, their name in quota, and the label of their count."""
 _CONTROLLERS = ("Job", "StatefulSet", *JOB_KINDS)
 
 
 def by_kind(bodies):
+    """Volcano's Jobs are kept apart from Kubernetes' own."""
     of_kind = defaultdict(list)
     for body in bodies:
-        of_kind[body["kind"]].append(body)
+        is_volcanos = body["apiVersion"] == API_VERSIONS["VolcanoJob"]
+        of_kind["VolcanoJob" if is_volcanos else body["kind"]].append(body)
     return of_kind
+
+
+def suspend_fields(job):
+    """The value in each place where some kind has the field."""
+    return [
+        m.dig(job, "spec", *at, "suspend") for at in ((), ("runPolicy",), ("rayClusterConfig",))
+    ]
 
 
 def true(obj, type_):
@@ -96,7 +103,9 @@ def line_of(obj, scene):
     """The object and its owners, upwards."""
     if not owners_of(obj):
         return [obj]
-    kinds = defaultdict(list, {kind: scene[kind] for kind in _CONTROLLERS if kind in scene})
+    kinds = defaultdict(list, {kind: scene[kind] for kind in _CONTROLLERS if scene.get(kind)})
+    if kinds["SparkApplication"]:
+        kinds["Pod"] = scene["Pod"]
     return quota_audit.lineage(obj, quota_audit.controllers_in(kinds))
 
 

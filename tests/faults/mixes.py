@@ -59,6 +59,16 @@ def replicas(name, count, kind="ReplicaSet", **template):
     return b.deployment(name, replicas=count, **template) | {"kind": kind}
 
 
+def of_kind(kind, name, queue, priority, runs_for):
+    """An operator's job, after the runtime that it may need."""
+    runs_for = None if kind in ("RayCluster", "RayService", "LeaderWorkerSet") else runs_for
+    job = j.job(kind, name, queue=queue, runs_for=runs_for)
+    job["metadata"]["labels"][f"{k.K}priority-class"] = priority
+    if kind == "RayJob":
+        job["spec"]["submitterPodTemplate"] = j.template(name, runs_for)
+    return [*[j.runtime(name, runs_for=runs_for)] * (kind == "TrainJob"), job]
+
+
 def scaled_down(name, **template):
     """A pod that is leaving of its owner's accord, from 8 s on."""
     return [replicas(name, 1, **template), k.at("8s", replicas(name, 0, **template))]
@@ -84,7 +94,9 @@ class _Mixer(Author):
             "queueingStrategy": self.one("BestEffortFIFO", "BestEffortFIFO", "StrictFIFO"),
         }
         classes = [k.priority_class(*each) for each in CLASSES.items()]
-        return [*nodes, *self.basics(), *classes, k.flavor(), *k.queue(cpu=self.quota, **policy)]
+        groups = [k.group(std=self.quota), k.group("memory", ram="99Gi")]
+        queue = [k.flavor(), k.flavor("ram"), *k.queue(groups=groups, **policy)]
+        return [*nodes, *self.basics(), *classes, *queue]
 
     def soon(self):
         return self.one("10s", "20s", "40s", "70s")
@@ -192,14 +204,10 @@ class _Mixer(Author):
         self.quota, objects = self.one(4, 7), []
         for n in self.some(2, 3):
             kind, name = self.one(*JOB_KINDS), f"{'abc'[n]}-kind"
-            lasts = {} if kind in ("RayCluster", "LeaderWorkerSet") else self.lasting()
-            job = j.job(kind, name, queue="team", **lasts)
-            job["metadata"]["labels"][f"{k.K}priority-class"] = self.one(*CLASSES)
-            if kind == "RayJob":
-                job["spec"]["submitterPodTemplate"] = j.template(name, **lasts)
+            *runtime, job = of_kind(kind, name, "team", self.one(*CLASSES), **self.lasting())
             if kind == "LeaderWorkerSet":
                 job["spec"]["replicas"] = self.one(1, 2)
-            objects += [*[j.runtime(name, **lasts)] * (kind == "TrainJob"), self.late(job)]
+            objects += [*runtime, self.late(job)]
         return [*objects, self.late(k.job("plain", self.one(1, 3), priority=self.one(*CLASSES)))]
 
     def elastic_jobs(self):

@@ -7,13 +7,17 @@ earlier process had written. Nothing here looks into the engine.
 from moorage.kube.writes import Bind, Delete, Evict, Patch
 from tests.clouds.objects import POOL
 from tests.faults import facts, promises
+from tests.faults.bookings import audit as bookings
+from tests.faults.bookings.judge import BookingJudge
 from tests.faults.clouds import audit as clouds
+from tests.faults.devices.judge import DeviceJudge
 from tests.faults.mishaps import FOREIGN
 from tests.faults.outcomes.judge import Outcomes
 from tests.faults.plans.promise import PlannedStarts
 from tests.faults.stories import GANG
 from tests.provisioning.objects import CONSUME
 from tests.support import manifests as m
+from tests.support.bookings import FROM, STARTS_AT
 from tests.support.reservations import joined
 
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -28,6 +32,15 @@ class Broken(Exception):
         return f"[{self.promise}] {self.finding}"
 
 
+def _judges_of(story):
+    """Those that only some stories need, and that cost too much for the others."""
+    notes = {key for each in story.objects for key in m.dig(each, "metadata", "annotations") or ()}
+    if notes & {STARTS_AT, FROM}:
+        yield BookingJudge
+    if any(each["kind"] == "DeviceClass" for each in story.objects):
+        yield DeviceJudge
+
+
 class Referee:
     def __init__(self, world):
         self._world = world
@@ -39,6 +52,8 @@ class Referee:
         """The UIDs of the pods that moorage has set out to mark as victims."""
         self.outcomes = Outcomes(world, self._past, self.uphold)
         self.planned_starts = PlannedStarts(world, self.uphold)
+        self._judges = [each(world, self._past, self.uphold) for each in _judges_of(world.story)]
+        self.binds_landed = 0
         world.server.listen(self._on_change)
 
     def uphold(self, promise, findings):
@@ -52,7 +67,8 @@ class Referee:
         self._past.sent.update(self._binds)
         self._last_sent_to |= self._binds
         for write, (known, _) in writes:
-            self.outcomes.note_decision(write, known)
+            for judge in (self.outcomes, *self._judges):
+                judge.note_decision(write, known)
             if type(write) is Patch:
                 if write.target.kind.name == "Pod" and facts.is_victim(write.body):
                     self._chosen.add(write.target.uid)
@@ -62,11 +78,14 @@ class Referee:
 
     def note_landing(self, write, before, after, known):
         self.outcomes.note_landing(before, after)
+        for judge in self._judges:
+            judge.note_landing(write, before, after)
         if type(write) is Bind:
+            self.binds_landed += 1
             self._judge_bound(after, known)
         elif after["kind"] == "Workload":
             if facts.has_quota(after) and not facts.has_quota(before):
-                self.uphold("quota", promises.quota_is_kept(after, self._truth()))
+                self.uphold("quota", promises.quota_is_kept(after, self._world.truth()))
         elif after["kind"] == "MachineDeployment":
             self.uphold("orders", promises.group_is_within_its_maximum(before, after))
         elif after["kind"] == "Reservation" and facts.holder(after) != facts.holder(before):
@@ -74,14 +93,16 @@ class Referee:
 
     def note_creation(self, body):
         if body.get("kind") == "NodeClaim":
-            found = clouds.pool_is_within_its_limits(m.labels_of(body)[POOL], self._truth())
+            found = clouds.pool_is_within_its_limits(m.labels_of(body)[POOL], self._world.truth())
             self.uphold("orders", found)
 
     def note_rest(self):
-        self.uphold("holds", clouds.held_nodes_are_guarded(self._truth()))
-        self.uphold("leaks", clouds.no_drain_is_left(self._truth()))
-        self.uphold("gangs", promises.gangs_are_whole(self._truth(), self._past))
-        self.uphold("progress", promises.admitted_work_runs(self._truth(), self._past))
+        for judge in self._judges:
+            judge.note_rest()
+        self.uphold("holds", clouds.held_nodes_are_guarded(self._world.truth()))
+        self.uphold("leaks", clouds.no_drain_is_left(self._world.truth()))
+        self.uphold("gangs", promises.gangs_are_whole(self._world.truth(), self._past))
+        self.uphold("progress", promises.admitted_work_runs(self._world.truth(), self._past))
 
     def _judge_act(self, write, pod, known):
         if type(write) is Bind:
@@ -93,10 +114,14 @@ class Referee:
         elif type(write) is Evict:
             self.uphold("moves", promises.move_has_a_place(pod, known))
             self.uphold("moves", clouds.drain_is_orderly(pod, known))
-        elif facts.is_victim(pod):
+        elif facts.is_victim(pod) and not self._is_in_the_way_of_a_start(pod, known):
             self.uphold("evictions", promises.eviction_makes_room(pod, known, self._past))
             if "gang goes whole" in facts.true(pod, "DisruptionTarget")["message"]:
                 self._past.cut.add(m.labels_of(pod)[GANG])
+
+    def _is_in_the_way_of_a_start(self, victim, known):
+        causes = (bookings.is_evicted_for_a_booking, bookings.is_evicted_for_a_plan)
+        return any(each(victim, known, self._world.now + self._world.skew) for each in causes)
 
     def _judge_patch(self, write, known):
         conditions = m.dig(write.body, "status", "conditions", default=[])
@@ -113,7 +138,7 @@ class Referee:
                         each, facts.by_kind(known.values()), self._past
                     )
                     self.uphold("evictions", found)
-        elif False in (m.dig(write.body, "spec", *at, "suspend") for at in ((), ("runPolicy",))):
+        elif False in facts.suspend_fields(write.body):
             self.uphold("quota", promises.job_was_admitted(target, facts.by_kind(known.values())))
 
     def _judge_bound(self, pod, known):
@@ -137,12 +162,9 @@ class Referee:
     def _latest_now(self):
         return self._world.now + max(0, self._world.skew)
 
-    def _truth(self):
-        return facts.by_kind(each.body for each in self._world.server)
-
     def _knowable(self, known):
         """The truth, but with the nodes as they were known, and no foreign pod that was not."""
-        scene = self._truth()
+        scene = self._world.truth()
         scene["Node"] = [each for each in known.objects.values() if each["kind"] == "Node"]
         scene["Pod"] = [
             pod
@@ -169,7 +191,9 @@ class Referee:
             name = m.name_of(body)
             self._past.troubled.add(name)
             if name not in self._world.mishaps.lost:
-                found = promises.node_was_empty(name, self._truth(), self._past, self._latest_now)
+                found = promises.node_was_empty(
+                    name, self._world.truth(), self._past, self._latest_now
+                )
                 self.uphold("holds", found)
-            booked = self._truth()["Reservation"]
+            booked = self._world.truth()["Reservation"]
             self._past.uprooted |= {facts.uid_of(r) for r in booked if facts.holder(r) == name}

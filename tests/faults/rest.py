@@ -1,6 +1,6 @@
 """What must be true of a cluster that has come to rest."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 
 from moorage.engine import Engine
 from moorage.kube.writes import Bind, Create, Patch
@@ -18,7 +18,7 @@ _MADE_FOR_WORK = ("Pod", "Job", "Workload", "ProvisioningRequest", "Reservation"
 
 def overlooked(world):
     """All that can run does: by a recount, and by the word of a process with no history."""
-    scene = _scene(world)
+    scene = world.truth()
     yield from _pods_that_fit(scene)
     yield from _stuck(scene)
     engine = Engine(world.settings, world.now + world.skew)
@@ -76,7 +76,7 @@ def _starts(write, world):
 
 def _has_a_tie(world):
     """In a StrictFIFO queue, which of two equals is the head depends on which was seen first."""
-    scene = _scene(world)
+    scene = world.truth()
     strict = {m.name_of(q) for q in scene["ClusterQueue"] if "StrictFIFO" in q["spec"].values()}
     ranks = [
         (each["spec"]["queueName"], each["spec"]["priority"], each["metadata"]["creationTimestamp"])
@@ -129,11 +129,11 @@ def _stuck(scene):
             yield f"pod {m.name_of(pod)} is still nominated"
     for job in (each for kind in facts.JOB_KINDS for each in scene[kind]):
         own = [each for each in facts.workload_of(job, scene) if not facts.true(each, "Finished")]
-        suspend = m.dig(job, "spec", "runPolicy", "suspend") or job["spec"].get("suspend", False)
+        suspend = True in facts.suspend_fields(job)
         admitted = any(facts.true(each, "Admitted") for each in own)
         if (
             own
-            and job["kind"] != "LeaderWorkerSet"
+            and job["kind"] not in ("LeaderWorkerSet", "Job")
             and suspend == admitted
             and not facts.owners_of(job)
         ):
@@ -164,7 +164,7 @@ def orphaned_holds(world):
 
 def leftovers(world):
     """Once the users have deleted all their work."""
-    scene = _scene(world)
+    scene = world.truth()
     for claim in _claims(world.engine):
         yield f"the ledger still has {getattr(claim, 'owner', claim.pod.ref)} on {claim.row.name}"
     for row in world.engine.core.ledger.nodes:
@@ -194,10 +194,3 @@ def leftovers(world):
 
 def _claims(engine):
     return [claim for row in engine.core.ledger.nodes for claim in row.occupants]
-
-
-def _scene(world):
-    scene = defaultdict(list)
-    for each in world.server:
-        scene[each.kind.name].append(each.body)
-    return scene

@@ -11,7 +11,7 @@ from tests.support import kueue as k
 from tests.support.reservations import reservation
 
 STORM_SECONDS = 120
-"""All work arrives, and all faults happen, within this time."""
+"""All work arrives, and all faults happen, within this time, unless a story has its own."""
 BOOKING_SECONDS = 90
 GANG = "gang"
 """A label for the checks, whichever dialect makes the pod a member."""
@@ -36,10 +36,11 @@ class Story(NamedTuple):
     objects: list[dict]
     mishaps: list[tuple[int, str]]
     """When each happens, and its name in `mishaps.py`."""
+    storm: int = STORM_SECONDS
 
 
 def story_of(seed):
-    """One seed in eight has every theme. The others dwell on a few, which digs deeper."""
+    """A multiple of eight has every theme. The others dwell on a few, which digs deeper."""
     dice = random.Random(f"story {seed}")
     themes = list(THEMES) if seed % 8 == 0 else dice.sample(THEMES, dice.randint(1, 3))
     author = Author(dice, themes)

@@ -10,7 +10,7 @@ from tests.faults.world import World
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(128))
 def test_every_promise_is_kept(seed):
     broken = World(seed).play()
 
@@ -20,7 +20,7 @@ def test_every_promise_is_kept(seed):
 @pytest.mark.slow
 def test_a_seed_replays_exactly_in_another_process(request):
     def history(hash_seed):
-        command = [sys.executable, "-m", "tests.faults", "--replay", "8"]
+        command = [sys.executable, "-m", "tests.faults", "--replay", "2"]
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}
         done = subprocess.run(
             command, cwd=request.config.rootpath, env=environment, capture_output=True, text=True

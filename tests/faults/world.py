@@ -11,31 +11,24 @@ from moorage.kube.document import Document
 from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Bind, Create
 from moorage.simulation.driver import Simulation
 from moorage.simulation.options import Options
-from tests.faults import rest
-from tests.faults.clouds.story import cloud_story
+from tests.faults import facts, rest
 from tests.faults.line import DENIED, Line, Weather
 from tests.faults.mishaps import Mishaps
-from tests.faults.mixes import mixed_story
 from tests.faults.referee import Broken, Referee
-from tests.faults.stories import STORM_SECONDS, story_of
+from tests.faults.seeds import story_for
 
 CALM_SECONDS = 900
 _MOST_CALMS = 4
-_MIXED = (1, 3, 5)
-"""Of every eight seeds, these stand for a mix and the others for themes."""
-CLOUDY = range(103, 2**31, 8)
-"""These stand for a story with both providers and draining."""
-_MOST_STEPS_AT_ONCE = 500
+_MOST_STEPS_AT_ONCE = 100
+_SCHEDULERS = frozenset({"default-scheduler", "volcano"})
 _SKEWS = (0, 0, 0, -3, 3)
 
 
 class World(Simulation):
     """`trace` hears of all that happens: a time, some words, and perhaps an object or a write."""
 
-    referee_type = Referee
-
     def __init__(self, seed, trace=None, story=None):
-        self.story = story = story or _story_of(seed)
+        self.story = story = story or story_for(seed)
         self.dice = random.Random(f"faults {seed}")
         self.weather = Weather.drawn(self.dice)
         self.line = None
@@ -45,9 +38,9 @@ class World(Simulation):
         self._asleep_until = 0
         self._last_versions = {}
         super().__init__([Document(each, f"seed {seed}") for each in story.objects], Options())
-        self.settings = replace(self.settings, scheduler_names=frozenset({"default-scheduler"}))
+        self.settings = replace(self.settings, scheduler_names=_SCHEDULERS)
         self.mishaps = Mishaps(self.server, self.dice, self.log, story.mishaps)
-        self.referee = self.referee_type(self)
+        self.referee = Referee(self)
         self.server.listen(self._on_change)
 
     def start_engine(self):
@@ -57,6 +50,10 @@ class World(Simulation):
         if self._trace:
             self._trace(self.now - self.start, words, subject)
 
+    def truth(self):
+        """The server's objects, by kind."""
+        return facts.by_kind(each.body for each in self.server)
+
     def last_version(self, view):
         return self._last_versions[view.metadata.uid]
 
@@ -65,7 +62,7 @@ class World(Simulation):
         logger, complaints = logging.getLogger("moorage"), _Complaints()
         logger.addHandler(complaints)
         try:
-            self._play_until(self.start + STORM_SECONDS)
+            self._play_until(self.start + self.story.storm)
             self.log("the faults stop")
             self.weather = Weather()
             self._come_to_rest()
@@ -162,12 +159,6 @@ class World(Simulation):
         elif type(write) is Create and outcome.stored:
             self.referee.note_creation(write.body)
         return outcome
-
-
-def _story_of(seed):
-    if seed in CLOUDY:
-        return cloud_story(seed)
-    return (mixed_story if seed % 8 in _MIXED else story_of)(seed)
 
 
 class _Complaints(logging.Handler):

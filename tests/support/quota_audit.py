@@ -80,10 +80,10 @@ def excess(of_kind, workload, more=()):
     for other in holders:
         if "metadata" not in other or m.key_of(other) not in replaced:
             used[_queue_of(other)].update(
-                {} if _true(other, "Finished") else _usage(other, of_kind)
+                {} if _true(other, "Finished") else usage_of(other, of_kind)
             )
     used[_queue_of(workload)].update(more)
-    for stock in +_usage(workload, of_kind):
+    for stock in +usage_of(workload, of_kind):
         name = _queue_of(workload)
         while name:
             own, taken, limit, _ = _recount(name, stock, specs, used)
@@ -134,7 +134,7 @@ def _queue_of(workload):
     return "queue", m.dig(workload, "status", "admission", "clusterQueue")
 
 
-def _usage(workload, of_kind):
+def usage_of(workload, of_kind):
     """From the pod sets, so that a wrong `resourceUsage` cannot hide anything."""
     usage, status = Counter(), workload["status"]
     done = {each["name"]: each["count"] for each in status.get("reclaimablePods", [])}

@@ -7,8 +7,9 @@ import math
 
 from tests.faults import facts
 from tests.faults.plans.promise import PLANNED_START
-from tests.faults.stories import CLASSES
+from tests.faults.stories import CLASSES, GANG
 from tests.support import manifests as m
+from tests.support import quota_audit
 from tests.support.bookings import FROM, STARTS_AT, UNTIL
 
 SKEW_SECONDS = 3
@@ -59,17 +60,17 @@ def bookings_fit(node, scene):
 
 
 def booked_quota_is_kept(scene, now):
-    """For stories with one ClusterQueue, whose quota is of CPUs."""
-    [flavor] = scene["ClusterQueue"][0]["spec"]["resourceGroups"][0]["flavors"]
-    quota = 1000 * int(flavor["resources"][0]["nominalQuota"])
+    """For stories whose ClusterQueues share all their CPUs, which have one flavor."""
+    flavors = (each["spec"]["resourceGroups"][0]["flavors"] for each in scene["ClusterQueue"])
+    quota = sum(1000 * int(only["resources"][0]["nominalQuota"]) for [only] in flavors)
     waiting = (each for node in scene["Node"] for each in waiting_on(m.name_of(node), scene))
     charged = [each for each in waiting if _QUEUE_NAME in m.labels_of(each)]
     for booked in (each for each in charged if start_of(each) > now + SKEW_SECONDS):
         start = start_of(booked)
         kept = [r["spec"]["template"] for r in charged if start_of(r) <= start < _expiry(r)]
         staying = [w for w in scene["Workload"] if _end_of_quota(w) > start + 2 * SKEW_SECONDS]
-        templates = [each["spec"]["podSets"][0]["template"] for each in staying]
-        if facts.size_of([*kept, *templates])["cpu"] > quota:
+        used = sum(quota_audit.usage_of(each, scene)["std", "cpu"] for each in staying)
+        if facts.size_of(kept)["cpu"] + used > quota:
             yield f"{[*map(m.name_of, staying)]} take the quota booked for {m.name_of(booked)}"
 
 
@@ -94,10 +95,14 @@ def is_evicted_for_a_booking(pod, known, now):
 def is_evicted_for_a_plan(pod, known, now):
     """Whether a higher priority has a planned start on record, and that is near."""
     ahead = _LONGEST_GRACE_SECONDS + SKEW_SECONDS
-    sets = ((w, each["template"]) for w in known["Workload"] for each in w["spec"]["podSets"])
+    units = [(w, each["template"]) for w in known["Workload"] for each in w["spec"]["podSets"]]
+    units += [(each, each["spec"]["template"]) for each in known["Reservation"]]
+    for each in filter(facts.is_pending, known["Pod"]):
+        group = facts.named("PodGroup", m.labels_of(each).get(GANG), known)
+        units.append((group or each, each))
     return any(
         CLASSES.get(asked["spec"].get("priorityClassName"), 0) > pod["spec"]["priority"]
-        for unit, asked in (*sets, *((each, each) for each in known["Pod"]))
+        for unit, asked in units
         if m.dig(unit, "metadata", "annotations", PLANNED_START) != "unknown"
         if _time(unit, PLANNED_START, math.inf) <= now + ahead
     )

@@ -29,6 +29,7 @@ def pool_is_within_its_limits(name, scene):
 def pod_has_one_buyer(pod, conditions, known):
     """Every shape takes a plain pod of up to three CPUs."""
     is_plain = not {"affinity", "nodeSelector", "volumes"} & pod["spec"].keys()
+    is_plain &= not (facts.size_of([pod])[facts.DEVICES] or facts.has_uncounted_claims(pod))
     is_plain &= m.requests(pod)["cpu"] <= 3000 and not facts.workload_of(pod, known)
     statuses = (m.dig(each, "status", "conditions", default=[]) for each in known["NodePool"])
     is_for_sale = any(all(c["status"] != "False" for c in each) for each in statuses)

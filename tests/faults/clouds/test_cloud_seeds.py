@@ -8,11 +8,11 @@ from moorage.kube.writes import Create
 from tests.clouds import objects as c
 from tests.descheduling import helpers as d
 from tests.faults.stories import Author, Story
-from tests.faults.world import CLOUDY, World
+from tests.faults.world import World
 from tests.support import builders as b
 from tests.support.reservations import reservation
 
-SEEDS = CLOUDY[:12]
+SEEDS = range(103, 295, 16)
 
 
 @pytest.mark.slow

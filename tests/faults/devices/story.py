@@ -1,11 +1,9 @@
 """Any story, with devices: its nodes get slices, and its pods and templates claim from them."""
 
 import json
-import random
 
 from tests.faults.facts import DEVICES
-from tests.faults.mixes import mixed_story
-from tests.faults.stories import STORM_SECONDS, Author, Story, story_of
+from tests.faults.stories import Author, Story
 from tests.provisioning import objects as p
 from tests.support import builders as b
 from tests.support import devices as d
@@ -16,9 +14,7 @@ _MOST_CLAIMED = 3
 _CELLS = {"whole": "ab", "left": "a", "right": "b"}
 
 
-def story_with_devices(seed):
-    dice = random.Random(f"devices {seed}")
-    story = (mixed_story if seed % 3 == 1 else story_of)(seed)
+def with_devices(story, dice):
     objects = json.loads(json.dumps(story.objects))
     counts = [dice.choice(each) for each in ([0], [0, 1, 1], [1, 2], [1, 2], [2, 2, _MOST_CLAIMED])]
     as_extended = dice.choice([(), (), (1, 3), (2, 4)])
@@ -33,8 +29,8 @@ def story_with_devices(seed):
     if dice.random() < 0.5:
         added += _partitions(Author(dice, ["devices"]))
     kinds = dice.choice([[], [], ["restart_driver"], ["delete_claim"], ["restart_driver"] * 2])
-    mishaps = [(dice.randrange(STORM_SECONDS), each) for each in kinds]
-    return Story([*story.themes, "devices"], added + objects, story.mishaps + mishaps)
+    mishaps = [(dice.randrange(story.storm), each) for each in kinds]
+    return Story([*story.themes, "devices"], added + objects, story.mishaps + mishaps, story.storm)
 
 
 def _pod_specs(value):

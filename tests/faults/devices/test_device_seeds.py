@@ -1,24 +1,41 @@
-"""Devices under faults. `python -m tests.faults --devices` plays more seeds than the quick set."""
+"""Devices through a crash after each write, and that the referee would notice a slip."""
 
 from itertools import count
 
 import pytest
 
-from tests.faults.devices.world import CrashingWorld, DeviceWorld
+from moorage.kube.writes import SERVER_TIMEOUT_SECONDS
 from tests.faults.facts import DEVICES
+from tests.faults.line import Weather
 from tests.faults.mixes import in_gang
 from tests.faults.stories import Story
+from tests.faults.world import World
 from tests.support import builders as b
 from tests.support import devices as d
 from tests.support import gangs as g
 
 
-@pytest.mark.slow_after(1)
-@pytest.mark.parametrize("seed", range(1, 13))
-def test_every_promise_is_kept(seed):
-    broken = DeviceWorld(seed).play()
+class CrashingWorld(World):
+    """Has one fault: the process dies as soon as it has sent so many writes."""
 
-    assert not broken, f"{broken}\nreplay it with: python -m tests.faults --devices --replay {seed}"
+    def __init__(self, story, writes, trace=None):
+        super().__init__(0, trace, story)
+        self.weather = Weather()
+        self.writes_left = writes
+
+    def _step(self):
+        is_busy = super()._step()
+        if self.writes_left == 0:
+            self.log("the process dies")
+            self.writes_left, self.line = -1, None
+            self._asleep_until = self.now + SERVER_TIMEOUT_SECONDS
+        return is_busy
+
+    def _send(self, writes):
+        if self.writes_left >= 0:
+            writes = writes[: self.writes_left]
+            self.writes_left -= len(writes)
+        super()._send(writes)
 
 
 def exact_fit():
@@ -41,7 +58,7 @@ def test_a_crash_after_any_write_gives_no_device_twice_and_leaks_none():
         broken = world.play()
 
         assert not broken, f"after write {writes}: {broken}"
-        assert len(world.referee.bound) == 5, f"after write {writes}"
+        assert world.referee.binds_landed == 5, f"after write {writes}"
         if world.writes_left > 0:
             break
     assert writes > 14

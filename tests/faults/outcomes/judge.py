@@ -10,7 +10,6 @@ from collections import defaultdict
 from moorage.kube.writes import Bind, Patch
 from tests.faults import facts, promises
 from tests.faults.outcomes import admissions, daemons, units, waits
-from tests.faults.stories import STORM_SECONDS
 from tests.support import manifests as m
 
 QUIET_SECONDS = 300
@@ -41,7 +40,7 @@ class Outcomes:
         if type(write) not in (Bind, Patch) or not (target := known.get(uid := write.target.uid)):
             return
         if type(write) is Bind:
-            for unit in _units_of(target, self._truth()) if self._victims else ():
+            for unit in _units_of(target, self._world.truth()) if self._victims else ():
                 self._victims.pop(unit, None)
                 self._repeats.pop(unit, None)
         elif target["kind"] == "Workload" and (cause := facts.true(write.body, "Preempted")):
@@ -59,13 +58,13 @@ class Outcomes:
         if cause and not facts.true(before, "Preempted"):
             self._count(f"Workload {_preemptor(cause)}", f"Workload {m.name_of(after)}", now)
         if daemons.is_holding(after) and not daemons.is_holding(before):
-            scene, latest = self._truth(), now + max(0, self._world.skew)
+            scene, latest = self._world.truth(), now + max(0, self._world.skew)
             self._uphold("holds", daemons.hold_spares_daemons(after, scene, self._past, latest))
             if kind == "Workload":
                 self._uphold("gangs", admissions.admission_suits_the_gang(after, scene, self._past))
 
     def note_rest(self):
-        scene, past = self._truth(), self._past
+        scene, past = self._world.truth(), self._past
         self._uphold("evictions", self._evicted_twice(scene))
         self._uphold("progress", self._unrest())
         self._uphold("progress", admissions.timed_out_gangs_hold_nothing(scene))
@@ -128,7 +127,7 @@ class Outcomes:
         Evictions in the storm do not count: a fault or an arrival may rightly undo any plan.
         """
         now = self._world.now
-        if now > self._world.start + STORM_SECONDS:
+        if now > self._world.start + self._world.story.storm:
             is_known = victim in self._victims[unit]
             if since >= int(self._victims[unit].setdefault(victim, now)) and is_known:
                 self._repeats[unit] = victim
@@ -144,9 +143,6 @@ class Outcomes:
         if not self.is_at_rest:
             when, what = self._last_change
             yield f"the story never comes to rest: {what} at {when - self._world.start:g} s"
-
-    def _truth(self):
-        return facts.by_kind(each.body for each in self._world.server)
 
     def _on_change(self, old, new):
         if old is None:

@@ -79,7 +79,7 @@ def fits(unit, nodes, taken):
 
 def may_fit(workload, known, past):
     """False only if the Workload would not fit even with every pod gone that could go for it."""
-    if known["MachineDeployment"] or past.troubled:
+    if known["MachineDeployment"] or known["NodePool"] or past.troubled:
         return True
     pod_set = workload["spec"]["podSets"][0]
     template, count = pod_set["template"], pod_set.get("minCount", pod_set["count"])

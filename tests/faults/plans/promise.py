@@ -8,13 +8,13 @@ be imported from moorage.
 from functools import partial
 
 from tests.faults import facts
-from tests.faults.stories import GANG, STORM_SECONDS
+from tests.faults.stories import CLASSES, GANG
 from tests.support import manifests as m
 
 PLANNED_START = "moorage.dev/planned-start"
 SLACK_SECONDS = 15
 """For a successor's clock, and for a Bind that landed late and so began its pod's time late."""
-_LAST_FAULT = STORM_SECONDS + 100
+_LONGEST_PAUSE = 100
 """A process that is paused at the end of the storm starts nothing and stops nothing until then."""
 _PLANNED = ("Workload", "PodGroup", "Pod")
 
@@ -49,7 +49,8 @@ class PlannedStarts:
     def _note(self, ref, time):
         if time < self._promised.get(ref.uid, float("inf")):
             self._promised[ref.uid] = time
-            due = max(time, self._world.start + _LAST_FAULT, self._world.now) + SLACK_SECONDS
+            last_fault = self._world.start + self._world.story.storm + _LONGEST_PAUSE
+            due = max(time, last_fault, self._world.now) + SLACK_SECONDS
             self._world.server.clock.at(due, partial(self._judge, ref, time))
 
     def _judge(self, ref, time):
@@ -60,6 +61,12 @@ class PlannedStarts:
 
     def _is_cause(self, before, after):
         """Whether this change may rightly make any plan later."""
+        if (
+            after
+            and _priority(after) > 0
+            and _claims(after) > (_claims(before) if before else set())
+        ):
+            return True
         if after and after["kind"] in ("Pod", "Workload") and _has_started(after):
             is_new = not (before and _has_started(before))
             return is_new and (_priority(after) > 0 or self._takes_back_a_loan(after))
@@ -121,5 +128,14 @@ def _is_stopped(obj):
     return obj["spec"].get("active") is False or obj["spec"].get("stopPolicy", "None") != "None"
 
 
+def _claims(obj):
+    """Which the object has, of a plan and a Reservation's room."""
+    has = {"plan": _planned(obj), "room": obj["kind"] == "Reservation" and facts.holder(obj)}
+    return {name for name, value in has.items() if value}
+
+
 def _priority(obj):
-    return obj["spec"].get("priority") or 0
+    """A Reservation with no priority goes before all."""
+    if obj["kind"] == "Reservation":
+        return CLASSES.get(obj["spec"]["template"]["spec"].get("priorityClassName"), float("inf"))
+    return m.dig(obj, "spec", "priority", default=0)
