@@ -47,7 +47,9 @@ def pod_minds_what_is_ahead(pod, node, known, now):
             continue
         there = [each for each in facts.pods_on(node, known) if not facts.workload_of(each, known)]
         staying = [p for p in there if _end_of(p, now) > start and not outranks(booked, p)]
-        kept = [r["spec"]["template"] for r in bookings if start_of(r) <= start < _expiry(r)]
+        # One that outranks the pod evicts it if the two do not both fit.
+        minded = [r for r in bookings if not outranks(r, pod)]
+        kept = [r["spec"]["template"] for r in minded if start_of(r) <= start < _expiry(r)]
         if facts.lacking(node, facts.size_of([pod, *staying, *kept]), known):
             yield f"pod {m.name_of(pod)} takes the room that is booked for {m.name_of(booked)}"
 
