@@ -8,6 +8,7 @@ from moorage.kube.writes import SERVER_TIMEOUT_SECONDS
 from tests.faults.facts import DEVICES
 from tests.faults.line import Weather
 from tests.faults.mixes import in_gang
+from tests.faults.seeds import claiming_story
 from tests.faults.stories import Story
 from tests.faults.world import World
 from tests.support import builders as b
@@ -93,4 +94,4 @@ def test_the_referee_notices_devices_that_an_unbound_pod_keeps(monkeypatch):
     ids=["plan after a failed bind", "place under its own claim", "place of an evicted Workload"],
 )
 def test_a_story_that_broke_a_promise_keeps_it(seed):
-    assert not DeviceWorld(seed).play()
+    assert not World(seed, story=claiming_story(seed)).play()
