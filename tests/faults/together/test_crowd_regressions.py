@@ -3,6 +3,7 @@
 import pytest
 
 from tests.devices.scenes import TWO, Scene, having, queue
+from tests.faults.outcomes.test_mix_regressions import cluster, play
 from tests.support import builders as b
 from tests.support import kueue as k
 from tests.support.bookings import booking, limited
@@ -34,3 +35,16 @@ def test_a_pod_whose_devices_are_slow_to_attach_does_not_run_into_a_booking(atta
     scene = Scene([host, pool], booking("all", 2, cpu=64), short, until="90s")
 
     assert scene.node("short") == node
+
+
+def test_a_preemptor_does_not_count_on_the_victims_of_one_that_it_displaces():
+    """`second` may evict the filler, and `first` may not. Without its room `first` cannot fit."""
+    objects = [
+        *cluster("aa"),
+        b.pod("filler", cpu=2, on="n0"),
+        k.job("resident", 4, priority="middle"),
+        k.job("first", 4, parallelism=2, priority="high", after="10s"),
+        k.job("second", 3, priority="low", priorityClassName="middle", after="20s"),
+    ]
+
+    assert not play(objects)

@@ -60,6 +60,7 @@ class Vacancy:
         """`is_crowded` is false if room may be free already. With `unqueued`, such pods may go."""
         self._ledger = core.ledger
         self._departures = core.departures
+        self._evictor = core.preemption.evictor
         self._clock = core.cluster.clock
         self._room = room
         self._pods = pods
@@ -147,6 +148,15 @@ class Vacancy:
                 places = (hold for demand in state.demands for hold in state.places_of(demand))
                 pods = filter(self._goes_in_time, self._placed_pods(state))
                 self._cleared[state] = self._restand((*places, *pods), stays=False)
+                self._cleared[state] += self._restand(self._spared_with(state), stays=True)
+
+    def _spared_with(self, state: WorkloadState) -> list[Occupant]:
+        """List what stays after all if this Workload, itself a preemptor, loses its places."""
+        held = state.quota.places if state.quota else None
+        if held is None or not held.is_waiting:
+            return []
+        spared = self._evictor.spared_without([held])
+        return [each for pod in spared for each in (pod, *own_holds(pod))]
 
     def _placed_pods(self, state: WorkloadState) -> Iterator[PlacedPod]:
         return filter(None, map(self._ledger.pods.get, state.pods))
