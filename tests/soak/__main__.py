@@ -1,4 +1,4 @@
-"""The live soak: two replicas with every feature, under churn and faults, on a real control plane.
+"""The live soak: two replicas with one Lease and every feature, under faults, on a real API server.
 
 Faults come in the first 60% of the time. One leader then runs on, so that its memory can be judged.
 """
@@ -13,8 +13,11 @@ import time
 from collections import Counter
 from contextlib import suppress
 
+from moorage.kube import crds
+from moorage.kube.job_objects import JobSet
 from moorage.sandbox.admin import Refused
 from moorage.sandbox.plane import ControlPlane
+from tests.faults.facts import true
 from tests.soak import work
 from tests.soak.mishaps import Replicas
 from tests.soak.watchman import Watchman
@@ -41,7 +44,7 @@ class Soak:
         self._batches = {}
         self._numbers = itertools.count()
         self._started = self._last_fault = time.monotonic()
-        cluster.use_crds(None)
+        cluster.replace_crds(crds.definitions([JobSet], with_foreign=True))
         cluster.start_controllers()
         cluster.start_kubelets()
         cluster.create(*work.furniture(), work.service())
@@ -77,6 +80,8 @@ class Soak:
         probes = {
             "a Workload": lambda: not cluster.list("kueue.x-k8s.io/v1beta2/Workload"),
             "a request": lambda: not cluster.list("ProvisioningRequest"),
+            "a ResourceClaim": lambda: not cluster.list("ResourceClaim"),
+            "a NodeClaim": lambda: not cluster.list("NodeClaim"),
             "a new node": lambda: len(cluster.list("Node")) == work.NODES,
             "a hold": lambda: {f"all-of-{name}" for name in nodes} <= cluster.placements().keys(),
         }
@@ -115,6 +120,7 @@ class Soak:
             for each in self.watchman.objects
             if (each["kind"] == "Pod" and not m.is_finished(each))
             or (each["kind"] == "Job" and not m.dig(each, "status", "completionTime"))
+            or (each["kind"] == "JobSet" and not true(each, "Completed"))
         }
         for name, (since, objects) in list(self._batches.items()):
             if name in unfinished and time.monotonic() - since < PATIENCE_SECONDS:
@@ -145,7 +151,7 @@ class Soak:
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
-    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with ControlPlane() as plane:

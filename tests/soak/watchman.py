@@ -8,6 +8,8 @@ from tests.support.auditor import audit
 KINDS = {
     "v1": ("Node", "Pod", "PodTemplate"),
     "batch/v1": ("Job",),
+    "jobset.x-k8s.io/v1alpha2": ("JobSet",),
+    "resource.k8s.io/v1": ("DeviceClass", "ResourceSlice", "ResourceClaim"),
     "scheduling.x-k8s.io/v1alpha1": ("PodGroup",),
     "scheduling.koordinator.sh/v1alpha1": ("Reservation",),
     "autoscaling.x-k8s.io/v1": ("ProvisioningRequest",),

@@ -1,17 +1,23 @@
 """The cluster of the live soak, and the batches of work that keep coming to it."""
 
+from tests.clouds.objects import node_pool
 from tests.provisioning import objects as p
 from tests.support import builders as b
+from tests.support import devices as d
 from tests.support import gangs as g
+from tests.support import job_kinds as j
 from tests.support import kueue as k
+from tests.support.plans import protection
 from tests.support.reservations import reservation
 
 NODES = 8
 NODE_CPUS = 8
 BURST = {"pool": "burst"}
+BOUGHT = {"pool": "karpenter"}
 BATCH = "soak/batch"
 
 CONFIGURATION = [
+    protection("20s"),
     p.settings(scaleDownUnneededTime="20s", scaleDownDelayAfterAdd="20s"),
     {
         "apiVersion": "descheduler/v1alpha2",
@@ -40,6 +46,10 @@ def furniture():
         *(b.node(f"n{index}", cpu=NODE_CPUS, shared_gpus=2) for index in range(NODES)),
         b.manifest("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=1000),
         k.burst_group(most=6, boot="5s"),
+        node_pool(boot="5s", labels=BOUGHT, limits={"nodes": 3}),
+        d.device_class(),
+        d.claim_template("pair", d.request(2)),
+        *(d.resource_slice(f"n{index}", 3) for index in range(NODES // 2)),
         k.flavor(),
         k.flavor("burst", nodeLabels=BURST),
         *k.queue("team", cpu=12),
@@ -60,6 +70,18 @@ def plain(name, life):
 def shares(name, life):
     sizes = (30, 50, 70, 100)
     return [b.pod(f"{name}-{size}", cpu="500m", gpu_share=size, runs_for=life) for size in sizes]
+
+
+def claiming(name, life):
+    return [b.pod(f"{name}-{i}", cpu=1, runs_for=life, **d.from_template("pair")) for i in range(3)]
+
+
+def bought(name, life):
+    return [b.pod(name, cpu=3, runs_for=life, nodeSelector=BOUGHT)]
+
+
+def jobset(name, life):
+    return [j.job("JobSet", name, queue="team", runs_for=life)]
 
 
 def urgent(name, life):
@@ -84,18 +106,23 @@ def requested(name, life):
 
 
 def queued(name, life):
-    return [k.job(name, cpu=2, parallelism=3, runs_for=life)]
+    # The limit gives plans a time, and is longer than any batch may take.
+    limit = {"max-exec-time-seconds": "600"}
+    return [k.job(name, cpu=2, parallelism=3, runs_for=life, marks=limit)]
 
 
 def checked(name, life):
     return [k.job(name, cpu=3, queue="elastic", parallelism=2, runs_for=life)]
 
 
-THEMES = (plain, plain, shares, urgent, gang, reserved, requested, queued, queued, checked)
+THEMES = (
+    *(plain, plain, shares, claiming, urgent, gang, reserved),
+    *(requested, bought, queued, queued, jobset, checked),
+)
 
 
 def batch(number, dice):
-    """Its name, and its objects. It is done when its pods and Jobs are."""
+    """Its name, and its objects. It is done when its pods and jobs are."""
     theme = dice.choice(THEMES)
     name = f"{theme.__name__}{number}"
     objects = theme(name, f"{dice.randrange(5, 15)}s")
