@@ -67,6 +67,12 @@ def has_quota(workload):
     return bool(m.dig(workload, "status", "admission")) and not true(workload, "Finished")
 
 
+def has_like_pods(workload):
+    """Whether its pod sets all ask for the same amounts."""
+    first, *others = (size_of([each["template"]]) for each in workload["spec"]["podSets"])
+    return all(each == first for each in others)
+
+
 def minimum_of(group):
     spec = group["spec"]
     return spec.get("minMember") or spec["schedulingPolicy"]["gang"]["minCount"]

@@ -4,6 +4,8 @@ import json
 from collections import Counter
 
 from tests.faults.facts import (
+    JOB_KINDS,
+    has_like_pods,
     has_quota,
     holder,
     is_leaving,
@@ -15,6 +17,7 @@ from tests.faults.facts import (
     true,
     uid_of,
 )
+from tests.faults.outcomes.units import pods_of
 from tests.faults.stories import BOOKING_SECONDS
 from tests.support import manifests as m
 from tests.support.bookings import STARTS_AT
@@ -68,22 +71,24 @@ def _idle_places(node, scene):
         for owner in each["spec"]["owners"]
     } - {None}
     for each in filter(has_quota, scene["Workload"]):
-        job = next((job for job in scene["Job"] if uid_of(job) in owners_of(each)), None)
+        jobs = (job for kind in ("Job", *JOB_KINDS) for job in scene[kind])
+        job = next((job for job in jobs if uid_of(job) in owners_of(each)), None)
         if job is None or true(each, "Evicted") or is_leaving(each) or true(job, "Failed"):
             continue
-        [pod_set], [given] = (
-            each["spec"]["podSets"],
-            each["status"]["admission"]["podSetAssignments"],
-        )
+        pod_sets, given = each["spec"]["podSets"], each["status"]["admission"]["podSetAssignments"]
+        pod_set, count = pod_sets[0], sum(one["count"] for one in pod_sets)
         # Its places may lie inside a Reservation, which is counted already.
         if m.dig(pod_set, "template", "metadata", "labels", "app") in reserved_apps:
             continue
-        places = recorded_places(given)
-        left = job["spec"]["completions"] - m.dig(job, "status", "succeeded", default=0)
-        own = [pod for pod in scene["Pod"] if uid_of(job) in owners_of(pod)]
+        places, own = sum(map(recorded_places, given), Counter()), pods_of(each, scene)
+        if "completions" in job["spec"]:
+            left = job["spec"]["completions"] - m.dig(job, "status", "succeeded", default=0)
+        else:
+            # An operator's job may be over as soon as one of its pods is.
+            left = count * (has_like_pods(each) and not any(map(m.is_finished, own)))
         running = Counter(
             m.node_of(pod) for pod in own if m.node_of(pod) and not m.is_finished(pod)
         )
         elsewhere = sum(count for name, count in (places | running).items() if name != node)
-        idle = min(places[node], min(left, pod_set["count"]) - elsewhere) - running[node]
+        idle = min(places[node], min(left, count) - elsewhere) - running[node]
         yield f"Workload {m.name_of(each)}", size_of([pod_set["template"]] * idle)

@@ -1,5 +1,6 @@
 """What users, other schedulers and failing machines do to a cluster."""
 
+import math
 import re
 from functools import partial
 
@@ -39,6 +40,8 @@ class Mishaps:
         self._server, self._dice, self._log = server, dice, log
         self.troubled = set()
         """The nodes on which a hold may have had to give way."""
+        self.troubled_at = -math.inf
+        """When the last mishap befell a node."""
         self.lost = set()
         self.bereft = set()
         """The pods that have had a ResourceClaim deleted."""
@@ -281,6 +284,8 @@ class Mishaps:
             return None
         found = self._dice.choice(choices)
         self._log(f"mishap: {what} {found.kind.name} {found.ref.name}")
+        if found.kind.name == "Node":
+            self.troubled_at = self._now
         return found
 
 

@@ -39,6 +39,7 @@ from tests.support.reservations import every_member_may_be_one, joined
 
 _GODEL = "godel.bytedance.com/pod-group-name"
 _NOMINATED = "moorage.dev/nominated-node-v1"
+_REQUIRED_LEVEL = "kueue.x-k8s.io/podset-required-topology"
 _MOVE = "moorage.dev/move-v1"
 _OF_ONE_NODE = (
     auditor.no_node_is_overcommitted,
@@ -70,7 +71,7 @@ class Past:
     bereaved: set = field(default_factory=set)
     """The gangs of which a member has ended or was deleted."""
     founded: set = field(default_factory=set)
-    """The UIDs of the PodGroups and DaemonSets that every process has known from its start."""
+    """The UIDs of the PodGroups and DaemonSets that were known before any decision on them."""
     ended: set = field(default_factory=set)
     """The UIDs of the pods that have finished or were deleted."""
     cut: set = field(default_factory=set)
@@ -240,6 +241,15 @@ def gang_is_together(pod, bound_now, known):
         for key in required_keys(group):
             if len({labels.get(key) for labels in found}) > 1:
                 yield f"gang {name} is spread over several of {key}"
+
+
+def job_is_in_its_domain(pod, scene):
+    """A Job's running pods share the level that they require of a tree."""
+    mates = [each for each in scene["Pod"] if owners_of(each) & owners_of(pod)]
+    for level in {m.dig(each, "metadata", "annotations", _REQUIRED_LEVEL) for each in mates}:
+        found = (labels_of_node(m.node_of(each), scene) for each in mates if not has_left(each))
+        if level and len({labels.get(level) for labels in found if labels}) > 1:
+            yield f"pod {m.name_of(pod)} is in another {level} than the rest of its Job"
 
 
 def _goes_singly(pod, members):

@@ -10,6 +10,7 @@ from tests.faults import facts, promises
 from tests.faults.bookings import audit as bookings
 from tests.faults.bookings.judge import BookingJudge
 from tests.faults.clouds import audit as clouds
+from tests.faults.clouds.orders import RecentOrders
 from tests.faults.devices.judge import DeviceJudge
 from tests.faults.mishaps import FOREIGN
 from tests.faults.outcomes.judge import Outcomes
@@ -53,6 +54,7 @@ class Referee:
         self.outcomes = Outcomes(world, self._past, self.uphold)
         self.planned_starts = PlannedStarts(world, self.uphold)
         self._judges = [each(world, self._past, self.uphold) for each in _judges_of(world.story)]
+        self._orders = RecentOrders()
         self.binds_landed = 0
         world.server.listen(self._on_change)
 
@@ -88,13 +90,15 @@ class Referee:
                 self.uphold("quota", promises.quota_is_kept(after, self._world.truth()))
         elif after["kind"] == "MachineDeployment":
             self.uphold("orders", promises.group_is_within_its_maximum(before, after))
+            self._judge_order(after["spec"]["replicas"] - before["spec"]["replicas"], known)
         elif after["kind"] == "Reservation" and facts.holder(after) != facts.holder(before):
             self._judge_held(after, known)
 
-    def note_creation(self, body):
+    def note_creation(self, body, known):
         if body.get("kind") == "NodeClaim":
             found = clouds.pool_is_within_its_limits(m.labels_of(body)[POOL], self._world.truth())
             self.uphold("orders", found)
+            self._judge_order(1, known)
 
     def note_rest(self):
         for judge in self._judges:
@@ -103,6 +107,11 @@ class Referee:
         self.uphold("leaks", clouds.no_drain_is_left(self._world.truth()))
         self.uphold("gangs", promises.gangs_are_whole(self._world.truth(), self._past))
         self.uphold("progress", promises.admitted_work_runs(self._world.truth(), self._past))
+
+    def _judge_order(self, count, known):
+        if count > 0:
+            scene, world = facts.by_kind(known.objects.values()), self._world
+            self.uphold("orders", self._orders.note(count, scene, world.truth(), world.now))
 
     def _judge_act(self, write, pod, known):
         if type(write) is Bind:
@@ -145,6 +154,7 @@ class Referee:
         scene = self._knowable(known)
         self._past.consumed[m.dig(pod, "metadata", "annotations", CONSUME)] += 1
         self.uphold("room", promises.pod_fits(pod, scene))
+        self.uphold("gangs", promises.job_is_in_its_domain(pod, scene))
         self.uphold("holds", promises.holds_are_kept(pod, scene, self._past, self._latest_now))
         self.uphold("holds", promises.nominations_are_kept(pod, scene, self._past))
         if uid := joined(pod, "uid"):

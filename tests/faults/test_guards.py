@@ -9,12 +9,14 @@ from moorage import cluster
 from moorage.binder import binder as gate
 from moorage.cycle.quorum import Quorum
 from moorage.disruption.moves.mover import Mover
+from moorage.holds.ahead import Ahead
 from moorage.holds.closed_nodes import ClosedNodes
 from moorage.holds.policy import NOMINATION, PLACE, RESERVATION, SLOT
 from moorage.ledger.occupants import NO_CHARGE, Hold
 from moorage.placement import profile
 from moorage.placement.waiting import WaitingRoom
 from moorage.provisioning.providers.cluster_api.resizing import Resizer
+from moorage.provisioning.providers.karpenter.provider import Karpenter
 from moorage.provisioning.scale_down.removal import Removal
 from moorage.queueing.admission.places import WorkloadPlaces
 from moorage.queueing.quota.accounts import ClusterQueueState
@@ -23,6 +25,7 @@ from moorage.reservations.holds import ReservationHolds
 from moorage.scheduling.gangs import PendingGang
 from moorage.scheduling.nominations import PodNominations
 from moorage.scheduling.pods import PendingPod
+from tests.clouds.objects import node_pool
 from tests.descheduling import helpers as d
 from tests.faults.line import Weather
 from tests.faults.stories import GANG, Story
@@ -31,6 +34,8 @@ from tests.provisioning import objects as p
 from tests.support import builders as b
 from tests.support import gangs as g
 from tests.support import kueue as k
+from tests.support import topology as t
+from tests.support.bookings import under_maintenance
 from tests.support.reservations import reservation
 
 _CHARGE, _SCALE = Hold.charge, Resizer._scale
@@ -59,6 +64,11 @@ UNSTARTED = [
     k.job("j", 2, parallelism=2, **g.joining("g", labels={GANG: "g"})),
     STRANGER,
 ]
+JOB_SET = t.job_set("j", 1, 3)
+JOB_SET["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["metadata"]["labels"] |= (
+    g.joining("g", labels={GANG: "g"})["labels"]
+)
+OPERATED = [NODE, *QUEUE, g.group("g", 4), JOB_SET, STRANGER]
 TWO_JOBS = [b.node("n0", cpu=8), *QUEUE, k.job("one", 3), k.job("two", 3)]
 UNGATED = [NODE, *QUEUE, k.pod("greedy", 1, queue="missing", gated=False)]
 GROWING = [p.group(boot="5s"), b.pod("p", cpu=1), p.settings(scaleDownUnneededTime="1m")]
@@ -120,6 +130,20 @@ def case(name, objects, fault, finding, **weather):
         case("no reserved GPU", GPUS, weightless(RESERVATION), "takes gpu"),
         case("no slot", BOOKED, weightless(SLOT), "held: {'request"),
         case("no place", UNSTARTED, weightless(PLACE), "held: {'Workload"),
+        case("no place for a JobSet", OPERATED, weightless(PLACE), "held: {'Workload jobset"),
+        case(
+            "no maintenance",
+            [under_maintenance(NODE, 1, 2), *QUEUE, k.job("j", 2)],
+            returns(True, Ahead, "_is_passed"),
+            "admitted into the maintenance",
+        ),
+        case(
+            "orders are forgotten",
+            [node_pool(boot="50s"), b.pod("p", cpu=1), p.settings(scaleDownUnneededTime="1m")],
+            returns(1, Karpenter, "vacancies"),
+            "on their way",
+            restart=0.4,
+        ),
         case("no nomination", PREEMPTING, weightless(NOMINATION), "the room made"),
         case(
             "nodes seem empty", GROWING, returns(False, ClosedNodes, "is_load"), "scaled down under"

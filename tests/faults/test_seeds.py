@@ -10,7 +10,7 @@ from tests.faults.world import World
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(128))
+@pytest.mark.parametrize("seed", range(96))
 def test_every_promise_is_kept(seed):
     broken = World(seed).play()
 

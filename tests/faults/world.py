@@ -157,7 +157,7 @@ class World(Simulation):
         if before and (after := self.last_version(before.view)) is not before:
             self.referee.note_landing(write, before.body, after.body, known)
         elif type(write) is Create and outcome.stored:
-            self.referee.note_creation(write.body)
+            self.referee.note_creation(write.body, known)
         return outcome
 
 

@@ -54,6 +54,18 @@ def pod_minds_what_is_ahead(pod, node, known, now):
             yield f"pod {m.name_of(pod)} takes the room that is booked for {m.name_of(booked)}"
 
 
+def places_mind_maintenance(workload, known):
+    """A Workload that has just got quota has its places only where it will end in time."""
+    status = workload["status"]
+    since = facts.seconds_of(facts.true(workload, "QuotaReserved")["lastTransitionTime"])
+    used = status.get("accumulatedPastExecutionTimeSeconds", 0)
+    end = since + workload["spec"].get("maximumExecutionTimeSeconds", math.inf) - used
+    for given in status["admission"]["podSetAssignments"]:
+        for node in (n for n in known["Node"] if m.name_of(n) in facts.recorded_places(given)):
+            if end > _time(node, FROM, math.inf) and since < _time(node, UNTIL, math.inf):
+                yield f"{m.name_of(workload)} is admitted into the maintenance of {m.name_of(node)}"
+
+
 def bookings_fit(node, scene):
     for booked in (bookings := waiting_on(node, scene)):
         kept = [r for r in bookings if start_of(r) <= start_of(booked) < _expiry(r)]

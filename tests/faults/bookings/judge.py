@@ -21,6 +21,8 @@ class BookingJudge:
 
     def note_landing(self, write, before, after):
         world = self._world
+        if after["kind"] == "Workload" and facts.has_quota(after) and not facts.has_quota(before):
+            self._uphold("bookings", audit.places_mind_maintenance(after, world.truth()))
         if after["kind"] in ("Reservation", "Workload"):
             self._uphold("booked quota", audit.booked_quota_is_kept(world.truth(), world.now))
         if after["kind"] != "Reservation":

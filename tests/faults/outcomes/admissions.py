@@ -24,6 +24,18 @@ def admission_suits_the_gang(workload, scene, past):
             yield f"Workload {name} is admitted on {sorted(places)}, across its gang's {key}"
 
 
+def preemption_is_allowed(preemptor, victim, known):
+    """For stories in which a LocalQueue has its ClusterQueue's name."""
+    own, other = (each["spec"] for each in (preemptor, victim))
+    field = (
+        "withinClusterQueue" if own["queueName"] == other["queueName"] else "reclaimWithinCohort"
+    )
+    queue = facts.named("ClusterQueue", own["queueName"], known)
+    policy = m.dig(queue, "spec", "preemption", field, default="Never")
+    if policy == "Never" or (policy == "LowerPriority" and own["priority"] <= other["priority"]):
+        yield f"{m.name_of(preemptor)} preempts {m.name_of(victim)}, against {field}: {policy}"
+
+
 def timed_out_gangs_hold_nothing(scene):
     for each in filter(facts.has_quota, scene["Workload"]):
         name = gang_of(template_of(each))

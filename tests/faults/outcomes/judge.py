@@ -7,7 +7,7 @@ history shows the first, and only a recount at rest the second. Nothing here loo
 import re
 from collections import defaultdict
 
-from moorage.kube.writes import Bind, Patch
+from moorage.kube.writes import Bind, Create, Patch
 from tests.faults import facts, promises
 from tests.faults.outcomes import admissions, daemons, units, waits
 from tests.support import manifests as m
@@ -37,6 +37,8 @@ class Outcomes:
 
     def note_decision(self, write, known):
         """`known` has the objects that the process had been told of, by UID."""
+        if type(write) is Create and write.kind.name == "Workload":
+            self._note_known_group(write.body, facts.by_kind(known.values()))
         if type(write) not in (Bind, Patch) or not (target := known.get(uid := write.target.uid)):
             return
         if type(write) is Bind:
@@ -45,7 +47,7 @@ class Outcomes:
                 self._repeats.pop(unit, None)
         elif target["kind"] == "Workload" and (cause := facts.true(write.body, "Preempted")):
             if not facts.true(target, "Preempted"):
-                self._judge_preemption(cause, facts.by_kind(known.values()))
+                self._judge_preemption(cause, target, facts.by_kind(known.values()))
         elif target["kind"] == "Pod" and uid not in self._marked and facts.is_victim(write.body):
             self._marked.add(uid)
             self._judge_victim(target, facts.by_kind(known.values()))
@@ -77,8 +79,17 @@ class Outcomes:
         self._uphold("progress", waits.preemptors_start(scene, past))
         self._uphold("progress", waits.capacity_is_found(scene, past))
 
-    def _judge_preemption(self, cause, known):
+    def _note_known_group(self, workload, known):
+        """A PodGroup that is known before its first Workload is made bears on every admission."""
+        gang = units.gang_of(units.template_of(workload))
+        others = (units.gang_of(units.template_of(each)) for each in known["Workload"])
+        if (group := facts.named("PodGroup", gang, known)) and gang not in others:
+            self._past.founded.add(facts.uid_of(group))
+
+    def _judge_preemption(self, cause, victim, known):
         preemptor = facts.named("Workload", _preemptor(cause), known)
+        if preemptor:
+            self._uphold("evictions", admissions.preemption_is_allowed(preemptor, victim, known))
         if preemptor and not units.may_fit(preemptor, known, self._past):
             finding = f"a Workload is preempted for {m.name_of(preemptor)}, which still cannot fit"
             self._uphold("evictions", [finding])

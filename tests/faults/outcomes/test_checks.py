@@ -19,8 +19,10 @@ from tests.faults.world import World
 from tests.provisioning import objects as p
 from tests.support import builders as b
 from tests.support import gangs as g
+from tests.support import job_kinds as j
 from tests.support import kueue as k
 from tests.support import manifests as m
+from tests.support import topology as t
 from tests.support.reservations import reservation
 
 CRITICAL = {"priorityClassName": "system-node-critical", "containers": [b.container(cpu=1)]}
@@ -76,6 +78,31 @@ def case(finding, objects, *disguises):
             "its gang g never starts",
             [*cluster("aa"), *gang()],
             ("Pod", "", {"spec": {"nodeName": None}}),
+        ),
+        case(
+            "across its gang's",
+            [*cluster("ab"), *map(k.at, ("5s", "10s"), gang())],
+            AS_ZONED,
+        ),
+        case(
+            "than the rest of its Job",
+            [*cluster("ab"), k.job("pair", 4, parallelism=2)],
+            ("Pod", "", {"metadata": {"annotations": t.asking(b.ZONE)}}),
+        ),
+        case(
+            "against withinClusterQueue: Never",
+            [*cluster("a"), k.job("victim", 4), k.job("due", 4, priority="high", after="10s")],
+            ("ClusterQueue", "", {"spec": {"preemption": {"withinClusterQueue": "Never"}}}),
+        ),
+        case(
+            "job-beside",
+            [*cluster("a"), reservation("r", cpu=2, ttl="0s"), k.job("beside", 3, after="5s")],
+            AS_LARGER,
+        ),
+        case(
+            "Workload pytorchjob-",
+            [*cluster("a"), b.pod("p", cpu=2, on="n0"), j.job("PyTorchJob", "t", queue="team")],
+            AS_LARGER,
         ),
         case("has quota and fits", [*cluster("a"), k.job("large", 6)], AS_LARGER),
         case(

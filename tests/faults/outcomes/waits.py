@@ -31,15 +31,23 @@ class Room:
         """Whether room is held that no record ties to a node."""
         self._closed = {m.dig(each, "status", "nominatedNodeName") for each in others}
         for each in scene["Reservation"]:
-            self._closed |= {facts.holder(each), m.dig(each, "metadata", "annotations", _NOMINATED)}
+            self._closed.add(m.dig(each, "metadata", "annotations", _NOMINATED))
         repelling = (pod for pod in scene["Pod"] if m.pod_terms(pod, "podAntiAffinity"))
         self._closed.update(map(m.node_of, repelling))
 
     def nodes_for(self, template):
+        """An owner of a Reservation has rules of its own on that node."""
+        app = {"app": m.dig(template, "metadata", "labels", "app")}
+        closed = self._closed | {
+            facts.holder(each)
+            for each in self._scene["Reservation"]
+            for owner in each["spec"]["owners"]
+            if m.dig(owner, "labelSelector", "matchLabels") in (app, None)
+        }
         return [
             node
             for node in self._scene["Node"]
-            if m.name_of(node) not in self._closed
+            if m.name_of(node) not in closed
             and not (m.dig(node, "spec", "taints") or m.dig(node, "spec", "unschedulable"))
             and m.wants_node(template, node)
         ]
@@ -53,13 +61,14 @@ class Room:
         return sum(map(facts.recorded_places, given), Counter()) - Counter(map(m.node_of, running))
 
     def taken(self, gone=()):
-        """By node, what pods, idle places and DaemonSets need, without the objects in `gone`."""
+        """By node, what pods, holds and DaemonSets need, without the objects in `gone`."""
         scene, taken = self._scene, {}
         for name in map(m.name_of, scene["Node"]):
             pods = [pod for pod in facts.pods_on(name, scene) if pod not in gone]
             present = {uid for pod in pods for uid in facts.owners_of(pod)}
             absent = (each for each in scene["DaemonSet"] if facts.uid_of(each) not in present)
-            taken[name] = facts.size_of([*pods, *(each["spec"]["template"] for each in absent)])
+            kept = (*absent, *(each for each in scene["Reservation"] if facts.holder(each) == name))
+            taken[name] = facts.size_of([*pods, *(each["spec"]["template"] for each in kept)])
         for each in filter(facts.has_quota, scene["Workload"]):
             largest = Counter()
             for pod_set in each["spec"]["podSets"]:
@@ -88,8 +97,8 @@ def workloads_start(scene, past):
         others = [other for other in waiting if other not in mates]
         if _may_be_behind(others, scene) or not _has_its_pods(each, scene):
             continue
-        count = sum(mate["spec"]["podSets"][0]["count"] for mate in mates)
-        if len(each["spec"]["podSets"]) > 1 or not (unit := _unit(template, count, scene, past)):
+        count = sum(pod_set["count"] for mate in mates for pod_set in mate["spec"]["podSets"])
+        if not facts.has_like_pods(each) or not (unit := _unit(template, count, scene, past)):
             continue
         room = Room(scene, own=mates)
         if _is_admissible(unit, queue, room, scene, may_borrow=True):
@@ -155,7 +164,7 @@ def _unit(template, count, scene, past):
     keys += filter(None, [notes.get("kueue.x-k8s.io/podset-required-topology")])
     keys += volume_keys
     if gang := units.gang_of(template):
-        group = units.group_of(template, scene, past)
+        group = facts.named("PodGroup", gang, scene)
         if not group or gang in past.bereaved or count < facts.minimum_of(group):
             return None
         if m.dig(group, "status", "phase") == "Timeout":

@@ -16,6 +16,8 @@ SLACK_SECONDS = 15
 """For a successor's clock, and for a Bind that landed late and so began its pod's time late."""
 _LONGEST_PAUSE = 100
 """A process that is paused at the end of the storm starts nothing and stops nothing until then."""
+_UNSEEN_SECONDS = 150
+"""For so long a watch that lags and a pause may keep a node's failure out of the plans."""
 _PLANNED = ("Workload", "PodGroup", "Pod")
 
 
@@ -32,6 +34,9 @@ class PlannedStarts:
 
     def _on_change(self, old, new):
         before, after = old and old.body, new and new.body
+        if self._world.now <= self._world.mishaps.troubled_at + _UNSEEN_SECONDS:
+            self._promised.clear()
+            return
         if self._promised and self._is_cause(before, after):
             self._promised.clear()
         if after is None or after["kind"] not in _PLANNED:
@@ -99,9 +104,7 @@ class PlannedStarts:
                 return True
         elif _has_started(unit) or facts.is_leaving(unit) or facts.true(unit, "Finished"):
             return True
-        return bool(self._world.mishaps.troubled) or any(
-            _priority(each) > 0 and not m.is_finished(each) for each in scene["Pod"]
-        )
+        return any(_priority(each) > 0 and not m.is_finished(each) for each in scene["Pod"])
 
     def _truth(self, *kinds):
         return facts.by_kind(each.body for each in self._world.server if each.kind.name in kinds)

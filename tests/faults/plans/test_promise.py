@@ -40,3 +40,18 @@ def test_a_start_that_is_later_than_planned_is_noticed(monkeypatch):
     monkeypatch.setattr(Ends, "of", lambda *_: 0.0)
 
     assert "[plans]" in str(calm(objects).play())
+
+
+def test_a_promise_made_long_after_a_node_failed_is_held_to(monkeypatch):
+    def play():
+        first = limited_job("first", 2, 250, runs_for="240s", after="200s")
+        late = b.pod("late", cpu=2, runs_for="280s", arrives_after="260s")
+        world = World(0, story=Story([], [*CLUSTER, first, k.at("205s", WIDE), late], [(1, "ail")]))
+        world.weather = Weather()
+        return world.play()
+
+    assert not play()
+
+    monkeypatch.setattr(Ends, "of", lambda *_: 0.0)
+
+    assert "[plans]" in str(play())
