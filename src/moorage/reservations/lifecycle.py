@@ -89,7 +89,10 @@ class Reservations:
                 self._pending.resume(state)
                 if state.hold is None and state.is_single_use:
                     self._recall_use(state)
-            if self._holds.claimants(state) and (ending := self._ending(state)) is not None:
+            if state.hold is not None and (ending := self._ending(state)) is not None:
+                # An earlier process may have given its room to a hold that is restored next.
+                self._end(state, ending)
+            elif self._holds.claimants(state) and (ending := self._ending(state)) is not None:
                 # A gang that was cut short is placed before the first review.
                 if ending.phase == "Succeeded":
                     self._end(state, ending)

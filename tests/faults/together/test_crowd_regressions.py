@@ -2,12 +2,14 @@
 
 import pytest
 
-from tests.devices.scenes import TWO, Scene, having, queue
+from tests.devices.scenes import GATED, TWO, Scene, having, queue
 from tests.faults.outcomes.test_mix_regressions import cluster, play
+from tests.queueing.world import World
 from tests.support import builders as b
 from tests.support import kueue as k
 from tests.support.bookings import booking, limited
 from tests.support.plans import protection
+from tests.support.reservations import reservation
 
 
 def test_a_preemptor_keeps_its_victims_devices_while_plans_on_the_node_change():
@@ -48,3 +50,21 @@ def test_a_preemptor_does_not_count_on_the_victims_of_one_that_it_displaces():
     ]
 
     assert not play(objects)
+
+
+def test_a_place_survives_a_restart_beside_a_reservation_whose_expiry_was_not_written():
+    world = World(
+        k.queue(cpu=4),
+        reservation("old", cpu=4, ttl="30s"),
+        k.job("heir", 4, after="5s", **GATED),
+        b.pod("stranger", cpu=4, arrives_after="35s"),
+        nodes=[b.node("n", cpu=4)],
+        until="40s",
+    )
+    world.change("Reservation", "old", {"status": {"phase": "Available", "nodeName": "n"}})
+
+    world.restart()
+    world.run("50s")
+
+    assert world.get("Reservation", "old", "status", "phase") == "Failed"
+    assert not world.get("Pod", "stranger", "spec").get("nodeName")
