@@ -84,6 +84,9 @@ def _idle_places(node, scene):
         if "completions" in job["spec"]:
             left = job["spec"]["completions"] - m.dig(job, "status", "succeeded", default=0)
         else:
+            # Pods that an operator has left behind, with no owner, still lie in the places.
+            app = m.labels_of(pod_set["template"]).get("app")
+            own = [pod for pod in scene["Pod"] if m.labels_of(pod).get("app") == app]
             # An operator's job may be over as soon as one of its pods is.
             left = count * (has_like_pods(each) and not any(map(m.is_finished, own)))
         running = Counter(

@@ -230,7 +230,7 @@ class Placer:
             return self.misfits(who, occupant.row)
 
     def lateness(self, placed: Occupant) -> Reason | None:
-        """Why a seated pod whose limit began only now would run into a booking or maintenance."""
+        """Why a pod or place whose limit began only now would run into a booking or maintenance."""
         around = list(placed.around())
         if self.ahead is None or any(not each.policy.is_shared for each in around):
             return None

@@ -89,14 +89,13 @@ class Reservations:
                 self._pending.resume(state)
                 if state.hold is None and state.is_single_use:
                     self._recall_use(state)
-            if state.hold is not None and (ending := self._ending(state)) is not None:
-                # An earlier process may have given its room to a hold that is restored next.
-                self._end(state, ending)
-            elif self._holds.claimants(state) and (ending := self._ending(state)) is not None:
-                # A gang that was cut short is placed before the first review.
-                if ending.phase == "Succeeded":
+            if (ending := self._ending(state)) is not None:
+                # An earlier process may have given its room to a hold that is restored next. And
+                # a gang that was cut short is placed before the first review.
+                is_used_up = ending.phase == "Succeeded" and self._holds.claimants(state)
+                if state.hold is not None or is_used_up:
                     self._end(state, ending)
-            elif state.is_ours and state.hold is None and self._ending(state) is None:
+            elif state.is_ours and state.hold is None:
                 self._pending.add(state)
         for state in live:
             if not state.is_over:

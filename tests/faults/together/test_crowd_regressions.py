@@ -3,11 +3,14 @@
 import pytest
 
 from tests.devices.scenes import GATED, TWO, Scene, having, queue
+from tests.faults import world as faults
+from tests.faults.line import Weather
 from tests.faults.outcomes.test_mix_regressions import cluster, play
+from tests.faults.stories import Story
 from tests.queueing.world import World
 from tests.support import builders as b
 from tests.support import kueue as k
-from tests.support.bookings import booking, limited
+from tests.support.bookings import booking, limited, under_maintenance
 from tests.support.plans import protection
 from tests.support.reservations import reservation
 
@@ -68,3 +71,21 @@ def test_a_place_survives_a_restart_beside_a_reservation_whose_expiry_was_not_wr
 
     assert world.get("Reservation", "old", "status", "phase") == "Failed"
     assert not world.get("Pod", "stranger", "spec").get("nodeName")
+
+
+def test_a_preemptor_that_is_held_up_does_not_run_into_maintenance():
+    """Its limit would end in time, but the process is paused while its victim leaves."""
+
+    def pause():
+        world._asleep_until = world.start + 60
+
+    node, *rest = cluster("a")
+    shape = {"cpu": 4, "terminationGracePeriodSeconds": 10}
+    limit = {"max-exec-time-seconds": "80"}
+    heir = k.job("heir", after="5s", marks=limit, priorityClassName="high", **shape)
+    objects = [under_maintenance(node, 2, 3), *rest, b.pod("victim", on="n0", **shape), heir]
+    world = faults.World(0, story=Story([], objects, []))
+    world.weather = Weather()
+    world.server.clock.after(7, pause)
+
+    assert not world.play()

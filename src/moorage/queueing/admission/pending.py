@@ -141,7 +141,10 @@ class PendingPreemptions(Holder[PendingBatch]):
             if not (pending.may_be_free and all(map(self._has_quota, pending.plan.batch.members))):
                 continue
             pending.may_be_free = self._holds.make_firm(held)
-            if pending.may_be_free:
+            if pending.may_be_free and any(map(self._holds.placer.lateness, list(held))):
+                # Its victims were slow to leave, and its limit begins only now.
+                self._holds.end(held)
+            elif pending.may_be_free:
                 seats = [(each, hold) for each in pods.pod_sets for hold in held.of(each.key)]
                 self._holds.dissolve(held)
                 self._places.open(pods, seats)
