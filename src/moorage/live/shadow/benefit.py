@@ -1,5 +1,6 @@
 """The running totals of what moorage would have done better."""
 
+from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 
 from prometheus_client.core import Metric
@@ -12,6 +13,8 @@ from moorage.live.monitoring import counter
 from moorage.status.naming import maker_of, parentage_of
 
 _HOUR = 3600
+_MOST_REMEMBERED = 100_000
+"""Jobs. One that waits again after so many others counts a second time."""
 
 
 class Benefit:
@@ -25,7 +28,7 @@ class Benefit:
         """Summed over those jobs, while each waited though moorage would have started it."""
         self._kept_waiting: dict[str, Hashable] = {}
         """The job of each pod or Workload that waits in vain, by UID."""
-        self._counted: set[Hashable] = set()
+        self._counted: OrderedDict[Hashable, None] = OrderedDict()
 
     def could_start(self, core: Core, waiting: Pod | Workload) -> None:
         """Hear that a pod or Workload waits, which moorage would have started."""
@@ -34,7 +37,10 @@ class Benefit:
             job = gang_key(waiting) or job
         self._kept_waiting[waiting.metadata.uid] = job
         self.jobs_sooner += job not in self._counted
-        self._counted.add(job)
+        self._counted[job] = None
+        self._counted.move_to_end(job)
+        if len(self._counted) > _MOST_REMEMBERED:
+            self._counted.popitem(last=False)
 
     def waits_rightly(self, uid: str) -> None:
         """Hear that a pod or Workload has started, has gone, or would wait under moorage too."""
