@@ -29,6 +29,7 @@ class _Update:
     patch: Callable[[Any], Json | None]
     subresource: Literal["", "status"]
     written: list[Future[bool]]
+    goes_last: bool = False
 
     def settle(self, *, is_written: bool) -> None:
         for future in self.written:
@@ -78,11 +79,13 @@ class Publisher:
         *,
         subresource: Literal["", "status"] = "status",
         topic: str = "",
+        goes_last: bool = False,
     ) -> None:
         """Write what `patch` returns for the object; `None` means that it is right already.
 
         It replaces an unsent update on the same topic and subresource. A built-in kind's status
         has its `conditions` merged by type; a custom resource's patch must give the whole list.
+        With `goes_last`, it waits until the object's other updates are written.
         """
         ref = target.ref
         pending = self._pending.get(ref)
@@ -96,7 +99,7 @@ class Publisher:
         key = f"{subresource}/{topic}"
         earlier = pending.updates.get(key)
         written = earlier.written if earlier else []
-        pending.updates[key] = _Update(patch, subresource, written)
+        pending.updates[key] = _Update(patch, subresource, written, goes_last)
 
     def written(
         self,
@@ -125,6 +128,8 @@ class Publisher:
         unsure: dict[str, _Update] = {}
         while pending.updates and (current := self._store.find(pending.target)) is not None:
             key = next(iter(pending.updates))
+            if pending.updates[key].goes_last:
+                key = next((k for k, each in pending.updates.items() if not each.goes_last), key)
             update = pending.updates.pop(key)
             try:
                 body, version = update.patch(current), current.metadata.resource_version

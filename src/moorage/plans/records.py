@@ -26,9 +26,15 @@ class PlanRecords:
         self._cluster = cluster
 
     def write(self, subject: ApiObject, start: float | None) -> None:
-        """Set the annotation, or remove it."""
+        """Set the annotation, or remove it.
+
+        It is removed only after the object's status is written. So a Workload whose admission is
+        lost in a crash still has its plan.
+        """
         patch = partial(_patch, None if start is None else format_start(start))
-        self._cluster.publisher.publish(subject, patch, subresource="", topic=PLANNED_START)
+        self._cluster.publisher.publish(
+            subject, patch, subresource="", topic=PLANNED_START, goes_last=start is None
+        )
 
     def written(self, plan: Plan) -> Task[bool]:
         """Wait until the annotation shows the plan's start, and return whether it does."""
