@@ -229,6 +229,7 @@ class WorkloadPlaces(Holder[WorkloadState]):
         elif change is Change.RESTORED:
             quota.places, quota.has_moved = held, False
             self.follow(state)
+            self._regather(held)
         elif change is Change.MOVED:
             # A restart holds what the status says, so that must follow.
             quota.has_moved, quota.ranks = quota.records_places, {}
@@ -238,6 +239,8 @@ class WorkloadPlaces(Holder[WorkloadState]):
                 quota.delay = TopologyDelay.OVER
             self.offered.add(state)
             self._review(state)
+            if isinstance(by, PlacedPod) and quota.places is held:
+                self._regather(held)
         elif change is Change.SHORT and quota.delay.is_pending and state.answers:
             assert held.shortfall is not None
             quota.misfit = held.shortfall.refusal.message
@@ -359,6 +362,22 @@ class WorkloadPlaces(Holder[WorkloadState]):
             quota, key = found[0].quota, found[1].key
             if quota and quota.phase is not QuotaPhase.PENDING and quota.places is not None:
                 self._holds.settle(quota.places, key, placed)
+
+    def _regather(self, held: _Places) -> None:
+        """Give up the idle places outside the required domain of the pods that run.
+
+        A Bind that was in doubt can land after its place has moved, if its node registers again.
+        """
+        for part in held.unit.topology.parts if held.unit.topology and held.refills else ():
+            holds = [hold for key in part.keys for hold in held.of(key)]
+            idle = list(filter(is_idle, holds))
+            if not (part.gathering.required and 0 < len(idle) < len(holds)):
+                continue
+            of_row = self._ledger.trees.of(part.gathering.tree).of_row(part.gathering.required)
+            used = {of_row[each.row.index] for each in holds if not is_idle(each)} - {0}
+            for hold in idle:
+                if used and of_row[hold.row.index] not in used:
+                    self._holds.lose(hold)
 
     def _cannot_wait(self, held: _Places) -> bool:
         """Whether a Workload that lacks places is evicted. One that has started keeps its quota and

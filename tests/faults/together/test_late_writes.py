@@ -1,0 +1,51 @@
+"""Promises hold when one write lands late, or is lost in a crash."""
+
+import pytest
+
+from moorage.kube.pod import Pod
+from moorage.kube.workload import Workload
+from moorage.simulation.merging import merged
+from tests.faults import facts
+from tests.faults.plans.promise import PLANNED_START
+from tests.faults.plans.stories import limited_job, protection
+from tests.queueing.world import World
+from tests.support import builders as b
+from tests.support import kueue as k
+from tests.support import manifests as m
+from tests.support import topology as t
+
+
+@pytest.mark.parametrize("is_restarted", [False, True])
+def test_idle_places_follow_a_pod_that_was_bound_in_another_domain(is_restarted):
+    gate = {"schedulingGates": [{"name": "example.com/wait"}]}
+    job = k.job("pair", 1, parallelism=2, annotations=t.asking("rack"), **gate)
+    world = World(t.team(), job, nodes=t.racks(b1_r1=[2], b1_r2=[4]), until="10s")
+    server = world.simulation.server
+    late, other = server[Pod]
+    assert facts.recorded_places(world.given("pair")) == {"b1-r1-0": 2}
+
+    server.update(late, merged(late.body, {"spec": {"nodeName": "b1-r2-0", "schedulingGates": []}}))
+    if is_restarted:
+        world.restart()
+    world.run("20s")
+    world.change("Pod", other.ref.name, {"spec": {"schedulingGates": []}})
+    world.run("30s")
+
+    assert world.get("Pod", other.ref.name, "spec", "nodeName") == "b1-r2-0"
+    assert facts.recorded_places(world.given("pair")) == {"b1-r2-0": 2}
+
+
+def test_a_workload_keeps_its_planned_start_on_record_until_its_admission_is():
+    first, wide = limited_job("first", 2, 100, runs_for="60s"), k.job("wide", 4, after="5s")
+    world, seen = World(protection(), k.queue(cpu=4), first, wide, until="10s"), []
+
+    def note(_, new):
+        if new and m.name_of(new.body) == world.of("wide"):
+            is_planned = bool(m.dig(new.body, "metadata", "annotations", PLANNED_START))
+            seen.append((is_planned, bool(facts.has_quota(new.body))))
+
+    world.simulation.server[Workload].listen(note)
+    world.run("70s")
+
+    assert (False, False) not in seen
+    assert seen[-1] == (False, True)
