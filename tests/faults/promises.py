@@ -273,8 +273,15 @@ def _waits_to_grow(pod, admitted, scene):
         return False
     mates = (each for each in scene["Pod"] if owners_of(each) == owners_of(pod))
     running = sum(bool(m.node_of(each)) and not has_left(each) for each in mates)
-    given = (each["status"]["admission"]["podSetAssignments"] for each in admitted)
-    return running >= sum(each["count"] for assignments in given for each in assignments)
+    # A job that shrinks has its counts edited, and its admission left as it was.
+    counts = (
+        min(asked["count"], given["count"])
+        for each in admitted
+        for asked, given in zip(
+            each["spec"]["podSets"], each["status"]["admission"]["podSetAssignments"], strict=True
+        )
+    )
+    return running >= sum(counts)
 
 
 def group_is_within_its_maximum(before, after):

@@ -69,6 +69,8 @@ class Referee:
         self._past.sent.update(self._binds)
         self._last_sent_to |= self._binds
         for write, (known, _) in writes:
+            if type(write) is Bind and write.target.uid in known:
+                self.planned_starts.note_bind(known[write.target.uid])
             for judge in (self.outcomes, *self._judges):
                 judge.note_decision(write, known)
             if type(write) is Patch:

@@ -8,6 +8,7 @@ from moorage.ledger.nodes import Presence
 from moorage.ledger.occupants import Hold
 from tests.faults import facts, promises
 from tests.faults.clouds import audit as clouds
+from tests.faults.outcomes.waits import is_behind_a_plan
 from tests.faults.stories import GANG
 from tests.provisioning.objects import CONSUME
 from tests.support import manifests as m
@@ -105,7 +106,7 @@ def _pods_that_fit(scene):
         marks = {*m.labels_of(pod), *pod["metadata"].get("annotations", ()), *pod["spec"]}
         if marks & {GANG, QUEUE_NAME, CONSUME, "volumes"} or facts.workload_of(pod, scene):
             continue
-        if facts.has_uncounted_claims(pod):
+        if facts.has_uncounted_claims(pod) or is_behind_a_plan([pod], scene):
             continue
         for node in sorted({m.name_of(each) for each in scene["Node"]} - held):
             size = facts.size_of([pod, *facts.pods_on(node, scene)])

@@ -4,11 +4,14 @@ The recount is cautious: it passes over each unit, node and victim that a rule w
 model may bear on. Nothing here may be imported from moorage.
 """
 
+import math
 from collections import Counter
 
 from tests.faults import facts, promises
 from tests.faults.outcomes import units
 from tests.faults.outcomes.units import Unit
+from tests.faults.plans.promise import PLANNED_START
+from tests.faults.stories import CLASSES
 from tests.provisioning.objects import CHECK, CONSUME
 from tests.support import manifests as m
 from tests.support import quota_audit
@@ -25,8 +28,10 @@ class Room:
         """The records of the objects in `own` keep nobody out."""
         self._scene = scene
         others = [each for each in (*scene["Pod"], *scene["Workload"]) if each not in own]
-        self.is_unknown = any(map(units.is_pledged, others)) or any(
-            map(facts.may_hold_slots, scene["ProvisioningRequest"])
+        self.is_unknown = (
+            any(map(units.is_pledged, others))
+            or any(map(facts.may_hold_slots, scene["ProvisioningRequest"]))
+            or is_behind_a_plan(own, scene)
         )
         """Whether room is held that no record ties to a node."""
         self._closed = {m.dig(each, "status", "nominatedNodeName") for each in others}
@@ -82,6 +87,29 @@ class Room:
         wanted = (labels or {}).items()
         nodes = [n for n in self.nodes_for(unit.template) if wanted <= m.labels_of(n).items()]
         return not self.is_unknown and units.fits(unit, nodes, self.taken(gone))
+
+
+def is_behind_a_plan(own, scene):
+    """Whether another unit, of no lower priority than these objects, keeps room as it frees."""
+
+    def is_planned(obj):
+        return obj and m.dig(obj, "metadata", "annotations", PLANNED_START) == "unknown"
+
+    priorities = [
+        each["spec"].get("priority", 0)
+        for each in (
+            *filter(facts.is_pending, scene["Pod"]),
+            *filter(_is_waiting, scene["Workload"]),
+        )
+        if each not in own
+        and (is_planned(each) or is_planned(facts.named("PodGroup", units.gang_of(each), scene)))
+    ]
+    for each in scene["Reservation"]:
+        if is_planned(each) and not facts.holder(each):
+            named = each["spec"]["template"]["spec"].get("priorityClassName")
+            priorities.append(CLASSES.get(named, math.inf))
+    least = min((each["spec"].get("priority", 0) for each in own), default=0)
+    return any(each >= least for each in priorities)
 
 
 def workloads_start(scene, past):
@@ -220,7 +248,8 @@ def _is_admissible(unit, queue, room, scene, gone=(), may_borrow=False):
     asked = facts.size_of([unit.template])
     if not asked.keys() <= offered.keys():
         return False
-    staying = scene | {"Workload": [each for each in scene["Workload"] if each not in gone]}
+    holders = [each for each in scene["Workload"] if each not in gone]
+    staying = scene | {"Workload": [*holders, *_booked_quota(scene)]}
     alone = staying | {"ClusterQueue": [_with_nominal_quota(queue)]}
     for flavor in offered["cpu"]:
         flavors = {each: flavor if flavor in offered[each] else offered[each][0] for each in asked}
@@ -233,6 +262,19 @@ def _is_admissible(unit, queue, room, scene, gone=(), may_borrow=False):
         if not is_over_quota and room.fits(unit, gone, labels):
             return True
     return False
+
+
+def _booked_quota(scene):
+    """A Workload for each booking that keeps quota, in the first flavor of each resource."""
+    for each in filter(facts.holder, scene["Reservation"]):
+        queue = facts.named("ClusterQueue", m.labels_of(each).get(quota_audit.QUEUE_NAME), scene)
+        if queue:
+            flavors = {
+                resource: group["flavors"][0]["name"]
+                for group in queue["spec"]["resourceGroups"]
+                for resource in group["coveredResources"]
+            }
+            yield _admitted(Unit(each["spec"]["template"], 1, []), queue, flavors)
 
 
 def _with_nominal_quota(queue):

@@ -32,6 +32,18 @@ class PlannedStarts:
         """How many units started while they were held to a time."""
         world.server.listen(self._on_change)
 
+    def note_bind(self, pod):
+        """Hear that a Bind is sent. The unit has then been given room, even if the Bind is lost."""
+        self.kept += self._release(pod)
+
+    def _release(self, unit):
+        """End the promises to a unit and to its gang, and return how many there were."""
+        if not self._promised:
+            return 0
+        gang = facts.named("PodGroup", m.labels_of(unit).get(GANG), self._truth("PodGroup"))
+        uids = map(facts.uid_of, filter(None, (unit, gang)))
+        return sum(self._promised.pop(uid, None) is not None for uid in uids)
+
     def _on_change(self, old, new):
         before, after = old and old.body, new and new.body
         if self._world.now <= self._world.mishaps.troubled_at + _UNSEEN_SECONDS:
@@ -39,15 +51,15 @@ class PlannedStarts:
             return
         if self._promised and self._is_cause(before, after):
             self._promised.clear()
+        if before and _loses_a_member(before, after):
+            self._release(before)
         if after is None or after["kind"] not in _PLANNED:
             return
         if after["kind"] == "Pod" and "SchedulerError" in str(m.dig(after, "status", "conditions")):
-            # Its room was there, and the API server refused its Bind.
-            self._promised.pop(facts.uid_of(after), None)
+            # Its room was there, and the API server refused its Bind or a write to its claims.
+            self._release(after)
         if before and not _has_started(before) and _has_started(after):
-            gang = facts.named("PodGroup", m.labels_of(after).get(GANG), self._truth("PodGroup"))
-            for each in filter(None, (after, gang)):
-                self.kept += self._promised.pop(facts.uid_of(each), None) is not None
+            self.kept += self._release(after)
         elif (time := _planned(after)) and time != (before and _planned(before)):
             self._note(new.ref, time)
 
@@ -113,6 +125,15 @@ class PlannedStarts:
 def _planned(obj):
     text = m.dig(obj, "metadata", "annotations", PLANNED_START)
     return facts.seconds_of(text) if text and text != "unknown" else None
+
+
+def _loses_a_member(before, after):
+    """Whether a gang's running pod fails or is deleted, so that the gang needs room for one more."""
+    if before["kind"] != "Pod" or GANG not in m.labels_of(before):
+        return False
+    if not m.node_of(before) or facts.has_left(before):
+        return False
+    return after is None or facts.is_leaving(after) or after["status"]["phase"] == "Failed"
 
 
 def _borrows(queue, workloads, scene):
