@@ -3,7 +3,7 @@
 import pytest
 
 from moorage.kube.karpenter import NodeClaim
-from moorage.kube.writes import Create, Delete, Outcome, Patch, Result
+from moorage.kube.writes import SERVER_TIMEOUT_SECONDS, Create, Delete, Outcome, Patch, Result
 from tests.clouds.objects import claims_of, gang, machine, node_pool, shape
 from tests.clouds.test_draining import cluster, web
 from tests.provisioning import objects as p
@@ -53,6 +53,24 @@ def test_a_creation_in_doubt_is_repeated_under_its_name(lands):
     state = world.at("3m")
 
     assert sorted(set(names)) == claims_of(state) == state.nodes("app=train")
+
+
+def test_a_creation_in_doubt_counts_against_the_limit_after_its_second_try_has_failed():
+    shapes, times = [shape(stock=0), shape("m6", cpu=6)], []
+    world = World(node_pool(shapes=shapes, limits={"nodes": 1}), b.pod("p", cpu=3))
+
+    def meddle(write, carry_out):
+        if not is_of_claim(write, Create):
+            return carry_out(write)
+        times.append(world.server.clock.now)
+        return IN_DOUBT if len(times) == 1 else carry_out(write)
+
+    world.intercept(meddle)
+    state = world.at("5m")
+
+    first, _, replacement = times
+    assert replacement - first >= SERVER_TIMEOUT_SECONDS
+    assert [state.node("p")] == claims_of(state)
 
 
 def test_one_refused_claim_takes_the_others_back():

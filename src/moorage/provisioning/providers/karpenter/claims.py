@@ -45,6 +45,8 @@ class ClaimWriter:
     ) -> None:
         """`on_change` is given the name of a pool for which something has been written."""
         self.unseen: dict[str, Unseen] = {}
+        self._doubted: dict[str, tuple[Unseen, float]] = {}
+        """The claims of which a try may land until that time, even after another has."""
         self._cluster = cluster
         self._clock = cluster.clock
         self._claims = cluster.store[NodeClaim]
@@ -57,6 +59,11 @@ class ClaimWriter:
         """The UIDs of those whose deletion is done, though the store may still have them."""
         self._named = itertools.count()
         self._claims.listen(self._on_claim)
+
+    def awaited(self) -> list[Unseen]:
+        """Return the claims that the store does not show, but may yet."""
+        doubted = {k: each for k, (each, _) in self._doubted.items() if not self._claims.get(k)}
+        return list((doubted | self.unseen).values())
 
     def is_staying(self, claim: NodeClaim) -> bool:
         return not claim.is_leaving and claim.metadata.uid not in self._deleted
@@ -103,8 +110,11 @@ class ClaimWriter:
             if self._clock.now >= until:
                 return problem
             writes: list[Write] = [Create(NodeClaim.KIND, shape.claim(pool, n)) for n in missing]
+            asked = self.unseen[missing[0]]
             outcomes: list[Outcome] = yield writes
             for name, outcome in zip(missing, outcomes, strict=True):
+                if outcome.result is Result.IN_DOUBT:
+                    self._doubt(name, asked)
                 if outcome.result is Result.DONE:
                     self.unseen.pop(name, None)
                     continue
@@ -116,6 +126,18 @@ class ClaimWriter:
                 failures += 1
                 yield Until(self._clock.now + backoff_seconds(failures), awaited=True)
         return ""
+
+    def _doubt(self, name: str, asked: Unseen) -> None:
+        """Keep counting a claim that a late try could make again after it has failed."""
+        until = self._clock.now + doubt_seconds(self._cluster.write_seconds)
+        self._doubted[name] = entry = (asked, until)
+
+        def forget() -> None:
+            if self._doubted.get(name) == entry:
+                del self._doubted[name]
+                self._on_change(asked.pool)
+
+        self._clock.at(until, forget)
 
     def _delete(self, of_nodes: list[NodeClaim], unborn: list[NodeClaim]) -> Task[str]:
         problem, doubted_until = "", 0.0

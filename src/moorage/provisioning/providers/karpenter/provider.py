@@ -100,7 +100,7 @@ class Karpenter:
                 return shape.charge if shape else {}
 
             used = self._inventory.used(name, expected)
-            for each in self._writer.unseen.values():
+            for each in self._writer.awaited():
                 used.update(each.charge if each.pool == name else ())
             pool.allowance = {key: most - used[key] for key, most in limits.items()}
         return pool.allowance
