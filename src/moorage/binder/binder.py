@@ -73,13 +73,21 @@ class Binder:
     def pipeline(self, shape: Shape) -> Pipeline:
         return self._pipelines.get(shape.scheduler_name) or self._pipelines[DEFAULT_SCHEDULER]
 
-    def commit(self, pods: Sequence[PlacedPod], report: Report, *, insist: bool = False) -> None:
+    def commit(
+        self,
+        pods: Sequence[PlacedPod],
+        report: Report,
+        *,
+        insist: bool = False,
+        objection: Callable[[], str] | None = None,
+    ) -> None:
         """Bind pods that were seated just now. Call it outside any transaction.
 
         `report` may be called before this returns. With `insist`, a pod whose Bind is lost or
-        throttled keeps its room and is sent again.
+        throttled keeps its room and is sent again. Pods that were not ready at once are given back
+        if `objection` then names a reason.
         """
-        commitment = Commitment(report, len(pods), insists=insist)
+        commitment = Commitment(report, len(pods), insists=insist, objection=objection)
         members = commitment.members = [
             Member(each, self.pipeline(each.shape), self._placer.allocators(each.shape), commitment)
             for each in pods
@@ -178,6 +186,8 @@ class Binder:
     def _recheck(self, commitment: Commitment) -> Status:
         if commitment.is_fresh:
             return SUCCESS
+        if commitment.objection and (why := commitment.objection()):
+            return Status(Code.UNSCHEDULABLE, why)
         changed = [each for each in commitment.members if each.occupant.row.version != each.version]
         for member in changed:
             if reasons := self._placer.conflicts(member.occupant):

@@ -17,10 +17,23 @@ Report = Callable[[PlacedPod, Status], None]
 class Commitment:
     """A unit whose members must all be ready before the first of them is bound."""
 
-    __slots__ = ("insists", "is_fresh", "members", "report", "unpermitted", "unready", "unsent")
+    __slots__ = (
+        "insists",
+        "is_fresh",
+        "members",
+        "objection",
+        "report",
+        "unpermitted",
+        "unready",
+        "unsent",
+    )
 
-    def __init__(self, report: Report, size: int, *, insists: bool) -> None:
+    def __init__(
+        self, report: Report, size: int, *, insists: bool, objection: Callable[[], str] | None
+    ) -> None:
         self.report = report
+        self.objection = objection
+        """Says why the members must not be bound after all, once they are ready; empty if not."""
         self.insists = insists
         """Whether a member keeps its room, and is sent again, if its Bind fails for now."""
         self.members: list[Member] = []

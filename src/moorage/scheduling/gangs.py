@@ -104,6 +104,12 @@ class PendingGang(PendingUnit):
             return Quorum()
         return quorum_of(rules, self.counted())
 
+    def objection(self) -> str:
+        """Say so if the members that are seated no longer make up the minimum with those bound."""
+        if self.gang.rules.counts_bound and self.quorum().needed:
+            return f"{self} has fallen below its minimum meanwhile"
+        return ""
+
     def sub_group_quorum(self) -> SubGroupQuorum:
         rules = self.gang.rules.sub_groups
         return SubGroupQuorum(rules, self.counted() if rules else ())
@@ -269,7 +275,12 @@ class PendingGang(PendingUnit):
             each.touch()
         for member in proposed.values():
             member.is_committed = True
-        self.core.binder.commit(pods, partial(self._on_result, party, proposed), insist=True)
+        self.core.binder.commit(
+            pods,
+            partial(self._on_result, party, proposed),
+            insist=True,
+            objection=lambda: next(filter(None, (each.objection() for each in party)), ""),
+        )
         # So that the members past the minimum come next, before any lesser unit.
         self._reviews.review()
 

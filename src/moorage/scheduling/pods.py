@@ -30,6 +30,9 @@ class OwnGang(Protocol):
 
     def with_topology(self, unit: Unit, asking: "PendingPod | None" = None) -> Unit: ...
 
+    def objection(self) -> str:
+        """Say why the members that are seated must not be bound; empty if they may."""
+
     def touch(self) -> None:
         """Ask for a new decision on whether the gang queues whole."""
 
@@ -116,7 +119,8 @@ class PendingPod(PendingUnit):
     def commit(self, pods: Sequence[PlacedPod]) -> None:
         self.is_committed = True
         # Others may have been evicted for this room, or its gang may depend on it.
-        self.core.binder.commit(pods, self._on_result, insist=True)
+        objection = None if self.gang is None else self.gang.objection
+        self.core.binder.commit(pods, self._on_result, insist=True, objection=objection)
 
     def tell(self, message: str, reason: str = UNSCHEDULABLE) -> None:
         self.context.statuses.pending(self.pod, message, reason)
