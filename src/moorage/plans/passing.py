@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from moorage.cluster.clock import Clock
 from moorage.holds.ahead import Ahead, AheadHolder
@@ -38,6 +39,8 @@ class Passing(AheadHolder[Plan]):
         self._borrowing: dict[Plan, None] = {}
         """Those whose quota may be borrowed."""
         self._by_uid: dict[str, Plan] = {}
+        self._nominated: set[str] = set()
+        """The UIDs of the pods and stand-ins that have a nomination."""
         self._overlooked: Callable[[Plan], bool] | None = None
         """During a search, which plans it need not mind."""
         self._closed_to: tuple[float, float] | None = None
@@ -58,6 +61,14 @@ class Passing(AheadHolder[Plan]):
         for group in (self._standing, self.preempting, self._borrowing):
             group.pop(plan, None)
 
+    def note_nomination(self, held: HoldSet[Any]) -> None:
+        """Hear that a nomination is made, or is over."""
+        uids = {hold.pod.metadata.uid for hold in held}
+        if held.is_over:
+            self._nominated -= uids
+        else:
+            self._nominated |= uids
+
     def plan_of(self, pod: Pod) -> Plan | None:
         """Return the plan that is for this pod or stand-in."""
         return self._by_uid.get(pod.metadata.uid)
@@ -71,7 +82,9 @@ class Passing(AheadHolder[Plan]):
             return True
         if own and own.seniority < plan.seniority and (plan.start == math.inf or own.start <= now):
             return True
-        if self.has_preempted(pod) and self.priority_of(pod) == plan.waiter.priority:
+        # A plan of unknown time counts on a nominee's room only once the nominee has run.
+        is_ahead = plan.start == math.inf and pod.metadata.uid in self._nominated
+        if (is_ahead or self.has_preempted(pod)) and self.priority_of(pod) == plan.waiter.priority:
             return True
         if plan.waiter.may_borrow and plan.waiter.yields_to(pod):
             return True
@@ -86,7 +99,8 @@ class Passing(AheadHolder[Plan]):
         return self.is_open_to(held.subject, who.pod)
 
     def may_let_in(self, who: Applicant) -> bool:
-        if self._overlooked is not None or who.pod.metadata.uid in self._by_uid:
+        uid = who.pod.metadata.uid
+        if self._overlooked is not None or uid in self._by_uid or uid in self._nominated:
             return True
         if who.is_stand_in and (self._borrowing or self.has_preempted(who.pod)):
             return True

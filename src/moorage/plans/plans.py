@@ -13,6 +13,7 @@ from moorage.holds.ahead import Ahead
 from moorage.holds.ends import Ends, grace_of
 from moorage.holds.hold_set import ALWAYS, Change, HoldSet
 from moorage.holds.holds import Holds
+from moorage.holds.policy import NOMINATION
 from moorage.kube.meta import ApiObject
 from moorage.kube.planning import planned_start
 from moorage.ledger.nodes import Row
@@ -339,7 +340,9 @@ class Plans:
             self.doubt(plan, Delay.OUTSTAYING if version == self._nodes_version else Delay.NODE)
 
     def _on_set(self, held: HoldSet[Any], change: Change) -> None:
-        """Notice a maintenance window or booking that comes to lie on planned room."""
+        """Notice nominations, and a maintenance window or booking that comes onto planned room."""
+        if held.policy is NOMINATION:
+            self.passing.note_nomination(held)
         if self._plans and change is Change.OPENED and held.holder is not self.passing:
             for row in held.rows if held.span is not ALWAYS else ():
                 for plan in self.passing.on(row):

@@ -9,7 +9,6 @@ from tests.faults import facts
 from tests.faults.plans.promise import PLANNED_START
 from tests.faults.plans.stories import limited_job, protection
 from tests.queueing.world import World
-from tests.support import builders as b
 from tests.support import kueue as k
 from tests.support import manifests as m
 from tests.support import topology as t

@@ -142,8 +142,10 @@ class PendingPreemptions(Holder[PendingBatch]):
                 continue
             pending.may_be_free = self._holds.make_firm(held)
             if pending.may_be_free and any(map(self._holds.placer.lateness, list(held))):
-                # Its victims were slow to leave, and its limit begins only now.
-                self._holds.end(held)
+                # A victim may be in the way only of a later start, such as a booking's.
+                if not any(each.quota and each.is_leaving for each in pending.victims):
+                    # Its victims were slow to leave, and its limit begins only now.
+                    self._holds.end(held)
             elif pending.may_be_free:
                 seats = [(each, hold) for each in pods.pod_sets for hold in held.of(each.key)]
                 self._holds.dissolve(held)

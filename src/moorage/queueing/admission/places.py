@@ -14,7 +14,7 @@ from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded, Seats, is_
 from moorage.holds.policy import PLACE
 from moorage.holds.restore import reopen
 from moorage.kube.limits import MOST_PODS
-from moorage.kube.node import HOSTNAME
+from moorage.kube.node import HOSTNAME, Node
 from moorage.kube.pod import Pod
 from moorage.kube.selectors import Selector
 from moorage.ledger.columns import View
@@ -74,6 +74,7 @@ class WorkloadPlaces(Holder[WorkloadState]):
         """Those found with an admission at the start; `None` once they are restored."""
         core.holds.register(self)
         core.ledger.occupant_listeners.append(self._on_pod_placed)
+        core.cluster.store[Node].listen(self._on_node)
 
     def access(self, who: Applicant) -> Access | None:
         owner = self._ownership.owner_of(who.pod)
@@ -347,6 +348,12 @@ class WorkloadPlaces(Holder[WorkloadState]):
             found[0].has_started = True
             # Before holds are rechecked, or the pod would seem to crowd out its own place.
             self._core.cluster.clock.after(0, partial(self._settle, placed))
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        """Give the pods on a node that registers again the places that were lost with it."""
+        if old is None and new is not None and (row := self._ledger.nodes.get(new.metadata.name)):
+            for occupant in row.occupants:
+                self._on_pod_placed(occupant, None)
 
     def gather_strays(self) -> None:
         """Count against its places each bound pod that came before its Workload's state knew it."""
