@@ -231,11 +231,18 @@ def gang_is_complete(pod, known, past):
             yield f"gang {name} starts with {started} pods"
 
 
-def gang_is_together(pod, bound_now, known):
-    """In its required domain. `bound_now` has the nodes of this step's Binds, by UID."""
+def gang_is_together(pod, bound_now, known, chosen):
+    """In its required domain. `bound_now` has the nodes of this step's Binds, by UID.
+
+    A victim is as good as gone. `chosen` has the UIDs of those whose mark may not show yet.
+    """
     name = m.labels_of(pod).get(GANG)
     for group in (each for each in known["PodGroup"] if m.name_of(each) == name):
-        running = [each for each in members_of(name, known) if not has_left(each)]
+        running = [
+            each
+            for each in members_of(name, known)
+            if not (has_left(each) or is_victim(each) or uid_of(each) in chosen)
+        ]
         nodes = {bound_now.get(uid_of(each)) or m.node_of(each) for each in running}
         found = [labels for node in nodes if (labels := labels_of_node(node, known))]
         for key in required_keys(group):

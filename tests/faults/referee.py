@@ -4,6 +4,7 @@ It could know what its watches and answers had told it when it decided, and all 
 earlier process had written. Nothing here looks into the engine.
 """
 
+from moorage.kube.cluster_api import Machine
 from moorage.kube.writes import Bind, Delete, Evict, Patch
 from tests.clouds.objects import POOL
 from tests.faults import facts, promises
@@ -42,6 +43,17 @@ def _judges_of(story):
         yield DeviceJudge
 
 
+def _given_room(write, known):
+    """The UIDs of the pods that a write binds, or whose claim it prepares for a Bind."""
+    if type(write) is Bind:
+        return {write.target.uid}
+    if type(write) is not Patch or write.target.kind.name != "ResourceClaim":
+        return set()
+    if m.dig(write.body, "metadata", "finalizers") and write.target.uid in known:
+        return facts.owners_of(known[write.target.uid])
+    return {each["uid"] for each in m.dig(write.body, "status", "reservedFor") or ()}
+
+
 class Referee:
     def __init__(self, world):
         self._world = world
@@ -69,8 +81,8 @@ class Referee:
         self._past.sent.update(self._binds)
         self._last_sent_to |= self._binds
         for write, (known, _) in writes:
-            if type(write) is Bind and write.target.uid in known:
-                self.planned_starts.note_bind(known[write.target.uid])
+            for uid in _given_room(write, known) & known.keys():
+                self.planned_starts.note_room(known[uid])
             for judge in (self.outcomes, *self._judges):
                 judge.note_decision(write, known)
             if type(write) is Patch:
@@ -113,13 +125,15 @@ class Referee:
     def _judge_order(self, count, known):
         if count > 0:
             scene, world = facts.by_kind(known.objects.values()), self._world
-            self.uphold("orders", self._orders.note(count, scene, world.truth(), world.now))
+            # The server lists no object that the simulation itself has implied, such as a Machine.
+            truth = world.truth() | {"Machine": [each.body for each in world.server[Machine]]}
+            self.uphold("orders", self._orders.note(count, scene, truth, world.now))
 
     def _judge_act(self, write, pod, known):
         if type(write) is Bind:
             self._past.sent_to[m.labels_of(pod).get(GANG)].add(write.node)
             self.uphold("gangs", promises.gang_is_complete(pod, known, self._past))
-            self.uphold("gangs", promises.gang_is_together(pod, self._binds, known))
+            self.uphold("gangs", promises.gang_is_together(pod, self._binds, known, self._chosen))
             self.uphold("quota", promises.pod_was_admitted(pod, known))
             self.uphold("quota", promises.pod_is_on_its_flavor(pod, write.node, known))
         elif type(write) is Evict:

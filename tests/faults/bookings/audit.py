@@ -73,11 +73,15 @@ def bookings_fit(node, scene):
             yield f"node {node} is booked twice over: {[m.name_of(each) for each in kept]}"
 
 
-def booked_quota_is_kept(scene, now):
-    """For stories whose ClusterQueues share all their CPUs, which have one flavor."""
+def booked_quota_is_kept(scene, now, troubled):
+    """For stories whose ClusterQueues share all their CPUs, which have one flavor.
+
+    A booking on one of the `troubled` nodes may have ended before its status says so.
+    """
     flavors = (each["spec"]["resourceGroups"][0]["flavors"] for each in scene["ClusterQueue"])
     quota = sum(1000 * int(only["resources"][0]["nominalQuota"]) for [only] in flavors)
-    waiting = (each for node in scene["Node"] for each in waiting_on(m.name_of(node), scene))
+    nodes = (name for name in map(m.name_of, scene["Node"]) if name not in troubled)
+    waiting = (each for node in nodes for each in waiting_on(node, scene))
     charged = [each for each in waiting if _QUEUE_NAME in m.labels_of(each)]
     for booked in (each for each in charged if start_of(each) > now + SKEW_SECONDS):
         start = start_of(booked)

@@ -24,7 +24,8 @@ class BookingJudge:
         if after["kind"] == "Workload" and facts.has_quota(after) and not facts.has_quota(before):
             self._uphold("bookings", audit.places_mind_maintenance(after, world.truth()))
         if after["kind"] in ("Reservation", "Workload"):
-            self._uphold("booked quota", audit.booked_quota_is_kept(world.truth(), world.now))
+            found = audit.booked_quota_is_kept(world.truth(), world.now, self._past.troubled)
+            self._uphold("booked quota", found)
         if after["kind"] != "Reservation":
             return
         if (node := m.dig(after, "status", "nodeName")) not in self._past.troubled:

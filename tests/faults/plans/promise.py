@@ -16,6 +16,8 @@ SLACK_SECONDS = 15
 """For a successor's clock, and for a Bind that landed late and so began its pod's time late."""
 _LONGEST_PAUSE = 100
 """A process that is paused at the end of the storm starts nothing and stops nothing until then."""
+_LONGEST_GRACE = 30
+"""What it stops only then may take so long to go."""
 _UNSEEN_SECONDS = 150
 """For so long a watch that lags and a pause may keep a node's failure out of the plans."""
 _PLANNED = ("Workload", "PodGroup", "Pod")
@@ -32,8 +34,8 @@ class PlannedStarts:
         """How many units started while they were held to a time."""
         world.server.listen(self._on_change)
 
-    def note_bind(self, pod):
-        """Hear that a Bind is sent. The unit has then been given room, even if the Bind is lost."""
+    def note_room(self, pod):
+        """Hear that a pod is given room. That ends its plan, even if its Bind is lost."""
         self.kept += self._release(pod)
 
     def _release(self, unit):
@@ -67,7 +69,7 @@ class PlannedStarts:
         if time < self._promised.get(ref.uid, float("inf")):
             self._promised[ref.uid] = time
             last_fault = self._world.start + self._world.story.storm + _LONGEST_PAUSE
-            due = max(time, last_fault, self._world.now) + SLACK_SECONDS
+            due = max(time, last_fault + _LONGEST_GRACE, self._world.now) + SLACK_SECONDS
             self._world.server.clock.at(due, partial(self._judge, ref, time))
 
     def _judge(self, ref, time):
