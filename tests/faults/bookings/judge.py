@@ -15,6 +15,9 @@ class BookingJudge:
     def note_decision(self, write, known):
         if type(write) is not Bind or not (pod := known.get(write.target.uid)):
             return
+        if self._world.server.find(write.target) is None:
+            # It takes no room, and the owners that tied it to a Workload may be gone too.
+            return
         if write.target.uid not in self._past.sent_again and write.node not in self._past.troubled:
             now, scene = self._world.now + self._world.skew, facts.by_kind(known.values())
             self._uphold("bookings", audit.pod_minds_what_is_ahead(pod, write.node, scene, now))

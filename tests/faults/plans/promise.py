@@ -130,7 +130,7 @@ def _planned(obj):
 
 
 def _loses_a_member(before, after):
-    """Whether a gang's running pod fails or is deleted, so that the gang needs room for one more."""
+    """Whether a gang's running pod fails or is deleted, so that the gang needs more room."""
     if before["kind"] != "Pod" or GANG not in m.labels_of(before):
         return False
     if not m.node_of(before) or facts.has_left(before):
