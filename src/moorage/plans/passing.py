@@ -80,8 +80,11 @@ class Passing(AheadHolder[Plan]):
         now, own = self._clock.now, self._by_uid.get(pod.metadata.uid)
         if own is plan or self.priority_of(pod) > plan.waiter.priority:
             return True
-        if own and own.seniority < plan.seniority and (plan.start == math.inf or own.start <= now):
-            return True
+        if own and own.seniority < plan.seniority:
+            # A junior that starts while it is to run was planned beside it, and is not in its way.
+            is_in_the_way = own.overdue or own.until <= plan.start
+            if plan.start == math.inf or (own.start <= now and is_in_the_way):
+                return True
         # A plan of unknown time counts on a nominee's room only once the nominee has run.
         is_ahead = plan.start == math.inf and pod.metadata.uid in self._nominated
         if (is_ahead or self.has_preempted(pod)) and self.priority_of(pod) == plan.waiter.priority:

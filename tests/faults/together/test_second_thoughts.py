@@ -77,3 +77,19 @@ def test_a_pod_has_its_place_again_when_its_node_registers_again():
     world.run("20s")
 
     assert facts.recorded_places(world.given("pair")) == {"a": 1, "b": 1}
+
+
+def test_a_unit_whose_start_has_come_leaves_a_later_plan_its_room():
+    """Both are planned for the moment when both nodes are free. The first would rather have `a`."""
+    shape = {"cpu": 4, "restartPolicy": "Never", "terminationGracePeriodSeconds": 0}
+    nodes = [b.node("b", cpu=4), b.node("a", cpu=6)]
+    world = World(
+        [protection(), *k.queue(cpu=99)],
+        [b.pod(f"on-{each}", on=each, activeDeadlineSeconds=100, **shape) for each in "ab"],
+        k.job("older", 4, after="5s"),
+        b.pod("bound-to-a", arrives_after="10s", nodeSelector={b.HOSTNAME: "a"}, **shape),
+        nodes=nodes,
+        until="103s",
+    )
+
+    assert (world.nodes("app=older"), world.node("bound-to-a")) == (["b"], "a")
