@@ -122,9 +122,16 @@ class Unqueued:
             self._plans.leaves(waiter)
 
     def evict(self, plan: Plan, in_the_way: Sequence[PlacedPod]) -> None:
-        """Preempt these unqueued pods for a plan."""
-        if victims := [each for each in in_the_way if not each.pod.is_leaving]:
-            self._evictor.evict(dict.fromkeys(victims, plan.way.units[0].pod_sets[0].who), [])
+        """Preempt these unqueued pods for a plan, as long as that keeps room on their nodes."""
+        victims = [each for each in in_the_way if not each.pod.is_leaving]
+        rows = {each.row for each in victims}
+
+        def is_wanted() -> bool:
+            return plan.held is not None and not rows.isdisjoint(plan.held.rows)
+
+        if victims:
+            who = plan.way.units[0].pod_sets[0].who
+            self._evictor.evict(dict.fromkeys(victims, who), [], is_wanted=is_wanted)
 
     def is_plain_victim(self, pod: Pod, priority: float) -> bool:
         """Whether a real pod can be preempted by this priority at any time, and alone."""

@@ -1,8 +1,12 @@
 """The smallest stories of the faults that showed only with many features at once."""
 
+from functools import partial
+
 import pytest
 
+from moorage.kube.writes import Patch
 from tests.devices.scenes import GATED, TWO, Scene, having, queue
+from tests.faults import facts
 from tests.faults import world as faults
 from tests.faults.line import Weather
 from tests.faults.outcomes.test_mix_regressions import cluster, play
@@ -89,3 +93,39 @@ def test_a_preemptor_that_is_held_up_does_not_run_into_maintenance():
     world.server.clock.after(7, pause)
 
     assert not world.play()
+
+
+def victim_without_wide(objects):
+    """Delete `wide` as `victim` is marked. The mark lands a second later."""
+    world = faults.World(0, story=Story([], objects, []))
+    world.weather = Weather()
+    send, marks = world._send, []
+
+    def send_marks_late(writes):
+        for write, known in writes:
+            is_mark = type(write) is Patch and facts.is_victim(write.body)
+            if is_mark:
+                marks.append(write.target.name)
+                world.server.delete(next(e for e in world.server if e.ref.name == "wide"))
+            world.server.clock.after(int(is_mark), partial(send, [(write, known)]))
+
+    world._send = send_marks_late
+    world._play_until(world.start + 180)
+    assert marks == ["victim"]
+    return facts.named("Pod", "victim", world.truth())
+
+
+@pytest.mark.parametrize("cause", ["plan", "booking"])
+def test_a_victim_is_spared_if_the_start_that_it_was_marked_for_is_called_off(cause):
+    victim = b.pod("victim", cpu=2, arrives_after="10s")
+    if cause == "plan":
+        wide = b.pod("wide", cpu=4, priorityClassName="high", arrives_after="5s")
+        first = limited("first", 2, cpu=2, priorityClassName="high")
+        objects = [protection(), first, wide]
+    else:
+        objects = [booking("wide", 2, ttl="120s", priorityClassName="high")]
+
+    left = victim_without_wide([*cluster("a"), *objects, victim])
+
+    assert left
+    assert not (facts.is_leaving(left) or facts.is_victim(left))

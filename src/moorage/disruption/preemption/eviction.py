@@ -56,6 +56,8 @@ class VictimEviction:
         """Each is settled once the victim is deleted or spared."""
         self.counts_on: list[Future[None]] = []
         """The fates of earlier victims on its nodes. Were one spared, its own might go in vain."""
+        self.is_wanted: Callable[[], bool] = lambda: True
+        """Asked before each deletion. Once it says no, the eviction is cancelled."""
         self._cluster = cluster
         self._holds = holds
         self._departures = holds.departures
@@ -111,6 +113,10 @@ class VictimEviction:
         for tries in range(1, _TRIES + 1):
             if not self._departures.is_there(victim):
                 break
+            if not self._is_cancelled and not self.is_wanted():
+                self.cancel()
+                if victim not in self._undeleted:
+                    return
             for place in own_holds(victim):
                 self._holds.lose(place)
             if gang is not None and gang in self._broken:
@@ -194,9 +200,22 @@ class VictimEvictor:
         eviction.counts_on = [fate for fate in earlier if not fate.is_settled]
         return eviction
 
-    def evict(self, victims: Mapping[PlacedPod, Applicant | None], broken: list[Gang]) -> None:
-        """Evict pods for room that is on record already. `broken` are the gangs that go whole."""
-        self._make(victims, broken, lambda why: None).start()
+    def evict(
+        self,
+        victims: Mapping[PlacedPod, Applicant | None],
+        broken: list[Gang],
+        *,
+        is_wanted: Callable[[], bool],
+    ) -> None:
+        """Evict pods for room that is on record already. `broken` are the gangs that go whole.
+
+        Marking a victim takes time. Those not deleted yet are spared once the room is no longer
+        wanted, unless a hold has come to wait on one of their nodes, and so may count on them.
+        """
+        rows = dict.fromkeys(victim.row for victim in victims)
+        eviction = self._make(victims, broken, lambda why: None)
+        eviction.is_wanted = lambda: is_wanted() or any(map(_has_waiting_hold, rows))
+        eviction.start()
 
     def tie(self, eviction: VictimEviction, held: HoldSet[Any]) -> None:
         """Cancel the eviction once the set that it makes room for is over."""
@@ -263,6 +282,10 @@ class VictimEvictor:
     def _on_set(self, held: HoldSet[Any], _: Change) -> None:
         if held.is_over:
             self.cancel_for(held)
+
+
+def _has_waiting_hold(row: Row) -> bool:
+    return any(each.standing and not each.standing.now for each in row.occupants)
 
 
 def _is_marked(pod: Pod) -> bool:

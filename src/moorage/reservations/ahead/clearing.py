@@ -39,13 +39,13 @@ def clear_room(core: Core, held: HoldSet[ReservationState]) -> float:
         if placed.charged.seen_soon and placed.pod.metadata.uid not in evictor.undeletable
     }
     if due := [placed for placed, when in times.items() if when <= now]:
-        _evict(core, due, held.unit.pod_sets[0].who)
+        _evict(core, due, held)
     return min((when for when in times.values() if when > now), default=math.inf)
 
 
-def _evict(core: Core, due: list[PlacedPod], booking: Applicant) -> None:
+def _evict(core: Core, due: list[PlacedPod], held: HoldSet[ReservationState]) -> None:
     """A gang that would be left below its minimum goes whole, as in any preemption."""
-    victims: dict[PlacedPod, Applicant | None] = dict.fromkeys(due, booking)
+    victims: dict[PlacedPod, Applicant | None] = dict.fromkeys(due, held.unit.pod_sets[0].who)
     losses = Counter(filter(None, (core.cluster.gangs.of(each.pod) for each in due)))
     broken = [
         gang
@@ -55,4 +55,9 @@ def _evict(core: Core, due: list[PlacedPod], booking: Applicant) -> None:
     for uid in (uid for gang in broken for uid in gang.pods):
         if (mate := core.ledger.pods.get(uid)) is not None and mate.charged.seen_soon:
             victims.setdefault(mate, None)
-    core.preemption.evictor.evict(victims, broken)
+
+    def is_wanted() -> bool:
+        # From its start on, the booking's set may have given way to the Reservation's own hold.
+        return not held.is_over or core.cluster.clock.now >= held.span.start
+
+    core.preemption.evictor.evict(victims, broken, is_wanted=is_wanted)
