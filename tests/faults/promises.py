@@ -35,6 +35,7 @@ from tests.faults.stories import CLASSES, GANG
 from tests.provisioning.objects import CONSUME, SIZE
 from tests.support import auditor, quota_audit
 from tests.support import manifests as m
+from tests.support.job_kinds import API_VERSIONS
 from tests.support.reservations import every_member_may_be_one, joined
 
 _GODEL = "godel.bytedance.com/pod-group-name"
@@ -57,6 +58,8 @@ class Past:
     troubled: set
     """Nodes that were lost, cordoned, tainted, not Ready or given a foreign pod."""
     preempted_on: set = field(default_factory=set)
+    gave_way_on: set = field(default_factory=set)
+    """Nodes where a DaemonSet's pod took the room of a slot or a place."""
     used_reservations: dict = field(default_factory=dict)
     """The last member of each, by their UIDs."""
     uprooted: set = field(default_factory=set)
@@ -110,7 +113,7 @@ def holds_are_kept(pod, scene, past, now):
     yield from every_member_may_be_one(_audited(pod, scene))
     kept = idle_room(node, scene, past, now)
     # Slots and places give way to a DaemonSet's pod. A Reservation does not.
-    if any(each["kind"] == "DaemonSet" for each in pod["metadata"].get("ownerReferences", ())):
+    if _is_daemon(pod) or node in past.gave_way_on:
         kept = dict(idle_reserved(node, scene, past, now))
     # One that stays within a hold takes nothing from the others, even on a crowded node.
     if joined(pod) or _is_within_a_hold(pod, scene):
@@ -119,6 +122,19 @@ def holds_are_kept(pod, scene, past, now):
     short = lacking(node, size_of(pods_on(node, scene)) + held, scene)
     for resource in sorted(short & held.keys() & size_of([pod]).keys()):
         yield f"pod {m.name_of(pod)} takes {resource} on {node} that is held: {kept}"
+
+
+def displaces_a_hold(pod, node, scene, past, now):
+    """Whether it is a DaemonSet's pod, and does not fit beside what is held on the node."""
+    if not _is_daemon(pod):
+        return False
+    others = [each for each in pods_on(node, scene) if uid_of(each) != uid_of(pod)]
+    held = sum(idle_room(node, scene, past, now).values(), Counter())
+    return bool(lacking(node, size_of([*others, pod]) + held, scene))
+
+
+def _is_daemon(pod):
+    return any(each["kind"] == "DaemonSet" for each in pod["metadata"].get("ownerReferences", ()))
 
 
 def nominations_are_kept(pod, scene, past):
@@ -324,7 +340,7 @@ def eviction_makes_room(victim, known, past):
 
     A pod that names no queue may also go for a Workload, whose status is then the record.
     """
-    gang = m.labels_of(victim).get(GANG)
+    gang = gang_of_victim(victim)
     if gang in past.cut or any(may_fit(each, known, past) for each in claimants(victim, known)):
         return
     # A gang may go whole, and a victim's own Bind may be in doubt.
@@ -344,6 +360,13 @@ def eviction_makes_room(victim, known, past):
             if (fits or node in past.troubled) and _may_start(pod, known, past):
                 return
     yield f"pod {m.name_of(victim)} is evicted for no pod that would then fit"
+
+
+def gang_of_victim(pod):
+    """A Volcano Job's pods are a gang too, though no story labels them as one."""
+    owners = pod["metadata"].get("ownerReferences", ())
+    jobs = (each["uid"] for each in owners if each["apiVersion"] == API_VERSIONS["VolcanoJob"])
+    return m.labels_of(pod).get(GANG) or next(jobs, None)
 
 
 def nominees(known):

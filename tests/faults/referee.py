@@ -22,6 +22,7 @@ from tests.support import manifests as m
 from tests.support.bookings import FROM, STARTS_AT
 from tests.support.reservations import joined
 
+_BY_EVICTION = "EvictionByEvictionAPI"
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 
@@ -87,7 +88,7 @@ class Referee:
                 judge.note_decision(write, known)
             if type(write) is Patch:
                 if write.target.kind.name == "Pod" and facts.is_victim(write.body):
-                    self._chosen.add(write.target.uid)
+                    self._note_chosen(write.target, known)
                 self._judge_patch(write, known)
             elif type(write) in (Bind, Delete, Evict) and write.target.uid in known:
                 self._judge_act(write, known[write.target.uid], facts.by_kind(known.values()))
@@ -122,6 +123,19 @@ class Referee:
         self.uphold("gangs", promises.gangs_are_whole(self._world.truth(), self._past))
         self.uphold("progress", promises.admitted_work_runs(self._world.truth(), self._past))
 
+    def _note_chosen(self, ref, known):
+        """A victim that has ended unseen makes way for its preemptor all the same."""
+        self._chosen.add(ref.uid)
+        found = self._world.server.find(ref)
+        if ref.uid in known and (found is None or facts.has_left(found.body)):
+            self._past.preempted_on.add(
+                m.node_of(known[ref.uid]) or self._last_sent_to.get(ref.uid)
+            )
+
+    def _note_displacement(self, pod, node, scene):
+        if promises.displaces_a_hold(pod, node, scene, self._past, self._latest_now):
+            self._past.gave_way_on.add(node)
+
     def _judge_order(self, count, known):
         if count > 0:
             scene, world = facts.by_kind(known.objects.values()), self._world
@@ -132,6 +146,7 @@ class Referee:
     def _judge_act(self, write, pod, known):
         if type(write) is Bind:
             self._past.sent_to[m.labels_of(pod).get(GANG)].add(write.node)
+            self._note_displacement(pod, write.node, known)
             self.uphold("gangs", promises.gang_is_complete(pod, known, self._past))
             self.uphold("gangs", promises.gang_is_together(pod, self._binds, known, self._chosen))
             self.uphold("quota", promises.pod_was_admitted(pod, known))
@@ -139,10 +154,19 @@ class Referee:
         elif type(write) is Evict:
             self.uphold("moves", promises.move_has_a_place(pod, known))
             self.uphold("moves", clouds.drain_is_orderly(pod, known))
-        elif facts.is_victim(pod) and not self._is_in_the_way_of_a_start(pod, known):
+        # The mark that the API server puts on a pod that was moved tells of no preemption.
+        elif (mark := facts.true(pod, "DisruptionTarget")) and mark["reason"] != _BY_EVICTION:
+            self._judge_victim(pod, "gang goes whole" in mark["message"], known)
+
+    def _judge_victim(self, pod, goes_whole, known):
+        """Of a gang that goes whole, any member may be the one that is in the way."""
+        gang = promises.gang_of_victim(pod) if goes_whole else None
+        mates = [each for each in known["Pod"] if gang and promises.gang_of_victim(each) == gang]
+        placed = (each for each in mates if m.node_of(each) and not m.is_finished(each))
+        if not any(self._is_in_the_way_of_a_start(each, known) for each in (pod, *placed)):
             self.uphold("evictions", promises.eviction_makes_room(pod, known, self._past))
-            if "gang goes whole" in facts.true(pod, "DisruptionTarget")["message"]:
-                self._past.cut.add(m.labels_of(pod)[GANG])
+        if gang:
+            self._past.cut.add(gang)
 
     def _is_in_the_way_of_a_start(self, victim, known):
         causes = (bookings.is_evicted_for_a_booking, bookings.is_evicted_for_a_plan)
@@ -169,6 +193,7 @@ class Referee:
     def _judge_bound(self, pod, known):
         scene = self._knowable(known)
         self._past.consumed[m.dig(pod, "metadata", "annotations", CONSUME)] += 1
+        self._note_displacement(pod, m.node_of(pod), scene)
         self.uphold("room", promises.pod_fits(pod, scene))
         self.uphold("gangs", promises.job_is_in_its_domain(pod, scene))
         self.uphold("holds", promises.holds_are_kept(pod, scene, self._past, self._latest_now))
