@@ -77,6 +77,29 @@ def test_a_place_survives_a_restart_beside_a_reservation_whose_expiry_was_not_wr
     assert not world.get("Pod", "stranger", "spec").get("nodeName")
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_deleted_pods_place_is_kept_for_its_replacement(restarts):
+    world = World(
+        k.queue(cpu=8),
+        k.job("own", 4, terminationGracePeriodSeconds=30),
+        k.job("rival", 4, after="15s"),
+        b.pod("stranger", cpu=4, priority=9, preemptionPolicy="Never", arrives_after="15s"),
+        nodes=[b.node("n", cpu=4)],
+        until="10s",
+    )
+    server = world.simulation.server
+    server.evict(next(each for each in server if each.kind.name == "Pod"), 30, "")
+    world.run("11s")
+
+    if restarts:
+        world.restart()
+    world.run("12s")
+    assert world.holds() == ["n"]
+    world.run("1m")
+
+    assert (world.admitted(), world.bound("app=own")) == (["own"], 1)
+
+
 def test_a_preemptor_that_is_held_up_does_not_run_into_maintenance():
     """Its limit would end in time, but the process is paused while its victim leaves."""
 

@@ -284,6 +284,12 @@ class VictimEvictor:
             self.cancel_for(held)
 
 
+def is_preempted(pod: Pod) -> bool:
+    """Whether a scheduler has marked the pod as a victim, so that its room is another's."""
+    mark = find_true(pod.status.conditions, DISRUPTION_TARGET)
+    return mark is not None and mark.reason == BY_SCHEDULER
+
+
 def _has_waiting_hold(row: Row) -> bool:
     return any(each.standing and not each.standing.now for each in row.occupants)
 

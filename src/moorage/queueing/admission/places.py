@@ -9,6 +9,7 @@ import numpy as np
 
 from moorage.cluster.trees import Gathering
 from moorage.cluster.work import WorkQueue
+from moorage.disruption.preemption.eviction import is_preempted
 from moorage.feature import Core
 from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded, Seats, is_idle
 from moorage.holds.policy import PLACE
@@ -277,17 +278,26 @@ class WorkloadPlaces(Holder[WorkloadState]):
         for state in states:
             assert state.quota is not None
             pods, bound = self._pods_of(state), []
-            by_key = {each.key: each for each in pods.pod_sets}
+            by_key, deleted = {each.key: each for each in pods.pod_sets}, []
             for placed in filter(None, map(self._ledger.pods.get, state.pods)):
                 if (found := self._assignment_of(placed.pod)) is not None:
                     state.has_started = True
                     # A moved pod's place leaves with it, and is not held again on its old node.
                     is_moved = self._core.departures.takes_holds(placed.pod.metadata.uid)
-                    if (pod_set := by_key.get(found[1].key)) and (
-                        is_moved or not placed.pod.is_leaving
-                    ):
+                    pod_set = by_key.get(found[1].key)
+                    if pod_set and (is_moved or not placed.pod.is_leaving):
                         bound.append((pod_set, placed))
+                    elif pod_set and not is_preempted(placed.pod):
+                        deleted.append((pod_set, placed))
             bound.sort(key=lambda each: each[1].pod.is_leaving)
+            if deleted and not (state.is_leaving or _is_vague(state)):
+                # Such a pod's place is kept for its replacement, and may fit only around the pod.
+                idle = self._idle_rows(state, pods.pod_sets, bound)
+                spare = Counter((pod_set.key, row) for pod_set, row in idle)
+                for pod_set, placed in deleted:
+                    if spare[pod_set.key, placed.row] > 0:
+                        spare[pod_set.key, placed.row] -= 1
+                        bound.append((pod_set, placed))
             if by_key:
                 yield Recorded(
                     state,
