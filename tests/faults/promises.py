@@ -70,6 +70,10 @@ class Past:
     """The UIDs of the pods for which a Bind was ever sent."""
     claims_sent_to: dict = field(default_factory=dict)
     """By name, the node that was chosen for each claim's volume: its pod's Bind comes next."""
+    nominations: set = field(default_factory=set)
+    """Each nomination that was ever sent, as the pod's UID and the node."""
+    nominations_at_bind: dict = field(default_factory=dict)
+    """By a pod's UID, those that had been sent by the end of the step of its last Bind."""
     sent_again: set = field(default_factory=set)
     bereaved: set = field(default_factory=set)
     """The gangs of which a member has ended or was deleted."""
@@ -148,6 +152,9 @@ def nominations_are_kept(pod, scene, past):
     if len(nominees) != 1 or node in past.troubled or scene["Reservation"]:
         return
     [nominee] = nominees
+    # A Bind that was on its way already cannot be called back. Its pod is a victim like any other.
+    if (uid_of(nominee), node) in past.nominations - past.nominations_at_bind[uid_of(pod)]:
+        return
     is_plain = GANG not in m.labels_of(nominee) and not _is_within_a_hold(nominee, scene)
     others = [each for each in pods_on(node, scene) if each is not pod and not is_leaving(each)]
     is_first = all(

@@ -22,7 +22,7 @@ from tests.support import manifests as m
 from tests.support.bookings import FROM, STARTS_AT
 from tests.support.reservations import joined
 
-_BY_EVICTION = "EvictionByEvictionAPI"
+_STOPPED = "TerminationTarget"
 _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 
@@ -92,6 +92,7 @@ class Referee:
                 self._judge_patch(write, known)
             elif type(write) in (Bind, Delete, Evict) and write.target.uid in known:
                 self._judge_act(write, known[write.target.uid], facts.by_kind(known.values()))
+        self._past.nominations_at_bind |= dict.fromkeys(self._binds, set(self._past.nominations))
 
     def note_landing(self, write, before, after, known):
         self.outcomes.note_landing(before, after)
@@ -154,8 +155,8 @@ class Referee:
         elif type(write) is Evict:
             self.uphold("moves", promises.move_has_a_place(pod, known))
             self.uphold("moves", clouds.drain_is_orderly(pod, known))
-        # The mark that the API server puts on a pod that was moved tells of no preemption.
-        elif (mark := facts.true(pod, "DisruptionTarget")) and mark["reason"] != _BY_EVICTION:
+        # A pod that goes with its stopped Workload may bear the mark of an earlier eviction.
+        elif (mark := facts.true(pod, "DisruptionTarget")) and not facts.true(pod, _STOPPED):
             self._judge_victim(pod, "gang goes whole" in mark["message"], known)
 
     def _judge_victim(self, pod, goes_whole, known):
@@ -175,6 +176,8 @@ class Referee:
     def _judge_patch(self, write, known):
         conditions = m.dig(write.body, "status", "conditions", default=[])
         target = known.get(write.target.uid)
+        if nominated := m.dig(write.body, "status", "nominatedNodeName"):
+            self._past.nominations.add((write.target.uid, nominated))
         if node := m.dig(write.body, "metadata", "annotations", _SELECTED_NODE):
             self._past.claims_sent_to[write.target.name] = node
         elif write.target.kind.name == "Pod" and conditions and self._has_pools:
