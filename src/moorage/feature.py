@@ -199,6 +199,7 @@ class Core:
         LedgerSync(self.cluster.store, self.ledger, self.shapes, settings.node_selector)
         self.config = settings.read(scheduler_config.KIND, scheduler_config.SchedulerConfig)
         self.answers = Answers()
+        self.daemon_room = DaemonRoom(self.cluster, self.ledger, self.shapes)
         try:
             self.placer, self.binder = assemble(
                 self.cluster,
@@ -208,7 +209,7 @@ class Core:
                 self.answers,
                 plugins=settings.plugins,
                 shapes=self.shapes,
-                daemon_room=DaemonRoom(self.cluster, self.ledger, self.shapes),
+                daemon_room=self.daemon_room,
                 mix=Mix(self.cluster.store, self.shapes) if settings.scoring == "pack" else None,
             )
         except BadValue as error:

@@ -122,12 +122,17 @@ class Unqueued:
             self._plans.leaves(waiter)
 
     def evict(self, plan: Plan, in_the_way: Sequence[PlacedPod]) -> None:
-        """Preempt these unqueued pods for a plan, as long as that keeps room on their nodes."""
+        """Preempt these unqueued pods for a plan, as long as that soon needs room on their nodes."""
         victims = [each for each in in_the_way if not each.pod.is_leaving]
-        rows = {each.row for each in victims}
+        rows, start = {each.row for each in victims}, plan.start
 
         def is_wanted() -> bool:
-            return plan.held is not None and not rows.isdisjoint(plan.held.rows)
+            if plan.held is None or rows.isdisjoint(plan.held.rows):
+                return False
+            # One that is put off evicts them again when its new time comes.
+            return plan.is_clearing or plan.start <= max(
+                start, self.cluster.clock.now + plan.notice
+            )
 
         if victims:
             who = plan.way.units[0].pod_sets[0].who

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from moorage.kube.writes import Patch
+from moorage.simulation.merging import merged
 from tests.devices.scenes import GATED, TWO, Scene, having, queue
 from tests.faults import facts
 from tests.faults import world as faults
@@ -100,6 +101,26 @@ def test_a_deleted_pods_place_is_kept_for_its_replacement(restarts):
     assert (world.admitted(), world.bound("app=own")) == (["own"], 1)
 
 
+def test_a_preemptor_does_not_start_beside_its_victim_in_the_room_of_an_absent_daemon():
+    world = World(
+        k.priority_class("high", 9),
+        k.queue(cpu=9, preemption={"withinClusterQueue": "LowerPriority"}),
+        k.job("victim", 1, terminationGracePeriodSeconds=30),
+        k.job("urgent", 3, priority="high", after="10s"),
+        b.pod("agent", cpu=1, on="n", terminationGracePeriodSeconds=0),
+        nodes=[b.node("n", cpu=4)],
+        until="5s",
+    )
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "d"}
+    world.change("Pod", "agent", {"metadata": {"ownerReferences": [owner | {"controller": True}]}})
+    world.run("6s").delete("Pod", "agent")
+
+    world.run("12s")
+
+    assert world.admitted() == ["urgent"]
+    assert world.says("victim", "Evicted") == ("True", "Preempted")
+
+
 def test_a_preemptor_that_is_held_up_does_not_run_into_maintenance():
     """Its limit would end in time, but the process is paused while its victim leaves."""
 
@@ -118,8 +139,8 @@ def test_a_preemptor_that_is_held_up_does_not_run_into_maintenance():
     assert not world.play()
 
 
-def victim_without_wide(objects):
-    """Delete `wide` as `victim` is marked. The mark lands a second later."""
+def victim_after(change, objects):
+    """Change the cluster as `victim` is marked. The mark lands a second later."""
     world = faults.World(0, story=Story([], objects, []))
     world.weather = Weather()
     send, marks = world._send, []
@@ -129,7 +150,7 @@ def victim_without_wide(objects):
             is_mark = type(write) is Patch and facts.is_victim(write.body)
             if is_mark:
                 marks.append(write.target.name)
-                world.server.delete(next(e for e in world.server if e.ref.name == "wide"))
+                change(world.server, {each.ref.name: each for each in world.server})
             world.server.clock.after(int(is_mark), partial(send, [(write, known)]))
 
     world._send = send_marks_late
@@ -138,8 +159,19 @@ def victim_without_wide(objects):
     return facts.named("Pod", "victim", world.truth())
 
 
-@pytest.mark.parametrize("cause", ["plan", "booking"])
-def test_a_victim_is_spared_if_the_start_that_it_was_marked_for_is_called_off(cause):
+def call_off(server, named):
+    server.delete(named["wide"])
+
+
+def put_off(server, named):
+    first = named["first"]
+    server.update(first, merged(first.body, {"spec": {"activeDeadlineSeconds": 3000}}))
+
+
+@pytest.mark.parametrize(
+    ("cause", "change"), [("plan", call_off), ("plan", put_off), ("booking", call_off)]
+)
+def test_a_victim_is_spared_if_the_start_that_it_was_marked_for_is_off(cause, change):
     victim = b.pod("victim", cpu=2, arrives_after="10s")
     if cause == "plan":
         wide = b.pod("wide", cpu=4, priorityClassName="high", arrives_after="5s")
@@ -148,7 +180,7 @@ def test_a_victim_is_spared_if_the_start_that_it_was_marked_for_is_called_off(ca
     else:
         objects = [booking("wide", 2, ttl="120s", priorityClassName="high")]
 
-    left = victim_without_wide([*cluster("a"), *objects, victim])
+    left = victim_after(change, [*cluster("a"), *objects, victim])
 
     assert left
     assert not (facts.is_leaving(left) or facts.is_victim(left))

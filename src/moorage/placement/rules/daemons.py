@@ -65,6 +65,14 @@ class DaemonRoom:
         if refused is not None:
             yield _OWED, refused
 
+    def is_short(self, row: Row) -> bool:
+        """Whether the node has less to spare than it owes."""
+        owed, columns = self._owed_above(_BELOW_ALL) if self._absent else {}, self._ledger.columns
+        return any(
+            amounts[row.index] > max(0, columns[name].free_soon[row.index])
+            for name, amounts in owed.items()
+        )
+
     def _owed_above(self, priority: int) -> dict[str, Ints]:
         nodes = self._ledger.nodes
         if self._nodes_version != nodes.version:

@@ -140,10 +140,14 @@ class PendingPreemptions(Holder[PendingBatch]):
             pending, pods = held.subject, held.subject.plan.pods
             if not (pending.may_be_free and all(map(self._has_quota, pending.plan.batch.members))):
                 continue
+            has_victims = any(each.quota and each.is_leaving for each in pending.victims)
+            if has_victims and any(map(self._core.daemon_room.is_short, held.rows)):
+                # What looks free beside its victims is a DaemonSet's, whose pod is absent just now.
+                continue
             pending.may_be_free = self._holds.make_firm(held)
             if pending.may_be_free and any(map(self._holds.placer.lateness, list(held))):
                 # A victim may be in the way only of a later start, such as a booking's.
-                if not any(each.quota and each.is_leaving for each in pending.victims):
+                if not has_victims:
                     # Its victims were slow to leave, and its limit begins only now.
                     self._holds.end(held)
             elif pending.may_be_free:
