@@ -9,6 +9,7 @@ from tests.faults.facts import (
     has_quota,
     holder,
     is_leaving,
+    is_pending,
     owners_of,
     pods_on,
     recorded_places,
@@ -31,7 +32,7 @@ def idle_room(node, scene, past, now):
     if node not in past.troubled:
         kept.update(_idle_slots(node, scene, past, now))
         if node not in past.preempted_on:
-            kept.update(_idle_places(node, scene))
+            kept.update(_idle_places(node, scene, past))
     return {name: size for name, size in kept.items() if size}
 
 
@@ -64,7 +65,7 @@ def _idle_slots(node, scene, past, now):
         yield f"request {name}", size_of([templates[name]] * idle)
 
 
-def _idle_places(node, scene):
+def _idle_places(node, scene, past):
     reserved_apps = {
         m.dig(owner, "labelSelector", "matchLabels", "app")
         for each in scene["Reservation"]
@@ -92,6 +93,9 @@ def _idle_places(node, scene):
         running = Counter(
             m.node_of(pod) for pod in own if m.node_of(pod) and not m.is_finished(pod)
         )
+        # A place goes back to a node that had failed, if its pod's Bind is still on its way there.
+        sent_to = (past.last_sent_to.get(uid_of(pod)) for pod in own if is_pending(pod))
+        running.update(name for name in sent_to if name in past.troubled)
         elsewhere = sum(count for name, count in (places | running).items() if name != node)
         idle = min(places[node], min(left, count) - elsewhere) - running[node]
         yield f"Workload {m.name_of(each)}", size_of([pod_set["template"]] * idle)

@@ -74,6 +74,8 @@ class Past:
     """Each nomination that was ever sent, as the pod's UID and the node."""
     nominations_at_bind: dict = field(default_factory=dict)
     """By a pod's UID, those that had been sent by the end of the step of its last Bind."""
+    last_sent_to: dict = field(default_factory=dict)
+    """By a pod's UID, the node of its last Bind."""
     sent_again: set = field(default_factory=set)
     bereaved: set = field(default_factory=set)
     """The gangs of which a member has ended or was deleted."""

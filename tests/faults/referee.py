@@ -60,8 +60,9 @@ class Referee:
         self._world = world
         self._past = promises.Past(world.mishaps.troubled)
         self._binds = {}
-        self._last_sent_to = {}
         self._has_pools = any(each["kind"] == "NodePool" for each in world.story.objects)
+        self._doomed = set()
+        """The victims whose deletion was judged, each as its UID and version."""
         self._chosen = set()
         """The UIDs of the pods that moorage has set out to mark as victims."""
         self.outcomes = Outcomes(world, self._past, self.uphold)
@@ -80,7 +81,7 @@ class Referee:
         self._binds = {each.target.uid: each.node for each, _ in writes if type(each) is Bind}
         self._past.sent_again = self._binds.keys() & self._past.sent
         self._past.sent.update(self._binds)
-        self._last_sent_to |= self._binds
+        self._past.last_sent_to |= self._binds
         for write, (known, _) in writes:
             for uid in _given_room(write, known) & known.keys():
                 self.planned_starts.note_room(known[uid])
@@ -130,7 +131,7 @@ class Referee:
         found = self._world.server.find(ref)
         if ref.uid in known and (found is None or facts.has_left(found.body)):
             self._past.preempted_on.add(
-                m.node_of(known[ref.uid]) or self._last_sent_to.get(ref.uid)
+                m.node_of(known[ref.uid]) or self._past.last_sent_to.get(ref.uid)
             )
 
     def _note_displacement(self, pod, node, scene):
@@ -160,7 +161,13 @@ class Referee:
             self._judge_victim(pod, "gang goes whole" in mark["message"], known)
 
     def _judge_victim(self, pod, goes_whole, known):
-        """Of a gang that goes whole, any member may be the one that is in the way."""
+        """Of a gang that goes whole, any member may be the one that is in the way.
+
+        A deletion that is only tried again is not judged again: by then others may count on it.
+        """
+        if (version := (facts.uid_of(pod), pod["metadata"]["resourceVersion"])) in self._doomed:
+            return
+        self._doomed.add(version)
         gang = promises.gang_of_victim(pod) if goes_whole else None
         mates = [each for each in known["Pod"] if gang and promises.gang_of_victim(each) == gang]
         placed = (each for each in mates if m.node_of(each) and not m.is_finished(each))
@@ -239,7 +246,7 @@ class Referee:
             is_chosen = has_left and facts.uid_of(body) in self._chosen
             if is_chosen or (new is not None and facts.is_victim(new.body)):
                 # A victim's own Bind may be in doubt.
-                sent_to = self._last_sent_to.get(facts.uid_of(body))
+                sent_to = self._past.last_sent_to.get(facts.uid_of(body))
                 self._past.preempted_on.add(m.node_of(body) or sent_to)
         elif body["kind"] == "Node" and new is None:
             name = m.name_of(body)
