@@ -93,7 +93,8 @@ class Referee:
                 self._judge_patch(write, known)
             elif type(write) in (Bind, Delete, Evict) and write.target.uid in known:
                 self._judge_act(write, known[write.target.uid], facts.by_kind(known.values()))
-        self._past.nominations_at_bind |= dict.fromkeys(self._binds, set(self._past.nominations))
+        for uid in self._binds:
+            self._past.nominations_at_bind[uid] = set(self._past.nominations)
 
     def note_landing(self, write, before, after, known):
         self.outcomes.note_landing(before, after)

@@ -122,7 +122,7 @@ class Unqueued:
             self._plans.leaves(waiter)
 
     def evict(self, plan: Plan, in_the_way: Sequence[PlacedPod]) -> None:
-        """Preempt these unqueued pods for a plan, as long as that soon needs room on their nodes."""
+        """Preempt these unqueued pods for a plan, while it soon needs room on their nodes."""
         victims = [each for each in in_the_way if not each.pod.is_leaving]
         rows, start = {each.row for each in victims}, plan.start
 
