@@ -106,8 +106,12 @@ def is_evicted_for_a_booking(pod, known, now):
     ahead = pod["spec"].get("terminationGracePeriodSeconds", 30) + _LEAD_SECONDS + SKEW_SECONDS
     # Its own Bind may be in doubt.
     nodes = [m.node_of(pod)] if m.node_of(pod) else map(m.name_of, known["Node"])
-    bookings = (each for node in nodes for each in waiting_on(node, known))
-    return any(outranks(each, pod) and start_of(each) <= now + ahead for each in bookings)
+    due = [r for node in nodes for r in waiting_on(node, known) if start_of(r) <= now + ahead]
+    # One that has started still evicts the pod for the sake of another that waits on its node.
+    crowded = {each["status"]["nodeName"] for each in due if start_of(each) <= now}
+    held = (each for each in known["Reservation"] if facts.holder(each) in crowded)
+    started = [each for each in held if start_of(each) > -math.inf]
+    return any(outranks(each, pod) for each in due + started)
 
 
 def is_evicted_for_a_plan(pod, known, now):
