@@ -38,7 +38,8 @@ class RemovePodsViolatingNodeTaints(Strategy):
 
     def deschedule(self, nodes: Sequence[Node]) -> Steps:
         for row in self.profile.area.rows:
-            taints = row.node.spec.taints
+            if not (taints := row.node.spec.taints):
+                continue
             for occupant in (
                 self.occupancy.staying_on(row) if any(map(self._counts, taints)) else ()
             ):

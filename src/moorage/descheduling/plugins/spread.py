@@ -18,7 +18,8 @@ from moorage.kube.node import Node
 from moorage.ledger.affinity import Spread
 from moorage.ledger.arrays import Ints, Mask, grown
 from moorage.ledger.columns import View
-from moorage.ledger.occupants import PlacedPod
+from moorage.ledger.nodes import Row
+from moorage.ledger.occupants import Occupant, PlacedPod
 from moorage.ledger.shape import NodeRules, Shape
 from moorage.placement.rules.nodes import selected_by, tainted_against
 
@@ -53,6 +54,8 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
         args = read_args(_Args, given)
         self._scope = args.scope()
         self._hardness = {each == "DoNotSchedule" for each in args.constraints} or {True}
+        self._barren: dict[Row, int] = {}
+        """The nodes on which the last pass found no such constraint, with their rows' versions."""
         self.forget()
 
     def forget(self) -> None:
@@ -62,7 +65,16 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
 
     def survey(self) -> Iterator[None]:
         carried: dict[Shape, list[_Group]] = {}
+        was_barren, self._barren = self._barren, {}
         for row in self.profile.area.rows:
+            if was_barren.get(row) == row.version:
+                self._barren[row] = row.version
+                continue
+            if not any(map(self._is_constrained, row.occupants)):
+                self._barren[row] = row.version
+                self.effort.spent += len(row.occupants)
+                yield
+                continue
             for occupant in self.occupancy.staying_on(row, attrgetter("spreads")):
                 shape = occupant.shape
                 if occupant.pod in self._scope:
@@ -87,6 +99,10 @@ class RemovePodsViolatingTopologySpreadConstraint(Strategy):
             if group is not but and pod_counts.includes(group.spread.peers, identity)
         ]
         return np.logical_or.reduce(forbidden) if forbidden else None
+
+    def _is_constrained(self, occupant: Occupant) -> bool:
+        spreads = occupant.shape.spreads
+        return bool(spreads) and any(each.is_hard in self._hardness for each in spreads)
 
     def _even_out(self, group: _Group) -> Iterator[None]:
         counts, skew = self._counts(group), group.spread.max_skew
