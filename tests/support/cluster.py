@@ -72,7 +72,7 @@ class Cluster:
     def create(self, *bodies):
         """Create each, with its `status` if it has one. Returns the last as stored."""
         for body in bodies:
-            stored = self.plane.admin.create(body)
+            stored = self._create(body)
             if (
                 body.get("status")
                 and body["kind"] != "Node"
@@ -81,6 +81,17 @@ class Cluster:
                 kind, name = f"{body['apiVersion']}/{body['kind']}", _name_of(stored)
                 stored = self.patch(kind, name, {"status": body["status"]}, "status")
         return stored
+
+    def _create(self, body):
+        """Admission learns of a new class by a watch of its own, so it may lag behind."""
+        deadline = time.monotonic() + 5
+        while True:
+            try:
+                return self.plane.admin.create(body)
+            except Refused as error:
+                if "no PriorityClass with name" not in str(error) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.05)
 
     def get(self, kind, name):
         """The object, or None."""
