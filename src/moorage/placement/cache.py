@@ -24,6 +24,7 @@ from moorage.placement.rules.contracts import Filter, NodeScore
 _MOST_CELLS = 2_000_000
 _MOST_MASKS = 1024
 _FEW_ROWS = 4
+_MANY_ROWS = 256
 
 
 class _Totals:
@@ -114,11 +115,20 @@ class ShapeCache:
         fits = self.has_room(who, scope, rows)
         if fits is False:
             return 0.0
+        if rows is ALL and len(fits) > _MANY_ROWS and 2 * np.count_nonzero(fits) < len(fits):
+            # On a busy cluster few nodes have room, and the others need no score.
+            totals, fitting = np.zeros(len(fits)), np.flatnonzero(fits)
+            if len(fitting):
+                totals[fitting] = self._score(who, fitting)
+            return totals
+        return self._score(who, rows) * fits
+
+    def _score(self, who: Applicant, rows: Rows) -> Values:
         total: Values = 1.0
         for _, weight, score in self._scores:
             if (scores := score.scores(who.shape, rows)) is not None:
                 total = total + (scores if weight == 1 else scores * weight)
-        return total * fits
+        return total
 
     def _follow_nodes(self) -> None:
         if self._version != self._ledger.nodes.version:

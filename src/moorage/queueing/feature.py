@@ -148,7 +148,9 @@ class Queueing:
         as in admission, or they would reclaim the room that moves had made for a borrower."""
         by_tree: dict[object, list[tuple[EquivalenceClass, ClusterQueueState]]] = {}
         for queue in self._queues.by_name.values():
-            by_tree.setdefault(queue.tree, []).extend((c, queue) for c in queue.backlog.classes)
+            heads = by_tree.setdefault(queue.tree, [])
+            for class_ in queue.backlog.classes:
+                heads.append((class_, queue))
         for heads in by_tree.values():
             ranks = sorted(class_.rank for class_, _ in heads)
             heads.sort(key=lambda each: (lowest_level(each[0].states[0], each[1]), each[0].rank))

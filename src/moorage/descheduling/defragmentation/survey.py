@@ -11,6 +11,7 @@ import numpy as np
 from moorage.descheduling.defragmentation.trials import MoveTrials
 from moorage.descheduling.framework.order import eviction_order
 from moorage.holds.policy import PLACE
+from moorage.ledger.arrays import ALL
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import PlacedPod
 from moorage.ledger.shape import Shape
@@ -61,8 +62,8 @@ class Survey:
     def run(self) -> Generator[None, None, None]:
         if not self._take_stock():
             return
-        rows = [row for row in self._trials.profile.area.rows if self._may_matter(row)]
-        for row in rows:
+        area = self._trials.profile.area
+        for row in area.rows if self.is_social else list(filter(self._may_matter, area.rows)):
             self.movable[row] = self._movable_on(row)
             self._trials.spend(len(row.occupants))
             self._wary += [each for each in self.movable[row] if each.shape.affinity_terms]
@@ -117,7 +118,9 @@ class Survey:
         """Return the most members that the node could take."""
         most = sort.size if row in sort.rows else 0
         for name, amount in sort.asks.items():
-            freed = sum(_frees(occupant, name) for occupant in without)
+            if not most:
+                break
+            freed = sum([_frees(occupant, name) for occupant in without]) if without else 0
             most = min(most, max(0, self.free_on(row, name) + freed) // amount)
         return most
 
@@ -177,7 +180,7 @@ class Survey:
         return not (most[1:] >= unit.needed).any()
 
     def _may_matter(self, row: Row) -> bool:
-        if self.is_social or any(row in sort.rows for sort in self.sorts.values()):
+        if any(row in sort.rows for sort in self.sorts.values()):
             return True
         return any(occupant.shape.affinity_terms for occupant in row.occupants)
 
@@ -209,8 +212,8 @@ class Survey:
         if (found := self._rooms_elsewhere.get(sort_of(shape))) is None:
             self._trials.spend(50)
             cache = self._trials.placer.profile(shape).cache
-            totals = cache.totals(Applicant(occupant.pod, shape), AS_STRANGER)
-            found = self._rooms_elsewhere[sort_of(shape)] = np.flatnonzero(totals)[:2].tolist()
+            fits = cache.has_room(Applicant(occupant.pod, shape), AS_STRANGER, ALL)
+            found = self._rooms_elsewhere[sort_of(shape)] = np.flatnonzero(fits)[:2].tolist()
         return any(index != occupant.row.index for index in found)
 
     def _fewest_in(self, rows: Sequence[Row]) -> Generator[None, None, int | None]:

@@ -1,6 +1,7 @@
 """The nodes that one profile looks at in one pass."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -19,14 +20,17 @@ class Area:
     def __init__(self, nodes: Nodes, rows: Sequence[Row] = ()) -> None:
         self._nodes = nodes
         self.rows = rows
-        self.position = {row: position for position, row in enumerate(rows)}
         self.index = np.array([row.index for row in rows], np.int64)
         """Picks the area's part of a ledger column."""
+
+    @cached_property
+    def position(self) -> dict[Row, int]:
+        return {row: position for position, row in enumerate(self.rows)}
 
     @classmethod
     def ready(cls, nodes: Nodes, selector: Selector) -> "Area":
         """Return the ready nodes that match a selector."""
-        chosen = nodes.ready & nodes.matching(selector)
+        chosen = (nodes.ready & nodes.matching(selector)).tolist()
         return cls(nodes, [row for row in nodes if chosen[row.index]])
 
     def part(self, mask: Mask) -> "Area":

@@ -59,8 +59,10 @@ class Worth:
     def stranded(self, idle: Ints, cpu: Floats, memory: Floats) -> Floats:
         """The idle capacity that the node's CPU and memory would run out before."""
         # One unit more, so that a kind which asks for none is not stopped by there being none.
-        fed = np.minimum((cpu + 1) * self._per_cpu, (memory + 1) * self._per_memory)
-        stranded: Floats = (self._ratio_weights * np.maximum(idle - fed, 0)).sum(axis=0)
+        fed = (cpu + 1) * self._per_cpu
+        np.minimum(fed, (memory + 1) * self._per_memory, out=fed)
+        unfed = np.maximum(np.subtract(idle, fed, out=fed), 0, out=fed)
+        stranded: Floats = np.multiply(unfed, self._ratio_weights, out=unfed).sum(axis=0)
         return stranded
 
 
