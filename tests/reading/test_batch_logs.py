@@ -138,6 +138,7 @@ def test_two_logs_are_refused_as_their_jobs_would_collide(saved):
         (SACCT.replace("Submit", "Other"), "log:1: there is no column Submit"),
         ("JobID   JobName  Account  AllocCPUS  State\n", "use sacct -aX --parsable2"),
         (HEADER, "no job that ran"),
+        (HEADER + SACCT.splitlines()[2], "log:2: every JobID has a dot, as in .10.batch."),
     ],
 )
 def test_a_bad_log_is_refused_with_its_place(saved, text, told):

@@ -1,4 +1,6 @@
+import gzip
 import json
+from pathlib import Path
 
 import pytest
 
@@ -53,6 +55,50 @@ def test_an_unknown_field_of_a_queue_is_named_with_its_near_match():
     assert "spec.resourceGroups.flavors.resources.borrowLimit" in first
     assert "write borrowingLimit" in first
     assert "a LocalQueue has no field spec.zzz" in second
+
+
+DEVICES = Path(__file__).parents[2] / "examples" / "devices.yaml"
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "told"),
+    [
+        ("count: 2", "Count: 2", "spec.spec.devices.requests.exactly.Count, so it does nothing"),
+        ("\n  spec:\n    devices:", "\n    devices:", "Template has no field spec.devices,"),
+        ("selectors: [{cel", "selector: [{cel", "write selectors"),
+    ],
+)
+def test_an_unknown_field_of_a_device_manifest_is_named(right, wrong, told, tmp_path):
+    (tmp_path / "typed.yaml").write_text(DEVICES.read_text().replace(right, wrong))
+
+    [note] = moorage.simulate(tmp_path / "typed.yaml", until="1s").not_modelled
+
+    assert told in note
+
+
+def test_no_device_field_that_a_real_server_kept_is_taken_for_a_slip():
+    folder = Path(__file__).parents[1] / "oracle" / "device_recordings"
+    recordings = (json.loads(gzip.decompress(each.read_bytes())) for each in folder.glob("*.gz"))
+    bodies = [
+        body
+        for each in recordings
+        for body in each["objects"]
+        if body["apiVersion"].startswith("resource.k8s.io/")
+    ]
+
+    assert len(bodies) > 20
+    for body in bodies:
+        assert list(unknown_fields(type_named(body["apiVersion"], body["kind"]), body)) == []
+
+
+def test_a_pool_that_is_left_out_is_named_with_its_fault():
+    shapes = {"moorage.dev/shapes": '[{"instanceType": "g8", "allocateable": {"cpu": "8"}}]'}
+    pool = manifest("karpenter.sh/v1", "NodePool", "gpu", annotations=shapes, spec={})
+
+    [note] = moorage.simulate(pool, pod("p", cpu=1)).not_modelled
+
+    assert "allocateable is not a known field" in note
+    assert note.endswith("(NodePool gpu)")
 
 
 def with_every_field(schema):

@@ -1,6 +1,6 @@
 """What `kubectl explain` says of the fields of moorage's CRDs, and which ones it never reads."""
 
-from moorage.kube import kueue, migration, pod_group, reservation
+from moorage.kube import device_slices, kueue, migration, pod_group, reservation
 from moorage.kube.meta import ObjectReference
 
 DESCRIPTIONS = {
@@ -84,6 +84,7 @@ DESCRIPTIONS = {
 
 UNREAD: dict[type, tuple[str, ...]] = {
     ObjectReference: ("fieldPath", "resourceVersion"),
+    device_slices.DeviceTaint: ("timeAdded",),
     kueue.CheckSpec: ("retryDelayMinutes",),
     kueue.WorkloadPriorityClass: ("description",),
     migration.DeleteOptions: (

@@ -13,6 +13,8 @@ from moorage.kube.meta import ApiObject, Json, Kind, Ref
 
 NOT_HONOURED = "NotHonoured"
 """The reason of a Warning about a policy that moorage reads and does not apply."""
+INVALID_NODE_GROUP = "InvalidNodeGroup"
+"""The reason of a Warning about a node group, or one of its shapes, that is left out."""
 
 SERVER_TIMEOUT_SECONDS = 10
 """The least time limit that writes carry, and a simulation's. `run --write-timeout` sets more.

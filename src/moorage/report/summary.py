@@ -13,7 +13,8 @@ from moorage.kube.quantity import CPU, MEMORY, PODS
 from moorage.kube.storage import PersistentVolumeClaim, StorageClass
 from moorage.kube.text import printable
 from moorage.kube.times import format_duration, format_time
-from moorage.kube.writes import NOT_HONOURED
+from moorage.kube.workload import Workload
+from moorage.kube.writes import INVALID_NODE_GROUP, NOT_HONOURED
 from moorage.report.answers.fates import Fates, has_ended
 from moorage.report.answers.waits import RunTotals, longest_wait_lines, queue_lines
 from moorage.report.batch_log import LoggedRuns
@@ -22,6 +23,7 @@ from moorage.report.pending import UNSUPPORTED, all_pending
 from moorage.report.stranded import stranded, stranded_lines
 from moorage.report.text import counted, rounded_amount, some_of, table
 from moorage.report.usage import GPU_PERCENT, Usage
+from moorage.simulation.annotations import RUNS_FOR
 from moorage.simulation.driver import Simulation
 from moorage.simulation.merging import dig
 from moorage.simulation.server import ApiServer
@@ -57,6 +59,11 @@ class Summary:
         self._simulation = simulation
         self._usage, self._fates = Usage(simulation), Fates(simulation)
         self._logged = LoggedRuns(simulation.server)
+        self._has_podless_work = any(
+            each.kind is Workload.KIND
+            and dig(each.document.body, "metadata", "annotations", RUNS_FOR)
+            for each in simulation.scenario.entries
+        )
         simulation.engine.status().keep_record(simulation.start)
 
     def lines(self) -> Iterator[str]:
@@ -64,6 +71,8 @@ class Summary:
         pending, node_groups = all_pending(simulation), list(usage.groups.lines())
         pods = sum(len(names) for (kind, _), names in pending.items() if kind == "pod")
         yield from _headline(simulation, usage, self._fates, pods)
+        if self._has_podless_work:
+            yield "Workloads that run with no pods count under Queues, and not under Resources."
         yield from _waits(run, usage)
         reasons = self._fates.event_reasons.items()
         if notable := Counter({key: n for key, n in reasons if key not in _ROUTINE_EVENTS}):
@@ -94,7 +103,7 @@ def not_modelled(simulation: Simulation) -> list[str]:
     refused: dict[str, dict[str, None]] = {}
     for event, _, _ in simulation.server.events:
         if event.type == "Warning" and (
-            UNSUPPORTED in event.message or event.reason == NOT_HONOURED
+            UNSUPPORTED in event.message or event.reason in (NOT_HONOURED, INVALID_NODE_GROUP)
         ):
             what = event.message[max(0, event.message.find(UNSUPPORTED)) :]
             refused.setdefault(what, {})[f"{event.target.kind.name} {event.target}"] = None

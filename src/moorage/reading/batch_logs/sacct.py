@@ -51,9 +51,11 @@ def read(data: bytes) -> BatchLog:
     """Read the jobs, without their steps. Raises `BadText`."""
     jobs, idle = [], []
     seen: set[tuple[str, float, float | None]] = set()
+    first_step = None
     for line, row in _rows(data):
         id_ = next(filter(None, map(row.get, _IDS)), "")
         if "." in id_:
+            first_step = first_step or (id_, line)
             continue
         try:
             job = _job(id_, row, line)
@@ -65,6 +67,9 @@ def read(data: bytes) -> BatchLog:
         elif (key := (job.id, job.submitted, job.started)) not in seen:
             seen.add(key)
             jobs.append(job)
+    if first_step and not (jobs or idle):
+        problem = f"every JobID has a dot, as in {shown(first_step[0])}, and so is a job's step"
+        raise BadText(f"{problem}; use {_COMMAND}", first_step[1])
     return BatchLog(jobs, implied_machines(jobs), idle)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any
 
+from moorage.kube import device_slices
 from moorage.kube.kinds import type_named
 from moorage.kube.meta import Json, Kind
 from moorage.kube.pod import Pod
@@ -22,10 +23,12 @@ def typos_in(kind: Kind, body: Json) -> Iterator[str]:
     """Describe each likely mistake, with its remedy. Only the metadata need be well formed."""
     if annotations := body["metadata"].get("annotations"):
         yield from _misspelt(annotations)
-    if kind.is_served and (type_ := type_named(body["apiVersion"], kind.name)):
+    # An API server keeps no stray fields of its own kinds.
+    is_written = "resourceVersion" not in body["metadata"]
+    is_checked = kind.is_served or (is_written and kind.group == device_slices.GROUP)
+    if is_checked and (type_ := type_named(body["apiVersion"], kind.name)):
         yield from unknown_fields(type_, body)
-    # An API server keeps no stray fields.
-    if kind is Pod.KIND and "resourceVersion" not in body["metadata"]:
+    if kind is Pod.KIND and is_written:
         yield from _unread_resources(body.get("spec"))
     elif kind in CONTROLLERS:
         template = dig(body, "spec", "template")

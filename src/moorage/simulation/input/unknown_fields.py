@@ -1,4 +1,4 @@
-"""Finds the fields of a custom object that neither moorage nor upstream has."""
+"""Finds the fields of an object that neither moorage nor upstream has."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches

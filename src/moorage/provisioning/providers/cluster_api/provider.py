@@ -10,6 +10,7 @@ from moorage.cluster.tasks import Task
 from moorage.kube.cluster_api import MachineDeployment, MachinePool, Scalable, WorkloadCluster
 from moorage.kube.errors import BadValue
 from moorage.kube.meta import Kind, Ref
+from moorage.kube.writes import INVALID_NODE_GROUP
 from moorage.provisioning.groups.provider import HasLoad, Resized
 from moorage.provisioning.providers.cluster_api.hindrances import why_paused
 from moorage.provisioning.providers.cluster_api.infrastructure import InfrastructureReader
@@ -144,7 +145,7 @@ class ClusterApi:
         except BadValue as fault:
             message = self._faults[key] = f"not scaled: {fault}"
             if message != earlier_fault:
-                self._cluster.outbox.warn(source.ref, "InvalidNodeGroup", message, action="Scale")
+                self._cluster.outbox.warn(source.ref, INVALID_NODE_GROUP, message, action="Scale")
             return None
         pause = why_paused(source, self._cluster.store, self._members)
         return replace(group, pause=pause) if group else None

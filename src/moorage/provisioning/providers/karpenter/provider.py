@@ -11,6 +11,7 @@ from moorage.kube.conditions import find_condition
 from moorage.kube.karpenter import INSTANCE_TYPE, NodeClaim, NodePool
 from moorage.kube.meta import Kind
 from moorage.kube.node import Node
+from moorage.kube.writes import INVALID_NODE_GROUP
 from moorage.provisioning.groups.provider import HasLoad, Resized
 from moorage.provisioning.providers.karpenter.claims import ClaimWriter
 from moorage.provisioning.providers.karpenter.inventory import Inventory
@@ -191,7 +192,7 @@ class Karpenter:
         told = old.shapes.faults if old and old.source.ref == source.ref else ()
         for fault in shapes.faults[:_MOST_FAULTS_TOLD]:
             if fault not in told:
-                self._cluster.outbox.warn(source.ref, "InvalidNodeGroup", fault, action="Scale")
+                self._cluster.outbox.warn(source.ref, INVALID_NODE_GROUP, fault, action="Scale")
         return _Pool(source, shapes)
 
     def _survey(self, pool: _Pool) -> None:
