@@ -193,3 +193,24 @@ def test_the_borrower_is_named_and_not_a_team_within_its_quota():
 )
 def test_fewer_pods_are_offered(name, objects, advice):
     assert remedies(name, [*QUEUE, *objects])["pods"]["message"] == advice
+
+
+def test_a_booking_is_not_said_to_start_when_it_gets_its_node():
+    ahead = {"moorage.dev/starts-at": "2030-01-08T09:00:00Z"}
+    objects = [b.node("a", gpus=8), reservation("launch", gpus=8, annotations=ahead)]
+    booked = moorage.simulate(objects, until="1m").objects
+    endless = b.pod("endless", gpus=8, runs_for="2h", nodeName="a")
+
+    assert lines("reservation/launch", objects)[0] == "Reservation launch can be booked now."
+    assert lines("reservation/launch", booked) == [
+        "Reservation launch is booked.",
+        "  booked  Waiting on node a, from 2030-01-08T09:00:00Z",
+    ]
+    blocked = lines("reservation/launch", [*objects, endless])
+    assert blocked[-1].startswith("When it would be booked: in about 2h")
+
+
+@pytest.mark.parametrize(("name", "told"), [("job/zzz", "check the name"), ("jib/zzz", "KIND/")])
+def test_the_kinds_are_listed_only_for_a_name_that_has_none_of_them(name, told):
+    with pytest.raises(moorage.InputError, match=told):
+        diagnose(name, QUEUE)

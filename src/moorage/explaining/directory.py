@@ -72,6 +72,9 @@ class Directory:
         nearest = nearest or [each for each in likely if name and each.startswith(name)][:3]
         kinds = ", ".join([*(kind.lower() for kind in TYPES), "or a kind of job such as jobset"])
         remedy = f"give no name to see all pending pods, or KIND/NAME with one of these: {kinds}"
+        lead, has_lead, _ = text.partition("/")
+        if has_lead and any(_means(lead, kind) for kind in types_of(self._server.job_kinds)):
+            remedy = "check the name, or give none to see all that waits"
         if nearest:
             found = (by_name[each][0] for each in nearest)
             spelled = (printable(f"{_word_for(each.kind)}/{each.path}") for each in found)

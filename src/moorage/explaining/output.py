@@ -40,8 +40,7 @@ def answer_lines(answer: Answer) -> Iterator[str]:
     rows: list[tuple[str, str]] = []
     for index, (stage, text) in enumerate(trail.steps):
         is_same = index > 0 and trail.steps[index - 1][0] is stage
-        is_outcome = answer.starts_now and stage is Stage.STARTED
-        rows.append(("" if is_same else "would be" if is_outcome else stage.value, text))
+        rows.append(("" if is_same else _title(answer, stage), text))
     for index, miss in enumerate(trail.nearest):
         rows.append(("" if index else "nearest", f"{miss.node}: {miss.why}"))
     if answer.pool is not None:
@@ -51,21 +50,32 @@ def answer_lines(answer: Answer) -> Iterator[str]:
         yield from ("", printable(refused))
     if answer.starts_now and (placed := [each for each in answer.given.pods if each.node]):
         yield from ("", *map(answer.translated, explanation_lines(placed, with_nodes=True)))
+    yield from _prospect_lines(answer)
+
+
+def _title(answer: Answer, stage: Stage) -> str:
+    if stage is Stage.STARTED and answer.starts_now:
+        return "would be"
+    return "booked" if stage is Stage.STARTED and answer.trail.is_booking else stage.value
+
+
+def _prospect_lines(answer: Answer) -> Iterator[str]:
     if answer.prospects is None:
         return
-    unaided, remedies, cut_short = answer.prospects
+    trail, (unaided, remedies, cut_short) = answer.trail, answer.prospects
+    cause, result = ("book", "be booked") if trail.is_booking else ("start", "start")
     if remedies or cut_short:
-        yield from ("", "What would start it (each was simulated):")
+        yield from ("", f"What would {cause} it (each was simulated):")
         yield from (printable(f"  - {_told(each)}") for each in remedies)
         if cut_short:
             yield f"  Too much work to simulate to the end, so unknown: {', '.join(cut_short)}."
     elif unaided.starts_after != 0:
         sooner = "" if unaided.starts_after is None else " sooner"
-        yield from ("", f"None of the changes that moorage tries would start it{sooner}.")
+        yield from ("", f"None of the changes that moorage tries would {cause} it{sooner}.")
     yield ""
     if trail.promised_start:
         yield f"Its promised start: {told_promise(trail.promised_start)}."
-    yield f"When it would start: {_when(answer, unaided)}"
+    yield f"When it would {result}: {_when(answer, unaided)}"
 
 
 def items(answers: Iterable[Answer]) -> Iterator[dict[str, Any]]:
@@ -87,6 +97,8 @@ def items(answers: Iterable[Answer]) -> Iterator[dict[str, Any]]:
 
 
 def _headline(answer: Answer) -> str:
+    if answer.trail.is_booking and answer.trail.stage is Stage.STARTED:
+        return f"{answer.subject} {'can be booked now' if answer.starts_now else 'is booked'}."
     if answer.starts_now:
         return f"{answer.subject} can start now."
     if answer.trail.is_stuck_on_node:

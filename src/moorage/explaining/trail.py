@@ -26,6 +26,7 @@ from moorage.kube.pod_group import GROUP_TYPES, gang_key
 from moorage.kube.provisioning import FAILED, PROVISIONED, ProvisioningRequest, consumed_request
 from moorage.kube.quantity import format_amount
 from moorage.kube.reservation import NOMINATED, Reservation
+from moorage.kube.times import format_time
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Event
 from moorage.placement.units import PodSet, Unit
@@ -82,6 +83,8 @@ class Trail:
     """Of its plan, if it has one. Infinity is an unknown time."""
     is_stuck_on_node: bool = False
     """It has its nodes, but a kubelet cannot run one of its containers."""
+    is_booking: bool = False
+    """It is a Reservation whose start is still ahead, so getting a node only books it."""
 
     @property
     def is_waiting(self) -> bool:
@@ -256,8 +259,11 @@ class _Tracer:
 
     def _reservation(self, reservation: Reservation) -> None:
         trail, status = self.trail, reservation.status
+        start = read_spec(reservation, self._core.cluster).span.start
+        trail.is_booking = start > self._core.cluster.clock.now
         if status.node_name:
-            return trail.stops(Stage.STARTED, f"{status.phase} on node {status.node_name}")
+            when = f", from {format_time(start)}" if trail.is_booking else ""
+            return trail.stops(Stage.STARTED, f"{status.phase} on node {status.node_name}{when}")
         self._note_promise(reservation)
         refused = find_condition(status.conditions, "Scheduled")
         message = (refused and refused.message) or "it has not been tried"
