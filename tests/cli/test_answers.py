@@ -342,6 +342,36 @@ def test_a_node_that_is_only_named_for_a_drain_keeps_its_labels_until_then(moora
     assert "none of that name" in moorage("compare", objects, "--with", drain("m")).err
 
 
+def test_compare_warns_of_a_setting_that_a_change_drops(moorage):
+    def limited(objects):
+        objects[0]["metadata"]["annotations"] = {"moorage.dev/default-time-limit": "24h"}
+        return objects
+
+    base = [b.node("n", gpus=8), k.flavor(), *limited(queue("team", 4)), job("j", 4, "1h")]
+    kept, dropped = (
+        moorage("compare", base, "--with", saved("change.json", change)).err
+        for change in (limited(queue("team", 8)), queue("team", 8))
+    )
+
+    assert kept == ""
+    assert "ClusterQueue team loses its annotation moorage.dev/default-time-limit" in dropped
+
+
+def test_a_replays_summary_says_why_no_pod_ran(moorage):
+    told = "Workloads that run with no pods count under Queues, and not under Resources."
+
+    assert told in words(moorage("simulate", dumped(moorage, ONE_AFTER_ANOTHER), "--replay"))
+    assert told not in words(moorage("simulate", ONE_AFTER_ANOTHER))
+
+
+def test_the_list_of_commands_cuts_no_description_short(moorage, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    _, _, listed = moorage("--help").out.partition("Commands:")
+
+    assert "compare" in listed
+    assert "..." not in listed
+
+
 def test_compare_says_why_a_change_leaves_jobs_waiting(moorage):
     last = words(moorage("compare", TWO_TEAMS, "--move-gpus", "busy:idle:1"))[-1]
 

@@ -47,13 +47,16 @@ def compare(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Run the input, and again with each change on top, and show each queue side by side."""
+    """Show what a change would do to each queue.
+
+    It runs the input, and again with each change on top, and sets the runs side by side.
+    """
     prepare_process()
     from moorage.reading import read_paths
     from moorage.report.answers.compared import compared_html, compared_json, compared_lines
     from moorage.report.page.file import check_destination, save
     from moorage.simulation.options import options_from
-    from moorage.simulation.what_if.changes import QuotaMove, with_change
+    from moorage.simulation.what_if.changes import QuotaMove, dropped_settings, with_change
 
     paths = [*(files or ()), *(paths or ())]
     options = options_from(start, until, scoring, "--", runs_for=runs_for)
@@ -65,6 +68,9 @@ def compare(
     base = runs.read_input(cluster, paths, config, protect_after)
     if replay:
         base, options = runs.replayed(base, options)
+    for _, change in named:
+        for note in dropped_settings(base, change):
+            warn(note)
     named += [(str(each), each.change(base)) for each in moves]
     inputs = [(_BASE, base), *((name, with_change(base, change)) for name, change in named)]
     compared = _run_each(inputs, options)

@@ -43,7 +43,7 @@ def jobs(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """List the jobs that wait, the longest first, and those that run. With no -f, the cluster's."""
+    """List the jobs that wait and run. The longest wait is first. With no -f, the cluster's."""
     source = Source(files, kubeconfig, context)
     if watch and files:
         raise InputError("--watch follows a cluster; drop it, or -f")

@@ -56,7 +56,7 @@ def reserve(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Print a booking's manifests, and say whether the cluster could honour it. Writes nothing."""
+    """Print a booking's manifests, and say whether it fits. Writes nothing."""
     prepare_process()
     from moorage.report.manifests import json_list, yaml_list
     from moorage.reserving.draft import BookingDraft

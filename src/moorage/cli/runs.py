@@ -64,12 +64,13 @@ def read_input(
 
 def replayed(documents: list[Document], options: "Options") -> tuple[list[Document], "Options"]:
     from moorage.kube.times import format_time
+    from moorage.report.text import counted
     from moorage.simulation.what_if.replay import replay_of
 
     replay = replay_of(documents)
-    warn(
-        f"replaying {replay.replayed:,} finished Workloads from {format_time(replay.start)}, "
-        f"and leaving out {replay.left_out:,} that have not finished or never ran"
-    )
+    told = f"{counted(replay.replayed, 'finished Workload')} from {format_time(replay.start)}"
+    if replay.left_out:
+        told += f", and leaving out {replay.left_out:,} that did not finish or never ran"
+    warn(f"replaying {told}")
     start = replay.start if options.start is None else options.start
     return replay.documents, options._replace(start=start)

@@ -21,7 +21,7 @@ def ui(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Serve a live, read-only page of the cluster's queues, jobs and GPUs, until Ctrl-C."""
+    """Serve a live page of queues, jobs and GPUs. It only reads, and runs until Ctrl-C."""
     import asyncio
     import signal
 

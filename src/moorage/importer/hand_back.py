@@ -22,6 +22,7 @@ from moorage.live.resources import Discovery, path_of
 from moorage.queueing.jobs.pod_groups import IS_GROUP, ROLE_HASH, role_hash_of
 from moorage.queueing.jobs.pods import is_gated
 from moorage.queueing.workloads.manifests import without_repeats
+from moorage.report.text import counted
 
 _OUR_MANAGER = "moorage"
 _APPLY = "application/apply-patch+yaml"
@@ -42,7 +43,8 @@ async def hand_back(
             await handover.run()
     counts, failures = handover.counts, handover.failures
     verb = "Would hand" if is_dry_run else "Handed"
-    show([*failures, f"{verb} back {counts['Workload']} Workloads and {counts['Pod']} pods."])
+    workloads, pods = counted(counts["Workload"], "Workload"), counted(counts["Pod"], "pod")
+    show([*failures, f"{verb} back {workloads} and {pods}."])
     if failures:
         show(["Mend those named above, with moorage's queueing off, and run this again."])
     return not failures

@@ -11,14 +11,16 @@ from moorage.kube.decode import from_dict
 from moorage.kube.document import Document
 from moorage.kube.errors import BadValue, InputError, shown
 from moorage.kube.gpu import WHOLE_GPU
+from moorage.kube.karpenter import NodePool
 from moorage.kube.kueue import ClusterQueue
 from moorage.kube.meta import Json
 from moorage.kube.quantity import parse_amount
-from moorage.simulation.annotations import DELETED_AFTER
+from moorage.simulation.annotations import ARRIVES_AFTER, DELETED_AFTER
 from moorage.simulation.input.implied import with_implied
 from moorage.simulation.merging import dig, merged
 
 _MOVE = re.compile(r"([^:]+):([^:]+):(\d{1,9})(?::([^:]+))?", re.ASCII)
+_WITH_SETTINGS = (ClusterQueue.KIND.name, NodePool.KIND.name)
 
 
 def with_change(base: list[Document], change: list[Document]) -> list[Document]:
@@ -27,6 +29,27 @@ def with_change(base: list[Document], change: list[Document]) -> list[Document]:
     # Settled first, or the Nodes that a change adds would stand in for those of a batch log.
     kept = [it for it in with_implied(base) if not (it.body["kind"] in kinds and _is_sole(it))]
     return [*kept, *_with_removals_filled_in(kept, change)]
+
+
+def dropped_settings(base: list[Document], change: list[Document]) -> Iterator[str]:
+    """Warn of the settings that a change takes off a queue or pool by not repeating them.
+
+    They are often made with `kubectl annotate`, and so are in no file.
+    """
+    known = {_key_of(it.body): it.body for it in base if it.body["kind"] in _WITH_SETTINGS}
+    for each in change:
+        if "spec" in each.body and (old := known.get(key := _key_of(each.body))):
+            for name in sorted(_settings_of(old) - _settings_of(each.body)):
+                yield (
+                    f"{each.source}: {key[0]} {key[-1]} loses its annotation {name} in this run; "
+                    "to keep it, repeat it there"
+                )
+
+
+def _settings_of(body: Json) -> set[str]:
+    given = dig(body, "metadata", "annotations")
+    names = map(str, given) if isinstance(given, dict) else ()
+    return {each for each in names if each.startswith("moorage.dev/") and each != ARRIVES_AFTER}
 
 
 def _with_removals_filled_in(base: list[Document], change: list[Document]) -> Iterator[Document]:
