@@ -4,7 +4,7 @@ import pytest
 
 from moorage.kube.node import Node
 from moorage.kube.reservation import Reservation
-from moorage.kube.writes import Evict, Outcome, Result
+from moorage.kube.writes import Evict, Outcome, Patch, Result
 from tests.clouds.objects import KEEP, machine, node_pool
 from tests.descheduling import helpers as d
 from tests.provisioning import objects as p
@@ -172,3 +172,18 @@ def test_a_node_that_gets_a_pod_during_its_drain_stays():
     state = at("15m", *cluster(*web("a"), b.pod("intruder", on="a", arrives_after="10m10s")))
 
     assert state.node("intruder") == "a" and not state.get("Node", "a", "spec", "taints")
+
+
+def test_the_engine_comes_to_rest_if_a_node_is_deleted_while_its_drain_taints_it():
+    world = World(*cluster(*web("a")))
+
+    def meddle(write, carry_out):
+        if isinstance(write, Patch) and write.target.kind == Node.KIND:
+            world.server.remove(world.server[Node].get("a"))
+        return carry_out(write)
+
+    world.intercept(meddle)
+    state = world.at("15m")
+
+    assert (state.node_names(), state.items("Reservation")) == (["full"], [])
+    assert not world.simulation.engine.is_busy

@@ -250,11 +250,16 @@ class Draining:
             group,
             moves,
             delay_after_taint=self._settings.node_delete_delay_after_taint,
-            wake=lambda: self._looks.add(None),
+            wake=self._wake,
         )
         self._looks.add(None)
         message = f"draining node {moves[0].source.name} of {len(moves)} pod(s)"
         self._core.cluster.outbox.tell(group.ref, "ScaleDownDrain", message, action="Scale")
+
+    def _wake(self) -> None:
+        # A drain's writes may be answered after it is over, when no step would take the look.
+        if self._drain is not None:
+            self._looks.add(None)
 
 
 def _likeness(placed: PlacedPod) -> object:
