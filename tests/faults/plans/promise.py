@@ -5,6 +5,7 @@ a plan that is forgotten in a crash, or made again for later, is still held to i
 be imported from moorage.
 """
 
+from dataclasses import dataclass
 from functools import partial
 
 from tests.faults import facts
@@ -23,28 +24,50 @@ _UNSEEN_SECONDS = 150
 _PLANNED = ("Workload", "PodGroup", "Pod")
 
 
+@dataclass
+class _Promise:
+    time: float
+    made_at: float
+    put_off: float = 0
+    """How long the faults have kept units that were planned before it from starting."""
+
+
 class PlannedStarts:
     """Follows the cluster's objects, and gives each start that is overdue to `uphold`."""
 
     def __init__(self, world, uphold):
         self._world, self._uphold = world, uphold
         self._promised = {}
-        """By UID, the time that a waiting unit is held to."""
+        """By UID, what a waiting unit is held to."""
         self.kept = 0
         """How many units started while they were held to a time."""
         world.server.listen(self._on_change)
 
     def note_room(self, pod):
         """Hear that a pod is given room. That ends its plan, even if its Bind is lost."""
-        self.kept += self._release(pod)
+        self._note_start(pod)
+
+    def _note_start(self, unit):
+        """A unit that the faults made late also ends late, which no plan behind it can undo."""
+        now = self._world.now
+        for ended in self._release(unit):
+            self.kept += 1
+            for behind in self._promised.values() if now <= self._last_fault else ():
+                if behind.time > ended.time:
+                    expected = max(ended.time + ended.put_off, behind.made_at)
+                    behind.put_off += max(0, now - expected)
+
+    @property
+    def _last_fault(self):
+        return self._world.start + self._world.story.storm + _LONGEST_PAUSE
 
     def _release(self, unit):
-        """End the promises to a unit and to its gang, and return how many there were."""
+        """End the promises to a unit and to its gang, and return them."""
         if not self._promised:
-            return 0
+            return []
         gang = facts.named("PodGroup", m.labels_of(unit).get(GANG), self._truth("PodGroup"))
         uids = map(facts.uid_of, filter(None, (unit, gang)))
-        return sum(self._promised.pop(uid, None) is not None for uid in uids)
+        return [self._promised.pop(uid) for uid in uids if uid in self._promised]
 
     def _on_change(self, old, new):
         before, after = old and old.body, new and new.body
@@ -61,22 +84,25 @@ class PlannedStarts:
             # Its room was there, and the API server refused its Bind or a write to its claims.
             self._release(after)
         if before and not _has_started(before) and _has_started(after):
-            self.kept += self._release(after)
+            self._note_start(after)
         elif (time := _planned(after)) and time != (before and _planned(before)):
             self._note(new.ref, time)
 
     def _note(self, ref, time):
-        if time < self._promised.get(ref.uid, float("inf")):
-            self._promised[ref.uid] = time
-            last_fault = self._world.start + self._world.story.storm + _LONGEST_PAUSE
-            due = max(time, last_fault + _LONGEST_GRACE, self._world.now) + SLACK_SECONDS
-            self._world.server.clock.at(due, partial(self._judge, ref, time))
+        if ref.uid not in self._promised or time < self._promised[ref.uid].time:
+            promise = self._promised[ref.uid] = _Promise(time, self._world.now)
+            self._judge(ref, promise)
 
-    def _judge(self, ref, time):
+    def _judge(self, ref, promise):
         stored = self._world.server.find(ref)
-        if stored and self._promised.get(ref.uid) == time and not self._is_excused(stored.body):
-            promise = f"was promised a start by {time - self._world.start:g} s"
-            self._uphold("plans", [f"{ref.kind.name} {ref.name} {promise}, and still waits"])
+        if self._promised.get(ref.uid) is not promise:
+            return
+        time = max(promise.time + promise.put_off, self._last_fault + _LONGEST_GRACE)
+        if self._world.now < (due := max(time, promise.made_at) + SLACK_SECONDS):
+            self._world.server.clock.at(due, partial(self._judge, ref, promise))
+        elif stored and not self._is_excused(stored.body):
+            words = f"was promised a start by {promise.time - self._world.start:g} s"
+            self._uphold("plans", [f"{ref.kind.name} {ref.name} {words}, and still waits"])
 
     def _is_cause(self, before, after):
         """Whether this change may rightly make any plan later."""
@@ -155,8 +181,12 @@ def _is_stopped(obj):
 
 
 def _claims(obj):
-    """Which the object has, of a plan and a Reservation's room."""
-    has = {"plan": _planned(obj), "room": obj["kind"] == "Reservation" and facts.holder(obj)}
+    """Which the object has, of a plan, a known time for it, and a Reservation's room."""
+    has = {
+        "plan": m.dig(obj, "metadata", "annotations", PLANNED_START),
+        "time": _planned(obj),
+        "room": obj["kind"] == "Reservation" and facts.holder(obj),
+    }
     return {name for name, value in has.items() if value}
 
 
