@@ -7,7 +7,7 @@ from moorage.cluster.store import Store
 from moorage.kube.conditions import Condition, conditions_patch, find_condition
 from moorage.kube.encode import to_json
 from moorage.kube.kueue import AdmissionCheck
-from moorage.kube.meta import ApiObject, Json, Ref
+from moorage.kube.meta import ApiObject, Json, Kind, Ref
 from moorage.kube.migration import PodMigrationJob
 from moorage.kube.provisioning import ProvisioningRequest
 from moorage.kube.reservation import Reservation
@@ -27,10 +27,13 @@ class UnreadableObjects:
     """
 
     def __init__(self, store: Store, outbox: Outbox, publisher: Publisher, clock: Clock) -> None:
+        self._store = store
         self._outbox = outbox
         self._publisher = publisher
         self._clock = clock
         self._told: dict[Ref, str] = {}
+        """The last Event's message, for each object that is still unreadable."""
+        self._followed: set[Kind] = set()
         store.fault_listeners.append(self._on_unreadable)
         for type_ in _WITH_CONDITIONS:
             store.table(type_.KIND).listen(self._on_readable)
@@ -40,6 +43,9 @@ class UnreadableObjects:
 
     def _on_unreadable(self, seen: ApiObject) -> None:
         message = f"moorage cannot read it: {seen.fault}"
+        if seen.KIND not in self._followed:
+            self._followed.add(seen.KIND)
+            self._store.table(seen.KIND).listen_while(self._told, self._forget_if_corrected)
         if self._told.get(seen.ref) != message:
             self._told[seen.ref] = message
             self._outbox.warn(seen.ref, UNREADABLE, message, action="Reading")
@@ -48,6 +54,10 @@ class UnreadableObjects:
             if status := conditions_patch(seen.status.conditions, wanted, now=self._clock.now):
                 version = seen.metadata.resource_version
                 self._outbox.send(Patch(seen.ref, {"status": status}, "status", version))
+
+    def _forget_if_corrected(self, _: ApiObject | None, new: ApiObject | None) -> None:
+        if new is not None and not new.fault:
+            self.forget(new.ref)
 
     def _on_readable(self, old: WithConditions | None, new: WithConditions | None) -> None:
         if new is not None and find_condition(new.status.conditions, UNREADABLE):
