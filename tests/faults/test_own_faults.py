@@ -5,7 +5,10 @@ import gc
 import pytest
 
 from moorage.kube.pod import UNREADABLE, Pod
+from moorage.queueing.admission.planning.planner import AdmissionPlanner
+from moorage.queueing.lifecycle import WorkloadLifecycle
 from moorage.scheduling.pods import PendingPod
+from tests.support import kueue
 from tests.support.builders import node, pod
 from tests.support.by_hand import ByHand
 
@@ -55,6 +58,47 @@ def test_offline_a_fault_is_not_hidden():
 
     with pytest.raises(KeyError):
         world.run()
+
+
+TURNS = {
+    "place": (PendingPod, "attempt", str),
+    "queue": (WorkloadLifecycle, "_reconcile", lambda _, owner: str(owner.key)),
+    "admit": (AdmissionPlanner, "plan", lambda _, state, queue: str(state.workload.ref)),
+}
+
+
+def writes_beside_a_cursed_object(monkeypatch, turn, **settings):
+    """Have one kind of turn raise for the object named `cursed`, which comes before `sound`."""
+    type_, method, name_of = TURNS[turn]
+    honest = getattr(type_, method)
+    monkeypatch.setattr(
+        type_, method, lambda *args: explode() if "cursed" in name_of(*args) else honest(*args)
+    )
+    make = {"place": pod, "queue": kueue.job, "admit": kueue.workload}[turn]
+    cluster = [node("n", cpu=4), kueue.flavor(), *kueue.queue(cpu=4)]
+    world = ByHand(*cluster, features=frozenset({"queueing"}), **settings)
+    # Of different sizes, as Workloads that are alike share one answer.
+    world.add(make("cursed", cpu=1), make("sound", cpu=2))
+    return [write for _ in range(10) for write in world.engine.step()]
+
+
+@pytest.mark.parametrize("turn", TURNS)
+def test_a_fault_in_one_turn_is_told_and_the_next_turn_is_taken(monkeypatch, turn):
+    faults = []
+    writes = writes_beside_a_cursed_object(
+        monkeypatch, turn, on_fault=lambda doing, _: faults.append(doing)
+    )
+
+    assert faults and all(each.startswith(turn) and "cursed" in each for each in faults)
+    progress = {"place": "Bind(", "queue": "Create(", "admit": "'admission'"}[turn]
+    [made] = [text for text in map(repr, writes) if progress in text]
+    assert "sound" in made
+
+
+@pytest.mark.parametrize("turn", TURNS)
+def test_offline_a_fault_in_one_turn_is_not_hidden(monkeypatch, turn):
+    with pytest.raises(KeyError, match="a fault"):
+        writes_beside_a_cursed_object(monkeypatch, turn)
 
 
 def test_the_owner_of_an_unreadable_pod_is_told_once():

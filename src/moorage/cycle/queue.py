@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import logging
 from functools import partial
 from typing import Protocol
 
@@ -11,8 +10,6 @@ from moorage.cluster.clock import Timer
 from moorage.placement.placer import Placer
 from moorage.placement.refusal import Subject
 from moorage.placement.waiting import Need, Rank, WaitingRoom
-
-_log = logging.getLogger("moorage")
 
 _BLIND_RETRY_SECONDS = 60
 
@@ -117,9 +114,9 @@ class SchedulingQueue:
     def _attempt(self, unit: Turn) -> int:
         try:
             return unit.attempt()
-        except Exception:
+        except Exception as error:
             # A fault of ours that one object sets off must not stop the others.
-            _log.exception("cannot place %s; please report this fault", unit)
+            self._cluster.on_fault(f"place {unit}", error)
             self._cluster.counters["attempts", "error"] += 1
             self.pause(unit, _BLIND_RETRY_SECONDS)
             return 1

@@ -1,6 +1,5 @@
 """Brings each Workload's quota, place in its queue, owner and status into step with its object."""
 
-import logging
 from collections.abc import Mapping
 from functools import partial
 
@@ -48,8 +47,6 @@ from moorage.queueing.workloads.state import (
     QuotaPhase,
     WorkloadState,
 )
-
-_log = logging.getLogger("moorage")
 
 _TOLD = ("QuotaReserved", "Admitted", "Preempted", "Evicted")
 
@@ -141,9 +138,9 @@ class WorkloadLifecycle:
             for owner in ownership.due.take():
                 try:
                     self._reconcile(owner)
-                except Exception:
+                except Exception as error:
                     # A fault that one object sets off must not stop the others.
-                    _log.exception("cannot queue %s; please report this fault", owner.key)
+                    self._cluster.on_fault(f"queue {owner.key}", error)
             self.gangs.step()
             self._review_relieved()
 

@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import logging
 import math
 from collections.abc import Callable
 
@@ -41,8 +40,6 @@ from moorage.queueing.workloads.state import (
     WorkloadState,
 )
 
-_log = logging.getLogger("moorage")
-
 
 class Admission:
     """Admits Workloads in rounds, in each of which every ClusterQueue has one turn.
@@ -65,6 +62,7 @@ class Admission:
         core, self._queues, self._gangs, self._room, _ = parts
         self._clock = core.cluster.clock
         self._counters = core.cluster.counters
+        self._on_fault = core.cluster.on_fault
         self._classes = self._queues.classes
         self._planner = AdmissionPlanner(parts)
         self._places = places
@@ -311,7 +309,7 @@ class Admission:
         except Exception as error:
             # A fault that one Workload sets off must not stop the others.
             if not isinstance(error, PluginFailed):
-                _log.exception("cannot admit %s; please report this fault", state.workload.ref)
+                self._on_fault(f"admit {state.workload.ref}", error)
             return Denial(
                 AdmissionRefusal(AdmissionStage.ROOM, "PendingEvaluation", str(error)),
                 is_blind=True,
