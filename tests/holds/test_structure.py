@@ -18,18 +18,15 @@ from tests.faults.world import World
 
 SOURCE = Path(moorage.__file__).parent
 FEATURES = ("scheduling", "reservations", "provisioning", "queueing", "descheduling")
-CORE = ("cluster", "ledger", "placement", "holds", "binder", "disruption", "cycle", "status")
+CORE = ("job_kinds", "cluster", "ledger", "placement", "holds", "binder", "disruption", "plans")
+ENGINE = (*CORE, "cycle", "feature", *FEATURES, "status", "engine")
 
 
 def modules_of(*packages):
-    for path in sorted(path for each in packages for path in (SOURCE / each).rglob("*.py")):
+    patterns = (pattern for each in packages for pattern in (f"{each}.py", f"{each}/**/*.py"))
+    for path in sorted(path for pattern in patterns for path in SOURCE.glob(pattern)):
         parts = path.relative_to(SOURCE.parent).with_suffix("").parts
         yield ".".join(parts).removesuffix(".__init__"), ast.parse(path.read_text())
-
-
-def classes_of(*packages):
-    for module, tree in modules_of(*packages):
-        yield from ((module, each) for each in tree.body if isinstance(each, ast.ClassDef))
 
 
 @pytest.mark.parametrize("package", [*FEATURES, "holds", "disruption", "plans", "cycle"])
@@ -43,15 +40,36 @@ def test_there_is_no_import_circle_even_for_types(package):
     assert list(graphlib.TopologicalSorter(imports).static_order())
 
 
+@pytest.mark.parametrize("feature", FEATURES)
+def test_the_folders_of_a_feature_import_each_other_in_no_circle(feature):
+    folders = [each.parent.name for each in (SOURCE / feature).glob("*/__init__.py")]
+    imports = {}
+    for folder in folders:
+        nodes = (each for _, tree in modules_of(f"{feature}/{folder}") for each in ast.walk(tree))
+        found = {f"{each.module}." for each in nodes if isinstance(each, ast.ImportFrom)}
+        imports[folder] = {
+            other
+            for other in folders
+            if other != folder
+            and any(each.startswith(f"moorage.{feature}.{other}.") for each in found)
+        }
+
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(folders)
+
+
 def test_no_class_name_has_two_meanings():
     public = {getattr(plugins, name) for name in plugins.__all__}
     public = {(each.__module__, each.__name__) for each in public if isinstance(each, type)}
-    homes = defaultdict(list)
-    for module, each in classes_of(*CORE, "plans", *FEATURES):
-        if not each.name.startswith("_") and (module, each.name) not in public:
-            homes[each.name].append(module)
+    homes, aliases = defaultdict(list), defaultdict(list)
+    for module, tree in modules_of(*ENGINE):
+        for each in tree.body:
+            if isinstance(each, ast.ClassDef) and (module, each.name) not in public:
+                homes[each.name].append(module)
+            elif isinstance(each, ast.Assign):
+                aliases[ast.unparse(each.targets[0])].append(module)
+    meanings = {name: homes[name] + aliases[name] for name in homes if not name.startswith("_")}
 
-    assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}
+    assert {name: modules for name, modules in meanings.items() if len(modules) > 1} == {}
 
 
 def test_the_manual_has_each_kind_of_hold_as_its_policy_is():

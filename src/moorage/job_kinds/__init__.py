@@ -3,7 +3,7 @@
 Nothing here reads a store or writes. Queueing and the simulated operators share it.
 """
 
-from moorage.job_kinds.kind import JobKind, JobLayout, JobPodSet, Lookup, Verdict
+from moorage.job_kinds.kind import JobEnd, JobKind, JobLayout, JobPodSet, Lookup
 from moorage.job_kinds.registry import JobKinds
 
-__all__ = ["JobKind", "JobKinds", "JobLayout", "JobPodSet", "Lookup", "Verdict"]
+__all__ = ["JobEnd", "JobKind", "JobKinds", "JobLayout", "JobPodSet", "Lookup"]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from moorage.job_kinds.kind import JobKind, JobLayout, JobPodSet, Lookup, Verdict
+from moorage.job_kinds.kind import JobEnd, JobKind, JobLayout, JobPodSet, Lookup
 from moorage.job_kinds.paths import Path, at, fields_of, true_condition
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, in_field, shown
@@ -102,12 +102,12 @@ def _as_template(body: Json) -> Json:
     return {"metadata": {k: v for k, v in metadata.items() if v}, "spec": body.get("spec") or {}}
 
 
-def _judge(fields: Json) -> Verdict | None:
+def _judge(fields: Json) -> JobEnd | None:
     phase = at(fields, "status", "phase")
     if phase == "Succeeded" or (
         phase == "Failed" and not true_condition(fields, "ResourcesDeployed")
     ):
-        return Verdict(phase == "Succeeded", f"status.phase is {phase}")
+        return JobEnd(phase == "Succeeded", f"status.phase is {phase}")
     return None
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, field
 
-from moorage.job_kinds.kind import JobKind, JobLayout, JobPodSet, Lookup, Verdict
+from moorage.job_kinds.kind import JobEnd, JobKind, JobLayout, JobPodSet, Lookup
 from moorage.job_kinds.paths import Path, at, fields_of, spelled, true_condition
 from moorage.kube.controllers import StatefulSet
 from moorage.kube.decode import from_dict
@@ -98,10 +98,10 @@ class Description(Strict, frozen=True):
         named = at(fields, *_path(self.priority_class)) if self.priority_class else ""
         return JobLayout(pod_sets, priority_class=named if isinstance(named, str) else "")
 
-    def judge(self, fields: Json) -> Verdict | None:
+    def judge(self, fields: Json) -> JobEnd | None:
         for end, has_succeeded in ((self.succeeded, True), (self.failed, False)):
             if end is not None and (message := end.message(fields)) is not None:
-                return Verdict(has_succeeded, message)
+                return JobEnd(has_succeeded, message)
         return None
 
     def job_kind(self) -> JobKind:

@@ -18,7 +18,7 @@ Lookup = Callable[[type[ApiObject], str, str], ApiObject | None]
 """Finds another object by its type, name and namespace."""
 
 
-class Verdict(NamedTuple):
+class JobEnd(NamedTuple):
     """How a job has ended."""
 
     has_succeeded: bool
@@ -84,7 +84,7 @@ class JobLayout:
         return None
 
 
-def never_ends(fields: Json) -> Verdict | None:
+def never_ends(fields: Json) -> JobEnd | None:
     return None
 
 
@@ -99,7 +99,7 @@ class JobKind:
     """Its name in Kueue's `integrations.frameworks`."""
     suspend: Path = ()
     """Empty if there is no such field, so that pods must be held and deleted."""
-    judge: Callable[[Json], Verdict | None] = never_ends
+    judge: Callable[[Json], JobEnd | None] = never_ends
     check: Callable[[ApiObject, JobLayout], JobLayout] = lambda job, layout: layout
     """Adds what paths cannot say. It raises `BadValue` for what the operator would reject."""
     group_label: str = ""
@@ -142,7 +142,7 @@ class JobKind:
         """Return the merge patch that sets the suspend field."""
         return dict(nested(self.suspend, is_suspended)) if self.suspend else {}
 
-    def verdict(self, job: ApiObject) -> Verdict | None:
+    def verdict(self, job: ApiObject) -> JobEnd | None:
         """Return how the job has ended; `None` while it has not."""
         return self.judge(fields_of(job))
 

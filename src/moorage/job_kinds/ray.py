@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Literal
 
-from moorage.job_kinds.kind import ELASTIC, JobKind, JobLayout, JobPodSet, Lookup, Verdict
+from moorage.job_kinds.kind import ELASTIC, JobEnd, JobKind, JobLayout, JobPodSet, Lookup
 from moorage.job_kinds.paths import Path, at, fields_of, spelled
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, in_field
@@ -166,11 +166,11 @@ def _submitter(job: ApiObject, spec: RayJobSpec, others: tuple[JobPodSet, ...]) 
     return JobPodSet(SUBMITTER, {"spec": pod}, 1, labels)
 
 
-def _judge(fields: Json) -> Verdict | None:
+def _judge(fields: Json) -> JobEnd | None:
     status = fields["status"]
     if status.get("jobDeploymentStatus") not in ("Complete", "Failed", "ValidationFailed"):
         return None
-    return Verdict(status.get("jobStatus") == "SUCCEEDED", str(status.get("message") or ""))
+    return JobEnd(status.get("jobStatus") == "SUCCEEDED", str(status.get("message") or ""))
 
 
 RAY_CLUSTER = JobKind(RayCluster, _lay_out_cluster, "ray.io/raycluster", ("spec", "suspend"))

@@ -2,7 +2,7 @@
 
 import re
 
-from moorage.job_kinds.kind import JobKind, JobLayout, JobPodSet, Lookup, Verdict
+from moorage.job_kinds.kind import JobEnd, JobKind, JobLayout, JobPodSet, Lookup
 from moorage.job_kinds.paths import at, fields_of, overlaid
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, in_field, shown
@@ -88,12 +88,12 @@ def _memory(text: str, role: str) -> str:
     return f"{size[1]}{(size[2] or 'm').upper()}i"
 
 
-def _judge(fields: Json) -> Verdict | None:
+def _judge(fields: Json) -> JobEnd | None:
     state = at(fields, "status", "applicationState", "state")
     if state not in ("COMPLETED", "FAILED", "SUBMISSION_FAILED"):
         return None
     message = at(fields, "status", "applicationState", "errorMessage")
-    return Verdict(state == "COMPLETED", str(message or ""))
+    return JobEnd(state == "COMPLETED", str(message or ""))
 
 
 SPARK_APPLICATION = JobKind(

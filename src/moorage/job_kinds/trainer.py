@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from moorage.job_kinds import jobset
-from moorage.job_kinds.kind import JobKind, JobLayout, Lookup, Verdict
+from moorage.job_kinds.kind import JobEnd, JobKind, JobLayout, Lookup
 from moorage.job_kinds.paths import at, fields_of, nested, overlaid, true_condition
 from moorage.kube.decode import from_dict
 from moorage.kube.errors import BadValue, in_field
@@ -119,10 +119,10 @@ def _lay_out(job: ApiObject, lookup: Lookup) -> JobLayout:
     return replace(layout, pod_sets=tuple(replace(each, path=()) for each in layout.pod_sets))
 
 
-def _judge(fields: Json) -> Verdict | None:
+def _judge(fields: Json) -> JobEnd | None:
     if (end := true_condition(fields, "Complete", "Failed")) is None:
         return None
-    return Verdict(end["type"] == "Complete", str(end.get("message") or ""))
+    return JobEnd(end["type"] == "Complete", str(end.get("message") or ""))
 
 
 TRAIN_JOB = JobKind(

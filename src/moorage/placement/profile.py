@@ -18,7 +18,7 @@ from moorage.placement.packing.score import Packing
 from moorage.placement.refusal import Subject
 from moorage.placement.rules import nodes, room
 from moorage.placement.rules.affinity import PodAffinities
-from moorage.placement.rules.allocation import Balance, Fullness
+from moorage.placement.rules.allocation import BalanceScore, Fullness
 from moorage.placement.rules.contracts import Filter, NodeScore, RelativeScore
 from moorage.placement.rules.daemons import DaemonRoom
 from moorage.placement.rules.default_spread import DefaultSpreads
@@ -176,7 +176,7 @@ class _BuiltIn:
         self.packing: Packing | None = None
         self.node_scores: dict[str, NodeScore] = {"ImageLocality": Images(ledger.nodes)}
         if mix is None:
-            evenness = Balance(ledger, {each.name: 1 for each in balance.resources})
+            evenness = BalanceScore(ledger, {each.name: 1 for each in balance.resources})
             self.node_scores["NodeResourcesFit"] = Fullness(ledger, strategy)
             self.node_scores["NodeResourcesBalancedAllocation"] = evenness
         else:

@@ -11,9 +11,9 @@ from moorage.kube.errors import BadValue, in_field
 from moorage.kube.meta import Strict
 from moorage.kube.times import parse_duration
 
-Strategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
-FINAL_SHARE: Strategy = "LessThanOrEqualToFinalShare"
-INITIAL_SHARE: Strategy = "LessThanInitialShare"
+FairStrategy = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+FINAL_SHARE: FairStrategy = "LessThanOrEqualToFinalShare"
+INITIAL_SHARE: FairStrategy = "LessThanInitialShare"
 _BOTH = (FINAL_SHARE, INITIAL_SHARE)
 _Weight = Annotated[float, Meta(ge=0, le=1e18)]
 
@@ -22,7 +22,7 @@ _Weight = Annotated[float, Meta(ge=0, le=1e18)]
 class FairSharingPolicy:
     """How the ClusterQueues of a cohort divide what they borrow."""
 
-    strategies: tuple[Strategy, ...] = _BOTH
+    strategies: tuple[FairStrategy, ...] = _BOTH
     minimum_run_seconds: float = 0
     past_usage_weight: float = 0
     """What past borrowing counts for in the order of admission, where present borrowing is 1."""
@@ -46,7 +46,7 @@ class FairSharingSection(Strict, frozen=True):
     """`fairSharing`, as written."""
 
     enable: bool | None = None
-    preemption_strategies: tuple[Strategy, ...] = ()
+    preemption_strategies: tuple[FairStrategy, ...] = ()
     minimum_run_time: str = "0"
     past_usage_weight: _Weight = 0
 

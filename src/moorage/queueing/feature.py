@@ -18,7 +18,7 @@ from moorage.queueing.admission.planning.bounds import lowest_level
 from moorage.queueing.admission.planning.plan import AdmissionPlan
 from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.config import read_config
-from moorage.queueing.intake.shard import Shard
+from moorage.queueing.ends import WorkloadEnds
 from moorage.queueing.jobs.job import JobOwner
 from moorage.queueing.jobs.pods import PodsOwner, SinglePodOwner
 from moorage.queueing.lifecycle import WorkloadLifecycle
@@ -28,8 +28,8 @@ from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.past_usage import PastUsage
 from moorage.queueing.quota.queues import Queues
+from moorage.queueing.quota.shard import Shard
 from moorage.queueing.quota.status import QueueStatuses
-from moorage.queueing.workloads.ends import WorkloadEnds
 
 _log = logging.getLogger("moorage")
 

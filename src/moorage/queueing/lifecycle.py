@@ -28,7 +28,6 @@ from moorage.queueing.admission.rounds import Admission
 from moorage.queueing.admission.status import WorkloadStatusWriter
 from moorage.queueing.admission.time_limits import WorkloadTimeLimits
 from moorage.queueing.config import QueueingConfig
-from moorage.queueing.intake.shard import Shard
 from moorage.queueing.jobs.charges import Charges
 from moorage.queueing.jobs.foreign import ForeignWorkloads
 from moorage.queueing.jobs.owner import SOURCE, WorkloadOwner
@@ -36,6 +35,7 @@ from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.jobs.slices import inheritance
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.queues import Queues
+from moorage.queueing.quota.shard import Shard
 from moorage.queueing.workloads.demand import Demands
 from moorage.queueing.workloads.manifests import without_finalizer
 from moorage.queueing.workloads.refusal import (

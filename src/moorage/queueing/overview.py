@@ -11,12 +11,12 @@ from moorage.kube.pod import Pod
 from moorage.kube.workload import Workload
 from moorage.queueing.admission.planning.plan import AdmissionPlan, Denial
 from moorage.queueing.causes import cause_of
-from moorage.queueing.intake.shard import Shard
 from moorage.queueing.passing_limits import PassingLimits
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.backlog import EquivalenceClass
 from moorage.queueing.quota.past_usage import PastUsage
 from moorage.queueing.quota.queues import Queues
+from moorage.queueing.quota.shard import Shard
 from moorage.queueing.quota.shares import rounded, share_of
 from moorage.queueing.standings import standings
 from moorage.queueing.workloads.refusal import (

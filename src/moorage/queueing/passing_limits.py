@@ -6,9 +6,9 @@ from moorage.feature import Core
 from moorage.holds.ends import grace_of
 from moorage.queueing.admission.planning.plan import Denial
 from moorage.queueing.admission.tournament import Decide
+from moorage.queueing.ends import WorkloadEnds
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.queues import Queues
-from moorage.queueing.workloads.ends import WorkloadEnds
 from moorage.queueing.workloads.state import WorkloadState
 
 _MINUTE = 60

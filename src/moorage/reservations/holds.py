@@ -24,7 +24,7 @@ from moorage.placement.placer import Spot
 from moorage.placement.units import PodSet, Unit
 from moorage.reservations.matching.access import ReservationAccess
 from moorage.reservations.matching.directory import Directory
-from moorage.reservations.state import ReservationState, Use, reservation_around
+from moorage.reservations.state import ReservationState, ReservationUse, reservation_around
 
 OWN_HOLDS = Scope(takes=frozenset({NEW_NODE}))
 """A Reservation is a stranger to every hold but its share of an ordered node."""
@@ -103,7 +103,7 @@ class ReservationHolds(Holder[ReservationState]):
             if uid in joined or any(owner.fits(pod) for owner in state.spec.owners)
         ]
 
-    def use_on_record(self, state: ReservationState) -> Use | None:
+    def use_on_record(self, state: ReservationState) -> ReservationUse | None:
         """Sum up the use by the pods on the Reservation's node that name it, finished or not.
 
         `None` if there are none.

@@ -15,7 +15,7 @@ from moorage.reservations.config import ReservationArgs
 from moorage.reservations.spec import Spec
 
 
-class Use(NamedTuple):
+class ReservationUse(NamedTuple):
     """Who is bound inside a reservation, and what they ask of the resources that it holds."""
 
     members: tuple[Pod, ...] = ()
@@ -28,7 +28,7 @@ class Ending(NamedTuple):
     phase: str
     reason: str
     message: str
-    use: Use | None
+    use: ReservationUse | None
     """Frozen. `None` leaves it as the status has it."""
 
 
@@ -85,7 +85,7 @@ class ReservationState:
         self.refusal = ""
         """Why it is Pending."""
         self.ending: Ending | None = None
-        self.was_used: Use | None = None
+        self.was_used: ReservationUse | None = None
         """Of a single-use one: its member, which may be gone again by the next step."""
         self.is_overrun = False
         self.timer: Timer | None = None
@@ -131,13 +131,13 @@ class ReservationState:
         within = self.hold.within() if self.hold is not None else ()
         return (placed for placed in within if isinstance(placed, PlacedPod))
 
-    def use(self) -> Use:
+    def use(self) -> ReservationUse:
         bound = [placed for placed in self.placed_pods() if placed.pod.spec.node_name]
         return self.use_by([(placed.pod, placed.shape.requests) for placed in bound])
 
-    def use_by(self, members: list[tuple[Pod, Mapping[str, int]]]) -> Use:
+    def use_by(self, members: list[tuple[Pod, Mapping[str, int]]]) -> ReservationUse:
         if not members:
-            return Use()
+            return ReservationUse()
         allocated: dict[str, int] = {}
         for name in self.size:
             placed = as_placed(name)
@@ -145,7 +145,7 @@ class ReservationState:
                 if placed in asked:
                     allocated[name] = allocated.get(name, 0) + asked[placed]
         pods = sorted([pod for pod, _ in members], key=lambda pod: pod.metadata.uid)
-        return Use(tuple(pods), allocated)
+        return ReservationUse(tuple(pods), allocated)
 
 
 def reservation_around(occupant: Occupant | None) -> Hold | None:

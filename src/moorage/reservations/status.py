@@ -17,7 +17,7 @@ from moorage.kube.reservation import (
 )
 from moorage.kube.text import shortened
 from moorage.kube.times import format_time
-from moorage.reservations.state import ReservationState, Use
+from moorage.reservations.state import ReservationState, ReservationUse
 
 SCHEDULED, READY = "Scheduled", "Ready"
 
@@ -110,7 +110,7 @@ def _refusal(state: ReservationState) -> Condition:
     return Condition(SCHEDULED, "False", "Unschedulable", state.refusal)
 
 
-def _use_patch(status: ReservationStatus, use: Use) -> Json:
+def _use_patch(status: ReservationStatus, use: ReservationUse) -> Json:
     patch: Json = {}
     if (before := status.allocated or NOTHING) != use.allocated:
         amounts = dict.fromkeys(before) | format_amounts(use.allocated)

@@ -14,7 +14,7 @@ from moorage.status.history import JobHistory
 from moorage.status.naming import with_job_names
 from moorage.status.parts import LiveJob
 
-JobState = Literal["Running", "Starting", "Waiting", "Inactive", "Ended"]
+ListedState = Literal["Running", "Starting", "Waiting", "Inactive", "Ended"]
 """`Starting` is admitted, with no pod bound yet. `Inactive` is a deactivated Workload. `Ended` is
 for those who tell of changes, as no such job is listed."""
 
@@ -25,7 +25,7 @@ class ListedJob(NamedTuple):
     """One job that has not ended, as it stands."""
 
     history: JobHistory
-    state: JobState
+    state: ListedState
     since: float
     """When its present run or wait began."""
     subject: Ref
@@ -57,7 +57,7 @@ def listed_jobs(core: Core, quota: Overview | None, alive: list[LiveJob]) -> lis
 def _of_workload(
     job: LiveJob, workload: Workload, waiting: WaitingWorkload | None, pods: list[Pod]
 ) -> ListedJob:
-    state: JobState = "Waiting" if workload.spec.active else "Inactive"
+    state: ListedState = "Waiting" if workload.spec.active else "Inactive"
     told = find_condition(workload.status.conditions, "QuotaReserved")
     reason = waiting.why if waiting else (told and told.message) or UNTRIED
     if job.running:

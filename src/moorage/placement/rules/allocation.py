@@ -112,7 +112,7 @@ def _curve(points: tuple[Point, ...]) -> Floats:
     return scores
 
 
-class Balance(_ResourceScore):
+class BalanceScore(_ResourceScore):
     """NodeResourcesBalancedAllocation."""
 
     def scores(self, shape: Shape, rows: Rows) -> Values | None:

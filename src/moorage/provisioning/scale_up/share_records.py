@@ -25,7 +25,7 @@ from moorage.placement.units import PodSet, Unit
 from moorage.provisioning.groups.node_groups import NodeGroups
 from moorage.provisioning.groups.state import NodeGroupState, NodePhase
 
-Seated = tuple[Unit, list[tuple[PodSet, Row]]]
+RecordedSeats = tuple[Unit, list[tuple[PodSet, Row]]]
 """A unit, with the node of each of its pods that has a share."""
 
 
@@ -59,7 +59,7 @@ class ShareRecords:
         gone.settle(False)
         return gone
 
-    def on_named_nodes(self) -> Iterator[Seated]:
+    def on_named_nodes(self) -> Iterator[RecordedSeats]:
         """Read all records, and yield the units whose nodes all have names."""
         for unit, members in self._read():
             if any(record.group for _, record in members):
@@ -67,7 +67,7 @@ class ShareRecords:
             else:
                 yield from self._if_enough(unit, members, {})
 
-    def on_nameless_nodes(self) -> Iterator[Seated]:
+    def on_nameless_nodes(self) -> Iterator[RecordedSeats]:
         """Yield the other units, having found a node for each serial that takes all its pods."""
         units, self._nameless = self._nameless, []
         together: dict[_Record, list[Applicant]] = {}
@@ -106,7 +106,9 @@ class ShareRecords:
             if members:
                 yield unit, members
 
-    def _if_enough(self, unit: Unit, members: _Members, rows: dict[_Record, Row]) -> list[Seated]:
+    def _if_enough(
+        self, unit: Unit, members: _Members, rows: dict[_Record, Row]
+    ) -> list[RecordedSeats]:
         nodes = self._core.ledger.nodes
         found = ((each, rows.get(record) or nodes.get(record.node)) for each, record in members)
         seats = [(pod_set, row) for pod_set, row in found if row is not None]

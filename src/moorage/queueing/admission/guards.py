@@ -12,14 +12,14 @@ from moorage.queueing.workloads.state import (
 )
 from moorage.queueing.workloads.usage import Usage
 
-Turn = tuple[bool, int, Rank]
+TurnKey = tuple[bool, int, Rank]
 """Lowest first: a preemptor that a restart interrupted, then by borrowing level and rank."""
 
 
 class _Guard(NamedTuple):
     """Unused quota that a refused head keeps from the heads after it."""
 
-    turn: Turn
+    turn: TurnKey
     queue: ClusterQueueState
     usage: Usage
     head: Contender
@@ -53,13 +53,13 @@ class QuotaGuards:
         self._lasting.pop(class_, None)
 
     def strict_heads_against(
-        self, plan: AdmissionPlan, turn: Turn, *, but: EquivalenceClass | None = None
+        self, plan: AdmissionPlan, turn: TurnKey, *, but: EquivalenceClass | None = None
     ) -> list[ClusterQueueState]:
         """List the StrictFIFO queues whose heads go first, if the plan needs what they keep."""
         ahead = _ahead_of(plan, turn, self._blocked(but))
         return [] if _fits_beside(plan, ahead) else [each.queue for each in ahead]
 
-    def keep_off(self, plan: AdmissionPlan, turn: Turn) -> bool:
+    def keep_off(self, plan: AdmissionPlan, turn: TurnKey) -> bool:
         """Tell whether the plan needs quota that any head before it keeps."""
         return not _fits_beside(
             plan, _ahead_of(plan, turn, [*self._blocked(None), *self._of_round])
@@ -71,7 +71,7 @@ class QuotaGuards:
         ]
 
 
-def _ahead_of(plan: AdmissionPlan, turn: Turn, guards: list[_Guard]) -> list[_Guard]:
+def _ahead_of(plan: AdmissionPlan, turn: TurnKey, guards: list[_Guard]) -> list[_Guard]:
     if not guards:
         return []
     head = Contender(plan.batch.head, plan.batch.queue, plan.usage)
@@ -82,7 +82,7 @@ def _fits_beside(plan: AdmissionPlan, guards: list[_Guard]) -> bool:
     return not guards or plan.fits_beside(plan.batch.queue, [(e.queue, e.usage) for e in guards])
 
 
-def _is_ahead(guard: _Guard, turn: Turn, head: Contender) -> bool:
+def _is_ahead(guard: _Guard, turn: TurnKey, head: Contender) -> bool:
     tree = head.queue.tree
     if guard.queue.tree is not tree:
         return False

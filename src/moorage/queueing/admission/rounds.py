@@ -11,7 +11,7 @@ from moorage.ledger.occupants import PlacedPod
 from moorage.placement.contracts import PluginFailed
 from moorage.placement.units import Shortfall
 from moorage.queueing.admission.filing import Filing
-from moorage.queueing.admission.guards import QuotaGuards, Turn
+from moorage.queueing.admission.guards import QuotaGuards, TurnKey
 from moorage.queueing.admission.inadmissible import Inadmissible
 from moorage.queueing.admission.pending import (
     PendingPreemptions,
@@ -260,7 +260,7 @@ class Admission:
 
     def _new_turns(
         self, seen: dict[ClusterQueueState, None]
-    ) -> list[tuple[Turn, WorkloadState, ClusterQueueState]]:
+    ) -> list[tuple[TurnKey, WorkloadState, ClusterQueueState]]:
         turns, due, leaving = [], self._inadmissible.due, self._queues.leaving
         for queue in [each for each in due if each not in seen]:
             due.discard(queue)
@@ -335,7 +335,7 @@ class Admission:
             self._status_writer.publish_in_time(class_.states[0])
 
     def _is_kept_off(
-        self, state: WorkloadState, queue: ClusterQueueState, plan: AdmissionPlan, turn: Turn
+        self, state: WorkloadState, queue: ClusterQueueState, plan: AdmissionPlan, turn: TurnKey
     ) -> bool:
         if not (strict := self._guards.strict_heads_against(plan, turn)):
             return self._guards.keep_off(plan, turn)

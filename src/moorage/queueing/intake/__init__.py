@@ -1,1 +1,1 @@
-"""Which work is queued, in which queue, and by which moorage."""
+"""Which work is queued, and in which queue."""

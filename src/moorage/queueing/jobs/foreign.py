@@ -3,9 +3,9 @@
 from collections import Counter
 
 from moorage.kube.workload import Workload
-from moorage.queueing.intake.shard import Shard
 from moorage.queueing.jobs.owner import OwnerKey, WorkloadOwner
 from moorage.queueing.jobs.ownership import Ownership
+from moorage.queueing.quota.shard import Shard
 
 _ELSEWHERE = "its LocalQueue does not lead to a cohort that lies in this scheduler's node pool"
 

@@ -1,1 +1,1 @@
-"""ClusterQueues and cohorts: their quota, who uses it, and their statuses."""
+"""ClusterQueues and cohorts: their quota, who uses it, which are ours, and their statuses."""

@@ -19,11 +19,11 @@ from moorage.kube.kueue import (
 from moorage.kube.meta import Json
 from moorage.kube.quantity import format_amount
 from moorage.kube.writes import NOT_HONOURED
-from moorage.queueing.intake.shard import Shard
 from moorage.queueing.intake.volcano import is_converted
 from moorage.queueing.quota.accounts import ClusterQueueState, LocalQueueState, QueueCounts
 from moorage.queueing.quota.past_usage import PastUsage
 from moorage.queueing.quota.queues import INVALID_SPEC, PROVISIONING_CONTROLLER, Queues
+from moorage.queueing.quota.shard import Shard
 from moorage.queueing.quota.shares import rounded, share_of
 from moorage.queueing.quota.tree import QuotaNode
 from moorage.queueing.workloads.manifests import without_finalizer
