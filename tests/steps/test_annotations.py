@@ -7,7 +7,7 @@ import pytest
 from moorage import simulate
 from moorage.kube import gpu, limits
 from moorage.kube import reservation as api
-from moorage.provisioning.requests.records import SlotRecord, details_of, read_record
+from moorage.provisioning.requests.records import SlotRecord, read_record, record_details
 from tests.steps.encoded import reservation
 from tests.support import builders as b
 
@@ -56,4 +56,4 @@ def test_a_record_past_the_limit_is_not_read(excess, devices):
 
 def test_a_record_in_a_status_may_be_longer():
     record = SlotRecord(({f"node-{n}": 1 for n in range(5000)},))
-    assert read_record(details_of([], record)) == record
+    assert read_record(record_details(record)) == record

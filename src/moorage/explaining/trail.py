@@ -30,7 +30,7 @@ from moorage.kube.times import format_time
 from moorage.kube.workload import Workload
 from moorage.kube.writes import Event
 from moorage.placement.units import PodSet, Unit
-from moorage.provisioning.scale_up.estimates import told
+from moorage.provisioning.scale_up.estimates import why_no_group_helps
 from moorage.queueing.workloads import refusal as queueing
 from moorage.report.text import counted, rounded_amount, some_of
 from moorage.reservations.spec import read_spec
@@ -223,7 +223,7 @@ class _Tracer:
             trail.passes(stage, waiting.cause)
         if refusal.may_order and (requests := self._engine.requests):
             groups = requests.supply.estimator.verdicts(refusal.unseated[0])
-            trail.passes(Stage.PROVISIONING, told(groups))
+            trail.passes(Stage.PROVISIONING, why_no_group_helps(groups))
         for shortage in refusal.shortages:
             trail.passes(Stage.QUOTA, _shortage(shortage, waiting.holders))
         for standing in waiting.standings:
@@ -252,7 +252,7 @@ class _Tracer:
         _, message, unmet = requests.judge(request.ref)
         trail.stops(stage, lead + (unmet.headline if unmet else message))
         if unmet is not None and unmet.groups is not None:
-            trail.passes(stage, told(unmet.groups))
+            trail.passes(stage, why_no_group_helps(unmet.groups))
         if unmet is not None and unmet.shortfall.pod_set is not None:
             trail.unseated = [unmet.shortfall.pod_set]
         return None

@@ -18,7 +18,8 @@ KIND = "ProvisioningConfiguration"
 
 EXPANDERS = ("least-waste", "most-pods", "least-nodes", "priority")
 
-Share = Annotated[float, Meta(ge=0, le=1)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+"""Every setting that is a plain `float` is read as a duration."""
 
 _MINUTE = 60.0
 _WEEK = 7 * 24 * 60 * _MINUTE
@@ -39,7 +40,7 @@ class ProvisioningSettings:
     expendable_pods_priority_cutoff: int = -10
     guard_for_cluster_autoscaler: bool = False
     scale_down_enabled: bool = True
-    scale_down_utilization_threshold: Share = 0
+    scale_down_utilization_threshold: Fraction = 0
     new_pod_scale_up_delay: float = 0
     max_node_provision_time: float = 15 * _MINUTE
     initial_node_group_backoff_duration: float = 5 * _MINUTE
@@ -73,7 +74,7 @@ class _Written(Strict, frozen=True):
     expendable_pods_priority_cutoff: int | None = None
     guard_for_cluster_autoscaler: bool | None = None
     scale_down_enabled: bool | None = None
-    scale_down_utilization_threshold: Share | None = None
+    scale_down_utilization_threshold: Fraction | None = None
     new_pod_scale_up_delay: str | None = None
     max_node_provision_time: str | None = None
     initial_node_group_backoff_duration: str | None = None

@@ -41,10 +41,11 @@ class NodeGroups:
         self.by_id: dict[GroupId, NodeGroupState] = {}
         self.version = 0
         """Grows whenever a group may be able to help where it could not."""
-        self.last_grown_at = float("-inf")
+        self._last_grown_at = float("-inf")
         self.on_news: list[Callable[[UpcomingNode], None]] = []
         """Told when a node registers, arrives or will not come. Act on it in the next step."""
         self.on_membership: list[Callable[[str], None]] = []
+        """Told the name of each node that joins or leaves a group."""
         self.on_change: list[Callable[[], object]] = []
         """Told, once a step, that `version` has grown."""
         self._told_version = 0
@@ -71,6 +72,11 @@ class NodeGroups:
         has_news = self.providers.has_news or self._told_version != self.version
         return has_news or bool(self._changed or self._overdue or self._vacated)
 
+    @property
+    def calm_at(self) -> float:
+        """When the last scale-up is long enough ago for nodes to be drained or removed."""
+        return self._last_grown_at + self._settings.scale_down_delay_after_add
+
     def step(self) -> None:
         self.forget_undone()
         for row in self._vacated.take():
@@ -95,6 +101,18 @@ class NodeGroups:
 
     def group_of(self, node: str) -> NodeGroupState | None:
         return self._group_of.get(node)
+
+    def by_group(self, nodes: Iterable[str]) -> dict[NodeGroupState, list[str]]:
+        """Sort the nodes by their groups, and leave out those that have none."""
+        found: dict[NodeGroupState, list[str]] = {}
+        for name in nodes:
+            if (group := self._group_of.get(name)) is not None:
+                found.setdefault(group, []).append(name)
+        return found
+
+    def by_key(self) -> dict[str, NodeGroupState]:
+        """Return the groups by what records call them."""
+        return {group.key: group for group in self.by_id.values()}
 
     def provision_seconds(self, group: NodeGroupState) -> float:
         return group.spec.provision_seconds or self._settings.max_node_provision_time
@@ -141,7 +159,7 @@ class NodeGroups:
                 self._await(new, NodePhase.ASKED, self._clock.now)
                 by_group.setdefault(new.group, []).append(new)
         for group, asked in by_group.items():
-            self.last_grown_at = self._clock.now
+            self._last_grown_at = self._clock.now
             self._core.cluster.tasks.start(self._grow(group, asked), doing="grow", about=group.ref)
 
     def serial(self, new: UpcomingNode) -> int:
@@ -298,7 +316,7 @@ class NodeGroups:
         unlisted = min(missing - group.written_off, _MOST_FORESEEN) - len(awaited)
         # A NodeClaim is launched whatever keeps its pool from growing.
         if unlisted > 0 and self.model(group) and (spec.shape or not spec.pause):
-            self.last_grown_at = self._clock.now
+            self._last_grown_at = self._clock.now
             for _ in range(unlisted):
                 new = self._await(self.plan(group), NodePhase.ORDERED, self._clock.now)
                 new.is_ours, new.is_theirs = bool(spec.shape), change > 0 and not spec.shape

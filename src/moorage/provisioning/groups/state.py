@@ -88,9 +88,11 @@ class NodeGroupState:
     written_off: int = 0
     """Nodes that its size includes, but that we have stopped waiting for."""
     to_cancel: int = 0
+    """Ordered nodes that are no longer wanted, by which its size is still to be lowered."""
     to_cancel_later: int = 0
     """Of those written off, the ones that are to be cancelled once the group may shrink."""
     has_delivered: bool = False
+    """Whether a node has arrived since the start. Its members then outrank its outline."""
     model: NodeModel | None = None
     is_model_stale: bool = True
     disappointed: dict[str, Shape] = field(default_factory=dict)
@@ -124,8 +126,7 @@ class NodeGroupState:
         return self.expected_size + sum(each.phase in unordered for each in self.coming.values())
 
     def back_off(self, now: float, settings: ProvisioningSettings) -> None:
-        if now < self.resting_until:
-            return
+        """Count a failure of a group that is not resting, and start its rest."""
         if now - self.failed_at >= settings.node_group_backoff_reset_timeout:
             self.failures = 0
         self.failures += 1

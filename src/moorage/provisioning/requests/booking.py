@@ -20,7 +20,12 @@ from moorage.placement.waiting import Rank
 from moorage.provisioning.consumers import Consumers
 from moorage.provisioning.groups.state import UpcomingNode
 from moorage.provisioning.requests.orders import NodeOrder, Rollbacks, counted_by_group
-from moorage.provisioning.requests.records import SlotRecord, details_of, read_used
+from moorage.provisioning.requests.records import (
+    SlotRecord,
+    read_used,
+    record_details,
+    used_details,
+)
 from moorage.provisioning.requests.refusal import Unmet
 from moorage.provisioning.requests.slots import Slots
 from moorage.provisioning.requests.specs import workload_of
@@ -63,8 +68,11 @@ class Booking:
         self._is_adopted = False
         self._is_booked = False
         self._unrestored_slots: SlotRecord | None = None
+        """The record that was found at the start, until its slots on named nodes are restored."""
         self._unrestored_order: SlotRecord | None = None
+        """The same, until its nodes on order are found again."""
         self._encoded: dict[str, str] | None = None
+        """The record as last written; `None` once it has to be worked out again."""
 
     def holds(self) -> list[Hold]:
         """Return the slots, or the places that serve for them."""
@@ -165,8 +173,8 @@ class Booking:
     def details(self) -> dict[str, str]:
         """Return the record, as `status.provisioningClassDetails` has it."""
         if self._encoded is None:
-            self._encoded = details_of([], self._record())
-        return self._encoded | details_of(self.slots.used, None)
+            self._encoded = record_details(self._record())
+        return self._encoded | used_details(self.slots.used)
 
     def count_earlier_consumers(self, *, was_booked: bool) -> None:
         """Count the used slots. The record may be behind the pods, and some pods may be gone."""
@@ -183,7 +191,7 @@ class Booking:
         self._is_adopted, self._is_booked = record.is_adopted, is_booked
         self._unrestored_slots = record
         if is_booked:
-            self._encoded = details_of([], record if record != SlotRecord() else None)
+            self._encoded = record_details(record if record != SlotRecord() else None)
         else:
             self._unrestored_order = record
 

@@ -49,6 +49,7 @@ class Requests(Holder[Booking]):
         self._followed: dict[Request, Ref] = {}
         """For each request that a Workload owns, that Workload."""
         self._growers: dict[Request, None] = {}
+        """Those that may add nodes, and so are woken when the groups change."""
         self._unread: WorkQueue[Request] = WorkQueue(core.cluster.clock)
         self._untried: dict[Request, None] = {}
         """Those whose statuses have been read, and that have yet to get a turn."""
@@ -157,8 +158,7 @@ class Requests(Holder[Booking]):
                 self._core.holds.follow(workload, request.note_places)
 
     def _forget(self, request: Request) -> None:
-        meta = request.source.metadata
-        del self._requests[meta.namespace, meta.name]
+        del self._requests[_name_of(request.source)]
         self._unread.discard(request)
         self._untried.pop(request, None)
         self._growers.pop(request, None)

@@ -85,7 +85,7 @@ class NodeOrder:
         """
         if record.orders:
             self.ordered_at = record.ordered_at
-        groups = {group.key: group for group in self._groups.by_id.values()}
+        groups = self._groups.by_key()
         for order in record.orders:
             if (group := groups.get(order.group)) is None:
                 continue

@@ -36,18 +36,21 @@ class SlotRecord(Fields, frozen=True):
     """Whether its slots are a Workload's places."""
 
 
-def details_of(used: list[int], record: SlotRecord | None) -> dict[str, str]:
-    details = {_USED: ",".join(map(str, used))} if any(used) else {}
-    if record is not None:
-        text = msgspec.json.encode(record).decode()
-        if len(text) > _LONGEST_VALUE * _MOST_PARTS:
-            # Slots with no recorded node are placed afresh, so those can go unsaid.
-            text = msgspec.json.encode(msgspec.structs.replace(record, slots=())).decode()
-        for part, start in zip(
-            range(_MOST_PARTS), range(0, len(text), _LONGEST_VALUE), strict=False
-        ):
-            details[f"{_RECORD}{part}"] = text[start : start + _LONGEST_VALUE]
-    return details
+def used_details(used: list[int]) -> dict[str, str]:
+    """Write how many slots of each pod set are used, for `read_used`."""
+    return {_USED: ",".join(map(str, used))} if any(used) else {}
+
+
+def record_details(record: SlotRecord | None) -> dict[str, str]:
+    """Write the record in parts that the API allows, for `read_record`."""
+    if record is None:
+        return {}
+    text = msgspec.json.encode(record).decode()
+    if len(text) > _LONGEST_VALUE * _MOST_PARTS:
+        # Slots with no recorded node are placed afresh, so those can go unsaid.
+        text = msgspec.json.encode(msgspec.structs.replace(record, slots=())).decode()
+    starts = enumerate(range(0, len(text), _LONGEST_VALUE)[:_MOST_PARTS])
+    return {f"{_RECORD}{part}": text[start : start + _LONGEST_VALUE] for part, start in starts}
 
 
 def details_patch(stored: Mapping[str, str], wanted: Mapping[str, str]) -> dict[str, str | None]:

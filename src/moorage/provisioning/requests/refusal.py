@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from moorage.kube.meta import Ref
 from moorage.placement.units import Shortfall
-from moorage.provisioning.scale_up.estimates import GroupVerdict, told
+from moorage.provisioning.scale_up.estimates import GroupVerdict, why_no_group_helps
 
 
 class Unmet(NamedTuple):
@@ -24,7 +24,11 @@ class Unmet(NamedTuple):
 
     @property
     def message(self) -> str:
-        return self.headline if self.groups is None else f"{self.headline}. {told(self.groups)}"
+        return (
+            self.headline
+            if self.groups is None
+            else f"{self.headline}. {why_no_group_helps(self.groups)}"
+        )
 
 
 class RequestJudgement(NamedTuple):

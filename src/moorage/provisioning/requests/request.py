@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
+from typing import Literal
 
 from moorage.cluster.clock import Timer, backoff_seconds
 from moorage.cluster.tasks import Future
@@ -37,6 +38,9 @@ _ENDS = (FAILED, BOOKING_EXPIRED)
 _PODS_TRIED_PER_SECOND = 500
 """A large request that fails late is not tried again each time a pod ends."""
 
+_TimerName = Literal["end", "retry", "rest", "template", "delete"]
+"""`end` expires the request or its booking, and `delete` deletes it. The others give it a turn:
+`retry` at the latest, `rest` at the earliest, and `template` when a PodTemplate is overdue."""
 
 NewBooking = Callable[
     [api.ProvisioningRequest, Sequence[PodSet], Rank, Callable[[], object]], Booking
@@ -85,8 +89,8 @@ class Request:
         self._clock = core.cluster.clock
         self._settings = settings
         self._status = RequestStatusWriter(self._cluster, self._details)
-        self._order = queue.rank(0, source.metadata.created_at)
-        self._timers: dict[str, Timer] = {}
+        self._rank_by_age = queue.rank(0, source.metadata.created_at)
+        self._timers: dict[_TimerName, Timer] = {}
         self._newly_bound: list[tuple[Pod, PlacedPod | None]] = []
         self._misses = 0
         self._is_warned = False
@@ -99,7 +103,7 @@ class Request:
     @property
     def rank(self) -> Rank:
         """The request's place in the queue: what is promised comes before what is asked for."""
-        return (self.phase is RequestPhase.UNDECIDED, *self._order[1:])
+        return (self.phase is RequestPhase.UNDECIDED, *self._rank_by_age[1:])
 
     @property
     def may_grow(self) -> bool:
@@ -293,7 +297,7 @@ class Request:
         self._cancel("template")
         self._read_with_plugin = self._cluster.templates.toleration_plugin.is_on
         self.note = ""
-        self.booking = self._new_booking(self.source, pod_sets, self._order, self.wake)
+        self.booking = self._new_booking(self.source, pod_sets, self._rank_by_age, self.wake)
         self.booking.count_earlier_consumers(was_booked=self.phase is RequestPhase.BOOKED)
         if is_promised:
             self.booking.resume(record, is_booked=self.phase is RequestPhase.BOOKED)
@@ -357,17 +361,17 @@ class Request:
         when = since + self._settings.request_retention_time
         self._set_timer("delete", when, self._cluster.delete_until_gone, self.source.ref)
 
-    def _retry_later(self, timer: str) -> None:
+    def _retry_later(self, timer: _TimerName) -> None:
         self._misses += 1
         first = self._settings.request_initial_backoff_time
         pause = backoff_seconds(self._misses, first, self._settings.request_max_backoff_time)
         self._wake_at(timer, self._clock.now + pause)
 
-    def _wake_at(self, timer: str, when: float) -> None:
+    def _wake_at(self, timer: _TimerName, when: float) -> None:
         self._set_timer(timer, when, self.wake)
 
     def _set_timer(
-        self, name: str, when: float, action: Callable[..., object], *args: object
+        self, name: _TimerName, when: float, action: Callable[..., object], *args: object
     ) -> None:
         self._cancel(name)
         if when <= self._clock.now:
@@ -375,11 +379,11 @@ class Request:
         else:
             self._timers[name] = self._clock.at(when, partial(action, *args))
 
-    def _cancel(self, name: str) -> None:
+    def _cancel(self, name: _TimerName) -> None:
         if (timer := self._timers.pop(name, None)) is not None:
             timer.cancel()
 
-    def _is_set(self, name: str) -> bool:
+    def _is_set(self, name: _TimerName) -> bool:
         return name in self._timers and self._timers[name].is_set
 
     def _true_since(self, type_: str) -> float | None:

@@ -83,7 +83,7 @@ def valid_seconds(request: ProvisioningRequest) -> float:
     """`ValidUntilSeconds`, or for ever if that is not a positive integer."""
     text = request.spec.parameters.get("ValidUntilSeconds", "").removeprefix("+")
     is_integer = text.isascii() and text.isdecimal() and len(text) < 19
-    return int(text) or math.inf if is_integer else math.inf
+    return int(text) if is_integer and int(text) > 0 else math.inf
 
 
 def workload_of(request: ProvisioningRequest) -> Ref | None:

@@ -127,8 +127,7 @@ class Draining:
 
     def _search(self) -> Iterator[None]:
         """Try the nodes that are due until a drain starts, and yield between steps."""
-        calm_at = self._groups.last_grown_at + self._settings.scale_down_delay_after_add
-        if self._clock.now < calm_at:
+        if self._clock.now < (calm_at := self._groups.calm_at):
             self._next_pass_at, self._underused.has_news = calm_at, True
             return
         self._next_pass_at = self._clock.now + _BETWEEN_PASSES_SECONDS
@@ -191,7 +190,7 @@ class Draining:
         if (
             not pods
             # What found no place from two nodes will find none from a third.
-            or any(placeless[_likeness(each)] > 1 for each in pods)
+            or any(placeless[_equivalence_key(each)] > 1 for each in pods)
             or not all(moves.is_staying(each.pod) for each in pods)
             or not self._may_have_room(pods[0], destinations.allowed)
             or not self._removal.could_go_if_empty(row)
@@ -232,7 +231,7 @@ class Draining:
             return False
         hold = mover.destinations.find(placed, destinations.allowed, destinations.rank)
         if not isinstance(hold, Hold):
-            placeless[_likeness(placed)] += not begun
+            placeless[_equivalence_key(placed)] += not begun
             return False
         if not self._is_in_use(hold.row):
             # Its pods have left since the pass began.
@@ -262,7 +261,7 @@ class Draining:
             self._looks.add(None)
 
 
-def _likeness(placed: PlacedPod) -> object:
+def _equivalence_key(placed: PlacedPod) -> object:
     """Return a key that is equal for pods which every other node answers alike."""
     shape = placed.shape
     is_particular = shape.affinity_terms or shape.spreads or shape.needs_allocation

@@ -44,6 +44,7 @@ class Removal:
         self._groups = groups
         self._closed = closed
         self._unresumed: WorkQueue[str] = WorkQueue(core.cluster.clock)
+        """Members that were found with our taint, as an earlier process began to remove them."""
         self._never_started: WorkQueue[UpcomingNode] = WorkQueue(core.cluster.clock)
         self._tainted: WorkQueue[str] = WorkQueue(core.cluster.clock)
         self._nodes.listen(self._on_node)
@@ -59,7 +60,7 @@ class Removal:
             if (group := self._groups.group_of(name)) is not None:
                 self._close(group, name)
         self.undo(self._never_started.take())
-        for group, names in self._by_group(self._tainted.take()).items():
+        for group, names in self._groups.by_group(self._tainted.take()).items():
             self._cluster.tasks.start(self._shrink(group, names), doing="shrink", about=group.ref)
 
     def undo(self, nodes: Iterable[UpcomingNode]) -> None:
@@ -72,7 +73,7 @@ class Removal:
                 self._groups.cancel(new)
             if new.name:
                 registered[new.name] = None
-        for group, names in self._by_group(registered).items():
+        for group, names in self._groups.by_group(registered).items():
             self.remove(group, names, down_to=min(group.spec.min_size, len(group.nodes)))
 
     def remove(self, group: NodeGroupState, names: list[str], *, down_to: int) -> None:
@@ -157,13 +158,6 @@ class Removal:
             self._closed.open(name, self)
             if (node := self._nodes.get(name)) is not None:
                 self._cluster.publisher.publish(node, _untainted, subresource="", topic="taint")
-
-    def _by_group(self, names: Iterable[str]) -> dict[NodeGroupState, list[str]]:
-        found: dict[NodeGroupState, list[str]] = {}
-        for name in names:
-            if (group := self._groups.group_of(name)) is not None:
-                found.setdefault(group, []).append(name)
-        return found
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
         if old is not None and new is None:

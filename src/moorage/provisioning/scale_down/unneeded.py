@@ -12,7 +12,6 @@ from moorage.kube.node import HOSTNAME, Node
 from moorage.kube.storage import PersistentVolume
 from moorage.ledger.occupants import Occupant, Standing
 from moorage.provisioning.groups.node_groups import NodeGroups
-from moorage.provisioning.groups.state import NodeGroupState
 from moorage.provisioning.scale_down.removal import Removal
 from moorage.provisioning.settings import ProvisioningSettings
 
@@ -30,7 +29,6 @@ class ScaleDown:
     ) -> None:
         self._clock = core.cluster.clock
         self._nodes = core.ledger.nodes
-        self._settings = settings
         self._groups = groups
         self._closed = closed
         self._removal = removal
@@ -58,18 +56,13 @@ class ScaleDown:
         self._seen_version = self._groups.version
         if not (is_due and self._removable):
             return
-        calm_at = self._groups.last_grown_at + self._settings.scale_down_delay_after_add
-        if self._clock.now >= calm_at:
+        if self._clock.now >= (calm_at := self._groups.calm_at):
             self._remove()
         else:
             self._passes.add_at(calm_at, None)
 
     def _remove(self) -> None:
-        by_group: dict[NodeGroupState, list[str]] = {}
-        for name in self._removable:
-            if (group := self._groups.group_of(name)) is not None:
-                by_group.setdefault(group, []).append(name)
-        for group, names in by_group.items():
+        for group, names in self._groups.by_group(self._removable).items():
             if (floor := self._removal.floor(group)) is not None:
                 self._removal.remove(group, names, down_to=floor)
         for name in [name for name in self._removable if name in self._removal.going]:

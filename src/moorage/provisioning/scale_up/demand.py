@@ -27,7 +27,7 @@ from moorage.placement.units import PodSet, Shortfall, Unit
 from moorage.provisioning.consumers import Consumers, request_of
 from moorage.provisioning.groups.state import NodePhase
 from moorage.provisioning.scale_up.admitted import gathered_at, joined_by_workload
-from moorage.provisioning.scale_up.estimates import told
+from moorage.provisioning.scale_up.estimates import why_no_group_helps
 from moorage.provisioning.scale_up.notices import Notices
 from moorage.provisioning.scale_up.shares import NodeShare, Shares
 from moorage.provisioning.scale_up.sole_buyer import SoleBuyer
@@ -73,10 +73,13 @@ class ScaleUp:
         """The item says whether a simulation with no end must wait for that pass."""
         self._passed_at = float("-inf")
         self._hopeless: dict[Ref, Refusal] = {}
+        """The units that no group could help, each with the refusal that it had then."""
         self._hopeless_gangs: set[Ref] = set()
         self._second_look: Timer | None = None
         self._resting: dict[Ref, float] = {}
+        """Until when each unit that did not start on its new nodes gets no others."""
         self._outlook = (0, 0)
+        """The groups' `version` and the shares' `released`, as of the last pass."""
         core.placer.on_blocked.append(self._ask_for_pass)
         supply.listeners.append(self._ask_for_pass)
         core.ledger.occupant_listeners.append(self._on_occupant)
@@ -281,7 +284,7 @@ class ScaleUp:
                     self._core.cluster.outbox.tell(ref, "TriggeredScaleUp", message, action="Scale")
 
     def _why_not(self, pod_set: PodSet) -> str:
-        return f"it adds no nodes. {told(self._supply.estimator.verdicts(pod_set))}"
+        return f"it adds no nodes. {why_no_group_helps(self._supply.estimator.verdicts(pod_set))}"
 
     def _raise_to_minimums(self) -> None:
         for group in self._groups.by_id.values():

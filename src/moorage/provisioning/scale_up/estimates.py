@@ -166,7 +166,7 @@ def _repeat(placed: dict[int, int], left: Ints, most: int) -> int:
     return times
 
 
-def told(groups: Sequence[GroupVerdict]) -> str:
+def why_no_group_helps(groups: Sequence[GroupVerdict]) -> str:
     """Say in one sentence why no group can help."""
     if not groups:
         return "There is no node group."

@@ -30,14 +30,16 @@ class Batch:
 
     def __init__(self, first: PodSet, placer: Placer, scope: Scope, shuns: tuple[str, ...]) -> None:
         self.shuns = shuns
+        """The keys of the groups that must not grow for these pods."""
         self.pod_sets = deque([first])
         self.scope = scope
-        self.ahead = self.scope._replace(among=None, with_ordered=True)
+        self.upcoming_scope = self.scope._replace(among=None, with_ordered=True)
         """For nodes to come, which no mask that was made before them can speak for."""
         shape = first.who.shape
         self.shape = shape
         self.priority = first.who.priority
-        self.has_terms = bool(placer.access.to(first.who, self.scope))
+        self.has_access = bool(placer.access.to(first.who, self.scope))
+        """Whether a holder offers them holds, or keeps them waiting."""
         self.is_solitary = (
             not shape.volumes
             and not any(each.resource_claim_name for each in shape.claims)
@@ -54,7 +56,10 @@ class Batch:
             self.is_solitary
             and not shape.wants_devices
             and not (
-                shape.conflict_keys or self.has_terms or shape.unsupported or profile.plugin_filters
+                shape.conflict_keys
+                or self.has_access
+                or shape.unsupported
+                or profile.plugin_filters
             )
             and profile.fit is not None
         )
@@ -99,7 +104,9 @@ class Load:
                 shuns = shunned(pod_set.who)
                 key = (
                     shuns,
-                    _equivalence_key(pod_set, has_terms=bool(placer.access.to(pod_set.who, scope))),
+                    _equivalence_key(
+                        pod_set, has_access=bool(placer.access.to(pod_set.who, scope))
+                    ),
                 )
                 if key in found:
                     found[key].pod_sets.append(pod_set)
@@ -148,7 +155,9 @@ class Load:
             profile = self._placer.profile(batch.shape)
             key = (batch.shape.rules, profile)
             if key not in answers:
-                answers[key] = profile.cache.eligible(batch.next.who, batch.ahead)[row.index]
+                answers[key] = profile.cache.eligible(batch.next.who, batch.upcoming_scope)[
+                    row.index
+                ]
             if answers[key] and row.node.metadata.labels.get(PLANNED_IN) not in batch.shuns:
                 suited.append(number)
         return np.array(suited, np.int64)
@@ -215,13 +224,13 @@ class Load:
             return [Reason(f"unsupported: {who.shape.unsupported}", Subject.TERMS)]
         if row.node.metadata.labels.get(PLANNED_IN) in batch.shuns:
             return [_DISAPPOINTED]
-        for terms in self._placer.access.to(who, batch.ahead) if batch.has_terms else ():
-            if bar := terms.waits_for or terms.only_holds:
+        for access in self._placer.access.to(who, batch.upcoming_scope) if batch.has_access else ():
+            if bar := access.waits_for or access.only_holds:
                 return [Reason(bar, Subject.TERMS)]
-            if terms.among is not None and not terms.among[row.index]:
-                return [Reason(terms.outside, Subject.TERMS)]
+            if access.among is not None and not access.among[row.index]:
+                return [Reason(access.outside, Subject.TERMS)]
         try:
-            return self._placer.check(who, row, batch.ahead)
+            return self._placer.check(who, row, batch.upcoming_scope)
         except PluginFailed as error:
             return [Reason(str(error), Subject.PLUGIN)]
 
@@ -238,15 +247,17 @@ class Load:
             number, order = int(order[0]), order[1:]
             batch = self.batches[number]
             while left[number] and not self.refusals(batch, row):
-                spot = self._placer.spot_on(batch.next.who, row, batch.ahead)
-                put(number, spot := self.widen(batch, spot, batch.ahead, int(left[number])))
+                spot = self._placer.spot_on(batch.next.who, row, batch.upcoming_scope)
+                put(
+                    number, spot := self.widen(batch, spot, batch.upcoming_scope, int(left[number]))
+                )
                 left[number] -= spot.pods
                 placed[number] = placed.get(number, 0) + spot.pods
                 is_stale = True
         return sum(placed.values()) > before
 
 
-def _equivalence_key(pod_set: PodSet, *, has_terms: bool) -> object:
+def _equivalence_key(pod_set: PodSet, *, has_access: bool) -> object:
     """Key the pods of one batch.
 
     Labels count only where the pod's own rules read them, or an indexed Job would be all unlike.
@@ -259,5 +270,5 @@ def _equivalence_key(pod_set: PodSet, *, has_terms: bool) -> object:
         (shape.row_key, shape.scheduler_name, shape.identity.namespace, shape.controller),
         (shape.affinity_terms, shape.spreads, read, tuple(shape.volumes), shape.unsupported),
         (who.priority, who.pod.spec.node_name, pod_set.name, id(pod_set.scope)),
-        shape if has_terms else None,
+        shape if has_access else None,
     )

@@ -62,6 +62,7 @@ class Placing(Generic[C]):
         self._roomless: set[int] = set()
         """Batches for which no present node has room, whatever their peers do."""
         self._chosen: dict[NodeGroupState, Mask] = {}
+        """The groups that were grown for pods that mind their peers, each with those batches."""
 
     def run(self, *, uses_present: bool, wants_all: bool, needed: int = 0) -> None:
         """Seat what can be seated. With `wants_all` it may raise `TooManySeats`."""
@@ -133,7 +134,7 @@ class Placing(Generic[C]):
 
     def _has_room(self, batch: Batch, scope: Scope) -> bool:
         totals = self._placer.profile(batch.shape).cache.totals(batch.next.who, scope)
-        return batch.has_terms or bool(totals[self._ledger.nodes.ready].any())
+        return batch.has_access or bool(totals[self._ledger.nodes.ready].any())
 
     def _roomy_rows(self) -> list[Row]:
         roomy: Mask = self._ledger.nodes.ordered.copy()

@@ -117,7 +117,7 @@ class ShareRecords:
 
     def _find_rows(self, together: dict[_Record, list[Applicant]]) -> dict[_Record, Row]:
         """Match records to rows by seating their pods on trial. Call it in a transaction."""
-        groups = {group.key: group for group in self._groups.by_id.values()}
+        groups = self._groups.by_key()
         untaken = {group: self._untaken(group) for group in groups.values() if together}
         rows = {}
         for record, pods in sorted(together.items(), key=lambda each: each[0].serial):

@@ -41,7 +41,7 @@ _Clue = tuple[str, ...]
 """Something that a Node and its Machine or group both say, such as a provider ID."""
 
 
-class _Place(NamedTuple):
+class _Membership(NamedTuple):
     """The group that a node belongs to, and its Machine if it has one."""
 
     group: ObjectKey
@@ -59,7 +59,7 @@ class Members:
         self._machines_by_owner: defaultdict[ObjectKey, dict[ObjectKey, None]] = defaultdict(dict)
         self._sets_by_owner: defaultdict[ObjectKey, dict[ObjectKey, None]] = defaultdict(dict)
         self._labelled: defaultdict[ObjectKey, dict[ObjectKey, None]] = defaultdict(dict)
-        self._places: dict[str, _Place] = {}
+        self._memberships: dict[str, _Membership] = {}
         self._nodes: defaultdict[ObjectKey, dict[str, None]] = defaultdict(dict)
         self._stale_nodes: dict[str, None] = {}
         self._changed: dict[ObjectKey, None] = {}
@@ -104,15 +104,15 @@ class Members:
 
     def without_node(self, group: ObjectKey) -> list[Machine]:
         self._refresh()
-        taken = {self._places[name].machine for name in self._nodes.get(group, ())}
+        taken = {self._memberships[name].machine for name in self._nodes.get(group, ())}
         return [each for each in self.machines(group) if key_of(each.ref) not in taken]
 
     def vacancies(self, group: ObjectKey) -> int:
         return sum(bool(each.status.node_ref.name) for each in self.without_node(group))
 
     def machine_of(self, node: str) -> Machine | None:
-        place = self._places.get(node)
-        return self._machine(place.machine) if place and place.machine else None
+        member = self._memberships.get(node)
+        return self._machine(member.machine) if member and member.machine else None
 
     def _machine(self, key: ObjectKey) -> Machine | None:
         return self._store[Machine].get(key.name, key.namespace)
@@ -131,7 +131,7 @@ class Members:
         owned, owns = (_owners(each) for each in (old, new))
         _refile(self._machines_by_owner, key, owned, owns)
         _refile(self._labelled, key, _labelled_as(old), _labelled_as(new))
-        self._doubt([*before, *after])
+        self._match_again([*before, *after])
         self._changed |= {group: None for each in owned + owns if (group := self._group_of(each))}
 
     def _on_set(self, old: MachineSet | None, new: MachineSet | None) -> None:
@@ -142,16 +142,16 @@ class Members:
             _refile(self._sets_by_owner, key, owned, owns)
             for member in self._machines_by_owner.get(key, ()):
                 if machine := self._machine(member):
-                    self._doubt(_clues_of_machine(machine))
+                    self._match_again(_clues_of_machine(machine))
 
     def _on_group(self, old: Scalable | None, new: Scalable | None) -> None:
         before, after = (_clues_of_group(each) if each else {} for each in (old, new))
         gone = [clue for clue in before if clue not in after]
         added = [clue for clue in after if clue not in before]
         _refile(self._groups_by_clue, key_of(_either(old, new).ref), gone, added)
-        self._doubt(gone + added)
+        self._match_again(gone + added)
 
-    def _doubt(self, clues: Iterable[_Clue]) -> None:
+    def _match_again(self, clues: Iterable[_Clue]) -> None:
         for clue in clues:
             self._stale_nodes |= self._nodes_by_clue.get(clue, {})
 
@@ -159,15 +159,18 @@ class Members:
         stale, self._stale_nodes = self._stale_nodes, {}
         for name in stale:
             node = self._store[Node].get(name)
-            old, new = self._places.pop(name, None), self._find_place(node) if node else None
+            old, new = (
+                self._memberships.pop(name, None),
+                self._find_membership(node) if node else None,
+            )
             if new is not None:
-                self._places[name] = new
+                self._memberships[name] = new
             if old != new:
                 left, joined = ([each.group] if each else [] for each in (old, new))
                 _refile(self._nodes, name, left, joined)
                 self._changed |= dict.fromkeys(left + joined)
 
-    def _find_place(self, node: Node) -> _Place | None:
+    def _find_membership(self, node: Node) -> _Membership | None:
         clues = _clues_of_node(node)
         for clue in clues:
             for key in self._machines_by_clue.get(clue, ()):
@@ -176,9 +179,9 @@ class Members:
                     continue
                 for owner in _owners(machine):
                     if group := self._group_of(owner):
-                        return _Place(group, key)
+                        return _Membership(group, key)
         groups = (group for clue in clues for group in self._groups_by_clue.get(clue, ()))
-        return next((_Place(group, None) for group in groups), None)
+        return next((_Membership(group, None) for group in groups), None)
 
     def _group_of(self, owner: ObjectKey) -> ObjectKey | None:
         if owner.kind != _SET:

@@ -25,7 +25,7 @@ _OF_THE_TYPE = (
     "nvidia.com/gpu.count",
     "nvidia.com/gpu.memory",
 )
-"""How the labels begin that every node of one type has alike. Others may be one node's own."""
+"""Prefixes of the labels that all nodes of one type share. Any other may be one node's own."""
 
 
 class Sighting(NamedTuple):
@@ -52,8 +52,8 @@ def sightings(nodes: Iterable[Node], claims: Iterable[NodeClaim]) -> dict[str, l
         if offered:
             found.append(Sighting(labels, _nonzero(offered), _nonzero(capacity)))
     for node in ready.values():
-        sizes = _nonzero(node.allocatable), _nonzero(capacity_of(node))
-        found.append(Sighting(node.metadata.labels, allocatable=sizes[0], capacity=sizes[1]))
+        offered, capacity = _nonzero(node.allocatable), _nonzero(capacity_of(node))
+        found.append(Sighting(node.metadata.labels, offered, capacity))
     by_pool: dict[str, list[Sighting]] = {}
     for each in found:
         if NODE_POOL in each.labels and INSTANCE_TYPE in each.labels:
