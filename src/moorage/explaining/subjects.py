@@ -1,14 +1,14 @@
 """What `explain` is asked about, and the pods and Workload that belong to it."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from moorage.job_kinds import JobKind, JobKinds
 from moorage.kube import kueue
 from moorage.kube.controllers import DaemonSet, Deployment, ReplicaSet, StatefulSet
 from moorage.kube.job import Job, parse_template
 from moorage.kube.job_objects import VolcanoJob
-from moorage.kube.meta import ApiObject
+from moorage.kube.meta import ApiObject, ObjectName
 from moorage.kube.pod import Pod
 from moorage.kube.pod_group import GROUP_TYPES, gang_key
 from moorage.kube.provisioning import ProvisioningRequest
@@ -39,23 +39,14 @@ _DIRECT_OWNERS = ("Job", "ReplicaSet", "StatefulSet", "DaemonSet")
 _DEEPEST = 12
 
 
-class Subject(NamedTuple):
+class Subject(ObjectName):
     """What `explain` is asked about, such as a pod, a Job or a gang.
 
     A subject is known by name, so that it outlasts being submitted again. Only its pods need be in
     the input.
     """
 
-    kind: str
-    namespace: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.path}"
-
-    @property
-    def path(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+    __slots__ = ()
 
     @classmethod
     def of(cls, view: ApiObject) -> "Subject":

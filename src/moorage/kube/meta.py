@@ -102,6 +102,21 @@ class Ref(NamedTuple):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
+class ObjectName(NamedTuple):
+    """An object as users name it. Unlike a `Ref`, it also names any later one."""
+
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.path}"
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
 class ObjectReference(Fields, frozen=True):
     api_version: str = ""
     kind: str = ""

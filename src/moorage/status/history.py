@@ -4,22 +4,14 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+from moorage.kube.meta import ObjectName
 from moorage.kube.workload import Workload
 
 
-class JobName(NamedTuple):
+class JobName(ObjectName):
     """The object that a user submitted: the topmost controller, else the gang or the pod."""
 
-    kind: str
-    namespace: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.path}"
-
-    @property
-    def path(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+    __slots__ = ()
 
 
 class JobRun(NamedTuple):
