@@ -10,9 +10,7 @@ const isForFingers = () => matchMedia("(pointer: coarse), (max-width: 700px)").m
 
 /** Adds a titled chart. `figure` gives its traces and layout in the colours of the moment. */
 function addChart(parent, title, remark, figure) {
-  const plot = element("div", "plot");
-  plot.setAttribute("role", "img");
-  plot.setAttribute("aria-label", `${title}. ${remark}`);
+  const plot = labelled(withRole(element("div", "plot"), "img"), `${title}. ${remark}`);
   parent.append(element("div", "", element("h3", "", title, " ", element("small", "", remark)), plot));
   pictures.set(plot, () => {
     const { traces, layout } = figure();

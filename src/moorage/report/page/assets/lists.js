@@ -2,11 +2,6 @@
 
 const MORE_ROWS = 200;
 
-function withRole(made, role) {
-  made.setAttribute("role", role);
-  return made;
-}
-
 /**
  * Adds a table, and returns the function that gives it other rows. Each column is [heading, class,
  * row => content]. `textOf` gives what a search looks through; without it there is no search.

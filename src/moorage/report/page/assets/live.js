@@ -3,14 +3,15 @@
 const view = { facts: new Map(), nodes: new Map(), jobs: new Map() };
 const JOB_FILTERS = [["", "All jobs"], ["waiting", "Waiting"], ["running", "Running"]];
 const now = () => Date.now() / 1000;
+const timeSince = (moment) => duration(Math.max(0, now() - moment));
 
 /** The time since a moment, which `tick` keeps up to date. */
 function elapsed(since) {
-  return Object.assign(element("time", "", duration(Math.max(0, now() - since))), { since });
+  return Object.assign(element("time", "", timeSince(since)), { since });
 }
 
 function tick() {
-  for (const each of document.querySelectorAll("time")) setText(each, duration(Math.max(0, now() - each.since)));
+  for (const each of document.querySelectorAll("time")) setText(each, timeSince(each.since));
 }
 
 function trouble(text) {

@@ -185,7 +185,7 @@ function addMap(hasGpus, ...ownControls) {
   const layOut = () => {
     const shownOf = (tile) => (resource.value === "gpu" && !tile.count ? "cpu" : resource.value);
     const judged = filter.value === "stranded" ? "gpu" : resource.value;
-    const passing = frame.nodes.filter(({ tile }) => !filter.value || tile[judged][filter.value] >= 0.005);
+    const passing = frame.nodes.filter(({ tile }) => !filter.value || tile[judged][filter.value] >= LEAST_SHOWN);
     const matched = new Set(matching(frame.nodes, search.value, textsOfNode));
     const found = passing.filter((node) => matched.has(node));
     const isOfCards = found.length <= MOST_CARDS;

@@ -3,6 +3,8 @@
 
 const STATES = ["running", "held", "stranded", "free"];
 const TIME_UNITS = [[86400, "d"], [3600, "h"], [60, "m"], [1, "s"]];
+/** Anything less is shown as 0, and so counts as none. */
+const LEAST_SHOWN = 0.005;
 const NUMBERS = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 const LARGE_NUMBERS = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
@@ -43,12 +45,17 @@ function meter(parts, whole) {
 
 /** Such as "12 running, 4 free". */
 function states(amounts) {
-  const present = STATES.filter((state) => amounts[state] >= 0.005);
+  const present = STATES.filter((state) => amounts[state] >= LEAST_SHOWN);
   return present.map((state) => `${number(amounts[state])} ${state}`).join(", ") || "none";
 }
 
 function labelled(made, label) {
   made.setAttribute("aria-label", label);
+  return made;
+}
+
+function withRole(made, role) {
+  made.setAttribute("role", role);
   return made;
 }
 
