@@ -49,7 +49,7 @@ class Departures:
         self._leaving: dict[PlacedPod, None] = {}
         self.listeners: list[Callable[[PlacedPod], object]] = []
         """Hear of each pod whose going has become sure."""
-        ledger.occupant_listeners.append(self._on_occupant)
+        ledger.pod_listeners.append(self._on_occupant)
         cluster.store[Pod].listen_while(self._expected, self._on_pod)
 
     def expect(

@@ -21,7 +21,7 @@ class Displacement:
         self._placer = holds.placer
         self._ledger = holds.placer.ledger
         self._yielding: dict[Hold, None] = {}
-        self._ledger.occupant_listeners.append(self._on_occupant)
+        self._ledger.hold_listeners.append(self._on_occupant)
 
     def lesser(self, owner: Ref, priority: int) -> list[Hold]:
         """Return the idle holds of others, on nodes that are there, that yield to this priority.

@@ -92,7 +92,8 @@ def with_conditions(
         for each in conditions
     }
     for each in wanted:
-        written[each.type] = condition_json(conditions, each, now)
+        is_new = each.type not in written and each.last_transition_time is None
+        written[each.type] = _json(each, now) if is_new else condition_json(conditions, each, now)
     return list(written.values())
 
 
@@ -100,10 +101,13 @@ def conditions_patch(
     stored: tuple[Condition, ...], *wanted: Condition, now: float, generation: int = 0
 ) -> Json:
     """The `conditions` field of a custom resource's status patch; empty if nothing is new."""
-    if not (news := [each for each in wanted if not says(stored, each)]):
+    news = [
+        replace(each, observed_generation=generation) if generation else each
+        for each in wanted
+        if not says(stored, each)
+    ]
+    if not news:
         return {}
-    if generation:
-        news = [replace(each, observed_generation=generation) for each in news]
     return {"conditions": with_conditions(stored, *news, now=now)}
 
 

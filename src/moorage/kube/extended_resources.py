@@ -51,20 +51,26 @@ class TolerationPlugin:
         self.is_on = bool(setting)
         self._is_set = setting is not None
         self._newest = (float("-inf"), False)
+        self._last_plain: object = None
+        """The containers of the last pod that asked for no extended resource."""
 
     def learn_from(self, pod: Pod) -> bool:
         """Take in a new pod, and return whether that changed `is_on`."""
-        if self._is_set or (shown := _shown_by(pod)) is None:
+        containers = pod.spec.containers, pod.spec.init_containers
+        if self._is_set or containers == self._last_plain:
+            return False
+        if not (added := tolerations_for(pod.spec)):
+            self._last_plain = containers
+            return False
+        if (shown := _shown_by(pod, added)) is None:
             return False
         self._newest = max(self._newest, (pod.metadata.created_at, shown))
         was_on, self.is_on = self.is_on, self._newest[1]
         return was_on != self.is_on
 
 
-def _shown_by(pod: Pod) -> bool | None:
+def _shown_by(pod: Pod, added: list[Toleration]) -> bool | None:
     own = pod.spec.tolerations
-    if not (added := tolerations_for(pod.spec)):
-        return None
     if any(each not in own for each in added):
         return False
     # A flavor's and a RuntimeClass's tolerations are appended too.

@@ -32,7 +32,7 @@ class Column:
     Fit is decided on the integers. The floats serve scores, which divide.
     """
 
-    __slots__ = ("divisor", "free", "free_soon", "left", "offered")
+    __slots__ = ("cells", "divisor", "free", "free_soon", "left", "offered")
 
     def __init__(self, size: int) -> None:
         self.free: Ints = np.zeros(size, np.int64)
@@ -43,6 +43,14 @@ class Column:
         """The capacity, or 1 where there is none."""
         self.offered: Floats = np.zeros(size)
         """1 where the node has any of the resource, else 0."""
+        self.cells = self.free.data, self.free_soon.data, self.left.data
+        """Those three arrays' memory, in which one number is set in a third of NumPy's time."""
+
+    def grow(self, size: int) -> None:
+        self.free, self.free_soon = grown(self.free, size), grown(self.free_soon, size)
+        self.left, self.offered = grown(self.left, size), grown(self.offered, size)
+        self.divisor = grown(self.divisor, size, 1)
+        self.cells = self.free.data, self.free_soon.data, self.left.data
 
     @property
     def capacity(self) -> Floats:
@@ -65,9 +73,7 @@ class Columns(dict[str, Column]):
     def grow(self, size: int) -> None:
         self.size, self._unoffered = size, Column(size)
         for column in self.values():
-            column.free, column.free_soon = grown(column.free, size), grown(column.free_soon, size)
-            column.left, column.offered = grown(column.left, size), grown(column.offered, size)
-            column.divisor = grown(column.divisor, size, 1)
+            column.grow(size)
 
     def set_capacity(self, row: Row, capacity: dict[str, int]) -> None:
         changed = dict.fromkeys(row.capacity | capacity, 0)
@@ -82,15 +88,16 @@ class Columns(dict[str, Column]):
 
     def charge(self, row: Row, now: Mapping[str, int], soon: Mapping[str, int], sign: int) -> None:
         index, used_now, used_soon = row.index, row.now, row.soon
-        capacities, unoffered = row.capacity, self._unoffered
-        for name, more in (now if now is soon else dict.fromkeys(soon, 0) | dict(now)).items():
+        capacities, is_alike = row.capacity, now is soon
+        for name, more in (now if is_alike else dict.fromkeys(soon, 0) | dict(now)).items():
+            more_soon = more if is_alike else soon.get(name, 0)
             in_now = used_now[name] = used_now.get(name, 0) + sign * more
-            in_soon = used_soon[name] = used_soon.get(name, 0) + sign * soon.get(name, 0)
-            capacity, column = capacities.get(name, 0), self[name]
-            if column is unoffered:
+            in_soon = used_soon[name] = used_soon.get(name, 0) + sign * more_soon
+            if (column := self.get(name)) is None:
                 continue
+            capacity, (frees, frees_soon, lefts) = capacities.get(name, 0), column.cells
             # Pods that others bound may ask for more in sum than 64 bits hold.
             free_soon = capacity - in_soon if in_soon < LARGEST else -1
             free = free_soon if in_now <= in_soon else max(capacity - in_now, -LARGEST)
-            column.free_soon[index] = free_soon
-            column.left[index] = column.free[index] = free
+            frees_soon[index] = free_soon
+            lefts[index] = frees[index] = free

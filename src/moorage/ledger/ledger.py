@@ -64,6 +64,9 @@ class Ledger:
         self.hidden: dict[Occupant, None] = {}
         """The holds that `hide` has hidden."""
         self.occupant_listeners: list[OccupantListener] = []
+        self.pod_listeners: list[OccupantListener] = []
+        """Like `occupant_listeners`, but hear only of placed pods."""
+        self.hold_listeners: list[OccupantListener] = []
         self._occasional: list[tuple[Sized, OccupantListener]] = []
         self.node_listeners: list[NodeListener] = []
         self.on_split: Callable[[Hold, Hold], Callable[[], None]] = lambda *_: lambda: None
@@ -403,10 +406,11 @@ class Ledger:
                 self._tell_of_occupant(subject, before)
 
     def _tell_of_occupant(self, occupant: Occupant, before: Standing | None) -> None:
-        listeners = self.occupant_listeners
+        of_its_kind = self.pod_listeners if type(occupant) is PlacedPod else self.hold_listeners
+        listeners = self.occupant_listeners + of_its_kind
         for work, listener in self._occasional:
             if work:
-                listeners = [*listeners, listener]
+                listeners.append(listener)
         for listener in listeners:
             try:
                 listener(occupant, before)

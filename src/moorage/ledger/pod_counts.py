@@ -56,8 +56,9 @@ class PodCounts:
     """
 
     def __init__(self) -> None:
-        self.foreseen: dict[str, tuple[PodLabels, ...]] = {}
-        """By node group, the DaemonSet pods that each of its nodes to come will have."""
+        self._foreseen: dict[str, tuple[PodLabels, ...]] = {}
+        self._groups_foreseen: dict[Selection, tuple[str, ...]] = {}
+        """A cache."""
         self._namespaces: dict[str, Mapping[str, str]] = {}
         self._occupants: dict[PodLabels, dict[Occupant, None]] = {}
         self._index = LabelIndex()
@@ -105,13 +106,27 @@ class PodCounts:
                     tally.add(each.row.index, each.pods, each.pods * each.charged.seen_soon)
         return tally
 
+    def foresee(self, group: str, pods: tuple[PodLabels, ...]) -> None:
+        """Record the DaemonSet pods that each of a node group's nodes to come will have."""
+        self._groups_foreseen.clear()
+        if pods:
+            self._foreseen[group] = pods
+        else:
+            self._foreseen.pop(group, None)
+
     def groups_foreseen_with(self, selection: Selection) -> tuple[str, ...]:
         """Return the node groups whose nodes to come will each have such a pod."""
-        return tuple(
-            group
-            for group, pods in self.foreseen.items()
-            if any(self._all_include(selection, each) for each in pods)
-        )
+        if not self._foreseen:
+            return ()
+        if (groups := self._groups_foreseen.get(selection)) is None:
+            if len(self._groups_foreseen) >= _MOST_SELECTIONS:
+                self._groups_foreseen.clear()
+            groups = self._groups_foreseen[selection] = tuple(
+                group
+                for group, pods in self._foreseen.items()
+                if any(self._all_include(selection, each) for each in pods)
+            )
+        return groups
 
     def occupants_among(self, selector: PodSelector) -> list[Occupant]:
         selected = self._index.listed(self._index.among((selector,), self._namespaces))
@@ -157,6 +172,7 @@ class PodCounts:
             self._namespaces.pop(name, None)
         else:
             self._namespaces[name] = labels
+        self._groups_foreseen.clear()
         if any(selector.namespace_selector for each in self._selected for selector in each):
             self._forget_selections()
 

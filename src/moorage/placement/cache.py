@@ -113,8 +113,8 @@ class ShapeCache:
 
     def _work_out(self, who: Applicant, scope: Scope, rows: Rows) -> Values:
         fits = self.has_room(who, scope, rows)
-        if fits is False:
-            return 0.0
+        if isinstance(fits, bool):
+            return self._score(who, rows) if fits else 0.0
         if rows is ALL and len(fits) > _MANY_ROWS and 2 * np.count_nonzero(fits) < len(fits):
             # On a busy cluster few nodes have room, and the others need no score.
             totals, fitting = np.zeros(len(fits)), np.flatnonzero(fits)

@@ -21,6 +21,9 @@ from moorage.reading import limits
 from moorage.reading.faults import foreign_text
 
 _TEXT_MAPS = frozenset(("labels", "annotations", "nodeSelector", "matchLabels"))
+_PLAIN = frozenset((str, int, bool, type(None)))
+_SEQUENCES = (list, tuple)
+_CONTAINERS = (dict, *_SEQUENCES, Mapping)
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _API_VERSION = re.compile(r"(?:[a-z0-9.-]+/)?[a-z][a-z0-9-]*")
 _KINDS = {
@@ -192,9 +195,9 @@ class _Copier:
         self._repeats_left = limits.MOST_REPEATED_VALUES
 
     def copy(self, value: Any, depth: int) -> Any:
-        if type(value) in (str, int, bool) or value is None:
+        if type(value) in _PLAIN:
             return value
-        if not isinstance(value, dict | list | tuple | Mapping):
+        if not isinstance(value, _CONTAINERS):
             return _json_scalar(value)
         if depth >= limits.MOST_DEPTH:
             raise BadValue(f"{limits.TOO_DEEP}, and check that none contains itself")
@@ -202,12 +205,13 @@ class _Copier:
         self._seen[id(value)] = value
         if self._repeats_left < 0:
             raise BadValue("shared values repeat more than the limit allows; give fewer")
-        if isinstance(value, list | tuple):
+        if isinstance(value, _SEQUENCES):
             return [self.copy(each, depth + 1) for each in value]
-        return {
-            key if type(key) is str else str(_json_scalar(key)): self.copy(each, depth + 1)
-            for key, each in value.items()
-        }
+        copy = {}
+        for key, each in value.items():
+            name = key if type(key) is str else str(_json_scalar(key))
+            copy[name] = each if type(each) is str else self.copy(each, depth + 1)
+        return copy
 
 
 def _json_scalar(value: object) -> object:

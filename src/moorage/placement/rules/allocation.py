@@ -7,6 +7,7 @@ arithmetic does.
 import math
 from collections.abc import Callable, Mapping
 from itertools import pairwise
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,11 +29,12 @@ class _Math(NamedTuple):
     floor: Callable[[Any], Any]
     maximum: Callable[[Any, Any], Any]
     minimum: Callable[[Any, Any], Any]
+    read: Callable[[Any, Any], Any]
 
 
 # NumPy's functions take a microsecond on a single number, and one row is the common case.
-_ONE = _Math(math.floor, max, min)
-_MANY = _Math(np.floor, np.maximum, np.minimum)
+_ONE = _Math(math.floor, max, min, np.ndarray.item)
+_MANY = _Math(np.floor, np.maximum, np.minimum, getitem)
 
 
 class _ResourceScore:
@@ -73,14 +75,15 @@ class Fullness(_ResourceScore):
             if self._weights[name] != 1:
                 part *= self._weights[name]
             total = part if total is None else total + part
-        return do.floor(total / self._total_weights[names][rows])
+        return do.floor(total / do.read(self._total_weights[names], rows))
 
     def _percent(self, name: str, shape: Shape, rows: Rows, do: _Math) -> Values:
         """The part that would be left when spreading, else the part that would be used."""
         column = self._columns[SCORED.get(name, name)]
         wanted = shape.scored[name] if name in SCORED else shape.requests.get(name, 0)
-        left, capacity = do.maximum(column.left[rows] - wanted, 0.0), column.divisor[rows]
-        part = left if self._spreads else (capacity - left) * column.offered[rows]
+        left = do.maximum(do.read(column.left, rows) - wanted, 0.0)
+        capacity = do.read(column.divisor, rows)
+        part = left if self._spreads else (capacity - left) * do.read(column.offered, rows)
         part *= TOP_SCORE
         part /= capacity
         return do.floor(part)
@@ -123,12 +126,12 @@ class BalanceScore(_ResourceScore):
         shares, offered = [], []
         for name in names:
             column = self._columns[name]
-            capacity = column.divisor[rows]
-            used = capacity - column.left[rows]
+            capacity = do.read(column.divisor, rows)
+            used = capacity - do.read(column.left, rows)
             used += requests.get(name, 0)
             used /= capacity
             shares.append(do.minimum(used, 1.0))
-            offered.append(column.offered[rows])
+            offered.append(do.read(column.offered, rows))
         if len(names) == 2:
             deviation = abs(shares[0] - shares[1])
             deviation *= offered[0]

@@ -51,7 +51,7 @@ def build_model(core: Core, group: NodeGroupState) -> NodeModel | None:
             if shape.conflict_keys:
                 weightless = replace(shape, requests={}, amounts={}, gpu=None)
                 marked.append(Applicant(pod, weightless, is_stand_in=True))
-    core.ledger.pod_counts.foreseen[group.key] = tuple(labels)
+    core.ledger.pod_counts.foresee(group.key, tuple(labels))
     free = whole._replace(allocatable=Amounts(room), labels={**whole.labels, PLANNED_IN: group.key})
     return NodeModel(
         whole,

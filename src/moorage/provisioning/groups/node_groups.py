@@ -239,7 +239,7 @@ class NodeGroups:
         )
         if spec is None:
             if group is not None:
-                self._ledger.pod_counts.foreseen.pop(group.key, None)
+                self._ledger.pod_counts.foresee(group.key, ())
                 self._follow_members(self.by_id.pop(id_), {})
                 self._fail(list(group.coming.values()), f"group {group.name} is no longer managed")
             return

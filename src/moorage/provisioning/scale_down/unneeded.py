@@ -40,7 +40,7 @@ class ScaleDown:
         self._seen_version = 0
         if settings.scale_down_enabled:
             groups.on_membership.append(self._restart)
-            core.ledger.occupant_listeners.append(self._on_occupant)
+            core.ledger.listen_while(groups.by_id, self._on_occupant)
             core.holds.listeners.append(self._on_set)
             core.cluster.store[Node].listen(self._on_node)
             core.cluster.store[PersistentVolume].listen(self._on_volume)

@@ -82,7 +82,7 @@ class ScaleUp:
         """The groups' `version` and the shares' `released`, as of the last pass."""
         core.placer.on_blocked.append(self._ask_for_pass)
         supply.listeners.append(self._ask_for_pass)
-        core.ledger.occupant_listeners.append(self._on_occupant)
+        core.ledger.listen_while(self._hopeless_gangs, self._on_occupant)
         core.ledger.node_listeners.append(lambda _: self._note_room())
 
     @property
@@ -109,8 +109,9 @@ class ScaleUp:
             )
 
     def _reconsider_gangs(self) -> None:
-        gangs, self._hopeless_gangs, self._second_look = self._hopeless_gangs, set(), None
+        gangs, self._second_look = self._hopeless_gangs, None
         self._hopeless = {ref: why for ref, why in self._hopeless.items() if ref not in gangs}
+        gangs.clear()
         self._ask_for_pass()
 
     def _ask_for_pass(self) -> None:

@@ -43,7 +43,7 @@ class Filing:
         self._guards = guards
         self.protection = Protection(parts, self._refile, review)
         self._offers_epoch = 0
-        parts.core.ledger.occupant_listeners.append(self._on_offer)
+        parts.core.ledger.hold_listeners.append(self._on_offer)
 
     def enqueue(self, state: WorkloadState, queue: ClusterQueueState, rank: Rank) -> None:
         class_ = self._classes.get(state)

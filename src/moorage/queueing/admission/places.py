@@ -74,7 +74,7 @@ class WorkloadPlaces(Holder[WorkloadState]):
         self._adopted: dict[WorkloadState, None] | None = {}
         """Those found with an admission at the start; `None` once they are restored."""
         core.holds.register(self)
-        core.ledger.occupant_listeners.append(self._on_pod_placed)
+        core.ledger.pod_listeners.append(self._on_pod_placed)
         core.cluster.store[Node].listen(self._on_node)
 
     def access(self, who: Applicant) -> Access | None:

@@ -9,7 +9,7 @@ from moorage.feature import Core
 from moorage.kube.gpu import GPU_SHARED
 from moorage.kube.pod import Pod
 from moorage.kube.quantity import CPU, MEMORY, PODS, Amounts, format_amounts
-from moorage.kube.requests import pod_requests
+from moorage.kube.requests import pod_requests, sized_parts
 from moorage.queueing.jobs.owner import WorkloadOwner
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.queues import Queues
@@ -72,13 +72,18 @@ class Charges:
         if census is None or census.quota is not quota:
             census = self._censuses[state] = _Census(quota)
             refiled = list(owner.pods)
+        last, asked = None, dict[str, int]()
         for uid in refiled:
             census.remove(uid)
             pod = owner.pods.get(uid)
             if pod is None or pod.is_finished or pod.is_leaving:
                 continue
             if assigned := quota.pod_sets.get(owner.pod_set_of(pod) or ""):
-                census.add(pod, self._asked(pod), assigned)
+                # Replicas come one after another, and most often ask alike.
+                if (sizes := sized_parts(pod.spec), pod.status) != last or pod.spec.resource_claims:
+                    asked = self._asked(pod)
+                    last = None if pod.spec.resource_claims else (sizes, pod.status)
+                census.add(pod, asked, assigned)
         is_within = not census.pods or all(
             census.counts[each.name] <= state.needed(each) for each in state.demands
         )
@@ -98,7 +103,7 @@ class Charges:
         if changed := [uid for uid in read if before.get(uid) != tally.uncovered.get(uid)]:
             self._core.access.changed(changed)
 
-    def _asked(self, pod: Pod) -> Mapping[str, int]:
+    def _asked(self, pod: Pod) -> dict[str, int]:
         asked = self._costs.of(pod, pod_requests(pod.spec, pod.status))
         if pod.spec.resource_claims and self._costs.has_uncountable(pod):
             # No queue covers this, so a pod cannot slip in a claim that its pod set lacks.

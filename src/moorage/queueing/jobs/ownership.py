@@ -17,7 +17,7 @@ from moorage.kube.workload import Workload
 from moorage.queueing.config import QueueingConfig
 from moorage.queueing.intake.intake import Intake
 from moorage.queueing.jobs.job import JobOwner
-from moorage.queueing.jobs.lineage import Ancestry, Lineage
+from moorage.queueing.jobs.lineage import JOB_SET_NAME, Ancestry, Lineage
 from moorage.queueing.jobs.owner import SOURCE, OwnerContext, OwnerKey, UnreadOwner, WorkloadOwner
 from moorage.queueing.jobs.pod_groups import IS_GROUP, GroupOwner
 from moorage.queueing.jobs.pods import SinglePodOwner
@@ -60,6 +60,8 @@ class Ownership:
         self._of_pod: dict[str, WorkloadOwner] = {}
         self.by_pod_uid: Mapping[str, WorkloadOwner] = self._of_pod
         self._news: dict[str, ApiObject] = {}
+        self._ancestries: dict[object, tuple[Ancestry, ApiObject | None]] = {}
+        """Shared by the replicas among one batch of news."""
         store[Pod].listen(self._on_pod)
         for kind in self._jobs.kinds.values():
             store.table(kind).listen(self._on_job)
@@ -94,7 +96,7 @@ class Ownership:
         """File the objects that came, changed or went, and return the Workloads among them."""
         if not self._news:
             return []
-        news, self._news = self._news, {}
+        news, self._news, self._ancestries = self._news, {}, {}
         workloads, slices, missing = [], [], len(self._jobs.missing)
         for each in news.values():
             if isinstance(each, Pod):
@@ -236,6 +238,7 @@ class Ownership:
                 self._move(pod, owner)
 
     def _file_below(self, job: Ref) -> None:
+        self._ancestries = {}
         for each in list(self.lineage.below(job)):
             if isinstance(each, Pod):
                 self._file_pod(each)
@@ -251,12 +254,20 @@ class Ownership:
         if is_charged and is_of_job and pod.metadata.controller and not self._single_owner(pod):
             self._move(pod, before)
             return
-        ancestry = self.lineage.above(pod)
-        top = self.context.topmost_queued(ancestry)
+        ancestry, top = self._above(pod)
         if top is not None and top.KIND in self._queueing_singly:
             pod, top = _with_queue_of(top, self.intake.queue_of(top) or "", pod), None
         owner = self._single_owner(pod) or (before if is_charged and not is_of_job else None)
         self._move(pod, owner or self._owner_of_pod(pod, ancestry, top))
+
+    def _above(self, pod: Pod) -> tuple[Ancestry, ApiObject | None]:
+        """Return the pod's controllers, and the topmost of them that is queued."""
+        meta = pod.metadata
+        key = meta.namespace, meta.owner_references, meta.labels.get(JOB_SET_NAME)
+        if (known := self._ancestries.get(key)) is None:
+            ancestry = self.lineage.above(pod)
+            known = self._ancestries[key] = ancestry, self.context.topmost_queued(ancestry)
+        return known
 
     def _single_owner(self, pod: Pod) -> WorkloadOwner | None:
         """Return the owner that stands for this one pod alone, if there is one."""

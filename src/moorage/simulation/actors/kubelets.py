@@ -58,7 +58,10 @@ class Kubelets:
             self._bound.add((meta.namespace, meta.name))
         if not (pod.spec.node_name or meta.deletion_timestamp):
             return
-        has_end = RUNS_FOR in meta.annotations or _DEADLINE in new.body["spec"]
+        has_deadline = _DEADLINE in new.body["spec"]
+        if old is not None and not has_deadline and _has_only_started(old.view, pod):
+            return
+        has_end = RUNS_FOR in meta.annotations or has_deadline
         has_end |= self._runs_for is not None
         if has_end or meta.deletion_timestamp or meta.uid in self._ends:
             self._plan_end(new, is_just_bound=old is not None and not was_bound)
@@ -148,6 +151,12 @@ class Kubelets:
         self._finishes.pop(pod.metadata.uid, None)
         if (timer := self._ends.pop(pod.metadata.uid, None)) is not None:
             timer.cancel()
+
+
+def _has_only_started(old: Pod, new: Pod) -> bool:
+    is_same = old.spec is new.spec and old.metadata.annotations is new.metadata.annotations
+    has_started = old.status.phase == "Pending" and new.status.phase == "Running"
+    return is_same and has_started and new.metadata.deletion_timestamp is None
 
 
 def _is_kept(pod: Pod) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any
 
 from moorage.kube import device_slices
@@ -42,10 +43,13 @@ def typos_in(kind: Kind, body: Json) -> Iterator[str]:
 
 def _misspelt(annotations: Json) -> Iterator[str]:
     for key in annotations:
-        name = key.removeprefix(_PREFIX)
-        if name != key and name not in _TIMING:
-            for meant in get_close_matches(name.lower(), _TIMING, 1, 0.8):
-                yield f"the annotation {key} means nothing; write {_PREFIX}{meant}"
+        if key.startswith(_PREFIX) and (meant := _meant_by(key.removeprefix(_PREFIX))):
+            yield f"the annotation {key} means nothing; write {_PREFIX}{meant}"
+
+
+@lru_cache(maxsize=256)
+def _meant_by(name: str) -> str:
+    return "" if name in _TIMING else "".join(get_close_matches(name.lower(), _TIMING, 1, 0.8))
 
 
 def _unread_resources(spec: Any) -> Iterator[str]:

@@ -27,7 +27,7 @@ class UnqueuedPods:
         self.priority_of = core.preemption.planner.eligibility.priority
         self._lowest_priority = math.inf
         """Of any unqueued pod so far. It spares the search where only queued pods are lower."""
-        core.ledger.occupant_listeners.append(self._on_pod_placed)
+        core.ledger.pod_listeners.append(self._on_pod_placed)
 
     def are_outranked_by(self, pods: BatchPods) -> bool:
         """Tell quickly whether the batch could have any victim or nomination to take room from."""
