@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
+from operator import attrgetter
 
 from moorage.binder import config as binder_config
 from moorage.descheduling.descheduler import Descheduler
@@ -33,6 +34,8 @@ __all__ = ["OPTIONAL_FEATURES", "Engine", "Judgement", "Settings", "is_configura
 OPTIONAL_FEATURES = ("queueing", "provisioning", "descheduling", "guards")
 
 _GUARDED = frozenset(("guards", "provisioning"))
+
+_IS_BUSY = attrgetter("is_busy")
 
 _REST_SECONDS = 1
 """A stage that raised is passed over this long, so that it neither spins nor holds up the rest."""
@@ -139,7 +142,7 @@ class Engine:
             or cluster.tasks.is_busy
             or self.core.binder.is_busy
             or bool(self.core.holds.released)
-            or any(stage.is_busy and stage not in self._resting for stage in self._stages)
+            or any(each not in self._resting for each in filter(_IS_BUSY, self._stages))
             or ((due := cluster.clock.next_at) is not None and due <= cluster.clock.now)
         )
 

@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, TypeVar
+
+import msgspec
 
 from moorage.cluster.clock import Clock, Timer, backoff_seconds
 from moorage.cluster.faults import OnFault
@@ -22,8 +23,7 @@ _MOST_FLUSHED = 2048
 """Objects in one step. A wide gang's turn has something to say on each of its members."""
 
 
-@dataclass(slots=True)
-class _Update:
+class _Update(msgspec.Struct):
     """One wanted change to an object, and who waits for that to be written."""
 
     patch: Callable[[Any], Json | None]
@@ -36,12 +36,11 @@ class _Update:
             future.settle(is_written)
 
 
-@dataclass(slots=True)
-class _Pending:
+class _Pending(msgspec.Struct):
     """One object's unwritten updates. They go one at a time, as each changes its version."""
 
     target: Ref
-    updates: dict[str, _Update] = field(default_factory=dict)
+    updates: dict[str, _Update] = msgspec.field(default_factory=dict)
     failures: int = 0
     doubted_version: str | None = None
     """While the object has this version, a patch in doubt may still land."""
@@ -120,6 +119,8 @@ class Publisher:
         return future
 
     def flush(self) -> None:
+        if not self._due:
+            return
         due, self._due = self._due[:_MOST_FLUSHED], self._due[_MOST_FLUSHED:]
         for pending in due:
             self._send_next(pending)
@@ -172,14 +173,14 @@ class Publisher:
     def _settle(
         self, pending: _Pending, key: str, update: _Update, version: str, outcome: Outcome
     ) -> None:
-        if outcome.result is Result.IN_DOUBT:
-            pending.doubted_version = version
-            pending.doubted_until = self._clock.now + self._doubt_seconds
         if outcome.result is Result.DONE:
             pending.failures = 0
             update.settle(is_written=True)
             self._due.append(pending)
             return
+        if outcome.result is Result.IN_DOUBT:
+            pending.doubted_version = version
+            pending.doubted_until = self._clock.now + self._doubt_seconds
         newer = pending.updates.pop(key, None)
         if newer is not None:
             newer.written[:0] = update.written

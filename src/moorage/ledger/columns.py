@@ -26,6 +26,10 @@ class View(Enum):
     __hash__ = object.__hash__
 
 
+_BOTH = View.BOTH
+"""Python 3.11 takes ten times as long to look up a member of an Enum."""
+
+
 class Column:
     """One resource's amounts on every node.
 
@@ -57,7 +61,7 @@ class Column:
         return self.divisor * self.offered
 
     def room(self, view: View) -> Ints:
-        return self.free if view is View.BOTH else self.free_soon
+        return self.free if view is _BOTH else self.free_soon
 
 
 class Columns(dict[str, Column]):

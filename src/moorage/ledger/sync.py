@@ -10,7 +10,7 @@ from moorage.ledger.columns import View
 from moorage.ledger.gpus import device_room, guess_devices
 from moorage.ledger.ledger import Ledger
 from moorage.ledger.nodes import Row
-from moorage.ledger.occupants import Hold, PlacedPod, Standing
+from moorage.ledger.occupants import SETTLED, Hold, PlacedPod, Standing
 from moorage.ledger.shape import Shape, Shapes
 
 
@@ -75,7 +75,7 @@ class LedgerSync:
                 ledger.reallocate(occupant, occupant.allocation._replace(volumes=()))
             # A victim counts as leaving from the decision on, before its deletion is seen.
             stays = occupant.standing is not None and occupant.standing.soon and not pod.is_leaving
-            ledger.add(occupant, Standing(True, stays, inside))
+            ledger.add(occupant, _standing(stays, inside))
             return
         if occupant is None and not named:
             self._seat(pod, shape, row, inside)
@@ -96,7 +96,7 @@ class LedgerSync:
         if self._ledger.reserved and (claims := self._ledger.reserved.get(pod.metadata.uid)):
             allocation = allocation._replace(claims=claims)
         occupant = PlacedPod(pod, shape, row, allocation)
-        self._ledger.add(occupant, Standing(True, not pod.is_leaving, inside))
+        self._ledger.add(occupant, _standing(not pod.is_leaving, inside))
 
     def _reseat(self, row: Row) -> None:
         """Guess devices afresh, after those of the pods that name theirs."""
@@ -118,6 +118,10 @@ class LedgerSync:
             for occupant, inside in bound:
                 self._seat(occupant.pod, occupant.shape, row, inside)
             transaction.keep()
+
+
+def _standing(stays: bool, inside: Hold | None) -> Standing:
+    return SETTLED if stays and inside is None else Standing(True, stays, inside)
 
 
 def _named_devices(pod: Pod, shape: Shape, row: Row) -> tuple[int, ...]:

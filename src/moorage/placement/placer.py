@@ -153,7 +153,9 @@ class Placer:
         )
         if spot.pods > 1:
             hold.stand_for(spot.pods)
-        self.ledger.add(hold, Standing(not waits_for_victims, True, spot.inside))
+        is_plain = not waits_for_victims and spot.inside is None
+        standing = SETTLED if is_plain else Standing(not waits_for_victims, True, spot.inside)
+        self.ledger.add(hold, standing)
         return hold
 
     def check(self, who: Applicant, row: Row, scope: Scope = ANYWHERE) -> list[Reason]:

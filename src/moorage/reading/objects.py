@@ -44,10 +44,10 @@ def read_objects(objects: Iterable[Mapping[str, Any]], source: str) -> list[Docu
         for number, each in enumerate([objects] if isinstance(objects, Mapping) else objects, 1):
             where = f"{source}, item {number}"
             try:
-                copy = _Copier().copy(each, 0)
+                copy = (copier := _Copier()).copy(each, 0)
             except BadValue as fault:
                 raise InputError(f"{where}: {fault}") from None
-            add_documents(documents, copy, where)
+            (add_documents if copier.has_null else _flatten)(documents, copy, where)
     if not documents:
         raise InputError(f"{source}: there are no objects; give at least one, such as a Node")
     return documents
@@ -191,11 +191,13 @@ class _Copier:
     """Copies one Python value as JSON, within the limits that hold for files."""
 
     def __init__(self) -> None:
+        self.has_null = False
         self._seen: dict[int, object] = {}
         self._repeats_left = limits.MOST_REPEATED_VALUES
 
     def copy(self, value: Any, depth: int) -> Any:
         if type(value) in _PLAIN:
+            self.has_null |= value is None
             return value
         if not isinstance(value, _CONTAINERS):
             return _json_scalar(value)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -50,7 +51,7 @@ class Watch:
 
     def drain(self) -> tuple[list[Ref], list[ApiObject]]:
         """What has gone, and what is new or changed. Objects come in the order of the input."""
-        deleted, changed = self._deleted, sorted(self._changed.values(), key=_rank)
+        deleted, changed = self._deleted, sorted(self._changed.values(), key=attrgetter("rank"))
         self._deleted, self._changed = [], {}
         return deleted, [each.view for each in changed if type(each.view) in self._types]
 
@@ -63,10 +64,6 @@ class Watch:
 
     def _note_forgotten(self, old: Stored[Any]) -> None:
         self._note(old, None)
-
-
-def _rank(stored: Stored[Any]) -> int:
-    return stored.rank
 
 
 class Connection:

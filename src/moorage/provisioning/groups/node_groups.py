@@ -78,7 +78,10 @@ class NodeGroups:
         return self._last_grown_at + self._settings.scale_down_delay_after_add
 
     def step(self) -> None:
-        self.forget_undone()
+        if self._planned:
+            self.forget_undone()
+        if not self.is_busy:
+            return
         for row in self._vacated.take():
             if row in self._planned and not row.occupants:
                 self.end(self._planned[row], NodePhase.DROPPED)

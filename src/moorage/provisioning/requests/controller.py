@@ -79,6 +79,8 @@ class Requests(Holder[Booking]):
         return bool(self._unread or self._untried or self._gone) or self._rollbacks.is_busy
 
     def step(self) -> None:
+        if not self.is_busy:
+            return
         for request in self._gone.take():
             request.drop()
         self._rollbacks.step()

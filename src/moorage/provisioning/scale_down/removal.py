@@ -56,6 +56,8 @@ class Removal:
         return bool(self._unresumed or self._never_started or self._tainted)
 
     def step(self) -> None:
+        if not self.is_busy:
+            return
         for name in self._unresumed.take():
             if (group := self._groups.group_of(name)) is not None:
                 self._close(group, name)

@@ -98,7 +98,8 @@ class PendingPreemptions(Holder[PendingBatch]):
         if not isinstance(held := self._hold(pending), HoldSet):
             return held
         head = plan.batch.head
-        for victim, queue, reason, _ in victims:
+        for each in victims:
+            victim, queue, reason = each.state, each.queue, each.reason
             if queue.tree.fairness and victim.quota and reason in _IN_COHORT:
                 queue.tree.ousted[plan.batch.preemptor, victim] = victim.quota
             if reason is not PreemptionReason.LEAVING and victim not in displaced:

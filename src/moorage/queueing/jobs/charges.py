@@ -34,6 +34,7 @@ class Charges:
         self._core = core
         self._queues = queues
         self._costs = Costs(core.cluster.store, pricing)
+        self._last: tuple[object, Mapping[str, int]] | None = None
         self._censuses: dict[WorkloadState, _Census] = {}
         self._lacks: dict[WorkloadState, dict[FlavorResource, int]] = {}
         """The least unused quota that would let one of a Workload's waiting pods start."""
@@ -68,22 +69,18 @@ class Charges:
             self.forget(state)
             return
         self._lacks.pop(state, None)
+        self._last = None
         census = self._censuses.get(state)
         if census is None or census.quota is not quota:
             census = self._censuses[state] = _Census(quota)
             refiled = list(owner.pods)
-        last, asked = None, dict[str, int]()
         for uid in refiled:
             census.remove(uid)
             pod = owner.pods.get(uid)
             if pod is None or pod.is_finished or pod.is_leaving:
                 continue
             if assigned := quota.pod_sets.get(owner.pod_set_of(pod) or ""):
-                # Replicas come one after another, and most often ask alike.
-                if (sizes := sized_parts(pod.spec), pod.status) != last or pod.spec.resource_claims:
-                    asked = self._asked(pod)
-                    last = None if pod.spec.resource_claims else (sizes, pod.status)
-                census.add(pod, asked, assigned)
+                census.add(pod, self._asked(pod), assigned)
         is_within = not census.pods or all(
             census.counts[each.name] <= state.needed(each) for each in state.demands
         )
@@ -103,7 +100,14 @@ class Charges:
         if changed := [uid for uid in read if before.get(uid) != tally.uncovered.get(uid)]:
             self._core.access.changed(changed)
 
-    def _asked(self, pod: Pod) -> dict[str, int]:
+    def _asked(self, pod: Pod) -> Mapping[str, int]:
+        # Replicas come one after another, and most often ask alike.
+        basis = None if pod.spec.resource_claims else (sized_parts(pod.spec), pod.status)
+        if basis is None or self._last is None or self._last[0] != basis:
+            self._last = basis, self._cost_of(pod)
+        return self._last[1]
+
+    def _cost_of(self, pod: Pod) -> Mapping[str, int]:
         asked = self._costs.of(pod, pod_requests(pod.spec, pod.status))
         if pod.spec.resource_claims and self._costs.has_uncountable(pod):
             # No queue covers this, so a pod cannot slip in a claim that its pod set lacks.

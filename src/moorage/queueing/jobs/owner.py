@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
+
+import msgspec
 
 from moorage.cluster import Cluster
 from moorage.cluster.clock import backoff_seconds
@@ -40,8 +42,10 @@ _LIFTED_GATES = (*kueue.GATES, f"{kueue.GROUP}/elastic-job")
 
 T = TypeVar("T", bound=ApiObject)
 
+_NO_PROGRESS = OwnerProgress()
 
-class OwnerKey(NamedTuple):
+
+class OwnerKey(msgspec.Struct, frozen=True, gc=False):
     """Names a job, a pod, a pod group or a bare Workload."""
 
     kind: str
@@ -178,7 +182,7 @@ class WorkloadOwner:
         """Make, correct or delete the Workload, and start or stop the pods."""
 
     def progress(self) -> OwnerProgress:
-        return OwnerProgress()
+        return _NO_PROGRESS
 
     def has_flavors(self, pod: Pod) -> bool:
         """Tell whether the pod has its flavors from its template, as they were at admission."""

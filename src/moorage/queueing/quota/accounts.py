@@ -143,7 +143,8 @@ class ClusterQueueState(QuotaNode):
             del self.by_priority[priority]
 
     def checks_for(self, flavors: set[str]) -> list[str]:
-        rules = self.spec.check_rules
+        if not (rules := self.spec.check_rules):
+            return []
         applying = (each for each in rules if not each.on_flavors or flavors & {*each.on_flavors})
         return list(dict.fromkeys(each.name for each in applying))
 

@@ -139,8 +139,7 @@ class Queues:
     def charged(self, state: WorkloadState) -> ClusterQueueState:
         """Return the ClusterQueue in which the Workload has quota."""
         assert state.quota is not None
-        name = state.quota.cluster_queue
-        return self.by_name[name] if name in self.by_name else self.named(name)
+        return self.by_name.get(name := state.quota.cluster_queue) or self.named(name)
 
     def counted_in(self, state: WorkloadState) -> ClusterQueueState | None:
         """Return the ClusterQueue whose status counts the Workload, with quota or without."""

@@ -40,7 +40,7 @@ def _outlines(info: inspect.Type, made: dict[type, _Outline]) -> list[_Outline]:
         # A type with no fields stands for a part of which only the presence is read.
         case inspect.StructType(fields=fields, cls=cls) if fields:
             if cls not in made:
-                made[cls] = outline = dict.fromkeys((each.encode_name for each in fields), ())
+                outline = made[cls] = _Outline()
                 outline |= {each.encode_name: _outlines(each.type, made) for each in fields}
                 outline |= {name: () for name in UNREAD.get(cls, ()) if name not in outline}
             return [made[cls]]

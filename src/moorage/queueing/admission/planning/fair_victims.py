@@ -4,6 +4,8 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 
+from msgspec.structs import replace
+
 from moorage.queueing.admission.planning.victims import (
     HasRoom,
     PreemptionReason,
@@ -151,7 +153,7 @@ class FairVictimSearch(WorkloadVictimSearch):
 
 
 def _reclaimed(victim: WorkloadVictim) -> WorkloadVictim:
-    return victim._replace(reason=PreemptionReason.RECLAIM)
+    return replace(victim, reason=PreemptionReason.RECLAIM)
 
 
 def _exposed_at(state: WorkloadState, policy: FairSharingPolicy) -> float:

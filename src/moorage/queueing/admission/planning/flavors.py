@@ -370,8 +370,11 @@ class FlavorSearch:
         return None
 
     def _levels(self, usage: Usage, victims: Sequence[WorkloadVictim]) -> dict[FlavorResource, int]:
-        with supposing(charges_without(victims)):
-            return {key: self._queue.level({key: amount}) for key, amount in usage.items()}
+        if victims:
+            with supposing(charges_without(victims)):
+                return self._levels(usage, ())
+        lowest = self._queue.lowest_to_hold
+        return {key: amount and lowest(key, amount).height for key, amount in usage.items()}
 
     def _need(self) -> Need | None:
         if not self._unseated:

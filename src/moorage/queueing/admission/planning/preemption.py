@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from moorage.disruption.preemption.planner import MOST_DOMAINS_WEIGHED
 from moorage.feature import Core
 from moorage.kube.pod import Pod
@@ -159,7 +161,7 @@ class PreemptionSearch:
         """
         chosen = {v.state: v for v in victims if v.reason is not PreemptionReason.LEAVING}
         mates = {
-            mate: chosen[victim]._replace(state=mate)
+            mate: replace(chosen[victim], state=mate)
             for mate, victim in self._parts.gangs.left_short_by(chosen)
             if mate in chosen[victim].queue.holders and mate.priority <= victim.priority
         }

@@ -119,8 +119,9 @@ class RoomFinder:
             if (orders := self._orders_nodes(state, batch.members[state], chosen)) is None:
                 continue
             may_order |= orders
-            parts += parts_of(self._queues, self._ledger, state, [*filter(_needs_places, chosen)])
-            for choice in filter(_needs_places, chosen):
+            placed = list(filter(_needs_places, chosen))
+            parts += parts_of(self._queues, self._ledger, state, placed)
+            for choice in placed:
                 gang, who = choice.demand.gang, self.applicant(choice)
                 owners[who.pod.metadata.uid] = state
                 rules = self._gangs.rules(gang) if gang else None
@@ -167,12 +168,13 @@ class RoomFinder:
         return own if is_unproven or any(each != template for each in own) else None
 
     def _pod_set(self, state: WorkloadState, choice: FlavorChoice, who: Applicant) -> PodSet:
+        if (own := self.own_volumes(state, choice.demand)) is None:
+            return PodSet(who, choice.count, choice.demand.name)
+
         def mounting(volumes: tuple[Volume, ...]) -> Applicant:
             pod = replace(who.pod, spec=replace(who.pod.spec, volumes=volumes))
             return Applicant(pod, self._core.shapes.of(pod), is_stand_in=True)
 
-        if (own := self.own_volumes(state, choice.demand)) is None:
-            return PodSet(who, choice.count, choice.demand.name)
         common = tuple(v for v in own[0] if all(v in each for each in own)) if own[1:] else ()
         variants = [mounting(each) for each in own]
         return PodSet(mounting(common), choice.count, choice.demand.name, variants=variants)

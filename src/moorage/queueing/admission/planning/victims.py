@@ -3,13 +3,18 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
-from typing import NamedTuple
+from itertools import chain
+from operator import attrgetter
+
+import msgspec
 
 from moorage.kube.meta import Ref
 from moorage.queueing.quota.accounts import ClusterQueueState
 from moorage.queueing.quota.tree import QuotaNode
 from moorage.queueing.workloads.state import Eviction, QuotaPhase, WorkloadState
 from moorage.queueing.workloads.usage import FlavorResource, Usage
+
+_PENDING = QuotaPhase.PENDING
 
 
 class PreemptionReason(Enum):
@@ -54,7 +59,7 @@ class PreemptionReason(Enum):
         return f"reclamation within the cohort{suffix}"
 
 
-class WorkloadVictim(NamedTuple):
+class WorkloadVictim(msgspec.Struct, frozen=True, eq=False):
     """A Workload that a plan preempts or waits for, and the reason that allows this."""
 
     state: WorkloadState
@@ -124,12 +129,10 @@ class WorkloadVictimSearch:
 
     def run(self, has_room: HasRoom, now: float) -> list[WorkloadVictim] | None:
         """Return the victims, or `None` if no choice is enough. Quota is left as it was found."""
-        others = list(self._in_other_queues())
-        outside = [each for each in others if each.reason is PreemptionReason.OUTSIDE]
-        inside = [each for each in others if each.reason is not PreemptionReason.OUTSIDE]
+        outside, inside = self._in_other_queues()
         turns = (self._already_leaving(), outside, inside, list(self._in_own_queue()))
-        candidates = [each for turn in turns if turn for each in in_order(turn)]
-        for may_borrow in self._ways(has_others=bool(others), has_outside=bool(outside)):
+        candidates = list(chain.from_iterable(map(in_order, filter(None, turns))))
+        for may_borrow in self._ways(has_others=bool(outside or inside), has_outside=bool(outside)):
             try:
                 if self._try(candidates, has_room, may_borrow):
                     return list(self._gone)
@@ -150,7 +153,7 @@ class WorkloadVictimSearch:
 
     def _try(self, candidates: list[WorkloadVictim], has_room: HasRoom, may_borrow: bool) -> bool:
         def fits() -> bool:
-            if not self._has_quota(may_borrow):
+            if not (self._queue.fits(self._usage) and (may_borrow or not self._would_borrow())):
                 return False
             self.met_quota = True
             return has_room([each.state for each in self._gone])
@@ -170,8 +173,9 @@ class WorkloadVictimSearch:
         return False
 
     def _already_leaving(self) -> list[WorkloadVictim]:
+        reason = PreemptionReason.LEAVING
         return [
-            WorkloadVictim(each, queue, PreemptionReason.LEAVING)
+            WorkloadVictim(each, queue, reason)
             for each, queue in self._leaving.items()
             if each not in self._spared
         ]
@@ -182,11 +186,8 @@ class WorkloadVictimSearch:
             if not fits():
                 self._take(spare)
 
-    def _has_quota(self, may_borrow: bool) -> bool:
-        queue, usage = self._queue, self._usage
-        if not may_borrow and any(each and queue.borrows(key, each) for key, each in usage.items()):
-            return False
-        return queue.fits(usage)
+    def _would_borrow(self) -> bool:
+        return any(each and self._queue.borrows(key, each) for key, each in self._usage.items())
 
     def _take(self, victim: WorkloadVictim) -> None:
         victim.queue.charge(victim.queue.holders[victim.state], -1)
@@ -205,9 +206,12 @@ class WorkloadVictimSearch:
             if other.priority < -negated or other.rank[1] > age:
                 yield WorkloadVictim(other, self._queue, PreemptionReason.OWN_QUEUE)
 
-    def _in_other_queues(self) -> Iterator[WorkloadVictim]:
+    def _in_other_queues(self) -> tuple[list[WorkloadVictim], list[WorkloadVictim]]:
+        """List the borrowers from a subtree in whose quota the preemptor fits, and the others."""
+        outside: list[WorkloadVictim] = []
+        inside: list[WorkloadVictim] = []
         if self._policy.reclaim_within_cohort == "Never":
-            return
+            return outside, inside
         inner: QuotaNode = self._queue
         has_claim = self._policy.borrow_within_cohort.policy != "Never" or not any(
             inner.borrows(key, 1) for key in self._short
@@ -218,23 +222,25 @@ class WorkloadVictimSearch:
             for key, amount in rest.items():
                 rest[key] = max(0, amount - max(0, inner.kept[key] - inner.usage[key]))
             for child in cohort.children if fits_inside or has_claim else ():
-                if child is not inner:
-                    yield from self._borrowers(child, (), fits_inside)
+                if child is not inner and self._is_borrowing(child):
+                    (outside if fits_inside else inside).extend(
+                        self._borrowers((child,), fits_inside)
+                    )
             inner = cohort
+        return outside, inside
 
-    def _borrowers(
-        self, node: QuotaNode, above: tuple[QuotaNode, ...], fits_inside: bool
-    ) -> Iterator[WorkloadVictim]:
-        if not self._is_borrowing(node):
-            return
-        below = (*above, node)
-        for child in node.children:
-            yield from self._borrowers(child, below, fits_inside)
-        if isinstance(node, ClusterQueueState):
-            takes_any = self._policy.reclaim_within_cohort == "Any"
-            for other in self._users(node, below=math.inf if takes_any else self._state.priority):
-                reason = PreemptionReason.OUTSIDE if fits_inside else self._reason(other.priority)
-                yield WorkloadVictim(other, node, reason, below)
+    def _borrowers(self, path: tuple[QuotaNode, ...], fits_inside: bool) -> list[WorkloadVictim]:
+        """List the candidates under the last of a path of nodes that all borrow."""
+        if not isinstance(node := path[-1], ClusterQueueState):
+            children = filter(self._is_borrowing, node.children)
+            return [it for each in children for it in self._borrowers((*path, each), fits_inside)]
+        takes_any = self._policy.reclaim_within_cohort == "Any"
+        users = self._users(node, below=math.inf if takes_any else self._state.priority)
+        reason = PreemptionReason.OUTSIDE if fits_inside else None
+        return [
+            WorkloadVictim(each, node, reason or self._reason(each.priority), path)
+            for each in users
+        ]
 
     def _reason(self, priority: int) -> PreemptionReason:
         is_lower, borrowing = priority < self._state.priority, self._policy.borrow_within_cohort
@@ -267,7 +273,9 @@ class WorkloadVictimSearch:
 def in_order(victims: Iterable[WorkloadVictim]) -> list[WorkloadVictim]:
     """Sort candidates. Within a queue that goes by past usage, the heaviest users' come first."""
     ordered = sorted(victims, key=order_of)
-    for queue, score in {it.queue: s for it in ordered if (s := it.queue.backlog.score)}.items():
+    for queue in dict.fromkeys(map(attrgetter("queue"), ordered)):
+        if (score := queue.backlog.score) is None:
+            continue
         places = [at for at, each in enumerate(ordered) if each.queue is queue]
         heaviest_first = sorted((-score(ordered[at].state), at, ordered[at]) for at in places)
         for at, (_, _, victim) in zip(places, heaviest_first, strict=True):
@@ -279,5 +287,4 @@ def order_of(victim: WorkloadVictim) -> tuple[int, bool, float, int]:
     state, quota = victim.state, victim.state.quota
     assert quota is not None
     when, serial = quota.since
-    has_started = quota.phase is not QuotaPhase.PENDING
-    return state.priority, has_started, -when, -serial
+    return state.priority, quota.phase is not _PENDING, -when, -serial
