@@ -6,8 +6,8 @@ function given to `Publisher.publish`. Both answer nothing if the object says so
 
 from collections.abc import Iterable
 from datetime import datetime
-from functools import lru_cache
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from moorage.kube.meta import Fields, Json
@@ -25,6 +25,9 @@ class Condition(Fields, frozen=True):
     @property
     def changed_at(self) -> float:
         return seconds_of(self.last_transition_time) if self.last_transition_time else 0.0
+
+
+_BLANK = Condition()
 
 
 def find_condition(conditions: Iterable[Condition], type_: str) -> Condition | None:
@@ -64,12 +67,6 @@ def condition_json(conditions: Iterable[Condition], wanted: Condition, now: floa
     return _json(wanted, steady or wanted.changed_at or now)
 
 
-@lru_cache(maxsize=1024)
-def _stored_json(stored: Condition) -> Json:
-    """Each write of a list repeats the conditions that stay."""
-    return _json(stored, stored.changed_at)
-
-
 def _json(wanted: Condition, since: float) -> Json:
     written: Json = {
         "type": wanted.type,
@@ -87,10 +84,8 @@ def with_conditions(
     conditions: tuple[Condition, ...], *wanted: Condition, now: float
 ) -> list[Json]:
     """The whole list with `wanted` set, as a merge patch of a custom resource needs it."""
-    written = {
-        each.type: _stored_json(each).copy() if each.last_transition_time else _json(each, now)
-        for each in conditions
-    }
+    blank = _json(_BLANK, now)
+    written = {each.get("type", ""): blank | each for each in to_builtins(conditions)}
     for each in wanted:
         is_new = each.type not in written and each.last_transition_time is None
         written[each.type] = _json(each, now) if is_new else condition_json(conditions, each, now)

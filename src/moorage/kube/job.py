@@ -2,9 +2,12 @@
 
 import re
 from datetime import datetime
+from functools import lru_cache
+
+import msgspec
 
 from moorage.kube.conditions import Condition
-from moorage.kube.decode import from_dict
+from moorage.kube.decode import from_json
 from moorage.kube.errors import BadValue
 from moorage.kube.job_failure import FailureRules
 from moorage.kube.meta import ApiObject, Fields, Json, Kind
@@ -84,9 +87,16 @@ class Job(ApiObject, frozen=True):
 
 
 def parse_template(template: Json, path: str = "template") -> PodTemplateSpec:
+    """Raises `BadValue`. Equal templates share the result, so never change it."""
     try:
-        parsed = from_dict(PodTemplateSpec, template)
-        parsed.spec.check("spec")
+        return _parsed_template(msgspec.json.encode(template))
     except BadValue as error:
         raise error.under(path) from None
+
+
+@lru_cache(maxsize=64)
+def _parsed_template(text: bytes) -> PodTemplateSpec:
+    # Each version of a Job and of its Workload has the template again.
+    parsed = from_json(PodTemplateSpec, text)
+    parsed.spec.check("spec")
     return parsed

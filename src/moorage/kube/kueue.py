@@ -203,8 +203,10 @@ class ClusterQueueSpec(Fields, frozen=True):
 
     @property
     def check_rules(self) -> tuple[CheckRule, ...]:
-        plain = (CheckRule(name) for name in self.admission_checks)
-        return (*plain, *self.admission_checks_strategy.admission_checks)
+        return (
+            *map(CheckRule, self.admission_checks),
+            *self.admission_checks_strategy.admission_checks,
+        )
 
 
 class QueueStatus(Fields, frozen=True):

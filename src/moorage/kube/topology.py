@@ -202,8 +202,15 @@ class TopologyRequest(Fields, frozen=True):
             raise BadValue("a group of pod sets needs a required or preferred level, and no slices")
 
 
+_ANNOTATIONS = frozenset(
+    (REQUIRED, PREFERRED, SLICE_LEVEL, GROUP_NAME, UNCONSTRAINED, SLICE_SIZE, SLICE_LAYERS)
+)
+
+
 def read_request(given: Json, annotations: Mapping[str, str], count: int) -> TopologyRequest:
     """Read a pod set's request from its field, or else from its template. Raises `BadValue`."""
+    if not given and _ANNOTATIONS.isdisjoint(annotations):
+        return TopologyRequest()
     with in_field("topologyRequest"):
         own = from_dict(TopologyRequest, given)
         own.check(count)

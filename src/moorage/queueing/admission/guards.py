@@ -33,6 +33,9 @@ class QuotaGuards:
         self._lasting: dict[EquivalenceClass, _Guard] = {}
         self._of_round: list[_Guard] = []
 
+    def __bool__(self) -> bool:
+        return bool(self._lasting or self._of_round)
+
     def begin_round(self) -> None:
         self._of_round.clear()
 

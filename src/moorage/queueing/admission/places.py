@@ -187,8 +187,11 @@ class WorkloadPlaces(Holder[WorkloadState]):
         if quota is None or (held := quota.places) is None or held.holder is not self:
             return
         held.refills = not state.is_leaving
-        counts = {each.key: state.needed(each) for each in state.demands}
-        self._holds.resize(held, {key: counts.get(key, 0) for key in held.wanted})
+        counts = dict.fromkeys(held.wanted, 0)
+        for demand in state.demands:
+            if (key := demand.key) in counts:
+                counts[key] = state.needed(demand)
+        self._holds.resize(held, counts)
         if quota.delay is not TopologyDelay.AWAITS_NODES:
             return
         checks = state.workload.status.admission_checks

@@ -337,6 +337,8 @@ class Admission:
     def _is_kept_off(
         self, state: WorkloadState, queue: ClusterQueueState, plan: AdmissionPlan, turn: TurnKey
     ) -> bool:
+        if not self._guards:
+            return False
         if not (strict := self._guards.strict_heads_against(plan, turn)):
             return self._guards.keep_off(plan, turn)
         names = ", ".join(each.name for each in strict)

@@ -283,6 +283,11 @@ class _Draft:
         answers, is_admitted = self._state.answers, self._holds("Admitted")
         if is_admitted and not self._status.admission_checks:
             return
+        if not (
+            self._status.admission_checks or self._queues.charged(self._state).spec.check_rules
+        ):
+            self._admit_unless_delayed(quota)
+            return
         known = {each.name: each for each in self._status.admission_checks}
         # Checks added to the queue since do not reach work that is already running.
         flavors = {name for each in quota.pod_sets.values() for name in each.flavors.values()}
@@ -291,8 +296,11 @@ class _Draft:
         )
         checks = [answers.get(name) or known.get(name) or CheckState(name) for name in names]
         self._write_checks(checks)
-        is_delayed = quota.delay.is_pending and quota.places is not None
-        if not (is_admitted or is_delayed) and all(each.state == "Ready" for each in checks):
+        if not is_admitted and all(each.state == "Ready" for each in checks):
+            self._admit_unless_delayed(quota)
+
+    def _admit_unless_delayed(self, quota: QuotaReservation) -> None:
+        if not (quota.delay.is_pending and quota.places is not None):
             self._set("Admitted", True, "Admitted", "The workload is admitted")
 
     def _checks_reset(self) -> dict[str, CheckState]:

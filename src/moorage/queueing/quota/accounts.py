@@ -143,8 +143,7 @@ class ClusterQueueState(QuotaNode):
             del self.by_priority[priority]
 
     def checks_for(self, flavors: set[str]) -> list[str]:
-        if not (rules := self.spec.check_rules):
-            return []
+        rules = self.spec.check_rules
         applying = (each for each in rules if not each.on_flavors or flavors & {*each.on_flavors})
         return list(dict.fromkeys(each.name for each in applying))
 

@@ -32,8 +32,7 @@ class BareWorkloads:
             return
         seconds = seconds_in(meta.annotations, RUNS_FOR)
         seconds = self._runs_for if seconds is None else seconds
-        is_over = new is None or workload.has("Evicted") or workload.has("Finished")
-        if seconds is None or meta.owner_references or is_over or not workload.has("Admitted"):
+        if seconds is None or meta.owner_references or new is None or not _is_running(workload):
             if (timer := self._ends.pop(meta.uid, None)) is not None:
                 timer.cancel()
         elif meta.uid not in self._ends:
@@ -46,3 +45,7 @@ class BareWorkloads:
             now = self._server.clock.now
             conditions = with_conditions(stored.view.status.conditions, condition, now=now)
             self._server.patch(stored, {"status": {"conditions": conditions}})
+
+
+def _is_running(workload: Workload) -> bool:
+    return workload.has("Admitted") and not (workload.has("Evicted") or workload.has("Finished"))

@@ -15,18 +15,19 @@ def lowest_level(
     state: WorkloadState, queue: ClusterQueueState, leaving: Collection[WorkloadState] = ()
 ) -> int:
     """Return a borrowing level that no plan for the Workload can go below."""
-    if queue.parent is None or (
-        has_policy(queue) and any(each in queue.holders for each in leaving)
-    ):
+    if queue.parent is None or (has_policy(queue) and not queue.holders.keys().isdisjoint(leaving)):
         return 0
     for demand in state.demands:
         count = min(state.needed(demand), demand.min_count or demand.count)
-        for resource, amount in (e for e in demand.requests.items() if e[0] in queue.group_of):
-            if amount * count and all(
-                queue.borrows(key, amount * count - _outranked(state.priority, queue, key))
-                for key in queue.flavor_resources_of.get(resource, ())
-            ):
-                return 1
+        for resource, amount in demand.requests.items():
+            if amount * count and resource in queue.group_of:
+                for key in queue.flavor_resources_of[resource]:
+                    if not queue.borrows(
+                        key, amount * count - _outranked(state.priority, queue, key)
+                    ):
+                        break
+                else:
+                    return 1
     return 0
 
 

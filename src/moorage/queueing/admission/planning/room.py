@@ -266,12 +266,13 @@ class RoomFinder:
         return lambda pod_set, spot: seats[pod_set.key](pod_set, spot)
 
     def _refusal(self, pods: BatchPods) -> Refusal | None:
-        first, everyone = pods.pod_sets[0].who, sum(each.size for each in pods.pod_sets)
-        is_alone = everyone == 1 and not pods.pod_sets[0].variants
+        pod_sets = pods.pod_sets
+        first, everyone = pod_sets[0].who, sum([each.size for each in pod_sets])
+        is_alone = everyone == 1 and not pod_sets[0].variants
         if is_alone and not (pods.may_order or pods.min_resources or pods.units[0].topology):
             if (spot := self._placer.find(first, FOR_PLACES)) is None:
                 return refusal(self._placer, first, FOR_PLACES)
-            self._last_found = (pods, self._ledger.cursor, [(pods.pod_sets[0], spot)])
+            self._last_found = (pods, self._ledger.cursor, [(pod_sets[0], spot)])
             return None
         if excess := self.excess(pods, View.BOTH):
             return excess

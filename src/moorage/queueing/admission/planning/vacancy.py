@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import NamedTuple
 
 from moorage.disruption.preemption.planner import PreemptionPlan
@@ -68,7 +69,7 @@ class Vacancy:
         self._unqueued = unqueued
         # Its pods may have affinity to a victim's, so room that is there now may not stay.
         demands = (each for state in pods.owners.values() for each in state.demands)
-        is_needed = is_crowded or any(each.depends_on_others for each in demands)
+        is_needed = is_crowded or any(map(attrgetter("depends_on_others"), demands))
         self._is_needed: bool | None = is_needed or None
         """Whether the pods need anybody's room. The first question settles it."""
         self._discounted: _Saved | None = None
@@ -120,7 +121,9 @@ class Vacancy:
 
     def quota_free_at(self, state: WorkloadState) -> float:
         """Return when a Workload that is evicted now should have given its quota back."""
-        pods = self._placed_pods(state) if state.progress.stops_once_gone else ()
+        if not state.progress.stops_once_gone:
+            return -math.inf
+        pods = self._placed_pods(state)
         return max((self._departures.gone_at(each.pod) for each in pods), default=-math.inf)
 
     @contextmanager

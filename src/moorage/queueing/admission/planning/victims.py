@@ -161,8 +161,9 @@ class WorkloadVictimSearch:
         # Pods that are already leaving may be all that is in the way.
         if fits():
             return True
+        barred = PreemptionReason.RECLAIM if may_borrow else None
         for victim in candidates:
-            if may_borrow and victim.reason is PreemptionReason.RECLAIM:
+            if victim.reason is barred:
                 continue
             if not all(map(self._is_borrowing, victim.below)):
                 continue
