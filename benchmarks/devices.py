@@ -158,6 +158,7 @@ def _drain(data: Path, name: str, options: argparse.Namespace) -> Drain:
     _print(name, result, options)
     figure(f"{name}: API server's and etcd's CPU a pod", 1000 * served / result.bound, "ms")
     figure(f"{name}: Events written meanwhile", result.events)
+    figure(f"{name}: Events written in all", result.all_events)
     return result
 
 

@@ -55,10 +55,11 @@ def _print_drain(name: str, result: Drain, options: argparse.Namespace) -> None:
     target = CPU_MS_PER_POD if name == MOORAGE else None
     figure(f"{name}: first bind after", result.first_bind_seconds, "s")
     figure(f"{name}: CPU a pod, from the first bind", result.cpu_ms_per_pod, "ms")
-    figure(f"{name}: CPU a pod, from launch", result.whole_cpu_ms_per_pod, "ms", at_most=target)
-    figure(f"{name}: CPU a pod, with its Events", result.cpu_ms_with_events, "ms")
+    figure(f"{name}: CPU a pod, from launch", result.whole_cpu_ms_per_pod, "ms")
+    figure(f"{name}: CPU a pod, with its Events", result.cpu_ms_with_events, "ms", at_most=target)
     figure(f"{name}: peak memory", result.peak_mib, "MiB")
     figure(f"{name}: Events written meanwhile", result.events)
+    figure(f"{name}: Events written in all", result.all_events)
 
 
 def _print_ratios(load: str, results: dict[str, Drain]) -> None:

@@ -30,6 +30,8 @@ class Drain(NamedTuple):
     """Those written by the last bind."""
     cpu_ms_with_events: float
     """For each pod, from launch until the Events that a finished drain put off are written too."""
+    all_events: int
+    """Those written by then."""
 
 
 class Start(NamedTuple):
@@ -91,9 +93,9 @@ async def drain(
         )
         bound, cpu = len(bound_at), contender.cpu_seconds
         last = max(bound_at.values()) if bound == pods else time.monotonic()
-    events = _events(plane)
+    all_events = events = _events(plane)
     if bound == pods and name != CEILING:
-        await _await_events(plane, pods)
+        all_events = await _await_events(plane, pods)
         cpu_with_events = contender.cpu_seconds
     else:
         cpu_with_events = cpu
@@ -107,6 +109,7 @@ async def drain(
         peak_mib=contender.peak_mib,
         events=events,
         cpu_ms_with_events=1000 * cpu_with_events / bound,
+        all_events=all_events,
     )
 
 
@@ -115,12 +118,13 @@ def _events(plane: ControlPlane) -> int:
     return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
 
 
-async def _await_events(plane: ControlPlane, wanted: int) -> None:
-    """Wait until so many are written, or until no more come."""
+async def _await_events(plane: ControlPlane, wanted: int) -> int:
+    """Wait until so many are written, or until no more come, and return how many there are."""
     before, written = -1, _events(plane)
     while before < written < wanted:
         await asyncio.sleep(2)
         before, written = written, _events(plane)
+    return written
 
 
 def check_placements(plane: ControlPlane, load: str) -> None:

@@ -241,9 +241,10 @@ class Ledger:
     def changed_since(self, cursor: int) -> list[int] | None:
         """The rows that changed, with repeats; `None` if so many did that a cache should start
         afresh."""
-        if cursor < self._touched_before or self.cursor - cursor > self.nodes.size // 4 + 8:
+        start = cursor - self._touched_before
+        if start < 0 or len(self._touched) - start > self.nodes.size // 4 + 8:
             return None
-        return self._touched[cursor - self._touched_before :]
+        return self._touched[start:]
 
     def _change(self, occupant: Occupant, standing: Standing | None) -> None:
         before = occupant.standing
