@@ -206,6 +206,8 @@ class Line:
         if isinstance(write, Bind):
             uid = write.target.uid
             self.denials[uid] = self.denials[uid] + 1 if outcome is DENIED else 0
+            if pod := self.knowledge.objects.get(uid):
+                self.world.referee.planned_starts.note_room(pod)
         if stored is not None:
             self._learn(stored)
             if isinstance(write, Create):

@@ -44,10 +44,8 @@ def _judges_of(story):
         yield DeviceJudge
 
 
-def _given_room(write, known):
-    """The UIDs of the pods that a write binds, or whose claim it prepares for a Bind."""
-    if type(write) is Bind:
-        return {write.target.uid}
+def _prepared_by(write, known):
+    """The UIDs of the pods whose claim a write prepares for a Bind."""
     if type(write) is not Patch or write.target.kind.name != "ResourceClaim":
         return set()
     if m.dig(write.body, "metadata", "finalizers") and write.target.uid in known:
@@ -83,7 +81,7 @@ class Referee:
         self._past.sent.update(self._binds)
         self._past.last_sent_to |= self._binds
         for write, (known, _) in writes:
-            for uid in _given_room(write, known) & known.keys():
+            for uid in _prepared_by(write, known) & known.keys():
                 self.planned_starts.note_room(known[uid])
             for judge in (self.outcomes, *self._judges):
                 judge.note_decision(write, known)

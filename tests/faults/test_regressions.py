@@ -20,6 +20,7 @@ from tests.support import builders as b
 from tests.support import gangs as g
 from tests.support import kueue as k
 from tests.support.acceptance import START, State
+from tests.support.plans import planned, protection
 from tests.support.reservations import ALLOCATED, joined, reservation
 
 LOST, UNSENT = Outcome(Result.IN_DOUBT), Outcome(Result.REFUSED)
@@ -98,6 +99,29 @@ def test_a_gang_that_a_crash_cut_in_two_is_finished_first(dialect):
     state = play(b.node("a"), *gang, when=binds("g-1"), then=crash)
 
     assert state.nodes("app=g") == ["a", "a"]
+
+
+@pytest.mark.parametrize("is_gang", [False, True])
+def test_a_planned_start_outlasts_a_crash_that_loses_the_bind(is_gang):
+    def lose(simulation, write):
+        def crash():
+            simulation.round_listeners.clear()
+            raise Crash
+
+        # The step's other writes land first.
+        simulation.round_listeners.append(crash)
+        return LOST
+
+    first = b.pod("first", cpu=2, on="a", runs_for="50s", activeDeadlineSeconds=600)
+    wide = [g.group("g", 2), *g.members("g", 2, cpu=2)] if is_gang else [b.pod("g-0", cpu=4)]
+    # Its short limit puts it first, unless the wide unit still has its plan.
+    rival = b.pod("rival", cpu=3, arrives_after="10s", activeDeadlineSeconds=3000)
+    objects = [protection(), b.node("a"), first, *wide, rival]
+
+    state = play(*objects, when=lambda write: type(write) is Bind, then=lose, times=1 + is_gang)
+
+    assert (state.node("g-0"), state.node("rival")) == ("a", None)
+    assert not planned(state, *(("g", "PodGroup") if is_gang else ("g-0", "Pod")))
 
 
 def test_a_preemptor_keeps_its_room_when_its_bind_is_lost():

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -85,6 +86,15 @@ class Plans:
         """Take a unit out of its line, with its plan: it has room, or waits no longer."""
         self._drop(waiter)
         self._lines.remove(waiter)
+
+    def starts(self, waiter: Waiter) -> Callable[[], None]:
+        """Like `leaves`, but the planned start stays on record until the result is called.
+
+        So a unit whose Binds are lost in a crash still has its plan.
+        """
+        had_plan = self._end(waiter)
+        self._lines.remove(waiter)
+        return partial(self._records.write, waiter.subject, None) if had_plan else lambda: None
 
     def refused(self, waiter: Waiter) -> None:
         """Hear that a unit does not fit now, and give it a plan if it leads."""
@@ -288,15 +298,20 @@ class Plans:
             )
 
     def _drop(self, waiter: Waiter) -> None:
+        if self._end(waiter):
+            self._records.write(waiter.subject, None)
+
+    def _end(self, waiter: Waiter) -> bool:
+        """Let go of what a unit's plan keeps, and return whether it had one."""
         if (plan := self._plans.pop(waiter, None)) is None:
-            return
+            return False
         self._planner.release(plan)
         self._doubted.pop(plan, None)
         self._hopeful.pop(plan, None)
-        self._records.write(waiter.subject, None)
         self.note_freed()
         if not waiter.line.queue and self._count_unqueued() == MOST_UNQUEUED - 1:
             self._lines.stir_all()
+        return True
 
     def _on_occupant(self, occupant: Occupant, before: Standing | None) -> None:
         after = occupant.standing

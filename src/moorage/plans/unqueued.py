@@ -80,6 +80,8 @@ class Unqueued:
         self._plans = plans
         self._eligibility = Eligibility(cluster)
         self._waiters: dict[Hashable, UnqueuedWaiter] = {}
+        self._binding: dict[Hashable, Callable[[], None]] = {}
+        """For each unit with Binds under way, what takes its planned start off the record."""
 
     def order(self, created_at: float, end: float) -> float:
         """Return what sorts a unit with this latest end among its equals."""
@@ -101,6 +103,7 @@ class Unqueued:
                 self._plans.edited(waiter)
             return waiter
         self.forget(turn)
+        self.answered(turn)
         waiter = self._waiters[turn] = UnqueuedWaiter(self, request)
         self._plans.waits(waiter, self.protect_after)
         return waiter
@@ -112,9 +115,14 @@ class Unqueued:
 
     def started(self, turn: Hashable) -> None:
         """Hear that a unit is on the ledger. The next in its line is planned before any turn."""
-        if turn in self._waiters:
-            self.forget(turn)
+        if (waiter := self._waiters.pop(turn, None)) is not None:
+            self._binding[turn] = self._plans.starts(waiter)
             self._plans.step()
+
+    def answered(self, turn: Hashable) -> None:
+        """Hear that a pod of a unit that has started is bound, or has lost its room again."""
+        if self._binding and (erase := self._binding.pop(turn, None)) is not None:
+            erase()
 
     def forget(self, turn: Hashable) -> None:
         """Hear that a unit has room promised, or asks for none any more."""

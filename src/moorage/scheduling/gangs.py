@@ -314,6 +314,7 @@ class PendingGang(PendingUnit):
         status: Status,
     ) -> None:
         member = unreported.pop(placed.pod.metadata.uid)
+        self.core.unqueued.answered(self)
         if status.code is Code.SUCCESS:
             self._has_bound = True
             self.context.statuses.scheduled(member.pod, placed.row.name)

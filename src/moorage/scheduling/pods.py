@@ -177,6 +177,7 @@ class PendingPod(PendingUnit):
         return shape, unit.priority, cursor, end
 
     def _on_result(self, placed: PlacedPod, status: Status) -> None:
+        self.core.unqueued.answered(self)
         if status.code is Code.SUCCESS:
             self.context.statuses.scheduled(self.pod, placed.row.name)
             return

@@ -44,7 +44,7 @@ class PlannedStarts:
         world.server.listen(self._on_change)
 
     def note_room(self, pod):
-        """Hear that a pod is given room. That ends its plan, even if its Bind is lost."""
+        """Hear that a pod is given room. That ends its plan, even if its Bind has failed."""
         self._note_start(pod)
 
     def _note_start(self, unit):
