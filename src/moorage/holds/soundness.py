@@ -128,12 +128,15 @@ def still_fits(placer: Placer, hold: Hold, scope: Scope = ANYWHERE) -> bool:
         return False
     if hold.allocation.claims and placer.devices.is_in_doubt(hold):
         return False
+    inside, is_overdrawn = hold.inside, bool(overdrawn(hold, View.SOON))
     with placer.ledger.transaction():
         placer.ledger.remove(hold)
         try:
-            return placer.find_on(who, row, scope._replace(view=View.SOON, among=None)) is not None
+            spot = placer.find_on(who, row, scope._replace(view=View.SOON, among=None))
         except PluginFailed:
             return False
+    # Room in a Reservation is of no use to a hold that stays outside it.
+    return spot is not None and not (is_overdrawn and spot.inside not in (None, inside))
 
 
 def overdrawn(hold: Hold, view: View) -> list[str]:
