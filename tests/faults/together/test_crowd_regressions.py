@@ -184,3 +184,33 @@ def test_a_victim_is_spared_if_the_start_that_it_was_marked_for_is_off(cause, ch
 
     assert left
     assert not (facts.is_leaving(left) or facts.is_victim(left))
+
+
+def test_a_marked_victim_goes_for_the_heir_to_its_room_only_once_that_is_on_record():
+    """The booking is called off while the mark is on its way, and a pod then waits for the room."""
+    objects = [booking("wide", 2, ttl="120s", priorityClassName="high"), *cluster("a")]
+    victim = b.pod("victim", cpu=2, arrives_after="10s")
+    heir = b.pod("heir", cpu=4, priorityClassName="high", arrives_after="86s")
+    world = faults.World(0, story=Story([], [*objects, victim, heir], []))
+    world.weather, send, order = Weather(), world._send, []
+
+    def note_and_send(name, *sent):
+        order.append(name)
+        send([sent])
+
+    def send_late(writes):
+        for write, known in writes:
+            body, after = getattr(write, "body", {}), world.server.clock.after
+            if type(write) is Patch and facts.is_victim(body):
+                world.server.delete(next(e for e in world.server if e.ref.name == "wide"))
+                after(3, partial(note_and_send, "mark", write, known))
+            elif "nominatedNodeName" in body.get("status", ()):
+                after(8, partial(note_and_send, "nomination", write, known))
+            else:
+                note_and_send(type(write).__name__, write, known)
+
+    world._send = send_late
+    world._play_until(world.start + 180)
+
+    steps = [each for each in order if each != "Patch"]
+    assert steps[:5] == ["Bind", "mark", "nomination", "Delete", "Bind"]

@@ -56,7 +56,7 @@ class VictimEviction:
         """Each is settled once the victim is deleted or spared."""
         self.counts_on: list[Future[None]] = []
         """The fates of earlier victims on its nodes. Were one spared, its own might go in vain."""
-        self.is_wanted: Callable[[], bool] = lambda: True
+        self.is_wanted: Callable[[], Task[bool]] | None = None
         """Asked before each deletion. Once it says no, the eviction is cancelled."""
         self._cluster = cluster
         self._holds = holds
@@ -111,9 +111,10 @@ class VictimEviction:
         if self._departures.is_there(victim):
             yield from cluster.publisher.written(victim.pod, mark, topic=DISRUPTION_TARGET)
         for tries in range(1, _TRIES + 1):
+            goes_on = self._is_cancelled or self.is_wanted is None or (yield from self.is_wanted())
             if not self._departures.is_there(victim):
                 break
-            if not self._is_cancelled and not self.is_wanted():
+            if not goes_on:
                 self.cancel()
                 if victim not in self._undeleted:
                     return
@@ -214,8 +215,20 @@ class VictimEvictor:
         """
         rows = dict.fromkeys(victim.row for victim in victims)
         eviction = self._make(victims, broken, lambda why: None)
-        eviction.is_wanted = lambda: is_wanted() or any(map(_has_waiting_hold, rows))
+        eviction.is_wanted = partial(self._is_wanted, is_wanted, rows)
         eviction.start()
+
+    def _is_wanted(self, at_first: Callable[[], bool], rows: Iterable[Row]) -> Task[bool]:
+        """A hold that has taken over the room must be on record too before anybody goes for it."""
+        while not at_first():
+            holds = (e for row in rows for e in row.occupants if e.standing and not e.standing.now)
+            if not (sets := list(dict.fromkeys(filter(None, map(self._holds.set_of.get, holds))))):
+                return False
+            for held in sets:
+                yield from self._holds.on_record(held)
+            if not any(held.is_over for held in sets):
+                break
+        return True
 
     def tie(self, eviction: VictimEviction, held: HoldSet[Any]) -> None:
         """Cancel the eviction once the set that it makes room for is over."""
@@ -288,10 +301,6 @@ def is_preempted(pod: Pod) -> bool:
     """Whether a scheduler has marked the pod as a victim, so that its room is another's."""
     mark = find_true(pod.status.conditions, DISRUPTION_TARGET)
     return mark is not None and mark.reason == BY_SCHEDULER
-
-
-def _has_waiting_hold(row: Row) -> bool:
-    return any(each.standing and not each.standing.now for each in row.occupants)
 
 
 def _is_marked(pod: Pod) -> bool:
