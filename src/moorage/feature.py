@@ -230,7 +230,7 @@ class Core:
         self.unqueued = Unqueued(
             self.cluster, self.plans, self.ends, self.preemption.evictor, settings.protect_after()
         )
-        self.cycle = Cycle(self.holds, self.displacement, self.preemption, self.plans)
+        self.cycle = Cycle(self.holds, self.displacement, self.preemption, self.plans, self.ends)
         self.queue = SchedulingQueue(self.cluster, self.placer)
         """Of pods, gangs and whatever takes its turn among them."""
         self.features: list[Feature] = []

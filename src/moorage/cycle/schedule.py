@@ -9,8 +9,10 @@ from moorage.disruption.preemption.eligibility import Preemptor
 from moorage.disruption.preemption.planner import PreemptionPlan
 from moorage.disruption.preemption.preemption import Preemption
 from moorage.holds.displacement import Displacement
-from moorage.holds.hold_set import Holder, HoldSet
+from moorage.holds.ends import Ends
+from moorage.holds.hold_set import Change, Holder, HoldSet
 from moorage.holds.holds import Holds
+from moorage.holds.policy import NOMINATION
 from moorage.ledger.occupants import PlacedPod
 from moorage.placement.fitting.domains import is_kept_by
 from moorage.placement.placing import place_unit
@@ -87,7 +89,12 @@ class Cycle:
     """Takes a unit through the ways to get room, the gentlest first."""
 
     def __init__(
-        self, holds: Holds, displacement: Displacement, preemption: Preemption, plans: Plans
+        self,
+        holds: Holds,
+        displacement: Displacement,
+        preemption: Preemption,
+        plans: Plans,
+        ends: Ends,
     ) -> None:
         self._plans = plans
         self._holds = holds
@@ -95,6 +102,8 @@ class Cycle:
         self._ledger = holds.placer.ledger
         self._displacement = displacement
         self._preemption = preemption
+        self._ends = ends
+        holds.listeners.append(self._on_set)
 
     def schedule(
         self,
@@ -129,14 +138,16 @@ class Cycle:
 
         # One that may evict nobody still takes a lesser nomination whose victims are leaving.
         while rights.may_preempt or (rights.may_displace and lesser(unit.owner, unit.priority)):
-            plan = self._preemption.plan(unit, rights.preemptor(unit))
+            plan = self._plan_in_time(unit, rights.preemptor(unit))
             if isinstance(plan, Shortfall):
+                self._ends.count_from_now(unit)
                 return refused._replace(failed_plan=plan)
             nominee.nomination = self._preemption.carry_out(
                 plan, nominee.holder, nominee, on_failure=nominee.cannot_evict, rank=nominee.rank
             )
             if nominee.nomination is not None:
                 return Nominated(plan, placed)
+            self._ends.count_from_now(unit)
             # It ousted a nomination whose victims it had counted on. Plan again at once, or the
             # ousted would take the same room again, and so on for ever.
         return refused
@@ -152,6 +163,21 @@ class Cycle:
     def is_preemption_on(self, unit: Unit) -> bool:
         """Whether the profiles of all the unit's pods have `DefaultPreemption`."""
         return all(self._placer.profile(each.who.shape).preempts for each in unit.pod_sets)
+
+    def _plan_in_time(self, unit: Unit, preemptor: Preemptor) -> PreemptionPlan | Shortfall:
+        """Choose victims for a unit whose limit begins only when they are gone."""
+        plan = self._preemption.plan(unit, preemptor)
+        if isinstance(plan, Shortfall):
+            return plan
+        is_later = self._ends.put_off(unit, self._preemption.free_at(plan))
+        if is_later and self._placer.ahead is not None:
+            # It may now run into a plan, a booking or maintenance.
+            return self._preemption.plan(unit, preemptor)
+        return plan
+
+    def _on_set(self, held: HoldSet[Any], _: Change) -> None:
+        if held.policy is NOMINATION and held.is_over:
+            self._ends.count_from_now(held.unit)
 
     def _serves(self, held: HoldSet[Any], unit: Unit) -> bool:
         """Whether a nomination's holds are still just what the unit needs."""

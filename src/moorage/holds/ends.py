@@ -34,6 +34,20 @@ class Ends:
         self.of_stand_ins: list[EndSource] = []
         self.of_workload: EndSource = lambda _: None
         """For a real pod, the end of the Workload that the pod runs or waits under."""
+        self._put_off: dict[str, float] = {}
+        """By UID, when a nominee's victims should be gone."""
+
+    def put_off(self, unit: Unit, start: float) -> bool:
+        """Count the deadlines of a unit's pods from a later start. Return whether any has one."""
+        pods = (each.who.pod for each in unit.pod_sets)
+        uids = [e.metadata.uid for e in pods if e.spec.active_deadline_seconds is not None]
+        self._put_off.update(dict.fromkeys(uids, start))
+        return bool(uids)
+
+    def count_from_now(self, unit: Unit) -> None:
+        """Undo `put_off`."""
+        for each in unit.pod_sets if self._put_off else ():
+            self._put_off.pop(each.who.pod.metadata.uid, None)
 
     def of(self, who: Applicant) -> float:
         """Return the latest end of a pod or stand-in."""
@@ -80,7 +94,8 @@ class Ends:
             return math.inf
         # Resuming a Job starts its time anew.
         if started is None or (isinstance(subject, Job) and subject.spec.suspend):
-            return self._clock.now + min(seconds, _LONGEST_SECONDS)
+            start = max(self._clock.now, self._put_off.get(subject.metadata.uid, 0))
+            return start + min(seconds, _LONGEST_SECONDS)
         return seconds_of(started) + min(seconds, _LONGEST_SECONDS)
 
     def limits_of(self, pod: Pod) -> Hashable:

@@ -61,6 +61,7 @@ NEW_NODE = HoldPolicy(
     recheck="presence",
     yields_to_priority=True,
     leaves_with_victim=True,
+    precedes_limit=True,
 )
 """Room on a node that was ordered for a pending pod or Reservation."""
 
@@ -72,6 +73,7 @@ NOMINATION = HoldPolicy(
     recheck="all filters",
     yields_to_priority=True,
     leaves_with_victim=True,
+    precedes_limit=True,
 )
 """Room that pods have yet to leave, kept for the pending pod or Reservation that waits for it."""
 

@@ -26,5 +26,7 @@ class HoldPolicy:
     """Whether a pod that is preempted in it gives its room to the preemptor."""
     is_shared: bool = False
     """Whether it serves many pods, which only its other owners may preempt."""
+    precedes_limit: bool = False
+    """Whether its pod's time limit begins only once the pod takes it, which may be too late."""
     starts_later: bool = False
     """Whether its room is kept only from a start, so that it is on the ledger only in trials."""

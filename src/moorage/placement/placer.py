@@ -197,6 +197,8 @@ class Placer:
         if who.is_stand_in or scope.view is View.SOON:
             scope = scope._replace(spares_daemons=False)
         if self.ahead is not None and not hold.policy.is_shared:
+            if hold.policy.precedes_limit and scope.minds_ahead and (late := self.lateness(hold)):
+                return [late]
             scope = scope._replace(minds_ahead=False)
         if hold.caps and (reasons := over_caps(who.shape, hold, scope.view)):
             return reasons
@@ -234,7 +236,8 @@ class Placer:
     def lateness(self, placed: Occupant) -> Reason | None:
         """Why a pod or place whose limit began only now would run into a booking or maintenance."""
         around = list(placed.around())
-        if self.ahead is None or any(not each.policy.is_shared for each in around):
+        is_timed = any(not (e.policy.is_shared or e.policy.precedes_limit) for e in around)
+        if self.ahead is None or is_timed:
             return None
         with self.ledger.transaction():
             self.ledger.remove(placed)

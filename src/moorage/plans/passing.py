@@ -7,7 +7,7 @@ from typing import Any
 
 from moorage.cluster.clock import Clock
 from moorage.holds.ahead import Ahead, AheadHolder
-from moorage.holds.ends import grace_of
+from moorage.holds.ends import Ends, grace_of
 from moorage.holds.hold_set import Change, HoldSet
 from moorage.holds.policy import PLAN
 from moorage.kube.pod import Pod
@@ -39,8 +39,8 @@ class Passing(AheadHolder[Plan]):
         self._borrowing: dict[Plan, None] = {}
         """Those whose quota may be borrowed."""
         self._by_uid: dict[str, Plan] = {}
-        self._nominated: set[str] = set()
-        """The UIDs of the pods and stand-ins that have a nomination."""
+        self._nominated: dict[str, float] = {}
+        """By UID, the latest end that each pod or stand-in had when it got its nomination."""
         self._overlooked: Callable[[Plan], bool] | None = None
         """During a search, which plans it need not mind."""
         self._closed_to: tuple[float, float] | None = None
@@ -61,13 +61,14 @@ class Passing(AheadHolder[Plan]):
         for group in (self._standing, self.preempting, self._borrowing):
             group.pop(plan, None)
 
-    def note_nomination(self, held: HoldSet[Any]) -> None:
+    def note_nomination(self, held: HoldSet[Any], ends: Ends) -> None:
         """Hear that a nomination is made, or is over."""
-        uids = {hold.pod.metadata.uid for hold in held}
-        if held.is_over:
-            self._nominated -= uids
-        else:
-            self._nominated |= uids
+        for hold in held:
+            uid = hold.pod.metadata.uid
+            if held.is_over:
+                self._nominated.pop(uid, None)
+            elif uid not in self._nominated:
+                self._nominated[uid] = ends.of_occupant(hold)
 
     def plan_of(self, pod: Pod) -> Plan | None:
         """Return the plan that is for this pod or stand-in."""
@@ -85,8 +86,9 @@ class Passing(AheadHolder[Plan]):
             is_in_the_way = own.overdue or own.until <= plan.start
             if plan.start == math.inf or (own.start <= now and is_in_the_way):
                 return True
-        # A plan of unknown time counts on a nominee's room only once the nominee has run.
-        is_ahead = plan.start == math.inf and pod.metadata.uid in self._nominated
+        # A plan counts on a nominee's room only once the nominee has run, even if that starts late.
+        end = self._nominated.get(pod.metadata.uid)
+        is_ahead = end is not None and end <= plan.start
         if (is_ahead or self.has_preempted(pod)) and self.priority_of(pod) == plan.waiter.priority:
             return True
         if plan.waiter.may_borrow and plan.waiter.yields_to(pod):

@@ -50,7 +50,7 @@ class Plans:
         self.sources: list[Callable[[], Iterable[Waiter]]] = []
         """Each gives, at the start, the waiters whose objects carry a planned start."""
         self._clock = clock = cluster.clock
-        self._ahead, self._tasks = ahead, cluster.tasks
+        self._ahead, self._ends, self._tasks = ahead, ends, cluster.tasks
         self._ledger = ledger = holds.placer.ledger
         self._doubted: dict[Plan, Delay] = {}
         self.passing = Passing(clock, ahead, lambda plan: self._doubted.update({plan: Delay.NODE}))
@@ -357,7 +357,7 @@ class Plans:
     def _on_set(self, held: HoldSet[Any], change: Change) -> None:
         """Notice nominations, and a maintenance window or booking that comes onto planned room."""
         if held.policy is NOMINATION:
-            self.passing.note_nomination(held)
+            self.passing.note_nomination(held, self._ends)
         if self._plans and change is Change.OPENED and held.holder is not self.passing:
             for row in held.rows if held.span is not ALWAYS else ():
                 for plan in self.passing.on(row):

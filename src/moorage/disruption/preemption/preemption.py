@@ -60,12 +60,12 @@ class Preemption:
         for _ in range(_MOST_HORIZONS):
             if isinstance(best, Shortfall):
                 break
-            if (horizon := self._departures.worth_evicting_by(self._free_at(best))) is None:
+            if (horizon := self._departures.worth_evicting_by(self.free_at(best))) is None:
                 break
             if isinstance(sooner := self._plan_among_rivals(unit, preemptor, horizon), Shortfall):
                 break
             best = sooner
-            if self._free_at(best) > horizon:
+            if self.free_at(best) > horizon:
                 break
         return best
 
@@ -114,7 +114,8 @@ class Preemption:
         if not held.is_over:
             eviction.start()
 
-    def _free_at(self, plan: PreemptionPlan) -> float:
+    def free_at(self, plan: PreemptionPlan) -> float:
+        """Return when the pods that the plan may have to wait for should be gone."""
         leaving = self._departures.leaving(spot.row for _, spot in plan.seats)
         pods = (each.pod for each in (*plan.victims, *leaving))
         return max(map(self._departures.gone_at, pods), default=0.0)

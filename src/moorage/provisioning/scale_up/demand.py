@@ -169,6 +169,7 @@ class ScaleUp:
         if all(
             ready[hold.row.index]
             and not (hold.row.node.spec.unschedulable or overdrawn(hold, View.BOTH))
+            and not self._core.placer.lateness(hold)
             for hold in share
         ):
             for group in dict.fromkeys(new.group for new in share.subject.nodes):

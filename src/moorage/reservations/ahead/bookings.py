@@ -189,6 +189,7 @@ class Bookings(AheadHolder[ReservationState]):
         """Move a booking whose room is no longer sure. With nowhere to go it stays, and warns."""
         held = state.booking
         assert held is not None
+        self._end_late_holds(held.rows[0])
         was_overrun, state.is_overrun = state.is_overrun, not self._is_sure(held)
         if was_overrun or not state.is_overrun:
             return
@@ -208,6 +209,13 @@ class Bookings(AheadHolder[ReservationState]):
         else:
             message = f"node {held.rows[0].name} may not have the room at its {STARTS_AT}"
             self._status_writer.warn(state, "ReservedRoomTaken", f"{message}, and no other has")
+
+    def _end_late_holds(self, row: Row) -> None:
+        """Have a pod that can no longer end in time give way, as it must not move a booking."""
+        holds = (each for each in row.occupants if isinstance(each, Hold))
+        for hold in [each for each in holds if each.policy.precedes_limit]:
+            if hold.standing is not None and self._core.placer.lateness(hold):
+                self._core.holds.lose(hold)
 
     def _is_sure(self, held: _Booking) -> bool:
         [hold], ahead, who = held, self._core.ahead, held.unit.pod_sets[0].who

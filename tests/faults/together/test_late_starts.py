@@ -1,0 +1,110 @@
+"""Room that is kept for a while before its pod starts is still right when the pod does."""
+
+import pytest
+
+from moorage.kube.node import Node
+from moorage.kube.reservation import Reservation
+from moorage.simulation.merging import merged
+from tests.faults.outcomes.test_mix_regressions import HIGH, cluster
+from tests.faults.plans.promise import PLANNED_START
+from tests.faults.plans.stories import protection
+from tests.provisioning import objects as p
+from tests.provisioning.world import World, at
+from tests.support import builders as b
+from tests.support import gangs as g
+from tests.support import kueue as k
+from tests.support.bookings import booking, limited
+from tests.support.reservations import ALLOCATED, reservation
+
+SLOW_VICTIM = b.pod("victim", cpu=4, on="n0", terminationGracePeriodSeconds=30)
+NOMINEE = limited("nominee", 1, cpu=4, arrives_after="10s", **HIGH)
+
+
+@pytest.mark.parametrize(("boot", "is_in_time"), [("30s", True), ("4m", False)])
+def test_a_gang_whose_new_node_is_slow_does_not_run_into_a_booking(boot, is_in_time):
+    pair = [limited(f"g-{n}", 2, cpu=3, arrives_after="5s", **g.joining("g")) for n in range(2)]
+    objects = b.node("old", cpu=4), p.group(most=1, boot=boot), booking("later", 5, cpu=4)
+
+    state = at("4m50s", *objects, g.group("g", 2), *pair)
+
+    assert state.get("Reservation", "later", "status", "nodeName") == "old"
+    assert ("old" in (state.node("g-0"), state.node("g-1"))) == is_in_time
+
+
+def test_a_plan_behind_a_nominee_allows_for_the_grace_of_its_victim():
+    behind = b.pod("behind", cpu=4, arrives_after="15s", **HIGH)
+    world = World(*cluster("a"), protection(), SLOW_VICTIM, NOMINEE, behind)
+
+    planned = world.at("20s").get("Pod", "behind", "metadata", "annotations", PLANNED_START)
+
+    assert planned == "2030-01-01T00:01:40Z"
+    assert world.at("45s").node("nominee") == "n0"
+    assert world.at("101s").node("behind") == "n0"
+
+
+def test_a_nominee_that_is_late_keeps_its_room_from_a_plan_that_waits_for_it():
+    behind = b.pod("behind", cpu=4, arrives_after="15s", **HIGH)
+    world = World(*cluster("a"), protection(), SLOW_VICTIM, NOMINEE, behind)
+    world.at("20s")
+
+    # The process is paused until the victim has long gone.
+    world.server.clock.now += 25
+
+    assert world.at("50s").node("nominee") == "n0"
+
+
+@pytest.mark.parametrize(("start", "is_in_time"), [(2, True), (1.5, False)])
+def test_nobody_is_evicted_for_a_pod_that_would_then_run_into_a_booking(start, is_in_time):
+    victim = merged(SLOW_VICTIM, {"spec": {"activeDeadlineSeconds": 55}})
+
+    state = at("45s", *cluster("a"), victim, booking("later", start, cpu=4), NOMINEE)
+
+    assert state.get("Reservation", "later", "status", "phase") == "Waiting"
+    running = [
+        each["metadata"]["name"] for each in state.items("Pod") if "nodeName" in each["spec"]
+    ]
+    assert running == ["nominee" if is_in_time else "victim"]
+
+
+def test_a_victim_is_not_spared_for_room_in_a_reservation_that_another_pod_has_used():
+    """One pod goes into the single-use Reservation, so the other needs the victim's room."""
+    objects = [
+        *cluster("a"),
+        reservation("once", cpu=2, app="pair", once=True),
+        b.pod("victim", cpu=2, on="n0"),
+        k.job("pair", 1, parallelism=2, after="5s", **HIGH),
+    ]
+
+    assert at("50s", *objects).nodes("app=pair") == ["n0", "n0"]
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_booking_that_moved_and_started_unrecorded_is_found_around_its_member(is_deleted):
+    world = World(*cluster("aaa"), booking("moved", 1, cpu=2, app="owner"))
+    assert world.at("59s").get("Reservation", "moved", "status", "nodeName") == "n0"
+    ref = world.server[Reservation].get("moved").ref
+    mark = {ALLOCATED: f'{{"name":"moved","uid":"{ref.uid}"}}'}
+
+    world.server.clock.now += 2
+    if is_deleted:
+        world.server.remove(world.server[Node].get("n0"))
+    else:
+        world.patch(Node, "n0", {"spec": {"unschedulable": True}})
+    member = b.pod("owner", cpu=1, on="n2", labels={"app": "owner"}, annotations=mark)
+    world.server.create(merged(member, {"metadata": {"namespace": "default"}}))
+    world.restart()
+    status = world.at("70s").get("Reservation", "moved", "status")
+
+    assert (status["phase"], status["nodeName"]) == ("Available", "n2")
+
+
+def test_a_gang_whose_new_node_is_slow_does_not_move_a_booking():
+    pair = [limited(f"g-{n}", 2, cpu=3, arrives_after="5s", **g.joining("g")) for n in range(2)]
+    spare = b.node("spare", cpu=4), limited("busy", 4.9, cpu=4, on="spare")
+    objects = b.node("old", cpu=4), p.group(most=1, boot="4m"), booking("later", 5, cpu=4)
+    world = World(*objects, *spare, g.group("g", 2), *pair)
+    assert world.at("3m30s").get("Reservation", "later", "status", "nodeName") == "old"
+
+    world.restart()
+
+    assert world.at("4m30s").get("Reservation", "later", "status", "nodeName") == "old"
