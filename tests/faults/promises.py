@@ -116,7 +116,9 @@ def _audited(pod, scene):
 def holds_are_kept(pod, scene, past, now):
     """The pod leaves the room of every recorded hold on its node that it may not take."""
     node = m.node_of(pod)
-    yield from every_member_may_be_one(_audited(pod, scene))
+    # A booking leaves a node that fails, and its member's Bind may overtake the news of that.
+    booked = [_unplaced_if_on(past.troubled, each) for each in scene["Reservation"]]
+    yield from every_member_may_be_one(_audited(pod, scene | {"Reservation": booked}))
     kept = idle_room(node, scene, past, now)
     # Slots and places give way to a DaemonSet's pod. A Reservation does not.
     if _is_daemon(pod) or node in past.gave_way_on:
@@ -128,6 +130,12 @@ def holds_are_kept(pod, scene, past, now):
     short = lacking(node, size_of(pods_on(node, scene)) + held, scene)
     for resource in sorted(short & held.keys() & size_of([pod]).keys()):
         yield f"pod {m.name_of(pod)} takes {resource} on {node} that is held: {kept}"
+
+
+def _unplaced_if_on(nodes, booked):
+    status = booked.get("status", {})
+    is_lost = status.get("phase") == "Waiting" and status.get("nodeName") in nodes
+    return booked | {"status": {"phase": "Pending"}} if is_lost else booked
 
 
 def displaces_a_hold(pod, node, scene, past, now):

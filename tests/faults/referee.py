@@ -5,7 +5,7 @@ earlier process had written. Nothing here looks into the engine.
 """
 
 from moorage.kube.cluster_api import Machine
-from moorage.kube.writes import Bind, Delete, Evict, Patch
+from moorage.kube.writes import Bind, Create, Delete, Evict, Patch
 from tests.clouds.objects import POOL
 from tests.faults import facts, promises
 from tests.faults.bookings import audit as bookings
@@ -53,6 +53,15 @@ def _prepared_by(write, known):
     return {each["uid"] for each in m.dig(write.body, "status", "reservedFor") or ()}
 
 
+def _order_of(write):
+    """What is equal for the copies of one order for nodes, of which at most one can land."""
+    if type(write) is Create and write.kind.name == "NodeClaim":
+        return m.name_of(write.body)
+    if type(write) is Patch and write.target.kind.name == "MachineDeployment":
+        return write.target.uid, write.resource_version, str(write.body)
+    return None
+
+
 class Referee:
     def __init__(self, world):
         self._world = world
@@ -67,6 +76,8 @@ class Referee:
         self.planned_starts = PlannedStarts(world, self.uphold)
         self._judges = [each(world, self._past, self.uphold) for each in _judges_of(world.story)]
         self._orders = RecentOrders()
+        self._first_sent = {}
+        """For each order, the process that last sent it, and what that knew the first time."""
         self.binds_landed = 0
         world.server.listen(self._on_change)
 
@@ -80,7 +91,9 @@ class Referee:
         self._past.sent_again = self._binds.keys() & self._past.sent
         self._past.sent.update(self._binds)
         self._past.last_sent_to |= self._binds
-        for write, (known, _) in writes:
+        for write, knowledge in writes:
+            known = knowledge.objects
+            self._note_order(write, knowledge)
             for uid in _prepared_by(write, known) & known.keys():
                 self.planned_starts.note_room(known[uid])
             for judge in (self.outcomes, *self._judges):
@@ -106,7 +119,8 @@ class Referee:
                 self.uphold("quota", promises.quota_is_kept(after, self._world.truth()))
         elif after["kind"] == "MachineDeployment":
             self.uphold("orders", promises.group_is_within_its_maximum(before, after))
-            self._judge_order(after["spec"]["replicas"] - before["spec"]["replicas"], known)
+            count = after["spec"]["replicas"] - before["spec"]["replicas"]
+            self._judge_order(count, known, _order_of(write))
         elif after["kind"] == "Reservation" and facts.holder(after) != facts.holder(before):
             self._judge_held(after, known)
 
@@ -114,7 +128,7 @@ class Referee:
         if body.get("kind") == "NodeClaim":
             found = clouds.pool_is_within_its_limits(m.labels_of(body)[POOL], self._world.truth())
             self.uphold("orders", found)
-            self._judge_order(1, known)
+            self._judge_order(1, known, m.name_of(body))
 
     def note_rest(self):
         for judge in self._judges:
@@ -137,9 +151,16 @@ class Referee:
         if promises.displaces_a_hold(pod, node, scene, self._past, self._latest_now):
             self._past.gave_way_on.add(node)
 
-    def _judge_order(self, count, known):
+    def _note_order(self, write, known):
+        line = self._world.line
+        if (order := _order_of(write)) and self._first_sent.get(order, (None,))[0] is not line:
+            self._first_sent[order] = line, known
+
+    def _judge_order(self, count, known, order):
+        """An order that is only tried again is for the pods that waited when it was first sent."""
         if count > 0:
-            scene, world = facts.by_kind(known.objects.values()), self._world
+            objects = [*self._first_sent[order][1].objects.values(), *known.objects.values()]
+            scene, world = facts.by_kind(objects), self._world
             # The server lists no object that the simulation itself has implied, such as a Machine.
             truth = world.truth() | {"Machine": [each.body for each in world.server[Machine]]}
             self.uphold("orders", self._orders.note(count, scene, truth, world.now))

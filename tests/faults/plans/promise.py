@@ -39,6 +39,8 @@ class PlannedStarts:
         self._world, self._uphold = world, uphold
         self._promised = {}
         """By UID, what a waiting unit is held to."""
+        self._lost_at = {}
+        """By name, when a gang last lost a running pod."""
         self.kept = 0
         """How many units started while they were held to a time."""
         world.server.listen(self._on_change)
@@ -78,11 +80,16 @@ class PlannedStarts:
             self._promised.clear()
         if before and _loses_a_member(before, after):
             self._release(before)
+            self._lost_at[m.labels_of(before)[GANG]] = self._world.now
         if after is None or after["kind"] not in _PLANNED:
             return
         if after["kind"] == "Pod" and "SchedulerError" in str(m.dig(after, "status", "conditions")):
             # Its room was there, and the API server refused its Bind or a write to its claims.
             self._release(after)
+        if after["kind"] == "PodGroup" and self._lost_at.get(m.name_of(after)) == self._world.now:
+            # Its plan may be moved before it is enlarged, so the moment's last word counts.
+            self._promised.pop(facts.uid_of(after), None)
+            before = None
         if before and not _has_started(before) and _has_started(after):
             self._note_start(after)
         elif (time := _planned(after)) and time != (before and _planned(before)):
@@ -127,7 +134,8 @@ class PlannedStarts:
         running = [each for each in running if not facts.true(each, "Finished")]
         promised = (each for each in scene["Workload"] if facts.uid_of(each) in self._promised)
         own = started["spec"]["queueName"]
-        return not _borrows(own, running, scene) and any(
+        staying = [e for e in running if not (_is_stopped(e) or facts.true(e, "Evicted"))]
+        return not _borrows(own, staying, scene) and any(
             _borrows(each["spec"]["queueName"], [*running, each], scene)
             for each in promised
             if each["spec"]["queueName"] != own
