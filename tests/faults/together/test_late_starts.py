@@ -4,16 +4,17 @@ import pytest
 
 from moorage.kube.node import Node
 from moorage.kube.reservation import Reservation
+from moorage.kube.writes import Outcome, Patch, Result
 from moorage.simulation.merging import merged
 from tests.faults.outcomes.test_mix_regressions import HIGH, cluster
 from tests.faults.plans.promise import PLANNED_START
-from tests.faults.plans.stories import protection
+from tests.faults.plans.stories import limited_job, protection
 from tests.provisioning import objects as p
 from tests.provisioning.world import World, at
 from tests.support import builders as b
 from tests.support import gangs as g
 from tests.support import kueue as k
-from tests.support.bookings import booking, limited
+from tests.support.bookings import booking, limited, under_maintenance
 from tests.support.reservations import ALLOCATED, reservation
 
 SLOW_VICTIM = b.pod("victim", cpu=4, on="n0", terminationGracePeriodSeconds=30)
@@ -108,3 +109,43 @@ def test_a_gang_whose_new_node_is_slow_does_not_move_a_booking():
     world.restart()
 
     assert world.at("4m30s").get("Reservation", "later", "status", "nodeName") == "old"
+
+
+def admitted_after_an_outage(objects, seconds, *, lands=False):
+    """Whether a job with a limit of four minutes runs. With `lands`, only the answers are lost."""
+    job = limited_job("job", 4, 240, after="5s", terminationGracePeriodSeconds=0)
+    world = World(k.flavor(), *objects, job)
+
+    def meddle(write, carry_out):
+        is_admission = isinstance(write, Patch) and "admission" in write.body.get("status", ())
+        if not is_admission or world.simulation.now >= world.simulation.start + seconds:
+            return carry_out(write)
+        if lands:
+            carry_out(write)
+        return Outcome(Result.IN_DOUBT)
+
+    world.intercept(meddle)
+    state = world.at("3m")
+    [workload] = state.items("Workload")
+    is_admitted = "admission" in workload["status"]
+    assert state.get("ClusterQueue", "team", "status", "reservingWorkloads") == is_admitted
+    return is_admitted
+
+
+@pytest.mark.parametrize(
+    "ahead",
+    [
+        [under_maintenance(b.node("n"), 5), *k.queue(cpu=4)],
+        [b.node("n"), booking("later", 5), *k.queue(cpu=4)],
+        [
+            b.node("n", cpu=8),
+            booking("later", 5, labels={f"{k.K}queue-name": "team"}),
+            *k.queue(cpu=4),
+        ],
+    ],
+    ids=["maintenance", "booked room", "booked quota"],
+)
+def test_an_admission_that_is_written_too_late_to_end_in_time_is_called_off(ahead):
+    assert admitted_after_an_outage(ahead, 20)
+    assert admitted_after_an_outage(ahead, 100, lands=True)
+    assert not admitted_after_an_outage(ahead, 100)

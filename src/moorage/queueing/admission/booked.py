@@ -147,7 +147,7 @@ class BookedQuota:
         if queue and cost and (usage := self._usage(queue, cost, hold.row)):
             since = f" from {format_time(start)}" if 0 < start < math.inf else ""
             text = f"booked for Reservation {hold.owner}{since}"
-            kept = KeptQuota(queue.name, usage, start, until, text)
+            kept = KeptQuota(queue.name, usage, start, until, text, is_booked=True)
         if kept == self._kept[hold]:
             return
         self._kept[hold] = kept

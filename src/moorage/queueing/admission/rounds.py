@@ -13,6 +13,7 @@ from moorage.placement.units import Shortfall
 from moorage.queueing.admission.filing import Filing
 from moorage.queueing.admission.guards import QuotaGuards, TurnKey
 from moorage.queueing.admission.inadmissible import Inadmissible
+from moorage.queueing.admission.overdue import OverdueAdmissions
 from moorage.queueing.admission.pending import (
     PendingPreemptions,
 )
@@ -74,6 +75,8 @@ class Admission:
         self.pending = PendingPreemptions(
             core, self._planner, places, status_writer, self._set_aside, review
         )
+        overdue = OverdueAdmissions(core, self._queues, status_writer, self._decide_anew)
+        status_writer.holds_back = overdue.holds_back
         self._plans = core.plans
         self.filing = Filing(parts, self._inadmissible, self._guards, review)
         self.protection = self.filing.protection
@@ -173,8 +176,11 @@ class Admission:
 
     def _revoke_void(self) -> None:
         for state in self.pending.void.take():
-            self.revoke(state)
-            self._review(state)
+            self._decide_anew(state)
+
+    def _decide_anew(self, state: WorkloadState) -> None:
+        self.revoke(state)
+        self._review(state)
 
     def _play_round(self) -> int:
         """Give each queue one turn, and return the work done."""

@@ -1,7 +1,7 @@
 """A Workload's next status, worked out from its present one and from what was decided."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -59,6 +59,8 @@ class WorkloadStatusWriter:
     """Publishes each Workload's status."""
 
     def __init__(self, cluster: Cluster, config: QueueingConfig, queues: Queues) -> None:
+        self.holds_back: Callable[[WorkloadState, QuotaReservation], bool] = lambda *_: False
+        """Whether an admission that is decided must no longer be written."""
         self._clock = cluster.clock
         self._publisher = cluster.publisher
         self._config = config
@@ -89,6 +91,8 @@ class WorkloadStatusWriter:
         if workload.status.admission is not None:
             draft.follow_admission()
         elif quota is not None and quota.phase is QuotaPhase.DECIDED:
+            if self.holds_back(state, quota):
+                return None
             draft.reserve(quota)
         else:
             draft.wait()

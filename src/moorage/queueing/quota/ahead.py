@@ -31,6 +31,8 @@ class KeptQuota(NamedTuple):
     """Whether a Workload will be preempted by the start."""
     bars: Callable[[WorkloadState, ClusterQueueState, Usage], bool] | None = None
     """Whether a Workload that outlasts the start must stay out, though the amounts would fit."""
+    is_booked: bool = False
+    """Whether its start cannot move, as a plan's can."""
 
 
 class QuotaAhead:

@@ -76,6 +76,8 @@ class QuotaReservation:
     """Its usage, with what that was worked out from."""
     places: HoldSet[Any] | None = None
     """`None` if it has quota alone. While it is pending, the set is its whole batch's."""
+    is_overdue: bool = False
+    """Whether it became too late to write the admission, which is then called off."""
     records_places: bool = True
     """False for one that somebody else wrote: that stays as it is."""
     ranks: dict[str, dict[int, Row]] = field(default_factory=dict)
