@@ -27,6 +27,8 @@ class Outcomes:
         """The UIDs of the pods that moorage has chosen as victims."""
         self._victims = defaultdict(dict)
         """By waiting unit, when each Workload or controller first lost pods for it in the calm."""
+        self._there_at_first = {}
+        """By waiting unit and controller, the UIDs of the pods that existed then."""
         self._repeats = {}
         """By waiting unit, a victim that came back and was evicted for it again."""
         world.server.listen(self._on_change)
@@ -118,8 +120,7 @@ class Outcomes:
         served = {_units_of(each, known)[0] if "kind" in each else None for each in candidates}
         if len(served) == 1 and None not in served:
             for owner in victim["metadata"].get("ownerReferences", ()):
-                made = facts.seconds_of(victim["metadata"]["creationTimestamp"])
-                self._count(*served, f"{owner['kind']} {owner['name']}", made)
+                self._count_pod(*served, f"{owner['kind']} {owner['name']}", victim, known)
 
     def _is_short(self, nominee, known):
         """Whether a member of the nominee's gang is nominated to a node that will have no room."""
@@ -131,6 +132,14 @@ class Outcomes:
             if (node := m.dig(pod, "status", "nominatedNodeName")) in taken:
                 taken[node] += facts.size_of([pod])
         return any(facts.lacking(node, size, known) for node, size in taken.items())
+
+    def _count_pod(self, unit, owner, victim, known):
+        """A pod that was there at the first eviction is no replacement, however young it is."""
+        is_counted = owner in self._victims[unit]
+        if not is_counted:
+            self._there_at_first[unit, owner] = set(map(facts.uid_of, known["Pod"]))
+        if not is_counted or facts.uid_of(victim) not in self._there_at_first[unit, owner]:
+            self._count(unit, owner, facts.seconds_of(victim["metadata"]["creationTimestamp"]))
 
     def _count(self, unit, victim, since):
         """`since` tells a victim that came back from the other victims of one plan.
