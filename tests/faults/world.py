@@ -46,6 +46,10 @@ class World(Simulation):
     def start_engine(self):
         """Processes come and go in `_play_until`."""
 
+    def _note_eviction(self, pod):
+        if self.line is not None:
+            super()._note_eviction(pod)
+
     def log(self, words, subject=None):
         if self._trace:
             self._trace(self.now - self.start, words, subject)
