@@ -62,6 +62,8 @@ class Past:
     """Nodes where a DaemonSet's pod took the room of a slot or a place."""
     used_reservations: dict = field(default_factory=dict)
     """The last member of each, by their UIDs."""
+    rebooked: set = field(default_factory=set)
+    """Each Reservation's UID with every node that a status was sent for."""
     uprooted: set = field(default_factory=set)
     """The UIDs of the Reservations whose node was deleted, though a namesake may be back."""
     consumed: Counter = field(default_factory=Counter)
@@ -116,8 +118,7 @@ def _audited(pod, scene):
 def holds_are_kept(pod, scene, past, now):
     """The pod leaves the room of every recorded hold on its node that it may not take."""
     node = m.node_of(pod)
-    # A booking leaves a node that fails, and its member's Bind may overtake the news of that.
-    booked = [_unplaced_if_on(past.troubled, each) for each in scene["Reservation"]]
+    booked = [_unplaced_if_moving(each, node, past) for each in scene["Reservation"]]
     yield from every_member_may_be_one(_audited(pod, scene | {"Reservation": booked}))
     kept = idle_room(node, scene, past, now)
     # Slots and places give way to a DaemonSet's pod. A Reservation does not.
@@ -132,10 +133,12 @@ def holds_are_kept(pod, scene, past, now):
         yield f"pod {m.name_of(pod)} takes {resource} on {node} that is held: {kept}"
 
 
-def _unplaced_if_on(nodes, booked):
+def _unplaced_if_moving(booked, node, past):
+    """A booking may move at its start, and its member's Bind overtake the status that says so."""
     status = booked.get("status", {})
-    is_lost = status.get("phase") == "Waiting" and status.get("nodeName") in nodes
-    return booked | {"status": {"phase": "Pending"}} if is_lost else booked
+    has_left = status.get("nodeName") in past.troubled or (uid_of(booked), node) in past.rebooked
+    is_moving = status.get("phase") == "Waiting" and has_left
+    return booked | {"status": {"phase": "Pending"}} if is_moving else booked
 
 
 def displaces_a_hold(pod, node, scene, past, now):

@@ -203,6 +203,8 @@ class Referee:
     def _judge_patch(self, write, known):
         conditions = m.dig(write.body, "status", "conditions", default=[])
         target = known.get(write.target.uid)
+        if write.target.kind.name == "Reservation":
+            self._past.rebooked.add((write.target.uid, m.dig(write.body, "status", "nodeName")))
         if nominated := m.dig(write.body, "status", "nominatedNodeName"):
             self._past.nominations.add((write.target.uid, nominated))
         if node := m.dig(write.body, "metadata", "annotations", _SELECTED_NODE):

@@ -79,17 +79,17 @@ def test_a_victim_is_not_spared_for_room_in_a_reservation_that_another_pod_has_u
     assert at("50s", *objects).nodes("app=pair") == ["n0", "n0"]
 
 
-@pytest.mark.parametrize("is_deleted", [False, True])
-def test_a_booking_that_moved_and_started_unrecorded_is_found_around_its_member(is_deleted):
+@pytest.mark.parametrize("old_node", ["sound", "cordoned", "deleted"])
+def test_a_booking_that_moved_and_started_unrecorded_is_found_around_its_member(old_node):
     world = World(*cluster("aaa"), booking("moved", 1, cpu=2, app="owner"))
     assert world.at("59s").get("Reservation", "moved", "status", "nodeName") == "n0"
     ref = world.server[Reservation].get("moved").ref
     mark = {ALLOCATED: f'{{"name":"moved","uid":"{ref.uid}"}}'}
 
     world.server.clock.now += 2
-    if is_deleted:
+    if old_node == "deleted":
         world.server.remove(world.server[Node].get("n0"))
-    else:
+    elif old_node == "cordoned":
         world.patch(Node, "n0", {"spec": {"unschedulable": True}})
     member = b.pod("owner", cpu=1, on="n2", labels={"app": "owner"}, annotations=mark)
     world.server.create(merged(member, {"metadata": {"namespace": "default"}}))
