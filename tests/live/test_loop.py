@@ -5,13 +5,19 @@ import pytest
 
 from moorage.live.client import run_async
 
+SHUT = RuntimeError("unable to perform operation on <TCPTransport>; the handler is closed")
 
-@pytest.mark.parametrize(("is_closed", "is_logged"), [(True, False), (False, True)])
-def test_an_error_on_a_connection_that_is_gone_is_no_news(caplog, is_closed, is_logged):
+
+@pytest.mark.parametrize(
+    ("is_closing", "error", "is_logged"),
+    [(True, OSError("reset"), False), (False, SHUT, False), (False, RuntimeError("other"), True)],
+)
+def test_an_error_on_a_connection_that_is_gone_is_no_news(caplog, is_closing, error, is_logged):
     async def report():
-        transport = SimpleNamespace(is_closing=lambda: is_closed)
-        context = {"message": "Fatal error on SSL protocol", "transport": transport}
-        asyncio.get_running_loop().call_exception_handler(context)
+        transport = SimpleNamespace(is_closing=lambda: is_closing)
+        asyncio.get_running_loop().call_exception_handler(
+            {"message": "Fatal error on SSL protocol", "transport": transport, "exception": error}
+        )
 
     run_async(report())
 

@@ -235,7 +235,9 @@ def _on_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> 
     """After a pause, TLS answers the farewell of a connection that the server has closed long
     since, and raises. Any request on it fails by itself, and says so."""
     transport = context.get("transport")
-    if transport is None or not transport.is_closing():
+    # uvloop does not call a transport closing that it has shut outright.
+    is_shut = "the handler is closed" in str(context.get("exception"))
+    if transport is None or not (is_shut or transport.is_closing()):
         loop.default_exception_handler(context)
 
 
