@@ -35,6 +35,7 @@ from tests.faults.stories import CLASSES, GANG
 from tests.provisioning.objects import CONSUME, SIZE
 from tests.support import auditor, quota_audit
 from tests.support import manifests as m
+from tests.support.bookings import STARTS_AT
 from tests.support.job_kinds import API_VERSIONS
 from tests.support.reservations import every_member_may_be_one, joined
 
@@ -127,10 +128,27 @@ def holds_are_kept(pod, scene, past, now):
     # One that stays within a hold takes nothing from the others, even on a crowded node.
     if joined(pod) or _is_within_a_hold(pod, scene):
         kept = {} if node in past.troubled else kept
+    for name in _outranked_by_booking_of(pod, scene):
+        kept.pop(f"Workload {name}", None)
     held = sum(kept.values(), Counter())
     short = lacking(node, size_of(pods_on(node, scene)) + held, scene)
     for resource in sorted(short & held.keys() & size_of([pod]).keys()):
         yield f"pod {m.name_of(pod)} takes {resource} on {node} that is held: {kept}"
+
+
+def _outranked_by_booking_of(pod, scene):
+    """The Workloads whose idle places give way when the pod's booking starts."""
+    own = (each for each in scene["Reservation"] if uid_of(each) == joined(pod, "uid"))
+    for booked in (each for each in own if m.dig(each, "metadata", "annotations", STARTS_AT)):
+        for each in scene["Workload"]:
+            if _class_of(each["spec"]["podSets"][0]["template"]) < _class_of(
+                booked["spec"]["template"]
+            ):
+                yield m.name_of(each)
+
+
+def _class_of(template):
+    return CLASSES.get(template["spec"].get("priorityClassName"), 0)
 
 
 def _unplaced_if_moving(booked, node, past):

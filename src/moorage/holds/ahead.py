@@ -56,6 +56,13 @@ class AheadHolder(Holder[T]):
         """Whether the holder will see to it that the occupant is gone by the start."""
         return False
 
+    def evicts_in_time(self, held: HoldSet[T], occupant: Occupant) -> bool:
+        """Like `evicts`, if a newcomer came into its way only now.
+
+        The holder must touch the node when the answer changes.
+        """
+        return self.evicts(held, occupant)
+
     def describe(self, held: HoldSet[T]) -> str:
         """Say for whom and from when the room is kept, to follow "node(s) were"."""
         raise NotImplementedError
@@ -101,7 +108,7 @@ class Ahead:
         self._holders: dict[HoldSet[Any], AheadHolder[Any]] = {}
         self._on_rows: dict[Row, dict[HoldSet[Any], list[Hold]]] = {}
         self._with_devices: dict[HoldSet[Any], list[Hold]] = {}
-        self._spares: dict[Row, tuple[int, dict[HoldSet[Any], Spare]]] = {}
+        self._spares: dict[Row, tuple[int, dict[tuple[HoldSet[Any], bool], Spare]]] = {}
         """With the row's version that they were worked out for."""
         self._table: _Table | None = None
         self._cursor = 0
@@ -223,7 +230,8 @@ class Ahead:
 
     def is_kept(self, held: HoldSet[Any], rows: Collection[Row] | None = None) -> bool:
         """Whether the set's room, on these nodes or on all, is sure to be free at its start."""
-        spares = (self._spare(row, held) for row in (held.rows if rows is None else rows))
+        rows = held.rows if rows is None else rows
+        spares = (self._spare(row, held, for_newcomer=False) for row in rows)
         return all(amount >= 0 for spare in spares for amount in spare.values())
 
     def in_the_way(self, held: HoldSet[Any]) -> list[PlacedPod]:
@@ -393,23 +401,32 @@ class Ahead:
             for hold in holds
         ]
 
-    def _spare(self, row: Row, held: HoldSet[Any], but: Collection[HoldSet[Any]] = ()) -> Spare:
+    def _spare(
+        self,
+        row: Row,
+        held: HoldSet[Any],
+        but: Collection[HoldSet[Any]] = (),
+        *,
+        for_newcomer: bool = True,
+    ) -> Spare:
         """Return what the node has left at the set's start, without the sets in `but`."""
         version, known = self._spares.get(row, (-1, {}))
         if version != row.version:
             self._spares[row] = (row.version, known := {})
-        if not but and held in known:
-            return known[held]
         start, holder, set_of = held.span.start, self._holders[held], self._holds.set_of
+        key = held, for_newcomer
+        if not but and key in known:
+            return known[key]
+        evicts = holder.evicts_in_time if for_newcomer else holder.evicts
 
         def is_gone(occupant: Occupant) -> bool:
             # A trial has put such a hold on the ledger, and `_holds_at` counts it.
-            return set_of.get(occupant) in self._holders or holder.evicts(held, occupant)
+            return set_of.get(occupant) in self._holders or evicts(held, occupant)
 
         staying = self._forecast.staying(row, start, is_gone)
         spare = self._forecast.spare(row, staying, self._holds_at(row, start, but))
         if not but:
-            known[held] = spare
+            known[key] = spare
         return spare
 
     def _reason(self, held: HoldSet[Any]) -> Reason:

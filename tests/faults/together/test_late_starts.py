@@ -149,3 +149,15 @@ def test_an_admission_that_is_written_too_late_to_end_in_time_is_called_off(ahea
     assert admitted_after_an_outage(ahead, 20)
     assert admitted_after_an_outage(ahead, 100, lands=True)
     assert not admitted_after_an_outage(ahead, 100)
+
+
+@pytest.mark.parametrize("priority", ["low", "high"])
+def test_no_pod_comes_so_late_that_those_it_crowds_out_would_outstay_a_booking(priority):
+    """`early` fits beside the booking, and needs 30 s to stop."""
+    late = b.pod("late", cpu=2, arrives_after="110s", priorityClassName=priority)
+    objects = *cluster("a"), booking("wide", 2, cpu=2, **HIGH), b.pod("early", cpu=2)
+
+    world = World(*objects, merged(late, {"spec": {"preemptionPolicy": "Never"}}))
+
+    assert world.at("121s").get("Reservation", "wide", "status", "phase") == "Available"
+    assert world.at("121s").node("early") == "n0"

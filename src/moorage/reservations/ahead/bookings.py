@@ -67,6 +67,9 @@ class Bookings(AheadHolder[ReservationState]):
     def evicts(self, held: _Booking, occupant: Occupant) -> bool:
         return _may_evict(held.subject, occupant)
 
+    def evicts_in_time(self, held: _Booking, occupant: Occupant) -> bool:
+        return self.evicts(held, occupant) and self._clock.now < eviction_time(held, occupant.pod)
+
     def describe(self, held: _Booking) -> str:
         return f"booked for {held.subject} from {format_time(max(held.span.start, 0))}"
 
@@ -139,6 +142,11 @@ class Bookings(AheadHolder[ReservationState]):
         if state.spec.has_priority and (status.phase, status.node_name) == (WAITING, hold.row.name):
             self._spare_victims(held)
             due = clear_room(self._core, held)
+        if state.spec.has_priority:
+            # Newcomers must fit beside those that can no longer be evicted in time.
+            self._core.ledger.touch(hold.row)
+            lesser = (each for each in hold.row.occupants if self.evicts_in_time(held, each))
+            due = min([due, *(eviction_time(held, each.pod) for each in lesser)])
         if now < start:
             return min(due, start)
         if now < start + PATIENCE_SECONDS and self._is_being_vacated(hold):
