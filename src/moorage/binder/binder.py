@@ -53,6 +53,8 @@ class Binder:
     def __init__(
         self, cluster: Cluster, placer: Placer, pipelines: Mapping[str, Pipeline], answers: Answers
     ) -> None:
+        self.on_bound: list[Callable[[PlacedPod], object]] = []
+        """Told of each pod whose Bind has succeeded, which the watch may not show yet."""
         self._cluster = cluster
         self._placer = placer
         self._ledger = placer.ledger
@@ -217,6 +219,8 @@ class Binder:
             status = yield from self._insist(member, status)
         del self._members[member.ref.uid]
         if status is SUCCESS:
+            for listener in self.on_bound:
+                listener(member.occupant)
             member.commitment.report(member.occupant, status)
             if member.pipeline.post_bind:
                 yield from stages.post_bind(member)

@@ -20,7 +20,7 @@ from moorage.kube.policy import PriorityClass
 from moorage.kube.reservation import STAND_IN, Reservation
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Presence
-from moorage.ledger.occupants import Hold, Occupant
+from moorage.ledger.occupants import Hold, Occupant, PlacedPod
 from moorage.placement.applicant import Applicant
 from moorage.reservations.ahead.maintenance import Maintenance
 from moorage.reservations.config import ReservationArgs, ReservationConfig
@@ -30,7 +30,7 @@ from moorage.reservations.matching.directory import Directory
 from moorage.reservations.matching.owners import UnboundPods
 from moorage.reservations.pending import Pending
 from moorage.reservations.spec import Spec, given_annotations, read_spec
-from moorage.reservations.state import Ending, ReservationState, reservation_around
+from moorage.reservations.state import Ending, ReservationState, ReservationUse, reservation_around
 from moorage.reservations.status import ReservationStatusWriter
 from moorage.reservations.turn import Party
 
@@ -51,6 +51,8 @@ class Reservations:
         self._on_nodes: dict[str, dict[ReservationState, None]] = {}
         self._unreviewed: WorkQueue[ReservationState] = WorkQueue(core.cluster.clock)
         self._unbound = UnboundPods()
+        self._unechoed: dict[str, tuple[ReservationState, ReservationUse]] = {}
+        """By UID, the members of single-use ones that are bound, but not yet seen to be."""
         self._directory = Directory()
         self._holds = ReservationHolds(core, self._directory, self._recorded, self._unreviewed.add)
         self._status_writer = ReservationStatusWriter(core.cluster)
@@ -63,6 +65,7 @@ class Reservations:
         Maintenance(core)
         core.ends.of_stand_ins.append(self._latest_end)
         store[Pod].listen(self._on_pod)
+        core.binder.on_bound.append(self._on_bound)
 
     @property
     def is_busy(self) -> bool:
@@ -310,6 +313,9 @@ class Reservations:
             return
         if old is not None and not old.spec.node_name:
             self._unbound.drop(old.metadata.uid)
+            if (unechoed := self._unechoed.pop(old.metadata.uid, None)) and new is None:
+                # A watch that lists again never tells that the pod was bound.
+                self._note_use(*unechoed)
         if new is None or not self._states:
             return
         if (state := self._states.get(named)) is not None and state.hold is not None:
@@ -323,6 +329,18 @@ class Reservations:
         elif old is None or not old.spec.node_name or old.metadata.labels != new.metadata.labels:
             self._pending.note_bound(new)
             self._review_around(self._core.ledger.pods.get(new.metadata.uid))
+
+    def _on_bound(self, placed: PlacedPod) -> None:
+        hold = reservation_around(placed) if self._states else None
+        state = self._states.get(hold.owner.uid) if hold else None
+        if state is not None and state.is_single_use and not placed.pod.spec.node_name:
+            use = state.use_by([(placed.pod, placed.shape.requests)])
+            self._unechoed[placed.pod.metadata.uid] = state, use
+
+    def _note_use(self, state: ReservationState, use: ReservationUse) -> None:
+        if state.ref.uid in self._states:
+            state.was_used = use
+            self._unreviewed.add(state)
 
     def _on_member(self, state: ReservationState, pod: Pod) -> None:
         if reservation_around(self._core.ledger.pods.get(pod.metadata.uid)) is None:

@@ -4,14 +4,17 @@ import pytest
 
 from moorage.kube.pod import Pod
 from moorage.kube.workload import Workload
+from moorage.kube.writes import Bind
 from moorage.simulation.merging import merged
 from tests.faults import facts
 from tests.faults.plans.promise import PLANNED_START
 from tests.faults.plans.stories import limited_job, protection
 from tests.queueing.world import World
+from tests.support import builders as b
 from tests.support import kueue as k
 from tests.support import manifests as m
 from tests.support import topology as t
+from tests.support.reservations import reservation
 
 
 @pytest.mark.parametrize("is_restarted", [False, True])
@@ -48,3 +51,24 @@ def test_a_workload_keeps_its_planned_start_on_record_until_its_admission_is():
 
     assert (False, False) not in seen
     assert seen[-1] == (False, True)
+
+
+def test_a_single_use_reservation_is_used_up_by_a_member_whose_echo_never_comes():
+    objects = reservation("once", cpu=1, once=True), b.node("n")
+    world = World(*objects, nodes=[], until="5s")
+    server, connection = world.simulation.server, world.simulation.connection
+    carry_out = connection.carry_out
+
+    def bind_and_delete(write):
+        outcome = carry_out(write)
+        if isinstance(write, Bind):
+            server.remove(server.find(write.target))
+        return outcome
+
+    connection.carry_out = bind_and_delete
+    server.create(
+        merged(b.pod("web", cpu=1, labels={"app": "web"}), {"metadata": {"namespace": "default"}})
+    )
+    world.run("10s")
+
+    assert world.get("Reservation", "once", "status", "phase") == "Succeeded"
