@@ -236,6 +236,10 @@ class Referee:
 
     def _judge_held(self, booked, known):
         if node := facts.holder(booked):
+            seen = facts.named("Node", node, facts.by_kind(known.objects.values()))
+            if seen and facts.uid_of(seen) not in map(facts.uid_of, self._world.truth()["Node"]):
+                # The node was deleted while the status was on its way, and a namesake may be back.
+                self._past.uprooted.add(facts.uid_of(booked))
             scene = self._knowable(known)
             self.uphold(
                 "room", promises.reservations_fit(node, scene, self._past, self._latest_now)

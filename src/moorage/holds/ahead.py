@@ -100,6 +100,7 @@ class Ahead:
     """Keeps the sets that have a start, and tells placement which nodes they close to whom."""
 
     def __init__(self, cluster: Cluster, holds: Holds, ends: Ends) -> None:
+        self._clock = cluster.clock
         self._holds = holds
         self._ends = ends
         self._placer = holds.placer
@@ -127,6 +128,11 @@ class Ahead:
 
     def __len__(self) -> int:
         return len(self._holders)
+
+    @property
+    def entry_time(self) -> float:
+        """When what is placed would come onto its node: now, or inside `at` the span's start."""
+        return self._clock.now if self._trial is None else max(self._clock.now, self._trial.start)
 
     def open(
         self, holder: AheadHolder[T], subject: T, unit: Unit, seats: Seats, span: Span
@@ -196,7 +202,7 @@ class Ahead:
         ledger, nodes = self._ledger, self._ledger.nodes
         if rows is None:
             rows = [nodes[index] for index in np.flatnonzero(nodes.present).tolist()]
-        passed = [h for h, holder in self._holders.items() if who and holder.lets_in(h, who)]
+        passed = [] if who is None else self._letting_in(who, span)
         outer = (self._trial, self._forecast.trial_end, self._ended)
         ended: dict[Row, list[Occupant]] = {}
         with self.without(*passed), self._placer.devices.claims.later(), ledger.transaction():
@@ -213,6 +219,13 @@ class Ahead:
                 yield
             finally:
                 self._trial, self._forecast.trial_end, self._ended = outer
+
+    def _letting_in(self, who: Applicant, span: Span) -> list[HoldSet[Any]]:
+        outer, self._trial = self._trial, span
+        try:
+            return [held for held, holder in self._holders.items() if holder.lets_in(held, who)]
+        finally:
+            self._trial = outer
 
     @contextmanager
     def without(self, *sets: HoldSet[Any]) -> Iterator[None]:

@@ -123,6 +123,10 @@ class Plans:
             if waiter.lead():
                 self._make(waiter)
 
+    def mark(self) -> int:
+        """Return a serial that is above those of all plans so far, and below all to come."""
+        return next(self._serials)
+
     def note_freed(self) -> None:
         """Hear that quota has come free."""
         if self._plans:

@@ -161,3 +161,23 @@ def test_no_pod_comes_so_late_that_those_it_crowds_out_would_outstay_a_booking(p
 
     assert world.at("121s").get("Reservation", "wide", "status", "phase") == "Available"
     assert world.at("121s").node("early") == "n0"
+
+
+def test_an_admission_that_is_written_too_late_to_pass_a_plan_is_called_off():
+    first = limited("first", 5, cpu=4, on="n")
+    wide = b.pod("wide", cpu=8, arrives_after="2s")
+    ahead = [protection(), b.node("n", cpu=8), first, wide, *k.queue(cpu=4)]
+
+    assert admitted_after_an_outage(ahead, 20)
+    assert not admitted_after_an_outage(ahead, 100)
+
+
+def test_no_start_is_planned_so_near_a_booking_that_it_could_not_be_evicted_in_time():
+    """From 85 s on, a pod with 30 s of grace may no longer enter the booked room."""
+    first, waiting = limited("first", 1.5, cpu=4, on="n0"), b.pod("waiting", cpu=4)
+    objects = *cluster("a"), protection(), booking("wide", 2, ttl="60s", **HIGH)
+
+    state = at("10s", *objects, first, k.at("5s", waiting))
+
+    planned = state.get("Pod", "waiting", "metadata", "annotations", PLANNED_START)
+    assert planned == "2030-01-01T00:03:00Z"

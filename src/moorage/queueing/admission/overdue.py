@@ -1,7 +1,7 @@
 """Calls off an admission that could not be written in time.
 
 A Workload's limit counts from when its admission is written. One that was let in because it would
-end before a booking or maintenance must not start so late that it runs into that.
+end before a booking, maintenance or a plan must not start so late that it runs into that.
 """
 
 from collections.abc import Callable
@@ -50,6 +50,11 @@ class OverdueAdmissions:
                 queue = self._queues.by_name.get(kept.queue)
                 if queue is not None and queue.tree is tree:
                     return True
+        plans = self._core.plans
+        for plan in plans:
+            is_overrun = plan.serial < quota.passed_below and end - delay <= plan.start < end
+            if is_overrun and not plans.passing.is_open_to(plan, state.demands[0].pod):
+                return True
         return any(map(self._core.placer.lateness, list(quota.places or ())))
 
     def _call_off(self, state: WorkloadState, quota: QuotaReservation) -> Task[None]:

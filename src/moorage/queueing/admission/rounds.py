@@ -385,6 +385,8 @@ class Admission:
         }
         for state, queue in plan.batch.members.items():
             self.filing.unfile(state)
+            waiter = self.protection.waiters.get(state)
+            is_passing = bool(self._plans) and not (waiter and waiter.kept)
             self.protection.forget(state)
             pod_sets = {each.name: given[each] for each in state.demands}
             for demand in state.demands if state.inherited else ():
@@ -393,6 +395,8 @@ class Admission:
                 whole.count = demand.count
                 whole.amounts = {name: each * demand.count for name, each in per_pod.items()}
             state.quota = QuotaReservation(queue.name, pod_sets, QuotaPhase.PENDING, self._moment())
+            if is_passing:
+                state.quota.passed_below = self._plans.mark()
             self._gangs.file(state)
 
     def _moment(self) -> tuple[float, int]:

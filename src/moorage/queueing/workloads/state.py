@@ -76,6 +76,8 @@ class QuotaReservation:
     """Its usage, with what that was worked out from."""
     places: HoldSet[Any] | None = None
     """`None` if it has quota alone. While it is pending, the set is its whole batch's."""
+    passed_below: int = 0
+    """The plans with a lower serial were there before it, and it must not delay them."""
     is_overdue: bool = False
     """Whether it became too late to write the admission, which is then called off."""
     records_places: bool = True

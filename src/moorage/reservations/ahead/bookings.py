@@ -60,7 +60,7 @@ class Bookings(AheadHolder[ReservationState]):
             outranks(state, pod)
             and STAND_IN not in pod.metadata.annotations
             and (not who.is_stand_in or self._core.ends.knows_stand_in(pod))
-            and self._clock.now < eviction_time(held, pod)
+            and self._core.ahead.entry_time < eviction_time(held, pod)
             and not any(owner.fits(pod) for owner in state.spec.owners)
         )
 
