@@ -186,6 +186,10 @@ def nominations_are_kept(pod, scene, past):
     # A Bind that was on its way already cannot be called back. Its pod is a victim like any other.
     if (uid_of(nominee), node) in past.nominations - past.nominations_at_bind[uid_of(pod)]:
         return
+    # A higher priority has taken the room, and the records have yet to follow.
+    rivals = (e for e in filter(is_pending, scene["Pod"]) if (uid_of(e), node) in past.nominations)
+    if any(each["spec"]["priority"] > nominee["spec"]["priority"] for each in rivals):
+        return
     is_plain = GANG not in m.labels_of(nominee) and not _is_within_a_hold(nominee, scene)
     others = [each for each in pods_on(node, scene) if each is not pod and not is_leaving(each)]
     is_first = all(

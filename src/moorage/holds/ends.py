@@ -34,6 +34,8 @@ class Ends:
         self.of_stand_ins: list[EndSource] = []
         self.of_workload: EndSource = lambda _: None
         """For a real pod, the end of the Workload that the pod runs or waits under."""
+        self.of_owner: Callable[[str], float | None] = lambda _: None
+        """The end of the Workload with this UID."""
         self._put_off: dict[str, float] = {}
         """By UID, when a nominee's victims should be gone."""
 
@@ -71,8 +73,13 @@ class Ends:
         if not isinstance(occupant, Hold):
             return self.of_pod(pod)
         # A place that was made around a bound pod is there for the next pod too.
-        if occupant.policy is PLACE and (end := self.of_workload(pod)) is not None:
-            return end
+        if occupant.policy is PLACE:
+            for source in (self.of_workload, *self.of_stand_ins):
+                if (end := source(pod)) is not None:
+                    return end
+            # That pod has gone.
+            if (end := self.of_owner(occupant.owner.uid)) is not None:
+                return end
         return self.of(Applicant(pod, occupant.shape, is_stand_in=occupant.policy is SLOT))
 
     def of_pod(self, pod: Pod) -> float:

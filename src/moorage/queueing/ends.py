@@ -30,6 +30,7 @@ class WorkloadEnds:
         self._supposed: tuple[WorkloadState, float] | None = None
         core.ends.of_stand_ins.append(self._of_stand_in)
         core.ends.of_workload = self._of_pod
+        core.ends.of_owner = self._of_uid
 
     def of(self, state: WorkloadState) -> float:
         """Return the Workload's latest end, as if it were admitted now if it is not admitted."""
@@ -79,8 +80,10 @@ class WorkloadEnds:
 
     def _of_stand_in(self, pod: Pod) -> float | None:
         uid = pod.metadata.uid
-        state = self._states.get(uid.partition("/")[0]) if "/" in uid else None
-        return None if state is None else self.of(state)
+        return self._of_uid(uid.partition("/")[0]) if "/" in uid else None
+
+    def _of_uid(self, uid: str) -> float | None:
+        return None if (state := self._states.get(uid)) is None else self.of(state)
 
     def _of_pod(self, pod: Pod) -> float | None:
         owner = self._owners.get(pod.metadata.uid)

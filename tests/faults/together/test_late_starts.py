@@ -3,8 +3,9 @@
 import pytest
 
 from moorage.kube.node import Node
+from moorage.kube.pod import Pod
 from moorage.kube.reservation import Reservation
-from moorage.kube.writes import Outcome, Patch, Result
+from moorage.kube.writes import Bind, Outcome, Patch, Result
 from moorage.simulation.merging import merged
 from tests.faults.outcomes.test_mix_regressions import HIGH, cluster
 from tests.faults.plans.promise import PLANNED_START
@@ -181,3 +182,18 @@ def test_no_start_is_planned_so_near_a_booking_that_it_could_not_be_evicted_in_t
 
     planned = state.get("Pod", "waiting", "metadata", "annotations", PLANNED_START)
     assert planned == "2030-01-01T00:03:00Z"
+
+
+def test_a_restored_place_keeps_its_workloads_end_when_its_pod_has_gone():
+    job = limited_job("job", 4, 300, terminationGracePeriodSeconds=0)
+    world = World(*cluster("a"), protection(), job, b.pod("wide", cpu=4, arrives_after="20s"))
+    world.at("5s")
+    world.restart()
+    world.at("10s")
+    refused = Outcome(Result.REFUSED, "not now", 429)
+    world.intercept(lambda write, do: refused if isinstance(write, Bind) else do(write))
+
+    world.server.remove(next(iter(world.server[Pod])))
+
+    planned = world.at("21s").get("Pod", "wide", "metadata", "annotations", PLANNED_START)
+    assert planned == "2030-01-01T00:05:00Z"
