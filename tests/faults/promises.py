@@ -6,7 +6,7 @@ Each function takes objects by kind, and yields what it finds wrong.
 import json
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tests.faults.facts import (
     claims_of,
@@ -164,7 +164,8 @@ def displaces_a_hold(pod, node, scene, past, now):
     if not _is_daemon(pod):
         return False
     others = [each for each in pods_on(node, scene) if uid_of(each) != uid_of(pod)]
-    held = sum(idle_room(node, scene, past, now).values(), Counter())
+    # Which slots the consumers so far have settled is not known, so any may still be here.
+    held = sum(idle_room(node, scene, replace(past, consumed=Counter()), now).values(), Counter())
     return bool(lacking(node, size_of([*others, pod]) + held, scene))
 
 

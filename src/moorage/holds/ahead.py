@@ -18,7 +18,7 @@ from moorage.holds.ends import Ends
 from moorage.holds.forecast import Forecast, Spare, asked_by, fits_beside_all
 from moorage.holds.hold_set import Change, Holder, HoldSet, Seats, Span
 from moorage.holds.holds import Holds
-from moorage.holds.policy import PLAN
+from moorage.holds.policy import BOOKING, PLAN
 from moorage.kube.job import Job
 from moorage.kube.meta import Ref
 from moorage.kube.pod import Pod
@@ -345,11 +345,13 @@ class Ahead:
             return
         after, end = self._stay_of(who)
         passed = [held for held in sets if self._is_passed(held, who)]
+        # A booking that lets a pod in will be there all the same, beside the later starts.
+        yielding = [held for held in passed if held.policy is not BOOKING]
         asked = asked_by(who.shape)
         for held in sorted(sets, key=lambda each: each.span.start):
             start = held.span.start
             if start < end and (after is None or start > after) and held not in passed:
-                spare = self._spare(row, held, passed)
+                spare = self._spare(row, held, yielding)
                 fitting = (spare[name] // each for name, each in asked.items() if name in spare)
                 yield held, min(fitting, default=math.inf)
 

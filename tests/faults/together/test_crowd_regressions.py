@@ -214,3 +214,15 @@ def test_a_marked_victim_goes_for_the_heir_to_its_room_only_once_that_is_on_reco
 
     steps = [each for each in order if each != "Patch"]
     assert steps[:5] == ["Bind", "mark", "nomination", "Delete", "Bind"]
+
+
+def test_a_victim_is_spared_if_its_booking_expires_while_it_is_marked():
+    def pause(server, _):
+        server.clock.now += 60
+
+    objects = [*cluster("a"), booking("wide", 2, ttl="10s", priorityClassName="high")]
+
+    left = victim_after(pause, [*objects, b.pod("victim", cpu=2, arrives_after="10s")])
+
+    assert left
+    assert not (facts.is_leaving(left) or facts.is_victim(left))

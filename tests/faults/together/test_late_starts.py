@@ -197,3 +197,12 @@ def test_a_restored_place_keeps_its_workloads_end_when_its_pod_has_gone():
 
     planned = world.at("21s").get("Pod", "wide", "metadata", "annotations", PLANNED_START)
     assert planned == "2030-01-01T00:05:00Z"
+
+
+def test_a_pod_that_one_booking_may_evict_still_leaves_room_for_it_beside_the_next():
+    """The pod fits beside either. The first would not evict it, and the second may not."""
+    bookings = booking("first", 1, cpu=2, **HIGH), booking("second", 2, cpu=2)
+
+    state = at("130s", *cluster("a"), *bookings, b.pod("low", cpu=1, arrives_after="5s"))
+
+    assert state.node("low") is None

@@ -56,8 +56,11 @@ def _evict(core: Core, due: list[PlacedPod], held: HoldSet[ReservationState]) ->
         if (mate := core.ledger.pods.get(uid)) is not None and mate.charged.seen_soon:
             victims.setdefault(mate, None)
 
+    [row] = held.rows
+
     def is_wanted() -> bool:
         # From its start on, the booking's set may have given way to the Reservation's own hold.
-        return not held.is_over or core.cluster.clock.now >= held.span.start
+        own = held.subject.hold
+        return not held.is_over or (own is not None and own.row is row)
 
     core.preemption.evictor.evict(victims, broken, is_wanted=is_wanted)
