@@ -75,6 +75,10 @@ class Past:
     """By name, the node that was chosen for each claim's volume: its pod's Bind comes next."""
     nominations: set = field(default_factory=set)
     """Each nomination that was ever sent, as the pod's UID and the node."""
+    last_nominated_to: dict = field(default_factory=dict)
+    """By a pod's UID, the `nominatedNodeName` that was last sent, even if that was null."""
+    pledged: set = field(default_factory=set)
+    """The UIDs of the Workloads for which a wait for victims was sent."""
     nominations_at_bind: dict = field(default_factory=dict)
     """By a pod's UID, those that had been sent by the end of the step of its last Bind."""
     last_sent_to: dict = field(default_factory=dict)
@@ -188,8 +192,7 @@ def nominations_are_kept(pod, scene, past):
     if (uid_of(nominee), node) in past.nominations - past.nominations_at_bind[uid_of(pod)]:
         return
     # A higher priority has taken the room, and the records have yet to follow.
-    rivals = (e for e in filter(is_pending, scene["Pod"]) if (uid_of(e), node) in past.nominations)
-    if any(each["spec"]["priority"] > nominee["spec"]["priority"] for each in rivals):
+    if max(_rivals(nominee, node, scene, past), default=0) > nominee["spec"]["priority"]:
         return
     is_plain = GANG not in m.labels_of(nominee) and not _is_within_a_hold(nominee, scene)
     others = [each for each in pods_on(node, scene) if each is not pod and not is_leaving(each)]
@@ -209,6 +212,18 @@ def nominations_are_kept(pod, scene, past):
     is_taken = is_short and not _is_within_a_hold(pod, scene)
     if is_plain and is_first and has_room and is_waiting and is_taken:
         yield f"pod {m.name_of(pod)} takes the room made on {node} for {m.name_of(nominee)}"
+
+
+def _rivals(nominee, node, scene, past):
+    """The priorities of the preemptors that may have taken a nominee's room on this node."""
+    for each in filter(is_pending, scene["Pod"]):
+        if (uid_of(each), node) in past.nominations:
+            yield each["spec"]["priority"]
+    # A Workload's status names no node, so it counts only if the nominee was sent away.
+    if past.last_nominated_to.get(uid_of(nominee)) != node:
+        for each in scene["Workload"]:
+            if uid_of(each) in past.pledged and not m.dig(each, "status", "admission"):
+                yield _class_of(each["spec"]["podSets"][0]["template"])
 
 
 def _is_within_a_hold(pod, scene):

@@ -15,6 +15,7 @@ from tests.faults.clouds.orders import RecentOrders
 from tests.faults.devices.judge import DeviceJudge
 from tests.faults.mishaps import FOREIGN
 from tests.faults.outcomes.judge import Outcomes
+from tests.faults.outcomes.units import is_pledged
 from tests.faults.plans.promise import PlannedStarts
 from tests.faults.stories import GANG
 from tests.provisioning.objects import CONSUME
@@ -205,6 +206,10 @@ class Referee:
         target = known.get(write.target.uid)
         if write.target.kind.name == "Reservation":
             self._past.rebooked.add((write.target.uid, m.dig(write.body, "status", "nodeName")))
+        if "nominatedNodeName" in (status := write.body.get("status") or {}):
+            self._past.last_nominated_to[write.target.uid] = status["nominatedNodeName"]
+        if write.target.kind.name == "Workload" and is_pledged(write.body):
+            self._past.pledged.add(write.target.uid)
         if nominated := m.dig(write.body, "status", "nominatedNodeName"):
             self._past.nominations.add((write.target.uid, nominated))
         if node := m.dig(write.body, "metadata", "annotations", _SELECTED_NODE):
