@@ -39,6 +39,8 @@ class PlannedStarts:
         self._world, self._uphold = world, uphold
         self._promised = {}
         """By UID, what a waiting unit is held to."""
+        self._seated_at = {}
+        """By UID, when a pod was given room and its claims began to be written."""
         self._lost_at = {}
         """By name, when a gang last lost a running pod."""
         self.kept = 0
@@ -47,7 +49,15 @@ class PlannedStarts:
 
     def note_room(self, pod):
         """Hear that a pod is given room. That ends its plan, even if its Bind has failed."""
+        self._seated_at.setdefault(facts.uid_of(pod), self._world.now)
         self._note_start(pod)
+
+    def _note_bound(self, pod):
+        """A pod's deadline begins only now, however long the faults have held up its claims."""
+        now, seated_at = self._world.now, self._seated_at.pop(facts.uid_of(pod), None)
+        if seated_at and now <= self._last_fault and "activeDeadlineSeconds" in pod["spec"]:
+            for behind in self._promised.values():
+                behind.put_off = max(behind.put_off, now - max(seated_at, behind.made_at))
 
     def _note_start(self, unit):
         """A unit that the faults made late also ends late, which no plan behind it can undo."""
@@ -86,12 +96,14 @@ class PlannedStarts:
         if after["kind"] == "Pod" and "SchedulerError" in str(m.dig(after, "status", "conditions")):
             # Its room was there, and the API server refused its Bind or a write to its claims.
             self._release(after)
+            self._seated_at.pop(facts.uid_of(after), None)
         if after["kind"] == "PodGroup" and self._lost_at.get(m.name_of(after)) == self._world.now:
             # Its plan may be moved before it is enlarged, so the moment's last word counts.
             self._promised.pop(facts.uid_of(after), None)
             before = None
         if before and not _has_started(before) and _has_started(after):
             self._note_start(after)
+            self._note_bound(after)
         elif (time := _planned(after)) and time != (before and _planned(before)):
             self._note(new.ref, time)
 
