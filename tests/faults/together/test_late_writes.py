@@ -1,10 +1,12 @@
 """Promises hold when one write lands late, or is lost in a crash."""
 
+from functools import partial
+
 import pytest
 
 from moorage.kube.pod import Pod
 from moorage.kube.workload import Workload
-from moorage.kube.writes import Bind
+from moorage.kube.writes import Bind, Delete, Outcome, Result
 from moorage.simulation.merging import merged
 from tests.faults import facts
 from tests.faults.plans.promise import PLANNED_START
@@ -14,6 +16,7 @@ from tests.support import builders as b
 from tests.support import kueue as k
 from tests.support import manifests as m
 from tests.support import topology as t
+from tests.support.bookings import booking
 from tests.support.reservations import reservation
 
 
@@ -72,3 +75,36 @@ def test_a_single_use_reservation_is_used_up_by_a_member_whose_echo_never_comes(
     world.run("10s")
 
     assert world.get("Reservation", "once", "status", "phase") == "Succeeded"
+
+
+def booked_over_a_pod_that_cannot_be_deleted():
+    squatter = k.at("1m", b.pod("squatter", cpu=4, terminationGracePeriodSeconds=60))
+    world = World(booking("r", 10, priority=10), squatter, nodes=[b.node("a", cpu=4)], until="2m")
+    connection, carry_out = world.simulation.connection, world.simulation.connection.carry_out
+    refusal = Outcome(Result.REFUSED, "a webhook denied the request")
+    connection.carry_out = lambda write: refusal if isinstance(write, Delete) else carry_out(write)
+    return world, partial(setattr, connection, "carry_out", carry_out)
+
+
+def standing(world):
+    return tuple(world.get("Reservation", "r", "status", key) for key in ("phase", "nodeName"))
+
+
+def test_a_booking_moves_away_from_a_pod_that_cannot_be_deleted():
+    world, _ = booked_over_a_pod_that_cannot_be_deleted()
+    world.simulation.server.create(b.node("b", cpu=4))
+    world.run("10m")
+
+    assert standing(world) == ("Available", "b")
+
+
+def test_a_booking_with_nowhere_to_go_tries_that_pod_again():
+    world, allow_deletions = booked_over_a_pod_that_cannot_be_deleted()
+    world.run("11m")
+    assert standing(world) == ("Waiting", "a")
+
+    allow_deletions()
+    world.run("21m")
+
+    assert standing(world) == ("Available", "a")
+    assert not world.simulation.server[Pod]

@@ -51,7 +51,9 @@ class Bookings(AheadHolder[ReservationState]):
         self._unreviewed = unreviewed
         self._on_booked = on_booked
         self._waiting: dict[ReservationState, None] = {}
+        self._undeletable = core.preemption.evictor.undeletable
         core.ledger.listen_while(self._waiting, self._on_occupant)
+        core.preemption.evictor.listeners.append(self._on_deletable)
 
     def lets_in(self, held: _Booking, who: Applicant) -> bool:
         """Let in a pod or Workload that can still be evicted in time. Owners await the start."""
@@ -65,7 +67,7 @@ class Bookings(AheadHolder[ReservationState]):
         )
 
     def evicts(self, held: _Booking, occupant: Occupant) -> bool:
-        return _may_evict(held.subject, occupant)
+        return self._may_evict(held.subject, occupant)
 
     def evicts_in_time(self, held: _Booking, occupant: Occupant) -> bool:
         return self.evicts(held, occupant) and self._clock.now < eviction_time(held, occupant.pod)
@@ -181,7 +183,7 @@ class Bookings(AheadHolder[ReservationState]):
     def _claims(self, state: ReservationState, who: Applicant, row: Row) -> tuple[ClaimChoice, ...]:
         """Choose the devices of a booking that has its node, with victims only if it needs them."""
         with self._core.ahead.at(state.spec.span, rows=[row]):
-            lesser = [each for each in reversed(row.occupants) if _may_evict(state, each)]
+            lesser = [each for each in reversed(row.occupants) if self._may_evict(state, each)]
             lesser.sort(key=lambda each: each.pod.spec.priority or 0)
             return self._core.devices.choose_around(who, row, victims=lesser)
 
@@ -237,14 +239,16 @@ class Bookings(AheadHolder[ReservationState]):
             return ahead.is_kept(held)
 
     def _is_being_vacated(self, hold: Hold) -> bool:
-        """Whether the room is not free yet, and something on the node is about to go."""
+        """Whether the room is not free yet, and something on the node is due to go."""
         row, now = hold.row, self._clock.now
         asked = self._core.placer.profile(hold.shape).checked(hold.shape)
         fits = all(row.now.get(n, 0) + each <= row.capacity.get(n, 0) for n, each in asked.items())
         if fits and not self._core.devices.shortage(row, row.occupants, [hold]):
             return False
         return any(
-            not (each.standing and each.standing.soon) or self._core.ends.of_occupant(each) <= now
+            not (each.standing and each.standing.soon)
+            or self._core.ends.of_occupant(each) <= now
+            or each.pod.metadata.uid in self._undeletable
             for each in row.occupants
         )
 
@@ -253,8 +257,13 @@ class Bookings(AheadHolder[ReservationState]):
             if held.policy is BOOKING:
                 self._unreviewed.add(held.subject)
 
+    def _on_deletable(self) -> None:
+        for state in self._waiting:
+            if state.booking is not None and state.is_overrun:
+                self._core.ledger.touch(state.booking.rows[0])
+                self._unreviewed.add(state)
 
-def _may_evict(state: ReservationState, occupant: Occupant) -> bool:
-    if isinstance(occupant, Hold) and occupant.policy is not PLACE:
-        return False
-    return outranks(state, occupant.pod)
+    def _may_evict(self, state: ReservationState, occupant: Occupant) -> bool:
+        if isinstance(occupant, Hold) and occupant.policy is not PLACE:
+            return False
+        return outranks(state, occupant.pod) and occupant.pod.metadata.uid not in self._undeletable

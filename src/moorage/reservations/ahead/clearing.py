@@ -32,11 +32,11 @@ def eviction_time(held: HoldSet[ReservationState], pod: Pod) -> float:
 
 def clear_room(core: Core, held: HoldSet[ReservationState]) -> float:
     """Evict the pods in the booking's way whose time has come. Return when the next one's does."""
-    evictor, now = core.preemption.evictor, core.cluster.clock.now
+    now = core.cluster.clock.now
     times = {
         placed: eviction_time(held, placed.pod)
         for placed in core.ahead.in_the_way(held)
-        if placed.charged.seen_soon and placed.pod.metadata.uid not in evictor.undeletable
+        if placed.charged.seen_soon
     }
     if due := [placed for placed, when in times.items() if when <= now]:
         _evict(core, due, held)
