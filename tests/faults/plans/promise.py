@@ -104,7 +104,8 @@ class PlannedStarts:
         if before and not _has_started(before) and _has_started(after):
             self._note_start(after)
             self._note_bound(after)
-        elif (time := _planned(after)) and time != (before and _planned(before)):
+        elif old and (time := _planned(after)) and time != (before and _planned(before)):
+            # A time that an object is created with was copied by its user, and is no promise.
             self._note(new.ref, time)
 
     def _note(self, ref, time):

@@ -4,6 +4,7 @@ import pytest
 
 from moorage.holds.ends import Ends
 from tests.faults.line import Weather
+from tests.faults.plans.promise import PLANNED_START
 from tests.faults.plans.stories import limited_job, planned_story, protection
 from tests.faults.stories import Story
 from tests.faults.world import World
@@ -55,3 +56,10 @@ def test_a_promise_made_long_after_a_node_failed_is_held_to(monkeypatch):
     monkeypatch.setattr(Ends, "of", lambda *_: 0.0)
 
     assert "[plans]" in str(play())
+
+
+def test_a_time_that_a_user_copied_into_a_new_pod_is_no_promise():
+    copied = {PLANNED_START: "2030-01-01T00:00:10Z"}
+    wide = b.pod("wide", cpu=4, runs_for="10s", arrives_after="20s", annotations=copied)
+
+    assert not calm([*CLUSTER, limited_job("first", 2, 290, runs_for="280s"), wide]).play()
