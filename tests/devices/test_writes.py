@@ -15,7 +15,7 @@ from tests.support import builders as b
 from tests.support import devices as d
 from tests.support import gangs as g
 from tests.support import kueue as k
-from tests.support.bookings import limited
+from tests.support.bookings import booking, limited
 from tests.support.devices.audit import leaks
 from tests.support.plans import planned, protection
 
@@ -247,3 +247,18 @@ def test_no_claim_is_written_until_the_whole_gang_has_passed_permit():
         list(filter(None, map(kind_of, world.engine.step() + world.engine.step())))
         == ["finalizer"] * 2
     )
+
+
+@pytest.mark.parametrize(("devices", "delay", "node"), [(2, 20, "a"), (2, 90, None), (1, 90, "a")])
+def test_a_pod_whose_claim_is_written_late_does_not_run_into_booked_devices(devices, delay, node):
+    def answer(kind, carry_out):
+        outcome = carry_out()
+        if kind == "status" and not late:
+            late.append(kind)
+            scene.simulation.server.clock.now += delay
+        return outcome
+
+    late, asking = [], {1: ONE, 2: TWO}[devices]
+    scene = intercepted([limited("p", 4, **ONE)], answer, booking("r", 5, cpu=1, **asking))
+
+    assert scene.run("3m").node("p") == node

@@ -325,6 +325,17 @@ class Ahead:
         held = next((each for each in late if each.policy is not PLAN), None)
         return None if held is None else self._reason(held)
 
+    def reason_by_devices(self, placed: Occupant) -> Reason | None:
+        """Like `reason_by_now`, for the claimed devices that the pod was given then."""
+        who, row = Applicant(placed.pod, placed.shape), placed.row
+        shortage, end = self._placer.devices.shortage, self._ends.of(who)
+        for held, holds in self._on_rows.get(row, {}).items():
+            is_minded = held.policy is not PLAN and not self._is_passed(held, who)
+            is_met = is_minded and held.span.start < end and held in self._with_devices
+            if is_met and shortage(row, [placed], holds) > shortage(row, [], holds):
+                return self._reason(held)
+        return None
+
     def room_for(self, who: Applicant, row: Row, most: int) -> int:
         """Return how many such pods, up to `most`, the sets on the node leave room for."""
         return int(min([most, *(max(0, each) for _, each in self._room_under(who, row))]))

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from moorage.ledger.arrays import Floats, Mask
 from moorage.ledger.hold_policy import HoldPolicy
 from moorage.ledger.nodes import Presence, Row
-from moorage.ledger.occupants import Hold
+from moorage.ledger.occupants import Hold, Occupant
 from moorage.placement.applicant import Applicant, Scope
 from moorage.placement.refusal import Reason
 
@@ -57,6 +57,9 @@ class RoomAhead(Protocol):
 
     def reason_by_now(self, who: Applicant, row: Row) -> Reason | None:
         """Like `reason`, for a pod that was seated a while ago. Plans do not count."""
+
+    def reason_by_devices(self, placed: Occupant) -> Reason | None:
+        """Like `reason_by_now`, for the claimed devices that the pod was given then."""
 
     def room_for(self, who: Applicant, row: Row, most: int) -> int:
         """Return how many such pods, up to `most`, may enter the node."""

@@ -239,6 +239,8 @@ class Placer:
         is_timed = any(not (e.policy.is_shared or e.policy.precedes_limit) for e in around)
         if self.ahead is None or is_timed:
             return None
+        if placed.allocation.claims and (late := self.ahead.reason_by_devices(placed)):
+            return late
         with self.ledger.transaction():
             self.ledger.remove(placed)
             self.ledger.lift(around)
