@@ -9,6 +9,7 @@ from moorage.ledger.occupants import Hold
 from tests.faults import facts, promises
 from tests.faults.clouds import audit as clouds
 from tests.faults.outcomes.waits import is_behind_a_plan
+from tests.faults.plans.promise import PLANNED_START
 from tests.faults.stories import GANG
 from tests.provisioning.objects import CONSUME
 from tests.support import manifests as m
@@ -76,13 +77,18 @@ def _starts(write, world):
 
 
 def _has_a_tie(world):
-    """In a StrictFIFO queue, which of two equals is the head depends on which was seen first."""
+    """Which of two equals leads a StrictFIFO queue, or had its plan first, is not on record."""
     scene = world.truth()
     strict = {m.name_of(q) for q in scene["ClusterQueue"] if "StrictFIFO" in q["spec"].values()}
     ranks = [
         (each["spec"]["queueName"], each["spec"]["priority"], each["metadata"]["creationTimestamp"])
         for each in scene["Workload"]
         if each["spec"]["queueName"] in strict and not m.dig(each, "status", "admission")
+    ]
+    ranks += [
+        each["spec"]["priority"]
+        for each in (*scene["Workload"], *scene["Pod"])
+        if m.dig(each, "metadata", "annotations", PLANNED_START) == "unknown"
     ]
     return len(set(ranks)) < len(ranks)
 
