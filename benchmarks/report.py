@@ -99,7 +99,7 @@ def _open(browser: Any, page: Path) -> tuple[float, ...]:
     """Each opening has a new profile, so nothing is cached."""
     with opened(browser, page) as shown:
         wall, cpu, began = seconds_to_open(shown), _cpu_seconds(shown), time.perf_counter()
-        shown.locator("[type=search]").last.fill("team-1 gpu")
+        shown.locator("[type=search]:visible").last.fill("team-1 gpu")
         return *wall, cpu, time.perf_counter() - began
 
 
