@@ -52,6 +52,18 @@ def test_a_workload_waits_for_its_queues_and_flavor_in_any_order():
     assert world.run("4m").admitted() == ["w"]
 
 
+def test_a_local_queue_that_is_made_anew_waits_for_its_new_cluster_queue():
+    late, _ = k.queue("late", cpu=4)
+    _, anew = k.queue()
+    anew["spec"]["clusterQueue"] = "late"
+    world = World(
+        k.queue(cpu=4), k.at("10m", anew), k.workload("w", after="11m"), k.at("20m", late)
+    )
+    world.delete("LocalQueue", "team")
+    assert world.run("15m").admitted() == []
+    assert world.run("21m").field("w", "status", "admission", "clusterQueue") == "late"
+
+
 def test_labelling_a_namespace_lets_its_workloads_in():
     world = World(
         k.queue(cpu=4, namespaceSelector={"matchLabels": {"tier": "gold"}}),

@@ -240,9 +240,9 @@ class Queueing:
             self._queues.recounted.add(queue)
             self._lifecycle.review_queue(queue)
             self._statuses.warn_of_idle_settings(queue)
-        for local in self._cluster.store[LocalQueue]:
-            if local.spec.cluster_queue in changed:
-                self._lifecycle.review_local(local.metadata.namespace, local.metadata.name)
+        for queue in changed.values():
+            for namespace, name in self._queues.leading_to(queue):
+                self._lifecycle.review_local(namespace, name)
         self._booked.note_new_terms()
         if self._past is not None:
             self._past.note_new_terms(changed.values())

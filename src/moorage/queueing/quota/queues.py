@@ -87,6 +87,8 @@ class Queues:
         self.by_name: dict[str, ClusterQueueState] = {}
         self.ahead = QuotaAhead(clock, lambda: self.by_name)
         self.locals: dict[tuple[str, str], LocalQueueState] = {}
+        self._leading_to: dict[str, dict[tuple[str, str], None]] = {}
+        """The LocalQueues of each ClusterQueue, which need not exist, in order of arrival."""
         self.is_stale = False
         self.hold_listeners: list[Callable[[ClusterQueueState, Usage, int], None]] = []
         """Called with the queue, the usage and the priority whenever a Workload is charged."""
@@ -106,6 +108,19 @@ class Queues:
         kinds = (ClusterQueue, Cohort, ResourceFlavor, AdmissionCheck, ProvisioningRequestConfig)
         for type_ in (*kinds, KueueTopology):
             store[type_].listen(self._on_change)
+        store[LocalQueue].listen(self._on_local_queue)
+
+    def _on_local_queue(self, old: LocalQueue | None, new: LocalQueue | None) -> None:
+        if old and new and old.spec.cluster_queue == new.spec.cluster_queue:
+            return
+        if old is not None:
+            others = self._leading_to[old.spec.cluster_queue]
+            del others[old.metadata.namespace, old.metadata.name]
+            if not others:
+                del self._leading_to[old.spec.cluster_queue]
+        if new is not None:
+            others = self._leading_to.setdefault(new.spec.cluster_queue, {})
+            others[new.metadata.namespace, new.metadata.name] = None
 
     def _on_change(self, old: Any, new: Any) -> None:
         if old is None or new is None or _relevant_part(old) != _relevant_part(new):
@@ -135,6 +150,10 @@ class Queues:
         """Return the ClusterQueue that a LocalQueue leads to."""
         local = self._store[LocalQueue].get(name, namespace)
         return self.by_name.get(local.spec.cluster_queue) if local else None
+
+    def leading_to(self, queue: ClusterQueueState) -> Iterable[tuple[str, str]]:
+        """Return the namespace and name of each LocalQueue that leads to a ClusterQueue."""
+        return self._leading_to.get(queue.name, ())
 
     def charged(self, state: WorkloadState) -> ClusterQueueState:
         """Return the ClusterQueue in which the Workload has quota."""
