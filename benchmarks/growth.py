@@ -6,6 +6,7 @@ same on every machine, and in CPU time.
 
 import argparse
 import cProfile
+import gc
 import random
 import time
 from collections.abc import Callable, Iterator
@@ -135,6 +136,8 @@ def cost(load: str, size: int, *, in_seconds: bool = False) -> Cost:
 
     simulation.connection.carry_out = counted  # type: ignore[method-assign]
     if in_seconds:
+        # Or one load would pay for freeing all the simulations before it.
+        gc.collect()
         began = time.process_time()
         simulation.run()
         return Cost(time.process_time() - began, writes)
