@@ -330,9 +330,10 @@ class Ahead:
         who, row = Applicant(placed.pod, placed.shape), placed.row
         shortage, end = self._placer.devices.shortage, self._ends.of(who)
         for held, holds in self._on_rows.get(row, {}).items():
-            is_minded = held.policy is not PLAN and not self._is_passed(held, who)
-            is_met = is_minded and held.span.start < end and held in self._with_devices
-            if is_met and shortage(row, [placed], holds) > shortage(row, [], holds):
+            is_met = held in self._with_devices and held.span.start < end
+            if not is_met or held.policy is PLAN or self._is_passed(held, who):
+                continue
+            if shortage(row, [placed], holds) > shortage(row, [], holds):
                 return self._reason(held)
         return None
 

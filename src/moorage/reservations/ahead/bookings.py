@@ -140,11 +140,11 @@ class Bookings(AheadHolder[ReservationState]):
         held, status, now = state.booking, state.reservation.status, self._clock.now
         assert held is not None
         [hold], start, due = held, held.span.start, math.inf
-        # Nobody is evicted for a booking that a successor would not know of.
-        if state.spec.has_priority and (status.phase, status.node_name) == (WAITING, hold.row.name):
-            self._spare_victims(held)
-            due = clear_room(self._core, held)
         if state.spec.has_priority:
+            # Nobody is evicted for a booking that a successor would not know of.
+            if (status.phase, status.node_name) == (WAITING, hold.row.name):
+                self._spare_victims(held)
+                due = clear_room(self._core, held)
             # Newcomers must fit beside those that can no longer be evicted in time.
             self._core.ledger.touch(hold.row)
             lesser = (each for each in hold.row.occupants if self.evicts_in_time(held, each))
