@@ -6,7 +6,7 @@ and refuses a node to a pod that would outlast a set's start if the node could n
 
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
@@ -14,9 +14,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from moorage.cluster import Cluster
+from moorage.holds.ahead_holder import AheadHolder
+from moorage.holds.ahead_table import AheadTable
 from moorage.holds.ends import Ends
 from moorage.holds.forecast import Forecast, Spare, asked_by, fits_beside_all
-from moorage.holds.hold_set import Change, Holder, HoldSet, Seats, Span
+from moorage.holds.hold_set import Change, HoldSet, Seats, Span
 from moorage.holds.holds import Holds
 from moorage.holds.policy import BOOKING, PLAN
 from moorage.kube.job import Job
@@ -41,61 +43,6 @@ _MANY_OCCUPANTS = 16
 _FOR_OTHERS = Reason("node(s) were kept for others", Subject.ROOM, is_curable=True)
 
 
-class AheadHolder(Holder[T]):
-    """What a feature supplies for sets with a start: who else may enter their room."""
-
-    def lets_in(self, held: HoldSet[T], who: Applicant) -> bool:
-        """Whether the applicant need not mind the set. It must be quick, and change nothing."""
-        return False
-
-    def may_let_in(self, who: Applicant) -> bool:
-        """False if `lets_in` is false for every set, which spares asking about each."""
-        return True
-
-    def evicts(self, held: HoldSet[T], occupant: Occupant) -> bool:
-        """Whether the holder will see to it that the occupant is gone by the start."""
-        return False
-
-    def evicts_in_time(self, held: HoldSet[T], occupant: Occupant) -> bool:
-        """Like `evicts`, if a newcomer came into its way only now.
-
-        The holder must touch the node when the answer changes.
-        """
-        return self.evicts(held, occupant)
-
-    def describe(self, held: HoldSet[T]) -> str:
-        """Say for whom and from when the room is kept, to follow "node(s) were"."""
-        raise NotImplementedError
-
-
-class _Table:
-    """One line for each set on each node, as columns, so that a pod is held against all at once."""
-
-    def __init__(self, on_rows: dict[Row, dict[HoldSet[Any], list[Hold]]]) -> None:
-        self.lines = [(row, held) for row, sets in on_rows.items() for held in sets]
-        self.sets = list(dict.fromkeys(held for _, held in self.lines))
-        self.holders: list[AheadHolder[Any]] = []
-        numbers = {held: number for number, held in enumerate(self.sets)}
-        self.row = np.array([row.index for row, _ in self.lines], np.int64)
-        self.set = np.array([numbers[held] for _, held in self.lines], np.int64)
-        self.start = np.array([held.span.start for held in self.sets])[self.set]
-        self.starts = sorted(held.span.start for held in self.sets)
-        self.open: dict[Hashable, Floats] = {}
-        """For a sort of pod, 1 for each node that it may enter and 0 for the others."""
-        self.is_stale = np.ones(len(self.lines), np.bool_)
-        self.spare: dict[Hashable, Floats] = {}
-        self.lines_of: dict[int, list[int]] = {}
-        for line, (row, _) in enumerate(self.lines):
-            self.lines_of.setdefault(row.index, []).append(line)
-
-    def put(self, line: int, spare: Spare) -> None:
-        for name in spare.keys() - self.spare.keys():
-            self.spare[name] = np.full(len(self.lines), math.inf)
-        for name, column in self.spare.items():
-            column[line] = spare.get(name, math.inf)
-        self.is_stale[line] = False
-
-
 class Ahead:
     """Keeps the sets that have a start, and tells placement which nodes they close to whom."""
 
@@ -111,7 +58,7 @@ class Ahead:
         self._with_devices: dict[HoldSet[Any], list[Hold]] = {}
         self._spares: dict[Row, tuple[int, dict[tuple[HoldSet[Any], bool], Spare]]] = {}
         """With the row's version that they were worked out for."""
-        self._table: _Table | None = None
+        self._table: AheadTable | None = None
         self._cursor = 0
         self._hidden: list[HoldSet[Any]] = []
         self._trial: Span | None = None
@@ -367,7 +314,7 @@ class Ahead:
                 fitting = (spare[name] // each for name, each in asked.items() if name in spare)
                 yield held, min(fitting, default=math.inf)
 
-    def _lines_against(self, who: Applicant, among: Mask) -> tuple[_Table, Ints]:
+    def _lines_against(self, who: Applicant, among: Mask) -> tuple[AheadTable, Ints]:
         table, (after, end) = self._current_table(), self._stay_of(who)
         hit = among[table.row] & (table.start < end)
         if after is not None:
@@ -397,18 +344,11 @@ class Ahead:
                 hit[line] = self.keeping_out(who, table.lines[line][0]) is table.lines[line][1]
         return table, np.flatnonzero(hit)
 
-    def _current_table(self) -> _Table:
+    def _current_table(self) -> AheadTable:
         if (table := self._table) is None:
-            table = self._table = _Table(self._on_rows)
-            table.holders = list(dict.fromkeys(self._holders.values()))
-        elif (changed := self._ledger.changed_since(self._cursor)) is None:
-            table.is_stale[:] = True
-            table.open.clear()
+            table = self._table = AheadTable(self._on_rows, self._holders.values())
         else:
-            for index in changed:
-                if index in table.lines_of:
-                    table.is_stale[table.lines_of[index]] = True
-                    table.open.clear()
+            table.note_changed(self._ledger.changed_since(self._cursor))
         self._cursor = self._ledger.cursor
         return table
 

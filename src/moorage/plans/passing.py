@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from moorage.cluster.clock import Clock
-from moorage.holds.ahead import Ahead, AheadHolder
+from moorage.holds.ahead import Ahead
+from moorage.holds.ahead_holder import AheadHolder
 from moorage.holds.ends import Ends, grace_of
 from moorage.holds.hold_set import Change, HoldSet
 from moorage.holds.policy import PLAN

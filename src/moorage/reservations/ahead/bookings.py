@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from moorage.cluster.work import WorkQueue
 from moorage.feature import Core
-from moorage.holds.ahead import AheadHolder
+from moorage.holds.ahead_holder import AheadHolder
 from moorage.holds.departures import PATIENCE_SECONDS
 from moorage.holds.hold_set import Change, HoldSet, Span
 from moorage.holds.policy import BOOKING, MAINTENANCE, PLACE

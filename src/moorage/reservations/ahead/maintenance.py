@@ -6,7 +6,7 @@ from functools import partial
 
 from moorage.cluster.clock import Timer
 from moorage.feature import Core
-from moorage.holds.ahead import AheadHolder
+from moorage.holds.ahead_holder import AheadHolder
 from moorage.holds.hold_set import HoldSet, Recorded, Span
 from moorage.holds.policy import MAINTENANCE
 from moorage.kube.booking import MAINTENANCE_FROM, MAINTENANCE_UNTIL
