@@ -1,11 +1,8 @@
 """The holder of places: the room that a Workload keeps from admission until its quota goes back."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import repeat
-
-import numpy as np
 
 from moorage.cluster.trees import Gathering
 from moorage.cluster.work import WorkQueue
@@ -14,10 +11,8 @@ from moorage.feature import Core
 from moorage.holds.hold_set import Change, Holder, HoldSet, Recorded, Seats, is_idle
 from moorage.holds.policy import PLACE
 from moorage.holds.restore import reopen
-from moorage.kube.limits import MOST_PODS
 from moorage.kube.node import HOSTNAME, Node
 from moorage.kube.pod import Pod
-from moorage.kube.selectors import Selector
 from moorage.ledger.columns import View
 from moorage.ledger.nodes import Row
 from moorage.ledger.occupants import Hold, Occupant, PlacedPod, Standing
@@ -27,9 +22,10 @@ from moorage.placement.placer import Placer
 from moorage.placement.refusal import Refusal
 from moorage.placement.units import PodSet, Seat, Shortfall, Unit
 from moorage.queueing.admission.planning.batch import batch_of
-from moorage.queueing.admission.planning.room import FOR_PLACES, BatchPods, RoomFinder, is_delayed
+from moorage.queueing.admission.planning.room import BatchPods, RoomFinder, is_delayed
 from moorage.queueing.admission.planning.trees import gathering_for, lost_tree
 from moorage.queueing.admission.ranks import labelled_rank, places_for, rows_by_rank
+from moorage.queueing.admission.recorded_places import idle_rows
 from moorage.queueing.jobs.owner import WorkloadOwner
 from moorage.queueing.jobs.ownership import Ownership
 from moorage.queueing.jobs.pod_groups import GroupOwner
@@ -42,7 +38,6 @@ from moorage.queueing.workloads.state import (
     TopologyDelay,
     WorkloadState,
 )
-from moorage.queueing.workloads.topology import recorded_domains, recorded_hosts
 
 _NO_TERMS = Access()
 
@@ -295,7 +290,7 @@ class WorkloadPlaces(Holder[WorkloadState]):
             bound.sort(key=lambda each: each[1].pod.is_leaving)
             if deleted and not (state.is_leaving or _is_vague(state)):
                 # Such a pod's place is kept for its replacement, and may fit only around the pod.
-                idle = self._idle_rows(state, pods.pod_sets, bound)
+                idle = idle_rows(self._core.placer, state.workload, pods.pod_sets, bound)
                 spare = Counter((pod_set.key, row) for pod_set, row in idle)
                 for pod_set, placed in deleted:
                     if spare[pod_set.key, placed.row] > 0:
@@ -305,46 +300,10 @@ class WorkloadPlaces(Holder[WorkloadState]):
                 yield Recorded(
                     state,
                     pods.unit_of(state, pods.pod_sets),
-                    seats=self._idle_rows(state, pods.pod_sets, bound),
+                    seats=idle_rows(self._core.placer, state.workload, pods.pod_sets, bound),
                     pods=bound,
                     rank=(0, *state.quota.since),
                 )
-
-    def _idle_rows(
-        self,
-        state: WorkloadState,
-        pod_sets: Sequence[PodSet],
-        bound: list[tuple[PodSet, PlacedPod]],
-    ) -> Iterator[tuple[PodSet, Row]]:
-        """Yield the recorded nodes of the places that have no pod."""
-        admission = state.workload.status.admission
-        assert admission is not None
-        recorded = {each.name: each.topology_assignment for each in admission.pod_set_assignments}
-        taken = Counter((pod_set.key, placed.row) for pod_set, placed in bound)
-        left = Counter({each.key: each.size for each in pod_sets})
-        left.subtract(pod_set.key for pod_set, _ in bound)
-        for pod_set in pod_sets:
-            for hostname, count in recorded_hosts(recorded[pod_set.name]):
-                if row := self._row_named(hostname):
-                    idle = max(
-                        0, min(count - taken[pod_set.key, row], left[pod_set.key], MOST_PODS)
-                    )
-                    left[pod_set.key] -= idle
-                    yield from repeat((pod_set, row), idle)
-            for labels, count in recorded_domains(recorded[pod_set.name]):
-                among = self._ledger.nodes.matching(Selector.of(labels))
-                there = sum(each.key == pod_set.key and among[p.row.index] for each, p in bound)
-                for _ in range(min(count - int(there), left[pod_set.key], MOST_PODS)):
-                    scope = FOR_PLACES._replace(among=among)
-                    if (spot := self._core.placer.find(pod_set.who, scope)) is None:
-                        break
-                    left[pod_set.key] -= 1
-                    yield pod_set, spot.row
-
-    def _row_named(self, hostname: str) -> Row | None:
-        nodes = self._ledger.nodes
-        found = np.flatnonzero(nodes.label(HOSTNAME).among((hostname,)))
-        return nodes[int(found[0])] if len(found) else nodes.get(hostname)
 
     def _assignment_of(self, pod: Pod) -> tuple[WorkloadState, AssignedPodSet] | None:
         owner = self._ownership.owner_of(pod)
