@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from moorage.kube.gpu import GPU_SHARED
 from moorage.kube.kueue import ResourceFlavor, ResourceGroup
-from moorage.kube.quantity import PODS, format_amount
+from moorage.kube.quantity import PODS
 from moorage.placement.applicant import Applicant
 from moorage.placement.refusal import Reason, Refusal
 from moorage.placement.waiting import Need
 from moorage.queueing.admission.planning.batch import AdmissionBatch
 from moorage.queueing.admission.planning.bounds import could_reach, may_have_victims
+from moorage.queueing.admission.planning.obstacles import HOPEFUL_FIRST, Obstacles
 from moorage.queueing.admission.planning.plan import (
     AdmissionPlan,
     Denial,
@@ -47,12 +48,6 @@ _MOST_TRIALS = 256
 _MOST_REWORK = 4096
 """What may be spent on other flavors for earlier pod sets, in pods tried on the nodes."""
 _WORK_PER_TRIAL = 16
-_HOPEFUL_FIRST = (
-    "WaitingForQuota",
-    "TopologyPlacementFailed",
-    "ExceedsMaxQuota",
-    "NoMatchingFlavor",
-)
 
 
 _Groups = Sequence[tuple[ResourceGroup, list[str]]]
@@ -117,11 +112,7 @@ class FlavorSearch:
 
     def _start_pod_set(self) -> None:
         self._trials = 0
-        self._is_behind = False
-        self._notes: dict[str, None] = {}
-        self._reasons: set[str] = set()
-        self._shortages: dict[FlavorResource, Shortage] = {}
-        self._crowded: dict[str, BatchPods] = {}
+        self._obstacles = Obstacles()
 
     def run(self, counts: Sequence[int]) -> AdmissionPlan | Denial:
         asks = self._batch.asks
@@ -137,7 +128,7 @@ class FlavorSearch:
                     return plan
                 plans.append(plan)
                 continue
-            refusal = self._refusal(asks[turn].demand.name)
+            refusal = self._obstacles.refusal(asks[turn].demand.name)
             if not refusals:
                 self._work = 0
                 claim = self._claim if self._queue is self._batch.queue else None
@@ -146,7 +137,7 @@ class FlavorSearch:
             suits_none = refusal.stage is AdmissionStage.FLAVOR and not self._trials
             if (suits_none and not dead_ends[turn]) or not self._go_back(plans, dead_ends):
                 # The furthest that it got says best what it waits for.
-                _, refusal = min(refusals, key=lambda r: (-r[0], _HOPEFUL_FIRST.index(r[1].reason)))
+                _, refusal = min(refusals, key=lambda r: (-r[0], HOPEFUL_FIRST.index(r[1].reason)))
                 return Denial(
                     refusal,
                     claim,
@@ -154,7 +145,7 @@ class FlavorSearch:
                     is_simple=len(self._batch.members) == len(counts) == 1
                     and not self._minds_ahead,
                     minds_ahead=self._minds_ahead,
-                    crowded=tuple(self._crowded.values()),
+                    crowded=tuple(self._obstacles.crowded.values()),
                     sought_victims=self._sought_victims,
                     until=self._until(),
                 )
@@ -205,7 +196,9 @@ class FlavorSearch:
         for resource in amounts:
             group = self._queue.group_of.get(resource)
             if group is None or not group.flavors:
-                self._note("NoMatchingFlavor", f"resource {resource} unavailable in ClusterQueue")
+                self._obstacles.note(
+                    "NoMatchingFlavor", f"resource {resource} unavailable in ClusterQueue"
+                )
                 return None
             groups.setdefault(group.covered_resources[0], (group, []))[1].append(resource)
         is_last = len(before) + 1 == len(self._batch.asks)
@@ -225,13 +218,13 @@ class FlavorSearch:
             )
         demand, before = so_far.demand, turn.before
         if demand.request.is_set and not so_far.applied:
-            self._note(
+            self._obstacles.note(
                 "NoMatchingFlavor", "it asks for a topology, and for no resource of a flavor"
             )
             return None
         why = needs_its_nodes(demand)
         if why and self._room.is_on_quota_alone(self._batch, len(before), so_far):
-            self._note("NoMatchingFlavor", why)
+            self._obstacles.note("NoMatchingFlavor", why)
             return None
         self._work += _WORK_PER_TRIAL + len(before)
         if so_far.flavors in turn.dead_ends:
@@ -283,14 +276,14 @@ class FlavorSearch:
     def _is_eligible(self, so_far: FlavorChoice, flavor: ResourceFlavor) -> bool:
         why = tree_objection(self._queues, self._queue, so_far, flavor)
         if why := why or objection(so_far.pod.spec, flavor):
-            self._note("NoMatchingFlavor", why)
+            self._obstacles.note("NoMatchingFlavor", why)
         return not why
 
     def _is_within_reach(self, wanted: Usage) -> bool:
         queue, reachable = self._queue, True
         for key, amount in wanted.items():
             if amount and amount > queue.available(key):
-                self._note_shortage(self._shortage(key, amount))
+                self._obstacles.note_shortage(self._shortage(key, amount))
                 reachable &= is_entitled(queue, key, amount)
         return reachable
 
@@ -346,8 +339,8 @@ class FlavorSearch:
             return False
         gone = {each.state for each in victims}
         if kept := ahead.keeping_out(self._batch.head, self._queue, usage, gone):
-            self._minds_ahead = self._is_behind = True
-            self._note("WaitingForQuota", f"the unused quota is {kept.describe}")
+            self._minds_ahead = True
+            self._obstacles.note_kept(kept.describe)
         return kept is not None
 
     def _preempt(
@@ -401,24 +394,6 @@ class FlavorSearch:
         first = self._next_exposure if of_pods is None else min(of_pods, self._next_exposure)
         return first if first < math.inf else None
 
-    def _note(self, reason: str, text: str) -> None:
-        self._reasons.add(reason)
-        self._notes[text] = None
-
-    def _note_shortage(self, shortage: Shortage) -> None:
-        (flavor, resource), wanted, available, most = shortage
-        self._shortages[shortage.flavor_resource] = shortage
-        where = f"{resource} in flavor {flavor}"
-        if wanted > most:
-            asked, limit = format_amount(resource, wanted), format_amount(resource, most)
-            text = f"insufficient quota for {where}, request ({asked}) > maximum capacity ({limit})"
-            self._note("ExceedsMaxQuota", text)
-        else:
-            more = format_amount(resource, wanted - max(0, available))
-            self._note(
-                "WaitingForQuota", f"insufficient unused quota for {where}, {more} more needed"
-            )
-
     def _note_crowded(self, choice: FlavorChoice, pods: BatchPods, crowded: Crowded) -> None:
         self._unseated |= {each.who.shape: each.who for each in pods.pod_sets}
         self._sums_all_nodes |= bool(pods.min_resources)
@@ -427,33 +402,7 @@ class FlavorSearch:
             asked if least is None else {n: min(asked.get(n, 0), least[n]) for n in least}
         )
         self._reasons_of_nodes |= crowded.refusal.nodes_by_reason
-        names = " and ".join(each.metadata.name for each in choice.applied)
-        text = f"no room in flavor {names}: {crowded.why}" if names else f"no room: {crowded.why}"
-        self._crowded[text] = pods
-        self._note("TopologyPlacementFailed" if crowded.is_hopeless else "WaitingForQuota", text)
-
-    def _refusal(self, pod_set: str) -> AdmissionRefusal:
-        shortages = tuple(self._shortages.values())
-        reasons = set(self._reasons)
-        beyond = {each.flavor_resource.flavor for each in shortages if each.wanted > each.most}
-        is_beyond = all(each.flavor_resource.flavor in beyond for each in shortages)
-        if is_beyond and not (self._crowded or self._is_behind):
-            reasons.discard("WaitingForQuota")
-        reason = next((each for each in _HOPEFUL_FIRST if each in reasons), "NoMatchingFlavor")
-        stage = (
-            AdmissionStage.ROOM
-            if self._crowded
-            else AdmissionStage.PRECEDENCE
-            if self._is_behind
-            else AdmissionStage.QUOTA
-            if shortages
-            else AdmissionStage.FLAVOR
-        )
-        message = f"couldn't assign flavors to pod set {pod_set}: {', '.join(self._notes)}"
-        first = next(iter(self._crowded.values()), None)
-        unseated, may_order = (first.pod_sets, first.may_order) if first else ((), False)
-        crowded = tuple(self._crowded)
-        return AdmissionRefusal(stage, reason, message, shortages, crowded, (), unseated, may_order)
+        self._obstacles.note_crowded(choice, pods, crowded)
 
 
 def _despite_preemption(crowded: Crowded | None) -> Crowded:
